@@ -1,0 +1,1 @@
+"""Back ends: they turn a plan into something that runs."""

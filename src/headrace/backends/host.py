@@ -1,0 +1,61 @@
+"""Running one node by its NumPy kernel, which both back ends do."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import Error, RunError, ShapeError, Timeout
+from headrace.graph.op import Op, infer
+from headrace.graph.types import ListInfo, TensorType
+from headrace.ops.constants import outputs_of
+from headrace.ops.list_values import Items
+from headrace.ops.tensor import Node
+
+
+def run_node(node: Node, values: Sequence[Any]) -> tuple[Any, ...]:
+    """A node's outputs. Whatever goes wrong, the error names the node."""
+    if node.guards or any(x.type.dims is None for x in node.inputs):
+        require_types(node, node.op, [_type_of(value) for value in values])
+    try:
+        return outputs_of(node.op, values)
+    except MemoryError as error:
+        raise RunError(f"Node {node.label}: out of memory. {error}") from None
+    except Error as error:
+        raise type(error)(f"Node {node.label}: {error}") from None
+    except Exception as error:
+        raise RunError(f"Node {node.label}: {type(error).__name__}: {error}") from error
+
+
+def require_types(node: Node, op: Op, types: Sequence[TensorType]) -> None:
+    """Applies a type rule to the true shapes of a run."""
+    try:
+        infer(op, types)
+    except ShapeError as error:
+        raise ShapeError(f"Node {node.label}: {error} Check the shapes of the feeds.") from None
+
+
+def _type_of(value: Any) -> TensorType:
+    if isinstance(value, Items):
+        return TensorType(value.dtype, None, items=ListInfo(value.length, None))
+    return TensorType.of(value)
+
+
+def for_caller(value: Any) -> Any:
+    """A copy that no feed, weight or other result shares."""
+    if isinstance(value, Items):
+        return [None if item is None else for_caller(item) for item in value.elements()]
+    return np.array(value, order="C")
+
+
+class Deadline:
+    def __init__(self, timeout: float | None) -> None:
+        self._timeout = timeout
+        self._start = time.monotonic()
+
+    def check(self) -> None:
+        if self._timeout is not None and time.monotonic() - self._start > self._timeout:
+            raise Timeout(f"The run was ended after its timeout of {self._timeout:g} s.")

@@ -1,0 +1,1 @@
+"""Values, nodes, types, names and traversal. Knows no particular op."""

@@ -1,0 +1,131 @@
+"""A growing set of typed, named nodes."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Generic
+
+from headrace.errors import MAX_RANK, GraphError, ShapeError
+from headrace.graph.names import Names
+from headrace.graph.nodes import Block, Node, V
+from headrace.graph.op import Op, infer
+from headrace.graph.types import MAX_CONTENTS, Dims, TensorType
+
+
+class Dataflow(Generic[V]):
+    """The structure of a graph. Members with an underscore serve headrace's own packages."""
+
+    _value_class: type[V]
+
+    def __init__(self) -> None:
+        self._nodes: list[Node[V]] = []
+        self._names: Names[V] = Names()
+        self._root: Block[V] = Block(self)
+        self._block = self._root
+        self._controls: tuple[Node[V], ...] = ()
+        self._origin: str | None = None
+        self._positions = itertools.count()
+
+    @property
+    def nodes(self) -> tuple[Node[V], ...]:
+        """All nodes, each after those that it depends on."""
+        return tuple(self._nodes)
+
+    @property
+    def tensors(self) -> tuple[V, ...]:
+        """The outputs of all nodes, in order."""
+        return tuple(value for node in self._nodes for value in node.outputs)
+
+    def scope(self, name: str) -> AbstractContextManager[None]:
+        """Puts `name/` before the names of the nodes made inside. Scopes nest."""
+        return self._names.under(f"{self._names.prefix}{name}/")
+
+    def in_scope(self, name: str) -> tuple[V, ...]:
+        """The tensors in a scope and in the scopes within it, in order."""
+        prefix = name.rstrip("/") + "/"
+        return tuple(value for value in self.tensors if value.name.startswith(prefix))
+
+    @contextmanager
+    def control_dependencies(self, before: Iterable[Node[V] | V]) -> Iterator[None]:
+        """Makes the nodes made inside run only after these have run."""
+        nodes = [item if isinstance(item, Node) else item.producer for item in before]
+        for node in nodes:
+            self._require_visible(node)
+        outer = self._controls
+        self._controls = tuple(dict.fromkeys((*outer, *nodes)))
+        try:
+            yield
+        finally:
+            self._controls = outer
+
+    def _apply(self, op: Op, inputs: Sequence[V] = (), name: str | None = None) -> tuple[V, ...]:
+        """The outputs of a new node. Planning overrides this to simplify as it goes."""
+        return self._add(op, inputs, name).outputs
+
+    def _add(self, op: Op, inputs: Sequence[V] = (), name: str | None = None) -> Node[V]:
+        for value in inputs:
+            self._require_visible(value.producer)
+        name = self._names.generated(op.name) if name is None else self._names.given(name)
+        node = Node(op, name, self._block, next(self._positions))
+        node.origin, node.control_inputs = self._origin, self._controls
+        types, node.guards = checked_types(node, [value.type for value in inputs])
+        node.outputs = tuple(
+            self._value_class(node, index, name if len(types) == 1 else f"{name}:{index}", type)  # type: ignore[arg-type]
+            for index, type in enumerate(types)
+        )
+        self._names.enter(node)
+        node.connect(tuple(inputs))
+        self._nodes.append(node)
+        return node
+
+    def _truncate(self, length: int) -> None:
+        """Takes back the nodes made since there were `length`."""
+        while len(self._nodes) > length:
+            node = self._nodes.pop()
+            node.connect(())
+            self._names.leave(node)
+
+    @contextmanager
+    def _inside(self, block: Block[V], controls: tuple[Node[V], ...] = ()) -> Iterator[None]:
+        outer = self._block, self._controls
+        self._block, self._controls = block, controls
+        try:
+            yield
+        finally:
+            self._block, self._controls = outer
+
+    def _require_visible(self, node: Node[V]) -> None:
+        if node.block is self._block or node.block is self._root:
+            return
+        if node.block.graph is not self:
+            raise GraphError(f"'{node.name}' belongs to another graph.")
+        if node.block not in self._block.outward():
+            raise GraphError(
+                f"'{node.name}' lies inside a branch or a loop, and cannot be used outside it. "
+                "Return it from the function that made it."
+            )
+
+
+def checked_types(
+    node: Node[V], inputs: Sequence[TensorType]
+) -> tuple[tuple[TensorType, ...], Dims]:
+    """Applies a node's type rule to these inputs. An error names the node."""
+    try:
+        types, guards = infer(node.op, inputs)
+        if any((type.rank or 0) > MAX_RANK for type in types):
+            raise ShapeError(f"a tensor can have at most {MAX_RANK} axes.")
+    except ShapeError as error:
+        raise ShapeError(f"Node {node.label}: {error}") from None
+    if len(types) == 1 and types[0].contents is None and _may_hold_sizes(types[0]):
+        contents = node.op.follow(types[0], *inputs)
+        if contents is not None and any(item is not None for item in contents):
+            types = (dataclasses.replace(types[0], contents=contents),)
+    return types, guards
+
+
+def _may_hold_sizes(type: TensorType) -> bool:
+    count = type.static_count if type.dtype.kind in "biu" else None
+    return count is not None and count <= MAX_CONTENTS

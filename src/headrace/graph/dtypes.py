@@ -1,0 +1,118 @@
+"""Element types. They are NumPy's own, with `object` standing for strings of bytes."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from headrace.errors import GraphError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+INT32: DType = np.dtype(np.int32)
+INT64: DType = np.dtype(np.int64)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+STRING: DType = np.dtype(object)
+
+# Sets of kinds, in the letters that `kind_of` returns.
+FLOATS = "f"
+INEXACT = "fc"
+INTEGERS = "iu"
+REALS = "iuf"
+NUMBERS = "iufc"
+ANY = "biufcO"
+
+_KIND_NAMES = {
+    "b": "bool",
+    "i": "integer",
+    "u": "integer",
+    "f": "float",
+    "c": "complex",
+    "O": "string",
+}
+
+
+def as_dtype(spec: DTypeLike) -> DType:
+    """The dtype that a name, a Python type or a NumPy dtype stands for."""
+    if isinstance(spec, str) and spec == "string":
+        return STRING
+    if isinstance(spec, str) and spec == "bfloat16":
+        import ml_dtypes
+
+        spec = ml_dtypes.bfloat16
+    try:
+        dtype = np.dtype(spec)
+    except TypeError:
+        dtype = None
+    if dtype is not None and dtype.kind in "SUT":
+        return STRING
+    if spec is None or dtype is None or kind_of(dtype) not in ANY:
+        raise GraphError(f"{spec!r} is not a dtype. Use a name such as 'float32' or 'string'.")
+    return dtype if dtype.isnative else np.dtype(dtype.name)
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's letter for the kind, with bfloat16 counted among the floats."""
+    return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
+
+
+def name_of(dtype: DType) -> str:
+    return "string" if dtype == STRING else dtype.name
+
+
+def describe_kinds(kinds: str) -> str:
+    return " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in kinds))
+
+
+def convert(value: object, dtype: DType) -> Array:
+    """`value` as an array of `dtype`. Raises ValueError where more than precision would be lost."""
+    if dtype == STRING:
+        return _as_strings(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError("its rows have unequal lengths") from None
+    if array.dtype == dtype:
+        return array
+    source, target = kind_of(array.dtype), kind_of(dtype)
+    if array.size == 0 and not isinstance(value, np.ndarray):
+        return array.astype(dtype)  # an empty list has no kind of its own
+    if source in INTEGERS and target in INTEGERS:
+        _require_range(array, dtype)
+    elif source not in {"b": "b", "f": "biuf", "c": "biufc"}.get(target, "b"):
+        given = _KIND_NAMES.get(source, "string") if source != "O" else "Python object"
+        raise ValueError(f"{given} values do not convert to {name_of(dtype)} without a cast")
+    with np.errstate(over="ignore"):
+        return array.astype(dtype)
+
+
+def default_dtype(value: object) -> DType:
+    """The dtype of an array, or float32 and int32 for Python's own numbers."""
+    if isinstance(value, np.ndarray | np.generic):
+        return as_dtype(value.dtype)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise GraphError("A tensor's rows must have equal lengths.") from None
+    if array.dtype.kind == "i" and np.array_equal(array, array.astype(INT32)):
+        return INT32
+    return {"f": FLOAT32, "c": np.dtype(np.complex64)}.get(array.dtype.kind, as_dtype(array.dtype))
+
+
+def _require_range(array: Array, dtype: DType) -> None:
+    limits = np.iinfo(dtype)
+    for extreme in (int(array.min(initial=0)), int(array.max(initial=0))):
+        if not limits.min <= extreme <= limits.max:
+            raise ValueError(f"{extreme} does not fit {dtype.name}")
+
+
+def _as_strings(value: object) -> Array:
+    items = np.array(value, dtype=object)
+    for index, item in np.ndenumerate(items):
+        if not isinstance(item, str | bytes):
+            raise ValueError(f"{item!r} is neither str nor bytes")
+        items[index] = item.encode() if isinstance(item, str) else bytes(item)
+    return items

@@ -1,0 +1,84 @@
+"""The names of a graph's nodes and tensors."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Generic
+
+from headrace.errors import GraphError, UnknownNameError
+from headrace.graph.nodes import Node, V
+
+
+class Names(Generic[V]):
+    """Nodes and tensors share one space of names. Names are opaque: nothing parses them."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node[V]] = {}
+        self.values: dict[str, V] = {}
+        self.aliases: dict[str, V] = {}
+        self.reserved: set[str] = set()  # names that a file will use, and generated ones avoid
+        self.prefix = ""
+        self._suffixes: dict[str, int] = {}
+
+    @contextmanager
+    def under(self, prefix: str) -> Iterator[None]:
+        outer, self.prefix = self.prefix, prefix
+        try:
+            yield
+        finally:
+            self.prefix = outer
+
+    def given(self, name: str) -> str:
+        """The full form of a name that the user chose."""
+        if not isinstance(name, str) or not name:
+            raise GraphError(f"A name must be a string that is not empty, not {name!r}.")
+        return self.require_free(self.prefix + name)
+
+    def require_free(self, name: str) -> str:
+        if name in self.nodes or name in self.values:
+            raise GraphError(f"The name '{name}' is taken. Choose another, or open a new scope.")
+        return name
+
+    def generated(self, stem: str) -> str:
+        stem = name = self.prefix + stem
+        while name in self.nodes or name in self.values or name in self.reserved:
+            self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
+            name = f"{stem}_{self._suffixes[stem]}"
+        return name
+
+    def enter(self, node: Node[V]) -> None:
+        for value in node.outputs:
+            self.require_free(value.name)
+        self.nodes[node.name] = node
+        self.values.update((value.name, value) for value in node.outputs)
+
+    def leave(self, node: Node[V]) -> None:
+        del self.nodes[node.name]
+        for value in node.outputs:
+            del self.values[value.name]
+
+    def rename_node(self, node: Node[V], name: str) -> None:
+        self.nodes[self.require_free(name)] = self.nodes.pop(node.name)
+        node.name = name
+
+    def rename_value(self, value: V, name: str) -> None:
+        self.values[self.require_free(name)] = self.values.pop(value.name)
+        value.name = name
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError:
+    """The error for a name that is not there, with the nearest that are."""
+    names = list(dict.fromkeys(known))
+    close = difflib.get_close_matches(name, names, n=3, cutoff=0.5)
+    holding = sorted((other for other in names if name.lower() in other.lower()), key=len)
+    nearest = list(dict.fromkeys(close + holding))[:4] or names[:4]
+    hint = f" The nearest names are {quoted(nearest)}." if nearest else ""
+    return UnknownNameError(f"The graph has no {what} named '{name}'.{hint}")
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
+    listed = [f"'{name}'" for name in names]
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest

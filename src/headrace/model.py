@@ -1,0 +1,236 @@
+"""The graph that users hold: a builder that can also run."""
+
+from __future__ import annotations
+
+import enum
+import gc
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+from headrace.errors import FeedError, GraphError
+from headrace.graph import nodes
+from headrace.graph.names import quoted
+from headrace.graph.types import Shape
+from headrace.ops.builder import Builder, Key
+from headrace.ops.effects import Group
+from headrace.ops.foreign import declared_type
+from headrace.ops.tensor import Node, Tensor
+from headrace.planning.cut import live_part
+from headrace.planning.planner import infer_types, make_plan
+from headrace.planning.request import Request
+from headrace.runtime import calls
+from headrace.runtime.explain import Explanation, explain
+from headrace.runtime.feeds import require_exact, require_shape
+from headrace.runtime.listeners import Listener
+from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
+from headrace.summary import Provenance, Summary, summarise
+
+
+class _All(enum.Enum):
+    ALL = "all"
+
+
+ALL = _All.ALL
+"""As `fetches`: every tensor on the way to the outputs, outside loops and branches not taken."""
+
+Feeds: TypeAlias = Mapping[Any, Any] | None
+Fetch: TypeAlias = Key | Node
+Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
+
+
+class Graph(Builder):
+    """A dataflow graph, built in Python or loaded from a file. Threads may run it at once."""
+
+    def __init__(self, *, seed: int | None = None) -> None:
+        """`seed` fixes the graph's random numbers. Without one, each graph has its own."""
+        super().__init__(seed=seed)
+        self._listeners: list[Listener] = []
+        self._plans = PlanCache()
+        self._provenance = Provenance()
+
+    @property
+    def listeners(self) -> list[Listener]:
+        """The listeners of every run. Append to this list, or remove from it."""
+        return self._listeners
+
+    def run(
+        self,
+        feeds: Feeds = None,
+        fetches: Fetches = None,
+        *,
+        training: bool = False,
+        backend: str = "native",
+        threads: int | None = None,
+        listeners: Iterable[Listener] = (),
+        timeout: float | None = None,
+        strict: bool = False,
+    ) -> Any:
+        """Computes the fetches from the feeds, and runs only what they need.
+
+        Any tensor can be fed or fetched, by name or as a `Tensor`. One fetch gives an array, and a
+        list gives a list. Without fetches, or with `hr.ALL`, the result is a dict by name. A node
+        without outputs is run, and gives None. `strict` demands exactly the declared inputs.
+        """
+        fed = self._fed(feeds)
+        if strict:
+            require_exact(self.inputs.values(), fed)
+        names, wanted = self._wanted(fetches, fed, training)
+        request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
+        limits, watching = limits_for(threads, timeout), [*self._listeners, *listeners]
+        values = calls.execute(self._plans, request, arrays, backend, limits, watching)
+        if fetches is not ALL:
+            calls.require_present(wanted, values)
+        if names is not None:
+            return {name: x for name, x in zip(names, values, strict=True) if x is not ABSENT}
+        return values[0] if _is_single(fetches) else values
+
+    async def run_async(self, feeds: Feeds = None, fetches: Fetches = None, **options: Any) -> Any:
+        """`run` in another thread, so that the event loop goes on. It takes the same options."""
+        import asyncio
+
+        return await asyncio.to_thread(self.run, feeds, fetches, **options)
+
+    def function(
+        self,
+        inputs: Key | Iterable[Key] | None = None,
+        outputs: Fetch | Iterable[Fetch] | None = None,
+        *,
+        training: bool = False,
+        backend: str = "native",
+        threads: int | None = None,
+        timeout: float | None = None,
+    ) -> calls.Function:
+        """The cheapest way to run: a function from one array for each input to the outputs.
+
+        They default to the graph's own. One output gives an array, and a list gives a list.
+        """
+        keys = self.inputs if inputs is None else inputs
+        fed = tuple(self._fed_pairs((key, None) for key in _listed(keys)))
+        _, wanted = self._wanted(outputs, {}, training)
+        single = len(wanted) == 1 if outputs is None else _is_single(outputs)
+        backend_named(backend)
+        request = Request(fed, (), wanted, training)
+        limits = limits_for(threads, timeout)
+        return calls.Function(self._plans, self._listeners, request, single, backend, limits)
+
+    def explain(
+        self,
+        feeds: Feeds = None,
+        fetches: Fetches = None,
+        *,
+        training: bool = False,
+        backend: str = "native",
+    ) -> Explanation:
+        """How this run would go, without running. By default, the inputs as declared are fed."""
+        fed = dict.fromkeys(self.inputs.values()) if feeds is None else self._fed(feeds)
+        _, wanted = self._wanted(fetches, fed, training)
+        if feeds is None:
+            request = Request(tuple(fed), tuple(x.ndim for x in fed), wanted, training)
+            shapes = {}
+        else:
+            request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
+            shapes = {x: getattr(array, "shape", ()) for x, array in zip(fed, arrays, strict=True)}
+        plan = make_plan(request, backend_named(backend), self._plans.weights)
+        return explain(plan, backend, shapes)
+
+    def infer(self, shapes: Mapping[Any, Sequence[int | None]] | None = None) -> Shapes:
+        """The shape of each tensor when some have the given ones. Nothing is run."""
+        given = self._fed(shapes)
+        for tensor, shape in given.items():
+            if not isinstance(shape, list | tuple):
+                raise FeedError(f"The shape for '{tensor.name}' must be a tuple, not {shape!r}.")
+            require_shape(tensor, shape)
+        declared = {x: declared_type(x.dtype, shape) for x, shape in given.items()}
+        return Shapes(self, {x.name: type.shape for x, type in infer_types(self, declared).items()})
+
+    def summary(self) -> Summary:
+        """What `headrace inspect` shows. It prints well, and `to_dict` gives plain data."""
+        self._plans.require_open()
+        return summarise(self, self._provenance)
+
+    def close(self) -> None:
+        """Frees the weights and the plans now. The graph cannot be used afterwards."""
+        self._plans.close()
+        for node in self._nodes:  # tensors that the caller still holds must not keep weights
+            node.op = Group()
+        self._truncate(0)
+        self._inputs = self._outputs = self._training = None
+        self._names.aliases.clear()
+        gc.collect()  # the plans' private graphs are cycles
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self._nodes)} nodes>"
+
+    def _fed(self, feeds: Feeds) -> dict[Tensor, Any]:
+        if feeds is not None and not isinstance(feeds, Mapping):
+            example = ", ".join(f"'{name}': ..." for name in self.inputs)
+            raise FeedError(f"Feeds are a dict, such as {{{example}}}, not {type(feeds).__name__}.")
+        return self._fed_pairs((feeds or {}).items())
+
+    def _fed_pairs(self, pairs: Iterable[tuple[Key, Any]]) -> dict[Tensor, Any]:
+        self._plans.require_open()
+        fed: dict[Tensor, Any] = {}
+        for key, value in pairs:
+            tensor = self._find(key, self._inputs)
+            if tensor in fed:
+                raise FeedError(f"'{tensor.name}' is fed twice.")
+            fed[tensor] = value
+        return fed
+
+    def _wanted(
+        self, fetches: Fetches, fed: Iterable[Tensor], training: bool
+    ) -> tuple[list[str] | None, tuple[Tensor | Node, ...]]:
+        """The fetches, and their keys if the result is a dict."""
+        if fetches is not None and fetches is not ALL:
+            return None, tuple(map(self._fetch, _listed(fetches)))
+        outputs = self.outputs
+        if fetches is None:
+            return list(outputs), tuple(outputs.values())
+        live = live_part(Request(tuple(fed), (), tuple(outputs.values()), training))
+        ran = set(live.nodes)
+        tensors = [
+            x
+            for x in self.tensors
+            if x in live or (x.producer in ran and not x.producer.bodies)
+            if not x.producer.block.loop
+        ]
+        return [x.name for x in tensors], tuple(tensors)
+
+    def _fetch(self, key: Fetch) -> Tensor | Node:
+        if isinstance(key, nodes.Node):
+            if key.block.graph is not self:
+                raise GraphError(f"'{key.name}' belongs to another graph.")
+            return key
+        if isinstance(key, str) and self._lookup(key) is None and key in self._names.nodes:
+            node = self.node(key)
+            if node.outputs:
+                choices = quoted(x.name for x in node.outputs)
+                raise GraphError(f"The node '{key}' has several outputs. Fetch one of {choices}.")
+            return node
+        return self._find(key, self._outputs)
+
+
+class Shapes(dict[str, Shape]):
+    """Shapes by tensor name. A `Tensor` or an alias serves as a key too."""
+
+    def __init__(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
+        super().__init__(shapes)
+        self._graph = graph
+
+    def __missing__(self, key: Key) -> Shape:
+        tensor = self._graph[key]
+        return self.get(tensor.name, tensor.shape)
+
+
+def _is_single(keys: object) -> bool:
+    return isinstance(keys, str | Tensor | nodes.Node) or not isinstance(keys, Iterable)
+
+
+def _listed(keys: Any) -> list[Any]:
+    return [keys] if _is_single(keys) else list(keys)

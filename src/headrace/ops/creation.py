@@ -1,0 +1,101 @@
+"""Tensors made from sizes, and sizes read from tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from headrace.graph import sizes
+from headrace.graph.dtypes import INT32, INT64, INTEGERS, STRING, Array, DType, as_dtype
+from headrace.graph.op import Checker, Op
+from headrace.graph.types import Contents, TensorType
+from headrace.ops import maths
+from headrace.ops.layout import broadcast_to
+from headrace.ops.operands import Operand, SizesLike, alike, apply, as_tensor, first_tensor
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class ShapeOf(Op):
+    dtype: DType
+    name = "shape"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        rank = sizes.unknown() if x.dims is None else len(x.dims)
+        return TensorType(self.dtype, (rank,), x.dims)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.array(x.shape, self.dtype)
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """0, 1, ... up to a count, in the count's dtype. A negative count gives none."""
+
+    name = "iota"
+    size_operands = (0,)
+
+    def infer(self, check: Checker, count: TensorType) -> TensorType:
+        check.rank(count, 0, "the count")
+        (length,) = check.integers(count) or check.unknowns(1)
+        return count.with_dims([sizes.maximum(length, 0)])
+
+    def evaluate(self, count: Array) -> Array:
+        return np.arange(int(count), dtype=count.dtype)
+
+    def follow(self, result: TensorType, *inputs: TensorType) -> Contents:
+        return tuple(range(result.static_count or 0))
+
+
+def shape(x: Tensor, /, *, dtype: DTypeLike = INT32, name: str | None = None) -> Tensor:
+    """The sizes of x in a run, as a vector."""
+    return apply(ShapeOf(as_dtype(dtype)), x, name=name)
+
+
+def arange(
+    start: Operand,
+    /,
+    stop: Operand | None = None,
+    step: Operand = 1,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """Python's range, for floats too. At least one bound is a tensor, and gives the dtype."""
+    start, stop, step = alike(*((0, start) if stop is None else (start, stop)), step)
+    if start.dtype.kind in INTEGERS:
+        steps = apply(Iota(), -((start - stop) // step))
+    else:
+        count = maths.astype(maths.ceil((stop - start) / step), INT64)
+        steps = maths.astype(apply(Iota(), count), start.dtype)
+    return maths.add(steps * step, start, name=name)
+
+
+def full(
+    shape: SizesLike, value: Operand, /, *, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """A tensor that holds one value. The value or some size is a tensor, and gives the graph."""
+    graph = first_tensor(value, shape).graph
+    scalar = as_tensor(graph, value, None if dtype is None else as_dtype(dtype))
+    if dtype is not None and scalar.dtype != as_dtype(dtype):
+        scalar = maths.astype(scalar, dtype)
+    return broadcast_to(scalar, shape, name=name)
+
+
+def full_like(
+    x: Tensor, /, value: Operand, *, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    return full(shape(x, dtype=INT64), value, dtype=x.dtype if dtype is None else dtype, name=name)
+
+
+def zeros_like(x: Tensor, /, *, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    strings = (x.dtype if dtype is None else as_dtype(dtype)) == STRING
+    return full_like(x, b"" if strings else False, dtype=dtype, name=name)
+
+
+def ones_like(x: Tensor, /, *, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    return full_like(x, True, dtype=dtype, name=name)

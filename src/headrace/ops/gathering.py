@@ -1,0 +1,110 @@
+"""Ops that pick elements by indices that are data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from headrace.errors import RunError
+from headrace.graph.dtypes import INT64, INTEGERS, Array
+from headrace.graph.op import Checker
+from headrace.graph.types import TensorType
+from headrace.ops.moves import Move
+from headrace.ops.operands import Operand, apply, as_tensor, first_tensor
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Gather(Move):
+    """Slices of x along `axis`. The first `batch_dims` axes of x and the indices go together."""
+
+    axis: int
+    batch_dims: int = 0
+    from_end: bool = False  # whether negative indices count from the end, or are errors
+    name = "gather"
+    checks_values = True
+
+    def positions(self) -> tuple[int, ...]:
+        return (1,)
+
+    def infer(self, check: Checker, x: TensorType, indices: TensorType) -> TensorType:
+        def problem() -> str:
+            return f"{x} and the indices {indices} must share their first {self.batch_dims} sizes."
+
+        check.kind(indices, INTEGERS)
+        if x.dims is None or indices.dims is None:
+            return x.with_dims(None)
+        axis = check.axis(self.axis, len(x.dims))
+        if not 0 <= self.batch_dims <= min(axis, len(indices.dims)):
+            check.fail(problem())
+        for i in range(self.batch_dims):
+            check.equal(x.dims[i], indices.dims[i], problem)
+        return x.with_dims(x.dims[:axis] + indices.dims[self.batch_dims :] + x.dims[axis + 1 :])
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        axis, shared = self.axis % x.ndim, self.batch_dims
+        size = x.shape[axis]
+        require_within(indices, -size if self.from_end else 0, size)
+        batch, inner = math.prod(x.shape[:shared]), math.prod(x.shape[axis + 1 :])
+        table = x.reshape(batch, math.prod(x.shape[shared:axis]), size, inner)
+        rows = indices.astype(INT64).reshape(batch, 1, math.prod(indices.shape[shared:]), 1)
+        picked = np.take_along_axis(table, rows, 2) if shared else table[:, :, rows.ravel()]
+        return picked.reshape(x.shape[:axis] + indices.shape[shared:] + x.shape[axis + 1 :])
+
+
+@dataclass(frozen=True)
+class GatherNd(Move):
+    """The last axis of the indices holds a position in the first axes of x."""
+
+    name = "gather_nd"
+    checks_values = True
+
+    def positions(self) -> tuple[int, ...]:
+        return (1,)
+
+    def infer(self, check: Checker, x: TensorType, indices: TensorType) -> TensorType:
+        check.kind(indices, INTEGERS)
+        if indices.dims == ():
+            check.fail("the indices cannot be a scalar.")
+        depth = indices.dims[-1] if indices.dims else None
+        if x.dims is None or not isinstance(depth, int):
+            return x.with_dims(None)
+        check.at_least(len(x.dims), depth, lambda: f"{indices} addresses more axes than {x} has.")
+        return x.with_dims(indices.known_dims[:-1] + x.dims[depth:])
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        depth = indices.shape[-1]
+        require_within(indices, 0, np.array(x.shape[:depth], INT64))
+        strides = np.array([math.prod(x.shape[i + 1 : depth]) for i in range(depth)], INT64)
+        table = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
+        return table[indices.astype(INT64) @ strides, ...]
+
+
+def require_within(indices: Array, low: int, size: int | Array) -> None:
+    outside = (indices < low) | (indices >= size)
+    if outside.any():
+        place = tuple(int(i) for i in np.argwhere(outside)[0])
+        limit = np.broadcast_to(size, indices.shape)[place]
+        where = f", at position {list(place)}," if place else ""
+        raise RunError(
+            f"index {indices[place]}{where} is outside an axis of size {limit}. "
+            f"Keep the indices in {low}..{limit - 1}."
+        )
+
+
+def take(x: Operand, indices: Operand, /, *, axis: int = 0, name: str | None = None) -> Tensor:
+    """The slices of x at these indices along an axis. Negative ones count from the end."""
+    graph = first_tensor(x, indices).graph
+    op = Gather(axis, from_end=True)
+    return apply(op, as_tensor(graph, x), as_tensor(graph, indices, INT64), name=name)
+
+
+def gather_nd(x: Operand, indices: Operand, /, *, name: str | None = None) -> Tensor:
+    """x at each position that the last axis of `indices` holds."""
+    graph = first_tensor(x, indices).graph
+    return apply(GatherNd(), as_tensor(graph, x), as_tensor(graph, indices, INT64), name=name)

@@ -1,0 +1,246 @@
+"""The ops on tensor lists. A list is a value like any other: a write gives a new list."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headrace.errors import RunError
+from headrace.graph import sizes
+from headrace.graph.dtypes import INT32, INTEGERS, Array, DType
+from headrace.graph.op import Checker, Op
+from headrace.graph.sizes import Dim
+from headrace.graph.types import Dims, ListInfo, Shape, TensorType, format_dims
+from headrace.ops.control_ops import covering_list
+from headrace.ops.list_values import Items
+
+
+class ListOp(Op):
+    """The family. The list is the first input."""
+
+    list_operands = (0,)
+    checks_values = True
+
+
+def _info(check: Checker, x: TensorType) -> ListInfo:
+    if x.items is None:
+        check.fail(f"it takes a tensor list, not {x}. Make one with g.tensor_list.")
+    return x.items
+
+
+def _require_index(check: Checker, index: TensorType, rank: int) -> Dims:
+    check.kind(index, INTEGERS)
+    return check.rank(index, rank, "the index")
+
+
+def _length(check: Checker, length: TensorType) -> Dim:
+    _require_index(check, length, 0)
+    return check.not_negative(check.integers(length) or check.unknowns(1))[0]
+
+
+def _stated(check: Checker, shape: TensorType) -> tuple[Dim | None, ...] | None:
+    """The sizes in a shape operand, where -1 leaves one open."""
+    given = check.integers(shape)
+    return given and tuple(size if sizes.lower_bound(size) >= 0 else None for size in given)
+
+
+def _stated_now(shape: Array) -> Shape:
+    return tuple(size if size >= 0 else None for size in shape.tolist())
+
+
+def _element_dims(info: ListInfo, hint: tuple[Dim | None, ...] | None) -> Dims | None:
+    known = hint if info.element is None and info.blank else info.element
+    if known is None:
+        return None
+    if info.blank and hint is not None and len(hint) == len(known):
+        known = tuple(b if a is None else a for a, b in zip(known, hint, strict=True))
+    return tuple(sizes.unknown() if size is None else size for size in known)
+
+
+def _after_write(check: Checker, x: TensorType, element: TensorType) -> TensorType:
+    info = _info(check, x)
+    check.same_dtype(x, element)
+    dims = element.dims
+    if info.blank and info.element is not None:
+        pairs = zip(check.rank(element, len(info.element), "an element"), info.element, strict=True)
+        dims = tuple(
+            a if b is None else check.equal(a, b, lambda: f"{element} does not fit a {x}.")
+            for a, b in pairs
+        )
+    length = None if info.growing else info.length
+    return replace(x, items=covering_list(info, ListInfo(length, dims, False, info.growing)))
+
+
+@dataclass(frozen=True)
+class NewList(Op):
+    """Takes the length and, optionally, the shape of an element."""
+
+    dtype: DType
+    growing: bool = False
+    uniform: bool = True
+    name = "tensor_list"
+    size_operands = (0, 1)
+
+    def infer(self, check: Checker, length: TensorType, *shape: TensorType) -> TensorType:
+        element = _stated(check, shape[0]) if shape else None
+        info = ListInfo(_length(check, length), element, True, self.growing, self.uniform)
+        return TensorType(self.dtype, None, items=info)
+
+    def evaluate(self, length: Array, *shape: Array) -> Items:
+        declared = _stated_now(shape[0]) if shape else None
+        return Items(self.dtype, int(length), declared, growing=self.growing, uniform=self.uniform)
+
+
+@dataclass(frozen=True)
+class ListSize(ListOp):
+    name = "list_size"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        length = _info(check, x).length
+        return TensorType(INT32, (), None if length is None else (length,))
+
+    def evaluate(self, items: Items) -> Array:
+        return np.array(items.length, INT32)
+
+
+@dataclass(frozen=True)
+class ListResize(ListOp):
+    name = "list_resize"
+    size_operands = (1,)
+
+    def infer(self, check: Checker, x: TensorType, length: TensorType) -> TensorType:
+        return replace(x, items=replace(_info(check, x), length=_length(check, length)))
+
+    def evaluate(self, items: Items, length: Array) -> Items:
+        return items.resized(int(length))
+
+
+@dataclass(frozen=True)
+class ListRead(ListOp):
+    """`shape` is that of an unwritten element, where the list does not tell."""
+
+    shape: Shape = None
+    name = "list_read"
+
+    def infer(self, check: Checker, x: TensorType, index: TensorType) -> TensorType:
+        _require_index(check, index, 0)
+        return x.with_dims(_element_dims(_info(check, x), self.shape))
+
+    def evaluate(self, items: Items, index: Array) -> Array:
+        return items.read(int(index), self.shape)
+
+
+@dataclass(frozen=True)
+class ListWrite(ListOp):
+    name = "list_write"
+
+    def infer(
+        self, check: Checker, x: TensorType, index: TensorType, element: TensorType
+    ) -> TensorType:
+        _require_index(check, index, 0)
+        return _after_write(check, x, element)
+
+    def evaluate(self, items: Items, index: Array, element: Array) -> Items:
+        return items.written([(int(index), element)])
+
+
+@dataclass(frozen=True)
+class ListGather(ListOp):
+    """Stacks the elements at some indices. A third input is the shape of an unwritten one."""
+
+    name = "list_gather"
+
+    def infer(
+        self, check: Checker, x: TensorType, indices: TensorType, *shape: TensorType
+    ) -> TensorType:
+        count = _require_index(check, indices, 1)
+        dims = _element_dims(_info(check, x), _stated(check, shape[0]) if shape else None)
+        return x.with_dims(None if dims is None else count + dims)
+
+    def evaluate(self, items: Items, indices: Array, *shape: Array) -> Array:
+        hint = _stated_now(shape[0]) if shape else None
+        elements = [items.read(index, hint) for index in indices.tolist()]
+        if not elements:
+            return np.empty(
+                [0, *(size or 0 for size in items.element_shape(hint) or ())], items.dtype
+            )
+        _require_one_shape(elements, 0)
+        return np.stack(elements)
+
+
+@dataclass(frozen=True)
+class ListScatter(ListOp):
+    """Writes the rows of a tensor at some indices."""
+
+    name = "list_scatter"
+
+    def infer(
+        self, check: Checker, x: TensorType, indices: TensorType, rows: TensorType
+    ) -> TensorType:
+        def problem() -> str:
+            return f"{rows} must have one row for each of the indices {indices}."
+
+        (count,) = _require_index(check, indices, 1)
+        if rows.dims is not None:
+            check.equal(rows.dims[check.axis(0, len(rows.dims))], count, problem)
+        return _after_write(check, x, rows.with_dims(rows.dims and rows.dims[1:]))
+
+    def evaluate(self, items: Items, indices: Array, rows: Array) -> Items:
+        return items.written((index, rows[i, ...]) for i, index in enumerate(indices.tolist()))
+
+
+@dataclass(frozen=True)
+class ListConcat(ListOp):
+    """Gives all elements end to end along their first axis, and the length of each."""
+
+    name = "list_concat"
+
+    def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, TensorType]:
+        dims = _element_dims(_info(check, x), None)
+        if dims is not None:
+            check.axis(0, len(dims))
+        joined = x.with_dims(dims and (sizes.unknown(), *dims[1:]))
+        return joined, TensorType(np.dtype(np.int64), check.unknowns(1))
+
+    def evaluate(self, items: Items) -> tuple[Array, Array]:
+        elements = [items.read(index) for index in range(items.length)]
+        lengths = np.array([len(element) for element in elements], np.int64)
+        if not elements:
+            rest = (items.element_shape(None) or ())[1:]
+            return np.empty([0, *(size or 0 for size in rest)], items.dtype), lengths
+        _require_one_shape(elements, 1)
+        return np.concatenate(elements), lengths
+
+
+@dataclass(frozen=True)
+class ListSplit(ListOp):
+    """Cuts a tensor along its first axis into parts of given lengths, and writes them in order."""
+
+    name = "list_split"
+
+    def infer(
+        self, check: Checker, x: TensorType, lengths: TensorType, whole: TensorType
+    ) -> TensorType:
+        _require_index(check, lengths, 1)
+        check.same_dtype(x, whole)
+        if whole.dims is not None:
+            check.axis(0, len(whole.dims))
+        info = _info(check, x)
+        element = None if whole.dims is None else (None, *whole.dims[1:])
+        written = ListInfo(None if info.growing else info.length, element, False, info.growing)
+        return replace(x, items=covering_list(info, written))
+
+    def evaluate(self, items: Items, lengths: Array, whole: Array) -> Items:
+        if (lengths < 0).any() or lengths.sum() != len(whole):
+            raise RunError(f"cannot split {len(whole)} rows into parts of {lengths.tolist()}.")
+        return items.written(enumerate(np.split(whole, np.cumsum(lengths))[:-1]))
+
+
+def _require_one_shape(elements: list[Array], first_axis: int) -> None:
+    for element in elements:
+        if element.ndim != elements[0].ndim or (
+            element.shape[first_axis:] != elements[0].shape[first_axis:]
+        ):
+            shapes = " and ".join(format_dims(x.shape) for x in (elements[0], element))
+            raise RunError(f"cannot join list elements of the shapes {shapes}.")

@@ -1,0 +1,298 @@
+"""`hr.nn`: what neural networks are made of. Channels come last."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from headrace.errors import GraphError
+from headrace.graph.dtypes import INT64
+from headrace.ops import creation, maths, reductions
+from headrace.ops.joining import concat, stack
+from headrace.ops.layout import moveaxis, pad, permute_dims
+from headrace.ops.maths import sigmoid, tanh
+from headrace.ops.operands import Axes, Operand, alike, apply, as_axes, rank_of
+from headrace.ops.slicing import along, flip
+from headrace.ops.views import expand_dims, reshape
+from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+__all__ = [
+    "avg_pool",
+    "batch_norm",
+    "conv",
+    "conv_transpose",
+    "depthwise_conv",
+    "elu",
+    "gelu",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "log_softmax",
+    "max_pool",
+    "one_hot",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softplus",
+    "softsign",
+    "tanh",
+]
+
+PerAxis: TypeAlias = int | Sequence[int]
+PaddingLike: TypeAlias = Literal["same", "valid"] | Sequence[Sequence[int]]
+
+
+def relu(x: Tensor, *, name: str | None = None) -> Tensor:
+    return maths.maximum(x, 0, name=name)
+
+
+def relu6(x: Tensor, *, name: str | None = None) -> Tensor:
+    return maths.clip(x, 0, 6, name=name)
+
+
+def leaky_relu(x: Tensor, slope: Operand = 0.2, *, name: str | None = None) -> Tensor:
+    """x where it is positive, else slope * x. With a variable for the slope, this is PReLU."""
+    return maths.where(x > 0, x, x * slope, name=name)
+
+
+def elu(x: Tensor, alpha: float = 1.0, *, name: str | None = None) -> Tensor:
+    return maths.where(x > 0, x, maths.expm1(maths.minimum(x, 0)) * alpha, name=name)
+
+
+def selu(x: Tensor, *, name: str | None = None) -> Tensor:
+    return maths.multiply(elu(x, 1.6732632423543772), 1.0507009873554805, name=name)
+
+
+def silu(x: Tensor, *, name: str | None = None) -> Tensor:
+    """x * sigmoid(x), also called swish."""
+    return maths.multiply(x, sigmoid(x), name=name)
+
+
+def gelu(x: Tensor, *, approximate: bool = False, name: str | None = None) -> Tensor:
+    if approximate:
+        step = tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+    else:
+        step = maths.erf(x * math.sqrt(0.5))
+    return maths.multiply(x * 0.5, step + 1, name=name)
+
+
+def softplus(x: Tensor, *, name: str | None = None) -> Tensor:
+    return maths.add(relu(x), maths.log1p(maths.exp(-abs(x))), name=name)
+
+
+def softsign(x: Tensor, *, name: str | None = None) -> Tensor:
+    return maths.divide(x, abs(x) + 1, name=name)
+
+
+def softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
+    if axis == -1 or axis + 1 == x.ndim:
+        return apply(reductions.Softmax(), x, name=name)
+    powers = maths.exp(x - reductions.max(x, axis, keepdims=True))
+    return maths.divide(powers, reductions.sum(powers, axis, keepdims=True), name=name)
+
+
+def log_softmax(x: Tensor, axis: int = -1, *, name: str | None = None) -> Tensor:
+    shifted = x - reductions.max(x, axis, keepdims=True)
+    total = reductions.sum(maths.exp(shifted), axis, keepdims=True)
+    return maths.subtract(shifted, maths.log(total), name=name)
+
+
+def one_hot(
+    indices: Tensor,
+    depth: int | Tensor,
+    *,
+    on: Operand = 1.0,
+    off: Operand = 0.0,
+    axis: int = -1,
+    name: str | None = None,
+) -> Tensor:
+    """`on` at each index along a new axis, `off` elsewhere. An index out of range has no `on`."""
+    _, count = alike(indices := maths.astype(indices, INT64), depth)
+    hit = maths.equal(expand_dims(indices, -1), maths.astype(creation.arange(count), INT64))
+    return maths.where(hit if axis == -1 else moveaxis(hit, -1, axis), on, off, name=name)
+
+
+def linear(
+    x: Tensor, weights: Operand, bias: Operand | None = None, *, name: str | None = None
+) -> Tensor:
+    """x @ weights + bias."""
+    return maths.add(x @ weights, 0 if bias is None else bias, name=name)
+
+
+def batch_norm(
+    x: Tensor,
+    mean: Operand,
+    variance: Operand,
+    *,
+    scale: Operand = 1,
+    offset: Operand = 0,
+    epsilon: float = 1e-3,
+    name: str | None = None,
+) -> Tensor:
+    """(x - mean) / sqrt(variance + epsilon) * scale + offset, with the statistics given."""
+    x, mean, variance, scale, offset = alike(x, mean, variance, scale, offset)
+    return maths.add((x - mean) * (scale / maths.sqrt(variance + epsilon)), offset, name=name)
+
+
+def layer_norm(
+    x: Tensor,
+    *,
+    axis: Axes = -1,
+    scale: Operand = 1,
+    offset: Operand = 0,
+    epsilon: float = 1e-3,
+    name: str | None = None,
+) -> Tensor:
+    """x normalised by its own mean and variance along some axes."""
+    mean, variance = reductions.mean(x, axis, keepdims=True), reductions.var(x, axis, keepdims=True)
+    return batch_norm(x, mean, variance, scale=scale, offset=offset, epsilon=epsilon, name=name)
+
+
+def conv(
+    x: Tensor,
+    filter: Operand,
+    *,
+    strides: PerAxis = 1,
+    padding: PaddingLike = "valid",
+    dilations: PerAxis = 1,
+    groups: int = 1,
+    name: str | None = None,
+) -> Tensor:
+    """Convolves [batch, *space, channels] with [*window, channels / groups, outputs].
+
+    `padding` is "valid", "same", or a pair (before, after) for each axis of the space.
+    """
+    x, filter = alike(x, filter)
+    if groups < 1:
+        raise GraphError(f"groups must be positive, not {groups}.")
+    moves = _sliding(_space_rank(filter, x), strides, padding, dilations)
+    return apply(Conv(moves, groups), x, filter, name=name)
+
+
+def depthwise_conv(
+    x: Tensor,
+    filter: Operand,
+    *,
+    strides: PerAxis = 1,
+    padding: PaddingLike = "valid",
+    dilations: PerAxis = 1,
+    name: str | None = None,
+) -> Tensor:
+    """Convolves each channel by itself. The filter is [*window, channels, multiplier]."""
+    x, filter = alike(x, filter)
+    moves = _sliding(_space_rank(filter, x), strides, padding, dilations)
+    return apply(DepthwiseConv(moves), x, filter, name=name)
+
+
+def conv_transpose(
+    x: Tensor,
+    filter: Operand,
+    *,
+    strides: PerAxis = 1,
+    padding: PaddingLike = "valid",
+    dilations: PerAxis = 1,
+    size: Sequence[int | Tensor] | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The transpose of `conv` with these options. The filter is [*window, outputs, channels].
+
+    Strides map several sizes to that of x. `size` picks one for each axis of the space; by default
+    it is stride * size for "same", and otherwise the smallest.
+    """
+    x, filter = alike(x, filter)
+    moves = _sliding(rank := _space_rank(filter, x), strides, padding, dilations)
+    zero = x.graph.constant(0, INT64)
+    widths = [stack([zero, zero])] * (rank + 2)
+    for i, stride in enumerate(moves.strides):
+        length = creation.shape(x, dtype=INT64)[i + 1]
+        extent = (creation.shape(filter, dtype=INT64)[i] - 1) * moves.dilations[i] + 1
+        reach = (length - 1) * stride + extent
+        wanted = length * stride if moves.padding == "same" else reach - sum(moves.padding[i])
+        if size is not None:
+            wanted = maths.astype(alike(zero, size[i])[1], INT64)
+        cut = relu(reach - wanted) // 2 if moves.padding == "same" else moves.padding[i][0]
+        # The spread input is cut where the padding is negative, and padded where it is not.
+        before, after = extent - 1 - cut, wanted + cut - length * stride
+        end = length * stride + maths.minimum(after, 0)
+        x = _spread(x, i + 1, rank + 2, stride)[along(i + 1, slice(relu(-before), end))]
+        widths[i + 1] = stack([relu(before), relu(after)])
+    turned = permute_dims(flip(filter, axis=range(rank)), [*range(rank), rank + 1, rank])
+    return conv(pad(x, stack(widths)), turned, dilations=moves.dilations, name=name)
+
+
+def _spread(x: Tensor, axis: int, rank: int, stride: int) -> Tensor:
+    """x with stride - 1 zeros after each element along an axis."""
+    if stride == 1:
+        return x
+    widths = [(0, stride - 1 if i == axis + 1 else 0) for i in range(rank + 1)]
+    sizes = creation.shape(x, dtype=INT64)
+    longer = concat([sizes[:axis], sizes[axis : axis + 1] * stride, sizes[axis + 1 :]])
+    return reshape(pad(expand_dims(x, axis + 1), widths), longer)
+
+
+def max_pool(
+    x: Tensor,
+    window: PerAxis,
+    *,
+    strides: PerAxis | None = None,
+    padding: PaddingLike = "valid",
+    name: str | None = None,
+) -> Tensor:
+    """The largest value in each window. By default windows do not overlap."""
+    return apply(_pool("max_pool", x, window, strides, padding), x, name=name)
+
+
+def avg_pool(
+    x: Tensor,
+    window: PerAxis,
+    *,
+    strides: PerAxis | None = None,
+    padding: PaddingLike = "valid",
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window, not counting padding. By default windows do not overlap."""
+    return apply(_pool("avg_pool", x, window, strides, padding), x, name=name)
+
+
+def _pool(
+    kind: Literal["max_pool", "avg_pool"],
+    x: Tensor,
+    window: PerAxis,
+    strides: PerAxis | None,
+    padding: PaddingLike,
+) -> Pool:
+    rank = _space_rank(x) if isinstance(window, int) else len(window)
+    moves = _sliding(rank, window if strides is None else strides, padding, 1)
+    return Pool(kind, _per_axis("window", window, rank), moves)
+
+
+def _space_rank(*tensors: Tensor) -> int:
+    telling = next((tensor for tensor in tensors if tensor.ndim is not None), tensors[0])
+    return max(rank_of(telling, "a sliding window") - 2, 1)
+
+
+def _per_axis(what: str, given: PerAxis, rank: int) -> tuple[int, ...]:
+    values = (given,) * rank if isinstance(given, int) else as_axes(given)
+    if len(values) != rank or min(values) < 1:
+        raise GraphError(f"{what} must be one positive number or {rank} of them, not {given}.")
+    return values
+
+
+def _sliding(rank: int, strides: PerAxis, padding: PaddingLike, dilations: PerAxis) -> Sliding:
+    steps, gaps = _per_axis("strides", strides, rank), _per_axis("dilations", dilations, rank)
+    if padding == "same":
+        return Sliding(steps, gaps, "same")
+    given = [(0, 0)] * rank if padding == "valid" else padding
+    pairs = [as_axes(pair) for pair in given] if isinstance(given, list | tuple) else []
+    if len(pairs) != rank or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+        raise GraphError(
+            f"padding must be 'same', 'valid' or {rank} pairs (before, after), not {padding!r}."
+        )
+    return Sliding(steps, gaps, tuple((pair[0], pair[1]) for pair in pairs))

@@ -1,0 +1,89 @@
+"""How builder functions turn their arguments into tensors of one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from headrace.errors import GraphError, ShapeError
+from headrace.graph.dtypes import DType, convert, default_dtype
+from headrace.graph.nodes import Value
+from headrace.graph.op import Op
+from headrace.ops.sources import Constant, frozen
+
+if TYPE_CHECKING:
+    from headrace.ops.builder import Builder
+    from headrace.ops.tensor import Tensor
+
+Operand: TypeAlias = "Tensor | ArrayLike"
+SizesLike: TypeAlias = "Tensor | int | Sequence[Tensor | int] | ArrayLike"
+Axes: TypeAlias = int | Sequence[int]
+
+
+def is_tensor(value: object) -> TypeGuard[Tensor]:
+    return isinstance(value, Value)
+
+
+def first_tensor(*operands: object) -> Tensor:
+    """The first tensor among the operands, or in a list among them. It decides the graph."""
+    for operand in operands:
+        for item in operand if isinstance(operand, list | tuple) else (operand,):
+            if is_tensor(item):
+                return item
+    raise GraphError(
+        "An op joins the graph of its inputs, so one of them must be a tensor. "
+        "Make one with g.constant(...)."
+    )
+
+
+def as_tensor(graph: Builder, operand: Operand, dtype: DType | None = None) -> Tensor:
+    """A tensor as it is; anything else as a constant of `dtype`."""
+    if is_tensor(operand):
+        return operand
+    try:
+        array = convert(operand, default_dtype(operand) if dtype is None else dtype)
+    except ValueError as error:
+        raise ShapeError(f"Cannot use {_brief(operand)} here: {error}.") from None
+    with graph._inside(graph._root):
+        return graph._apply(Constant(frozen(array.copy())))[0]
+
+
+def alike(*operands: Operand, graph: Builder | None = None) -> list[Tensor]:
+    """The operands as tensors, with plain numbers taking the dtype of the first tensor."""
+    if graph is not None and not any(map(is_tensor, operands)):
+        widest = max(map(default_dtype, operands), key=lambda dtype: "biufc".find(dtype.kind))
+        return [as_tensor(graph, operand, widest) for operand in operands]
+    first = first_tensor(*operands)
+    return [as_tensor(first.graph, operand, first.dtype) for operand in operands]
+
+
+def apply(op: Op, *inputs: Tensor, name: str | None = None) -> Tensor:
+    """The single output of a new node."""
+    (output,) = apply_many(op, *inputs, name=name)
+    return output
+
+
+def apply_many(op: Op, *inputs: Tensor, name: str | None = None) -> tuple[Tensor, ...]:
+    first = first_tensor(*inputs)
+    tensors = [as_tensor(first.graph, operand) for operand in inputs]
+    return first.graph._apply(op, tensors, name)
+
+
+def as_axes(axes: Axes) -> tuple[int, ...]:
+    return tuple(int(axis) for axis in np.atleast_1d(axes))
+
+
+def rank_of(x: Tensor, purpose: str) -> int:
+    if x.ndim is None:
+        raise ShapeError(
+            f"The rank of '{x.name}' must be known for {purpose}. State it with hr.ensure_shape."
+        )
+    return x.ndim
+
+
+def _brief(operand: object) -> str:
+    text = " ".join(repr(operand).split())
+    return text if len(text) <= 40 else text[:37] + "..."

@@ -1,0 +1,54 @@
+"""The matrix product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from headrace.graph.dtypes import NUMBERS, Array
+from headrace.graph.op import Checker, Op
+from headrace.graph.types import TensorType
+from headrace.ops.operands import Operand, alike, apply
+from headrace.ops.views import expand_dims, squeeze
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """Over the last two axes; those before them broadcast."""
+
+    name = "matmul"
+
+    def infer(self, check: Checker, a: TensorType, b: TensorType) -> TensorType:
+        check.same_dtype(a, b)
+        check.kind(a, NUMBERS)
+        if a.dims is None or b.dims is None:
+            return a.with_dims(None)
+        if min(len(a.dims), len(b.dims)) < 2:
+            check.fail(f"cannot multiply {a} by {b}, as both must be matrices.")
+        left, right = a.dims[-1], b.dims[-2]
+        check.equal(left, right, lambda: f"cannot multiply {a} by {b}, as {left} != {right}.")
+        return a.with_dims((*check.broadcast(a.dims[:-2], b.dims[:-2]), a.dims[-2], b.dims[-1]))
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return np.asarray(np.matmul(widened(a), widened(b)), a.dtype)
+
+
+def widened(x: Array) -> Array:
+    """Half-precision floats as float32, in which their sums are formed."""
+    return x.astype(np.float32) if x.dtype.itemsize == 2 and x.dtype.kind in "fV" else x
+
+
+def matmul(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
+    """NumPy's matmul: batches broadcast, and a vector counts as a row or a column."""
+    a, b = alike(a, b)
+    added = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
+    if not added:
+        return apply(MatMul(), a, b, name=name)
+    left = expand_dims(a, 0) if a.ndim == 1 else a
+    right = expand_dims(b, 1) if b.ndim == 1 else b
+    return squeeze(apply(MatMul(), left, right), added, name=name)

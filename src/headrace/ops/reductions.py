@@ -1,0 +1,218 @@
+"""Ops that combine the elements along some axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from headrace.graph import sizes
+from headrace.graph.dtypes import FLOAT32, INEXACT, INT64, NUMBERS, REALS, Array, DType, as_dtype
+from headrace.graph.op import Checker, Op
+from headrace.graph.types import Contents, TensorType
+from headrace.ops import elementwise, maths
+from headrace.ops.operands import Axes, apply, as_axes
+from headrace.ops.views import reshape
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+# For each reduction: how two elements combine, and the kinds that it takes.
+_REDUCTIONS = {
+    "sum": (elementwise.ADD, NUMBERS),
+    "mean": (elementwise.ADD, INEXACT),
+    "prod": (elementwise.MULTIPLY, NUMBERS),
+    "max": (elementwise.MAXIMUM, REALS),
+    "min": (elementwise.MINIMUM, REALS),
+    "any": (elementwise.LOGICAL_OR, "b"),
+    "all": (elementwise.LOGICAL_AND, "b"),
+}
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Over `axes`, or over all where that is None. No elements give the neutral value."""
+
+    name: str
+    axes: tuple[int, ...] | None
+    keepdims: bool = False
+
+    @property
+    def combine(self) -> elementwise.Function:
+        return _REDUCTIONS[self.name][0]
+
+    def neutral(self, dtype: DType) -> float:
+        if self.name not in ("max", "min"):
+            return int(self.name in ("prod", "all"))
+        low, high = (
+            (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            if dtype.kind in "iu"
+            else (-math.inf, math.inf)
+        )
+        return low if self.name == "max" else high
+
+    def reduced_axes(self, check: Checker, rank: int) -> tuple[int, ...]:
+        return tuple(range(rank)) if self.axes is None else check.axes(self.axes, rank)
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        check.kind(x, _REDUCTIONS[self.name][1])
+        if x.dims is None:
+            return x.with_dims(() if self.axes is None and not self.keepdims else None)
+        axes = self.reduced_axes(check, len(x.dims))
+        if self.keepdims:
+            return x.with_dims(1 if axis in axes else size for axis, size in enumerate(x.dims))
+        return x.with_dims(size for axis, size in enumerate(x.dims) if axis not in axes)
+
+    def evaluate(self, x: Array) -> Array:
+        ufunc: Any = self.combine.kernel
+        # NumPy adds one by one along all but the last axis, which loses digits in float32.
+        sums = self.combine is elementwise.ADD and x.dtype.kind in "fV"
+        dtype = np.dtype(np.float64) if sums else x.dtype
+        neutral = np.array(self.neutral(dtype), dtype)
+        total = ufunc.reduce(x, self.axes, dtype, keepdims=self.keepdims, initial=neutral[()])
+        if self.name == "mean":
+            total = total / math.prod(x.shape[i] for i in self.reduced_axes(Checker(), x.ndim))
+        return np.asarray(total, x.dtype)
+
+    def follow(self, result: TensorType, *inputs: TensorType) -> Contents | None:
+        items = inputs[0].contents
+        if items is None or result.static_count != 1 or None in items:
+            return None
+        if inputs[0].integers is not None:
+            array = elementwise.contents_array(inputs[0]).astype(result.dtype)
+            return (int(self.evaluate(array).item()),)
+        total: Any = items[0]
+        for item in items[1:]:
+            total = self.combine.symbolic(total, item)
+        return (total,)
+
+
+@dataclass(frozen=True)
+class ArgExtreme(Op):
+    """The first position of the largest or smallest element. A NaN counts as the extreme."""
+
+    name: Literal["argmax", "argmin"]
+    axis: int
+    keepdims: bool
+    dtype: DType
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        check.kind(x, REALS + "b")
+        if x.dims is None:
+            return TensorType(self.dtype, None)
+        axis = check.axis(self.axis, len(x.dims))
+        check.at_least(x.dims[axis], 1, lambda: f"axis {axis} of {x} is empty.")
+        kept: tuple[sizes.Dim, ...] = (1,) * self.keepdims
+        return TensorType(self.dtype, x.dims[:axis] + kept + x.dims[axis + 1 :])
+
+    def evaluate(self, x: Array) -> Array:
+        position = getattr(np, self.name)(x, self.axis, keepdims=self.keepdims)
+        return np.asarray(position, self.dtype)
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    """Along the last axis. It is an op of its own so that a kernel can keep each row in cache."""
+
+    name = "softmax"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        check.kind(x, "f")
+        if x.dims is not None:
+            check.axis(-1, len(x.dims))
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        wide = x.astype(builtins.max(x.dtype, FLOAT32, key=lambda dtype: dtype.itemsize))
+        powers = np.exp(wide - wide.max(-1, keepdims=True, initial=-np.inf))
+        return np.asarray(powers / powers.sum(-1, keepdims=True), x.dtype)
+
+
+class Reduction(Protocol):
+    def __call__(
+        self,
+        x: Tensor,
+        /,
+        axis: Axes | None = None,
+        *,
+        keepdims: bool = False,
+        name: str | None = None,
+    ) -> Tensor: ...
+
+
+def _reduction(kind: str) -> Reduction:
+    def function(
+        x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
+    ) -> Tensor:
+        return apply(Reduce(kind, None if axis is None else as_axes(axis), keepdims), x, name=name)
+
+    function.__name__ = function.__qualname__ = kind
+    function.__doc__ = f"`{kind}` over some axes, by default all. The dtype stays."
+    return function
+
+
+sum = _reduction("sum")
+mean = _reduction("mean")
+prod = _reduction("prod")
+max = _reduction("max")
+min = _reduction("min")
+any = _reduction("any")
+all = _reduction("all")
+
+
+def var(
+    x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """The mean squared distance from the mean."""
+    distance = x - mean(x, axis, keepdims=True)
+    return mean(distance * distance, axis, keepdims=keepdims, name=name)
+
+
+def std(
+    x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    return maths.sqrt(var(x, axis, keepdims=keepdims), name=name)
+
+
+def argmax(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: DTypeLike = INT64,
+    name: str | None = None,
+) -> Tensor:
+    """The first position of the largest element along an axis, by default in the flattened x."""
+    return _position_of("argmax", x, axis, keepdims, as_dtype(dtype), name)
+
+
+def argmin(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: DTypeLike = INT64,
+    name: str | None = None,
+) -> Tensor:
+    """The first position of the smallest element along an axis, by default in the flattened x."""
+    return _position_of("argmin", x, axis, keepdims, as_dtype(dtype), name)
+
+
+def _position_of(
+    kind: Literal["argmax", "argmin"],
+    x: Tensor,
+    axis: int | None,
+    keepdims: bool,
+    dtype: DType,
+    name: str | None,
+) -> Tensor:
+    if axis is None:
+        leading = [1] * ((x.ndim or 1) - 1) if keepdims else []
+        x, axis = reshape(x, [*leading, -1]), -1
+    return apply(ArgExtreme(kind, axis, keepdims, dtype), x, name=name)

@@ -1,0 +1,167 @@
+"""Ops that give the same elements, in the same order, under another shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from headrace.graph import sizes
+from headrace.graph.dtypes import Array
+from headrace.graph.op import Checker
+from headrace.graph.sizes import Dim
+from headrace.graph.types import Contents, Dims, TensorType, format_dims
+from headrace.ops.joining import size_operand
+from headrace.ops.moves import Move
+from headrace.ops.operands import Axes, SizesLike, apply, as_axes, first_tensor
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+
+class View(Move):
+    """The family. A back end need not copy anything."""
+
+
+@dataclass(frozen=True)
+class Identity(View):
+    name = "identity"
+    list_operands = (0,)
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+
+@dataclass(frozen=True)
+class Default(Identity):
+    """A placeholder that stands for its input unless it is fed."""
+
+    dims: Dims | None
+    name = "default"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        return x.with_dims(self.dims)
+
+    def follow(self, result: TensorType, *inputs: TensorType) -> Contents | None:
+        return None
+
+
+@dataclass(frozen=True)
+class EnsureShape(View):
+    shape: tuple[int | None, ...]
+    name = "ensure_shape"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        def problem() -> str:
+            return f"{x} does not have the shape {format_dims(self.shape)}."
+
+        pairs = zip(check.rank(x, len(self.shape)), self.shape, strict=True)
+        return x.with_dims(a if b is None else check.equal(a, b, problem) for a, b in pairs)
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+
+@dataclass(frozen=True)
+class Reshape(View):
+    """One size may be -1, and is then worked out."""
+
+    name = "reshape"
+    size_operands = (1,)
+
+    def infer(self, check: Checker, x: TensorType, shape: TensorType) -> TensorType:
+        target = check.integers(shape)
+        if target is None:
+            return x.with_dims(None)
+
+        def problem() -> str:
+            return f"cannot reshape {x} to {format_dims(target)}."
+
+        for size in target:
+            check.at_least(size, -1, problem)
+        check.at_least(1, sum(sizes.if_negative(size, 1, 0) for size in target), problem)
+        count = sizes.unknown() if x.dims is None else x.count
+        stated = sizes.product(sizes.if_negative(size, 1, size) for size in target)
+        rest = self._quotient(count, stated)
+        dims = tuple(sizes.if_negative(size, rest, sizes.maximum(size, 0)) for size in target)
+        check.equal(sizes.product(dims), count, problem)
+        return x.with_dims(dims)
+
+    @staticmethod
+    def _quotient(count: Dim, stated: Dim) -> Dim:
+        exact = sizes.exact_quotient(count, stated)
+        return sizes.floor_divide(count, stated) if exact is None else exact
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        target = shape.ravel().tolist()
+        if x.size == 0 and 0 in target:  # NumPy will not work out a -1 here
+            target = [max(size, 0) for size in target]
+        return x.reshape(target)
+
+
+@dataclass(frozen=True)
+class ExpandDims(View):
+    axes: tuple[int, ...]
+    name = "expand_dims"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        if x.dims is None:
+            return x
+        rank, old = len(x.dims) + len(self.axes), iter(x.dims)
+        axes = check.axes(self.axes, rank)
+        return x.with_dims(1 if axis in axes else next(old) for axis in range(rank))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.expand_dims(x, self.axes)
+
+
+@dataclass(frozen=True)
+class Squeeze(View):
+    """Without axes it drops every size of 1, so the rank is known only if all sizes are."""
+
+    axes: tuple[int, ...] | None
+    name = "squeeze"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        if x.dims is None:
+            return x
+        if self.axes is None:
+            static = all(isinstance(size, int) for size in x.dims)
+            return x.with_dims([size for size in x.dims if size != 1] if static else None)
+        axes = check.axes(self.axes, len(x.dims))
+        for axis in axes:
+            check.equal(x.dims[axis], 1, lambda: f"the axes {list(axes)} of {x} must have size 1.")
+        return x.with_dims(size for axis, size in enumerate(x.dims) if axis not in axes)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.squeeze(x, self.axes)
+
+
+def identity(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """x under another name, or behind control dependencies."""
+    return apply(Identity(), x, name=name)
+
+
+def ensure_shape(x: Tensor, shape: Sequence[int | None], /, *, name: str | None = None) -> Tensor:
+    """x, with a shape that each run checks. None leaves a size open."""
+    return apply(EnsureShape(tuple(shape)), x, name=name)
+
+
+def reshape(x: Tensor, /, shape: SizesLike, *, name: str | None = None) -> Tensor:
+    """x under another shape. Sizes may be tensors, and one may be -1."""
+    return apply(Reshape(), x, size_operand(first_tensor(x).graph, shape), name=name)
+
+
+def expand_dims(x: Tensor, /, axis: Axes = 0, *, name: str | None = None) -> Tensor:
+    """x with axes of size 1, at the given places in the result."""
+    return apply(ExpandDims(as_axes(axis)), x, name=name)
+
+
+def squeeze(x: Tensor, /, axis: Axes | None = None, *, name: str | None = None) -> Tensor:
+    """x without the given axes, which have size 1; by default without all such axes."""
+    return apply(Squeeze(None if axis is None else as_axes(axis)), x, name=name)

@@ -1,0 +1,1 @@
+"""From feeds and fetches to a plan: cut, simplify, rewrite, fuse and schedule. Knows no machine."""

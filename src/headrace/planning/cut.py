@@ -1,0 +1,201 @@
+"""Copies what a request needs into a private graph, with types worked out for its feeds."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from headrace.graph import sizes
+from headrace.graph.traversal import dependencies, reachable
+from headrace.graph.types import TensorType
+from headrace.ops.builder import Builder
+from headrace.ops.constants import value_in_run
+from headrace.ops.control import stand_in
+from headrace.ops.control_ops import Cond, Loop, Parameter, add_cond, add_loop, chosen_body
+from headrace.ops.effects import Read, Update
+from headrace.ops.operands import apply
+from headrace.ops.random_ops import MIX, UINT64, RandomBits
+from headrace.ops.sources import Placeholder, Training, Variable
+from headrace.ops.tensor import Block, Node, Tensor
+from headrace.planning.liveness import Liveness
+from headrace.planning.plan_ops import ExitUnless
+from headrace.planning.request import Request
+
+
+def live_part(request: Request) -> Liveness:
+    """What the request needs. A branch that constants or the training flag rule out is not."""
+    fed = set(request.feeds)
+
+    @functools.cache
+    def open_bodies(node: Node) -> tuple[Block, ...]:
+        if isinstance(node.op, Cond):
+            choice = value_in_run(node.inputs[0], fed, request.training)
+            if choice is not None and choice.size == 1:
+                return (_body_for(node, int(choice.item())),)
+        return node.bodies
+
+    return Liveness(request.fetches, fed, open_bodies)
+
+
+def _body_for(node: Node, choice: int) -> Block:
+    return node.bodies[chosen_body(choice, node.inputs[0].dtype.kind == "b", len(node.bodies))]
+
+
+def _within(body: Block, node: Node) -> list[Node]:
+    return [other for other in dependencies(node) if other.block.depth >= body.depth]
+
+
+def feed_type(tensor: Tensor, rank: int | None) -> TensorType:
+    """Only a placeholder's named sizes stay tied to others; the rest are the feed's own."""
+    type = tensor.type
+    if type.items:
+        return replace(type, items=replace(type.items, length=None, element=None, blank=False))
+    if type.dims is None:
+        return type.with_dims(None if rank is None else (sizes.unknown() for _ in range(rank)))
+    tied = isinstance(tensor.producer.op, Placeholder)
+    return type.with_dims(n if tied or isinstance(n, int) else sizes.unknown() for n in type.dims)
+
+
+class Cut:
+    """The copy. A fetch inside a branch becomes a result of it, beside a flag that it was taken."""
+
+    def __init__(
+        self,
+        request: Request,
+        live: Liveness,
+        graph: Builder,
+        types: Mapping[Tensor, TensorType] | None = None,
+    ) -> None:
+        self.graph = graph
+        self.copies: dict[Tensor, Tensor] = {}
+        self.originals: dict[Node, Node] = {}
+        self.taken: dict[Tensor, Tensor] = {}
+        self._request, self._live, self._fed = request, live, set(request.feeds)
+        self._members: defaultdict[Block, list[Node]] = defaultdict(list)
+        for node in live.nodes:
+            self._members[node.block].append(node)
+        self._changed = {node.op.cell for node in live.nodes if isinstance(node.op, Update)}
+        drawing = [node for node in live.nodes if isinstance(node.op, RandomBits)]
+        self._drawing = {block for node in drawing for block in node.block.outward()}
+        self._lifted: defaultdict[Block, list[Tensor]] = defaultdict(list)
+        for fetch in dict.fromkeys(request.fetches):
+            if isinstance(fetch, Tensor) and fetch not in self._fed:
+                for block in fetch.producer.block.outward():
+                    self._lifted[block].append(fetch)
+        self.feeds = [tensor for tensor in request.feeds if tensor in live]
+        for tensor, rank in zip(request.feeds, request.ranks, strict=True):
+            if tensor in live:
+                type = (types or {}).get(tensor) or feed_type(tensor, rank)
+                self.copies[tensor] = graph._source(Placeholder(type), None)
+        self.run_number = graph.placeholder("run", UINT64, []) if drawing else None
+        if live.nodes:
+            *_, root = live.nodes[0].block.outward()
+            self._copy_nodes(self._members[root], self.run_number)
+
+    def _copy_nodes(self, nodes: list[Node], key: Tensor | None) -> None:
+        """`key` tells this run and iteration from all others, for the random ops."""
+        for node in nodes:
+            self.graph._origin = node.label
+            if isinstance(node.op, Cond):
+                self._copy_cond(node, key)
+            elif isinstance(node.op, Loop):
+                self._copy_loop(node, key)
+            elif not isinstance(node.op, Parameter | Placeholder):
+                self._copy_node(node, key)
+
+    def _copy_node(self, node: Node, key: Tensor | None) -> None:
+        op, inputs = node.op, [self._read(x) for x in node.inputs]
+        if isinstance(op, Training):
+            self._bind(node.outputs, [self.graph.constant(self._request.training)])
+            return
+        if isinstance(op, RandomBits) and key is not None:
+            inputs.append(apply(MIX, self.graph.constant(np.uint64(op.stream)), key))
+        if isinstance(op, Variable) and op.cell in self._changed:
+            op = Read(op.cell)
+        count = len(self.graph._nodes)
+        self._bind(node.outputs, self.graph._apply(op, inputs))
+        if len(self.graph._nodes) > count:
+            self.originals[self.graph._nodes[-1]] = node
+
+    def _read(self, tensor: Tensor) -> Tensor:
+        """A variable that this plan changes is read at the moment when its reader runs."""
+        op = tensor.producer.op
+        if isinstance(op, Variable) and op.cell in self._changed and tensor not in self._fed:
+            return self.graph._apply(Read(op.cell))[0]
+        return self.copies[tensor]
+
+    def _bind(self, originals: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
+        pairs = zip(originals, copies, strict=True)
+        self.copies.update(pair for pair in pairs if pair[0] not in self._fed)
+
+    def _wanted(self, tensors: Sequence[Tensor]) -> list[int]:
+        return [i for i, x in enumerate(tensors) if x in self._live and x not in self._fed]
+
+    def _copy_cond(self, node: Node, key: Tensor | None) -> None:
+        wanted, choice = self._wanted(node.outputs), self._read(node.inputs[0])
+        known = value_in_run(node.inputs[0], self._fed, self._request.training)
+        decided = choice.type.integers if known is None else known.ravel().tolist()
+        lifted = [(body, x) for body in node.bodies for x in self._lifted[body]]
+
+        def results(body: Block) -> list[Tensor]:
+            self._copy_nodes(self._members[body], key)
+            tensors = [self._read(body.results[i]) for i in wanted]
+            for home, x in lifted:
+                if home is not body:
+                    tensors += [stand_in(self.graph, x.type), self.graph.constant(False)]
+                elif x.producer.block is body:
+                    tensors += [self.copies[x], self.graph.constant(True)]
+                else:
+                    tensors += [self.copies[x], self.taken[x]]
+            self.graph._origin = node.label
+            return tensors
+
+        outputs: Sequence[Tensor]
+        if decided is not None and len(decided) == 1:
+            outputs = results(_body_for(node, int(decided[0])))
+        else:
+            copy = add_cond(choice, [functools.partial(results, body) for body in node.bodies])
+            self.originals[copy], outputs = node, copy.outputs
+        self._bind([node.outputs[i] for i in wanted], outputs[: len(wanted)])
+        for i, (_, x) in enumerate(lifted):
+            self.copies[x], self.taken[x] = outputs[len(wanted) + 2 * i :][:2]
+
+    def _copy_loop(self, node: Node, key: Tensor | None) -> None:
+        (body,) = node.bodies
+        used = self._wanted(body.parameters)
+        # State that never changes is an outer tensor, of which more is known.
+        fixed = [i for i in used if body.results[i + 1] is body.parameters[i]]
+        moving = [i for i in used if i not in fixed]
+        for i in fixed:
+            self.copies[body.parameters[i]] = self._read(node.inputs[i])
+        counted = key is not None and body in self._drawing
+        tested = set(reachable([body.results[0].producer], lambda n: _within(body, n)))
+        test = [member for member in self._members[body] if member in tested]
+        rest = [member for member in self._members[body] if member not in tested]
+
+        def step(*state: Tensor) -> list[Tensor]:
+            self._bind([body.parameters[i] for i in moving], state[: len(moving)])
+            inner_key = apply(MIX, key, state[-1]) if key is not None and counted else key
+            self._copy_nodes(test, inner_key)
+            self.graph._origin = node.label
+            going = self._read(body.results[0])
+            self.graph._add(ExitUnless(), [going, *state])
+            self._copy_nodes(rest, inner_key)
+            self.graph._origin = node.label
+            following = [self._read(body.results[i + 1]) for i in moving]
+            return [going, *following, *(count + 1 for count in state[len(moving) :])]
+
+        first = [self._read(node.inputs[i]) for i in moving]
+        first += [self.graph.constant(np.uint64(0))] * counted
+        copy = add_loop(self.graph, first, step)
+        self.originals[copy] = node
+        for parameter, i in zip(copy.bodies[0].parameters, moving, strict=False):
+            self.originals[parameter.producer] = body.parameters[i].producer
+        self._bind([node.outputs[i] for i in moving], copy.outputs[: len(moving)])
+        self._bind(
+            [node.outputs[i] for i in fixed], [self.copies[body.parameters[i]] for i in fixed]
+        )

@@ -1,0 +1,66 @@
+"""Which nodes and tensors the fetches need, down to single results of branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator
+
+from headrace.ops.control_ops import Loop, Parameter
+from headrace.ops.tensor import Block, Node, Tensor
+
+Item = Tensor | Node
+
+
+class Liveness:
+    """`open_bodies` gives the bodies of a node that can run at all."""
+
+    def __init__(
+        self,
+        roots: Iterable[Item],
+        fed: Container[Tensor] = (),
+        open_bodies: Callable[[Node], tuple[Block, ...]] = lambda node: node.bodies,
+    ) -> None:
+        self._fed = fed
+        self._open_bodies = open_bodies
+        self._needed_for: dict[Item, Item] = {}
+        for root in roots:
+            pending = [root]
+            while pending:
+                item = pending.pop()
+                if item not in self._needed_for:
+                    self._needed_for[item] = root
+                    pending.extend(self._demands(item))
+        nodes = (item for item in self._needed_for if not isinstance(item, Tensor))
+        self.nodes = sorted(nodes, key=lambda node: node.position)
+
+    def __contains__(self, item: Item) -> bool:
+        return item in self._needed_for
+
+    def root_of(self, item: Item) -> Item:
+        """The first root that needs this item."""
+        return self._needed_for[item]
+
+    def _demands(self, item: Item) -> Iterator[Item]:
+        if not isinstance(item, Tensor):
+            yield from self._demands_of_node(item)
+        elif item not in self._fed:
+            node = item.producer
+            yield node
+            if isinstance(node.op, Loop):
+                yield node.bodies[0].parameters[item.index]
+            elif isinstance(node.op, Parameter) and node.block.owner:
+                index = node.block.parameters.index(item)
+                yield node.block.owner.inputs[index]
+                yield node.block.results[index + 1]
+            elif node.bodies:
+                yield from (body.results[item.index] for body in self._open_bodies(node))
+
+    def _demands_of_node(self, node: Node) -> Iterator[Item]:
+        if node.block.owner:
+            yield node.block.owner
+        yield from node.bodies[0].results[:1] if isinstance(node.op, Loop) else node.inputs
+        for control in node.control_inputs:
+            if not control.outputs or not all(x in self._fed for x in control.outputs):
+                yield control
+        if node.bodies:
+            for body in self._open_bodies(node):
+                yield from body.effects

@@ -1,0 +1,70 @@
+"""Ops that only plans hold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from headrace.graph.op import EVERY, Checker, Op
+from headrace.graph.types import Dims, TensorType
+from headrace.ops.control_ops import require_single
+from headrace.planning.weights import Weight
+
+
+@dataclass(frozen=True)
+class ExitUnless(Op):
+    """Takes a loop's condition and its state, and ends the loop there if the condition is false."""
+
+    name = "exit_unless"
+    has_effect = True
+    list_operands = EVERY
+
+    def infer(self, check: Checker, going: TensorType, *state: TensorType) -> tuple[()]:
+        require_single(check, going)
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Op):
+    """A value that constants and variables decide. It is computed once, and kept by the graph."""
+
+    weight: Weight
+    type: TensorType
+    name = "stored"
+
+    def infer(self, check: Checker) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True)
+class Sizes(Op):
+    """A small tensor whose elements are formulas over the run's sizes."""
+
+    type: TensorType
+    name = "sizes"
+
+    def infer(self, check: Checker) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True)
+class BindSizes(Op):
+    """Gives an unknown to each element of a small integer tensor, so that sizes can use it."""
+
+    name = "bind_sizes"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        return TensorType(x.dtype, x.dims, check.integers(x))
+
+
+@dataclass(frozen=True, eq=False)
+class Require(Op):
+    """The conditions that a node's type rule left open. They outlive any rewrite of that node."""
+
+    guards: Dims
+    op: Op
+    types: tuple[TensorType, ...]
+    name = "require"
+    has_effect = True
+
+    def infer(self, check: Checker) -> tuple[()]:
+        return ()

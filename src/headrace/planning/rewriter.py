@@ -1,0 +1,80 @@
+"""Applies the rules that need to know a tensor's readers, and drops what nothing needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from headrace.graph.traversal import dependencies, reachable
+from headrace.ops.tensor import Block, Node, Tensor
+from headrace.planning.rules import DISPOSABLE, RULES
+from headrace.planning.simplify import Simplifier
+
+
+def rewrite(graph: Simplifier) -> list[Node]:
+    """Rewrites a plan's graph in place, and gives the nodes that must run, in order."""
+    return _Rewriter(graph).run()
+
+
+class _Rewriter:
+    def __init__(self, graph: Simplifier) -> None:
+        self._graph = graph
+        self._nodes = self._pruned()
+        self._result_of: defaultdict[Tensor, list[Block]] = defaultdict(list)
+        for block in [graph._root, *(body for node in self._nodes for body in node.bodies)]:
+            for result in block.results:
+                self._result_of[result].append(block)
+
+    def run(self) -> list[Node]:
+        order: list[Node] = []
+        pending = self._nodes[::-1]
+        while pending:
+            node = pending.pop()
+            made = self._apply_rules(node)
+            if made is None:
+                order.append(node)
+            else:
+                pending += reversed(made)
+        for position, node in enumerate(order):
+            node.position = position
+        return self._pruned()
+
+    def _is_private(self, x: Tensor, reader: Node) -> bool:
+        """Whether one node, in the same block, is all that needs x."""
+        alone = x.readers == (reader,) and x not in self._result_of
+        return alone and x.producer.block is reader.block
+
+    def _apply_rules(self, node: Node) -> list[Node] | None:
+        """The nodes that replace this one, if a rule fits."""
+        graph, start = self._graph, len(self._graph._nodes)
+        for rule in RULES.get(type(node.op), ()):
+            graph.shared.clear()  # an equal node may lie later in the order
+            graph._origin = node.origin
+            with graph._inside(node.block):
+                result = rule(node, self._is_private)
+            if result is not None:
+                self._replace(node.outputs[0], result)
+                return graph._nodes[start:]
+        return None
+
+    def _replace(self, old: Tensor, new: Tensor) -> None:
+        for reader in old.readers:
+            reader.connect(tuple(new if x is old else x for x in reader.inputs))
+        for block in self._result_of.pop(old, ()):
+            block.results = tuple(new if x is old else x for x in block.results)
+            self._result_of[new].append(block)
+        unread = [old.producer]
+        while unread:
+            inputs = (node := unread.pop()).inputs
+            node.connect(())
+            unread += [x.producer for x in inputs if self._is_unread(x)]
+
+    def _is_unread(self, x: Tensor) -> bool:
+        disposable = type(x.producer.op) in DISPOSABLE
+        return disposable and not x.readers and x not in self._result_of
+
+    def _pruned(self) -> list[Node]:
+        root = self._graph._root
+        kept = reachable([*(x.producer for x in root.results), *root.effects], dependencies)
+        for node in set(self._graph._nodes).difference(kept):
+            node.connect(())
+        return kept

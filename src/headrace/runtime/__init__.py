@@ -1,0 +1,1 @@
+"""Checking feeds, keeping plans, listeners, and running."""

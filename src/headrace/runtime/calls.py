@@ -1,0 +1,98 @@
+"""One run, from the caller's feeds and fetches to their values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import FeedError, GraphError
+from headrace.graph.names import quoted
+from headrace.ops.tensor import Node, Tensor
+from headrace.planning.backend import Limits
+from headrace.planning.request import Request
+from headrace.runtime.feeds import fitted, require_agreement
+from headrace.runtime.listeners import Listener
+from headrace.runtime.observer import watches_nodes
+from headrace.runtime.plans import ABSENT, PlanCache, Prepared, backend_named, not_taken
+
+
+def request_for(
+    feeds: Sequence[Tensor], values: Sequence[Any], fetches: Sequence[Tensor | Node], training: bool
+) -> tuple[Request, list[Any]]:
+    """The request, and the values as its plan takes them."""
+    arrays = [fitted(tensor, value) for tensor, value in zip(feeds, values, strict=True)]
+    require_agreement(feeds, arrays)
+    ranks = tuple(array.ndim if isinstance(array, np.ndarray) else None for array in arrays)
+    return Request(tuple(feeds), ranks, tuple(fetches), bool(training)), arrays
+
+
+def execute(
+    plans: PlanCache,
+    request: Request,
+    arrays: Sequence[Any],
+    backend: str,
+    limits: Limits,
+    listeners: Sequence[Listener],
+) -> list[Any]:
+    for listener in listeners:
+        if not isinstance(listener, Listener):
+            raise GraphError(f"{listener!r} is no listener. Derive it from hr.listeners.Listener.")
+    watching = [listener for listener in listeners if watches_nodes(listener)]
+    if watching:
+        backend_named(backend)  # a wrong name is an error with listeners too
+    return plans.prepared(request, "numpy" if watching else backend).run(arrays, limits, watching)
+
+
+def require_present(fetches: Sequence[Tensor | Node], values: Sequence[Any]) -> None:
+    for fetch, value in zip(fetches, values, strict=True):
+        if value is ABSENT and isinstance(fetch, Tensor):
+            raise not_taken(fetch)
+
+
+class Function:
+    """What `g.function` gives: call it with one array for each of its inputs."""
+
+    def __init__(
+        self,
+        plans: PlanCache,
+        listeners: Sequence[Listener],
+        request: Request,
+        single: bool,
+        backend: str,
+        limits: Limits,
+    ) -> None:
+        self._plans = plans
+        self._listeners = listeners  # the graph's own list, so that later ones count too
+        self._request = request
+        self._single = single
+        self._backend = backend
+        self._limits = limits
+        self._last: tuple[list[tuple[Any, ...]], Prepared] | None = None
+
+    def __call__(self, *values: Any) -> Any:
+        # Arrays like those of the last call need no checks, and go straight to the executable.
+        last = self._last
+        forms = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in values]
+        if last is not None and last[0] == forms and not self._listeners:
+            results = last[1].executable.run(values, self._limits)
+        else:
+            results = self._checked_call(values)
+        return results[0] if self._single else results
+
+    def _checked_call(self, values: Sequence[Any]) -> list[Any]:
+        feeds, _, fetches, training = self._request
+        if len(values) != len(feeds):
+            names = quoted(x.name for x in feeds) or "no feeds"
+            raise FeedError(f"The function takes {names}, but was given {len(values)} values.")
+        request, arrays = request_for(feeds, values, fetches, training)
+        results = execute(
+            self._plans, request, arrays, self._backend, self._limits, self._listeners
+        )
+        require_present(fetches, results)
+        if not self._listeners and all(x.type.items is None and x.dtype != object for x in feeds):
+            prepared = self._plans.prepared(request, self._backend)
+            if prepared.is_direct:
+                self._last = [(x.dtype, x.shape) for x in arrays], prepared
+        return results

@@ -1,0 +1,112 @@
+"""What `g.explain` gives: a plan, as a reader wants to see it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from headrace.graph import sizes
+from headrace.graph.dtypes import name_of
+from headrace.graph.sizes import Atom
+from headrace.graph.types import format_dims
+from headrace.ops.sources import Constant, Variable
+from headrace.ops.tensor import Tensor
+from headrace.planning.memory import peak_bytes
+from headrace.planning.plan import Body, Plan, Step
+from headrace.planning.plan_ops import Require, Stored
+
+
+@dataclass(frozen=True)
+class StepReport:
+    ops: tuple[str, ...]
+    """More than one where nodes were fused."""
+    node: str
+    """The node of the graph that the step's result comes from."""
+    results: tuple[str, ...]
+    depth: int
+    """How many branches and loops lie around it."""
+    fallback: str | None
+    """Why it is left to NumPy, if it is."""
+
+    def __str__(self) -> str:
+        left = f"  [NumPy: {self.fallback}]" if self.fallback else ""
+        return (
+            f"{' + '.join(self.ops)} -> {', '.join(self.results) or 'nothing'}  {self.node}{left}"
+        )
+
+
+@dataclass(frozen=True)
+class Explanation:
+    backend: str
+    steps: tuple[StepReport, ...]
+    peak_bytes: int
+    """The most that computed tensors need at once, without feeds and weights."""
+    is_exact: bool
+    """False if some sizes are known only in the run. They count as 1 in `peak_bytes`."""
+
+    @property
+    def fallbacks(self) -> list[StepReport]:
+        """The steps that the back end leaves to NumPy."""
+        return [step for step in self.steps if step.fallback]
+
+    def __str__(self) -> str:
+        fused = sum(len(step.ops) > 1 for step in self.steps)
+        in_bodies = sum(step.depth > 0 for step in self.fallbacks)
+        slow = f" ({in_bodies} inside a loop or branch, at Python's pace)" if in_bodies else ""
+        peak = f"{'' if self.is_exact else 'at least '}{format_bytes(self.peak_bytes)}"
+        head = (
+            f"{len(self.steps)} steps on the {self.backend} back end: {fused} fused, "
+            f"{len(self.fallbacks)} left to NumPy{slow}. Planned peak memory: {peak}."
+        )
+        lines = (f"{i:4}  {'    ' * step.depth}{step}" for i, step in enumerate(self.steps, 1))
+        return "\n".join([head, *lines])
+
+    __repr__ = __str__
+
+
+def format_bytes(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:.1f} {'.KMG'[power]}iB" if power else f"{count} bytes"
+
+
+def explain(plan: Plan, backend: str, shapes: Mapping[Tensor, Sequence[int | None]]) -> Explanation:
+    """`shapes` holds those of the feeds, as far as they are known."""
+    known: dict[Atom, int] = {}
+    for feed, parameter in zip(plan.feeds, plan.body.parameters, strict=False):
+        for size, actual in zip(parameter.type.dims or (), shapes.get(feed, ()), strict=False):
+            if (atom := sizes.as_atom(size)) and actual is not None:
+                known[atom] = actual
+    uncertain: list[Tensor] = []
+
+    def shape_of(x: Tensor) -> list[int | None]:
+        def value(size: sizes.Dim) -> int | None:
+            decided = all(atom.function or atom in known for atom in sizes.atoms_in([size]))
+            return sizes.evaluate(size, known.__getitem__) if decided else None
+
+        return [None] if x.type.dims is None else [value(size) for size in x.type.dims]
+
+    def bytes_of(x: Tensor) -> int:
+        shape = shape_of(x)
+        uncertain.extend([x] * (None in shape))
+        return math.prod(1 if size is None else size for size in shape) * x.dtype.itemsize
+
+    def report(step: Step, depth: int) -> StepReport:
+        results = (
+            str(x.type) if x.type.dims is None else name_of(x.dtype) + format_dims(shape_of(x))
+            for x in step.outputs
+        )
+        ops = tuple(node.kind for node in step.nodes)
+        return StepReport(ops, step.node.label, tuple(results), depth, step.fallback)
+
+    steps = tuple(report(step, depth) for step, depth in _working_steps(plan.body, 0))
+    peak = peak_bytes(plan.body, bytes_of)
+    return Explanation(backend, steps, peak, not uncertain)
+
+
+def _working_steps(body: Body, depth: int) -> Iterator[tuple[Step, int]]:
+    for step in body.steps:
+        if type(step.node.op) not in (Constant, Variable, Stored, Require):
+            yield step, depth
+        for nested in step.bodies:
+            yield from _working_steps(nested, depth + 1)

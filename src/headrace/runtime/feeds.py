@@ -1,0 +1,87 @@
+"""Turns what the caller gives into arrays that fit their tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import FeedError
+from headrace.graph.dtypes import STRING, Array, convert, name_of
+from headrace.graph.names import quoted
+from headrace.graph.sizes import Dim
+from headrace.graph.types import format_dims
+from headrace.ops.list_values import Items
+from headrace.ops.sources import Placeholder
+from headrace.ops.tensor import Tensor
+
+
+def fitted(tensor: Tensor, value: object) -> Array | Items:
+    """`value` in the tensor's dtype. It is copied only if it has another."""
+    if isinstance(value, Tensor):
+        raise FeedError(f"The feed for '{tensor.name}' must be an array, not a tensor of a graph.")
+    if info := tensor.type.items:
+        if not isinstance(value, list | tuple):
+            raise FeedError(f"'{tensor.name}' is a {tensor.type}, so feed it a Python list.")
+        blank = Items(tensor.dtype, len(value), growing=info.growing, uniform=info.uniform)
+        return blank.written(
+            (i, _converted(tensor, x)) for i, x in enumerate(value) if x is not None
+        )
+    array = _converted(tensor, value)
+    require_shape(tensor, array.shape)
+    return array
+
+
+def _converted(tensor: Tensor, value: object) -> Array:
+    try:
+        return convert(value, tensor.dtype)
+    except ValueError as error:
+        came = name_of(value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
+        raise FeedError(
+            f"The feed for '{tensor.name}' must be {tensor.type}, but got {came}: {error}."
+        ) from None
+
+
+def require_shape(tensor: Tensor, shape: Sequence[int | None]) -> None:
+    expected = tensor.shape
+    if expected is None or expected == shape:
+        return
+    pairs = zip(expected, shape, strict=False)
+    if len(expected) != len(shape) or any(
+        None not in pair and pair[0] != pair[1] for pair in pairs
+    ):
+        hint = " Add a batch axis, as in x[None]." if len(expected) == len(shape) + 1 else ""
+        raise FeedError(
+            f"The feed for '{tensor.name}' must be {tensor.type}, "
+            f"but has the shape {format_dims(shape)}.{hint}"
+        )
+
+
+def require_agreement(tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
+    """Placeholders that name the same size must be fed the same."""
+    seen: dict[Dim, tuple[Tensor, int]] = {}
+    for tensor, value in zip(tensors, values, strict=True):
+        if tensor.type.dims and isinstance(tensor.producer.op, Placeholder):
+            for size, actual in zip(tensor.type.dims, value.shape, strict=True):
+                first, expected = seen.setdefault(size, (tensor, actual))
+                if expected != actual:
+                    raise FeedError(
+                        f"The size '{size}' is {expected} in the feed for '{first.name}', "
+                        f"but {actual} in that for '{tensor.name}'."
+                    )
+
+
+def require_exact(inputs: Collection[Tensor], feeds: Mapping[Tensor, object]) -> None:
+    """What `strict=True` demands: the declared inputs and no more, in their own dtypes."""
+    problems = []
+    if missing := [x.name for x in inputs if x not in feeds]:
+        problems.append(f"{quoted(missing)} must be fed")
+    if extra := [x.name for x in feeds if x not in inputs]:
+        problems.append(f"{quoted(extra)} must not be fed, being no input")
+    for tensor, value in feeds.items():
+        typed = isinstance(value, np.ndarray | np.generic) and tensor.dtype != STRING
+        if typed and (dtype := np.asarray(value).dtype).name != tensor.dtype.name:
+            problems.append(f"'{tensor.name}' must be {name_of(tensor.dtype)}, not {dtype.name}")
+    if problems:
+        raise FeedError(f"With strict=True, {'; '.join(problems)}.")

@@ -1,0 +1,117 @@
+"""`hr.listeners`: objects that watch a run, given to one call or attached to `g.listeners`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NoReturn, TextIO
+
+import numpy as np
+
+from headrace.errors import Stopped
+from headrace.graph.dtypes import name_of
+from headrace.graph.types import format_dims
+from headrace.ops.tensor import Node, Tensor
+
+__all__ = ["Listener", "MemoryProbe", "NodeEvent", "Recorder", "Tracer"]
+
+
+@dataclass(frozen=True)
+class NodeEvent:
+    """A node at its start or its end. The arrays cannot be written, and may be kept."""
+
+    node: Node
+    inputs: tuple[Any, ...]
+    outputs: tuple[Any, ...]
+    """Empty at the start. A result of a branch or loop that the run does not need is None."""
+    loops: tuple[tuple[str, int], ...]
+    """The name and the iteration of each loop around the node, outermost first."""
+    live_tensors: int
+    """How many fed and computed tensors the run holds now. Weights do not count."""
+    live_bytes: int
+
+    def stop(self, reason: str = "") -> NoReturn:
+        """Ends the run, which raises `hr.Stopped`."""
+        raise Stopped(f"A listener stopped the run at '{self.node.name}'. {reason}".strip())
+
+
+class Listener:
+    """Override what you need. A listener for nodes makes the run go node by node, in NumPy."""
+
+    def on_node_start(self, event: NodeEvent) -> None:
+        """Called before a node runs."""
+
+    def on_node_end(self, event: NodeEvent) -> None:
+        """Called after a node has run, while its inputs are still held."""
+
+
+class MemoryProbe(Listener):
+    """The most and the fewest live tensors after any node, and the peak of their bytes."""
+
+    def __init__(self) -> None:
+        self.most_tensors = 0
+        self.fewest_tensors = 0
+        self.peak_bytes = 0
+        self._seen = False
+
+    def on_node_end(self, event: NodeEvent) -> None:
+        fewest = self.fewest_tensors if self._seen else event.live_tensors
+        self.fewest_tensors, self._seen = min(fewest, event.live_tensors), True
+        self.most_tensors = max(self.most_tensors, event.live_tensors)
+        self.peak_bytes = max(self.peak_bytes, event.live_bytes)
+
+
+class Tracer(Listener):
+    """Prints a line for each node: its op, its results with their range, and its time."""
+
+    def __init__(self, file: TextIO | None = None) -> None:
+        self._file = file
+        self._starts: dict[Node, float] = {}
+
+    def on_node_start(self, event: NodeEvent) -> None:
+        self._starts[event.node] = time.perf_counter()
+
+    def on_node_end(self, event: NodeEvent) -> None:
+        now = time.perf_counter()
+        milliseconds = (now - self._starts.pop(event.node, now)) * 1e3
+        place = "".join(f"{loop}[{count}] " for loop, count in event.loops)
+        results = ", ".join(map(describe, event.outputs)) or "no outputs"
+        line = f"{place}{event.node.name} = {event.node.kind}: {results} ({milliseconds:.3f} ms)"
+        print(line, file=self._file or sys.stdout)
+
+
+class Recorder(Listener):
+    """Keeps every value of some tensors, which is how one sees inside a loop.
+
+    `recorder[tensor]` lists the values in order. `recorder.records[name]` pairs each with its
+    `NodeEvent.loops`.
+    """
+
+    def __init__(self, tensors: Iterable[Tensor]) -> None:
+        self._tensors = set(tensors)
+        self.records: dict[str, list[tuple[tuple[tuple[str, int], ...], Any]]] = {
+            tensor.name: [] for tensor in self._tensors
+        }
+
+    def on_node_end(self, event: NodeEvent) -> None:
+        for tensor, value in zip(event.node.outputs, event.outputs, strict=True):
+            if tensor in self._tensors:
+                self.records[tensor.name].append((event.loops, value))
+
+    def __getitem__(self, tensor: Tensor | str) -> list[Any]:
+        name = tensor if isinstance(tensor, str) else tensor.name
+        return [value for _, value in self.records[name]]
+
+
+def describe(value: Any) -> str:
+    """A value in a few words: its type, and its elements or their range."""
+    if not isinstance(value, np.ndarray):
+        return "nothing" if value is None else f"a list of {len(value)}"
+    type = name_of(value.dtype) + format_dims(value.shape)
+    if value.size <= 4:
+        return f"{type} {np.array2string(value.ravel(), precision=4)}"
+    if value.dtype.kind not in "biuf":
+        return type
+    return f"{type} from {float(value.min()):.4g} to {float(value.max()):.4g}"

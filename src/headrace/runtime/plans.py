@@ -1,0 +1,152 @@
+"""A graph's plans, ready to run, in a bounded cache."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.backends.numpy import Interpreter, NumpyBackend
+from headrace.errors import GraphError, RunError
+from headrace.ops.tensor import Tensor
+from headrace.planning.backend import Backend, Executable, Limits
+from headrace.planning.plan import Plan
+from headrace.planning.planner import make_plan
+from headrace.planning.request import Request
+from headrace.planning.weights import WeightStore
+from headrace.runtime.listeners import Listener
+from headrace.runtime.observer import Observer
+
+MAX_PLANS = 32
+ABSENT: Any = object()  # in place of a tensor in a branch that was not taken
+
+
+def backend_named(name: str) -> Backend:
+    if name == "numpy":
+        return NumpyBackend()
+    if name == "native":
+        from headrace.backends.native.backend import NativeBackend  # LLVM takes long to import
+
+        return NativeBackend()
+    raise GraphError(f"There is no back end {name!r}. Choose 'native' or 'numpy'.")
+
+
+def limits_for(threads: int | None, timeout: float | None) -> Limits:
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise GraphError(f"threads must be a positive integer or None, not {threads!r}.")
+    return Limits(threads or _available_cores(), timeout)
+
+
+@functools.cache
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Prepared:
+    """A plan with its executable. Takes the request's feeds, and gives one value a fetch."""
+
+    def __init__(self, request: Request, plan: Plan, backend: Backend, runs: Iterator[int]) -> None:
+        self._fetches = request.fetches
+        self._plan: Plan | None = plan
+        self._runs = runs
+        self._needed = [request.feeds.index(x) for x in plan.feeds]
+        self.executable: Executable = backend.prepare(plan)
+        # Whether the executable's own feeds and results are those of the request.
+        self.is_direct = (
+            plan.feeds == request.feeds
+            and tuple(plan.places) == request.fetches
+            and not (plan.draws or plan.taken)
+        )
+
+    def run(
+        self, feeds: Sequence[Any], limits: Limits, listeners: Sequence[Listener] = ()
+    ) -> list[Any]:
+        plan, executable = self._plan, self.executable
+        if plan is None:
+            raise closed()
+        arguments = [feeds[index] for index in self._needed]
+        if plan.draws:
+            arguments.append(np.array(next(self._runs), np.uint64))
+        if listeners and isinstance(executable, Interpreter):
+            results = executable.run(arguments, limits, Observer(plan, listeners))
+        else:
+            results = executable.run(arguments, limits)
+        return results if self.is_direct else self._by_fetch(plan, results)
+
+    def _by_fetch(self, plan: Plan, results: list[Any]) -> list[Any]:
+        values: list[Any] = []
+        given = set()
+        for fetch in self._fetches:
+            if not isinstance(fetch, Tensor):
+                values.append(None)
+            elif fetch in plan.taken and not results[plan.taken[fetch]]:
+                values.append(ABSENT)
+            else:
+                value = results[plan.places[fetch]]
+                values.append(copy.deepcopy(value) if fetch in given else value)
+                given.add(fetch)
+        return values
+
+    def close(self) -> None:
+        self._plan, self.is_direct = None, False
+        self.executable = _Closed()
+
+
+class _Closed:
+    def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
+        raise closed()
+
+
+def closed() -> GraphError:
+    return GraphError("The graph is closed. Load or build it again.")
+
+
+def not_taken(fetch: Tensor) -> RunError:
+    owner = fetch.producer.block.owner
+    return RunError(
+        f"'{fetch.name}' has no value in this run: it lies in a branch "
+        f"of '{owner.name if owner else ''}' that was not taken."
+    )
+
+
+class PlanCache:
+    def __init__(self) -> None:
+        self.weights = WeightStore()
+        self._plans: OrderedDict[tuple[Request, str], Prepared] = OrderedDict()
+        self._alive: weakref.WeakSet[Prepared] = weakref.WeakSet()  # functions keep theirs
+        self._runs = itertools.count()
+        self._lock = threading.RLock()
+        self._closed = False
+
+    def require_open(self) -> None:
+        if self._closed:
+            raise closed()
+
+    def prepared(self, request: Request, backend_name: str) -> Prepared:
+        key = request, backend_name
+        with self._lock:
+            self.require_open()
+            if key not in self._plans:
+                backend = backend_named(backend_name)
+                plan = make_plan(request, backend, self.weights)
+                self._plans[key] = Prepared(request, plan, backend, self._runs)
+                self._alive.add(self._plans[key])
+                if len(self._plans) > MAX_PLANS:
+                    self._plans.popitem(last=False)
+            self._plans.move_to_end(key)
+            return self._plans[key]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._plans.clear()
+            for prepared in list(self._alive):
+                prepared.close()

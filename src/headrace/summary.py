@@ -1,0 +1,134 @@
+"""A graph at a glance: what `g.summary()` and `headrace inspect` show."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from headrace.graph import sizes
+from headrace.graph.dtypes import kind_of, name_of
+from headrace.graph.types import format_dims
+from headrace.ops.builder import Builder
+from headrace.ops.creation import ShapeOf
+from headrace.ops.foreign import Opaque
+from headrace.ops.sources import Constant, Variable
+from headrace.ops.tensor import Node, Tensor
+from headrace.runtime.explain import format_bytes
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a graph came from. `ops` counts those of the file, by their names there."""
+
+    format: str = "built in Python"
+    ops: Mapping[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Port:
+    tensor: str
+    dtype: str
+    shape: list[int | None] | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    format: str
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    parameters: int
+    """The elements of all variables, and of the float constants that are no scalars."""
+    parameter_bytes: int
+    ops: dict[str, int]
+    unsupported: dict[str, int]
+    """The ops that loaded as opaque nodes."""
+    control_flow: bool
+    data_dependent_sizes: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        def counts(table: Mapping[str, int]) -> str:
+            return ", ".join(f"{op} x{count}" for op, count in table.items()) or "none"
+
+        def ports(table: Mapping[str, Port]) -> list[str]:
+            return [f"  {name}: {x.dtype}{format_dims(x.shape)}" for name, x in table.items()]
+
+        return "\n".join(
+            [
+                f"format: {self.format}",
+                "inputs:",
+                *ports(self.inputs),
+                "outputs:",
+                *ports(self.outputs),
+                f"parameters: {self.parameters:,} ({format_bytes(self.parameter_bytes)})",
+                f"ops: {counts(self.ops)}",
+                f"unsupported ops: {counts(self.unsupported)}",
+                f"control flow: {'yes' if self.control_flow else 'no'}",
+                f"data-dependent sizes: {'yes' if self.data_dependent_sizes else 'no'}",
+            ]
+        )
+
+    __repr__ = __str__
+
+
+def summarise(graph: Builder, provenance: Provenance) -> Summary:
+    nodes = graph.nodes
+    weights = [node.outputs[0].value for node in nodes if _holds_parameters(node)]
+    ops = Counter(provenance.ops or Counter(node.kind for node in nodes))
+    lacking = Counter(node.op.foreign_op for node in nodes if isinstance(node.op, Opaque))
+    return Summary(
+        format=provenance.format,
+        inputs={name: _port(x) for name, x in graph.inputs.items()},
+        outputs={name: _port(x) for name, x in graph.outputs.items()},
+        parameters=sum(weight.size for weight in weights),
+        parameter_bytes=sum(weight.nbytes for weight in weights),
+        ops=dict(ops.most_common()),
+        unsupported=dict(lacking.most_common()),
+        control_flow=any(node.bodies for node in nodes),
+        data_dependent_sizes=_has_data_dependent_sizes(nodes),
+    )
+
+
+def _port(x: Tensor) -> Port:
+    return Port(x.name, name_of(x.dtype), None if x.shape is None else list(x.shape))
+
+
+def _holds_parameters(node: Node) -> bool:
+    if isinstance(node.op, Constant):
+        return kind_of(node.op.value.dtype) in "fc" and node.op.value.ndim > 0
+    return isinstance(node.op, Variable)
+
+
+def _has_data_dependent_sizes(nodes: tuple[Node, ...]) -> bool:
+    """Whether some size follows from the values of the inputs, not from their shapes alone."""
+    from_shapes: set[Tensor] = set()  # tensors whose values follow from shapes and constants
+    for node in nodes:
+        computed = node.inputs and not node.bodies and from_shapes.issuperset(node.inputs)
+        if computed or isinstance(node.op, Constant | ShapeOf):
+            from_shapes.update(node.outputs)
+        elif _has_new_sizes(node) and not _is_sized_by(node, from_shapes):
+            return True
+    return False
+
+
+def _has_new_sizes(node: Node) -> bool:
+    """Whether the node's outputs have unknown sizes that no tensor before it has."""
+
+    def unknowns(tensors: Iterable[Tensor]) -> set[sizes.Atom]:
+        known = (n for x in tensors for n in (*(x.type.dims or ()), *(x.type.contents or ())))
+        return {a for a in sizes.atoms_in(n for n in known if n is not None) if not a.function}
+
+    if not node.inputs or any(x.type.dims is None for x in node.inputs):
+        return False
+    branches = [unknowns(body.results) for body in node.bodies if not body.repeats]
+    inherited = unknowns(node.inputs).union(set.intersection(*branches) if branches else ())
+    return not unknowns(node.outputs) <= inherited
+
+
+def _is_sized_by(node: Node, from_shapes: set[Tensor]) -> bool:
+    operands = [x for index, x in enumerate(node.inputs) if index in node.op.size_operands]
+    return bool(operands) and from_shapes.issuperset(operands)
