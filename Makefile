@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO := examples/digits
+
+.PHONY: demo test lint
+
+demo: $(VENV)/has-headrace
+	$(BIN)/headrace run $(DEMO)/digits.pb $(DEMO)/sample.png --labels $(DEMO)/labels.txt
+
+test: $(VENV)/has-dev-tools
+	$(BIN)/pytest -q
+
+lint: $(VENV)/has-dev-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/has-headrace: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/has-dev-tools: $(VENV)/has-headrace
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@

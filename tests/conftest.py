@@ -1,0 +1,17 @@
+"""Fixtures for all tests. This folder is on the import path, so tests can share plain modules."""
+
+import pytest
+
+
+@pytest.fixture(params=["numpy", "native"])
+def backend(request):
+    """Runs a test once on each back end."""
+    return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_code_cache(tmp_path_factory):
+    """Tests neither trust nor fill the user's cache of compiled code."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HEADRACE_CACHE", str(tmp_path_factory.mktemp("code-cache")))
+        yield
