@@ -10,8 +10,9 @@ from typing import Any, Self, TypeAlias
 from headrace.errors import FeedError, GraphError
 from headrace.graph import nodes
 from headrace.graph.names import quoted
+from headrace.graph.op import Op
 from headrace.graph.types import Shape
-from headrace.ops.builder import Builder, Key
+from headrace.ops.builder import Builder, Key, is_size
 from headrace.ops.effects import Group
 from headrace.ops.foreign import declared_type
 from headrace.ops.tensor import Node, Tensor
@@ -137,8 +138,12 @@ class Graph(Builder):
         """The shape of each tensor when some have the given ones. Nothing is run."""
         given = self._fed(shapes)
         for tensor, shape in given.items():
-            if not isinstance(shape, list | tuple):
-                raise FeedError(f"The shape for '{tensor.name}' must be a tuple, not {shape!r}.")
+            if not isinstance(shape, list | tuple) or not all(
+                n is None or is_size(n) for n in shape
+            ):
+                raise FeedError(
+                    f"The shape for '{tensor.name}' must be a tuple of sizes, not {shape!r}."
+                )
             require_shape(tensor, shape)
         declared = {x: declared_type(x.dtype, shape) for x, shape in given.items()}
         return Shapes(self, {x.name: type.shape for x, type in infer_types(self, declared).items()})
@@ -167,6 +172,14 @@ class Graph(Builder):
     def __repr__(self) -> str:
         return f"<Graph of {len(self._nodes)} nodes>"
 
+    def _add(self, op: Op, inputs: Sequence[Tensor] = (), name: str | None = None) -> Node:
+        self._plans.require_open()
+        return super()._add(op, inputs, name)
+
+    def _find(self, key: Key, first: Mapping[str, Tensor] | None = None) -> Tensor:
+        self._plans.require_open()
+        return super()._find(key, first)
+
     def _fed(self, feeds: Feeds) -> dict[Tensor, Any]:
         if feeds is not None and not isinstance(feeds, Mapping):
             example = ", ".join(f"'{name}': ..." for name in self.inputs)
@@ -174,7 +187,6 @@ class Graph(Builder):
         return self._fed_pairs((feeds or {}).items())
 
     def _fed_pairs(self, pairs: Iterable[tuple[Key, Any]]) -> dict[Tensor, Any]:
-        self._plans.require_open()
         fed: dict[Tensor, Any] = {}
         for key, value in pairs:
             tensor = self._find(key, self._inputs)
@@ -187,6 +199,9 @@ class Graph(Builder):
         self, fetches: Fetches, fed: Iterable[Tensor], training: bool
     ) -> tuple[list[str] | None, tuple[Tensor | Node, ...]]:
         """The fetches, and their keys if the result is a dict."""
+        self._plans.require_open()
+        if isinstance(fetches, Mapping):
+            raise GraphError("Fetches are one tensor or name, or a list of them, not a dict.")
         if fetches is not None and fetches is not ALL:
             return None, tuple(map(self._fetch, _listed(fetches)))
         outputs = self.outputs

@@ -18,7 +18,7 @@ from headrace.ops.tensor import Node
 
 def run_node(node: Node, values: Sequence[Any]) -> tuple[Any, ...]:
     """A node's outputs. Whatever goes wrong, the error names the node."""
-    if node.guards or any(x.type.dims is None for x in node.inputs):
+    if node.guards or any(x.type.dims is None for x in (*node.inputs, *node.outputs)):
         require_types(node, node.op, [_type_of(value) for value in values])
     try:
         return outputs_of(node.op, values)

@@ -71,10 +71,7 @@ def convert(value: object, dtype: DType) -> Array:
     """`value` as an array of `dtype`. Raises ValueError where more than precision would be lost."""
     if dtype == STRING:
         return _as_strings(value)
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise ValueError("its rows have unequal lengths") from None
+    array = _as_array(value)
     if array.dtype == dtype:
         return array
     source, target = kind_of(array.dtype), kind_of(dtype)
@@ -93,13 +90,19 @@ def default_dtype(value: object) -> DType:
     """The dtype of an array, or float32 and int32 for Python's own numbers."""
     if isinstance(value, np.ndarray | np.generic):
         return as_dtype(value.dtype)
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise GraphError("A tensor's rows must have equal lengths.") from None
+    array = _as_array(value)
     if array.dtype.kind == "i" and np.array_equal(array, array.astype(INT32)):
         return INT32
     return {"f": FLOAT32, "c": np.dtype(np.complex64)}.get(array.dtype.kind, as_dtype(array.dtype))
+
+
+def _as_array(value: object) -> Array:
+    try:
+        return np.asarray(value)
+    except GraphError:
+        raise
+    except ValueError:
+        raise GraphError("its rows must have equal lengths") from None
 
 
 def _require_range(array: Array, dtype: DType) -> None:

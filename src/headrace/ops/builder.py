@@ -64,7 +64,7 @@ class Builder(Dataflow[Tensor]):
         """A tensor that holds a value which can change: a copy of `value`, or one from `init`."""
         if (value is None) == (init is None) or (value is None and shape is None):
             raise GraphError(f"The variable '{name}' needs either a value, or a shape and an init.")
-        if shape is not None and not all(_is_size(size) for size in shape):
+        if shape is not None and not all(is_size(size) for size in shape):
             raise GraphError(f"The shape of the variable '{name}' must be known, not {shape}.")
         if init is not None and shape is not None:
             stream = np.random.default_rng([self._seed, *self._names.given(name).encode()])
@@ -215,7 +215,7 @@ class Builder(Dataflow[Tensor]):
         if shape is None:
             return None
         if not isinstance(shape, list | tuple) or not all(
-            size is None or isinstance(size, str) or _is_size(size) for size in shape
+            size is None or isinstance(size, str) or is_size(size) for size in shape
         ):
             raise GraphError(f"A shape lists numbers from 0, names and None, unlike {shape!r}.")
         return tuple(self._dim(size) for size in shape)
@@ -226,14 +226,15 @@ class Builder(Dataflow[Tensor]):
         return sizes.unknown() if size is None else int(size)
 
 
-def _is_size(size: object) -> bool:
+def is_size(size: object) -> bool:
     return isinstance(size, int | np.integer) and bool(size >= 0)
 
 
 def _held(value: object, dtype: DTypeLike | None, name: str) -> Array:
     """A private, read-only copy."""
-    target: DType = default_dtype(value) if dtype is None else as_dtype(dtype)
+    stated = None if dtype is None else as_dtype(dtype)
     try:
+        target: DType = default_dtype(value) if stated is None else stated
         return frozen(np.array(convert(value, target), order="C"))
     except ValueError as error:
         raise ShapeError(f"The value of '{name}' does not fit: {error}.") from None

@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from headrace.errors import GraphError
+from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import Array
 
 __all__ = [
@@ -40,7 +40,15 @@ _TRUNCATED_STDDEV = 0.87962566103423978
 
 def constant(value: ArrayLike) -> Initialiser:
     """One value, or an array that broadcasts to the variable's shape."""
-    return lambda shape, rng: np.broadcast_to(value, shape)
+
+    def fill(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+        try:
+            return np.broadcast_to(value, shape)
+        except ValueError:
+            problem = f"Cannot broadcast a value of shape {list(np.shape(value))} to {list(shape)}."
+            raise ShapeError(problem) from None
+
+    return fill
 
 
 def zeros() -> Initialiser:

@@ -77,11 +77,12 @@ def as_axes(axes: Axes) -> tuple[int, ...]:
 
 
 def rank_of(x: Tensor, purpose: str) -> int:
-    if x.ndim is None:
+    rank = first_tensor(x).ndim
+    if rank is None:
         raise ShapeError(
             f"The rank of '{x.name}' must be known for {purpose}. State it with hr.ensure_shape."
         )
-    return x.ndim
+    return rank
 
 
 def _brief(operand: object) -> str:

@@ -17,7 +17,16 @@ from headrace.graph.sizes import Dim
 from headrace.graph.types import Dims, TensorType, format_dims
 from headrace.ops.joining import size_operand
 from headrace.ops.moves import Move
-from headrace.ops.operands import Axes, SizesLike, apply, apply_many, as_axes, is_tensor, rank_of
+from headrace.ops.operands import (
+    Axes,
+    SizesLike,
+    apply,
+    apply_many,
+    as_axes,
+    first_tensor,
+    is_tensor,
+    rank_of,
+)
 from headrace.ops.views import expand_dims
 
 if TYPE_CHECKING:
@@ -232,7 +241,7 @@ def split(
         if parts < 1:
             raise GraphError(f"Cannot split '{x.name}' into {parts} parts.")
         return apply_many(Split(axis, int(parts)), x, name=name)
-    lengths = size_operand(x.graph, parts)
+    lengths = size_operand(first_tensor(x).graph, parts)
     if not lengths.type.static_count:
         raise GraphError(f"The number of parts must be known, but the sizes are {lengths.type}.")
     return apply_many(Split(axis, lengths.type.static_count), x, lengths, name=name)

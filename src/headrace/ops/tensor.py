@@ -71,6 +71,12 @@ class Tensor(nodes.Value):
             "Use hr.where or hr.cond."
         )
 
+    def __array__(self, *args: object, **options: object) -> NoReturn:
+        raise GraphError(
+            f"'{self.name}' has no value until a run, so it cannot be part of an array. "
+            "Fetch it with g.run, or join tensors with hr.stack"
+        )
+
     def __neg__(self) -> Tensor:
         return maths.negative(self)
 
