@@ -46,6 +46,8 @@ class Interpreter:
         run = _Run(Deadline(limits.timeout), observer)
         with np.errstate(all="ignore"):
             results = run.body(self._body, list(feeds), ())
+        if observer:  # a listener may have kept the arrays
+            return [for_caller(value) for value in results]
         return [self._owned(value, results, feeds) for value in results]
 
     @staticmethod

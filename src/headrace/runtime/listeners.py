@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TextIO
 
 import numpy as np
 
-from headrace.errors import Stopped
+from headrace.errors import GraphError, Stopped
 from headrace.graph.dtypes import name_of
 from headrace.graph.types import format_dims
 from headrace.ops.tensor import Node, Tensor
@@ -89,8 +89,10 @@ class Recorder(Listener):
     `NodeEvent.loops`.
     """
 
-    def __init__(self, tensors: Iterable[Tensor]) -> None:
-        self._tensors = set(tensors)
+    def __init__(self, tensors: Tensor | Iterable[Tensor]) -> None:
+        self._tensors = {tensors} if isinstance(tensors, Tensor) else set(tensors)
+        if not all(isinstance(tensor, Tensor) for tensor in self._tensors):
+            raise GraphError("A Recorder takes tensors. Look a name up with g[name].")
         self.records: dict[str, list[tuple[tuple[tuple[str, int], ...], Any]]] = {
             tensor.name: [] for tensor in self._tensors
         }

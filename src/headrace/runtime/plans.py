@@ -42,6 +42,8 @@ def backend_named(name: str) -> Backend:
 def limits_for(threads: int | None, timeout: float | None) -> Limits:
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise GraphError(f"threads must be a positive integer or None, not {threads!r}.")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise GraphError(f"timeout must be a number of seconds or None, not {timeout!r}.")
     return Limits(threads or _available_cores(), timeout)
 
 
