@@ -49,6 +49,8 @@ def switch(index: Tensor, branches: Sequence[Callable[[], Any]], *, name: str | 
 
 
 def _branch(choice: Tensor, branches: Sequence[Callable[[], Any]], name: str | None) -> Any:
+    if not all(map(callable, branches)):
+        raise GraphError("Each branch must be a function that builds it, such as lambda: x + 1.")
     returned: list[Any] = []
     dtypes: list[DType] = []
 
@@ -62,7 +64,13 @@ def _branch(choice: Tensor, branches: Sequence[Callable[[], Any]], name: str | N
 
         return traced
 
-    node = add_cond(choice, [flat(build) for build in branches], name)
+    bodies = [flat(build) for build in branches]
+    try:
+        node = add_cond(choice, bodies, name)
+    except ShapeError:
+        if len(returned) < len(branches) or all(map(is_tensor, _leaves(returned[0]))):
+            raise
+        node = add_cond(choice, bodies, name)  # the first branch's numbers now have their dtypes
     return node if returned[0] is None else _nested_like(returned[0], iter(node.outputs))
 
 
@@ -88,7 +96,7 @@ def while_loop(
             with graph.control_dependencies(effects):
                 going = identity(going)
         following = body(*arguments)
-        if len(arguments) == 1 and len(first) == 1:
+        if len(arguments) == len(first) == len(list(_leaves(following))) == 1:
             following = _nested_like(state, _leaves(following))
         _require_same_nesting(state, following, "The loop's state and its body's result")
         return [going, *_tensors(graph, following, [x.dtype for x in first])]
@@ -110,6 +118,9 @@ def scan(
     """
     graph = first_tensor(*_leaves(xs)).graph
     sequences, first = _tensors(graph, xs, []), _tensors(graph, state, [])
+    for x in sequences:
+        if x.ndim == 0:
+            raise ShapeError(f"A scan needs a first axis to go along, but '{x.name}' is {x.type}.")
     length, *others = (shape(x, dtype=INT64)[0] for x in sequences)
     if others:
         problem = "the sequences of a scan must be equally long:"
@@ -119,7 +130,10 @@ def scan(
 
     def visit(at: Tensor, current: Sequence[Tensor]) -> tuple[Any, Any]:
         parts = (x[at] for x in sequences)
-        following, y = step(_nested_like(state, iter(current)), _nested_like(xs, parts))
+        pair = step(_nested_like(state, iter(current)), _nested_like(xs, parts))
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise GraphError("A scan's step must give (state, y). Either may be None.")
+        following, y = pair
         _require_same_nesting(state, following, "The scan's state and its step's result")
         return following, y
 

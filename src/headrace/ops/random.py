@@ -59,6 +59,9 @@ def integers(
     """Integers from `low` up to, and without, `high`."""
     graph = graph or first_tensor(shape, low, high).graph
     start, end = (as_tensor(graph, bound, INT64).astype(INT64) for bound in (low, high))
+    for first, last in zip(start.type.integers or (), end.type.integers or (), strict=False):
+        if first >= last:
+            raise GraphError(f"There are no integers from {first} up to {last}.")
     offset = _bits(graph, shape, seed, 0) % (end - start).astype(UINT64)
     return maths.astype(offset.astype(INT64) + start, dtype, name=name)
 
@@ -124,7 +127,7 @@ def _unit(bits: Tensor, dtype: DType) -> Tensor:
     if kind_of(dtype) != "f":
         raise GraphError(f"Cannot draw {dtype} from this distribution. Use hr.random.integers.")
     count = _SIGNIFICANT_BITS[dtype.name]
-    whole = (bits // 2 ** (64 - count)).astype(INT64 if dtype == FLOAT64 else INT32)
+    whole = (bits // (1 << (64 - count))).astype(INT64 if dtype == FLOAT64 else INT32)
     return whole.astype(dtype) * math.ldexp(1, -count)
 
 
