@@ -131,6 +131,13 @@ class Where(Elementwise):
     def on_sizes(self, *items: Dim) -> Dim:
         return sizes.if_negative(-items[0], items[1], items[2])
 
+    def follow(self, result: TensorType, *inputs: TensorType) -> Contents | None:
+        if inputs[0].integers is None or any(x.static_count is None for x in inputs):
+            return super().follow(result, *inputs)
+        # A known condition needs only the element that it chooses.
+        test, a, b = map(contents_array, inputs)
+        return tuple(np.where(test.astype(bool), a, b).flat)
+
 
 @dataclass(frozen=True)
 class Cast(Elementwise):

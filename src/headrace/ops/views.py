@@ -69,7 +69,7 @@ class EnsureShape(View):
 
 @dataclass(frozen=True)
 class Reshape(View):
-    """One size may be -1, and is then worked out."""
+    """One size may be -1, and is then worked out: beside a 0, from the sizes that are not 0."""
 
     name = "reshape"
     size_operands = (1,)
@@ -87,21 +87,24 @@ class Reshape(View):
         check.at_least(1, sum(sizes.if_negative(size, 1, 0) for size in target), problem)
         count = sizes.unknown() if x.dims is None else x.count
         stated = sizes.product(sizes.if_negative(size, 1, size) for size in target)
-        rest = self._quotient(count, stated)
+        rest = sizes.exact_quotient(count, stated)
+        if rest is None:
+            beside_zero = _without_zeros(x.dims or (count,)) // _without_zeros(target)
+            rest = sizes.if_negative(stated - 1, beside_zero, sizes.floor_divide(count, stated))
         dims = tuple(sizes.if_negative(size, rest, sizes.maximum(size, 0)) for size in target)
         check.equal(sizes.product(dims), count, problem)
         return x.with_dims(dims)
 
-    @staticmethod
-    def _quotient(count: Dim, stated: Dim) -> Dim:
-        exact = sizes.exact_quotient(count, stated)
-        return sizes.floor_divide(count, stated) if exact is None else exact
-
     def evaluate(self, x: Array, shape: Array) -> Array:
         target = shape.ravel().tolist()
         if x.size == 0 and 0 in target:  # NumPy will not work out a -1 here
-            target = [max(size, 0) for size in target]
+            rest = _without_zeros(x.shape) // _without_zeros(target)
+            target = [rest if size < 0 else size for size in target]
         return x.reshape(target)
+
+
+def _without_zeros(dims: Sequence[Dim]) -> Dim:
+    return sizes.product(sizes.maximum(size, 1) for size in dims)
 
 
 @dataclass(frozen=True)
