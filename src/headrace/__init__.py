@@ -13,6 +13,7 @@ from headrace.errors import (
     UnsupportedError,
 )
 from headrace.graph.nodes import Node
+from headrace.loading import load
 from headrace.model import ALL, Graph
 from headrace.ops import image, init, lists, nn, random
 from headrace.ops.control import cond, scan, switch, while_loop
@@ -160,6 +161,7 @@ __all__ = [
     "less_equal",
     "listeners",
     "lists",
+    "load",
     "log",
     "log1p",
     "logical_and",

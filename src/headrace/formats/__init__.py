@@ -1,0 +1,1 @@
+"""Readers of model files: one subpackage a format."""

@@ -1,0 +1,1 @@
+"""TensorFlow graphs: the GraphDef file, and the importer that its relatives share."""

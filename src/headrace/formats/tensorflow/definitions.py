@@ -1,0 +1,79 @@
+"""A TensorFlow graph as plain data, whichever kind of file it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Ref(NamedTuple):
+    """An output of a node. In a function, `index` counts within a named output argument."""
+
+    node: str
+    output: int = 0
+    argument: str = ""
+
+    @staticmethod
+    def parse(text: str) -> Ref:
+        """Reads `node`, `node:index` or `node:argument:index`."""
+        match text.split(":"):
+            case [node, index] if index.isdecimal():
+                return Ref(node, int(index))
+            case [node, argument, index] if index.isdecimal():
+                return Ref(node, int(index), argument)
+        return Ref(text)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.output}"
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """An attribute for which headrace has no value, such as the dtype of a resource handle."""
+
+    what: str
+
+
+@dataclass(frozen=True, eq=False)
+class NodeDef:
+    """Attributes are numbers, strings, dtypes, arrays, shapes (None is unknown), or tuples of them.
+
+    A file's names hold no colon, which leaves such names to the nodes that the importer adds:
+    `a:1` stands for that output of `a`, and `a:word` helps `a` and gets a generated name.
+    """
+
+    name: str
+    op: str
+    inputs: tuple[Ref, ...] = ()
+    controls: tuple[str, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def dependencies(self) -> Iterator[str]:
+        yield from (ref.node for ref in self.inputs)
+        yield from self.controls
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """The nodes of a graph, a function, a branch or a loop. Arguments are read like nodes."""
+
+    nodes: tuple[NodeDef, ...]
+    arguments: tuple[str, ...] = ()
+    results: tuple[Ref, ...] = ()
+    effects: tuple[str, ...] = ()  # nodes that run with a function, though no result needs them
+
+
+@dataclass(frozen=True)
+class GraphDef:
+    """`inputs` and `outputs` are the file's signature, where it has one."""
+
+    nodes: tuple[NodeDef, ...]
+    functions: Mapping[str, Body]
+    inputs: Mapping[str, Ref] = field(default_factory=dict)
+    outputs: Mapping[str, Ref] = field(default_factory=dict)
+
+    def all_nodes(self) -> Iterator[NodeDef]:
+        yield from self.nodes
+        for function in self.functions.values():
+            yield from function.nodes

@@ -1,0 +1,99 @@
+"""Reads a GraphDef, binary or as text, into plain data."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from headrace.errors import FormatError
+from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref, Unreadable
+from headrace.formats.tensorflow.schema import new_message
+from headrace.formats.tensorflow.tensors import read_dtype, read_shape, read_tensor
+
+# Before this version, a placeholder's empty shape meant an unknown one, not a scalar.
+_SCALAR_PLACEHOLDERS_SINCE = 22
+
+
+def parse_binary(data: bytes, kind: str = "GraphDef") -> Any | None:
+    """The message, or None if the bytes are no protocol buffer of that kind."""
+    message = new_message(kind)
+    try:
+        message.ParseFromString(data)
+    except DecodeError:
+        return None
+    return message
+
+
+def parse_text(text: str) -> Any:
+    try:
+        return text_format.Parse(text, new_message("GraphDef"), allow_unknown_field=True)
+    except (text_format.ParseError, RecursionError) as error:
+        line = getattr(error, "GetLine", lambda: None)()
+        problem = str(error).rpartition("': ")[2][:200]
+        place = f" at line {line}" if line else ""
+        raise FormatError(f"the text GraphDef is cut off or damaged{place}: {problem}") from None
+
+
+def read_graph(message: Any) -> GraphDef:
+    """The content of a GraphDef message. It keeps no part of the message alive."""
+    legacy = message.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
+    return GraphDef(
+        nodes=tuple(_read_node(node, legacy) for node in message.node),
+        functions={f.signature.name: _read_function(f) for f in message.library.function},
+    )
+
+
+def _read_function(function: Any) -> Body:
+    signature, returned = function.signature, function.ret
+    for output in signature.output_arg:
+        if output.name not in returned:
+            raise FormatError(f"the function '{signature.name}' lacks its result '{output.name}'.")
+    return Body(
+        nodes=tuple(_read_node(node, legacy=False) for node in function.node_def),
+        arguments=tuple(argument.name for argument in signature.input_arg),
+        results=tuple(Ref.parse(returned[output.name]) for output in signature.output_arg),
+        effects=tuple(sorted(function.control_ret.values())),
+    )
+
+
+def _read_node(node: Any, legacy: bool) -> NodeDef:
+    try:
+        attributes = {name: _read_attribute(value) for name, value in node.attr.items()}
+    except FormatError as error:
+        raise FormatError(f"node '{node.name}' ({node.op}): {error}") from None
+    if legacy and node.op == "Placeholder" and attributes.get("shape") == ():
+        attributes["shape"] = None
+    return NodeDef(
+        name=node.name,
+        op=node.op,
+        inputs=tuple(Ref.parse(name) for name in node.input if not name.startswith("^")),
+        controls=tuple(name[1:] for name in node.input if name.startswith("^")),
+        attributes=attributes,
+    )
+
+
+def _read_attribute(attribute: Any) -> Any:
+    kind = attribute.WhichOneof("value")
+    if kind is None:
+        return Unreadable("a value that the file leaves open")
+    if kind != "list":
+        return _read_value(kind, getattr(attribute, kind))
+    fields = attribute.list.ListFields()
+    return tuple(_read_value(field.name, item) for field, items in fields for item in items)
+
+
+def _read_value(kind: str, value: Any) -> Any:
+    match kind:
+        case "s":
+            return value.decode(errors="replace")
+        case "type":
+            return read_dtype(value)
+        case "shape":
+            return read_shape(value)
+        case "tensor":
+            return read_tensor(value)
+        case "func":
+            return value.name
+    return value

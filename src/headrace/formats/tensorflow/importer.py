@@ -1,0 +1,224 @@
+"""Turns TensorFlow's nodes into those of a graph, under the names that the file gives them."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import headrace.formats.tensorflow.ops  # noqa: F401 (it registers the converters)
+from headrace.errors import Error, FormatError, UnsupportedError
+from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom
+from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref
+from headrace.formats.tensorflow.opaque import Uses
+from headrace.formats.tensorflow.registry import CONVERTERS, Site
+from headrace.formats.tensorflow.structure import resolved, structured
+from headrace.graph import nodes
+from headrace.ops.builder import Builder
+from headrace.ops.foreign import Opaque
+from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import identity
+
+
+class Made(NamedTuple):
+    """What a node, or a body, became. A control edge from it waits for `awaited`."""
+
+    outputs: tuple[Tensor, ...]
+    awaited: tuple[Node, ...]
+
+
+class Function:
+    """A body of the file, prepared once however often it is built."""
+
+    def __init__(self, body: Body) -> None:
+        self.flat = resolved(body)
+        self.nodes = {node.name: node for node in self.flat.nodes}
+        self.uses = Uses(self.flat)
+        self.body = structured(self.flat)
+
+
+@dataclass
+class Library:
+    """What stands behind an op's name beside the converters. Functions are prepared on demand."""
+
+    bodies: Mapping[str, Body]
+    custom: Custom
+    _prepared: dict[str, Function] = field(default_factory=dict)
+
+    def function(self, name: str) -> Function:
+        if name not in self.bodies:
+            raise UnsupportedError(f"the file lacks the function '{name}'.")
+        if name not in self._prepared:
+            self._prepared[name] = Function(self.bodies[name])
+        return self._prepared[name]
+
+
+def import_graph(graph: Builder, definition: GraphDef, custom: Custom) -> None:
+    """Fills an empty graph, and sets its inputs and outputs."""
+    main = Function(Body(definition.nodes, results=tuple(definition.outputs.values())))
+    with _reserved(graph, main) as names:
+        Scope(graph, Library(definition.functions, custom), main, names).build(main.body, ())
+    values = graph._names.values
+    graph._names.aliases = {name[:-2]: x for name, x in values.items() if name.endswith(":0")}
+    graph.inputs = _inputs(graph, definition)
+    declared = {key: str(ref) for key, ref in definition.outputs.items()}
+    graph.outputs = declared or _unread(graph, definition)
+
+
+def _inputs(graph: Builder, definition: GraphDef) -> dict[str, Tensor]:
+    refs = definition.inputs or {
+        f"{node.name}:0": Ref(node.name) for node in definition.nodes if _is_placeholder(node)
+    }
+    # A signature outlives the inputs that an optimiser dropped or froze.
+    kept = {key: graph[str(ref)] for key, ref in refs.items() if str(ref) in graph}
+    return {key: x for key, x in kept.items() if not isinstance(x.producer.op, Constant)}
+
+
+def _is_placeholder(node: NodeDef) -> bool:
+    return node.op in ("Placeholder", "PlaceholderV2")
+
+
+def _unread(graph: Builder, definition: GraphDef) -> dict[str, Tensor]:
+    """The results that nothing in the file needs, outside its loops and branches."""
+    needed = {name for node in definition.nodes for name in node.dependencies()}
+    ends: dict[str, list[tuple[int, Tensor]]] = {
+        node.name: [] for node in definition.nodes if node.name not in needed
+    }
+    for x in graph.tensors:
+        name, _, index = x.name.rpartition(":")
+        source = isinstance(x.producer.op, Constant | Placeholder | Variable)
+        if name in ends and x.producer.block is graph._root and not source:
+            ends[name].append((int(index), x))
+    return {x.name: x for outputs in ends.values() for _, x in sorted(outputs)}
+
+
+@contextmanager
+def _reserved(graph: Builder, function: Function) -> Iterator[dict[str, str]]:
+    """The full name of each node, kept from generated ones while the function is built."""
+    full = {}
+    for name in function.nodes:
+        full[name] = graph._names.generated(name)
+        graph._names.reserved.add(full[name])
+    try:
+        yield full
+    finally:
+        graph._names.reserved.difference_update(full.values())
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One building of the main graph or of a function. A body within it sees its tensors."""
+
+    graph: Builder
+    library: Library
+    function: Function
+    names: Mapping[str, str]
+    prefix: str = ""
+    callers: tuple[str, ...] = ()
+    made: ChainMap[str, Made] = field(default_factory=ChainMap)
+
+    def call(self, name: str, arguments: Sequence[Tensor]) -> Made:
+        """Builds a function of the library here, under the current scope of names."""
+        if name in self.callers:
+            raise UnsupportedError(f"the function '{name}' calls itself.")
+        function, graph = self.library.function(name), self.graph
+        start, callers = len(graph._nodes), (*self.callers, name)
+        with _reserved(graph, function) as names:
+            scope = Scope(graph, self.library, function, names, graph._names.prefix, callers)
+            results, awaited = scope.build(function.body, arguments)
+        return Made(results, (*awaited, *self._effects_since(start)))
+
+    def build(self, body: Body, arguments: Sequence[Tensor]) -> Made:
+        if len(arguments) != len(body.arguments):
+            raise UnsupportedError(
+                f"it passes {len(arguments)} arguments to a function of {len(body.arguments)}."
+            )
+        pairs = zip(body.arguments, arguments, strict=True)
+        given = {name: Made((x,), (x.producer,)) for name, x in pairs}
+        inner = replace(self, made=self.made.new_child(given))
+        for node in body.nodes:
+            inner.made[node.name] = inner._add(node)
+        return Made(tuple(map(inner.tensor, body.results)), inner._awaited(body.effects))
+
+    def tensor(self, ref: Ref) -> Tensor:
+        outputs = self.made[ref.node].outputs
+        if ref.output >= len(outputs):
+            raise FormatError(f"'{ref}' is read, but that node has {len(outputs)} outputs.")
+        return outputs[ref.output]
+
+    def _awaited(self, names: Sequence[str]) -> tuple[Node, ...]:
+        return tuple(node for name in names for node in self.made[name].awaited)
+
+    def _effects_since(self, start: int) -> list[Node]:
+        made = self.graph._nodes[start:]
+        return [node for node in made if node.block is self.graph._block and node.has_effect]
+
+    def _add(self, node: NodeDef) -> Made:
+        graph, site = self.graph, Site(self, node)
+        inputs, start = [self.tensor(ref) for ref in node.inputs], len(graph._nodes)
+        stem, _, part = node.name.partition(":")
+        name = self.names.get(stem, self.prefix + stem)
+        outer, graph._origin = graph._origin, f"'{name}' ({node.op})"
+        try:
+            with (
+                graph._names.under(f"{name}/"),
+                graph.control_dependencies(self._awaited(node.controls)),
+            ):
+                built = self._converted(site, inputs)
+                outputs = self._own(built, start)
+                producers = [x.producer for x in outputs] or [self._end(built, start)]
+        finally:
+            graph._origin = outer
+        for producer in producers:
+            producer.baked += tuple(site.baked)
+        if not part or part.isdecimal():
+            for index, x in enumerate(outputs, int(part or 0)):
+                graph._names.rename_value(x, f"{name}:{index}")
+        if part in ("", "0"):
+            graph._names.rename_node(min(producers, key=lambda made: made.position), name)
+        return Made(outputs, tuple(dict.fromkeys(producers)))
+
+    def _converted(self, site: Site, inputs: Sequence[Tensor]) -> Sequence[Tensor] | Node:
+        graph, node, start = self.graph, site.node, len(self.graph._nodes)
+        if node.op in self.library.custom:
+            needed = self.function.uses.count(node)
+            return call_custom(self.library.custom[node.op], node, inputs, needed)
+        converter, reason = CONVERTERS.get(node.op), None
+        if converter is None and node.op in self.library.bodies:
+            converter = CONVERTERS["PartitionedCall"]
+            site.node = replace(node, attributes={"f": node.op})
+        try:
+            if converter:
+                built = converter(site, inputs)
+                return [built] if isinstance(built, Tensor) else built
+        except (FormatError, CustomError):
+            raise
+        except Error as error:
+            reason = str(error).removeprefix(f"Node {graph._origin}: ")
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            reason = f"its inputs or attributes do not fit the op ({error})."
+        graph._truncate(start)
+        site.baked.clear()
+        return graph._add(Opaque(node.op, reason, self.function.uses.types(node)), inputs)
+
+    def _own(self, built: Sequence[Tensor] | Node, start: int) -> tuple[Tensor, ...]:
+        """Tensors that can take the node's names: new, unshared, and behind its control edges."""
+        graph = self.graph
+        made = set(graph._nodes[start:])
+        outputs: dict[Tensor, None] = {}
+        for x in built.outputs if isinstance(built, nodes.Node) else built:
+            node = x.producer
+            placed = node.block is graph._block and set(graph._controls) <= set(node.control_inputs)
+            free = node in made and x not in outputs and not x.readers
+            own = free and (placed or isinstance(node.op, Placeholder | Variable))
+            outputs[x if own else identity(x)] = None
+        return tuple(outputs)
+
+    def _end(self, built: Sequence[Tensor] | Node, start: int) -> Node:
+        """The node that stands for one without outputs."""
+        if isinstance(built, nodes.Node):
+            return built
+        return self.graph.group(self._effects_since(start))

@@ -1,0 +1,61 @@
+"""What a file tells of the outputs of a node that cannot be converted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from headrace.formats.tensorflow.definitions import Body, NodeDef
+from headrace.graph.dtypes import FLOAT32, DType
+from headrace.graph.types import Shape, TensorType
+from headrace.ops.foreign import declared_type
+
+# The ops whose attribute T is not the dtype of their first input.
+_FIRST_INPUT_DIFFERS = (
+    *("Concat", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "Fill", "OneHot", "Select"),
+    *("SelectV2", "Split", "ScatterNd", "TensorArrayWriteV3", "TensorArrayScatterV3"),
+)
+_OWN_DTYPES = ("Tout", "dtype", "DstT", "out_type", "output_type", "element_dtype", "T")
+
+
+class Uses:
+    """Which outputs of each node a body reads, and as which dtypes."""
+
+    def __init__(self, body: Body) -> None:
+        self._read: defaultdict[str, dict[int, DType | None]] = defaultdict(dict)
+        for ref in body.results:
+            self._read[ref.node][ref.output] = None
+        for node in body.nodes:
+            for place, ref in enumerate(node.inputs):
+                outputs = self._read[ref.node]
+                if outputs.get(ref.output) is None:
+                    outputs[ref.output] = _first_dtype(node) if place == 0 else None
+
+    def count(self, node: NodeDef) -> int:
+        return max(self._read[node.name], default=-1) + 1
+
+    def types(self, node: NodeDef) -> tuple[TensorType, ...]:
+        shapes = node.attributes.get("_output_shapes")
+        shapes = shapes if isinstance(shapes, tuple) else ()
+        return tuple(
+            declared_type(self._dtype(node, index), _shape(shapes, index))
+            for index in range(max(self.count(node), len(shapes), 1))
+        )
+
+    def _dtype(self, node: NodeDef, index: int) -> DType:
+        stated = [self._read[node.name].get(index)]
+        for name in _OWN_DTYPES:
+            value = node.attributes.get(name)
+            stated += value[index : index + 1] if isinstance(value, tuple) else [value]
+        return next((dtype for dtype in stated if isinstance(dtype, np.dtype)), FLOAT32)
+
+
+def _first_dtype(node: NodeDef) -> DType | None:
+    dtype = node.attributes.get("SrcT", node.attributes.get("T"))
+    return dtype if isinstance(dtype, np.dtype) and node.op not in _FIRST_INPUT_DIFFERS else None
+
+
+def _shape(shapes: tuple[object, ...], index: int) -> Shape:
+    shape = shapes[index] if index < len(shapes) else None
+    return shape if isinstance(shape, tuple) else None

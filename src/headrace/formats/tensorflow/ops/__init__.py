@@ -1,0 +1,25 @@
+"""The converters of TensorFlow's ops, one module a family. Importing them registers them."""
+
+from headrace.formats.tensorflow.ops import (
+    arithmetic,
+    arrays,
+    audio,
+    control,
+    images,
+    nn,
+    products,
+    slicing,
+    sources,
+)
+
+__all__ = [
+    "arithmetic",
+    "arrays",
+    "audio",
+    "control",
+    "images",
+    "nn",
+    "products",
+    "slicing",
+    "sources",
+]

@@ -1,0 +1,57 @@
+"""Placeholders and constants, and the ops that pass their inputs on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.formats.tensorflow.registry import Site, converts
+from headrace.graph.dtypes import Array, DType
+from headrace.graph.types import Shape
+from headrace.ops import effects, maths, views
+from headrace.ops.foreign import declared_type
+from headrace.ops.operands import apply
+from headrace.ops.sources import Constant, Placeholder, frozen
+from headrace.ops.tensor import Node, Tensor
+
+
+@converts("Placeholder", "PlaceholderV2")
+def placeholder(*, site: Site, dtype: DType, shape: Shape = None) -> Tensor:
+    return site.graph._source(Placeholder(declared_type(dtype, shape)), None)
+
+
+@converts("PlaceholderWithDefault")
+def placeholder_with_default(x: Tensor, *, shape: Shape = None) -> Tensor:
+    return apply(views.Default(declared_type(x.dtype, shape).dims), x)
+
+
+@converts("Const", "HostConst")
+def const(*, site: Site, value: Array) -> Tensor:
+    return site.graph._apply(Constant(frozen(value)))[0]
+
+
+@converts("Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy", "StopGradient")
+@converts("PreventGradient", "GuaranteeConst", "DebugGradientIdentity", ignoring=["message"])
+def identity(*inputs: Tensor) -> Sequence[Tensor]:
+    return inputs
+
+
+@converts("NoOp")
+def no_op(*, site: Site) -> Node:
+    return site.graph.group([])
+
+
+@converts("EnsureShape")
+def ensure_shape(x: Tensor, *, shape: Shape) -> Tensor:
+    return x if shape is None else views.ensure_shape(x, shape)
+
+
+@converts("Assert", ignoring=["summarize"])
+def assert_that(condition: Tensor, *shown: Tensor) -> Node:
+    return effects.assert_that(condition, "", *shown)
+
+
+@converts("CheckNumerics", "CheckNumericsV2")
+def check_numerics(x: Tensor, *, message: str = "") -> Tensor:
+    finite = effects.assert_that(maths.isfinite(x), f"{message} (a value is NaN or infinite)")
+    with x.graph.control_dependencies([finite]):
+        return views.identity(x)

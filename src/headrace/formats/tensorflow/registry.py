@@ -1,0 +1,111 @@
+"""Converters: plain functions from a TensorFlow op to core ops.
+
+Positional parameters are the node's inputs. Keyword-only ones are its attributes, with
+TensorFlow's defaults, since files leave those out. One named `site` gets the `Site`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from headrace.errors import UnsupportedError
+from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
+from headrace.ops.builder import Builder
+from headrace.ops.constants import constant_value, sources_of_constant
+from headrace.ops.tensor import Node, Tensor
+
+if TYPE_CHECKING:
+    from headrace.formats.tensorflow.importer import Scope
+
+# Attributes that count inputs, or only say how to compute. Those that hold dtypes are like them.
+_WITHOUT_BEARING = frozenset(
+    {
+        *("N", "num_args", "num_host_args", "use_cudnn_on_gpu", "use_locking", "validate_indices"),
+        *("grad_a", "grad_b", "grad_x", "grad_y", "config", "config_proto", "executor_type"),
+        *("parallel_iterations", "output_shapes", "container", "shared_name", "debug_name"),
+    }
+)
+
+
+@dataclass
+class Site:
+    """The node that is being converted, for converters that need more than its operands."""
+
+    scope: Scope
+    node: NodeDef
+    baked: list[Tensor] = field(default_factory=list)
+
+    @property
+    def graph(self) -> Builder:
+        return self.scope.graph
+
+    def integers(self, x: Tensor) -> tuple[int, ...]:
+        """The elements of an input that becomes an attribute. Feeding it will be refused."""
+        value = constant_value(x)
+        if value is None:
+            raise UnsupportedError(f"its input '{x.name}' must be a constant.")
+        self.baked += sources_of_constant(x)
+        return tuple(int(item) for item in value.flat)
+
+    def integer(self, x: Tensor) -> int:
+        (value,) = self.integers(x)
+        return value
+
+
+@dataclass(frozen=True)
+class Converter:
+    function: Callable[..., Tensor | Sequence[Tensor] | Node]
+    keywords: frozenset[str]
+    outputs: tuple[str, ...]
+    ignored: frozenset[str]
+
+    def __call__(self, site: Site, inputs: Sequence[Tensor]) -> Tensor | Sequence[Tensor] | Node:
+        options: dict[str, Any] = {"site": site} if "site" in self.keywords else {}
+        for name, value in site.node.attributes.items():
+            if name in self.keywords:
+                if isinstance(value, Unreadable):
+                    raise UnsupportedError(f"its attribute '{name}' holds {value.what}.")
+                options[name] = value
+            elif not (name.startswith("_") or name in self.ignored or _holds_types(value)):
+                raise UnsupportedError(f"its attribute '{name}' is not supported.")
+        return self.function(*inputs, **options)
+
+
+def _holds_types(value: object) -> bool:
+    items = value if isinstance(value, tuple) else (value,)
+    return all(isinstance(item, np.dtype | Unreadable) for item in items)
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+F = TypeVar("F", bound=Callable[..., Tensor | Sequence[Tensor] | Node])
+
+
+def converts(
+    *ops: str, outputs: Sequence[str] = (), ignoring: Sequence[str] = ()
+) -> Callable[[F], F]:
+    """Registers a converter.
+
+    `outputs` names the op's output arguments where it has several, as functions refer to them.
+    `ignoring` names attributes that do not change the result; any other unknown one is refused.
+    """
+
+    def register(function: F) -> F:
+        parameters = inspect.signature(function).parameters.values()
+        keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        converter = Converter(function, keywords, tuple(outputs), _WITHOUT_BEARING.union(ignoring))
+        CONVERTERS.update(dict.fromkeys(ops, converter))
+        return function
+
+    return register
+
+
+def require(supported: object, what: str) -> None:
+    """Refuses a form of an op that headrace would get wrong."""
+    if not supported:
+        raise UnsupportedError(f"{what} is not supported.")

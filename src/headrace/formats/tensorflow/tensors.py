@@ -1,0 +1,96 @@
+"""TensorFlow's dtypes, shapes and stored tensors, as NumPy's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
+from headrace.formats.tensorflow.definitions import Unreadable
+from headrace.formats.tensorflow.schema import DATA_TYPES, REFERENCE_OFFSET
+from headrace.graph.dtypes import STRING, Array, DType, as_dtype
+from headrace.graph.types import Shape
+
+# For each type: its dtype, and the field that lists its values.
+_TYPES = {
+    "FLOAT": ("float32", "float_val"),
+    "DOUBLE": ("float64", "double_val"),
+    "HALF": ("float16", "half_val"),
+    "BFLOAT16": ("bfloat16", "half_val"),
+    "INT8": ("int8", "int_val"),
+    "INT16": ("int16", "int_val"),
+    "INT32": ("int32", "int_val"),
+    "INT64": ("int64", "int64_val"),
+    "UINT8": ("uint8", "int_val"),
+    "UINT16": ("uint16", "int_val"),
+    "UINT32": ("uint32", "uint32_val"),
+    "UINT64": ("uint64", "uint64_val"),
+    "BOOL": ("bool", "bool_val"),
+    "COMPLEX64": ("complex64", "scomplex_val"),
+    "COMPLEX128": ("complex128", "dcomplex_val"),
+    "STRING": ("string", "string_val"),
+}
+
+
+def read_dtype(number: int) -> DType | Unreadable:
+    name = _type_name(number)
+    return as_dtype(_TYPES[name][0]) if name in _TYPES else Unreadable(f"the dtype {name.lower()}")
+
+
+def _type_name(number: int) -> str:
+    number %= REFERENCE_OFFSET
+    return DATA_TYPES[number] if number < len(DATA_TYPES) else f"number {number}"
+
+
+def read_shape(shape: Any) -> Shape:
+    if shape.unknown_rank:
+        return None
+    return tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
+
+
+def checked_count(shape: Sequence[int], dtype: DType) -> int:
+    """The number of elements of a stored tensor, if its shape is within the limits."""
+    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
+        raise FormatError(f"{list(shape)} is no shape for a stored tensor.")
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_TENSOR_BYTES:
+        raise FormatError(
+            f"the shape {list(shape)} exceeds the limit of {MAX_TENSOR_BYTES >> 30} GiB a tensor."
+        )
+    return math.prod(shape)
+
+
+def read_tensor(tensor: Any) -> Array | Unreadable:
+    dtype = read_dtype(tensor.dtype)
+    if isinstance(dtype, Unreadable):
+        return dtype
+    shape = [dim.size for dim in tensor.tensor_shape.dim]
+    count = checked_count(shape, dtype)
+    if content := tensor.tensor_content:
+        if dtype == STRING:
+            return Unreadable("strings packed into tensor_content")
+        if len(content) != count * dtype.itemsize:
+            raise FormatError(f"{len(content)} bytes do not make a {dtype.name}{shape}.")
+        return np.frombuffer(content, dtype).reshape(shape)
+    values = _listed(getattr(tensor, _TYPES[_type_name(tensor.dtype)][1]), dtype)
+    if len(values) > max(count, 1):
+        raise FormatError(f"{len(values)} values are too many for the shape {shape}.")
+    if len(values) == count:
+        return values.reshape(shape)
+    # Values that are left out repeat the last one. Where all are alike, they need no memory.
+    last = values[-1:] if len(values) else np.full(1, b"" if dtype == STRING else 0, dtype)
+    if len(values) <= 1:
+        return np.broadcast_to(last.reshape(()), shape)
+    return np.concatenate([values, np.broadcast_to(last, count - len(values))]).reshape(shape)
+
+
+def _listed(values: Sequence[Any], dtype: DType) -> Array:
+    if dtype.kind == "c":
+        return np.array(values[: len(values) // 2 * 2], np.finfo(dtype).dtype).view(dtype)
+    if dtype.kind in "fV" and dtype.itemsize == 2:
+        return np.array(values, np.int64).astype(np.uint16).view(dtype)
+    if dtype.kind in "iu" and dtype.itemsize < 4:
+        return np.array(values, np.int64).astype(dtype)
+    return np.array(list(values), dtype)

@@ -1,0 +1,113 @@
+"""The weights of a TF.js model: a manifest of entries, cut in order from joined shards."""
+
+from __future__ import annotations
+
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeVar
+
+import numpy as np
+
+from headrace.errors import FormatError
+from headrace.formats.files import read_file
+from headrace.formats.tensorflow.tensors import checked_count
+from headrace.graph.dtypes import FLOAT32, STRING, Array, DType, as_dtype
+
+_DTYPES = ("float32", "int32", "bool", "complex64", "string")
+_QUANTISED = ("float16", "uint8", "uint16")
+_KINDS = {str: "string", list: "list", dict: "object", float: "number"}
+
+T = TypeVar("T")
+
+
+def member(parent: object, key: str, kind: type[T], owner: str) -> T:
+    """A field of a JSON object, which must be there and of this kind."""
+    value = parent.get(key) if isinstance(parent, dict) else None
+    value = float(value) if kind is float and isinstance(value, int) else value
+    if not isinstance(value, kind):
+        raise FormatError(f"{owner} needs the field '{key}', as a JSON {_KINDS[kind]}.")
+    return value
+
+
+def read_weights(manifest: list[Any], folder: Path) -> dict[str, Array]:
+    weights = {}
+    for group in manifest:
+        paths = member(group, "paths", list, "each group of weights")
+        shards = _Shards(paths, b"".join([read_file(_shard_path(folder, p)) for p in paths]))
+        for entry in member(group, "weights", list, "each group of weights"):
+            name = member(entry, "name", str, "each weight")
+            try:
+                weights[name] = _read_weight(entry, shards)
+            except FormatError as error:
+                raise FormatError(f"the weight '{name}': {error}") from None
+        shards.require_end()
+    return weights
+
+
+def _shard_path(folder: Path, name: object) -> Path:
+    """Only the name is checked, since a hub's cache links each file to another folder."""
+    path = PureWindowsPath(name) if isinstance(name, str) else None  # it takes both separators
+    if path is None or not path.parts or path.anchor or ".." in path.parts or "\0" in str(path):
+        raise FormatError(f"the shard {name!r} does not name a file in the model's folder.")
+    return folder.joinpath(*path.parts)
+
+
+class _Shards:
+    def __init__(self, paths: list[str], data: bytes) -> None:
+        self._names = ", ".join(f"'{path}'" for path in paths)
+        self._data = data
+        self._offset = 0
+
+    def take(self, dtype: DType, count: int) -> Array:
+        start, self._offset = self._offset, self._offset + count * dtype.itemsize
+        if self._offset > len(self._data):
+            raise FormatError(
+                f"it ends at byte {self._offset}, but the shards {self._names} hold only "
+                f"{len(self._data)}. One of them is cut off."
+            )
+        array = np.frombuffer(self._data, dtype, count, start)
+        return array if array.flags.aligned else array.copy()
+
+    def require_end(self) -> None:
+        # Writers pad to whole words at most. More means that the shards are another model's.
+        if len(self._data) - self._offset > 3:
+            raise FormatError(
+                f"the shards {self._names} hold {len(self._data)} bytes, "
+                f"but the manifest lists {self._offset}."
+            )
+
+
+def _read_weight(entry: dict[str, Any], shards: _Shards) -> Array:
+    dtype = _dtype(member(entry, "dtype", str, "it"), _DTYPES)
+    shape = member(entry, "shape", list, "it")
+    if not all(type(size) is int for size in shape):
+        raise FormatError(f"{shape} is no shape for a stored tensor.")
+    count = checked_count(shape, dtype)
+    if dtype == STRING:
+        values = np.array([_read_string(shards) for _ in range(count)], STRING)
+    elif entry.get("quantization") is None:
+        values = shards.take(dtype, count)
+    else:
+        values = _dequantised(entry["quantization"], shards, dtype, count)
+    return values.reshape(shape)
+
+
+def _dtype(name: str, allowed: tuple[str, ...]) -> DType:
+    if name not in allowed:
+        raise FormatError(f"its dtype '{name}' is none of {', '.join(allowed)}.")
+    return as_dtype(name)
+
+
+def _read_string(shards: _Shards) -> bytes:
+    length = int(shards.take(np.dtype(np.uint32), 1)[0])
+    return shards.take(np.dtype(np.uint8), length).tobytes()
+
+
+def _dequantised(scheme: object, shards: _Shards, dtype: DType, count: int) -> Array:
+    stored = shards.take(
+        _dtype(member(scheme, "dtype", str, "its quantization"), _QUANTISED), count
+    )
+    if stored.dtype.kind == "f":
+        return stored.astype(dtype)
+    scale, low = (member(scheme, key, float, "its quantization") for key in ("scale", "min"))
+    values = stored * scale + low
+    return np.asarray(values if dtype == FLOAT32 else np.floor(values + 0.5), dtype)
