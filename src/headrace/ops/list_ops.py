@@ -84,7 +84,8 @@ class NewList(Op):
 
     def infer(self, check: Checker, length: TensorType, *shape: TensorType) -> TensorType:
         element = _stated(check, shape[0]) if shape else None
-        info = ListInfo(_length(check, length), element, True, self.growing, self.uniform)
+        uniform = self.uniform or (element is not None and None not in element)
+        info = ListInfo(_length(check, length), element, True, self.growing, uniform)
         return TensorType(self.dtype, None, items=info)
 
     def evaluate(self, length: Array, *shape: Array) -> Items:

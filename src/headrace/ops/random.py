@@ -128,7 +128,7 @@ def _unit(bits: Tensor, dtype: DType) -> Tensor:
         raise GraphError(f"Cannot draw {dtype} from this distribution. Use hr.random.integers.")
     count = _SIGNIFICANT_BITS[dtype.name]
     whole = (bits // (1 << (64 - count))).astype(INT64 if dtype == FLOAT64 else INT32)
-    return whole.astype(dtype) * math.ldexp(1, -count)
+    return maths.multiply(whole.astype(dtype), math.ldexp(1, -count))
 
 
 def _box_muller(graph: Builder, shape: SizesLike, seed: int | None, dtype: DType) -> Tensor:

@@ -72,10 +72,20 @@ class Simplifier(Builder):
         position = next(self._positions)  # for the check, which must run before the node
         node = super()._add(op, inputs)
         for output in node.outputs:
+            if output.type.dims:
+                output.type = replace(
+                    output.type, dims=tuple(map(self._bindable, output.type.dims))
+                )
             for atom in sizes.atoms_in(_sizes_in(output.type), self._is_defined):
                 self._definers[atom] = node
         self._require(node, position)
         return node
+
+    def _bindable(self, size: Dim) -> Dim:
+        """A run can read a new unknown off a result's shape, but cannot solve a formula for one."""
+        atom = sizes.as_atom(size)
+        solved = isinstance(size, int) or (atom and not atom.function)
+        return size if solved or self._sources_of([size]) is not None else sizes.unknown()
 
     def _is_defined(self, atom: Atom) -> bool:
         return atom in self._definers and self._exists(self._definers[atom])

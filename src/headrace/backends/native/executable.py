@@ -1,0 +1,109 @@
+"""A plan as a linked program, and the Python side of running it."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.backends.host import Deadline
+from headrace.backends.native.codegen.compiler import Library
+from headrace.backends.native.codegen.target import Target
+from headrace.backends.native.lowering.bodies import lower_body
+from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.edges import collector, feeder
+from headrace.backends.native.machine import instructions
+from headrace.backends.native.machine.instructions import BUDGET, FINISHED, POSITION, THREADS
+from headrace.backends.native.machine.memory import Frame
+from headrace.backends.native.machine.threads import MAX_THREADS, pool_for
+from headrace.ops.sources import Cell
+from headrace.planning.backend import Limits
+from headrace.planning.plan import Plan
+
+# Cycles between returns to Python. Each return must win the GIL back, so without a timeout they
+# are only as frequent as Ctrl-C needs.
+_BUDGET = 300_000_000
+_BUDGET_WITH_TIMEOUT = 10_000_000
+_MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
+
+
+class NativeExecutable:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        context = Context(target, plan.weights)
+        self._feeders = [feeder(context, x) for x in plan.body.parameters]
+        lower_body(context, plan.body)
+        results = plan.body.results
+        repeats = Counter(results)
+        self._collectors = [collector(context, x, repeated=repeats[x] > 1) for x in results]
+        self._program = program = context.program
+        program.add(instructions.Finish())
+
+        self._target = target
+        self._pool = pool_for(target)
+        self._library = Library(program.kernels.values(), target)
+        self._hot_loops: dict[int, tuple[Library, int]] = {}
+        self._words = np.array(program.words(), np.int64)
+        first = program.first_values
+        first[instructions.PROGRAM] = self._words.ctypes.data
+        first[instructions.FORK_JOIN] = self._pool.fork_join
+        first[instructions.POOL] = self._pool.address
+        for slot, kernel in program.kernels.items():
+            first[slot] = self._library.address(kernel)
+        self._frames: list[Frame] = []
+        self._lock = threading.Lock()
+
+    def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
+        try:
+            frame = self._frames.pop()
+        except IndexError:
+            frame = Frame(self._program.first_values)
+        if frame.weights_version != Cell.changes:
+            self._point_to_weights(frame)
+        for feed, value in zip(self._feeders, feeds, strict=True):
+            feed(frame, value)
+
+        threads, timeout = limits
+        if threads > self._pool.threads:
+            self._pool.grow(threads := min(threads, MAX_THREADS))
+        slots, drive = frame.slots, self._pool.drive
+        budget = _BUDGET if timeout is None else _BUDGET_WITH_TIMEOUT
+        deadline = None if timeout is None else Deadline(timeout)
+        slots[POSITION], slots[THREADS], slots[BUDGET] = 0, threads, budget
+        while (position := drive(frame.address)) != FINISHED:
+            if deadline:
+                deadline.check()
+            slots[POSITION], slots[BUDGET] = self._take_over(frame, position), budget
+
+        results = [collect(frame) for collect in self._collectors]
+        # After an exception the frame is not kept, so no later call meets its state.
+        frame.held.clear()
+        if frame.buffer_bytes <= _MAX_KEPT_BYTES:
+            self._frames.append(frame)
+        return results
+
+    def _point_to_weights(self, frame: Frame) -> None:
+        with Cell.lock:
+            frame.weights_version = Cell.changes
+            frame.weights = [weight.array() for weight in self._program.weights.values()]
+        for slot, array in zip(self._program.weights, frame.weights, strict=True):
+            frame.slots[slot] = array.ctypes.data
+
+    def _take_over(self, frame: Frame, position: int) -> int:
+        """Does what an instruction left for, and gives the position to go on from."""
+        if position in self._program.loops:
+            frame.slots[int(self._words[position + 1])] = self._hot_loop(position)
+            return position
+        handler, following = self._program.handlers[position]
+        resumed = handler(frame)
+        return following if resumed is None else resumed
+
+    def _hot_loop(self, enter: int) -> int:
+        with self._lock:
+            if enter not in self._hot_loops:
+                routine = self._program.hot_loop(enter)
+                library = Library([routine], self._target)
+                self._hot_loops[enter] = library, library.address(routine)
+            return self._hot_loops[enter][1]

@@ -1,0 +1,1 @@
+"""Kernels: each is a frozen description that can write its own loop nest."""

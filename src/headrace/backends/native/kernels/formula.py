@@ -1,0 +1,123 @@
+"""Fused elementwise nodes as a description, and as what a kernel applies before it stores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, cast
+
+from headrace.backends.native.codegen.code import Code, Pointer
+from headrace.backends.native.codegen.values import Index, Value
+from headrace.graph.dtypes import DType
+from headrace.ops.elementwise import Elementwise
+
+
+class Number(NamedTuple):
+    value: float
+    dtype: DType
+
+
+class Term(NamedTuple):
+    """An op on numbers and on earlier values, which count the inputs first and then the terms."""
+
+    op: Elementwise
+    arguments: tuple[int | Number, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Gives its last term, or without terms its one input."""
+
+    inputs: tuple[DType, ...]
+    terms: tuple[Term, ...]
+    dtype: DType
+
+    @staticmethod
+    def copy(dtype: DType) -> Formula:
+        return Formula((dtype,), (), dtype)
+
+    @property
+    def cycles(self) -> int:
+        """Roughly, for one vector."""
+        return 1 + sum(_COSTS.get(term.op.name, 1) for term in self.terms)
+
+    def apply(self, code: Code, inputs: Sequence[Value], lanes: int) -> Value:
+        values = [value.splat(lanes) for value in inputs]
+        for op, arguments in self.terms:
+            operands = (
+                values[x] if isinstance(x, int) else code.constant(x.value, x.dtype, lanes)
+                for x in arguments
+            )
+            values.append(cast(Value, op.emit(*operands)))
+        return values[-1]
+
+
+_MAX_UNROLLED_CYCLES = 10
+_VECTOR_FUNCTIONS = ["exp", "expm1", "log", "log1p", "sigmoid", "tanh", "erf"]
+_LIBRARY_CALLS = ["sin", "cos", "tan", "asin", "acos", "atan", "atan2", "pow", "erfc", "fmod"]
+_LIBRARY_CALLS += ["sinh", "cosh", "asinh", "acosh", "atanh"]
+_COSTS = dict.fromkeys(_VECTOR_FUNCTIONS, 12) | dict.fromkeys(_LIBRARY_CALLS, 200)
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """A formula whose first input is a kernel's sum. `reads` says how each other one is found."""
+
+    formula: Formula
+    reads: tuple[Literal["scalar", "channel", "element"], ...]
+
+    @property
+    def operands(self) -> tuple[DType, ...]:
+        """The dtypes of its pointers: the output, then the other inputs."""
+        return (self.formula.dtype, *self.formula.inputs[1:])
+
+    def store_tile(
+        self,
+        code: Code,
+        pointers: Sequence[Pointer],
+        sums: Sequence[Sequence[Value]],
+        corner: Index,
+        stride: Index,
+        channel: Index,
+    ) -> None:
+        """Finishes rows of vectors. They start at `corner` of the output, `stride` apart."""
+        output, *others = pointers
+        offsets = [sum(vector.lanes for vector in sums[0][:i]) for i in range(len(sums[0]))]
+        # What all rows share is loaded first, since LLVM must assume that a store changes it.
+        shared = [
+            self._shared(others, channel + offset, vector.lanes)
+            for offset, vector in zip(offsets, sums[0], strict=True)
+        ]
+
+        def store_row(row: Index, vectors: Sequence[Value]) -> None:
+            for offset, total, known in zip(offsets, vectors, shared, strict=True):
+                at = corner + row * stride + offset
+                inputs = [
+                    (x + at).load(total.lanes) if value is None else value
+                    for x, value in zip(others, known, strict=True)
+                ]
+                (output + at).store(self.formula.apply(code, [total, *inputs], total.lanes))
+
+        if self.formula.cycles <= _MAX_UNROLLED_CYCLES or len(sums) == 1:
+            for row, vectors in enumerate(sums):
+                store_row(row, vectors)
+            return
+        # A long formula needs the registers that the sums are in, and is written only once.
+        width = sum(vector.lanes for vector in sums[0])
+        parked = code.scratch(self.formula.inputs[0], len(sums) * width)
+        for row, vectors in enumerate(sums):
+            for offset, vector in zip(offsets, vectors, strict=True):
+                (parked + row * width + offset).store(vector)
+        for each in code.range(0, len(sums)):
+            pairs = zip(offsets, sums[0], strict=True)
+            store_row(each, [(parked + each * width + at).load(x.lanes) for at, x in pairs])
+
+    def _shared(
+        self, pointers: Sequence[Pointer], channel: Index, lanes: int
+    ) -> list[Value | None]:
+        def load(x: Pointer, read: str) -> Value | None:
+            if read == "channel":
+                return (x + channel).load(lanes)
+            return x.load() if read == "scalar" else None
+
+        return list(map(load, pointers, self.reads))

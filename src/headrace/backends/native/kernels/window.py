@@ -1,0 +1,189 @@
+"""Depthwise convolution and pooling: vectors along the channels, several pixels at a time."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from headrace.backends.native.codegen.code import Pointer, Variable
+from headrace.backends.native.codegen.values import Index, Value, larger, smaller
+from headrace.backends.native.kernels.formula import Epilogue
+from headrace.backends.native.kernels.kernel import Kernel, Scope
+from headrace.graph.dtypes import DType
+from headrace.graph.sizes import Dim, ceil_divide
+from headrace.graph.types import Dims
+from headrace.ops.reductions import Reduce
+
+_TASK_CHANNELS = 256
+_MAX_PIXELS = 8
+
+# Whether a column of the input, counted from a tile's first, lies inside the image.
+Presence: TypeAlias = Callable[[int], Value | bool]
+
+
+class Axis(NamedTuple):
+    size: Dim
+    outputs: Dim
+    window: int
+    stride: int
+    dilation: int
+    padding: Dim  # before the first element
+
+    def reach(self, pixels: int) -> int:
+        """From the first element that some neighbouring outputs read, to their last."""
+        return (pixels - 1) * self.stride + (self.window - 1) * self.dilation
+
+
+@dataclass(frozen=True)
+class Window(Kernel):
+    """Pointers: the images, the filter if it convolves, then the epilogue's.
+
+    The padding is never built: the rows and columns that fall into it are left out.
+    """
+
+    mode: Literal["depthwise_conv", "max_pool", "avg_pool"]
+    dtype: DType
+    images: Dim
+    down: Axis
+    along: Axis
+    channels: Dim
+    epilogue: Epilogue
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return (
+            *[self.dtype] * (2 if self.mode == "depthwise_conv" else 1),
+            *self.epilogue.operands,
+        )
+
+    @property
+    def grid(self) -> Dims:
+        return self.images, self.down.outputs, ceil_divide(self.channels, _TASK_CHANNELS)
+
+    @property
+    def cycles(self) -> Dim:
+        each = self.down.window * self.along.window + self.epilogue.formula.cycles
+        return self.images * self.down.outputs * self.along.outputs * self.channels * each // 8
+
+    def task(self, scope: Scope, image: Index, row: Index, block: Index) -> None:
+        code, down, along, channels = scope.code, self.down, self.along, scope(self.channels)
+        first_channel, count = scope.block(block, _TASK_CHANNELS, self.channels)
+        top = row * down.stride - scope(down.padding)
+        first_tap, last_tap = _taps_inside(scope, down, top)
+        line = scope(along.size) * channels
+        plane = scope.pointers[0] + (image * scope(down.size) + top) * line
+        finishing = scope.pointers[-len(self.epilogue.operands) :]
+        origin = (image * scope(down.outputs) + row) * scope(along.outputs) * channels
+
+        for pixel, pixels, present in self._pixel_tiles(scope):
+            left = pixel * along.stride - scope(along.padding)
+            lanes_at_most = code.target.lanes(self.dtype)
+            for channel, lanes in scope.tiles(first_channel, count, lanes_at_most, self.channels):
+                start = code.constant(self._neutral, self.dtype, lanes)
+                totals = [code.variable(start) for _ in range(pixels)]
+                for tap in code.range(first_tap, last_tap):
+                    inputs = plane + tap * down.dilation * line + left * channels + channel
+                    weights = self._weights(scope, tap, channel, lanes)
+                    self._gather_row(scope, inputs, weights, totals, present)
+                results = [total.value for total in totals]
+                if self.mode == "avg_pool":
+                    results = self._averaged(scope, results, last_tap - first_tap, left)
+                corner = origin + pixel * channels + channel
+                rows = [[result] for result in results]
+                self.epilogue.store_tile(code, finishing, rows, corner, channels, channel)
+
+    @property
+    def _neutral(self) -> float:
+        return Reduce("max", None).neutral(self.dtype) if self.mode == "max_pool" else 0
+
+    def _weights(self, scope: Scope, tap: Index, channel: Index, lanes: int) -> list[Value]:
+        if self.mode != "depthwise_conv":
+            return []
+        width, channels = self.along.window, scope(self.channels)
+        row = scope.pointers[1] + tap * width * channels + channel
+        return [(row + i * channels).load(lanes) for i in range(width)]
+
+    def _gather_row(
+        self,
+        scope: Scope,
+        inputs: Pointer,
+        weights: list[Value],
+        totals: list[Variable],
+        present: Presence,
+    ) -> None:
+        """Loads each input of one row once, and adds it to all the pixels that see it."""
+        along, lanes = self.along, totals[0].value.lanes
+        uses = sorted(
+            (pixel * along.stride + tap * along.dilation, pixel, tap)
+            for pixel in range(len(totals))
+            for tap in range(along.window)
+        )
+        for column, group in itertools.groupby(uses, key=lambda use: use[0]):
+            with scope.code.when(present(column)):
+                x = (inputs + column * scope(self.channels)).load(lanes)
+                for _, pixel, tap in group:
+                    total = totals[pixel]
+                    if weights:
+                        total.value = x.times_plus(weights[tap], total.value)
+                    else:
+                        largest = self.mode == "max_pool"
+                        total.value = total.value.maximum(x) if largest else total.value + x
+
+    def _averaged(self, scope: Scope, sums: list[Value], rows: Index, left: Index) -> list[Value]:
+        means = []
+        for pixel, total in enumerate(sums):
+            first, last = _taps_inside(scope, self.along, left + pixel * self.along.stride)
+            means.append(total / scope.code.value(rows * (last - first)).cast(self.dtype))
+        return means
+
+    def _pixel_tiles(self, scope: Scope) -> Iterator[tuple[Index, int, Presence]]:
+        """Covers a row of the output with (first pixel, pixels, which columns are there)."""
+        size, outputs, _, stride, _, padding = along = self.along
+        most = max(min(_MAX_PIXELS, scope.code.target.registers - 2 - along.window), 1)
+        if not (isinstance(size, int) and isinstance(outputs, int) and isinstance(padding, int)):
+            yield from self._unknown_pixel_tiles(scope, most)
+            return
+        count = -(-outputs // most)
+        width = -(-outputs // max(count, 1))
+
+        def form(pixel: int) -> tuple[int, tuple[bool, ...]]:
+            pixels, left = min(width, outputs - pixel), pixel * stride - padding
+            return pixels, tuple(0 <= left + i < size for i in range(along.reach(pixels) + 1))
+
+        # Tiles that meet the border alike share their code, and test nothing in the run.
+        for (pixels, inside), group in itertools.groupby(range(0, outputs, width or 1), key=form):
+            starts = list(group)
+            for pixel in scope.code.range(starts[0], starts[-1] + 1, width):
+                yield pixel, pixels, inside.__getitem__
+
+    def _unknown_pixel_tiles(
+        self, scope: Scope, most: int
+    ) -> Iterator[tuple[Index, int, Presence]]:
+        code, along = scope.code, self.along
+        size, outputs = scope(along.size), scope(along.outputs)
+        pixel = code.variable(0)
+        for _ in code.repeat_while(lambda: pixel.value < outputs):
+            first = pixel.value
+            left = first * along.stride - scope(along.padding)
+            interior = (left >= 0) & (left + along.reach(most) < size) & (first + most <= outputs)
+            with code.when(interior):
+                yield first, most, lambda column: True
+            with code.when(~interior):
+                yield first, 1, functools.partial(_is_inside, left, size)
+            pixel.value = first + interior.select(first.like(most), first.like(1))
+
+
+def _is_inside(left: Value, size: Index, column: int) -> Value:
+    return (left + column >= 0) & (left + column < size)
+
+
+def _taps_inside(scope: Scope, axis: Axis, start: Index) -> tuple[Index, Index]:
+    """The range of a window's taps that fall inside the image, if it starts at `start`."""
+
+    def taps_before(distance: Index) -> Index:
+        return smaller((larger(distance, 0) + axis.dilation - 1) // axis.dilation, axis.window)
+
+    return taps_before(0 - start), taps_before(scope(axis.size) - start)

@@ -1,0 +1,12 @@
+"""From the steps of a plan to the instructions and kernels of a program."""
+
+# Importing a family registers its lowerings.
+from headrace.backends.native.lowering import (  # noqa: F401
+    bodies,
+    elementwise,
+    lists,
+    movement,
+    products,
+    reductions,
+    sizes,
+)

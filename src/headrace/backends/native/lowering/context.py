@@ -1,0 +1,224 @@
+"""The state of lowering one plan: where each tensor lies, and which buffers are free."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from headrace.backends.host import run_node
+from headrace.backends.native.codegen.target import Target
+from headrace.backends.native.kernels.kernel import Kernel
+from headrace.backends.native.lowering.places import (
+    Buffer,
+    InMemory,
+    InPython,
+    Place,
+    Reader,
+    fits_memory,
+    reader,
+    writer,
+)
+from headrace.backends.native.machine.memory import Frame, aligned_empty
+from headrace.backends.native.machine.program import Handler, Label, Program
+from headrace.graph import sizes
+from headrace.graph.dtypes import Array
+from headrace.graph.op import Op
+from headrace.graph.sizes import Dim
+from headrace.graph.types import TensorType
+from headrace.ops.sources import Constant
+from headrace.ops.tensor import Tensor
+from headrace.planning.plan import Step
+from headrace.planning.simplify import is_known, weight_of
+from headrace.planning.weights import Weight, WeightStore
+
+_NOMINAL_SIZE = 16  # what an unknown size counts as, when buffers are matched to tensors
+_MAX_REALIGNED_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Aligned(Op):
+    """Copies a small weight to a cache line's start. A large one is not worth holding twice."""
+
+    name = "aligned"
+
+    def evaluate(self, x: Array) -> Array:
+        if x.nbytes > _MAX_REALIGNED_BYTES:
+            return x
+        copy = aligned_empty(x.shape, x.dtype)
+        copy[...] = x
+        return copy
+
+
+class Context:
+    def __init__(self, target: Target, weights: WeightStore) -> None:
+        self.target = target
+        self.program = Program()
+        self.weights = weights
+        self.dying: frozenset[Tensor] = frozenset()  # what the current step is the last to read
+        self.loop_ends: list[Label] = []
+        self._places: dict[Tensor, Place] = {}
+        self._weight_slots: dict[Weight, int] = {}
+        self._buffers: list[Buffer] = []
+        self._free: list[Buffer] = []
+
+    def place(self, x: Tensor) -> Place:
+        return InMemory((self.prepared(x, Aligned()),)) if is_known(x) else self._places[x]
+
+    def memory(self, x: Tensor) -> InMemory:
+        place = self.place(x)
+        assert isinstance(place, InMemory)
+        return place
+
+    def pointer(self, x: Tensor) -> int:
+        return self.memory(x).pointers[0]
+
+    def prepared(self, x: Tensor, op: Op) -> int:
+        """The slot that points to a known tensor, as `op` lays it out."""
+        return self._pointing_to(self.weights.derive(op, [weight_of(x, self.weights)]))
+
+    def constant(self, value: Array) -> int:
+        return self._pointing_to(self.weights.derive(Constant(value)))
+
+    def _pointing_to(self, weight: Weight) -> int:
+        if weight not in self._weight_slots:
+            self._weight_slots[weight] = self.program.slot()
+            self.program.weights[self._weight_slots[weight]] = weight
+        return self._weight_slots[weight]
+
+    def moved(self, pointer: int, byte_offset: Dim) -> int:
+        return (
+            pointer
+            if byte_offset == 0
+            else self.program.sum(pointer, self.program.size(byte_offset))
+        )
+
+    def define(self, x: Tensor, place: Place) -> None:
+        self._places[x] = place
+        self.hold(place.buffers)
+
+    def release(self, tensors: Iterable[Tensor]) -> None:
+        for x in tensors:
+            if x in self._places:
+                self.drop(self._places.pop(x).buffers)
+
+    def hold(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            if not buffer.users:
+                self._free.remove(buffer)
+            buffer.users += 1
+
+    def drop(self, buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            buffer.users -= 1
+            if not buffer.users:
+                self._free.append(buffer)
+
+    @contextmanager
+    def alternative(self) -> Iterator[None]:
+        """For a body that may not run: afterwards, places and buffers are as they were before."""
+        places, users = dict(self._places), {buffer: buffer.users for buffer in self._buffers}
+        with self.program.nested():
+            yield
+        self._places = places
+        for buffer in self._buffers:
+            buffer.users = users.get(buffer, 0)
+        self._free = [buffer for buffer in self._buffers if not buffer.users]
+
+    def take_buffer(self, count: Dim) -> Buffer:
+        """A free buffer, held once: the last freed of about this size, as it is in cache."""
+        wanted = sizes.evaluate(count, lambda _: _NOMINAL_SIZE)
+        near = (b for b in reversed(self._free) if _is_near(b.nominal_bytes, wanted))
+        buffer = next(near, None)
+        if buffer is None:
+            self._buffers.append(buffer := Buffer(self.program.slot(0, 0), wanted))
+            self._free.append(buffer)
+        buffer.nominal_bytes = max(buffer.nominal_bytes, wanted)
+        self.hold([buffer])
+        return buffer
+
+    @contextmanager
+    def temporary(self, count: Dim) -> Iterator[int]:
+        """The pointer to some bytes that only the current step needs."""
+        buffer = self.take_buffer(count)
+        self.program.reserve(buffer.slot, count)
+        yield buffer.slot
+        self.drop([buffer])
+
+    def blank_place(self, type: TensorType) -> Place:
+        """A place of its own for such a value, held once, and not yet reserved."""
+        if not fits_memory(type):
+            return InPython(self.program.slot())
+        counts = (1024, 1024) if type.items else (byte_count(type),)
+        return InMemory.filling(*map(self.take_buffer, counts))
+
+    def settle(self, x: Tensor, place: Place) -> None:
+        """Gives x a place that is held once, and takes that hold over."""
+        self.define(x, place)
+        self.drop(place.buffers)
+
+    def allocate(self, x: Tensor, overwritable: Iterable[Tensor] = ()) -> int:
+        """The pointer to memory for a step's output: that of a dying input if allowed, else new."""
+        for old in overwritable:
+            place = self.memory(old)
+            same_size = old.type.dims == x.type.dims and old.dtype.itemsize == x.dtype.itemsize
+            if same_size and old in self.dying and place.is_sole_user:
+                self.define(x, place)
+                return place.pointers[0]
+        self.settle(x, self.blank_place(x.type))
+        self.program.reserve(self.pointer(x), byte_count(x.type))
+        return self.pointer(x)
+
+    def launch(self, kernel: Kernel, *pointers: int, on_failure: Handler | None = None) -> None:
+        self.program.launch(kernel, pointers, on_failure)
+
+    def readers(self, tensors: Iterable[Tensor]) -> list[Reader]:
+        return [self._reader(x) for x in tensors]
+
+    def _reader(self, x: Tensor) -> Reader:
+        if is_known(x):
+            weight = weight_of(x, self.weights)
+            return lambda frame: weight.array()
+        return reader(self.program, self._places[x], x.type)
+
+    def in_numpy(self, step: Step, inputs: Sequence[Reader]) -> Callable[[Frame], None]:
+        """Runs a step's node by its NumPy kernel. The outputs must have places."""
+        node = step.node
+        outputs = [writer(self.program, self._places[x], x.type) for x in step.outputs]
+        places = (self._places[x] for x in self.dying if x in node.inputs and not is_known(x))
+        spent = [place.key for place in places if isinstance(place, InPython)]
+        keeps_inputs = any(x.type.items for x in step.outputs)  # their buffers will be reused
+
+        def run(frame: Frame) -> None:
+            values = [read(frame) for read in inputs]
+            if keeps_inputs:
+                values = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
+            with np.errstate(all="ignore"):
+                results = run_node(node, values)
+            for write, result in zip(outputs, results, strict=True):
+                write(frame, result)
+            for key in spent:
+                del frame.held[key]
+
+        return run
+
+    def rescue(self, step: Step, inputs: Sequence[Reader], done: Label) -> Handler:
+        """For a kernel that refuses its values: NumPy raises the error, or else does the step."""
+        run = self.in_numpy(step, inputs)
+
+        def finish(frame: Frame) -> int:
+            run(frame)
+            return done.position
+
+        return finish
+
+
+def byte_count(type: TensorType) -> Dim:
+    return type.count * type.dtype.itemsize
+
+
+def _is_near(held: int, wanted: int) -> bool:
+    """Small tensors keep out of large buffers, which would make the next large one need its own."""
+    return (held > 4096) == (wanted > 4096)

@@ -1,0 +1,129 @@
+"""Lowers the ops on tensor lists. A list that nothing else reads is written in place."""
+
+from __future__ import annotations
+
+from headrace.backends.native.kernels import listing
+from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.ownership import (
+    header_word,
+    own,
+    table_bytes,
+)
+from headrace.backends.native.lowering.places import InMemory
+from headrace.backends.native.lowering.registry import lowers
+from headrace.backends.native.machine import instructions, list_layout
+from headrace.backends.native.machine.program import Label
+from headrace.graph import sizes
+from headrace.graph.dtypes import INT32, INT64
+from headrace.graph.op import Checker
+from headrace.graph.sizes import Dim
+from headrace.ops import list_ops
+from headrace.ops.tensor import Tensor
+from headrace.planning.plan import Step
+
+
+def _set_word(context: Context, table: int, word: int, value: Dim) -> None:
+    context.program.add(instructions.Store(INT64), table, word, context.program.size(value))
+
+
+def _set_length(context: Context, table: int, old: Dim, new: Dim) -> None:
+    """New rows are unwritten."""
+    program = context.program
+    program.reserve(table, table_bytes(new), keep=True)
+    added = sizes.maximum(table_bytes(new) - table_bytes(old), 0)
+    program.add(
+        instructions.ClearBytes(), context.moved(table, table_bytes(old)), program.size(added)
+    )
+    _set_word(context, table, list_layout.LENGTH, new)
+
+
+def _single(x: Tensor) -> Dim:
+    (size,) = Checker().integers(x.type) or ()
+    return size
+
+
+@lowers(list_ops.NewList)
+def new_list(
+    context: Context, step: Step, op: list_ops.NewList, length: Tensor, *shape: Tensor
+) -> None:
+    (output,) = step.outputs
+    context.settle(output, context.blank_place(output.type))
+    table = context.pointer(output)
+    _set_length(context, table, 0, _single(length))
+    declared = [size for x in shape for size in Checker().integers(x.type) or ()]
+    _set_word(context, table, list_layout.HEAP_BYTES, 0)
+    _set_word(context, table, list_layout.DECLARED_RANK, len(declared) if shape else -1)
+    for axis, size in enumerate(declared):
+        _set_word(context, table, list_layout.DECLARED_SIZES + axis, size)
+
+
+@lowers(list_ops.ListSize)
+def size(context: Context, step: Step, op: list_ops.ListSize, items: Tensor) -> None:
+    length = context.program.size(header_word(context, context.pointer(items), list_layout.LENGTH))
+    context.program.add(instructions.Store(INT32), context.allocate(step.outputs[0]), 0, length)
+
+
+@lowers(list_ops.ListResize)
+def resize(
+    context: Context, step: Step, op: list_ops.ListResize, items: Tensor, length: Tensor
+) -> None:
+    table = _take_over(context, step, items).pointers[0]
+    _set_length(context, table, header_word(context, table, list_layout.LENGTH), _single(length))
+
+
+def _take_over(context: Context, step: Step, items: Tensor) -> InMemory:
+    (place,) = own(context, [items], context.dying)
+    context.settle(step.outputs[0], place)
+    return context.memory(step.outputs[0])
+
+
+@lowers(list_ops.ListWrite, list_ops.ListScatter)
+def write(
+    context: Context, step: Step, op: object, items: Tensor, indices: Tensor, rows: Tensor
+) -> None:
+    program, done = context.program, Label()
+    inputs = context.readers(step.node.inputs)
+    table, heap = _take_over(context, step, items).pointers
+    rescue = context.rescue(step, inputs, done)
+    count, dims = indices.type.count, rows.type.known_dims[len(indices.type.known_dims) :]
+    picked = context.pointer(indices)
+    with program.nested():  # a rescue skips what is computed in here
+        if items.type.items and items.type.items.growing:
+            with context.temporary(INT64.itemsize) as result:
+                needed = listing.NeededLength(indices.dtype, count)
+                context.launch(needed, table, picked, result, on_failure=rescue)
+                new = header_word(context, result, 0)
+            _set_length(context, table, header_word(context, table, list_layout.LENGTH), new)
+        element_bytes = sizes.product(dims) * rows.dtype.itemsize
+        room = sizes.maximum(element_bytes, rows.dtype.itemsize)
+        used = header_word(context, table, list_layout.HEAP_BYTES)
+        program.reserve(heap, used + count * room, keep=True)
+        kernel = listing.WriteElements(indices.dtype, count, dims, element_bytes, room)
+        context.launch(kernel, table, picked, heap, context.pointer(rows), on_failure=rescue)
+    program.place(done)
+
+
+@lowers(list_ops.ListRead, list_ops.ListGather)
+def read(
+    context: Context, step: Step, op: object, items: Tensor, indices: Tensor, *_: Tensor
+) -> None:
+    (output,), program, done = step.outputs, context.program, Label()
+    table, heap = context.memory(items).pointers
+    count, dims = indices.type.count, output.type.known_dims[len(indices.type.known_dims) :]
+    unknown = [(axis, size) for axis, size in enumerate(dims) if not program.is_bound(size)]
+    context.settle(output, context.blank_place(output.type))
+    rescue = context.rescue(step, context.readers(step.node.inputs), done)
+    picked, info = context.pointer(indices), items.type.items
+    with program.nested():  # a rescue skips what is computed in here
+        if unknown:
+            with context.temporary(len(dims) * INT64.itemsize) as found:
+                sizing = listing.ElementSizes(indices.dtype, count, len(dims))
+                context.launch(sizing, table, picked, found, on_failure=rescue)
+                for axis, size in unknown:
+                    program.add(instructions.Load(INT64), program.bind(size), found, axis)
+        element_bytes = sizes.product(dims) * output.dtype.itemsize
+        program.reserve(context.pointer(output), count * element_bytes)
+        zero_fills = bool(info and info.uniform)
+        kernel = listing.ReadElements(indices.dtype, count, dims, element_bytes, zero_fills)
+        context.launch(kernel, table, picked, heap, context.pointer(output), on_failure=rescue)
+    program.place(done)

@@ -1,0 +1,164 @@
+"""Lowers the ops that move elements. What lies in one piece already is not copied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.backends.native.kernels.formula import Formula
+from headrace.backends.native.kernels.mapping import Count, Map, merge_axes
+from headrace.backends.native.kernels.sampling import Lookup, Resample
+from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.elementwise import broadcast_strides
+from headrace.backends.native.lowering.places import InMemory
+from headrace.backends.native.lowering.registry import lowers
+from headrace.backends.native.machine.program import Label
+from headrace.graph.dtypes import DType
+from headrace.graph.op import Checker
+from headrace.graph.sizes import Dim, product
+from headrace.graph.types import Dims, TensorType, strides_of
+from headrace.ops.creation import Iota
+from headrace.ops.gathering import Gather, GatherNd
+from headrace.ops.joining import Concat
+from headrace.ops.layout import BroadcastTo, Pad, Transpose
+from headrace.ops.resizing import Resize
+from headrace.ops.slicing import PICK, Slice
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import View
+from headrace.planning.plan import Step
+
+
+def _copy(
+    context: Context, dtype: DType, dims: Dims, target: tuple[int, Dims], source: tuple[int, Dims]
+) -> None:
+    """Each side is a pointer with its strides."""
+    if 0 not in dims:
+        kernel = Map.over(Formula.copy(dtype), dims, [target[1], source[1]])
+        context.launch(kernel, target[0], source[0])
+
+
+def _strided(context: Context, output: Tensor, x: Tensor, offset: Dim, strides: Dims) -> None:
+    dims = output.type.known_dims
+    start = context.moved(context.pointer(x), offset * x.dtype.itemsize)
+    if merge_axes(dims, [strides])[1][0] in ((), (1,)):
+        context.define(output, InMemory((start,), context.memory(x).buffers))
+    else:
+        _copy(
+            context, x.dtype, dims, (context.allocate(output), strides_of(dims)), (start, strides)
+        )
+
+
+@lowers(View)
+def view(context: Context, step: Step, op: View, x: Tensor, *_: Tensor) -> None:
+    context.define(step.outputs[0], context.place(x))
+
+
+@lowers(Transpose)
+def transpose(context: Context, step: Step, op: Transpose, x: Tensor) -> None:
+    strides = strides_of(x.type.known_dims)
+    _strided(context, step.outputs[0], x, 0, tuple(strides[axis] for axis in op.order))
+
+
+@lowers(BroadcastTo)
+def broadcast(context: Context, step: Step, op: BroadcastTo, x: Tensor, shape: Tensor) -> None:
+    (output,) = step.outputs
+    _strided(context, output, x, 0, broadcast_strides(x.type.known_dims, output.type.known_dims))
+
+
+@lowers(Slice)
+def slice_(context: Context, step: Step, op: Slice, x: Tensor, *bounds: Tensor) -> None:
+    spans = op.spans(Checker(), x.type, *(bound.type for bound in bounds))
+    axes = list(zip(spans, strides_of(x.type.known_dims), strict=True))
+    offset = sum(span.start * stride for span, stride in axes)
+    strides = tuple(span.step * stride for span, stride in axes if span.step != PICK)
+    _strided(context, step.outputs[0], x, offset, strides)
+
+
+@lowers(Concat)
+def concat(context: Context, step: Step, op: Concat, *parts: Tensor) -> None:
+    (output,) = step.outputs
+    dims = output.type.known_dims
+    axis, strides, target = op.axis % len(dims), strides_of(dims), context.allocate(output)
+    start: Dim = 0
+    for part in parts:
+        length = op.part_dims(Checker(), part.type.known_dims)[axis]
+        own = (*dims[:axis], length, *dims[axis + 1 :])
+        into = context.moved(target, start * strides[axis] * part.dtype.itemsize)
+        _copy(context, part.dtype, own, (into, strides), (context.pointer(part), strides_of(own)))
+        start += length
+
+
+def _mirrors(op: Pad, *_: TensorType) -> str | None:
+    return None if op.mode == "constant" else "it mirrors a scalar"
+
+
+@lowers(Pad, unless=_mirrors)
+def pad(context: Context, step: Step, op: Pad, x: Tensor, widths: Tensor, fill: Tensor) -> None:
+    flat = Checker().integers(widths.type) or ()
+    pairs = list(zip(flat[::2], flat[1::2], strict=True))
+    write_padded(context, context.allocate(step.outputs[0]), x, pairs, context.pointer(fill))
+
+
+def padded_dims(dims: Dims, widths: Sequence[tuple[Dim, Dim]]) -> Dims:
+    return tuple(size + sum(pair) for size, pair in zip(dims, widths, strict=True))
+
+
+def write_padded(
+    context: Context, target: int, x: Tensor, widths: Sequence[tuple[Dim, Dim]], fill: int
+) -> None:
+    """Writes each element once: the borders axis by axis, and then x inside them."""
+    dims = x.type.known_dims
+    whole = padded_dims(dims, widths)
+    strides, still = strides_of(whole), (0,) * len(dims)
+    corner: Dim = 0
+    for axis, (before, after) in enumerate(widths):
+        for start, length in ((0, before), (before + dims[axis], after)):
+            if length != 0:
+                border = (*dims[:axis], length, *whole[axis + 1 :])
+                into = context.moved(target, (corner + start * strides[axis]) * x.dtype.itemsize)
+                _copy(context, x.dtype, border, (into, strides), (fill, still))
+        corner += before * strides[axis]
+    inside = context.moved(target, corner * x.dtype.itemsize)
+    _copy(context, x.dtype, dims, (inside, strides), (context.pointer(x), strides_of(dims)))
+
+
+@lowers(Iota)
+def iota(context: Context, step: Step, op: Iota, count: Tensor) -> None:
+    (output,) = step.outputs
+    context.launch(Count(output.dtype, output.type.count), context.allocate(output))
+
+
+@lowers(Gather)
+def gather(context: Context, step: Step, op: Gather, x: Tensor, indices: Tensor) -> None:
+    dims, shared = x.type.known_dims, op.batch_dims
+    axis = op.axis % len(dims)
+    around = product(dims[:shared]), product(dims[shared:axis])
+    count = product(indices.type.known_dims[shared:])
+    inner = product(dims[axis + 1 :])
+    kernel = Lookup(x.dtype, indices.dtype, *around, (dims[axis],), inner, count, op.from_end)
+    _look_up(context, step, kernel)
+
+
+@lowers(GatherNd)
+def gather_nd(context: Context, step: Step, op: GatherNd, x: Tensor, indices: Tensor) -> None:
+    *leading, depth = indices.type.known_dims
+    assert isinstance(depth, int)
+    table, inner = x.type.known_dims[:depth], product(x.type.known_dims[depth:])
+    kernel = Lookup(x.dtype, indices.dtype, 1, 1, table, inner, product(leading), False)
+    _look_up(context, step, kernel)
+
+
+def _look_up(context: Context, step: Step, kernel: Lookup) -> None:
+    inputs, done = step.node.inputs, Label()
+    pointers = [*map(context.pointer, inputs), context.allocate(step.outputs[0])]
+    rescue = context.rescue(step, context.readers(inputs), done)
+    context.launch(kernel, *pointers, on_failure=rescue)
+    context.program.place(done)
+
+
+@lowers(Resize)
+def resize(context: Context, step: Step, op: Resize, x: Tensor, size: Tensor) -> None:
+    (output,) = step.outputs
+    images, height, width, channels = x.type.known_dims
+    _, new_height, new_width, _ = output.type.known_dims
+    kernel = Resample(op, x.dtype, images, (height, width), (new_height, new_width), channels)
+    context.launch(kernel, context.pointer(x), context.allocate(output))

@@ -1,0 +1,51 @@
+"""Lowers the ops between tensors and symbolic sizes, and the checks on those sizes."""
+
+from __future__ import annotations
+
+from headrace.backends.host import require_types
+from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.registry import lowers
+from headrace.backends.native.machine import instructions
+from headrace.backends.native.machine.memory import Frame
+from headrace.errors import ShapeError
+from headrace.graph.op import Checker
+from headrace.ops.control_ops import Parameter
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.tensor import Tensor
+from headrace.planning.plan import Step
+from headrace.planning.plan_ops import BindSizes, Require, Sizes, Stored
+
+
+@lowers(Constant, Stored, Placeholder, Parameter, any_values=True)
+def source(context: Context, step: Step, op: object) -> None:
+    """A weight gets its place from the step that reads it, in the layout which that one needs."""
+
+
+@lowers(Sizes)
+def store_sizes(context: Context, step: Step, op: Sizes) -> None:
+    target, program = context.allocate(step.outputs[0]), context.program
+    for index, size in enumerate(op.type.contents or ()):
+        assert size is not None
+        program.add(instructions.Store(op.type.dtype), target, index, program.size(size))
+
+
+@lowers(BindSizes)
+def load_sizes(context: Context, step: Step, op: BindSizes, x: Tensor) -> None:
+    (output,), program = step.outputs, context.program
+    for index, size in enumerate(Checker().integers(output.type) or ()):
+        if not program.is_bound(size):
+            program.add(instructions.Load(x.dtype), program.bind(size), context.pointer(x), index)
+    context.define(output, context.place(x))
+
+
+@lowers(Require, any_values=True)
+def require(context: Context, step: Step, op: Require) -> None:
+    program, node = context.program, step.node
+
+    def refuse(frame: Frame) -> None:
+        types = [type.bound(lambda atom: program.value_of(frame, atom)) for type in op.types]
+        require_types(node, op.op, types)
+        raise ShapeError(f"Node {node.label}: it cannot take {', '.join(map(str, types))}.")
+
+    for guard in op.guards:
+        program.add(instructions.RequireZero(), program.size(guard), on_leave=refuse)

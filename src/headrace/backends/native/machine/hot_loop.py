@@ -1,0 +1,88 @@
+"""Code of its own for a loop that runs often: its instructions in a row, small kernels inlined.
+
+It only speeds the driver up. Wherever it cannot go on, it gives that position back, and the driver
+interprets from there until the next iteration.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from headrace.backends.native.codegen.code import Code
+from headrace.backends.native.codegen.values import Index
+from headrace.backends.native.kernels.kernel import KernelRoutine
+from headrace.backends.native.machine.instructions import Instruction, call_kernel
+from headrace.graph.dtypes import INT64
+
+_INLINE_CYCLES = 200  # above this, a call costs little beside the kernel
+
+
+class Line(NamedTuple):
+    position: int
+    instruction: Instruction
+    operands: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class HotLoop:
+    """Takes a frame's slots. Gives the position at which the driver goes on."""
+
+    lines: tuple[Line, ...]
+    entry: int
+    constants: tuple[tuple[int, int], ...]  # slots that never change, with their values
+    kernels: tuple[tuple[int, KernelRoutine], ...]  # by the slot of their address
+    arity = 1
+
+    def write(self, code: Code) -> None:
+        machine = _Compiler(code, self)
+        machine.jump(self.entry)
+        for machine.line in self.lines:
+            _, instruction, operands = machine.line
+            code.resume_at(machine.labels[machine.line.position])
+            instruction.write(machine, *operands[: instruction.operand_count])
+
+
+class _Compiler:
+    line: Line
+
+    def __init__(self, code: Code, loop: HotLoop) -> None:
+        self.code = code
+        self.labels = {line.position: code.label() for line in loop.lines}
+        self._slots = code.pointer(code.arguments[0])
+        self._constants: dict[Index, int] = dict(loop.constants)
+        self._kernels = dict(loop.kernels)
+        code.on_failure = self.leave
+
+    def operand(self, index: Index) -> Index:
+        assert isinstance(index, int)
+        return self.line.operands[index]
+
+    def get(self, slot: Index) -> Index:
+        return self._constants[slot] if slot in self._constants else self._slots[slot]
+
+    def set(self, slot: Index, value: Index) -> None:
+        self._slots[slot] = value
+
+    def jump(self, position: Index) -> None:
+        if isinstance(position, int) and position in self.labels:
+            self.code.goto(self.labels[position])
+        else:
+            self.code.give(position)
+
+    def leave(self) -> None:
+        self.code.give(self.line.position)
+
+    def run_kernel(self) -> None:
+        kernel, tasks, cycles, _, *slots = self.line.operands
+        arguments = [self.get(slot) for slot in slots]
+        if self._constants.get(cycles, _INLINE_CYCLES) < _INLINE_CYCLES:
+            self._kernels[kernel].write_tasks(self.code, arguments, 0, self.get(tasks))
+            return
+        gathered = self.code.scratch(INT64, len(arguments))
+        for index, argument in enumerate(arguments):
+            gathered[index] = argument
+        call_kernel(self, gathered.address)
+
+    def enter_loop(self) -> None:
+        """The iteration is in the loop's own code already."""
