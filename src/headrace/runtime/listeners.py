@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TextIO
 import numpy as np
 
 from headrace.errors import GraphError, Stopped
-from headrace.graph.dtypes import name_of
+from headrace.graph.dtypes import kind_of, name_of
 from headrace.graph.types import format_dims
 from headrace.ops.tensor import Node, Tensor
 
@@ -107,13 +107,13 @@ class Recorder(Listener):
         return [value for _, value in self.records[name]]
 
 
-def describe(value: Any) -> str:
+def describe(value: Any, *, whole_up_to: int = 4) -> str:
     """A value in a few words: its type, and its elements or their range."""
     if not isinstance(value, np.ndarray):
         return "nothing" if value is None else f"a list of {len(value)}"
     type = name_of(value.dtype) + format_dims(value.shape)
-    if value.size <= 4:
-        return f"{type} {np.array2string(value.ravel(), precision=4)}"
-    if value.dtype.kind not in "biuf":
+    if value.size <= whole_up_to:
+        return f"{type} {np.array2string(value.ravel(), sys.maxsize, precision=4)}"
+    if kind_of(value.dtype) not in "biuf":
         return type
     return f"{type} from {float(value.min()):.4g} to {float(value.max()):.4g}"

@@ -1,0 +1,104 @@
+"""From the command's arguments to feeds."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace.cli.images import read_image
+from headrace.errors import FeedError, FormatError
+from headrace.graph.dtypes import Array
+from headrace.graph.names import quoted
+from headrace.model import Graph
+from headrace.ops.tensor import Tensor
+
+_ARRAY_SUFFIXES = (".json", ".npy", ".npz")
+_NAMED = re.compile(r'([^=\[{"][^=]*)=(.*)', re.DOTALL)  # a JSON value may hold "=" itself
+
+
+def read_feeds(
+    graph: Graph, arguments: Iterable[str], pixel_range: str
+) -> tuple[dict[Tensor, Any], list[str]]:
+    """The feeds, and a line for each image that says what was made of it."""
+    feeds: dict[Tensor, Any] = {}
+    notes = []
+    for argument in arguments:
+        name, source = split_name(argument)
+        if os.path.exists(source) and not source.lower().endswith(_ARRAY_SUFFIXES):
+            tensor = tensor_for(graph, name)
+            pixels, note = read_image(Path(source), tensor, pixel_range)
+            pairs = [(tensor, pixels)]
+            notes.append(note)
+        else:
+            pairs = _assigned(graph, name, source, _contents(source))
+        for tensor, value in pairs:
+            if tensor in feeds:
+                raise FeedError(f"'{tensor.name}' is fed twice.")
+            feeds[tensor] = value
+    return feeds, notes
+
+
+def split_name(argument: str) -> tuple[str | None, str]:
+    """The two parts of `[NAME=]VALUE`."""
+    match = None if os.path.exists(argument) else _NAMED.fullmatch(argument)
+    return (match[1], match[2]) if match else (None, argument)
+
+
+def tensor_for(graph: Graph, name: str | None) -> Tensor:
+    """The tensor that a name feeds. Without a name, it is the model's only input."""
+    inputs = graph.inputs
+    if name is not None:
+        return inputs[name] if name in inputs else graph[name]
+    if len(inputs) != 1:
+        declared = f"the inputs {quoted(inputs)}" if inputs else "no inputs"
+        raise FeedError(f"The model has {declared}, so name the tensor to feed, as in NAME=...")
+    return next(iter(inputs.values()))
+
+
+def _assigned(
+    graph: Graph, name: str | None, source: str, contents: Any
+) -> list[tuple[Tensor, Any]]:
+    if not isinstance(contents, Mapping):
+        return [(tensor_for(graph, name), contents)]
+    if name is None:
+        return [(tensor_for(graph, key), value) for key, value in contents.items()]
+    if name not in contents and len(contents) != 1:
+        raise FeedError(f"'{source}' has no array named '{name}'. It has {quoted(contents)}.")
+    return [(tensor_for(graph, name), contents[name if name in contents else next(iter(contents))])]
+
+
+def _contents(source: str) -> Any:
+    """One value, or several by name."""
+    if not os.path.exists(source):
+        try:
+            return json.loads(source)
+        except (ValueError, RecursionError):
+            examples = "3, [1,2] or '\"text\"'"
+            raise FormatError(
+                f"'{source[:200]}' is neither a file nor a JSON value, such as {examples}."
+            ) from None
+    path = Path(source)
+    try:
+        return json.loads(path.read_bytes()) if path.suffix.lower() == ".json" else _arrays(path)
+    except OSError as error:
+        raise FormatError(f"Cannot read '{path}': {error.strerror or error}.") from None
+    except (ValueError, RecursionError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise FormatError(f"'{path}' is no valid {path.suffix} file: {error}.") from None
+
+
+def _arrays(path: Path) -> Array | dict[str, Array]:
+    """Objects are refused, since reading them would run code from the file."""
+    with path.open("rb") as file:
+        if path.suffix.lower() == ".npy":
+            return np.lib.format.read_array(file, allow_pickle=False)
+        archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+        # np.savez gives this name to an array that was given none.
+        return archive["arr_0"] if archive.files == ["arr_0"] else dict(archive)

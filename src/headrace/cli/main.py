@@ -1,0 +1,149 @@
+"""The commands and their options."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import headrace as hr
+from headrace.cli import results, timing
+from headrace.cli.images import PIXEL_RANGES
+from headrace.cli.inputs import read_feeds
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+_model = click.argument("model", type=click.Path(path_type=Path))
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_RUNNING = [
+    _model,
+    click.argument("inputs", nargs=-1, metavar="[[NAME=]INPUT]..."),
+    click.option(
+        "-f",
+        "--fetch",
+        "fetches",
+        multiple=True,
+        metavar="NAME",
+        help="A tensor to compute in place of the model's outputs. May be repeated.",
+    ),
+    click.option(
+        "--pixel-range",
+        type=click.Choice(list(PIXEL_RANGES)),
+        default="0..1",
+        show_default=True,
+        help="What black and white become where an image feeds floats.",
+    ),
+    click.option(
+        "--backend", type=click.Choice(["native", "numpy"]), default="native", show_default=True
+    ),
+    click.option("--threads", type=click.IntRange(1), metavar="N", help="By default, one a core."),
+    click.option(
+        "--timeout",
+        type=click.FloatRange(0),
+        metavar="SECONDS",
+        help="End a run that takes longer.",
+    ),
+]
+
+
+def _running(command: Callable[..., None]) -> Callable[..., None]:
+    for parameter in reversed(_RUNNING):
+        command = parameter(command)
+    return command
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (hr.Error, MemoryError) as error:
+            raise click.ClickException(" ".join(str(error).split()) or "Out of memory.") from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(hr.__version__, message="headrace %(version)s")
+def main() -> None:
+    """Runs trained models without their frameworks."""
+
+
+@main.command()
+@_model
+@_json
+def inspect(model: Path, as_json: bool) -> None:
+    """Show a model's inputs, outputs, parameters and ops."""
+    summary = hr.load(model).summary()
+    click.echo(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
+
+
+@main.command()
+@_running
+@click.option("--labels", type=_FILE, help="A text file with one class name a line.")
+@click.option("-o", "--output", type=_FILE, help="Save the results as .npz, .npy or .json.")
+def run(
+    model: Path,
+    inputs: tuple[str, ...],
+    fetches: tuple[str, ...],
+    pixel_range: str,
+    labels: Path | None,
+    output: Path | None,
+    **options: Any,
+) -> None:
+    """Run a model, and print its results briefly.
+
+    An INPUT is a .npy, .npz or .json file, an image, or a JSON value such as [1,2]. NAME is any
+    tensor; leave it out if the model has one input, or the file names its arrays.
+    """
+    graph = hr.load(model)
+    names = list(fetches or graph.outputs)
+    if output:
+        results.require_savable(output, names)
+    classes = results.read_labels(labels) if labels else None
+    feeds, notes = read_feeds(graph, inputs, pixel_range)
+    values = dict(zip(names, graph.run(feeds, names, **options), strict=True))
+    lines = results.brief(values, classes)
+    if output:
+        results.save(output, values)
+    click.echo("\n".join(notes + lines))
+
+
+@main.command()
+@_running
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="[NAME=]SIZES",
+    help="The shape of a random input, such as 8,224,224,3. May be repeated.",
+)
+@click.option(
+    "--runs",
+    type=click.IntRange(1),
+    metavar="N",
+    help=f"By default, as many as take {timing.SECONDS} seconds.",
+)
+@_json
+def bench(
+    model: Path,
+    inputs: tuple[str, ...],
+    fetches: tuple[str, ...],
+    pixel_range: str,
+    shapes: tuple[str, ...],
+    runs: int | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Time a model's loading, its first run and its later runs.
+
+    INPUT is as for `headrace run`. Inputs that are not given are random.
+    """
+    start = time.perf_counter()
+    graph = hr.load(model)
+    load_seconds = time.perf_counter() - start
+    feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range)[0], shapes)
+    function = graph.function(list(feeds), list(fetches or graph.outputs), **options)
+    report = timing.measure(function, feeds, runs, load_seconds)
+    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)

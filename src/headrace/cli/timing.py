@@ -1,0 +1,115 @@
+"""What `headrace bench` feeds, measures and reports."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace.cli.inputs import split_name, tensor_for
+from headrace.errors import FeedError
+from headrace.graph.dtypes import STRING, Array, kind_of
+from headrace.graph.types import format_dims
+from headrace.model import Graph
+from headrace.ops.tensor import Tensor
+from headrace.runtime.feeds import fitted, require_shape
+
+SECONDS = 2
+_FEWEST_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Report:
+    inputs: dict[str, list[int]]
+    load_ms: float
+    first_run_ms: float
+    """With planning, packing and compiling."""
+    runs: int
+    min_ms: float
+    p10_ms: float
+    median_ms: float
+    p90_ms: float
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        return "\n".join(
+            [
+                *(f"input:     {name} {format_dims(shape)}" for name, shape in self.inputs.items()),
+                f"load:      {self.load_ms:.1f} ms",
+                f"first run: {self.first_run_ms:.1f} ms",
+                f"median:    {self.median_ms:.4g} ms of {self.runs:,} runs",
+                f"spread:    80% in {self.p10_ms:.4g} to {self.p90_ms:.4g} ms, "
+                f"fastest {self.min_ms:.4g} ms",
+            ]
+        )
+
+
+def completed(
+    graph: Graph, given: Mapping[Tensor, Any], shapes: Iterable[str]
+) -> dict[Tensor, Any]:
+    """A feed for each input, in its own dtype so that no conversion is timed."""
+    feeds = {x: value if x.type.items else fitted(x, value) for x, value in given.items()}
+    stated = dict(_stated_shape(graph, argument) for argument in shapes)
+    for tensor in stated.keys() & feeds.keys():
+        raise FeedError(f"'{tensor.name}' has both a value and a --shape. Give one of them.")
+    for tensor in (*stated, *graph.inputs.values()):
+        if tensor not in feeds:
+            feeds[tensor] = _random(tensor, stated[tensor] if tensor in stated else _shape(tensor))
+    return feeds
+
+
+def _stated_shape(graph: Graph, argument: str) -> tuple[Tensor, tuple[int, ...]]:
+    name, text = split_name(argument)
+    sizes = [size.strip() for size in text.strip("[]()").split(",") if size.strip()]
+    if not all(size.isdecimal() for size in sizes):
+        raise FeedError(f"A --shape lists sizes, as in 8,224,224,3, unlike '{text}'.")
+    tensor, shape = tensor_for(graph, name), tuple(map(int, sizes))
+    require_shape(tensor, shape)
+    return tensor, shape
+
+
+def _shape(tensor: Tensor) -> list[int]:
+    """The declared shape, with a batch of one."""
+    if tensor.shape is None or None in tensor.shape[1:]:
+        raise FeedError(
+            f"'{tensor.name}' is {tensor.type}. Give its sizes with --shape, or give it a value."
+        )
+    return [1 if size is None else size for size in tensor.shape]
+
+
+def _random(tensor: Tensor, shape: Sequence[int]) -> Array:
+    """Floats from 0 to 1, bytes up to 255, and otherwise 0 or 1, which are safe as indices."""
+    if tensor.dtype == STRING or tensor.type.items:
+        raise FeedError(f"'{tensor.name}' is {tensor.type}, which is not drawn. Give it a value.")
+    rng = np.random.default_rng(0)
+    try:
+        if kind_of(tensor.dtype) in "fc":
+            return rng.random(shape, np.float32).astype(tensor.dtype)
+        return rng.integers(256 if tensor.dtype == np.uint8 else 2, size=shape, dtype=tensor.dtype)
+    except ValueError:
+        raise FeedError(f"The shape {format_dims(shape)} is too large for an array.") from None
+
+
+def measure(
+    function: Callable[..., Any], feeds: Mapping[Tensor, Any], runs: int | None, load_seconds: float
+) -> Report:
+    values = list(feeds.values())
+
+    def timed() -> float:
+        start = time.perf_counter()
+        function(*values)
+        return (time.perf_counter() - start) * 1e3
+
+    first = timed()
+    end = time.perf_counter() + SECONDS
+    times = [timed() for _ in range(runs or _FEWEST_RUNS)]
+    while runs is None and time.perf_counter() < end:
+        times.append(timed())
+    shapes = {x.name: [len(v)] if x.type.items else list(v.shape) for x, v in feeds.items()}
+    percentiles = np.percentile(times, [0, 10, 50, 90]).tolist()
+    return Report(shapes, load_seconds * 1e3, first, len(times), *percentiles)
