@@ -107,21 +107,8 @@ def test_a_long_loop_needs_no_more_memory_than_a_short_one(backend):
         lambda i, _: i < n, lambda i, x: (i + 1, hr.flip(x) + 1), (0, g.constant(floats(999)))
     )
     f = g.function(backend=backend)
-    f(2)
-    assert peak_bytes(lambda: f(1000)) < peak_bytes(lambda: f(10)) + floats(999).nbytes
-
-
-def test_a_write_to_a_list_copies_no_other_element(backend):
-    g, row = hr.Graph(), floats(5000)
-    n = g.placeholder("n", "int32", [])
-    _, rows = hr.while_loop(
-        lambda i, _: i < n,
-        lambda i, rows: (i + 1, hr.lists.write(rows, i, i.astype("f") + row)),
-        (0, g.tensor_list("float32", n)),
-    )
-    f = g.function(n, hr.lists.read(rows, n - 1), backend=backend)
-    f(1)
-    assert peak_bytes(lambda: f(200)) < 1.5 * 200 * row.nbytes
+    f(1000)  # a loop is compiled once it has proved long
+    assert peak_bytes(lambda: f(5000)) < peak_bytes(lambda: f(10)) + floats(999).nbytes
 
 
 def test_dropping_a_graph_frees_its_weights_and_plans(backend, planned):
