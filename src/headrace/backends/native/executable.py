@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.host import Deadline
-from headrace.backends.native.codegen.compiler import Library
+from headrace.backends.native.codegen.compiler import Library, Routine
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.lowering.bodies import lower_body
 from headrace.backends.native.lowering.context import Context
@@ -41,19 +40,17 @@ class NativeExecutable:
         self._program = program = context.program
         program.add(instructions.Finish())
 
-        self._target = target
         self._pool = pool_for(target)
-        self._library = Library(program.kernels.values(), target)
-        self._hot_loops: dict[int, tuple[Library, int]] = {}
+        routines: dict[int, Routine] = {**program.kernels, **program.loops}
+        self._library = Library(routines.values(), target)
         self._words = np.array(program.words(), np.int64)
         first = program.first_values
         first[instructions.PROGRAM] = self._words.ctypes.data
         first[instructions.FORK_JOIN] = self._pool.fork_join
         first[instructions.POOL] = self._pool.address
-        for slot, kernel in program.kernels.items():
-            first[slot] = self._library.address(kernel)
+        for slot, routine in routines.items():
+            first[slot] = self._library.address(routine)
         self._frames: list[Frame] = []
-        self._lock = threading.Lock()
 
     def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
         try:
@@ -93,17 +90,6 @@ class NativeExecutable:
 
     def _take_over(self, frame: Frame, position: int) -> int:
         """Does what an instruction left for, and gives the position to go on from."""
-        if position in self._program.loops:
-            frame.slots[int(self._words[position + 1])] = self._hot_loop(position)
-            return position
         handler, following = self._program.handlers[position]
         resumed = handler(frame)
         return following if resumed is None else resumed
-
-    def _hot_loop(self, enter: int) -> int:
-        with self._lock:
-            if enter not in self._hot_loops:
-                routine = self._program.hot_loop(enter)
-                library = Library([routine], self._target)
-                self._hot_loops[enter] = library, library.address(routine)
-            return self._hot_loops[enter][1]

@@ -150,8 +150,8 @@ class Code:
         """Tells the CPU that this loop only waits."""
         if self.target.is_x86:
             self.call_named("llvm.x86.sse2.pause", ir.VoidType(), [])
-        else:
-            self.builder.asm(ir.FunctionType(ir.VoidType(), []), "isb", "", [], True)
+        elif self.target.triple.startswith(("aarch64", "arm64")):
+            self.call_named("llvm.aarch64.isb", ir.VoidType(), [self.constant(15, INT32).ir])
 
 
 class Variable:

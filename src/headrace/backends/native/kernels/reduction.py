@@ -10,13 +10,13 @@ from typing import cast
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.backends.native.kernels.kernel import Kernel, Scope, across, vectors
-from headrace.graph.dtypes import FLOAT32, DType
+from headrace.graph.dtypes import FLOAT32, FLOAT64, DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.graph.types import Dims
 from headrace.ops.reductions import Reduce
 
 _CHAINS = 4  # independent vectors, to hide the latency of each addition
-_RUN = 256  # a sum restarts after this many additions, so that rounding errors stay small
+_RUN = 256  # additions, after which a sum moves into a wider total, so that errors stay small
 _TASK_ELEMENTS = 2048
 
 
@@ -43,15 +43,16 @@ def _fold(
     """Combines what `step` gives for each of `count` positions: vectors of these widths."""
     combine = _combine(op)
     neutral = [code.constant(op.neutral(dtype), dtype, lanes) for lanes in widths]
-    totals = [code.variable(first) for first in neutral]
+    wide = FLOAT64 if dtype == FLOAT32 and op.name in ("sum", "mean") else dtype
+    totals = [code.variable(first.cast(wide)) for first in neutral]
     for start in code.range(0, count, _RUN):
         partial = [code.variable(first) for first in neutral]
         for position in code.range(start, smaller(start + _RUN, count)):
             for running, value in zip(partial, step(position), strict=True):
                 running.value = combine(running.value, value)
         for total, running in zip(totals, partial, strict=True):
-            total.value = combine(total.value, running.value)
-    return [total.value for total in totals]
+            total.value = combine(total.value, running.value.cast(wide))
+    return [total.value.cast(dtype) for total in totals]
 
 
 def _fold_row(code: Code, op: Reduce, row: Pointer, length: Index) -> Value:

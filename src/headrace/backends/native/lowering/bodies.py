@@ -19,9 +19,6 @@ from headrace.ops.tensor import Tensor
 from headrace.planning.plan import Body, Step
 from headrace.planning.plan_ops import ExitUnless
 
-_ITERATION_CYCLES = 30
-_MAX_HOT_LINES = 1000  # a longer loop would take long to compile, and gain little
-
 
 def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> None:
     """`given` are outer tensors that nothing reads after this body, so that it may reuse them."""
@@ -109,23 +106,13 @@ def loop(context: Context, step: Step, op: Loop, *first: Tensor) -> None:
     )
     context.release(spent)
 
-    head, end, first_line = program.place(Label()), Label(), program.line_count
-    program.poll(_ITERATION_CYCLES)
-    counter = program.slot(instructions.HOT_ITERATIONS)
-    enter = program.add(instructions.Enter(), program.slot(), counter)
-    with context.alternative():
+    context.loop_ends.append(Label())
+    with program.loop(context.loop_ends[-1]), context.alternative():
         for x, (place, _) in zip(body.parameters, targets, strict=True):
             context.settle(x, place)
-        context.loop_ends.append(end)
         lower_body(context, body)
-        context.loop_ends.pop()
         hand_over(context, body.results, targets, open_sizes, _local_results(body, step))
-    program.add(instructions.Jump(), head)
-    if program.is_straight(first_line + 2) and program.line_count - first_line <= _MAX_HOT_LINES:
-        program.loops[enter] = first_line, program.line_count
-    else:
-        program.first_values[counter] = 2**63 - 1
-    program.place(end)
+    context.loop_ends.pop()
 
     for x, parameter, (place, _) in zip(step.outputs, body.parameters, targets, strict=True):
         context.settle(x, place)

@@ -21,6 +21,8 @@ from headrace.ops import list_ops
 from headrace.ops.tensor import Tensor
 from headrace.planning.plan import Step
 
+_MAX_ADVANCE_BYTES = 1 << 27
+
 
 def _set_word(context: Context, table: int, word: int, value: Dim) -> None:
     context.program.add(instructions.Store(INT64), table, word, context.program.size(value))
@@ -97,7 +99,10 @@ def write(
         element_bytes = sizes.product(dims) * rows.dtype.itemsize
         room = sizes.maximum(element_bytes, rows.dtype.itemsize)
         used = header_word(context, table, list_layout.HEAP_BYTES)
-        program.reserve(heap, used + count * room, keep=True)
+        # Room for a whole list at once saves copying it as it grows. Untouched pages cost nothing.
+        length = (items.type.items and items.type.items.length) or 0
+        expected = sizes.minimum(length * room, _MAX_ADVANCE_BYTES)
+        program.reserve(heap, sizes.maximum(used + count * room, expected), keep=True)
         kernel = listing.WriteElements(indices.dtype, count, dims, element_bytes, room)
         context.launch(kernel, table, picked, heap, context.pointer(rows), on_failure=rescue)
     program.place(done)

@@ -64,10 +64,6 @@ class _Interpreter:
         call_kernel(self, self._arguments.address)
         self.jump(self.position.value + 5 + count)
 
-    def enter_loop(self) -> None:
-        compiled, counter = self.get(self.operand(0)), self.operand(1)
-        with self.code.when(compiled > 0):
-            self.jump(self.code.call(compiled, self.code.arguments[0]))
-        self.set(counter, left := self.get(counter) - 1)
-        with self.code.when(left < 0, rarely=True):
-            self.leave()
+    def enter_loop(self, compiled: Index) -> None:
+        with self.code.when(self.get(compiled) > 0):
+            self.jump(self.code.call(self.get(compiled), self.code.arguments[0]))

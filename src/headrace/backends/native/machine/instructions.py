@@ -1,7 +1,7 @@
 """The instructions that a plan is lowered to. Their operands are the numbers of slots.
 
-Each is written once, against `Machine`. The driver uses that to interpret them, and a hot loop to
-become straight code. An instruction that cannot finish leaves, and Python takes it from there.
+Each is written once, against `Machine`. The driver uses that to interpret them, and an inner loop
+to become straight code. An instruction that cannot finish leaves, and Python takes it from there.
 """
 
 from __future__ import annotations
@@ -19,7 +19,6 @@ from headrace.ops.elementwise import FLOOR_DIVIDE
 PROGRAM, POSITION, THREADS, BUDGET, FORK_JOIN, POOL = RESERVED_SLOTS = range(6)
 
 FINISHED = -1
-HOT_ITERATIONS = 1000  # a loop that has run this often gets code of its own
 _PARALLEL_CYCLES = 30_000  # a shorter kernel is done before another thread has its data
 _FAR = 1 << 61  # loaded integers are clamped to it, so that adding a size cannot overflow
 
@@ -40,7 +39,7 @@ class Machine(Protocol):
     def run_kernel(self) -> None:
         """The rest of a `Launch`."""
 
-    def enter_loop(self) -> None:
+    def enter_loop(self, compiled: Index) -> None:
         """An `Enter`."""
 
 
@@ -194,10 +193,10 @@ class Poll(Instruction):
 
 @dataclass(frozen=True)
 class Enter(Instruction):
-    """Starts an iteration in the loop's own code, or counts it, and leaves once it is hot."""
+    """Starts an iteration in the loop's own code, if it has any."""
 
-    def write(self, m: Machine, compiled: Index, iterations: Index) -> None:
-        m.enter_loop()
+    def write(self, m: Machine, compiled: Index) -> None:
+        m.enter_loop(compiled)
 
 
 @dataclass(frozen=True)

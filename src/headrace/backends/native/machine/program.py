@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from headrace.backends.native.kernels.kernel import Kernel, KernelRoutine
 from headrace.backends.native.machine import instructions as op
-from headrace.backends.native.machine.hot_loop import HotLoop, Line
+from headrace.backends.native.machine.compiled_loop import CompiledLoop, Line
 from headrace.backends.native.machine.memory import Frame
 from headrace.errors import RunError
 from headrace.graph import sizes
@@ -20,6 +20,8 @@ from headrace.planning.weights import Weight
 Handler: TypeAlias = Callable[[Frame], "int | None"]
 
 _POLLED_CYCLES = 100_000  # shorter kernels are not followed by a poll
+_ITERATION_CYCLES = 30
+_MAX_COMPILED_LINES = 400  # a longer loop would take long to compile, and gain little
 
 
 class Label:
@@ -32,7 +34,7 @@ class Program:
         self.kernels: dict[int, KernelRoutine] = {}  # by the slot of their address
         self.weights: dict[int, Weight] = {}  # by the slot of theirs
         self.handlers: dict[int, tuple[Handler, int]] = {}  # with the position of the next line
-        self.loops: dict[int, tuple[int, int]] = {}  # by their `Enter`: the range of their lines
+        self.loops: dict[int, CompiledLoop] = {}  # by the slot of theirs
         self.node_label = ""  # for errors of the instructions being added
         self._lines: list[tuple[int, op.Instruction, Sequence[int | Label]]] = []
         self._end = 0
@@ -59,28 +61,30 @@ class Program:
         label.position = self._end
         return label
 
-    @property
-    def line_count(self) -> int:
-        return len(self._lines)
-
     def words(self) -> list[int]:
-        lines = self._resolved(0, len(self._lines))
+        lines = self._resolved(0)
         return [word for line in lines for word in (op.OPCODES[line.instruction], *line.operands)]
 
-    def hot_loop(self, enter: int) -> HotLoop:
-        lines = tuple(self._resolved(*self.loops[enter]))
-        used = {operand for line in lines for operand in line.operands}
-        constants = tuple((slot, value) for value, slot in self._constants.items() if slot in used)
-        kernels = tuple((slot, kernel) for slot, kernel in self.kernels.items() if slot in used)
-        return HotLoop(lines, enter, constants, kernels)
+    @contextmanager
+    def loop(self, end: Label) -> Iterator[None]:
+        """Repeats the lines added inside, until one jumps to `end`."""
+        head, first, compiled = self.place(Label()), len(self._lines), self.slot()
+        self.poll(_ITERATION_CYCLES)
+        entry = self.add(op.Enter(), compiled)
+        yield
+        self.add(op.Jump(), head)
+        self.place(end)
+        lines = tuple(self._resolved(first))
+        # An outer loop, or one that calls Python, spends little of its time in the driver.
+        hands_over = sum(isinstance(line.instruction, op.Enter | op.Leave) for line in lines) > 1
+        if not hands_over and len(lines) <= _MAX_COMPILED_LINES:
+            used = {operand for line in lines for operand in line.operands}
+            constants = tuple((slot, n) for n, slot in self._constants.items() if slot in used)
+            kernels = tuple(item for item in self.kernels.items() if item[0] in used)
+            self.loops[compiled] = CompiledLoop(lines, entry, constants, kernels)
 
-    def is_straight(self, first_line: int) -> bool:
-        """Whether the lines from this one on hold no loop, and no work for Python."""
-        lines = self._lines[first_line:]
-        return not any(isinstance(line[1], op.Enter | op.Leave) for line in lines)
-
-    def _resolved(self, first: int, last: int) -> Iterator[Line]:
-        for position, instruction, operands in self._lines[first:last]:
+    def _resolved(self, first: int) -> Iterator[Line]:
+        for position, instruction, operands in self._lines[first:]:
             numbers = tuple(x.position if isinstance(x, Label) else x for x in operands)
             yield Line(position, instruction, numbers)
 

@@ -14,16 +14,17 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.backends.native.codegen.code import Code, Pointer
+from headrace.backends.native.codegen.code import Code, Pointer, Variable
 from headrace.backends.native.codegen.compiler import Library
 from headrace.backends.native.codegen.target import Target
-from headrace.backends.native.codegen.values import Index
+from headrace.backends.native.codegen.values import Index, llvm_type
 from headrace.backends.native.machine.driver import Driver
 from headrace.backends.native.machine.memory import aligned_empty
-from headrace.graph.dtypes import INT64
+from headrace.graph.dtypes import INT32, INT64
 
 MAX_THREADS = 64
 _SPINS = 20_000  # about half a millisecond
+_SPINS_PER_YIELD = 512
 _CHUNKS = 16  # into which a thread cuts its run of tasks
 
 # Records lie 128 bytes apart, so that no two share a cache line or its prefetched neighbour.
@@ -35,6 +36,14 @@ _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(5)  # the states, in a worker'
 # A job's first record, then one for each thread's run of tasks.
 _KERNEL, _ARGUMENTS, _PARTS, _CHUNK, _STATUS = range(5)
 _NEXT, _END = range(2)
+
+
+def _wait(code: Code, spins: Variable) -> None:
+    """One turn of a spin. Now and then it offers its core, in case others are waiting for one."""
+    code.pause()
+    spins.value += 1
+    with code.when((spins.value & (_SPINS_PER_YIELD - 1)).equals(0)):
+        code.call_named("sched_yield", llvm_type(INT32), [])
 
 
 def _work(code: Code, job: Pointer, own: Index) -> None:
@@ -91,8 +100,9 @@ class ForkJoin:
     @staticmethod
     def _join(code: Code, worker: Pointer) -> None:
         with code.when(~worker.atomic_replace(_POSTED, _IDLE)):
+            spins = code.variable(0)
             for _ in code.repeat_while(lambda: ~worker.atomic_load().equals(_DONE)):
-                code.pause()
+                _wait(code, spins)
             worker.atomic("xchg", _IDLE)
 
 
@@ -111,8 +121,7 @@ class Worker:
             worker.atomic("xchg", _DONE)
             spins.value = 0
             code.goto(again)
-        code.pause()
-        spins.value += 1
+        _wait(code, spins)
         with code.when(spins.value > _SPINS):
             spins.value = 0
             (worker + _ASLEEP).atomic("xchg", 1)

@@ -1,4 +1,4 @@
-"""Code of its own for a loop that runs often: its instructions in a row, small kernels inlined.
+"""Code of its own for an innermost loop: its instructions in a row, small kernels inlined.
 
 It only speeds the driver up. Wherever it cannot go on, it gives that position back, and the driver
 interprets from there until the next iteration.
@@ -25,7 +25,7 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True)
-class HotLoop:
+class CompiledLoop:
     """Takes a frame's slots. Gives the position at which the driver goes on."""
 
     lines: tuple[Line, ...]
@@ -46,7 +46,7 @@ class HotLoop:
 class _Compiler:
     line: Line
 
-    def __init__(self, code: Code, loop: HotLoop) -> None:
+    def __init__(self, code: Code, loop: CompiledLoop) -> None:
         self.code = code
         self.labels = {line.position: code.label() for line in loop.lines}
         self._slots = code.pointer(code.arguments[0])
@@ -84,5 +84,5 @@ class _Compiler:
             gathered[index] = argument
         call_kernel(self, gathered.address)
 
-    def enter_loop(self) -> None:
+    def enter_loop(self, compiled: Index) -> None:
         """The iteration is in the loop's own code already."""

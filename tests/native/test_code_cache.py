@@ -1,0 +1,103 @@
+"""When code is compiled, for which CPU, and what a bad cache costs."""
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from comparing import floats
+from headrace.backends.native.codegen import compiler
+from headrace.backends.native.codegen.target import Target, current_target
+from headrace.backends.native.machine.driver import Driver
+from headrace.backends.native.machine.threads import ForkJoin, Worker
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """The routines that get compiled, with an empty cache."""
+    run_small_model()  # so that the driver is loaded already
+    routines, original = [], compiler.compile_routine
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(
+        compiler, "compile_routine", lambda *args: routines.append(args[0]) or original(*args)
+    )
+    return routines
+
+
+def small_model():
+    g = hr.Graph()
+    x, w = g.placeholder("x", "float32", [None, 5]), g.variable("w", floats(5, 3))
+    hr.tanh(x @ w, name="y")
+    return g
+
+
+def run_small_model(g=None, rows=2):
+    g, x = g or small_model(), floats(rows, 5)
+    np.testing.assert_allclose(g.run({"x": x}, "y"), np.tanh(x @ g["w"].value), atol=1e-5)
+
+
+def test_a_second_graph_finds_the_code_on_disk(compiled, tmp_path):
+    run_small_model()
+    assert len(compiled) == 1
+    run_small_model()
+    assert len(compiled) == 1
+    assert (tmp_path / "cache").stat().st_mode & 0o077 == 0
+
+
+def test_new_sizes_and_new_weights_compile_nothing(compiled, monkeypatch, tmp_path):
+    monkeypatch.setenv("HEADRACE_CACHE", "/dev/null/nowhere")
+    g = small_model()
+    for rows in (1, 2, 7, 300):
+        g.set_value("w", floats(5, 3) * rows / 100)
+        run_small_model(g, rows)
+    assert len(compiled) == 1
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:-9], lambda b: b"", lambda b: b[:99] + b[99:][::-1]]
+)
+def test_damaged_code_is_compiled_again(compiled, tmp_path, damage):
+    run_small_model()
+    (entry,) = (tmp_path / "cache").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    run_small_model()
+    run_small_model()
+    assert len(compiled) == 2
+
+
+def test_a_default_folder_that_others_can_write_is_not_used(compiled, monkeypatch, tmp_path):
+    monkeypatch.delenv("HEADRACE_CACHE")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    run_small_model()
+    (tmp_path / "headrace").chmod(0o777)
+    run_small_model()
+    assert len(compiled) == 2
+
+
+def test_the_instruction_set_can_be_capped(monkeypatch):
+    if not current_target().is_x86:
+        pytest.skip("the caps name x86's instruction sets")
+    monkeypatch.setenv("HEADRACE_ISA", "sse2")
+    assert current_target().vector_bytes == 16
+    run_small_model()
+    monkeypatch.setenv("HEADRACE_ISA", "mmx")
+    with pytest.raises(hr.UnsupportedError, match="avx512, avx2, sse2"):
+        run_small_model()
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        Target("x86_64-unknown-linux-gnu", "x86-64-v4", "", 64, 32),
+        Target("aarch64-unknown-linux-gnu", "generic", "", 16, 32),
+    ],
+    ids=["avx512", "neon"],
+)
+def test_kernels_compile_for_other_cpus(compiled, other):
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [None, 9, 9, 20])
+    y = hr.nn.silu(hr.nn.depthwise_conv(hr.nn.conv(x, floats(3, 3, 20, 40)), floats(3, 3, 40, 1)))
+    g.run({x: floats(1, 9, 9, 20)}, hr.argmax(hr.nn.softmax(hr.mean(y, (1, 2))), 1))
+    compiler.llvm.initialize_all_targets()
+    compiler.llvm.initialize_all_asmprinters()
+    for routine in [*compiled, Driver(), ForkJoin(), Worker()]:
+        assert compiler.compile_routine(routine, other).startswith(b"\x7fELF")

@@ -1,0 +1,102 @@
+"""What planning folds, fuses and hoists, and what it must leave alone."""
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from against_numpy import assert_backends_agree
+from comparing import floats
+
+IMAGE = floats(2, 9, 9, 6)
+
+
+def ops_of(explanation):
+    return [step.ops for step in explanation.steps]
+
+
+def normalised(y):
+    mean, variance, scale, offset = floats(4, y.shape[-1])
+    return hr.nn.batch_norm(y, mean, variance**2 + 0.1, scale=scale, offset=offset)
+
+
+@pytest.mark.parametrize(
+    ("kind", "product"),
+    [
+        ("conv", lambda x: hr.nn.conv(x, floats(3, 3, 6, 5))),
+        ("depthwise_conv", lambda x: hr.nn.depthwise_conv(x, floats(3, 3, 6, 1))),
+        ("matmul", lambda x: x @ floats(6, 5)),
+    ],
+)
+def test_batch_norm_leaves_only_a_bias(kind, product):
+    plan = assert_backends_agree(lambda x: hr.nn.relu(normalised(product(x) + 1)), IMAGE)
+    assert ops_of(plan) == [(kind, "add", "maximum")]
+
+
+def test_a_product_that_is_read_twice_keeps_its_value():
+    def build(x):
+        y = hr.nn.conv(x, floats(1, 1, 6, 5))
+        return hr.concat([normalised(y), y])
+
+    assert ops_of(assert_backends_agree(build, IMAGE))[0] == ("conv",)
+
+
+def test_a_scale_along_another_axis_is_not_folded():
+    assert_backends_agree(lambda x: hr.nn.conv(x, floats(1, 1, 6, 9)) * floats(9, 1), IMAGE)
+
+
+def test_an_infinite_scale_is_not_folded():
+    assert_backends_agree(lambda x: x @ floats(6, 2) * [np.inf, 1], IMAGE)
+
+
+@pytest.mark.parametrize(("fill", "steps"), [(0, 1), (1, 2)])
+def test_only_zeros_become_a_convolutions_padding(fill, steps):
+    def build(x):
+        padded = hr.pad(x, [(0, 0), (0, 1), (2, 1), (0, 0)], value=fill)
+        return hr.nn.depthwise_conv(padded, floats(3, 3, 6, 1), strides=2)
+
+    assert len(assert_backends_agree(build, IMAGE).steps) == steps
+
+
+def test_a_residual_is_added_before_the_store():
+    plan = assert_backends_agree(lambda x: hr.nn.relu(x @ floats(6, 6) + x), IMAGE, open_axes=(0,))
+    assert ops_of(plan) == [("matmul", "add", "maximum")]
+
+
+def test_equal_nodes_run_once_and_transposes_cancel():
+    plan = assert_backends_agree(lambda x: hr.nn.softmax(x.T.T) + hr.nn.softmax(x), IMAGE)
+    assert ops_of(plan) == [("softmax",), ("add",)]
+
+
+def test_arithmetic_on_shapes_runs_no_kernel():
+    def build(x):
+        return hr.reshape(x, [hr.shape(x)[0] * 3, -1, hr.prod(hr.shape(x)[2:]) // 2])
+
+    assert ops_of(assert_backends_agree(build, IMAGE, open_axes=(0, 1))) == [("reshape",)]
+
+
+def test_what_a_loop_does_not_change_is_hoisted():
+    def build(x, n):
+        return hr.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, y + x @ x), (0, x))[1]
+
+    plan = assert_backends_agree(build, IMAGE[0, :6, 0], np.int32(3))
+    assert [step.depth for step in plan.steps if "matmul" in step.ops] == [0]
+
+
+def test_what_can_fail_stays_in_a_loop_that_never_runs():
+    def build(x, n):
+        def body(i, y):
+            return i + 1, y + hr.take(x, n - 99) + x[n - 99]
+
+        return hr.while_loop(lambda i, _: i < n, body, (0, x[0]))[1]
+
+    assert_backends_agree(build, IMAGE, np.int32(0))
+
+
+def test_plans_share_their_packed_weights():
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [4, 100])
+    y = x @ floats(100, 100)
+    g.run({x: floats(4, 100)}, y)
+    recipes = len(g._plans.weights._weights)
+    g.run({x: floats(4, 100)}, hr.exp(y))
+    assert len(g._plans.weights._weights) == recipes
