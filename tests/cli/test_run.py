@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 A, B = np.float32([[1, 2]]), np.int32(3)
-PRINTED = ["a_out:0: float32[1, 2] [1. 2.]", "b_out:0: int32[] [3]"]
+PRINTED = ["a_out:0: float32[1, 2] [1 2]", "b_out:0: int32[] [3]"]
 
 
 @pytest.fixture
@@ -125,7 +125,7 @@ def broken_files(files):
         (["b=1", "b:0=2"], "'b:0' is fed twice"),
         (["b=1.5"], "float values do not convert to int32"),
         (["a=[1,2]"], "Add a batch axis"),
-        (["a=[[1,null]]"], "'a:0' must be float32[?, 2]"),
+        (["a=[[1,null]]"], "missing or non-numeric values do not convert"),
         (["a_out=both.npz"], "'both.npz' has no array named 'a_out'. It has 'a', 'b'."),
         (["a=objects.npy"], "'objects.npy' is no valid .npy file: Object arrays"),
         (["objects.npz"], "'objects.npz' is no valid .npz file: Object arrays"),

@@ -80,7 +80,7 @@ def convert(value: object, dtype: DType) -> Array:
     if source in INTEGERS and target in INTEGERS:
         _require_range(array, dtype)
     elif source not in {"b": "b", "f": "biuf", "c": "biufc"}.get(target, "b"):
-        given = _KIND_NAMES.get(source, "string") if source != "O" else "Python object"
+        given = _KIND_NAMES.get(source, "string") if source != "O" else "missing or non-numeric"
         raise ValueError(f"{given} values do not convert to {name_of(dtype)} without a cast")
     with np.errstate(over="ignore"):
         return array.astype(dtype)

@@ -113,7 +113,8 @@ def describe(value: Any, *, whole_up_to: int = 4) -> str:
         return "nothing" if value is None else f"a list of {len(value)}"
     type = name_of(value.dtype) + format_dims(value.shape)
     if value.size <= whole_up_to:
-        return f"{type} {np.array2string(value.ravel(), sys.maxsize, precision=4)}"
+        items = (f"{x:.6g}" if isinstance(x, float) else str(x) for x in value.ravel().tolist())
+        return f"{type} [{' '.join(items)}]"
     if kind_of(value.dtype) not in "biuf":
         return type
     return f"{type} from {float(value.min()):.4g} to {float(value.max()):.4g}"
