@@ -119,6 +119,12 @@ def test_one_graph_takes_feeds_of_several_ranks(backend):
     assert [g.run({"x": x}, total, backend=backend) for x in (1, [1, 2], [[3], [4]])] == [2, 6, 14]
 
 
+def test_a_feed_declared_empty_still_has_its_other_sizes(backend):
+    g = hr.Graph()
+    totals = hr.sum(g.placeholder("x", shape=[None, 0]), 1)
+    assert g.run({"x": floats(3, 0)}, totals, backend=backend).tolist() == [0, 0, 0]
+
+
 def test_strict_demands_exactly_the_declared_inputs(backend):
     g = hr.Graph()
     x, _ = g.placeholder("x"), g.placeholder("unused")
