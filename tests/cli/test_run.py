@@ -63,7 +63,13 @@ def test_a_long_vector_of_scores_shows_its_top_classes(headrace, echo_model):
     np.save("scores.npy", scores)
     head, *top = headrace("run", echo_model(x=("float", None)), "scores.npy")
     assert head == "x_out:0: float32[1, 1000] from 0 to 0.5"
-    assert " ".join(top).split() == "0.5 [7] 0.25 [500] 0.125 [3] 0.0625 [999] 0.03125 [4]".split()  # noqa: SIM905
+    assert [line.strip() for line in top] == [
+        "0.5  [7]",
+        "0.25  [500]",
+        "0.125  [3]",
+        "0.0625  [999]",
+        "0.03125  [4]",
+    ]
 
 
 def test_labels_name_the_top_classes_or_the_best_of_each_row(headrace, echo_model):
@@ -137,6 +143,7 @@ def broken_files(files):
         (["a=table.csv"], "'table.csv' is no image, and not named .npy, .npz or .json"),
         (["a=folder.npy"], "Cannot read 'folder.npy'"),
         (["both.npz", "-f", "a_ou"], "The nearest names are 'a_out"),
+        (["both.npz", "--backend", "numpy", "--timeout", 0], "ended after its timeout of 0 s"),
         (["both.npz", "-o", "out.txt"], "must end in .npz, .npy or .json"),
         (
             ["both.npz", "-o", "out.npy"],

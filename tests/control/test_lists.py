@@ -95,6 +95,14 @@ def test_an_empty_list_stacks_to_the_shape_of_its_elements(g, x, backend):
     )
 
 
+def test_branches_give_lists_whose_elements_differ_in_rank(g, x, backend):
+    p = g.placeholder("p", "bool", [])
+    chosen = hr.cond(p, lambda: lists.unstack(x), lambda: lists.unstack(x[0]))
+    f = g.function([p, x], lists.stack(chosen), backend=backend)
+    assert_same(f(True, ROWS), ROWS)
+    assert_same(f(False, ROWS), ROWS[0])
+
+
 def test_a_list_is_fetched_and_fed_as_a_python_list(g, x, backend):
     rows = lists.write(g.tensor_list("float32", 2), 1, x[0])
     unwritten, written = g.run({x: ROWS}, rows, backend=backend)

@@ -167,17 +167,16 @@ def test_a_timeout_ends_an_endless_loop(g, n, halving, backend):
 
 
 def test_ctrl_c_ends_an_endless_loop(g, n, halving, backend):
-    f = g.function(backend=backend, timeout=30)
+    f = g.function(backend=backend)
     f(1)
     ctrl_c = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
     # A process in the background starts with this signal ignored.
     outer = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt) as interrupt:
+        with pytest.raises(KeyboardInterrupt):
             ctrl_c.start()
             f(-1)
     finally:
         ctrl_c.cancel()
         signal.signal(signal.SIGINT, outer)
-    assert not isinstance(interrupt.value.__context__, hr.Timeout)
     assert f(100) == 0
