@@ -86,6 +86,7 @@ from headrace.ops.maths import (
 )
 from headrace.ops.products import matmul
 from headrace.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from headrace.ops.selection import argwhere, boolean_mask, nonzero, top_k, unique
 from headrace.ops.slicing import flip, split, unstack
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
@@ -117,6 +118,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argwhere",
     "asin",
     "asinh",
     "assert_that",
@@ -126,6 +128,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "boolean_mask",
     "broadcast_to",
     "ceil",
     "clip",
@@ -179,6 +182,7 @@ __all__ = [
     "multiply",
     "negative",
     "nn",
+    "nonzero",
     "not_equal",
     "numpy_function",
     "ones_like",
@@ -214,7 +218,9 @@ __all__ = [
     "tan",
     "tanh",
     "tile",
+    "top_k",
     "truncate_divide",
+    "unique",
     "unstack",
     "var",
     "where",
