@@ -100,7 +100,7 @@ def _port(x: Tensor) -> Port:
 def _holds_parameters(node: Node) -> bool:
     if isinstance(node.op, Constant):
         return kind_of(node.op.value.dtype) in "fc" and node.op.value.ndim > 0
-    return isinstance(node.op, Variable)
+    return isinstance(node.op, Variable) and node.op.cell.unset is None
 
 
 def _has_data_dependent_sizes(nodes: tuple[Node, ...]) -> bool:

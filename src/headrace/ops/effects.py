@@ -91,7 +91,8 @@ class Update(Op):
 
     def evaluate(self, operand: Array, *rows: Array) -> Array:
         with Cell.lock:
-            value = np.array(self.cell.value)
+            replaces = self.mode == "assign" and not rows
+            value = np.array(self.cell.value if replaces else self.cell.read())
             for indices in rows:
                 require_within(indices, 0, len(value))
             if self.mode == "assign":

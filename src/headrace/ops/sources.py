@@ -6,6 +6,7 @@ import threading
 from dataclasses import dataclass
 from typing import ClassVar
 
+from headrace.errors import RunError
 from headrace.graph.dtypes import BOOL, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
@@ -38,14 +39,23 @@ class Cell:
     lock: ClassVar[threading.RLock] = threading.RLock()
     changes: ClassVar[int] = 0  # of all cells, so that one comparison shows a plan to be current
 
-    def __init__(self, value: Array, trainable: bool) -> None:
+    def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
         self.value = value
+        self.unset = unset  # the variable's name, as long as `value` gives only its type
         self.trainable = trainable
         self.version = 0
 
+    def read(self) -> Array:
+        if self.unset is not None:
+            raise RunError(
+                f"The variable '{self.unset}' has no value yet. "
+                "Run its initialiser first, or give it one with g.set_value."
+            )
+        return self.value
+
     def replace(self, value: Array) -> None:
         with Cell.lock:
-            self.value = frozen(value)
+            self.value, self.unset = frozen(value), None
             self.version += 1
             Cell.changes += 1
 
@@ -59,7 +69,7 @@ class Variable(Op):
         return TensorType(self.cell.value.dtype, self.cell.value.shape)
 
     def evaluate(self) -> Array:
-        return self.cell.value
+        return self.cell.read()
 
 
 @dataclass(frozen=True)

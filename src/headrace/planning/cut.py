@@ -115,6 +115,8 @@ class Cut:
         if isinstance(op, RandomBits) and key is not None:
             inputs.append(apply(MIX, self.graph.constant(np.uint64(op.stream)), key))
         if isinstance(op, Variable) and op.cell in self._changed:
+            if node.outputs[0] not in self._request.fetches:
+                return  # its readers read it, and it may have no value before they do
             op = Read(op.cell)
         count = len(self.graph._nodes)
         self._bind(node.outputs, self.graph._apply(op, inputs))
