@@ -44,5 +44,7 @@ def load(
         import_graph(graph, definition, custom)
     except FormatError as error:
         raise FormatError(f"Cannot load '{path}': {' '.join(str(error).split())}") from None
+    except RecursionError:
+        raise FormatError(f"Cannot load '{path}': its control flow nests too deeply.") from None
     graph._provenance = Provenance(format, Counter(node.op for node in definition.all_nodes()))
     return graph

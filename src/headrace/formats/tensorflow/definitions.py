@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 
 class Ref(NamedTuple):
-    """An output of a node. In a function, `index` counts within a named output argument."""
+    """An output of a node. In a function, `output` counts within a named output argument."""
 
     node: str
     output: int = 0
@@ -52,6 +52,14 @@ class NodeDef:
     def dependencies(self) -> Iterator[str]:
         yield from (ref.node for ref in self.inputs)
         yield from self.controls
+
+    def rewired(self, inputs: Mapping[Ref, Ref], controls: Mapping[str, str]) -> NodeDef:
+        """The node with those of its edges replaced that the tables list."""
+        return replace(
+            self,
+            inputs=tuple(inputs.get(ref, ref) for ref in self.inputs),
+            controls=tuple(controls.get(name, name) for name in self.controls),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ class Uses:
 
     def __init__(self, body: Body) -> None:
         self._read: defaultdict[str, dict[int, DType | None]] = defaultdict(dict)
+        self.awaited = {name for node in body.nodes for name in node.controls}
         for ref in body.results:
             self._read[ref.node][ref.output] = None
         for node in body.nodes:
@@ -38,9 +39,10 @@ class Uses:
     def types(self, node: NodeDef) -> tuple[TensorType, ...]:
         shapes = node.attributes.get("_output_shapes")
         shapes = shapes if isinstance(shapes, tuple) else ()
+        dtypes = node.attributes.get("Tout")
+        count = max(self.count(node), len(shapes), len(dtypes) if isinstance(dtypes, tuple) else 1)
         return tuple(
-            declared_type(self._dtype(node, index), _shape(shapes, index))
-            for index in range(max(self.count(node), len(shapes), 1))
+            declared_type(self._dtype(node, index), _shape(shapes, index)) for index in range(count)
         )
 
     def _dtype(self, node: NodeDef, index: int) -> DType:

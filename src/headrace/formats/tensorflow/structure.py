@@ -6,9 +6,12 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from headrace.errors import FormatError
+from headrace.formats.tensorflow.branches import raise_branches
 from headrace.formats.tensorflow.definitions import Body, Ref
-from headrace.formats.tensorflow.ordering import in_order
+from headrace.formats.tensorflow.frames import raise_loops
+from headrace.formats.tensorflow.guards import split_switches
 from headrace.formats.tensorflow.registry import CONVERTERS
+from headrace.formats.tensorflow.variables import link_variables
 from headrace.graph.names import quoted
 
 _MAX_OUTPUTS = 1 << 16
@@ -49,8 +52,8 @@ def resolved(body: Body) -> Body:
 
 
 def structured(body: Body) -> Body:
-    """A resolved body with its nodes in order."""
-    return replace(body, nodes=tuple(in_order(body.nodes)))
+    """A resolved body with its nodes in order, and its loops and branches as single nodes."""
+    return raise_branches(raise_loops(split_switches(link_variables(body))))
 
 
 def _require_names(body: Body) -> None:

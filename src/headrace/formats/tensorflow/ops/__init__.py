@@ -6,10 +6,13 @@ from headrace.formats.tensorflow.ops import (
     audio,
     control,
     images,
+    lists,
     nn,
     products,
+    selection,
     slicing,
     sources,
+    state,
 )
 
 __all__ = [
@@ -18,8 +21,11 @@ __all__ = [
     "audio",
     "control",
     "images",
+    "lists",
     "nn",
     "products",
+    "selection",
     "slicing",
     "sources",
+    "state",
 ]

@@ -195,11 +195,12 @@ def reduce(x: Tensor, axes: Tensor, *, site: Site, keep_dims: bool = False) -> T
 def _reduced_axes(site: Site, x: Tensor, axes: Tensor) -> tuple[int, ...] | None:
     """None for all axes, which a file states as Range(0, Rank(x), 1) if the rank is unknown."""
     nodes, tensor = site.scope.function.nodes, site.scope.tensor
-    source = nodes.get(site.node.inputs[1].node)
+    operand, listing = nodes[site.node.name].inputs
+    source = nodes.get(listing.node)
     if x.ndim is None and source and source.op == "Range":
         start, limit, step = source.inputs
         rank = nodes.get(limit.node)
-        of_x = rank and rank.op == "Rank" and rank.inputs[0] == site.node.inputs[0]
+        of_x = rank and rank.op == "Rank" and rank.inputs[0] == operand
         if of_x and (site.integer(tensor(start)), site.integer(tensor(step))) == (0, 1):
             site.baked += [axes, tensor(limit)]
             return None

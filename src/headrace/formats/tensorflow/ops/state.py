@@ -1,0 +1,120 @@
+"""Variables and random numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from headrace.errors import UnsupportedError
+from headrace.formats.tensorflow.ops.slicing import gather
+from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.tensors import checked_count
+from headrace.formats.tensorflow.variables import VARIABLES
+from headrace.graph.dtypes import STRING, DType
+from headrace.graph.types import Shape
+from headrace.ops import creation, random
+from headrace.ops.constants import constant_value
+from headrace.ops.effects import Mode, Update
+from headrace.ops.operands import apply
+from headrace.ops.sources import Cell, Variable, frozen
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import Identity, identity
+
+_MODES: dict[str, Mode] = {
+    "": "assign",
+    "Update": "assign",
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Min": "minimum",
+    "Max": "maximum",
+}
+_SCATTERS = {f"Scatter{word}": mode for word, mode in _MODES.items() if word}
+_ASSIGNMENTS = {f"Assign{word}": _MODES[word] for word in ("", "Add", "Sub")}
+
+
+@converts(*VARIABLES, ignoring=["allowed_devices"])
+def variable(initial: Tensor | None = None, *, site: Site, dtype: DType, shape: Shape) -> Tensor:
+    """A resource's handle is the variable itself, as an old variable's reference is."""
+    value = None if initial is None else constant_value(initial)
+    if value is not None:
+        return site.graph._source(Variable(Cell(frozen(value), trainable=True)), None)
+    require(shape is not None and None not in shape, "a variable of unknown shape")
+    sizes = [size or 0 for size in shape or ()]
+    checked_count(sizes, dtype)
+    blank = np.broadcast_to(np.array(b"" if dtype == STRING else 0, dtype), sizes)
+    return site.graph._source(Variable(Cell(blank, trainable=True, unset=site.node.name)), None)
+
+
+def _source_of(handle: Tensor) -> Tensor:
+    while type(handle.producer.op) is Identity:
+        (handle,) = handle.producer.inputs
+    return handle
+
+
+@converts("ReadVariableOp")
+def read(handle: Tensor) -> Tensor:
+    """What the variable holds now, and not what it held when its handle was passed on."""
+    source = _source_of(handle)
+    # An input or an opaque node can be fed the value. A branch or a loop would hand on an old one.
+    require(not source.producer.bodies and not source.producer.block.loop, "a handle that varies")
+    with handle.graph.control_dependencies([handle]):
+        return identity(source)
+
+
+@converts("ResourceGather")
+def resource_gather(handle: Tensor, indices: Tensor, *, site: Site, batch_dims: int = 0) -> Tensor:
+    return gather(read(handle), indices, site=site, batch_dims=batch_dims)
+
+
+@converts("VariableShape")
+def variable_shape(handle: Tensor, *, out_type: DType | str = "int32") -> Tensor:
+    return creation.shape(handle, dtype=out_type)
+
+
+def _update(handle: Tensor, mode: Mode, value: Tensor, *rows: Tensor) -> Tensor:
+    op = _source_of(handle).producer.op
+    if not isinstance(op, Variable | Update):
+        raise UnsupportedError(f"'{handle.name}' does not lead to one variable.")
+    with handle.graph.control_dependencies([handle]):
+        return apply(Update(op.cell, mode), value, *rows)
+
+
+@converts(*_ASSIGNMENTS, *(f"{op}VariableOp" for op in _ASSIGNMENTS), ignoring=["validate_shape"])
+def assign(handle: Tensor, value: Tensor, *, site: Site) -> Sequence[Tensor]:
+    op = site.node.op.removesuffix("VariableOp")
+    changed = _update(handle, _ASSIGNMENTS[op], value)
+    return [changed] if op == site.node.op else []
+
+
+@converts(*_SCATTERS, *(f"Resource{op}" for op in _SCATTERS))
+def scatter(handle: Tensor, rows: Tensor, values: Tensor, *, site: Site) -> Sequence[Tensor]:
+    op = site.node.op.removeprefix("Resource")
+    changed = _update(handle, _SCATTERS[op], values, rows)
+    return [changed] if op == site.node.op else []
+
+
+def _seed(seed: int, seed2: int) -> int | None:
+    """Two zeros ask for a seed of the graph's choosing."""
+    return (seed << 32) + seed2 if seed or seed2 else None
+
+
+@converts("RandomUniform")
+def uniform(shape: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
+    return random.uniform(shape, dtype=dtype, seed=_seed(seed, seed2))
+
+
+@converts("RandomUniformInt")
+def integers(shape: Tensor, low: Tensor, high: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
+    return random.integers(shape, low, high, dtype=low.dtype, seed=_seed(seed, seed2))
+
+
+@converts("RandomStandardNormal")
+def normal(shape: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
+    return random.normal(shape, dtype=dtype, seed=_seed(seed, seed2))
+
+
+@converts("TruncatedNormal")
+def truncated_normal(shape: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
+    return random.truncated_normal(shape, dtype=dtype, seed=_seed(seed, seed2))
