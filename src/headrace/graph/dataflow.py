@@ -12,6 +12,7 @@ from headrace.errors import MAX_RANK, GraphError, ShapeError
 from headrace.graph.names import Names
 from headrace.graph.nodes import Block, Node, V
 from headrace.graph.op import Op, infer
+from headrace.graph.traversal import in_dependency_order
 from headrace.graph.types import MAX_CONTENTS, Dims, TensorType
 
 
@@ -87,6 +88,12 @@ class Dataflow(Generic[V]):
             node = self._nodes.pop()
             node.connect(())
             self._names.leave(node)
+
+    def _reorder(self) -> None:
+        """Restores the order of the nodes, after some were given inputs that were made later."""
+        self._nodes[:] = in_dependency_order(self._nodes)
+        for node in self._nodes:
+            node.position = next(self._positions)
 
     @contextmanager
     def _inside(self, block: Block[V], controls: tuple[Node[V], ...] = ()) -> Iterator[None]:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from headrace.graph.nodes import Node, V
+from headrace.errors import GraphError
+from headrace.graph.names import quoted
+from headrace.graph.nodes import Block, Node, V
 
 
 def dependencies(node: Node[V]) -> Iterator[Node[V]]:
@@ -28,3 +32,36 @@ def reachable(
                 seen.add(other)
                 pending.append(other)
     return sorted(seen, key=lambda node: node.position)
+
+
+def in_dependency_order(nodes: Sequence[Node[V]]) -> list[Node[V]]:
+    """The nodes as they are, but each after those that it depends on. Raises on a cycle.
+
+    All nodes of a body come before its owner, even those that no result needs.
+    """
+    members: defaultdict[Block[V], list[Node[V]]] = defaultdict(list)
+    for node in nodes:
+        members[node.block].append(node)
+
+    def before(node: Node[V]) -> Iterator[Node[V]]:
+        yield from (value.producer for value in node.inputs)
+        yield from node.control_inputs
+        for body in node.bodies:
+            yield from members[body]
+            yield from (value.producer for value in body.results)
+
+    ordered: dict[Node[V], None] = {}
+    for first in nodes:
+        path = {first: before(first)}
+        while path:
+            node = next(reversed(path))
+            other = next((other for other in path[node] if other not in ordered), None)
+            if other is None:
+                ordered[node] = None
+                del path[node]
+            elif other in path:
+                cycle = itertools.dropwhile(lambda member: member is not other, path)  # noqa: B023
+                raise GraphError(f"These nodes form a cycle: {quoted(n.name for n in cycle)}.")
+            else:
+                path[other] = before(other)
+    return list(ordered)

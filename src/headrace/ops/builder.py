@@ -39,6 +39,7 @@ class Builder(Dataflow[Tensor]):
         self._named_sizes: dict[str, sizes.Size] = {}
         self._inputs: dict[str, Tensor] | None = None
         self._outputs: dict[str, Tensor] | None = None
+        self._losses: dict[str, Tensor] = {}
         self._training: Tensor | None = None
 
     def placeholder(self, name: str, dtype: DTypeLike = FLOAT32, shape: ShapeLike = None) -> Tensor:
@@ -138,6 +139,15 @@ class Builder(Dataflow[Tensor]):
     @outputs.setter
     def outputs(self, tensors: Mapping[str, Key] | Iterable[Key]) -> None:
         self._outputs = self._by_name(tensors)
+
+    @property
+    def losses(self) -> Mapping[str, Tensor]:
+        """The tensors that are marked as losses, by name. Gradients are of these by default."""
+        return MappingProxyType(self._losses)
+
+    @losses.setter
+    def losses(self, tensors: Mapping[str, Key] | Iterable[Key]) -> None:
+        self._losses = self._by_name(tensors)
 
     def __getitem__(self, key: Key) -> Tensor:
         """A tensor by its name or an alias, such as a key of `inputs` or `outputs`."""

@@ -110,6 +110,8 @@ def writer(program: Program, place: Place, type: TensorType) -> Writer:
 
 def size_setter(program: Program, type: TensorType) -> Callable[[Frame, Any], bool]:
     """Sets the unknowns that first appear in `type`, and says if the other sizes agree."""
+    if type.dims is None and type.items is None:
+        return lambda frame, value: True
     dims: tuple[Dim | None, ...] = (type.items.length,) if type.items else type.dims or ()
     fresh, expected = [], []
     for axis, size in enumerate(dims):
