@@ -1,0 +1,76 @@
+"""Measures the resident memory of processes that run graphs. It needs Linux's /proc."""
+
+import multiprocessing
+import re
+from pathlib import Path
+
+import numpy as np
+
+import headrace as hr
+from reporting import print_table
+from workloads import Workload
+
+MIB = 1 << 20
+
+
+def resident(field):
+    """In MiB: VmRSS is what the process holds now, and VmHWM the most that it has held."""
+    return int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def many_runs(workload):
+    run = hr.load(workload.folder / "model.pb").function([workload.source], workload.fetches)
+    rows = []
+    for count in range(1, 1001):
+        results = run(workload.feed)
+        if count in (10, 1000):
+            rows.append((f"MobileNetV2, after run {count:,}", resident("VmRSS")))
+    workload.require_right(results)
+    return [*rows, ("MobileNetV2, at its peak", resident("VmHWM"))]
+
+
+def unfusable_chain():
+    g = hr.Graph()
+    y = g.placeholder("x", "float32", [None, 16])
+    for _ in range(50):
+        y = hr.flip(y, axis=0) @ np.eye(16)[::-1]
+    run = g.function()
+    run(np.ones((1, 16), np.float32))
+    before = resident("VmRSS")
+    feed = np.random.default_rng(0).random((1 << 20, 16), np.float32)
+    result = run(feed)
+    growth = resident("VmHWM") - before
+    np.testing.assert_array_equal(result, feed)
+    steps, size = len(g.explain().steps), feed.nbytes // MIB
+    return [(f"{steps} unfusable ops over {size} MiB: the peak's growth, with the feed", growth)]
+
+
+def loop(iterations):
+    def body(i, x):
+        return i + 1, hr.cond(i % 2 > 0, lambda: x + 3, lambda: x - 2)
+
+    g = hr.Graph()
+    count = g.placeholder("count", "int32", [])
+    _, x = hr.while_loop(lambda i, _: i < count, body, (0, g.constant([0] * 64)))
+    np.testing.assert_array_equal(g.run({count: iterations}, x), iterations // 2)
+    return [(f"a loop of {iterations:,} iterations, at its peak", resident("VmHWM"))]
+
+
+def in_new_process(measure, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as process:
+        return process.apply(measure, arguments)
+
+
+def main():
+    loop(2)  # so that both loops find their code in the cache
+    rows = [
+        *in_new_process(many_runs, Workload("mobilenet_v2")),
+        *in_new_process(unfusable_chain),
+        *in_new_process(loop, 10),
+        *in_new_process(loop, 10_000_000),
+    ]
+    print_table("Resident memory", ["process", "MiB"], [(what, f"{n:.1f}") for what, n in rows])
+
+
+if __name__ == "__main__":
+    main()
