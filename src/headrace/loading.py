@@ -3,48 +3,86 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from headrace.errors import FormatError, GraphError
+from headrace.graph.names import quoted
 from headrace.model import Graph
 from headrace.summary import Provenance
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | IO[bytes],
     *,
     signature: str | None = None,
     tags: Iterable[str] | None = None,
     custom: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Graph:
-    """Opens a frozen TensorFlow GraphDef, binary or text, or a TF.js graph model or its folder.
+    """Opens a frozen TensorFlow GraphDef, a TF.js graph model or its folder, or a .hr file.
 
+    `path` may also be a binary file object, which is read to its end.
     The format is told from the content. An op that headrace lacks loads as an opaque node, which
     fails only a run that needs it. `custom` supplies ops by name: each function gets the node's
     input tensors, and the attributes that it names as keywords, and gives the output tensors.
     `signature` and `tags` choose among the graphs of a format that holds several.
     """
-    from headrace.formats.detection import read_definition
-    from headrace.formats.tensorflow.importer import import_graph
+    from headrace.formats.hr.files import mapped, name_of_file, read_all
 
-    if not isinstance(path, str | os.PathLike):
-        raise GraphError(f"hr.load takes the path of a model, not {type(path).__name__}.")
+    if not isinstance(path, str | os.PathLike) and not hasattr(path, "read"):
+        raise GraphError(
+            f"hr.load takes the path of a model or a binary file, not {type(path).__name__}."
+        )
     custom = {} if custom is None else custom
     if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
         raise GraphError("custom must be a dict from the names of ops to functions.")
-    graph = Graph()
+    option = "signature" if signature is not None else "tags" if tags is not None else None
+    name = name_of_file(path)
     try:
-        format, definition = read_definition(Path(path))
-        if signature is not None or tags is not None:
-            option = "tags" if signature is None else "signature"
-            raise FormatError(f"a {format} holds a single graph, so leave out `{option}`.")
-        import_graph(graph, definition, custom)
+        source = mapped(Path(path)) if isinstance(path, str | os.PathLike) else read_all(path)
+        if isinstance(source, memoryview):
+            _require_no_choice(option, "headrace file")
+            return _restored(source, name, custom)
+        return _imported(source, option, custom)
     except FormatError as error:
-        raise FormatError(f"Cannot load '{path}': {' '.join(str(error).split())}") from None
+        raise FormatError(f"Cannot load {name}: {' '.join(str(error).split())}") from None
     except RecursionError:
-        raise FormatError(f"Cannot load '{path}': its control flow nests too deeply.") from None
+        raise FormatError(f"Cannot load {name}: its control flow nests too deeply.") from None
+
+
+def _require_no_choice(option: str | None, format: str) -> None:
+    if option:
+        raise FormatError(f"a {format} holds a single graph, so leave out `{option}`.")
+
+
+def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., Any]]) -> Graph:
+    from headrace.formats.hr.functions import MissingFunction
+
+    graph = Graph._restored(data, name, custom)
+    ops = (node.op for node in graph.nodes)
+    if missing := dict.fromkeys(op.foreign_op for op in ops if isinstance(op, MissingFunction)):
+        warnings.warn(
+            f"The graph in {name} calls NumPy functions, whose code a file does not hold: "
+            f"{quoted(missing, len(missing))}. A run that needs one will fail. Supply them with "
+            "hr.load(path, custom={name: hr.numpy_function(function)}).",
+            stacklevel=3,
+        )
+    return graph
+
+
+def _imported(
+    source: Path | bytes, option: str | None, custom: Mapping[str, Callable[..., Any]]
+) -> Graph:
+    from headrace.formats.detection import parse_definition, read_definition
+    from headrace.formats.tensorflow.importer import import_graph
+
+    found = read_definition(source) if isinstance(source, Path) else parse_definition(source, None)
+    format, definition = found
+    _require_no_choice(option, format)
+    graph = Graph()
+    import_graph(graph, definition, custom)
     graph._provenance = Provenance(format, Counter(node.op for node in definition.all_nodes()))
     return graph

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import enum
 import gc
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, TypeAlias
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import IO, Any, Self, TypeAlias
 
+from headrace.autodiff.gradients import GradientCache, has_gradient
+from headrace.edit.sources import set_constant
 from headrace.errors import FeedError, GraphError
 from headrace.graph import nodes
+from headrace.graph.dtypes import Array
 from headrace.graph.names import quoted
 from headrace.graph.op import Op
 from headrace.graph.types import Shape
 from headrace.ops.builder import Builder, Key, is_size
 from headrace.ops.effects import Group
 from headrace.ops.foreign import declared_type
+from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.cut import live_part
 from headrace.planning.planner import infer_types, make_plan
@@ -47,6 +52,7 @@ class Graph(Builder):
         super().__init__(seed=seed)
         self._listeners: list[Listener] = []
         self._plans = PlanCache()
+        self._gradients = GradientCache()
         self._provenance = Provenance()
 
     @property
@@ -91,6 +97,35 @@ class Graph(Builder):
 
         return await asyncio.to_thread(self.run, feeds, fetches, **options)
 
+    def run_with_gradients(
+        self,
+        feeds: Feeds = None,
+        fetches: Fetches = None,
+        *,
+        wrt: Key | Iterable[Key] | None = None,
+        of: Key | Iterable[Key] | None = None,
+        **options: Any,
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The fetches and the gradients, from one run, as two dicts by name.
+
+        By default these are the outputs, and the gradients of `losses` by each trainable variable
+        that they depend on. The first call adds the gradient's nodes, and so fixes `outputs`.
+        """
+        self._outputs = dict(self.outputs)
+        gradients = self._gradients.by_name(
+            self._losses_for(of), None if wrt is None else self._by_key(wrt)
+        )
+        names, wanted = self._wanted(fetches, self._fed(feeds), options.get("training", False))
+        if names is None:
+            names = [key if isinstance(key, str) else key.name for key in _listed(fetches)]
+        values = self.run(feeds, [*wanted, *gradients.values()], **options)
+        results = dict(zip(names, values, strict=False))
+        return results, dict(zip(gradients, values[len(wanted) :], strict=True))
+
+    def has_gradient(self, tensor: Key, *, of: Key | Iterable[Key] | None = None) -> bool:
+        """Whether `of`, by default the losses, depends on a tensor in a way that has a gradient."""
+        return has_gradient(self._losses_for(of), self[tensor])
+
     def function(
         self,
         inputs: Key | Iterable[Key] | None = None,
@@ -106,12 +141,20 @@ class Graph(Builder):
         They default to the graph's own. One output gives an array, and a list gives a list.
         """
         keys = self.inputs if inputs is None else inputs
+        outputs = outputs if outputs is None or _is_single(outputs) else _listed(outputs)
         fed = tuple(self._fed_pairs((key, None) for key in _listed(keys)))
-        _, wanted = self._wanted(outputs, {}, training)
+        names, wanted = self._wanted(outputs, {}, training)
+        fetched = _listed(outputs) if names is None else names
         single = len(wanted) == 1 if outputs is None else _is_single(outputs)
         backend_named(backend)
-        request = Request(fed, (), wanted, training)
         limits = limits_for(threads, timeout)
+
+        def request() -> Request:
+            # An edit may put another tensor under an output's name.
+            declared = self._outputs or {}
+            fetches = (declared.get(key, x) for key, x in zip(fetched, wanted, strict=True))
+            return Request(fed, (), tuple(fetches), training)
+
         return calls.Function(self._plans, self._listeners, request, single, backend, limits)
 
     def explain(
@@ -153,6 +196,42 @@ class Graph(Builder):
         self._plans.require_open()
         return summarise(self, self._provenance)
 
+    def save(self, path: str | os.PathLike[str] | IO[bytes]) -> None:
+        """Writes the graph with its values to a file whose name ends in .hr, or to a binary file.
+
+        `hr.load` gives it back. A path holds its old file until the new one is whole.
+        """
+        from headrace.formats.hr.files import save
+
+        self._plans.require_open()
+        save(path, self._pieces)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickles and copies hold the graph's file and its NumPy functions, but no listeners."""
+        from headrace.formats.hr.functions import FunctionNames
+
+        self._plans.require_open()
+        functions = FunctionNames(self._nodes).functions
+        return self._restored, (b"".join(self._pieces()), "a pickled graph", functions)
+
+    def _pieces(self) -> list[bytes | memoryview]:
+        from headrace.formats.hr.writer import History, write_graph
+
+        source = self._provenance
+        return write_graph(self, History(source.format, source.ops, self._plans.runs.count))
+
+    @classmethod
+    def _restored(
+        cls, data: bytes | memoryview, source: str, custom: Mapping[str, Callable[..., Any]]
+    ) -> Self:
+        from headrace.formats.hr.reader import read_graph
+
+        graph = cls()
+        history = read_graph(graph, memoryview(data), source, custom)
+        graph._provenance = Provenance(history.format, history.ops)
+        graph._plans.runs.count = history.runs
+        return graph
+
     def close(self) -> None:
         """Frees the weights and the plans now. The graph cannot be used afterwards."""
         self._plans.close()
@@ -176,9 +255,35 @@ class Graph(Builder):
         self._plans.require_open()
         return super()._add(op, inputs, name)
 
+    def _blank(self) -> Self:
+        self._plans.require_open()
+        blank = super()._blank()
+        blank._provenance = self._provenance
+        return blank
+
+    def _edited(self) -> None:
+        super()._edited()
+        self._plans.forget()
+        self._provenance = Provenance(self._provenance.format)  # the file's ops no longer count
+
+    def _store(self, source: Tensor, array: Array) -> None:
+        if isinstance(source.producer.op, Constant):
+            set_constant(source, array)
+        else:
+            super()._store(source, array)
+
     def _find(self, key: Key, first: Mapping[str, Tensor] | None = None) -> Tensor:
         self._plans.require_open()
         return super()._find(key, first)
+
+    def _by_key(self, keys: Key | Iterable[Key]) -> dict[str, Tensor]:
+        return {key if isinstance(key, str) else self[key].name: self[key] for key in _listed(keys)}
+
+    def _losses_for(self, of: Key | Iterable[Key] | None) -> tuple[Tensor, ...]:
+        losses = self.losses if of is None else self._by_key(of)
+        if not losses:
+            raise GraphError("The graph has no losses. Set g.losses, or name one with of=.")
+        return tuple(losses.values())
 
     def _fed(self, feeds: Feeds) -> dict[Tensor, Any]:
         if feeds is not None and not isinstance(feeds, Mapping):

@@ -77,15 +77,15 @@ class Summary:
 
 def summarise(graph: Builder, provenance: Provenance) -> Summary:
     nodes = graph.nodes
-    weights = [node.outputs[0].value for node in nodes if _holds_parameters(node)]
+    weights = [node.outputs[0].type for node in nodes if _holds_parameters(node)]
     ops = Counter(provenance.ops or Counter(node.kind for node in nodes))
     lacking = Counter(node.op.foreign_op for node in nodes if isinstance(node.op, Opaque))
     return Summary(
         format=provenance.format,
         inputs={name: _port(x) for name, x in graph.inputs.items()},
         outputs={name: _port(x) for name, x in graph.outputs.items()},
-        parameters=sum(weight.size for weight in weights),
-        parameter_bytes=sum(weight.nbytes for weight in weights),
+        parameters=sum(weight.static_count or 0 for weight in weights),
+        parameter_bytes=sum((x.static_count or 0) * x.dtype.itemsize for x in weights),
         ops=dict(ops.most_common()),
         unsupported=dict(lacking.most_common()),
         control_flow=any(node.bodies for node in nodes),
@@ -99,7 +99,7 @@ def _port(x: Tensor) -> Port:
 
 def _holds_parameters(node: Node) -> bool:
     if isinstance(node.op, Constant):
-        return kind_of(node.op.value.dtype) in "fc" and node.op.value.ndim > 0
+        return kind_of(node.outputs[0].dtype) in "fc" and node.outputs[0].shape != ()
     return isinstance(node.op, Variable) and node.op.cell.unset is None
 
 

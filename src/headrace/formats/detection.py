@@ -13,13 +13,20 @@ from headrace.formats.tensorflow.definitions import GraphDef
 from headrace.formats.tensorflow.graphdef import parse_binary, parse_text, read_graph
 from headrace.formats.tfjs.model import read_model
 
-_READ = "headrace reads frozen TensorFlow GraphDefs (binary or text) and TF.js graph models."
+_READ = (
+    "headrace reads frozen TensorFlow GraphDefs (binary or text), TF.js graph models "
+    "and its own .hr files."
+)
 
 
 def read_definition(path: Path) -> tuple[str, GraphDef]:
     """The name of the format, and the graph."""
     path = _model_in(path) if path.is_dir() else path
-    data = read_file(path)
+    return parse_definition(read_file(path), path.parent)
+
+
+def parse_definition(data: bytes, folder: Path | None) -> tuple[str, GraphDef]:
+    """The same from a file's content. `folder` holds the other files that it may name."""
     if not data:
         raise FormatError("the file is empty.")
     if (message := parse_binary(data)) and message.node and all(n.op for n in message.node):
@@ -27,7 +34,10 @@ def read_definition(path: Path) -> tuple[str, GraphDef]:
     _refuse_other_binary(data)
     text = data.decode(json.detect_encoding(data), errors="replace")
     if text.lstrip().startswith("{"):
-        return "TF.js graph model", read_model(_graph_model(text), path.parent)
+        document = _graph_model(text)
+        if folder is None:
+            raise FormatError("a TF.js model has its weights in other files, so give its path.")
+        return "TF.js graph model", read_model(document, folder)
     if re.match(r"\s*saved_model_schema_version\b", text):
         _not_read("a SavedModel")
     if re.match(r"(\s|#.*\n)*+(node|library|versions)\s*:?\s*[{<\[]", text):
@@ -47,6 +57,8 @@ def _model_in(folder: Path) -> Path:
 def _refuse_other_binary(data: bytes) -> None:
     if data.startswith(b"\x89HDF") or (data.startswith(b"PK") and b"config.json" in data):
         _not_read("a Keras model")
+    if data[8:10] == b'{"' and b'"data_offsets"' in data:
+        raise FormatError("it is a safetensors file of weights, which g.save did not write.")
     envelope = parse_binary(data, "Envelope")
     if envelope and envelope.version and (envelope.onnx_graph or envelope.meta_graph):
         _not_read("an ONNX model" if envelope.onnx_graph else "a SavedModel")

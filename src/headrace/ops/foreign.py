@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -31,7 +32,9 @@ class Opaque(Op):
     foreign_op: str
     reason: str | None  # None where the op is unknown altogether
     results: tuple[TensorType, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # for whoever supplies it later
     name = "opaque"
+    no_gradient = "its op is not known"
     list_operands = EVERY
 
     def infer(self, check: Checker, *inputs: TensorType) -> tuple[TensorType, ...]:
@@ -44,7 +47,10 @@ class NumpyCall(Op):
 
     function: Callable[..., Any]
     results: tuple[tuple[np.dtype[Any], Shape], ...]
+    label: str  # what a saved graph calls the function
+    options: Mapping[str, Any]
     name = "numpy_function"
+    no_gradient = "it is a NumPy function"
     has_effect = True
 
     def infer(self, check: Checker, *inputs: TensorType) -> tuple[TensorType, ...]:
@@ -52,7 +58,7 @@ class NumpyCall(Op):
 
     def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
         # Copies, since the function may keep what it gets and reuse what it gives.
-        returned = self.function(*(frozen(array.copy()) for array in arrays))
+        returned = self.function(*(frozen(array.copy()) for array in arrays), **self.options)
         values = returned if len(self.results) > 1 or isinstance(returned, tuple) else (returned,)
         if len(values) != len(self.results):
             raise RunError(f"the function gave {len(values)} results, not {len(self.results)}.")
@@ -84,24 +90,52 @@ def _as_declared(value: object, dtype: np.dtype[Any], shape: Shape) -> Array:
     return array.copy()
 
 
+class NumpyFunction:
+    """What `numpy_function` gives: calling it on tensors adds a node."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        outputs: Declared | Callable[..., Declared] | None,
+        label: str,
+    ) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.outputs = outputs
+        self.label = label
+
+    def __call__(self, /, *inputs: Tensor, **options: Any) -> Tensor | tuple[Tensor, ...]:
+        declared = self.outputs(*inputs) if callable(self.outputs) else self.outputs
+        results = tuple(
+            (as_dtype(dtype), None if shape is None else tuple(shape))
+            for dtype, shape in declared or [(first_tensor(*inputs).dtype, None)]
+        )
+        tensors = apply_many(NumpyCall(self.function, results, self.label, options), *inputs)
+        return tensors[0] if len(tensors) == 1 else tensors
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pkgutil
+
+        # As a decorator it takes the name under which pickle would look for the function.
+        with contextlib.suppress(AttributeError, ImportError, ValueError):
+            path = f"{self.function.__module__}:{self.function.__qualname__}"
+            found = pkgutil.resolve_name(path)
+            if isinstance(found, NumpyFunction) and found.function is self.function:
+                return pkgutil.resolve_name, (path,)
+        return NumpyFunction, (self.function, self.outputs, self.label)
+
+
 def numpy_function(
-    function: Callable[..., Any], *, outputs: Declared | Callable[..., Declared] | None = None
+    function: Callable[..., Any],
+    *,
+    outputs: Declared | Callable[..., Declared] | None = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
     """Turns a function over NumPy arrays into one over tensors, for the builder or `custom=`.
 
     `outputs` lists a (dtype, shape) for each result, or is a function from the input tensors to
     that list. By default there is one result, of the first input's dtype and of unknown shape.
-    Keyword arguments are passed on to `function`.
+    Keyword arguments are passed on to `function`. A saved graph asks for it by `name`, which is
+    the function's own by default.
     """
-
-    @functools.wraps(function)
-    def over_tensors(*inputs: Tensor, **options: Any) -> Tensor | tuple[Tensor, ...]:
-        declared = outputs(*inputs) if callable(outputs) else outputs
-        results = tuple(
-            (as_dtype(dtype), None if shape is None else tuple(shape))
-            for dtype, shape in declared or [(first_tensor(*inputs).dtype, None)]
-        )
-        tensors = apply_many(NumpyCall(functools.partial(function, **options), results), *inputs)
-        return tensors[0] if len(tensors) == 1 else tensors
-
-    return over_tensors
+    return NumpyFunction(function, outputs, name or str(getattr(function, "__name__", "function")))

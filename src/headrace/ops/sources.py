@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from headrace.errors import RunError
 from headrace.graph.dtypes import BOOL, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
+
+# Raises if a large array that is mapped from a file is damaged. Reading `value` calls it, so
+# `unverified` serves only for the dtype and the shape.
+Verify: TypeAlias = Callable[[], None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +28,18 @@ class Placeholder(Op):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Op):
-    value: Array
+    unverified: Array
+    verify: Verify | None = None
     name = "constant"
 
+    @property
+    def value(self) -> Array:
+        if self.verify:
+            self.verify()
+        return self.unverified
+
     def infer(self, check: Checker) -> TensorType:
-        return TensorType.of(self.value)
+        return TensorType.of(self.unverified)
 
     def evaluate(self) -> Array:
         return self.value
@@ -39,11 +51,25 @@ class Cell:
     lock: ClassVar[threading.RLock] = threading.RLock()
     changes: ClassVar[int] = 0  # of all cells, so that one comparison shows a plan to be current
 
-    def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
-        self.value = value
+    def __init__(
+        self,
+        value: Array,
+        trainable: bool,
+        *,
+        unset: str | None = None,
+        verify: Verify | None = None,
+    ) -> None:
+        self.unverified = value
+        self._verify = verify
         self.unset = unset  # the variable's name, as long as `value` gives only its type
         self.trainable = trainable
         self.version = 0
+
+    @property
+    def value(self) -> Array:
+        if verify := self._verify:
+            verify()
+        return self.unverified
 
     def read(self) -> Array:
         if self.unset is not None:
@@ -55,7 +81,7 @@ class Cell:
 
     def replace(self, value: Array) -> None:
         with Cell.lock:
-            self.value, self.unset = frozen(value), None
+            self.unverified, self.unset, self._verify = frozen(value), None, None
             self.version += 1
             Cell.changes += 1
 
@@ -66,7 +92,7 @@ class Variable(Op):
     name = "variable"
 
     def infer(self, check: Checker) -> TensorType:
-        return TensorType(self.cell.value.dtype, self.cell.value.shape)
+        return TensorType(self.cell.unverified.dtype, self.cell.unverified.shape)
 
     def evaluate(self) -> Array:
         return self.cell.read()

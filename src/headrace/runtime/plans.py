@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import copy
 import functools
-import itertools
 import os
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -52,10 +51,23 @@ def _available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class RunCounter:
+    """Numbers the runs that draw random numbers."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._lock = threading.Lock()
+
+    def take(self) -> int:
+        with self._lock:
+            self.count += 1
+            return self.count - 1
+
+
 class Prepared:
     """A plan with its executable. Takes the request's feeds, and gives one value a fetch."""
 
-    def __init__(self, request: Request, plan: Plan, backend: Backend, runs: Iterator[int]) -> None:
+    def __init__(self, request: Request, plan: Plan, backend: Backend, runs: RunCounter) -> None:
         self._fetches = request.fetches
         self._plan: Plan | None = plan
         self._runs = runs
@@ -76,7 +88,7 @@ class Prepared:
             raise closed()
         arguments = [feeds[index] for index in self._needed]
         if plan.draws:
-            arguments.append(np.array(next(self._runs), np.uint64))
+            arguments.append(np.array(self._runs.take(), np.uint64))
         if listeners and isinstance(executable, Interpreter):
             results = executable.run(arguments, limits, Observer(plan, listeners))
         else:
@@ -124,9 +136,10 @@ class PlanCache:
         self.weights = WeightStore()
         self._plans: OrderedDict[tuple[Request, str], Prepared] = OrderedDict()
         self._alive: weakref.WeakSet[Prepared] = weakref.WeakSet()  # functions keep theirs
-        self._runs = itertools.count()
+        self.runs = RunCounter()
         self._lock = threading.RLock()
         self._closed = False
+        self.generation = 0  # of the graph: each edit starts a new one
 
     def require_open(self) -> None:
         if self._closed:
@@ -139,12 +152,17 @@ class PlanCache:
             if key not in self._plans:
                 backend = backend_named(backend_name)
                 plan = make_plan(request, backend, self.weights)
-                self._plans[key] = Prepared(request, plan, backend, self._runs)
+                self._plans[key] = Prepared(request, plan, backend, self.runs)
                 self._alive.add(self._plans[key])
                 if len(self._plans) > MAX_PLANS:
                     self._plans.popitem(last=False)
             self._plans.move_to_end(key)
             return self._plans[key]
+
+    def forget(self) -> None:
+        with self._lock:
+            self._plans.clear()
+            self.generation += 1
 
     def close(self) -> None:
         with self._lock:

@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from headrace.errors import Error, GraphError
-from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
+from headrace.formats.tensorflow.definitions import Body, NodeDef, Unreadable
 from headrace.formats.tensorflow.structure import READ_ARGUMENTS
 from headrace.graph.names import quoted
+from headrace.ops.foreign import NumpyFunction
 from headrace.ops.operands import is_tensor
 from headrace.ops.tensor import Tensor
 
@@ -27,6 +28,8 @@ def call_custom(
 ) -> list[Tensor]:
     """The node's outputs, of which the graph reads the first `needed`."""
     subject = f"The custom function for {node.op}, at node '{node.name}',"
+    if isinstance(function, NumpyFunction):  # so that a saved graph asks for it by the op's name
+        function = NumpyFunction(function.function, function.outputs, node.op)
     try:
         returned = function(*inputs, **_accepted(function, node, len(inputs)))
     except Error as error:
@@ -59,9 +62,17 @@ def _accepted(function: Callable[..., Any], node: NodeDef, count: int) -> dict[s
         return {}
     return {
         name: value
-        for name, value in node.attributes.items()
+        for name, value in plain_attributes(node).items()
         if name in named or (takes_all and not name.startswith("_"))
-        if not isinstance(value, Unreadable)
+    }
+
+
+def plain_attributes(node: NodeDef) -> dict[str, Any]:
+    """The attributes that a custom function can be given."""
+    return {
+        name: value
+        for name, value in node.attributes.items()
+        if not any(isinstance(item, Unreadable | Body) for item in _listed(value))
     }
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import headrace.formats.tensorflow.ops  # noqa: F401 (it registers the converters)
 from headrace.errors import Error, FormatError, UnsupportedError
-from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom
+from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom, plain_attributes
 from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref
 from headrace.formats.tensorflow.opaque import Uses
 from headrace.formats.tensorflow.registry import CONVERTERS, Site
@@ -202,7 +202,8 @@ class Scope:
             reason = f"its inputs or attributes do not fit the op ({error})."
         graph._truncate(start)
         site.baked.clear()
-        return graph._add(Opaque(node.op, reason, self.function.uses.types(node)), inputs)
+        types = self.function.uses.types(node)
+        return graph._add(Opaque(node.op, reason, types, plain_attributes(node)), inputs)
 
     def _own(self, built: Sequence[Tensor] | Node, start: int) -> tuple[Tensor, ...]:
         """Tensors that can take the node's names: new, unshared, and behind its control edges."""

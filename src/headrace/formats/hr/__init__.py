@@ -1,0 +1,1 @@
+"""headrace's own file, as docs/file-format.md describes it."""

@@ -1,0 +1,280 @@
+"""The ops of the file: their names, inputs and attributes there.
+
+These are a promise. Add to the table, but never rename, remove or redefine what it holds.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from headrace.errors import FormatError
+from headrace.formats.hr.attributes import (
+    ARRAY,
+    COUNT,
+    DTYPE,
+    FLAG,
+    INTEGER,
+    INTEGERS,
+    KEYWORDS,
+    NUMERIC_DTYPE,
+    POSITIVE,
+    SHAPE,
+    SIZES,
+    SLIDING,
+    TEXT,
+    TYPE,
+    UNSIGNED,
+    VARIABLE,
+    Kind,
+    Reading,
+    Writing,
+    choice,
+    list_of,
+    optional,
+)
+from headrace.formats.hr.functions import MissingFunction, missing_function
+from headrace.graph.names import quoted
+from headrace.graph.op import Op
+from headrace.ops import (
+    control_ops,
+    creation,
+    effects,
+    elementwise,
+    foreign,
+    fourier,
+    functions,
+    gathering,
+    joining,
+    layout,
+    list_gradients,
+    list_ops,
+    overrides,
+    products,
+    random_ops,
+    reductions,
+    resizing,
+    selection,
+    slicing,
+    sources,
+    suppression,
+    views,
+    windows,
+)
+
+
+class Entry(NamedTuple):
+    """An op of the file. `make` takes the attributes, and is None where the reader builds it."""
+
+    key: object
+    inputs: tuple[int, int | None]  # the fewest and the most
+    attributes: Mapping[str, Kind]
+    make: Callable[..., Op] | None
+
+
+def key_of(op: Op) -> object:
+    return op if isinstance(op, elementwise.Function) else (type(op), op.name)
+
+
+def _op(cls: type[Op], inputs: int | tuple[int, int | None], /, **attributes: Kind) -> Entry:
+    span = (inputs, inputs) if isinstance(inputs, int) else inputs
+    return Entry((cls, cls.name), span, attributes, cls)
+
+
+def _member(cls: Callable[..., Op], name: str, /, **attributes: Kind) -> Entry:
+    """One of the ops with one input that share a class."""
+    return Entry((cls, name), (1, 1), attributes, functools.partial(cls, name))
+
+
+def _function(function: elementwise.Function, inputs: int) -> Entry:
+    return Entry(function, (inputs, inputs), {}, lambda: function)
+
+
+_MANY = (0, None)
+_AXES = optional(INTEGERS)
+_TYPES = list_of(TYPE)
+_REDUCTION = {"axes": _AXES, "keepdims": FLAG}
+_POSITION = {"axis": INTEGER, "keepdims": FLAG, "dtype": NUMERIC_DTYPE}
+_POOL = {"window": list_of(POSITIVE), "sliding": SLIDING}
+_MODE = choice("assign", "add", "subtract", "multiply", "minimum", "maximum")
+
+OPS: dict[str, Entry] = {
+    # Sources
+    "placeholder": _op(sources.Placeholder, 0, type=TYPE),
+    "constant": _op(sources.Constant, 0, value=ARRAY)._replace(
+        make=lambda value: sources.Constant(*value)
+    ),
+    "variable": _op(sources.Variable, 0, cell=VARIABLE),
+    "training": _op(sources.Training, 0),
+    "default": _op(views.Default, 1, dims=SIZES),
+    "random_bits": _op(random_ops.RandomBits, 1, stream=UNSIGNED),
+    # Control flow and effects
+    "cond": _op(control_ops.Cond, 1)._replace(make=None),
+    "while_loop": _op(control_ops.Loop, _MANY)._replace(make=None),
+    "state": _op(control_ops.Parameter, 0)._replace(make=None),
+    "group": _op(effects.Group, 0),
+    "assert": _op(effects.Assert, (1, None), message=TEXT),
+    "assign": _op(effects.Update, (1, 2), cell=VARIABLE, mode=_MODE),
+    # Gradients
+    "stop_gradient": _op(overrides.StopGradient, 1),
+    "custom_gradient": _op(overrides.CustomGradient, (2, None)),
+    "cotangent": _op(overrides.Cotangent, 1),
+    "sum_to": _op(layout.SumTo, 2),
+    "slice_add": _op(slicing.SliceAdd, 4, axes=INTEGERS, steps=INTEGERS),
+    "scatter_add": _op(gathering.ScatterAdd, 3, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
+    "scatter_add_nd": _op(gathering.ScatterAddNd, 3),
+    "list_peek": _op(list_gradients.ListPeek, 3),
+    "list_erase": _op(list_gradients.ListErase, 2),
+    "list_sum": _op(list_gradients.ListSum, 2),
+    # Ops whose code lies elsewhere
+    "opaque": _op(
+        foreign.Opaque,
+        _MANY,
+        foreign_op=TEXT,
+        reason=optional(TEXT),
+        results=_TYPES,
+        attributes=KEYWORDS,
+    ),
+    "numpy_function": _op(
+        MissingFunction, _MANY, foreign_op=TEXT, results=_TYPES, attributes=KEYWORDS
+    )._replace(make=missing_function),
+    # Shapes and movement
+    "shape": _op(creation.ShapeOf, 1, dtype=NUMERIC_DTYPE),
+    "iota": _op(creation.Iota, 1),
+    "identity": _op(views.Identity, 1),
+    "ensure_shape": _op(views.EnsureShape, 1, shape=SHAPE),
+    "reshape": _op(views.Reshape, 2),
+    "expand_dims": _op(views.ExpandDims, 1, axes=INTEGERS),
+    "squeeze": _op(views.Squeeze, 1, axes=_AXES),
+    "transpose": _op(layout.Transpose, 1, order=list_of(COUNT)),
+    "matrix_transpose": _op(layout.SwapLast, 1),
+    "broadcast_to": _op(layout.BroadcastTo, 2),
+    "tile": _op(layout.Tile, 2),
+    "pad": _op(layout.Pad, 3, mode=choice("constant", "reflect", "symmetric")),
+    "concat": _op(joining.Concat, (1, None), axis=INTEGER),
+    "stack": _op(joining.Stack, (1, None), axis=INTEGER),
+    "slice": _op(slicing.Slice, 3, axes=INTEGERS, steps=INTEGERS),
+    "split": _op(slicing.Split, (1, 2), axis=INTEGER, count=POSITIVE),
+    "unstack": _op(slicing.Unstack, 1, axis=INTEGER, count=COUNT),
+    "gather": _op(gathering.Gather, 2, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
+    "gather_nd": _op(gathering.GatherNd, 2),
+    # Selection
+    "argwhere": _op(selection.ArgWhere, 1),
+    "boolean_mask": _op(selection.Mask, 2),
+    "unique": _op(selection.Unique, 1, dtype=NUMERIC_DTYPE),
+    "top_k": _op(selection.TopK, 2, dtype=NUMERIC_DTYPE),
+    "non_max_suppression": _op(suppression.NonMaxSuppression, 6),
+    # Reductions, products and windows
+    "sum": _member(reductions.Reduce, "sum", **_REDUCTION),
+    "mean": _member(reductions.Reduce, "mean", **_REDUCTION),
+    "prod": _member(reductions.Reduce, "prod", **_REDUCTION),
+    "max": _member(reductions.Reduce, "max", **_REDUCTION),
+    "min": _member(reductions.Reduce, "min", **_REDUCTION),
+    "any": _member(reductions.Reduce, "any", **_REDUCTION),
+    "all": _member(reductions.Reduce, "all", **_REDUCTION),
+    "argmax": _member(reductions.ArgExtreme, "argmax", **_POSITION),
+    "argmin": _member(reductions.ArgExtreme, "argmin", **_POSITION),
+    "softmax": _op(reductions.Softmax, 1),
+    "matmul": _op(products.MatMul, 2),
+    "conv": _op(windows.Conv, 2, sliding=SLIDING, groups=POSITIVE),
+    "depthwise_conv": _op(windows.DepthwiseConv, 2, sliding=SLIDING),
+    "max_pool": _member(windows.Pool, "max_pool", **_POOL),
+    "avg_pool": _member(windows.Pool, "avg_pool", **_POOL),
+    "resize": _op(
+        resizing.Resize,
+        2,
+        method=choice("bilinear", "nearest"),
+        alignment=choice("half_pixel", "align_corners", "asymmetric"),
+    ),
+    "rfft": _op(fourier.Rfft, 2),
+    # Tensor lists
+    "tensor_list": _op(list_ops.NewList, (1, 2), dtype=DTYPE, growing=FLAG, uniform=FLAG),
+    "list_size": _op(list_ops.ListSize, 1),
+    "list_resize": _op(list_ops.ListResize, 2),
+    "list_read": _op(list_ops.ListRead, 2, shape=optional(SHAPE)),
+    "list_write": _op(list_ops.ListWrite, 3),
+    "list_gather": _op(list_ops.ListGather, (2, 3)),
+    "list_scatter": _op(list_ops.ListScatter, 3),
+    "list_concat": _op(list_ops.ListConcat, 1),
+    "list_split": _op(list_ops.ListSplit, 3),
+    # Elementwise
+    "astype": _op(elementwise.Cast, 1, dtype=DTYPE),
+    "where": _op(elementwise.Where, 3),
+    "negative": _function(functions.NEGATIVE, 1),
+    "abs": _function(functions.ABS, 1),
+    "sign": _function(functions.SIGN, 1),
+    "real": _function(functions.REAL, 1),
+    "imag": _function(functions.IMAG, 1),
+    "isnan": _function(functions.ISNAN, 1),
+    "isinf": _function(functions.ISINF, 1),
+    "isfinite": _function(functions.ISFINITE, 1),
+    "floor": _function(functions.FLOOR, 1),
+    "ceil": _function(functions.CEIL, 1),
+    "rint": _function(functions.RINT, 1),
+    "sqrt": _function(functions.SQRT, 1),
+    "exp": _function(functions.EXP, 1),
+    "expm1": _function(functions.EXPM1, 1),
+    "log": _function(functions.LOG, 1),
+    "log1p": _function(functions.LOG1P, 1),
+    "sin": _function(functions.SIN, 1),
+    "cos": _function(functions.COS, 1),
+    "tan": _function(functions.TAN, 1),
+    "asin": _function(functions.ASIN, 1),
+    "acos": _function(functions.ACOS, 1),
+    "atan": _function(functions.ATAN, 1),
+    "sinh": _function(functions.SINH, 1),
+    "cosh": _function(functions.COSH, 1),
+    "tanh": _function(functions.TANH, 1),
+    "asinh": _function(functions.ASINH, 1),
+    "acosh": _function(functions.ACOSH, 1),
+    "atanh": _function(functions.ATANH, 1),
+    "erf": _function(functions.ERF, 1),
+    "erfc": _function(functions.ERFC, 1),
+    "sigmoid": _function(functions.SIGMOID, 1),
+    "logical_not": _function(functions.LOGICAL_NOT, 1),
+    "atan2": _function(functions.ATAN2, 2),
+    "add": _function(functions.ADD, 2),
+    "subtract": _function(functions.SUBTRACT, 2),
+    "multiply": _function(functions.MULTIPLY, 2),
+    "divide": _function(functions.DIVIDE, 2),
+    "floor_divide": _function(functions.FLOOR_DIVIDE, 2),
+    "remainder": _function(functions.REMAINDER, 2),
+    "truncate_divide": _function(functions.TRUNCATE_DIVIDE, 2),
+    "fmod": _function(functions.FMOD, 2),
+    "pow": _function(functions.POW, 2),
+    "maximum": _function(functions.MAXIMUM, 2),
+    "minimum": _function(functions.MINIMUM, 2),
+    "equal": _function(functions.EQUAL, 2),
+    "less": _function(functions.LESS, 2),
+    "less_equal": _function(functions.LESS_EQUAL, 2),
+    "logical_and": _function(functions.LOGICAL_AND, 2),
+    "logical_or": _function(functions.LOGICAL_OR, 2),
+    "logical_xor": _function(functions.LOGICAL_XOR, 2),
+    "mix": _function(random_ops.MIX, 2),
+}
+
+_NAMES = {entry.key: name for name, entry in OPS.items()}
+
+
+def write_op(op: Op, writing: Writing) -> tuple[str, dict[str, Any]]:
+    """The op's name and attributes in a file."""
+    if key_of(op) not in _NAMES:
+        raise FormatError(f"the file has no op '{op.name}'.")
+    name = _NAMES[key_of(op)]
+    kinds = OPS[name].attributes
+    return name, {key: kind.write(getattr(op, key), writing) for key, kind in kinds.items()}
+
+
+def read_op(name: str, given: Mapping[str, Any], inputs: int, reading: Reading) -> Op | None:
+    """The op, or None for control flow, whose types follow from its bodies."""
+    if name not in OPS:
+        raise FormatError(f"this release has no op '{name}'. Upgrade headrace.")
+    _, (fewest, most), kinds, make = OPS[name]
+    if inputs < fewest or (most is not None and inputs > most):
+        raise FormatError(f"it cannot have {inputs} inputs.")
+    if unknown := [key for key in given if key not in kinds]:
+        raise FormatError(f"this release has no attribute {quoted(unknown)}. Upgrade headrace.")
+    if missing := [key for key in kinds if key not in given]:
+        raise FormatError(f"it lacks the attribute {quoted(missing)}.")
+    return make and make(**{key: kind.read(given[key], reading) for key, kind in kinds.items()})

@@ -1,0 +1,88 @@
+"""From a graph to the pieces of its file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from headrace.errors import FormatError
+from headrace.formats.hr.attributes import Writing
+from headrace.formats.hr.container import as_json, packed
+from headrace.formats.hr.functions import FunctionNames
+from headrace.formats.hr.table import write_op
+from headrace.ops.builder import Builder
+from headrace.ops.foreign import NumpyCall
+from headrace.ops.sources import Cell
+from headrace.ops.tensor import Block, Node, Tensor
+
+
+class History(NamedTuple):
+    """What a file holds of a graph's past."""
+
+    format: str
+    ops: Mapping[str, int] | None
+    runs: int  # those that drew random numbers
+
+
+def write_graph(graph: Builder, history: History) -> list[bytes | memoryview]:
+    """The file, in pieces that share the memory of the weights."""
+    writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
+    with Cell.lock:  # so that the variables are those of one moment
+        nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
+    aliases = {name: x for name, x in graph._names.aliases.items() if _holds(graph, x)}
+    training = graph._training
+    document = {
+        "nodes": nodes,
+        "variables": writing.variables,
+        "inputs": _by_key(graph._inputs),
+        "outputs": _by_key(graph._outputs),
+        "losses": _by_key(graph._losses),
+        "aliases": _by_key(aliases),
+        "training": training.name if training is not None and _holds(graph, training) else None,
+        "seed": int(graph._seed),
+        "runs": history.runs,
+        "provenance": {"format": history.format, "ops": history.ops},
+    }
+    return list(packed(as_json(document), writing.arrays.entries))
+
+
+def _holds(graph: Builder, x: Tensor) -> bool:
+    """False for a tensor that was taken back or edited away."""
+    return graph._names.values.get(x.name) is x
+
+
+def _by_key(tensors: Mapping[str, Tensor] | None) -> list[tuple[str, str]] | None:
+    """Pairs, since other tools need not keep the order of an object's members."""
+    return None if tensors is None else [(key, x.name) for key, x in tensors.items()]
+
+
+def _node(graph: Builder, node: Node, writing: Writing, functions: FunctionNames) -> dict[str, Any]:
+    op, owner = node.op, node.block.owner
+    writing.name = node.outputs[0].name if node.outputs else node.name
+    try:
+        kind, attributes = write_op(
+            functions.without_code(op) if isinstance(op, NumpyCall) else op, writing
+        )
+    except FormatError as error:
+        raise FormatError(f"node {node.label}: {error}") from None
+    record = {
+        "name": node.name,
+        "op": kind,
+        "attributes": attributes,
+        "inputs": [x.name for x in node.inputs],
+        "outputs": [x.name for x in node.outputs],
+        "controls": [control.name for control in node.control_inputs],
+        "inside": owner and {"node": owner.name, "body": owner.bodies.index(node.block)},
+        "bodies": [_body(body) for body in node.bodies],
+        "origin": node.origin,
+        "baked": [x.name for x in node.baked if _holds(graph, x)],
+    }
+    return {key: value for key, value in record.items() if value}
+
+
+def _body(body: Block) -> dict[str, list[str]]:
+    return {
+        "parameters": [x.producer.name for x in body.parameters],
+        "results": [x.name for x in body.results],
+        "effects": [node.name for node in body.effects],
+    }
