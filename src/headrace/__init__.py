@@ -1,5 +1,7 @@
 """A dataflow-graph engine that runs trained models without their frameworks."""
 
+from headrace.autodiff.gradients import grad
+from headrace import edit
 from headrace.errors import (
     Error,
     FeedError,
@@ -84,6 +86,7 @@ from headrace.ops.maths import (
     truncate_divide,
     where,
 )
+from headrace.ops.overrides import custom_gradient, stop_gradient
 from headrace.ops.products import matmul
 from headrace.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
 from headrace.ops.selection import argwhere, boolean_mask, nonzero, top_k, unique
@@ -136,7 +139,9 @@ __all__ = [
     "cond",
     "cos",
     "cosh",
+    "custom_gradient",
     "divide",
+    "edit",
     "ensure_shape",
     "equal",
     "erf",
@@ -151,6 +156,7 @@ __all__ = [
     "full",
     "full_like",
     "gather_nd",
+    "grad",
     "greater",
     "greater_equal",
     "identity",
@@ -211,6 +217,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "subtract",
     "sum",
     "switch",

@@ -264,6 +264,7 @@ class Graph(Builder):
     def _edited(self) -> None:
         super()._edited()
         self._plans.forget()
+        self._gradients.clear()
         self._provenance = Provenance(self._provenance.format)  # the file's ops no longer count
 
     def _store(self, source: Tensor, array: Array) -> None:

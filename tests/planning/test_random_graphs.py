@@ -4,9 +4,9 @@ import contextlib
 
 import numpy as np
 import pytest
-from comparing import assert_allows, floats
 
 import headrace as hr
+from comparing import assert_allows, floats
 
 
 def random_node(rng, tensors, n):

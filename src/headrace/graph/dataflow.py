@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Generic
 
@@ -28,6 +28,8 @@ class Dataflow(Generic[V]):
         self._block = self._root
         self._controls: tuple[Node[V], ...] = ()
         self._origin: str | None = None
+        # While a gradient is built, this makes the nodes, and finds values of the forward pass.
+        self._interposed: Callable[[Op, Sequence[V], str | None], tuple[V, ...]] | None = None
         self._positions = itertools.count()
 
     @property
@@ -64,6 +66,8 @@ class Dataflow(Generic[V]):
 
     def _apply(self, op: Op, inputs: Sequence[V] = (), name: str | None = None) -> tuple[V, ...]:
         """The outputs of a new node. Planning overrides this to simplify as it goes."""
+        if self._interposed:
+            return self._interposed(op, inputs, name)
         return self._add(op, inputs, name).outputs
 
     def _add(self, op: Op, inputs: Sequence[V] = (), name: str | None = None) -> Node[V]:
@@ -89,6 +93,16 @@ class Dataflow(Generic[V]):
             node.connect(())
             self._names.leave(node)
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[int]:
+        """Takes back the nodes made inside if it fails. Gives the number of nodes before."""
+        start = len(self._nodes)
+        try:
+            yield start
+        except BaseException:
+            self._truncate(start)
+            raise
+
     def _reorder(self) -> None:
         """Restores the order of the nodes, after some were given inputs that were made later."""
         self._nodes[:] = in_dependency_order(self._nodes)
@@ -105,6 +119,7 @@ class Dataflow(Generic[V]):
             self._block, self._controls = outer
 
     def _require_visible(self, node: Node[V]) -> None:
+        node.require_present()
         if node.block is self._block or node.block is self._root:
             return
         if node.block.graph is not self:

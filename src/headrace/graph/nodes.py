@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Generic, Self, TypeVar
 
+from headrace.errors import GraphError
 from headrace.graph.dtypes import DType
 from headrace.graph.op import Op
 from headrace.graph.types import Dims, Shape, TensorType
@@ -95,6 +96,7 @@ class Node(Generic[V]):
         "origin",
         "outputs",
         "position",
+        "removed",
     )
 
     def __init__(self, op: Op, name: str, block: Block[V], position: int) -> None:
@@ -109,6 +111,7 @@ class Node(Generic[V]):
         self.guards: Dims = ()
         self.origin: str | None = None  # how errors name it, if a file's node stands behind it
         self.baked: tuple[V, ...] = ()  # tensors whose values became attributes of the op
+        self.removed = False
 
     @property
     def kind(self) -> str:
@@ -122,6 +125,10 @@ class Node(Generic[V]):
     @property
     def label(self) -> str:
         return self.origin or f"'{self.name}' ({self.op.name})"
+
+    def require_present(self) -> None:
+        if self.removed:
+            raise GraphError(f"'{self.name}' was removed from its graph by an edit.")
 
     def connect(self, inputs: tuple[V, ...]) -> None:
         """Sets the inputs, and keeps their lists of readers true."""

@@ -10,7 +10,7 @@ from headrace.errors import MAX_RANK, ShapeError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INTEGERS, describe_kinds, kind_of, name_of
 from headrace.graph.sizes import Dim
-from headrace.graph.types import Contents, Dims, TensorType, format_dims
+from headrace.graph.types import Contents, Dims, ListInfo, TensorType, format_dims
 
 EVERY = range(sys.maxsize)  # of an op's inputs
 
@@ -33,6 +33,15 @@ class Op:
     list_operands: ClassVar[Container[int]] = ()
     """The inputs that may be tensor lists."""
 
+    inputs_read: ClassVar[slice] = slice(None)
+    """The inputs that a run needs."""
+
+    several_outputs: ClassVar[bool] = False
+    """Whether `gradient` gets its outputs, and their gradients, as tuples."""
+
+    no_gradient: ClassVar[str | None] = None
+    """Why an op that takes and gives floats has no `gradient`."""
+
     def infer(self, *args: Any, **kwargs: Any) -> TensorType | tuple[TensorType, ...]:
         """The type rule: (checker, *input types) to the type of each output."""
         raise NotImplementedError
@@ -40,6 +49,16 @@ class Op:
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
         """The NumPy kernel: input arrays to an array, or a tuple for several. Writes no input."""
         raise NotImplementedError
+
+    def gradient(self, *args: Any, **kwargs: Any) -> Any:
+        """(backward, dy, y, *inputs) to the gradient of input `backward.index`, or None if 0.
+
+        It builds ordinary nodes. Among several outputs, one that no loss needs has None for dy.
+        """
+        raise NotImplementedError
+
+    def differentiable_inputs(self, count: int) -> range:
+        return range(count)
 
     def follow(self, result: TensorType, *inputs: TensorType) -> Contents | None:
         """The elements of a small integer result, as far as those of the inputs tell."""
@@ -83,6 +102,16 @@ class Checker:
         if any(other.dtype != types[0].dtype for other in types):
             names = " and ".join(dict.fromkeys(name_of(other.dtype) for other in types))
             self.fail(f"its inputs must have one dtype, not {names}. Cast with hr.astype.")
+
+    def items(self, x: TensorType) -> ListInfo:
+        if x.items is None:
+            self.fail(f"it takes a tensor list, not {x}. Make one with g.tensor_list.")
+        return x.items
+
+    def same_shape(self, x: TensorType, expected: TensorType, role: str) -> None:
+        if expected.dims is not None:
+            for a, b in zip(self.rank(x, len(expected.dims), role), expected.dims, strict=True):
+                self.equal(a, b, lambda: f"{role} must be {expected}, but is {x}.")
 
     def rank(self, x: TensorType, rank: int, role: str = "the input") -> Dims:
         """The sizes of x, which must have this rank."""

@@ -83,6 +83,14 @@ class TensorType:
         known = tuple(item for item in self.contents if isinstance(item, int))
         return known if len(known) == len(self.contents) else None
 
+    def may_equal(self, other: TensorType) -> bool:
+        """Whether some run could give both the same dtype and shape."""
+        if self.shape is None or other.shape is None:
+            return self.dtype == other.dtype
+        pairs = zip(self.shape, other.shape, strict=False)
+        fits = self.rank == other.rank and all(None in (a, b) or a == b for a, b in pairs)
+        return fits and self.dtype == other.dtype
+
     def with_dims(self, dims: Iterable[Dim] | None) -> TensorType:
         return TensorType(self.dtype, None if dims is None else tuple(dims))
 

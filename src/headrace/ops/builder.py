@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -50,7 +50,7 @@ class Builder(Dataflow[Tensor]):
         self, value: ArrayLike, dtype: DTypeLike | None = None, *, name: str | None = None
     ) -> Tensor:
         """A copy of `value`. Python's floats become float32, and its integers int32."""
-        return self._source(Constant(_held(value, dtype, name or "a constant")), name)
+        return self._source(Constant(held(value, dtype, name or "a constant")), name)
 
     def variable(
         self,
@@ -70,7 +70,7 @@ class Builder(Dataflow[Tensor]):
         if init is not None and shape is not None:
             stream = np.random.default_rng([self._seed, *self._names.given(name).encode()])
             value, dtype = init(tuple(shape), stream), FLOAT32 if dtype is None else dtype
-        array = _held(value, dtype, name)
+        array = held(value, dtype, name)
         if shape is not None and array.shape != tuple(shape):
             raise ShapeError(
                 f"The variable '{name}' has the shape {format_dims(shape)}, "
@@ -78,15 +78,17 @@ class Builder(Dataflow[Tensor]):
             )
         return self._source(Variable(Cell(array, trainable)), name)
 
-    def set_value(self, variable: Key, value: ArrayLike) -> None:
-        """Gives a variable a copy of `value`. Later runs see it, and compile nothing."""
-        tensor = self[variable]
-        cell, array = cell_of(tensor), _held(value, tensor.dtype, tensor.name)
+    def set_value(self, source: Key, value: ArrayLike) -> None:
+        """Gives a variable or a constant a copy of `value`. Only a constant's needs new plans."""
+        tensor = self[source]
+        array = held(value, tensor.dtype, tensor.name)
+        if not isinstance(tensor.producer.op, Constant | Variable):
+            raise GraphError(f"'{tensor.name}' is not a variable or a constant. Feed it instead.")
         if array.shape != tensor.shape:
             raise ShapeError(
                 f"'{tensor.name}' is {tensor.type}, but the value has {format_dims(array.shape)}."
             )
-        cell.replace(array)
+        self._store(tensor, array)
 
     def tensor_list(
         self,
@@ -162,7 +164,7 @@ class Builder(Dataflow[Tensor]):
 
     def __contains__(self, key: object) -> bool:
         if isinstance(key, Tensor):
-            return key.graph is self
+            return key.graph is self and not key.producer.removed
         if not isinstance(key, str):
             return False
         return key in self._names.nodes or self._lookup(key) is not None
@@ -173,10 +175,21 @@ class Builder(Dataflow[Tensor]):
             raise unknown_name("node", name, self._names.nodes)
         return self._names.nodes[name]
 
+    def _blank(self) -> Self:
+        """An empty graph, to hold a copy of this one."""
+        return type(self)(seed=self._seed)
+
+    def _edited(self) -> None:
+        """Called after nodes were changed or removed, to drop what was derived from them."""
+
+    def _store(self, source: Tensor, array: Array) -> None:
+        cell_of(source).replace(array)
+
     def _find(self, key: Key, first: Mapping[str, Tensor] | None = None) -> Tensor:
         if isinstance(key, Tensor):
             if key.graph is not self:
                 raise GraphError(f"'{key.name}' belongs to another graph.")
+            key.producer.require_present()
             return key
         if not isinstance(key, str):
             raise GraphError(f"Expected a tensor or its name, not {type(key).__name__}.")
@@ -240,7 +253,7 @@ def is_size(size: object) -> bool:
     return isinstance(size, int | np.integer) and bool(size >= 0)
 
 
-def _held(value: object, dtype: DTypeLike | None, name: str) -> Array:
+def held(value: object, dtype: DTypeLike | None, name: str) -> Array:
     """A private, read-only copy."""
     stated = None if dtype is None else as_dtype(dtype)
     try:

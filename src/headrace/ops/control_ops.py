@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from headrace.graph import nodes, sizes
 from headrace.graph.op import EVERY, Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import ListInfo, TensorType
+from headrace.ops.views import Identity
 
 if TYPE_CHECKING:
     from headrace.ops.builder import Builder
@@ -77,18 +77,23 @@ def add_cond(
 ) -> Node:
     """A `Cond` whose bodies are what the functions build."""
     graph, outside = choice.graph, sizes.next_serial()
-    with _all_or_nothing(graph):
+    with graph._all_or_nothing():
         bodies = [_traced(graph, build) for build in branches]
-        counts = [len(body.results) for body in bodies]
-        if len(set(counts)) > 1:
-            raise ShapeError(f"The branches must give equally many results, not {counts}.")
-        types = []
-        for index, results in enumerate(zip(*(body.results for body in bodies), strict=True)):
-            merged = results[0].type
-            for other in results:
-                merged = _covering(merged, other.type, f"Result {index} of the branches", set())
-            types.append(_without_inner_sizes(merged, outside))
-        return _own(graph._add(Cond(tuple(types)), [choice], name), bodies)
+        return _own(graph._add(Cond(branch_types(bodies, outside)), [choice], name), bodies)
+
+
+def branch_types(bodies: Sequence[Block], outside: int) -> tuple[TensorType, ...]:
+    """The types of a `Cond`'s results. Unknowns with serials above `outside` arose in a body."""
+    counts = [len(body.results) for body in bodies]
+    if len(set(counts)) > 1:
+        raise ShapeError(f"The branches must give equally many results, not {counts}.")
+    types = []
+    for index, results in enumerate(zip(*(body.results for body in bodies), strict=True)):
+        merged = results[0].type
+        for other in results:
+            merged = _covering(merged, other.type, f"Result {index} of the branches", set())
+        types.append(_without_inner_sizes(merged, outside))
+    return tuple(types)
 
 
 def add_loop(
@@ -102,41 +107,88 @@ def add_loop(
     The body is built for the first state's shapes. If it changes any, it is built anew with those
     sizes unknown, until the types hold for every iteration.
     """
+    with graph._all_or_nothing() as start:
+
+        def build(types: Sequence[TensorType]) -> Block:
+            graph._truncate(start)
+            return _traced(graph, step, types)
+
+        body, results = settled_loop(state, build)
+        return _own(graph._add(Loop(results), state, name), [body])
+
+
+def settled_loop(
+    state: Sequence[Tensor], body_for: Callable[[Sequence[TensorType]], Block]
+) -> tuple[Block, tuple[TensorType, ...]]:
+    """The body for types of the state that hold in every iteration, and the loop's result types."""
     types = [replace(x.type, contents=None) for x in state]
     outside, open_sizes = sizes.next_serial(), set[Dim]()
-    with _all_or_nothing(graph) as start:
-        while True:
-            body = _traced(graph, step, types)
-            going, *following = body.results
-            _require_condition(going)
-            if len(following) != len(state):
-                raise ShapeError(f"The loop has {len(state)} parts of state, not {len(following)}.")
-            wider = [
-                _covering(type, x.type, f"Part {index} of the loop's state", open_sizes)
-                for index, (type, x) in enumerate(zip(types, following, strict=True))
-            ]
-            wider = [_without_inner_sizes(type, outside) for type in wider]
-            if wider == types:
-                break
-            types = wider
-            graph._truncate(start)
-        results = tuple(_after_loop(type, open_sizes) for type in types)
-        return _own(graph._add(Loop(results), state, name), [body])
+    while True:
+        body = body_for(types)
+        going, *following = body.results
+        _require_condition(going)
+        if len(following) != len(state):
+            raise ShapeError(f"The loop has {len(state)} parts of state, not {len(following)}.")
+        wider = [
+            _covering(type, x.type, f"Part {index} of the loop's state", open_sizes)
+            for index, (type, x) in enumerate(zip(types, following, strict=True))
+        ]
+        wider = [_without_inner_sizes(type, outside) for type in wider]
+        if wider == types:
+            return body, tuple(_after_loop(type, open_sizes) for type in types)
+        types = wider
+
+
+def unchanged_state(body: Block) -> set[int]:
+    """The parts of a loop's state that each iteration hands on as they are."""
+
+    def source(x: Tensor) -> Tensor:
+        while type(x.producer.op) is Identity:
+            (x,) = x.producer.inputs
+        return x
+
+    pairs = enumerate(zip(body.parameters, body.results[1:], strict=True))
+    return {index for index, (parameter, result) in pairs if source(result) is parameter}
+
+
+def extend_loop(
+    body: Block, first: Tensor, type: TensorType, step: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Adds a part to the state of the loop whose body is being built in. Gives its last value."""
+    assert body.owner
+    (parameter,) = first.graph._add(Parameter(type)).outputs
+    following = step(parameter)
+    body.parameters += (parameter,)
+    body.results += (following,)
+    body.owner.connect((*body.owner.inputs, first))
+    return _another_output(first.graph, body.owner, type)
+
+
+def extend_cond(
+    body: Block, value: Tensor, type: TensorType, step: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Adds a result to a `Cond`: `step(value)` from this body, and `value` from the others."""
+    assert body.owner
+    changed = step(value)
+    for branch in body.owner.bodies:
+        branch.results += (changed if branch is body else value,)
+    return _another_output(value.graph, body.owner, type)
+
+
+def _another_output(graph: Builder, node: Node, type: TensorType) -> Tensor:
+    assert isinstance(node.op, Cond | Loop)
+    index = len(node.outputs)
+    with graph._names.under(""):
+        name = graph._names.generated(f"{node.name}:{index}")
+    output = graph._names.values[name] = graph._value_class(node, index, name, type)
+    node.op = replace(node.op, results=(*node.op.results, type))
+    node.outputs += (output,)
+    return output
 
 
 def _require_condition(going: Tensor) -> None:
     if going.dtype.kind != "b" or going.type.static_count not in (1, None):
         raise ShapeError(f"A loop's test must give one boolean, not {going.type}.")
-
-
-@contextmanager
-def _all_or_nothing(graph: Builder) -> Iterator[int]:
-    start = len(graph._nodes)
-    try:
-        yield start
-    except BaseException:
-        graph._truncate(start)
-        raise
 
 
 def _traced(

@@ -68,6 +68,7 @@ class Update(Op):
     cell: Cell
     mode: Mode
     name = "assign"
+    no_gradient = "it changes a variable"
     has_effect = True
 
     def infer(self, check: Checker, operand: TensorType, *rows: TensorType) -> TensorType:
@@ -83,10 +84,7 @@ class Update(Op):
             expected = held.with_dims(
                 None if unchecked else indices.known_dims + held.known_dims[1:]
             )
-        if expected.dims is not None:
-            given = check.rank(operand, len(expected.dims), "the value")
-            for a, b in zip(given, expected.dims, strict=True):
-                check.equal(a, b, lambda: f"the value must be {expected}, but is {operand}.")
+        check.same_shape(operand, expected, "the value")
         return held
 
     def evaluate(self, operand: Array, *rows: Array) -> Array:

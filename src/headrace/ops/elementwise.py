@@ -1,26 +1,20 @@
-"""The elementwise ops. Each has a NumPy kernel and a formula, from which code is generated."""
+"""The family of elementwise ops. Each has a formula, from which code is generated."""
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from headrace.graph import sizes
 from headrace.graph.dtypes import (
     ANY,
-    BOOL,
     FLOATS,
-    INEXACT,
     INT32,
     INT64,
     INTEGERS,
-    NUMBERS,
-    REALS,
     STRING,
     Array,
     DType,
@@ -30,6 +24,13 @@ from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import Contents, TensorType
 from headrace.ops.formula import Lanes
+from headrace.ops.operands import Operand, alike, apply
+
+if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
+    from headrace.ops.tensor import Tensor
+
+Slope: TypeAlias = "Callable[..., Tensor]"
 
 
 class Elementwise(Op):
@@ -48,6 +49,14 @@ class Elementwise(Op):
     def on_sizes(self, *items: Dim) -> Dim | None:
         """The op on elements of which some are symbolic, where it can be stated."""
         return None
+
+    def slope(self, *args: Any, **kwargs: Any) -> Tensor | None:
+        """(index, dy, y, *inputs) to the gradient of one input, before broadcasting is undone."""
+        raise NotImplementedError
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, *inputs: Tensor) -> Tensor | None:
+        slope = self.slope(b.index, dy, y, *inputs)
+        return None if slope is None else b.sum_like(slope, inputs[b.index], y)
 
     def infer(self, check: Checker, *inputs: TensorType) -> TensorType:
         dtype = self.result_dtype(check, *inputs)
@@ -82,7 +91,7 @@ def contents_array(x: TensorType) -> Array:
     return table.reshape([size or 0 for size in x.shape or ()])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Function(Elementwise):
     """An op whose inputs share one dtype."""
 
@@ -93,6 +102,8 @@ class Function(Elementwise):
     yields: Callable[[DType], DType] = field(default=lambda dtype: dtype, repr=False)
     symbolic: Callable[..., Dim | None] = field(default=lambda *_: None, repr=False)
     compiles: str = field(default=ANY, repr=False)
+    # For each input, (dy, y, *inputs) to its gradient, or None where that is 0.
+    slopes: tuple[Slope | None, ...] = field(default=(), repr=False)
 
     def result_dtype(self, check: Checker, *inputs: TensorType) -> DType:
         check.same_dtype(*inputs)
@@ -111,6 +122,10 @@ class Function(Elementwise):
 
     def on_sizes(self, *items: Dim) -> Dim | None:
         return self.symbolic(*items)
+
+    def slope(self, index: int, dy: Tensor, y: Tensor, *inputs: Tensor) -> Tensor | None:
+        rule = self.slopes[index]
+        return rule(dy, y, *inputs) if rule else None
 
 
 @dataclass(frozen=True)
@@ -137,6 +152,9 @@ class Where(Elementwise):
         # A known condition needs only the element that it chooses.
         test, a, b = map(contents_array, inputs)
         return tuple(np.where(test.astype(bool), a, b).flat)
+
+    def slope(self, index: int, dy: Tensor, y: Tensor, test: Tensor, *_: Tensor) -> Tensor:
+        return where(test, dy, 0) if index == 1 else where(test, 0, dy)
 
 
 @dataclass(frozen=True)
@@ -167,135 +185,14 @@ class Cast(Elementwise):
     def on_sizes(self, *items: Dim) -> Dim | None:
         return items[0] if self.dtype in (INT32, INT64) else None
 
+    def slope(self, index: int, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return dy.astype(x.dtype)
+
 
 def cast_route(dtype: DType) -> DType:
     """The integer type that a float is first converted to, on its way to `dtype`."""
     return dtype if dtype.itemsize == 8 else INT64 if dtype == np.uint32 else INT32
 
 
-def _boolean(_: DType) -> DType:
-    return BOOL
-
-
-def _real(dtype: DType) -> DType:
-    return np.zeros(0, dtype).real.dtype
-
-
-def _library(name: str, kernel: Callable[..., Any], accepts: str = INEXACT) -> Function:
-    return Function(name, kernel, lambda x, *others: x.call(name, *others), accepts)
-
-
-def _by_element(function: Callable[[float], float]) -> Callable[[Array], Any]:
-    return lambda x: np.frompyfunc(function, 1, 1)(x.astype(np.float64))
-
-
-def _sigmoid(x: Array) -> Any:
-    small = np.exp(-np.abs(x))
-    return np.where(x < 0, small, 1) / (1 + small)
-
-
-def _truncate_divide(a: Array, b: Array) -> Any:
-    return (a - np.fmod(a, b)) // b if kind_of(a.dtype) in INTEGERS else np.trunc(a / b)
-
-
-def _truncate_divide_formula(a: Lanes, b: Lanes) -> Lanes:
-    return a.divide(b) if a.dtype.kind in INTEGERS else a.divide(b).call("trunc")
-
-
-def _floor_divide(a: Array, b: Array) -> Any:
-    # Not NumPy's rule for floats, by which 1.0 // 0.1 is 9: the frameworks give 10.
-    return a // b if kind_of(a.dtype) in INTEGERS else np.floor(a / b)
-
-
-def _signs_differ(rest: Lanes, divisor: Lanes) -> Lanes:
-    return ~rest.equals(0) & ((rest < 0) ^ (divisor < 0))
-
-
-def _floor_divide_formula(a: Lanes, b: Lanes) -> Lanes:
-    if a.dtype.kind not in INTEGERS:
-        return a.divide(b).call("floor")
-    return a.divide(b) - _signs_differ(a.modulo(b), b).cast(a.dtype)
-
-
-def _remainder_formula(a: Lanes, b: Lanes) -> Lanes:
-    rest = a.modulo(b)
-    return _signs_differ(rest, b).select(rest + b, rest)
-
-
-def _remainder_of_sizes(a: Dim, b: Dim) -> Dim | None:
-    return a - sizes.floor_divide(a, b) * b if isinstance(b, int) and b else None
-
-
-def _sign_formula(x: Lanes) -> Lanes:
-    return (x > 0).select(x.like(1), (x < 0).select(x.like(-1), x))
-
-
-def _less_of_sizes(a: Dim, b: Dim) -> Dim:
-    return sizes.if_negative(a - b, 1, 0)
-
-
-def _equal_of_sizes(a: Dim, b: Dim) -> Dim:
-    return sizes.if_negative(a - b, 0, sizes.if_negative(b - a, 0, 1))
-
-
-def _comparison(name: str, formula: Callable[..., Lanes], symbolic: Callable[..., Dim]) -> Function:
-    accepts = ANY if name == "equal" else REALS + "b"
-    return Function(name, getattr(np, name), formula, accepts, _boolean, symbolic)
-
-
-NEGATIVE = Function("negative", np.negative, operator.neg, NUMBERS, symbolic=operator.neg)
-ABS = Function("abs", np.abs, abs, NUMBERS, _real, lambda x: sizes.maximum(x, -x))
-SIGN = Function("sign", np.sign, _sign_formula, REALS)
-REAL = Function("real", np.real, None, "c", _real)
-IMAG = Function("imag", np.imag, None, "c", _real)
-ISNAN = Function("isnan", np.isnan, lambda x: ~x.equals(x), FLOATS, _boolean)
-ISINF = Function("isinf", np.isinf, lambda x: abs(x).equals(math.inf), FLOATS, _boolean)
-ISFINITE = Function("isfinite", np.isfinite, lambda x: abs(x) < math.inf, FLOATS, _boolean)
-FLOOR = _library("floor", np.floor, FLOATS)
-CEIL = _library("ceil", np.ceil, FLOATS)
-RINT = _library("rint", np.rint, FLOATS)
-SQRT = _library("sqrt", np.sqrt)
-EXP = _library("exp", np.exp)
-EXPM1 = _library("expm1", np.expm1)
-LOG = _library("log", np.log)
-LOG1P = _library("log1p", np.log1p)
-SIN = _library("sin", np.sin)
-COS = _library("cos", np.cos)
-TAN = _library("tan", np.tan)
-ASIN = _library("asin", np.arcsin)
-ACOS = _library("acos", np.arccos)
-ATAN = _library("atan", np.arctan)
-SINH = _library("sinh", np.sinh)
-COSH = _library("cosh", np.cosh)
-TANH = _library("tanh", np.tanh)
-ASINH = _library("asinh", np.arcsinh)
-ACOSH = _library("acosh", np.arccosh)
-ATANH = _library("atanh", np.arctanh)
-ATAN2 = _library("atan2", np.arctan2, FLOATS)
-ERF = _library("erf", _by_element(math.erf), FLOATS)
-ERFC = _library("erfc", _by_element(math.erfc), FLOATS)
-SIGMOID = _library("sigmoid", _sigmoid, FLOATS)
-
-ADD = Function("add", np.add, operator.add, NUMBERS, symbolic=operator.add)
-SUBTRACT = Function("subtract", np.subtract, operator.sub, NUMBERS, symbolic=operator.sub)
-MULTIPLY = Function("multiply", np.multiply, operator.mul, NUMBERS, symbolic=operator.mul)
-DIVIDE = Function("divide", np.divide, lambda a, b: a.divide(b), INEXACT)
-FLOOR_DIVIDE = Function(
-    "floor_divide", _floor_divide, _floor_divide_formula, REALS, symbolic=sizes.floor_divide
-)
-REMAINDER = Function(
-    "remainder", np.remainder, _remainder_formula, REALS, symbolic=_remainder_of_sizes
-)
-TRUNCATE_DIVIDE = Function("truncate_divide", _truncate_divide, _truncate_divide_formula, REALS)
-FMOD = Function("fmod", np.fmod, lambda a, b: a.modulo(b), REALS)
-POW = Function("pow", np.power, lambda a, b: a.call("pow", b), NUMBERS, compiles=FLOATS)
-MAXIMUM = Function("maximum", np.maximum, lambda a, b: a.maximum(b), REALS, symbolic=sizes.maximum)
-MINIMUM = Function("minimum", np.minimum, lambda a, b: a.minimum(b), REALS, symbolic=sizes.minimum)
-
-EQUAL = _comparison("equal", lambda a, b: a.equals(b), _equal_of_sizes)
-LESS = _comparison("less", operator.lt, _less_of_sizes)
-LESS_EQUAL = _comparison("less_equal", operator.le, lambda a, b: _less_of_sizes(a, b + 1))
-LOGICAL_NOT = Function("logical_not", np.logical_not, operator.inv, "b", symbolic=lambda x: 1 - x)
-LOGICAL_AND = Function("logical_and", np.logical_and, operator.and_, "b", symbolic=sizes.minimum)
-LOGICAL_OR = Function("logical_or", np.logical_or, operator.or_, "b", symbolic=sizes.maximum)
-LOGICAL_XOR = Function("logical_xor", np.logical_xor, operator.xor, "b")
+def where(test: Tensor, a: Operand, b: Operand) -> Tensor:
+    return apply(Where(), test, *alike(a, b))

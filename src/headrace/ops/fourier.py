@@ -16,6 +16,7 @@ class Rfft(Op):
     """Of real values along the last axis, which is cut or padded with zeros to a given length."""
 
     name = "rfft"
+    no_gradient = "complex numbers have none"
     size_operands = (1,)
 
     def infer(self, check: Checker, x: TensorType, length: TensorType) -> TensorType:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from headrace.errors import RunError
-from headrace.graph.dtypes import INT64, INTEGERS, Array
-from headrace.graph.op import Checker
+from headrace.graph.dtypes import INT64, INTEGERS, NUMBERS, Array
+from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
 from headrace.ops.moves import Move
 from headrace.ops.operands import Operand, apply, as_tensor, first_tensor
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.tensor import Tensor
 
 
@@ -56,6 +57,9 @@ class Gather(Move):
         picked = np.take_along_axis(table, rows, 2) if shared else table[:, :, rows.ravel()]
         return picked.reshape(x.shape[:axis] + indices.shape[shared:] + x.shape[axis + 1 :])
 
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Tensor:
+        return apply(ScatterAdd(self.axis, self.batch_dims, self.from_end), b.so_far(), indices, dy)
+
 
 @dataclass(frozen=True)
 class GatherNd(Move):
@@ -83,6 +87,57 @@ class GatherNd(Move):
         strides = np.array([math.prod(x.shape[i + 1 : depth]) for i in range(depth)], INT64)
         table = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
         return table[indices.astype(INT64) @ strides, ...]
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Tensor:
+        return apply(ScatterAddNd(), b.so_far(), indices, dy)
+
+
+class Scatter(Op):
+    """The reverse of a gather. Takes x, indices, and what to add there; repeats add up."""
+
+    checks_values = True
+
+    @property
+    def gather(self) -> Gather | GatherNd:
+        raise NotImplementedError
+
+    def infer(
+        self, check: Checker, x: TensorType, indices: TensorType, rows: TensorType
+    ) -> TensorType:
+        check.kind(x, NUMBERS)
+        check.same_dtype(x, rows)
+        check.same_shape(rows, self.gather.infer(check, x, indices), "what is added")
+        return x.with_dims(x.dims)
+
+    def evaluate(self, x: Array, indices: Array, rows: Array) -> Array:
+        positions = self.gather.evaluate(np.arange(x.size).reshape(x.shape), indices)
+        result = np.array(x, order="C")
+        np.add.at(result.reshape(-1), positions.ravel(), rows.ravel())
+        return result
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, *inputs: Tensor) -> Tensor:
+        return dy if b.index == 0 else apply(self.gather, dy, inputs[1])
+
+
+@dataclass(frozen=True)
+class ScatterAdd(Scatter):
+    axis: int
+    batch_dims: int
+    from_end: bool
+    name = "scatter_add"
+
+    @property
+    def gather(self) -> Gather:
+        return Gather(self.axis, self.batch_dims, self.from_end)
+
+
+@dataclass(frozen=True)
+class ScatterAddNd(Scatter):
+    name = "scatter_add_nd"
+
+    @property
+    def gather(self) -> GatherNd:
+        return GatherNd()
 
 
 def require_within(indices: Array, low: int, size: int | Array) -> None:

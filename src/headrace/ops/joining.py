@@ -17,6 +17,7 @@ from headrace.ops.moves import Move
 from headrace.ops.operands import Operand, SizesLike, alike, apply, as_tensor, is_tensor
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.builder import Builder
     from headrace.ops.tensor import Tensor
 
@@ -50,6 +51,12 @@ class Concat(Move):
     def evaluate(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
+        pieces = b.once(
+            lambda: b.split(dy, [b.size(part, self.axis) for part in parts], axis=self.axis)
+        )
+        return pieces[b.index]
+
 
 @dataclass(frozen=True)
 class Stack(Concat):
@@ -61,6 +68,9 @@ class Stack(Concat):
 
     def evaluate(self, *parts: Array) -> Array:
         return np.stack(parts, self.axis)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
+        return b.once(lambda: b.unstack(dy, self.axis, len(parts)))[b.index]
 
 
 def concat(parts: Sequence[Operand], /, *, axis: int = 0, name: str | None = None) -> Tensor:

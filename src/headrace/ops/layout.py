@@ -10,8 +10,8 @@ import numpy as np
 
 from headrace.errors import GraphError
 from headrace.graph import sizes
-from headrace.graph.dtypes import STRING, Array
-from headrace.graph.op import Checker
+from headrace.graph.dtypes import INT64, NUMBERS, STRING, Array, kind_of
+from headrace.graph.op import Checker, Op
 from headrace.graph.types import Dims, TensorType, format_dims
 from headrace.ops.joining import size_operand
 from headrace.ops.moves import Move
@@ -27,6 +27,7 @@ from headrace.ops.operands import (
 )
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.tensor import Tensor
 
 
@@ -41,6 +42,9 @@ class Transpose(Move):
 
     def evaluate(self, x: Array) -> Array:
         return x.transpose(self.order)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return b.permute_dims(dy, np.argsort(self.order).tolist())
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,9 @@ class SwapLast(Move):
     def evaluate(self, x: Array) -> Array:
         return x.swapaxes(-1, -2)
 
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return dy.mT
+
 
 @dataclass(frozen=True)
 class BroadcastTo(Move):
@@ -69,18 +76,51 @@ class BroadcastTo(Move):
         target = check.integers(shape)
         if target is None:
             return x.with_dims(None)
-
-        def problem() -> str:
-            return f"cannot broadcast {x} to {format_dims(target)}."
-
-        dims = check.not_negative(target)
-        check.at_least(len(dims), x.rank or 0, problem)
-        for old, new in zip(reversed(x.dims or ()), reversed(dims), strict=False):
-            check.zero((old - 1) * (old - new), problem)
+        _require_broadcast(check, x, dims := check.not_negative(target))
         return x.with_dims(dims)
 
     def evaluate(self, x: Array, shape: Array) -> Array:
         return np.broadcast_to(x, shape.ravel().tolist())
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
+        return b.sum_like(dy, x, y)
+
+
+@dataclass(frozen=True)
+class SumTo(Op):
+    """The reverse of `BroadcastTo`: sums x down to a shape that broadcasts to its own."""
+
+    name = "sum_to"
+    size_operands = (1,)
+
+    def infer(self, check: Checker, x: TensorType, shape: TensorType) -> TensorType:
+        check.kind(x, NUMBERS)
+        target = check.integers(shape)
+        if target is None:
+            return x.with_dims(None)
+        result = x.with_dims(check.not_negative(target))
+        if x.dims is not None:
+            _require_broadcast(check, result, x.dims)
+        return result
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        target = shape.ravel().tolist()
+        padded = [1] * (x.ndim - len(target)) + target
+        axes = tuple(axis for axis, size in enumerate(padded) if size != x.shape[axis])
+        wide = np.float64 if kind_of(x.dtype) == "f" else x.dtype
+        return np.asarray(x.sum(axes, wide), x.dtype).reshape(target)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, shape: Tensor) -> Tensor:
+        return b.broadcast_to(dy, b.shape(x))
+
+
+def _require_broadcast(check: Checker, x: TensorType, dims: Dims) -> None:
+    def problem() -> str:
+        return f"cannot broadcast {x} to {format_dims(dims)}."
+
+    check.at_least(len(dims), x.rank or 0, problem)
+    for old, new in zip(reversed(x.dims or ()), reversed(dims), strict=False):
+        check.zero((old - 1) * (old - new), problem)
 
 
 @dataclass(frozen=True)
@@ -97,6 +137,14 @@ class Tile(Move):
 
     def evaluate(self, x: Array, repeats: Array) -> Array:
         return np.tile(x, repeats.ravel().tolist())
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, repeats: Tensor) -> Tensor:
+        def interleaved(counts: Tensor) -> Tensor:
+            return b.reshape(b.stack([b.reshape(counts, [-1]), b.shape(x)], axis=1), [-1])
+
+        counts = repeats.astype(INT64)
+        summed = b.sum_to(b.reshape(dy, interleaved(counts)), interleaved(counts * 0 + 1))
+        return b.reshape(summed, b.shape(x))
 
 
 @dataclass(frozen=True)
@@ -134,6 +182,21 @@ class Pad(Move):
         inner: list[Any] = [slice(pair[0], pair[0] + size) for size, pair in pairs]
         result[(*inner, ...)] = x
         return result
+
+    def gradient(
+        self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, widths: Tensor, fill: Tensor
+    ) -> Tensor | None:
+        pairs, rank = widths.astype(INT64), rank_of(y, "a gradient")
+        if self.mode == "constant":
+            inside = dy[tuple(slice(pairs[i, 0], pairs[i, 0] + b.size(x, i)) for i in range(rank))]
+            return inside if b.index == 0 else b.sum(dy) - b.sum(inside)
+        if b.index != 0:
+            return None
+        for axis in range(rank):  # mirroring an axis gathers along it
+            sources = b.pad(b.arange(b.shape(x)[axis]), pairs[axis : axis + 1], mode=self.mode)
+            shape = b.concat([b.shape(x)[: axis + 1], b.shape(y)[axis + 1 :]])
+            dy = b.scatter_add(b.zeros(shape, dy.dtype), sources, dy, axis)
+        return dy
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int], *, name: str | None = None) -> Tensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,8 +14,15 @@ from headrace.graph.dtypes import INT32, INTEGERS, Array, DType
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import Dims, ListInfo, Shape, TensorType, format_dims
+from headrace.ops import maths
 from headrace.ops.control_ops import covering_list
+from headrace.ops.list_gradients import ListErase, ListPeek, ListSum, accumulated
 from headrace.ops.list_values import Items
+from headrace.ops.operands import apply, apply_many
+
+if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
+    from headrace.ops.tensor import Tensor
 
 
 class ListOp(Op):
@@ -21,12 +30,6 @@ class ListOp(Op):
 
     list_operands = (0,)
     checks_values = True
-
-
-def _info(check: Checker, x: TensorType) -> ListInfo:
-    if x.items is None:
-        check.fail(f"it takes a tensor list, not {x}. Make one with g.tensor_list.")
-    return x.items
 
 
 def _require_index(check: Checker, index: TensorType, rank: int) -> Dims:
@@ -59,7 +62,7 @@ def _element_dims(info: ListInfo, hint: tuple[Dim | None, ...] | None) -> Dims |
 
 
 def _after_write(check: Checker, x: TensorType, element: TensorType) -> TensorType:
-    info = _info(check, x)
+    info = check.items(x)
     check.same_dtype(x, element)
     dims = element.dims
     if info.blank and info.element is not None:
@@ -98,7 +101,7 @@ class ListSize(ListOp):
     name = "list_size"
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
-        length = _info(check, x).length
+        length = check.items(x).length
         return TensorType(INT32, (), None if length is None else (length,))
 
     def evaluate(self, items: Items) -> Array:
@@ -111,10 +114,13 @@ class ListResize(ListOp):
     size_operands = (1,)
 
     def infer(self, check: Checker, x: TensorType, length: TensorType) -> TensorType:
-        return replace(x, items=replace(_info(check, x), length=_length(check, length)))
+        return replace(x, items=replace(check.items(x), length=_length(check, length)))
 
     def evaluate(self, items: Items, length: Array) -> Items:
         return items.resized(int(length))
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, length: Tensor) -> Tensor:
+        return b.resize(dy, b.length(x))
 
 
 @dataclass(frozen=True)
@@ -126,10 +132,13 @@ class ListRead(ListOp):
 
     def infer(self, check: Checker, x: TensorType, index: TensorType) -> TensorType:
         _require_index(check, index, 0)
-        return x.with_dims(_element_dims(_info(check, x), self.shape))
+        return x.with_dims(_element_dims(check.items(x), self.shape))
 
     def evaluate(self, items: Items, index: Array) -> Array:
         return items.read(int(index), self.shape)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, index: Tensor) -> Tensor:
+        return accumulated(b, b.so_far(), b.reshape(index, []), dy)
 
 
 @dataclass(frozen=True)
@@ -145,6 +154,13 @@ class ListWrite(ListOp):
     def evaluate(self, items: Items, index: Array, element: Array) -> Items:
         return items.written([(int(index), element)])
 
+    def gradient(
+        self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, index: Tensor, element: Tensor
+    ) -> Tensor:
+        if b.index == 0:
+            return apply(ListErase(), dy, index)
+        return apply(ListPeek(), dy, index, b.shape(element))
+
 
 @dataclass(frozen=True)
 class ListGather(ListOp):
@@ -156,7 +172,7 @@ class ListGather(ListOp):
         self, check: Checker, x: TensorType, indices: TensorType, *shape: TensorType
     ) -> TensorType:
         count = _require_index(check, indices, 1)
-        dims = _element_dims(_info(check, x), _stated(check, shape[0]) if shape else None)
+        dims = _element_dims(check.items(x), _stated(check, shape[0]) if shape else None)
         return x.with_dims(None if dims is None else count + dims)
 
     def evaluate(self, items: Items, indices: Array, *shape: Array) -> Array:
@@ -168,6 +184,9 @@ class ListGather(ListOp):
             )
         _require_one_shape(elements, 0)
         return np.stack(elements)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, *operands: Tensor) -> Tensor:
+        return accumulated(b, b.so_far(), b.reshape(operands[0], [-1]), dy)
 
 
 @dataclass(frozen=True)
@@ -190,15 +209,29 @@ class ListScatter(ListOp):
     def evaluate(self, items: Items, indices: Array, rows: Array) -> Items:
         return items.written((index, rows[i, ...]) for i, index in enumerate(indices.tolist()))
 
+    def gradient(
+        self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, rows: Tensor
+    ) -> Tensor:
+        if b.index == 0:
+            return apply(ListErase(), dy, indices)
+        # Of several rows for one index, only the last stays in the list.
+        order = b.arange(b.shape(indices)[0])
+        writers = apply(self, x.graph.tensor_list(order.dtype, growing=True), indices, order)
+        stays = maths.equal(apply(ListPeek(), writers, indices, b.shape(order)), order)
+        gradient = apply(ListPeek(), dy, indices, b.shape(rows))
+        by_row = b.concat([b.shape(rows)[:1], b.shape(rows)[1:] * 0 + 1])
+        return maths.where(b.reshape(stays, by_row), gradient, 0)
+
 
 @dataclass(frozen=True)
 class ListConcat(ListOp):
     """Gives all elements end to end along their first axis, and the length of each."""
 
     name = "list_concat"
+    several_outputs = True
 
     def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, TensorType]:
-        dims = _element_dims(_info(check, x), None)
+        dims = _element_dims(check.items(x), None)
         if dims is not None:
             check.axis(0, len(dims))
         joined = x.with_dims(dims and (sizes.unknown(), *dims[1:]))
@@ -212,6 +245,11 @@ class ListConcat(ListOp):
             return np.empty([0, *(size or 0 for size in rest)], items.dtype), lengths
         _require_one_shape(elements, 1)
         return np.concatenate(elements), lengths
+
+    def gradient(
+        self, b: Backward, dys: Sequence[Tensor | None], ys: Sequence[Tensor], x: Tensor
+    ) -> Tensor:
+        return apply(ListSplit(), b.zeros_like(x), ys[1], b.filled(dys[:1], ys[:1])[0])
 
 
 @dataclass(frozen=True)
@@ -227,7 +265,7 @@ class ListSplit(ListOp):
         check.same_dtype(x, whole)
         if whole.dims is not None:
             check.axis(0, len(whole.dims))
-        info = _info(check, x)
+        info = check.items(x)
         element = None if whole.dims is None else (None, *whole.dims[1:])
         written = ListInfo(None if info.growing else info.length, element, False, info.growing)
         return replace(x, items=covering_list(info, written))
@@ -236,6 +274,16 @@ class ListSplit(ListOp):
         if (lengths < 0).any() or lengths.sum() != len(whole):
             raise RunError(f"cannot split {len(whole)} rows into parts of {lengths.tolist()}.")
         return items.written(enumerate(np.split(whole, np.cumsum(lengths))[:-1]))
+
+    def gradient(
+        self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, lengths: Tensor, whole: Tensor
+    ) -> Tensor:
+        count = b.shape(lengths)[0]
+        if b.index == 0:
+            return apply(ListErase(), dy, b.arange(count))
+        zeros = apply(self, b.zeros_like(x), lengths, b.zeros_like(whole))
+        parts = b.resize(apply(ListSum(), zeros, dy), count)
+        return b.reshape(apply_many(ListConcat(), parts)[0], b.shape(whole))
 
 
 def _require_one_shape(elements: list[Array], first_axis: int) -> None:

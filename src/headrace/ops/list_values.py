@@ -39,10 +39,13 @@ class Items:
         owned = self._owned()
         return [owned.get(index) for index in range(self.length)]
 
+    def get(self, index: int) -> Array | None:
+        return self._owned().get(index)
+
     def read(self, index: int, shape: Shape = None) -> Array:
         """An element. An unwritten one is zeros, if its shape can be told."""
         self._require_index(index)
-        element = self._owned().get(index)
+        element = self.get(index)
         if element is not None:
             return element
         full = self.element_shape(shape)
@@ -73,6 +76,9 @@ class Items:
             self._require_shape(element.shape)
             changes[index], length = element, max(length, index + 1)
         return self._changed(changes, length)
+
+    def erased(self, indices: Iterable[int]) -> Items:
+        return self._changed(dict.fromkeys(indices), self.length)
 
     def resized(self, length: int) -> Items:
         return self._changed(dict.fromkeys(range(length, self.length)), length)

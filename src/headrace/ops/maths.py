@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Protocol
 from numpy.typing import DTypeLike
 
 from headrace.graph.dtypes import BOOL, INTEGERS, as_dtype
-from headrace.ops import elementwise as ops
+from headrace.ops import functions as ops
+from headrace.ops.elementwise import Cast, Function, Where
 from headrace.ops.operands import Operand, alike, apply, as_tensor, first_tensor
 from headrace.ops.views import identity
 
@@ -23,7 +24,7 @@ class Binary(Protocol):
     def __call__(self, a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor: ...
 
 
-def _unary(op: ops.Function, *, keeps_integers: bool = False) -> Unary:
+def _unary(op: Function, *, keeps_integers: bool = False) -> Unary:
     def function(x: Tensor, /, *, name: str | None = None) -> Tensor:
         if keeps_integers and first_tensor(x).dtype.kind in INTEGERS:
             return identity(x, name=name)
@@ -34,7 +35,7 @@ def _unary(op: ops.Function, *, keeps_integers: bool = False) -> Unary:
     return function
 
 
-def _binary(op: ops.Function) -> Binary:
+def _binary(op: Function) -> Binary:
     def function(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
         return apply(op, *alike(a, b), name=name)
 
@@ -134,9 +135,9 @@ def where(condition: Operand, a: Operand, b: Operand, /, *, name: str | None = N
     """a where the condition holds, else b. All three broadcast."""
     graph = first_tensor(condition, a, b).graph
     test = as_tensor(graph, condition, BOOL)
-    return apply(ops.Where(), test, *alike(a, b, graph=graph), name=name)
+    return apply(Where(), test, *alike(a, b, graph=graph), name=name)
 
 
 def astype(x: Tensor, dtype: DTypeLike, /, *, name: str | None = None) -> Tensor:
     """x in another dtype. Floats go to integers toward zero."""
-    return apply(ops.Cast(as_dtype(dtype)), x, name=name)
+    return apply(Cast(as_dtype(dtype)), x, name=name)

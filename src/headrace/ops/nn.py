@@ -50,11 +50,11 @@ PaddingLike: TypeAlias = Literal["same", "valid"] | Sequence[Sequence[int]]
 
 
 def relu(x: Tensor, *, name: str | None = None) -> Tensor:
-    return maths.maximum(x, 0, name=name)
+    return maths.maximum(0, x, name=name)  # in this order, the gradient at 0 is 0
 
 
 def relu6(x: Tensor, *, name: str | None = None) -> Tensor:
-    return maths.clip(x, 0, 6, name=name)
+    return maths.minimum(6, relu(x), name=name)
 
 
 def leaky_relu(x: Tensor, slope: Operand = 0.2, *, name: str | None = None) -> Tensor:
@@ -84,7 +84,8 @@ def gelu(x: Tensor, *, approximate: bool = False, name: str | None = None) -> Te
 
 
 def softplus(x: Tensor, *, name: str | None = None) -> Tensor:
-    return maths.add(relu(x), maths.log1p(maths.exp(-abs(x))), name=name)
+    # Not -abs(x), whose gradient at 0 would cancel that of the whole.
+    return maths.add(relu(x), maths.log1p(maths.exp(maths.where(x > 0, -x, x))), name=name)
 
 
 def softsign(x: Tensor, *, name: str | None = None) -> Tensor:

@@ -14,6 +14,7 @@ from headrace.ops.operands import Operand, alike, apply
 from headrace.ops.views import expand_dims, squeeze
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.tensor import Tensor
 
 
@@ -36,6 +37,15 @@ class MatMul(Op):
 
     def evaluate(self, a: Array, b: Array) -> Array:
         return np.asarray(np.matmul(widened(a), widened(b)), a.dtype)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        if b.index == 1 and right.ndim == 2 and left.ndim != 2:  # one product, and no sum of many
+            rows = b.prod(b.shape(dy)[:-1])
+            return b.reshape(left, [rows, b.size(right, 0)]).mT @ b.reshape(
+                dy, [rows, b.size(right, 1)]
+            )
+        whole, x = (dy @ right.mT, left) if b.index == 0 else (left.mT @ dy, right)
+        return whole if left.ndim == right.ndim == 2 else b.sum_to(whole, b.shape(x))
 
 
 def widened(x: Array) -> Array:

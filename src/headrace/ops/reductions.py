@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -14,22 +15,23 @@ from headrace.graph import sizes
 from headrace.graph.dtypes import FLOAT32, INEXACT, INT64, NUMBERS, REALS, Array, DType, as_dtype
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import Contents, TensorType
-from headrace.ops import elementwise, maths
+from headrace.ops import elementwise, functions, maths
 from headrace.ops.operands import Axes, apply, as_axes
 from headrace.ops.views import reshape
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.tensor import Tensor
 
 # For each reduction: how two elements combine, and the kinds that it takes.
 _REDUCTIONS = {
-    "sum": (elementwise.ADD, NUMBERS),
-    "mean": (elementwise.ADD, INEXACT),
-    "prod": (elementwise.MULTIPLY, NUMBERS),
-    "max": (elementwise.MAXIMUM, REALS),
-    "min": (elementwise.MINIMUM, REALS),
-    "any": (elementwise.LOGICAL_OR, "b"),
-    "all": (elementwise.LOGICAL_AND, "b"),
+    "sum": (functions.ADD, NUMBERS),
+    "mean": (functions.ADD, INEXACT),
+    "prod": (functions.MULTIPLY, NUMBERS),
+    "max": (functions.MAXIMUM, REALS),
+    "min": (functions.MINIMUM, REALS),
+    "any": (functions.LOGICAL_OR, "b"),
+    "all": (functions.LOGICAL_AND, "b"),
 }
 
 
@@ -70,7 +72,7 @@ class Reduce(Op):
     def evaluate(self, x: Array) -> Array:
         ufunc: Any = self.combine.kernel
         # NumPy adds one by one along all but the last axis, which loses digits in float32.
-        sums = self.combine is elementwise.ADD and x.dtype.kind in "fV"
+        sums = self.combine is functions.ADD and x.dtype.kind in "fV"
         dtype = np.dtype(np.float64) if sums else x.dtype
         neutral = np.array(self.neutral(dtype), dtype)
         total = ufunc.reduce(x, self.axes, dtype, keepdims=self.keepdims, initial=neutral[()])
@@ -89,6 +91,33 @@ class Reduce(Op):
         for item in items[1:]:
             total = self.combine.symbolic(total, item)
         return (total,)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        """Equal extremes share it."""
+        if self.axes is not None and not self.keepdims:
+            dy, y = b.expand_dims(dy, self.axes), b.expand_dims(y, self.axes)
+
+        def over_axes(name: str, operand: Tensor) -> Tensor:
+            return apply(Reduce(name, self.axes, True), operand)
+
+        if self.name in ("max", "min"):
+            wins = maths.equal(x, y)
+            return maths.where(wins, dy / over_axes("sum", wins.astype(x.dtype)), 0)
+        if self.name == "prod":
+            return dy * _product_of_others(x, over_axes)
+        if self.name == "mean":
+            count = b.prod(b.shape(x)) // maths.maximum(b.prod(b.shape(y)), 1)
+            dy = dy / count.astype(x.dtype)
+        return b.broadcast_to(dy, b.shape(x))
+
+
+def _product_of_others(x: Tensor, over_axes: Callable[[str, Tensor], Tensor]) -> Tensor:
+    """Divides by no zero. A single other 0 stays a factor, for the next gradient's sake."""
+    zero = maths.equal(x, 0)
+    nonzero, vanishing = maths.where(zero, 1, x), maths.where(zero, x, 0)
+    other_zeros = over_axes("sum", zero.astype(INT64)) - zero.astype(INT64)
+    that_zero = maths.where(other_zeros > 1, 0, over_axes("sum", vanishing) - vanishing)
+    return over_axes("prod", nonzero) / nonzero * maths.where(other_zeros > 0, that_zero, 1)
 
 
 @dataclass(frozen=True)
@@ -130,6 +159,9 @@ class Softmax(Op):
         wide = x.astype(builtins.max(x.dtype, FLOAT32, key=lambda dtype: dtype.itemsize))
         powers = np.exp(wide - wide.max(-1, keepdims=True, initial=-np.inf))
         return np.asarray(powers / powers.sum(-1, keepdims=True), x.dtype)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return y * (dy - b.sum(dy * y, -1, keepdims=True))
 
 
 class Reduction(Protocol):

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
-from headrace.graph.dtypes import ANY, FLOATS, Array
+from headrace.graph.dtypes import ANY, FLOAT32, FLOATS, INT64, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
+from headrace.ops import maths
+
+if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
+    from headrace.ops.tensor import Tensor
 
 Method: TypeAlias = Literal["bilinear", "nearest"]
 Alignment: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
@@ -51,6 +56,21 @@ class Resize(Op):
             share = (source - below).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
             x = low + (high - low) * share
         return x
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, size: Tensor) -> Tensor:
+        for axis in (1, 2):
+            old, new = b.shape(x)[axis], b.shape(y)[axis]
+            corners = (new > 1).astype(INT64) * (self.alignment == "align_corners")
+            scale = (old - corners).astype(FLOAT32) / (new - corners).astype(FLOAT32)
+            source = (b.arange(new).astype(FLOAT32) + self.shifts[0]) * scale + self.shifts[1]
+            shares = [(maths.floor(source), dy)]
+            if self.method == "bilinear":
+                share = (source - shares[0][0]).astype(dy.dtype)[(..., *[None] * (3 - axis))]
+                shares = [(shares[0][0], dy * (1 - share)), (maths.ceil(source), dy * share)]
+            dy = b.zeros(b.concat([b.shape(x)[: axis + 1], b.shape(y)[axis + 1 :]]), dy.dtype)
+            for pixels, part in shares:
+                dy = b.scatter_add(dy, maths.clip(pixels.astype(INT64), 0, old - 1), part, axis)
+        return dy
 
     def _coordinates(self, old: int, new: int) -> Array:
         corners = self.alignment == "align_corners" and new > 1

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from headrace.ops.products import widened
 from headrace.ops.slicing import unstack
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.tensor import Tensor
 
 
@@ -57,6 +59,9 @@ class Mask(Op):
     def evaluate(self, x: Array, mask: Array) -> Array:
         return np.asarray(x[mask])
 
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, mask: Tensor) -> Tensor:
+        return b.scatter_add_nd(b.so_far(), argwhere(mask), dy)
+
 
 @dataclass(frozen=True)
 class Unique(Op):
@@ -65,6 +70,7 @@ class Unique(Op):
 
     dtype: DType
     name = "unique"
+    no_gradient = "the least change makes equal values distinct"
 
     def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, ...]:
         found = check.unknowns(1)
@@ -84,6 +90,7 @@ class TopK(Op):
 
     dtype: DType
     name = "top_k"
+    several_outputs = True
     size_operands = (1,)
 
     def infer(self, check: Checker, x: TensorType, k: TensorType) -> tuple[TensorType, ...]:
@@ -108,6 +115,12 @@ class TopK(Op):
             order = descending(rows)[:, :count]
         order = order.reshape(*x.shape[:-1], count)
         return np.take_along_axis(x, order, -1), order.astype(self.dtype)
+
+    def gradient(
+        self, b: Backward, dys: Sequence[Tensor | None], ys: Sequence[Tensor], x: Tensor, k: Tensor
+    ) -> Tensor:
+        last = rank_of(x, "a gradient") - 1
+        return b.scatter_add(b.so_far(), ys[1], b.filled(dys[:1], ys[:1])[0], last, last)
 
 
 def descending(x: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.errors import GraphError, ShapeError
 from headrace.graph import sizes
-from headrace.graph.dtypes import Array
+from headrace.graph.dtypes import NUMBERS, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import Dims, TensorType, format_dims
@@ -30,6 +30,7 @@ from headrace.ops.operands import (
 from headrace.ops.views import expand_dims
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.tensor import Tensor
 
 PICK = 0  # the step that takes one position, and drops its axis
@@ -83,11 +84,45 @@ class Slice(Move):
         return x.with_dims(span.length for span in spans if span.step != PICK)
 
     def evaluate(self, x: Array, starts: Array, stops: Array) -> Array:
+        """A view of x."""
         index: list[Any] = [slice(None)] * x.ndim
         bounds = zip(starts.ravel().tolist(), stops.ravel().tolist(), strict=True)
         for axis, step, (start, stop) in zip(self.axes, self.steps, bounds, strict=True):
             index[axis] = start if step == PICK else slice(start, stop, step)
         return x[(*index, ...)]
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, *bounds: Tensor) -> Tensor:
+        return apply(SliceAdd(self.axes, self.steps), b.so_far(), dy, *bounds)
+
+
+@dataclass(frozen=True)
+class SliceAdd(Op):
+    """Takes x, what to add to a slice of it, and that slice's starts and stops."""
+
+    axes: tuple[int, ...]
+    steps: tuple[int, ...]
+    name = "slice_add"
+    size_operands = (2, 3)
+
+    @property
+    def slice(self) -> Slice:
+        return Slice(self.axes, self.steps)
+
+    def infer(
+        self, check: Checker, x: TensorType, part: TensorType, *bounds: TensorType
+    ) -> TensorType:
+        check.kind(x, NUMBERS)
+        check.same_dtype(x, part)
+        check.same_shape(part, self.slice.infer(check, x, *bounds), "what is added")
+        return x.with_dims(x.dims)
+
+    def evaluate(self, x: Array, part: Array, *bounds: Array) -> Array:
+        result = np.array(x)
+        self.slice.evaluate(result, *bounds)[...] += part
+        return result
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, *inputs: Tensor) -> Tensor:
+        return dy if b.index == 0 else apply(self.slice, dy, *inputs[2:])
 
 
 def _pick(check: Checker, x: TensorType, axis: int, index: Dim) -> Span:
@@ -121,6 +156,7 @@ class Split(Op):
     axis: int
     count: int
     name = "split"
+    several_outputs = True
     size_operands = (1,)
 
     def lengths(self, check: Checker, size: Dim, given: TensorType | None = None) -> Dims:
@@ -145,12 +181,18 @@ class Split(Op):
         lengths = self.lengths(Checker(), x.shape[self.axis], *map(TensorType.of, given))
         return tuple(np.split(x, np.cumsum(np.array(lengths))[:-1], self.axis))
 
+    def gradient(
+        self, b: Backward, dys: Sequence[Tensor | None], ys: Sequence[Tensor], *inputs: Tensor
+    ) -> Tensor:
+        return b.concat(b.filled(dys, ys), axis=self.axis)
+
 
 @dataclass(frozen=True)
 class Unstack(Op):
     axis: int
     count: int
     name = "unstack"
+    several_outputs = True
 
     def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, ...]:
         if x.dims is None:
@@ -165,6 +207,11 @@ class Unstack(Op):
     def evaluate(self, x: Array) -> tuple[Array, ...]:
         moved = np.moveaxis(x, self.axis, 0)
         return tuple(moved[i, ...] for i in range(self.count))
+
+    def gradient(
+        self, b: Backward, dys: Sequence[Tensor | None], ys: Sequence[Tensor], x: Tensor
+    ) -> Tensor:
+        return b.stack(b.filled(dys, ys), axis=self.axis)
 
 
 def subscript(x: Tensor, key: object, *, name: str | None = None) -> Tensor:
@@ -187,6 +234,13 @@ def subscript(x: Tensor, key: object, *, name: str | None = None) -> Tensor:
     operands = size_operand(x.graph, starts), size_operand(x.graph, stops)
     cut = apply(Slice(axes, steps), x, *operands, name=None if new_axes else name)
     return expand_dims(cut, new_axes, name=name) if new_axes else cut
+
+
+def add_at(x: Tensor, key: Sequence[slice], part: Tensor) -> Tensor:
+    """x with `part` added to x[key], for slices of its first axes."""
+    starts, stops, steps = zip(*map(_bounds_of, key), strict=True)
+    bounds = size_operand(x.graph, starts), size_operand(x.graph, stops)
+    return apply(SliceAdd(tuple(range(len(key))), steps), x, part, *bounds)
 
 
 def along(axis: int, item: object) -> tuple[object, ...]:

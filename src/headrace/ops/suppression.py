@@ -25,6 +25,7 @@ class NonMaxSuppression(Op):
     """
 
     name = "non_max_suppression"
+    no_gradient = "it only chooses; take the scores at its positions instead"
     checks_values = True
 
     def infer(

@@ -18,11 +18,15 @@ from headrace.ops.moves import Move
 from headrace.ops.operands import Axes, SizesLike, apply, as_axes, first_tensor
 
 if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
     from headrace.ops.tensor import Tensor
 
 
 class View(Move):
     """The family. A back end need not copy anything."""
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, *_: Tensor) -> Tensor:
+        return b.reshape(dy, b.shape(x))
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class Identity(View):
 
     def evaluate(self, x: Array) -> Array:
         return x
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, *inputs: Tensor) -> Tensor:
+        return dy
 
 
 @dataclass(frozen=True)

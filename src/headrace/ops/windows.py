@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,8 +14,14 @@ from headrace.graph.dtypes import FLOATS, REALS, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import Dims, TensorType, format_dims
+from headrace.ops import window_gradients
 from headrace.ops.products import widened
 from headrace.ops.reductions import Reduce
+from headrace.ops.window_gradients import Taps
+
+if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
+    from headrace.ops.tensor import Tensor
 
 Padding: TypeAlias = Literal["same"] | tuple[tuple[int, int], ...]
 
@@ -106,6 +112,10 @@ class Conv(Op):
             total = total + pixels.swapaxes(0, 1) @ weights[place].swapaxes(0, 1)
         return total.swapaxes(0, 1).reshape(*part.shape[:-1], outputs).astype(x.dtype, copy=False)
 
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
+        taps = Taps(b, self.sliding, x, y, (filter.shape or ())[:-2])
+        return window_gradients.of_conv(b, taps, self.groups, dy, x, filter)
+
 
 @dataclass(frozen=True)
 class DepthwiseConv(Op):
@@ -132,6 +142,10 @@ class DepthwiseConv(Op):
             total = total + part[..., None] * weights[place]
         return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:])).astype(x.dtype)
 
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
+        taps = Taps(b, self.sliding, x, y, (filter.shape or ())[:-2])
+        return window_gradients.of_depthwise(b, taps, self.sliding.rank, dy, x, filter)
+
 
 @dataclass(frozen=True)
 class Pool(Op):
@@ -155,6 +169,12 @@ class Pool(Op):
         for _, part in self.sliding.taps(x, self.window, lowest):
             largest = np.maximum(largest, part)
         return largest
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        taps = Taps(b, self.sliding, x, y, self.window)
+        if self.name == "avg_pool":
+            return window_gradients.of_avg_pool(b, taps, dy, x)
+        return window_gradients.of_max_pool(b, taps, dy, y, x)
 
     def _sums(self, x: Array) -> Array:
         return np.asarray(sum(part for _, part in self.sliding.taps(x, self.window)))

@@ -7,16 +7,18 @@ from collections import defaultdict
 from headrace.errors import FeedError, GraphError, UnsupportedError
 from headrace.graph.names import quoted
 from headrace.ops.foreign import Opaque
+from headrace.ops.liveness import Liveness
 from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Node, Tensor
-from headrace.planning.liveness import Liveness
 from headrace.planning.request import Request
 
 
-def require_outside_loops(request: Request) -> None:
+def require_reachable(request: Request) -> None:
     for verb, items in (("feed", request.feeds), ("fetch", request.fetches)):
         for item in items:
-            loop = (item.producer if isinstance(item, Tensor) else item).block.loop
+            node = item.producer if isinstance(item, Tensor) else item
+            node.require_present()
+            loop = node.block.loop
             if loop and loop.owner:
                 outputs = quoted(output.name for output in loop.owner.outputs)
                 raise GraphError(

@@ -15,13 +15,21 @@ from headrace.graph.types import TensorType
 from headrace.ops.builder import Builder
 from headrace.ops.constants import value_in_run
 from headrace.ops.control import stand_in
-from headrace.ops.control_ops import Cond, Loop, Parameter, add_cond, add_loop, chosen_body
+from headrace.ops.control_ops import (
+    Cond,
+    Loop,
+    Parameter,
+    add_cond,
+    add_loop,
+    chosen_body,
+    unchanged_state,
+)
 from headrace.ops.effects import Read, Update
+from headrace.ops.liveness import Liveness
 from headrace.ops.operands import apply
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
 from headrace.ops.sources import Placeholder, Training, Variable
 from headrace.ops.tensor import Block, Node, Tensor
-from headrace.planning.liveness import Liveness
 from headrace.planning.plan_ops import ExitUnless
 from headrace.planning.request import Request
 
@@ -108,7 +116,7 @@ class Cut:
                 self._copy_node(node, key)
 
     def _copy_node(self, node: Node, key: Tensor | None) -> None:
-        op, inputs = node.op, [self._read(x) for x in node.inputs]
+        op, inputs = node.op, [self._read(x) for x in node.inputs[node.op.inputs_read]]
         if isinstance(op, Training):
             self._bind(node.outputs, [self.graph.constant(self._request.training)])
             return
@@ -170,7 +178,7 @@ class Cut:
         (body,) = node.bodies
         used = self._wanted(body.parameters)
         # State that never changes is an outer tensor, of which more is known.
-        fixed = [i for i in used if body.results[i + 1] is body.parameters[i]]
+        fixed = sorted(unchanged_state(body).intersection(used))
         moving = [i for i in used if i not in fixed]
         for i in fixed:
             self.copies[body.parameters[i]] = self._read(node.inputs[i])

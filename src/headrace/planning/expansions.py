@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from headrace.errors import MAX_RANK
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim, product
-from headrace.ops import elementwise, reductions
+from headrace.ops import elementwise, functions, reductions
 from headrace.ops.creation import Iota
 from headrace.ops.joining import concat
-from headrace.ops.layout import Pad, SwapLast, Tile, Transpose, broadcast_to, moveaxis
+from headrace.ops.layout import Pad, SumTo, SwapLast, Tile, Transpose, broadcast_to, moveaxis
 from headrace.ops.operands import apply
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
 from headrace.ops.slicing import PICK, Slice, Split, Unstack, flip
@@ -123,6 +123,20 @@ def _reduce(
     return reshape(x, g.sizes(dims))
 
 
+@_expands(SumTo)
+def _sum_to(g: Simplifier, op: SumTo, dims: tuple[Dim, ...], x: Tensor, shape: Tensor) -> Tensor:
+    """An axis that may or may not have been broadcast is cut in two, of which one has size 1."""
+    sizes = x.type.known_dims
+    parts: list[tuple[Dim, bool]] = []
+    for size, kept in zip(sizes, (1,) * (len(sizes) - len(dims)) + dims, strict=True):
+        if kept != size:
+            parts.append((size // kept, True))
+        parts += [(kept, False)] * (kept != 1)
+    axes = [axis for axis, (_, summed) in enumerate(parts) if summed]
+    cut = reshape(x, g.sizes(size for size, _ in parts))
+    return reshape(reductions.sum(cut, axes), g.sizes(dims))
+
+
 def _as_plane(sliding: Sliding) -> Sliding:
     padding = sliding.padding if sliding.padding == "same" else ((0, 0), *sliding.padding)
     return Sliding((1, *sliding.strides), (1, *sliding.dilations), padding)
@@ -170,7 +184,7 @@ def _function(g: Simplifier, op: elementwise.Function, _: Any, *inputs: Tensor) 
     last = inputs[-1].producer.op
     if len(inputs) != 2 or not isinstance(last, Constant) or last.value.shape != ():
         return None
-    neutral = {elementwise.MULTIPLY: 1, elementwise.DIVIDE: 1, elementwise.SUBTRACT: 0}
+    neutral = {functions.MULTIPLY: 1, functions.DIVIDE: 1, functions.SUBTRACT: 0}
     if op in neutral and last.value == neutral[op]:
         return inputs[0]
-    return inputs[0] * inputs[0] if op is elementwise.POW and last.value == 2 else None
+    return inputs[0] * inputs[0] if op is functions.POW and last.value == 2 else None

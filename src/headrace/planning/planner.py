@@ -20,7 +20,7 @@ from headrace.planning.weights import WeightStore
 
 
 def make_plan(request: Request, backend: Backend, weights: WeightStore) -> Plan:
-    admission.require_outside_loops(request)
+    admission.require_reachable(request)
     live = live_part(request)
     admission.require_known_ops(live)
     admission.require_feeds(request, live)

@@ -10,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 
 from headrace.graph.op import Op
-from headrace.ops.elementwise import ADD, DIVIDE, MULTIPLY, SUBTRACT, Function
+from headrace.ops.elementwise import Function
+from headrace.ops.functions import ADD, DIVIDE, MULTIPLY, SUBTRACT
 from headrace.ops.layout import Pad
 from headrace.ops.operands import apply
 from headrace.ops.products import MatMul

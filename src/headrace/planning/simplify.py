@@ -13,7 +13,7 @@ from headrace.graph.dtypes import INT64
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Atom, Dim
 from headrace.graph.types import MAX_CONTENTS, TensorType
-from headrace.ops import elementwise
+from headrace.ops import elementwise, functions
 from headrace.ops.builder import Builder
 from headrace.ops.constants import outputs_of
 from headrace.ops.effects import Group
@@ -28,7 +28,7 @@ from headrace.planning.weights import SMALL, Weight, WeightStore, identity_of
 
 # A folded value may outgrow its inputs by this many elements; a larger one is made in each run.
 _MAX_GROWTH = 1 << 20
-_SIZE_ARITHMETIC = (elementwise.ADD, elementwise.SUBTRACT)
+_SIZE_ARITHMETIC = (functions.ADD, functions.SUBTRACT)
 
 
 class Simplifier(Builder):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,20 +58,24 @@ class Function:
         self,
         plans: PlanCache,
         listeners: Sequence[Listener],
-        request: Request,
+        request: Callable[[], Request],
         single: bool,
         backend: str,
         limits: Limits,
     ) -> None:
         self._plans = plans
         self._listeners = listeners  # the graph's own list, so that later ones count too
-        self._request = request
+        self._current_request = request
+        self._request, self._generation = request(), plans.generation
         self._single = single
         self._backend = backend
         self._limits = limits
         self._last: tuple[list[tuple[Any, ...]], Prepared] | None = None
 
     def __call__(self, *values: Any) -> Any:
+        if self._generation != self._plans.generation:
+            self._request, self._last = self._current_request(), None
+            self._generation = self._plans.generation
         # Arrays like those of the last call need no checks, and go straight to the executable.
         last = self._last
         forms = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in values]

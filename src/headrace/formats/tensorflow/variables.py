@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
 
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_OLD_VARIABLES = ("Variable", "VariableV2")
+VARIABLES = (*_OLD_VARIABLES, "VarHandleOp")
 
 
 def link_variables(body: Body) -> Body:
     """Gives each variable its initial value as an input, and joins those that share a name."""
     nodes = {node.name: node for node in body.nodes}
     first: dict[object, str] = {}
-    for node in body.nodes:
-        if node.op not in VARIABLES:
-            nodes[node.name] = _reading_late(node, nodes)
-            continue
+    for reader, read, variable in list(_late_readers(nodes)):
+        nodes[reader] = nodes[reader].rewired({read: variable}, {})
+    for node in (node for node in body.nodes if node.op in VARIABLES):
         shared = node.attributes.get("shared_name")
         key = (node.op, node.attributes.get("container") or "", shared) if shared else node.name
         if first.setdefault(key, node.name) == node.name:
@@ -43,14 +44,23 @@ def _initial_value(variable: str, nodes: Mapping[str, NodeDef]) -> tuple[Ref, ..
     return initialiser.inputs[1:] if initialiser.inputs[:1] == (Ref(variable),) else ()
 
 
-def _reading_late(node: NodeDef, nodes: Mapping[str, NodeDef]) -> NodeDef:
-    """An old variable's `read` shares its memory, so a node that awaits a change sees that."""
-    changes = [nodes[name] for name in node.controls if name in nodes]
-    changed = {c.inputs[:1] for c in changes if c.op.startswith(("Assign", "Scatter"))}
-    direct = {
-        ref: read.inputs[0]
-        for ref in node.inputs
-        if (read := nodes.get(ref.node)) and read.op == "Identity" and read.inputs
-        if read.inputs in changed and read.name == f"{read.inputs[0].node}/read"
-    }
-    return node.rewired(direct, {}) if direct else node
+def _late_readers(nodes: Mapping[str, NodeDef]) -> Iterator[tuple[str, Ref, Ref]]:
+    """(reader, read, variable) wherever an old variable's `read` is used after a change to it.
+
+    That `read` shares the variable's memory, so its reader sees the change.
+    """
+    waiting: defaultdict[str, list[NodeDef]] = defaultdict(list)
+    for node in nodes.values():
+        for name in node.dependencies():
+            waiting[name].append(node)
+    for name in (name for name, node in nodes.items() if node.op in _OLD_VARIABLES):
+        read = nodes.get(f"{name}/read")
+        if not read or read.op != "Identity" or read.inputs != (Ref(name),):
+            continue
+        pending = [node for node in waiting[name] if node.op.startswith(("Assign", "Scatter"))]
+        later: set[NodeDef] = set()
+        while pending:
+            pending += (found := set(waiting[pending.pop().name]) - later)
+            later |= found
+        for reader in later.intersection(waiting[read.name]):
+            yield reader.name, Ref(read.name), Ref(name)

@@ -146,12 +146,16 @@ class Value:
         return Value(self.code, chosen, then.dtype, lanes)
 
     def maximum(self, other: Value | float) -> Value:
-        a, b = self._with(other)
+        a, b = self._with_constant_last(other)
         return a._extreme(a < b, b)
 
     def minimum(self, other: Value | float) -> Value:
-        a, b = self._with(other)
+        a, b = self._with_constant_last(other)
         return a._extreme(b < a, b)
+
+    def _with_constant_last(self, other: Value | float) -> tuple[Value, Value]:
+        a, b = self._with(other)
+        return (b, a) if isinstance(a.ir, ir.Constant) else (a, b)
 
     def _extreme(self, other_wins: Value, other: Value) -> Value:
         # In this form a constant `other` leaves one instruction, which keeps a NaN in self.

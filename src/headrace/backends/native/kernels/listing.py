@@ -81,6 +81,20 @@ class ElementSizes(ListKernel):
 
 
 @dataclass(frozen=True)
+class EraseElements(ListKernel):
+    @property
+    def operands(self) -> Sequence[DType]:
+        return INT64, self.index_dtype
+
+    def task(self, scope: Scope, _: Index) -> None:
+        table, indices = scope.pointers
+        for position in scope.code.range(0, scope(self.count)):
+            index = indices[position].cast(INT64)
+            with scope.code.when((index >= 0) & (index < table[layout.LENGTH])):
+                _row(table, index)[layout.ROOM] = 0
+
+
+@dataclass(frozen=True)
 class Transfer(ListKernel):
     """The further pointers are the heap, and a tensor with a row for each index."""
 
@@ -99,15 +113,19 @@ class Transfer(ListKernel):
 @dataclass(frozen=True)
 class ReadElements(Transfer):
     zero_fills: bool
+    any_index: bool  # one beyond the list counts as unwritten
 
     def task(self, scope: Scope, _: Index) -> None:
-        code, (table, _indices, heap, output) = scope.code, scope.pointers
+        code, (table, indices, heap, output) = scope.code, scope.pointers
         count = scope(self.element_bytes)
-        for position, index in self.indices(scope, table[layout.LENGTH]):
+        for position in code.range(0, scope(self.count)):
+            index = indices[position].cast(INT64)
             row, target = _row(table, index), output + position * count
-            unwritten = row[layout.ROOM].equals(0)
-            with code.when(unwritten, rarely=True):
-                code.fail_if(not self.zero_fills)
+            room = code.variable(0)
+            with code.when(inside := (index >= 0) & (index < table[layout.LENGTH])):
+                room.value = row[layout.ROOM]
+            with code.when(unwritten := room.value.equals(0), rarely=True):
+                code.fail_if(not self.zero_fills or (not self.any_index and ~inside))
                 target.clear(count)
             with code.when(~unwritten):
                 for axis, size in enumerate(self.sizes):

@@ -21,7 +21,7 @@ _TASK_INDICES = 64
 class Lookup(Kernel):
     """Takes rows of [batch, outer, *table, inner] by indices of [batch, count, len(table)].
 
-    Pointers: the table, the indices and the output. An index out of range fails the kernel.
+    Pointers: the table, the indices and the rows. An index out of range fails the kernel.
     """
 
     dtype: DType
@@ -32,6 +32,7 @@ class Lookup(Kernel):
     inner: Dim
     count: Dim
     from_end: bool
+    adds: bool  # the reverse: adds the rows to the table
 
     @property
     def operands(self) -> Sequence[DType]:
@@ -39,17 +40,18 @@ class Lookup(Kernel):
 
     @property
     def grid(self) -> Dims:
-        # The indices are checked even where nothing is copied.
-        return self.batch, maximum(self.outer, 1), ceil_divide(self.count, _TASK_INDICES)
+        # The indices are checked even where nothing is copied. Two may add to the same row.
+        blocks = 1 if self.adds else ceil_divide(self.count, _TASK_INDICES)
+        return self.batch, maximum(self.outer, 1), blocks
 
     @property
     def cycles(self) -> Dim:
         return self.batch * self.outer * self.count * (self.inner + 32) // 4
 
     def task(self, scope: Scope, batch: Index, outer: Index, block: Index) -> None:
-        code, (table, indices, output) = scope.code, scope.pointers
+        code, (table, indices, rows) = scope.code, scope.pointers
         count, inner = scope(self.count), scope(self.inner)
-        first, length = scope.block(block, _TASK_INDICES, self.count)
+        first, length = (0, count) if self.adds else scope.block(block, _TASK_INDICES, self.count)
         plane = batch * scope(self.outer) + outer
         for item in code.range(first, first + length):
             row = plane
@@ -60,7 +62,14 @@ class Lookup(Kernel):
                 code.fail_if((index < 0) | (index >= scope(size)))
                 row = row * scope(size) + index
             with code.when(outer < scope(self.outer)):
-                (output + (plane * count + item) * inner).copy_from(table + row * inner, inner)
+                self._move(scope, table + row * inner, rows + (plane * count + item) * inner)
+
+    def _move(self, scope: Scope, entry: Pointer, row: Pointer) -> None:
+        if not self.adds:
+            row.copy_from(entry, scope(self.inner))
+            return
+        for at, lanes in scope.code.tiles(scope(self.inner), scope.code.target.lanes(self.dtype)):
+            (entry + at).store((entry + at).load(lanes) + (row + at).load(lanes))
 
 
 class _Between(NamedTuple):

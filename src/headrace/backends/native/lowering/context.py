@@ -23,9 +23,10 @@ from headrace.backends.native.lowering.places import (
 )
 from headrace.backends.native.machine.memory import Frame, aligned_empty
 from headrace.backends.native.machine.program import Handler, Label, Program
+from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import Array
-from headrace.graph.op import Op
+from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import TensorType
 from headrace.ops.sources import Constant
@@ -181,13 +182,16 @@ class Context:
         if is_known(x):
             weight = weight_of(x, self.weights)
             return lambda frame: weight.array()
+        if x not in self._places:  # sizes that no kernel reads from memory
+            slots = [self.program.size(size) for size in Checker().integers(x.type) or ()]
+            return lambda frame: np.array([frame.slots[slot] for slot in slots], x.dtype)
         return reader(self.program, self._places[x], x.type)
 
     def in_numpy(self, step: Step, inputs: Sequence[Reader]) -> Callable[[Frame], None]:
         """Runs a step's node by its NumPy kernel. The outputs must have places."""
         node = step.node
         outputs = [writer(self.program, self._places[x], x.type) for x in step.outputs]
-        places = (self._places[x] for x in self.dying if x in node.inputs and not is_known(x))
+        places = (self._places[x] for x in self.dying if x in node.inputs and x in self._places)
         spent = [place.key for place in places if isinstance(place, InPython)]
         keeps_inputs = any(x.type.items for x in step.outputs)  # their buffers will be reused
 
@@ -197,22 +201,28 @@ class Context:
                 values = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
             with np.errstate(all="ignore"):
                 results = run_node(node, values)
-            for write, result in zip(outputs, results, strict=True):
-                write(frame, result)
+            try:
+                for write, result in zip(outputs, results, strict=True):
+                    write(frame, result)
+            except MemoryError as error:
+                raise RunError(f"Node {node.label}: out of memory. {error}") from None
             for key in spent:
                 del frame.held[key]
 
         return run
 
-    def rescue(self, step: Step, inputs: Sequence[Reader], done: Label) -> Handler:
-        """For a kernel that refuses its values: NumPy raises the error, or else does the step."""
-        run = self.in_numpy(step, inputs)
+    @contextmanager
+    def rescued(self, step: Step, inputs: Sequence[Reader]) -> Iterator[Handler]:
+        """For kernels that may refuse their values: NumPy raises the error, or does the step."""
+        run, done = self.in_numpy(step, inputs), Label()
 
-        def finish(frame: Frame) -> int:
+        def rescue(frame: Frame) -> int:
             run(frame)
             return done.position
 
-        return finish
+        with self.program.nested():  # a rescue skips what is computed in here
+            yield rescue
+        self.program.place(done)
 
 
 def byte_count(type: TensorType) -> Dim:

@@ -44,7 +44,7 @@ def feeder(context: Context, x: Tensor) -> Writer:
             value = value.copy()
         frame.held[slot], frame.slots[slot] = value, value.ctypes.data
 
-    return copy if isinstance(count, int) and count <= _COPIED_BYTES else borrow
+    return copy if isinstance(count, int) and 0 < count <= _COPIED_BYTES else borrow
 
 
 def collector(context: Context, x: Tensor, *, repeated: bool) -> Reader:

@@ -6,18 +6,17 @@ from headrace.backends.native.kernels import listing
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.ownership import (
     header_word,
-    own,
     table_bytes,
+    take_over,
 )
-from headrace.backends.native.lowering.places import InMemory
 from headrace.backends.native.lowering.registry import lowers
 from headrace.backends.native.machine import instructions, list_layout
-from headrace.backends.native.machine.program import Label
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT32, INT64
 from headrace.graph.op import Checker
 from headrace.graph.sizes import Dim
 from headrace.ops import list_ops
+from headrace.ops.list_gradients import ListErase, ListPeek
 from headrace.ops.tensor import Tensor
 from headrace.planning.plan import Step
 
@@ -69,27 +68,20 @@ def size(context: Context, step: Step, op: list_ops.ListSize, items: Tensor) -> 
 def resize(
     context: Context, step: Step, op: list_ops.ListResize, items: Tensor, length: Tensor
 ) -> None:
-    table = _take_over(context, step, items).pointers[0]
+    table = take_over(context, step, items).pointers[0]
     _set_length(context, table, header_word(context, table, list_layout.LENGTH), _single(length))
-
-
-def _take_over(context: Context, step: Step, items: Tensor) -> InMemory:
-    (place,) = own(context, [items], context.dying)
-    context.settle(step.outputs[0], place)
-    return context.memory(step.outputs[0])
 
 
 @lowers(list_ops.ListWrite, list_ops.ListScatter)
 def write(
     context: Context, step: Step, op: object, items: Tensor, indices: Tensor, rows: Tensor
 ) -> None:
-    program, done = context.program, Label()
+    program = context.program
     inputs = context.readers(step.node.inputs)
-    table, heap = _take_over(context, step, items).pointers
-    rescue = context.rescue(step, inputs, done)
+    table, heap = take_over(context, step, items).pointers
     count, dims = indices.type.count, rows.type.known_dims[len(indices.type.known_dims) :]
     picked = context.pointer(indices)
-    with program.nested():  # a rescue skips what is computed in here
+    with context.rescued(step, inputs) as rescue:
         if items.type.items and items.type.items.growing:
             with context.temporary(INT64.itemsize) as result:
                 needed = listing.NeededLength(indices.dtype, count)
@@ -105,21 +97,19 @@ def write(
         program.reserve(heap, sizes.maximum(used + count * room, expected), keep=True)
         kernel = listing.WriteElements(indices.dtype, count, dims, element_bytes, room)
         context.launch(kernel, table, picked, heap, context.pointer(rows), on_failure=rescue)
-    program.place(done)
 
 
-@lowers(list_ops.ListRead, list_ops.ListGather)
+@lowers(list_ops.ListRead, list_ops.ListGather, ListPeek)
 def read(
     context: Context, step: Step, op: object, items: Tensor, indices: Tensor, *_: Tensor
 ) -> None:
-    (output,), program, done = step.outputs, context.program, Label()
+    (output,), program = step.outputs, context.program
     table, heap = context.memory(items).pointers
     count, dims = indices.type.count, output.type.known_dims[len(indices.type.known_dims) :]
     unknown = [(axis, size) for axis, size in enumerate(dims) if not program.is_bound(size)]
     context.settle(output, context.blank_place(output.type))
-    rescue = context.rescue(step, context.readers(step.node.inputs), done)
     picked, info = context.pointer(indices), items.type.items
-    with program.nested():  # a rescue skips what is computed in here
+    with context.rescued(step, context.readers(step.node.inputs)) as rescue:
         if unknown:
             with context.temporary(len(dims) * INT64.itemsize) as found:
                 sizing = listing.ElementSizes(indices.dtype, count, len(dims))
@@ -128,7 +118,13 @@ def read(
                     program.add(instructions.Load(INT64), program.bind(size), found, axis)
         element_bytes = sizes.product(dims) * output.dtype.itemsize
         program.reserve(context.pointer(output), count * element_bytes)
-        zero_fills = bool(info and info.uniform)
-        kernel = listing.ReadElements(indices.dtype, count, dims, element_bytes, zero_fills)
+        peeks = isinstance(op, ListPeek)
+        zero_fills = peeks or bool(info and info.uniform)
+        kernel = listing.ReadElements(indices.dtype, count, dims, element_bytes, zero_fills, peeks)
         context.launch(kernel, table, picked, heap, context.pointer(output), on_failure=rescue)
-    program.place(done)
+
+
+@lowers(ListErase)
+def erase(context: Context, step: Step, op: ListErase, items: Tensor, indices: Tensor) -> None:
+    kernel = listing.EraseElements(indices.dtype, indices.type.count)
+    context.launch(kernel, take_over(context, step, items).pointers[0], context.pointer(indices))

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.backends.native.kernels.formula import Formula
+from headrace.backends.native.kernels.formula import Formula, Term
 from headrace.backends.native.kernels.mapping import Count, Map, merge_axes
 from headrace.backends.native.kernels.sampling import Lookup, Resample
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.elementwise import broadcast_strides
+from headrace.backends.native.lowering.ownership import take_over
 from headrace.backends.native.lowering.places import InMemory
 from headrace.backends.native.lowering.registry import lowers
-from headrace.backends.native.machine.program import Label
 from headrace.graph.dtypes import DType
 from headrace.graph.op import Checker
 from headrace.graph.sizes import Dim, product
 from headrace.graph.types import Dims, TensorType, strides_of
 from headrace.ops.creation import Iota
-from headrace.ops.gathering import Gather, GatherNd
+from headrace.ops.functions import ADD
+from headrace.ops.gathering import Gather, GatherNd, Scatter
 from headrace.ops.joining import Concat
 from headrace.ops.layout import BroadcastTo, Pad, Transpose
 from headrace.ops.resizing import Resize
-from headrace.ops.slicing import PICK, Slice
+from headrace.ops.slicing import PICK, Slice, SliceAdd
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import View
 from headrace.planning.plan import Step
@@ -64,13 +65,28 @@ def broadcast(context: Context, step: Step, op: BroadcastTo, x: Tensor, shape: T
     _strided(context, output, x, 0, broadcast_strides(x.type.known_dims, output.type.known_dims))
 
 
-@lowers(Slice)
-def slice_(context: Context, step: Step, op: Slice, x: Tensor, *bounds: Tensor) -> None:
+def _slice_layout(op: Slice, x: Tensor, bounds: Sequence[Tensor]) -> tuple[Dim, Dims]:
+    """The offset and the strides of a slice within x."""
     spans = op.spans(Checker(), x.type, *(bound.type for bound in bounds))
     axes = list(zip(spans, strides_of(x.type.known_dims), strict=True))
     offset = sum(span.start * stride for span, stride in axes)
-    strides = tuple(span.step * stride for span, stride in axes if span.step != PICK)
-    _strided(context, step.outputs[0], x, offset, strides)
+    return offset, tuple(span.step * stride for span, stride in axes if span.step != PICK)
+
+
+@lowers(Slice)
+def slice_(context: Context, step: Step, op: Slice, x: Tensor, *bounds: Tensor) -> None:
+    _strided(context, step.outputs[0], x, *_slice_layout(op, x, bounds))
+
+
+@lowers(SliceAdd)
+def slice_add(
+    context: Context, step: Step, op: SliceAdd, x: Tensor, part: Tensor, *bounds: Tensor
+) -> None:
+    offset, strides = _slice_layout(op.slice, x, bounds)
+    target = context.moved(take_over(context, step, x).pointers[0], offset * x.dtype.itemsize)
+    dims, add = part.type.known_dims, Formula((x.dtype,) * 2, (Term(ADD, (0, 1)),), x.dtype)
+    kernel = Map.over(add, dims, [strides, strides, strides_of(dims)])
+    context.launch(kernel, target, target, context.pointer(part))
 
 
 @lowers(Concat)
@@ -127,32 +143,34 @@ def iota(context: Context, step: Step, op: Iota, count: Tensor) -> None:
     context.launch(Count(output.dtype, output.type.count), context.allocate(output))
 
 
-@lowers(Gather)
-def gather(context: Context, step: Step, op: Gather, x: Tensor, indices: Tensor) -> None:
-    dims, shared = x.type.known_dims, op.batch_dims
-    axis = op.axis % len(dims)
-    around = product(dims[:shared]), product(dims[shared:axis])
-    count = product(indices.type.known_dims[shared:])
-    inner = product(dims[axis + 1 :])
-    kernel = Lookup(x.dtype, indices.dtype, *around, (dims[axis],), inner, count, op.from_end)
-    _look_up(context, step, kernel)
+def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor, *, adds: bool) -> Lookup:
+    dims, index_dims = x.type.known_dims, indices.type.known_dims
+    if isinstance(op, Gather):
+        shared, first, from_end = op.batch_dims, op.axis % len(dims), op.from_end
+        last, count = first + 1, product(index_dims[shared:])
+    else:
+        shared, first, from_end = 0, 0, False
+        assert isinstance(index_dims[-1], int)
+        last, count = index_dims[-1], product(index_dims[:-1])
+    table = product(dims[:shared]), product(dims[shared:first]), dims[first:last]
+    return Lookup(x.dtype, indices.dtype, *table, product(dims[last:]), count, from_end, adds)
 
 
-@lowers(GatherNd)
-def gather_nd(context: Context, step: Step, op: GatherNd, x: Tensor, indices: Tensor) -> None:
-    *leading, depth = indices.type.known_dims
-    assert isinstance(depth, int)
-    table, inner = x.type.known_dims[:depth], product(x.type.known_dims[depth:])
-    kernel = Lookup(x.dtype, indices.dtype, 1, 1, table, inner, product(leading), False)
-    _look_up(context, step, kernel)
+@lowers(Gather, GatherNd)
+def gather(context: Context, step: Step, op: Gather | GatherNd, x: Tensor, indices: Tensor) -> None:
+    pointers = context.pointer(x), context.pointer(indices), context.allocate(step.outputs[0])
+    with context.rescued(step, context.readers(step.node.inputs)) as rescue:
+        context.launch(_lookup(op, x, indices, adds=False), *pointers, on_failure=rescue)
 
 
-def _look_up(context: Context, step: Step, kernel: Lookup) -> None:
-    inputs, done = step.node.inputs, Label()
-    pointers = [*map(context.pointer, inputs), context.allocate(step.outputs[0])]
-    rescue = context.rescue(step, context.readers(inputs), done)
-    context.launch(kernel, *pointers, on_failure=rescue)
-    context.program.place(done)
+@lowers(Scatter)
+def scatter(
+    context: Context, step: Step, op: Scatter, x: Tensor, indices: Tensor, rows: Tensor
+) -> None:
+    inputs = context.readers(step.node.inputs)
+    pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
+    with context.rescued(step, inputs) as rescue:
+        context.launch(_lookup(op.gather, x, indices, adds=True), *pointers, on_failure=rescue)
 
 
 @lowers(Resize)

@@ -13,6 +13,7 @@ from headrace.graph.dtypes import INT64
 from headrace.graph.sizes import Dim
 from headrace.graph.types import TensorType
 from headrace.ops.tensor import Tensor
+from headrace.planning.plan import Step
 
 
 def header_word(context: Context, pointer: int, word: int) -> Dim:
@@ -37,6 +38,13 @@ def own(context: Context, tensors: Sequence[Tensor], dying: Collection[Tensor]) 
             place = _copied(context, place, x.type)
         places.append(place)
     return places
+
+
+def take_over(context: Context, step: Step, x: Tensor) -> InMemory:
+    """Makes a step's output start as x, for a kernel that changes a part of it."""
+    (place,) = own(context, [x], context.dying if step.node.inputs.count(x) == 1 else ())
+    context.settle(step.outputs[0], place)
+    return place
 
 
 def _copied(context: Context, source: InMemory, type: TensorType) -> InMemory:

@@ -13,7 +13,7 @@ from headrace.backends.native.codegen.code import Code
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.machine.memory import BYTE
 from headrace.graph.dtypes import BOOL, INT64, DType, as_dtype
-from headrace.ops.elementwise import FLOOR_DIVIDE
+from headrace.ops.functions import FLOOR_DIVIDE
 
 # The first slots of every frame.
 PROGRAM, POSITION, THREADS, BUDGET, FORK_JOIN, POOL = RESERVED_SLOTS = range(6)

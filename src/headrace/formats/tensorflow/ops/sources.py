@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import Array, DType
 from headrace.graph.types import Shape
-from headrace.ops import effects, maths, views
+from headrace.ops import effects, maths, overrides, views
 from headrace.ops.foreign import declared_type
 from headrace.ops.operands import apply
 from headrace.ops.sources import Constant, Placeholder, frozen
@@ -29,10 +29,15 @@ def const(*, site: Site, value: Array) -> Tensor:
     return site.graph._apply(Constant(frozen(value)))[0]
 
 
-@converts("Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy", "StopGradient")
-@converts("PreventGradient", "GuaranteeConst", "DebugGradientIdentity", ignoring=["message"])
+@converts("Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy")
+@converts("GuaranteeConst", "DebugGradientIdentity")
 def identity(*inputs: Tensor) -> Sequence[Tensor]:
     return inputs
+
+
+@converts("StopGradient", "PreventGradient", ignoring=["message"])
+def stop_gradient(x: Tensor) -> Tensor:
+    return overrides.stop_gradient(x)
 
 
 @converts("NoOp")

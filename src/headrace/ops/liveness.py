@@ -11,14 +11,20 @@ Item = Tensor | Node
 
 
 class Liveness:
-    """`open_bodies` gives the bodies of a node that can run at all."""
+    """`open_bodies` gives the bodies of a node that can run at all.
+
+    With `every_input`, a node also needs the inputs that no run reads, as an edit must keep them.
+    """
 
     def __init__(
         self,
         roots: Iterable[Item],
         fed: Container[Tensor] = (),
         open_bodies: Callable[[Node], tuple[Block, ...]] = lambda node: node.bodies,
+        *,
+        every_input: bool = False,
     ) -> None:
+        self._every_input = every_input
         self._fed = fed
         self._open_bodies = open_bodies
         self._needed_for: dict[Item, Item] = {}
@@ -57,7 +63,10 @@ class Liveness:
     def _demands_of_node(self, node: Node) -> Iterator[Item]:
         if node.block.owner:
             yield node.block.owner
-        yield from node.bodies[0].results[:1] if isinstance(node.op, Loop) else node.inputs
+        if isinstance(node.op, Loop):
+            yield node.bodies[0].results[0]
+        else:
+            yield from node.inputs if self._every_input else node.inputs[node.op.inputs_read]
         for control in node.control_inputs:
             if not control.outputs or not all(x in self._fed for x in control.outputs):
                 yield control

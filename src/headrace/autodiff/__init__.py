@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: it adds ordinary nodes to the graph."""

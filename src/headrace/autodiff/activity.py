@@ -1,0 +1,87 @@
+"""The part of a graph through which the losses depend on the given tensors."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from headrace.errors import UnsupportedError
+from headrace.graph.dtypes import INEXACT, kind_of
+from headrace.ops.control_ops import Loop, Parameter
+from headrace.ops.tensor import Block, Node, Tensor
+
+
+class Activity:
+    """A tensor is active if it depends on some of `wrt`, and some loss depends on it.
+
+    Integers and booleans carry no gradient, so a path ends at them.
+    """
+
+    def __init__(self, losses: Iterable[Tensor], wrt: Iterable[Tensor]) -> None:
+        readers: defaultdict[Tensor, list[tuple[Tensor, Block]]] = defaultdict(list)
+        needed = set(pending := list(losses))
+        while pending:
+            tensor = pending.pop()
+            for source, block in _sources(tensor):
+                if kind_of(source.dtype) in INEXACT:
+                    readers[source].append((tensor, block))
+                    pending += [source] * (source not in needed)
+                    needed.add(source)
+
+        self._active = set(pending := [x for x in wrt if x in needed])
+        self._captured: defaultdict[Node, dict[Tensor, None]] = defaultdict(dict)
+        passed: set[Node] = set()
+        while pending:
+            source = pending.pop()
+            for tensor, block in readers[source]:
+                self._capture(source, block)
+                passed.add(tensor.producer)
+                pending += [tensor] * (tensor not in self._active)
+                self._active.add(tensor)
+        passed.update(self._captured)
+        self.nodes = sorted(passed, key=lambda node: node.position)
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor in self._active
+
+    def captured_by(self, node: Node) -> list[Tensor]:
+        """The active outer tensors that a node's bodies read."""
+        return sorted(self._captured.get(node, ()), key=lambda x: (x.producer.position, x.index))
+
+    def _capture(self, source: Tensor, reading: Block) -> None:
+        for block in reading.outward():
+            if block.depth > source.producer.block.depth and block.owner:
+                self._captured[block.owner][source] = None
+
+    def obstacles(self) -> list[str]:
+        """The nodes on the way that have no gradient, each with the reason."""
+        found = []
+        for node in self.nodes:
+            if node.op.no_gradient:
+                found.append(f"{node.label}, as {node.op.no_gradient}")
+            elif any(x.dtype.kind == "c" and x in self for x in (*node.inputs, *node.outputs)):
+                found.append(f"{node.label}, as complex numbers have none")
+        return found
+
+    def require_gradients(self) -> None:
+        if found := self.obstacles():
+            raise UnsupportedError(
+                f"There is no gradient through {'; '.join(found[:5])}. "
+                "Give one with hr.custom_gradient, or cut the path with hr.stop_gradient."
+            )
+
+
+def _sources(tensor: Tensor) -> Iterator[tuple[Tensor, Block]]:
+    """What a tensor's value comes from directly, each with the block in which it is read."""
+    node = tensor.producer
+    if isinstance(node.op, Loop):
+        yield node.bodies[0].parameters[tensor.index], node.bodies[0]
+    elif isinstance(node.op, Parameter) and node.block.owner:
+        index = node.block.parameters.index(tensor)
+        yield node.block.owner.inputs[index], node.block.owner.block
+        yield node.block.results[index + 1], node.block
+    elif node.bodies:
+        yield from ((body.results[tensor.index], body) for body in node.bodies)
+    else:
+        for index in node.op.differentiable_inputs(len(node.inputs)):
+            yield node.inputs[index], node.block

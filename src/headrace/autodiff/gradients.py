@@ -1,0 +1,146 @@
+"""`hr.grad`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal, overload
+
+from headrace.autodiff.activity import Activity
+from headrace.autodiff.sweep import Sweep, Totals
+from headrace.autodiff.tape import Tape
+from headrace.errors import GraphError, ShapeError
+from headrace.graph.dtypes import kind_of
+from headrace.graph.names import quoted
+from headrace.ops.builder import Builder
+from headrace.ops.creation import ones_like, shape
+from headrace.ops.effects import cell_of
+from headrace.ops.layout import broadcast_to
+from headrace.ops.operands import Operand, alike, first_tensor, is_tensor
+from headrace.ops.tensor import Tensor
+
+Unconnected = Literal["error", "zeros"]
+
+
+@overload
+def grad(  # type: ignore[overload-overlap]  # a tensor is iterable
+    of: Tensor | Sequence[Tensor],
+    wrt: Tensor,
+    *,
+    cotangents: Operand | Sequence[Operand | None] | None = None,
+    unconnected: Unconnected = "error",
+) -> Tensor: ...
+
+
+@overload
+def grad(
+    of: Tensor | Sequence[Tensor],
+    wrt: Iterable[Tensor],
+    *,
+    cotangents: Operand | Sequence[Operand | None] | None = None,
+    unconnected: Unconnected = "error",
+) -> list[Tensor]: ...
+
+
+def grad(
+    of: Tensor | Sequence[Tensor],
+    wrt: Tensor | Iterable[Tensor],
+    *,
+    cotangents: Any = None,
+    unconnected: Unconnected = "error",
+) -> Tensor | list[Tensor]:
+    """The gradient of the sum of all elements of `of`, by each float tensor in `wrt`.
+
+    The results are ordinary tensors of the same graph. `cotangents` weights the elements of `of`:
+    it is one value, or a list if `of` is. Where `of` does not depend on a tensor, that is an
+    error, or with `unconnected="zeros"` a gradient of zeros.
+    """
+    losses, sources = _tensors(of), _tensors(wrt)
+    graph = first_tensor(losses).graph
+    weights = [cotangents] * len(losses) if is_tensor(of) or cotangents is None else cotangents
+    if not isinstance(weights, list | tuple) or len(weights) != len(losses):
+        raise GraphError(f"There must be a cotangent, or None, for each of {len(losses)} losses.")
+    if unconnected not in ("error", "zeros"):
+        raise GraphError(f"unconnected must be 'error' or 'zeros', not {unconnected!r}.")
+    for x in (*losses, *sources):
+        _require_differentiable(graph, x)
+    activity = Activity(losses, sources)
+    activity.require_gradients()
+    if unconnected == "error" and (apart := [x.name for x in sources if x not in activity]):
+        raise GraphError(
+            f"{quoted(x.name for x in losses)} does not depend on {quoted(apart)}, or only through "
+            "integers or hr.stop_gradient. Pass unconnected='zeros' to get zeros."
+        )
+
+    tape = Tape(graph)
+    if tape.pin_variables(activity.nodes):
+        activity = Activity(losses, sources)
+    with tape.recording(), graph._all_or_nothing(), graph.scope("gradients"):
+        totals = Totals(activity)
+        for loss, weight in zip(losses, weights, strict=True):
+            totals.add(loss, _seed(loss, weight) if loss in activity else None)
+        Sweep(graph, activity, tape).run(totals)
+        results = [totals.finished(x) for x in sources]
+    return results[0] if is_tensor(wrt) else results
+
+
+class GradientCache:
+    """The gradients that a graph has built for its runs, so that asking again adds no nodes."""
+
+    def __init__(self) -> None:
+        self._built: dict[Hashable, dict[str, Tensor]] = {}
+        self._lock = threading.Lock()
+
+    def by_name(
+        self, losses: tuple[Tensor, ...], wrt: Mapping[str, Tensor] | None
+    ) -> dict[str, Tensor]:
+        key = losses, None if wrt is None else tuple(wrt.items())
+        with self._lock:
+            if key not in self._built:
+                sources = _trained_by(losses) if wrt is None else wrt
+                self._built[key] = dict(zip(sources, grad(losses, sources.values()), strict=True))
+            return self._built[key]
+
+    def clear(self) -> None:
+        self._built.clear()
+
+
+def _trained_by(losses: Sequence[Tensor]) -> dict[str, Tensor]:
+    variables = losses[0].graph.variables
+    trainable = {name: x for name, x in variables.items() if cell_of(x).trainable}
+    activity = Activity(losses, trainable.values())
+    if found := {name: x for name, x in trainable.items() if x in activity}:
+        return found
+    raise GraphError(
+        f"{quoted(x.name for x in losses)} depends on no trainable variable. "
+        "Name other tensors with wrt=, or make variables with hr.edit.unfreeze."
+    )
+
+
+def has_gradient(losses: Sequence[Tensor], x: Tensor) -> bool:
+    floats = [loss for loss in losses if kind_of(loss.dtype) == "f"]
+    activity = Activity(floats, [x])
+    outside = x.producer.block in x.graph._block.outward()
+    return outside and x in activity and not x.type.items and not activity.obstacles()
+
+
+def _tensors(given: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    listed = [given] if is_tensor(given) or not isinstance(given, Iterable) else list(given)
+    if isinstance(given, str) or not all(map(is_tensor, listed)):
+        raise GraphError("hr.grad takes tensors. Look a name up with g[name].")
+    return listed
+
+
+def _require_differentiable(graph: Builder, x: Tensor) -> None:
+    if kind_of(x.dtype) != "f" or x.type.items:
+        raise ShapeError(f"'{x.name}' is {x.type}, and only float tensors have gradients.")
+    graph._require_visible(x.producer)
+
+
+def _seed(loss: Tensor, weight: Operand | None) -> Tensor:
+    if weight is None:
+        return ones_like(loss)
+    _, weight = alike(loss, weight)
+    if weight.dtype != loss.dtype:
+        raise ShapeError(f"'{loss.name}' is {loss.type}, but its cotangent is {weight.type}.")
+    return broadcast_to(weight, shape(loss))

@@ -1,0 +1,198 @@
+"""How the backward pass gets at values from inside the forward pass's branches and loops.
+
+Such a value is written to a list, which is threaded through every branch and loop around it, and
+which the one forward run fills. So nothing is drawn or done a second time. A loop's iterations are
+numbered through all its runs, so nested loops need no lists of lists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from headrace.graph.dtypes import INT64
+from headrace.graph.op import Op
+from headrace.graph.sizes import Dim
+from headrace.graph.types import ListInfo, TensorType
+from headrace.ops import creation, lists
+from headrace.ops.builder import Builder
+from headrace.ops.control_ops import Parameter, extend_cond, extend_loop, unchanged_state
+from headrace.ops.effects import Update
+from headrace.ops.joining import size_operand
+from headrace.ops.list_ops import ListSize
+from headrace.ops.random_ops import RandomBits
+from headrace.ops.sources import Variable
+from headrace.ops.tensor import Block, Node, Tensor
+from headrace.ops.views import identity
+
+_MAX_RECOMPUTED_DEPTH = 8
+
+
+class Numbering(NamedTuple):
+    """The number of a loop's current iteration, of its first in this run, and of the next one."""
+
+    current: Tensor
+    start: Tensor
+    stop: Tensor
+
+
+class Tape:
+    def __init__(self, graph: Builder) -> None:
+        self.iterations: dict[Block, Tensor] = {}  # for a forward loop, the one being reversed
+        self._graph, self._home = graph, graph._block
+        self._forward_nodes: list[Node] = []
+        self._numberings: dict[Block, Numbering] = {}
+        self._lists: dict[Tensor, Tensor] = {}
+        self._measures: dict[tuple[Op, Tensor], Tensor] = {}
+        self._recalled: dict[Tensor, Tensor] = {}
+        self._outer_sizes: dict[Dim, tuple[Tensor, int]] = {}
+        self._assigned = {node.op.cell for node in graph._nodes if isinstance(node.op, Update)}
+        visible = set(self._home.outward())
+        for x in reversed(graph.tensors):
+            if x.producer.block in visible:
+                self._outer_sizes.update((n, (x, i)) for i, n in enumerate(x.type.dims or ()))
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """Inside, new nodes may read any forward tensor."""
+        graph, outer = self._graph, self._graph._interposed
+        graph._interposed = self._apply
+        try:
+            yield
+        finally:
+            graph._interposed = outer
+            self._merge()
+
+    @contextmanager
+    def _in_forward(self, block: Block) -> Iterator[None]:
+        """Adds to the forward pass. These nodes stay when a backward loop is built anew."""
+        graph, backward = self._graph, self._graph._nodes
+        graph._nodes = self._forward_nodes
+        try:
+            with graph._inside(block):
+                yield
+        finally:
+            graph._nodes = backward
+
+    def _apply(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> tuple[Tensor, ...]:
+        if isinstance(op, creation.ShapeOf | ListSize) and not self._is_visible(inputs[0]):
+            return (self._measure(op, inputs[0]),)
+        return self._graph._add(op, [self.recall(x) for x in inputs], name).outputs
+
+    def _is_visible(self, x: Tensor) -> bool:
+        exists = self._graph._names.values.get(x.name) is x
+        return exists and x.producer.block in self._graph._block.outward()
+
+    def _measure(self, op: Op, x: Tensor) -> Tensor:
+        """A shape or a list's size, without keeping the value for it."""
+        dims = x.type.dims
+        if isinstance(op, creation.ShapeOf) and dims is not None and all(map(self._is_outer, dims)):
+            return size_operand(self._graph, list(map(self._outer_size, dims))).astype(op.dtype)
+        if (op, x) not in self._measures:
+            with self._in_forward(x.producer.block):
+                (self._measures[op, x],) = self._graph._apply(op, [x])
+        return self.recall(self._measures[op, x])
+
+    def _outer_size(self, size: Dim) -> int | Tensor:
+        if isinstance(size, int):
+            return size
+        holder, axis = self._outer_sizes[size]
+        return creation.shape(holder, dtype=INT64)[axis]
+
+    def recall(self, x: Tensor) -> Tensor:
+        """A forward tensor's value, in the branch or iteration that is being reversed."""
+        if self._is_visible(x):
+            return x
+        if x not in self._recalled or not self._is_visible(self._recalled[x]):
+            self._recalled[x] = self._rebuilt(x) if self._is_steady(x) else self._read_back(x)
+        return self._recalled[x]
+
+    def _rebuilt(self, x: Tensor) -> Tensor:
+        node = x.producer
+        if isinstance(node.op, Parameter) and node.block.owner:
+            return self.recall(node.block.owner.inputs[node.block.parameters.index(x)])
+        return self._graph._apply(node.op, node.inputs)[x.index]
+
+    def _read_back(self, x: Tensor) -> Tensor:
+        block = x.producer.block
+        loop = block.loop if block.loop and block.loop.depth > self._home.depth else None
+        if x not in self._lists:
+            index = self.numbering(loop).current if loop else 0
+            known = [n if self._is_outer(n) else None for n in x.type.dims or ()]
+            dims = None if x.type.dims is None else tuple(known)
+            type = TensorType(x.dtype, None, items=ListInfo(None, dims, growing=True))
+            with self._in_forward(self._home):
+                blank = self._graph.tensor_list(x.dtype, growing=True)
+            self._lists[x] = self._threaded(
+                block, blank, type, lambda held: lists.write(held, index, x)
+            )
+        return lists.read(self._lists[x], self.iterations[loop] if loop else 0)
+
+    def _is_outer(self, size: Dim) -> bool:
+        return isinstance(size, int) or size in self._outer_sizes
+
+    def numbering(self, loop: Block) -> Numbering:
+        if loop not in self._numberings:
+            assert loop.owner
+            with self._in_forward(self._home):
+                zero = self._graph.constant(0, INT64)
+            self._threaded(loop, zero, TensorType(INT64, ()), lambda count: count + 1)
+            ends = loop.owner.inputs[-1], loop.owner.outputs[-1]
+            self._numberings[loop] = Numbering(loop.parameters[-1], *ends)
+        return self._numberings[loop]
+
+    def _threaded(
+        self, inner: Block, first: Tensor, type: TensorType, update: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """Carries a value into a block, changes it each time that runs, and brings it out again."""
+        path = [block for block in inner.outward() if block.depth > self._home.depth]
+
+        def through(value: Tensor, blocks: list[Block]) -> Tensor:
+            if not blocks:
+                return update(value)
+            with self._in_forward(blocks[-1]):
+                extend = extend_loop if blocks[-1].repeats else extend_cond
+                return extend(blocks[-1], value, type, lambda held: through(held, blocks[:-1]))
+
+        return through(first, path)
+
+    def _is_steady(self, x: Tensor, depth: int = _MAX_RECOMPUTED_DEPTH) -> bool:
+        """Whether x follows purely from outside its loop, so that it need not be kept each time."""
+        node, loop = x.producer, x.producer.block.loop
+        if isinstance(node.op, Parameter):
+            return node.block.parameters.index(x) in unchanged_state(node.block)
+        if (
+            not (loop and depth)
+            or node.bodies
+            or node.has_effect
+            or isinstance(node.op, RandomBits)
+        ):
+            return False
+        if any(map(self._may_change, node.inputs)):
+            return False
+        inner = (y for y in node.inputs if y.producer.block.depth >= loop.depth)
+        return all(self._is_steady(y, depth - 1) for y in inner)
+
+    def pin_variables(self, nodes: Sequence[Node]) -> bool:
+        """The backward pass needs a variable as a node read it, not as it is by then."""
+        readers = [node for node in nodes if any(map(self._may_change, node.inputs))]
+        for node in readers:
+            with (
+                self._in_forward(node.block),
+                self._graph.control_dependencies(node.control_inputs),
+            ):
+                node.connect(tuple(identity(x) if self._may_change(x) else x for x in node.inputs))
+        if readers:
+            self._merge()
+        return bool(readers)
+
+    def _merge(self) -> None:
+        if self._forward_nodes:
+            self._graph._nodes += self._forward_nodes
+            self._forward_nodes.clear()
+            self._graph._reorder()
+
+    def _may_change(self, x: Tensor) -> bool:
+        """Whether x is a variable that the forward pass may assign."""
+        return isinstance(x.producer.op, Variable) and x.producer.op.cell in self._assigned

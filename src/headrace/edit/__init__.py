@@ -1,0 +1,34 @@
+"""`hr.edit`: changes to a graph, and new graphs from old ones.
+
+An edit that is refused leaves the graph as it was. After one that is not, the tensors that the
+caller holds are still those of the graph, and plans are made anew.
+"""
+
+from headrace.edit.batching import free_batch
+from headrace.edit.calling import call, define
+from headrace.edit.comparing import difference
+from headrace.edit.copying import copy
+from headrace.edit.precision import set_dtype, set_precision
+from headrace.edit.pruning import extract, prune
+from headrace.edit.rewiring import rename, replace, replace_input
+from headrace.edit.sources import freeze, make_constant, make_variable, set_default, unfreeze
+
+__all__ = [
+    "call",
+    "copy",
+    "define",
+    "difference",
+    "extract",
+    "free_batch",
+    "freeze",
+    "make_constant",
+    "make_variable",
+    "prune",
+    "rename",
+    "replace",
+    "replace_input",
+    "set_default",
+    "set_dtype",
+    "set_precision",
+    "unfreeze",
+]

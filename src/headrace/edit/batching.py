@@ -1,0 +1,179 @@
+"""Frees a batch size that was fixed at 1.
+
+The new size is followed through the types. Where the graph states the 1 again, it is repaired.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from headrace.edit.pruning import listed
+from headrace.edit.retyping import retype
+from headrace.edit.rows import Batch, require_separate_rows
+from headrace.edit.transaction import editing
+from headrace.errors import GraphError
+from headrace.graph import sizes
+from headrace.graph.dtypes import INT64
+from headrace.graph.types import Dims
+from headrace.ops.builder import Builder, Key
+from headrace.ops.control_ops import Loop, Parameter
+from headrace.ops.creation import shape
+from headrace.ops.joining import Concat, Stack, size_operand, stack
+from headrace.ops.layout import BroadcastTo, tile
+from headrace.ops.list_ops import ListGather, ListScatter, ListWrite, NewList
+from headrace.ops.liveness import Liveness
+from headrace.ops.maths import where
+from headrace.ops.sources import Placeholder
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import Identity, Reshape
+
+
+def free_batch(
+    graph: Builder, inputs: Key | Iterable[Key] | None = None, *, axis: int = 0, name: str = "batch"
+) -> None:
+    """Turns the size 1 along an axis of the inputs into the unknown size `name`.
+
+    By default these are all inputs that have a 1 there. The edit is refused unless it can be shown
+    that each row of a batch gives the outputs that it gave alone.
+    """
+    placeholders = _fixed_inputs(graph, inputs, axis)
+    with editing(graph, keeps_types=True):
+        graph._outputs = dict(graph.outputs)  # or a replaced size operand would become one
+        size = graph._named_sizes.setdefault(name, sizes.unknown(name))
+        for x in placeholders:
+            dims = list(x.type.known_dims)
+            dims[axis] = size
+            x.producer.op = Placeholder(x.type.with_dims(dims))
+        repairs = _Repairs(graph, Batch(size), placeholders[0])
+        while True:
+            retype(graph.nodes, repairs.before)
+            if not repairs.of_state():
+                break
+            graph._reorder()
+        needed = Liveness(graph.outputs.values())
+        require_separate_rows(needed, Batch(size))
+
+
+def _fixed_inputs(graph: Builder, inputs: Key | Iterable[Key] | None, axis: int) -> list[Tensor]:
+    def is_fixed(x: Tensor) -> bool:
+        known = x.shape or ()
+        has_axis = -len(known) <= axis < len(known)
+        return isinstance(x.producer.op, Placeholder) and has_axis and known[axis] == 1
+
+    keys = graph.inputs.values() if inputs is None else listed(inputs)
+    tensors = [graph._find(key, graph._inputs) for key in keys]
+    fixed = [x for x in tensors if is_fixed(x)]
+    if not fixed or (inputs is not None and fixed != tensors):
+        others = ", ".join(f"'{x.name}' is {x.type}" for x in tensors if x not in fixed)
+        others = others or "there are no inputs"
+        raise GraphError(
+            f"There is no placeholder with the size 1 along axis {axis}: {others}. "
+            "Name the batch's axis with axis=."
+        )
+    return fixed
+
+
+class _Repairs:
+    def __init__(self, graph: Builder, batch: Batch, source: Tensor) -> None:
+        self._graph, self._batch, self._source = graph, batch, source
+        self._former = {x: x.type for x in graph.tensors}
+
+    def before(self, node: Node) -> list[Node]:
+        """Repairs a node whose inputs now hold a batch, and gives the nodes made for that."""
+        if not isinstance(node.op, Reshape | BroadcastTo | Concat | Stack):
+            return []
+        graph, start = self._graph, len(self._graph._nodes)
+        with graph._inside(node.block), graph.scope(node.name):
+            if isinstance(node.op, Concat | Stack):
+                self._join(node)
+            else:
+                self._resize(node)
+        return graph._nodes[start:]
+
+    def _resize(self, node: Node) -> None:
+        x, target = node.inputs
+        axis, stated = self._batch.axis_in(x.type.dims), target.type.contents
+        if axis is None or stated is None or self._batch.is_in(stated) or target.ndim != 1:
+            return
+        dims = x.type.known_dims
+        if isinstance(node.op, BroadcastTo):
+            place: int | None = len(stated) - len(dims) + axis
+        else:
+            place = _place_after(sizes.product(dims[:axis]), self._former[node.outputs[0]].dims)
+        if place is None or not isinstance(stated[place], int) or stated[place] == -1:
+            return
+        if (count := self._count(x, axis)) is not None:
+            factors = [count.astype(target.dtype) if i == place else 1 for i in range(len(stated))]
+            node.connect((x, target * stack(factors)))
+
+    def _join(self, node: Node) -> None:
+        """Repeats a part that has one row, such as a class token, for each row of the others."""
+        for x in node.inputs:
+            axis = self._batch.axis_in(x.type.dims)
+            if axis is None or x.type.known_dims[axis] != self._batch.size:
+                continue
+            if not (isinstance(node.op, Concat) and node.op.axis % len(x.type.known_dims) == axis):
+                node.connect(tuple(self._repeated(part, axis, x) for part in node.inputs))
+            return
+
+    def of_state(self) -> bool:
+        """Repairs the first state of loops, and the declared shapes of lists. Tells if it did."""
+        graph, start = self._graph, len(self._graph._nodes)
+        for node in graph.nodes:
+            if isinstance(node.op, Loop):
+                self._first_state(node)
+            elif isinstance(node.op, ListWrite | ListScatter):
+                dims = node.inputs[2].type.dims or ()
+                self._open_list(node.inputs[0], dims[isinstance(node.op, ListScatter) :])
+            elif isinstance(node.op, ListGather) and len(node.inputs) == 3:
+                items = node.inputs[0].type.items
+                self._open_hint(node, 2, (items and items.element) or ())
+        return len(graph._nodes) > start
+
+    def _first_state(self, loop: Node) -> None:
+        first = []
+        with self._graph._inside(loop.block), self._graph.scope(loop.name):
+            for x, following in zip(loop.inputs, loop.bodies[0].results[1:], strict=True):
+                axis = self._batch.axis_in(following.type.dims)
+                first.append(x if axis is None else self._repeated(x, axis, self._source))
+        loop.connect(tuple(first))
+
+    def _open_list(self, items: Tensor, element: Dims) -> None:
+        while isinstance((node := items.producer).op, Identity | Parameter):
+            if node.block.owner and isinstance(node.op, Parameter):
+                items = node.block.owner.inputs[node.block.parameters.index(items)]
+            else:
+                (items,) = node.inputs
+        if isinstance(node.op, NewList) and len(node.inputs) == 2:
+            self._open_hint(node, 1, element)
+
+    def _open_hint(self, node: Node, index: int, element: Sequence[sizes.Dim | None]) -> None:
+        hint, axis = node.inputs[index], self._batch.axis_in(element)
+        stated = hint.type.contents or ()
+        if axis is None or len(stated) != len(element) or stated[axis] != 1:
+            return
+        with self._graph._inside(node.block), self._graph.scope(node.name):
+            others = self._graph.constant([i != axis for i in range(len(stated))])
+            inputs = list(node.inputs)
+            inputs[index] = where(others, hint, -1)
+        node.connect(tuple(inputs))
+
+    def _repeated(self, x: Tensor, axis: int, batched: Tensor) -> Tensor:
+        """x with its one row repeated, if it has one."""
+        known, place = x.shape or (), self._batch.axis_in(batched.type.dims)
+        if place is None or axis >= len(known) or known[axis] != 1:
+            return x
+        count = shape(batched, dtype=INT64)[place]
+        counts = [count if i == axis else 1 for i in range(len(known))]
+        return tile(x, size_operand(self._graph, counts))
+
+    def _count(self, x: Tensor, axis: int) -> Tensor | None:
+        """The batch size, read from x rather than an input, so that x can still be fed alone."""
+        each = sizes.exact_quotient(x.type.known_dims[axis], self._batch.size)
+        return shape(x, dtype=INT64)[axis] // each if isinstance(each, int) else None
+
+
+def _place_after(count: sizes.Dim, dims: Dims | None) -> int | None:
+    """The first axis before which there are `count` elements."""
+    places = range(len(dims or ()))
+    return next((i for i in places if sizes.product((dims or ())[:i]) == count), None)

@@ -1,0 +1,162 @@
+"""Compares two graphs by their structure."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.edit.attributes import attributes_of
+from headrace.graph.dtypes import STRING, Array
+from headrace.graph.names import quoted
+from headrace.graph.sizes import Size
+from headrace.graph.types import TensorType
+from headrace.ops.builder import Builder
+from headrace.ops.random_ops import RandomBits
+from headrace.ops.sources import Cell, Constant, Placeholder, Variable
+from headrace.ops.tensor import Node, Tensor
+
+
+def difference(a: Builder, b: Builder, *, names: bool = False, values: bool = True) -> str | None:
+    """None if the graphs have the same structure, or else a sentence on the first difference.
+
+    Nodes are paired from the inputs, outputs and losses, so the order of building does not count.
+    With `names`, those must agree too. Without `values`, floats that are held and seeds need not.
+    """
+    try:
+        _Comparison(names, values).compare(a, b)
+    except _Different as found:
+        return str(found)
+    return None
+
+
+class _Different(Exception):
+    pass
+
+
+class _Comparison:
+    def __init__(self, names: bool, values: bool) -> None:
+        self._names, self._values = names, values
+        self._left: dict[object, object] = {}  # nodes, cells and unknown sizes, with their partners
+        self._right: dict[object, object] = {}
+        self._pending: deque[tuple[Node, Node]] = deque()
+
+    def compare(self, a: Builder, b: Builder) -> None:
+        for role in ("inputs", "outputs", "losses"):
+            left, right = getattr(a, role), getattr(b, role)
+            if self._names and list(left) != list(right):
+                raise _Different(f"The {role} are {_keys(left)} against {_keys(right)}.")
+            self._tensors(list(left.values()), list(right.values()), f"the graph's {role}")
+        self._drain()
+        # What no result needs can be paired only by its order, from the last reader back.
+        rest = (node for node in reversed(b._nodes) if node not in self._right)
+        for node in (node for node in reversed(a._nodes) if node not in self._left):
+            other = next(rest, None)
+            if other is None:
+                raise _Different(f"Only the first graph has the node {node.label}.")
+            self._nodes([node], [other], "the unused nodes")
+            self._drain()
+        if extra := next(rest, None):
+            raise _Different(f"Only the second graph has the node {extra.label}.")
+        if self._names and (odd := _aliases(a) ^ _aliases(b)):
+            raise _Different(f"The graphs differ in the alias '{min(odd)[0]}'.")
+
+    def _paired(self, x: object, y: object) -> bool:
+        """Makes them partners, unless one has another."""
+        return self._left.setdefault(x, y) == y and self._right.setdefault(y, x) == x
+
+    def _nodes(self, left: Sequence[Node], right: Sequence[Node], role: str) -> None:
+        if len(left) != len(right):
+            raise _Different(f"The number of {role} is {len(left)} against {len(right)}.")
+        for x, y in zip(left, right, strict=True):
+            if x not in self._left:
+                self._pending.append((x, y))
+            if not self._paired(x, y):
+                raise _Different(f"Among {role}, '{x.name}' does not correspond to '{y.name}'.")
+
+    def _tensors(self, left: Sequence[Tensor], right: Sequence[Tensor], role: str) -> None:
+        self._nodes([x.producer for x in left], [y.producer for y in right], role)
+        for x, y in zip(left, right, strict=True):
+            if x.index != y.index:
+                raise _Different(f"Among {role}, '{x.name}' does not correspond to '{y.name}'.")
+
+    def _drain(self) -> None:
+        while self._pending:
+            x, y = self._pending.popleft()
+            if problem := self._own_difference(x, y):
+                raise _Different(f"The nodes '{x.name}' and '{y.name}' differ in {problem}.")
+            self._tensors(x.inputs, y.inputs, f"the inputs of '{x.name}'")
+            self._nodes(x.control_inputs, y.control_inputs, f"the control inputs of '{x.name}'")
+            for left, right in zip(x.bodies, y.bodies, strict=True):
+                self._tensors(left.parameters, right.parameters, f"the state of '{x.name}'")
+                self._tensors(left.results, right.results, f"the results of '{x.name}'")
+                self._nodes(left.effects, right.effects, f"the effects of '{x.name}'")
+
+    def _own_difference(self, x: Node, y: Node) -> str | None:
+        if type(x.op) is not type(y.op) or x.kind != y.kind:
+            return f"their ops: {x.kind} against {y.kind}"
+        if (len(x.bodies), x.block.depth) != (len(y.bodies), y.block.depth):
+            return "their bodies, or in the body that they lie in"
+        if x.block.owner and not self._paired(x.block, y.block):
+            return "the body that they lie in"
+        if self._names and _names(x) != _names(y):
+            return f"their names: {quoted(_names(x))} against {quoted(_names(y))}"
+        if isinstance(x.op, Placeholder | Constant | Variable):
+            left, right = x.outputs[0], y.outputs[0]
+            if (left.dtype, left.shape) != (right.dtype, right.shape):
+                return f"their types: {left.type} against {right.type}"
+            if not all(map(self._same_size, left.type.dims or (), right.type.dims or ())):
+                return "the sizes that they share with other inputs"
+        if isinstance(x.op, RandomBits) and not self._values:
+            return None
+        if isinstance(x.op, Constant) and isinstance(y.op, Constant):
+            return None if self._same_array(x.op.value, y.op.value) else "their values"
+        theirs = attributes_of(y.op)
+        for name, value in attributes_of(x.op).items():
+            if not self._same(value, theirs[name]):
+                if isinstance(value, Cell):
+                    return "their variables: in the value, or in being trainable"
+                return f"their {name}: {value} against {theirs[name]}"
+        return None
+
+    def _same_size(self, x: object, y: object) -> bool:
+        return not isinstance(x, Size) or self._paired(x, y)
+
+    def _same(self, x: Any, y: Any) -> bool:
+        if type(x) is not type(y) and not isinstance(x, np.ndarray | int | np.integer):
+            return False
+        if isinstance(x, np.ndarray):
+            return self._same_array(x, y)
+        if isinstance(x, Cell):
+            alike = (x.trainable, x.unset is None) == (y.trainable, y.unset is None)
+            return alike and self._paired(x, y) and self._same_array(x.value, y.value)
+        if isinstance(x, TensorType):
+            return (x.dtype, x.shape, not x.items) == (y.dtype, y.shape, not y.items)
+        if isinstance(x, functools.partial):
+            keywords = [tuple(sorted(function.keywords.items())) for function in (x, y)]
+            return x.func == y.func and self._same(*keywords)
+        if isinstance(x, tuple):
+            return len(x) == len(y) and all(map(self._same, x, y))
+        return isinstance(x, Size) or bool(x == y)
+
+    def _same_array(self, x: Array, y: Array) -> bool:
+        if x is y or (not self._values and x.dtype.kind in "fcV"):
+            return True
+        if x.dtype == STRING:
+            return np.array_equal(x, y)
+        return x.tobytes() == y.tobytes()
+
+
+def _names(node: Node) -> list[str]:
+    return [x.name for x in node.outputs] or [node.name]
+
+
+def _keys(names: Iterable[str]) -> str:
+    return quoted(names) or "none"
+
+
+def _aliases(graph: Builder) -> set[tuple[str, str]]:
+    return {(alias, x.name) for alias, x in graph._names.aliases.items()}

@@ -1,0 +1,69 @@
+"""Copies all nodes of one graph into another."""
+
+from __future__ import annotations
+
+import copy as shallow
+import functools
+from typing import TypeVar
+
+from headrace.edit.attributes import mapped
+from headrace.graph import nodes
+from headrace.ops.builder import Builder
+from headrace.ops.sources import Cell
+from headrace.ops.tensor import Block, Node, Tensor
+
+G = TypeVar("G", bound=Builder)
+
+
+def copy(graph: G) -> G:
+    """A graph with the same nodes, names and values. Changing one never changes the other."""
+    new = graph._blank()
+    copies = copy_nodes(graph, new, "")
+
+    def table(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: copies[x] for name, x in tensors.items()}
+
+    new._inputs = None if graph._inputs is None else table(graph._inputs)
+    new._outputs = None if graph._outputs is None else table(graph._outputs)
+    new._losses, new._names.aliases = table(graph._losses), table(graph._names.aliases)
+    new._training = None if graph._training is None else copies.get(graph._training)
+    new._named_sizes = dict(graph._named_sizes)
+    return new
+
+
+def copy_nodes(source: Builder, target: Builder, prefix: str) -> dict[Tensor, Tensor]:
+    """Adds the nodes, with their types as they are, to the block that `target` is building.
+
+    Arrays are shared, since nothing writes them. Each variable gets a cell of its own.
+    """
+    tensors: dict[Tensor, Tensor] = {}
+    made: dict[Node, Node] = {}
+    own_cell = functools.cache(shallow.copy)
+
+    @functools.cache
+    def block_for(block: Block) -> Block:
+        if block.parent is None:
+            return target._block
+        return nodes.Block(target, block_for(block.parent), block.repeats)
+
+    for node in source.nodes:
+        op = mapped(node.op, lambda item: own_cell(item) if isinstance(item, Cell) else item)
+        name = target._names.require_free(prefix + node.name)
+        new = made[node] = nodes.Node(op, name, block_for(node.block), next(target._positions))
+        new.outputs = tuple(Tensor(new, x.index, prefix + x.name, x.type) for x in node.outputs)
+        tensors.update(zip(node.outputs, new.outputs, strict=True))
+        target._names.enter(new)
+        target._nodes.append(new)
+        new.connect(tuple(tensors[x] for x in node.inputs))
+        new.control_inputs = tuple(made[control] for control in node.control_inputs)
+        new.guards = node.guards
+        new.origin = node.origin and node.origin.replace("'", f"'{prefix}", 1)
+        new.bodies = tuple(map(block_for, node.bodies))
+        for old, body in zip(node.bodies, new.bodies, strict=True):
+            body.owner = new
+            body.parameters = tuple(tensors[x] for x in old.parameters)
+            body.results = tuple(tensors[x] for x in old.results)
+            body.effects = tuple(made[effect] for effect in old.effects)
+    for node, new in made.items():  # a baked tensor is no input, and so may come later
+        new.baked = tuple(tensors[x] for x in node.baked if x in tensors)
+    return tensors

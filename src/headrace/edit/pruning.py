@@ -1,0 +1,183 @@
+"""Removes what is not needed: in place, or from a copy that is cut at given tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from headrace.edit.copying import G, copy
+from headrace.edit.rewiring import node_of, redirect, redirect_results
+from headrace.edit.transaction import baked_in, editing
+from headrace.errors import GraphError
+from headrace.graph import nodes, sizes
+from headrace.graph.names import quoted
+from headrace.graph.types import TensorType
+from headrace.ops.builder import Builder, Key
+from headrace.ops.control_ops import Cond, Loop
+from headrace.ops.liveness import Item, Liveness
+from headrace.ops.sources import Placeholder
+from headrace.ops.tensor import Node, Tensor
+
+Keys = Mapping[str, Key] | Key | Iterable[Key]
+
+
+def prune(graph: Builder, *, keep: Node | Key | Iterable[Node | Key] = ()) -> None:
+    """Removes all that the outputs, the losses and `keep` do not need. Inputs that were set stay.
+
+    That includes single results of a branch, and parts of a loop's state.
+    """
+    roots: list[Item] = [*graph.outputs.values(), *graph._losses.values()]
+    roots += (graph._inputs or {}).values()
+    for key in listed(keep):
+        if isinstance(key, nodes.Node) or (isinstance(key, str) and key in graph._names.nodes):
+            node = node_of(graph, key)
+            roots += [node, *node.outputs]
+        else:
+            roots.append(graph[key])
+    with editing(graph, keeps_types=True):
+        keep_only(graph, roots)
+
+
+def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -> G:
+    """A new graph that computes `outputs` from `inputs`, which become its placeholders.
+
+    By default these are the graph's outputs, and the inputs that they need. Tensors keep their
+    names. In the new graph's `inputs` and `outputs` they have the keys under which they were given.
+    """
+    given = _by_key(graph, {} if inputs is None else inputs, graph._inputs)
+    wanted = _by_key(graph, graph.outputs if outputs is None else outputs, graph._outputs)
+    part = copy(graph)
+    values = part._names.values
+    part._outputs = {key: values[x.name] for key, x in wanted.items()}
+    starts = {key: values[x.name] for key, x in given.items()}
+    cuts = dict.fromkeys(x for x in starts.values() if not isinstance(x.producer.op, Placeholder))
+    with editing(part):
+        live = Liveness(part._outputs.values(), cuts, every_input=True)
+        _require_cuttable(live, starts.values(), complete=inputs is not None)
+        placeholders = {x: _placeholder_for(part, x) for x in cuts}
+        # Without its inputs, what stood before a cut is no longer waited for.
+        for node in live.nodes:
+            node.control_inputs = tuple(other for other in node.control_inputs if other in live)
+        redirect(part._nodes, placeholders)
+        redirect_results(part, placeholders)
+        aliases = part._names.aliases
+        part._names.aliases = {name: placeholders.get(x, x) for name, x in aliases.items()}
+        if inputs is not None:
+            part._inputs = {key: placeholders.get(x, x) for key, x in starts.items()}
+        kept = [placeholders.get(x, x) for x in starts.values()]
+        keep_only(part, [*part._outputs.values(), *kept])
+        for x, placeholder in placeholders.items():
+            _take_name(part, x, placeholder)
+    return part
+
+
+def listed(keys: Any) -> list[Any]:
+    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, Key) else [keys]
+
+
+def _by_key(graph: Builder, keys: Keys, first: dict[str, Tensor] | None) -> dict[str, Tensor]:
+    if isinstance(keys, Mapping):
+        found = {name: graph._find(key, first) for name, key in keys.items()}
+    else:
+        pairs = ((key, graph._find(key, first)) for key in listed(keys))
+        found = {key if isinstance(key, str) else x.name: x for key, x in pairs}
+    for x in found.values():
+        if (loop := x.producer.block.loop) and loop.owner:
+            raise GraphError(
+                f"Cannot cut at '{x.name}': it lies inside the loop '{loop.owner.name}'. "
+                "Use the loop's inputs or outputs."
+            )
+    return found
+
+
+def _require_cuttable(live: Liveness, starts: Iterable[Tensor], *, complete: bool) -> None:
+    given = set(starts)
+    for node in live.nodes:
+        for x in given.intersection(node.baked):
+            raise baked_in(x, node)
+    needed = (node.outputs[0] for node in live.nodes if isinstance(node.op, Placeholder))
+    if complete and (missing := [x for x in needed if x not in given]):
+        raise GraphError(
+            f"'{live.root_of(missing[0].producer).name}' needs more than the given inputs. "
+            f"Give {quoted(x.name for x in missing)} too, or cut where all ways from there meet."
+        )
+
+
+def _placeholder_for(graph: Builder, x: Tensor) -> Tensor:
+    """Only named sizes stay: others follow from tensors that the part no longer has."""
+    if x.type.items:
+        items = dataclasses.replace(x.type.items, length=None, element=None, blank=False)
+        return graph._source(Placeholder(TensorType(x.dtype, None, items=items)), None)
+    named = graph._named_sizes.values()
+    dims = x.type.dims and [
+        size if isinstance(size, int) or size in named else sizes.unknown() for size in x.type.dims
+    ]
+    return graph._source(Placeholder(x.type.with_dims(dims)), None)
+
+
+def _take_name(graph: Builder, old: Tensor, placeholder: Tensor) -> None:
+    names, node, name = graph._names, placeholder.producer, old.name
+    if names.values.get(name) is old:  # its node stays for the sake of another result
+        names.rename_value(old, names.generated(f"{name}/unused"))
+    if name in names.nodes:
+        names.rename_node(old.producer, names.generated(f"{name}/unused"))
+    names.leave(node)
+    node.name = placeholder.name = name
+    names.enter(node)
+
+
+def keep_only(graph: Builder, roots: Iterable[Item]) -> None:
+    """Removes the nodes that the roots do not need, and all that refers to them."""
+    live = Liveness(roots, every_input=True)
+    for node in graph._nodes:
+        if node not in live:
+            remove(graph, node)
+        elif node.bodies:
+            _narrow(graph, node, live)
+    graph._nodes[:] = live.nodes
+
+    def is_present(x: Tensor) -> bool:
+        return graph._names.values.get(x.name) is x
+
+    def present(table: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: x for name, x in table.items() if is_present(x)}
+
+    for node in graph._nodes:
+        node.baked = tuple(filter(is_present, node.baked))
+    graph._inputs = graph._inputs and present(graph._inputs)
+    graph._losses, graph._names.aliases = present(graph._losses), present(graph._names.aliases)
+    if graph._training is not None and not is_present(graph._training):
+        graph._training = None
+
+
+def remove(graph: Builder, node: Node) -> None:
+    """Leaves it to the caller to take the node out of the graph's list, in one pass for all."""
+    graph._names.leave(node)
+    node.connect(())
+    node.removed = True
+
+
+def _narrow(graph: Builder, node: Node, live: Liveness) -> None:
+    """Drops the results of a branch, or the state of a loop, that nothing needs."""
+    assert isinstance(node.op, Cond | Loop)
+    is_loop = isinstance(node.op, Loop)
+    places = node.bodies[0].parameters if is_loop else node.outputs
+    kept = [index for index, x in enumerate(places) if x in live]
+    if len(kept) == len(places):
+        return
+    for index in set(range(len(places))).difference(kept):
+        dropped = node.outputs[index]
+        del graph._names.values[dropped.name]
+        dropped.producer = nodes.Node(node.op, dropped.name, node.block, node.position)
+        dropped.producer.removed = True
+    for body in node.bodies:
+        test, results = body.results[:is_loop], body.results[is_loop:]
+        body.results = (*test, *(results[index] for index in kept))
+        if is_loop:
+            body.parameters = tuple(places[index] for index in kept)
+            node.connect(tuple(node.inputs[index] for index in kept))
+    node.op = dataclasses.replace(node.op, results=tuple(node.op.results[index] for index in kept))
+    node.outputs = tuple(node.outputs[index] for index in kept)
+    for index, x in enumerate(node.outputs):
+        x.index = index

@@ -1,0 +1,118 @@
+"""Edits of names and of edges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from headrace.edit.transaction import baked_in, editing
+from headrace.errors import GraphError
+from headrace.graph import nodes
+from headrace.graph.traversal import dependencies, reachable
+from headrace.ops.builder import Builder, Key
+from headrace.ops.sources import Placeholder, Variable
+from headrace.ops.tensor import Node, Tensor
+
+
+def rename(graph: Builder, tensor: Key, name: str) -> None:
+    """Gives a tensor a new full name, also among the inputs, outputs and losses."""
+    x, names = graph[tensor], graph._names
+    if not isinstance(name, str) or not name:
+        raise GraphError(f"A name must be a string that is not empty, not {name!r}.")
+    tables = graph._inputs, graph._outputs, graph._losses, names.aliases
+    if any(table and table.get(name, x) is not x for table in tables):
+        raise GraphError(f"The name '{name}' stands for another tensor. Choose another.")
+    node, old = x.producer, {x.name, tensor}
+
+    def rekeyed(table: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name if y is x and key in old else key: y for key, y in table.items()}
+
+    with editing(graph, keeps_types=True):
+        names.leave(node)
+        x.name = names.require_free(name)
+        if len(node.outputs) == 1:
+            old.add(node.name)
+            node.origin = node.origin and node.origin.replace(f"'{node.name}'", f"'{name}'")
+            node.name = name
+        names.enter(node)
+        if isinstance(node.op, Variable) and node.op.cell.unset is not None:
+            node.op.cell.unset = name
+        graph._inputs = graph._inputs and rekeyed(graph._inputs)
+        graph._outputs = graph._outputs and rekeyed(graph._outputs)
+        graph._losses, names.aliases = rekeyed(graph._losses), rekeyed(names.aliases)
+
+
+def replace(graph: Builder, old: Key, new: Key, *, insert: bool = False) -> None:
+    """Makes all that reads `old` read `new`, the outputs and losses included.
+
+    With `insert`, `new` may be computed from `old`: the nodes on that way go on reading it.
+    """
+    before, after = graph[old], graph[new]
+    upstream = reachable([after.producer], dependencies)
+    spared = set(upstream) if insert else set()
+    readers = [node for node in graph._nodes if node not in spared]
+    if before is not after and not insert and any(before in node.inputs for node in upstream):
+        raise GraphError(
+            f"'{after.name}' is computed from '{before.name}', so replacing that would make a "
+            "cycle. Pass insert=True to put it between that tensor and its other readers."
+        )
+    for node in readers:
+        if before in node.baked:
+            raise baked_in(before, node)
+    outputs = dict(graph.outputs)
+    with editing(graph):
+        redirect(readers, {before: after})
+        _keep_outputs(graph, outputs, before, after)
+        if before in (*graph.outputs.values(), *graph._losses.values()):
+            with graph._inside(before.producer.block):
+                graph._require_visible(after.producer)
+        redirect_results(graph, {before: after})
+        if graph._inputs and before in graph._inputs.values() and not before.readers:
+            inputs = {key: x for key, x in graph._inputs.items() if x is not before}
+            needed = (node.outputs[0] for node in upstream if isinstance(node.op, Placeholder))
+            graph._inputs = inputs | {x.name: x for x in needed if x not in inputs.values()}
+
+
+def replace_input(graph: Builder, node: Node | Key, index: int, new: Key) -> None:
+    """Makes one input of a node read `new`. The node is given as itself, or by a result."""
+    reader, after = node_of(graph, node), graph[new]
+    inputs, outputs = list(reader.inputs), dict(graph.outputs)
+    if not isinstance(index, int) or not -len(inputs) <= index < len(inputs):
+        raise GraphError(f"Node {reader.label} has {len(inputs)} inputs, and no input {index!r}.")
+    before, inputs[index] = inputs[index], after
+    with editing(graph):
+        reader.connect(tuple(inputs))
+        _keep_outputs(graph, outputs, before, after)
+
+
+def _keep_outputs(graph: Builder, outputs: dict[str, Tensor], old: Tensor, new: Tensor) -> None:
+    """Outputs that were never set would now include `old`, as nothing reads it."""
+    if graph._outputs is None:
+        is_result = graph._unread().get(new.name) is new and old not in outputs.values()
+        graph._outputs = {k: x for k, x in outputs.items() if x is not new or is_result or x is old}
+
+
+def node_of(graph: Builder, key: Node | Key) -> Node:
+    """A node of the graph, given as itself, by its name, or by one of its results."""
+    if isinstance(key, str) and key in graph._names.nodes:
+        return graph.node(key)
+    if not isinstance(key, nodes.Node):
+        return graph[key].producer
+    if graph._names.nodes.get(key.name) is not key:
+        raise GraphError(f"The node '{key.name}' is not in this graph.")
+    return key
+
+
+def redirect(readers: Iterable[Node], changes: Mapping[Tensor, Tensor]) -> None:
+    """Makes these nodes, and the results of their bodies, read other tensors."""
+    for node in readers:
+        if any(x in changes for x in node.inputs):
+            node.connect(tuple(changes.get(x, x) for x in node.inputs))
+        for body in node.bodies:
+            body.results = tuple(changes.get(x, x) for x in body.results)
+
+
+def redirect_results(graph: Builder, changes: Mapping[Tensor, Tensor]) -> None:
+    """The same for the graph's outputs and losses, which keep their keys."""
+    outputs = graph._outputs
+    graph._outputs = outputs and {key: changes.get(x, x) for key, x in outputs.items()}
+    graph._losses = {key: changes.get(x, x) for key, x in graph._losses.items()}

@@ -1,0 +1,145 @@
+"""Turns one kind of source into another: placeholders, constants and variables."""
+
+from __future__ import annotations
+
+from numpy.typing import ArrayLike
+
+from headrace.edit.pruning import keep_only
+from headrace.edit.selecting import Selection, selected, weights
+from headrace.edit.transaction import editing
+from headrace.errors import GraphError, ShapeError
+from headrace.graph.dtypes import INEXACT, Array, kind_of
+from headrace.graph.op import Op
+from headrace.graph.traversal import dependencies
+from headrace.graph.types import TensorType
+from headrace.ops.builder import Builder, Key, held
+from headrace.ops.effects import Update, cell_of
+from headrace.ops.foreign import declared_type
+from headrace.ops.liveness import Item, Liveness
+from headrace.ops.sources import Cell, Constant, Placeholder, Variable
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import Default
+
+
+def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
+    """Turns variables into constants of their present values, and gives those by name.
+
+    `which` holds tensors, names, glob patterns or scopes; by default all variables are frozen.
+    Assignments to them are removed, unless an output or a loss needs one.
+    """
+    chosen = selected(graph, which, list(graph.variables.values()), "variable")
+    variables = [x for x in chosen if isinstance(x.producer.op, Variable)]
+    with editing(graph):
+        _remove_assignments(graph, {cell_of(x): x for x in variables})
+        for x in variables:
+            x.producer.op = Constant(x.value)
+    return {x.name: x for x in variables}
+
+
+def _remove_assignments(graph: Builder, variables: dict[Cell, Tensor]) -> None:
+    results = [*graph.outputs.values(), *graph._losses.values()]
+    needed = Liveness(results)
+    doomed: set[Node] = set()
+    for node in graph._nodes:
+        if isinstance(node.op, Update) and node.op.cell in variables:
+            if node in needed:
+                raise GraphError(
+                    f"Cannot freeze '{variables[node.op.cell].name}': node {node.label} assigns to "
+                    f"it, for '{needed.root_of(node).name}'. Leave that out of g.outputs, or "
+                    "freeze only other variables."
+                )
+            doomed.add(node)
+        elif not doomed.isdisjoint(dependencies(node)):
+            doomed.add(node)
+    if doomed:
+        others: list[Item] = [
+            item
+            for node in graph._nodes
+            if doomed.isdisjoint([node, *(block.owner for block in node.block.outward())])
+            for item in list[Item]((node, *node.outputs))
+        ]
+        keep_only(graph, [*results, *others])
+
+
+def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
+    """Turns constants into variables, and gives those by name.
+
+    By default these are the weights: not shapes, scalars or moving statistics. In `which`, a glob
+    pattern or a scope chooses among the weights, and a tensor or its name any constant.
+    """
+    candidates = weights(graph) + ([] if which is None else list(graph.variables.values()))
+    chosen = selected(graph, which, candidates, "weight")
+    constants = [x for x in chosen if isinstance(x.producer.op, Constant)]
+    with editing(graph):
+        for x in constants:
+            _become(graph, x.producer, _variable(x.value))
+    return {x.name: x for x in constants}
+
+
+def set_constant(constant: Tensor, value: Array) -> None:
+    """What `g.set_value` does for a constant."""
+    with editing(constant.graph, keeps_types=TensorType.of(value) == constant.type):
+        constant.producer.op = Constant(value)
+
+
+def set_default(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
+    """Gives a placeholder the value that it has in the runs that do not feed it."""
+    x, array = _with_value(graph, placeholder, value)
+    with editing(graph):
+        default = graph._source(Constant(array), graph._names.generated(f"{x.name}/default"))
+        x.producer.op = Default(declared_type(x.dtype, x.shape).dims)
+        x.producer.connect((default,))
+        _drop_input(graph, x)
+
+
+def make_constant(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
+    """Turns a placeholder into a constant."""
+    x, array = _with_value(graph, placeholder, value)
+    with editing(graph):
+        _become(graph, x.producer, Constant(array))
+        _drop_input(graph, x)
+
+
+def make_variable(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
+    """Turns a placeholder into a variable, by which an input can be trained like a weight."""
+    x, array = _with_value(graph, placeholder, value)
+    with editing(graph):
+        _become(graph, x.producer, _variable(array))
+        _drop_input(graph, x)
+
+
+def _variable(value: Array) -> Variable:
+    return Variable(Cell(value, trainable=kind_of(value.dtype) in INEXACT))
+
+
+def _with_value(graph: Builder, placeholder: Key, value: ArrayLike) -> tuple[Tensor, Array]:
+    x = graph._find(placeholder, graph._inputs)
+    if not isinstance(x.producer.op, Placeholder | Default):
+        raise GraphError(
+            f"'{x.name}' is no placeholder. Use g.set_value for a constant or a variable, "
+            "and hr.edit.replace for a computed tensor."
+        )
+    array = held(value, x.dtype, x.name)
+    if x.type.items or not x.type.may_equal(TensorType.of(array)):
+        raise ShapeError(f"'{x.name}' is {x.type}, but the value is {TensorType.of(array)}.")
+    return x, array
+
+
+def _become(graph: Builder, node: Node, source: Op) -> None:
+    """A source lies outside all bodies and waits for nothing, so its readers wait in its place."""
+    for reader in node.outputs[0].readers:
+        reader.control_inputs = tuple(dict.fromkeys(reader.control_inputs + node.control_inputs))
+    effects = (
+        node.control_inputs if effect is node else (effect,) for effect in node.block.effects
+    )
+    node.block.effects = tuple(x for group in effects for x in group if x.block is node.block)
+    node.op, node.block, node.control_inputs = source, graph._root, ()
+    node.connect(())
+
+
+def _drop_input(graph: Builder, x: Tensor) -> None:
+    """Its key stays as an alias, so that it can still be fed by that."""
+    for key in [key for key, listed in (graph._inputs or {}).items() if listed is x]:
+        del (graph._inputs or {})[key]
+        if key != x.name:
+            graph._names.aliases[key] = x

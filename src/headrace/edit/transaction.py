@@ -1,0 +1,102 @@
+"""What every edit in place shares: it is checked as a whole, and taken back if it fails."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from headrace.edit.retyping import retype
+from headrace.errors import GraphError
+from headrace.graph import nodes
+from headrace.ops.builder import Builder
+from headrace.ops.creation import ShapeOf
+from headrace.ops.sources import Variable
+from headrace.ops.tensor import Node, Tensor
+
+_TABLES = ("_inputs", "_outputs", "_losses", "_named_sizes")
+_NAME_TABLES = ("nodes", "values", "aliases")
+
+
+@contextmanager
+def editing(graph: Builder, *, keeps_types: bool = False) -> Iterator[None]:
+    """The code inside changes nodes freely. `keeps_types` spares inferring them all again."""
+    if graph._block is not graph._root:
+        raise GraphError("A graph cannot be edited while a branch or a loop of it is being built.")
+    before = _Snapshot(graph)
+    try:
+        with graph._inside(graph._root), graph._names.under(""):
+            yield
+        _require_visible(graph)
+        graph._reorder()
+        if not keeps_types:
+            retype(graph._nodes)
+        for node in graph._nodes:
+            for tensor in node.baked:
+                if not before.has_same_value(tensor):
+                    raise baked_in(tensor, node)
+    except BaseException:
+        before.restore()
+        raise
+    graph._edited()
+
+
+def baked_in(tensor: Tensor, node: Node) -> GraphError:
+    return GraphError(
+        f"Cannot change '{tensor.name}': node {node.label} took its value as an attribute when "
+        "the file was loaded. Build that node anew, and put it in place with hr.edit.replace."
+    )
+
+
+def _require_visible(graph: Builder) -> None:
+    for node in graph._nodes:
+        uses = [(node.block, x) for x in node.inputs]
+        uses += [(body, x) for body in node.bodies for x in body.results]
+        for block, x in uses:
+            if x.producer.block not in block.outward():
+                raise GraphError(
+                    f"'{x.name}' lies inside a branch or a loop, so node {node.label} cannot use "
+                    "it. Use a result of that branch or loop."
+                )
+
+
+class _Snapshot:
+    """All that an edit may change. It holds references, and copies no weights."""
+
+    def __init__(self, graph: Builder) -> None:
+        self._graph = graph
+        self._order = list(graph._nodes)
+        self._states: dict[object, dict[str, Any]] = {
+            graph: _copied(graph, _TABLES) | {"_training": graph._training},
+            graph._names: _copied(graph._names, _NAME_TABLES),
+        }
+        for node in graph._nodes:
+            self._states[node] = {slot: getattr(node, slot) for slot in nodes.Node.__slots__}
+            for x in node.outputs:
+                self._states[x] = {"name": x.name, "index": x.index, "type": x.type}
+                self._states[x] |= {"producer": node, "_readers": dict(x._readers)}
+            for body in node.bodies:
+                self._states[body] = {slot: getattr(body, slot) for slot in nodes.Block.__slots__}
+            if isinstance(node.op, Variable):
+                self._states[node.op.cell] = dict(vars(node.op.cell))
+
+    def has_same_value(self, tensor: Tensor) -> bool:
+        """For a tensor that constants and sizes decide, if the same holds for its operands."""
+        node = tensor.producer
+        if isinstance(node.op, ShapeOf):
+            was, now = self._states[tensor]["type"].contents or (), tensor.type.contents or ()
+            pairs = zip(was, now, strict=False)
+            return len(was) == len(now) and all(a == b for a, b in pairs if isinstance(a, int))
+        state = self._states[node]
+        return bool(node.bodies) or (node.op is state["op"] and node.inputs == state["inputs"])
+
+    def restore(self) -> None:
+        self._graph._nodes[:] = self._order
+        for owner, state in self._states.items():
+            for attribute, value in state.items():
+                setattr(owner, attribute, value)
+
+
+def _copied(owner: object, attributes: tuple[str, ...]) -> dict[str, Any]:
+    return {attribute: copy.copy(getattr(owner, attribute)) for attribute in attributes}

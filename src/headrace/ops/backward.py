@@ -1,0 +1,102 @@
+"""What an op's gradient rule builds with.
+
+The rules stand beside their ops, and the gradient of one family needs the functions of another.
+Handing the functions in keeps the families from importing each other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from headrace.graph.dtypes import INT64, DType
+from headrace.ops import (
+    creation,
+    gathering,
+    joining,
+    layout,
+    lists,
+    reductions,
+    slicing,
+    views,
+)
+from headrace.ops.operands import apply, apply_many
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+T = TypeVar("T")
+
+
+class Backward:
+    """One call of a rule: for the input at `index` of one node."""
+
+    index: int
+
+    arange = staticmethod(creation.arange)
+    broadcast_to = staticmethod(layout.broadcast_to)
+    concat = staticmethod(joining.concat)
+    expand_dims = staticmethod(views.expand_dims)
+    pad = staticmethod(layout.pad)
+    permute_dims = staticmethod(layout.permute_dims)
+    reshape = staticmethod(views.reshape)
+    split = staticmethod(slicing.split)
+    stack = staticmethod(joining.stack)
+    sum = staticmethod(reductions.sum)
+    prod = staticmethod(reductions.prod)
+    add_at = staticmethod(slicing.add_at)
+    write = staticmethod(lists.write)
+    resize = staticmethod(lists.resize)
+    length = staticmethod(lists.size)
+
+    def so_far(self) -> Tensor:
+        """The input's gradient from its other readers, which the rule's result must then include.
+
+        A rule that touches few elements adds into it, so that a loop does not pay for all of them.
+        """
+        raise NotImplementedError
+
+    def once(self, build: Callable[[], T]) -> T:
+        """What `build` gave when the rule was called for another input of this node, or now."""
+        raise NotImplementedError
+
+    def shape(self, x: Tensor) -> Tensor:
+        return creation.shape(x, dtype=INT64)
+
+    def size(self, x: Tensor, axis: int) -> int | Tensor:
+        known = x.shape and x.shape[axis]
+        return known if isinstance(known, int) else self.shape(x)[axis]
+
+    def zeros_like(self, x: Tensor) -> Tensor:
+        """The gradient of a list is a list, in which an unwritten element stands for zeros."""
+        if x.type.items:
+            return x.graph.tensor_list(x.dtype, growing=True)
+        return creation.zeros_like(x)
+
+    def zeros(self, shape: Tensor, dtype: DType) -> Tensor:
+        return creation.full(shape, 0, dtype=dtype)
+
+    def unstack(self, x: Tensor, axis: int, count: int) -> tuple[Tensor, ...]:
+        return apply_many(slicing.Unstack(axis, count), x)
+
+    def filled(self, gradients: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> list[Tensor]:
+        """With zeros for the outputs that no loss needs."""
+        pairs = zip(gradients, outputs, strict=True)
+        return [self.zeros_like(y) if dy is None else dy for dy, y in pairs]
+
+    def sum_like(self, gradient: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        """Undoes the broadcasting of x to the shape of y."""
+        if x.type.dims is not None and x.type.dims == y.type.dims:
+            return gradient
+        return self.sum_to(gradient, self.shape(x))
+
+    def sum_to(self, gradient: Tensor, shape: Tensor) -> Tensor:
+        return apply(layout.SumTo(), gradient, shape)
+
+    def scatter_add(
+        self, base: Tensor, indices: Tensor, rows: Tensor, axis: int, batch_dims: int = 0
+    ) -> Tensor:
+        return apply(gathering.ScatterAdd(axis, batch_dims, False), base, indices, rows)
+
+    def scatter_add_nd(self, base: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+        return apply(gathering.ScatterAddNd(), base, indices, rows)

@@ -1,0 +1,256 @@
+"""The table of elementwise functions: each with its NumPy kernel, formula and slopes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from headrace.graph import sizes
+from headrace.graph.dtypes import (
+    ANY,
+    BOOL,
+    FLOATS,
+    INEXACT,
+    INTEGERS,
+    NUMBERS,
+    REALS,
+    Array,
+    DType,
+    kind_of,
+)
+from headrace.graph.sizes import Dim
+from headrace.ops.elementwise import Function, Slope, where
+from headrace.ops.formula import Lanes
+from headrace.ops.operands import alike, apply
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+
+def _boolean(_: DType) -> DType:
+    return BOOL
+
+
+def _real(dtype: DType) -> DType:
+    return np.zeros(0, dtype).real.dtype
+
+
+def _library(
+    name: str, kernel: Callable[..., Any], *slopes: Slope | None, accepts: str = INEXACT
+) -> Function:
+    return Function(name, kernel, lambda x, *others: x.call(name, *others), accepts, slopes=slopes)
+
+
+def _by_element(function: Callable[[float], float]) -> Callable[[Array], Any]:
+    return lambda x: np.frompyfunc(function, 1, 1)(x.astype(np.float64))
+
+
+def _sigmoid(x: Array) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _truncate_divide(a: Array, b: Array) -> Any:
+    return (a - np.fmod(a, b)) // b if kind_of(a.dtype) in INTEGERS else np.trunc(a / b)
+
+
+def _truncate_divide_formula(a: Lanes, b: Lanes) -> Lanes:
+    return a.divide(b) if a.dtype.kind in INTEGERS else a.divide(b).call("trunc")
+
+
+def _floor_divide(a: Array, b: Array) -> Any:
+    # Not NumPy's rule for floats, by which 1.0 // 0.1 is 9: the frameworks give 10.
+    return a // b if kind_of(a.dtype) in INTEGERS else np.floor(a / b)
+
+
+def _signs_differ(rest: Lanes, divisor: Lanes) -> Lanes:
+    return ~rest.equals(0) & ((rest < 0) ^ (divisor < 0))
+
+
+def _floor_divide_formula(a: Lanes, b: Lanes) -> Lanes:
+    if a.dtype.kind not in INTEGERS:
+        return a.divide(b).call("floor")
+    return a.divide(b) - _signs_differ(a.modulo(b), b).cast(a.dtype)
+
+
+def _remainder_formula(a: Lanes, b: Lanes) -> Lanes:
+    rest = a.modulo(b)
+    return _signs_differ(rest, b).select(rest + b, rest)
+
+
+def _remainder_of_sizes(a: Dim, b: Dim) -> Dim | None:
+    return a - sizes.floor_divide(a, b) * b if isinstance(b, int) and b else None
+
+
+def _sign_formula(x: Lanes) -> Lanes:
+    return (x > 0).select(x.like(1), (x < 0).select(x.like(-1), x))
+
+
+def _less_of_sizes(a: Dim, b: Dim) -> Dim:
+    return sizes.if_negative(a - b, 1, 0)
+
+
+def _equal_of_sizes(a: Dim, b: Dim) -> Dim:
+    return sizes.if_negative(a - b, 0, sizes.if_negative(b - a, 0, 1))
+
+
+def _comparison(name: str, formula: Callable[..., Lanes], symbolic: Callable[..., Dim]) -> Function:
+    accepts = ANY if name == "equal" else REALS + "b"
+    return Function(name, getattr(np, name), formula, accepts, _boolean, symbolic)
+
+
+def _passed(dy: Tensor, *_: Tensor) -> Tensor:
+    return dy
+
+
+def _negated(dy: Tensor, *_: Tensor) -> Tensor:
+    return -dy
+
+
+def _erf_slope(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return dy * apply(EXP, -(x * x)) * (2 / math.sqrt(math.pi))
+
+
+def _base_slope(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return dy * b * a ** where(apply(EQUAL, *alike(b, 0)), 1, b - 1)  # 0 * 0**-1 would be NaN
+
+
+def _exponent_slope(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return dy * y * apply(LOG, where(a > 0, a, 1))
+
+
+def _choice(name: str, first_wins: Callable[[Tensor, Tensor], Tensor]) -> Function:
+    """Of two equal inputs, the first gets the gradient."""
+    slopes = (
+        lambda dy, y, a, b: where(first_wins(a, b), dy, 0),
+        lambda dy, y, a, b: where(first_wins(a, b), 0, dy),
+    )
+    kernel, symbolic = getattr(np, name), getattr(sizes, name)
+    return Function(
+        name, kernel, lambda a, b: getattr(a, name)(b), REALS, symbolic=symbolic, slopes=slopes
+    )
+
+
+NEGATIVE = Function(
+    "negative", np.negative, operator.neg, NUMBERS, symbolic=operator.neg, slopes=(_negated,)
+)
+ABS = Function(
+    "abs",
+    np.abs,
+    abs,
+    NUMBERS,
+    _real,
+    lambda x: sizes.maximum(x, -x),
+    slopes=(lambda dy, y, x: dy * apply(SIGN, x),),
+)
+SIGN: Function = Function("sign", np.sign, _sign_formula, REALS, slopes=(None,))
+REAL = Function("real", np.real, None, "c", _real)
+IMAG = Function("imag", np.imag, None, "c", _real)
+ISNAN = Function("isnan", np.isnan, lambda x: ~x.equals(x), FLOATS, _boolean)
+ISINF = Function("isinf", np.isinf, lambda x: abs(x).equals(math.inf), FLOATS, _boolean)
+ISFINITE = Function("isfinite", np.isfinite, lambda x: abs(x) < math.inf, FLOATS, _boolean)
+FLOOR = _library("floor", np.floor, None, accepts=FLOATS)
+CEIL = _library("ceil", np.ceil, None, accepts=FLOATS)
+RINT = _library("rint", np.rint, None, accepts=FLOATS)
+SQRT = _library("sqrt", np.sqrt, lambda dy, y, x: dy / (y * 2))
+EXP = _library("exp", np.exp, lambda dy, y, x: dy * y)
+EXPM1 = _library("expm1", np.expm1, lambda dy, y, x: dy * apply(EXP, x))
+LOG = _library("log", np.log, lambda dy, y, x: dy / x)
+LOG1P = _library("log1p", np.log1p, lambda dy, y, x: dy / (x + 1))
+SIN = _library("sin", np.sin, lambda dy, y, x: dy * apply(COS, x))
+COS: Function = _library("cos", np.cos, lambda dy, y, x: -dy * apply(SIN, x))
+TAN = _library("tan", np.tan, lambda dy, y, x: dy * (y * y + 1))
+ASIN = _library("asin", np.arcsin, lambda dy, y, x: dy / apply(SQRT, 1 - x * x))
+ACOS = _library("acos", np.arccos, lambda dy, y, x: -dy / apply(SQRT, 1 - x * x))
+ATAN = _library("atan", np.arctan, lambda dy, y, x: dy / (x * x + 1))
+SINH = _library("sinh", np.sinh, lambda dy, y, x: dy * apply(COSH, x))
+COSH: Function = _library("cosh", np.cosh, lambda dy, y, x: dy * apply(SINH, x))
+TANH = _library("tanh", np.tanh, lambda dy, y, x: dy * (1 - y * y))
+ASINH = _library("asinh", np.arcsinh, lambda dy, y, x: dy / apply(COSH, y))
+ACOSH = _library("acosh", np.arccosh, lambda dy, y, x: dy / apply(SINH, y))
+ATANH = _library("atanh", np.arctanh, lambda dy, y, x: dy / (1 - x * x))
+ATAN2 = _library(
+    "atan2",
+    np.arctan2,
+    lambda dy, y, a, b: dy * b / (a * a + b * b),
+    lambda dy, y, a, b: -dy * a / (a * a + b * b),
+    accepts=FLOATS,
+)
+ERF = _library("erf", _by_element(math.erf), _erf_slope, accepts=FLOATS)
+ERFC = _library("erfc", _by_element(math.erfc), lambda *same: -_erf_slope(*same), accepts=FLOATS)
+SIGMOID = _library("sigmoid", _sigmoid, lambda dy, y, x: dy * y * (1 - y), accepts=FLOATS)
+
+ADD = Function(
+    "add", np.add, operator.add, NUMBERS, symbolic=operator.add, slopes=(_passed, _passed)
+)
+SUBTRACT = Function(
+    "subtract",
+    np.subtract,
+    operator.sub,
+    NUMBERS,
+    symbolic=operator.sub,
+    slopes=(_passed, _negated),
+)
+MULTIPLY = Function(
+    "multiply",
+    np.multiply,
+    operator.mul,
+    NUMBERS,
+    symbolic=operator.mul,
+    slopes=(lambda dy, y, a, b: dy * b, lambda dy, y, a, b: dy * a),
+)
+DIVIDE = Function(
+    "divide",
+    np.divide,
+    lambda a, b: a.divide(b),
+    INEXACT,
+    slopes=(lambda dy, y, a, b: dy / b, lambda dy, y, a, b: -dy * y / b),
+)
+FLOOR_DIVIDE = Function(
+    "floor_divide",
+    _floor_divide,
+    _floor_divide_formula,
+    REALS,
+    symbolic=sizes.floor_divide,
+    slopes=(None, None),
+)
+REMAINDER = Function(
+    "remainder",
+    np.remainder,
+    _remainder_formula,
+    REALS,
+    symbolic=_remainder_of_sizes,
+    slopes=(_passed, lambda dy, y, a, b: -dy * (a // b)),
+)
+TRUNCATE_DIVIDE = Function(
+    "truncate_divide", _truncate_divide, _truncate_divide_formula, REALS, slopes=(None, None)
+)
+FMOD = Function(
+    "fmod",
+    np.fmod,
+    lambda a, b: a.modulo(b),
+    REALS,
+    slopes=(_passed, lambda dy, y, a, b: -dy * apply(TRUNCATE_DIVIDE, a, b)),
+)
+POW = Function(
+    "pow",
+    np.power,
+    lambda a, b: a.call("pow", b),
+    NUMBERS,
+    compiles=FLOATS,
+    slopes=(_base_slope, _exponent_slope),
+)
+MAXIMUM = _choice("maximum", operator.ge)
+MINIMUM = _choice("minimum", operator.le)
+
+EQUAL = _comparison("equal", lambda a, b: a.equals(b), _equal_of_sizes)
+LESS = _comparison("less", operator.lt, _less_of_sizes)
+LESS_EQUAL = _comparison("less_equal", operator.le, lambda a, b: _less_of_sizes(a, b + 1))
+LOGICAL_NOT = Function("logical_not", np.logical_not, operator.inv, "b", symbolic=lambda x: 1 - x)
+LOGICAL_AND = Function("logical_and", np.logical_and, operator.and_, "b", symbolic=sizes.minimum)
+LOGICAL_OR = Function("logical_or", np.logical_or, operator.or_, "b", symbolic=sizes.maximum)
+LOGICAL_XOR = Function("logical_xor", np.logical_xor, operator.xor, "b")

@@ -1,0 +1,123 @@
+"""Ops that leave a value as it is, and change its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NoReturn
+
+from headrace.errors import GraphError, RunError, ShapeError
+from headrace.graph.dtypes import Array
+from headrace.graph.op import Checker, Op
+from headrace.graph.traversal import reachable
+from headrace.graph.types import TensorType
+from headrace.ops.operands import apply, first_tensor, is_tensor
+from headrace.ops.views import Identity, identity
+
+if TYPE_CHECKING:
+    from headrace.ops.backward import Backward
+    from headrace.ops.tensor import Node, Tensor
+
+
+@dataclass(frozen=True)
+class StopGradient(Identity):
+    name = "stop_gradient"
+
+    def differentiable_inputs(self, count: int) -> range:
+        return range(0)
+
+
+@dataclass(frozen=True)
+class Cotangent(Op):
+    """Stands for the gradient of its input, in the nodes that spell out a custom gradient."""
+
+    name = "cotangent"
+    checks_values = True
+    no_gradient = "it has no value"
+
+    def infer(self, check: Checker, y: TensorType) -> TensorType:
+        return y.with_dims(y.dims)
+
+    def evaluate(self, y: Array) -> NoReturn:
+        raise RunError("it is part of a custom gradient, and has a value only through hr.grad.")
+
+
+@dataclass(frozen=True)
+class CustomGradient(Identity):
+    """Takes y, a `Cotangent`, some tensors, and the gradient of each in terms of the cotangent.
+
+    The rule is thus a part of the graph, and is saved with it. A run needs only y.
+    """
+
+    name = "custom_gradient"
+    inputs_read = slice(1)
+
+    def infer(self, check: Checker, y: TensorType, *rule: TensorType) -> TensorType:
+        if rule and len(rule) % 2 == 0:
+            check.fail("it takes a cotangent, some tensors, and a gradient for each.")
+        return y
+
+    def evaluate(self, y: Array, *rule: Array) -> Array:
+        return y
+
+    def differentiable_inputs(self, count: int) -> range:
+        return range(2, 1 + count // 2)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, *inputs: Tensor) -> Tensor:
+        _, cotangent, *rule = inputs
+        gradients = rule[len(rule) // 2 :]
+        return b.once(lambda: _replayed(cotangent, dy, gradients))[b.index - 2]
+
+
+def _between(cotangent: Tensor) -> list[Node]:
+    """The nodes that are computed from a cotangent."""
+
+    def readers(node: Node) -> list[Node]:
+        following = (reader for x in node.outputs for reader in x.readers)
+        return [reader for reader in following if not isinstance(reader.op, CustomGradient)]
+
+    return reachable([cotangent.producer], readers)[1:]
+
+
+def _replayed(cotangent: Tensor, dy: Tensor, gradients: Sequence[Tensor]) -> list[Tensor]:
+    copies = {cotangent: dy}
+    for node in _between(cotangent):
+        outputs = dy.graph._apply(node.op, [copies.get(x, x) for x in node.inputs])
+        copies.update(zip(node.outputs, outputs, strict=True))
+    return [copies[x] if x in copies else identity(x) for x in gradients]
+
+
+def stop_gradient(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """x, as a constant to `hr.grad`."""
+    return apply(StopGradient(), x, name=name)
+
+
+def custom_gradient(
+    y: Tensor,
+    inputs: Tensor | Sequence[Tensor],
+    backward: Callable[[Tensor], Tensor | Sequence[Tensor]],
+    /,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """y, with `backward(dy)` giving the gradient of each of `inputs` from that of the result.
+
+    The nodes between the inputs and y are not differentiated. `backward` is called once, now. It
+    may use any tensor, but no branch, loop or effect.
+    """
+    graph = first_tensor(y).graph
+    with graph._all_or_nothing():
+        cotangent = apply(Cotangent(), y)
+        sources, gradients = (
+            [given] if is_tensor(given) else list(given) for given in (inputs, backward(cotangent))
+        )
+        if len(gradients) != len(sources) or not all(map(is_tensor, gradients)):
+            raise GraphError(f"The custom gradient must give a tensor for each of {len(sources)}.")
+        for x, gradient in zip(sources, gradients, strict=True):
+            if not x.type.may_equal(gradient.type):
+                raise ShapeError(f"'{x.name}' is {x.type}, but its gradient is {gradient.type}.")
+        if any(
+            n.bodies or n.has_effect or n.block is not graph._block for n in _between(cotangent)
+        ):
+            raise GraphError("A custom gradient cannot hold a branch, a loop or an effect.")
+        return apply(CustomGradient(), y, cotangent, *sources, *gradients, name=name)

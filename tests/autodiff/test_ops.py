@@ -1,0 +1,154 @@
+"""Every op's gradient, and that gradient's own, against finite differences."""
+
+import importlib
+import pkgutil
+
+import numpy as np
+import pytest
+
+import headrace as hr
+import headrace.ops
+from differences import assert_gradients, doubles, weighted_sum
+from headrace.graph.op import Op
+from headrace.ops import functions
+from headrace.ops.elementwise import Function
+from headrace.ops.gathering import Gather
+from headrace.ops.operands import apply
+
+X, ROW, IMAGE = doubles(3, 4), doubles(4), doubles(2, 5, 6, 4)
+UNIT, POSITIVE = np.tanh(X) * 0.9, abs(X) + 1.2
+WITH_ZEROS = X * [[1, 1, 1, 1], [1, 0, 1, 1], [0, 1, 0, 1]]
+UNARY = ["negative", "abs", "sign", "floor", "ceil", "round", "exp", "expm1", "sin", "cos", "atan"]
+UNARY += ["sinh", "cosh", "tanh", "asinh", "erf", "erfc", "sigmoid"]
+BINARY = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "truncate_divide"]
+BINARY += ["fmod", "maximum", "minimum", "atan2"]
+ACTIVATIONS = ["relu", "relu6", "leaky_relu", "elu", "selu", "silu", "gelu", "softplus", "softmax"]
+
+
+def through_list(x, change):
+    return hr.lists.stack(change(hr.lists.unstack(x)))
+
+
+CASES = {
+    **{name: (getattr(hr, name), X) for name in UNARY},
+    **{name: (getattr(hr, name), UNIT) for name in ["tan", "asin", "acos", "atanh", "log1p"]},
+    **{name: (getattr(hr, name), POSITIVE) for name in ["sqrt", "log", "acosh"]},
+    **{name: (getattr(hr, name), X, ROW) for name in BINARY},
+    **{name: (getattr(hr.nn, name), X * 4) for name in ACTIVATIONS},
+    **{name: (lambda x, name=name: getattr(hr, name)(x, 1), X) for name in ["sum", "max", "min"]},
+    "mean": (lambda x: hr.mean(x, (0, 2), keepdims=True) * hr.mean(x), IMAGE),
+    "prod": (lambda x: hr.prod(x, -1), WITH_ZEROS),
+    "pow": (hr.pow, POSITIVE, ROW),
+    "pow at 0": (lambda x: x**0 + x**1 + x**2, WITH_ZEROS),
+    "where": (lambda x, y: hr.where(x > 0, x * x, y), X, ROW),
+    "both broadcast": (hr.multiply, X[:, :1], X[:1]),
+    "astype": (lambda x: x.astype("float64"), X),
+    "views": (lambda x: hr.squeeze(hr.ensure_shape(x, [3, 4])[:, None], 1), X),
+    "transposes": (lambda x: hr.permute_dims(x, [2, 0, 3, 1]).mT, IMAGE),
+    "broadcast_to": (lambda x: hr.broadcast_to(x, [2, 3, 4]), X[:, :1]),
+    "tile": (lambda x: hr.tile(x, [2, 3]), X),
+    "pad": (lambda x, fill: hr.pad(x, [(1, 2), (0, 1)], value=fill), X, doubles()),
+    "mirror": (lambda x: hr.pad(x, [(2, 1), (3, 2)], mode="reflect"), X),
+    "concat": (lambda x, y: hr.concat([x, y, x], axis=-1), X, doubles(3, 2)),
+    "stack": (lambda x, y: hr.stack([x, y * 2], axis=1), X, UNIT),
+    "slices": (lambda x, at: x[at, ::-2] * x[-1, 1:3], X, np.int32(1)),
+    "split": (lambda x: hr.split(x, [1, -1, 1], axis=1)[1], X),
+    "unstack": (lambda x: hr.unstack(hr.ensure_shape(x, [3, 4]), axis=1)[2], X),
+    "take": (lambda x: hr.take(x, [[0, -1], [3, 0]], axis=1), X),
+    "batched gather": (
+        lambda x, at: apply(Gather(1, 1), x, at),
+        X,
+        np.array([[1, 1], [0, 3], [2, 0]]),
+    ),
+    "gather_nd": (lambda x: hr.gather_nd(x, [[1, 2], [0, 4], [1, 2]]), IMAGE),
+    "boolean_mask": (lambda x: hr.boolean_mask(x, x > 0), X),
+    "top_k": (lambda x: hr.top_k(x, 2)[0], X),
+    "matmul": (hr.matmul, X, doubles(4, 2)),
+    "matmul by one matrix": (hr.matmul, IMAGE, doubles(4, 2)),
+    "matmul of batches": (hr.matmul, doubles(2, 1, 3, 4), doubles(3, 4, 2)),
+    "conv": (
+        lambda x, w: hr.nn.conv(
+            x, hr.ensure_shape(w, [2, 2, 2, 6]), strides=2, padding="same", groups=2
+        ),
+        IMAGE,
+        doubles(2, 2, 2, 6) / 2,
+    ),
+    "dilated conv": (
+        lambda x, w: hr.nn.conv(x, hr.ensure_shape(w, [2, 4, 3]), dilations=2, padding=[(2, 1)]),
+        IMAGE[0],
+        doubles(2, 4, 3) / 2,
+    ),
+    "depthwise_conv": (
+        lambda x, w: hr.nn.depthwise_conv(
+            x, hr.ensure_shape(w, [3, 1, 4, 2]), strides=2, padding="same"
+        ),
+        IMAGE,
+        doubles(3, 1, 4, 2),
+    ),
+    "max_pool": (lambda x: hr.nn.max_pool(x, [2, 2], strides=[2, 1], padding="same"), IMAGE),
+    "avg_pool": (lambda x: hr.nn.avg_pool(x, [3, 1], strides=2, padding="same"), IMAGE),
+    "bilinear": (lambda x: hr.image.resize(x, [8, 4]), IMAGE),
+    "nearest": (
+        lambda x: hr.image.resize(x, [3, 9], method="nearest", alignment="align_corners"),
+        IMAGE,
+    ),
+    "list write": (lambda x, y: through_list(x, lambda xs: hr.lists.write(xs, 1, y)), X, ROW),
+    "list read": (
+        lambda x: through_list(x, lambda xs: hr.lists.append(xs, hr.lists.read(xs, 0))),
+        X,
+    ),
+    "list resize": (lambda x: through_list(x, lambda xs: hr.lists.resize(xs, 2)), X),
+    "list scatter": (
+        lambda x, y: through_list(x, lambda xs: hr.lists.scatter(xs, [2, 0, 2], y)),
+        X,
+        UNIT,
+    ),
+    "list gather": (lambda x: hr.lists.gather(hr.lists.unstack(x), [2, 2, 0]), X),
+    "list split": (lambda x: hr.lists.read(hr.lists.split(x, [1, 0, 2]), 2), X),
+    "list concat": (lambda x: hr.lists.concat(hr.lists.unstack(x)), IMAGE),
+    "custom_gradient": (lambda x: hr.custom_gradient(hr.exp(x), x, lambda dy: dy * hr.exp(x)), X),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients_of_first_and_second_order(backend, name):
+    assert_gradients(backend, *CASES[name])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients_where_sizes_are_unknown(backend, name):
+    assert_gradients(backend, *CASES[name], declared="rank", order=1)
+
+
+def all_ops():
+    for module in pkgutil.iter_modules(headrace.ops.__path__, "headrace.ops."):
+        for item in vars(importlib.import_module(module.name)).values():
+            if isinstance(item, type) and issubclass(item, Op) and "name" in vars(item):
+                yield item
+
+
+# These give no float from a float, or are differentiated through their bodies.
+NOT_FLOAT_TO_FLOAT = {"placeholder", "constant", "variable", "read", "training", "state", "group"}
+NOT_FLOAT_TO_FLOAT |= {"assert", "shape", "iota", "argwhere", "random_bits", "tensor_list"}
+NOT_FLOAT_TO_FLOAT |= {"list_size", "cond", "while_loop"}
+
+
+def test_each_float_op_has_a_gradient_or_says_why_not():
+    for op in set(all_ops()):
+        if op.name not in NOT_FLOAT_TO_FLOAT:
+            assert (op.gradient is Op.gradient) == bool(op.no_gradient), op.name
+
+
+def test_the_cases_cover_every_gradient():
+    covered = set()
+    for build, *feeds in CASES.values():
+        g = hr.Graph()
+        inputs = [g.placeholder(f"x{i}", x.dtype, x.shape) for i, x in enumerate(feeds)]
+        hr.grad(weighted_sum(build(*inputs)), inputs[0])
+        covered.update(node.kind for node in g.nodes)
+    ops = {op.name for op in all_ops() if op.gradient is not Op.gradient}
+    on_floats = [
+        f for f in vars(functions).values() if isinstance(f, Function) and "f" in f.accepts
+    ]
+    ops.update(f.name for f in on_floats if f.yields(X.dtype) == X.dtype)
+    assert ops - covered == {"stop_gradient", "default"}  # differences cannot tell these
