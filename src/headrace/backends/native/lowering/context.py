@@ -46,7 +46,7 @@ class Aligned(Op):
     name = "aligned"
 
     def evaluate(self, x: Array) -> Array:
-        if x.nbytes > _MAX_REALIGNED_BYTES:
+        if x.nbytes > _MAX_REALIGNED_BYTES or x.dtype.hasobject:  # raw memory holds no objects
             return x
         copy = aligned_empty(x.shape, x.dtype)
         copy[...] = x
