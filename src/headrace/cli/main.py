@@ -12,6 +12,7 @@ import click
 
 import headrace as hr
 from headrace.cli import results, timing
+from headrace.cli.convert import convert
 from headrace.cli.images import PIXEL_RANGES
 from headrace.cli.inputs import read_feeds
 
@@ -68,6 +69,9 @@ class _Commands(click.Group):
 @click.version_option(hr.__version__, message="headrace %(version)s")
 def main() -> None:
     """Runs trained models without their frameworks."""
+
+
+main.add_command(convert)
 
 
 @main.command()

@@ -1,0 +1,40 @@
+"""`headrace convert`: a model, or a part of it, as a file of our own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import headrace as hr
+
+
+@click.command()
+@click.argument("source", metavar="IN", type=click.Path(path_type=Path))
+@click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
+@click.option(
+    "--inputs",
+    multiple=True,
+    metavar="NAMES",
+    help="The tensors at which the new model starts, with commas between. May be repeated.",
+)
+@click.option("--outputs", multiple=True, metavar="NAMES", help="Those at which it ends.")
+def convert(source: Path, target: Path, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Save a model, or a part of it, as a .hr file."""
+    graph = hr.load(source)
+    if inputs or outputs:
+        graph = hr.edit.extract(
+            graph, inputs=_names(graph, inputs) or None, outputs=_names(graph, outputs) or None
+        )
+    graph.save(target)
+    summary = graph.summary()
+    click.echo(f"inputs: {', '.join(summary.inputs) or 'none'}")
+    click.echo(f"outputs: {', '.join(summary.outputs) or 'none'}")
+    if summary.unsupported:
+        click.echo(f"ops that loading must supply: {', '.join(summary.unsupported)}")
+
+
+def _names(graph: hr.Graph, options: Sequence[str]) -> list[str]:
+    """A name may itself hold a comma."""
+    return [name for text in options for name in ([text] if text in graph else text.split(","))]

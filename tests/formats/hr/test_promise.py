@@ -1,0 +1,92 @@
+"""What was written once stays readable, and the table, the ops and the docs agree."""
+
+import dataclasses
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import headrace as hr
+import headrace.ops
+from formats.hr.saved import as_bytes, document_of
+from headrace.formats.hr.table import OPS
+from headrace.graph.op import Op
+from headrace.ops.effects import Read
+from headrace.ops.elementwise import Function
+from headrace.ops.foreign import NumpyCall
+
+FIXTURES = Path(__file__).with_name("fixtures")
+DOCS = Path(__file__).parents[3] / "docs" / "file-format.md"
+CUSTOM = {"roll": hr.numpy_function(np.roll), "Scale": lambda x, *, factor: x * factor}
+
+
+def test_a_file_of_version_1_gives_its_answers(backend):
+    g = hr.load(FIXTURES / "version_1.hr", custom=CUSTOM)
+    with np.load(FIXTURES / "version_1.npz") as arrays:
+        answers = dict(arrays)
+    results = g.run({name: answers.pop(name) for name in g.inputs}, backend=backend)
+    assert results.keys() == answers.keys()
+    for name, answer in answers.items():
+        if answer.dtype.kind in "fc":
+            np.testing.assert_allclose(results[name], answer, 1e-5, 1e-6, err_msg=name, strict=True)
+        else:
+            assert results[name].tolist() == answer.tolist(), name
+
+
+def test_a_file_of_version_1_is_written_again_as_the_same_graph():
+    data = (FIXTURES / "version_1.hr").read_bytes()
+    with pytest.warns(UserWarning, match="'roll'"):
+        assert document_of(as_bytes(hr.load(FIXTURES / "version_1.hr"))) == document_of(data)
+
+
+def test_the_fixtures_use_every_op():
+    documents = [document_of(path.read_bytes()) for path in FIXTURES.glob("*.hr")]
+    assert {node["op"] for document in documents for node in document["nodes"]} == set(OPS)
+
+
+def members_of_ops():
+    for module in pkgutil.walk_packages(headrace.ops.__path__, "headrace.ops."):
+        yield from vars(importlib.import_module(module.name)).values()
+
+
+def test_every_op_has_an_entry():
+    members = list(members_of_ops())
+    classes = {x for x in members if isinstance(x, type) and issubclass(x, Op)}
+    families = {x for x in classes if x.__subclasses__() and not dataclasses.is_dataclass(x)}
+    # Only plans hold a Read, a NumpyCall is written without its code, and functions are listed.
+    classes -= {*families, Read, NumpyCall, Function}
+    functions = {x for x in members if isinstance(x, Function)}
+    keys = [entry.key for entry in OPS.values()]
+    assert len(functions) > 40 and len(set(keys)) == len(keys)
+    assert classes | functions <= {key[0] if isinstance(key, tuple) else key for key in keys}
+
+
+@pytest.mark.parametrize("name", [name for name in OPS if isinstance(OPS[name].key, tuple)])
+def test_every_field_of_an_op_is_written(name):
+    worked_out = {"name", "reason", "verify"} if OPS[name].make else {"results", "type"}
+    fields = {field.name for field in dataclasses.fields(OPS[name].key[0])}
+    written = {"unverified"} if name == "constant" else set(OPS[name].attributes)
+    assert fields - worked_out <= written <= fields
+
+
+def test_the_docs_list_the_table():
+    def inputs(fewest, most):
+        return f"{fewest}" + ("+" if most is None else f"-{most}" if most > fewest else "")
+
+    section = DOCS.read_text().partition("\n## Ops\n")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (`.*?) \| (.*?) \|(.*?)\|", section, re.MULTILINE)
+    listed = {
+        name: (count, attributes.strip())
+        for names, count, attributes in rows
+        for name in re.findall(r"`(\w+)`", names)
+    }
+    assert listed == {
+        name: (
+            inputs(*entry.inputs),
+            ", ".join(f"`{key}`: {kind.name}" for key, kind in entry.attributes.items()),
+        )
+        for name, entry in OPS.items()
+    }
