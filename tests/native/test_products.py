@@ -6,11 +6,13 @@ import pytest
 import headrace as hr
 from against_numpy import around, assert_backends_agree, some_axes
 from comparing import floats
-from headrace.backends.native.kernels.product import Walk, choose_tile
+from headrace.backends.native.kernels.tiling import Walk, choose_tiling
 
 
 def usual_tile(target):
-    return choose_tile(target, np.dtype("f"), Walk((720,), (64,)), 960)
+    return choose_tiling(
+        target, np.dtype("f"), Walk((720,), (64,)), Walk((64,), (1,)), 960, packed=True
+    )
 
 
 def with_random_ending(rng, y, residual):
@@ -46,7 +48,8 @@ def test_one_kernel_serves_every_size_of_a_product(target):
 
 
 @pytest.mark.parametrize(
-    ("rows", "depth", "columns"), [(1, 700, 333), (50, 3000, 70), (999, 9, 40)]
+    ("rows", "depth", "columns"),
+    [(1, 700, 333), (50, 3000, 70), (999, 9, 40), (900, 300, 300), (21, 77, 1), (9, 64, 2)],
 )
 def test_products_that_are_cut_into_blocks(target, rows, depth, columns):
     weights = floats(depth, columns)

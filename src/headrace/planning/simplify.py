@@ -19,6 +19,7 @@ from headrace.ops.constants import outputs_of
 from headrace.ops.effects import Group
 from headrace.ops.joining import Concat
 from headrace.ops.layout import BroadcastTo, Pad, Tile
+from headrace.ops.slicing import Slice
 from headrace.ops.sources import Constant, Placeholder, Variable
 from headrace.ops.tensor import Block, Node, Tensor
 from headrace.ops.views import Identity, View
@@ -28,6 +29,7 @@ from headrace.planning.weights import SMALL, Weight, WeightStore, identity_of
 
 # A folded value may outgrow its inputs by this many elements; a larger one is made in each run.
 _MAX_GROWTH = 1 << 20
+_MAX_BOUND = 16  # integers that are given unknowns for the sake of one that is made from them
 _SIZE_ARITHMETIC = (functions.ADD, functions.SUBTRACT)
 
 
@@ -127,9 +129,10 @@ class Simplifier(Builder):
         if count is None or count > MAX_CONTENTS or x.dtype.kind not in "iu" or _is_sizes(x.type):
             return x
         # Looking through the assembly of an index shows, for one, that t + 1 is one more than t.
-        assembles = isinstance(node.op, Concat | View) or node.op in _SIZE_ARITHMETIC
+        assembles = isinstance(node.op, Concat | Slice | View) or node.op in _SIZE_ARITHMETIC
         widens = node.op == elementwise.Cast(INT64) and node.inputs[0].dtype.kind == "i"
-        if depth and (widens or (assembles and x.dtype.kind == "i")):
+        few = all((y.type.static_count or 0) <= _MAX_BOUND for y in node.inputs)
+        if depth and few and (widens or (assembles and x.dtype.kind == "i")):
             (rebuilt,) = self._apply(node.op, [self._as_sizes(y, depth - 1) for y in node.inputs])
             if _is_sizes(rebuilt.type):
                 return rebuilt

@@ -63,6 +63,11 @@ class Value:
     def first(self, lanes: int) -> Value:
         return self.shuffled(list(range(lanes)))
 
+    def widened(self, lanes: int) -> Value:
+        """With zeros in the added lanes."""
+        zeros = [self.code.constant(0, self.dtype)] * (lanes - self.lanes)
+        return Value.packed(self.scalars() + zeros) if zeros else self
+
     def scalars(self) -> list[Value]:
         return [self.shuffled([lane]) for lane in range(self.lanes)]
 

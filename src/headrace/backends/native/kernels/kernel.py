@@ -86,6 +86,12 @@ class Scope:
             position = outer
         return [0 if dims[0] == 1 else position, *reversed(coordinates)] if dims else []
 
+    def ravel(self, coordinates: Sequence[Index], dims: Sequence[Dim]) -> Index:
+        position: Index = 0
+        for at, size in zip(coordinates, dims, strict=True):
+            position = position * self(size) + at
+        return position
+
     def offset(self, coordinates: Sequence[Index], strides: Sequence[Dim]) -> Index:
         pairs = zip(coordinates, strides, strict=True)
         return sum(at * self(stride) for at, stride in pairs if stride != 0)

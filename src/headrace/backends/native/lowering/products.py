@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from headrace.backends.native.kernels.mapping import merge_axes
-from headrace.backends.native.kernels.product import Batch, PackPanels, Product, Walk, choose_tile
+from headrace.backends.native.kernels.product import Batch, PackPanels, Product
+from headrace.backends.native.kernels.tiling import Walk, choose_tiling
 from headrace.backends.native.kernels.window import Axis, Window
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.elementwise import broadcast_strides, epilogue_of
@@ -30,9 +32,49 @@ def _walk(dims: Dims, strides: Dims) -> Walk:
     return Walk(merged, steps)
 
 
-def _packed(context: Context, weights: Tensor, shape: Dims, width: int, grouped: bool) -> int:
-    batch, depth, columns = (size for size in shape if isinstance(size, int))
-    return context.prepared(weights, PackPanels((batch, depth, columns), width, grouped))
+class _Weights(NamedTuple):
+    """The right operand. Its matrices lie one after another or, if `grouped`, side by side."""
+
+    tensor: Tensor
+    matrices: Dim
+    columns: Dim
+    grouped: bool
+
+
+def _launch_product(
+    context: Context,
+    step: Step,
+    left: int,
+    weights: _Weights,
+    walks: tuple[Walk, Walk],
+    batch_for: Callable[[Dim], Batch],
+) -> None:
+    """`batch_for` takes the distance from one matrix of weights to the next."""
+    (rows, depth), (x, count, columns, grouped) = walks, weights
+    height, length = product(rows.dims), product(depth.dims)
+    tiling = choose_tiling(context.target, x.dtype, rows, depth, columns, packed=is_known(x))
+    width = count * columns if grouped else columns
+    if is_known(x):
+        assert isinstance(count, int) and isinstance(length, int) and isinstance(columns, int)
+        right = context.prepared(x, PackPanels((count, length, columns), tiling.columns, grouped))
+        stride, matrix = None, length * ceil_divide(columns, tiling.columns) * tiling.columns
+    else:
+        right, stride, matrix = context.pointer(x), width, columns if grouped else length * columns
+    epilogue, finishing = epilogue_of(context, step)
+    kernel = Product(
+        x.dtype,
+        batch_for(matrix),
+        rows,
+        depth,
+        columns,
+        stride,
+        width,
+        tiling,
+        epilogue,
+        height,
+        length,
+    )
+    context.launch(kernel, left, right, *finishing)
 
 
 @lowers(MatMul)
@@ -42,29 +84,19 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
     *right_outer, depth, _ = b.type.known_dims
     if all(size == 1 for size in right_outer):  # one matrix serves all, so the batch is more rows
         outer, left_outer, right_outer, height = [], [], [], product(outer) * height
-    rows = Walk((height,), (depth,))
-    tile = choose_tile(context.target, a.dtype, rows, columns)
-    if is_known(b):
-        shape = product(right_outer), depth, columns
-        right, right_stride = _packed(context, b, shape, tile.columns, False), None
-        matrix = depth * ceil_divide(columns, tile.columns) * tile.columns
-    else:
-        right, right_stride, matrix = context.pointer(b), columns, depth * columns
 
-    def along_batch(own: list[Dim], each: Dim) -> Dims:
-        return tuple(stride * each for stride in broadcast_strides(tuple(own), tuple(outer)))
+    def batch_for(matrix: Dim) -> Batch:
+        operands = (left_outer, height * depth), (right_outer, matrix), (outer, height * columns)
+        strides = [
+            tuple(stride * each for stride in broadcast_strides(tuple(own), tuple(outer)))
+            for own, each in (*operands, (outer, 0))
+        ]
+        dims, steps = merge_axes(tuple(outer), strides)
+        return Batch(dims, *steps)
 
-    strides = [
-        along_batch(left_outer, height * depth),
-        along_batch(right_outer, matrix),
-        along_batch(outer, height * columns),
-        (0,) * len(outer),
-    ]
-    dims, steps = merge_axes(tuple(outer), strides)
-    epilogue, finishing = epilogue_of(context, step)
-    walks = Batch(dims, *steps), rows, Walk((depth,), (1,))
-    kernel = Product.over(a.dtype, *walks, columns, right_stride, columns, tile, epilogue)
-    context.launch(kernel, context.pointer(a), right, *finishing)
+    weights = _Weights(b, product(right_outer), columns, grouped=False)
+    walks = Walk((height,), (depth,)), Walk((depth,), (1,))
+    _launch_product(context, step, context.pointer(a), weights, walks, batch_for)
 
 
 @lowers(Conv)
@@ -79,21 +111,14 @@ def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor) -> N
     def spaced(factors: tuple[int, ...]) -> Dims:
         return tuple(stride * factor for stride, factor in zip(spacing, factors, strict=True))
 
+    def batch_for(matrix: Dim) -> Batch:
+        return Batch((op.groups,), (inputs,), (matrix,), (columns,), (columns,))
+
     rows = _walk(tuple(pixels), (image, *spaced(sliding.strides)))
     depth = _walk((*window, inputs), (*spaced(sliding.dilations), 1))
-    tile = choose_tile(context.target, x.dtype, rows, columns)
-    if is_known(filter):
-        shape = op.groups, product(depth.dims), columns
-        right, right_stride = _packed(context, filter, shape, tile.columns, True), None
-        matrix = shape[1] * ceil_divide(columns, tile.columns) * tile.columns
-    else:
-        right, right_stride, matrix = context.pointer(filter), outputs, columns
-    groups = Batch((op.groups,), (inputs,), (matrix,), (columns,), (columns,))
+    weights = _Weights(filter, op.groups, columns, grouped=True)
     with _with_border(context, x, widths) as left:
-        epilogue, finishing = epilogue_of(context, step)
-        walks = groups if op.groups > 1 else Batch(), rows, depth
-        kernel = Product.over(x.dtype, *walks, columns, right_stride, outputs, tile, epilogue)
-        context.launch(kernel, left, right, *finishing)
+        _launch_product(context, step, left, weights, (rows, depth), batch_for)
 
 
 @contextmanager

@@ -1,0 +1,122 @@
+"""How a product is cut: into tiles that fit the registers, and tasks that fit the cache."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from headrace.backends.native.codegen.target import Target
+from headrace.graph import sizes
+from headrace.graph.dtypes import DType
+from headrace.graph.sizes import Dim
+from headrace.graph.types import Dims
+
+_CACHED_BYTES = 256 << 10  # weights up to this size stay in the second-level cache
+_BLOCK_BYTES = 128 << 10  # what one task takes of larger weights, and of its input
+_TASK_CYCLES = 10_000
+_FEWEST_TASKS = 12  # so that threads finish together
+_LATENCY_SUMS = 8  # fewer independent sums leave the multipliers waiting
+_MAX_ROW_POINTERS = 8  # more would not fit the integer registers
+_MAX_TILE_ROWS = 14
+_MANY = 720  # the guess for a size of which nothing is known; most tiles divide it
+
+
+class Walk(NamedTuple):
+    """Some axes of the left operand."""
+
+    dims: Dims
+    strides: Dims
+
+
+class Tiling(NamedTuple):
+    rows: int  # of a tile
+    columns: int
+    task_rows: int
+    task_columns: int
+    by_columns: bool  # whether threads share out the weights, rather than the input
+    along_depth: bool  # whether vectors lie along the depth, there being too few columns
+    prefetch_tiles: int  # the rows of tiles over which the next task's weights are fetched, or 0
+
+
+def choose_tiling(
+    target: Target, dtype: DType, rows: Walk, depth: Walk, columns: Dim, *, packed: bool
+) -> Tiling:
+    lanes = target.lanes(dtype)
+    m, k, n = (
+        _guess(size) for size in (sizes.product(rows.dims), sizes.product(depth.dims), columns)
+    )
+    run = depth.dims[-1] if depth.strides[-1:] == (1,) else 0
+    along_depth = packed and 4 * n <= lanes and isinstance(run, int) and run >= 2 * lanes
+    if along_depth:
+        height, width = min(m, _MAX_ROW_POINTERS), 1
+    else:
+        height, vectors = _tile(target, rows, m, math.ceil(n / lanes), isinstance(columns, int))
+        width = vectors * lanes
+
+    # A convolution's rows overlap, so one more brings less new input than its depth.
+    step = rows.strides[-1] if rows.dims else 0
+    row_bytes = (min(step, k) if isinstance(step, int) and step else k) * dtype.itemsize
+    weight_bytes, tiles, panels = (
+        k * n * dtype.itemsize,
+        math.ceil(m / height),
+        math.ceil(n / width),
+    )
+    cached = weight_bytes <= _CACHED_BYTES
+    by_columns = tiles < _FEWEST_TASKS // 2 or (not cached and weight_bytes > m * row_bytes)
+
+    task_panels = panels if cached else _BLOCK_BYTES // (k * width * dtype.itemsize)
+    if by_columns:
+        task_panels = min(task_panels, panels // _FEWEST_TASKS)
+    task_panels = _evened(panels, task_panels)
+    if task_panels == panels:
+        task_tiles = _TASK_CYCLES * 2 * lanes // (k * height * n)
+    else:  # the rows meet one block of weights after another, so they should stay in cache too
+        task_tiles = _BLOCK_BYTES * (2 if by_columns else 1) // (row_bytes * height)
+        task_tiles = max(task_tiles, 4) if by_columns else min(task_tiles, tiles // 4)
+    if isinstance(sizes.product(rows.dims), int):
+        task_tiles = _evened(tiles, task_tiles)
+    task_tiles = max(task_tiles, 1)
+    # A single row of tiles only streams the weights, which the CPU foresees by itself.
+    prefetch_tiles = tiles if packed and by_columns and not cached and 1 < tiles < 64 else 0
+    block = task_tiles * height, task_panels * width
+    return Tiling(height, width, *block, by_columns, along_depth, prefetch_tiles)
+
+
+def _guess(size: Dim) -> int:
+    """A size that is unknown only by a factor, such as the batch, is taken for a factor of 1."""
+    if isinstance(size, int):
+        return max(size, 1)
+    least = sizes.evaluate(size, lambda _: 1)
+    return least if least >= 16 else _MANY
+
+
+def _evened(total: int, most: int) -> int:
+    """A share of at most `most`, such that the last one is not much smaller than the others."""
+    return math.ceil(total / math.ceil(total / max(most, 1)))
+
+
+def _tile(target: Target, rows: Walk, m: int, n: int, columns_known: bool) -> tuple[int, int]:
+    """The rows and vectors of the tile that covers m rows of n vectors in the fewest cycles."""
+    evenly_spaced = len(rows.dims) == 1 and isinstance(rows.strides[0], int)
+    rows_known = isinstance(sizes.product(rows.dims), int)
+
+    def step_cycles(height: int, width: int) -> float:
+        loads = height + width
+        return max(height * width, loads + 1, _LATENCY_SUMS) + loads / 4 if height * width else 0
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, width = shape
+        rest = (1, m % height) if rows_known else (m % height, 1)
+        widths = ((n // width, width), (1, n % width))
+        return sum(
+            a * b * step_cycles(h, w) for a, h in ((m // height, height), rest) for b, w in widths
+        )
+
+    def fits(height: int, width: int) -> bool:
+        held = height * width + (width if height > 1 else 0) + 1
+        return held <= target.registers and (evenly_spaced or height <= _MAX_ROW_POINTERS)
+
+    # An unknown number of columns leaves a rest that is done singly, so its tiles stay narrow.
+    widths = range(1, min(n, _LATENCY_SUMS if columns_known else 2) + 1)
+    heights = range(min(m, _MAX_TILE_ROWS), 0, -1)
+    return min(((h, w) for w in widths for h in heights if fits(h, w)), key=cycles)
