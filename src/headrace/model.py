@@ -148,11 +148,14 @@ class Graph(Builder):
         single = len(wanted) == 1 if outputs is None else _is_single(outputs)
         backend_named(backend)
         limits = limits_for(threads, timeout)
+        seen = len(self._output_changes)
 
         def request() -> Request:
             # An edit may put another tensor under an output's name.
-            declared = self._outputs or {}
-            fetches = (declared.get(key, x) for key, x in zip(fetched, wanted, strict=True))
+            fetches: list[Any] = list(wanted)
+            for changes in self._output_changes[seen:]:
+                pairs = zip(fetched, fetches, strict=True)
+                fetches = [changes.get(x, x) if isinstance(key, str) else x for key, x in pairs]
             return Request(fed, (), tuple(fetches), training)
 
         return calls.Function(self._plans, self._listeners, request, single, backend, limits)

@@ -18,8 +18,8 @@ from headrace.graph.types import Dims
 from headrace.ops.builder import Builder, Key
 from headrace.ops.control_ops import Loop, Parameter
 from headrace.ops.creation import shape
-from headrace.ops.joining import Concat, Stack, size_operand, stack
-from headrace.ops.layout import BroadcastTo, tile
+from headrace.ops.joining import Concat, Stack, stack
+from headrace.ops.layout import BroadcastTo, broadcast_to
 from headrace.ops.list_ops import ListGather, ListScatter, ListWrite, NewList
 from headrace.ops.liveness import Liveness
 from headrace.ops.maths import where
@@ -163,9 +163,9 @@ class _Repairs:
         known, place = x.shape or (), self._batch.axis_in(batched.type.dims)
         if place is None or axis >= len(known) or known[axis] != 1:
             return x
-        count = shape(batched, dtype=INT64)[place]
-        counts = [count if i == axis else 1 for i in range(len(known))]
-        return tile(x, size_operand(self._graph, counts))
+        target = [shape(x, dtype=INT64)[i] if n is None else n for i, n in enumerate(known)]
+        target[axis] = shape(batched, dtype=INT64)[place]
+        return broadcast_to(x, target)
 
     def _count(self, x: Tensor, axis: int) -> Tensor | None:
         """The batch size, read from x rather than an input, so that x can still be fed alone."""

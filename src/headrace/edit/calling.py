@@ -18,7 +18,7 @@ from headrace.edit.rewiring import redirect
 from headrace.errors import GraphError, ShapeError
 from headrace.graph import sizes
 from headrace.ops.builder import Builder, Key
-from headrace.ops.effects import cell_of
+from headrace.ops.effects import Update, cell_of
 from headrace.ops.operands import as_tensor
 from headrace.ops.random_ops import RandomBits
 from headrace.ops.sources import Cell, Constant, Variable
@@ -120,6 +120,7 @@ def _twins(
     graph: Builder, made: Sequence[Node], prefix: str, first: dict[str, Tensor]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Pairs the sources of a call with those of an earlier one, and records the new ones."""
+    assigned = {node.op.cell for node in made if isinstance(node.op, Update)}
     for node in made:
         is_source = isinstance(node.op, Constant | Variable) and node.block is graph._root
         if not is_source or node.control_inputs or not node.name.startswith(prefix):
@@ -135,6 +136,8 @@ def _twins(
                     f"The variable '{earlier.name}' is {earlier.type}, but this call makes it "
                     f"{x.type}. Calls share their variables; define another function."
                 )
+            if isinstance(earlier.producer.op, Constant) and node.op.cell in assigned:
+                raise GraphError(f"This call assigns to '{earlier.name}'. Unfreeze that first.")
             yield x, earlier
         elif node.op is earlier.producer.op:  # a weight of one frozen graph, called twice
             yield x, earlier

@@ -121,7 +121,7 @@ def _take_name(graph: Builder, old: Tensor, placeholder: Tensor) -> None:
     if names.values.get(name) is old:  # its node stays for the sake of another result
         names.rename_value(old, names.generated(f"{name}/unused"))
     if name in names.nodes:
-        names.rename_node(old.producer, names.generated(f"{name}/unused"))
+        names.rename_node(names.nodes[name], names.generated(f"{name}/unused"))
     names.leave(node)
     node.name = placeholder.name = name
     names.enter(node)
@@ -156,6 +156,7 @@ def remove(graph: Builder, node: Node) -> None:
     graph._names.leave(node)
     node.connect(())
     node.removed = True
+    graph._removals += 1
 
 
 def _narrow(graph: Builder, node: Node, live: Liveness) -> None:

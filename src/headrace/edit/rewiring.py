@@ -114,5 +114,6 @@ def redirect(readers: Iterable[Node], changes: Mapping[Tensor, Tensor]) -> None:
 def redirect_results(graph: Builder, changes: Mapping[Tensor, Tensor]) -> None:
     """The same for the graph's outputs and losses, which keep their keys."""
     outputs = graph._outputs
+    graph._output_changes.append({x: changes[x] for x in (outputs or {}).values() if x in changes})
     graph._outputs = outputs and {key: changes.get(x, x) for key, x in outputs.items()}
     graph._losses = {key: changes.get(x, x) for key, x in graph._losses.items()}

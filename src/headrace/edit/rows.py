@@ -82,7 +82,8 @@ def _problem(node: Node, live: Liveness, batch: Batch) -> str | None:
         if batch.is_in(x.type.contents) and not _takes_as_size(node, index):
             return f"would compute with the batch size, which '{x.name}' holds"
     rows = [x for x in node.inputs if batch.axis_of(x) is not None]
-    if not rows and all(batch.axis_of(x) is None for x in node.outputs):
+    results = [y for y in node.outputs if batch.axis_of(y) is not None]
+    if not (rows or results or batch.is_in(node.guards)):
         return None
     kept = bool(node.outputs) and all(map(batch.is_laid_out_in, node.outputs))
     # A reshape's guards name the batch wherever other sizes are unknown too.
