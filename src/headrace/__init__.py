@@ -1,7 +1,7 @@
 """A dataflow-graph engine that runs trained models without their frameworks."""
 
-from headrace.autodiff.gradients import grad
 from headrace import edit
+from headrace.autodiff.gradients import grad
 from headrace.errors import (
     Error,
     FeedError,

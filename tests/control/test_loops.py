@@ -141,7 +141,7 @@ def test_one_result_of_a_loop_can_be_fed(g, n, backend):
         (lambda n: hr.while_loop(lambda i, j: i < j, lambda i, j: i, (n, n)), "nested alike"),
         (lambda n: hr.while_loop(lambda i: i < 3, lambda i: (i, i), n), "nested alike"),
         (lambda n: hr.while_loop(lambda i: i < 3, lambda i: None, n), "nested alike"),
-        (lambda n: hr.while_loop(lambda i: i < n, lambda i: i + 1, 0), "Make one with g.constant"),
+        (lambda n: hr.while_loop(lambda i: i < 3, lambda i: i + n, 0), "Make one with g.constant"),
         (lambda n: hr.scan(lambda s, x: s + x, n, n[None]), r"must give \(state, y\)"),
         (lambda n: hr.scan(lambda s, x: (s, x), n, n), "needs a first axis"),
     ],
@@ -180,3 +180,11 @@ def test_ctrl_c_ends_an_endless_loop(g, n, halving, backend):
         ctrl_c.cancel()
         signal.signal(signal.SIGINT, outer)
     assert f(100) == 0
+
+
+def test_a_first_state_of_plain_numbers_joins_the_graph_of_the_test(backend):
+    g = hr.Graph()
+    n = g.placeholder("n", "int32", [])
+    _, power = hr.while_loop(lambda i, _: i < n, lambda i, x: (i + 1, x * 2), (0, 1.0))
+    assert g.run({n: 5}, power, backend=backend) == 32
+    assert len(g.outputs) == 2

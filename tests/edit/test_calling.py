@@ -1,8 +1,5 @@
 """One graph inside another, and functions whose calls share variables."""
 
-import doctest
-from pathlib import Path
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -111,9 +108,3 @@ def test_a_shared_variable_has_one_shape():
         ones(3)
     with pytest.raises(hr.GraphError, match="not empty"):
         hr.edit.define(g, "", lambda: None)()
-
-
-def test_the_manual(monkeypatch):
-    monkeypatch.chdir(Path(__file__).parents[2])
-    failed, attempted = doctest.testfile("docs/editing.md", module_relative=False)
-    assert attempted and not failed

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from headrace.edit.attributes import mapped
 from headrace.graph import nodes
+from headrace.graph.dataflow import next_position
 from headrace.ops.builder import Builder
 from headrace.ops.sources import Cell
 from headrace.ops.tensor import Block, Node, Tensor
@@ -27,7 +28,7 @@ def copy(graph: G) -> G:
     new._outputs = None if graph._outputs is None else table(graph._outputs)
     new._losses, new._names.aliases = table(graph._losses), table(graph._names.aliases)
     new._training = None if graph._training is None else copies.get(graph._training)
-    new._named_sizes, new._removals = dict(graph._named_sizes), graph._removals
+    new._named_sizes = dict(graph._named_sizes)
     return new
 
 
@@ -49,7 +50,7 @@ def copy_nodes(source: Builder, target: Builder, prefix: str) -> dict[Tensor, Te
     for node in source.nodes:
         op = mapped(node.op, lambda item: own_cell(item) if isinstance(item, Cell) else item)
         name = target._names.require_free(prefix + node.name)
-        new = made[node] = nodes.Node(op, name, block_for(node.block), next(target._positions))
+        new = made[node] = nodes.Node(op, name, block_for(node.block), next_position())
         new.outputs = tuple(Tensor(new, x.index, prefix + x.name, x.type) for x in node.outputs)
         tensors.update(zip(node.outputs, new.outputs, strict=True))
         target._names.enter(new)

@@ -156,7 +156,6 @@ def remove(graph: Builder, node: Node) -> None:
     graph._names.leave(node)
     node.connect(())
     node.removed = True
-    graph._removals += 1
 
 
 def _narrow(graph: Builder, node: Node, live: Liveness) -> None:

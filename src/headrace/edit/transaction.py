@@ -15,7 +15,7 @@ from headrace.ops.creation import ShapeOf
 from headrace.ops.sources import Variable
 from headrace.ops.tensor import Node, Tensor
 
-_TABLES = ("_inputs", "_outputs", "_losses", "_named_sizes", "_removals", "_output_changes")
+_TABLES = ("_inputs", "_outputs", "_losses", "_named_sizes", "_output_changes")
 _NAME_TABLES = ("nodes", "values", "aliases")
 
 

@@ -15,6 +15,12 @@ from headrace.graph.op import Op, infer
 from headrace.graph.traversal import in_dependency_order
 from headrace.graph.types import MAX_CONTENTS, Dims, TensorType
 
+_positions = itertools.count()  # shared, so that a moment can be marked before a graph is known
+
+
+def next_position() -> int:
+    return next(_positions)
+
 
 class Dataflow(Generic[V]):
     """The structure of a graph. Members with an underscore serve headrace's own packages."""
@@ -30,7 +36,6 @@ class Dataflow(Generic[V]):
         self._origin: str | None = None
         # While a gradient is built, this makes the nodes, and finds values of the forward pass.
         self._interposed: Callable[[Op, Sequence[V], str | None], tuple[V, ...]] | None = None
-        self._positions = itertools.count()
 
     @property
     def nodes(self) -> tuple[Node[V], ...]:
@@ -74,7 +79,7 @@ class Dataflow(Generic[V]):
         for value in inputs:
             self._require_visible(value.producer)
         name = self._names.generated(op.name) if name is None else self._names.given(name)
-        node = Node(op, name, self._block, next(self._positions))
+        node = Node(op, name, self._block, next_position())
         node.origin, node.control_inputs = self._origin, self._controls
         types, node.guards = checked_types(node, [value.type for value in inputs])
         node.outputs = tuple(
@@ -107,7 +112,7 @@ class Dataflow(Generic[V]):
         """Restores the order of the nodes, after some were given inputs that were made later."""
         self._nodes[:] = in_dependency_order(self._nodes)
         for node in self._nodes:
-            node.position = next(self._positions)
+            node.position = next_position()
 
     @contextmanager
     def _inside(self, block: Block[V], controls: tuple[Node[V], ...] = ()) -> Iterator[None]:

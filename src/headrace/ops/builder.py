@@ -41,7 +41,6 @@ class Builder(Dataflow[Tensor]):
         self._outputs: dict[str, Tensor] | None = None
         self._losses: dict[str, Tensor] = {}
         self._training: Tensor | None = None
-        self._removals = 0  # of nodes by edits, so that a new random op gets a stream of its own
         self._output_changes: list[dict[Tensor, Tensor]] = []  # by edits, for functions to follow
 
     def placeholder(self, name: str, dtype: DTypeLike = FLOAT32, shape: ShapeLike = None) -> Tensor:

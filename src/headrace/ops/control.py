@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from headrace.errors import GraphError, ShapeError
+from headrace.graph.dataflow import next_position
 from headrace.graph.dtypes import INT64, STRING, DType
 from headrace.graph.sizes import Dim
 from headrace.graph.types import TensorType
@@ -82,7 +84,7 @@ def while_loop(
     `state` is a tuple, or one tensor. Its shapes may change between iterations; `test` and `body`
     are then called again, to build a loop for sizes that are unknown.
     """
-    graph = first_tensor(*_leaves(state)).graph
+    graph = _graph_of_loop(test, state)
     first = _tensors(graph, state, [])
 
     def step(*parameters: Tensor) -> list[Tensor]:
@@ -102,6 +104,16 @@ def while_loop(
         return [going, *_tensors(graph, following, [x.dtype for x in first])]
 
     return _nested_like(state, iter(add_loop(graph, first, step, name).outputs))
+
+
+def _graph_of_loop(test: Callable[..., Tensor], state: Any) -> Builder:
+    """If the first state is only numbers, the test is tried on them, and what it gives tells."""
+    if any(map(is_tensor, _leaves(state))):
+        return first_tensor(*_leaves(state)).graph
+    mark = next_position()
+    graph = first_tensor(test(*state) if isinstance(state, list | tuple) else test(state)).graph
+    graph._truncate(bisect.bisect(graph._nodes, mark, key=lambda node: node.position))
+    return graph
 
 
 def scan(

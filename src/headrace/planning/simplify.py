@@ -9,6 +9,7 @@ import numpy as np
 
 from headrace.errors import Error
 from headrace.graph import sizes
+from headrace.graph.dataflow import next_position
 from headrace.graph.dtypes import INT64
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Atom, Dim
@@ -71,7 +72,7 @@ class Simplifier(Builder):
         return outputs
 
     def _add(self, op: Op, inputs: Sequence[Tensor] = (), name: str | None = None) -> Node:
-        position = next(self._positions)  # for the check, which must run before the node
+        position = next_position()  # for the check, which must run before the node
         node = super()._add(op, inputs)
         for output in node.outputs:
             if output.type.dims:

@@ -38,7 +38,7 @@ def case(index: Tensor, *arguments: Tensor, site: Site, branches: tuple[str, ...
 def _branch(
     site: Site, choice: Tensor, functions: dict[str, str], arguments: Sequence[Tensor]
 ) -> Node:
-    effects = []
+    effects: list[Node] = []
 
     def build(label: str) -> Sequence[Tensor]:
         with site.graph.scope(label):
