@@ -26,6 +26,8 @@ class ShapeOf(Op):
     name = "shape"
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
+        if self.dtype not in (INT32, INT64):
+            check.fail(f"sizes are int32 or int64, not {self.dtype}. Cast them with hr.astype.")
         rank = sizes.unknown() if x.dims is None else len(x.dims)
         return TensorType(self.dtype, (rank,), x.dims)
 
