@@ -24,11 +24,11 @@ DETECTOR_ENGINES = ["headrace", "tensorflow"]  # the published file is not conve
 _loaded = {}  # in an engine's process: its workload, and the function that runs it
 
 
-def load(engine, name, threads):
+def load(engine, name, threads, engines=ENGINES, workload_for=Workload):
     if hasattr(os, "sched_setaffinity"):  # XLA heeds no other limit on its threads
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
-    workload = Workload(name)
-    _loaded.update(workload=workload, run=ENGINES[engine](workload, threads))
+    workload = workload_for(name)
+    _loaded.update(workload=workload, run=engines[engine](workload, threads))
     workload.require_right(_loaded["run"](workload.feed))
 
 
@@ -44,7 +44,7 @@ def one_round():
     return statistics.median(seconds) * 1e3
 
 
-def measure(name, processes, threads, rounds):
+def measure(name, processes, threads, rounds, load=load):
     """The milliseconds of each engine that runs the workload, and why the others do not."""
     medians, failures = {}, []
     for engine, process in processes.items():

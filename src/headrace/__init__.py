@@ -1,6 +1,6 @@
 """A dataflow-graph engine that runs trained models without their frameworks."""
 
-from headrace import edit
+from headrace import edit, layers
 from headrace.autodiff.gradients import grad
 from headrace.errors import (
     Error,
@@ -166,6 +166,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "layers",
     "less",
     "less_equal",
     "listeners",

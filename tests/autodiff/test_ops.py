@@ -14,6 +14,7 @@ from headrace.ops import functions
 from headrace.ops.elementwise import Function
 from headrace.ops.gathering import Gather
 from headrace.ops.operands import apply
+from headrace.ops.views import IfFed
 
 X, ROW, IMAGE = doubles(3, 4), doubles(4), doubles(2, 5, 6, 4)
 UNIT, POSITIVE = np.tanh(X) * 0.9, abs(X) + 1.2
@@ -42,6 +43,7 @@ CASES = {
     "pow at 0": (lambda x: x**0 + x**1 + x**2, WITH_ZEROS),
     "where": (lambda x, y: hr.where(x > 0, x * x, y), X, ROW),
     "both broadcast": (hr.multiply, X[:, :1], X[:1]),
+    "if_fed": (lambda x: apply(IfFed(), -x, x * 0, x * x), X),
     "astype": (lambda x: x.astype("float64"), X),
     "views": (lambda x: hr.squeeze(hr.ensure_shape(x, [3, 4])[:, None], 1), X),
     "transposes": (lambda x: hr.permute_dims(x, [2, 0, 3, 1]).mT, IMAGE),

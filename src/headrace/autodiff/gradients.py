@@ -72,7 +72,7 @@ def grad(
             "integers or hr.stop_gradient. Pass unconnected='zeros' to get zeros."
         )
 
-    tape = Tape(graph)
+    tape = Tape(graph, losses)
     if tape.pin_variables(activity.nodes):
         activity = Activity(losses, sources)
     with tape.recording(), graph._all_or_nothing(), graph.scope("gradients"):

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from headrace.graph.dtypes import INT64
 from headrace.graph.op import Op
 from headrace.graph.sizes import Dim
+from headrace.graph.traversal import dependencies, reachable
 from headrace.graph.types import ListInfo, TensorType
 from headrace.ops import creation, lists
 from headrace.ops.builder import Builder
@@ -38,7 +39,7 @@ class Numbering(NamedTuple):
 
 
 class Tape:
-    def __init__(self, graph: Builder) -> None:
+    def __init__(self, graph: Builder, losses: Sequence[Tensor]) -> None:
         self.iterations: dict[Block, Tensor] = {}  # for a forward loop, the one being reversed
         self._graph, self._home = graph, graph._block
         self._forward_nodes: list[Node] = []
@@ -49,7 +50,9 @@ class Tape:
         self._outer_sizes: dict[Dim, tuple[Tensor, int]] = {}
         self._assigned = {node.op.cell for node in graph._nodes if isinstance(node.op, Update)}
         visible = set(self._home.outward())
-        for x in reversed(graph.tensors):
+        # The holder of a size nearest to the losses needs no feed that they can do without.
+        needed = reachable([loss.producer for loss in losses], dependencies)
+        for x in (x for node in needed for x in node.inputs):
             if x.producer.block in visible:
                 self._outer_sizes.update((n, (x, i)) for i, n in enumerate(x.type.dims or ()))
 
@@ -92,7 +95,7 @@ class Tape:
         if (op, x) not in self._measures:
             with self._in_forward(x.producer.block):
                 (self._measures[op, x],) = self._graph._apply(op, [x])
-        return self.recall(self._measures[op, x])
+        return self._read_back(self._measures[op, x])  # to rebuild it would be to measure again
 
     def _outer_size(self, size: Dim) -> int | Tensor:
         if isinstance(size, int):
@@ -171,6 +174,8 @@ class Tape:
             return False
         if any(map(self._may_change, node.inputs)):
             return False
+        if any(y.type.items and not self._is_visible(y) for y in node.inputs):
+            return False  # a tape holds no lists
         inner = (y for y in node.inputs if y.producer.block.depth >= loop.depth)
         return all(self._is_steady(y, depth - 1) for y in inner)
 

@@ -18,6 +18,7 @@ from headrace.ops.control_ops import Cond, Loop
 from headrace.ops.liveness import Item, Liveness
 from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import IfFed
 
 Keys = Mapping[str, Key] | Key | Iterable[Key]
 
@@ -53,6 +54,10 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
     starts = {key: values[x.name] for key, x in given.items()}
     cuts = dict.fromkeys(x for x in starts.values() if not isinstance(x.producer.op, Placeholder))
     with editing(part):
+        for node in (reader for x in cuts for reader in x.readers if isinstance(reader.op, IfFed)):
+            x, if_fed, _ = node.inputs
+            if x in cuts:
+                node.connect((x, if_fed, if_fed))
         live = Liveness(part._outputs.values(), cuts, every_input=True)
         _require_cuttable(live, starts.values(), complete=inputs is not None)
         placeholders = {x: _placeholder_for(part, x) for x in cuts}

@@ -33,9 +33,6 @@ class Op:
     list_operands: ClassVar[Container[int]] = ()
     """The inputs that may be tensor lists."""
 
-    inputs_read: ClassVar[slice] = slice(None)
-    """The inputs that a run needs."""
-
     several_outputs: ClassVar[bool] = False
     """Whether `gradient` gets its outputs, and their gradients, as tuples."""
 
@@ -56,6 +53,10 @@ class Op:
         It builds ordinary nodes. Among several outputs, one that no loss needs has None for dy.
         """
         raise NotImplementedError
+
+    def inputs_read(self, first_is_fed: bool) -> slice:
+        """The inputs that a run needs. A plan's copy of the node has only those."""
+        return slice(None)
 
     def differentiable_inputs(self, count: int) -> range:
         return range(count)

@@ -40,6 +40,7 @@ class Builder(Dataflow[Tensor]):
         self._inputs: dict[str, Tensor] | None = None
         self._outputs: dict[str, Tensor] | None = None
         self._losses: dict[str, Tensor] = {}
+        self._masks: dict[Tensor, Tensor | None] = {}  # of the outputs of layers, for the next ones
         self._training: Tensor | None = None
         self._output_changes: list[dict[Tensor, Tensor]] = []  # by edits, for functions to follow
 

@@ -66,10 +66,14 @@ class Liveness:
         if isinstance(node.op, Loop):
             yield node.bodies[0].results[0]
         else:
-            yield from node.inputs if self._every_input else node.inputs[node.op.inputs_read]
+            yield from node.inputs if self._every_input else inputs_read(node, self._fed)
         for control in node.control_inputs:
             if not control.outputs or not all(x in self._fed for x in control.outputs):
                 yield control
         if node.bodies:
             for body in self._open_bodies(node):
                 yield from body.effects
+
+
+def inputs_read(node: Node, fed: Container[Tensor]) -> tuple[Tensor, ...]:
+    return node.inputs and node.inputs[node.op.inputs_read(node.inputs[0] in fed)]

@@ -50,7 +50,9 @@ class CustomGradient(Identity):
     """
 
     name = "custom_gradient"
-    inputs_read = slice(1)
+
+    def inputs_read(self, first_is_fed: bool) -> slice:
+        return slice(1)
 
     def infer(self, check: Checker, y: TensorType, *rule: TensorType) -> TensorType:
         if rule and len(rule) % 2 == 0:

@@ -59,6 +59,31 @@ class Default(Identity):
 
 
 @dataclass(frozen=True)
+class IfFed(Identity):
+    """Takes a tensor and two others: gives the first of those if it is fed, and else the second.
+
+    A plan holds only the one that it gives, so a fed tensor cuts off the mask that goes with it.
+    """
+
+    name = "if_fed"
+
+    def inputs_read(self, first_is_fed: bool) -> slice:
+        return slice(1, 2) if first_is_fed else slice(2, 3)
+
+    def infer(self, check: Checker, *inputs: TensorType) -> TensorType:
+        return inputs[-1].with_dims(inputs[-1].dims)
+
+    def evaluate(self, *arrays: Array) -> Array:
+        return arrays[-1]
+
+    def follow(self, result: TensorType, *inputs: TensorType) -> Contents | None:
+        return None
+
+    def differentiable_inputs(self, count: int) -> range:
+        return range(2, 3)
+
+
+@dataclass(frozen=True)
 class EnsureShape(View):
     shape: tuple[int | None, ...]
     name = "ensure_shape"

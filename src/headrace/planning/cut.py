@@ -25,7 +25,7 @@ from headrace.ops.control_ops import (
     unchanged_state,
 )
 from headrace.ops.effects import Read, Update
-from headrace.ops.liveness import Liveness
+from headrace.ops.liveness import Liveness, inputs_read
 from headrace.ops.operands import apply
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
 from headrace.ops.sources import Placeholder, Training, Variable
@@ -116,7 +116,7 @@ class Cut:
                 self._copy_node(node, key)
 
     def _copy_node(self, node: Node, key: Tensor | None) -> None:
-        op, inputs = node.op, [self._read(x) for x in node.inputs[node.op.inputs_read]]
+        op, inputs = node.op, [self._read(x) for x in inputs_read(node, self._fed)]
         if isinstance(op, Training):
             self._bind(node.outputs, [self.graph.constant(self._request.training)])
             return

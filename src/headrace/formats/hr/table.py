@@ -108,6 +108,7 @@ OPS: dict[str, Entry] = {
     "variable": _op(sources.Variable, 0, cell=VARIABLE),
     "training": _op(sources.Training, 0),
     "default": _op(views.Default, 1, dims=SIZES),
+    "if_fed": _op(views.IfFed, 3),
     "random_bits": _op(random_ops.RandomBits, 1, stream=UNSIGNED),
     # Control flow and effects
     "cond": _op(control_ops.Cond, 1)._replace(make=None),

@@ -1,0 +1,183 @@
+"""Convolutions over one to three axes. The input's rank tells how many."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.errors import GraphError, UnsupportedError
+from headrace.layers.activations import Activation, activate
+from headrace.layers.axes import from_channels_last, per_axis, size, to_channels_last
+from headrace.layers.core import channels, finished
+from headrace.layers.registry import layer
+from headrace.layers.site import Site
+from headrace.ops import init, nn
+from headrace.ops.nn import PaddingLike, PerAxis
+from headrace.ops.tensor import Tensor
+
+
+def in_all_ranks(*patterns: str) -> list[str]:
+    """The names of the classes for one, two and three axes."""
+    return [pattern.format(f"{count}D") for pattern in patterns for count in (1, 2, 3)]
+
+
+def plain_padding(padding: str) -> PaddingLike:
+    if padding.lower() not in ("valid", "same"):
+        raise UnsupportedError(f"the padding '{padding}' is not supported.")
+    return "same" if padding.lower() == "same" else "valid"
+
+
+@layer(*in_all_ranks("Conv{}", "Convolution{}"))
+def conv(
+    site: Site,
+    x: Tensor,
+    filters: int,
+    kernel_size: PerAxis,
+    *,
+    strides: PerAxis = 1,
+    padding: str = "valid",
+    data_format: str = "channels_last",
+    dilation_rate: PerAxis = 1,
+    groups: int = 1,
+    activation: Activation = None,
+    use_bias: bool = True,
+) -> Tensor:
+    """A convolution. `padding` is "valid", "same" or, over one axis, "causal"."""
+    x = to_channels_last(x, data_format)
+    window, gaps = _window(x, kernel_size, dilation_rate)
+    depth = channels(x)
+    if groups < 1 or filters % groups or (depth or 0) % groups:
+        raise GraphError(f"{groups} groups do not divide {depth} channels and {filters} filters.")
+    shape = [*window, depth and depth // groups, filters]
+    y = nn.conv(
+        x,
+        site.weight("kernel", shape, init.glorot_uniform()),
+        strides=per_axis("strides", strides, x),
+        padding=_padding(padding, window, gaps),
+        dilations=gaps,
+        groups=groups,
+    )
+    return _finished(site, y, use_bias, activation, data_format)
+
+
+@layer(
+    *in_all_ranks("Conv{}Transpose", "Convolution{}Transpose", "Deconv{}", "Deconvolution{}"),
+    ignoring=["groups"],
+)
+def conv_transpose(
+    site: Site,
+    x: Tensor,
+    filters: int,
+    kernel_size: PerAxis,
+    *,
+    strides: PerAxis = 1,
+    padding: str = "valid",
+    output_padding: PerAxis | None = None,
+    data_format: str = "channels_last",
+    dilation_rate: PerAxis = 1,
+    activation: Activation = None,
+    use_bias: bool = True,
+) -> Tensor:
+    """The transpose of a convolution. `output_padding` picks among the sizes that strides allow."""
+    x = to_channels_last(x, data_format)
+    window, gaps = _window(x, kernel_size, dilation_rate)
+    steps, border = per_axis("strides", strides, x), plain_padding(padding)
+    extra = None if output_padding is None else per_axis("output_padding", output_padding, x)
+    lengths = []
+    for axis, step in enumerate(steps):
+        extent = (window[axis] - 1) * gaps[axis] + 1
+        if extra is None:
+            last = step if border == "same" else max(extent, step)
+        else:
+            last = (extent % 2 if border == "same" else extent) + extra[axis]
+        lengths.append((size(x, axis + 1) - 1) * step + last)
+    kernel = site.weight("kernel", [*window, filters, channels(x)], init.glorot_uniform())
+    y = nn.conv_transpose(x, kernel, strides=steps, padding=border, dilations=gaps, size=lengths)
+    return _finished(site, y, use_bias, activation, data_format)
+
+
+@layer("DepthwiseConv1D", "DepthwiseConv2D", ignoring=["groups", "filters"])
+def depthwise_conv(
+    site: Site,
+    x: Tensor,
+    kernel_size: PerAxis,
+    *,
+    strides: PerAxis = 1,
+    padding: str = "valid",
+    depth_multiplier: int = 1,
+    data_format: str = "channels_last",
+    dilation_rate: PerAxis = 1,
+    activation: Activation = None,
+    use_bias: bool = True,
+) -> Tensor:
+    """Convolves each channel by itself, into `depth_multiplier` channels."""
+    x = to_channels_last(x, data_format)
+    y = _depthwise(site, x, kernel_size, strides, padding, depth_multiplier, dilation_rate)
+    return _finished(site, y, use_bias, activation, data_format)
+
+
+@layer(
+    "SeparableConv1D",
+    "SeparableConv2D",
+    "SeparableConvolution1D",
+    "SeparableConvolution2D",
+    ignoring=["groups"],
+)
+def separable_conv(
+    site: Site,
+    x: Tensor,
+    filters: int,
+    kernel_size: PerAxis,
+    *,
+    strides: PerAxis = 1,
+    padding: str = "valid",
+    data_format: str = "channels_last",
+    dilation_rate: PerAxis = 1,
+    depth_multiplier: int = 1,
+    activation: Activation = None,
+    use_bias: bool = True,
+) -> Tensor:
+    """A depthwise convolution, and then a pointwise one that mixes the channels."""
+    x = to_channels_last(x, data_format)
+    y = _depthwise(site, x, kernel_size, strides, padding, depth_multiplier, dilation_rate)
+    shape = [*per_axis("kernel_size", 1, y), channels(y), filters]
+    y = nn.conv(y, site.weight("pointwise_kernel", shape, init.glorot_uniform()))
+    return _finished(site, y, use_bias, activation, data_format)
+
+
+def _depthwise(
+    site: Site,
+    x: Tensor,
+    kernel_size: PerAxis,
+    strides: PerAxis,
+    padding: str,
+    multiplier: int,
+    dilation_rate: PerAxis,
+) -> Tensor:
+    window, gaps = _window(x, kernel_size, dilation_rate)
+    return nn.depthwise_conv(
+        x,
+        site.weight("depthwise_kernel", [*window, channels(x), multiplier], init.glorot_uniform()),
+        strides=per_axis("strides", strides, x),
+        padding=_padding(padding, window, gaps),
+        dilations=gaps,
+    )
+
+
+def _window(
+    x: Tensor, kernel_size: PerAxis, dilation_rate: PerAxis
+) -> tuple[Sequence[int], Sequence[int]]:
+    return per_axis("kernel_size", kernel_size, x), per_axis("dilation_rate", dilation_rate, x)
+
+
+def _padding(padding: str, window: Sequence[int], gaps: Sequence[int]) -> PaddingLike:
+    if padding == "causal" and len(window) == 1:
+        return [((window[0] - 1) * gaps[0], 0)]
+    return plain_padding(padding)
+
+
+def _finished(
+    site: Site, y: Tensor, use_bias: bool, activation: Activation, data_format: str
+) -> Tensor:
+    # The activation comes after the transpose: a softmax takes whichever axis is then the last.
+    y = from_channels_last(finished(site, y, use_bias, None), data_format)
+    return activate(site, y, activation)

@@ -1,0 +1,156 @@
+"""Layers that normalise by the statistics of a batch, an example or a group of channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.errors import GraphError, UnsupportedError
+from headrace.layers.axes import over, placed, positive, rank, sizes
+from headrace.layers.core import channels
+from headrace.layers.registry import layer
+from headrace.layers.site import Masks, Site
+from headrace.ops import init, maths, nn, reductions
+from headrace.ops.creation import shape
+from headrace.ops.init import Initialiser
+from headrace.ops.layout import broadcast_to, moveaxis
+from headrace.ops.operands import Axes
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import reshape
+
+
+@layer(
+    "BatchNormalization",
+    "BatchNormalizationV1",
+    "BatchNormalizationV2",
+    "SyncBatchNormalization",
+    masks=Masks.KEEP,
+    ignoring=["momentum", "synchronized", "fused", "renorm_momentum", "renorm_clipping"],
+)
+def batch_normalization(
+    site: Site,
+    x: Tensor,
+    *,
+    axis: Axes = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    renorm: bool = False,
+) -> Tensor:
+    """Normalises by the moving statistics, or in training, unless frozen, by the batch's."""
+    if renorm:
+        raise UnsupportedError("batch renormalisation (renorm=True) is not supported.")
+    axes = sorted(positive(x, axis))
+    others = [i for i in range(rank(x)) if i not in axes]
+
+    def weight(name: str, first: Initialiser, learned: bool = True) -> Tensor:
+        if len(axes) == 1:
+            return _weight(site, name, first, x, axes, learned)
+        whole = [channels(x, i) if i in axes else 1 for i in range(rank(x))]
+        return site.weight(name, whole, first, learned=learned)
+
+    gamma = weight("gamma", init.ones()) if scale else 1
+    beta = weight("beta", init.zeros()) if center else 0
+    moving = (
+        weight("moving_mean", init.zeros(), False),
+        weight("moving_variance", init.ones(), False),
+    )
+
+    def by(mean: Tensor, variance: Tensor) -> Tensor:
+        return nn.batch_norm(x, mean, variance, scale=gamma, offset=beta, epsilon=epsilon)
+
+    if not site.trainable:
+        return by(*moving)
+    y: Tensor = site.by_mode(lambda: by(*_moments(site, x, others)), lambda: by(*moving))
+    return y
+
+
+@layer("LayerNormalization", masks=Masks.KEEP)
+def layer_normalization(
+    site: Site,
+    x: Tensor,
+    *,
+    axis: Axes = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+    rms_scaling: bool = False,
+) -> Tensor:
+    """Normalises each example along some axes. With `rms_scaling`, its mean is left in."""
+    axes = sorted(positive(x, axis))
+    gamma = _weight(site, "gamma", init.ones(), x, axes) if scale or rms_scaling else 1
+    if rms_scaling:
+        return x * maths.rsqrt(reductions.var(x, axes, keepdims=True) + epsilon) * gamma
+    beta = _weight(site, "beta", init.zeros(), x, axes) if center else 0
+    return nn.layer_norm(x, axis=axes, scale=gamma, offset=beta, epsilon=epsilon)
+
+
+@layer("GroupNormalization", masks=Masks.KEEP)
+def group_normalization(
+    site: Site,
+    x: Tensor,
+    groups: int = 32,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-3,
+    center: bool = True,
+    scale: bool = True,
+) -> Tensor:
+    """Normalises each group of channels in each example. -1 makes each channel a group."""
+    if site.mask_of(x) is not None and not site.dialect.keras3:
+        raise UnsupportedError("a mask is not supported in Keras 2's GroupNormalization.")
+    x = moveaxis(x, axis, -1)
+    *outer, depth = sizes(x)
+    if not isinstance(depth, int) or not groups or groups < -1 or depth % groups:
+        raise GraphError(f"Cannot make {groups} groups of the channels of {x.type}.")
+    count = depth if groups == -1 else groups
+    grouped = reshape(x, [*outer, count, depth // count])
+    y = nn.layer_norm(grouped, axis=[*range(1, len(outer)), -1], epsilon=epsilon)
+    y = reshape(y, [*outer, depth])
+    if scale:
+        y = y * site.weight("gamma", [depth], init.ones())
+    if center:
+        y = y + site.weight("beta", [depth], init.zeros())
+    return moveaxis(y, -1, axis)
+
+
+@layer("UnitNormalization", masks=Masks.KEEP)
+def unit_normalization(site: Site, x: Tensor, *, axis: Axes = -1) -> Tensor:
+    """Scales x to a Euclidean length of 1 along some axes."""
+    return unit_length(x, axis, 1e-24 if site.dialect.keras3 else 1e-12)
+
+
+@layer("RMSNormalization")
+def rms_normalization(site: Site, x: Tensor, *, axis: Axes = -1, epsilon: float = 1e-6) -> Tensor:
+    """Divides x by its root mean square along some axes, and scales it."""
+    axes = sorted(positive(x, axis))
+    scale = _weight(site, "scale", init.ones(), x, axes)
+    return x * maths.rsqrt(reductions.mean(x * x, axes, keepdims=True) + epsilon) * scale
+
+
+def unit_length(x: Tensor, axis: Axes | None, least: float) -> Tensor:
+    """x over its length, whose square counts as no less than `least`."""
+    return x * maths.rsqrt(maths.maximum(reductions.sum(x * x, axis, keepdims=True), least))
+
+
+def _weight(
+    site: Site, name: str, first: Initialiser, x: Tensor, axes: Sequence[int], learned: bool = True
+) -> Tensor:
+    weight = site.weight(name, [channels(x, axis) for axis in axes], first, learned=learned)
+    return placed(weight, axes, x)
+
+
+def _moments(site: Site, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance, of the real steps alone where the dialect heeds the mask."""
+    mask, dialect = site.mask_of(x), site.dialect
+    # Keras 2 gives images and volumes to a fused kernel, which takes no mask.
+    heeded = dialect.keras3 or (dialect.version >= (2, 12) and not dialect.tfjs and rank(x) < 4)
+    if mask is None or not heeded:
+        return reductions.mean(x, axes, keepdims=True), reductions.var(x, axes, keepdims=True)
+    real = broadcast_to(over(mask, x), shape(x))
+    count = reductions.sum(real.astype(x.dtype), axes, keepdims=True) + 1e-7
+
+    def mean_of(values: Tensor) -> Tensor:
+        return reductions.sum(maths.where(real, values, 0), axes, keepdims=True) / count
+
+    mean = mean_of(x)
+    return mean, mean_of(maths.square(x - mean))

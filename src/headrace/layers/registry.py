@@ -1,0 +1,132 @@
+"""Makes a layer's function public, and files it under the names that Keras has for it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.layers.site import Masks, NewWeights, Site
+from headrace.ops.creation import full, shape
+from headrace.ops.operands import apply, first_tensor, is_tensor, rank_of
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import IfFed, identity
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`function(site, inputs, ...)`. Its other parameters are named as in the layer's config."""
+
+    function: Callable[..., Any]
+    masks: Masks
+    casts: bool
+    ignoring: Collection[str]
+    renaming: Mapping[str, str]
+    fixing: Mapping[str, Any]
+
+    @functools.cached_property
+    def parameters(self) -> list[str]:
+        """All but the site. The first takes the inputs."""
+        return list(inspect.signature(self.function).parameters)[1:]
+
+    def __call__(self, site: Site, inputs: Any, /, *args: Any, **options: Any) -> Any:
+        """Gives a tensor or a tuple of them, with their masks settled."""
+        if self.casts:
+            inputs = _as_floats(site, inputs)
+        result = self.function(site, inputs, *args, **{**self.fixing, **options})
+        if not is_tensor(result) or (result in site.graph._masks and result is not inputs):
+            return result
+        kept = site.mask_of(first_tensor(inputs)) if self.masks is Masks.KEEP else None
+        return site.masked(result, kept)
+
+
+LAYERS: dict[str, Layer] = {}
+
+
+def layer(
+    *classes: str,
+    masks: Masks = Masks.DROP,
+    casts: bool = True,
+    ignoring: Collection[str] = (),
+    renaming: Mapping[str, str] | None = None,
+    fixing: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Registers `function(site, inputs, ...)`, and gives it as `hr.layers` offers it.
+
+    `casts` makes the inputs floats of the layer's dtype. `ignoring` lists the keys of a config or a
+    call that change no result, `renaming` maps older keys to parameters, and `fixing` gives the
+    arguments that one of the classes implies.
+    """
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        def entry(fixed: Mapping[str, Any]) -> Layer:
+            return Layer(function, masks, casts, ignoring, renaming or {}, fixed)
+
+        LAYERS.update({name: entry((fixing or {}).get(name, {})) for name in classes})
+        return _public(entry({}))
+
+    return register
+
+
+def _public(entry: Layer) -> Callable[..., Any]:
+    """The function without its site, and with the options that all layers take."""
+
+    @functools.wraps(entry.function)
+    def build(
+        inputs: Any,
+        /,
+        *args: Any,
+        name: str | None = None,
+        trainable: bool = True,
+        training: bool | None = None,
+        _adjust_kernel: Callable[[Tensor], Tensor] | None = None,
+        **options: Any,
+    ) -> Any:
+        first = first_tensor(inputs)
+        graph, names = first.graph, first.graph._names
+        whole = names.generated(entry.function.__name__) if name is None else names.given(name)
+        dtype = first.dtype if kind_of(first.dtype) == "f" else FLOAT32
+        site = Site(graph, NewWeights(graph, trainable), dtype=dtype, trainable=trainable)
+        site.training, site.adjust_kernel = training, _adjust_kernel
+        with graph._all_or_nothing(), names.under(f"{whole}/"):
+            return named(site, entry(site, inputs, *args, **options), whole)
+
+    own = list(inspect.signature(entry.function).parameters.values())[1:]
+    shared = inspect.signature(build, follow_wrapped=False).parameters
+    common = [shared[name] for name in ("name", "trainable", "training")]
+    rest = [parameter for parameter in own if parameter.kind is parameter.VAR_KEYWORD]
+    build.__signature__ = inspect.Signature([*own[: len(own) - len(rest)], *common, *rest])  # type: ignore[attr-defined]
+    return build
+
+
+def named(site: Site, result: Any, name: str) -> Any:
+    """A layer's outputs under its full name. Each can be fed, and then needs nothing before it."""
+    graph, outputs = site.graph, [result] if is_tensor(result) else list(result)
+    renamed = []
+    with graph._names.under(""):
+        for index, y in enumerate(outputs):
+            own = name if len(outputs) == 1 else f"{name}:{index}"
+            renamed.append(identity(y, name=own))
+            if (mask := site.mask_of(y)) is not None:
+                with graph.scope(own):
+                    graph._masks[renamed[-1]] = _optional_mask(renamed[-1], mask)
+    if len(outputs) > 1:
+        graph._names.aliases[name] = renamed[0]
+    return renamed[0] if is_tensor(result) else tuple(renamed)
+
+
+def _optional_mask(y: Tensor, mask: Tensor) -> Tensor:
+    """If y is fed, all its steps are real, unless this is fed too."""
+    everything = full(shape(y)[: rank_of(mask, "a mask")], True)
+    return apply(IfFed(), y, everything, mask, name="mask")
+
+
+def _as_floats(site: Site, inputs: Any) -> Any:
+    if isinstance(inputs, list | tuple):
+        return [_as_floats(site, x) for x in inputs]
+    if not is_tensor(inputs) or inputs.dtype == site.dtype:
+        return inputs
+    return site.masked(site.floats(inputs), site.mask_of(inputs))

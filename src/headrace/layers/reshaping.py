@@ -1,0 +1,115 @@
+"""Layers that move, repeat, add or remove elements, and compute nothing new."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from headrace.errors import GraphError, UnsupportedError
+from headrace.layers.axes import in_format, per_axis, rank, repeated, sizes, to_channels_last
+from headrace.layers.convolution import in_all_ranks
+from headrace.layers.registry import layer
+from headrace.layers.site import Site
+from headrace.ops import image, views
+from headrace.ops.layout import pad, permute_dims, tile
+from headrace.ops.nn import PerAxis
+from headrace.ops.resizing import Alignment, Method
+from headrace.ops.tensor import Tensor
+
+Borders: TypeAlias = int | Sequence[int | Sequence[int]]
+
+
+@layer(*in_all_ranks("ZeroPadding{}"), casts=False)
+def zero_padding(
+    site: Site, x: Tensor, padding: Borders = 1, *, data_format: str = "channels_last"
+) -> Tensor:
+    """Adds zeros: one width for all sides, or a width or a pair (before, after) for each axis."""
+    widths = [(0, 0), *_pairs("padding", padding, x), (0, 0)]
+    return in_format(x, data_format, lambda x: pad(x, widths))
+
+
+@layer(*in_all_ranks("Cropping{}"), casts=False)
+def cropping(
+    site: Site, x: Tensor, cropping: Borders = 1, *, data_format: str = "channels_last"
+) -> Tensor:
+    """Cuts off borders, which are given as for `zero_padding`."""
+    kept = [slice(before, -after or None) for before, after in _pairs("cropping", cropping, x)]
+    return in_format(x, data_format, lambda x: x[(slice(None), *kept)])
+
+
+@layer(*in_all_ranks("UpSampling{}"), casts=False)
+def up_sampling(
+    site: Site,
+    x: Tensor,
+    size: PerAxis = 2,
+    *,
+    data_format: str = "channels_last",
+    interpolation: str = "nearest",
+) -> Tensor:
+    """Enlarges by whole factors. Images may be "bilinear"; all else repeats its elements."""
+    factors = per_axis("size", size, x)
+
+    def enlarged(x: Tensor) -> Tensor:
+        if len(factors) != 2 and interpolation == "nearest":
+            for axis, factor in enumerate(factors, 1):
+                x = repeated(x, factor, axis)
+            return x
+        method = resize_method(interpolation)
+        target = [old * factor for old, factor in zip(sizes(x)[1:-1], factors, strict=True)]
+        if method == "nearest":
+            return image.resize(x, target, method=method)
+        alignment: Alignment = "asymmetric" if site.dialect.tfjs else "half_pixel"
+        return image.resize(site.floats(x), target, alignment=alignment)
+
+    return in_format(x, data_format, enlarged)
+
+
+@layer("Flatten", casts=False)
+def flatten(site: Site, x: Tensor, *, data_format: str = "channels_last") -> Tensor:
+    """A vector for each example. Channels that come first are moved to the end beforehand."""
+    batch, *rest = sizes(x := to_channels_last(x, data_format) if rank(x) > 2 else x)
+    return views.reshape(x, [batch, math.prod(rest)])  # type: ignore[arg-type]
+
+
+@layer("Reshape", casts=False)
+def reshape(site: Site, x: Tensor, target_shape: Sequence[int | None]) -> Tensor:
+    """Each example under another shape, of which one size may be -1."""
+    batch, *rest = sizes(x)
+    # TF.js also writes null for the size that is left open.
+    target = [-1 if size is None else size for size in target_shape]
+    given = math.prod(size for size in target if size != -1)
+    if target.count(-1) != 1 or not given:
+        return views.reshape(x, [batch, *target])
+    # Worked out here, the open size stays known when the batch's is not.
+    left = math.prod(rest) // given  # type: ignore[arg-type]
+    return views.reshape(x, [batch, *(left if size == -1 else size for size in target)])
+
+
+@layer("Permute", casts=False)
+def permute(site: Site, x: Tensor, dims: Sequence[int]) -> Tensor:
+    """The axes after the batch in another order. They count from 1."""
+    return permute_dims(x, [0, *dims])
+
+
+@layer("RepeatVector", casts=False)
+def repeat_vector(site: Site, x: Tensor, n: int) -> Tensor:
+    """[batch, features] as [batch, n, features]."""
+    return tile(views.expand_dims(x, 1), [1, n, 1])
+
+
+def resize_method(interpolation: str) -> Method:
+    if interpolation not in ("nearest", "bilinear"):
+        raise UnsupportedError(f"the interpolation '{interpolation}' is not supported.")
+    return "nearest" if interpolation == "nearest" else "bilinear"
+
+
+def _pairs(what: str, given: Borders, x: Tensor) -> list[tuple[int, int]]:
+    count = rank(x) - 2
+    items = [given] * count if isinstance(given, int) else list(given)
+    if count == 1 and len(items) == 2:
+        items = [items]  # type: ignore[list-item]
+    pairs = [(item, item) if isinstance(item, int) else tuple(item) for item in items]
+    if len(pairs) != count or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+        raise GraphError(f"{what}={given} does not fit '{x.name}', which is {x.type}.")
+    return [(pair[0], pair[1]) for pair in pairs]

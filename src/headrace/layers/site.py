@@ -1,0 +1,130 @@
+"""One call of a layer: where its weights come from, and which masks go with its tensors."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
+
+from headrace.errors import ShapeError
+from headrace.graph.dtypes import FLOAT32, DType
+from headrace.ops import random
+from headrace.ops.builder import Builder
+from headrace.ops.control import cond
+from headrace.ops.creation import shape
+from headrace.ops.init import Initialiser
+from headrace.ops.maths import where
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import identity
+
+
+class Dialect(NamedTuple):
+    """The library whose meaning a layer has. TF.js counts as Keras 2, where it does not differ."""
+
+    version: tuple[int, ...] = (3, 99)
+    tfjs: bool = False
+
+    @property
+    def keras3(self) -> bool:
+        return self.version >= (3,) and not self.tfjs
+
+
+class Masks(enum.Enum):
+    """What becomes of the first input's mask, unless the layer sets one itself."""
+
+    DROP = enum.auto()
+    KEEP = enum.auto()
+
+
+class Weights(Protocol):
+    """The weights of one layer: new ones, or those of a file."""
+
+    def variable(
+        self, name: str, shape: Sequence[int | None], dtype: DType, init: Initialiser, learned: bool
+    ) -> Tensor: ...
+
+    def part(self, role: str) -> Weights:
+        """Those of a part of the layer, by the attribute that holds that part in Keras 3."""
+
+
+@dataclass(frozen=True)
+class NewWeights:
+    graph: Builder
+    trainable: bool
+    prefix: str = ""
+
+    def variable(
+        self, name: str, shape: Sequence[int | None], dtype: DType, init: Initialiser, learned: bool
+    ) -> Tensor:
+        sizes = [size for size in shape if size is not None]
+        if len(sizes) < len(shape):
+            raise ShapeError(
+                f"The weight '{name}' needs a size of the input that is unknown. "
+                "State it with hr.ensure_shape."
+            )
+        trainable = self.trainable and learned
+        return self.graph.variable(
+            self.prefix + name, shape=sizes, dtype=dtype, init=init, trainable=trainable
+        )
+
+    def part(self, role: str) -> Weights:
+        return replace(self, prefix=f"{self.prefix}{role}/")
+
+
+@dataclass
+class Site:
+    graph: Builder
+    weights: Weights
+    dialect: Dialect = field(default_factory=Dialect)
+    dtype: DType = FLOAT32
+    trainable: bool = True
+    training: bool | None = None  # None follows the run's flag
+    adjust_kernel: Callable[[Tensor], Tensor] | None = None
+
+    def weight(
+        self, name: str, shape: Sequence[int | None], init: Initialiser, *, learned: bool = True
+    ) -> Tensor:
+        """A variable, by its name in Keras 2. Ask for a layer's in the order in which Keras does.
+
+        A size of None is taken from the file. `learned` is False for statistics.
+        """
+        variable = self.weights.variable(name, shape, self.dtype, init, learned)
+        if self.adjust_kernel and name in ("kernel", "depthwise_kernel", "embeddings"):
+            return self.adjust_kernel(variable)
+        return variable
+
+    def part(self, role: str) -> Site:
+        return replace(self, weights=self.weights.part(role), adjust_kernel=None)
+
+    def mask_of(self, x: Tensor) -> Tensor | None:
+        """Which steps of x are real: booleans, with the shape of x's first axes."""
+        return self.graph._masks.get(x)
+
+    def masked(self, y: Tensor, mask: Tensor | None) -> Tensor:
+        """y as a new tensor with this mask, or with none."""
+        y = identity(y)
+        self.graph._masks[y] = mask
+        return y
+
+    def floats(self, x: Tensor) -> Tensor:
+        """x in the dtype that the layer computes in."""
+        return x if x.dtype == self.dtype else x.astype(self.dtype)
+
+    def by_mode(self, training: Callable[[], Any], inference: Callable[[], Any]) -> Any:
+        """One or the other. A plan holds only the one for its mode."""
+        if self.training is not None:
+            return training() if self.training else inference()
+        return cond(self.graph.training, training, inference)
+
+    def dropped(
+        self, x: Tensor, rate: float, seed: int | None = None, noise_shape: Tensor | None = None
+    ) -> Tensor:
+        """In training, x with a share of its elements zeroed, and the rest scaled up."""
+
+        def thinned() -> Tensor:
+            draws = random.uniform(shape(x) if noise_shape is None else noise_shape, seed=seed)
+            return where(draws >= rate, x * (1 / (1 - rate) if rate < 1 else 0), 0)
+
+        result: Tensor = self.by_mode(thinned, lambda: x) if rate else x
+        return result
