@@ -65,8 +65,37 @@ def custom_in_loop(x, w, n):
     return repeated(n, step, x)[0]
 
 
+def steady_of_open_size(x, w, n):
+    def step(i, total):
+        rows = hr.reshape(hr.sin(x[:n]), [-1, 3])
+        return [hr.tanh(total @ w + hr.sum(rows, axis=0))]
+
+    return repeated(2, step, x[0])[0]
+
+
+def inner_loop_reads_one_element(x, w, n):
+    def outer(i, h, rows):
+        rows = hr.lists.write(rows, 0, hr.sin(h))
+        return *repeated(2, lambda j, y: [hr.tanh(y @ w) * hr.lists.read(rows, 0)], h), rows
+
+    return repeated(n, outer, x[0], hr.lists.unstack(x))[0]
+
+
+def through_identities(x, w, n):
+    """As a loop that came as Switch and Merge."""
+
+    def step(i, h, rows, whole):
+        rows, whole = hr.identity(rows), hr.identity(whole)
+        row = hr.cond(i > 0, lambda: hr.identity(whole)[i], lambda: hr.identity(x)[0] * x[1])
+        h = hr.tanh(h @ w + hr.lists.read(hr.identity(rows), i) * row)
+        return h, hr.identity(rows), hr.identity(whole)
+
+    return repeated(n, step, x[0], hr.lists.unstack(x), x)[0]
+
+
 MODELS = [recurrent, growing, swapping, triangular, branch_in_loop, loop_in_branch, until_large]
-MODELS += [reads_its_own_list, custom_in_loop]
+MODELS += [reads_its_own_list, custom_in_loop, steady_of_open_size, through_identities]
+MODELS += [inner_loop_reads_one_element]
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -145,3 +174,37 @@ def test_a_loop_keeps_no_copies_of_what_it_only_slices():
     steps = g.explain({x: np.ones((1000, 8), "f")}, hr.grad(ys, x)).steps
     whole = [step.ops for step in steps if step.depth and "float32[1000, 8]" in step.results]
     assert whole == [("slice_add",)]
+
+
+def test_an_identity_does_not_make_an_iteration_pay_for_all_rows():
+    g = hr.Graph()
+    x, w = g.placeholder("x", "float32", [None, 3]), g.constant(W, "float32")
+    slope = hr.grad(through_identities(x, w, g.constant(9)), x)
+    steps = g.explain({x: np.ones((1000, 3), "f")}, slope).steps
+    whole = {op for step in steps if step.depth and "[1000, 3]" in step.results for op in step.ops}
+    assert whole <= {"slice_add", "cond"}
+
+
+def test_the_gradient_by_an_identity_is_its_own(backend):
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [])
+    same = hr.identity(x)
+    assert g.run({x: 1}, hr.grad(same * 2 + x * 3, [same, x]), backend=backend) == [2, 5]
+
+
+def test_sizes_come_from_what_the_loss_reads(backend):
+    g = hr.Graph()
+    _, x = (g.placeholder(name, "float32", ["batch"]) for name in ("unused", "x"))
+    doubled = x * 2
+    slope = hr.grad(repeated(2, lambda i, y: [y * hr.mean(y)], doubled)[0], doubled)
+    for feeds in ({x: [1, 2]}, {doubled: [2, 4]}, {x: [1], doubled: [2, 4]}):
+        assert g.run(feeds, slope, backend=backend).tolist() == [108, 108]
+
+
+def test_a_gradient_in_a_body_refuses_a_loop_outside_it():
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [])
+    (cube,) = repeated(2, lambda i, y: [y * x], x)
+    with pytest.raises(hr.GraphError, match="before the body"):
+        hr.cond(x > 0, lambda: hr.grad(cube, x), lambda: x)
+    assert g.run({x: 2}, hr.grad(cube, x)) == 12

@@ -9,6 +9,7 @@ from headrace.errors import UnsupportedError
 from headrace.graph.dtypes import INEXACT, kind_of
 from headrace.ops.control_ops import Loop, Parameter
 from headrace.ops.tensor import Block, Node, Tensor
+from headrace.ops.views import Identity
 
 
 class Activity:
@@ -28,7 +29,8 @@ class Activity:
                     pending += [source] * (source not in needed)
                     needed.add(source)
 
-        self._active = set(pending := [x for x in wrt if x in needed])
+        asked = {x for x in wrt if x in needed}
+        self._active = set(pending := list(asked))
         self._captured: defaultdict[Node, dict[Tensor, None]] = defaultdict(dict)
         passed: set[Node] = set()
         while pending:
@@ -39,14 +41,25 @@ class Activity:
                 pending += [tensor] * (tensor not in self._active)
                 self._active.add(tensor)
         passed.update(self._captured)
-        self.nodes = sorted(passed, key=lambda node: node.position)
+        self.nodes: list[Node] = []
+        self._aliases: dict[Tensor, Tensor] = {}
+        for node in sorted(passed, key=lambda node: node.position):
+            if type(node.op) is Identity and node.outputs[0] not in asked:
+                self._aliases[node.outputs[0]] = self.original(node.inputs[0])
+            else:
+                self.nodes.append(node)
 
     def __contains__(self, tensor: Tensor) -> bool:
         return tensor in self._active
 
+    def original(self, x: Tensor) -> Tensor:
+        """x, or what it is an identity of. They share a total, so a loop adds to it in place."""
+        return self._aliases.get(x, x)
+
     def captured_by(self, node: Node) -> list[Tensor]:
         """The active outer tensors that a node's bodies read."""
-        return sorted(self._captured.get(node, ()), key=lambda x: (x.producer.position, x.index))
+        outer = set(map(self.original, self._captured.get(node, ())))
+        return sorted(outer, key=lambda x: (x.producer.position, x.index))
 
     def _capture(self, source: Tensor, reading: Block) -> None:
         for block in reading.outward():

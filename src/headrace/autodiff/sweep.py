@@ -33,19 +33,22 @@ class Totals(Backward):
     def add(self, x: Tensor, gradient: Tensor | None) -> None:
         if gradient is None or x not in self._activity:
             return
+        x = self._activity.original(x)
         if (total := self._totals.get(x)) is not None:
             gradient = apply(ListSum(), total, gradient) if x.type.items else total + gradient
         self._totals[x] = gradient
 
     def get(self, x: Tensor) -> Tensor | None:
-        return self._totals.get(x)
+        return self._totals.get(self._activity.original(x))
 
     def total(self, x: Tensor) -> Tensor:
-        return self._totals[x] if x in self._totals else self.zeros_like(x)
+        total = self.get(x)
+        return self.zeros_like(x) if total is None else total
 
     def take(self, x: Tensor) -> Tensor:
         """Removes a total, or gives zeros. What is added next replaces it."""
-        return self._totals.pop(x) if x in self._totals else self.zeros_like(x)
+        total = self._totals.pop(self._activity.original(x), None)
+        return self.zeros_like(x) if total is None else total
 
     def finished(self, x: Tensor) -> Tensor:
         """The gradient of x, as a tensor of its own that declares all that x does of its shape."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64
 from headrace.graph.op import Op
 from headrace.graph.sizes import Dim
@@ -70,6 +71,7 @@ class Tape:
     @contextmanager
     def _in_forward(self, block: Block) -> Iterator[None]:
         """Adds to the forward pass. These nodes stay when a backward loop is built anew."""
+        self._require_within_home(block)
         graph, backward = self._graph, self._graph._nodes
         graph._nodes = self._forward_nodes
         try:
@@ -77,6 +79,14 @@ class Tape:
                 yield
         finally:
             graph._nodes = backward
+
+    def _require_within_home(self, block: Block) -> None:
+        """A body that is being built may be taken back, so it must change nothing before it."""
+        if self._home not in block.outward():
+            raise GraphError(
+                "Inside a body, hr.grad cannot pass through a branch, a loop or an assigned "
+                "variable outside it. Call hr.grad before the body, and use the result in it."
+            )
 
     def _apply(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> tuple[Tensor, ...]:
         if isinstance(op, creation.ShapeOf | ListSize) and not self._is_visible(inputs[0]):
@@ -149,6 +159,7 @@ class Tape:
         self, inner: Block, first: Tensor, type: TensorType, update: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """Carries a value into a block, changes it each time that runs, and brings it out again."""
+        self._require_within_home(inner)
         path = [block for block in inner.outward() if block.depth > self._home.depth]
 
         def through(value: Tensor, blocks: list[Block]) -> Tensor:
