@@ -137,3 +137,17 @@ def test_close_frees_them_though_tensors_and_functions_are_still_held(backend, p
         with pytest.raises(hr.GraphError, match="closed"):
             use()
     g.close()
+
+
+def test_a_loop_that_pushes_and_pops_does_not_grow(backend):
+    g = hr.Graph()
+    count = g.placeholder("count", "int32", [])
+
+    def step(i, stack):
+        pushed = hr.lists.append(stack, hr.full([1000], i))
+        return i + 1, hr.lists.resize(hr.lists.write(pushed, 0, hr.lists.read(pushed, 1)), 1)
+
+    first = hr.lists.unstack(g.constant(np.zeros((1, 1000), "int32")))
+    last = hr.lists.stack(hr.while_loop(lambda i, _: i < count, step, (0, first))[1])
+    assert (g.run({count: 3}, last, backend=backend) == 2).all()
+    assert peak_bytes(lambda: g.run({count: 2000}, last, backend=backend)) < 1_000_000

@@ -10,6 +10,8 @@ from headrace.errors import RunError
 from headrace.graph.dtypes import STRING, Array, DType
 from headrace.graph.types import Shape, format_dims
 
+_SPARE_CHANGES = 16
+
 
 class Items:
     """A list that never changes, though writing one element costs only that element.
@@ -34,6 +36,7 @@ class Items:
         self.uniform = uniform
         self._elements: dict[int, Array | None] = {}  # or, with a successor, the differences
         self._successor: Items | None = None
+        self._changes = 0  # since the elements were last copied
 
     def elements(self) -> list[Array | None]:
         owned = self._owned()
@@ -85,8 +88,12 @@ class Items:
 
     def _changed(self, changes: dict[int, Array | None], length: int) -> Items:
         newer = Items(self.dtype, length, self.declared, growing=self.growing, uniform=self.uniform)
-        self._owned()
-        self._hand_over(newer, changes)
+        elements = self._owned()
+        if self._changes > len(elements) + _SPARE_CHANGES:
+            newer._elements = elements | changes  # else an old version keeps all later ones alive
+        else:
+            newer._changes = self._changes + max(len(changes), 1)
+            self._hand_over(newer, changes)
         return newer
 
     def _hand_over(self, heir: Items, changes: dict[int, Array | None]) -> None:

@@ -95,6 +95,34 @@ class EraseElements(ListKernel):
 
 
 @dataclass(frozen=True)
+class ReclaimRoom(Kernel):
+    """Takes the table. Frees the end of the heap that rows about to be cut off hold."""
+
+    kept: Dim
+    cut: Dim
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return (INT64,)
+
+    @property
+    def grid(self) -> Dims:
+        return (1,)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.cut * 4
+
+    def task(self, scope: Scope, _: Index) -> None:
+        (table,), cut = scope.pointers, scope(self.cut)
+        for back in scope.code.range(0, cut):
+            row = _row(table, scope(self.kept) + cut - 1 - back)
+            is_last = (row[layout.OFFSET] + row[layout.ROOM]).equals(table[layout.HEAP_BYTES])
+            with scope.code.when(is_last):
+                table[layout.HEAP_BYTES] = row[layout.OFFSET]
+
+
+@dataclass(frozen=True)
 class Transfer(ListKernel):
     """The further pointers are the heap, and a tensor with a row for each index."""
 

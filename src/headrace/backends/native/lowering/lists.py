@@ -69,7 +69,9 @@ def resize(
     context: Context, step: Step, op: list_ops.ListResize, items: Tensor, length: Tensor
 ) -> None:
     table = take_over(context, step, items).pointers[0]
-    _set_length(context, table, header_word(context, table, list_layout.LENGTH), _single(length))
+    old, new = header_word(context, table, list_layout.LENGTH), _single(length)
+    context.launch(listing.ReclaimRoom(new, sizes.maximum(old - new, 0)), table)
+    _set_length(context, table, old, new)
 
 
 @lowers(list_ops.ListWrite, list_ops.ListScatter)
