@@ -117,3 +117,10 @@ def test_a_graph_thousands_deep():
     for _ in range(3001):
         y = -y
     assert g.run({x: 1}, hr.grad(y, x)) == -1
+
+
+def test_a_mean_of_more_elements_than_float16_can_count(backend):
+    g = hr.Graph()
+    x = g.placeholder("x", "float16", [None])
+    slope = hr.grad(hr.mean(x), x, cotangents=1024)
+    assert (g.run({x: np.ones(2**17)}, slope, backend=backend) == 2**-7).all()

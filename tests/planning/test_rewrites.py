@@ -100,3 +100,17 @@ def test_plans_share_their_packed_weights():
     recipes = len(g._plans.weights._weights)
     g.run({x: floats(4, 100)}, hr.exp(y))
     assert len(g._plans.weights._weights) == recipes
+
+
+def test_a_float16_sum_over_distant_axes_is_rounded_once():
+    g = hr.Graph()
+    x = g.placeholder("x", "float16", [2, 2, 2])
+    feeds = {x: np.broadcast_to([6e4, -6e4], (2, 2, 2))}
+    assert g.run(feeds, hr.sum(x, axis=(0, 2))).tolist() == [0, 0]
+
+
+def test_a_division_by_a_variable_is_not_folded_into_weights():
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [1, 2])
+    y = x @ g.constant([[1.0, 1.0], [-1.0, 0.0]]) / g.variable("divisor", [0.0, 2.0])
+    assert g.run({x: [[2, 1]]}, y).tolist() == [[np.inf, 1]]

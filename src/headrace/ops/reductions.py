@@ -107,7 +107,8 @@ class Reduce(Op):
             return dy * _product_of_others(x, over_axes)
         if self.name == "mean":
             count = b.prod(b.shape(x)) // maths.maximum(b.prod(b.shape(y)), 1)
-            dy = dy / count.astype(x.dtype)
+            wide = x.dtype if x.dtype.itemsize >= 4 else FLOAT32  # float16 ends at 65,504
+            dy = (dy.astype(wide) / count.astype(wide)).astype(x.dtype)
         return b.broadcast_to(dy, b.shape(x))
 
 

@@ -116,7 +116,8 @@ def _reduce(
     if not axes:
         return reshape(x, g.sizes(dims))
     run = list(itertools.takewhile(lambda axis: axis - axes[0] == axes.index(axis), axes))
-    if len(run) == len(axes):
+    # Half precision has no kernel to gain, and would round or overflow between the runs.
+    if len(run) == len(axes) or (x.dtype.kind in "fV" and x.dtype.itemsize < 4):
         return None
     for part in (run, axes[len(run) :]):
         x = apply(reductions.Reduce(op.name, tuple(part), True), x)

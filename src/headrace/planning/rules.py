@@ -84,7 +84,7 @@ def fold_scale(node: Node, is_private: IsPrivate) -> Tensor | None:
 def _is_tame(scale: Op, op: Op) -> bool:
     """An infinite factor would turn a sum of infinities of both signs into NaN."""
     if not isinstance(scale, Constant):
-        return True
+        return op is MULTIPLY  # a variable may come to hold a zero
     return bool(np.isfinite(scale.value).all() and (op is MULTIPLY or scale.value.all()))
 
 
