@@ -46,6 +46,8 @@ def test_an_unknown_op_fails_only_the_runs_that_need_it(load, backend):
     assert g.run({"m": [[1, 2]]}, "y", backend=backend).tolist() == [[-1, -2]]
     with pytest.raises(hr.UnsupportedError, match="Mystery at 'm'"):
         g.run({"x": 1.0}, "y", backend=backend)
+    with pytest.raises(hr.UnsupportedError, match=r"'m:1' is not among .* Mystery"):
+        g.run({"x": 1.0}, "m:1", backend=backend)
 
 
 @pytest.mark.parametrize(

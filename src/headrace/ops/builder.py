@@ -10,7 +10,7 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from headrace.errors import GraphError, ShapeError
+from headrace.errors import GraphError, ShapeError, UnsupportedError
 from headrace.graph import sizes
 from headrace.graph.dataflow import Dataflow
 from headrace.graph.dtypes import FLOAT32, Array, DType, as_dtype, convert, default_dtype
@@ -197,6 +197,12 @@ class Builder(Dataflow[Tensor]):
             raise GraphError(f"Expected a tensor or its name, not {type(key).__name__}.")
         tensor = first[key] if first and key in first else self._lookup(key)
         if tensor is None:
+            node = self._names.nodes.get(key.rpartition(":")[0])
+            if node and isinstance(node.op, Opaque):
+                raise UnsupportedError(
+                    f"'{key}' is not among the outputs that the file shows of '{node.name}', "
+                    f"and headrace cannot run its op, {node.op.foreign_op}."
+                )
             known = [*(self._inputs or ()), *(self._outputs or ()), *self._names.values]
             raise unknown_name("tensor", key, known)
         return tensor
