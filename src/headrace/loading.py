@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +11,6 @@ from typing import IO, Any
 from headrace.errors import FormatError, GraphError
 from headrace.graph.names import quoted
 from headrace.model import Graph
-from headrace.summary import Provenance
 
 
 def load(
@@ -22,12 +20,13 @@ def load(
     tags: Iterable[str] | None = None,
     custom: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Graph:
-    """Opens a frozen TensorFlow GraphDef, a TF.js graph model or its folder, or a .hr file.
+    """Opens a frozen TensorFlow GraphDef, a TF.js model or its folder, a Keras model or a .hr file.
 
     `path` may also be a binary file object, which is read to its end.
     The format is told from the content. An op that headrace lacks loads as an opaque node, which
     fails only a run that needs it. `custom` supplies ops by name: each function gets the node's
     input tensors, and the attributes that it names as keywords, and gives the output tensors.
+    For a layer model, it supplies layers by their class or their name.
     `signature` and `tags` choose among the graphs of a format that holds several.
     """
     from headrace.formats.hr.files import mapped, name_of_file, read_all
@@ -76,13 +75,10 @@ def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., An
 def _imported(
     source: Path | bytes, option: str | None, custom: Mapping[str, Callable[..., Any]]
 ) -> Graph:
-    from headrace.formats.detection import parse_definition, read_definition
-    from headrace.formats.tensorflow.importer import import_graph
+    from headrace.formats.detection import parse_model, read_model_file
 
-    found = read_definition(source) if isinstance(source, Path) else parse_definition(source, None)
-    format, definition = found
-    _require_no_choice(option, format)
+    fill = read_model_file(source) if isinstance(source, Path) else parse_model(source, None)
     graph = Graph()
-    import_graph(graph, definition, custom)
-    graph._provenance = Provenance(format, Counter(node.op for node in definition.all_nodes()))
+    graph._provenance = fill(graph, custom)
+    _require_no_choice(option, graph._provenance.format)
     return graph

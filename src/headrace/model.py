@@ -11,6 +11,7 @@ from typing import IO, Any, Self, TypeAlias
 from headrace.autodiff.gradients import GradientCache, has_gradient
 from headrace.edit.sources import set_constant
 from headrace.errors import FeedError, GraphError
+from headrace.formats.provenance import Provenance
 from headrace.graph import nodes
 from headrace.graph.dtypes import Array
 from headrace.graph.names import quoted
@@ -29,7 +30,7 @@ from headrace.runtime.explain import Explanation, explain
 from headrace.runtime.feeds import require_exact, require_shape
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
-from headrace.summary import Provenance, Summary, summarise
+from headrace.summary import Summary, summarise
 
 
 class _All(enum.Enum):
@@ -220,8 +221,7 @@ class Graph(Builder):
     def _pieces(self) -> list[bytes | memoryview]:
         from headrace.formats.hr.writer import History, write_graph
 
-        source = self._provenance
-        return write_graph(self, History(source.format, source.ops, self._plans.runs.count))
+        return write_graph(self, History(self._provenance, self._plans.runs.count))
 
     @classmethod
     def _restored(
@@ -231,7 +231,7 @@ class Graph(Builder):
 
         graph = cls()
         history = read_graph(graph, memoryview(data), source, custom)
-        graph._provenance = Provenance(history.format, history.ops)
+        graph._provenance = history.provenance
         graph._plans.runs.count = history.runs
         return graph
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from headrace.formats.provenance import LayerRow, Provenance
 from headrace.graph import sizes
 from headrace.graph.dtypes import kind_of, name_of
 from headrace.graph.types import format_dims
@@ -16,14 +17,6 @@ from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Constant, Variable
 from headrace.ops.tensor import Node, Tensor
 from headrace.runtime.explain import format_bytes
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """Where a graph came from. `ops` counts those of the file, by their names there."""
-
-    format: str = "built in Python"
-    ops: Mapping[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +39,8 @@ class Summary:
     """The ops that loaded as opaque nodes."""
     control_flow: bool
     data_dependent_sizes: bool
+    layers: list[LayerRow]
+    """Those of a Keras or TF.js layers model, as it was loaded."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -64,6 +59,7 @@ class Summary:
                 *ports(self.inputs),
                 "outputs:",
                 *ports(self.outputs),
+                *_layer_table(self.layers),
                 f"parameters: {self.parameters:,} ({format_bytes(self.parameter_bytes)})",
                 f"ops: {counts(self.ops)}",
                 f"unsupported ops: {counts(self.unsupported)}",
@@ -89,8 +85,21 @@ def summarise(graph: Builder, provenance: Provenance) -> Summary:
         ops=dict(ops.most_common()),
         unsupported=dict(lacking.most_common()),
         control_flow=any(node.bodies for node in nodes),
+        layers=list(provenance.layers),
         data_dependent_sizes=_has_data_dependent_sizes(nodes),
     )
+
+
+def _layer_table(layers: list[LayerRow]) -> list[str]:
+    rows = [("layer", "class", "output shape", "parameters")] * bool(layers)
+    for row in layers:
+        shapes = ", ".join(map(format_dims, row.output_shapes))
+        rows.append((row.name, row.kind, shapes, f"{row.parameters:,}"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  " + "  ".join([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])])
+        for row in rows
+    ]
 
 
 def _port(x: Tensor) -> Port:

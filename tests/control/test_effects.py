@@ -149,3 +149,18 @@ def test_a_numpy_function_that_goes_wrong_is_named(g, backend, function, message
     y = hr.numpy_function(function, outputs=[("int32", [2])])(g.constant([1, 2]))
     with pytest.raises(hr.RunError, match=f"^Node 'numpy_function'.*{message}"):
         g.run({}, y, backend=backend)
+
+
+def test_an_assertion_in_a_loop_returns_to_python_only_to_fail():
+    g = hr.Graph()
+    limits = g.placeholder("limits", "int32", [None])
+
+    def body(i):
+        hr.assert_that(i < limits, "too far:", i)
+        return i + 1
+
+    last = hr.while_loop(lambda i: i < 5, body, g.constant(0))
+    assert not g.explain().fallbacks
+    assert g.run({limits: [9, 5]}, last) == 5
+    with pytest.raises(hr.RunError, match="too far: 3"):
+        g.run({limits: [9, 3]}, last)

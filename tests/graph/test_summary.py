@@ -25,6 +25,7 @@ def test_summary():
             "maximum": 1,
         },
         "unsupported": {},
+        "layers": [],
         "control_flow": False,
         "data_dependent_sizes": False,
     }

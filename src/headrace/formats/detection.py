@@ -4,47 +4,71 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from types import ModuleType
+from typing import Any, NoReturn, TypeAlias
 
 from headrace.errors import FormatError
 from headrace.formats.files import read_file
+from headrace.formats.provenance import Provenance
+from headrace.formats.tensorflow.custom import Custom
 from headrace.formats.tensorflow.definitions import GraphDef
 from headrace.formats.tensorflow.graphdef import parse_binary, parse_text, read_graph
+from headrace.formats.tensorflow.importer import import_graph
 from headrace.formats.tfjs.model import read_model
+from headrace.ops.builder import Builder
 
 _READ = (
-    "headrace reads frozen TensorFlow GraphDefs (binary or text), TF.js graph models "
-    "and its own .hr files."
+    "headrace reads frozen TensorFlow GraphDefs, TF.js models, Keras models and its own .hr files."
 )
 
+# Fills an empty graph, with the user's custom functions.
+Importer: TypeAlias = Callable[[Builder, Custom], Provenance]
 
-def read_definition(path: Path) -> tuple[str, GraphDef]:
-    """The name of the format, and the graph."""
+
+def read_model_file(path: Path) -> Importer:
     path = _model_in(path) if path.is_dir() else path
-    return parse_definition(read_file(path), path.parent)
+    return parse_model(read_file(path), path)
 
 
-def parse_definition(data: bytes, folder: Path | None) -> tuple[str, GraphDef]:
-    """The same from a file's content. `folder` holds the other files that it may name."""
+def parse_model(data: bytes, path: Path | None) -> Importer:
+    """The same from a file's content. Other files that it names lie beside `path`."""
     if not data:
         raise FormatError("the file is empty.")
+    if data.startswith(b"\x89HDF"):
+        return _layers(lambda files: files.read_h5(data, path))
+    if data.startswith(b"PK\3\4"):
+        return _layers(lambda files: files.read_archive(data))
     if (message := parse_binary(data)) and message.node and all(n.op for n in message.node):
-        return "TensorFlow GraphDef", read_graph(message)
+        return _nodes("TensorFlow GraphDef", read_graph(message))
     _refuse_other_binary(data)
     text = data.decode(json.detect_encoding(data), errors="replace")
     if text.lstrip().startswith("{"):
-        document = _graph_model(text)
-        if folder is None:
-            raise FormatError("a TF.js model has its weights in other files, so give its path.")
-        return "TF.js graph model", read_model(document, folder)
+        return _json_model(text, path)
     if re.match(r"\s*saved_model_schema_version\b", text):
         _not_read("a SavedModel")
     if re.match(r"(\s|#.*\n)*+(node|library|versions)\s*:?\s*[{<\[]", text):
-        return "TensorFlow GraphDef (text)", read_graph(parse_text(text))
+        return _nodes("TensorFlow GraphDef (text)", read_graph(parse_text(text)))
     if re.match(rb"\n[\x80-\xff]*[\x00-\x7f]\n", data):  # a first node, and its name
         raise FormatError("the file starts as a GraphDef, but is cut off or damaged.")
     raise FormatError(f"the file is not a model. {_READ}")
+
+
+def _nodes(format: str, definition: GraphDef) -> Importer:
+    def fill(graph: Builder, custom: Custom) -> Provenance:
+        import_graph(graph, definition, custom)
+        return Provenance(format, Counter(node.op for node in definition.all_nodes()))
+
+    return fill
+
+
+def _layers(read: Callable[[ModuleType], Any]) -> Importer:
+    from headrace.formats.keras import files, importer  # h5py takes long to import
+
+    model = read(files)
+    return lambda graph, custom: importer.import_model(graph, model, custom)
 
 
 def _model_in(folder: Path) -> Path:
@@ -55,8 +79,6 @@ def _model_in(folder: Path) -> Path:
 
 
 def _refuse_other_binary(data: bytes) -> None:
-    if data.startswith(b"\x89HDF") or (data.startswith(b"PK") and b"config.json" in data):
-        _not_read("a Keras model")
     if data[8:10] == b'{"' and b'"data_offsets"' in data:
         raise FormatError("it is a safetensors file of weights, which g.save did not write.")
     envelope = parse_binary(data, "Envelope")
@@ -64,17 +86,21 @@ def _refuse_other_binary(data: bytes) -> None:
         _not_read("an ONNX model" if envelope.onnx_graph else "a SavedModel")
 
 
-def _graph_model(text: str) -> dict[str, Any]:
+def _json_model(text: str, path: Path | None) -> Importer:
     try:
         document: dict[str, Any] = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"its JSON is cut off or damaged: {error}.") from None
     topology = document.get("modelTopology", document)
-    if isinstance(topology, dict) and topology.keys() & {"model_config", "class_name"}:
-        _not_read("a TF.js layers model" if "modelTopology" in document else "a Keras model")
-    if topology is document or not isinstance(topology, dict) or not topology.get("node"):
+    keys = topology.keys() if isinstance(topology, dict) else set()
+    has_layers = keys & {"model_config", "class_name", "className"}
+    if not has_layers and (topology is document or "node" not in keys or not topology["node"]):
         raise FormatError(f"the JSON is not a model, as it has no modelTopology.node. {_READ}")
-    return document
+    if path is None:
+        raise FormatError("a model in JSON has its weights in other files, so give its path.")
+    if has_layers:
+        return _layers(lambda files: files.read_json(document, path))
+    return _nodes("TF.js graph model", read_model(document, path.parent))
 
 
 def _not_read(kind: str) -> NoReturn:

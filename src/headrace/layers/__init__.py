@@ -3,9 +3,33 @@
 Each makes its variables under its `name`. The same functions rebuild the models that are loaded.
 """
 
-from headrace.layers.activations import activation
+from headrace.layers.activations import (
+    activation,
+    elu,
+    leaky_relu,
+    prelu,
+    relu,
+    softmax,
+    thresholded_relu,
+)
+from headrace.layers.attention import (
+    additive_attention,
+    attention,
+    group_query_attention,
+    multi_head_attention,
+)
 from headrace.layers.convolution import conv, conv_transpose, depthwise_conv, separable_conv
-from headrace.layers.core import dense, embedding, masking
+from headrace.layers.core import dense, einsum_dense, embedding, identity, masking
+from headrace.layers.images import (
+    center_crop,
+    random_crop,
+    random_flip,
+    random_rotation,
+    random_translation,
+    random_zoom,
+    rescaling,
+    resizing,
+)
 from headrace.layers.merging import (
     add,
     average,
@@ -16,10 +40,19 @@ from headrace.layers.merging import (
     multiply,
     subtract,
 )
+from headrace.layers.noise import (
+    activity_regularization,
+    alpha_dropout,
+    dropout,
+    gaussian_dropout,
+    gaussian_noise,
+    spatial_dropout,
+)
 from headrace.layers.normalization import (
     batch_normalization,
     group_normalization,
     layer_normalization,
+    normalization,
     rms_normalization,
     unit_normalization,
 )
@@ -29,6 +62,7 @@ from headrace.layers.pooling import (
     global_max_pooling,
     max_pooling,
 )
+from headrace.layers.recurrent import conv_lstm, gru, lstm, reset_states, simple_rnn
 from headrace.layers.reshaping import (
     cropping,
     flatten,
@@ -38,37 +72,73 @@ from headrace.layers.reshaping import (
     up_sampling,
     zero_padding,
 )
+from headrace.layers.wrappers import bidirectional, spectral_normalization, time_distributed
 
 __all__ = [
     "activation",
+    "activity_regularization",
     "add",
+    "additive_attention",
+    "alpha_dropout",
+    "attention",
     "average",
     "average_pooling",
     "batch_normalization",
+    "bidirectional",
+    "center_crop",
     "concatenate",
     "conv",
+    "conv_lstm",
     "conv_transpose",
     "cropping",
     "dense",
     "depthwise_conv",
     "dot",
+    "dropout",
+    "einsum_dense",
+    "elu",
     "embedding",
     "flatten",
+    "gaussian_dropout",
+    "gaussian_noise",
     "global_average_pooling",
     "global_max_pooling",
     "group_normalization",
+    "group_query_attention",
+    "gru",
+    "identity",
     "layer_normalization",
+    "leaky_relu",
+    "lstm",
     "masking",
     "max_pooling",
     "maximum",
     "minimum",
+    "multi_head_attention",
     "multiply",
+    "normalization",
     "permute",
+    "prelu",
+    "random_crop",
+    "random_flip",
+    "random_rotation",
+    "random_translation",
+    "random_zoom",
+    "relu",
     "repeat_vector",
+    "rescaling",
+    "reset_states",
     "reshape",
+    "resizing",
     "rms_normalization",
     "separable_conv",
+    "simple_rnn",
+    "softmax",
+    "spatial_dropout",
+    "spectral_normalization",
     "subtract",
+    "thresholded_relu",
+    "time_distributed",
     "unit_normalization",
     "up_sampling",
     "zero_padding",

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from headrace.errors import GraphError
 from headrace.graph.dtypes import INT32, INTEGERS
 from headrace.layers.activations import Activation, activate
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site
 from headrace.ops import init, maths, reductions
+from headrace.ops.einsum import einsum
 from headrace.ops.gathering import Gather
-from headrace.ops.operands import apply
+from headrace.ops.operands import apply, rank_of
 from headrace.ops.tensor import Tensor
 
 
@@ -33,6 +37,39 @@ def dense(
     return finished(site, x @ kernel, use_bias, activation)
 
 
+@layer("EinsumDense")
+def einsum_dense(
+    site: Site,
+    x: Tensor,
+    equation: str,
+    output_shape: int | Sequence[int | None],
+    *,
+    activation: Activation = None,
+    bias_axes: str | None = None,
+) -> Tensor:
+    """activation(einsum(equation, x, kernel) + bias). `output_shape` omits the batch and "..."."""
+    terms = equation.replace(" ", "").replace("->", ",").split(",")
+    if len(terms) != 3:
+        raise GraphError(f"The equation '{equation}' must have the form 'input,kernel->output'.")
+    given, kernel, result = terms
+    held, wanted = given.replace("...", ""), result.replace("...", "")
+    elided = rank_of(x, "EinsumDense") - len(held)
+    outputs = [output_shape] if isinstance(output_shape, int) else output_shape
+    lengths = dict(zip(wanted[::-1], outputs[::-1], strict=False))
+    for axis, letter in enumerate(held, elided if given.startswith("...") else 0):
+        lengths[letter] = channels(x, axis) or lengths.get(letter)
+    if not set(kernel) <= set(lengths) or not set(bias_axes or "") <= set(wanted) & set(lengths):
+        raise GraphError(f"'{equation}' and the output shape leave a size of a weight open.")
+    shape = [lengths[letter] for letter in kernel]
+    y = einsum(equation, x, site.weight("kernel", shape, init.glorot_uniform()))
+    if bias_axes:
+        spanned = wanted[min(map(wanted.index, bias_axes)) :]
+        shape = [lengths[letter] if letter in bias_axes else 1 for letter in spanned]
+        shape += [1] * (elided if result.endswith("...") else 0)
+        y = y + site.weight("bias", shape, init.zeros())
+    return activate(site, y, activation)
+
+
 @layer("Embedding", casts=False, ignoring=["input_length"])
 def embedding(
     site: Site, ids: Tensor, input_dim: int, output_dim: int, *, mask_zero: bool = False
@@ -48,3 +85,9 @@ def masking(site: Site, x: Tensor, mask_value: float = 0.0) -> Tensor:
     """Zeroes the steps whose features all equal `mask_value`, and has later layers skip them."""
     real = reductions.any(maths.not_equal(x, mask_value), -1)
     return site.masked(x * real[..., None].astype(x.dtype), real)
+
+
+@layer("Identity", masks=Masks.KEEP, casts=False)
+def identity(site: Site, x: Tensor) -> Tensor:
+    """x under the layer's name."""
+    return x

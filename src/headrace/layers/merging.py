@@ -125,7 +125,7 @@ def _aligned(site: Site, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 def _any_step_counts(site: Site) -> bool:
     """Whether a step is real if it is so in any input, and not only if it is so in all."""
-    return site.dialect.keras3 and site.dialect.version >= (3, 6)
+    return site.dialect.keras3 and site.dialect.version >= (3, 4)
 
 
 def _joining(site: Site) -> maths.Binary:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from numpy.typing import ArrayLike
+
 from headrace.errors import GraphError, UnsupportedError
 from headrace.layers.axes import over, placed, positive, rank, sizes
 from headrace.layers.core import channels
@@ -13,7 +15,7 @@ from headrace.ops import init, maths, nn, reductions
 from headrace.ops.creation import shape
 from headrace.ops.init import Initialiser
 from headrace.ops.layout import broadcast_to, moveaxis
-from headrace.ops.operands import Axes
+from headrace.ops.operands import Axes, as_tensor
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import reshape
 
@@ -125,6 +127,37 @@ def rms_normalization(site: Site, x: Tensor, *, axis: Axes = -1, epsilon: float 
     axes = sorted(positive(x, axis))
     scale = _weight(site, "scale", init.ones(), x, axes)
     return x * maths.rsqrt(reductions.mean(x * x, axes, keepdims=True) + epsilon) * scale
+
+
+@layer("Normalization")
+def normalization(
+    site: Site,
+    x: Tensor,
+    *,
+    axis: Axes = -1,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    invert: bool = False,
+) -> Tensor:
+    """(x - mean) / sqrt(variance), with statistics along `axis` that are given or are weights."""
+    axes = sorted(positive(x, axis))
+    kept = [channels(x, i) for i in axes]
+    if mean is None and variance is None:
+        statistics = [
+            site.weight("mean", kept, init.zeros(), learned=False),
+            site.weight("variance", kept, init.ones(), learned=False),
+        ]
+        site.weight("count", [], init.zeros(), learned=False)
+    elif mean is None or variance is None:
+        raise GraphError("Give both the mean and the variance, or neither.")
+    else:
+        statistics = [as_tensor(x.graph, given, x.dtype) for given in (mean, variance)]
+    centre, spread = (
+        placed(s, axes[-rank(s) :], x) if 0 < rank(s) <= len(axes) else s for s in statistics
+    )
+    deviation = maths.maximum(maths.sqrt(spread), 1e-7)
+    y = centre + x * deviation if invert else (x - centre) / deviation
+    return site.masked(y, site.mask_of(x) if site.dialect.keras3 else None)
 
 
 def unit_length(x: Tensor, axis: Axes | None, least: float) -> Tensor:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from headrace.graph.dtypes import FLOAT32, kind_of
 from headrace.layers.site import Masks, NewWeights, Site
+from headrace.ops.builder import Builder
 from headrace.ops.creation import full, shape
 from headrace.ops.operands import apply, first_tensor, is_tensor, rank_of
 from headrace.ops.tensor import Tensor
@@ -26,11 +27,6 @@ class Layer:
     ignoring: Collection[str]
     renaming: Mapping[str, str]
     fixing: Mapping[str, Any]
-
-    @functools.cached_property
-    def parameters(self) -> list[str]:
-        """All but the site. The first takes the inputs."""
-        return list(inspect.signature(self.function).parameters)[1:]
 
     def __call__(self, site: Site, inputs: Any, /, *args: Any, **options: Any) -> Any:
         """Gives a tensor or a tuple of them, with their masks settled."""
@@ -92,7 +88,12 @@ def _public(entry: Layer) -> Callable[..., Any]:
         site = Site(graph, NewWeights(graph, trainable), dtype=dtype, trainable=trainable)
         site.training, site.adjust_kernel = training, _adjust_kernel
         with graph._all_or_nothing(), names.under(f"{whole}/"):
-            return named(site, entry(site, inputs, *args, **options), whole)
+            result = entry(site, inputs, *args, **options)
+            return (
+                named(graph, [result], whole)[0]
+                if is_tensor(result)
+                else named(graph, result, whole)
+            )
 
     own = list(inspect.signature(entry.function).parameters.values())[1:]
     shared = inspect.signature(build, follow_wrapped=False).parameters
@@ -102,20 +103,19 @@ def _public(entry: Layer) -> Callable[..., Any]:
     return build
 
 
-def named(site: Site, result: Any, name: str) -> Any:
+def named(graph: Builder, outputs: Sequence[Tensor], name: str) -> tuple[Tensor, ...]:
     """A layer's outputs under its full name. Each can be fed, and then needs nothing before it."""
-    graph, outputs = site.graph, [result] if is_tensor(result) else list(result)
     renamed = []
     with graph._names.under(""):
         for index, y in enumerate(outputs):
             own = name if len(outputs) == 1 else f"{name}:{index}"
             renamed.append(identity(y, name=own))
-            if (mask := site.mask_of(y)) is not None:
+            if (mask := graph._masks.get(y)) is not None:
                 with graph.scope(own):
                     graph._masks[renamed[-1]] = _optional_mask(renamed[-1], mask)
     if len(outputs) > 1:
         graph._names.aliases[name] = renamed[0]
-    return renamed[0] if is_tensor(result) else tuple(renamed)
+    return tuple(renamed)
 
 
 def _optional_mask(y: Tensor, mask: Tensor) -> Tensor:

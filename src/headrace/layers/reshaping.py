@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from headrace.errors import GraphError, UnsupportedError
 from headrace.layers.axes import in_format, per_axis, rank, repeated, sizes, to_channels_last
@@ -69,7 +69,7 @@ def up_sampling(
 def flatten(site: Site, x: Tensor, *, data_format: str = "channels_last") -> Tensor:
     """A vector for each example. Channels that come first are moved to the end beforehand."""
     batch, *rest = sizes(x := to_channels_last(x, data_format) if rank(x) > 2 else x)
-    return views.reshape(x, [batch, math.prod(rest)])  # type: ignore[arg-type]
+    return views.reshape(x, [batch, math.prod(rest)])
 
 
 @layer("Reshape", casts=False)
@@ -82,7 +82,7 @@ def reshape(site: Site, x: Tensor, target_shape: Sequence[int | None]) -> Tensor
     if target.count(-1) != 1 or not given:
         return views.reshape(x, [batch, *target])
     # Worked out here, the open size stays known when the batch's is not.
-    left = math.prod(rest) // given  # type: ignore[arg-type]
+    left = math.prod(rest) // given
     return views.reshape(x, [batch, *(left if size == -1 else size for size in target)])
 
 
@@ -106,9 +106,9 @@ def resize_method(interpolation: str) -> Method:
 
 def _pairs(what: str, given: Borders, x: Tensor) -> list[tuple[int, int]]:
     count = rank(x) - 2
-    items = [given] * count if isinstance(given, int) else list(given)
+    items: list[Any] = [given] * count if isinstance(given, int) else list(given)
     if count == 1 and len(items) == 2:
-        items = [items]  # type: ignore[list-item]
+        items = [items]
     pairs = [(item, item) if isinstance(item, int) else tuple(item) for item in items]
     if len(pairs) != count or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
         raise GraphError(f"{what}={given} does not fit '{x.name}', which is {x.type}.")

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from headrace.errors import ShapeError
-from headrace.graph.dtypes import FLOAT32, DType
+from headrace.graph.dtypes import FLOAT32, Array, DType
 from headrace.ops import random
 from headrace.ops.builder import Builder
 from headrace.ops.control import cond
 from headrace.ops.creation import shape
+from headrace.ops.effects import cell_of
 from headrace.ops.init import Initialiser
 from headrace.ops.maths import where
 from headrace.ops.tensor import Tensor
@@ -29,6 +30,15 @@ class Dialect(NamedTuple):
     def keras3(self) -> bool:
         return self.version >= (3,) and not self.tfjs
 
+    @property
+    def zeroes_masked_softmax(self) -> bool:
+        return self.keras3 and self.version >= (3, 10)
+
+    @property
+    def sequences_keep_masks(self) -> bool:
+        """In Keras 3.16, recurrent layers and their wrappers heed a mask, but do not pass it on."""
+        return self.version != (3, 16)
+
 
 class Masks(enum.Enum):
     """What becomes of the first input's mask, unless the layer sets one itself."""
@@ -43,6 +53,9 @@ class Weights(Protocol):
     def variable(
         self, name: str, shape: Sequence[int | None], dtype: DType, init: Initialiser, learned: bool
     ) -> Tensor: ...
+
+    def state(self, index: int, zeros: Array) -> Tensor:
+        """A variable in which a stateful layer keeps a state from one run to the next."""
 
     def part(self, role: str) -> Weights:
         """Those of a part of the layer, by the attribute that holds that part in Keras 3."""
@@ -68,8 +81,17 @@ class NewWeights:
             self.prefix + name, shape=sizes, dtype=dtype, init=init, trainable=trainable
         )
 
+    def state(self, index: int, zeros: Array) -> Tensor:
+        return state_variable(self.graph, f"{self.prefix}state_{index}", zeros)
+
     def part(self, role: str) -> Weights:
-        return replace(self, prefix=f"{self.prefix}{role}/")
+        return self if role == "cell" else replace(self, prefix=f"{self.prefix}{role}/")
+
+
+def state_variable(graph: Builder, name: str, zeros: Array) -> Tensor:
+    variable = graph.variable(name, zeros, trainable=False)
+    cell_of(variable).settings = {"role": "state"}
+    return variable
 
 
 @dataclass

@@ -17,12 +17,12 @@ from headrace.ops.views import ensure_shape, reshape
 
 def einsum(equation: str, *operands: Tensor) -> Tensor:
     """One or two operands, of which none repeats a letter."""
-    given, _, wanted = equation.replace(" ", "").partition("->")
+    given, arrow, wanted = equation.replace(" ", "").partition("->")
     terms = [_letters(term, x) for term, x in zip(given.split(","), operands, strict=True)]
     dots = sorted({letter for term in terms for letter in term if not letter.isalpha()})
     result = wanted.replace("...", "".join(reversed(dots)))
     repeats = any(len(set(term)) < len(term) for term in (*terms, result))
-    if len(terms) > 2 or repeats:
+    if len(terms) > 2 or repeats or not arrow:
         raise UnsupportedError(f"the equation '{equation}' is not supported.")
     if len(terms) == 1:
         return _arranged(operands[0], terms[0], result)

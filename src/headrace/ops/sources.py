@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from headrace.errors import RunError
 from headrace.graph.dtypes import BOOL, Array
@@ -63,6 +63,7 @@ class Cell:
         self._verify = verify
         self.unset = unset  # the variable's name, as long as `value` gives only its type
         self.trainable = trainable
+        self.settings: dict[str, Any] = {}  # plain data: its role, regulariser and constraint
         self.version = 0
 
     @property

@@ -14,10 +14,10 @@ from headrace.graph.dtypes import INT64
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Atom, Dim
 from headrace.graph.types import MAX_CONTENTS, TensorType
-from headrace.ops import elementwise, functions
+from headrace.ops import elementwise, functions, reductions
 from headrace.ops.builder import Builder
 from headrace.ops.constants import outputs_of
-from headrace.ops.effects import Group
+from headrace.ops.effects import Assert, Group
 from headrace.ops.joining import Concat
 from headrace.ops.layout import BroadcastTo, Pad, Tile
 from headrace.ops.slicing import Slice
@@ -57,6 +57,8 @@ class Simplifier(Builder):
         if isinstance(op, Variable) and not op.has_effect:
             return (self._stored(self.weights.derive(op), op.infer(Checker())),)
         inputs = [self._as_sizes(x) if i in op.size_operands else x for i, x in enumerate(inputs)]
+        if isinstance(op, Assert):
+            inputs[0] = reductions.all(inputs[0])
         if op.has_effect or isinstance(op, Placeholder):
             return self._add(op, inputs).outputs
         key = identity_of(op), *inputs

@@ -180,14 +180,17 @@ def _write_cell(cell: Cell, writing: Writing) -> int:
     if cell not in writing.cells:
         writing.cells[cell] = len(writing.variables)
         record = {"value": ARRAY.write(cell.value, writing), "trainable": bool(cell.trainable)}
-        writing.variables.append(record if cell.unset is None else {**record, "unset": cell.unset})
+        optional = {"unset": cell.unset, "settings": cell.settings or None}
+        writing.variables.append(record | {key: x for key, x in optional.items() if x is not None})
     return writing.cells[cell]
 
 
 def _read_variable(record: Any, arrays: ArrayReader) -> Cell:
     array, verify = arrays.lazily(member(record, "value", dict))
     unset = member(record, "unset", str) if "unset" in record else None
-    return Cell(array, member(record, "trainable", bool), unset=unset, verify=verify)
+    cell = Cell(array, member(record, "trainable", bool), unset=unset, verify=verify)
+    cell.settings = member({"settings": {}, **record}, "settings", dict)
+    return cell
 
 
 def _read_cell(index: object, reading: Reading) -> Cell:

@@ -17,6 +17,7 @@ from headrace.formats.hr.functions import supplied
 from headrace.formats.hr.records import checked, count, member, names, parsed, unexpected
 from headrace.formats.hr.table import read_op
 from headrace.formats.hr.writer import History
+from headrace.formats.provenance import LayerRow, Provenance
 from headrace.formats.tensorflow.custom import Custom, CustomError
 from headrace.graph.op import Op
 from headrace.ops.builder import Builder
@@ -95,7 +96,16 @@ def _read_history(document: dict[str, Any]) -> History:
     provenance = member(document, "provenance", dict)
     ops = provenance.get("ops")
     counted = None if ops is None else {op: count(n) for op, n in checked(ops, dict).items()}
-    return History(member(provenance, "format", str), counted, count(document.get("runs")))
+    layers = tuple(map(_layer_row, member({"layers": [], **provenance}, "layers", list)))
+    source = Provenance(member(provenance, "format", str), counted, layers)
+    return History(source, count(document.get("runs")))
+
+
+def _layer_row(record: Any) -> LayerRow:
+    listed = member(record, "output_shapes", list)
+    shapes = [None if shape is None else tuple(checked(shape, list)) for shape in listed]
+    names = member(record, "name", str), member(record, "kind", str)
+    return LayerRow(*names, shapes, count(record["parameters"]), record["activity_regularizer"])
 
 
 def _tensor(graph: Builder, name: object) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
@@ -10,6 +11,7 @@ from headrace.formats.hr.attributes import Writing
 from headrace.formats.hr.container import as_json, packed
 from headrace.formats.hr.functions import FunctionNames
 from headrace.formats.hr.table import write_op
+from headrace.formats.provenance import Provenance
 from headrace.ops.builder import Builder
 from headrace.ops.foreign import NumpyCall
 from headrace.ops.sources import Cell
@@ -19,8 +21,7 @@ from headrace.ops.tensor import Block, Node, Tensor
 class History(NamedTuple):
     """What a file holds of a graph's past."""
 
-    format: str
-    ops: Mapping[str, int] | None
+    provenance: Provenance
     runs: int  # those that drew random numbers
 
 
@@ -41,7 +42,11 @@ def write_graph(graph: Builder, history: History) -> list[bytes | memoryview]:
         "training": training.name if training is not None and _holds(graph, training) else None,
         "seed": int(graph._seed),
         "runs": history.runs,
-        "provenance": {"format": history.format, "ops": history.ops},
+        "provenance": {
+            "format": history.provenance.format,
+            "ops": history.provenance.ops,
+            "layers": [asdict(row) for row in history.provenance.layers],
+        },
     }
     return list(packed(as_json(document), writing.arrays.entries))
 

@@ -1,4 +1,4 @@
-"""Lowers the ops between tensors and symbolic sizes, and the checks on those sizes."""
+"""Lowers the ops between tensors and symbolic sizes, and the checks that a run must pass."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from headrace.backends.native.machine import instructions
 from headrace.backends.native.machine.memory import Frame
 from headrace.errors import ShapeError
 from headrace.graph.op import Checker
+from headrace.graph.sizes import unknown
 from headrace.ops.control_ops import Parameter
+from headrace.ops.effects import Assert
 from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.tensor import Tensor
 from headrace.planning.plan import Step
@@ -49,3 +51,12 @@ def require(context: Context, step: Step, op: Require) -> None:
 
     for guard in op.guards:
         program.add(instructions.RequireZero(), program.size(guard), on_leave=refuse)
+
+
+@lowers(Assert, any_values=True)
+def assert_that(context: Context, step: Step, op: Assert, holds: Tensor, *_: Tensor) -> None:
+    """Only a failure returns to Python, where the NumPy kernel words it."""
+    program, truth = context.program, unknown()
+    program.add(instructions.Load(holds.dtype), program.bind(truth), context.pointer(holds), 0)
+    refuse = context.in_numpy(step, context.readers(step.node.inputs))
+    program.add(instructions.RequireZero(), program.size(1 - truth), on_leave=refuse)

@@ -1,0 +1,202 @@
+"""The ways in which configs spell the same things."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.errors import FormatError, UnsupportedError
+from headrace.formats.tfjs.weights import member
+from headrace.graph.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+
+MODELS = ("Sequential", "Model", "Functional")
+
+# What every layer may have, and its function does not take.
+_COMMON = {"name", "trainable", "dtype", "autocast", "batch_input_shape", "batch_shape", "dynamic"}
+_FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
+_NULL_MEANS_NONE = {"merge_mode", "axis"}
+
+
+class Use(NamedTuple):
+    """One output of one call of a layer."""
+
+    layer: str
+    call: int
+    output: int
+
+
+class Call(NamedTuple):
+    """The arguments of one call of a layer, with a `Use` for each tensor."""
+
+    args: list[Any]
+    kwargs: dict[str, Any]
+
+
+class Entry(NamedTuple):
+    """A layer, as a model's config lists it."""
+
+    kind: str
+    name: str
+    config: dict[str, Any]
+    module: str
+    calls: list[Call]
+
+    @property
+    def is_operation(self) -> bool:
+        """Keras 3 has ops beside its layers, some with the same class names."""
+        return ".ops." in f"{self.module}."
+
+    @property
+    def snake_kind(self) -> str:
+        """As a .keras file's paths spell the class."""
+        return re.sub(
+            "([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", self.kind)
+        ).lower()
+
+
+def read_entry(record: Any, default_name: str = "") -> Entry:
+    record = _snake_keys(member({"layer": record}, "layer", dict, "the model"))
+    kind = member(record, "class_name", str, "each layer")
+    listed = record.get("config")
+    config = (
+        {"layers": listed} if isinstance(listed, list) else member(record, "config", dict, kind)
+    )
+    config = _snake_keys(config)
+    name = str(record.get("name") or config.get("name") or default_name or kind.lower())
+    calls = [_call(node) for node in record.get("inbound_nodes") or ()]
+    # Keras 2 puts a registered class's package before its name.
+    return Entry(kind.rpartition(">")[2], name, config, str(record.get("module") or ""), calls)
+
+
+def _snake_keys(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {re.sub("(?<=[a-z])([A-Z])", r"_\1", key).lower(): x for key, x in record.items()}
+
+
+def _call(node: Any) -> Call:
+    if isinstance(node, dict) and "args" in node:
+        return Call(list(decoded(node["args"])), decoded(node.get("kwargs", {})))
+    kwargs: dict[str, Any] = {}
+
+    def argument(item: Any) -> Any:
+        if _is_reference(item):
+            kwargs.update(_with_uses(decoded(item[3])) if len(item) > 3 and item[3] else {})
+            return decoded(item[2]) if item[0] == "_CONSTANT_VALUE" else Use(*item[:3])
+        if isinstance(item, dict):
+            return {key: argument(value) for key, value in item.items()}
+        return [argument(value) for value in item]
+
+    first = argument(node)
+    return Call([first[0] if isinstance(first, list) and len(first) == 1 else first], kwargs)
+
+
+def _is_reference(item: Any) -> bool:
+    if not isinstance(item, list | tuple) or len(item) not in (3, 4):
+        return False
+    return isinstance(item[0], str) and type(item[1]) is int
+
+
+def _with_uses(value: Any) -> Any:
+    """In old configs a tensor among the keywords is a bare (layer, call, output)."""
+    if _is_reference(value):
+        return Use(*value[:3])
+    if isinstance(value, dict):
+        return {key: _with_uses(item) for key, item in value.items()}
+    return type(value)(map(_with_uses, value)) if type(value) in (list, tuple) else value
+
+
+def ports(listed: Any) -> Any:
+    """A model's inputs or outputs: a `Use`, or lists or dicts of them."""
+    return _with_uses(decoded(listed))
+
+
+def decoded(value: Any) -> Any:
+    """Python's values for those that JSON lacks. Nothing is imported or run."""
+    if isinstance(value, list):
+        return [decoded(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    inner: Any = value.get("config")
+    match value.get("class_name"):
+        case "__keras_tensor__":
+            return Use(*inner["keras_history"])
+        case "__tuple__":
+            return tuple(decoded(value["items"] if inner is None else inner["value"]))
+        case "__slice__":
+            return slice(*(decoded(inner[key]) for key in ("start", "stop", "step")))
+        case "__ellipsis__":
+            return ...
+        case "__numpy__" | "__tensor__":
+            return np.array(inner["value"], as_dtype(inner["dtype"]))
+        case "TensorShape":
+            return value["items"]
+        case str():
+            return value
+    return {key: decoded(item) for key, item in value.items()}
+
+
+def mapped(nested: Any, change: Callable[[Use], Any]) -> Any:
+    if isinstance(nested, Use):
+        return change(nested)
+    if isinstance(nested, dict):
+        return {key: mapped(item, change) for key, item in nested.items()}
+    if isinstance(nested, slice):
+        return slice(*mapped([nested.start, nested.stop, nested.step], change))
+    if type(nested) in (list, tuple):
+        return type(nested)(mapped(item, change) for item in nested)
+    return nested
+
+
+def leaves(nested: Any) -> list[Any]:
+    """In the order in which Keras flattens: a dict by its sorted keys."""
+    if isinstance(nested, dict):
+        nested = [nested[key] for key in sorted(nested)]
+    if type(nested) in (list, tuple):
+        return [leaf for item in nested for leaf in leaves(item)]
+    return [nested]
+
+
+def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that bear on a layer's result. TF.js writes null for one that was left alone."""
+    return {
+        key: decoded(value)
+        for key, value in config.items()
+        if key not in _COMMON and not key.endswith(_FOR_TRAINING)
+        if value is not None or key in _NULL_MEANS_NONE
+    }
+
+
+def training_settings(config: Mapping[str, Any], weight: str) -> dict[str, Any]:
+    """The regulariser and the constraint of one weight, as plain data."""
+    stem = "depthwise" if weight == "depthwise_kernel" else weight
+    stem = stem.removesuffix("_kernel")
+    found = {kind: config.get(f"{stem}_{kind}") for kind in ("regularizer", "constraint")}
+    return {kind: plain_object(value) for kind, value in found.items() if value}
+
+
+def plain_object(value: Any) -> dict[str, Any]:
+    record = _snake_keys(value) if isinstance(value, dict) else {"class_name": value}
+    return {"class": record.get("class_name"), "config": record.get("config") or {}}
+
+
+def computing_dtype(config: Mapping[str, Any]) -> DType:
+    """Half and mixed precision are computed in float32, which only loses less."""
+    policy = config.get("dtype")
+    name = policy.get("config", {}).get("name") if isinstance(policy, dict) else policy
+    if isinstance(policy, dict) and "Quantized" in str(policy.get("class_name")):
+        raise UnsupportedError("its weights are quantised.")
+    if "_from_" in str(name):
+        raise UnsupportedError(f"its weights are quantised, as {name}.")
+    return FLOAT64 if name == "float64" else FLOAT32
+
+
+def input_type(entry: Entry) -> tuple[DType, list[int | None] | None]:
+    config = entry.config
+    if config.get("sparse") or config.get("ragged"):
+        raise FormatError(f"the input '{entry.name}' is sparse or ragged, which is not read.")
+    shape = decoded(config.get("batch_input_shape") or config.get("batch_shape"))
+    declared = config.get("dtype")
+    dtype = as_dtype(declared) if isinstance(declared, str) else computing_dtype(config)
+    return dtype, None if shape is None else list(shape)

@@ -1,0 +1,90 @@
+"""Layers that the user supplies with `custom=`, and those that nobody does."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from headrace.errors import Error
+from headrace.formats.keras import configs
+from headrace.formats.keras.configs import Call, Entry
+from headrace.formats.tensorflow.custom import CustomError
+from headrace.graph.dtypes import FLOAT32
+from headrace.graph.types import TensorType
+from headrace.layers.site import Site
+from headrace.ops.builder import Builder
+from headrace.ops.foreign import NumpyFunction, Opaque
+from headrace.ops.operands import is_tensor
+from headrace.ops.tensor import Tensor
+
+
+def call_custom_layer(
+    function: Callable[..., Any],
+    site: Site,
+    entry: Entry,
+    call: Call,
+    weights: Mapping[str, Tensor],
+) -> list[Tensor]:
+    """The function gets the call's arguments, and by keyword whichever of these it names:
+
+    `config`, `weights` (a list, in the file's order), `mask`, `training`, and the config's keys.
+    A function that names `mask` passes it on, if its result has the mask's first sizes.
+    """
+    inputs = [x for x in configs.leaves(call.args) if is_tensor(x)]
+    masks = [site.mask_of(x) for x in inputs]
+    offered = {
+        **configs.options_of(entry.config),
+        **(configs.decoded(entry.config.get("arguments")) or {}),
+        "config": {key: x for key, x in entry.config.items() if key != "function"},
+        "weights": list(weights.values()),
+        "mask": masks[0] if len(masks) == 1 else masks,
+        "training": site.graph.training
+        if site.training is None
+        else site.graph.constant(site.training),
+    }
+    parameters = _parameters(function, len(call.args))
+    options = {key: x for key, x in offered.items() if key in parameters} | call.kwargs
+    subject = f"The custom function for the layer '{entry.name}' ({entry.kind})"
+    try:
+        if isinstance(function, NumpyFunction):
+            returned = NumpyFunction(function.function, function.outputs, entry.name)(
+                *inputs, **options
+            )
+        else:
+            returned = function(*call.args, **options)
+    except Exception as error:
+        problem = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise CustomError(f"{subject} failed: {problem}") from error
+    results = configs.leaves(returned)
+    if not results or not all(map(is_tensor, results)):
+        raise CustomError(f"{subject} must give tensors, not {type(returned).__name__}.")
+    mask = (
+        next((mask for mask in masks if mask is not None), None) if "mask" in parameters else None
+    )
+    return [_with_mask(site, y, mask) for y in results]
+
+
+def _parameters(function: Callable[..., Any], count: int) -> list[str]:
+    """Those that are left for keywords. A ufunc's are NumPy's own."""
+    if hasattr(inspect.unwrap(function), "nin"):
+        return []
+    return list(inspect.signature(function).parameters)[count:]
+
+
+def _with_mask(site: Site, y: Tensor, mask: Tensor | None) -> Tensor:
+    """A result that the function built with `hr.layers` has its mask already."""
+    if site.mask_of(y) is not None and y.readers == ():
+        return y
+    dims = mask.type.dims if mask is not None else None
+    fits = dims is not None and (y.type.dims or ())[: len(dims)] == dims
+    return site.masked(y, mask if fits else None)
+
+
+def opaque_layer(graph: Builder, entry: Entry, call: Call, reason: str, count: int) -> list[Tensor]:
+    """Only the runs that need it fail. Its outputs can be fed."""
+    inputs = [x for x in configs.leaves([*call]) if is_tensor(x)]
+    key = entry.name if entry.kind == "Lambda" else entry.kind
+    advice = f"{reason.rstrip('.')}; give it as custom={{'{key}': function}}"
+    results = (TensorType(FLOAT32, None),) * count
+    return list(graph._apply(Opaque(entry.kind, advice, results), inputs))

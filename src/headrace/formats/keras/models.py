@@ -1,0 +1,135 @@
+"""Walks the layers of a model, in an order in which their calls can run."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeAlias
+
+from headrace.errors import FormatError
+from headrace.formats.keras import configs
+from headrace.formats.keras.configs import MODELS, Call, Entry, Use
+from headrace.formats.keras.weights import Step
+from headrace.formats.tfjs.weights import member
+from headrace.graph.names import quoted
+from headrace.ops.tensor import Tensor
+
+# Builds one call: (the layer, its step, the number of the call, arguments, outputs that are read).
+Apply: TypeAlias = Callable[[Entry, Step, int, Call, int], Any]
+
+
+class Network:
+    """A model's layers and their wiring. A Sequential one is wired here like a functional one."""
+
+    def __init__(self, model: Entry) -> None:
+        records = member(model.config, "layers", list, f"the model '{model.name}'")
+        entries = [configs.read_entry(record, f"layer_{i}") for i, record in enumerate(records)]
+        if not entries:
+            raise FormatError(f"the model '{model.name}' has no layers.")
+        self.steps = dict(_steps(entries))
+        if model.kind == "Sequential":
+            entries = _chained(model, entries)
+            self.inputs, self.outputs = Use(entries[0].name, 0, 0), Use(entries[-1].name, 0, -1)
+        else:
+            self.inputs = configs.ports(model.config.get("input_layers"))
+            self.outputs = configs.ports(model.config.get("output_layers"))
+        self.entries = {entry.name: entry for entry in entries}
+        if len(self.entries) < len(entries):
+            raise FormatError(f"the model '{model.name}' has two layers of one name.")
+        if not all(isinstance(use, Use) for use in configs.leaves([self.inputs, self.outputs])):
+            raise FormatError(f"the model '{model.name}' does not list its inputs and outputs.")
+
+    @functools.cached_property
+    def _uses(self) -> list[Use]:
+        found: list[Use] = []
+        calls = [[*call] for entry in self.entries.values() for call in entry.calls]
+        configs.mapped([calls, self.outputs], found.append)
+        return found
+
+    @functools.cached_property
+    def _first_calls(self) -> dict[str, int]:
+        """Keras 2 and TF.js count the calls of a nested model from 1, and Keras 3 from 0."""
+        first: dict[str, int] = {}
+        for use in self._uses:
+            if use.layer in self.entries and self.entries[use.layer].kind in MODELS:
+                first[use.layer] = min(first.get(use.layer, 1), use.call)
+        return first
+
+    def _call_of(self, use: Use) -> tuple[str, int]:
+        number = use.call - self._first_calls.get(use.layer, 0)
+        entry = self.entries.get(use.layer)
+        if entry is None or not 0 <= number < max(len(entry.calls), 1):
+            raise FormatError(
+                f"call {use.call} of a layer '{use.layer}' is used, but is not listed."
+            )
+        return use.layer, number
+
+    def run(self, inputs: Sequence[Tensor], apply: Apply) -> Any:
+        """The outputs, nested as the config has them."""
+        starts = configs.leaves(self.inputs)
+        if len(inputs) != len(starts):
+            raise FormatError(f"a model with {len(starts)} inputs is given {len(inputs)}.")
+        results: dict[tuple[str, int], Any] = {
+            (use.layer, 0): x for use, x in zip(starts, inputs, strict=True)
+        }
+        read: defaultdict[tuple[str, int], int] = defaultdict(lambda: 1)
+        for use in self._uses:
+            read[self._call_of(use)] = max(read[self._call_of(use)], use.output + 1)
+
+        def value(use: Use) -> Any:
+            result = results[self._call_of(use)]
+            outputs = configs.leaves(result)
+            if use.output >= len(outputs):
+                raise FormatError(f"output {use.output} of '{use.layer}' is used, but it has none.")
+            return result if use.output < 0 else outputs[use.output]
+
+        for name, number in self._order():
+            if (name, number) not in results:
+                entry = self.entries[name]
+                if not entry.calls:
+                    raise FormatError(f"the layer '{name}' is neither an input nor called.")
+                call = Call(*configs.mapped([*entry.calls[number]], value))
+                results[name, number] = apply(
+                    entry, self.steps[name], number, call, read[name, number]
+                )
+        return configs.mapped(self.outputs, value)
+
+    def _order(self) -> list[tuple[str, int]]:
+        needs: dict[tuple[str, int], list[tuple[str, int]]] = {}
+        for entry in self.entries.values():
+            for number, call in enumerate(entry.calls):
+                uses: list[Use] = []
+                configs.mapped([*call], uses.append)
+                needs[entry.name, number] = list(map(self._call_of, uses))
+        try:
+            return list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            names = quoted(dict.fromkeys(name for name, _ in error.args[1]))
+            raise FormatError(f"the layers {names} form a cycle.") from None
+
+
+def _steps(entries: Sequence[Entry]) -> Iterator[tuple[str, Step]]:
+    """A .keras file numbers the layers of each class."""
+    counts: Counter[str] = Counter()
+    for index, entry in enumerate(entries):
+        kind = "functional" if entry.kind == "Model" else entry.snake_kind
+        path = f"layers/{kind}_{counts[kind]}" if counts[kind] else f"layers/{kind}"
+        counts[kind] += not entry.is_operation
+        yield entry.name, Step(entry.name, path, index)
+
+
+def _chained(model: Entry, entries: list[Entry]) -> list[Entry]:
+    """Gives a Sequential model an input layer if it has none, and each layer its one call."""
+    if entries[0].kind != "InputLayer":
+        first = entries[0].config
+        shape = first.get("batch_input_shape") or model.config.get("build_input_shape")
+        config = {"batch_input_shape": shape, "dtype": first.get("dtype")}
+        entries = [Entry("InputLayer", f"{entries[0].name}_input", config, "", []), *entries]
+    called = (
+        entry._replace(calls=[Call([Use(before.name, 0, -1)], {})])
+        for before, entry in itertools.pairwise(entries)
+    )
+    return [entries[0], *called]

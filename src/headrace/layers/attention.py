@@ -1,0 +1,275 @@
+"""Attention of queries to keys and values, with one head or many."""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Sequence
+from functools import reduce
+
+from headrace.errors import GraphError, UnsupportedError
+from headrace.graph.dtypes import BOOL
+from headrace.layers.activations import masked_softmax
+from headrace.layers.axes import counting, over, positive, rank, repeated, size
+from headrace.layers.core import channels
+from headrace.layers.registry import layer
+from headrace.layers.site import Site
+from headrace.ops import init, maths, reductions
+from headrace.ops.einsum import einsum
+from headrace.ops.operands import Axes, as_axes, is_tensor
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import expand_dims
+
+Attended = Tensor | tuple[Tensor, Tensor]
+
+
+@layer("Attention", renaming={"causal": "use_causal_mask"})
+def attention(
+    site: Site,
+    inputs: Sequence[Tensor],
+    *,
+    use_scale: bool = False,
+    score_mode: str = "dot",
+    dropout: float = 0.0,
+    seed: int | None = None,
+    use_causal_mask: bool = False,
+    return_attention_scores: bool = False,
+) -> Attended:
+    """Luong's attention, over [query, value] or [query, value, key]."""
+    query, value, key = _three(inputs)
+    scale = site.weight("scale", [], init.ones()) if use_scale else 1
+    if score_mode == "dot":
+        scores = query @ key.mT * scale
+    elif score_mode == "concat":
+        weight = site.weight("concat_score_weight", [], init.ones())
+        scores = reductions.sum(maths.tanh(_pair_sums(query, key) * scale), -1) * weight
+    else:
+        raise UnsupportedError(f"the score_mode '{score_mode}' is not known.")
+    y, weights = _one_head(site, scores, query, value, use_causal_mask, dropout, seed)
+    return (y, weights) if return_attention_scores else y
+
+
+@layer("AdditiveAttention", renaming={"causal": "use_causal_mask"})
+def additive_attention(
+    site: Site,
+    inputs: Sequence[Tensor],
+    *,
+    use_scale: bool = True,
+    dropout: float = 0.0,
+    seed: int | None = None,
+    use_causal_mask: bool = False,
+    return_attention_scores: bool = False,
+) -> Attended:
+    """Bahdanau's attention, over [query, value] or [query, value, key]."""
+    query, value, key = _three(inputs)
+    scale = site.weight("scale", [channels(query)], init.glorot_uniform()) if use_scale else 1
+    scores = reductions.sum(maths.tanh(_pair_sums(query, key)) * scale, -1)
+    y, weights = _one_head(site, scores, query, value, use_causal_mask, dropout, seed)
+    return (y, weights) if return_attention_scores else y
+
+
+@layer(
+    "MultiHeadAttention", ignoring=["query_shape", "key_shape", "value_shape", "flash_attention"]
+)
+def multi_head_attention(
+    site: Site,
+    query: Tensor,
+    value: Tensor,
+    key: Tensor | None = None,
+    *,
+    num_heads: int,
+    key_dim: int,
+    value_dim: int | None = None,
+    dropout: float = 0.0,
+    use_bias: bool = True,
+    use_gate: bool = False,
+    output_shape: Axes | None = None,
+    attention_axes: Axes | None = None,
+    sliding_window: int | None = None,
+    softmax_robust_masking: bool = False,
+    seed: int | None = None,
+    query_mask: Tensor | None = None,
+    value_mask: Tensor | None = None,
+    key_mask: Tensor | None = None,
+    attention_mask: Tensor | None = None,
+    use_causal_mask: bool = False,
+    return_attention_scores: bool = False,
+) -> Attended:
+    """The transformer's attention. `attention_mask` is [batch, queries, keys]: true allows."""
+    key = value if key is None else key
+    own = _step_masks(site, (query, value, key), (query_mask, value_mask, key_mask))
+    allowed = _allowed(query, value, own, attention_mask, use_causal_mask, sliding_window)
+    depth = value_dim or key_dim
+    q = _heads(site.part("query_dense"), query, num_heads, key_dim, use_bias)
+    k = _heads(site.part("key_dense"), key, num_heads, key_dim, use_bias)
+    gate = _heads(site.part("gate_dense"), query, num_heads, depth, use_bias) if use_gate else None
+    v = _heads(site.part("value_dense"), value, num_heads, depth, use_bias)
+    axes = range(1, rank(query) - 1) if attention_axes is None else positive(query, attention_axes)
+    y, weights = _many_heads(
+        site, q, k, v, axes, allowed, dropout, seed, return_attention_scores, softmax_robust_masking
+    )
+    shape = [channels(query)] if output_shape is None else as_axes(output_shape)
+    y = site.masked(_joined(site.part("output_dense"), y, gate, shape, use_bias), own[0])
+    return (y, weights) if return_attention_scores else y
+
+
+@layer("GroupQueryAttention", "GroupedQueryAttention", ignoring=["flash_attention"])
+def group_query_attention(
+    site: Site,
+    query: Tensor,
+    value: Tensor,
+    key: Tensor | None = None,
+    *,
+    head_dim: int,
+    num_query_heads: int,
+    num_key_value_heads: int,
+    dropout: float = 0.0,
+    use_bias: bool = True,
+    use_gate: bool = False,
+    sliding_window: int | None = None,
+    seed: int | None = None,
+    query_mask: Tensor | None = None,
+    value_mask: Tensor | None = None,
+    key_mask: Tensor | None = None,
+    attention_mask: Tensor | None = None,
+    use_causal_mask: bool = False,
+    return_attention_scores: bool = False,
+) -> Attended:
+    """Attention with many heads, in groups that each share one head of keys and values."""
+    heads, groups = num_query_heads, num_key_value_heads
+    if groups < 1 or heads % groups:
+        raise GraphError(f"{heads} heads of queries do not make {groups} equal groups.")
+    key = value if key is None else key
+    own = _step_masks(site, (query, value, key), (query_mask, value_mask, key_mask))
+    allowed = _allowed(query, value, own, attention_mask, use_causal_mask, sliding_window)
+    q = _heads(site.part("query_dense"), query, heads, head_dim, use_bias)
+    k = _heads(site.part("key_dense"), key, groups, head_dim, use_bias)
+    gate = _heads(site.part("gate_dense"), query, heads, head_dim, use_bias) if use_gate else None
+    v = _heads(site.part("value_dense"), value, groups, head_dim, use_bias)
+    k, v = (repeated(x, heads // groups, 2) for x in (k, v))
+    y, weights = _many_heads(site, q, k, v, [1], allowed, dropout, seed, return_attention_scores)
+    y = site.masked(
+        _joined(site.part("output_dense"), y, gate, [channels(query)], use_bias), own[0]
+    )
+    return (y, weights) if return_attention_scores else y
+
+
+def _three(inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    if is_tensor(inputs) or len(inputs) not in (2, 3):
+        raise GraphError("This layer takes [query, value] or [query, value, key].")
+    return inputs[0], inputs[1], inputs[-1]
+
+
+def _pair_sums(query: Tensor, key: Tensor) -> Tensor:
+    return expand_dims(query, -2) + expand_dims(key, -3)
+
+
+def _lags(query: Tensor, value: Tensor, axis: int) -> Tensor:
+    """[queries, keys]: by how many steps the key comes before the query."""
+    return counting(query, size(query, axis))[:, None] - counting(value, size(value, axis))
+
+
+def _all_of(masks: Sequence[Tensor]) -> Tensor | None:
+    return reduce(maths.logical_and, [mask.astype(BOOL) for mask in masks]) if masks else None
+
+
+def _one_head(
+    site: Site,
+    scores: Tensor,
+    query: Tensor,
+    value: Tensor,
+    causal: bool,
+    dropout: float,
+    seed: int | None,
+) -> tuple[Tensor, Tensor]:
+    """The values as the scores weigh them, and the weights."""
+    masks = [_lags(query, value, -2) >= 0] if causal else []
+    if (keys := site.mask_of(value)) is not None:
+        masks.append(expand_dims(keys, -2))
+    replacing, zeroing = site.dialect.keras3, site.dialect.zeroes_masked_softmax
+    weights = masked_softmax(scores, -1, _all_of(masks), replacing=replacing, zeroing=zeroing)
+    weights = site.dropped(weights, dropout, seed)
+    y, real = weights @ value, site.mask_of(query)
+    return site.masked(y if real is None else maths.where(over(real, y), y, 0), real), weights
+
+
+def _step_masks(
+    site: Site, inputs: Sequence[Tensor], given: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    """The masks of the query, the value and the key. Before Keras 2.10 they had no effect."""
+    heeded = site.dialect.version >= (2, 10)
+    return [
+        site.mask_of(x) if mask is None and heeded else mask
+        for x, mask in zip(inputs, given, strict=True)
+    ]
+
+
+def _allowed(
+    query: Tensor,
+    value: Tensor,
+    steps: Sequence[Tensor | None],
+    given: Tensor | None,
+    causal: bool,
+    window: int | None,
+) -> Tensor | None:
+    """Which query may attend to which key."""
+    masks = [] if given is None else [given]
+    for mask, axis in zip(steps, (-1, -2, -2), strict=True):
+        if mask is not None:
+            masks.append(expand_dims(mask, axis))
+    if causal:
+        masks.append(_lags(query, value, 1)[None] >= 0)
+    if window is not None:
+        masks.append(abs(_lags(query, value, 1)[None]) < window)
+    return _all_of(masks)
+
+
+def _heads(site: Site, x: Tensor, heads: int, depth: int, use_bias: bool) -> Tensor:
+    """[..., features] projected to [..., heads, depth]."""
+    kernel = site.weight("kernel", [channels(x), heads, depth], init.glorot_uniform())
+    y = einsum("...f,fhd->...hd", site.floats(x), kernel)
+    return y + site.weight("bias", [heads, depth], init.zeros()) if use_bias else y
+
+
+def _joined(
+    site: Site, y: Tensor, gate: Tensor | None, shape: Sequence[int | None], use_bias: bool
+) -> Tensor:
+    """[..., heads, depth] projected to [..., *shape]."""
+    if gate is not None:
+        y = y * maths.sigmoid(gate)
+    kernel = site.weight("kernel", [channels(y, -2), channels(y), *shape], init.glorot_uniform())
+    outputs = string.ascii_uppercase[: len(shape)]
+    y = einsum(f"...hd,hd{outputs}->...{outputs}", y, kernel)
+    return y + site.weight("bias", shape, init.zeros()) if use_bias else y
+
+
+def _many_heads(
+    site: Site,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    axes: Sequence[int],
+    allowed: Tensor | None,
+    dropout: float,
+    seed: int | None,
+    returns_scores: bool,
+    robust: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """What each head gathers along the axes, and its weights before dropout."""
+    own = string.ascii_lowercase[: rank(q) - 1]
+    other = "".join(letter.upper() if i in axes else letter for i, letter in enumerate(own))
+    along = "".join(own[axis] for axis in axes)
+    pairs = "".join(letter for letter in own if letter not in along) + along + along.upper()
+    scores = einsum(f"{own}z,{other}z->{pairs}", q * (1 / math.sqrt(channels(q) or 1)), k)
+    while allowed is not None and rank(allowed) < len(pairs):
+        allowed = expand_dims(allowed, -2 * len(axes) - 1)
+    # Where Keras 3 can use its fused attention, a query with no key allowed takes the values' mean.
+    new, fused = site.dialect.keras3, rank(q) == 4 and not (dropout or returns_scores)
+    weights = masked_softmax(
+        scores,
+        range(-len(axes), 0),
+        allowed,
+        replacing=new or robust,
+        zeroing=site.dialect.zeroes_masked_softmax and not fused,
+    )
+    return einsum(f"{pairs},{other}z->{own}z", site.dropped(weights, dropout, seed), v), weights

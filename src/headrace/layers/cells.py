@@ -1,0 +1,214 @@
+"""One step of each kind of recurrent layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from headrace.graph.dtypes import Array
+from headrace.layers.activations import Activation, activate
+from headrace.layers.core import channels
+from headrace.layers.site import Site
+from headrace.ops import init, nn
+from headrace.ops.creation import full, ones_like, shape
+from headrace.ops.init import Initialiser
+from headrace.ops.joining import concat
+from headrace.ops.operands import rank_of
+from headrace.ops.slicing import split
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import reshape
+
+States: TypeAlias = Sequence[Tensor]
+
+
+class Recurrence(NamedTuple):
+    """A cell, applied to the sequences of one call."""
+
+    inputs: Tensor  # [batch, time, ...]: all that can be computed for every step at once
+    step: Callable[[Tensor, States], States]  # gives the next states; the first is the output
+    zeros: States
+
+
+Cell: TypeAlias = Callable[..., Recurrence]  # of (site, sequences, **options)
+
+
+def dropped_in_time(site: Site, x: Tensor, rate: float, seed: int | None) -> Tensor:
+    """Dropout that hits the same features at every step."""
+    return site.dropped(x, rate, seed, concat([shape(x)[:1], [1], shape(x)[2:]])) if rate else x
+
+
+def state_dropout(
+    site: Site, zeros: Tensor, rate: float, seed: int | None
+) -> Callable[[Tensor], Tensor]:
+    if not rate:
+        return lambda h: h
+    kept = site.dropped(ones_like(zeros), rate, None if seed is None else seed + 1)
+    return lambda h: site.by_mode(lambda: h * kept, lambda: h)
+
+
+def zero_state(site: Site, inputs: Tensor, units: int) -> Tensor:
+    """The shape of one step of the inputs, with `units` channels."""
+    sizes = shape(inputs)
+    return full(concat([sizes[:1], sizes[2:-1], [units]]), 0, dtype=site.dtype)
+
+
+def gate_activation(site: Site, given: Activation) -> Activation:
+    """Files before Keras 2.3 always name it; one from TF.js may leave its default out."""
+    return given or ("hard_sigmoid" if site.dialect.tfjs else "sigmoid")
+
+
+def lstm_bias(unit_forget_bias: bool) -> Initialiser:
+    def draw(sizes: tuple[int, ...], rng: np.random.Generator) -> Array:
+        return np.repeat([0, unit_forget_bias, 0, 0], sizes[0] // 4)
+
+    return draw
+
+
+def lstm_update(
+    site: Site, gates: Tensor, c: Tensor, activation: Activation, gating: Activation
+) -> States:
+    i, f, candidate, o = split(gates, 4, axis=-1)
+    i, f, o = (activate(site, gate, gate_activation(site, gating)) for gate in (i, f, o))
+    c = f * c + i * activate(site, candidate, activation)
+    return o * activate(site, c, activation), c
+
+
+def _kernels(site: Site, x: Tensor, units: int, gates: int) -> tuple[Tensor, Tensor]:
+    return (
+        site.weight("kernel", [channels(x), gates * units], init.glorot_uniform()),
+        site.weight("recurrent_kernel", [units, gates * units], init.orthogonal()),
+    )
+
+
+def simple_cell(
+    site: Site,
+    x: Tensor,
+    units: int,
+    *,
+    activation: Activation = "tanh",
+    use_bias: bool = True,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    seed: int | None = None,
+) -> Recurrence:
+    kernel, recurrent = _kernels(site, x, units, 1)
+    inputs = dropped_in_time(site, x, dropout, seed) @ kernel
+    if use_bias:
+        inputs += site.weight("bias", [units], init.zeros())
+    zeros = zero_state(site, inputs, units)
+    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+
+    def step(x: Tensor, states: States) -> States:
+        return [activate(site, x + thinned(states[0]) @ recurrent, activation)]
+
+    return Recurrence(inputs, step, [zeros])
+
+
+def gru_cell(
+    site: Site,
+    x: Tensor,
+    units: int,
+    *,
+    activation: Activation = "tanh",
+    recurrent_activation: Activation = None,
+    use_bias: bool = True,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    reset_after: bool | None = None,
+    seed: int | None = None,
+) -> Recurrence:
+    after = site.dialect.keras3 if reset_after is None else reset_after
+    kernel, recurrent = _kernels(site, x, units, 3)
+    inputs = dropped_in_time(site, x, dropout, seed) @ kernel
+    state_bias = None
+    if use_bias:
+        bias = site.weight("bias", [2, 3 * units] if after else [3 * units], init.zeros())
+        inputs, state_bias = (inputs + bias[0], bias[1]) if after else (inputs + bias, None)
+    zeros = zero_state(site, inputs, units)
+    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+    gating = gate_activation(site, recurrent_activation)
+
+    def step(x: Tensor, states: States) -> States:
+        h, gated = thinned(states[0]), 2 * units
+        seen = h @ (recurrent if after else recurrent[:, :gated])
+        seen = seen if state_bias is None else seen + state_bias
+        z, r = split(activate(site, x[:, :gated] + seen[:, :gated], gating), 2, axis=-1)
+        past = r * seen[:, gated:] if after else (r * h) @ recurrent[:, gated:]
+        return [z * states[0] + (1 - z) * activate(site, x[:, gated:] + past, activation)]
+
+    return Recurrence(inputs, step, [zeros])
+
+
+def lstm_cell(
+    site: Site,
+    x: Tensor,
+    units: int,
+    *,
+    activation: Activation = "tanh",
+    recurrent_activation: Activation = None,
+    use_bias: bool = True,
+    unit_forget_bias: bool = True,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    seed: int | None = None,
+) -> Recurrence:
+    kernel, recurrent = _kernels(site, x, units, 4)
+    inputs = dropped_in_time(site, x, dropout, seed) @ kernel
+    if use_bias:
+        inputs += site.weight("bias", [4 * units], lstm_bias(unit_forget_bias))
+    zeros = zero_state(site, inputs, units)
+    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+
+    def step(x: Tensor, states: States) -> States:
+        gates = x + thinned(states[0]) @ recurrent
+        return lstm_update(site, gates, states[1], activation, recurrent_activation)
+
+    return Recurrence(inputs, step, [zeros, zeros])
+
+
+def conv_lstm_cell(
+    site: Site,
+    x: Tensor,
+    filters: int,
+    kernel_size: nn.PerAxis,
+    *,
+    strides: nn.PerAxis = 1,
+    padding: Literal["valid", "same"] = "valid",
+    dilation_rate: nn.PerAxis = 1,
+    activation: Activation = "tanh",
+    recurrent_activation: Activation = None,
+    use_bias: bool = True,
+    unit_forget_bias: bool = True,
+    dropout: float = 0.0,
+    recurrent_dropout: float = 0.0,
+    seed: int | None = None,
+) -> Recurrence:
+    window = np.broadcast_to(kernel_size, rank_of(x, "a ConvLSTM") - 3).tolist()
+    kernel = site.weight("kernel", [*window, channels(x), 4 * filters], init.glorot_uniform())
+    recurrent = site.weight("recurrent_kernel", [*window, filters, 4 * filters], init.orthogonal())
+    frames = as_one_batch(dropped_in_time(site, x, dropout, seed))
+    frames = nn.conv(frames, kernel, strides=strides, padding=padding, dilations=dilation_rate)
+    if use_bias:
+        frames += site.weight("bias", [4 * filters], lstm_bias(unit_forget_bias))
+    inputs = as_sequences(frames, x)
+    zeros = zero_state(site, inputs, filters)
+    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+
+    def step(x: Tensor, states: States) -> States:
+        gates = x + nn.conv(thinned(states[0]), recurrent, padding="same")
+        return lstm_update(site, gates, states[1], activation, recurrent_activation)
+
+    return Recurrence(inputs, step, [zeros, zeros])
+
+
+def as_one_batch(x: Tensor) -> Tensor:
+    """[batch * time, ...] from [batch, time, ...]."""
+    sizes = shape(x)
+    return reshape(x, concat([sizes[:1] * sizes[1:2], sizes[2:]]))
+
+
+def as_sequences(y: Tensor, x: Tensor) -> Tensor:
+    """The reverse, with the batch and the time of x."""
+    return reshape(y, concat([shape(x)[:2], shape(y)[1:]]))

@@ -1,0 +1,111 @@
+"""Layers that act in training only, and otherwise hand their input on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from headrace.errors import GraphError
+from headrace.layers.axes import channels_first, rank, size
+from headrace.layers.convolution import in_all_ranks
+from headrace.layers.registry import layer
+from headrace.layers.site import Masks, Site
+from headrace.ops import maths, random
+from headrace.ops.creation import shape
+from headrace.ops.joining import size_operand
+from headrace.ops.tensor import Tensor
+
+# What selu gives for a very negative input.
+_SATURATED = -1.6732632423543772 * 1.0507009873554805
+
+
+def in_training(site: Site, x: Tensor, change: Callable[[], Tensor]) -> Tensor:
+    y: Tensor = site.by_mode(change, lambda: x)
+    return y
+
+
+@layer("Dropout", masks=Masks.KEEP)
+def dropout(
+    site: Site,
+    x: Tensor,
+    rate: float,
+    *,
+    noise_shape: Sequence[int | None] | None = None,
+    seed: int | None = None,
+) -> Tensor:
+    """Zeroes a share of the elements and scales up the rest, alike where `noise_shape` has 1."""
+    return site.dropped(x, _share(rate), seed, _draws(x, noise_shape))
+
+
+@layer(*in_all_ranks("SpatialDropout{}"), masks=Masks.KEEP)
+def spatial_dropout(
+    site: Site,
+    x: Tensor,
+    rate: float,
+    *,
+    data_format: str = "channels_last",
+    seed: int | None = None,
+) -> Tensor:
+    """Dropout of whole channels."""
+    space = [1] * (rank(x) - 2)
+    draws = [None, None, *space] if channels_first(data_format) else [None, *space, None]
+    return site.dropped(x, _share(rate), seed, _draws(x, draws))
+
+
+@layer("GaussianNoise", masks=Masks.KEEP)
+def gaussian_noise(site: Site, x: Tensor, stddev: float, *, seed: int | None = None) -> Tensor:
+    """Adds normal noise."""
+    return in_training(site, x, lambda: x + _normal(x, 0, stddev, seed))
+
+
+@layer("GaussianDropout", masks=Masks.KEEP)
+def gaussian_dropout(site: Site, x: Tensor, rate: float, *, seed: int | None = None) -> Tensor:
+    """Multiplies by normal noise around 1, with the variance that dropout at this rate has."""
+    if _share(rate) in (0, 1):
+        return x
+    return in_training(site, x, lambda: x * _normal(x, 1, math.sqrt(rate / (1 - rate)), seed))
+
+
+@layer("AlphaDropout", masks=Masks.KEEP)
+def alpha_dropout(
+    site: Site,
+    x: Tensor,
+    rate: float,
+    *,
+    noise_shape: Sequence[int | None] | None = None,
+    seed: int | None = None,
+) -> Tensor:
+    """Dropout for use after selu: it keeps a mean of 0 and a variance of 1."""
+    if _share(rate) in (0, 1):
+        return x
+
+    def thinned() -> Tensor:
+        kept = random.uniform(_draws(x, noise_shape), seed=seed) >= rate
+        gain = 1 / math.sqrt((1 - rate) * (1 + rate * _SATURATED**2))
+        return (maths.where(kept, x, _SATURATED) - _SATURATED * rate) * gain
+
+    return in_training(site, x, thinned)
+
+
+@layer("ActivityRegularization", masks=Masks.KEEP, ignoring=["l1", "l2"])
+def activity_regularization(site: Site, x: Tensor) -> Tensor:
+    """x as it is. The layer's penalty belongs to a loss, and changes no output."""
+    return x
+
+
+def _share(rate: float) -> float:
+    if not 0 <= rate <= 1:
+        raise GraphError(f"The rate of dropout must be from 0 to 1, not {rate}.")
+    return rate
+
+
+def _draws(x: Tensor, noise_shape: Sequence[int | None] | None) -> Tensor:
+    """The shape of the noise. None stands for x's own size."""
+    if noise_shape is None:
+        return shape(x)
+    given = enumerate(noise_shape, -len(noise_shape))
+    return size_operand(x.graph, [size(x, axis) if n is None else n for axis, n in given])
+
+
+def _normal(x: Tensor, mean: float, stddev: float, seed: int | None) -> Tensor:
+    return random.normal(shape(x), mean, stddev, dtype=x.dtype, seed=seed)

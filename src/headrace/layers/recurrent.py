@@ -1,0 +1,219 @@
+"""Recurrent layers: a cell, run over time as a loop."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import GraphError, ShapeError, UnsupportedError
+from headrace.graph.names import quoted
+from headrace.layers import cells
+from headrace.layers.cells import Cell, Recurrence, States
+from headrace.layers.registry import layer
+from headrace.layers.site import Site
+from headrace.ops import reductions
+from headrace.ops.builder import Builder
+from headrace.ops.control import scan
+from headrace.ops.creation import zeros_like
+from headrace.ops.effects import assign, cell_of
+from headrace.ops.layout import moveaxis
+from headrace.ops.maths import not_equal, where
+from headrace.ops.operands import is_tensor, rank_of
+from headrace.ops.slicing import flip
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import expand_dims, identity
+
+_NO_EFFECT = ["unroll", "implementation", "use_cudnn", "input_length", "input_dim"]
+
+CELLS: dict[str, Cell] = {
+    "SimpleRNNCell": cells.simple_cell,
+    "GRUCell": cells.gru_cell,
+    "LSTMCell": cells.lstm_cell,
+}
+
+
+def run_cells(
+    site: Site,
+    inputs: Tensor | Sequence[Tensor],
+    initial_state: Any = None,
+    *,
+    cell: Cell | Sequence[Cell],
+    return_sequences: bool = False,
+    return_state: bool = False,
+    go_backwards: bool = False,
+    stateful: bool = False,
+    zero_output_for_mask: bool = False,
+    time_major: bool = False,
+) -> Tensor | tuple[Tensor, ...]:
+    """Stacked cells run one after another over the whole sequence, which gives the same."""
+    x, *given = _flat([inputs, initial_state])
+    mask = site.mask_of(x)
+    if time_major:
+        x, mask = moveaxis(x, 0, 1), None if mask is None else moveaxis(mask, 0, 1)
+    steps = mask
+    if go_backwards:
+        x, steps = flip(x, axis=1), None if mask is None else flip(mask, axis=1)
+
+    stack = [cell] if callable(cell) else cell
+    states: list[Tensor] = []
+    kept: list[Tensor] = []
+    for index, build in enumerate(stack):
+        own = site.part("cell") if callable(cell) else site.part("cell").part(f"cells/{index}")
+        recurrence = build(own, x)
+        first = _first_states(site, recurrence, given, len(states), kept if stateful else None)
+        zeroes = zero_output_for_mask and index == len(stack) - 1
+        last, x, ends = _run(site, recurrence, first, steps, zeroes)
+        states += ends
+    if given and len(given) != len(states):
+        raise ShapeError(f"The layer has {len(states)} states, but was given {len(given)}.")
+
+    mask = mask if site.dialect.sequences_keep_masks else None
+    with site.graph.control_dependencies(map(assign, kept, states)):
+        if not return_sequences:
+            output = site.masked(last, None)
+        elif time_major:
+            output = site.masked(moveaxis(x, 0, 1), None if mask is None else moveaxis(mask, 0, 1))
+        else:
+            output = site.masked(x, mask)
+        return (output, *map(identity, states)) if return_state else output
+
+
+layer("RNN", ignoring=_NO_EFFECT)(run_cells)
+
+
+def _flat(nested: Any) -> list[Tensor]:
+    if is_tensor(nested):
+        return [nested]
+    return [x for item in nested or () for x in _flat(item)]
+
+
+def _first_states(
+    site: Site, recurrence: Recurrence, given: States, offset: int, kept: list[Tensor] | None
+) -> States:
+    """Adds a stateful layer's variables to `kept`."""
+    own = given[offset : offset + len(recurrence.zeros)]
+    first = [site.floats(x) for x in own] if len(own) == len(recurrence.zeros) else recurrence.zeros
+    if kept is None:
+        return first
+    for zeros in recurrence.zeros:
+        if zeros.shape is None or None in zeros.shape:
+            raise ShapeError("A stateful layer needs a known batch size, for its state.")
+        kept.append(
+            site.weights.state(len(kept), np.zeros([n or 0 for n in zeros.shape], site.dtype))
+        )
+    held = kept[-len(first) :]
+    if not own:
+        return held
+    if site.dialect.keras3:
+        return first
+    # In Keras 2 a given state counts only while the layer's own is still all zeros.
+    used = functools.reduce(operator.or_, (reductions.any(not_equal(x, 0)) for x in held))
+    return [where(used, x, start) for x, start in zip(held, first, strict=True)]
+
+
+def _run(
+    site: Site, recurrence: Recurrence, first: States, mask: Tensor | None, zeroes: bool
+) -> tuple[Tensor, Tensor, States]:
+    """The last output, all outputs, and the last states.
+
+    A masked step keeps the states, and repeats the output before it or else gives zeros.
+    """
+    inputs = moveaxis(recurrence.inputs, 1, 0)
+
+    def plain(states: States, x: Tensor) -> tuple[States, Tensor]:
+        following = recurrence.step(x, states)
+        return following, following[0]
+
+    def masked(held: States, step: tuple[Tensor, Tensor]) -> tuple[States, Tensor]:
+        (before, *states), (x, real) = held, step
+        following = recurrence.step(x, states)
+        output = where(real, following[0], 0 if zeroes else before)
+        return [output, *map(functools.partial(where, real), following, states)], output
+
+    if mask is None:
+        states, outputs = scan(plain, list(first), inputs)
+        return states[0], moveaxis(outputs, 0, 1), states
+    real = expand_dims(
+        moveaxis(mask, 1, 0), range(rank_of(mask, "a mask"), rank_of(inputs, "a mask"))
+    )
+    before = first[0] if site.dialect.tfjs else zeros_like(first[0])
+    (last, *states), outputs = scan(masked, [before, *first], (inputs, real))
+    return last, moveaxis(outputs, 0, 1), states
+
+
+def _with_cell(site: Site, cell: Cell, inputs: Any, options: dict[str, Any]) -> Any:
+    """Sorts the options into those of the cell and those of the loop around it."""
+    own, loop = (inspect.signature(function).parameters for function in (cell, run_cells))
+    if unknown := [key for key in options if key not in own and key not in loop]:
+        raise UnsupportedError(f"the option {quoted(unknown)} is not known.")
+    bound = functools.partial(cell, **{key: options.pop(key) for key in options.keys() & own})
+    return run_cells(site, inputs, cell=bound, **options)
+
+
+@layer("SimpleRNN", ignoring=_NO_EFFECT)
+def simple_rnn(site: Site, inputs: Any, units: int, **options: Any) -> Any:
+    """h = activation(x @ kernel + h @ recurrent_kernel + bias), over [batch, time, features].
+
+    It takes Keras's options: `activation`, `use_bias`, `dropout`, `recurrent_dropout`, `seed`,
+    `initial_state`, `return_sequences`, `return_state`, `go_backwards` and `stateful`.
+    """
+    return _with_cell(site, cells.simple_cell, inputs, {"units": units, **options})
+
+
+@layer("GRU", ignoring=_NO_EFFECT)
+def gru(site: Site, inputs: Any, units: int, **options: Any) -> Any:
+    """It takes the options of `simple_rnn`, `recurrent_activation` and `reset_after`."""
+    return _with_cell(site, cells.gru_cell, inputs, {"units": units, **options})
+
+
+@layer("LSTM", ignoring=_NO_EFFECT)
+def lstm(site: Site, inputs: Any, units: int, **options: Any) -> Any:
+    """It takes the options of `simple_rnn`, `recurrent_activation` and `unit_forget_bias`."""
+    return _with_cell(site, cells.lstm_cell, inputs, {"units": units, **options})
+
+
+@layer("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", ignoring=_NO_EFFECT)
+def conv_lstm(
+    site: Site,
+    inputs: Any,
+    filters: int,
+    kernel_size: int | Sequence[int],
+    *,
+    data_format: str = "channels_last",
+    initial_state: Any = None,
+    **options: Any,
+) -> Any:
+    """An LSTM over [batch, time, *space, channels], with convolutions for its products.
+
+    It takes the options of `lstm`, `strides`, `padding` and `dilation_rate`.
+    """
+    options |= {"filters": filters, "kernel_size": kernel_size}
+    x, *states = _flat([inputs, initial_state])
+    if data_format == "channels_last":
+        return _with_cell(site, cells.conv_lstm_cell, [x, *states], options)
+    turned = [site.masked(moveaxis(x, 2, -1), site.mask_of(x))]
+    turned += [moveaxis(state, 1, -1) for state in states]
+    results = [
+        site.masked(moveaxis(y, -1, 2 if y.ndim == x.ndim else 1), site.mask_of(y))
+        for y in _flat(_with_cell(site, cells.conv_lstm_cell, turned, options))
+    ]
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+def reset_states(graph: Builder, /, name: str | None = None) -> None:
+    """Sets the states of all stateful layers to zeros, or those of the layer of this name."""
+    prefix = "" if name is None else f"{name}/"
+    states = [
+        x
+        for key, x in graph.variables.items()
+        if cell_of(x).settings.get("role") == "state" and key.startswith(prefix)
+    ]
+    if name is not None and not states:
+        raise GraphError(f"The graph has no stateful layer named '{name}'.")
+    for x in states:
+        graph.set_value(x, np.zeros_like(x.value))
