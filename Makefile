@@ -9,7 +9,7 @@ demo: $(VENV)/has-headrace
 	$(BIN)/headrace run $(DEMO)/digits.pb $(DEMO)/sample.png --labels $(DEMO)/labels.txt
 
 test: $(VENV)/has-dev-tools
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/has-dev-tools
 	$(BIN)/ruff check .
