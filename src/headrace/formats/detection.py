@@ -72,7 +72,7 @@ def _layers(read: Callable[[ModuleType], Any]) -> Importer:
 
 
 def _model_in(folder: Path) -> Path:
-    for name in ("model.json", "saved_model.pb", "saved_model.pbtxt"):
+    for name in ("model.json", "config.json", "saved_model.pb", "saved_model.pbtxt"):
         if (folder / name).exists():
             return folder / name
     raise FormatError("the folder holds no model.json. Give the path of the model's own file.")

@@ -79,6 +79,8 @@ def activate(site: Site, x: Tensor, activation: Activation) -> Tensor:
     name = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(activation or "linear")).lower()
     if name == "hard_sigmoid" and not site.dialect.keras3:
         return _hard_sigmoid(x, 0.2)
+    if name == "sparsemax" and site.dialect.version < (3, 16):
+        raise UnsupportedError("before Keras 3.16, sparsemax had a formula of its own.")
     if name not in BY_NAME:
         raise UnsupportedError(f"the activation '{activation}' is not known.")
     return BY_NAME[name](x)

@@ -11,17 +11,16 @@ from numpy.typing import ArrayLike
 
 from headrace.errors import UnsupportedError
 from headrace.graph.dtypes import FLOAT32, INT64, INTEGERS
-from headrace.layers.axes import counting, in_format, rank, size
+from headrace.layers.axes import counting, in_format, placed, rank, size
 from headrace.layers.core import channels
 from headrace.layers.noise import in_training
 from headrace.layers.registry import layer
-from headrace.layers.reshaping import resize_method
+from headrace.layers.reshaping import resampled, resize_method
 from headrace.layers.site import Site
 from headrace.ops import image, maths, random
 from headrace.ops.creation import shape
-from headrace.ops.gathering import Gather
+from headrace.ops.gathering import Gather, take
 from headrace.ops.operands import apply, as_tensor
-from headrace.ops.resizing import Method
 from headrace.ops.slicing import flip
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import reshape
@@ -30,6 +29,7 @@ Factor: TypeAlias = float | Sequence[float]
 Pair: TypeAlias = tuple[Tensor, Tensor]
 
 _BOXES = ["bounding_box_format"]  # it concerns inputs that are dicts
+_RANDOM = ["rng_type", *_BOXES]
 
 
 @layer("Rescaling")
@@ -38,7 +38,7 @@ def rescaling(site: Site, x: Tensor, scale: ArrayLike, offset: ArrayLike = 0.0) 
     return site.masked(x * scale + offset, site.mask_of(x) if site.dialect.keras3 else None)
 
 
-@layer("Resizing", casts=False, ignoring=["fill_mode", "fill_value", *_BOXES])
+@layer("Resizing", casts=False, ignoring=["fill_mode", *_BOXES])
 def resizing(
     site: Site,
     x: Tensor,
@@ -48,23 +48,30 @@ def resizing(
     interpolation: str = "bilinear",
     crop_to_aspect_ratio: bool = False,
     pad_to_aspect_ratio: bool = False,
+    fill_value: float = 0.0,
     antialias: bool = False,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """The images at a new size, "bilinear" or "nearest". They may be cropped to its proportions."""
-    if pad_to_aspect_ratio or antialias:
-        raise UnsupportedError("pad_to_aspect_ratio and antialias are not supported.")
-    method, target = resize_method(interpolation), (height, width)
+    """The images at a new size, "bilinear", "bicubic" or "nearest".
+
+    They may first be cropped or padded to its proportions.
+    """
+    if antialias:
+        raise UnsupportedError("antialias is not supported.")
+    target = (height, width)
 
     def resized(x: Tensor) -> Tensor:
         if site.dialect.tfjs:
+            method = resize_method(interpolation)
             # TF.js crops nothing, and passes the opposite of this option as `alignCorners`.
             if crop_to_aspect_ratio:
                 return image.resize(x, target, method=method, alignment="asymmetric")
             return image.resize(x, target, method=method, alignment="align_corners")
         if crop_to_aspect_ratio:
-            return _cut(x, *_proportional(x, target), target, method)
-        return image.resize(x, target, method=method)
+            return _cut(x, *_proportional(x, target), target, interpolation)
+        if pad_to_aspect_ratio:
+            x = _padded(x, target, fill_value)
+        return resampled(x, target, interpolation)
 
     y = _on_images(site.floats(x), data_format, resized)
     keeps_integers = site.dialect.keras3 and x.dtype.kind in INTEGERS
@@ -88,7 +95,7 @@ def center_crop(
     return _on_images(x, data_format, cropped)
 
 
-@layer("RandomCrop", ignoring=_BOXES)
+@layer("RandomCrop", ignoring=_RANDOM)
 def random_crop(
     site: Site,
     x: Tensor,
@@ -121,7 +128,7 @@ def random_crop(
     return _on_images(x, data_format, keras2)
 
 
-@layer("RandomFlip", ignoring=_BOXES)
+@layer("RandomFlip", ignoring=_RANDOM)
 def random_flip(
     site: Site,
     x: Tensor,
@@ -144,7 +151,7 @@ def random_flip(
     return in_training(site, x, lambda: _on_images(x, data_format, flipped))
 
 
-@layer("RandomRotation", ignoring=_BOXES)
+@layer("RandomRotation", ignoring=_RANDOM)
 def random_rotation(
     site: Site,
     x: Tensor,
@@ -166,7 +173,7 @@ def random_rotation(
     return _distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
 
 
-@layer("RandomZoom", ignoring=_BOXES)
+@layer("RandomZoom", ignoring=_RANDOM)
 def random_zoom(
     site: Site,
     x: Tensor,
@@ -190,7 +197,7 @@ def random_zoom(
     return _distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
 
 
-@layer("RandomTranslation", ignoring=_BOXES)
+@layer("RandomTranslation", ignoring=_RANDOM)
 def random_translation(
     site: Site,
     x: Tensor,
@@ -231,10 +238,21 @@ def _proportional(x: Tensor, target: Sequence[int]) -> Pair:
 
 
 def _cut(
-    x: Tensor, start: Tensor, sides: Tensor, target: Sequence[int], method: Method = "bilinear"
+    x: Tensor, start: Tensor, sides: Tensor, target: Sequence[int], method: str = "bilinear"
 ) -> Tensor:
     (top, left), (bottom, right) = start, start + sides
-    return image.resize(x[:, top:bottom, left:right], target, method=method)
+    return resampled(x[:, top:bottom, left:right], target, method)
+
+
+def _padded(x: Tensor, target: Sequence[int], fill_value: float) -> Tensor:
+    """Equal borders on two sides, which give x the target's proportions."""
+    sides = _sides(x)
+    borders = maths.maximum(sides[::-1] * target // target[::-1] - sides, 0) // 2
+    for axis, side, border in zip((1, 2), sides, borders, strict=True):
+        at = counting(x, side + border * 2) - border
+        inside = placed((at >= 0) & (at < side), [axis], x)
+        x = maths.where(inside, take(x, maths.clip(at, 0, side - 1), axis=axis), fill_value)
+    return x
 
 
 def _crop_at(x: Tensor, target: Sequence[int], start: Callable[[Tensor], Tensor]) -> Tensor:

@@ -12,7 +12,7 @@ from headrace.layers.core import channels
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site
 from headrace.ops import init, maths, nn, reductions
-from headrace.ops.creation import shape
+from headrace.ops.creation import full, shape
 from headrace.ops.init import Initialiser
 from headrace.ops.layout import broadcast_to, moveaxis
 from headrace.ops.operands import Axes, as_tensor
@@ -177,13 +177,22 @@ def _moments(site: Site, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor
     mask, dialect = site.mask_of(x), site.dialect
     # Keras 2 gives images and volumes to a fused kernel, which takes no mask.
     heeded = dialect.keras3 or (dialect.version >= (2, 12) and not dialect.tfjs and rank(x) < 4)
-    if mask is None or not heeded:
+    if (mask is None or not heeded) and site.steps is None:
         return reductions.mean(x, axes, keepdims=True), reductions.var(x, axes, keepdims=True)
-    real = broadcast_to(over(mask, x), shape(x))
-    count = reductions.sum(real.astype(x.dtype), axes, keepdims=True) + 1e-7
+    real = full(shape(x), True) if mask is None else broadcast_to(over(mask, x), shape(x))
+
+    def total(values: Tensor) -> Tensor:
+        if site.steps is None:
+            return reductions.sum(values, axes, keepdims=True)
+        rows = reductions.sum(values, axes[1:], keepdims=True)
+        by_step = reshape(rows, [-1, site.steps, *sizes(rows)[1:]])
+        sums = reductions.sum(by_step, 0, keepdims=True)
+        return reshape(broadcast_to(sums, shape(by_step)), shape(rows))
+
+    count = total(real.astype(x.dtype)) + 1e-7
 
     def mean_of(values: Tensor) -> Tensor:
-        return reductions.sum(maths.where(real, values, 0), axes, keepdims=True) / count
+        return total(maths.where(real, values, 0)) / count
 
     mean = mean_of(x)
     return mean, mean_of(maths.square(x - mean))

@@ -147,6 +147,11 @@ def _transpose(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     return x.T if axes is None else permute_dims(x, axes)
 
 
+def _tf_transpose(a: Tensor, perm: Sequence[int] | None = None, conjugate: bool = False) -> Tensor:
+    _refuse(conjugate=(conjugate and a.dtype.kind == "c") or None)
+    return _transpose(a, perm)
+
+
 def _tf_matmul(
     a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False
 ) -> Tensor:
@@ -228,7 +233,7 @@ def _tf_operations() -> dict[str, Operation]:
         "stack": lambda values, axis=0: stack(values, axis=axis),
         "stop_gradient": lambda input: stop_gradient(input),
         "tile": lambda input, multiples: tile(input, multiples),
-        "transpose": lambda a, perm=None: _transpose(a, perm),
+        "transpose": _tf_transpose,
         "unstack": lambda value, num=None, axis=0: unstack(value, axis=axis),
         "where": lambda condition, x, y: maths.where(condition, x, y),
         "zeros_like": lambda input, dtype=None: creation.zeros_like(input, dtype=dtype),

@@ -72,7 +72,6 @@ def run_cells(
     if given and len(given) != len(states):
         raise ShapeError(f"The layer has {len(states)} states, but was given {len(given)}.")
 
-    mask = mask if site.dialect.sequences_keep_masks else None
     with site.graph.control_dependencies(map(assign, kept, states)):
         if not return_sequences:
             output = site.masked(last, None)

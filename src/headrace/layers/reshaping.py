@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, TypeAlias
 
 from headrace.errors import GraphError, UnsupportedError
-from headrace.layers.axes import in_format, per_axis, rank, repeated, sizes, to_channels_last
+from headrace.graph.dtypes import FLOAT32, INT64
+from headrace.layers.axes import (
+    counting,
+    in_format,
+    per_axis,
+    placed,
+    rank,
+    repeated,
+    sizes,
+    to_channels_last,
+)
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import image, views
+from headrace.ops import image, maths, views
+from headrace.ops.gathering import take
 from headrace.ops.layout import pad, permute_dims, tile
 from headrace.ops.nn import PerAxis
+from headrace.ops.operands import as_tensor
 from headrace.ops.resizing import Alignment, Method
 from headrace.ops.tensor import Tensor
 
@@ -47,7 +60,7 @@ def up_sampling(
     data_format: str = "channels_last",
     interpolation: str = "nearest",
 ) -> Tensor:
-    """Enlarges by whole factors. Images may be "bilinear"; all else repeats its elements."""
+    """Enlarges by whole factors. Images may be "bilinear" or "bicubic"; all else is repeated."""
     factors = per_axis("size", size, x)
 
     def enlarged(x: Tensor) -> Tensor:
@@ -55,8 +68,10 @@ def up_sampling(
             for axis, factor in enumerate(factors, 1):
                 x = repeated(x, factor, axis)
             return x
-        method = resize_method(interpolation)
         target = [old * factor for old, factor in zip(sizes(x)[1:-1], factors, strict=True)]
+        if interpolation == "bicubic":
+            return resampled(site.floats(x), target, interpolation)
+        method = resize_method(interpolation)
         if method == "nearest":
             return image.resize(x, target, method=method)
         alignment: Alignment = "asymmetric" if site.dialect.tfjs else "half_pixel"
@@ -102,6 +117,31 @@ def resize_method(interpolation: str) -> Method:
     if interpolation not in ("nearest", "bilinear"):
         raise UnsupportedError(f"the interpolation '{interpolation}' is not supported.")
     return "nearest" if interpolation == "nearest" else "bilinear"
+
+
+def resampled(x: Tensor, target: Sequence[int | Tensor], interpolation: str) -> Tensor:
+    """Images at a new size, with pixels counted from their centres."""
+    if interpolation != "bicubic":
+        return image.resize(x, target, method=resize_method(interpolation))
+    for axis, new in zip((2, 1), reversed(target), strict=True):
+        x = _cubic(x, axis, new)
+    return x
+
+
+def _cubic(x: Tensor, axis: int, new: int | Tensor) -> Tensor:
+    """Keys's kernel over four pixels. As in TensorFlow, those outside the image do not count."""
+    old, count = (as_tensor(x.graph, n, INT64).astype(FLOAT32) for n in (sizes(x)[axis], new))
+    source = (counting(x, new).astype(FLOAT32) + 0.5) * (old / count) - 0.5
+    below = maths.floor(source)
+    share = maths.round((source - below) * 1024) / 1024  # TensorFlow has a table of the kernel
+    parts, weights = [], []
+    for offset in (-1, 0, 1, 2):
+        at, d = below + offset, abs(share - offset)
+        kernel = (1.5 * d - 2.5) * d * d + 1 if offset in (0, 1) else (d - 1) * (d - 2) ** 2 * -0.5
+        weight = maths.where((at >= 0) & (at < old), kernel, 0).astype(x.dtype)
+        weights.append(placed(weight, [axis], x))
+        parts.append(take(x, maths.clip(at, 0, old - 1).astype(INT64), axis=axis) * weights[-1])
+    return reduce(maths.add, parts) / reduce(maths.add, weights)
 
 
 def _pairs(what: str, given: Borders, x: Tensor) -> list[tuple[int, int]]:

@@ -34,11 +34,6 @@ class Dialect(NamedTuple):
     def zeroes_masked_softmax(self) -> bool:
         return self.keras3 and self.version >= (3, 10)
 
-    @property
-    def sequences_keep_masks(self) -> bool:
-        """In Keras 3.16, recurrent layers and their wrappers heed a mask, but do not pass it on."""
-        return self.version != (3, 16)
-
 
 class Masks(enum.Enum):
     """What becomes of the first input's mask, unless the layer sets one itself."""
@@ -103,6 +98,8 @@ class Site:
     trainable: bool = True
     training: bool | None = None  # None follows the run's flag
     adjust_kernel: Callable[[Tensor], Tensor] | None = None
+    # The batch is [examples * steps], of steps that Keras 3's TimeDistributed takes one by one.
+    steps: Tensor | None = None
 
     def weight(
         self, name: str, shape: Sequence[int | None], init: Initialiser, *, learned: bool = True

@@ -71,7 +71,7 @@ def bidirectional(
     )
     both = forward, flip(backward, axis=1) if sequences else backward
     merged = [_MERGES[merge_mode](*both)] if merge_mode else both
-    mask = site.mask_of(x) if sequences and site.dialect.sequences_keep_masks else None
+    mask = site.mask_of(x) if sequences else None
     outputs = [site.masked(y, mask) for y in merged]
     results = (*outputs, *forward_states, *backward_states)
     return results if len(results) > 1 else results[0]
@@ -82,11 +82,13 @@ def time_distributed(site: Site, inputs: Tensor | Sequence[Tensor], layer: Inner
     """Applies a layer to each step of [batch, time, ...], as if the steps were one batch."""
     sequences = _listed(inputs)
     x = sequences[0]
-    mask = site.mask_of(x) if site.dialect.sequences_keep_masks else None
+    mask = site.mask_of(x)
 
     def steps(sequence: Tensor) -> Tensor:
         own = site.mask_of(sequence)
-        within = own is not None and (own.ndim or 0) > 2  # it also masks parts of a step
+        # Keras also hands the layer a mask of whole steps, which batch statistics heed.
+        any_mask = site.steps is not None or not (site.dialect.keras3 or site.dialect.tfjs)
+        within = own is not None and ((own.ndim or 0) > 2 or any_mask)
         return site.masked(
             as_one_batch(sequence), as_one_batch(own) if within and own is not None else None
         )

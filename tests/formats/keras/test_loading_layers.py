@@ -171,6 +171,16 @@ def test_weights_alone_ask_for_an_architecture_and_then_load(tmp_path):
         hr.load(tmp_path / "net.json")
 
 
+def test_an_unpacked_archive_loads_with_the_version_in_its_metadata(tmp_path):
+    config = sequential([3], layer("Dense", "own_name", units=4, activation="hard_sigmoid"))
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "metadata.json").write_text('{"keras_version": "3.5.0"}')
+    with h5py.File(tmp_path / "model.weights.h5", "w") as file:
+        file["layers/dense/vars/0"], file["layers/dense/vars/1"] = KERNEL, BIAS
+    expected = np.clip((X @ KERNEL + BIAS) / 6 + 0.5, 0, 1)
+    assert_same(hr.load(tmp_path).run({"x": X}, "own_name"), expected)
+
+
 @pytest.mark.parametrize("how", ["link", "storage"])
 def test_hdf5_leads_into_no_other_file(tmp_path, how):
     other = write_h5(tmp_path / "other.h5", model(), WEIGHTS)

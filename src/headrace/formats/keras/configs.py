@@ -52,9 +52,10 @@ class Entry(NamedTuple):
     @property
     def snake_kind(self) -> str:
         """As a .keras file's paths spell the class."""
-        return re.sub(
-            "([a-z])([A-Z])", r"\1_\2", re.sub("(.)([A-Z][a-z]+)", r"\1_\2", self.kind)
-        ).lower()
+        # The configs of some versions have this class's public name, and the paths its own.
+        kind = self.kind.replace("GroupQuery", "GroupedQuery")
+        words = re.sub("(.)([A-Z][a-z]+)", r"\1_\2", kind)
+        return re.sub("([a-z])([A-Z])", r"\1_\2", words).lower()
 
 
 def read_entry(record: Any, default_name: str = "") -> Entry:

@@ -69,7 +69,12 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
     """A TF.js layers model, or what `to_json` gave, with its weights in a file beside it."""
     topology = document.get("modelTopology", document)
     config = member({"model_config": topology, **topology}, "model_config", dict, "the model")
-    version = str(topology.get("keras_version", "3" if "module" in config else "2"))
+    # Keras 3 writes no version here. 3.15 behaves as most of its releases do.
+    version = str(topology.get("keras_version", "3.15" if "module" in config else "2"))
+    if path.name == "config.json" and (metadata := path.with_name("metadata.json")).exists():
+        version = str(
+            _parsed(read_file(metadata), "its metadata.json").get("keras_version", version)
+        )
     if topology is not document:
         arrays = read_weights(member(document, "weightsManifest", list, "the model"), path.parent)
         return Model("TF.js layers model", config, _dialect(version), ByName(arrays))
@@ -96,7 +101,7 @@ def _weights_beside(path: Path) -> Path:
 def _dialect(version: str) -> Dialect:
     if version.startswith("tfjs"):
         return Dialect((2,), tfjs=True)
-    numbers = tuple(map(int, re.findall(r"\d{1,6}", version)[:2])) or (2,)
+    numbers = tuple(map(int, re.findall(r"\d{1,6}", version)[:3])) or (2,)
     if numbers < (2,):
         raise FormatError(f"it was written by Keras {version}. Save it again with Keras 2 or 3.")
     return Dialect(numbers)

@@ -14,6 +14,7 @@ from headrace.formats.keras import configs
 from headrace.formats.keras.configs import MODELS, Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
 from headrace.formats.keras.files import Model
+from headrace.formats.keras.lapses import with_lapses
 from headrace.formats.keras.models import Network
 from headrace.formats.keras.variables import FileWeights, Variables
 from headrace.formats.keras.weights import Address, Step
@@ -25,6 +26,7 @@ from headrace.layers.recurrent import CELLS
 from headrace.layers.registry import LAYERS, named
 from headrace.layers.site import Site
 from headrace.ops.builder import Builder
+from headrace.ops.creation import shape
 from headrace.ops.operands import is_tensor
 from headrace.ops.tensor import Tensor
 
@@ -48,6 +50,7 @@ class _Place:
     address: Address = ()
     trainable: bool = True
     training: bool | None = None
+    steps: Tensor | None = None
 
 
 class _Importer:
@@ -126,15 +129,19 @@ class _Importer:
         adjust: Callable[[Tensor], Tensor] | None = None,
     ) -> Any:
         dialect, kwargs = self._model.dialect, dict(call.kwargs)
-        # In Keras 3 the mode of the run overrides that of a call.
+        # From Keras 3.0 to 3.15 the mode of the run overrides that of a call.
+        overridden = dialect.keras3 and dialect.version < (3, 16)
         training = kwargs.pop("training", None)
-        training = outer.training if dialect.keras3 or training is None else bool(training)
+        training = outer.training if overridden or training is None else bool(training)
         trainable = outer.trainable and entry.config.get("trainable") is not False
-        place = _Place(outer.address, trainable, training)
+        place = replace(outer, trainable=trainable, training=training)
+        if dialect.keras3 and entry.kind == "TimeDistributed":
+            count = shape(configs.leaves(call.args)[0])[1]
+            place = replace(place, steps=count if outer.steps is None else count * outer.steps)
         weights = FileWeights(self._variables, place.address, entry.config, trainable)
         dtype = configs.computing_dtype(entry.config)
-        site = Site(self._graph, weights, dialect, dtype, trainable, training, adjust)
-        args = _with_masks(site, call.args, kwargs.pop("mask", None))
+        site = Site(self._graph, weights, dialect, dtype, trainable, training, adjust, place.steps)
+        args = _with_masks(site, call.args, mask := kwargs.pop("mask", None))
 
         supplied = self._custom.get(entry.name, self._custom.get(entry.kind))
         if supplied is not None:
@@ -148,7 +155,10 @@ class _Importer:
         if entry.kind not in LAYERS or not _is_built_in(entry):
             code = "it is Python code, which is never run from a file"
             raise UnsupportedError(code if entry.kind == "Lambda" else "it is no built-in layer")
-        return self._built_in(site, place, entry, args, kwargs)
+        build = functools.partial(self._built_in, site, place, entry, kwargs=kwargs)
+        if dialect.keras3:
+            return with_lapses(site, entry.kind, build, Call(args, kwargs), mask is not None)
+        return build(args)
 
     def _built_in(
         self, site: Site, place: _Place, entry: Entry, args: list[Any], kwargs: dict[str, Any]
@@ -179,7 +189,7 @@ class _Importer:
             _adjust_kernel: Any = None,
             **config: Any,
         ) -> Any:
-            place = _Place((*outer.address, Step(name, name)), trainable, training)
+            place = _Place((*outer.address, Step(name, name)), trainable, training, outer.steps)
             with self._graph.scope(name):
                 changed = entry._replace(
                     config=config | {"trainable": entry.config.get("trainable")}

@@ -36,6 +36,8 @@ class Network:
         else:
             self.inputs = configs.ports(model.config.get("input_layers"))
             self.outputs = configs.ports(model.config.get("output_layers"))
+            if any(map(_has_keras3_calls, records)):
+                self.outputs = _counted_as_calls(self.outputs, entries)
         self.entries = {entry.name: entry for entry in entries}
         if len(self.entries) < len(entries):
             raise FormatError(f"the model '{model.name}' has two layers of one name.")
@@ -109,6 +111,19 @@ class Network:
         except CycleError as error:
             names = quoted(dict.fromkeys(name for name, _ in error.args[1]))
             raise FormatError(f"the layers {names} form a cycle.") from None
+
+
+def _has_keras3_calls(record: dict[str, Any]) -> bool:
+    return any(isinstance(x, dict) and "args" in x for x in record.get("inbound_nodes") or ())
+
+
+def _counted_as_calls(outputs: Any, entries: Sequence[Entry]) -> Any:
+    """Keras 3 counts a nested functional model's calls from 1 in the outputs, and there alone."""
+    shifted = {entry.name for entry in entries if entry.kind in ("Functional", "Model")}
+    return configs.mapped(
+        outputs,
+        lambda use: use._replace(call=max(use.call - 1, 0)) if use.layer in shifted else use,
+    )
 
 
 def _steps(entries: Sequence[Entry]) -> Iterator[tuple[str, Step]]:

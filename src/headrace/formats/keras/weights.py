@@ -53,10 +53,11 @@ class ByPath:
     """A .keras file: `layers/<class>_<count>/<part>/vars/<number>`."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._arrays = arrays
+        # Attention's projections are private attributes in some classes and versions.
+        self._arrays = {re.sub(r"/_(\w+_dense/)", r"/\1", key): x for key, x in arrays.items()}
 
     def find(self, slot: Slot) -> Array | None:
-        return self._arrays.get(f"{_path(slot.address)}vars/{slot.number}")
+        return self._arrays.get(f"{_path(slot.address)}vars/{_number(slot)}")
 
     def all_of(self, address: Address) -> dict[str, Array]:
         prefix = _path(address)
@@ -67,11 +68,25 @@ class ByPath:
         return {key.replace("vars/", ""): own[key] for key in order}
 
     def assign(self, slots: Sequence[Slot], skipped: Sequence[Address]) -> Mapping[Slot, Array]:
-        counts = {slot.address: slot.number + 1 for slot in slots}
+        counts = {slot.address: _number(slot) + 1 for slot in slots}
         for address, count in counts.items():
             if f"{_path(address)}vars/{count}" in self._arrays and address not in skipped:
                 raise _count_differs(address, count, len(self.all_of(address)))
-        return _found(self, slots)
+        # A layer that several nested models share is stored in only the first of them.
+        found = _found(self, slots)
+        by_name = {_identity(slot): array for slot, array in found.items()}
+        return {slot: by_name[key] for slot in slots if (key := _identity(slot)) in by_name} | found
+
+
+def _number(slot: Slot) -> int:
+    """SpectralNormalization stores its layer's kernel once more, before its own vector."""
+    return slot.number + (slot.name == "vector_u")
+
+
+def _identity(slot: Slot) -> tuple[str, ...]:
+    """The names of a weight, its layer and the parts between, without the models around them."""
+    start = max((i for i, step in enumerate(slot.address) if step.place is not None), default=0)
+    return *(step.name for step in slot.address[start:]), slot.name
 
 
 def _path(address: Address) -> str:

@@ -1,0 +1,52 @@
+"""What versions of Keras 3 do against their documentation. A model trained so depends on it.
+
+Only loaded models follow these. The functions of `hr.layers` do as documented.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from headrace.formats.keras.configs import Call, leaves
+from headrace.layers.site import Site
+from headrace.ops.operands import is_tensor
+
+Build = Callable[[list[Any]], Any]  # a built-in layer, from its positional arguments
+
+_OVER_STEPS = {"RNN", "SimpleRNN", "GRU", "LSTM", "Bidirectional", "TimeDistributed"}
+_OVER_STEPS |= {"ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"}
+
+
+def with_lapses(site: Site, kind: str, build: Build, call: Call, names_mask: bool) -> Any:
+    args, version = call.args, site.dialect.version
+    if kind in _OVER_STEPS:
+        unseen = not names_mask and call.kwargs.get("initial_state") is not None
+        return _over_steps(site, build, args, unseen)
+    result = build(args)
+    if kind == "MultiHeadAttention" and version >= (3, 8):
+        # It takes the masks off its inputs, so that a residual connection finds none.
+        taken = [*args, *(call.kwargs.get(key) for key in ("query", "value", "key"))]
+        site.graph._masks.update((x, None) for x in taken if is_tensor(x))
+    if version < (3, 4) and args and not is_tensor(args[0]):
+        # No mask is handed on from a list of inputs, such as a merge's.
+        site.graph._masks.update((y, None) for y in leaves(result))
+    if kind == "SpectralNormalization":
+        return result.astype(args[0].dtype)  # even an embedding, to that of its ids
+    return result
+
+
+def _over_steps(site: Site, build: Build, args: list[Any], unseen: bool) -> Any:
+    """A call with initial states does not see its input's mask, though it hands that on.
+
+    In 3.16.0, recurrent layers and their wrappers hand on no mask at all.
+    """
+    x = leaves(args)[0]
+    mask, dropped = site.mask_of(x), site.dialect.version == (3, 16, 0)
+    if mask is None or not (unseen or dropped):
+        return build(args)
+    result = build([site.masked(x, None), *args[1:]] if unseen else args)
+    outputs = tuple(
+        site.masked(y, mask if y.ndim == x.ndim and not dropped else None) for y in leaves(result)
+    )
+    return outputs[0] if is_tensor(result) else outputs
