@@ -14,7 +14,7 @@ from headrace.graph.types import format_dims
 from headrace.ops.builder import Builder
 from headrace.ops.creation import ShapeOf
 from headrace.ops.foreign import Opaque
-from headrace.ops.sources import Constant, Variable
+from headrace.ops.sources import Constant, Training, Variable
 from headrace.ops.tensor import Node, Tensor
 from headrace.runtime.explain import format_bytes
 
@@ -59,6 +59,7 @@ class Summary:
                 *ports(self.inputs),
                 "outputs:",
                 *ports(self.outputs),
+                *["layers:"] * bool(self.layers),
                 *_layer_table(self.layers),
                 f"parameters: {self.parameters:,} ({format_bytes(self.parameter_bytes)})",
                 f"ops: {counts(self.ops)}",
@@ -84,7 +85,7 @@ def summarise(graph: Builder, provenance: Provenance) -> Summary:
         parameter_bytes=sum((x.static_count or 0) * x.dtype.itemsize for x in weights),
         ops=dict(ops.most_common()),
         unsupported=dict(lacking.most_common()),
-        control_flow=any(node.bodies for node in nodes),
+        control_flow=any(map(_is_control_flow, nodes)),
         layers=list(provenance.layers),
         data_dependent_sizes=_has_data_dependent_sizes(nodes),
     )
@@ -104,6 +105,11 @@ def _layer_table(layers: list[LayerRow]) -> list[str]:
 
 def _port(x: Tensor) -> Port:
     return Port(x.name, name_of(x.dtype), None if x.shape is None else list(x.shape))
+
+
+def _is_control_flow(node: Node) -> bool:
+    """A branch on the training flag is none, since no plan holds it."""
+    return bool(node.bodies) and not any(isinstance(x.producer.op, Training) for x in node.inputs)
 
 
 def _holds_parameters(node: Node) -> bool:

@@ -74,6 +74,7 @@ def test_a_fed_output_needs_nothing_upstream_and_takes_an_optional_mask(load, ba
 def test_dropout_is_in_training_plans_only(load):
     g = load(model(layer("Dropout", "drop", rate=0.5)))
     assert len(g.explain().steps) == len(load(model()).explain().steps)
+    assert not g.summary().control_flow
     kept, dropped = g.run({"x": np.tile(X, (50, 1))}, ["first", "drop"], training=True)
     assert 0.3 < np.count_nonzero(dropped) / np.count_nonzero(kept) < 0.7
     assert_same(dropped, np.where(dropped, kept * 2, 0))
