@@ -51,7 +51,7 @@ def run_cells(
     time_major: bool = False,
 ) -> Tensor | tuple[Tensor, ...]:
     """Stacked cells run one after another over the whole sequence, which gives the same."""
-    x, *given = _flat([inputs, initial_state])
+    x, *given = flattened([inputs, initial_state])
     mask = site.mask_of(x)
     if time_major:
         x, mask = moveaxis(x, 0, 1), None if mask is None else moveaxis(mask, 0, 1)
@@ -85,10 +85,10 @@ def run_cells(
 layer("RNN", ignoring=_NO_EFFECT)(run_cells)
 
 
-def _flat(nested: Any) -> list[Tensor]:
+def flattened(nested: Any) -> list[Tensor]:
     if is_tensor(nested):
         return [nested]
-    return [x for item in nested or () for x in _flat(item)]
+    return [x for item in nested or () for x in flattened(item)]
 
 
 def _first_states(
@@ -192,14 +192,14 @@ def conv_lstm(
     It takes the options of `lstm`, `strides`, `padding` and `dilation_rate`.
     """
     options |= {"filters": filters, "kernel_size": kernel_size}
-    x, *states = _flat([inputs, initial_state])
+    x, *states = flattened([inputs, initial_state])
     if data_format == "channels_last":
         return _with_cell(site, cells.conv_lstm_cell, [x, *states], options)
     turned = [site.masked(moveaxis(x, 2, -1), site.mask_of(x))]
     turned += [moveaxis(state, 1, -1) for state in states]
     results = [
         site.masked(moveaxis(y, -1, 2 if y.ndim == x.ndim else 1), site.mask_of(y))
-        for y in _flat(_with_cell(site, cells.conv_lstm_cell, turned, options))
+        for y in flattened(_with_cell(site, cells.conv_lstm_cell, turned, options))
     ]
     return tuple(results) if len(results) > 1 else results[0]
 

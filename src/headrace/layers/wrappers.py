@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from headrace.errors import UnsupportedError
 from headrace.layers.cells import as_one_batch, as_sequences
+from headrace.layers.recurrent import flattened
 from headrace.layers.registry import layer as registered
 from headrace.layers.site import Site
 from headrace.ops import init, maths, reductions
@@ -36,10 +37,6 @@ def _option(inner: Inner, key: str) -> bool:
     return isinstance(inner, functools.partial) and bool(inner.keywords.get(key))
 
 
-def _listed(result: Any) -> list[Tensor]:
-    return [result] if is_tensor(result) else list(result or ())
-
-
 @registered("Bidirectional")
 def bidirectional(
     site: Site,
@@ -56,15 +53,15 @@ def bidirectional(
     """
     if merge_mode is not None and merge_mode not in _MERGES:
         raise UnsupportedError(f"the merge_mode '{merge_mode}' is not known.")
-    x, *states = *_listed(inputs), *_listed(initial_state)
+    x, *states = *flattened(inputs), *flattened(initial_state)
     sequences, half = _option(layer, "return_sequences"), len(states) // 2
     # Keras zeroes the masked steps, so that the two directions agree on them.
     shared = {"zero_output_for_mask": sequences and not site.dialect.tfjs}
     turned = {} if backward_layer else {"go_backwards": not _option(layer, "go_backwards")}
-    forward, *forward_states = _listed(
+    forward, *forward_states = flattened(
         _call(site, layer, "forward_layer", [x, *states[:half]], **shared)
     )
-    backward, *backward_states = _listed(
+    backward, *backward_states = flattened(
         _call(
             site, backward_layer or layer, "backward_layer", [x, *states[half:]], **shared, **turned
         )
@@ -80,7 +77,7 @@ def bidirectional(
 @registered("TimeDistributed", casts=False)
 def time_distributed(site: Site, inputs: Tensor | Sequence[Tensor], layer: Inner) -> Any:
     """Applies a layer to each step of [batch, time, ...], as if the steps were one batch."""
-    sequences = _listed(inputs)
+    sequences = flattened(inputs)
     x = sequences[0]
     mask = site.mask_of(x)
 
