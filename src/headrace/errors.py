@@ -1,6 +1,8 @@
 """The family of exceptions, and the limits on input."""
 
 import builtins
+import contextlib
+from collections.abc import Iterator
 
 # A file may declare any shape in a few bytes, so sizes are bounded before anything is allocated.
 MAX_TENSOR_BYTES = 1 << 34
@@ -48,3 +50,15 @@ class Stopped(Error):
 
 class Timeout(Error, builtins.TimeoutError):
     """The run took longer than its `timeout`."""
+
+
+@contextlib.contextmanager
+def extra(name: str, purpose: str) -> Iterator[None]:
+    """Goes around the imports of an optional dependency, to say how a missing one is installed."""
+    try:
+        yield
+    except ImportError as error:
+        raise UnsupportedError(
+            f"{purpose} needs the package '{error.name}'. "
+            f"Install it with: pip install 'headrace[{name}]'"
+        ) from error

@@ -1,0 +1,12 @@
+import importlib
+
+import pytest
+
+import headrace as hr
+from headrace.errors import extra
+
+
+def test_a_missing_extra_is_named_with_its_install_command():
+    message = r"Plotting needs the package 'no_such_plotter'.*pip install 'headrace\[plot\]'"
+    with pytest.raises(hr.UnsupportedError, match=message), extra("plot", "Plotting"):
+        importlib.import_module("no_such_plotter")
