@@ -3,6 +3,7 @@
 from headrace import edit, layers
 from headrace.autodiff.gradients import grad
 from headrace.errors import (
+    DataError,
     Error,
     FeedError,
     FormatError,
@@ -98,6 +99,7 @@ from headrace.version import __version__
 
 __all__ = [
     "ALL",
+    "DataError",
     "Error",
     "FeedError",
     "FormatError",

@@ -32,6 +32,10 @@ class FeedError(Error, ValueError):
     """A feed is missing, or does not fit its tensor."""
 
 
+class DataError(Error, ValueError):
+    """A data set is missing or empty, or a column or a cell of it does not fit."""
+
+
 class FormatError(Error, ValueError):
     """A file is missing, damaged, or not what it should be."""
 

@@ -1,0 +1,65 @@
+"""Tables in memory: Arrow's, pandas's, Polars's, and dicts of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace.data.tables.table import BATCH_ROWS, Table, conformed, plain_schema
+from headrace.errors import DataError
+
+_NAME = "the table"
+
+
+@dataclass(frozen=True)
+class MemoryPart:
+    batch: pa.RecordBatch
+    path = None
+
+    def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
+        for start in range(0, self.batch.num_rows, rows):
+            yield conformed(self.batch.slice(start, rows), schema, _NAME)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling a slice would send the whole of the buffers that it lies in.
+        return MemoryPart, (pa.concat_batches([self.batch]),)
+
+
+def is_in_memory(data: object) -> bool:
+    return isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__")
+
+
+def memory_table(data: Any) -> Table:
+    try:
+        table = _from_columns(data) if isinstance(data, Mapping) else pa.table(data)
+    except pa.ArrowException as error:
+        raise DataError(f"Cannot read {_NAME}: {error}.") from None
+    parts = tuple(MemoryPart(batch) for batch in table.to_batches(BATCH_ROWS))
+    return Table(_NAME, plain_schema(table.schema), parts)
+
+
+def arrow_column(values: Any) -> pa.Array:
+    """An array's further axes become lists of fixed size. Numbers are not copied."""
+    if not isinstance(values, np.ndarray):
+        return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+    column = pa.array(values.reshape(-1))
+    for size in values.shape[:0:-1]:
+        column = pa.FixedSizeListArray.from_arrays(column, size)
+    return column
+
+
+def _from_columns(data: Mapping[str, Any]) -> pa.Table:
+    columns = {}
+    for name, values in data.items():
+        try:
+            columns[name] = arrow_column(values)
+        except (pa.ArrowException, TypeError, OverflowError) as error:
+            raise DataError(f"The column '{name}' must hold values of one type: {error}.") from None
+    if len({len(column) for column in columns.values()}) > 1:
+        lengths = ", ".join(f"'{name}' has {len(column)}" for name, column in columns.items())
+        raise DataError(f"All columns must have as many rows, but {lengths}.")
+    return pa.table(columns)
