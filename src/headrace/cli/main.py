@@ -15,6 +15,7 @@ from headrace.cli import results, timing
 from headrace.cli.convert import convert
 from headrace.cli.images import PIXEL_RANGES
 from headrace.cli.inputs import read_feeds
+from headrace.cli.ops import ops
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -72,6 +73,7 @@ def main() -> None:
 
 
 main.add_command(convert)
+main.add_command(ops)
 
 
 @main.command()

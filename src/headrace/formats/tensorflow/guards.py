@@ -19,7 +19,7 @@ from headrace.graph.names import quoted
 SWITCHES = ("Switch", "RefSwitch")
 MERGES = ("Merge", "RefMerge")
 
-PRESENT = "presence"  # true; as a stand-in, false
+PRESENT = "Switch presence"  # true; as a stand-in, false
 FIRST_PRESENT = "Merge choice"  # from values and their presences: (value, index, whether any is)
 
 

@@ -1,0 +1,17 @@
+"""The TensorFlow ops that are read, and the better known of those that are not."""
+
+import headrace.formats.tensorflow.ops  # noqa: F401 (it registers the converters)
+from headrace.formats.tensorflow import frames
+from headrace.formats.tensorflow.registry import CONVERTERS
+
+# The importer's own ops have names that no file can hold. An Exit is gone before it is converted.
+READ = {name: CONVERTERS[name] for name in CONVERTERS if name.isidentifier()}
+READ |= dict.fromkeys(frames.EXITS, READ["Enter"])
+
+LACKING = {
+    "they read or write files, or call Python": (
+        *("EagerPyFunc", "MatchingFiles", "PyFunc", "PyFuncStateless", "ReadFile", "WriteFile"),
+    ),
+    "they run only on a GPU": ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"),
+    "they hold a program for another engine": ("SimpleMLInferenceOpWithHandle", "XlaCallModule"),
+}
