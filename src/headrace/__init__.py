@@ -1,6 +1,6 @@
 """A dataflow-graph engine that runs trained models without their frameworks."""
 
-from headrace import edit, layers
+from headrace import data, edit, layers
 from headrace.autodiff.gradients import grad
 from headrace.errors import (
     DataError,
@@ -142,6 +142,7 @@ __all__ = [
     "cos",
     "cosh",
     "custom_gradient",
+    "data",
     "divide",
     "edit",
     "ensure_shape",

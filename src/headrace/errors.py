@@ -2,7 +2,7 @@
 
 import builtins
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 # A file may declare any shape in a few bytes, so sizes are bounded before anything is allocated.
 MAX_TENSOR_BYTES = 1 << 34
@@ -54,6 +54,12 @@ class Stopped(Error):
 
 class Timeout(Error, builtins.TimeoutError):
     """The run took longer than its `timeout`."""
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
+    listed = [f"'{name}'" for name in names]
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
 
 
 @contextlib.contextmanager

@@ -1,1 +1,6 @@
-"""Readers and batches."""
+"""`hr.data`: where `fit`, `evaluate` and `predict` get their batches."""
+
+from headrace.data.folders import images
+from headrace.data.opening import split
+
+__all__ = ["images", "split"]

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Generic
 
 from headrace.errors import GraphError, UnknownNameError
+from headrace.errors import quoted as quoted
 from headrace.graph.nodes import Node, V
 
 
@@ -76,9 +77,3 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError
     nearest = list(dict.fromkeys(close + holding))[:4] or names[:4]
     hint = f" The nearest names are {quoted(nearest)}." if nearest else ""
     return UnknownNameError(f"The graph has no {what} named '{name}'.{hint}")
-
-
-def quoted(names: Iterable[str], most: int = 8) -> str:
-    listed = [f"'{name}'" for name in names]
-    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + rest

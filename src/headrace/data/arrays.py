@@ -1,0 +1,109 @@
+"""Columns that are arrays, in memory or mapped from files."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace.data.background import read_ahead
+from headrace.data.source import (
+    IN_ORDER,
+    Array,
+    Batch,
+    Batches,
+    Column,
+    Epoch,
+    Forms,
+    Source,
+    name_of,
+    rows_in,
+    taken,
+)
+from headrace.data.splitting import Share
+from headrace.errors import DataError
+
+# Small batches are gathered many at a time, up to what stays in a core's cache.
+_BLOCK_BYTES = 1 << 18
+# A smaller block is copied in about the time that it takes to wake another thread.
+_BACKGROUND_BYTES = 1 << 22
+
+
+class Arrays(Source):
+    """A dict of arrays with one row for each example. They are never copied whole."""
+
+    def __init__(self, arrays: Mapping[Column, Any], numbers: Array | None = None) -> None:
+        self._arrays = checked(arrays, "The data")
+        self._numbers = numbers  # of the rows in use, if not all
+        if not self.rows:
+            raise DataError("The data has no rows.")
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(self._arrays)
+
+    @property
+    def rows(self) -> int:
+        return rows_in(self._arrays) if self._numbers is None else len(self._numbers)
+
+    def whole(self, column: Column) -> Array:
+        values: Array = self._arrays[column]
+        return values if self._numbers is None or not values.ndim else values[self._numbers]
+
+    def share(self, share: Share) -> Arrays:
+        numbers = share.numbers(self.rows)
+        return Arrays(self._arrays, numbers if self._numbers is None else self._numbers[numbers])
+
+    def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
+        arrays = {column: self._arrays[column] for column in forms}
+        row_bytes = sum(x.itemsize * math.prod(x.shape[1:]) for x in arrays.values())
+        epoch = epoch or IN_ORDER
+        order = self._numbers
+        if epoch.shuffle:
+            order = epoch.random().permutation(self.rows if order is None else order)
+        mapped = any(isinstance(x, np.memmap) for x in arrays.values())
+        if order is None and not mapped:
+            yield from cut(arrays, size, epoch.start * size, self.rows)
+            return
+        order = np.arange(self.rows) if order is None else order
+        step = size * max(1, _BLOCK_BYTES // max(1, row_bytes * size))
+        starts = range(epoch.start * size, self.rows, step)
+        blocks = (taken(arrays, order[start : start + step]) for start in starts)
+        if mapped or row_bytes * size >= _BACKGROUND_BYTES:
+            blocks = read_ahead(blocks)
+        with contextlib.closing(blocks):
+            for start, block in zip(starts, blocks, strict=True):
+                yield from cut(block, size, 0, min(step, self.rows - start))
+
+
+def cut(block: Batch, size: int, start: int, stop: int) -> Batches:
+    """Batches that are views of a block."""
+    for first in range(start, stop, size):
+        yield taken(block, slice(first, first + size))
+
+
+def checked(columns: Mapping[Column, Any], subject: str) -> Batch:
+    """Each column as an array, all of one length. A scalar is fed with every batch."""
+    arrays = {column: _as_array(values, column, subject) for column, values in columns.items()}
+    lengths = {column: len(values) for column, values in arrays.items() if values.ndim}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"'{name_of(column)}' has {n}" for column, n in lengths.items())
+        raise DataError(f"{subject} has columns with unequal numbers of rows: {counts}.")
+    return arrays
+
+
+def _as_array(values: Any, column: Column, subject: str) -> Array:
+    if isinstance(values, np.memmap):
+        return values
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise DataError(
+            f"{subject} has rows of unequal shapes in the column '{name_of(column)}'. "
+            "Pad them, or give a list of batches."
+        ) from None
+    # NumPy would drop the zeros that end a string, and turn numbers among strings into text.
+    return np.array(values, object) if array.dtype.kind in "SU" and array is not values else array

@@ -1,0 +1,201 @@
+"""A folder of images, with a subfolder for each class or without labels."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headrace.data.background import read_ahead
+from headrace.data.pictures import MODES, Box, Layout, layouts_of, pixels_of, scaled, upright
+from headrace.data.source import IN_ORDER, Array, Batches, Column, Epoch, Form, Forms, Source
+from headrace.data.splitting import Share
+from headrace.errors import DataError, quoted
+
+# Photographs that Pillow may not read. Listing them gets them named, not silently left out.
+_OTHER_SUFFIXES = {".avif", ".heic", ".heif", ".jxl"}
+# Pillow knows these as formats, but beside images they are documents, data or thumbnails.
+_NO_IMAGES = {".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".ico", ".icns"}
+
+
+def images(
+    folder: str | os.PathLike[str],
+    *,
+    classes: Sequence[str] | None = None,
+    size: tuple[int, int] | None = None,
+    channels: int | None = None,
+    pixel_range: tuple[float, float] = (0, 255),
+    flip: bool = False,
+    crop: float | None = None,
+    transform: Callable[[Array], Array] | None = None,
+) -> ImageFolder:
+    """The columns 'image' and 'path', and 'label' if each class has a subfolder.
+
+    Labels number the `classes`, by default the subfolders in sorted order. The `size` (height,
+    width) and `channels` default to those of the input that is fed. `pixel_range` is what black
+    and white become. In training only, `flip` mirrors half of the images, and `crop` zooms in on
+    a random part that keeps at least this fraction of each side. `transform` changes each image
+    last, as an array [height, width, channels].
+    """
+    if crop is not None and not 0 < crop <= 1:
+        raise DataError(f"crop is the least fraction of a side to keep, such as 0.8, not {crop!r}.")
+    if size is not None and (np.shape(size) != (2,) or min(size) < 1):
+        raise DataError(f"size must be a height and a width, such as (224, 224), not {size!r}.")
+    if channels not in (*MODES, None):
+        raise DataError(f"An image has 1, 3 or 4 channels, not {channels!r}.")
+    if np.shape(pixel_range) != (2,):
+        raise DataError(f"pixel_range must be two numbers, such as (0, 1), not {pixel_range!r}.")
+    root = Path(folder)
+    paths = _files_under(root)
+    names, labels = _labelled(root, paths, classes)
+    black, white = pixel_range
+    recipe = _Recipe(size, channels, (black, white), flip, crop, transform)
+    return ImageFolder(np.array(paths, object), labels, names, recipe)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Recipe:
+    """How a file becomes an array."""
+
+    size: tuple[int, int] | None
+    channels: int | None
+    pixel_range: tuple[float, float]
+    flip: bool
+    crop: float | None
+    transform: Callable[[Array], Array] | None
+
+    def layout_for(self, form: Form) -> Layout:
+        layouts = [layout for layout in layouts_of(form.shape) if "n" in layout.axes]
+        if not layouts:
+            raise DataError(
+                f"The column 'image' holds images, but feeds a tensor of shape {form.shape}."
+            )
+        layout = layouts[0]
+        declared = (None, None) if self.transform else (layout.height, layout.width)
+        height, width = self.size or declared
+        return Layout(layout.axes, None, height, width, self.channels or layout.channels)
+
+    def read(self, path: Path, layout: Layout, random: np.random.Generator | None) -> Array:
+        image = upright(path)
+        box = _random_box(image.size, self.crop, random) if random and self.crop else None
+        pixels = pixels_of(image, layout, box)
+        if random and self.flip and random.random() < 0.5:
+            pixels = pixels[:, ::-1]
+        if self.pixel_range != (0, 255):
+            pixels = scaled(pixels, *self.pixel_range).astype(np.float32)
+        return np.asarray(self.transform(pixels)) if self.transform else pixels
+
+
+class ImageFolder(Source):
+    """What `images` gives. `classes` names the labels."""
+
+    def __init__(
+        self, paths: Array, labels: Array | None, classes: tuple[str, ...], recipe: _Recipe
+    ) -> None:
+        self.classes = classes
+        self._paths, self._labels, self._recipe = paths, labels, recipe
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return ("image", "path") if self._labels is None else ("image", "label", "path")
+
+    @property
+    def rows(self) -> int:
+        return len(self._paths)
+
+    def whole(self, column: Column) -> Array | None:
+        if column == "path":
+            return np.array([os.fsencode(path) for path in self._paths], object)
+        return self._labels if column == "label" else None
+
+    def share(self, share: Share) -> ImageFolder:
+        numbers = share.numbers(self.rows)
+        labels = None if self._labels is None else self._labels[numbers]
+        return ImageFolder(self._paths[numbers], labels, self.classes, self._recipe)
+
+    def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
+        return read_ahead(self._read(forms, size, epoch))
+
+    def _read(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
+        _, _, shuffle, start = epoch or IN_ORDER
+        order = epoch.random().permutation(self.rows) if epoch and shuffle else np.arange(self.rows)
+        wholes: dict[Column, Any] = {column: self.whole(column) for column in forms}
+        for first in range(start * size, self.rows, size):
+            numbers = order[first : first + size]
+            yield {
+                column: self._stacked(numbers, form, epoch)
+                if column == "image"
+                else wholes[column][numbers]
+                for column, form in forms.items()
+            }
+
+    def _stacked(self, numbers: Array, form: Form, epoch: Epoch | None) -> Array:
+        layout, paths = self._recipe.layout_for(form), self._paths[numbers]
+        # Each image has random numbers of its own, so a resumed epoch draws the same.
+        arrays = [
+            self._recipe.read(path, layout, epoch.random(int(number)) if epoch else None)
+            for path, number in zip(paths, numbers, strict=True)
+        ]
+        for path, array in zip(paths, arrays, strict=True):
+            if array.shape != arrays[0].shape:
+                raise DataError(
+                    f"'{paths[0]}' has the shape {arrays[0].shape} and '{path}' has {array.shape}, "
+                    "so they make no batch. Give hr.data.images a size."
+                )
+        return np.ascontiguousarray(layout.arranged(np.stack(arrays)))
+
+
+def _random_box(size: tuple[int, int], least: float, random: np.random.Generator) -> Box:
+    kept = random.uniform(least, 1)
+    left, top = random.uniform(0, 1 - kept, 2)
+    width, height = size
+    return left * width, top * height, min(left + kept, 1) * width, min(top + kept, 1) * height
+
+
+def _files_under(root: Path) -> list[Path]:
+    import PIL.Image
+
+    def refuse(error: OSError) -> None:
+        raise DataError(f"Cannot read the folder '{error.filename}': {error.strerror}.")
+
+    suffixes = (PIL.Image.registered_extensions().keys() | _OTHER_SUFFIXES) - _NO_IMAGES
+    paths = []
+    for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
+        subfolders[:] = [name for name in subfolders if not _is_hidden(name)]
+        found = (Path(folder, name) for name in names if not _is_hidden(name))
+        paths += [path for path in found if path.suffix.lower() in suffixes]
+    if not paths:
+        raise DataError(f"The folder '{root}' has no images, such as .jpg or .png files.")
+    return sorted(paths)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+
+
+def _labelled(
+    root: Path, paths: list[Path], classes: Sequence[str] | None
+) -> tuple[tuple[str, ...], Array | None]:
+    """The classes, and each image's number among them."""
+    loose = [path for path in paths if path.parent == root]
+    if len(loose) == len(paths):
+        return tuple(classes or ()), None
+    if loose:
+        raise DataError(
+            f"'{root}' has a subfolder for each class, but {quoted(x.name for x in loose)} "
+            "lies in none. Move each image into the subfolder of its class."
+        )
+    folders = [path.relative_to(root).parts[0] for path in paths]
+    if classes is None:
+        # An empty subfolder counts, or the labels after it would differ from a sister folder's.
+        classes = sorted(x.name for x in root.iterdir() if x.is_dir() and not _is_hidden(x.name))
+    numbers = {name: number for number, name in enumerate(classes)}
+    if unknown := sorted(set(folders) - numbers.keys()):
+        raise DataError(
+            f"'{root}' has the subfolder {quoted(unknown)}, but the classes are {quoted(numbers)}."
+        )
+    return tuple(classes), np.array([numbers[name] for name in folders], np.int32)

@@ -1,0 +1,87 @@
+"""An image file as the pixels that a model's input declares."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from headrace.data.source import Array
+from headrace.errors import DataError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Box: TypeAlias = tuple[float, float, float, float]
+
+MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# The axes that an input of each rank may have, the commonest first.
+_AXES = {2: ["hw"], 3: ["hwc", "nhw", "chw"], 4: ["nhwc", "nchw"]}
+
+
+class Layout(NamedTuple):
+    """The meaning of an input's axes, and the sizes that it declares."""
+
+    axes: str
+    batch: int | None
+    height: int | None
+    width: int | None
+    channels: int | None
+
+    def arranged(self, pixels: Array) -> Array:
+        """From [batch, height, width, channels]."""
+        dropped = [axis for axis in "nhwc" if axis not in self.axes]
+        pixels = pixels.transpose(["nhwc".index(axis) for axis in (*dropped, *self.axes)])
+        return pixels.reshape(pixels.shape[len(dropped) :])
+
+
+def layouts_of(shape: tuple[int | None, ...] | None) -> list[Layout]:
+    """The ways in which an input of this shape can hold images, the likeliest first."""
+    shape = (None,) * 4 if shape is None else shape
+    found = []
+    for axes in _AXES.get(len(shape), []):
+        sizes = dict(zip(axes, shape, strict=True))
+        layout = Layout(axes, *(sizes.get(axis, 1) for axis in "nhwc"))
+        is_rows_of_features = axes == "hw" and layout.height in (1, None) and layout.width
+        if layout.channels in (*MODES, None) and not is_rows_of_features:
+            found.append(layout)
+    # Declared channels tell more than unknown ones: [?, 3, ?, ?] has its channels first.
+    return sorted(found, key=lambda layout: layout.channels is None)
+
+
+def upright(path: Path, *, if_no_image: str = "") -> Image:
+    """The image in 8 bits, turned as its camera says."""
+    import PIL.Image
+    import PIL.ImageOps
+
+    try:
+        with PIL.Image.open(path) as stored:
+            image = PIL.ImageOps.exif_transpose(stored)
+    except PIL.UnidentifiedImageError:
+        raise DataError(f"'{path}' is no image{if_no_image}.") from None
+    except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
+        raise DataError(f"Cannot read '{path}': {error}.") from None
+    if image.mode in ("I", "F"):
+        raise DataError(f"'{path}' has 32-bit pixels of no fixed range. Save them as .npy.")
+    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip them at 255
+        return PIL.Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
+    return image
+
+
+def pixels_of(image: Image, layout: Layout, box: Box | None = None) -> Array:
+    """Bytes of shape [height, width, channels]. `box` is a part: left, top, right and bottom."""
+    import PIL.Image
+
+    mode = MODES[layout.channels or 3]
+    size = layout.width or image.width, layout.height or image.height
+    if mode != "RGBA" and image.has_transparency_data:  # the image then lies on white
+        paper = PIL.Image.new("RGBA", image.size, "white")
+        image = PIL.Image.alpha_composite(paper, image.convert("RGBA"))
+    fitted = image.convert(mode).resize(size, PIL.Image.Resampling.BILINEAR, box)
+    return np.asarray(fitted).reshape(fitted.height, fitted.width, len(mode))
+
+
+def scaled(pixels: Array, black: float, white: float) -> Array:
+    """Bytes as floats in another range."""
+    return (np.arange(256) / 255 * (white - black) + black)[pixels]

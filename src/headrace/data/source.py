@@ -1,0 +1,117 @@
+"""What every kind of data offers: named columns, read in batches."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Generator, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headrace.data.splitting import Share
+from headrace.errors import DataError, quoted
+
+Array: TypeAlias = NDArray[Any]
+Column: TypeAlias = Hashable
+"""A name, or in a dict also the tensor that the column feeds."""
+Batch: TypeAlias = dict[Column, Any]
+Batches: TypeAlias = Generator[Batch, None, None]
+
+
+class Form(NamedTuple):
+    """The tensor that a column feeds. Text is parsed and images are sized to suit it."""
+
+    dtype: np.dtype[Any] | None = None
+    shape: tuple[int | None, ...] | None = None
+
+
+Forms: TypeAlias = Mapping[Column, Form]
+
+
+class Epoch(NamedTuple):
+    """A pass that trains. Its batches follow from these fields, so it can be resumed."""
+
+    number: int = 0
+    seed: int = 0
+    shuffle: bool = True
+    start: int = 0
+    """How many of its batches to leave out, as already seen."""
+
+    def random(self, *purpose: int) -> np.random.Generator:
+        sequence = np.random.SeedSequence(self.seed % 2**64, spawn_key=(self.number, *purpose))
+        return np.random.default_rng(sequence)
+
+
+IN_ORDER = Epoch(shuffle=False)
+
+
+class Source(abc.ABC):
+    """Rows with named columns."""
+
+    @property
+    @abc.abstractmethod
+    def columns(self) -> tuple[Column, ...]: ...
+
+    @property
+    def rows(self) -> int | None:
+        """Their number, where it is known without a pass."""
+        return None
+
+    def whole(self, column: Column) -> Array | None:
+        """All of a column, where that takes no pass: labels can then be checked beforehand."""
+        return None
+
+    def count_batches(self, size: int) -> int | None:
+        return None if self.rows is None else -(-self.rows // size)
+
+    def require_passes(self, count: int) -> None:  # noqa: B027 (most can be read at will)
+        """Fails now if the data could not be read so many more times."""
+
+    def batches(self, forms: Forms, size: int, epoch: Epoch | None = None) -> Batches:
+        """One pass over some columns, whose last batch may be short.
+
+        Without an epoch, the rows come in order and unaltered. Close the generator, as with
+        `contextlib.closing`: that ends the thread, if there is one, that reads ahead.
+        """
+        if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
+            raise DataError(f"batch_size must be a positive integer, not {size!r}.")
+        self.require_columns(forms)
+        return self._batches(forms, int(size), epoch)
+
+    def require_columns(self, wanted: Iterable[Column]) -> None:
+        require_columns(self.columns, wanted, "The data")
+
+    @abc.abstractmethod
+    def share(self, share: Share) -> Source:
+        """The rows on one side of a split."""
+
+    @abc.abstractmethod
+    def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches: ...
+
+    def __repr__(self) -> str:
+        rows = "" if self.rows is None else f"{self.rows} rows of "
+        return f"<{type(self).__name__}: {rows}{listed(self.columns)}>"
+
+
+def name_of(column: Column) -> str:
+    return str(getattr(column, "name", column))
+
+
+def listed(columns: Iterable[Column]) -> str:
+    return quoted(map(name_of, columns), most=20)
+
+
+def require_columns(present: Iterable[Column], wanted: Iterable[Column], subject: str) -> None:
+    known = dict.fromkeys(present)
+    if missing := [column for column in wanted if column not in known]:
+        raise DataError(f"{subject} has no column {listed(missing)}. It has {listed(known)}.")
+
+
+def rows_in(batch: Mapping[Column, Any]) -> int:
+    return next((len(values) for values in batch.values() if values.ndim), 0)
+
+
+def taken(batch: Mapping[Column, Any], rows: slice | Array) -> Batch:
+    """Some rows of each column. A scalar goes with every row."""
+    return {column: values[rows] if values.ndim else values for column, values in batch.items()}
