@@ -18,9 +18,20 @@ from headrace.errors import (
 from headrace.graph.nodes import Node
 from headrace.loading import load
 from headrace.model import ALL, Graph
-from headrace.ops import image, init, lists, nn, random
+from headrace.ops import image, init, linalg, lists, nn, random
+from headrace.ops.arranging import repeat, roll, take_along_axis
+from headrace.ops.bits import (
+    bitcast,
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+)
 from headrace.ops.control import cond, scan, switch, while_loop
 from headrace.ops.creation import arange, full, full_like, ones_like, shape, zeros_like
+from headrace.ops.cumulative import cumulative_prod, cumulative_sum
 from headrace.ops.effects import assert_that, assign, assign_add, scatter_add, scatter_assign
 from headrace.ops.foreign import numpy_function
 from headrace.ops.gathering import gather_nd, take
@@ -39,6 +50,8 @@ from headrace.ops.maths import (
     atanh,
     ceil,
     clip,
+    complex,
+    conj,
     cos,
     cosh,
     divide,
@@ -87,11 +100,22 @@ from headrace.ops.maths import (
     truncate_divide,
     where,
 )
+from headrace.ops.matrices import eye, tril, triu
 from headrace.ops.overrides import custom_gradient, stop_gradient
 from headrace.ops.products import matmul
 from headrace.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
+from headrace.ops.scattering import (
+    bincount,
+    scatter_nd,
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_sum,
+)
 from headrace.ops.selection import argwhere, boolean_mask, nonzero, top_k, unique
 from headrace.ops.slicing import flip, split, unstack
+from headrace.ops.sorting import argsort, searchsorted, sort
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
 from headrace.runtime import listeners
@@ -123,6 +147,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "argwhere",
     "asin",
     "asinh",
@@ -133,14 +158,26 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "bincount",
+    "bitcast",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
     "boolean_mask",
     "broadcast_to",
     "ceil",
     "clip",
+    "complex",
     "concat",
     "cond",
+    "conj",
     "cos",
     "cosh",
+    "cumulative_prod",
+    "cumulative_sum",
     "custom_gradient",
     "data",
     "divide",
@@ -152,6 +189,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "expm1",
+    "eye",
     "flip",
     "floor",
     "floor_divide",
@@ -172,6 +210,7 @@ __all__ = [
     "layers",
     "less",
     "less_equal",
+    "linalg",
     "listeners",
     "lists",
     "load",
@@ -204,17 +243,27 @@ __all__ = [
     "real",
     "reciprocal",
     "remainder",
+    "repeat",
     "reshape",
+    "roll",
     "round",
     "rsqrt",
     "scan",
     "scatter_add",
     "scatter_assign",
+    "scatter_nd",
+    "searchsorted",
+    "segment_max",
+    "segment_mean",
+    "segment_min",
+    "segment_prod",
+    "segment_sum",
     "shape",
     "sigmoid",
     "sign",
     "sin",
     "sinh",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -226,10 +275,13 @@ __all__ = [
     "sum",
     "switch",
     "take",
+    "take_along_axis",
     "tan",
     "tanh",
     "tile",
     "top_k",
+    "tril",
+    "triu",
     "truncate_divide",
     "unique",
     "unstack",

@@ -65,6 +65,14 @@ CASES = {
     "gather_nd": (lambda x: hr.gather_nd(x, [[1, 2], [0, 4], [1, 2]]), IMAGE),
     "boolean_mask": (lambda x: hr.boolean_mask(x, x > 0), X),
     "top_k": (lambda x: hr.top_k(x, 2)[0], X),
+    "cumulative_sum": (lambda x: hr.cumulative_sum(x, axis=0), X),
+    "scatter_nd": (lambda x, y: hr.scatter_nd(x, [[2], [0], [2]], y), X, UNIT),
+    "solve": (hr.linalg.solve, X[:, :3], UNIT),
+    "slogdet": (lambda x: hr.linalg.slogdet(x)[1], X[:, :3]),
+    "cholesky": (lambda x: hr.linalg.cholesky(x @ x.T), X),
+    "eigh": (lambda x: hr.linalg.eigvalsh(x @ x.T), X),
+    "svd": (hr.linalg.svdvals, X),
+    "qr": (lambda x: hr.linalg.qr(x)[1], X),
     "matmul": (hr.matmul, X, doubles(4, 2)),
     "matmul by one matrix": (hr.matmul, IMAGE, doubles(4, 2)),
     "matmul of batches": (hr.matmul, doubles(2, 1, 3, 4), doubles(3, 4, 2)),
@@ -132,7 +140,7 @@ def all_ops():
 # These give no float from a float, or are differentiated through their bodies.
 NOT_FLOAT_TO_FLOAT = {"placeholder", "constant", "variable", "read", "training", "state", "group"}
 NOT_FLOAT_TO_FLOAT |= {"assert", "shape", "iota", "argwhere", "random_bits", "tensor_list"}
-NOT_FLOAT_TO_FLOAT |= {"list_size", "cond", "while_loop"}
+NOT_FLOAT_TO_FLOAT |= {"list_size", "searchsorted", "cond", "while_loop"}
 
 
 def test_each_float_op_has_a_gradient_or_says_why_not():

@@ -11,6 +11,7 @@ from headrace.graph.op import Checker
 from headrace.graph.sizes import Dim
 from headrace.ops.control_ops import Cond, Loop, Parameter
 from headrace.ops.creation import ShapeOf
+from headrace.ops.cumulative import Cumulative
 from headrace.ops.effects import Assert
 from headrace.ops.elementwise import Elementwise
 from headrace.ops.gathering import Gather, GatherNd
@@ -121,7 +122,7 @@ def _keeps_rows_apart(node: Node, batch: Batch) -> bool:
         return True
     if axis is None:
         return False
-    if isinstance(op, Gather):
+    if isinstance(op, Gather | Cumulative):
         return axis != op.axis % rank
     if isinstance(op, Concat | Split):
         return axis != op.axis % rank and (only_first or isinstance(op, Concat))

@@ -59,6 +59,21 @@ def kind_of(dtype: DType) -> str:
     return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
 
 
+def real_dtype(dtype: DType) -> DType:
+    """That of a complex number's parts. Any other dtype stays."""
+    return np.zeros(0, dtype).real.dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds a float or complex one."""
+    return np.dtype(np.complex128 if real_dtype(dtype) == FLOAT64 else np.complex64)
+
+
+def significant_bits(dtype: DType) -> int:
+    """The precision of a float."""
+    return {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[dtype.name]
+
+
 def name_of(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 

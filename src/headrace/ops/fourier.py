@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headrace.graph.dtypes import FLOAT64, FLOATS, Array, DType
+from headrace.graph.dtypes import FLOAT64, FLOATS, Array, complex_dtype
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
 
@@ -25,14 +25,10 @@ class Rfft(Op):
         check.equal(len(lengths), 1, lambda: f"the length must be one number, not {length}.")
         check.at_least(lengths[0], 1, lambda: "the length must be positive.")
         if x.dims is None:
-            return TensorType(_complex(x.dtype), None)
+            return TensorType(complex_dtype(x.dtype), None)
         check.axis(-1, len(x.dims))
         (count,) = check.not_negative(lengths)
-        return TensorType(_complex(x.dtype), (*x.dims[:-1], count // 2 + 1))
+        return TensorType(complex_dtype(x.dtype), (*x.dims[:-1], count // 2 + 1))
 
     def evaluate(self, x: Array, length: Array) -> Array:
-        return np.fft.rfft(x.astype(FLOAT64), length.item()).astype(_complex(x.dtype))
-
-
-def _complex(dtype: DType) -> DType:
-    return np.dtype(np.complex128 if dtype == FLOAT64 else np.complex64)
+        return np.fft.rfft(x.astype(FLOAT64), length.item()).astype(complex_dtype(x.dtype))

@@ -20,7 +20,9 @@ from headrace.graph.dtypes import (
     REALS,
     Array,
     DType,
+    complex_dtype,
     kind_of,
+    real_dtype,
 )
 from headrace.graph.sizes import Dim
 from headrace.ops.elementwise import Function, Slope, where
@@ -35,8 +37,11 @@ def _boolean(_: DType) -> DType:
     return BOOL
 
 
-def _real(dtype: DType) -> DType:
-    return np.zeros(0, dtype).real.dtype
+def _complex(real: Array, imaginary: Array) -> Array:
+    """By parts, since multiplying an infinity by 1j gives NaN."""
+    result = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), complex_dtype(real.dtype))
+    result.real, result.imag = real, imaginary
+    return result
 
 
 def _library(
@@ -143,13 +148,14 @@ ABS = Function(
     np.abs,
     abs,
     NUMBERS,
-    _real,
+    real_dtype,
     lambda x: sizes.maximum(x, -x),
     slopes=(lambda dy, y, x: dy * apply(SIGN, x),),
 )
-SIGN: Function = Function("sign", np.sign, _sign_formula, REALS, slopes=(None,))
-REAL = Function("real", np.real, None, "c", _real)
-IMAG = Function("imag", np.imag, None, "c", _real)
+SIGN: Function = Function("sign", np.sign, _sign_formula, NUMBERS, slopes=(None,))
+REAL = Function("real", np.real, None, "c", real_dtype)
+IMAG = Function("imag", np.imag, None, "c", real_dtype)
+COMPLEX = Function("complex", _complex, None, FLOATS, complex_dtype)
 ISNAN = Function("isnan", np.isnan, lambda x: ~x.equals(x), FLOATS, _boolean)
 ISINF = Function("isinf", np.isinf, lambda x: abs(x).equals(math.inf), FLOATS, _boolean)
 ISFINITE = Function("isfinite", np.isfinite, lambda x: abs(x) < math.inf, FLOATS, _boolean)

@@ -82,11 +82,17 @@ class GatherNd(Move):
         return x.with_dims(indices.known_dims[:-1] + x.dims[depth:])
 
     def evaluate(self, x: Array, indices: Array) -> Array:
+        table, positions = self.rows_of(x, indices)
+        return table[positions, ...]
+
+    @staticmethod
+    def rows_of(x: Array, indices: Array) -> tuple[Array, Array]:
+        """x with the axes that the indices address as one, and their positions along it."""
         depth = indices.shape[-1]
         require_within(indices, 0, np.array(x.shape[:depth], INT64))
         strides = np.array([math.prod(x.shape[i + 1 : depth]) for i in range(depth)], INT64)
         table = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
-        return table[indices.astype(INT64) @ strides, ...]
+        return table, np.asarray(indices.astype(INT64) @ strides)
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Tensor:
         return apply(ScatterAddNd(), b.so_far(), indices, dy)

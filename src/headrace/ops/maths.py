@@ -24,7 +24,7 @@ class Binary(Protocol):
     def __call__(self, a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor: ...
 
 
-def _unary(op: Function, *, keeps_integers: bool = False) -> Unary:
+def unary(op: Function, *, keeps_integers: bool = False) -> Unary:
     def function(x: Tensor, /, *, name: str | None = None) -> Tensor:
         if keeps_integers and first_tensor(x).dtype.kind in INTEGERS:
             return identity(x, name=name)
@@ -35,7 +35,7 @@ def _unary(op: Function, *, keeps_integers: bool = False) -> Unary:
     return function
 
 
-def _binary(op: Function) -> Binary:
+def binary(op: Function) -> Binary:
     def function(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
         return apply(op, *alike(a, b), name=name)
 
@@ -44,57 +44,58 @@ def _binary(op: Function) -> Binary:
     return function
 
 
-negative = _unary(ops.NEGATIVE)
-abs = _unary(ops.ABS)
-sign = _unary(ops.SIGN)
-real = _unary(ops.REAL)
-imag = _unary(ops.IMAG)
-isnan = _unary(ops.ISNAN)
-isinf = _unary(ops.ISINF)
-isfinite = _unary(ops.ISFINITE)
-floor = _unary(ops.FLOOR, keeps_integers=True)
-ceil = _unary(ops.CEIL, keeps_integers=True)
-round = _unary(ops.RINT, keeps_integers=True)
-sqrt = _unary(ops.SQRT)
-exp = _unary(ops.EXP)
-expm1 = _unary(ops.EXPM1)
-log = _unary(ops.LOG)
-log1p = _unary(ops.LOG1P)
-sin = _unary(ops.SIN)
-cos = _unary(ops.COS)
-tan = _unary(ops.TAN)
-asin = _unary(ops.ASIN)
-acos = _unary(ops.ACOS)
-atan = _unary(ops.ATAN)
-sinh = _unary(ops.SINH)
-cosh = _unary(ops.COSH)
-tanh = _unary(ops.TANH)
-asinh = _unary(ops.ASINH)
-acosh = _unary(ops.ACOSH)
-atanh = _unary(ops.ATANH)
-erf = _unary(ops.ERF)
-erfc = _unary(ops.ERFC)
-sigmoid = _unary(ops.SIGMOID)
-logical_not = _unary(ops.LOGICAL_NOT)
+negative = unary(ops.NEGATIVE)
+abs = unary(ops.ABS)
+sign = unary(ops.SIGN)
+real = unary(ops.REAL)
+imag = unary(ops.IMAG)
+isnan = unary(ops.ISNAN)
+isinf = unary(ops.ISINF)
+isfinite = unary(ops.ISFINITE)
+floor = unary(ops.FLOOR, keeps_integers=True)
+ceil = unary(ops.CEIL, keeps_integers=True)
+round = unary(ops.RINT, keeps_integers=True)
+sqrt = unary(ops.SQRT)
+exp = unary(ops.EXP)
+expm1 = unary(ops.EXPM1)
+log = unary(ops.LOG)
+log1p = unary(ops.LOG1P)
+sin = unary(ops.SIN)
+cos = unary(ops.COS)
+tan = unary(ops.TAN)
+asin = unary(ops.ASIN)
+acos = unary(ops.ACOS)
+atan = unary(ops.ATAN)
+sinh = unary(ops.SINH)
+cosh = unary(ops.COSH)
+tanh = unary(ops.TANH)
+asinh = unary(ops.ASINH)
+acosh = unary(ops.ACOSH)
+atanh = unary(ops.ATANH)
+erf = unary(ops.ERF)
+erfc = unary(ops.ERFC)
+sigmoid = unary(ops.SIGMOID)
+logical_not = unary(ops.LOGICAL_NOT)
 
-add = _binary(ops.ADD)
-subtract = _binary(ops.SUBTRACT)
-multiply = _binary(ops.MULTIPLY)
-divide = _binary(ops.DIVIDE)
-floor_divide = _binary(ops.FLOOR_DIVIDE)
-remainder = _binary(ops.REMAINDER)
-truncate_divide = _binary(ops.TRUNCATE_DIVIDE)
-fmod = _binary(ops.FMOD)
-pow = _binary(ops.POW)
-atan2 = _binary(ops.ATAN2)
-maximum = _binary(ops.MAXIMUM)
-minimum = _binary(ops.MINIMUM)
-equal = _binary(ops.EQUAL)
-less = _binary(ops.LESS)
-less_equal = _binary(ops.LESS_EQUAL)
-logical_and = _binary(ops.LOGICAL_AND)
-logical_or = _binary(ops.LOGICAL_OR)
-logical_xor = _binary(ops.LOGICAL_XOR)
+add = binary(ops.ADD)
+subtract = binary(ops.SUBTRACT)
+multiply = binary(ops.MULTIPLY)
+divide = binary(ops.DIVIDE)
+floor_divide = binary(ops.FLOOR_DIVIDE)
+remainder = binary(ops.REMAINDER)
+truncate_divide = binary(ops.TRUNCATE_DIVIDE)
+fmod = binary(ops.FMOD)
+pow = binary(ops.POW)
+atan2 = binary(ops.ATAN2)
+maximum = binary(ops.MAXIMUM)
+minimum = binary(ops.MINIMUM)
+complex = binary(ops.COMPLEX)
+equal = binary(ops.EQUAL)
+less = binary(ops.LESS)
+less_equal = binary(ops.LESS_EQUAL)
+logical_and = binary(ops.LOGICAL_AND)
+logical_or = binary(ops.LOGICAL_OR)
+logical_xor = binary(ops.LOGICAL_XOR)
 
 
 def not_equal(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
@@ -107,6 +108,13 @@ def greater(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
 
 def greater_equal(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
     return less_equal(b, a, name=name)
+
+
+def conj(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """The complex conjugate. A real number is its own."""
+    if first_tensor(x).dtype.kind != "c":
+        return identity(x, name=name)
+    return complex(real(x), -imag(x), name=name)
 
 
 def square(x: Tensor, /, *, name: str | None = None) -> Tensor:

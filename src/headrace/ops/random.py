@@ -13,7 +13,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError
-from headrace.graph.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, as_dtype, kind_of
+from headrace.graph.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    DType,
+    as_dtype,
+    kind_of,
+    significant_bits,
+)
 from headrace.ops import creation, maths
 from headrace.ops.control_ops import add_cond
 from headrace.ops.joining import size_operand
@@ -25,8 +34,6 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 __all__ = ["dropout", "integers", "normal", "truncated_normal", "uniform"]
-
-_SIGNIFICANT_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}
 
 
 def uniform(
@@ -128,7 +135,7 @@ def _unit(bits: Tensor, dtype: DType) -> Tensor:
     """Uniform in [0, 1), with as many bits as the dtype holds exactly."""
     if kind_of(dtype) != "f":
         raise GraphError(f"Cannot draw {dtype} from this distribution. Use hr.random.integers.")
-    count = _SIGNIFICANT_BITS[dtype.name]
+    count = significant_bits(dtype)
     whole = (bits // (1 << (64 - count))).astype(INT64 if dtype == FLOAT64 else INT32)
     return maths.multiply(whole.astype(dtype), math.ldexp(1, -count))
 

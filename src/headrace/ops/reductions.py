@@ -104,7 +104,7 @@ class Reduce(Op):
             wins = maths.equal(x, y)
             return maths.where(wins, dy / over_axes("sum", wins.astype(x.dtype)), 0)
         if self.name == "prod":
-            return dy * _product_of_others(x, over_axes)
+            return dy * product_of_others(x, over_axes)
         if self.name == "mean":
             count = b.prod(b.shape(x)) // maths.maximum(b.prod(b.shape(y)), 1)
             wide = x.dtype if x.dtype.itemsize >= 4 else FLOAT32  # float16 ends at 65,504
@@ -112,7 +112,7 @@ class Reduce(Op):
         return b.broadcast_to(dy, b.shape(x))
 
 
-def _product_of_others(x: Tensor, over_axes: Callable[[str, Tensor], Tensor]) -> Tensor:
+def product_of_others(x: Tensor, over_axes: Callable[[str, Tensor], Tensor]) -> Tensor:
     """Divides by no zero. A single other 0 stays a factor, for the next gradient's sake."""
     zero = maths.equal(x, 0)
     nonzero, vanishing = maths.where(zero, 1, x), maths.where(zero, x, 0)

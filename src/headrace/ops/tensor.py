@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from headrace.errors import GraphError
 from headrace.graph import nodes
 from headrace.graph.dtypes import Array
-from headrace.ops import layout, maths, products, slicing
+from headrace.ops import bits, layout, maths, products, slicing
 from headrace.ops.operands import Operand, rank_of
 from headrace.ops.sources import Constant, Variable
 
@@ -87,7 +87,7 @@ class Tensor(nodes.Value):
         return maths.abs(self)
 
     def __invert__(self) -> Tensor:
-        return maths.logical_not(self)
+        return bits.bitwise_invert(self)
 
     __add__, __radd__ = _operators(maths.add)
     __sub__, __rsub__ = _operators(maths.subtract)
@@ -97,9 +97,11 @@ class Tensor(nodes.Value):
     __mod__, __rmod__ = _operators(maths.remainder)
     __pow__, __rpow__ = _operators(maths.pow)
     __matmul__, __rmatmul__ = _operators(products.matmul)
-    __and__, __rand__ = _operators(maths.logical_and)
-    __or__, __ror__ = _operators(maths.logical_or)
-    __xor__, __rxor__ = _operators(maths.logical_xor)
+    __and__, __rand__ = _operators(bits.bitwise_and)
+    __or__, __ror__ = _operators(bits.bitwise_or)
+    __xor__, __rxor__ = _operators(bits.bitwise_xor)
+    __lshift__, __rlshift__ = _operators(bits.bitwise_left_shift)
+    __rshift__, __rrshift__ = _operators(bits.bitwise_right_shift)
     __lt__, __gt__ = _operators(maths.less)
     __le__, __ge__ = _operators(maths.less_equal)
 

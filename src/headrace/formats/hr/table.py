@@ -38,8 +38,10 @@ from headrace.formats.hr.functions import MissingFunction, missing_function
 from headrace.graph.names import quoted
 from headrace.graph.op import Op
 from headrace.ops import (
+    bits,
     control_ops,
     creation,
+    cumulative,
     effects,
     elementwise,
     foreign,
@@ -48,6 +50,7 @@ from headrace.ops import (
     gathering,
     joining,
     layout,
+    linalg_ops,
     list_gradients,
     list_ops,
     overrides,
@@ -55,8 +58,10 @@ from headrace.ops import (
     random_ops,
     reductions,
     resizing,
+    scattering,
     selection,
     slicing,
+    sorting,
     sources,
     suppression,
     views,
@@ -160,7 +165,12 @@ OPS: dict[str, Entry] = {
     "unstack": _op(slicing.Unstack, 1, axis=INTEGER, count=COUNT),
     "gather": _op(gathering.Gather, 2, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
     "gather_nd": _op(gathering.GatherNd, 2),
+    "scatter_nd": _op(
+        scattering.ScatterNd, 3, mode=choice("assign", "multiply", "minimum", "maximum")
+    ),
+    "bitcast": _op(bits.Bitcast, 1, dtype=NUMERIC_DTYPE),
     # Selection
+    "searchsorted": _op(sorting.SearchSorted, 2, side=choice("left", "right")),
     "argwhere": _op(selection.ArgWhere, 1),
     "boolean_mask": _op(selection.Mask, 2),
     "unique": _op(selection.Unique, 1, dtype=NUMERIC_DTYPE),
@@ -176,6 +186,14 @@ OPS: dict[str, Entry] = {
     "all": _member(reductions.Reduce, "all", **_REDUCTION),
     "argmax": _member(reductions.ArgExtreme, "argmax", **_POSITION),
     "argmin": _member(reductions.ArgExtreme, "argmin", **_POSITION),
+    "cumulative": _op(
+        cumulative.Cumulative,
+        1,
+        total=choice("sum", "prod"),
+        axis=INTEGER,
+        exclusive=FLAG,
+        reverse=FLAG,
+    ),
     "softmax": _op(reductions.Softmax, 1),
     "matmul": _op(products.MatMul, 2),
     "conv": _op(windows.Conv, 2, sliding=SLIDING, groups=POSITIVE),
@@ -189,6 +207,15 @@ OPS: dict[str, Entry] = {
         alignment=choice("half_pixel", "align_corners", "asymmetric"),
     ),
     "rfft": _op(fourier.Rfft, 2),
+    # Linear algebra
+    "solve": _op(linalg_ops.Solve, 2),
+    "slogdet": _op(linalg_ops.SlogDet, 1),
+    "cholesky": _op(linalg_ops.Cholesky, 1),
+    "eigh": _op(linalg_ops.Eigh, 1),
+    "eig": _op(linalg_ops.Eig, 1),
+    "svd": _op(linalg_ops.Svd, 1, full=FLAG),
+    "qr": _op(linalg_ops.Qr, 1, full=FLAG),
+    "lu": _op(linalg_ops.Lu, 1),
     # Tensor lists
     "tensor_list": _op(list_ops.NewList, (1, 2), dtype=DTYPE, growing=FLAG, uniform=FLAG),
     "list_size": _op(list_ops.ListSize, 1),
@@ -252,6 +279,13 @@ OPS: dict[str, Entry] = {
     "logical_and": _function(functions.LOGICAL_AND, 2),
     "logical_or": _function(functions.LOGICAL_OR, 2),
     "logical_xor": _function(functions.LOGICAL_XOR, 2),
+    "complex": _function(functions.COMPLEX, 2),
+    "bitwise_invert": _function(bits.BITWISE_INVERT, 1),
+    "bitwise_and": _function(bits.BITWISE_AND, 2),
+    "bitwise_or": _function(bits.BITWISE_OR, 2),
+    "bitwise_xor": _function(bits.BITWISE_XOR, 2),
+    "bitwise_left_shift": _function(bits.LEFT_SHIFT, 2),
+    "bitwise_right_shift": _function(bits.RIGHT_SHIFT, 2),
     "mix": _function(random_ops.MIX, 2),
 }
 

@@ -115,10 +115,10 @@ class Value:
     def __xor__(self, other: Value | int) -> Value:
         return self._binary(other, "xor", "xor")
 
-    def __lshift__(self, bits: int) -> Value:
+    def __lshift__(self, bits: Value | int) -> Value:
         return self._binary(bits, "shl", "shl")
 
-    def __rshift__(self, bits: int) -> Value:
+    def __rshift__(self, bits: Value | int) -> Value:
         return self._binary(bits, "ashr", "lshr")
 
     def __invert__(self) -> Value:

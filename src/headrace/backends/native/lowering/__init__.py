@@ -8,5 +8,6 @@ from headrace.backends.native.lowering import (  # noqa: F401
     movement,
     products,
     reductions,
+    scanning,
     sizes,
 )

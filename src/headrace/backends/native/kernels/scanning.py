@@ -1,0 +1,118 @@
+"""Kernels whose steps depend on the ones before: running totals, scatters and binary search."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headrace.backends.native.codegen.code import Pointer
+from headrace.backends.native.codegen.values import Index, Value
+from headrace.backends.native.kernels.kernel import Kernel, Scope
+from headrace.backends.native.kernels.sampling import Lookup
+from headrace.graph.dtypes import FLOAT64, INT64, DType
+from headrace.graph.sizes import Dim, ceil_divide
+from headrace.graph.types import Dims
+from headrace.ops.cumulative import Cumulative
+from headrace.ops.elementwise import Function
+
+_TASK_COLUMNS = 64
+_TASK_VALUES = 256
+_LANES = 16  # of float32, they fill a line of the cache
+
+
+@dataclass(frozen=True)
+class RunningTotal(Kernel):
+    """Along the middle of [outer, length, inner]. Pointers: x and the output, which may be x."""
+
+    op: Cumulative
+    dtype: DType
+    outer: Dim
+    length: Dim
+    inner: Dim
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.dtype, self.dtype
+
+    @property
+    def grid(self) -> Dims:
+        return self.outer, ceil_divide(self.inner, _TASK_COLUMNS)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.outer * self.length * (self.inner + 3)
+
+    def task(self, scope: Scope, outer: Index, block: Index) -> None:
+        code, (source, output) = scope.code, scope.pointers
+        length, inner = scope(self.length), scope(self.inner)
+        wide = FLOAT64 if self.dtype.kind == "f" else self.dtype
+        start, count = scope.block(block, _TASK_COLUMNS, self.inner)
+        for column, lanes in scope.tiles(start, count, _LANES, self.inner):
+            total = code.variable(code.constant(self.op.neutral, wide, lanes))
+            for step in code.range(0, length):
+                row = length - 1 - step if self.op.reverse else step
+                at, before = (outer * length + row) * inner + column, total.value
+                after = self.op.combine.emit(before, (source + at).load(lanes).cast(wide))
+                assert isinstance(after, Value)
+                total.value = after
+                (output + at).store(before if self.op.exclusive else after)
+
+
+@dataclass(frozen=True)
+class Overwrite(Lookup):
+    """A lookup in reverse that combines the rows with the table, or replaces its entries."""
+
+    combine: Function | None
+
+    def _move(self, scope: Scope, entry: Pointer, row: Pointer) -> None:
+        if self.combine is None:
+            entry.copy_from(row, scope(self.inner))
+            return
+        for at, lanes in scope.code.tiles(scope(self.inner), scope.code.target.lanes(self.dtype)):
+            combined = self.combine.emit((entry + at).load(lanes), (row + at).load(lanes))
+            assert isinstance(combined, Value)
+            (entry + at).store(combined)
+
+
+@dataclass(frozen=True)
+class Bisect(Kernel):
+    """Pointers: sorted rows of [batch, length], values of [batch, count], and their places."""
+
+    right: bool
+    dtype: DType
+    batch: Dim
+    length: Dim
+    count: Dim
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.dtype, self.dtype, INT64
+
+    @property
+    def grid(self) -> Dims:
+        return self.batch, ceil_divide(self.count, _TASK_VALUES)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.batch * self.count * 40
+
+    def task(self, scope: Scope, batch: Index, block: Index) -> None:
+        rows, values, places = scope.pointers
+        row, first = rows + batch * scope(self.length), batch * scope(self.count)
+        start, count = scope.block(block, _TASK_VALUES, self.count)
+        for item in scope.code.range(start, start + count):
+            places[first + item] = self._place(scope, row, values[first + item])
+
+    def _place(self, scope: Scope, row: Pointer, value: Value) -> Value:
+        low, high = scope.code.variable(0), scope.code.variable(scope(self.length))
+        for _ in scope.code.repeat_while(lambda: low.value < high.value):
+            middle = (low.value + high.value) >> 1
+            beyond = ~_before(value, row[middle]) if self.right else _before(row[middle], value)
+            low.value = beyond.select(middle + 1, low.value)
+            high.value = beyond.select(high.value, middle)
+        return low.value
+
+
+def _before(a: Value, b: Value) -> Value:
+    """In an order that ends with NaN."""
+    return (a < b) | (a.equals(a) & ~b.equals(b))

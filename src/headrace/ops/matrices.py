@@ -1,0 +1,82 @@
+"""Triangles and diagonals of the matrices in the last two axes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from headrace.graph.dtypes import FLOAT32, INT64, STRING
+from headrace.ops import creation, maths
+from headrace.ops.gathering import take
+from headrace.ops.joining import concat, size_operand
+from headrace.ops.operands import first_tensor
+from headrace.ops.views import reshape
+
+if TYPE_CHECKING:
+    from headrace.ops.builder import Builder
+    from headrace.ops.tensor import Tensor
+
+
+def diagonal_numbers(rows: Tensor, columns: Tensor) -> Tensor:
+    """The diagonal on which each element lies: 0 is the main one, and those above it count up."""
+    return creation.arange(columns.astype(INT64)) - creation.arange(rows.astype(INT64))[:, None]
+
+
+def diagonals_of(x: Tensor) -> Tensor:
+    sizes = creation.shape(x, dtype=INT64)
+    return diagonal_numbers(sizes[-2], sizes[-1])
+
+
+def zero_unless(kept: Tensor, x: Tensor, name: str | None = None) -> Tensor:
+    return maths.where(kept, x, b"" if x.dtype == STRING else False, name=name)
+
+
+def _offset(x: Tensor, k: int | Tensor) -> Tensor:
+    return size_operand(first_tensor(x).graph, k).astype(INT64)
+
+
+def tril(x: Tensor, /, *, k: int | Tensor = 0, name: str | None = None) -> Tensor:
+    """x with zeros above its k-th diagonal."""
+    return zero_unless(diagonals_of(x) <= _offset(x, k), x, name)
+
+
+def triu(x: Tensor, /, *, k: int | Tensor = 0, name: str | None = None) -> Tensor:
+    """x with zeros below its k-th diagonal."""
+    return zero_unless(diagonals_of(x) >= _offset(x, k), x, name)
+
+
+def eye(
+    rows: int | Tensor,
+    columns: int | Tensor | None = None,
+    /,
+    *,
+    k: int | Tensor = 0,
+    dtype: DTypeLike = FLOAT32,
+    graph: Builder | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Ones on the k-th diagonal. `graph` is needed only where no argument is a tensor."""
+    graph = graph or first_tensor(rows, columns, k).graph
+    sides = (size_operand(graph, n) for n in (rows, rows if columns is None else columns))
+    numbers = diagonal_numbers(*sides)
+    return maths.astype(maths.equal(numbers, _offset(numbers, k)), dtype, name=name)
+
+
+def flattened(x: Tensor) -> Tensor:
+    """Each matrix as a vector."""
+    sizes = creation.shape(x, dtype=INT64)
+    return reshape(x, concat([sizes[:-2], (sizes[-2] * sizes[-1])[None]]))
+
+
+def diagonal(x: Tensor, /, *, offset: int | Tensor = 0, name: str | None = None) -> Tensor:
+    """The main diagonal of each matrix, or one so far above it."""
+    sizes, k = creation.shape(x, dtype=INT64), _offset(x, offset)
+    row, column = maths.maximum(-k, 0), maths.maximum(k, 0)
+    steps = creation.arange(maths.minimum(sizes[-2] - row, sizes[-1] - column))
+    return take(flattened(x), (steps + row) * sizes[-1] + steps + column, axis=-1, name=name)
+
+
+def from_diagonal(x: Tensor) -> Tensor:
+    """For each vector, the square matrix that has it as its diagonal."""
+    return zero_unless(eye(creation.shape(x)[-1], dtype=bool), x[..., None])
