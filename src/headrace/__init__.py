@@ -18,7 +18,7 @@ from headrace.errors import (
 from headrace.graph.nodes import Node
 from headrace.loading import load
 from headrace.model import ALL, Graph
-from headrace.ops import image, init, linalg, lists, nn, random
+from headrace.ops import image, init, linalg, lists, nn, random, strings
 from headrace.ops.arranging import repeat, roll, take_along_axis
 from headrace.ops.bits import (
     bitcast,
@@ -116,7 +116,9 @@ from headrace.ops.scattering import (
 from headrace.ops.selection import argwhere, boolean_mask, nonzero, top_k, unique
 from headrace.ops.slicing import flip, split, unstack
 from headrace.ops.sorting import argsort, searchsorted, sort
+from headrace.ops.tables import Table
 from headrace.ops.tensor import Tensor
+from headrace.ops.uneven import Ragged, Sparse
 from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
 from headrace.runtime import listeners
 from headrace.version import __version__
@@ -130,9 +132,12 @@ __all__ = [
     "Graph",
     "GraphError",
     "Node",
+    "Ragged",
     "RunError",
     "ShapeError",
+    "Sparse",
     "Stopped",
+    "Table",
     "Tensor",
     "Timeout",
     "UnknownNameError",
@@ -271,6 +276,7 @@ __all__ = [
     "stack",
     "std",
     "stop_gradient",
+    "strings",
     "subtract",
     "sum",
     "switch",

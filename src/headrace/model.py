@@ -13,9 +13,10 @@ from headrace.edit.sources import set_constant
 from headrace.errors import FeedError, GraphError
 from headrace.formats.provenance import Provenance
 from headrace.graph import nodes
-from headrace.graph.dtypes import Array
+from headrace.graph.dtypes import STRING, Array
 from headrace.graph.names import quoted
 from headrace.graph.op import Op
+from headrace.graph.packed import Packed
 from headrace.graph.types import Shape
 from headrace.ops.builder import Builder, Key, is_size
 from headrace.ops.effects import Group
@@ -217,6 +218,22 @@ class Graph(Builder):
         self._plans.require_open()
         functions = FunctionNames(self._nodes).functions
         return self._restored, (b"".join(self._pieces()), "a pickled graph", functions)
+
+    def _run_packed(
+        self,
+        feeds: Mapping[Tensor, Any],
+        fetches: Sequence[Tensor],
+        *,
+        backend: str = "native",
+        threads: int | None = None,
+    ) -> list[Any]:
+        """`run` for whole columns: strings may go in as `Packed`, and always come out so."""
+        request, arrays = calls.request_for(list(feeds), list(feeds.values()), fetches, False)
+        values = self._plans.prepared(request, backend).run_packed(
+            arrays, limits_for(threads, None)
+        )
+        calls.require_present(fetches, values)
+        return [Packed.of(x) if getattr(x, "dtype", None) == STRING else x for x in values]
 
     def _pieces(self) -> list[bytes | memoryview]:
         from headrace.formats.hr.writer import History, write_graph

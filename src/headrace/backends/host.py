@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace.errors import Error, RunError, ShapeError, Timeout
 from headrace.graph.op import Op, infer
+from headrace.graph.packed import Packed, unpacked
 from headrace.graph.types import ListInfo, TensorType
 from headrace.ops.constants import outputs_of
 from headrace.ops.list_values import Items
@@ -18,6 +19,7 @@ from headrace.ops.tensor import Node
 
 def run_node(node: Node, values: Sequence[Any]) -> tuple[Any, ...]:
     """A node's outputs. Whatever goes wrong, the error names the node."""
+    values = [unpacked(value) for value in values]
     if node.guards or any(x.type.dims is None for x in (*node.inputs, *node.outputs)):
         require_types(node, node.op, [_type_of(value) for value in values])
     try:
@@ -45,9 +47,11 @@ def _type_of(value: Any) -> TensorType:
 
 
 def for_caller(value: Any) -> Any:
-    """A copy that no feed, weight or other result shares."""
+    """A copy that no feed, weight or other result shares. Packed strings never change."""
     if isinstance(value, Items):
         return [None if item is None else for_caller(item) for item in value.elements()]
+    if isinstance(value, Packed):
+        return value
     return np.array(value, order="C")
 
 

@@ -24,7 +24,7 @@ def request_for(
     """The request, and the values as its plan takes them."""
     arrays = [fitted(tensor, value) for tensor, value in zip(feeds, values, strict=True)]
     require_agreement(feeds, arrays)
-    ranks = tuple(array.ndim if isinstance(array, np.ndarray) else None for array in arrays)
+    ranks = tuple(getattr(array, "ndim", None) for array in arrays)
     return Request(tuple(feeds), ranks, tuple(fetches), bool(training)), arrays
 
 

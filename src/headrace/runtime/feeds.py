@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from headrace.errors import FeedError
 from headrace.graph.dtypes import STRING, Array, convert, name_of
 from headrace.graph.names import quoted
+from headrace.graph.packed import Packed
 from headrace.graph.sizes import Dim
 from headrace.graph.types import format_dims
 from headrace.ops.list_values import Items
@@ -17,7 +18,7 @@ from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Tensor
 
 
-def fitted(tensor: Tensor, value: object) -> Array | Items:
+def fitted(tensor: Tensor, value: object) -> Array | Items | Packed:
     """`value` in the tensor's dtype. It is copied only if it has another."""
     if isinstance(value, Tensor):
         raise FeedError(f"The feed for '{tensor.name}' must be an array, not a tensor of a graph.")
@@ -28,7 +29,8 @@ def fitted(tensor: Tensor, value: object) -> Array | Items:
         return blank.written(
             (i, _converted(tensor, x)) for i, x in enumerate(value) if x is not None
         )
-    array = _converted(tensor, value)
+    packed = isinstance(value, Packed) and tensor.dtype == STRING
+    array = cast(Packed, value) if packed else _converted(tensor, value)
     require_shape(tensor, array.shape)
     return array
 

@@ -15,6 +15,8 @@ import numpy as np
 
 from headrace.backends.numpy import Interpreter, NumpyBackend
 from headrace.errors import GraphError, RunError
+from headrace.graph.dtypes import STRING
+from headrace.graph.packed import Packed
 from headrace.ops.tensor import Tensor
 from headrace.planning.backend import Backend, Executable, Limits
 from headrace.planning.plan import Plan
@@ -78,11 +80,19 @@ class Prepared:
             plan.feeds == request.feeds
             and tuple(plan.places) == request.fetches
             and not (plan.draws or plan.taken)
+            and not any(x.dtype == STRING for x in plan.places)
         )
 
     def run(
         self, feeds: Sequence[Any], limits: Limits, listeners: Sequence[Listener] = ()
     ) -> list[Any]:
+        results = self.run_packed(feeds, limits, listeners)
+        return results if self.is_direct else [_as_array(x) for x in results]
+
+    def run_packed(
+        self, feeds: Sequence[Any], limits: Limits, listeners: Sequence[Listener] = ()
+    ) -> list[Any]:
+        """Leaves the strings that the plan holds packed as they are."""
         plan, executable = self._plan, self.executable
         if plan is None:
             raise closed()
@@ -112,6 +122,10 @@ class Prepared:
     def close(self) -> None:
         self._plan, self.is_direct = None, False
         self.executable = _Closed()
+
+
+def _as_array(result: Any) -> Any:
+    return result.objects.copy() if isinstance(result, Packed) else result
 
 
 class _Closed:

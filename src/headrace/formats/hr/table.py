@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from headrace.errors import FormatError
 from headrace.formats.hr.attributes import (
@@ -54,6 +54,7 @@ from headrace.ops import (
     list_gradients,
     list_ops,
     overrides,
+    partitions,
     products,
     random_ops,
     reductions,
@@ -64,9 +65,11 @@ from headrace.ops import (
     sorting,
     sources,
     suppression,
+    tables,
     views,
     windows,
 )
+from headrace.ops.text import editing, hashing, numbers, tokens, unicode
 
 
 class Entry(NamedTuple):
@@ -103,6 +106,13 @@ _REDUCTION = {"axes": _AXES, "keepdims": FLAG}
 _POSITION = {"axis": INTEGER, "keepdims": FLAG, "dtype": NUMERIC_DTYPE}
 _POOL = {"window": list_of(POSITIVE), "sliding": SLIDING}
 _MODE = choice("assign", "add", "subtract", "multiply", "minimum", "maximum")
+_UNIT = choice("byte", "character")
+_CELLS = {"keys": VARIABLE, "values": VARIABLE}
+_CODEC = {
+    "encoding": choice(*get_args(unicode.Encoding))._replace(name="encoding"),
+    "errors": choice(*get_args(unicode.Errors)),
+    "replacement": COUNT,
+}
 
 OPS: dict[str, Entry] = {
     # Sources
@@ -216,6 +226,41 @@ OPS: dict[str, Entry] = {
     "svd": _op(linalg_ops.Svd, 1, full=FLAG),
     "qr": _op(linalg_ops.Qr, 1, full=FLAG),
     "lu": _op(linalg_ops.Lu, 1),
+    # Strings
+    "string_length": _op(editing.Length, 1, unit=_UNIT),
+    "change_case": _op(editing.ChangeCase, 1, upper=FLAG, unicode=FLAG),
+    "strip": _op(editing.Strip, 1),
+    "substring": _op(editing.Substring, 3, unit=_UNIT),
+    "regex_match": _op(editing.RegexMatch, 2),
+    "regex_replace": _op(editing.RegexReplace, 3, every=FLAG),
+    "split_at": _op(tokens.SplitAt, 2, limit=COUNT),
+    "split_at_any": _op(tokens.SplitAtAny, 2, skip_empty=FLAG),
+    "join": _op(tokens.Join, (2, None)),
+    "join_rows": _op(tokens.JoinRows, 3),
+    "ngrams": _op(
+        tokens.NGrams,
+        5,
+        widths=list_of(POSITIVE),
+        order=choice("width", "start"),
+        padding=INTEGER,
+        keep_short=FLAG,
+    ),
+    "fingerprint": _op(hashing.Fingerprint, 1),
+    "siphash": _op(hashing.SipHash, 1, low=UNSIGNED, high=UNSIGNED),
+    "murmurhash": _op(hashing.MurmurHash, 1),
+    "to_number": _op(numbers.ToNumber, 1, dtype=NUMERIC_DTYPE),
+    "from_number": _op(numbers.FromNumber, 1, format=TEXT),
+    "decode_raw": _op(numbers.DecodeRaw, (1, 2), dtype=NUMERIC_DTYPE, little_endian=FLAG),
+    "unicode_decode": _op(unicode.Decode, 1, **_CODEC),
+    "unicode_encode": _op(unicode.Encode, 2, **_CODEC),
+    # Tables and ragged rows
+    "lookup": _op(tables.Lookup, 4),
+    "table": _op(tables.Handle, 0, **_CELLS),
+    "table_read": _op(tables.ReadTable, 0, **_CELLS),
+    "table_write": _op(
+        tables.WriteTable, (1, 2), **_CELLS, change=choice(*get_args(tables.Change))
+    ),
+    "row_ids": _op(partitions.RowIds, 2),
     # Tensor lists
     "tensor_list": _op(list_ops.NewList, (1, 2), dtype=DTYPE, growing=FLAG, uniform=FLAG),
     "list_size": _op(list_ops.ListSize, 1),

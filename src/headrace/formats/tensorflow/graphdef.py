@@ -87,7 +87,7 @@ def _read_attribute(attribute: Any) -> Any:
 def _read_value(kind: str, value: Any) -> Any:
     match kind:
         case "s":
-            return value.decode(errors="replace")
+            return value.decode(errors="surrogateescape")
         case "type":
             return read_dtype(value)
         case "shape":

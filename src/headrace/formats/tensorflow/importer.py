@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from headrace.graph import nodes
 from headrace.ops.builder import Builder
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.tables import Handle
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import identity
 
@@ -40,12 +41,18 @@ class Function:
         self.body = structured(self.flat)
 
 
+def _no_asset(name: str) -> bytes:
+    raise UnsupportedError(f"it reads the file '{name}', which is no asset of a SavedModel.")
+
+
 @dataclass
 class Library:
     """What stands behind an op's name beside the converters. Functions are prepared on demand."""
 
     bodies: Mapping[str, Body]
     custom: Custom
+    read_asset: Callable[[str], bytes] = _no_asset  # takes the name that the graph holds
+    tables: dict[object, Handle] = field(default_factory=dict)
     _prepared: dict[str, Function] = field(default_factory=dict)
 
     def function(self, name: str) -> Function:

@@ -109,3 +109,8 @@ def require(supported: object, what: str) -> None:
     """Refuses a form of an op that headrace would get wrong."""
     if not supported:
         raise UnsupportedError(f"{what} is not supported.")
+
+
+def raw_bytes(attribute: str) -> bytes:
+    """The bytes of a string attribute, which need not be UTF-8."""
+    return attribute.encode(errors="surrogateescape")

@@ -13,6 +13,8 @@ from headrace.formats.tensorflow.ops import (
     slicing,
     sources,
     state,
+    strings,
+    tables,
 )
 
 __all__ = [
@@ -28,4 +30,6 @@ __all__ = [
     "slicing",
     "sources",
     "state",
+    "strings",
+    "tables",
 ]

@@ -47,7 +47,7 @@ def variable(initial: Tensor | None = None, *, site: Site, dtype: DType, shape: 
     return site.graph._source(Variable(Cell(blank, trainable=True, unset=site.node.name)), None)
 
 
-def _source_of(handle: Tensor) -> Tensor:
+def source_of(handle: Tensor) -> Tensor:
     while type(handle.producer.op) is Identity:
         (handle,) = handle.producer.inputs
     return handle
@@ -56,7 +56,7 @@ def _source_of(handle: Tensor) -> Tensor:
 @converts("ReadVariableOp")
 def read(handle: Tensor) -> Tensor:
     """What the variable holds now, and not what it held when its handle was passed on."""
-    source = _source_of(handle)
+    source = source_of(handle)
     # An input or an opaque node can be fed the value. A branch or a loop would hand on an old one.
     require(not source.producer.bodies and not source.producer.block.loop, "a handle that varies")
     with handle.graph.control_dependencies([handle]):
@@ -74,7 +74,7 @@ def variable_shape(handle: Tensor, *, out_type: DType | str = "int32") -> Tensor
 
 
 def _update(handle: Tensor, mode: Mode, value: Tensor, *rows: Tensor) -> Tensor:
-    op = _source_of(handle).producer.op
+    op = source_of(handle).producer.op
     if not isinstance(op, Variable | Update):
         raise UnsupportedError(f"'{handle.name}' does not lead to one variable.")
     with handle.graph.control_dependencies([handle]):

@@ -1,0 +1,18 @@
+"""The ops over strings and tables stay readable as they were first written."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+import headrace as hr
+
+FIXTURES = Path(__file__).parents[1] / "formats" / "hr" / "fixtures"
+
+
+def test_the_file_gives_its_answers(backend):
+    answers = json.loads((FIXTURES / "strings.json").read_text())
+    results = hr.load(FIXTURES / "strings.hr").run({"x": answers.pop("x")}, backend=backend)
+    as_text = np.frompyfunc(bytes.decode, 1, 1)
+    plain = {key: (as_text(x) if x.dtype == object else x).tolist() for key, x in results.items()}
+    assert plain == answers
