@@ -141,6 +141,7 @@ def all_ops():
 NOT_FLOAT_TO_FLOAT = {"placeholder", "constant", "variable", "read", "training", "state", "group"}
 NOT_FLOAT_TO_FLOAT |= {"assert", "shape", "iota", "argwhere", "random_bits", "tensor_list"}
 NOT_FLOAT_TO_FLOAT |= {"list_size", "searchsorted", "cond", "while_loop"}
+NOT_FLOAT_TO_FLOAT |= {"table", "row_ids"}
 
 
 def test_each_float_op_has_a_gradient_or_says_why_not():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,10 @@ _WITHOUT_BEARING = frozenset(
         *("parallel_iterations", "output_shapes", "container", "shared_name", "debug_name"),
     }
 )
+
+# The name of each output's argument. Where an argument is a list, the node decides them.
+Outputs: TypeAlias = Sequence[str] | Callable[[NodeDef], Sequence[str]]
+MAX_OUTPUTS = 1 << 16
 
 
 @dataclass
@@ -61,8 +65,11 @@ class Site:
 class Converter:
     function: Callable[..., Tensor | Sequence[Tensor] | Node]
     keywords: frozenset[str]
-    outputs: tuple[str, ...]
+    outputs: Outputs
     ignored: frozenset[str]
+
+    def output_arguments(self, node: NodeDef) -> Sequence[str]:
+        return self.outputs(node) if callable(self.outputs) else self.outputs
 
     def __call__(self, site: Site, inputs: Sequence[Tensor]) -> Tensor | Sequence[Tensor] | Node:
         options: dict[str, Any] = {"site": site} if "site" in self.keywords else {}
@@ -86,9 +93,7 @@ CONVERTERS: dict[str, Converter] = {}
 F = TypeVar("F", bound=Callable[..., Tensor | Sequence[Tensor] | Node])
 
 
-def converts(
-    *ops: str, outputs: Sequence[str] = (), ignoring: Sequence[str] = ()
-) -> Callable[[F], F]:
+def converts(*ops: str, outputs: Outputs = (), ignoring: Sequence[str] = ()) -> Callable[[F], F]:
     """Registers a converter.
 
     `outputs` names the op's output arguments where it has several, as functions refer to them.
@@ -98,11 +103,21 @@ def converts(
     def register(function: F) -> F:
         parameters = inspect.signature(function).parameters.values()
         keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        converter = Converter(function, keywords, tuple(outputs), _WITHOUT_BEARING.union(ignoring))
+        converter = Converter(function, keywords, outputs, _WITHOUT_BEARING.union(ignoring))
         CONVERTERS.update(dict.fromkeys(ops, converter))
         return function
 
     return register
+
+
+def counted(**arguments: str | None) -> Outputs:
+    """For output arguments that are lists: each with the attribute that tells its length."""
+
+    def count(node: NodeDef, attribute: str | None) -> int:
+        given = 1 if attribute is None else node.attributes.get(attribute, 0)
+        return min(given, MAX_OUTPUTS) if isinstance(given, int) else len(given)
+
+    return lambda node: [name for name, by in arguments.items() for _ in range(count(node, by))]
 
 
 def require(supported: object, what: str) -> None:

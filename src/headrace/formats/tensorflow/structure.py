@@ -10,11 +10,9 @@ from headrace.formats.tensorflow.branches import raise_branches
 from headrace.formats.tensorflow.definitions import Body, Ref
 from headrace.formats.tensorflow.frames import raise_loops
 from headrace.formats.tensorflow.guards import split_switches
-from headrace.formats.tensorflow.registry import CONVERTERS
+from headrace.formats.tensorflow.registry import CONVERTERS, MAX_OUTPUTS
 from headrace.formats.tensorflow.variables import link_variables
 from headrace.graph.names import quoted
-
-_MAX_OUTPUTS = 1 << 16
 
 # The attribute that lists the output arguments read from an op whose own list we lack.
 READ_ARGUMENTS = "_read_arguments"
@@ -30,10 +28,10 @@ def resolved(body: Body) -> Body:
         if ref.argument and ref.node in ops and ops[ref.node] not in CONVERTERS:
             read[ref.node] |= Counter({ref.argument: ref.output + 1})
     guessed = {name: tuple(sorted(counts.elements())) for name, counts in read.items()}
+    known = {n.name: CONVERTERS[n.op].output_arguments(n) for n in body.nodes if n.op in CONVERTERS}
 
     def plain(ref: Ref) -> Ref:
-        known = CONVERTERS.get(ops.get(ref.node, ""))
-        arguments = known.outputs if known else guessed.get(ref.node, ())
+        arguments = known.get(ref.node, guessed.get(ref.node, ()))
         if not ref.argument or not arguments:
             return Ref(ref.node, ref.output)
         if ref.argument not in arguments:
@@ -74,5 +72,5 @@ def _require_edges(body: Body) -> None:
         for ref in (*refs, *map(Ref, controls)):
             if ref.node not in names:
                 raise FormatError(f"{reader} needs '{ref.node}', which is not in the graph.")
-            if ref.output >= _MAX_OUTPUTS:
+            if ref.output >= MAX_OUTPUTS:
                 raise FormatError(f"{reader} needs '{ref}', but no node has so many outputs.")
