@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from headrace.errors import FormatError, GraphError
+from headrace.formats.choice import Choice
 from headrace.graph.names import quoted
 from headrace.model import Graph
 
@@ -17,17 +18,18 @@ def load(
     path: str | os.PathLike[str] | IO[bytes],
     *,
     signature: str | None = None,
-    tags: Iterable[str] | None = None,
+    tags: str | Iterable[str] | None = None,
     custom: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Graph:
-    """Opens a frozen TensorFlow GraphDef, a TF.js model or its folder, a Keras model or a .hr file.
+    """Opens a SavedModel, a GraphDef, a .meta graph, a TF.js model, a Keras model or a .hr file.
 
     `path` may also be a binary file object, which is read to its end.
     The format is told from the content. An op that headrace lacks loads as an opaque node, which
     fails only a run that needs it. `custom` supplies ops by name: each function gets the node's
     input tensors, and the attributes that it names as keywords, and gives the output tensors.
     For a layer model, it supplies layers by their class or their name.
-    `signature` and `tags` choose among the graphs of a format that holds several.
+    Of a SavedModel, `tags` choose the meta graph (by default the only one, else "serve"), and
+    `signature` its inputs and outputs (by default the only one, else "serving_default").
     """
     from headrace.formats.hr.files import mapped, name_of_file, read_all
 
@@ -38,23 +40,18 @@ def load(
     custom = {} if custom is None else custom
     if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
         raise GraphError("custom must be a dict from the names of ops to functions.")
-    option = "signature" if signature is not None else "tags" if tags is not None else None
+    choice = Choice.of(signature, tags)
     name = name_of_file(path)
     try:
         source = mapped(Path(path)) if isinstance(path, str | os.PathLike) else read_all(path)
         if isinstance(source, memoryview):
-            _require_no_choice(option, "headrace file")
+            choice.require_none("headrace file")
             return _restored(source, name, custom)
-        return _imported(source, option, custom)
+        return _imported(source, choice, custom)
     except FormatError as error:
         raise FormatError(f"Cannot load {name}: {' '.join(str(error).split())}") from None
     except RecursionError:
         raise FormatError(f"Cannot load {name}: its control flow nests too deeply.") from None
-
-
-def _require_no_choice(option: str | None, format: str) -> None:
-    if option:
-        raise FormatError(f"a {format} holds a single graph, so leave out `{option}`.")
 
 
 def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., Any]]) -> Graph:
@@ -73,12 +70,14 @@ def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., An
 
 
 def _imported(
-    source: Path | bytes, option: str | None, custom: Mapping[str, Callable[..., Any]]
+    source: Path | bytes, choice: Choice, custom: Mapping[str, Callable[..., Any]]
 ) -> Graph:
     from headrace.formats.detection import parse_model, read_model_file
 
-    fill = read_model_file(source) if isinstance(source, Path) else parse_model(source, None)
+    if isinstance(source, Path):
+        fill = read_model_file(source, choice)
+    else:
+        fill = parse_model(source, None, choice)
     graph = Graph()
     graph._provenance = fill(graph, custom)
-    _require_no_choice(option, graph._provenance.format)
     return graph

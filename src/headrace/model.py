@@ -287,6 +287,9 @@ class Graph(Builder):
         self._gradients.clear()
         self._provenance = Provenance(self._provenance.format)  # the file's ops no longer count
 
+    def _perform(self, nodes: Sequence[Node], timeout: float) -> None:
+        self.run({}, nodes, backend="numpy", timeout=timeout)
+
     def _store(self, source: Tensor, array: Array) -> None:
         if isinstance(source.producer.op, Constant):
             set_constant(source, array)

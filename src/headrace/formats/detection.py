@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -11,30 +12,46 @@ from types import ModuleType
 from typing import Any, NoReturn, TypeAlias
 
 from headrace.errors import FormatError
+from headrace.formats.choice import Choice
 from headrace.formats.files import read_file
 from headrace.formats.provenance import Provenance
 from headrace.formats.tensorflow.custom import Custom
 from headrace.formats.tensorflow.definitions import GraphDef
 from headrace.formats.tensorflow.graphdef import parse_binary, parse_text, read_graph
 from headrace.formats.tensorflow.importer import import_graph
+from headrace.formats.tensorflow.saved import models
 from headrace.formats.tfjs.model import read_model
 from headrace.ops.builder import Builder
 
 _READ = (
-    "headrace reads frozen TensorFlow GraphDefs, TF.js models, Keras models and its own .hr files."
+    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js models, Keras models "
+    "and its own .hr files."
 )
 
 # Fills an empty graph, with the user's custom functions.
 Importer: TypeAlias = Callable[[Builder, Custom], Provenance]
 
 
-def read_model_file(path: Path) -> Importer:
-    path = _model_in(path) if path.is_dir() else path
-    return parse_model(read_file(path), path)
+def read_model_file(path: Path, choice: Choice) -> Importer:
+    path = _model_at(path)
+    return parse_model(read_file(path), path, choice)
 
 
-def parse_model(data: bytes, path: Path | None) -> Importer:
+def parse_model(data: bytes, path: Path | None, choice: Choice) -> Importer:
     """The same from a file's content. Other files that it names lie beside `path`."""
+    if saved := models.read_model(data, path, choice):
+        return _nodes(*saved)
+    fill = _single_graph(data, path)
+
+    def without_choice(graph: Builder, custom: Custom) -> Provenance:
+        provenance = fill(graph, custom)
+        choice.require_none(provenance.format)
+        return provenance
+
+    return without_choice
+
+
+def _single_graph(data: bytes, path: Path | None) -> Importer:
     if not data:
         raise FormatError("the file is empty.")
     if data.startswith(b"\x89HDF"):
@@ -47,8 +64,6 @@ def parse_model(data: bytes, path: Path | None) -> Importer:
     text = data.decode(json.detect_encoding(data), errors="replace")
     if text.lstrip().startswith("{"):
         return _json_model(text, path)
-    if re.match(r"\s*saved_model_schema_version\b", text):
-        _not_read("a SavedModel")
     if re.match(r"(\s|#.*\n)*+(node|library|versions)\s*:?\s*[{<\[]", text):
         return _nodes("TensorFlow GraphDef (text)", read_graph(parse_text(text)))
     if re.match(rb"\n[\x80-\xff]*[\x00-\x7f]\n", data):  # a first node, and its name
@@ -71,19 +86,25 @@ def _layers(read: Callable[[ModuleType], Any]) -> Importer:
     return lambda graph, custom: importer.import_model(graph, model, custom)
 
 
-def _model_in(folder: Path) -> Path:
-    for name in ("model.json", "config.json", "saved_model.pb", "saved_model.pbtxt"):
-        if (folder / name).exists():
-            return folder / name
-    raise FormatError("the folder holds no model.json. Give the path of the model's own file.")
+def _model_at(path: Path) -> Path:
+    """The model's own file, for a folder or the prefix of a checkpoint."""
+    if not os.path.isdir(path):
+        meta = Path(f"{path}.meta")
+        return meta if not os.path.exists(path) and os.path.exists(meta) else path
+    for name in ("model.json", "saved_model.pb", "saved_model.pbtxt", "config.json"):
+        if os.path.lexists(path / name):
+            return path / name
+    raise FormatError(
+        "the folder holds no model.json or saved_model.pb. Give the path of the model's own file."
+    )
 
 
 def _refuse_other_binary(data: bytes) -> None:
     if data[8:10] == b'{"' and b'"data_offsets"' in data:
         raise FormatError("it is a safetensors file of weights, which g.save did not write.")
     envelope = parse_binary(data, "Envelope")
-    if envelope and envelope.version and (envelope.onnx_graph or envelope.meta_graph):
-        _not_read("an ONNX model" if envelope.onnx_graph else "a SavedModel")
+    if envelope and envelope.version and envelope.onnx_graph:
+        _not_read("an ONNX model")
 
 
 def _json_model(text: str, path: Path | None) -> Importer:
@@ -100,7 +121,7 @@ def _json_model(text: str, path: Path | None) -> Importer:
         raise FormatError("a model in JSON has its weights in other files, so give its path.")
     if has_layers:
         return _layers(lambda files: files.read_json(document, path))
-    return _nodes("TF.js graph model", read_model(document, path.parent))
+    return _nodes("TF.js graph model", read_model(document, path))
 
 
 def _not_read(kind: str) -> NoReturn:

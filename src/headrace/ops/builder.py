@@ -184,6 +184,10 @@ class Builder(Dataflow[Tensor]):
     def _edited(self) -> None:
         """Called after nodes were changed or removed, to drop what was derived from them."""
 
+    def _perform(self, nodes: Sequence[Node], timeout: float) -> None:
+        """Runs nodes for their effects, without compiling anything."""
+        raise UnsupportedError("This graph cannot run.")
+
     def _store(self, source: Tensor, array: Array) -> None:
         cell_of(source).replace(array)
 

@@ -76,7 +76,7 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
             _parsed(read_file(metadata), "its metadata.json").get("keras_version", version)
         )
     if topology is not document:
-        arrays = read_weights(member(document, "weightsManifest", list, "the model"), path.parent)
+        arrays = read_weights(member(document, "weightsManifest", list, "the model"), path)
         return Model("TF.js layers model", config, _dialect(version), ByName(arrays))
     with _hdf5(read_file(_weights_beside(path))) as file:
         return Model("Keras JSON and HDF5", config, _dialect(version), _store(file))

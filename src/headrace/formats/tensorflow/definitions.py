@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+
+from headrace.errors import UnsupportedError
+
+REFUSAL = "_refusal"  # the attribute that says why a node must load as an opaque one
 
 
 class Ref(NamedTuple):
@@ -72,14 +76,23 @@ class Body:
     effects: tuple[str, ...] = ()  # nodes that run with a function, though no result needs them
 
 
+def no_asset(name: str) -> bytes:
+    raise UnsupportedError(f"it reads the file '{name}', which is no asset of a SavedModel.")
+
+
 @dataclass(frozen=True)
 class GraphDef:
-    """`inputs` and `outputs` are the file's signature, where it has one."""
+    """`inputs` and `outputs` are the file's signature, where it has one.
+
+    The effects of `initialiser` fill the graph's tables and variables, which it knows by name.
+    """
 
     nodes: tuple[NodeDef, ...]
     functions: Mapping[str, Body]
     inputs: Mapping[str, Ref] = field(default_factory=dict)
     outputs: Mapping[str, Ref] = field(default_factory=dict)
+    initialiser: Body = field(default_factory=lambda: Body(()))
+    read_asset: Callable[[str], bytes] = no_asset
 
     def all_nodes(self) -> Iterator[NodeDef]:
         yield from self.nodes

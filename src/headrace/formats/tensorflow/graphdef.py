@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf import text_format
@@ -26,23 +27,55 @@ def parse_binary(data: bytes, kind: str = "GraphDef") -> Any | None:
     return message
 
 
-def parse_text(text: str) -> Any:
+def parse_text(text: str, kind: str = "GraphDef") -> Any:
+    message = new_message(kind)
     try:
-        return text_format.Parse(text, new_message("GraphDef"), allow_unknown_field=True)
+        pool = message.DESCRIPTOR.file.pool
+        return text_format.Parse(text, message, descriptor_pool=pool, allow_unknown_field=True)
     except (text_format.ParseError, RecursionError) as error:
         line = getattr(error, "GetLine", lambda: None)()
         problem = str(error).rpartition("': ")[2][:200]
         place = f" at line {line}" if line else ""
-        raise FormatError(f"the text GraphDef is cut off or damaged{place}: {problem}") from None
+        raise FormatError(f"the text {kind} is cut off or damaged{place}: {problem}") from None
 
 
 def read_graph(message: Any) -> GraphDef:
     """The content of a GraphDef message. It keeps no part of the message alive."""
+    nodes = read_nodes(message)
+    return GraphDef(nodes, FunctionLibrary(message).needed_by(nodes))
+
+
+def read_nodes(message: Any) -> tuple[NodeDef, ...]:
     legacy = message.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
-    return GraphDef(
-        nodes=tuple(_read_node(node, legacy) for node in message.node),
-        functions={f.signature.name: _read_function(f) for f in message.library.function},
-    )
+    return tuple(_read_node(node, legacy) for node in message.node)
+
+
+class FunctionLibrary:
+    """The functions of a GraphDef message. Most are never called, so each is read on demand."""
+
+    def __init__(self, message: Any) -> None:
+        self._messages = {f.signature.name: f for f in message.library.function}
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._messages
+
+    def __getitem__(self, name: str) -> Body:
+        return _read_function(self._messages[name])
+
+    def needed_by(self, nodes: Iterable[NodeDef]) -> dict[str, Body]:
+        needed: dict[str, Body] = {}
+        pending = list(nodes)
+        while pending:
+            for name in self._named_in(pending.pop()):
+                if name not in needed:
+                    needed[name] = self[name]
+                    pending += needed[name].nodes
+        return needed
+
+    def _named_in(self, node: NodeDef) -> Iterator[str]:
+        values = [value for name, value in node.attributes.items() if not name.startswith("_")]
+        for value in (node.op, *values):
+            yield from filter(self.__contains__, value if isinstance(value, tuple) else [value])
 
 
 def _read_function(function: Any) -> Body:

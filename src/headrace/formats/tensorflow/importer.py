@@ -11,7 +11,8 @@ from typing import NamedTuple
 import headrace.formats.tensorflow.ops  # noqa: F401 (it registers the converters)
 from headrace.errors import Error, FormatError, UnsupportedError
 from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom, plain_attributes
-from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref
+from headrace.formats.tensorflow.definitions import REFUSAL, Body, GraphDef, NodeDef, Ref
+from headrace.formats.tensorflow.initialising import initialised
 from headrace.formats.tensorflow.opaque import Uses
 from headrace.formats.tensorflow.registry import CONVERTERS, Site
 from headrace.formats.tensorflow.structure import resolved, structured
@@ -41,17 +42,13 @@ class Function:
         self.body = structured(self.flat)
 
 
-def _no_asset(name: str) -> bytes:
-    raise UnsupportedError(f"it reads the file '{name}', which is no asset of a SavedModel.")
-
-
 @dataclass
 class Library:
     """What stands behind an op's name beside the converters. Functions are prepared on demand."""
 
     bodies: Mapping[str, Body]
     custom: Custom
-    read_asset: Callable[[str], bytes] = _no_asset  # takes the name that the graph holds
+    read_asset: Callable[[str], bytes]  # takes the name that the graph holds
     tables: dict[object, Handle] = field(default_factory=dict)
     _prepared: dict[str, Function] = field(default_factory=dict)
 
@@ -65,14 +62,23 @@ class Library:
 
 def import_graph(graph: Builder, definition: GraphDef, custom: Custom) -> None:
     """Fills an empty graph, and sets its inputs and outputs."""
-    main = Function(Body(definition.nodes, results=tuple(definition.outputs.values())))
-    with _reserved(graph, main) as names:
-        Scope(graph, Library(definition.functions, custom), main, names).build(main.body, ())
+    library = Library(definition.functions, custom, definition.read_asset)
+    filled = initialised(
+        definition.nodes, definition.initialiser, lambda body: _built(graph._blank(), library, body)
+    )
+    _built(graph, library, Body(filled, results=tuple(definition.outputs.values())))
     values = graph._names.values
     graph._names.aliases = {name[:-2]: x for name, x in values.items() if name.endswith(":0")}
     graph.inputs = _inputs(graph, definition)
     declared = {key: str(ref) for key, ref in definition.outputs.items()}
     graph.outputs = declared or _unread(graph, definition)
+
+
+def _built(graph: Builder, library: Library, body: Body) -> Builder:
+    main = Function(body)
+    with _reserved(graph, main) as names:
+        Scope(graph, library, main, names).build(main.body, ())
+    return graph
 
 
 def _inputs(graph: Builder, definition: GraphDef) -> dict[str, Tensor]:
@@ -193,7 +199,8 @@ class Scope:
         if node.op in self.library.custom:
             needed = self.function.uses.count(node)
             return call_custom(self.library.custom[node.op], node, inputs, needed)
-        converter, reason = CONVERTERS.get(node.op), None
+        reason = str(node.attributes.get(REFUSAL, "")) or None
+        converter = None if reason else CONVERTERS.get(node.op)
         if converter is None and node.op in self.library.bodies:
             converter = CONVERTERS["PartitionedCall"]
             site.node = replace(node, attributes={"f": node.op})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
 
 DATA_TYPES = [
     *("INVALID", "FLOAT", "DOUBLE", "INT32", "UINT8", "INT16", "INT8", "STRING", "COMPLEX64"),
@@ -72,8 +72,52 @@ _MESSAGES = {
         16: "repeated uint32 uint32_val",
         17: "repeated uint64 uint64_val",
     },
-    # Enough of a SavedModel and of an ONNX model to tell the two apart.
-    "Envelope": {1: "int64 version", 2: "bytes meta_graph", 7: "bytes onnx_graph"},
+    "SavedModel": {1: "int64 saved_model_schema_version", 2: "repeated MetaGraphDef meta_graphs"},
+    "MetaGraphDef": {
+        1: "MetaInfo meta_info_def",
+        2: "GraphDef graph_def",
+        3: "SaverDef saver_def",
+        4: "map CollectionDef collection_def",
+        5: "map SignatureDef signature_def",
+        6: "repeated AssetFileDef asset_file_def",
+        7: "ObjectGraph object_graph_def",
+    },
+    "MetaInfo": {4: "repeated string tags"},
+    "SaverDef": {3: "string restore_op_name"},
+    "CollectionDef": {1: "NodeList node_list", 2: "BytesList bytes_list", 5: "AnyList any_list"},
+    "NodeList": {1: "repeated string value"},
+    "BytesList": {1: "repeated bytes value"},
+    "AnyList": {1: "repeated google.protobuf.Any value"},
+    "VariableDef": {1: "string variable_name"},
+    "AssetFileDef": {1: "TensorInfo tensor_info", 2: "string filename"},
+    "SignatureDef": {1: "map TensorInfo inputs", 2: "map TensorInfo outputs"},
+    "TensorInfo": {1: "string name", 4: "CooSparse coo_sparse", 5: "Composite composite_tensor"},
+    "CooSparse": {
+        1: "string values_tensor_name",
+        2: "string indices_tensor_name",
+        3: "string dense_shape_tensor_name",
+    },
+    "Composite": {1: "TypeSpec type_spec", 2: "repeated TensorInfo components"},
+    "TypeSpec": {3: "string type_spec_class_name"},
+    "ObjectGraph": {1: "repeated SavedObject nodes"},
+    "SavedObject": {1: "repeated Child children", 7: "SavedVariable variable"},
+    "Child": {1: "int32 node_id", 2: "string local_name"},
+    "SavedVariable": {3: "bool trainable"},
+    "CheckpointState": {1: "string model_checkpoint_path"},
+    "BundleHeader": {1: "int32 num_shards", 2: "bool is_big_endian"},
+    "BundleEntry": {
+        1: "DataType dtype",
+        2: "Shape shape",
+        3: "int32 shard_id",
+        4: "int64 offset",
+        5: "int64 size",
+        6: "fixed32 crc32c",
+        7: "repeated Slice slices",
+    },
+    "Slice": {1: "repeated Extent extent"},
+    "Extent": {1: "int64 start", 2: "oneof int64 length"},
+    # Enough of an ONNX model to tell it from others.
+    "Envelope": {1: "int64 version", 7: "bytes onnx_graph"},
 }
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -93,7 +137,7 @@ def _add_field(message: descriptor_pb2.DescriptorProto, number: int, declaration
         field.type = _Field.Type.Value(f"TYPE_{type.upper()}")
     else:
         field.type = _Field.TYPE_ENUM if type == "DataType" else _Field.TYPE_MESSAGE
-        field.type_name = f".{type}"
+        field.type_name = type
     if label == ["oneof"]:
         if not message.oneof_decl:
             message.oneof_decl.add(name="value")
@@ -102,7 +146,12 @@ def _add_field(message: descriptor_pb2.DescriptorProto, number: int, declaration
 
 def _declared() -> descriptor_pool.DescriptorPool:
     """A pool of our own, so that TensorFlow can be imported beside headrace."""
-    file = descriptor_pb2.FileDescriptorProto(name="graph.proto", syntax="proto3")
+    file = descriptor_pb2.FileDescriptorProto(
+        name="graph.proto",
+        package="tensorflow",  # text files name the type of an asset in full
+        syntax="proto3",
+        dependency=[any_pb2.DESCRIPTOR.name],
+    )
     types = file.enum_type.add(name="DataType")
     for number, name in enumerate(DATA_TYPES):
         types.value.add(name=f"DT_{name}", number=number)
@@ -112,6 +161,7 @@ def _declared() -> descriptor_pool.DescriptorPool:
         for number, declaration in fields.items():
             _add_field(message, number, declaration)
     pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
     pool.Add(file)
     return pool
 
@@ -120,4 +170,4 @@ _POOL = _declared()
 
 
 def new_message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))()
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorflow.{name}"))()

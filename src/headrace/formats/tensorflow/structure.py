@@ -20,7 +20,7 @@ READ_ARGUMENTS = "_read_arguments"
 
 def resolved(body: Body) -> Body:
     """The body with every edge checked, and leading to a node's output by its plain index."""
-    _require_names(body)
+    require_names(body)
     _require_edges(body)
     ops = {node.name: node.op for node in body.nodes}
     read: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -54,7 +54,7 @@ def structured(body: Body) -> Body:
     return raise_branches(raise_loops(split_switches(link_variables(body))))
 
 
-def _require_names(body: Body) -> None:
+def require_names(body: Body) -> None:
     counts = Counter((*body.arguments, *(node.name for node in body.nodes)))
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise FormatError(f"more than one node is named {quoted(repeated)}.")

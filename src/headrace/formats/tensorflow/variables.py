@@ -5,11 +5,26 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
+from headrace.graph.dtypes import Array
 
 _OLD_VARIABLES = ("Variable", "VariableV2")
 VARIABLES = (*_OLD_VARIABLES, "VarHandleOp")
+ASSIGNMENTS = ("Assign", "AssignVariableOp")
+
+STORED = "_stored"  # the attribute of a variable that a checkpoint restores
+
+
+class Stored(NamedTuple):
+    value: Array
+    trainable: bool
+
+
+def stored_in(node: NodeDef) -> Stored | None:
+    stored = node.attributes.get(STORED)
+    return stored if isinstance(stored, Stored) else None
 
 
 def link_variables(body: Body) -> Body:
@@ -18,20 +33,26 @@ def link_variables(body: Body) -> Body:
     first: dict[object, str] = {}
     for reader, read, variable in list(_late_readers(nodes)):
         nodes[reader] = nodes[reader].rewired({read: variable}, {})
-    for node in (node for node in body.nodes if node.op in VARIABLES):
+    variables = [node for node in body.nodes if node.op in VARIABLES]
+    for node in sorted(variables, key=_lacks_value):
         shared = node.attributes.get("shared_name")
         key = (node.op, node.attributes.get("container") or "", shared) if shared else node.name
-        if first.setdefault(key, node.name) == node.name:
+        first.setdefault(key, node.name)
+        if _lacks_value(node) and first[key] == node.name:
             nodes[node.name] = replace(node, inputs=_initial_value(node.name, nodes))
-        else:
+        elif _lacks_value(node):
             nodes[node.name] = NodeDef(node.name, "Identity", (Ref(first[key]),), node.controls)
     return replace(body, nodes=tuple(nodes.values()))
+
+
+def _lacks_value(variable: NodeDef) -> bool:
+    return not variable.inputs and not stored_in(variable)
 
 
 def _initial_value(variable: str, nodes: Mapping[str, NodeDef]) -> tuple[Ref, ...]:
     """What the variable's own initialiser assigns, unless that waits for state or control flow."""
     initialiser = nodes.get(f"{variable}/Assign")
-    if not initialiser or initialiser.op not in ("Assign", "AssignVariableOp"):
+    if not initialiser or initialiser.op not in ASSIGNMENTS:
         return ()
     seen = {ref.node for ref in initialiser.inputs[1:]}
     pending = list(seen)

@@ -2,43 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf import json_format
 
 from headrace.errors import FormatError
-from headrace.formats.tensorflow.definitions import GraphDef, NodeDef, Ref
+from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref
 from headrace.formats.tensorflow.graphdef import read_graph
+from headrace.formats.tensorflow.initialising import is_table, with_shared_name
 from headrace.formats.tensorflow.schema import new_message
+from headrace.formats.tensorflow.wiring import Nodes, ends, source_of
 from headrace.formats.tfjs.weights import member, read_weights
 from headrace.graph.dtypes import STRING, Array
 
 
-def read_model(document: dict[str, Any], folder: Path) -> GraphDef:
-    topology = member(document, "modelTopology", dict, "the model")
-    message = new_message("GraphDef")
+def read_model(document: dict[str, Any], path: Path) -> GraphDef:
+    main = _graph(document, "modelTopology")
+    manifest = member({"weightsManifest": [], **document}, "weightsManifest", list, "the model")
+    weights = read_weights(manifest, path)
+
+    def filled(nodes: Iterable[NodeDef]) -> tuple[NodeDef, ...]:
+        return tuple(_with_value(node, weights) if node.op == "Const" else node for node in nodes)
+
+    has_initialiser = bool(document.get("modelInitializer"))
+    initialiser = _graph(document, "modelInitializer") if has_initialiser else GraphDef((), {})
+    steps = {node.name: node for node in filled(initialiser.nodes)}
+    signature = _signature(document)
+    tables = _tables(signature, document.get("initializerSignature") or {}, steps)
+    functions = {**initialiser.functions, **main.functions}
+    return GraphDef(
+        nodes=filled(tables.get(node.name, node) for node in main.nodes),
+        functions={name: replace(f, nodes=filled(f.nodes)) for name, f in functions.items()},
+        inputs=_ports(signature, "inputs"),
+        outputs=_ports(signature, "outputs"),
+        initialiser=Body(tuple(steps.values()), effects=tuple(node.name for node in ends(steps))),
+    )
+
+
+def _graph(document: dict[str, Any], key: str) -> GraphDef:
+    topology, message = member(document, key, dict, "the model"), new_message("GraphDef")
     try:
         json_format.ParseDict(topology, message, ignore_unknown_fields=True)
     except (json_format.ParseError, TypeError, ValueError) as error:
-        raise FormatError(f"its modelTopology is damaged: {str(error)[:300]}") from None
-    graph = read_graph(message)
-    manifest = member({"weightsManifest": [], **document}, "weightsManifest", list, "the model")
-    weights = read_weights(manifest, folder)
+        raise FormatError(f"its {key} is damaged: {str(error)[:300]}") from None
+    return read_graph(message)
 
-    def filled(nodes: tuple[NodeDef, ...]) -> tuple[NodeDef, ...]:
-        return tuple(_with_value(node, weights) if node.op == "Const" else node for node in nodes)
 
-    signature = _signature(document)
-    return GraphDef(
-        nodes=filled(graph.nodes),
-        functions={name: replace(f, nodes=filled(f.nodes)) for name, f in graph.functions.items()},
-        inputs=_ports(signature, "inputs"),
-        outputs=_ports(signature, "outputs"),
-    )
+def _tables(signature: dict[str, Any], initialiser_signature: object, steps: Nodes) -> Nodes:
+    """The initialiser's tables, in place of the placeholders to which TF.js would feed them."""
+    given = {
+        entry.resource: entry.ref for entry in _entries(initialiser_signature, "outputs").values()
+    }
+    tables = {}
+    for key, (ref, resource) in _entries(signature, "inputs").items():
+        if resource is None:
+            continue
+        table = steps.get(source_of(given[resource], steps).node) if resource in given else None
+        if table is None:
+            raise FormatError(f"its modelInitializer gives no table for the input '{key}'.")
+        if is_table(table):
+            attributes = with_shared_name(table).attributes
+            tables[ref.node] = NodeDef(ref.node, table.op, attributes=attributes)
+    return tables
 
 
 def _with_value(node: NodeDef, weights: Mapping[str, Array]) -> NodeDef:
@@ -57,12 +86,21 @@ def _signature(document: dict[str, Any]) -> dict[str, Any]:
     return {}
 
 
+class _Entry(NamedTuple):
+    ref: Ref
+    resource: str | None  # it has one if it is a table's handle, and none of the user's business
+
+
+def _entries(signature: object, side: str) -> dict[str, _Entry]:
+    filled = {side: {}, **signature} if isinstance(signature, dict) else signature
+    listed = member(filled, side, dict, "the signature")
+    entries = {}
+    for key in listed:
+        entry = {"name": key, **member(listed, key, dict, "the signature")}
+        ref = Ref.parse(member(entry, "name", str, f"the signature's '{key}'"))
+        entries[key] = _Entry(ref, str(entry["resourceId"]) if "resourceId" in entry else None)
+    return entries
+
+
 def _ports(signature: dict[str, Any], side: str) -> dict[str, Ref]:
-    """An entry with a resourceId is a table's handle, and none of the user's business."""
-    entries = member({side: {}, **signature}, side, dict, "the signature")
-    ports = {}
-    for key in entries:
-        entry = {"name": key, **member(entries, key, dict, "the signature")}
-        if "resourceId" not in entry:
-            ports[key] = Ref.parse(member(entry, "name", str, f"the signature's '{key}'"))
-    return ports
+    return {key: ref for key, (ref, table) in _entries(signature, side).items() if table is None}

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.files import read_file
+from headrace.formats.files import file_beside, read_file
 from headrace.formats.tensorflow.tensors import checked_count
 from headrace.graph.dtypes import FLOAT32, STRING, Array, DType, as_dtype
 
@@ -28,11 +28,12 @@ def member(parent: object, key: str, kind: type[T], owner: str) -> T:
     return value
 
 
-def read_weights(manifest: list[Any], folder: Path) -> dict[str, Array]:
+def read_weights(manifest: list[Any], model: Path) -> dict[str, Array]:
     weights = {}
     for group in manifest:
         paths = member(group, "paths", list, "each group of weights")
-        shards = _Shards(paths, b"".join([read_file(_shard_path(folder, p)) for p in paths]))
+        files = [file_beside(model, path, "shard") for path in paths]
+        shards = _Shards(paths, b"".join(map(read_file, files)))
         for entry in member(group, "weights", list, "each group of weights"):
             name = member(entry, "name", str, "each weight")
             try:
@@ -41,14 +42,6 @@ def read_weights(manifest: list[Any], folder: Path) -> dict[str, Array]:
                 raise FormatError(f"the weight '{name}': {error}") from None
         shards.require_end()
     return weights
-
-
-def _shard_path(folder: Path, name: object) -> Path:
-    """Only the name is checked, since a hub's cache links each file to another folder."""
-    path = PureWindowsPath(name) if isinstance(name, str) else None  # it takes both separators
-    if path is None or not path.parts or path.anchor or ".." in path.parts or "\0" in str(path):
-        raise FormatError(f"the shard {name!r} does not name a file in the model's folder.")
-    return folder.joinpath(*path.parts)
 
 
 class _Shards:

@@ -10,7 +10,7 @@ from headrace.errors import UnsupportedError
 from headrace.formats.tensorflow.ops.slicing import gather
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.formats.tensorflow.tensors import checked_count
-from headrace.formats.tensorflow.variables import VARIABLES
+from headrace.formats.tensorflow.variables import VARIABLES, stored_in
 from headrace.graph.dtypes import STRING, DType
 from headrace.graph.types import Shape
 from headrace.ops import creation, random
@@ -35,8 +35,12 @@ _ASSIGNMENTS = {f"Assign{word}": _MODES[word] for word in ("", "Add", "Sub")}
 
 
 @converts(*VARIABLES, ignoring=["allowed_devices"])
-def variable(initial: Tensor | None = None, *, site: Site, dtype: DType, shape: Shape) -> Tensor:
+def variable(
+    initial: Tensor | None = None, *, site: Site, dtype: DType, shape: Shape = None
+) -> Tensor:
     """A resource's handle is the variable itself, as an old variable's reference is."""
+    if stored := stored_in(site.node):
+        return site.graph._source(Variable(Cell(frozen(stored.value), stored.trainable)), None)
     value = None if initial is None else constant_value(initial)
     if value is not None:
         return site.graph._source(Variable(Cell(frozen(value), trainable=True)), None)

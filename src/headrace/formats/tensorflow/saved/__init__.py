@@ -1,0 +1,1 @@
+"""SavedModels and .meta graphs: a graph, with its signatures, checkpoint and assets."""

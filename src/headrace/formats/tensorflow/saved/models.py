@@ -1,0 +1,136 @@
+"""Reads a SavedModel or a .meta graph into the plain data of one graph, with all its values."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from headrace.errors import FormatError
+from headrace.formats.choice import Choice
+from headrace.formats.files import read_file
+from headrace.formats.tensorflow.definitions import Body, GraphDef, Ref
+from headrace.formats.tensorflow.graphdef import (
+    FunctionLibrary,
+    parse_binary,
+    parse_text,
+    read_nodes,
+)
+from headrace.formats.tensorflow.saved import assets, selecting, signatures
+from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
+from headrace.formats.tensorflow.saved.inlining import inline_calls
+from headrace.formats.tensorflow.saved.restoring import restore
+from headrace.formats.tensorflow.structure import require_names
+from headrace.formats.tensorflow.wiring import Nodes, needed_by
+
+_SAVED_MODEL, _META_GRAPH = "TensorFlow SavedModel", "TensorFlow meta graph"
+_INITIALISER = "__saved_model_init_op"
+_INITIALISER_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+_TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#.*\n)*+(?:%b)\b"
+
+
+def read_model(data: bytes, path: Path | None, choice: Choice) -> tuple[str, GraphDef] | None:
+    """The format's name and the graph, or None if the file is of another format."""
+    if graphs := _saved_model(data):
+        graph = signatures.chosen_graph(graphs, choice.tags)
+        return _SAVED_MODEL, _read(graph, choice, path, _variables_folder, assets.in_saved_model)
+    if graph := _meta_graph(data):
+        signatures.chosen_graph([graph], choice.tags)
+        return _META_GRAPH, _read(graph, choice, path, _checkpoint_beside, assets.beside_meta_graph)
+    return None
+
+
+def _saved_model(data: bytes) -> Any | None:
+    if re.match(_TEXT_START % b"saved_model_schema_version|meta_graphs", data):
+        message = parse_text(data.decode("utf-8-sig", errors="replace"), "SavedModel")
+    elif data.startswith(b"\x08\x01\x12"):  # version 1, and a meta graph
+        message = parse_binary(data, "SavedModel")
+    else:
+        return None
+    if not message or not any(graph.graph_def.node for graph in message.meta_graphs):
+        raise FormatError("the file starts as a SavedModel, but is cut off or damaged.")
+    return message.meta_graphs
+
+
+def _meta_graph(data: bytes) -> Any | None:
+    if re.match(_TEXT_START % b"meta_info_def", data):
+        return parse_text(data.decode("utf-8-sig", errors="replace"), "MetaGraphDef")
+    # Its description starts with a version at most, where a GraphDef's first node has a name.
+    if not re.match(rb"\n[\x80-\xff]*[\x00-\x7f]([^\n]|\n[\x00-\x7f]v?\d)", data):
+        return None
+    message = parse_binary(data, "MetaGraphDef")
+    return message if message and any(node.op for node in message.graph_def.node) else None
+
+
+def _read(
+    meta_graph: Any,
+    choice: Choice,
+    path: Path | None,
+    prefix_for: Callable[[Path], str],
+    assets_for: Callable[[Any, Callable[[], Path]], assets.Assets],
+) -> GraphDef:
+    def model() -> Path:
+        if path is None:
+            raise FormatError("it has its variables or assets in other files, so give its path.")
+        return path
+
+    signature = signatures.chosen_signature(meta_graph, choice.signature)
+    inputs = signatures.ports(signature.inputs) if signature else {}
+    outputs = signatures.ports(signature.outputs) if signature else {}
+    listed = read_nodes(meta_graph.graph_def)
+    require_names(Body(listed))
+    nodes, library = {node.name: node for node in listed}, FunctionLibrary(meta_graph.graph_def)
+    wanted = selecting.wanted(meta_graph, nodes, inputs, outputs)
+
+    files = assets_for(meta_graph, model)
+    nodes |= files.constants
+    inline_calls([Ref.parse(meta_graph.saver_def.restore_op_name).node], nodes, library)
+    checkpoint = functools.cache(lambda: Checkpoint(model(), prefix_for(model())))
+    restoring = restore(meta_graph, nodes, checkpoint)
+
+    kept = tuple(needed_by(wanted, nodes))
+    initialiser = _initialiser([restoring, _initialising(meta_graph)], nodes)
+    functions = library.needed_by([*kept, *initialiser.nodes])
+    return GraphDef(kept, functions, inputs, outputs, initialiser, files.read)
+
+
+def _initialising(meta_graph: Any) -> list[str]:
+    """The nodes that a server runs once the variables are restored."""
+    if _INITIALISER in meta_graph.signature_def:
+        names = [info.name for info in meta_graph.signature_def[_INITIALISER].outputs.values()]
+    else:
+        collections = meta_graph.collection_def
+        found = (collections[key] for key in _INITIALISER_COLLECTIONS if key in collections)
+        names = next((collection.node_list.value for collection in found), [])
+    return [Ref.parse(name).node for name in names]
+
+
+def _initialiser(stages: list[list[str]], nodes: Nodes) -> Body:
+    """Effects keep the order of their nodes, so those of each stage follow the ones before."""
+    ordered = dict.fromkeys(node for roots in stages for node in needed_by(roots, nodes))
+    return Body(tuple(ordered), effects=tuple(name for roots in stages for name in roots))
+
+
+def _variables_folder(model: Path) -> str:
+    return "variables/variables"
+
+
+def _checkpoint_beside(meta: Path) -> str:
+    """The one of the same name. Training may write the graph only once, and then it is the last."""
+    own = meta.name.removesuffix(".meta")
+    if os.path.lexists(meta.with_name(f"{own}.index")):
+        return own
+    if own != meta.name and os.path.isfile(meta.with_name(own)):
+        raise FormatError(
+            f"the checkpoint '{own}' is one file, as before TensorFlow 0.12, which is not read. "
+            "Restore it in TensorFlow, and save it again."
+        )
+    if not os.path.lexists(state := meta.with_name("checkpoint")):
+        return own
+    text = read_file(state).decode("utf-8-sig", errors="replace")
+    latest = PureWindowsPath(parse_text(text, "CheckpointState").model_checkpoint_path).name
+    # Another step's weights must not stand in for missing ones.
+    return latest if re.fullmatch(re.escape(own) + r"-\d+", latest) else own
