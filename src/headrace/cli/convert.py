@@ -8,11 +8,13 @@ from pathlib import Path
 import click
 
 import headrace as hr
+from headrace.cli.choosing import choosing
 
 
 @click.command()
 @click.argument("source", metavar="IN", type=click.Path(path_type=Path))
 @click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
+@choosing
 @click.option(
     "--inputs",
     multiple=True,
@@ -20,9 +22,16 @@ import headrace as hr
     help="The tensors at which the new model starts, with commas between. May be repeated.",
 )
 @click.option("--outputs", multiple=True, metavar="NAMES", help="Those at which it ends.")
-def convert(source: Path, target: Path, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+def convert(
+    source: Path,
+    target: Path,
+    signature: str | None,
+    tags: list[str] | None,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+) -> None:
     """Save a model, or a part of it, as a .hr file."""
-    graph = hr.load(source)
+    graph = hr.load(source, signature=signature, tags=tags)
     if inputs or outputs:
         graph = hr.edit.extract(
             graph, inputs=_names(graph, inputs) or None, outputs=_names(graph, outputs) or None

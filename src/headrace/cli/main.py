@@ -12,6 +12,7 @@ import click
 
 import headrace as hr
 from headrace.cli import results, timing
+from headrace.cli.choosing import choosing
 from headrace.cli.convert import convert
 from headrace.cli.images import PIXEL_RANGES
 from headrace.cli.inputs import read_feeds
@@ -21,9 +22,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 _model = click.argument("model", type=click.Path(path_type=Path))
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_RUNNING = [
+_RUNNING: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
     _model,
     click.argument("inputs", nargs=-1, metavar="[[NAME=]INPUT]..."),
+    choosing,
     click.option(
         "-f",
         "--fetch",
@@ -78,10 +80,11 @@ main.add_command(ops)
 
 @main.command()
 @_model
+@choosing
 @_json
-def inspect(model: Path, as_json: bool) -> None:
+def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json: bool) -> None:
     """Show a model's inputs, outputs, parameters and ops."""
-    summary = hr.load(model).summary()
+    summary = hr.load(model, signature=signature, tags=tags).summary()
     click.echo(json.dumps(summary.to_dict(), indent=2) if as_json else summary)
 
 
@@ -92,6 +95,8 @@ def inspect(model: Path, as_json: bool) -> None:
 def run(
     model: Path,
     inputs: tuple[str, ...],
+    signature: str | None,
+    tags: list[str] | None,
     fetches: tuple[str, ...],
     pixel_range: str,
     labels: Path | None,
@@ -103,7 +108,7 @@ def run(
     An INPUT is a .npy, .npz or .json file, an image, or a JSON value such as [1,2]. NAME is any
     tensor; leave it out if the model has one input, or the file names its arrays.
     """
-    graph = hr.load(model)
+    graph = hr.load(model, signature=signature, tags=tags)
     names = list(fetches or graph.outputs)
     if output:
         results.require_savable(output, names)
@@ -135,6 +140,8 @@ def run(
 def bench(
     model: Path,
     inputs: tuple[str, ...],
+    signature: str | None,
+    tags: list[str] | None,
     fetches: tuple[str, ...],
     pixel_range: str,
     shapes: tuple[str, ...],
@@ -147,7 +154,7 @@ def bench(
     INPUT is as for `headrace run`. Inputs that are not given are random.
     """
     start = time.perf_counter()
-    graph = hr.load(model)
+    graph = hr.load(model, signature=signature, tags=tags)
     load_seconds = time.perf_counter() - start
     feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range)[0], shapes)
     function = graph.function(list(feeds), list(fetches or graph.outputs), **options)

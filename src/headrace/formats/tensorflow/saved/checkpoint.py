@@ -56,7 +56,7 @@ class Checkpoint:
     def _shard_of(self, entry: Any) -> _Shard:
         if not 0 <= entry.shard_id < len(self._shards):
             raise FormatError(f"'{self._name}' needs shard {entry.shard_id}, but lists fewer.")
-        return self._shards[entry.shard_id]
+        return self._shards[int(entry.shard_id)]
 
     def read(self, name: str, part: str = "") -> Array | Unreadable:
         """A tensor, or the part of it that a restoring node asks for, as in `4 6 0,2:-`."""

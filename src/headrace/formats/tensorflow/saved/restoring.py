@@ -28,7 +28,7 @@ class _Restored(NamedTuple):
 
 
 def restore(meta_graph: Any, nodes: Nodes, checkpoint: Callable[[], Checkpoint]) -> list[str]:
-    """Fills the variables. Gives the nodes that restore the rest, such as tables, from constants."""
+    """Fills the variables. Gives the nodes that restore the rest, now from constants."""
     steps = needed_by([Ref.parse(meta_graph.saver_def.restore_op_name).node], nodes)
     is_trainable = _trainability(meta_graph)
     if not steps:  # without a saver, TensorFlow makes one that goes by names

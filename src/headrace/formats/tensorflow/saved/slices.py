@@ -50,7 +50,7 @@ def assembled(pieces: Iterable[Piece], wanted: Box) -> Array:
         pairs = zip(held, wanted, strict=True)
         common = tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
         if common == wanted:
-            return array[(*_within(held, common), ...)]
+            return array[_within(held, common)] if shape else array
         if all(common):
             parts.append((common, array[_within(held, common)]))
     if not parts or sum(array.size for _, array in parts) != np.prod(shape):
