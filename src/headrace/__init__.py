@@ -1,6 +1,6 @@
 """A dataflow-graph engine that runs trained models without their frameworks."""
 
-from headrace import data, edit, layers
+from headrace import data, edit, layers, listeners
 from headrace.autodiff.gradients import grad
 from headrace.errors import (
     DataError,
@@ -18,7 +18,7 @@ from headrace.errors import (
 from headrace.graph.nodes import Node
 from headrace.loading import load
 from headrace.model import ALL, Graph
-from headrace.ops import image, init, linalg, lists, nn, random, strings
+from headrace.ops import image, init, linalg, lists, loss, nn, random, strings
 from headrace.ops.arranging import repeat, roll, take_along_axis
 from headrace.ops.bits import (
     bitcast,
@@ -120,7 +120,9 @@ from headrace.ops.tables import Table
 from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import Ragged, Sparse
 from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
-from headrace.runtime import listeners
+from headrace.train import optim
+from headrace.train.fitting import fit, fit_batch
+from headrace.train.history import History
 from headrace.version import __version__
 
 __all__ = [
@@ -131,6 +133,7 @@ __all__ = [
     "FormatError",
     "Graph",
     "GraphError",
+    "History",
     "Node",
     "Ragged",
     "RunError",
@@ -195,6 +198,8 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fit",
+    "fit_batch",
     "flip",
     "floor",
     "floor_divide",
@@ -225,6 +230,7 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "loss",
     "matmul",
     "matrix_transpose",
     "max",
@@ -240,6 +246,7 @@ __all__ = [
     "not_equal",
     "numpy_function",
     "ones_like",
+    "optim",
     "pad",
     "permute_dims",
     "pow",

@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 import gc
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import IO, Any, Self, TypeAlias
+from weakref import WeakKeyDictionary
 
 from headrace.autodiff.gradients import GradientCache, has_gradient
 from headrace.edit.sources import set_constant
@@ -23,6 +24,7 @@ from headrace.ops.effects import Group
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
+from headrace.ops.training_setup import FitState, TrainingSetup
 from headrace.planning.cut import live_part
 from headrace.planning.planner import infer_types, make_plan
 from headrace.planning.request import Request
@@ -56,6 +58,9 @@ class Graph(Builder):
         self._plans = PlanCache()
         self._gradients = GradientCache()
         self._provenance = Provenance()
+        # Of `hr.fit`: each optimiser's state and its steps, which last as long as the optimiser.
+        self._fit_states: WeakKeyDictionary[object, FitState] = WeakKeyDictionary()
+        self._steps: WeakKeyDictionary[FitState, dict[Hashable, Any]] = WeakKeyDictionary()
 
     @property
     def listeners(self) -> list[Listener]:
@@ -260,6 +265,9 @@ class Graph(Builder):
         self._truncate(0)
         self._inputs = self._outputs = self._training = None
         self._names.aliases.clear()
+        self._setup = TrainingSetup()
+        self._fit_states.clear()
+        self._steps.clear()
         gc.collect()  # the plans' private graphs are cycles
 
     def __enter__(self) -> Self:
@@ -285,6 +293,7 @@ class Graph(Builder):
         super()._edited()
         self._plans.forget()
         self._gradients.clear()
+        self._steps.clear()
         self._provenance = Provenance(self._provenance.format)  # the file's ops no longer count
 
     def _perform(self, nodes: Sequence[Node], timeout: float) -> None:

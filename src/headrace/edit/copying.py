@@ -32,10 +32,12 @@ def copy(graph: G) -> G:
     return new
 
 
-def copy_nodes(source: Builder, target: Builder, prefix: str) -> dict[Tensor, Tensor]:
+def copy_nodes(
+    source: Builder, target: Builder, prefix: str, *, share_variables: bool = False
+) -> dict[Tensor, Tensor]:
     """Adds the nodes, with their types as they are, to the block that `target` is building.
 
-    Arrays are shared, since nothing writes them. Each variable gets a cell of its own.
+    Arrays are shared, since nothing writes them. Unless told, each variable gets its own cell.
     """
     tensors: dict[Tensor, Tensor] = {}
     made: dict[Node, Node] = {}
@@ -48,7 +50,9 @@ def copy_nodes(source: Builder, target: Builder, prefix: str) -> dict[Tensor, Te
         return nodes.Block(target, block_for(block.parent), block.repeats)
 
     for node in source.nodes:
-        op = mapped(node.op, lambda item: own_cell(item) if isinstance(item, Cell) else item)
+        op = node.op
+        if not share_variables:
+            op = mapped(op, lambda item: own_cell(item) if isinstance(item, Cell) else item)
         name = target._names.require_free(prefix + node.name)
         new = made[node] = nodes.Node(op, name, block_for(node.block), next_position())
         new.outputs = tuple(Tensor(new, x.index, prefix + x.name, x.type) for x in node.outputs)

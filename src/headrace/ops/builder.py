@@ -24,6 +24,7 @@ from headrace.ops.joining import size_operand
 from headrace.ops.list_ops import NewList
 from headrace.ops.sources import Cell, Constant, Placeholder, Training, Variable, frozen
 from headrace.ops.tensor import Node, Tensor
+from headrace.ops.training_setup import TrainingSetup
 
 ShapeLike: TypeAlias = Sequence[int | str | None] | None
 Key: TypeAlias = str | Tensor
@@ -40,6 +41,7 @@ class Builder(Dataflow[Tensor]):
         self._inputs: dict[str, Tensor] | None = None
         self._outputs: dict[str, Tensor] | None = None
         self._losses: dict[str, Tensor] = {}
+        self._setup = TrainingSetup()
         self._masks: dict[Tensor, Tensor | None] = {}  # of the outputs of layers, for the next ones
         self._training: Tensor | None = None
         self._output_changes: list[dict[Tensor, Tensor]] = []  # by edits, for functions to follow

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from headrace.errors import FeedError, GraphError
+from headrace.errors import FeedError
 from headrace.graph.names import quoted
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.backend import Limits
 from headrace.planning.request import Request
 from headrace.runtime.feeds import fitted, require_agreement
-from headrace.runtime.listeners import Listener
+from headrace.runtime.listeners import Listener, require_listeners
 from headrace.runtime.observer import watches_nodes
 from headrace.runtime.plans import ABSENT, PlanCache, Prepared, backend_named, not_taken
 
@@ -36,9 +36,7 @@ def execute(
     limits: Limits,
     listeners: Sequence[Listener],
 ) -> list[Any]:
-    for listener in listeners:
-        if not isinstance(listener, Listener):
-            raise GraphError(f"{listener!r} is no listener. Derive it from hr.listeners.Listener.")
+    require_listeners(listeners)
     watching = [listener for listener in listeners if watches_nodes(listener)]
     if watching:
         backend_named(backend)  # a wrong name is an error with listeners too

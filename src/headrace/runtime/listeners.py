@@ -1,12 +1,12 @@
-"""`hr.listeners`: objects that watch a run, given to one call or attached to `g.listeners`."""
+"""What a listener is told, and the listeners that watch nodes."""
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TextIO
+from typing import Any, Literal, NoReturn, TextIO
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from headrace.errors import GraphError, Stopped
 from headrace.graph.dtypes import kind_of, name_of
 from headrace.graph.types import format_dims
 from headrace.ops.tensor import Node, Tensor
-
-__all__ = ["Listener", "MemoryProbe", "NodeEvent", "Recorder", "Tracer"]
 
 
 @dataclass(frozen=True)
@@ -37,14 +35,60 @@ class NodeEvent:
         raise Stopped(f"A listener stopped the run at '{self.node.name}'. {reason}".strip())
 
 
+@dataclass
+class Event:
+    """A moment of a fit, an evaluation or a prediction."""
+
+    task: Literal["fit", "evaluate", "predict"]
+    graph: Any
+    epoch: int
+    """From 1, counting those of earlier fits with the same optimiser. 0 before the first."""
+    step: int
+    """How many batches are done, counted in the same way."""
+    scores: Mapping[str, Any]
+    """Named as in the history: the losses of this batch after a step, and else the epoch's.
+    Held-out scores are None after an epoch that was not validated."""
+    values: Mapping[str | Tensor, Any]
+    """After a step, those of the listeners' `tensors`, as its forward pass had them."""
+    stopped: bool = False
+
+    def stop(self) -> None:
+        """Ends the task once all listeners have had this event. It gives its results so far."""
+        self.stopped = True
+
+
 class Listener:
     """Override what you need. A listener for nodes makes the run go node by node, in NumPy."""
+
+    tensors: Sequence[str | Tensor] = ()
+    """What each step must also fetch, for `Event.values`."""
+
+    def on_start(self, event: Event) -> None:
+        """Called before the first batch of a fit, an evaluation or a prediction."""
+
+    def on_step(self, event: Event) -> None:
+        """Called after each batch."""
+
+    def on_validation(self, event: Event) -> None:
+        """Called when a fit has scored its held-out data, before `on_epoch`."""
+
+    def on_epoch(self, event: Event) -> None:
+        """Called after each whole epoch of a fit."""
+
+    def on_end(self, event: Event) -> None:
+        """Called last, also after a stop, but not after an exception."""
 
     def on_node_start(self, event: NodeEvent) -> None:
         """Called before a node runs."""
 
     def on_node_end(self, event: NodeEvent) -> None:
         """Called after a node has run, while its inputs are still held."""
+
+
+def require_listeners(listeners: Iterable[object]) -> None:
+    for listener in listeners:
+        if not isinstance(listener, Listener):
+            raise GraphError(f"{listener!r} is no listener. Derive it from hr.listeners.Listener.")
 
 
 class MemoryProbe(Listener):

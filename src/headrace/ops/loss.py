@@ -1,0 +1,299 @@
+"""`hr.loss`: each takes the labels and then what the model gives, and marks its result as a loss.
+
+All have the same options. `weights` scales the terms and `mask` leaves some out; both go with the
+first axes, so a vector has an entry for each example. `reduction` is one of:
+
+- "mean": the weighted terms' sum, over the number of terms that the mask keeps
+- "weighted_mean": that sum over the sum of the weights
+- "sum"
+- "none": the terms themselves, which are not marked
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, get_args
+
+from headrace.errors import GraphError, ShapeError
+from headrace.graph.dtypes import BOOL, FLOAT32, INT64, kind_of
+from headrace.graph.types import format_dims
+from headrace.ops import maths, nn, reductions
+from headrace.ops.creation import arange, shape
+from headrace.ops.gathering import Gather
+from headrace.ops.layout import broadcast_to
+from headrace.ops.operands import Operand, apply, as_tensor, first_tensor, is_tensor, rank_of
+from headrace.ops.overrides import stop_gradient
+from headrace.ops.views import expand_dims, identity, reshape, squeeze
+
+if TYPE_CHECKING:
+    from headrace.ops.tensor import Tensor
+
+__all__ = [
+    "absolute_error",
+    "cosine_distance",
+    "hinge",
+    "huber",
+    "log_loss",
+    "poisson",
+    "sigmoid_cross_entropy",
+    "softmax_cross_entropy",
+    "sparse_softmax_cross_entropy",
+    "squared_error",
+]
+
+Reduction = Literal["mean", "weighted_mean", "sum", "none"]
+Terms = Callable[["Tensor", "Tensor"], "Tensor"]
+
+
+class Options(TypedDict, total=False):
+    weights: Operand | None
+    mask: Operand | None
+    reduction: Reduction
+    name: str | None
+
+
+def squared_error(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
+    """(prediction - label) ** 2."""
+    return built("squared_error", lambda y, p: maths.square(p - y), labels, predictions, **options)
+
+
+def absolute_error(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
+    """|prediction - label|."""
+    return built("absolute_error", lambda y, p: abs(p - y), labels, predictions, **options)
+
+
+def huber(
+    labels: Operand, predictions: Tensor, *, delta: float = 1.0, **options: Unpack[Options]
+) -> Tensor:
+    """Half the squared error up to an error of `delta`, and linear beyond."""
+    if not delta > 0:
+        raise GraphError(f"delta must be above 0, not {delta!r}.")
+
+    def terms(y: Tensor, p: Tensor) -> Tensor:
+        error = abs(p - y)
+        near = maths.minimum(error, delta)
+        return near * (error - near * 0.5)
+
+    return built("huber", terms, labels, predictions, **options)
+
+
+def hinge(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
+    """max(0, 1 - label * prediction), for labels of -1 and 1. A label of 0 counts as -1."""
+    return built("hinge", hinge_terms, labels, predictions, **options)
+
+
+def hinge_terms(y: Tensor, p: Tensor) -> Tensor:
+    return nn.relu(1 - maths.where(maths.equal(y, 0), -1, y) * p)
+
+
+def log_loss(
+    labels: Operand,
+    probabilities: Tensor,
+    *,
+    epsilon: float = 1e-7,
+    label_smoothing: float = 0.0,
+    **options: Unpack[Options],
+) -> Tensor:
+    """The cross-entropy of each probability, kept `epsilon` from 0 and 1, with its label."""
+
+    def terms(y: Tensor, p: Tensor) -> Tensor:
+        y, p = smoothed(y, label_smoothing, 2), maths.clip(p, epsilon, 1 - epsilon)
+        return (y - 1) * maths.log1p(-p) - y * maths.log(p)
+
+    return built("log_loss", terms, labels, probabilities, **options)
+
+
+def poisson(
+    labels: Operand, rates: Tensor, *, epsilon: float = 1e-7, **options: Unpack[Options]
+) -> Tensor:
+    """rate - label * log(rate + epsilon), for labels that are counts."""
+    return built("poisson", lambda y, p: p - y * maths.log(p + epsilon), labels, rates, **options)
+
+
+def cosine_distance(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
+    """1 - the cosine of the angle between the two, along the last axis."""
+    return built("cosine_distance", lambda y, p: 1 - cosine(y, p), labels, predictions, **options)
+
+
+def cosine(a: Tensor, b: Tensor) -> Tensor:
+    def unit(x: Tensor) -> Tensor:
+        return x * maths.rsqrt(maths.maximum(reductions.sum(x * x, -1, keepdims=True), 1e-24))
+
+    return reductions.sum(unit(a) * unit(b), -1)
+
+
+def sigmoid_cross_entropy(
+    labels: Operand, logits: Tensor, *, label_smoothing: float = 0.0, **options: Unpack[Options]
+) -> Tensor:
+    """The cross-entropy of each sigmoid(logit) with its label, which lies in 0..1."""
+
+    def terms(y: Tensor, x: Tensor) -> Tensor:
+        return sigmoid_terms(smoothed(y, label_smoothing, 2), x)
+
+    return built("sigmoid_cross_entropy", terms, labels, logits, **options)
+
+
+def sigmoid_terms(y: Tensor, x: Tensor) -> Tensor:
+    positive = x > 0
+    linear = maths.where(positive, x * (1 - y), -x * y)
+    return linear + maths.log1p(maths.exp(maths.where(positive, -x, x)))
+
+
+def softmax_cross_entropy(
+    labels: Operand, logits: Tensor, *, label_smoothing: float = 0.0, **options: Unpack[Options]
+) -> Tensor:
+    """The cross-entropy of softmax(logits) with labels that are probabilities, on the last axis."""
+
+    def terms(y: Tensor, x: Tensor) -> Tensor:
+        y = smoothed(y, label_smoothing, _classes(x).astype(x.dtype))
+        shifted, total = _log_partition(x)
+        # A class that a logit of -inf rules out costs nothing where its label is 0.
+        surprise = maths.where(maths.isinf(shifted) & maths.equal(y, 0), 0, total - shifted)
+        return reductions.sum(y * surprise, -1)
+
+    return built("softmax_cross_entropy", terms, labels, logits, **options)
+
+
+def sparse_softmax_cross_entropy(
+    labels: Operand, logits: Tensor, *, label_smoothing: float = 0.0, **options: Unpack[Options]
+) -> Tensor:
+    """The same, with labels that number the classes. One out of range fails, unless masked."""
+    _require_smoothing(label_smoothing)
+
+    def terms(y: Tensor, x: Tensor) -> Tensor:
+        classes = arange(_classes(x))
+        checked = apply(Gather(0), classes, y, name="labels")
+        hit = maths.equal(expand_dims(_shaped(checked, x, without_last=True), -1), classes)
+        shifted, total = _log_partition(x)
+        chosen = reductions.sum(maths.where(hit, shifted, 0), -1)
+        if label_smoothing:
+            chosen += (reductions.mean(shifted, -1) - chosen) * label_smoothing
+        return squeeze(total, -1) - chosen
+
+    return built("sparse_softmax_cross_entropy", terms, labels, logits, sparse=True, **options)
+
+
+def built(
+    kind: str,
+    terms: Terms,
+    labels: Operand,
+    predictions: Tensor,
+    *,
+    sparse: bool = False,
+    weights: Operand | None = None,
+    mask: Operand | None = None,
+    reduction: Reduction = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """The loss whose `terms(labels, predictions)` these are."""
+    if reduction not in get_args(Reduction):
+        raise GraphError(f"reduction is one of {get_args(Reduction)}, not {reduction!r}.")
+    graph = first_tensor(predictions).graph
+    if kind_of(predictions.dtype) != "f":
+        raise ShapeError(
+            f"hr.loss.{kind} takes the labels first and then floats from the model, "
+            f"but '{predictions.name}' is {predictions.type}."
+        )
+    whole = graph._names.generated(kind) if name is None else graph._names.given(name)
+    with graph._all_or_nothing(), graph._names.under(f"{whole}/"):
+        if predictions.dtype.itemsize < FLOAT32.itemsize:
+            predictions = predictions.astype(FLOAT32)
+        y = _labels(labels, predictions, sparse)
+        kept = None if mask is None else as_tensor(graph, mask).astype(BOOL)
+        if kept is not None:  # what stands in for a missing label must reach no gradient
+            y = maths.where(_leading(kept, y), y, 0)
+        values = terms(y, predictions)
+        scale = None if weights is None else as_tensor(graph, weights).astype(values.dtype)
+        result = _reduced(values, scale, kept, reduction)
+        with graph._names.under(""):
+            result = identity(result, name=whole)
+    if reduction != "none" and graph._block is graph._root:
+        graph._losses[whole] = result
+    return result
+
+
+def smoothed(y: Tensor, amount: float, classes: Operand) -> Tensor:
+    _require_smoothing(amount)
+    return y * (1 - amount) + amount / as_tensor(y.graph, classes, y.dtype) if amount else y
+
+
+def _require_smoothing(amount: float) -> None:
+    if not 0 <= amount <= 1:
+        raise GraphError(f"label_smoothing must lie in 0..1, not {amount!r}.")
+
+
+def _classes(logits: Tensor) -> Tensor:
+    known = logits.shape[-1] if logits.shape else None
+    return shape(logits)[-1] if known is None else logits.graph.constant(known)
+
+
+def _log_partition(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits less their largest, so that no power overflows, and the log of the powers' sum."""
+    shifted = logits - stop_gradient(reductions.max(logits, -1, keepdims=True))
+    return shifted, maths.log(reductions.sum(maths.exp(shifted), -1, keepdims=True))
+
+
+def _labels(given: Operand, predictions: Tensor, sparse: bool) -> Tensor:
+    y = as_tensor(predictions.graph, given, INT64 if sparse else predictions.dtype)
+    if not sparse:
+        cast = y if y.dtype == predictions.dtype else y.astype(predictions.dtype)
+        _require_alike(y, predictions, without_last=False)
+        return _shaped(cast, predictions, without_last=False) if y.ndim != 0 else cast
+    if y.dtype.kind not in "iu":
+        hint = f"'{y.name}' is" if is_tensor(given) else "they are"
+        raise ShapeError(
+            f"Labels that number the classes must be integers, but {hint} {y.type}. "
+            "For one-hot labels, use hr.loss.softmax_cross_entropy."
+        )
+    _require_alike(y, predictions, without_last=True)
+    return y
+
+
+def _require_alike(y: Tensor, predictions: Tensor, *, without_last: bool) -> None:
+    """Labels never broadcast, or [n] against [n, 1] would compare each with all the others."""
+    if y.shape is None or predictions.shape is None or (y.ndim == 0 and not without_last):
+        return
+    given, wanted = y.shape, predictions.shape[:-1] if without_last else predictions.shape
+    rank = max(len(given), len(wanted))
+    padded = ((*sizes, *[1] * (rank - len(sizes))) for sizes in (given, wanted))
+    if any(None not in pair and pair[0] != pair[1] for pair in zip(*padded, strict=True)):
+        raise ShapeError(
+            f"The labels '{y.name}' are {y.type}, but for '{predictions.name}', which is "
+            f"{predictions.type}, they must have the shape {format_dims(wanted)}."
+        )
+
+
+def _shaped(y: Tensor, predictions: Tensor, *, without_last: bool) -> Tensor:
+    sizes = shape(predictions, dtype=INT64)
+    return reshape(y, sizes[:-1] if without_last else sizes)
+
+
+def _leading(x: Tensor, like: Tensor) -> Tensor:
+    """x with its axes on the first axes of `like`."""
+    if x.ndim == 0:
+        return x
+    have, want = rank_of(x, "weights or a mask"), rank_of(like, "weights or a mask")
+    if have > want:
+        if any(size not in (1, None) for size in (x.shape or ())[want:]):
+            raise ShapeError(f"'{x.name}' is {x.type}, but the loss has terms of {like.type}.")
+        return reshape(x, shape(x, dtype=INT64)[:want])
+    return expand_dims(x, range(have, want)) if have < want else x
+
+
+def _reduced(
+    terms: Tensor, weights: Tensor | None, mask: Tensor | None, reduction: Reduction
+) -> Tensor:
+    counted: Tensor | None = None  # what each term adds to the divisor, if not 1
+    if weights is not None:
+        weights = _leading(weights, terms)
+        terms, counted = terms * weights, weights if reduction == "weighted_mean" else None
+    if mask is not None:
+        mask = _leading(mask, terms)
+        terms = maths.where(mask, terms, 0)
+        counted = mask.astype(terms.dtype) if counted is None else maths.where(mask, counted, 0)
+    if reduction in ("none", "sum"):
+        return terms if reduction == "none" else reductions.sum(terms)
+    if counted is None:
+        return reductions.mean(terms)
+    divisor = reductions.sum(broadcast_to(counted, shape(terms, dtype=INT64)))
+    return reductions.sum(terms) / maths.where(maths.equal(divisor, 0), 1, divisor)

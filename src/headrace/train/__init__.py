@@ -1,0 +1,1 @@
+"""Fitting a graph to data, and scoring it."""

@@ -1,0 +1,97 @@
+"""Which column of the data feeds which tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from headrace.data.source import Column, Form, listed, name_of
+from headrace.errors import FeedError
+from headrace.model import Graph
+from headrace.ops.builder import Key
+from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import Default
+from headrace.planning.cut import live_part
+from headrace.planning.request import Request
+
+Feeding = dict[Column, Tensor]
+
+
+def feeding(
+    graph: Graph,
+    present: Sequence[Column],
+    fetches: Iterable[Tensor],
+    columns: Mapping[str, Key] | None = None,
+    *,
+    training: bool = False,
+) -> Feeding:
+    """The tensor for each column that the fetches need. A column that they lack is an error.
+
+    `columns` comes first, then the mapping that the graph has kept, and then the columns' names.
+    """
+    given, wanted = stated(graph, columns), tuple(fetches)
+    kept = {name: x for name, x in graph._setup.columns.items() if x in graph}
+    fed: dict[Tensor, Column] = {}
+    for name, x in (*given.items(), *kept.items()):
+        if name in present and name not in fed.values():
+            fed.setdefault(x, name)
+    looked_up = ((c, _named(graph, c)) for c in present if c not in fed.values())
+    named = {column: x for column, x in looked_up if x is not None}
+    for column, x in named.items():
+        if isinstance(column, Tensor) or isinstance(x.producer.op, Placeholder | Default):
+            fed.setdefault(x, column)
+
+    def needs() -> tuple[Feeding, list[Tensor]]:
+        live = live_part(Request(tuple(fed), (), wanted, training))
+        sources = (node.outputs[0] for node in live.nodes if isinstance(node.op, Placeholder))
+        return {c: x for x, c in fed.items() if x in live}, [x for x in sources if x not in fed]
+
+    used, missing = needs()
+    if missing:
+        # A column may hold an inner tensor, such as features that were computed before. One with
+        # the name of a result is rather its label.
+        results = {*wanted, *graph.outputs.values()}
+        for column, x in named.items():
+            if x not in results and not isinstance(x.producer.op, Constant | Variable):
+                fed.setdefault(x, column)
+        used, missing = needs()
+    images = [x for x in missing if x.ndim in (4, None)]
+    if len(images) == 1 and "image" in present and "image" not in used:
+        used["image"] = images[0]
+        missing.remove(images[0])
+    if missing:
+        raise _lacking(graph, missing, present, used, kept | given)
+    return used
+
+
+def stated(graph: Graph, columns: Mapping[str, Key] | None) -> dict[str, Tensor]:
+    if not isinstance(columns, Mapping | None) or not all(
+        isinstance(name, str) for name in columns or ()
+    ):
+        raise FeedError("columns is a dict from the name of a column to the tensor that it feeds.")
+    return {name: graph._find(key, graph._inputs) for name, key in (columns or {}).items()}
+
+
+def forms_of(fed: Feeding) -> dict[Column, Form]:
+    return {column: Form(x.dtype, x.shape) for column, x in fed.items()}
+
+
+def _named(graph: Graph, column: Column) -> Tensor | None:
+    if isinstance(column, Tensor):
+        return graph[column]
+    return (graph._inputs or {}).get(name_of(column), graph._lookup(name_of(column)))
+
+
+def _lacking(
+    graph: Graph,
+    missing: Sequence[Tensor],
+    present: Sequence[Column],
+    used: Feeding,
+    mapping: Mapping[str, Tensor],
+) -> FeedError:
+    names = {x: name for name, x in (*graph.inputs.items(), *reversed(list(mapping.items())))}
+    wanted = [names.get(x, x.name) for x in missing]
+    spare = [name_of(column) for column in present if column not in used]
+    target = missing[0].name
+    hint = f" Map one to it, as in columns={{'{spare[0]}': '{target}'}}." if spare else ""
+    return FeedError(f"The data has no column {listed(wanted)}. It has {listed(present)}.{hint}")

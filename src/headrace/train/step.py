@@ -1,0 +1,214 @@
+"""One step of a fit as one plan: forward, backward, a test for finite values, and the updates.
+
+It is built in a private copy that shares the variables, so the user's graph gains no node.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.autodiff.activity import Activity
+from headrace.autodiff.gradients import grad
+from headrace.data.source import Batch
+from headrace.edit.copying import copy_nodes
+from headrace.errors import GraphError, RunError
+from headrace.graph.dtypes import FLOAT64, Array, kind_of
+from headrace.graph.names import quoted
+from headrace.model import Graph
+from headrace.ops import maths, reductions
+from headrace.ops.control import cond
+from headrace.ops.effects import cell_of
+from headrace.ops.joining import stack
+from headrace.ops.liveness import Liveness
+from headrace.ops.random_ops import RandomBits
+from headrace.ops.sources import Cell, Variable, frozen
+from headrace.ops.tensor import Tensor
+from headrace.ops.training_setup import FitState
+from headrace.ops.views import identity
+from headrace.planning.backend import Limits
+from headrace.planning.cut import live_part
+from headrace.planning.request import Request
+from headrace.runtime import calls
+from headrace.runtime.listeners import Listener
+from headrace.runtime.plans import Prepared
+from headrace.train import gradients
+from headrace.train.columns import Feeding
+from headrace.train.gradients import Gradient, total_of, widened
+from headrace.train.labels import ranges_in
+from headrace.train.optim import Optimizer
+from headrace.train.penalties import weight_penalties
+from headrace.train.updates import (
+    Updates,
+    memory_for,
+    needs_distinct_rows,
+    touches_only_used_rows,
+)
+
+Fetches = tuple[Tensor, ...]
+
+
+class Recipe(NamedTuple):
+    """All that decides a step's nodes, but for the optimiser, in tensors of the user's graph."""
+
+    losses: tuple[tuple[str, Tensor], ...]
+    variables: tuple[Tensor, ...] | None
+    l1: float
+    l2: float
+    extras: tuple[Tensor, ...]  # fetched for listeners and metrics
+
+
+class Step:
+    """It holds no reference to the state, so that it goes when that does."""
+
+    def __init__(
+        self, graph: Graph, recipe: Recipe, feeding: Feeding, optimizer: Optimizer, state: FitState
+    ) -> None:
+        self._graph = private = graph._blank()
+        private._plans.runs = graph._plans.runs
+        own = copy_nodes(graph, private, "", share_variables=True)
+        if state.seed is not None:
+            _reseed(private, state.seed)
+        self.feeding, self._feeds = feeding, [own[x] for x in feeding.values()]
+        needed = Liveness((x for _, x in recipe.losses), set(feeding.values()))
+        self.ranges = ranges_in(needed.nodes, feeding)
+        losses = {name: _scalar(own[x]) for name, x in recipe.losses}
+        candidates = graph.variables.values() if recipe.variables is None else recipe.variables
+        chosen = {own[x]: x for x in candidates if recipe.variables or cell_of(x).trainable}
+        trained = _trained(losses, list(chosen), self._feeds)
+
+        terms = [term for x in trained for term in weight_penalties(x, recipe.l1, recipe.l2)]
+        penalty = {"penalty": total_of(terms)} if terms else {}
+        total = total_of([*losses.values(), *penalty.values()])
+        parts = {name: x for name, x in losses.items() if name != "loss"} | penalty
+        self._scores = {"loss": total} | parts
+        self.score_names = list(self._scores)
+        self._extras = [identity(own[x]) for x in recipe.extras]
+
+        self._optimizer = copy.copy(optimizer)
+        self._gradients = {
+            x: gradients.as_rows(whole, x, distinct=needs_distinct_rows(optimizer))
+            if touches_only_used_rows(x, optimizer)
+            else Gradient(widened(whole))
+            for x, whole in zip(trained, grad(total, trained), strict=True)
+        }
+        self._memories = {x: memory_for(chosen[x], optimizer, state) for x in trained}
+        self._counter = Cell(frozen(np.array(state.step, np.int64)), False)
+        self._count = state.step
+        self._quick = self._ending(careful=False)
+        self._careful: Fetches | None = None
+        self._last: tuple[str, list[tuple[Any, ...]], Prepared] | None = None
+
+    def _ending(self, *, careful: bool) -> Fetches:
+        """The test and the updates. Gives a report, of a fault and the scores, and the extras.
+
+        The fault is 0 if the updates ran. A careful one else tells which value is not finite.
+        """
+        graph, optimizer, total = self._graph, self._optimizer, self._scores["loss"]
+        found = list(self._gradients.values())
+        if careful:
+            measures = [gradients.careful_length(g.values) for g in found]
+            passed = maths.isfinite(stack([total.astype(FLOAT64), *measures]))
+            finite, fault = reductions.all(passed), reductions.argmin(passed) + 1
+        else:
+            length = gradients.clips_by_length(optimizer)
+            measures = [gradients.quick_measure(g.values, length=length) for g in found]
+            finite, fault = maths.isfinite(total_of([total, *measures])), graph.constant(1)
+
+        def apply() -> Tensor:
+            updates = Updates(optimizer, graph._source(Variable(self._counter), None))
+            clipped = gradients.clipped(found, measures, optimizer)
+            for x, gradient in zip(self._gradients, clipped, strict=True):
+                updates.descend(x, x, gradient, self._memories[x])
+            return graph.constant(0, total.dtype)
+
+        outcome = cond(finite, apply, lambda: fault.astype(total.dtype))
+        report = stack([outcome, *(x.astype(total.dtype) for x in self._scores.values())])
+        return report, *self._extras
+
+    def bound(self, batch: Batch, backend: str) -> tuple[Prepared, list[Any]]:
+        """The plan for a batch, and its feeds. Arrays like those of the last need no checks."""
+        values = [batch[column] for column in self.feeding]
+        forms = [(x.dtype, x.shape) if type(x) is np.ndarray else () for x in values]
+        if (last := self._last) is not None and last[1] == forms and last[0] == backend:
+            return last[2], values
+        request, arrays = calls.request_for(self._feeds, values, self._quick, True)
+        prepared = self._graph._plans.prepared(request, backend)
+        if all(x.type.items is None and x.dtype != object for x in self._feeds):
+            self._last = backend, [(x.dtype, x.shape) for x in arrays], prepared
+        return prepared, arrays
+
+    def run(
+        self,
+        prepared: Prepared,
+        arrays: list[Any],
+        done: int,
+        limits: Limits,
+        watching: Sequence[Listener],
+    ) -> tuple[list[float], list[Array]]:
+        """The scores and the extras of the step that follows `done` others."""
+        if done != self._count:  # another plan of the same optimiser has taken some
+            self._counter.replace(np.array(done, np.int64))
+            self._count = done
+        runs = self._graph._plans.runs
+        drawn = runs.count
+        if prepared.is_direct and not watching:
+            report, *extras = prepared.executable.run(arrays, limits)
+        else:
+            report, *extras = results = prepared.run(arrays, limits, watching)
+            calls.require_present(self._quick, results)
+        fault, *scores = report.tolist()
+        if fault:
+            runs.count = drawn  # the same random numbers again
+            self._run_carefully(arrays, scores[0], limits)
+        self._count += 1
+        return scores, extras
+
+    def _run_carefully(self, arrays: list[Any], loss: float, limits: Limits) -> None:
+        """The quick test also fails where a sum overflows, so a slower one has the last word."""
+        subject = f"the loss is {loss}"
+        if math.isfinite(loss):
+            self._careful = self._careful or self._ending(careful=True)
+            request, arrays = calls.request_for(self._feeds, arrays, self._careful[:1], True)
+            (report,) = self._graph._plans.prepared(request, "numpy").run(arrays, limits)
+            if not (fault := int(report[0])):
+                return
+            subjects = ["the loss", *(f"the gradient of '{x.name}'" for x in self._gradients)]
+            subject = f"{subjects[fault - 1]} is not finite"
+        raise RunError(
+            f"{subject}. The weights are as they were before this step. "
+            "Look for NaN in the data, or lower the learning rate."
+        )
+
+
+def _scalar(loss: Tensor) -> Tensor:
+    return widened(loss if loss.ndim == 0 else reductions.mean(loss))
+
+
+def _trained(
+    losses: Mapping[str, Tensor], candidates: Sequence[Tensor], feeds: Sequence[Tensor]
+) -> list[Tensor]:
+    """The candidates that the losses depend on, in a run with these feeds."""
+    live = live_part(Request(tuple(feeds), (), tuple(losses.values()), True))
+    floats = [x for x in candidates if kind_of(x.dtype) == "f" and x in live and x not in feeds]
+    activity = Activity(losses.values(), floats)
+    if found := [x for x in floats if x in activity]:
+        return found
+    raise GraphError(
+        f"The loss {quoted(losses)} depends on no variable that is to be trained. "
+        "If the model is frozen, turn its weights into variables with hr.edit.unfreeze(g)."
+    )
+
+
+def _reseed(graph: Graph, seed: int) -> None:
+    """A loaded graph has random numbers of its own, which would differ from load to load."""
+    drawing = {node: node.op.stream for node in graph._nodes if isinstance(node.op, RandomBits)}
+    distinct = dict.fromkeys(drawing.values())
+    streams = np.random.SeedSequence(seed % 2**64).generate_state(len(distinct), np.uint64)
+    replaced = dict(zip(distinct, streams.tolist(), strict=True))
+    for node, stream in drawing.items():
+        node.op = RandomBits(replaced[stream])

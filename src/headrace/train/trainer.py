@@ -1,0 +1,124 @@
+"""Settles what a fit trains, from its arguments and the graph's defaults, and finds its step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
+from typing import TypeAlias
+
+from headrace.data.source import Column
+from headrace.edit.pruning import listed
+from headrace.edit.selecting import Selection, selected
+from headrace.errors import GraphError, ShapeError, quoted
+from headrace.graph.dtypes import kind_of
+from headrace.model import Graph
+from headrace.ops.builder import Key
+from headrace.ops.sources import Variable
+from headrace.ops.tensor import Tensor
+from headrace.ops.training_setup import FitState
+from headrace.train.columns import Feeding, feeding, stated
+from headrace.train.optim import Optimizer
+from headrace.train.records import optimizer_from, record_of
+from headrace.train.step import Recipe, Step
+
+Losses: TypeAlias = Key | Iterable[Key] | Mapping[str, Key] | None
+
+_MAX_STEPS = 4  # plans that are kept for one optimiser
+
+
+class Trainer:
+    """The graph keeps the choices as its next defaults, once a step could be built from them."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        present: Sequence[Column],
+        *,
+        loss: Losses,
+        optimizer: Optimizer | None,
+        variables: Selection,
+        l1: float | None,
+        l2: float | None,
+        columns: Mapping[str, Key] | None,
+        extras: Sequence[Tensor],
+    ) -> None:
+        self._graph, self._present = graph, tuple(present)
+        self.optimizer, self.state = _optimizer_and_state(graph, optimizer)
+        self.losses = losses_of(graph, loss)
+        self._columns, setup = stated(graph, columns), graph._setup
+        self._recipe = Recipe(
+            tuple(self.losses.items()),
+            None if variables is None else _variables(graph, variables),
+            _strength("l1", setup.l1 if l1 is None else l1),
+            _strength("l2", setup.l2 if l2 is None else l2),
+            tuple(extras),
+        )
+
+    def step(self) -> Step:
+        """For the graph and the optimiser as they are now. Only a change builds a new one."""
+        graph, recipe, state = self._graph, self._recipe, self.state
+        self.optimizer.__post_init__()
+        mapping = tuple((graph._setup.columns | self._columns).items())
+        key = recipe, self._present, mapping, tuple(vars(self.optimizer).values()), state.seed
+        steps = graph._steps.setdefault(state, {})
+        step: Step = steps.pop(key, None) or Step(
+            graph, recipe, self._feeding(), self.optimizer, state
+        )
+        steps[key] = step
+        if len(steps) > _MAX_STEPS:
+            del steps[next(iter(steps))]
+        setup = graph._setup
+        setup.optimizer, setup.state = record_of(self.optimizer), state
+        setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, dict(mapping)
+        return step
+
+    def _feeding(self) -> Feeding:
+        fetches = [*self.losses.values(), *self._recipe.extras]
+        return feeding(self._graph, self._present, fetches, self._columns, training=True)
+
+
+def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:
+    """By name: those given, or else those that the graph marks."""
+    if given is None:
+        losses = dict(graph.losses)
+    elif isinstance(given, Mapping):
+        losses = graph._by_name(given)
+    else:
+        keys = listed(given)
+        losses = {x.name: x for x in (graph._find(key, graph._losses) for key in keys)}
+    if not losses:
+        raise GraphError(
+            "There is no loss to fit: the graph marks none, and its file named none. "
+            "Build one with hr.loss, or give a tensor as loss=."
+        )
+    for name, x in losses.items():
+        if kind_of(x.dtype) != "f" or x.type.items:
+            raise ShapeError(f"The loss '{name}' must be a float tensor, not {x.type}.")
+    return losses
+
+
+def _optimizer_and_state(graph: Graph, given: Optimizer | None) -> tuple[Optimizer, FitState]:
+    if isinstance(given, Optimizer):
+        return given, graph._fit_states.setdefault(given, FitState())
+    if given is not None:
+        raise GraphError(f"An optimiser is an object such as hr.optim.Adam(), not {given!r}.")
+    if graph._setup.optimizer is None:
+        raise GraphError(
+            "The graph has no optimiser, since it was neither fitted nor saved with one. "
+            "Give one, as in optimizer=hr.optim.Adam()."
+        )
+    return optimizer_from(graph._setup.optimizer), graph._setup.state or FitState()
+
+
+def _variables(graph: Graph, selection: Selection) -> tuple[Tensor, ...]:
+    chosen = selected(graph, selection, list(graph.variables.values()), "variable")
+    if frozen := [x.name for x in chosen if not isinstance(x.producer.op, Variable)]:
+        raise GraphError(f"Cannot train the constant {quoted(frozen)}. Use hr.edit.unfreeze first.")
+    return tuple(chosen)
+
+
+def _strength(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise GraphError(f"{name} must be a number from 0, not {value!r}.")
+    return float(value)

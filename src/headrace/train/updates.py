@@ -1,0 +1,88 @@
+"""The nodes that change the variables and the optimiser's state."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from headrace.graph.dtypes import DType
+from headrace.ops.effects import cell_of, update
+from headrace.ops.gathering import Gather
+from headrace.ops.operands import apply
+from headrace.ops.sources import Cell, Variable, frozen
+from headrace.ops.tensor import Tensor
+from headrace.ops.training_setup import FitState, Memory
+from headrace.ops.views import identity
+from headrace.train.gradients import Gradient, widened, working_dtype
+from headrace.train.optim import Clock, Optimizer
+from headrace.train.penalties import constrained
+from headrace.train.schedules import rate_at
+
+
+def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> Memory:
+    """What the optimiser has kept for the variable, with new slots for any that do not fit."""
+    memory = state.memories.setdefault(variable, Memory({}, state.step))
+    dtype = working_dtype(variable)
+    for name, slot in optimizer._slots.items():
+        shape = () if slot.scalar else cell_of(variable).unverified.shape
+        held = memory.slots[name].unverified if name in memory.slots else None
+        if held is None or (held.shape, held.dtype) != (shape, dtype):
+            memory.slots[name] = Cell(frozen(np.full(shape, slot.initial, dtype)), False)
+            memory.since = state.step
+    return memory
+
+
+def touches_only_used_rows(variable: Tensor, optimizer: Optimizer) -> bool:
+    free = not optimizer.weight_decay and "constraint" not in cell_of(variable).settings
+    return optimizer._rests_without_gradient and free and variable.dtype == working_dtype(variable)
+
+
+def needs_distinct_rows(optimizer: Optimizer) -> bool:
+    """Plain descent is linear, so a row that is used twice can be updated twice."""
+    clips = (optimizer.clip_value, optimizer.clip_norm, optimizer.clip_global_norm)
+    return bool(optimizer._slots) or any(clips)
+
+
+class Updates:
+    """Adds the updates of one step. `counter` is a variable that holds the steps done."""
+
+    def __init__(self, optimizer: Optimizer, counter: Tensor) -> None:
+        self._optimizer, self._done = optimizer, identity(counter)
+        self._clock = functools.cache(self._new_clock)
+        update(counter, "assign", self._done + 1, None, None)
+
+    def _new_clock(self, dtype: DType, since: int) -> Clock:
+        rate = rate_at(self._optimizer.learning_rate, self._done.astype(dtype))
+        return Clock(rate, (self._done + (1 - since)).astype(dtype))
+
+    def descend(self, variable: Tensor, start: Tensor, gradient: Gradient, memory: Memory) -> None:
+        """`start` is the variable, or the value that a layer has given it in this step."""
+        optimizer, rows = self._optimizer, gradient.rows
+        clock = self._clock(working_dtype(variable), memory.since)
+        slots = {
+            name: variable.graph._source(Variable(memory.slots[name]), None)
+            for name in optimizer._slots
+        }
+        descent, new = optimizer._descent(gradient.values, _read(slots, rows), clock)
+        if rows is None:
+            value = constrained(variable, self._decayed(widened(identity(start)), clock) - descent)
+            narrow = value if value.dtype == variable.dtype else value.astype(variable.dtype)
+            update(variable, "assign", narrow, None, None)
+        else:
+            update(variable, "add", -descent, rows, None)
+        for name, slot in slots.items():
+            update(slot, "assign", new[name], rows, None)
+
+    def _decayed(self, value: Tensor, clock: Clock) -> Tensor:
+        if not (decay := self._optimizer.weight_decay):
+            return value
+        return value - value * (clock.rate * decay if self._optimizer.scale_decay else decay)
+
+
+def _read(slots: Mapping[str, Tensor], rows: Tensor | None) -> Mapping[str, Tensor]:
+    """Each slot once, whole or by rows."""
+    return {
+        key: identity(x) if rows is None else apply(Gather(0), x, rows) for key, x in slots.items()
+    }
