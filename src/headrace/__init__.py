@@ -120,9 +120,11 @@ from headrace.ops.tables import Table
 from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import Ragged, Sparse
 from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
-from headrace.train import optim
+from headrace.train import metrics, optim
+from headrace.train.evaluating import evaluate
 from headrace.train.fitting import fit, fit_batch
 from headrace.train.history import History
+from headrace.train.predicting import predict
 from headrace.version import __version__
 
 __all__ = [
@@ -194,6 +196,7 @@ __all__ = [
     "equal",
     "erf",
     "erfc",
+    "evaluate",
     "exp",
     "expand_dims",
     "expm1",
@@ -236,6 +239,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "metrics",
     "min",
     "minimum",
     "moveaxis",
@@ -250,6 +254,7 @@ __all__ = [
     "pad",
     "permute_dims",
     "pow",
+    "predict",
     "prod",
     "random",
     "real",

@@ -1,0 +1,213 @@
+"""`hr.evaluate`."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from headrace.data.folders import ImageFolder
+from headrace.data.opening import as_source
+from headrace.data.source import Column, Source, listed, rows_in
+from headrace.errors import DataError, GraphError, quoted
+from headrace.model import Graph
+from headrace.ops.builder import Key
+from headrace.ops.tensor import Tensor
+from headrace.runtime.listeners import Listener
+from headrace.train import metrics as m
+from headrace.train.columns import feeding
+from headrace.train.hooks import Hooks
+from headrace.train.metrics import Metric
+from headrace.train.metrics.results import Evaluation
+from headrace.train.outputs import model_outputs
+from headrace.train.passes import Pass
+
+Measure: TypeAlias = Metric | Key
+"""A metric, the name of one, or a tensor whose mean is wanted."""
+Measures: TypeAlias = Measure | Iterable[Measure] | Mapping[str, Measure]
+
+_BY_NAME: dict[str, Callable[[], Metric]] = {
+    "accuracy": m.Accuracy,
+    "top_5": m.TopK,
+    "precision": m.Precision,
+    "recall": m.Recall,
+    "f1": m.F1,
+    "confusion": m.ConfusionMatrix,
+    "roc": m.ROC,
+    "pr": m.PR,
+    "calibration": m.Calibration,
+    "mse": m.MSE,
+    "mae": m.MAE,
+    "r2": m.R2,
+}
+
+
+def evaluate(
+    graph: Graph,
+    data: Any,
+    metrics: Measures | None = None,
+    *,
+    batch_size: int | None = None,
+    columns: Mapping[str, Key] | None = None,
+    listeners: Iterable[Listener] = (),
+    backend: str = "native",
+    threads: int | None = None,
+) -> Evaluation:
+    """All the metrics from one pass over the data. By default they are the graph's losses.
+
+    Each is one of `hr.metrics`, its name such as "accuracy", or a tensor, which gives its mean.
+    A dict of them names the results.
+    """
+    source = as_source(data)
+    bound = bind(graph, source, graph.losses if metrics is None else metrics, columns)
+    origins = dict.fromkeys(x for gauge in bound.values() for x in gauge.origins if x is not None)
+    fetches = [x.tensor for x in origins if isinstance(x, _Fetched)]
+    read = [x for x in origins if not isinstance(x, _Fetched)]
+    hooks = Hooks(graph, listeners, "evaluate")
+    journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
+    summaries: dict[str, Any] = {}
+    with contextlib.closing(journey.run(fetches, read)) as steps:
+        for batch, values in steps:
+            rows = rows_in(batch)
+            at_hand = batch | {_Fetched(x): y for x, y in zip(fetches, values, strict=True)}
+            for name, (metric, needed) in bound.items():
+                with _blaming(f"{journey.place(rows)}, metric '{name}'"):
+                    new = metric.summarise(*(_for_each_row(at_hand.get(x), rows) for x in needed))
+                    summaries[name] = metric.merge(summaries[name], new) if journey.steps else new
+    results = {}
+    for name, summary in summaries.items():
+        with _blaming(f"The metric '{name}'"):
+            results[name] = bound[name].metric.finish(summary)
+    evaluation = Evaluation(results, journey.rows)
+    journey.end(evaluation)
+    return evaluation
+
+
+class _Fetched(NamedTuple):
+    """A tensor's value in the run, as opposed to a column that has the tensor as its key."""
+
+    tensor: Tensor
+
+
+class Gauge(NamedTuple):
+    metric: Metric
+    origins: tuple[Column, _Fetched, Column | None]
+    """Of the labels, the predictions and the mask."""
+
+
+def bind(
+    graph: Graph, source: Source, metrics: Measures, columns: Mapping[str, Key] | None
+) -> dict[str, Gauge]:
+    """Each metric by name, with what it reads. All that can be checked without a pass is."""
+    if isinstance(metrics, Mapping):
+        gauges = {name: _gauge(graph, source, x, columns) for name, x in metrics.items()}
+    else:
+        several = isinstance(metrics, Iterable) and not isinstance(metrics, str | Tensor)
+        items: Any = metrics if several else [metrics]
+        gauges = _named(graph, [_gauge(graph, source, x, columns) for x in items])
+    if not gauges:
+        raise GraphError("There is nothing to evaluate. Name some metrics, as in ['accuracy'].")
+    return gauges
+
+
+def _gauge(
+    graph: Graph, source: Source, measure: Measure, columns: Mapping[str, Key] | None
+) -> Gauge:
+    metric = _as_metric(graph, measure)
+    if isinstance(metric, m.ConfusionMatrix) and isinstance(source, ImageFolder):
+        metric = dataclasses.replace(metric, classes=metric.classes or source.classes)
+    predictions = _predictions(graph, metric)
+    if metric.labels is None:
+        labels = _label_column(graph, source, metric, predictions, columns)
+    else:
+        labels = _origin(
+            graph, source, predictions if isinstance(metric, m.Mean) else metric.labels
+        )
+    mask = None if metric.mask is None else _origin(graph, source, metric.mask)
+    return Gauge(metric, (labels, _Fetched(predictions), mask))
+
+
+def _as_metric(graph: Graph, measure: object) -> Metric:
+    if isinstance(measure, Metric):
+        return measure
+    if isinstance(measure, str) and measure in _BY_NAME and measure not in graph.losses:
+        return _BY_NAME[measure]()
+    if isinstance(measure, Tensor) or (isinstance(measure, str) and measure in graph):
+        return m.Mean(measure)
+    raise GraphError(
+        f"{measure!r} is no metric. Give an object such as hr.metrics.Accuracy(), a tensor, "
+        f"or one of {quoted(_BY_NAME, most=len(_BY_NAME))}."
+    )
+
+
+def _predictions(graph: Graph, metric: Metric) -> Tensor:
+    if metric.predictions is not None:
+        return graph._find(metric.predictions, graph._outputs)
+    outputs = model_outputs(graph)
+    if len(outputs) != 1:
+        raise GraphError(
+            f"The graph's outputs are {quoted(outputs) or 'none'}, so say which tensor to judge, "
+            f"as in hr.metrics.{type(metric).__name__}(predictions=...)."
+        )
+    return next(iter(outputs.values()))
+
+
+def _label_column(
+    graph: Graph,
+    source: Source,
+    metric: Metric,
+    predictions: Tensor,
+    columns: Mapping[str, Key] | None,
+) -> Column:
+    """The one column that the predictions do not need, or else that named 'label'."""
+    fed = feeding(graph, source.columns, [predictions], columns)
+    spare = [x for x in source.columns if x not in fed and x != metric.mask]
+    if isinstance(source, ImageFolder):
+        spare.remove("path")
+    if "label" in spare or len(spare) == 1:
+        return "label" if "label" in spare else spare[0]
+    choice = f"They could be {listed(spare)}" if spare else "Each column feeds the model"
+    raise DataError(
+        f"Where are the labels for '{metric.name}'? {choice}. "
+        f"Name them, as in hr.metrics.{type(metric).__name__}(labels=...)."
+    )
+
+
+def _origin(graph: Graph, source: Source, key: Key) -> Column:
+    if key in dict.fromkeys(source.columns):
+        return key
+    if isinstance(key, str) and key not in graph:
+        source.require_columns([key])
+    return _Fetched(graph._find(key, graph._outputs))
+
+
+def _named(graph: Graph, gauges: list[Gauge]) -> dict[str, Gauge]:
+    """Metrics of one kind are told apart by their outputs."""
+    counts = collections.Counter(gauge.metric.name for gauge in gauges)
+    keys = {x: name for name, x in graph.outputs.items()}
+    named = {}
+    for gauge in gauges:
+        name, output = gauge.metric.name, gauge.origins[1].tensor
+        name = name if counts[name] == 1 else f"{keys.get(output, output.name)}/{name}"
+        if name in named:
+            raise GraphError(f"Two metrics are named '{name}'. Give a dict, which names each.")
+        named[name] = gauge
+    return named
+
+
+def _for_each_row(value: Any, rows: int) -> Any:
+    if value is not None and not isinstance(value, np.ndarray):
+        raise DataError(f"it reads arrays, not a {type(value).__name__}.")
+    return value if value is None or value.ndim else np.full(rows, value)
+
+
+@contextlib.contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"{culprit}: {error}") from None

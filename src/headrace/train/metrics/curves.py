@@ -1,0 +1,143 @@
+"""Metrics of a model's scores, over all thresholds."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from headrace.errors import DataError, GraphError
+from headrace.graph.dtypes import Array
+from headrace.train.metrics.metric import require_weight
+from headrace.train.metrics.results import Curve, Curves, Reliability
+from headrace.train.metrics.scores import ClassMetric, Questions, require_scores
+
+# A class keeps its share of all points, within these bounds. Beyond that, neighbours are joined.
+_ALL_POINTS, _FEWEST_POINTS, _MOST_POINTS = 1 << 20, 1 << 11, 1 << 17
+
+
+@dataclass(frozen=True)
+class _Ranking(ClassMetric):
+    """A curve for each class against the rest. Of two classes, only class 1 has one.
+
+    A summary is a list of arrays [classes, 3, points]: scores, and the weights of yes and of no.
+    """
+
+    _: KW_ONLY
+    multilabel: bool = False
+
+    def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> list[Array]:
+        ask = self._questions if self.multilabel else self._one_against_the_rest
+        weights, truth, scores = ask(labels, predictions, mask)
+        return [np.stack([scores.T, (weights * truth).T, (weights * (1 - truth)).T], 1)]
+
+    def _one_against_the_rest(self, labels: Array, given: Array, mask: Array | None) -> Questions:
+        examples = self._examples(labels, given, mask)
+        scores, truth = require_scores(examples), examples.truth[:, None]
+        width = scores.shape[1]
+        if width > 1:  # a single score needs only its order
+            scores = self._probabilities(scores, exclusive=True)
+        if width > 2:
+            truth = (truth == np.arange(width)).astype(np.intp)
+        return Questions(examples.weights[:, None], truth, scores[:, 1:] if width == 2 else scores)
+
+    def merge(self, first: list[Array], second: list[Array]) -> list[Array]:
+        classes = len(first[0])
+        if len(second[0]) != classes:
+            raise DataError(f"this batch scores {len(second[0])} classes, and the last {classes}.")
+        chunks = first + second
+        if len(chunks) > 64:
+            chunks = [chunks[0], np.concatenate(chunks[1:], 2)]
+        most = min(max(_ALL_POINTS // classes, _FEWEST_POINTS), _MOST_POINTS)
+        if sum(chunk.shape[2] for chunk in chunks) <= 2 * most:
+            return chunks
+        return [np.stack([_thinned(points, most) for points in _by_class(chunks)])]
+
+    def finish(self, summary: list[Array]) -> Curves:
+        curves, tables = {}, list(_by_class(summary))
+        require_weight(sum(table[1:].sum() for table in tables))
+        for number, (thresholds, yes, no) in enumerate(tables):
+            if yes.any() and no.any():  # otherwise the class has no curve
+                label = 1 if len(tables) == 1 and not self.multilabel else number
+                curves[label] = self._curve(
+                    np.append(np.inf, thresholds), yes.cumsum(), no.cumsum()
+                )
+        return Curves(curves, *self._axes)
+
+    @property
+    @abc.abstractmethod
+    def _axes(self) -> tuple[str, str]: ...
+
+    @abc.abstractmethod
+    def _curve(self, thresholds: Array, hits: Array, alarms: Array) -> Curve:
+        """From the right and the wrong yeses down to each threshold but the first."""
+
+
+class ROC(_Ranking):
+    """True against false positive rates, and the area below."""
+
+    _axes = ("false positive rate", "true positive rate")
+
+    def _curve(self, thresholds: Array, hits: Array, alarms: Array) -> Curve:
+        x, y = np.append(0, alarms / alarms[-1]), np.append(0, hits / hits[-1])
+        return Curve(x, y, thresholds, float(np.trapezoid(y, x)))
+
+
+class PR(_Ranking):
+    """Precision against recall. The area is the average precision, which interpolates nothing."""
+
+    _axes = ("recall", "precision")
+
+    def _curve(self, thresholds: Array, hits: Array, alarms: Array) -> Curve:
+        x, y = np.append(0, hits / hits[-1]), np.append(1, hits / (hits + alarms))
+        return Curve(x, y, thresholds, float(np.diff(x) @ y[1:]))
+
+
+def _by_class(chunks: list[Array]) -> Iterable[Array]:
+    """Each class's distinct scores, from the top, with their weights."""
+    for number in range(len(chunks[0])):
+        points = np.concatenate([chunk[number] for chunk in chunks], 1)
+        scores, yes, no = points[:, points[1:].any(0)]
+        distinct, place = np.unique(scores, return_inverse=True)
+        yield np.stack([distinct, np.bincount(place, yes), np.bincount(place, no)])[:, ::-1]
+
+
+def _thinned(points: Array, count: int) -> Array:
+    """So many points, some without weight. Each holds about as much of either answer as another."""
+    if points.shape[1] > count:
+        mass = np.sum([weights / (weights.sum() or 1) for weights in points[1:]], 0)
+        groups = ((mass.cumsum() - mass / 2) / mass.sum() * (count - 1)).astype(np.intp)
+        starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        middles = (starts + np.append(starts[1:], len(groups))) // 2
+        points = np.vstack([points[0, middles], np.add.reduceat(points[1:], starts, 1)])
+    return np.pad(points, [(0, 0), (0, count - points.shape[1])])
+
+
+@dataclass(frozen=True)
+class Calibration(ClassMetric):
+    """The expected calibration error: how far probabilities lie from how often they come true.
+
+    It bins the probability of the top class, or for a single score that of class 1.
+    """
+
+    _: KW_ONLY
+    bins: int = 15
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.bins, int) or self.bins < 1:
+            raise GraphError(f"bins must be a positive integer, not {self.bins!r}.")
+
+    def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Array:
+        examples = self._examples(labels, predictions, mask)
+        weights, truth, _ = examples
+        scores = self._probabilities(require_scores(examples), exclusive=True)
+        stated, true = scores.max(1), truth == (scores.argmax(1) if scores.shape[1] > 1 else 1)
+        bins = np.searchsorted(np.linspace(0, 1, self.bins + 1)[1:-1], stated)
+        return np.stack([np.bincount(bins, weights * x, self.bins) for x in (stated, true, 1)])
+
+    def finish(self, summary: Array) -> Reliability:
+        stated, true, weights = summary[:, summary[2] > 0]
+        error = abs(stated - true).sum() / require_weight(weights.sum())
+        return Reliability(stated / weights, true / weights, weights, float(error))

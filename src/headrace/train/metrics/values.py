@@ -1,0 +1,119 @@
+"""Metrics of predicted numbers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.errors import DataError
+from headrace.graph.dtypes import Array
+from headrace.ops.builder import Key
+from headrace.train.metrics.metric import (
+    Metric,
+    counted,
+    mean_of,
+    misfit,
+    numbers,
+    require_numbers,
+    require_weight,
+    spread,
+)
+
+
+@dataclass(frozen=True, init=False)
+class Mean(Metric):
+    """The mean of a tensor's elements. A scalar, such as a loss, counts once for each row."""
+
+    def __init__(self, tensor: Key, *, mask: Key | None = None) -> None:
+        super().__init__(tensor, tensor, mask=mask)
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.predictions, "name", self.predictions))
+
+    def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Array:
+        weights, values = counted(mask, predictions.shape, numbers(predictions, "values"))
+        return np.array([weights @ values, weights.sum()])
+
+    def finish(self, summary: Array) -> float:
+        return mean_of(summary)
+
+
+class MSE(Metric):
+    """The mean squared error."""
+
+    def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Array:
+        weights, _, errors = _errors(labels, predictions, mask)
+        return np.array([np.vdot(weights, errors**2), weights.sum()])
+
+    def finish(self, summary: Array) -> float:
+        return mean_of(summary)
+
+
+class MAE(Metric):
+    """The mean absolute error."""
+
+    def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Array:
+        weights, _, errors = _errors(labels, predictions, mask)
+        return np.array([np.vdot(weights, abs(errors)), weights.sum()])
+
+    def finish(self, summary: Array) -> float:
+        return mean_of(summary)
+
+
+class _Moments(NamedTuple):
+    """For each output. Sums about the mean lose nothing when the labels lie far from zero."""
+
+    weight: Array
+    mean: Array
+    scatter: Array
+    residual: Array
+
+
+class R2(Metric):
+    """The share of the labels' variance that is explained, averaged over the last axis.
+
+    For a constant label it is 1 where the predictions are right, and 0 otherwise.
+    """
+
+    def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> _Moments:
+        weights, truth, errors = _errors(labels, predictions, mask)
+        weight = weights.sum(0)
+        # Measured from one of its own values, a constant has exactly no scatter.
+        origin = np.take_along_axis(truth, weights.argmax(0)[None], 0)[0]
+        mean = origin + (weights * (truth - origin)).sum(0) / np.where(weight, weight, 1)
+        scatter = (weights * (truth - mean) ** 2).sum(0)
+        return _Moments(weight, mean, scatter, (weights * errors**2).sum(0))
+
+    def merge(self, first: _Moments, second: _Moments) -> _Moments:
+        if first.weight.shape != second.weight.shape:
+            raise DataError(
+                f"this batch has {len(second.weight)} outputs, and the last had "
+                f"{len(first.weight)}. Give sequences a last axis of size 1."
+            )
+        weight, gap = first.weight + second.weight, second.mean - first.mean
+        share = second.weight / np.where(weight, weight, 1)
+        scatter = first.scatter + second.scatter + gap**2 * first.weight * share
+        return _Moments(weight, first.mean + gap * share, scatter, first.residual + second.residual)
+
+    def finish(self, summary: _Moments) -> float:
+        require_weight(summary.weight.sum())
+        _, _, scatter, residual = (column[summary.weight > 0] for column in summary)
+        explained = 1 - residual / np.where(scatter, scatter, 1)
+        return float(np.where(scatter, explained, residual == 0).mean())
+
+
+def _errors(labels: Array, predictions: Array, mask: Array | None) -> list[Array]:
+    """Weights, labels and errors as [examples, outputs]. They are zero where the mask is."""
+    shape = max(labels.shape, predictions.shape, key=len)
+    # Broadcasting [n] against [n, 1] would compare every row with every other.
+    if any(shape not in (array.shape, (*array.shape, 1)) for array in (labels, predictions)):
+        raise misfit(labels, predictions)
+    weights = np.ones(shape) if mask is None else spread(mask, shape)
+    truth = np.where(weights, numbers(labels, "labels").reshape(shape), 0)
+    require_numbers(truth, "labels")
+    errors = np.where(weights, numbers(predictions, "predictions").reshape(shape), 0) - truth
+    outputs = shape[-1] if len(shape) > 1 else 1
+    return [array.reshape(-1, outputs) for array in (weights, truth, errors)]

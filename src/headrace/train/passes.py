@@ -1,0 +1,83 @@
+"""One pass of a graph over data, which `evaluate` and `predict` share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.data.source import Batch, Column, Form, Source, rows_in
+from headrace.errors import FeedError, RunError
+from headrace.model import Graph
+from headrace.ops.builder import Key
+from headrace.ops.tensor import Tensor
+from headrace.train.columns import feeding, forms_of
+from headrace.train.hooks import Hooks
+
+_BATCH_SIZE = 32
+
+
+@dataclass
+class Pass:
+    graph: Graph
+    source: Source
+    hooks: Hooks
+    columns: Mapping[str, Key] | None
+    batch_size: int | None
+    backend: str
+    threads: int | None
+    steps: int = 0
+    rows: int = 0
+
+    def run(
+        self, fetches: Sequence[Tensor], also: Iterable[Column] = ()
+    ) -> Generator[tuple[Batch, list[Any]], None, None]:
+        """Each batch, with `also` among its columns, and the fetches' values.
+
+        A missing column fails now, and not when the first batch is asked for.
+        """
+        wanted = [*fetches, *self.hooks.tensors]
+        fed = feeding(self.graph, self.source.columns, wanted, self.columns)
+        # Even fetches that need no feed have a value for each batch.
+        forms = dict.fromkeys(also, Form()) | forms_of(fed) or {self.source.columns[0]: Form()}
+        size = _declared_size(fed.values()) if self.batch_size is None else self.batch_size
+        return self._steps(self.source.batches(forms, size), fed, wanted, len(fetches))
+
+    def _steps(
+        self,
+        batches: Generator[Batch, None, None],
+        fed: Mapping[Column, Tensor],
+        wanted: list[Tensor],
+        count: int,
+    ) -> Generator[tuple[Batch, list[Any]], None, None]:
+        options: dict[str, Any] = {"backend": self.backend, "threads": self.threads}
+        function = self.graph.function(list(fed.values()), wanted, **options)
+        self.hooks.call("on_start", step=0)
+        with contextlib.closing(batches):
+            while not self.hooks.stopped and (batch := next(batches, None)) is not None:
+                rows = rows_in(batch)
+                try:
+                    if watching := self.hooks.for_nodes:
+                        feeds = {tensor: batch[column] for column, tensor in fed.items()}
+                        values = self.graph.run(feeds, wanted, listeners=watching, **options)
+                    else:
+                        values = function(*(batch[column] for column in fed))
+                except (FeedError, RunError) as error:
+                    raise type(error)(f"{self.place(rows)}: {error}") from error.__cause__
+                yield batch, values[:count]
+                self.steps, self.rows = self.steps + 1, self.rows + rows
+                if self.hooks.wants_steps:
+                    self.hooks.call("on_step", step=self.steps, values=values[count:])
+
+    def place(self, rows: int) -> str:
+        """Where the batch in hand lies, for a message."""
+        return f"Batch {self.steps} (rows {self.rows} to {self.rows + rows - 1})"
+
+    def end(self, scores: Mapping[str, Any] | None = None) -> None:
+        self.hooks.call("on_end", step=self.steps, scores=scores)
+
+
+def _declared_size(inputs: Iterable[Tensor]) -> int:
+    """Many files are fixed at one row a run."""
+    return next((x.shape[0] for x in inputs if x.shape and x.shape[0]), _BATCH_SIZE)
