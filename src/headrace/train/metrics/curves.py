@@ -110,8 +110,9 @@ def _thinned(points: Array, count: int) -> Array:
         mass = np.sum([weights / (weights.sum() or 1) for weights in points[1:]], 0)
         groups = ((mass.cumsum() - mass / 2) / mass.sum() * (count - 1)).astype(np.intp)
         starts = np.flatnonzero(np.diff(groups, prepend=-1))
-        middles = (starts + np.append(starts[1:], len(groups))) // 2
-        points = np.vstack([points[0, middles], np.add.reduceat(points[1:], starts, 1)])
+        scores = np.nan_to_num(points[0], posinf=1e300, neginf=-1e300)
+        centres = np.add.reduceat(scores * mass, starts) / np.add.reduceat(mass, starts)
+        points = np.vstack([centres, np.add.reduceat(points[1:], starts, 1)])
     return np.pad(points, [(0, 0), (0, count - points.shape[1])])
 
 
