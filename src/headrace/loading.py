@@ -20,6 +20,7 @@ def load(
     signature: str | None = None,
     tags: str | Iterable[str] | None = None,
     custom: Mapping[str, Callable[..., Any]] | None = None,
+    optimizer_state: bool = True,
 ) -> Graph:
     """Opens a SavedModel, a GraphDef, a .meta graph, a TF.js model, a Keras model or a .hr file.
 
@@ -30,6 +31,7 @@ def load(
     For a layer model, it supplies layers by their class or their name.
     Of a SavedModel, `tags` choose the meta graph (by default the only one, else "serve"), and
     `signature` its inputs and outputs (by default the only one, else "serving_default").
+    Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
     """
     from headrace.formats.hr.files import mapped, name_of_file, read_all
 
@@ -46,12 +48,16 @@ def load(
         source = mapped(Path(path)) if isinstance(path, str | os.PathLike) else read_all(path)
         if isinstance(source, memoryview):
             choice.require_none("headrace file")
-            return _restored(source, name, custom)
-        return _imported(source, choice, custom)
+            graph = _restored(source, name, custom)
+        else:
+            graph = _imported(source, choice, custom)
     except FormatError as error:
         raise FormatError(f"Cannot load {name}: {' '.join(str(error).split())}") from None
     except RecursionError:
         raise FormatError(f"Cannot load {name}: its control flow nests too deeply.") from None
+    if not optimizer_state:
+        graph._setup.state = graph._setup.caveat = None
+    return graph
 
 
 def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., Any]]) -> Graph:

@@ -6,7 +6,7 @@ import enum
 import gc
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import IO, Any, Self, TypeAlias
+from typing import IO, Any, NamedTuple, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 from headrace.autodiff.gradients import GradientCache, has_gradient
@@ -48,6 +48,11 @@ Fetch: TypeAlias = Key | Node
 Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
 
 
+class Progress(NamedTuple):
+    steps: int
+    epochs: int
+
+
 class Graph(Builder):
     """A dataflow graph, built in Python or loaded from a file. Threads may run it at once."""
 
@@ -66,6 +71,12 @@ class Graph(Builder):
     def listeners(self) -> list[Listener]:
         """The listeners of every run. Append to this list, or remove from it."""
         return self._listeners
+
+    @property
+    def progress(self) -> Progress:
+        """The steps and whole epochs that the last fit's optimiser has done, or the file's."""
+        state = self._setup.state or FitState()
+        return Progress(state.step, state.epoch)
 
     def run(
         self,
@@ -206,15 +217,18 @@ class Graph(Builder):
         self._plans.require_open()
         return summarise(self, self._provenance)
 
-    def save(self, path: str | os.PathLike[str] | IO[bytes]) -> None:
+    def save(
+        self, path: str | os.PathLike[str] | IO[bytes], *, optimizer_state: bool = True
+    ) -> None:
         """Writes the graph with its values to a file whose name ends in .hr, or to a binary file.
 
         `hr.load` gives it back. A path holds its old file until the new one is whole.
+        `optimizer_state` is what lets a fit go on where it stopped.
         """
         from headrace.formats.hr.files import save
 
         self._plans.require_open()
-        save(path, self._pieces)
+        save(path, lambda: self._pieces(optimizer_state))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies hold the graph's file and its NumPy functions, but no listeners."""
@@ -240,10 +254,11 @@ class Graph(Builder):
         calls.require_present(fetches, values)
         return [Packed.of(x) if getattr(x, "dtype", None) == STRING else x for x in values]
 
-    def _pieces(self) -> list[bytes | memoryview]:
+    def _pieces(self, optimizer_state: bool = True) -> list[bytes | memoryview]:
         from headrace.formats.hr.writer import History, write_graph
 
-        return write_graph(self, History(self._provenance, self._plans.runs.count))
+        history = History(self._provenance, self._plans.runs.count)
+        return write_graph(self, history, optimizer_state=optimizer_state)
 
     @classmethod
     def _restored(

@@ -12,6 +12,7 @@ from differences import assert_gradients, doubles, weighted_sum
 from headrace.graph.op import Op
 from headrace.ops import functions
 from headrace.ops.elementwise import Function
+from headrace.ops.fit_marks import renewing
 from headrace.ops.gathering import Gather
 from headrace.ops.operands import apply
 from headrace.ops.views import IfFed
@@ -116,6 +117,8 @@ CASES = {
     "list gather": (lambda x: hr.lists.gather(hr.lists.unstack(x), [2, 2, 0]), X),
     "list split": (lambda x: hr.lists.read(hr.lists.split(x, [1, 0, 2]), 2), X),
     "list concat": (lambda x: hr.lists.concat(hr.lists.unstack(x)), IMAGE),
+    "renew": (lambda x: renewing(hr.exp(x), x.graph.variable("v", 0.0), hr.sum(x)), X),
+    "regularize": (lambda x: hr.layers.activity_regularization(hr.exp(x), l1=1.0), X),
     "custom_gradient": (lambda x: hr.custom_gradient(hr.exp(x), x, lambda dy: dy * hr.exp(x)), X),
 }
 

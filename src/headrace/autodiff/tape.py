@@ -62,10 +62,18 @@ class Tape:
         """Inside, new nodes may read any forward tensor."""
         graph, outer = self._graph, self._graph._interposed
         graph._interposed = self._apply
+        with self.extending():
+            try:
+                yield
+            finally:
+                graph._interposed = outer
+
+    @contextmanager
+    def extending(self) -> Iterator[None]:
+        """Inside, `threaded` may be called. The nodes are put in order afterwards."""
         try:
             yield
         finally:
-            graph._interposed = outer
             self._merge()
 
     @contextmanager
@@ -137,7 +145,7 @@ class Tape:
             type = TensorType(x.dtype, None, items=ListInfo(None, dims, growing=True))
             with self._in_forward(self._home):
                 blank = self._graph.tensor_list(x.dtype, growing=True)
-            self._lists[x] = self._threaded(
+            self._lists[x] = self.threaded(
                 block, blank, type, lambda held: lists.write(held, index, x)
             )
         return lists.read(self._lists[x], self.iterations[loop] if loop else 0)
@@ -150,12 +158,12 @@ class Tape:
             assert loop.owner
             with self._in_forward(self._home):
                 zero = self._graph.constant(0, INT64)
-            self._threaded(loop, zero, TensorType(INT64, ()), lambda count: count + 1)
+            self.threaded(loop, zero, TensorType(INT64, ()), lambda count: count + 1)
             ends = loop.owner.inputs[-1], loop.owner.outputs[-1]
             self._numberings[loop] = Numbering(loop.parameters[-1], *ends)
         return self._numberings[loop]
 
-    def _threaded(
+    def threaded(
         self, inner: Block, first: Tensor, type: TensorType, update: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """Carries a value into a block, changes it each time that runs, and brings it out again."""

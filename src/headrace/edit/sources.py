@@ -62,18 +62,24 @@ def _remove_assignments(graph: Builder, variables: dict[Cell, Tensor]) -> None:
 
 
 def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
-    """Turns constants into variables, and gives those by name.
+    """Makes weights trainable, and gives those by name: constants, and those of frozen layers.
 
-    By default these are the weights: not shapes, scalars or moving statistics. In `which`, a glob
+    By default these are all weights: not shapes, scalars or moving statistics. In `which`, a glob
     pattern or a scope chooses among the weights, and a tensor or its name any constant.
     """
-    candidates = weights(graph) + ([] if which is None else list(graph.variables.values()))
-    chosen = selected(graph, which, candidates, "weight")
-    constants = [x for x in chosen if isinstance(x.producer.op, Constant)]
+    variables = list(graph.variables.values())
+    locked = {x for x in variables if cell_of(x).settings.get("role") == "frozen"}
+    chosen = selected(graph, which, weights(graph) + variables, "weight")
+    changed = [x for x in chosen if x in locked or isinstance(x.producer.op, Constant)]
     with editing(graph):
-        for x in constants:
-            _become(graph, x.producer, _variable(x.value))
-    return {x.name: x for x in constants}
+        for x in changed:
+            if x in locked:
+                cell = cell_of(x)
+                cell.settings = {key: item for key, item in cell.settings.items() if key != "role"}
+                cell.trainable = True
+            else:
+                _become(graph, x.producer, _variable(x.value))
+    return {x.name: x for x in changed}
 
 
 def set_constant(constant: Tensor, value: Array) -> None:

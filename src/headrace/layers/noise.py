@@ -12,6 +12,7 @@ from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site
 from headrace.ops import maths, random
 from headrace.ops.creation import shape
+from headrace.ops.fit_marks import regularized
 from headrace.ops.joining import size_operand
 from headrace.ops.tensor import Tensor
 
@@ -87,10 +88,10 @@ def alpha_dropout(
     return in_training(site, x, thinned)
 
 
-@layer("ActivityRegularization", masks=Masks.KEEP, ignoring=["l1", "l2"])
-def activity_regularization(site: Site, x: Tensor) -> Tensor:
-    """x as it is. The layer's penalty belongs to a loss, and changes no output."""
-    return x
+@layer("ActivityRegularization", masks=Masks.KEEP)
+def activity_regularization(site: Site, x: Tensor, *, l1: float = 0.0, l2: float = 0.0) -> Tensor:
+    """x as it is. `hr.fit` adds l1 * sum(|x|) + l2 * sum(x ** 2), for each example, to the loss."""
+    return regularized(x, {"class": "L1L2", "config": {"l1": l1, "l2": l2}})
 
 
 def _share(rate: float) -> float:

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 
 from headrace.errors import GraphError, UnsupportedError
+from headrace.graph.dtypes import INT64
 from headrace.layers.axes import over, placed, positive, rank, sizes
 from headrace.layers.core import channels
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site
 from headrace.ops import init, maths, nn, reductions
-from headrace.ops.creation import full, shape
+from headrace.ops.creation import arange, full, shape
+from headrace.ops.fit_marks import renewing
+from headrace.ops.gathering import take
 from headrace.ops.init import Initialiser
 from headrace.ops.layout import broadcast_to, moveaxis
-from headrace.ops.operands import Axes, as_tensor
+from headrace.ops.operands import Axes, Operand, as_tensor, is_tensor
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import reshape
 
@@ -26,19 +29,24 @@ from headrace.ops.views import reshape
     "BatchNormalizationV2",
     "SyncBatchNormalization",
     masks=Masks.KEEP,
-    ignoring=["momentum", "synchronized", "fused", "renorm_momentum", "renorm_clipping"],
+    ignoring=["fused", "renorm_momentum", "renorm_clipping"],
 )
 def batch_normalization(
     site: Site,
     x: Tensor,
     *,
     axis: Axes = -1,
+    momentum: float = 0.99,
     epsilon: float = 1e-3,
     center: bool = True,
     scale: bool = True,
     renorm: bool = False,
+    synchronized: bool = False,
 ) -> Tensor:
-    """Normalises by the moving statistics, or in training, unless frozen, by the batch's."""
+    """Normalises by the moving statistics, or in training, unless frozen, by the batch's.
+
+    Each step of `hr.fit` moves the statistics towards the batch's, keeping the share `momentum`.
+    """
     if renorm:
         raise UnsupportedError("batch renormalisation (renorm=True) is not supported.")
     axes = sorted(positive(x, axis))
@@ -60,9 +68,20 @@ def batch_normalization(
     def by(mean: Tensor, variance: Tensor) -> Tensor:
         return nn.batch_norm(x, mean, variance, scale=gamma, offset=beta, epsilon=epsilon)
 
+    def by_batch() -> Tensor:
+        mean, variance = _moments(site, x, others)
+        y, weights = by(mean, variance), [w for w in (gamma, beta) if is_tensor(w)]
+        if _is_fused(site, x, axes) and not synchronized:
+            count = reductions.prod(take(shape(x, dtype=INT64), others)).astype(x.dtype)
+            variance = variance * (count / maths.maximum(count - 1, 1))
+        for statistic, target in zip(moving, (mean, variance), strict=True):
+            target, kept = _over_steps(site, target, momentum)
+            y = renewing(y, statistic, target, momentum=kept, weights=weights)
+        return y
+
     if not site.trainable:
         return by(*moving)
-    y: Tensor = site.by_mode(lambda: by(*_moments(site, x, others)), lambda: by(*moving))
+    y: Tensor = site.by_mode(by_batch, lambda: by(*moving))
     return y
 
 
@@ -170,6 +189,22 @@ def _weight(
 ) -> Tensor:
     weight = site.weight(name, [channels(x, axis) for axis in axes], first, learned=learned)
     return placed(weight, axes, x)
+
+
+def _is_fused(site: Site, x: Tensor, axes: Sequence[int]) -> bool:
+    """Whether Keras 2 uses its fused kernel, whose moving variance is the unbiased one."""
+    keras2 = not (site.dialect.keras3 or site.dialect.tfjs)
+    return keras2 and rank(x) in (4, 5) and list(axes) in ([1], [rank(x) - 1])
+
+
+def _over_steps(site: Site, statistic: Tensor, momentum: float) -> tuple[Tensor, Operand]:
+    """The target and the momentum of one renewal that does as much as one for each step."""
+    if site.steps is None:
+        return statistic, momentum
+    ages = (site.steps - 1 - arange(site.steps)).astype(statistic.dtype)
+    shares = maths.pow(momentum, ages)
+    by_step = reshape(statistic[: site.steps], [site.steps, reductions.prod(shape(statistic)[1:])])
+    return (shares / reductions.sum(shares))[None] @ by_step, shares[0] * momentum
 
 
 def _moments(site: Site, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:

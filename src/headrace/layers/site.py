@@ -109,6 +109,8 @@ class Site:
         A size of None is taken from the file. `learned` is False for statistics.
         """
         variable = self.weights.variable(name, shape, self.dtype, init, learned)
+        if learned and not (cell := cell_of(variable)).trainable:
+            cell.settings = cell.settings | {"role": "frozen"}
         if self.adjust_kernel and name in ("kernel", "depthwise_kernel", "embeddings"):
             return self.adjust_kernel(variable)
         return variable

@@ -12,9 +12,10 @@ from headrace.layers.recurrent import flattened
 from headrace.layers.registry import layer as registered
 from headrace.layers.site import Site
 from headrace.ops import init, maths, reductions
+from headrace.ops.fit_marks import renewing
 from headrace.ops.joining import concat
 from headrace.ops.operands import is_tensor
-from headrace.ops.overrides import stop_gradient
+from headrace.ops.overrides import custom_gradient, stop_gradient
 from headrace.ops.slicing import flip
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import reshape
@@ -109,7 +110,7 @@ def spectral_normalization(
 ) -> Any:
     """In training, divides a layer's kernel by an estimate of its largest singular value.
 
-    Keras stores the divided kernel, so inference uses the kernel as it is.
+    As in Keras, `hr.fit` stores the divided kernel, so inference uses the kernel as it is.
     """
 
     def adjust(kernel: Tensor) -> Tensor:
@@ -132,5 +133,10 @@ def _normalised(kernel: Tensor, u: Tensor, iterations: int) -> Tensor:
     v = unit(u @ matrix.T)
     for _ in range(iterations - 1):
         v = unit(unit(v @ matrix) @ matrix.T)
-    largest = reductions.sum(v @ matrix * unit(v @ matrix))
-    return kernel / maths.where(largest > 0, largest, 1)
+    following = unit(v @ matrix)
+    largest = reductions.sum(v @ matrix * following)
+    divided = kernel / maths.where(largest > 0, largest, 1)
+    # The optimiser goes on from the divided kernel, so its gradient is the one to follow.
+    y = custom_gradient(divided, kernel, lambda dy: dy)
+    y = renewing(y, kernel, divided, weights=[kernel])
+    return renewing(y, u, maths.where(largest > 0, following, u), weights=[kernel])

@@ -79,11 +79,11 @@ def huber(
 
 def hinge(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
     """max(0, 1 - label * prediction), for labels of -1 and 1. A label of 0 counts as -1."""
-    return built("hinge", hinge_terms, labels, predictions, **options)
 
+    def terms(y: Tensor, p: Tensor) -> Tensor:
+        return nn.relu(1 - maths.where(maths.equal(y, 0), -1, y) * p)
 
-def hinge_terms(y: Tensor, p: Tensor) -> Tensor:
-    return nn.relu(1 - maths.where(maths.equal(y, 0), -1, y) * p)
+    return built("hinge", terms, labels, predictions, **options)
 
 
 def log_loss(
@@ -97,7 +97,7 @@ def log_loss(
     """The cross-entropy of each probability, kept `epsilon` from 0 and 1, with its label."""
 
     def terms(y: Tensor, p: Tensor) -> Tensor:
-        y, p = smoothed(y, label_smoothing, 2), maths.clip(p, epsilon, 1 - epsilon)
+        y, p = _smoothed(y, label_smoothing, 2), maths.clip(p, epsilon, 1 - epsilon)
         return (y - 1) * maths.log1p(-p) - y * maths.log(p)
 
     return built("log_loss", terms, labels, probabilities, **options)
@@ -112,14 +112,14 @@ def poisson(
 
 def cosine_distance(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
     """1 - the cosine of the angle between the two, along the last axis."""
-    return built("cosine_distance", lambda y, p: 1 - cosine(y, p), labels, predictions, **options)
 
-
-def cosine(a: Tensor, b: Tensor) -> Tensor:
     def unit(x: Tensor) -> Tensor:
         return x * maths.rsqrt(maths.maximum(reductions.sum(x * x, -1, keepdims=True), 1e-24))
 
-    return reductions.sum(unit(a) * unit(b), -1)
+    def terms(y: Tensor, p: Tensor) -> Tensor:
+        return 1 - reductions.sum(unit(y) * unit(p), -1)
+
+    return built("cosine_distance", terms, labels, predictions, **options)
 
 
 def sigmoid_cross_entropy(
@@ -128,15 +128,11 @@ def sigmoid_cross_entropy(
     """The cross-entropy of each sigmoid(logit) with its label, which lies in 0..1."""
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
-        return sigmoid_terms(smoothed(y, label_smoothing, 2), x)
+        y, positive = _smoothed(y, label_smoothing, 2), x > 0
+        linear = maths.where(positive, x * (1 - y), -x * y)
+        return linear + maths.log1p(maths.exp(maths.where(positive, -x, x)))
 
     return built("sigmoid_cross_entropy", terms, labels, logits, **options)
-
-
-def sigmoid_terms(y: Tensor, x: Tensor) -> Tensor:
-    positive = x > 0
-    linear = maths.where(positive, x * (1 - y), -x * y)
-    return linear + maths.log1p(maths.exp(maths.where(positive, -x, x)))
 
 
 def softmax_cross_entropy(
@@ -145,7 +141,7 @@ def softmax_cross_entropy(
     """The cross-entropy of softmax(logits) with labels that are probabilities, on the last axis."""
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
-        y = smoothed(y, label_smoothing, _classes(x).astype(x.dtype))
+        y = _smoothed(y, label_smoothing, _classes(x).astype(x.dtype))
         shifted, total = _log_partition(x)
         # A class that a logit of -inf rules out costs nothing where its label is 0.
         surprise = maths.where(maths.isinf(shifted) & maths.equal(y, 0), 0, total - shifted)
@@ -212,7 +208,7 @@ def built(
     return result
 
 
-def smoothed(y: Tensor, amount: float, classes: Operand) -> Tensor:
+def _smoothed(y: Tensor, amount: float, classes: Operand) -> Tensor:
     _require_smoothing(amount)
     return y * (1 - amount) + amount / as_tensor(y.graph, classes, y.dtype) if amount else y
 

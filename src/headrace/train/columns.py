@@ -8,6 +8,7 @@ from headrace.data.source import Column, Form, listed, name_of
 from headrace.errors import FeedError
 from headrace.model import Graph
 from headrace.ops.builder import Key
+from headrace.ops.liveness import Liveness
 from headrace.ops.sources import Constant, Placeholder, Variable
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import Default
@@ -30,7 +31,8 @@ def feeding(
     `columns` comes first, then the mapping that the graph has kept, and then the columns' names.
     """
     given, wanted = stated(graph, columns), tuple(fetches)
-    kept = {name: x for name, x in graph._setup.columns.items() if x in graph}
+    upstream = Liveness(wanted)
+    kept = {name: x for name, x in graph._setup.columns.items() if x in upstream}
     fed: dict[Tensor, Column] = {}
     for name, x in (*given.items(), *kept.items()):
         if name in present and name not in fed.values():

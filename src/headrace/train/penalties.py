@@ -12,7 +12,6 @@ from headrace.ops import maths, reductions
 from headrace.ops.effects import cell_of
 from headrace.ops.operands import as_axes
 from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import Record
 from headrace.train.gradients import widened
 
 _EPSILON = 1e-7  # Keras's
@@ -25,7 +24,7 @@ def weight_penalties(variable: Tensor, l1: float, l2: float) -> Iterator[Tensor]
         yield from penalties(variable, record)
 
 
-def penalties(x: Tensor, record: Record) -> Iterator[Tensor]:
+def penalties(x: Tensor, record: Mapping[str, Any]) -> Iterator[Tensor]:
     config = record["config"]
     if record["class"] in ("L1", "L2", "L1L2"):
         yield from _norms(x, config.get("l1") or 0, config.get("l2") or 0)
@@ -71,7 +70,7 @@ def constrained(variable: Tensor, value: Tensor) -> Tensor:
     return value * (wanted / (length + _EPSILON))
 
 
-def _unknown(kind: str, record: Record, x: Tensor) -> UnsupportedError:
+def _unknown(kind: str, record: Mapping[str, Any], x: Tensor) -> UnsupportedError:
     return UnsupportedError(
         f"'{x.name}' has the {kind} {record['class']}, which headrace lacks. "
         "Leave its layer out of the fit with variables=."

@@ -7,22 +7,19 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.autodiff.activity import Activity
 from headrace.autodiff.gradients import grad
 from headrace.data.source import Batch
 from headrace.edit.copying import copy_nodes
-from headrace.errors import GraphError, RunError
-from headrace.graph.dtypes import FLOAT64, Array, kind_of
-from headrace.graph.names import quoted
+from headrace.errors import RunError
+from headrace.graph.dtypes import FLOAT64, Array
 from headrace.model import Graph
 from headrace.ops import maths, reductions
 from headrace.ops.control import cond
-from headrace.ops.effects import cell_of
 from headrace.ops.joining import stack
 from headrace.ops.liveness import Liveness
 from headrace.ops.random_ops import RandomBits
@@ -31,8 +28,6 @@ from headrace.ops.tensor import Tensor
 from headrace.ops.training_setup import FitState
 from headrace.ops.views import identity
 from headrace.planning.backend import Limits
-from headrace.planning.cut import live_part
-from headrace.planning.request import Request
 from headrace.runtime import calls
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import Prepared
@@ -40,12 +35,13 @@ from headrace.train import gradients
 from headrace.train.columns import Feeding
 from headrace.train.gradients import Gradient, total_of, widened
 from headrace.train.labels import ranges_in
+from headrace.train.objective import objective_of
 from headrace.train.optim import Optimizer
-from headrace.train.penalties import weight_penalties
 from headrace.train.updates import (
     Updates,
     memory_for,
     needs_distinct_rows,
+    set_whole,
     touches_only_used_rows,
 )
 
@@ -76,27 +72,23 @@ class Step:
         self.feeding, self._feeds = feeding, [own[x] for x in feeding.values()]
         needed = Liveness((x for _, x in recipe.losses), set(feeding.values()))
         self.ranges = ranges_in(needed.nodes, feeding)
-        losses = {name: _scalar(own[x]) for name, x in recipe.losses}
-        candidates = graph.variables.values() if recipe.variables is None else recipe.variables
-        chosen = {own[x]: x for x in candidates if recipe.variables or cell_of(x).trainable}
-        trained = _trained(losses, list(chosen), self._feeds)
-
-        terms = [term for x in trained for term in weight_penalties(x, recipe.l1, recipe.l2)]
-        penalty = {"penalty": total_of(terms)} if terms else {}
-        total = total_of([*losses.values(), *penalty.values()])
-        parts = {name: x for name, x in losses.items() if name != "loss"} | penalty
-        self._scores = {"loss": total} | parts
+        losses = {name: own[x] for name, x in recipe.losses}
+        chosen = None if recipe.variables is None else [own[x] for x in recipe.variables]
+        self._scores, trained, self._renewed = objective_of(
+            losses, self._feeds, chosen, recipe.l1, recipe.l2
+        )
         self.score_names = list(self._scores)
         self._extras = [identity(own[x]) for x in recipe.extras]
 
         self._optimizer = copy.copy(optimizer)
         self._gradients = {
             x: gradients.as_rows(whole, x, distinct=needs_distinct_rows(optimizer))
-            if touches_only_used_rows(x, optimizer)
+            if touches_only_used_rows(x, optimizer) and x not in self._renewed
             else Gradient(widened(whole))
-            for x, whole in zip(trained, grad(total, trained), strict=True)
+            for x, whole in zip(trained, grad(self._scores["loss"], trained), strict=True)
         }
-        self._memories = {x: memory_for(chosen[x], optimizer, state) for x in trained}
+        originals = {copied: x for x, copied in own.items()}
+        self._memories = {x: memory_for(originals[x], optimizer, state) for x in trained}
         self._counter = Cell(frozen(np.array(state.step, np.int64)), False)
         self._count = state.step
         self._quick = self._ending(careful=False)
@@ -110,20 +102,24 @@ class Step:
         """
         graph, optimizer, total = self._graph, self._optimizer, self._scores["loss"]
         found = list(self._gradients.values())
+        tested = [*(g.values for g in found), *self._renewed.values()]
         if careful:
-            measures = [gradients.careful_length(g.values) for g in found]
+            measures = [gradients.careful_length(x) for x in tested]
             passed = maths.isfinite(stack([total.astype(FLOAT64), *measures]))
             finite, fault = reductions.all(passed), reductions.argmin(passed) + 1
         else:
             length = gradients.clips_by_length(optimizer)
-            measures = [gradients.quick_measure(g.values, length=length) for g in found]
+            measures = [gradients.quick_measure(x, length=length) for x in tested]
             finite, fault = maths.isfinite(total_of([total, *measures])), graph.constant(1)
 
         def apply() -> Tensor:
             updates = Updates(optimizer, graph._source(Variable(self._counter), None))
-            clipped = gradients.clipped(found, measures, optimizer)
+            clipped = gradients.clipped(found, measures[: len(found)], optimizer)
             for x, gradient in zip(self._gradients, clipped, strict=True):
-                updates.descend(x, x, gradient, self._memories[x])
+                updates.descend(x, self._renewed.get(x, x), gradient, self._memories[x])
+            for x, value in self._renewed.items():
+                if x not in self._gradients:
+                    set_whole(x, value)
             return graph.constant(0, total.dtype)
 
         outcome = cond(finite, apply, lambda: fault.astype(total.dtype))
@@ -178,30 +174,12 @@ class Step:
             if not (fault := int(report[0])):
                 return
             subjects = ["the loss", *(f"the gradient of '{x.name}'" for x in self._gradients)]
+            subjects += (f"the new value of '{x.name}'" for x in self._renewed)
             subject = f"{subjects[fault - 1]} is not finite"
         raise RunError(
             f"{subject}. The weights are as they were before this step. "
             "Look for NaN in the data, or lower the learning rate."
         )
-
-
-def _scalar(loss: Tensor) -> Tensor:
-    return widened(loss if loss.ndim == 0 else reductions.mean(loss))
-
-
-def _trained(
-    losses: Mapping[str, Tensor], candidates: Sequence[Tensor], feeds: Sequence[Tensor]
-) -> list[Tensor]:
-    """The candidates that the losses depend on, in a run with these feeds."""
-    live = live_part(Request(tuple(feeds), (), tuple(losses.values()), True))
-    floats = [x for x in candidates if kind_of(x.dtype) == "f" and x in live and x not in feeds]
-    activity = Activity(losses.values(), floats)
-    if found := [x for x in floats if x in activity]:
-        return found
-    raise GraphError(
-        f"The loss {quoted(losses)} depends on no variable that is to be trained. "
-        "If the model is frozen, turn its weights into variables with hr.edit.unfreeze(g)."
-    )
 
 
 def _reseed(graph: Graph, seed: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TypeAlias
@@ -18,6 +19,7 @@ from headrace.ops.sources import Variable
 from headrace.ops.tensor import Tensor
 from headrace.ops.training_setup import FitState
 from headrace.train.columns import Feeding, feeding, stated
+from headrace.train.file_losses import build_file_losses
 from headrace.train.optim import Optimizer
 from headrace.train.records import optimizer_from, record_of
 from headrace.train.step import Recipe, Step
@@ -69,7 +71,7 @@ class Trainer:
         if len(steps) > _MAX_STEPS:
             del steps[next(iter(steps))]
         setup = graph._setup
-        setup.optimizer, setup.state = record_of(self.optimizer), state
+        setup.optimizer, setup.state, setup.caveat = record_of(self.optimizer), state, None
         setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, dict(mapping)
         return step
 
@@ -81,6 +83,8 @@ class Trainer:
 def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:
     """By name: those given, or else those that the graph marks."""
     if given is None:
+        if not graph._losses:
+            build_file_losses(graph)
         losses = dict(graph.losses)
     elif isinstance(given, Mapping):
         losses = graph._by_name(given)
@@ -108,7 +112,10 @@ def _optimizer_and_state(graph: Graph, given: Optimizer | None) -> tuple[Optimiz
             "The graph has no optimiser, since it was neither fitted nor saved with one. "
             "Give one, as in optimizer=hr.optim.Adam()."
         )
-    return optimizer_from(graph._setup.optimizer), graph._setup.state or FitState()
+    optimizer = optimizer_from(graph._setup.optimizer)
+    if graph._setup.caveat:
+        warnings.warn(graph._setup.caveat, stacklevel=4)
+    return optimizer, graph._setup.state or FitState()
 
 
 def _variables(graph: Graph, selection: Selection) -> tuple[Tensor, ...]:

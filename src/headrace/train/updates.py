@@ -67,18 +67,22 @@ class Updates:
         }
         descent, new = optimizer._descent(gradient.values, _read(slots, rows), clock)
         if rows is None:
-            value = constrained(variable, self._decayed(widened(identity(start)), clock) - descent)
-            narrow = value if value.dtype == variable.dtype else value.astype(variable.dtype)
-            update(variable, "assign", narrow, None, None)
+            set_whole(variable, constrained(variable, self._decayed(start, clock) - descent))
         else:
             update(variable, "add", -descent, rows, None)
         for name, slot in slots.items():
             update(slot, "assign", new[name], rows, None)
 
-    def _decayed(self, value: Tensor, clock: Clock) -> Tensor:
+    def _decayed(self, start: Tensor, clock: Clock) -> Tensor:
+        value = widened(identity(start))
         if not (decay := self._optimizer.weight_decay):
             return value
         return value - value * (clock.rate * decay if self._optimizer.scale_decay else decay)
+
+
+def set_whole(variable: Tensor, value: Tensor) -> None:
+    narrowed = value if value.dtype == variable.dtype else value.astype(variable.dtype)
+    update(variable, "assign", narrowed, None, None)
 
 
 def _read(slots: Mapping[str, Tensor], rows: Tensor | None) -> Mapping[str, Tensor]:

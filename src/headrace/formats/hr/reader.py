@@ -15,6 +15,7 @@ from headrace.formats.hr.attributes import Reading
 from headrace.formats.hr.container import unpacked
 from headrace.formats.hr.functions import supplied
 from headrace.formats.hr.records import checked, count, member, names, parsed, unexpected
+from headrace.formats.hr.setup import read_setup
 from headrace.formats.hr.table import read_op
 from headrace.formats.hr.writer import History
 from headrace.formats.provenance import LayerRow, Provenance
@@ -61,7 +62,11 @@ def read_graph(graph: Builder, data: memoryview, source: str, custom: Custom) ->
         graph._seed = member(document, "seed", int)
         _Nodes(graph, member(document, "nodes", list), reading, custom).build()
         _read_roles(graph, document)
-        return _read_history(document)
+        history = _read_history(document)
+    with _blamed("its training set-up"):
+        find = functools.partial(_tensor, graph)
+        graph._setup = read_setup(member(document, "fit", dict, {}), reading, find)
+    return history
 
 
 @contextmanager

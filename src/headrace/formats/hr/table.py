@@ -44,6 +44,7 @@ from headrace.ops import (
     cumulative,
     effects,
     elementwise,
+    fit_marks,
     foreign,
     fourier,
     functions,
@@ -135,6 +136,8 @@ OPS: dict[str, Entry] = {
     # Gradients
     "stop_gradient": _op(overrides.StopGradient, 1),
     "custom_gradient": _op(overrides.CustomGradient, (2, None)),
+    "renew": _op(fit_marks.Renew, (4, None)),
+    "regularize": _op(fit_marks.Regularize, 1, regularizer=KEYWORDS),
     "cotangent": _op(overrides.Cotangent, 1),
     "sum_to": _op(layout.SumTo, 2),
     "slice_add": _op(slicing.SliceAdd, 4, axes=INTEGERS, steps=INTEGERS),

@@ -10,6 +10,7 @@ from headrace.errors import FormatError
 from headrace.formats.hr.attributes import Writing
 from headrace.formats.hr.container import as_json, packed
 from headrace.formats.hr.functions import FunctionNames
+from headrace.formats.hr.setup import write_setup
 from headrace.formats.hr.table import write_op
 from headrace.formats.provenance import Provenance
 from headrace.ops.builder import Builder
@@ -25,11 +26,15 @@ class History(NamedTuple):
     runs: int  # those that drew random numbers
 
 
-def write_graph(graph: Builder, history: History) -> list[bytes | memoryview]:
+def write_graph(
+    graph: Builder, history: History, *, optimizer_state: bool
+) -> list[bytes | memoryview]:
     """The file, in pieces that share the memory of the weights."""
     writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
     with Cell.lock:  # so that the variables are those of one moment
         nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
+        setup = graph._setup.moved_to({x: x for x in graph.tensors})
+        fit = write_setup(setup, writing, with_state=optimizer_state)
     aliases = {name: x for name, x in graph._names.aliases.items() if _holds(graph, x)}
     training = graph._training
     document = {
@@ -48,6 +53,7 @@ def write_graph(graph: Builder, history: History) -> list[bytes | memoryview]:
             "layers": [asdict(row) for row in history.provenance.layers],
         },
     }
+    document |= {"fit": fit} if fit else {}
     return list(packed(as_json(document), writing.arrays.entries))
 
 

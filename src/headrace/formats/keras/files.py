@@ -8,8 +8,8 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,11 +26,19 @@ from headrace.layers.site import Dialect
 _WEIGHT_SUFFIXES = (".weights.h5", ".h5", ".hdf5", "_weights.h5", "_weights.hdf5")
 
 
+class Compiled(NamedTuple):
+    """What `compile` was given, and the optimiser's variables in Keras's order."""
+
+    config: dict[str, Any]
+    state: Sequence[Array] = ()
+
+
 class Model(NamedTuple):
     format: str
     config: dict[str, Any]
     dialect: Dialect
     weights: Store
+    compiled: Compiled
 
 
 def read_h5(data: bytes, path: Path | None) -> Model:
@@ -43,7 +51,8 @@ def read_h5(data: bytes, path: Path | None) -> Model:
             )
         config = _parsed(file.attrs["model_config"], "its model_config")
         version = _text(file.attrs.get("keras_version", "2"))
-        return Model("Keras HDF5", config, _dialect(version), _store(file))
+        compiled = _compiled(file.attrs.get("training_config"), file)
+        return Model("Keras HDF5", config, _dialect(version), _store(file), compiled)
 
 
 def read_archive(data: bytes) -> Model:
@@ -59,10 +68,10 @@ def read_archive(data: bytes) -> Model:
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise FormatError(f"the zip is cut off or damaged: {error}.") from None
     version = str(_parsed(metadata, "its metadata.json").get("keras_version", "3"))
+    model = _parsed(config, "its config")
     with _hdf5(weights) as file:
-        return Model(
-            "Keras archive", _parsed(config, "its config"), _dialect(version), _store(file)
-        )
+        compiled = _compiled(model.get("compile_config"), file)
+        return Model("Keras archive", model, _dialect(version), _store(file), compiled)
 
 
 def read_json(document: dict[str, Any], path: Path) -> Model:
@@ -77,9 +86,11 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
         )
     if topology is not document:
         arrays = read_weights(member(document, "weightsManifest", list, "the model"), path)
-        return Model("TF.js layers model", config, _dialect(version), ByName(arrays))
+        compiled = _compiled(document.get("trainingConfig") or topology.get("training_config"))
+        return Model("TF.js layers model", config, _dialect(version), ByName(arrays), compiled)
     with _hdf5(read_file(_weights_beside(path))) as file:
-        return Model("Keras JSON and HDF5", config, _dialect(version), _store(file))
+        compiled = _compiled(config.get("compile_config"), file)
+        return Model("Keras JSON and HDF5", config, _dialect(version), _store(file), compiled)
 
 
 def _weights_beside(path: Path) -> Path:
@@ -141,6 +152,23 @@ def _store(file: h5py.File) -> Store:
             }
         )
     return ByPath(dict(_arrays_under(root, "", set())))
+
+
+def _compiled(config: Any, file: h5py.File | None = None) -> Compiled:
+    if isinstance(config, str | bytes):
+        with suppress(FormatError):  # the model still runs
+            config = _parsed(config, "its training_config")
+    if not isinstance(config, dict):
+        return Compiled({})
+    if file is not None and "optimizer_weights" in file:
+        group = _child(file, "optimizer_weights")
+        names = _names(group, "weight_names")
+    elif file is not None and "optimizer" in file and "vars" in _child(file, "optimizer"):
+        group = _child(file, "optimizer/vars")
+        names = list(map(str, range(len(group))))
+    else:
+        return Compiled(config)
+    return Compiled(config, [_array(_child(group, name)) for name in names])
 
 
 def _names(group: h5py.Group, key: str) -> list[str]:

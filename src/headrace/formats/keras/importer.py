@@ -11,6 +11,7 @@ from typing import Any
 
 from headrace.errors import Error, FormatError, UnsupportedError
 from headrace.formats.keras import configs
+from headrace.formats.keras.compiled import setup_of
 from headrace.formats.keras.configs import MODELS, Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
 from headrace.formats.keras.files import Model
@@ -27,6 +28,7 @@ from headrace.layers.registry import LAYERS, named
 from headrace.layers.site import Site
 from headrace.ops.builder import Builder
 from headrace.ops.creation import shape
+from headrace.ops.fit_marks import regularized
 from headrace.ops.operands import is_tensor
 from headrace.ops.tensor import Tensor
 
@@ -76,6 +78,8 @@ class _Importer:
         self._variables.fill()
         graph.inputs = _by_key(configs.mapped(network.inputs, lambda use: graph[use.layer]))
         graph.outputs = _by_key(outputs)
+        trainable = self._variables.trainable()
+        graph._setup = setup_of(graph, self._model, configs.leaves(outputs), trainable)
         short = {name: x for name, x in self._inner_names.items() if x is not None}
         graph._names.aliases = short | graph._names.aliases
         sizes = {step.name: size for step, size in self._variables.sizes_under().items()}
@@ -112,7 +116,8 @@ class _Importer:
                     self._variables.skipped.append(place.address)
                     reason = str(error).removeprefix(f"Node {graph._origin}: ")
                     result = opaque_layer(graph, entry, call, reason, read)
-            renamed = named(graph, configs.leaves(result), name)
+                outputs = [_penalized(graph, y, entry) for y in configs.leaves(result)]
+            renamed = named(graph, outputs, name)
         finally:
             graph._origin = origin
         if outer.address:
@@ -227,6 +232,15 @@ def _activity(entry: Entry) -> dict[str, Any] | None:
         return {"class": "L1L2", "config": {key: entry.config.get(key, 0) for key in ("l1", "l2")}}
     given = entry.config.get("activity_regularizer")
     return configs.plain_object(given) if given else None
+
+
+def _penalized(graph: Builder, y: Tensor, entry: Entry) -> Tensor:
+    """With the layer's activity regulariser, unless applying that is the layer's own job."""
+    if entry.kind == "ActivityRegularization" or not (regularizer := _activity(entry)):
+        return y
+    marked = regularized(y, regularizer)
+    graph._masks[marked] = graph._masks.get(y)
+    return marked
 
 
 def _is_built_in(entry: Entry) -> bool:

@@ -92,6 +92,11 @@ class Variables:
                 sizes[address[0]] += x.type.static_count or 0
         return sizes
 
+    def trainable(self) -> list[Tensor]:
+        """In the order of Keras's `trainable_variables`."""
+        slots = {x: slot for x, slot in self._slots.items() if slot.trainable}
+        return sorted(slots, key=lambda x: [step.place for step in slots[x].layers])
+
     def fill(self) -> None:
         values = self.store.assign(list(self._slots.values()), self.skipped)
         for variable, slot in self._slots.items():
