@@ -68,6 +68,8 @@ def _single_graph(data: bytes, path: Path | None) -> Importer:
         return _nodes("TensorFlow GraphDef (text)", read_graph(parse_text(text)))
     if re.match(rb"\n[\x80-\xff]*[\x00-\x7f]\n", data):  # a first node, and its name
         raise FormatError("the file starts as a GraphDef, but is cut off or damaged.")
+    if re.match(rb"\n[\x80-\xff]*[\x00-\x7f]\x12[\x80-\xff]*[\x00-\x7f]\n", data):  # a list of ops
+        raise FormatError("the file starts as a meta graph, but is cut off or damaged.")
     raise FormatError(f"the file is not a model. {_READ}")
 
 

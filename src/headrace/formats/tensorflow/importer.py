@@ -17,6 +17,7 @@ from headrace.formats.tensorflow.opaque import Uses
 from headrace.formats.tensorflow.registry import CONVERTERS, Site
 from headrace.formats.tensorflow.structure import resolved, structured
 from headrace.graph import nodes
+from headrace.graph.dtypes import Array
 from headrace.ops.builder import Builder
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Constant, Placeholder, Variable
@@ -50,6 +51,7 @@ class Library:
     custom: Custom
     read_asset: Callable[[str], bytes]  # takes the name that the graph holds
     tables: dict[object, Handle] = field(default_factory=dict)
+    reserved_keys: dict[Handle, list[Array | None]] = field(default_factory=dict)
     _prepared: dict[str, Function] = field(default_factory=dict)
 
     def function(self, name: str) -> Function:

@@ -53,6 +53,7 @@ def table(
         rows = np.empty((0, *(size or 0 for size in value_shape or ())), value_dtype)
         keys = Cell(np.empty(0, key_dtype), trainable=False, unset=unset)
         known[key] = Handle(keys, Cell(rows, trainable=False))
+        site.scope.library.reserved_keys[known[key]] = list(map(constant_value, reserved_keys))
     return site.graph._source(known[key], None)
 
 
@@ -94,8 +95,15 @@ def export(handle: Tensor) -> Sequence[Tensor]:
 
 
 @converts(*_both("InitializeTable", "LookupTableImport"))
-def fill(handle: Tensor, keys: Tensor, values: Tensor) -> Node:
-    return _write(handle, "replace", keys, values)
+def fill(handle: Tensor, keys: Tensor, values: Tensor, *, site: Site) -> Node:
+    """A dense table is saved with its unused buckets, which hold its reserved keys."""
+    filled = _write(handle, "replace", keys, values)
+    for key in site.scope.library.reserved_keys[_cells(handle)]:
+        if key is None:
+            raise UnsupportedError("the table's reserved keys must be constants.")
+        with site.graph.control_dependencies([filled]):
+            filled = _write(handle, "remove", site.graph.constant(key))
+    return filled
 
 
 @converts(*_both("LookupTableInsert"))
@@ -131,7 +139,7 @@ def fill_from_file(
             raise FormatError(f"in the asset '{name}', {error}") from None
         return site.graph._source(Constant(frozen(array)), None)
 
-    return fill(handle, column(key_index, cells.keys), column(value_index, cells.values))
+    return fill(handle, column(key_index, cells.keys), column(value_index, cells.values), site=site)
 
 
 def _file_name(filename: Tensor) -> str:

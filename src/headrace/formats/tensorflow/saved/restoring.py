@@ -32,9 +32,10 @@ def restore(meta_graph: Any, nodes: Nodes, checkpoint: Callable[[], Checkpoint])
     steps = needed_by([Ref.parse(meta_graph.saver_def.restore_op_name).node], nodes)
     is_trainable = _trainability(meta_graph)
     if not steps:  # without a saver, TensorFlow makes one that goes by names
-        for name in sorted(_collected(meta_graph, "variables").intersection(nodes)):
-            found = _Restored(name, checkpoint().read(name))
-            nodes[name] = _holding(nodes[name], found, is_trainable(name, name))
+        for name, (key, part) in _collected(meta_graph, "variables").items():
+            if name in nodes:
+                found = _Restored(key, checkpoint().read(key, part))
+                nodes[name] = _holding(nodes[name], found, is_trainable(name, key))
         return []
     writes = [step for step in steps if step.op.startswith(("Assign", "LookupTable"))]
     if not writes:
@@ -123,11 +124,15 @@ def _trainability(meta_graph: Any) -> Callable[[str, str], bool]:
     return by_path
 
 
-def _collected(meta_graph: Any, collection: str) -> set[str]:
-    """The nodes of a collection of variables. The oldest files list names, not descriptions."""
+def _collected(meta_graph: Any, collection: str) -> dict[str, tuple[str, str]]:
+    """For each variable of a collection, the key and the part under which a saver would put it."""
     if collection not in meta_graph.collection_def:
-        return set()
-    listed = meta_graph.collection_def[collection]
-    messages = (parse_binary(data, "VariableDef") for data in listed.bytes_list.value)
-    names = [*listed.node_list.value, *(message.variable_name for message in messages if message)]
-    return {Ref.parse(name).node for name in names}
+        return {}
+    variables = {}
+    for data in meta_graph.collection_def[collection].bytes_list.value:
+        if not (variable := parse_binary(data, "VariableDef")):
+            raise FormatError(f"its collection '{collection}' is damaged.")
+        name, info = Ref.parse(variable.variable_name).node, variable.save_slice_info_def
+        extents = ":".join(map("{},{}".format, info.var_offset, info.var_shape))
+        variables[name] = info.full_name or name, " ".join([*map(str, info.full_shape), extents])
+    return variables
