@@ -12,8 +12,8 @@ with np.load(FIXTURES / "graphs.npz") as archive:
 
 
 class Case:
-    def __init__(self, name, folder):
-        arrays = dict(np.load(io.BytesIO(CASES[name].tobytes())))
+    def __init__(self, name, folder, cases=CASES):
+        arrays = dict(np.load(io.BytesIO(cases[name].tobytes())))
         self.path = folder / "graph.pb"
         self.path.write_bytes(arrays["graph"].tobytes())
         self.feeds = {key[5:]: x for key, x in arrays.items() if key.startswith("feed/")}

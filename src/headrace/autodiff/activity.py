@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from headrace.errors import UnsupportedError
 from headrace.graph.dtypes import INEXACT, kind_of
@@ -18,11 +18,15 @@ class Activity:
     Integers and booleans carry no gradient, so a path ends at them.
     """
 
-    def __init__(self, losses: Iterable[Tensor], wrt: Iterable[Tensor]) -> None:
+    def __init__(
+        self, losses: Iterable[Tensor], wrt: Iterable[Tensor], within: Container[Node] | None = None
+    ) -> None:
         readers: defaultdict[Tensor, list[tuple[Tensor, Block]]] = defaultdict(list)
         needed = set(pending := list(losses))
         while pending:
             tensor = pending.pop()
+            if within is not None and tensor.producer not in within:
+                continue
             for source, block in _sources(tensor):
                 if kind_of(source.dtype) in INEXACT:
                     readers[source].append((tensor, block))

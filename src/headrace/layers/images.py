@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,11 +19,11 @@ from headrace.layers.reshaping import resampled, resize_method
 from headrace.layers.site import Site
 from headrace.ops import image, maths, random
 from headrace.ops.creation import shape
-from headrace.ops.gathering import Gather, take
-from headrace.ops.operands import apply, as_tensor
+from headrace.ops.gathering import take
+from headrace.ops.operands import as_tensor
 from headrace.ops.slicing import flip
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.ops.warping import FillMode, sampled
 
 Factor: TypeAlias = float | Sequence[float]
 Pair: TypeAlias = tuple[Tensor, Tensor]
@@ -292,43 +292,7 @@ def _distorted(
         rows, columns = (counting(x, size(x, axis)).astype(FLOAT32) for axis in (1, 2))
         middle = (height - 1) / 2, (width - 1) / 2
         rows, columns = source(x, rows[:, None] - middle[0], columns - middle[1])
-        rows = _folded(rows + middle[0], height, fill_mode)
-        columns = _folded(columns + middle[1], width, fill_mode)
-        if method == "nearest":
-            return _pixels(x, maths.floor(rows + 0.5), maths.floor(columns + 0.5), fill_value)
-        top, left = maths.floor(rows), maths.floor(columns)
-
-        def line(row: Tensor) -> Tensor:
-            ends = _pixels(x, row, left, fill_value), _pixels(x, row, left + 1, fill_value)
-            return _mixed(*ends, columns - left)
-
-        return _mixed(line(top), line(top + 1), rows - top)
+        mode = cast(FillMode, fill_mode)
+        return sampled(x, rows + middle[0], columns + middle[1], method, mode, fill_value)
 
     return in_training(site, x, lambda: _on_images(x, data_format, warped))
-
-
-def _folded(at: Tensor, length: Tensor, fill_mode: str) -> Tensor:
-    """Coordinates brought into the image, as TensorFlow does it. "constant" leaves them outside."""
-    if fill_mode == "constant":
-        return at
-    if fill_mode == "reflect":
-        at = length - 0.5 - abs((at + 0.5) % (length * 2) - length)
-    elif fill_mode == "wrap":
-        turns = maths.floor(abs(at) / maths.maximum(length - 1, 1))
-        at = at + length * maths.where(at < 0, turns + 1, maths.where(at > length - 1, -turns, 0))
-    elif fill_mode != "nearest":
-        raise UnsupportedError(f"the fill_mode '{fill_mode}' is not known.")
-    return maths.clip(at, 0, length - 1)
-
-
-def _pixels(x: Tensor, rows: Tensor, columns: Tensor, fill_value: float) -> Tensor:
-    """Each image at whole coordinates of its own."""
-    (height, width), rows, columns = _sides(x), rows.astype(INT64), columns.astype(INT64)
-    inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    flat = reshape(x, [size(x, 0), height * width, size(x, 3)])
-    found = apply(Gather(1, batch_dims=1), flat, maths.where(inside, rows * width + columns, 0))
-    return maths.where(inside[..., None], found, fill_value)
-
-
-def _mixed(first: Tensor, second: Tensor, share: Tensor) -> Tensor:
-    return first + (second - first) * share[..., None].astype(first.dtype)

@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, TypeAlias
 
 from headrace.errors import GraphError, UnsupportedError
-from headrace.graph.dtypes import FLOAT32, INT64
 from headrace.layers.axes import (
-    counting,
     in_format,
     per_axis,
-    placed,
     rank,
     repeated,
     sizes,
@@ -22,11 +18,9 @@ from headrace.layers.axes import (
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import image, maths, views
-from headrace.ops.gathering import take
+from headrace.ops import image, views
 from headrace.ops.layout import pad, permute_dims, tile
 from headrace.ops.nn import PerAxis
-from headrace.ops.operands import as_tensor
 from headrace.ops.resizing import Alignment, Method
 from headrace.ops.tensor import Tensor
 
@@ -121,27 +115,9 @@ def resize_method(interpolation: str) -> Method:
 
 def resampled(x: Tensor, target: Sequence[int | Tensor], interpolation: str) -> Tensor:
     """Images at a new size, with pixels counted from their centres."""
-    if interpolation != "bicubic":
-        return image.resize(x, target, method=resize_method(interpolation))
-    for axis, new in zip((2, 1), reversed(target), strict=True):
-        x = _cubic(x, axis, new)
-    return x
-
-
-def _cubic(x: Tensor, axis: int, new: int | Tensor) -> Tensor:
-    """Keys's kernel over four pixels. As in TensorFlow, those outside the image do not count."""
-    old, count = (as_tensor(x.graph, n, INT64).astype(FLOAT32) for n in (sizes(x)[axis], new))
-    source = (counting(x, new).astype(FLOAT32) + 0.5) * (old / count) - 0.5
-    below = maths.floor(source)
-    share = maths.round((source - below) * 1024) / 1024  # TensorFlow has a table of the kernel
-    parts, weights = [], []
-    for offset in (-1, 0, 1, 2):
-        at, d = below + offset, abs(share - offset)
-        kernel = (1.5 * d - 2.5) * d * d + 1 if offset in (0, 1) else (d - 1) * (d - 2) ** 2 * -0.5
-        weight = maths.where((at >= 0) & (at < old), kernel, 0).astype(x.dtype)
-        weights.append(placed(weight, [axis], x))
-        parts.append(take(x, maths.clip(at, 0, old - 1).astype(INT64), axis=axis) * weights[-1])
-    return reduce(maths.add, parts) / reduce(maths.add, weights)
+    if interpolation == "bicubic":
+        return image.resize(x, target, method="bicubic")
+    return image.resize(x, target, method=resize_method(interpolation))
 
 
 def _pairs(what: str, given: Borders, x: Tensor) -> list[tuple[int, int]]:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, reductions
+from headrace.ops import creation, gates, maths, patches, reductions
 from headrace.ops.joining import concat, stack
-from headrace.ops.layout import moveaxis, pad, permute_dims
+from headrace.ops.layout import broadcast_to, moveaxis, pad, permute_dims
 from headrace.ops.maths import sigmoid, tanh
 from headrace.ops.operands import Axes, Operand, alike, apply, as_axes, rank_of
 from headrace.ops.slicing import along, flip
-from headrace.ops.views import expand_dims, reshape
+from headrace.ops.views import expand_dims, identity, reshape
 from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
 
 if TYPE_CHECKING:
@@ -26,13 +26,19 @@ __all__ = [
     "conv",
     "conv_transpose",
     "depthwise_conv",
+    "dilate",
     "elu",
+    "extract_patches",
     "gelu",
+    "gru_cell",
     "layer_norm",
     "leaky_relu",
     "linear",
+    "local_response_norm",
     "log_softmax",
+    "lstm_cell",
     "max_pool",
+    "max_pool_with_argmax",
     "one_hot",
     "relu",
     "relu6",
@@ -47,6 +53,8 @@ __all__ = [
 
 PerAxis: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = Literal["same", "valid"] | Sequence[Sequence[int]]
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def relu(x: Tensor, *, name: str | None = None) -> Tensor:
@@ -67,7 +75,7 @@ def elu(x: Tensor, alpha: float = 1.0, *, name: str | None = None) -> Tensor:
 
 
 def selu(x: Tensor, *, name: str | None = None) -> Tensor:
-    return maths.multiply(elu(x, 1.6732632423543772), 1.0507009873554805, name=name)
+    return maths.multiply(elu(x, SELU_ALPHA), SELU_SCALE, name=name)
 
 
 def silu(x: Tensor, *, name: str | None = None) -> Tensor:
@@ -154,6 +162,43 @@ def layer_norm(
     """x normalised by its own mean and variance along some axes."""
     mean, variance = reductions.mean(x, axis, keepdims=True), reductions.var(x, axis, keepdims=True)
     return batch_norm(x, mean, variance, scale=scale, offset=offset, epsilon=epsilon, name=name)
+
+
+def local_response_norm(
+    x: Tensor,
+    *,
+    radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    name: str | None = None,
+) -> Tensor:
+    """x / (bias + alpha * s) ** beta, where s sums the squares of the channels within `radius`."""
+    sizes, window = creation.shape(x, dtype=INT64), 2 * radius + 1
+    # The channels become the one axis of a space, over which a pool can slide.
+    rows = reshape(x * x, (reductions.prod(sizes[:-1]), sizes[-1], 1))
+    means = avg_pool(pad(rows, [(0, 0), (radius, radius), (0, 0)]), window, strides=1)
+    return maths.multiply(x, (reshape(means, sizes) * (alpha * window) + bias) ** -beta, name=name)
+
+
+def lstm_cell(
+    x: Tensor, state: Sequence[Tensor], weights: Operand, bias: Operand = 0
+) -> tuple[Tensor, Tensor]:
+    """The next (hidden, cell). `weights` takes x and hidden, joined, to the gates i, f, c and o."""
+    hidden, cell = state
+    step = gates.lstm_step(concat([x, hidden], axis=-1) @ weights + bias, cell, "ifco")
+    return step.hidden, step.cell
+
+
+def gru_cell(x: Tensor, hidden: Tensor, weights: Operand, bias: Operand = 0) -> Tensor:
+    """The next hidden. `weights` takes x and hidden, joined, to reset, update and candidate.
+
+    The reset applies before the candidate's product.
+    """
+    _, weights, bias = alike(x, weights, bias)
+    cut = creation.shape(hidden)[-1] * 2
+    both = [weights, broadcast_to(bias, creation.shape(weights)[-1:])]
+    return gates.gru_step(x, hidden, *([w[..., :cut], w[..., cut:]] for w in both)).hidden
 
 
 def conv(
@@ -260,6 +305,47 @@ def avg_pool(
 ) -> Tensor:
     """The mean of each window, not counting padding. By default windows do not overlap."""
     return apply(_pool("avg_pool", x, window, strides, padding), x, name=name)
+
+
+def max_pool_with_argmax(
+    x: Tensor, window: PerAxis, *, strides: PerAxis | None = None, padding: PaddingLike = "valid"
+) -> tuple[Tensor, Tensor]:
+    """`max_pool`, and the first place of each result, counted through its example's elements."""
+    pool = _pool("max_pool", x, window, strides, padding)
+    largest = apply(pool, x)
+    return largest, patches.places_of(largest, x, pool.window, pool.sliding)
+
+
+def extract_patches(
+    x: Tensor,
+    window: PerAxis,
+    *,
+    strides: PerAxis | None = None,
+    padding: PaddingLike = "valid",
+    dilations: PerAxis = 1,
+    name: str | None = None,
+) -> Tensor:
+    """Each window's elements as the channels of one pixel. By default windows do not overlap."""
+    rank = _space_rank(x) if isinstance(window, int) else len(window)
+    moves = _sliding(rank, window if strides is None else strides, padding, dilations)
+    parts = patches.patches(x, _per_axis("window", window, rank), moves, 0)
+    *outer, places, channels = creation.shape(parts, dtype=INT64)
+    return reshape(parts, [*outer, places * channels], name=name)
+
+
+def dilate(
+    x: Tensor,
+    filter: Operand,
+    *,
+    strides: PerAxis = 1,
+    padding: PaddingLike = "valid",
+    dilations: PerAxis = 1,
+    name: str | None = None,
+) -> Tensor:
+    """Morphological dilation: the largest of x + filter, which is [*window, channels]."""
+    x, filter = alike(x, filter)
+    moves = _sliding(_space_rank(x), strides, padding, dilations)
+    return identity(patches.dilated(x, filter, moves), name=name)
 
 
 def _pool(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -74,6 +74,12 @@ def apply_many(op: Op, *inputs: Tensor, name: str | None = None) -> tuple[Tensor
 
 def as_axes(axes: Axes) -> tuple[int, ...]:
     return tuple(int(axis) for axis in np.atleast_1d(axes))
+
+
+def require_choice(given: object, choices: object) -> None:
+    """`choices` is a `Literal`."""
+    if given not in get_args(choices):
+        raise GraphError(f"{given!r} is not one of {', '.join(map(repr, get_args(choices)))}.")
 
 
 def rank_of(x: Tensor, purpose: str) -> int:

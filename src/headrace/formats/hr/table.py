@@ -39,6 +39,7 @@ from headrace.graph.names import quoted
 from headrace.graph.op import Op
 from headrace.ops import (
     bits,
+    codecs,
     control_ops,
     creation,
     cumulative,
@@ -189,6 +190,7 @@ OPS: dict[str, Entry] = {
     "unique": _op(selection.Unique, 1, dtype=NUMERIC_DTYPE),
     "top_k": _op(selection.TopK, 2, dtype=NUMERIC_DTYPE),
     "non_max_suppression": _op(suppression.NonMaxSuppression, 6),
+    "suppression_by_class": _op(suppression.SuppressionByClass, 6),
     # Reductions, products and windows
     "sum": _member(reductions.Reduce, "sum", **_REDUCTION),
     "mean": _member(reductions.Reduce, "mean", **_REDUCTION),
@@ -264,6 +266,20 @@ OPS: dict[str, Entry] = {
         tables.WriteTable, (1, 2), **_CELLS, change=choice(*get_args(tables.Change))
     ),
     "row_ids": _op(partitions.RowIds, 2),
+    # Encoded files
+    "decode_image": _op(
+        codecs.DecodeImage,
+        2,
+        channels=COUNT,
+        dtype=NUMERIC_DTYPE,
+        frames=choice("first", "all", "animated"),
+        jpeg=choice("accurate", "fast", "fastest"),
+        ratio=POSITIVE,
+    ),
+    "encode_image": _op(codecs.EncodeImage, 2, format=choice("png", "jpeg"), subsampled=FLAG),
+    "decode_wav": _op(codecs.DecodeWav, 2),
+    "decode_base64": _op(codecs.DecodeBase64, 2),
+    "encode_base64": _op(codecs.EncodeBase64, 1, padded=FLAG),
     # Tensor lists
     "tensor_list": _op(list_ops.NewList, (1, 2), dtype=DTYPE, growing=FLAG, uniform=FLAG),
     "list_size": _op(list_ops.ListSize, 1),

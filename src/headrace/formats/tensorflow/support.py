@@ -13,5 +13,9 @@ LACKING = {
         *("EagerPyFunc", "MatchingFiles", "PyFunc", "PyFuncStateless", "ReadFile", "WriteFile"),
     ),
     "they run only on a GPU": ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3"),
+    "they draw random regions, for training": (
+        *("FractionalAvgPool", "FractionalMaxPool", "SampleDistortedBoundingBoxV2"),
+    ),
+    "they are not written yet": ("CTCBeamSearchDecoder", "CTCLoss", "EncodeWav", "QuantizedConv2D"),
     "they hold a program for another engine": ("SimpleMLInferenceOpWithHandle", "XlaCallModule"),
 }

@@ -9,14 +9,16 @@ from headrace.formats.tensorflow.ops.arrays import (
     channels_first,
     channels_last,
     in_format,
-    reshaped,
+    mirror_pad,
 )
 from headrace.formats.tensorflow.ops.products import mat_mul
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, nn, reductions
-from headrace.ops.layout import pad
-from headrace.ops.operands import rank_of
+from headrace.graph.dtypes import INT64, DType
+from headrace.ops import creation, image, maths, nn, reductions
+from headrace.ops.gathering import Gather
+from headrace.ops.joining import concat
+from headrace.ops.operands import apply, rank_of
+from headrace.ops.slicing import split
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, expand_dims, reshape
 
@@ -57,7 +59,7 @@ def _ranked(x: Tensor, rank: int) -> Tensor:
     return x if x.ndim == rank else ensure_shape(x, [None] * rank)
 
 
-@converts("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+@converts("Conv2D", "Conv3D", "DepthwiseConv2d", "DepthwiseConv2dNative")
 @converts("_FusedConv2D", "_FusedDepthwiseConv2dNative", "FusedDepthwiseConv2dNative")
 def conv(
     x: Tensor,
@@ -87,6 +89,45 @@ def conv(
         y = nn.conv(x, filter, strides=steps, padding=widths, dilations=gaps, groups=groups or 1)
     require(layout[1] != "C" or {"Add", "Prelu"}.isdisjoint(fused_ops), "this fusion in NCHW")
     return in_format(_fused(y, fused_ops, extras, epsilon, leakyrelu_alpha), layout)
+
+
+@converts("Conv1D")
+def conv_1d(
+    x: Tensor,
+    filter: Tensor,
+    *,
+    stride: int,
+    padding: str,
+    data_format: str = "NWC",
+    dilation: int = 1,
+) -> Tensor:
+    """An op of TF.js only."""
+    require(data_format.upper() == "NWC", f"the data format '{data_format}'")
+    widths = _padding(padding, (), "NHWC")
+    return nn.conv(_ranked(x, 3), filter, strides=stride, padding=widths, dilations=dilation)
+
+
+@converts("FusedPadConv2D")
+def pad_conv(
+    x: Tensor, widths: Tensor, filter: Tensor, *, site: Site, mode: str, strides: Ints, padding: str
+) -> Tensor:
+    padded = mirror_pad(x, widths, mode=mode)
+    return conv(padded, filter, site=site, strides=strides, padding=padding)
+
+
+@converts("FusedResizeAndPadConv2D")
+def resize_pad_conv(
+    x: Tensor,
+    size: Tensor,
+    *rest: Tensor,
+    site: Site,
+    mode: str,
+    strides: Ints,
+    padding: str,
+    resize_align_corners: bool = False,
+) -> Tensor:
+    x = image.resize(x, size, alignment="align_corners" if resize_align_corners else "asymmetric")
+    return pad_conv(x, *rest, site=site, mode=mode, strides=strides, padding=padding)
 
 
 @converts("_FusedMatMul")
@@ -141,16 +182,43 @@ def conv_transpose(
     rank = len(layout)
     whole = sizes.type.static_count != rank - 2  # else the sizes are only those of the space
     first = (2 if channels_first(layout) else 1) * whole
-    y = nn.conv_transpose(
-        channels_last(_ranked(x, rank), layout),
-        _ranked(filter, rank),
-        strides=_spatial(strides, layout),
-        padding=_padding(padding, explicit_paddings, layout),
-        dilations=_spatial(dilations, layout),
-        size=[sizes[first + i] for i in range(rank - 2)],
-    )
-    # With groups there would be more channels, which the reshape refuses.
+    x, filter = channels_last(_ranked(x, rank), layout), _ranked(filter, rank)
+    stated = (sizes.type.contents or [None] * rank)[1 if first == 2 else -1] if whole else None
+    each = filter.type.known_dims[-2]
+    groups = stated // each if isinstance(stated, int) and isinstance(each, int) and each else 1
+    parts = [
+        nn.conv_transpose(
+            part,
+            weights,
+            strides=_spatial(strides, layout),
+            padding=_padding(padding, explicit_paddings, layout),
+            dilations=_spatial(dilations, layout),
+            size=[sizes[first + i] for i in range(rank - 2)],
+        )
+        for part, weights in zip(_groups(x, groups), _groups(filter, groups), strict=True)
+    ]
+    y = concat(parts, axis=-1) if groups > 1 else parts[0]
+    # If only a run tells of groups, it finds too few channels here, which the reshape refuses.
     return reshape(in_format(y, layout), sizes) if whole else in_format(y, layout)
+
+
+def _groups(x: Tensor, count: int) -> Sequence[Tensor]:
+    return split(x, count, axis=-1) if count > 1 else [x]
+
+
+@converts("Dilation2D")
+def dilation(x: Tensor, filter: Tensor, *, strides: Ints, rates: Ints, padding: str) -> Tensor:
+    steps, gaps = _spatial(strides, "NHWC"), _spatial(rates, "NHWC")
+    widths = _padding(padding, (), "NHWC")
+    return nn.dilate(_ranked(x, 4), filter, strides=steps, padding=widths, dilations=gaps)
+
+
+@converts("ExtractImagePatches", "ExtractVolumePatches")
+def patches(x: Tensor, *, ksizes: Ints, strides: Ints, padding: str, rates: Ints = ()) -> Tensor:
+    layout = "NHWC" if len(ksizes) == 4 else "NDHWC"
+    window, steps, gaps = (_spatial(values, layout) for values in (ksizes, strides, rates))
+    widths = _padding(padding, (), layout)
+    return nn.extract_patches(x, window, strides=steps, padding=widths, dilations=gaps)
 
 
 @converts("MaxPool", "MaxPool3D", "AvgPool", "AvgPool3D")
@@ -186,6 +254,30 @@ def max_pool_v2(
 ) -> Tensor:
     window, steps = site.integers(ksize), site.integers(strides)
     return pool(x, site=site, ksize=window, strides=steps, padding=padding, data_format=data_format)
+
+
+@converts("MaxPoolWithArgmax", outputs=["output", "argmax"])
+def max_pool_with_argmax(
+    x: Tensor,
+    *,
+    ksize: Ints,
+    strides: Ints,
+    padding: str,
+    Targmax: DType = INT64,
+    include_batch_in_index: bool = False,
+) -> Sequence[Tensor]:
+    x, window, steps = _ranked(x, 4), _spatial(ksize, "NHWC"), _spatial(strides, "NHWC")
+    widths = _padding(padding, (), "NHWC")
+    largest, places = nn.max_pool_with_argmax(x, window, strides=steps, padding=widths)
+    if include_batch_in_index:
+        places += example_starts(x)
+    return largest, places.astype(Targmax)
+
+
+def example_starts(x: Tensor) -> Tensor:
+    """Where each example of a batch of images starts among all its elements."""
+    sizes = creation.shape(x, dtype=INT64)
+    return (creation.arange(sizes[0]) * reductions.prod(sizes[1:]))[:, None, None, None]
 
 
 @converts("BiasAdd", "BiasAddV1")
@@ -248,12 +340,7 @@ def global_batch_norm(
 def local_response_normalisation(
     x: Tensor, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Tensor:
-    squares = pad(x * x, [(0, 0)] * 3 + [(depth_radius, depth_radius)])
-    window = 2 * depth_radius + 1
-    # The channels become the one axis of a space, over which a pool can slide.
-    depth = creation.shape(squares, dtype=INT64)[3]
-    means = nn.avg_pool(reshaped(squares, -1, depth, 1), [window], strides=1)
-    return x * (bias + reshape(means, creation.shape(x)) * (alpha * window)) ** -beta
+    return nn.local_response_norm(x, radius=depth_radius, bias=bias, alpha=alpha, beta=beta)
 
 
 @converts("Softmax")
@@ -264,3 +351,16 @@ def softmax(x: Tensor) -> Tensor:
 @converts("LogSoftmax")
 def log_softmax(x: Tensor) -> Tensor:
     return nn.log_softmax(x)
+
+
+@converts("SoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
+def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Sequence[Tensor]:
+    logs = nn.log_softmax(logits)
+    return -reductions.sum(labels * logs, -1), maths.exp(logs) - labels
+
+
+@converts("SparseSoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
+def sparse_softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Sequence[Tensor]:
+    logs = nn.log_softmax(_ranked(logits, 2))
+    hits = nn.one_hot(labels, creation.shape(logs, dtype=INT64)[1]).astype(logs.dtype)
+    return -apply(Gather(1, batch_dims=1), logs, _ranked(labels, 1)), maths.exp(logs) - hits
