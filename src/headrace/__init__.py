@@ -18,7 +18,7 @@ from headrace.errors import (
 from headrace.graph.nodes import Node
 from headrace.loading import load
 from headrace.model import ALL, Graph
-from headrace.ops import image, init, linalg, lists, loss, nn, random, strings
+from headrace.ops import fft, image, init, linalg, lists, loss, nn, random, special, strings
 from headrace.ops.arranging import repeat, roll, take_along_axis
 from headrace.ops.bits import (
     bitcast,
@@ -30,9 +30,10 @@ from headrace.ops.bits import (
     bitwise_xor,
 )
 from headrace.ops.control import cond, scan, switch, while_loop
-from headrace.ops.creation import arange, full, full_like, ones_like, shape, zeros_like
+from headrace.ops.creation import arange, full, full_like, linspace, ones_like, shape, zeros_like
 from headrace.ops.cumulative import cumulative_prod, cumulative_sum
 from headrace.ops.effects import assert_that, assign, assign_add, scatter_add, scatter_assign
+from headrace.ops.einsum import einsum
 from headrace.ops.foreign import numpy_function
 from headrace.ops.gathering import gather_nd, take
 from headrace.ops.joining import concat, stack
@@ -115,7 +116,7 @@ from headrace.ops.scattering import (
 )
 from headrace.ops.selection import argwhere, boolean_mask, nonzero, top_k, unique
 from headrace.ops.slicing import flip, split, unstack
-from headrace.ops.sorting import argsort, searchsorted, sort
+from headrace.ops.sorting import argsort, isin, searchsorted, sort
 from headrace.ops.tables import Table
 from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import Ragged, Sparse
@@ -192,6 +193,7 @@ __all__ = [
     "data",
     "divide",
     "edit",
+    "einsum",
     "ensure_shape",
     "equal",
     "erf",
@@ -201,6 +203,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "fit",
     "fit_batch",
     "flip",
@@ -218,12 +221,14 @@ __all__ = [
     "image",
     "init",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "layers",
     "less",
     "less_equal",
     "linalg",
+    "linspace",
     "listeners",
     "lists",
     "load",
@@ -281,6 +286,7 @@ __all__ = [
     "sin",
     "sinh",
     "sort",
+    "special",
     "split",
     "sqrt",
     "square",

@@ -68,6 +68,7 @@ CASES = {
     "top_k": (lambda x: hr.top_k(x, 2)[0], X),
     "cumulative_sum": (lambda x: hr.cumulative_sum(x, axis=0), X),
     "scatter_nd": (lambda x, y: hr.scatter_nd(x, [[2], [0], [2]], y), X, UNIT),
+    "special": (lambda x: hr.special.digamma(x) + hr.special.gammaln(x), POSITIVE),
     "solve": (hr.linalg.solve, X[:, :3], UNIT),
     "slogdet": (lambda x: hr.linalg.slogdet(x)[1], X[:, :3]),
     "cholesky": (lambda x: hr.linalg.cholesky(x @ x.T), X),

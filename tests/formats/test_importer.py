@@ -54,10 +54,10 @@ def test_an_unknown_op_fails_only_the_runs_that_need_it(load, backend):
     ("text", "reason"),
     [
         (node("y", "Neg", "x", twice="b: true"), "attribute 'twice' is not supported"),
-        (node("y", "Sum", "x", "i"), "'i:0' must be a constant"),
+        (node("y", "SpaceToBatchND", "x", "i", "i"), "'i:0' must be a constant"),
         (node("y", "Add", "x", "i"), "one dtype"),
         (node("y", "Neg", "x", "x"), "do not fit the op"),
-        (node("y", "Cast", "x", DstT="type: DT_QINT8"), "the dtype qint8"),
+        (node("y", "Cast", "x", DstT="type: DT_VARIANT"), "the dtype variant"),
         (node("y", "PartitionedCall", "x", f='func { name: "f" }'), "lacks the function 'f'"),
     ],
 )

@@ -74,6 +74,14 @@ def significant_bits(dtype: DType) -> int:
     return {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53}[dtype.name]
 
 
+def finite_limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest value of a real dtype, short of infinity."""
+    if dtype.kind in INTEGERS:
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    largest = float(np.nextafter(np.array(np.inf, dtype), np.array(0, dtype)))
+    return -largest, largest
+
+
 def name_of(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 

@@ -77,6 +77,18 @@ def arange(
     return maths.add(steps * step, start, name=name)
 
 
+def linspace(
+    start: Operand, stop: Operand, /, num: int | Tensor, *, name: str | None = None
+) -> Tensor:
+    """So many evenly spaced floats, from `start` to `stop`. Some argument is a tensor."""
+    graph = first_tensor(start, stop, num).graph
+    start, stop, _ = alike(start, stop, 0.0, graph=graph)
+    count = as_tensor(graph, num)
+    gaps, steps = maths.maximum(count - 1, 1), arange(count)
+    inner = start + steps.astype(start.dtype) * ((stop - start) / gaps.astype(start.dtype))
+    return maths.where(maths.equal(steps, gaps), stop, inner, name=name)
+
+
 def full(
     shape: SizesLike, value: Operand, /, *, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:

@@ -2,44 +2,84 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
-from headrace.errors import UnsupportedError
+from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64
 from headrace.ops import creation, reductions
 from headrace.ops.gathering import take
 from headrace.ops.joining import concat
-from headrace.ops.layout import permute_dims
+from headrace.ops.layout import moveaxis, permute_dims
+from headrace.ops.matrices import diagonal, from_diagonal
 from headrace.ops.operands import rank_of
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.ops.views import ensure_shape, identity, reshape
+
+_TERM = re.compile(r"[^\W\d_]*(\.\.\.)?[^\W\d_]*")
 
 
-def einsum(equation: str, *operands: Tensor) -> Tensor:
-    """One or two operands, of which none repeats a letter."""
+def einsum(equation: str, /, *operands: Tensor, name: str | None = None) -> Tensor:
+    """NumPy's einsum. The operands are multiplied from the first to the last."""
     given, arrow, wanted = equation.replace(" ", "").partition("->")
-    terms = [_letters(term, x) for term, x in zip(given.split(","), operands, strict=True)]
-    dots = sorted({letter for term in terms for letter in term if not letter.isalpha()})
-    result = wanted.replace("...", "".join(reversed(dots)))
-    repeats = any(len(set(term)) < len(term) for term in (*terms, result))
-    if len(terms) > 2 or repeats or not arrow:
-        raise UnsupportedError(f"the equation '{equation}' is not supported.")
-    if len(terms) == 1:
-        return _arranged(operands[0], terms[0], result)
-    first, second = terms
-    batch = [letter for letter in result if letter in first and letter in second]
-    summed = [letter for letter in first if letter in second and letter not in result]
-    rows = [letter for letter in result if letter not in second]
-    columns = [letter for letter in result if letter not in first]
-    a = _arranged(operands[0], first, batch + rows + summed)
-    b = _arranged(operands[1], second, batch + summed + columns)
+    parts = given.split(",")
+    if len(parts) != len(operands) or not all(map(_TERM.fullmatch, [*parts, wanted])):
+        raise GraphError(f"'{equation}' is no equation for {len(operands)} operands.")
+    terms = [_letters(term, x) for term, x in zip(parts, operands, strict=True)]
+    every = "".join(terms)
+    if not arrow:
+        wanted = "..." + "".join(sorted(c for c in every if c.isalpha() and every.count(c) == 1))
+    dots = sorted({letter for letter in every if not letter.isalpha()}, reverse=True)
+    result = wanted.replace("...", "".join(dots))
+    if missing := set(result) - set(every):
+        raise GraphError(f"In '{equation}', no operand has the axis '{min(missing)}'.")
+    (x, held), *others = map(_diagonals, operands, terms)
+    for index, (other, term) in enumerate(others):
+        needed = result + "".join(terms[index + 2 :])
+        x, held = _product(x, held, other, term, [c for c in _distinct(needed) if c in held + term])
+    return identity(_onto_diagonals(_arranged(x, held, _distinct(result)), result), name=name)
+
+
+def _distinct(term: str) -> str:
+    return "".join(dict.fromkeys(term))
+
+
+def _diagonals(x: Tensor, term: str) -> tuple[Tensor, str]:
+    """x without the repeats of a letter, and its letters."""
+    x = ensure_shape(x, [None] * len(term))
+    while letter := next((c for c in term if term.count(c) > 1), None):
+        pair = moveaxis(x, [term.index(letter), term.rindex(letter)], [-2, -1])
+        sizes = creation.shape(pair, dtype=INT64)
+        # The reshape refuses two sizes that differ.
+        x = diagonal(reshape(pair, concat([sizes[:-2], sizes[-1:], sizes[-1:]])))
+        term = "".join(term.replace(letter, "", 1).rsplit(letter, 1)) + letter
+    return x, term
+
+
+def _onto_diagonals(x: Tensor, term: str) -> Tensor:
+    """The reverse, for a result that repeats a letter. All else is zero."""
+    for axis, letter in enumerate(term):
+        if (first := term.index(letter)) < axis:
+            x = moveaxis(from_diagonal(moveaxis(x, first, -1)), [-2, -1], [first, axis])
+    return x
+
+
+def _product(
+    a: Tensor, first: str, b: Tensor, second: str, kept: Sequence[str]
+) -> tuple[Tensor, str]:
+    batch = [letter for letter in kept if letter in first and letter in second]
+    summed = [letter for letter in first if letter in second and letter not in kept]
+    rows = [letter for letter in kept if letter not in second]
+    columns = [letter for letter in kept if letter not in first]
+    a = _arranged(a, first, batch + rows + summed)
+    b = _arranged(b, second, batch + summed + columns)
     product = _as_matrices(a, len(batch), len(rows)) @ _as_matrices(b, len(batch), len(summed))
     sizes = [
         creation.shape(product, dtype=INT64)[: len(batch)],
         creation.shape(a, dtype=INT64)[len(batch) : len(batch + rows)],
         creation.shape(b, dtype=INT64)[len(batch + summed) :],
     ]
-    return _arranged(reshape(product, concat(sizes)), batch + rows + columns, result)
+    return reshape(product, concat(sizes)), "".join(batch + rows + columns)
 
 
 def _letters(term: str, x: Tensor) -> str:
@@ -52,7 +92,6 @@ def _letters(term: str, x: Tensor) -> str:
 
 def _arranged(x: Tensor, held: Sequence[str], wanted: Sequence[str]) -> Tensor:
     """x with the wanted axes in their order, summed over its others."""
-    x = ensure_shape(x, [None] * len(held))
     if dropped := [axis for axis, letter in enumerate(held) if letter not in wanted]:
         x = reductions.sum(x, dropped)
     kept = [letter for letter in held if letter in wanted]

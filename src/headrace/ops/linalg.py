@@ -40,7 +40,7 @@ __all__ = [
 
 
 def adjoint(x: Tensor) -> Tensor:
-    return maths.conj(x).mT
+    return (maths.conj(x) if x.dtype.kind == "c" else x).mT
 
 
 def solve(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:

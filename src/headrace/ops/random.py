@@ -23,17 +23,20 @@ from headrace.graph.dtypes import (
     kind_of,
     significant_bits,
 )
-from headrace.ops import creation, maths
+from headrace.ops import creation, maths, reductions
 from headrace.ops.control_ops import add_cond
-from headrace.ops.joining import size_operand
+from headrace.ops.cumulative import cumulative_sum
+from headrace.ops.gathering import take
+from headrace.ops.joining import concat, size_operand
 from headrace.ops.operands import Operand, SizesLike, apply, as_tensor, first_tensor
 from headrace.ops.random_ops import UINT64, RandomBits
+from headrace.ops.sorting import argsort, searchsorted
 
 if TYPE_CHECKING:
     from headrace.ops.builder import Builder
     from headrace.ops.tensor import Tensor
 
-__all__ = ["dropout", "integers", "normal", "truncated_normal", "uniform"]
+__all__ = ["categorical", "dropout", "integers", "normal", "shuffle", "truncated_normal", "uniform"]
 
 
 def uniform(
@@ -109,6 +112,30 @@ def truncated_normal(
         root = root - (maths.erf(root) - target) * maths.exp(root * root) * (math.sqrt(math.pi) / 2)
     unit = maths.clip(root * math.sqrt(2), -2, 2)
     return maths.add(unit.astype(dtype) * stddev, mean, name=name)
+
+
+def categorical(
+    logits: Tensor,
+    /,
+    count: int | Tensor,
+    *,
+    dtype: DTypeLike = INT64,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """`count` positions along the last axis for each row, with the chances of its softmax."""
+    wide = logits.astype(FLOAT64)
+    weights = maths.exp(wide - reductions.max(wide, -1, keepdims=True))
+    ends = cumulative_sum(weights, axis=-1)
+    shape = concat([creation.shape(ends, dtype=INT64)[:-1], size_operand(ends.graph, [count])])
+    draws = uniform(shape, dtype=FLOAT64, seed=seed) * ends[..., -1:]
+    return maths.astype(searchsorted(ends[..., :-1], draws, side="right"), dtype, name=name)
+
+
+def shuffle(x: Tensor, /, *, seed: int | None = None, name: str | None = None) -> Tensor:
+    """x with its rows in a random order."""
+    keys = _bits(first_tensor(x).graph, [creation.shape(x, dtype=INT64)[0]], seed, 0)
+    return take(x, argsort(keys), name=name)
 
 
 def dropout(x: Tensor, rate: float, *, seed: int | None = None, name: str | None = None) -> Tensor:

@@ -133,11 +133,18 @@ def segment_count(ids: Tensor) -> Tensor:
     return maths.maximum(reductions.max(ids.astype(INT64)), -1) + 1
 
 
-def segment_sizes(x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
-    """How many rows of x each segment has, in a shape that broadcasts with its total."""
+def segment_sizes(totals: Tensor, ids: Tensor) -> Tensor:
+    """How many rows each segment has, in a shape that broadcasts with their totals."""
+    count = creation.shape(totals, dtype=INT64)[0]
     members = reduce_segments("sum", creation.ones_like(ids, dtype=INT64), ids, count, 0)
-    row = creation.shape(x, dtype=INT64)[creation.shape(creation.shape(ids))[0] :]
-    return reshape(members, concat([creation.shape(members, dtype=INT64), row * 0 + 1]))
+    return by_rows(members, totals)
+
+
+def by_rows(values: Tensor, x: Tensor) -> Tensor:
+    """Values for the first axes of x, with a size of 1 for each of its others."""
+    given = creation.shape(values, dtype=INT64)
+    ones = creation.ones_like(creation.shape(x, dtype=INT64)[creation.shape(given)[0] :])
+    return reshape(values, concat([given, ones]))
 
 
 class SegmentReduction(Protocol):
@@ -161,8 +168,9 @@ def _segment_reduction(kind: str) -> SegmentReduction:
         if kind != "mean":
             neutral = reductions.Reduce(kind, None).neutral(x.dtype)
             return reduce_segments(kind, x, ids, count, neutral, name)
-        members = maths.maximum(segment_sizes(x, ids, count), 1).astype(x.dtype)
-        return maths.divide(reduce_segments("sum", x, ids, count, 0), members, name=name)
+        totals = reduce_segments("sum", x, ids, count, 0)
+        members = maths.maximum(segment_sizes(totals, ids), 1).astype(x.dtype)
+        return maths.divide(totals, members, name=name)
 
     function.__name__ = function.__qualname__ = f"segment_{kind}"
     function.__doc__ = f"`{kind}` over the rows of x that share an id, for each id below `count`."

@@ -11,13 +11,14 @@ from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64, REALS, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
-from headrace.ops import creation
+from headrace.ops import creation, reductions
 from headrace.ops.arranging import along_last
+from headrace.ops.joining import concat
 from headrace.ops.operands import Operand, alike, apply
 from headrace.ops.products import widened
-from headrace.ops.selection import top_k
+from headrace.ops.selection import top_k, unique
 from headrace.ops.slicing import flip
-from headrace.ops.views import identity
+from headrace.ops.views import identity, reshape
 
 if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
@@ -60,6 +61,16 @@ def searchsorted(
     if side not in ("left", "right"):
         raise GraphError(f"side must be 'left' or 'right', not {side!r}.")
     return apply(SearchSorted(side), *alike(rows, values), name=name)
+
+
+def isin(x: Tensor, members: Operand, /, *, name: str | None = None) -> Tensor:
+    """For each element, whether it equals one of the members."""
+    x, members = alike(x, members)
+    values, count = reshape(x, [-1]), reductions.prod(creation.shape(members, dtype=INT64))
+    # Values are numbered as they first occur, and the members come first.
+    numbers = unique(concat([reshape(members, [-1]), values]))[1]
+    found = numbers[count:] <= reductions.max(numbers[:count])
+    return reshape(found, creation.shape(x, dtype=INT64), name=name)
 
 
 def sort(

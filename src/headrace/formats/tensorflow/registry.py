@@ -17,7 +17,9 @@ from headrace.errors import UnsupportedError
 from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
 from headrace.ops.builder import Builder
 from headrace.ops.constants import constant_value, sources_of_constant
+from headrace.ops.effects import assert_that
 from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import identity
 
 if TYPE_CHECKING:
     from headrace.formats.tensorflow.importer import Scope
@@ -47,6 +49,10 @@ class Site:
     @property
     def graph(self) -> Builder:
         return self.scope.graph
+
+    def knows(self, x: Tensor) -> bool:
+        """Whether an input is a constant, and so can become an attribute."""
+        return constant_value(x) is not None
 
     def integers(self, x: Tensor) -> tuple[int, ...]:
         """The elements of an input that becomes an attribute. Feeding it will be refused."""
@@ -129,3 +135,12 @@ def require(supported: object, what: str) -> None:
 def raw_bytes(attribute: str) -> bytes:
     """The bytes of a string attribute, which need not be UTF-8."""
     return attribute.encode(errors="surrogateescape")
+
+
+def checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
+    """x, in a run that fails and shows it unless all of `holds` is true."""
+    known = constant_value(holds)
+    if known is not None and known.all():  # x stays a constant, if it is one
+        return x
+    with x.graph.control_dependencies([assert_that(holds, problem, x)]):
+        return identity(x)

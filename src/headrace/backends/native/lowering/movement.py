@@ -13,12 +13,12 @@ from headrace.backends.native.lowering.ownership import take_over
 from headrace.backends.native.lowering.places import InMemory
 from headrace.backends.native.lowering.registry import lowers
 from headrace.graph.dtypes import DType
-from headrace.graph.op import Checker
+from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim, product
 from headrace.graph.types import Dims, TensorType, strides_of
 from headrace.ops.creation import Iota
 from headrace.ops.functions import ADD
-from headrace.ops.gathering import Gather, GatherNd, Scatter
+from headrace.ops.gathering import Gather, GatherNd, Scatter, ScatterAdd
 from headrace.ops.joining import Concat
 from headrace.ops.layout import BroadcastTo, Pad, Transpose
 from headrace.ops.resizing import Resize
@@ -163,7 +163,13 @@ def gather(context: Context, step: Step, op: Gather | GatherNd, x: Tensor, indic
         context.launch(_lookup(op, x, indices, adds=False), *pointers, on_failure=rescue)
 
 
-@lowers(Scatter)
+def unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) -> str | None:
+    if isinstance(op, ScatterAdd) or isinstance(indices.known_dims[-1], int):
+        return None
+    return "the number of axes that it indexes is known only in the run"
+
+
+@lowers(Scatter, unless=unknown_depth)
 def scatter(
     context: Context, step: Step, op: Scatter, x: Tensor, indices: Tensor, rows: Tensor
 ) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from headrace.backends.native.kernels.scanning import Bisect, Overwrite, RunningTotal
 from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.movement import unknown_depth
 from headrace.backends.native.lowering.ownership import take_over
 from headrace.backends.native.lowering.registry import lowers
 from headrace.graph.sizes import product
@@ -26,7 +27,7 @@ def cumulative(context: Context, step: Step, op: Cumulative, x: Tensor) -> None:
     context.launch(kernel, context.pointer(x), context.allocate(step.outputs[0], [x]))
 
 
-@lowers(ScatterNd)
+@lowers(ScatterNd, unless=unknown_depth)
 def scatter(
     context: Context, step: Step, op: ScatterNd, x: Tensor, indices: Tensor, rows: Tensor
 ) -> None:

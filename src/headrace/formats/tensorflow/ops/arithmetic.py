@@ -1,16 +1,15 @@
-"""Elementwise maths, comparisons and reductions."""
+"""Elementwise maths and comparisons."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
 
-from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT64, INTEGERS, DType, kind_of
+from headrace.formats.tensorflow.registry import Site, converts
+from headrace.graph.dtypes import INTEGERS
 from headrace.ops import creation, maths, nn, reductions
-from headrace.ops.joining import concat
+from headrace.ops.scattering import by_rows
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Abs": maths.abs,
@@ -25,7 +24,9 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Atanh": maths.atanh,
     "Ceil": maths.ceil,
     "ClipByValue": maths.clip,
+    "Complex": maths.complex,
     "ComplexAbs": maths.abs,
+    "Conj": maths.conj,
     "Cos": maths.cos,
     "Cosh": maths.cosh,
     "Elu": nn.elu,
@@ -39,7 +40,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Greater": maths.greater,
     "GreaterEqual": maths.greater_equal,
     "Imag": maths.imag,
-    "Inv": maths.reciprocal,
     "IsFinite": maths.isfinite,
     "IsInf": maths.isinf,
     "IsNan": maths.isnan,
@@ -58,7 +58,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Pow": maths.pow,
     "Prelu": nn.leaky_relu,
     "Real": maths.real,
-    "Reciprocal": maths.reciprocal,
     "Relu": nn.relu,
     "Relu6": nn.relu6,
     "Rint": maths.round,
@@ -101,6 +100,11 @@ def approximate_equal(a: Tensor, b: Tensor, *, tolerance: float = 1e-5) -> Tenso
 @converts("Div", "RealDiv")
 def divide(a: Tensor, b: Tensor) -> Tensor:
     return maths.truncate_divide(a, b) if a.dtype.kind in INTEGERS else a / b
+
+
+@converts("Inv", "Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return divide(x.graph.constant(1, x.dtype), x)
 
 
 @converts("DivNoNan")
@@ -150,93 +154,31 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.2) -> Tensor:
     return nn.leaky_relu(x, alpha)
 
 
-@converts("Cast")
-def cast(x: Tensor, *, DstT: DType, Truncate: bool = False) -> Tensor:
-    inexact = kind_of(x.dtype) in "fc" and kind_of(DstT) in "fc"
-    narrows = inexact and DstT.itemsize < x.dtype.itemsize
-    require(not (Truncate and narrows), "a cast between floats that truncates")
-    return x.astype(DstT)
-
-
 @converts("Select")
 def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """A vector condition picks whole rows."""
     if condition.ndim != 0 and (condition.ndim is None or condition.ndim != a.ndim):
-        given = creation.shape(condition)
-        ones = creation.ones_like(creation.shape(a)[creation.shape(given)[0] :])
-        condition = reshape(condition, concat([given, ones]))
+        condition = by_rows(condition, a)
     return maths.where(condition, a, b)
 
 
-_REDUCTIONS = {
-    "All": reductions.all,
-    "Any": reductions.any,
-    "Max": reductions.max,
-    "Mean": reductions.mean,
-    "Min": reductions.min,
-    "Prod": reductions.prod,
-    "Sum": reductions.sum,
+@converts("ToBool")
+def truth(x: Tensor) -> Tensor:
+    """A scalar is true unless it is zero or empty, and another tensor if it has any elements."""
+    sizes = creation.shape(x)
+    first = reductions.any(maths.not_equal(x, creation.zeros_like(x)))
+    return maths.where(creation.shape(sizes)[0] > 0, reductions.all(sizes > 0), first)
+
+
+# The gradients that a file holds as ops of their own, each of the forward result and dy.
+_SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
+    "InvGrad": lambda y: -y * y,
+    "ReciprocalGrad": lambda y: -y * y,
+    "RsqrtGrad": lambda y: y * y * y / -2,
+    "SqrtGrad": lambda y: 0.5 / y,
 }
 
 
-@converts(*_REDUCTIONS)
-def reduce(x: Tensor, axes: Tensor, *, site: Site, keep_dims: bool = False) -> Tensor:
-    chosen = _reduced_axes(site, x, axes)
-    if site.node.op != "Mean" or x.dtype.kind not in INTEGERS:
-        return _REDUCTIONS[site.node.op](x, chosen, keepdims=keep_dims)
-    wide = x.astype(INT64)
-    total, count = (
-        reductions.sum(terms, chosen, keepdims=keep_dims)
-        for terms in (wide, creation.ones_like(wide))
-    )
-    return maths.truncate_divide(total, count).astype(x.dtype)
-
-
-def _reduced_axes(site: Site, x: Tensor, axes: Tensor) -> tuple[int, ...] | None:
-    """None for all axes, which a file states as Range(0, Rank(x), 1) if the rank is unknown."""
-    nodes, tensor = site.scope.function.nodes, site.scope.tensor
-    operand, listing = nodes[site.node.name].inputs
-    source = nodes.get(listing.node)
-    if x.ndim is None and source and source.op == "Range":
-        start, limit, step = source.inputs
-        rank = nodes.get(limit.node)
-        of_x = rank and rank.op == "Rank" and rank.inputs[0] == operand
-        if of_x and (site.integer(tensor(start)), site.integer(tensor(step))) == (0, 1):
-            site.baked += [axes, tensor(limit)]
-            return None
-    rank_of_x = x.ndim or 0
-    listed = site.integers(axes)
-    return tuple(dict.fromkeys(i + rank_of_x if -rank_of_x <= i < 0 else i for i in listed))
-
-
-@converts("ArgMax", "ArgMin")
-def arg_extreme(x: Tensor, axis: Tensor, *, site: Site, output_type: DType = INT64) -> Tensor:
-    find = reductions.argmax if site.node.op == "ArgMax" else reductions.argmin
-    return find(x, site.integer(axis), dtype=output_type)
-
-
-@converts("L2Loss")
-def l2_loss(x: Tensor) -> Tensor:
-    return reductions.sum(x * x) / 2
-
-
-@converts("FakeQuantWithMinMaxArgs")
-def fake_quant_with_attributes(
-    x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Tensor:
-    low, high = (x.graph.constant(bound, x.dtype) for bound in (min, max))
-    return fake_quant(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
-
-
-@converts("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quant(
-    x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False
-) -> Tensor:
-    """Rounds to a grid that is nudged so that zero lies on it."""
-    first, last = int(narrow_range), 2**num_bits - 1
-    step, steps_per_unit = (high - low) / (last - first), (last - first) / (high - low)
-    zero = maths.floor(maths.clip(first - low / step, first, last) + 0.5)
-    start, end = (first - zero) * step, (last - zero) * step
-    offset = maths.floor(-start * steps_per_unit + 0.5)
-    level = maths.floor((maths.clip(x, start, end) - start) * steps_per_unit - offset + 0.5)
-    return maths.where(maths.equal(low, 0) & maths.equal(high, 0), 0, level * step)
+@converts(*_SLOPES)
+def gradient(y: Tensor, dy: Tensor, *, site: Site) -> Tensor:
+    return dy * _SLOPES[site.node.op](maths.conj(y))

@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.ops.axes import (
+    Around,
+    counted_from_first,
+    length_of,
+    on_each_axis,
+    permuted,
+    shaped,
+    sizes_of,
+)
+from headrace.formats.tensorflow.registry import Site, checked, converts, require
 from headrace.graph.dtypes import INT32, INT64, DType
-from headrace.ops import creation, joining, layout, maths, nn, reductions, views
-from headrace.ops.operands import rank_of
+from headrace.ops import arranging, creation, joining, layout, maths, nn, reductions, views
+from headrace.ops.cumulative import Cumulative
+from headrace.ops.gathering import Gather
+from headrace.ops.operands import apply, rank_of
+from headrace.ops.selection import argwhere
 from headrace.ops.slicing import flip, unstack
 from headrace.ops.tensor import Tensor
 
@@ -35,7 +47,12 @@ def reshape(x: Tensor, shape: Tensor) -> Tensor:
 
 @converts("ExpandDims")
 def expand_dims(x: Tensor, axis: Tensor, *, site: Site) -> Tensor:
-    return views.expand_dims(x, site.integer(axis))
+    if site.knows(axis):
+        return views.expand_dims(x, site.integer(axis))
+    sizes = sizes_of(x)
+    place = counted_from_first(views.reshape(axis, []), length_of(sizes) + 1)
+    wanted = joining.concat([sizes[:place], [1], sizes[place:]])
+    return shaped(x, wanted, None if x.ndim is None else x.ndim + 1)
 
 
 @converts("Squeeze")
@@ -45,12 +62,42 @@ def squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
 
 @converts("Transpose")
 def transpose(x: Tensor, order: Tensor, *, site: Site) -> Tensor:
-    return layout.permute_dims(x, site.integers(order))
+    return layout.permute_dims(x, site.integers(order)) if site.knows(order) else permuted(x, order)
+
+
+@converts("ConjugateTranspose")
+def conjugate_transpose(x: Tensor, order: Tensor, *, site: Site) -> Tensor:
+    return transpose(maths.conj(x), order, site=site)
 
 
 @converts("ReverseV2")
 def reverse(x: Tensor, axes: Tensor, *, site: Site) -> Tensor:
-    return flip(x, axis=site.integers(axes))
+    if site.knows(axes):
+        return flip(x, axis=site.integers(axes))
+    return on_each_axis(x, axes, lambda view, _: view[:, ::-1])
+
+
+@converts("Reverse")
+def reverse_marked(x: Tensor, marks: Tensor, *, site: Site) -> Tensor:
+    return reverse(x, argwhere(marks)[:, 0], site=site)
+
+
+@converts("ReverseSequence")
+def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
+    rows = layout.moveaxis(x, [batch_dim, seq_dim], [0, 1])
+    steps = creation.arange(sizes_of(rows)[1])
+    lengths = checked(lengths, lengths >= 0, "a length is negative:").astype(INT64)[:, None]
+    sources = maths.where(steps < lengths, lengths - 1 - steps, steps)
+    return layout.moveaxis(apply(Gather(1, 1), rows, sources), [0, 1], [batch_dim, seq_dim])
+
+
+@converts("Roll")
+def roll(x: Tensor, shifts: Tensor, axes: Tensor, *, site: Site) -> Tensor:
+    shifts = views.reshape(shifts, [-1])
+    if not site.knows(axes):
+        return on_each_axis(x, axes, lambda view, i: arranging.roll(view, shifts[i], axis=1))
+    listed = site.integers(axes)
+    return arranging.roll(x, list(views.ensure_shape(shifts, [len(listed)])), axis=listed)
 
 
 @converts("Fill")
@@ -61,6 +108,49 @@ def fill(shape: Tensor, value: Tensor) -> Tensor:
 @converts("BroadcastTo")
 def broadcast_to(x: Tensor, shape: Tensor) -> Tensor:
     return layout.broadcast_to(x, shape)
+
+
+@converts("Empty", ignoring=["init"])
+def blank(shape: Tensor, *, dtype: DType) -> Tensor:
+    return layout.broadcast_to(creation.zeros_like(shape.graph.constant(0), dtype=dtype), shape)
+
+
+@converts("Zeros", "Ones")
+def filled(shape: Tensor, *, site: Site, T: DType) -> Tensor:
+    """Only TF.js has these."""
+    return creation.full(shape, site.node.op == "Ones", dtype=T)
+
+
+@converts("BroadcastArgs")
+def broadcast_shapes(a: Tensor, b: Tensor) -> Tensor:
+    return arranging.broadcast_shapes(a, b)
+
+
+@converts("BroadcastGradientArgs", outputs=["r0", "r1"])
+def broadcast_axes(a: Tensor, b: Tensor) -> Sequence[Tensor]:
+    """For each shape, the axes over which its gradient is summed."""
+    rank = maths.maximum(length_of(a), length_of(b))
+    same_rank = maths.equal(length_of(a), length_of(b))
+    a, b = (layout.pad(x, joining.stack([rank - length_of(x), 0])[None], value=1) for x in (a, b))
+    differ = ~(same_rank & reductions.all(maths.equal(a, b)))
+    return [argwhere(maths.equal(x, 1) & differ)[:, 0].astype(x.dtype) for x in (a, b)]
+
+
+@converts("ConcatOffset")
+def concat_offsets(axis: Tensor, *shapes: Tensor) -> Sequence[Tensor]:
+    rank = length_of(shapes[0])
+    along = maths.equal(creation.arange(rank), counted_from_first(axis, rank))
+    starts = apply(Cumulative("sum", 0, exclusive=True), joining.stack(shapes))
+    return list(maths.where(along, starts, 0))
+
+
+@converts("UnravelIndex")
+def unravel_index(places: Tensor, sizes: Tensor) -> Tensor:
+    within = (places >= 0) & (places < reductions.prod(sizes))
+    strides = apply(Cumulative("prod", 0, exclusive=True, reverse=True), sizes)
+    flat = views.reshape(checked(places, within, "an index is outside the shape:"), [-1])
+    coordinates = flat // strides[:, None] % sizes[:, None]
+    return views.reshape(coordinates, joining.concat([sizes_of(sizes), sizes_of(places)]))
 
 
 @converts("ZerosLike")
@@ -80,9 +170,7 @@ def arange(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
 
 @converts("LinSpace")
 def lin_space(start: Tensor, stop: Tensor, count: Tensor) -> Tensor:
-    gaps = maths.maximum(count - 1, 1).astype(start.dtype)
-    steps = creation.arange(count).astype(start.dtype)
-    return maths.where(maths.equal(steps, gaps), stop, start + steps * ((stop - start) / gaps))
+    return creation.linspace(start, stop, count)
 
 
 @converts("OneHot")
@@ -114,7 +202,10 @@ def pack(*parts: Tensor, axis: int = 0) -> Tensor:
 
 @converts("Concat")
 def concat(axis: Tensor, *parts: Tensor, site: Site) -> Tensor:
-    return joining.concat(parts, axis=site.integer(axis))
+    if site.knows(axis):
+        return joining.concat(parts, axis=site.integer(axis))
+    first, *others = (Around(x, axis) for x in parts)
+    return first.restored(joining.concat([one.view for one in (first, *others)], axis=1))
 
 
 @converts("ConcatV2")

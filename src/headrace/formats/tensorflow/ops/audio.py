@@ -1,4 +1,4 @@
-"""Fourier transforms, spectrograms and cepstral coefficients."""
+"""Spectrograms and cepstral coefficients."""
 
 from __future__ import annotations
 
@@ -9,16 +9,10 @@ import numpy as np
 from headrace.formats.tensorflow.registry import converts
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64
 from headrace.ops import creation, maths
-from headrace.ops.fourier import Rfft
+from headrace.ops.fft import rfft
 from headrace.ops.gathering import take
-from headrace.ops.operands import apply
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, reshape
-
-
-@converts("RFFT")
-def rfft(x: Tensor, length: Tensor) -> Tensor:
-    return apply(Rfft(), x, length)
 
 
 @converts("AudioSpectrogram")
@@ -31,8 +25,8 @@ def audio_spectrogram(
     within = creation.arange(graph.constant(window_size, INT64))
     frames = take(channels, creation.arange(count)[:, None] * stride + within, axis=1)
     window = 0.5 - 0.5 * maths.cos(within.astype(FLOAT64) * (2 * math.pi / window_size))
-    length = graph.constant([1 << (window_size - 1).bit_length()])
-    magnitude = abs(rfft(frames.astype(FLOAT64) * window, length))
+    length = 1 << (window_size - 1).bit_length()
+    magnitude = abs(rfft(frames.astype(FLOAT64) * window, n=length))
     return (magnitude * magnitude if magnitude_squared else magnitude).astype(FLOAT32)
 
 

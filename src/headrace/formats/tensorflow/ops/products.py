@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from headrace.formats.tensorflow.registry import converts, require
+from headrace.formats.tensorflow.registry import converts
+from headrace.graph.dtypes import FLOAT32, DType
 from headrace.ops.einsum import einsum
+from headrace.ops.linalg import adjoint
 from headrace.ops.operands import apply
 from headrace.ops.products import MatMul
 from headrace.ops.tensor import Tensor
@@ -20,11 +22,19 @@ def mat_mul(
 
 @converts("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_mat_mul(
-    a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False, Tout: object = None
+    a: Tensor, b: Tensor, *, adj_x: bool = False, adj_y: bool = False, Tout: DType | None = None
 ) -> Tensor:
-    require(a.dtype.kind != "c" or not (adj_x or adj_y), "the adjoint of a complex matrix")
-    require(Tout is None or Tout == a.dtype, "a product in another dtype than its factors'")
-    return apply(MatMul(), a.mT if adj_x else a, b.mT if adj_y else b)
+    a, b = (x if Tout is None or x.dtype == Tout else x.astype(Tout) for x in (a, b))
+    return apply(MatMul(), adjoint(a) if adj_x else a, adjoint(b) if adj_y else b)
+
+
+@converts("SparseMatMul", ignoring=["a_is_sparse", "b_is_sparse"])
+def mostly_zero_mat_mul(
+    a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False
+) -> Tensor:
+    """Its operands are dense, whatever its name says."""
+    a, b = a.astype(FLOAT32), b.astype(FLOAT32)
+    return mat_mul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 @converts("Einsum")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.ops.axes import Around, sizes_of
+from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import INT32, DType
-from headrace.ops import selection
+from headrace.ops import creation, maths, reductions, selection
+from headrace.ops.gathering import take
 from headrace.ops.tensor import Tensor
 
 
@@ -20,8 +22,16 @@ def where(x: Tensor) -> Tensor:
 def unique(
     x: Tensor, axis: Tensor | None = None, *, site: Site, out_idx: DType = INT32
 ) -> Sequence[Tensor]:
-    require(axis is None or x.ndim in (1, None), "finding the unique slices of a tensor")
-    return selection.unique(x, dtype=out_idx)[: 3 if "Counts" in site.node.op else 2]
+    wanted = 3 if "Counts" in site.node.op else 2
+    if axis is None or x.ndim == 1 or axis.type.static_count == 0:
+        return selection.unique(x, dtype=out_idx)[:wanted]
+    # Each slice is compared with every other, and known by the first that equals it.
+    around = Around(x, axis)
+    same = reductions.all(maths.equal(around.view[:, :, None], around.view[:, None]), (0, 3))
+    places = creation.arange(sizes_of(same)[0])
+    first = reductions.min(maths.where(same, places, places[:, None]), 1)
+    kept, *others = selection.unique(first, dtype=out_idx)
+    return [around.restored(take(around.view, kept, axis=1)), *others][:wanted]
 
 
 # Sorted results are also right where any order would do.

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.ops.axes import Around, shaped, sizes_of
+from headrace.formats.tensorflow.registry import Site, checked, converts, require
 from headrace.graph.dtypes import INT64
-from headrace.ops import creation, gathering, maths, slicing
+from headrace.ops import creation, gathering, maths, reductions, slicing
+from headrace.ops.joining import concat
 from headrace.ops.operands import apply, apply_many, rank_of
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.ops.views import ensure_shape, reshape
+
+MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
 
 @converts("Slice")
@@ -39,7 +43,11 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
 ) -> Tensor:
-    steps = site.integers(strides)
+    steps: Sequence[int | Tensor]
+    if site.knows(strides):
+        steps = site.integers(strides)
+    else:
+        steps = slicing.unstack(checked(strides, strides.astype(bool), "a stride is 0:"))
     starts, stops = (unpack(bounds.astype(INT64), num=len(steps)) for bounds in (begin, end))
 
     def item(i: int) -> object:
@@ -53,7 +61,27 @@ def strided_slice(
         start = None if begin_mask & bit else starts[i]
         return slice(start, None if end_mask & bit else stops[i], steps[i])
 
-    return x[tuple(map(item, range(len(steps))))]
+    key = list(map(item, range(len(steps))))
+    for i, part in enumerate(key):
+        if isinstance(part, slice) and isinstance(part.step, Tensor):
+            before, rest = ([z for z in side if z is not None] for side in (key[:i], key[i:]))
+            axis = -len(rest) if ... in before else len(before)
+            x = gathering.take(x, _positions(part, sizes_of(x)[axis]), axis=axis)
+            key[i] = slice(None)
+    return x[tuple(key)]
+
+
+def _positions(part: slice, size: Tensor) -> Tensor:
+    """Those that a slice takes, where only a run knows its step."""
+    step = part.step.astype(INT64)
+    first, last = maths.where(step > 0, 0, -1).astype(INT64), maths.where(step > 0, size, size - 1)
+
+    def clamped(bound: Tensor | None, forward: Tensor, backward: Tensor) -> Tensor:
+        if bound is None:
+            return maths.where(step > 0, forward, backward)
+        return maths.clip(maths.where(bound < 0, bound + size, bound), first, last)
+
+    return creation.arange(clamped(part.start, first, last), clamped(part.stop, last, first), step)
 
 
 @converts("Unpack")
@@ -63,14 +91,21 @@ def unpack(x: Tensor, *, num: int, axis: int = 0) -> Sequence[Tensor]:
 
 @converts("Split")
 def split(axis: Tensor, x: Tensor, *, site: Site, num_split: int) -> Sequence[Tensor]:
-    return slicing.split(x, num_split, axis=site.integer(axis))
+    return _parts(site, x, axis, num_split)
 
 
 @converts("SplitV")
 def split_v(
     x: Tensor, sizes: Tensor, axis: Tensor, *, site: Site, num_split: int
 ) -> Sequence[Tensor]:
-    return apply_many(slicing.Split(site.integer(axis), num_split), x, sizes)
+    return _parts(site, x, axis, num_split, sizes)
+
+
+def _parts(site: Site, x: Tensor, axis: Tensor, count: int, *sizes: Tensor) -> Sequence[Tensor]:
+    if site.knows(axis):
+        return apply_many(slicing.Split(site.integer(axis), count), x, *sizes)
+    around = Around(x, axis)
+    return list(map(around.restored, apply_many(slicing.Split(1, count), around.view, *sizes)))
 
 
 @converts("Gather", "GatherV2")
@@ -79,8 +114,19 @@ def gather(
 ) -> Tensor:
     if batch_dims < 0:
         batch_dims += rank_of(indices, "a negative batch_dims")
-    along = batch_dims if axis is None else site.integer(axis)
-    return apply(gathering.Gather(along, batch_dims), x, indices)
+    if axis is None or site.knows(axis):
+        along = batch_dims if axis is None else site.integer(axis)
+        return apply(gathering.Gather(along, batch_dims), x, indices)
+    around = Around(x, axis)
+    batch, outer = around.before[:batch_dims], reductions.prod(around.before[batch_dims:])
+    batch = ensure_shape(batch, [batch_dims])
+    table = reshape(x, concat([batch, outer[None], sizes_of(around.view)[1:]]))
+    picked = apply(gathering.Gather(batch_dims + 1, batch_dims), table, indices)
+    sizes = concat([around.before, sizes_of(indices)[batch_dims:], around.after])
+    rank = (
+        None if x.ndim is None or indices.ndim is None else x.ndim + indices.ndim - 1 - batch_dims
+    )
+    return shaped(picked, sizes, rank)
 
 
 @converts("GatherNd")

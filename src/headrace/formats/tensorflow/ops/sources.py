@@ -35,13 +35,18 @@ def identity(*inputs: Tensor) -> Sequence[Tensor]:
     return inputs
 
 
+@converts("Print", ignoring=["message", "first_n", "summarize"])
+def unprinted(x: Tensor, *shown: Tensor) -> Tensor:
+    return x
+
+
 @converts("StopGradient", "PreventGradient", ignoring=["message"])
 def stop_gradient(x: Tensor) -> Tensor:
     return overrides.stop_gradient(x)
 
 
-@converts("NoOp")
-def no_op(*, site: Site) -> Node:
+@converts("NoOp", "PrintV2", ignoring=["output_stream", "end"])
+def no_op(*shown: Tensor, site: Site) -> Node:
     return site.graph.group([])
 
 

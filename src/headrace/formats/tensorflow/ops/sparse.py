@@ -115,7 +115,7 @@ def segments(
     total = scattering.segment_sum(chosen, ids, count)
     if "Sum" in site.node.op:
         return total
-    members = maths.maximum(scattering.segment_sizes(chosen, ids, count), 1).astype(table.dtype)
+    members = maths.maximum(scattering.segment_sizes(total, ids), 1).astype(table.dtype)
     return total / (members if "Mean" in site.node.op else maths.sqrt(members))
 
 

@@ -1,4 +1,4 @@
-"""Variables and random numbers."""
+"""Variables."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.errors import UnsupportedError
-from headrace.formats.tensorflow.ops.slicing import gather
+from headrace.formats.tensorflow.ops import scatters
+from headrace.formats.tensorflow.ops.slicing import MASKS, gather, gather_nd
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.formats.tensorflow.tensors import checked_count
 from headrace.formats.tensorflow.variables import VARIABLES, stored_in
 from headrace.graph.dtypes import STRING, DType
 from headrace.graph.types import Shape
-from headrace.ops import creation, random
+from headrace.ops import creation
 from headrace.ops.constants import constant_value
 from headrace.ops.effects import Mode, Update
 from headrace.ops.operands import apply
@@ -72,6 +73,11 @@ def resource_gather(handle: Tensor, indices: Tensor, *, site: Site, batch_dims: 
     return gather(read(handle), indices, site=site, batch_dims=batch_dims)
 
 
+@converts("ResourceGatherNd")
+def resource_gather_nd(handle: Tensor, indices: Tensor) -> Tensor:
+    return gather_nd(read(handle), indices)
+
+
 @converts("VariableShape")
 def variable_shape(handle: Tensor, *, out_type: DType | str = "int32") -> Tensor:
     return creation.shape(handle, dtype=out_type)
@@ -99,26 +105,21 @@ def scatter(handle: Tensor, rows: Tensor, values: Tensor, *, site: Site) -> Sequ
     return [changed] if op == site.node.op else []
 
 
-def _seed(seed: int, seed2: int) -> int | None:
-    """Two zeros ask for a seed of the graph's choosing."""
-    return (seed << 32) + seed2 if seed or seed2 else None
+@converts(*(f"{kind}ScatterNd{word}" for kind in ("", "Resource") for word in scatters.MODES))
+def scatter_nd(
+    handle: Tensor, indices: Tensor, rows: Tensor, *, site: Site, bad_indices_policy: str = ""
+) -> Sequence[Tensor]:
+    value = scatters.scatter(
+        read(handle), indices, rows, site=site, bad_indices_policy=bad_indices_policy
+    )
+    return _replaced(site, handle, value)
 
 
-@converts("RandomUniform")
-def uniform(shape: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
-    return random.uniform(shape, dtype=dtype, seed=_seed(seed, seed2))
+@converts("StridedSliceAssign", "ResourceStridedSliceAssign", ignoring=MASKS)
+def assign_slice(handle: Tensor, *operands: Tensor, site: Site) -> Sequence[Tensor]:
+    return _replaced(site, handle, scatters.replace_slice(read(handle), *operands, site=site))
 
 
-@converts("RandomUniformInt")
-def integers(shape: Tensor, low: Tensor, high: Tensor, *, seed: int = 0, seed2: int = 0) -> Tensor:
-    return random.integers(shape, low, high, dtype=low.dtype, seed=_seed(seed, seed2))
-
-
-@converts("RandomStandardNormal")
-def normal(shape: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
-    return random.normal(shape, dtype=dtype, seed=_seed(seed, seed2))
-
-
-@converts("TruncatedNormal")
-def truncated_normal(shape: Tensor, *, dtype: DType, seed: int = 0, seed2: int = 0) -> Tensor:
-    return random.truncated_normal(shape, dtype=dtype, seed=_seed(seed, seed2))
+def _replaced(site: Site, handle: Tensor, value: Tensor) -> Sequence[Tensor]:
+    changed = _update(handle, "assign", value)
+    return [] if site.node.op.startswith("Resource") else [changed]
