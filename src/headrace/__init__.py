@@ -121,7 +121,7 @@ from headrace.ops.tables import Table
 from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import Ragged, Sparse
 from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
-from headrace.train import metrics, optim
+from headrace.train import metrics, optim, sngp
 from headrace.train.evaluating import evaluate
 from headrace.train.fitting import fit, fit_batch
 from headrace.train.history import History
@@ -285,6 +285,7 @@ __all__ = [
     "sign",
     "sin",
     "sinh",
+    "sngp",
     "sort",
     "special",
     "split",

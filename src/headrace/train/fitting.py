@@ -25,6 +25,8 @@ from headrace.train.interrupts import Interrupts
 from headrace.train.labels import require_in_range
 from headrace.train.optim import Optimizer
 from headrace.train.progress import Progress
+from headrace.train.sngp.heads import heads_in
+from headrace.train.sngp.posterior import Posteriors
 from headrace.train.step import Step
 from headrace.train.trainer import Losses, Trainer
 from headrace.train.validation import Validation
@@ -90,7 +92,12 @@ def fit(
         held_out = as_source(validation)
         held_out.require_passes(-(-epochs // validate_every))
         run.validation = Validation(graph, held_out, trainer.losses, batch_size, backend, threads)
-    return run.epochs(source, int(batch_size), epochs, shuffle, validate_every, progress)
+    heads = heads_in(graph, trainer.losses.values())
+    posteriors = Posteriors(graph, heads, source, batch_size, columns, backend, threads)
+    posteriors.set_length_scales(passes_between=epochs)
+    history = run.epochs(source, int(batch_size), epochs, shuffle, validate_every, progress)
+    posteriors.set_covariances()
+    return history
 
 
 def fit_batch(

@@ -1,0 +1,11 @@
+"""`hr.sngp`: a classifier that knows how far an input lies from its training data.
+
+After Liu et al., "Simple and Principled Uncertainty Estimation with Deterministic Deep Learning
+via Distance Awareness" (2020).
+"""
+
+from headrace.train.sngp.heads import Head, head
+from headrace.train.sngp.norms import bound_norms
+from headrace.train.sngp.solving import solve
+
+__all__ = ["Head", "bound_norms", "head", "solve"]

@@ -1,0 +1,120 @@
+"""A Gaussian-process output layer, on random Fourier features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.errors import GraphError, ShapeError
+from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.graph.traversal import dependencies, reachable
+from headrace.model import Graph
+from headrace.ops import init, maths, nn, reductions
+from headrace.ops.builder import Builder, is_size
+from headrace.ops.effects import cell_of
+from headrace.ops.operands import first_tensor
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import identity
+
+AMPLITUDE = 10.0
+"""The prior's standard deviation of a logit. Far from all data the variance is its square."""
+
+_MEAN_FIELD = math.pi / 8  # with which a probit matches a sigmoid's slope
+_ROLE = "gaussian process"
+
+
+class Head(NamedTuple):
+    logits: Tensor
+    """[batch, classes], for the loss."""
+    variance: Tensor
+    """[batch]: of each logit. It is near 0 amid the training data, and 100 far from it."""
+    probabilities: Tensor
+    """[batch, classes]: the mean-field softmax, which the variance flattens."""
+
+
+def head(
+    features: Tensor,
+    classes: int,
+    *,
+    random_features: int = 1024,
+    length_scale: float | None = None,
+    name: str = "sngp",
+) -> Head:
+    """Adds the head to features of shape [batch, width]. `hr.fit` or `hr.sngp.solve` trains it.
+
+    `length_scale` is the distance over which features count as alike. Without one, the first fit
+    takes it from the data. Its tensors are named as in 'sngp/variance'.
+    """
+    graph = first_tensor(features).graph
+    shape = features.shape or ()
+    if len(shape) != 2 or not shape[1] or kind_of(features.dtype) != "f":
+        raise ShapeError(
+            "A head takes floats of shape [batch, width] with a known width, but "
+            f"'{features.name}' is {features.type}. Pool or reshape it first."
+        )
+    for option, count, least in (("classes", classes, 2), ("random_features", random_features, 1)):
+        if not is_size(count) or count < least:
+            raise GraphError(f"{option} must be an integer from {least}, not {count!r}.")
+    if length_scale is not None and not 0 < length_scale < math.inf:
+        raise GraphError(f"length_scale must be a positive number, not {length_scale!r}.")
+    with graph._all_or_nothing(), graph._names.under(f"{graph._names.given(name)}/"):
+        x = identity(features.astype(FLOAT32), name="features")
+        basis = _fourier_basis(graph, x, shape[1], random_features, length_scale)
+        kernel = graph.variable("kernel", shape=[random_features, classes], init=init.zeros())
+        logits = identity(basis @ kernel, name="logits")
+        # The weights' covariance is root @ root.T, so a variance is a sum of squares.
+        root = graph.variable("root", np.eye(random_features, dtype=FLOAT32), trainable=False)
+        cell_of(root).settings = {"role": _ROLE}
+        variance = identity(reductions.sum(maths.square(basis @ root), -1), name="variance")
+        damped = logits * maths.rsqrt(1 + _MEAN_FIELD * variance)[:, None]
+        return Head(logits, variance, identity(nn.softmax(damped), name="probabilities"))
+
+
+def _fourier_basis(
+    graph: Builder, x: Tensor, width: int, count: int, length_scale: float | None
+) -> Tensor:
+    """Rows whose products come to AMPLITUDE² * exp(-distance² / (2 * length_scale²))."""
+    scale = graph.variable("length_scale", length_scale or 1, dtype=FLOAT32, trainable=False)
+    cell_of(scale).settings = {} if length_scale else {"from_data": True}
+    directions = graph.variable(
+        "directions",
+        shape=[width, count],
+        init=lambda shape, random: random.standard_normal(shape, np.float32),
+        trainable=False,
+    )
+    phases = graph.variable(
+        "phases", shape=[count], init=init.uniform(0, 2 * math.pi), trainable=False
+    )
+    waves = maths.cos((x / scale) @ directions + phases)
+    return identity(waves * (AMPLITUDE * math.sqrt(2 / count)), name="basis")
+
+
+class Parts(NamedTuple):
+    """What training reads and sets of a head. A saved or a copied graph has them too."""
+
+    features: Tensor
+    basis: Tensor
+    length_scale: Tensor
+    kernel: Tensor
+    root: Tensor
+
+
+def heads_in(graph: Graph, losses: Iterable[Tensor] | None = None) -> list[Parts]:
+    """All of them, or those on whose features the losses depend."""
+    heads = []
+    for name, root in graph.variables.items():
+        if cell_of(root).settings.get("role") == _ROLE:
+            names = [f"{name.rpartition('/')[0]}/{part}" for part in Parts._fields]
+            if missing := [x for x in names if x not in graph]:
+                raise GraphError(
+                    f"The SNGP head of '{name}' lacks '{missing[0]}', so it cannot be trained. "
+                    "Its tensors must keep their names within its scope."
+                )
+            heads.append(Parts(*(graph[x] for x in names)))
+    if not heads or losses is None:
+        return heads
+    behind = set(reachable([loss.producer for loss in losses], dependencies))
+    return [parts for parts in heads if parts.basis.producer in behind]

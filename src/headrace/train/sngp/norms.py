@@ -1,0 +1,80 @@
+"""Spectral normalisation, which keeps a backbone from folding distant inputs together."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from headrace.edit.rewiring import redirect
+from headrace.edit.selecting import Selection, selected
+from headrace.edit.transaction import editing
+from headrace.errors import GraphError
+from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.model import Graph
+from headrace.ops import maths, reductions
+from headrace.ops.effects import cell_of
+from headrace.ops.fit_marks import renewing
+from headrace.ops.sources import Variable
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import reshape
+from headrace.train.sngp.heads import heads_in
+
+_FIRST_ITERATIONS = 100
+
+
+def bound_norms(graph: Graph, variables: Selection = None, *, bound: float | None = None) -> None:
+    """Has each step of `hr.fit` shrink any of these kernels whose spectral norm is above `bound`.
+
+    By default they are the trainable variables with two or more axes, other than a head's, and each
+    is bounded by the norm that it has now, which suits a trained backbone. The last axis counts as
+    the outputs. A step costs one power iteration, and inference costs nothing more.
+    """
+    if bound is not None and not 0 < bound < math.inf:
+        raise GraphError(f"bound must be a positive number or None, not {bound!r}.")
+    own = {head.kernel for head in heads_in(graph)}
+    trainable = (x for x in graph.variables.values() if cell_of(x).trainable and x not in own)
+    kernels = selected(graph, variables, list(filter(_is_kernel, trainable)), "trainable kernel")
+    if not kernels:
+        raise GraphError("The graph has no trainable kernel. Call hr.edit.unfreeze(g) first.")
+    for kernel in kernels:
+        if not _is_kernel(kernel):
+            raise GraphError(f"'{kernel.name}' is no variable of floats with two or more axes.")
+        if f"{kernel.name}/spectral/vector" in graph:
+            raise GraphError(f"The norm of '{kernel.name}' is bounded already.")
+    with editing(graph, keeps_types=True):
+        for kernel in kernels:
+            if readers := list(kernel.readers):
+                with graph._names.under(f"{kernel.name}/spectral/"):
+                    redirect(readers, {kernel: _bounded(graph, kernel, bound)})
+
+
+def _is_kernel(x: Tensor) -> bool:
+    is_float = isinstance(x.producer.op, Variable) and kind_of(x.dtype) == "f"
+    return is_float and (x.ndim or 0) >= 2
+
+
+def _bounded(graph: Graph, kernel: Tensor, bound: float | None) -> Tensor:
+    value = cell_of(kernel).value
+    now = value.reshape(-1, value.shape[-1]).astype(np.float32)
+    # Begun at the top singular vector, one iteration a step keeps up with the kernel.
+    start = np.random.default_rng(0).standard_normal(now.shape[1], np.float32)
+    for _ in range(_FIRST_ITERATIONS if now.any() else 0):
+        start = (now @ start) @ now
+        start /= np.linalg.norm(start)
+    start /= np.linalg.norm(start)
+    limit = bound or float(np.linalg.norm(now @ start)) or 1.0
+
+    vector = graph.variable("vector", start[None], trainable=False)
+    matrix = reshape(kernel.astype(FLOAT32), now.shape)
+    image = vector @ matrix.T
+    back = image / maths.maximum(_length(image), 1e-30) @ matrix
+    norm = _length(back)
+    shrunk = kernel * (limit / maths.maximum(norm, limit)).astype(kernel.dtype)
+    following = maths.where(norm > 0, back / maths.maximum(norm, 1e-30), vector)
+    marked = renewing(kernel, kernel, shrunk, weights=[kernel])
+    return renewing(marked, vector, following, weights=[kernel])
+
+
+def _length(x: Tensor) -> Tensor:
+    return maths.sqrt(reductions.sum(x * x))

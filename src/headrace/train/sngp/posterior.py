@@ -1,0 +1,125 @@
+"""What a head takes from the data, beside its weights: the length scale and the covariance."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace.data.source import Source
+from headrace.data.splitting import Share
+from headrace.errors import DataError
+from headrace.graph.dtypes import Array
+from headrace.model import Graph
+from headrace.ops.builder import Key
+from headrace.ops.effects import cell_of
+from headrace.ops.tensor import Tensor
+from headrace.train.predicting import predict
+from headrace.train.sngp.heads import Parts
+
+CURVATURE = 0.5
+"""The most that a softmax's cross-entropy can have. Each row counts with it, since with its own a
+row that is fitted well would count for nothing, and stay as uncertain as one never seen."""
+
+_SAMPLE_ROWS = 1024
+_BLOCK_ROWS = 2048
+
+
+@dataclass
+class Posteriors:
+    """Some heads, and how to run their graph over the training data."""
+
+    graph: Graph
+    heads: list[Parts]
+    source: Source
+    batch_size: int | None
+    columns: Mapping[str, Key] | None
+    backend: str
+    threads: int | None
+
+    def set_length_scales(self, passes_between: int = 0) -> None:
+        """Before training, and only the first time, since the weights depend on the scale."""
+        unset = [x for x in self.heads if "from_data" in cell_of(x.length_scale).settings]
+        self.source.require_passes(len(unset) + passes_between + len(self.heads))
+        for head in unset:
+            rows, sample = self.source.rows or 0, self.source
+            if rows > _SAMPLE_ROWS:  # from all over the data
+                sample = sample.share(Share(_SAMPLE_ROWS / rows, 0, held_out=True))
+            with self._values(head.features, sample) as batches:
+                features = next(_blocks(batches, _SAMPLE_ROWS))[:_SAMPLE_ROWS]
+            self.graph.set_value(head.length_scale, _length_scale(features, head))
+            cell_of(head.length_scale).settings = {}
+
+    def set_covariances(self) -> None:
+        """After training, with the final weights."""
+        for head in self.heads:
+            with self._values(head.basis, self.source) as bases:
+                set_covariance(self.graph, head, bases)
+
+    def _values(self, tensor: Tensor, source: Source) -> contextlib.closing[Any]:
+        batches = predict(
+            self.graph,
+            source,
+            tensor,
+            batch_size=self.batch_size,
+            by_batch=True,
+            columns=self.columns,
+            backend=self.backend,
+            threads=self.threads,
+        )
+        return contextlib.closing(batches)
+
+
+def _length_scale(features: Array, head: Parts) -> float:
+    """Half the median distance between rows."""
+    x = _finite(features, head).astype(np.float64)
+    x -= x.mean(0)
+    norms = np.square(x).sum(1)
+    squares = (norms[:, None] + norms - 2 * x @ x.T)[np.triu_indices(len(x), 1)]
+    apart = squares[squares > 1e-12 * norms.mean()]  # repeated rows tell nothing of the spread
+    if not apart.size:
+        raise DataError(
+            f"'{head.features.name}' is the same in all {len(x)} rows, so they give no length "
+            "scale. Give rows that differ, or state one, as in hr.sngp.head(..., length_scale=1)."
+        )
+    return float(np.sqrt(np.median(apart)) / 2)
+
+
+def set_covariance(graph: Graph, head: Parts, bases: Iterable[Array]) -> None:
+    """From the prior and one pass, so no row is counted twice however often this is done."""
+    precision = np.eye(len(cell_of(head.root).value))
+    for block in _blocks(bases, _BLOCK_ROWS):
+        basis = _finite(block, head).astype(np.float64)
+        precision += CURVATURE * (basis.T @ basis)
+    graph.set_value(head.root, _inverse_of_lower(np.linalg.cholesky(precision)).T)
+
+
+def _inverse_of_lower(lower: Array) -> Array:
+    """By halves. NumPy's `inv` ignores the zeros, and takes several times as long."""
+    if (size := len(lower)) <= 64:
+        return np.linalg.inv(lower)
+    half, inverse = size // 2, np.zeros_like(lower)
+    first = inverse[:half, :half] = _inverse_of_lower(lower[:half, :half])
+    second = inverse[half:, half:] = _inverse_of_lower(lower[half:, half:])
+    inverse[half:, :half] = -second @ (lower[half:, :half] @ first)
+    return inverse
+
+
+def _blocks(batches: Iterable[Array], rows: int) -> Iterator[Array]:
+    held: list[Array] = []
+    for batch in batches:
+        held.append(batch)
+        if len(held) * len(batch) >= rows:
+            yield np.concatenate(held)
+            held = []
+    if held:
+        yield np.concatenate(held)
+
+
+def _finite(values: Array, head: Parts) -> Array:
+    if not np.isfinite(values).all():
+        raise DataError(f"'{head.features.name}' is NaN or infinite for some rows of the data.")
+    return values

@@ -1,0 +1,146 @@
+"""Trains a head alone. That is a convex problem, which needs no epochs and no learning rate."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace.data.opening import as_source
+from headrace.errors import DataError, GraphError, quoted
+from headrace.graph.dtypes import Array
+from headrace.model import Graph
+from headrace.ops.builder import Key
+from headrace.ops.effects import cell_of
+from headrace.train.hooks import Hooks
+from headrace.train.passes import Pass
+from headrace.train.sngp.heads import Head, Parts, heads_in
+from headrace.train.sngp.posterior import Posteriors, set_covariance
+
+_MOST_STEPS = 500
+_TOLERANCE = 1e-3  # of the gradient's norm, in which each weight counts by its deviation
+
+
+def solve(
+    graph: Graph,
+    data: Any,
+    *,
+    labels: Key = "label",
+    head: Head | str | None = None,
+    batch_size: int | None = None,
+    columns: Mapping[str, Key] | None = None,
+    backend: str = "native",
+    threads: int | None = None,
+) -> None:
+    """Gives a head its most probable weights and their covariance, and changes nothing else.
+
+    `labels` is the column of class numbers. `head`, or its name, chooses among several. The
+    random features of all rows are held in memory, at 4 bytes each.
+    """
+    parts, source = _chosen(graph, head), as_source(data)
+    source.require_columns([labels])
+    kernel, scale = cell_of(parts.kernel).value, cell_of(parts.length_scale)
+    before = scale.value, scale.settings
+    posteriors = Posteriors(graph, [parts], source, batch_size, columns, backend, threads)
+    try:
+        posteriors.set_length_scales()
+        hooks = Hooks(graph, (), "predict")
+        journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
+        with contextlib.closing(journey.run([parts.basis], [labels])) as steps:
+            bases, given = zip(*((x, batch[labels]) for batch, (x,) in steps), strict=True)
+        journey.end()
+        truth = _classes(np.concatenate(given), kernel.shape[1], labels)
+        set_covariance(graph, parts, bases)
+    except BaseException:
+        graph.set_value(parts.length_scale, before[0])
+        scale.settings = before[1]
+        raise
+    root = cell_of(parts.root).value
+    graph.set_value(parts.kernel, _most_probable(np.concatenate(bases), truth, root))
+
+
+def _chosen(graph: Graph, head: Head | str | None) -> Parts:
+    heads = {parts.basis.name.rpartition("/")[0]: parts for parts in heads_in(graph)}
+    name = head.logits.name.rpartition("/")[0] if isinstance(head, Head) else head
+    if not heads:
+        raise GraphError("The graph has no SNGP head. Add one with hr.sngp.head.")
+    if name not in heads and (name is not None or len(heads) > 1):
+        raise GraphError(f"The graph's heads are {quoted(heads)}. Choose one with head=.")
+    return heads[name or next(iter(heads))]
+
+
+def _classes(labels: Array, count: int, column: Key) -> Array:
+    """One-hot."""
+    flat = labels.reshape(len(labels), -1)
+    truth = np.asarray(flat == np.arange(count)) if flat.shape[1] == 1 else np.zeros((1, 1), bool)
+    if not (known := truth.any(1)).all():
+        row = int(known.argmin())
+        raise DataError(
+            f"Row {row} of the column '{getattr(column, 'name', column)}' is "
+            f"{np.asarray(labels[row]).tolist()!r}, but the head's classes are 0 to {count - 1}."
+        )
+    return truth
+
+
+def _most_probable(basis: Array, truth: Array, root: Array) -> Array:
+    """The weights that minimise the summed cross-entropy plus half their squared norm.
+
+    The covariance bounds the inverse Hessian, so L-BFGS starts from it, and its first step is safe.
+    """
+
+    def measured(weights: Array) -> tuple[float, Array]:
+        logits = (basis @ weights.astype(basis.dtype)).astype(np.float64)
+        logits -= logits.max(1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
+        errors = (np.exp(logits) - truth).astype(basis.dtype)
+        return np.vdot(weights, weights) / 2 - logits[truth].sum(), (errors.T @ basis).T + weights
+
+    def by_covariance(gradient: Array) -> Array:
+        return np.asarray(root @ (root.T @ gradient.astype(root.dtype)), np.float64)
+
+    weights = np.zeros((basis.shape[1], truth.shape[1]))
+    (loss, gradient), memory = measured(weights), _Memory(by_covariance)
+    for _ in range(_MOST_STEPS):
+        step = -memory.direction(gradient)
+        if (slope := float(np.vdot(step, gradient))) > -(_TOLERANCE**2):
+            break
+        for _ in range(20):
+            lower, following = measured(weights + step)
+            if lower <= loss + 1e-4 * slope:
+                break
+            step, slope = step / 2, slope / 2
+        else:
+            break  # float32 can tell no better weights from these
+        memory.add(step, following - gradient)
+        weights, loss, gradient = weights + step, lower, following
+    return weights
+
+
+class _Memory:
+    """The last steps and their changes of the gradient, which stand for the inverse Hessian."""
+
+    def __init__(self, first_guess: Callable[[Array], Array]) -> None:
+        self._first_guess = first_guess
+        self._pairs: collections.deque[tuple[Array, Array, float]] = collections.deque(maxlen=20)
+
+    def add(self, step: Array, change: Array) -> None:
+        if (curvature := float(np.vdot(step, change))) > 0:
+            self._pairs.append((step, change, curvature))
+
+    def direction(self, gradient: Array) -> Array:
+        shares = []
+        for step, change, curvature in reversed(self._pairs):
+            shares.append(np.vdot(step, gradient) / curvature)
+            gradient = gradient - shares[-1] * change
+        if not self._pairs:
+            return self._first_guess(gradient)
+        # The guess is scaled to the last step. Both go through it at once, which reads it once.
+        _, change, curvature = self._pairs[-1]
+        result, guessed = np.hsplit(self._first_guess(np.hstack([gradient, change])), 2)
+        result = result * (curvature / np.vdot(change, guessed))
+        for (step, change, curvature), share in zip(self._pairs, reversed(shares), strict=True):
+            result += (share - np.vdot(change, result) / curvature) * step
+        return np.asarray(result)
