@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,16 @@ from headrace.ops.list_values import Items
 from headrace.ops.tensor import Node
 
 
-def run_node(node: Node, values: Sequence[Any]) -> tuple[Any, ...]:
-    """A node's outputs. Whatever goes wrong, the error names the node."""
-    values = [unpacked(value) for value in values]
+def run_node(
+    node: Node, values: Sequence[Any], kernel: Callable[..., Any] | None = None
+) -> tuple[Any, ...]:
+    """A node's outputs, by its own kernel or another. Any error names the node."""
     if node.guards or any(x.type.dims is None for x in (*node.inputs, *node.outputs)):
         require_types(node, node.op, [_type_of(value) for value in values])
     try:
-        return outputs_of(node.op, values)
+        if kernel is None:
+            return outputs_of(node.op, map(unpacked, values))
+        return results if isinstance(results := kernel(*values), tuple) else (results,)
     except MemoryError as error:
         raise RunError(f"Node {node.label}: out of memory. {error}") from None
     except Error as error:

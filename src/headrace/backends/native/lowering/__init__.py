@@ -10,4 +10,5 @@ from headrace.backends.native.lowering import (  # noqa: F401
     reductions,
     scanning,
     sizes,
+    tables,
 )

@@ -23,6 +23,7 @@ from headrace.backends.native.lowering.places import (
 )
 from headrace.backends.native.machine.memory import Frame, aligned_empty
 from headrace.backends.native.machine.program import Handler, Label, Program
+from headrace.backends.native.strings.kernels import packed_kernel
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import Array
@@ -189,7 +190,7 @@ class Context:
 
     def in_numpy(self, step: Step, inputs: Sequence[Reader]) -> Callable[[Frame], None]:
         """Runs a step's node by its NumPy kernel. The outputs must have places."""
-        node = step.node
+        node, kernel = step.node, packed_kernel(step.node)
         outputs = [writer(self.program, self._places[x], x.type) for x in step.outputs]
         places = (self._places[x] for x in self.dying if x in node.inputs and x in self._places)
         spent = [place.key for place in places if isinstance(place, InPython)]
@@ -200,7 +201,7 @@ class Context:
             if keeps_inputs:
                 values = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
             with np.errstate(all="ignore"):
-                results = run_node(node, values)
+                results = run_node(node, values, kernel)
             try:
                 for write, result in zip(outputs, results, strict=True):
                     write(frame, result)

@@ -15,7 +15,7 @@ from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, Array, DType
 from headrace.graph.sizes import Dim
-from headrace.graph.types import TensorType, format_dims
+from headrace.graph.types import Dims, TensorType, format_dims
 
 Reader: TypeAlias = Callable[[Frame], Any]
 Writer: TypeAlias = Callable[[Frame, Any], None]
@@ -63,6 +63,13 @@ class InMemory:
 
 
 @dataclass(frozen=True)
+class Borrowed(InMemory):
+    """An array of these sizes, which `Frame.held` keeps under the slot that points to it."""
+
+    dims: Dims | None = None
+
+
+@dataclass(frozen=True)
 class InPython:
     key: int  # of `Frame.held`
     buffers: tuple[Buffer, ...] = ()
@@ -75,6 +82,8 @@ def reader(program: Program, place: Place, type: TensorType) -> Reader:
     """What it gives holds only until generated code runs again."""
     if isinstance(place, InPython):
         return lambda frame: frame.held[place.key]
+    if isinstance(place, Borrowed) and place.dims == type.dims:
+        return lambda frame: frame.held[place.pointers[0]]
     if type.items:
         return lambda frame: list_layout.to_items(type, *_list_parts(frame, *place.pointers))
     (pointer,), dims, dtype = place.pointers, [program.size(n) for n in type.known_dims], type.dtype

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.places import fits_memory, is_native_dtype
+from headrace.backends.native.strings.kernels import packed_kernel
 from headrace.graph.dtypes import name_of
 from headrace.graph.op import Op
 from headrace.ops.tensor import Node
@@ -42,6 +43,8 @@ def _entry(op: Op) -> _Entry | None:
 
 
 def fallback_reason(node: Node) -> str | None:
+    if packed_kernel(node):
+        return "it works on packed strings, and calls its generated code from Python"
     entry = _entry(node.op)
     if entry is None:
         return "no code is generated for this op"

@@ -1,0 +1,1 @@
+"""The hot ops over strings, on packed buffers: small generated routines that Python calls."""

@@ -1,0 +1,97 @@
+"""Turns a function that writes code into one that Python calls with arrays, without the GIL."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from headrace.backends.native.codegen.code import Code, Pointer
+from headrace.backends.native.codegen.compiler import Library
+from headrace.backends.native.codegen.target import Target, current_target
+from headrace.backends.native.codegen.values import Index, Value
+from headrace.backends.native.machine.memory import BYTE
+from headrace.graph.dtypes import INT32, DType
+from headrace.graph.packed import Packed
+
+
+class Span(NamedTuple):
+    """One string, in generated code."""
+
+    start: Pointer
+    length: Value
+
+    def equals(self, other: Span) -> Value:
+        code = self.length.code
+        same = code.variable(self.length.equals(other.length))
+        with code.when(same.value):
+            operands = [x.ir for x in (self.start.address, other.start.address, self.length)]
+            order = code.call_named("memcmp", ir.IntType(32), operands)
+            same.value = Value(code, order, INT32).equals(0)
+        return same.value
+
+
+class Column:
+    """A `Packed`, in generated code. It takes four of a routine's arguments."""
+
+    def __init__(self, code: Code, words: Iterator[Value]) -> None:
+        self._code = code
+        self.offsets, self.data = code.pointer(next(words)), code.pointer(next(words), BYTE)
+        self._codes, self.count = next(words), next(words)
+
+    def __getitem__(self, position: Index) -> Span:
+        entry = self._code.variable(position)
+        with self._code.when(~self._codes.equals(0)):
+            entry.value = self._code.pointer(self._codes)[position]
+        start = self.offsets[entry.value]
+        return Span(self.data + start, self.offsets[entry.value + 1] - start)
+
+
+Parameter = type[Column] | type[int] | DType
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A routine that is compiled at its first call. A dtype stands for an array's address."""
+
+    name: str
+    parameters: tuple[Parameter, ...] = field(repr=False)
+    writer: Callable[..., None] = field(repr=False)
+
+    @property
+    def arity(self) -> int:
+        return sum(4 if kind is Column else 1 for kind in self.parameters)
+
+    def write(self, code: Code) -> None:
+        words = iter(code.arguments)
+
+        def argument(kind: Parameter) -> Column | Pointer | Value:
+            if isinstance(kind, np.dtype):
+                return code.pointer(next(words), kind)
+            return Column(code, words) if kind is Column else next(words)
+
+        self.writer(code, *map(argument, self.parameters))
+
+    def __call__(self, *arguments: Any) -> int:
+        """Arrays must be contiguous, and in the stated dtype. None is the address 0."""
+        words: list[Any] = []
+        for x in arguments:
+            words += (x.offsets, x.data, x.codes, x.size) if isinstance(x, Packed) else (x,)
+        _, function = _linked(self, current_target())
+        return int(function(*(x.ctypes.data if type(x) is np.ndarray else x or 0 for x in words)))
+
+
+def generated(*parameters: Parameter) -> Callable[[Callable[..., None]], Generated]:
+    return lambda writer: Generated(writer.__name__, parameters, writer)
+
+
+@functools.cache
+def _linked(routine: Generated, target: Target) -> tuple[Library, Any]:
+    library = Library([routine], target)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * routine.arity)
+    return library, signature(library.address(routine))

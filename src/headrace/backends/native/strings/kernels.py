@@ -1,0 +1,190 @@
+"""The ops that work on packed strings. A kernel takes an op and the values of its inputs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from headrace.backends.native.strings import columns, routines
+from headrace.backends.native.strings.columns import Strings, lean, packed
+from headrace.graph.dtypes import BOOL, INT32, INT64, INTEGERS, STRING, Array
+from headrace.graph.op import Op
+from headrace.graph.packed import Packed, unpacked
+from headrace.ops.constants import outputs_of
+from headrace.ops.elementwise import Function, Where
+from headrace.ops.functions import EQUAL
+from headrace.ops.moves import Move
+from headrace.ops.partitions import require_splits
+from headrace.ops.scattering import ScatterNd
+from headrace.ops.selection import Mask, Unique
+from headrace.ops.tables import Lookup, rows_at
+from headrace.ops.tensor import Node
+from headrace.ops.text import editing, hashing, tokens
+
+Kernel: TypeAlias = Callable[..., Any]
+
+_SPACES = b" \t\n\v\f\r"
+_KERNELS: dict[type[Op], tuple[Kernel, Callable[[Any], bool]]] = {}
+
+
+def packed_kernel(node: Node) -> Kernel | None:
+    """What computes a node from packed strings, if anything does."""
+    op, dtypes = node.op, [x.dtype for x in node.inputs]
+    by_hash = isinstance(op, Lookup) or (isinstance(op, Unique) and dtypes[0].kind in INTEGERS)
+    if not (by_hash or STRING in dtypes) or any(x.type.items for x in node.inputs):
+        return None
+    for kind in type(op).__mro__:
+        if kind in _KERNELS and _KERNELS[kind][1](op):
+            return functools.partial(_KERNELS[kind][0], op)
+    return None
+
+
+def _runs(
+    *ops: type[Op], only: Callable[[Any], bool] = lambda op: True
+) -> Callable[[Kernel], Kernel]:
+    def register(kernel: Kernel) -> Kernel:
+        _KERNELS.update(dict.fromkeys(ops, (kernel, only)))
+        return kernel
+
+    return register
+
+
+def _text(setting: Strings) -> bytes:
+    return bytes(unpacked(setting).item())
+
+
+@functools.lru_cache(64)
+def _members(some: bytes) -> Array:
+    """For each byte, whether it is among these."""
+    return np.isin(np.arange(256), list(some))
+
+
+@_runs(Move, Where, Mask, ScatterNd)
+def _move(op: Op, *inputs: Any) -> tuple[Packed, ...]:
+    """The op's own kernel moves the numbers of the strings, whose bytes stay where they are."""
+    pool, codes = columns.pooled([packed(x) for x in inputs if x.dtype == STRING])
+    standing_in = iter(codes)
+    moved = outputs_of(op, [next(standing_in) if x.dtype == STRING else x for x in inputs])
+    return tuple(pool.at(np.asarray(x)) for x in moved)
+
+
+@_runs(Function, only=lambda op: op is EQUAL)
+def _equal(op: Function, *inputs: Strings) -> Array:
+    shape = np.broadcast_shapes(*(x.shape for x in inputs))
+    a, b = (
+        x if x.shape == shape else x.at(np.broadcast_to(columns.codes_of(x), shape))
+        for x in map(packed, inputs)
+    )
+    routines.compare(a, b, same := np.empty(shape, BOOL))
+    return same
+
+
+@_runs(hashing.Fingerprint)
+def _fingerprint(op: Op, x: Strings) -> Array:
+    return columns.fingerprints(packed(x))
+
+
+@_runs(Lookup)
+def _lookup(op: Op, keys: Strings, values: Strings, x: Strings, default: Strings) -> Array:
+    places = columns.for_each(packed(x), columns.index_of(keys).positions)
+    return rows_at(unpacked(values), np.asarray(places), unpacked(default))
+
+
+@_runs(Unique)
+def _unique(op: Unique, x: Strings) -> tuple[Any, ...]:
+    column = packed(x)
+    index = columns.Index(column)
+    if x.dtype == STRING:
+        distinct = column.at(index.firsts if column.codes is None else column.codes[index.firsts])
+    else:
+        distinct = unpacked(x)[index.firsts]
+    counts = np.bincount(index.groups)
+    return distinct, index.groups.astype(op.dtype, copy=False), counts.astype(op.dtype, copy=False)
+
+
+@_runs(editing.Length, only=lambda op: op.unit == "byte")
+def _length(op: Op, x: Strings) -> Array:
+    column = packed(x)
+    if column.codes is None:
+        return np.diff(column.offsets).astype(INT32).reshape(column.shape)
+    return np.asarray(column.offsets[column.codes + 1] - column.offsets[column.codes], INT32)
+
+
+@_runs(editing.ChangeCase, only=lambda op: not op.unicode)
+def _change_case(op: editing.ChangeCase, x: Strings) -> Packed:
+    column = lean(packed(x))
+    old = column.data[column.offsets[0] : column.offsets[-1]]
+    routines.flip_case(old, len(old), ord("a" if op.upper else "A"), new := np.empty_like(old))
+    return Packed(column.offsets - column.offsets[0], new, column.shape, column.codes)
+
+
+@_runs(editing.Strip)
+def _strip(op: Op, x: Strings) -> Packed:
+    column = lean(packed(x))
+    bounds = np.empty(2 * column.entries, INT64)
+    routines.strip(columns.entries_of(column), _members(_SPACES), bounds)
+    return columns.between(bounds, column.data).at(np.asarray(2 * columns.codes_of(column)))
+
+
+@_runs(tokens.SplitAt, only=lambda op: not op.limit)
+def _split_at(op: Op, x: Strings, separator: Strings) -> tuple[Packed, Array]:
+    text = _text(separator)
+    return _split(x, text[:1] or _SPACES, text[1:], least_token=int(not text), least_text=0)
+
+
+@_runs(tokens.SplitAtAny)
+def _split_at_any(op: tokens.SplitAtAny, x: Strings, separator: Strings) -> tuple[Packed, Array]:
+    if text := _text(separator):
+        return _split(x, text, b"", least_token=int(op.skip_empty), least_text=1)
+    column = columns.without_codes(packed(x))
+    offsets = np.arange(column.offsets[0], column.offsets[-1] + 1, dtype=INT64)
+    return Packed(offsets, column.data, (len(offsets) - 1,)), column.offsets - offsets[0]
+
+
+def _split(
+    x: Strings, firsts: bytes, rest: bytes, *, least_token: int, least_text: int
+) -> tuple[Packed, Array]:
+    column = columns.without_codes(packed(x))
+    rules = _members(firsts), columns.single(rest), least_token, least_text
+    routines.split(column, *rules, splits := np.empty(column.size + 1, INT64), None)
+    routines.split(column, *rules, splits, bounds := np.empty(2 * splits[-1], INT64))
+    return columns.between(bounds, column.data), splits
+
+
+@_runs(tokens.Join)
+def _join(op: Op, separator: Strings, *parts: Strings) -> Packed:
+    pool, codes = columns.pooled([packed(x) for x in parts])
+    table = np.stack(np.broadcast_arrays(*codes), -1)
+    splits = np.arange(0, table.size + 1, len(parts))
+    rows = columns.joined(pool.at(table), splits[:-1], splits[1:], _text(separator))
+    return Packed(rows.offsets, rows.data, table.shape[:-1])
+
+
+@_runs(tokens.JoinRows)
+def _join_rows(op: Op, x: Strings, splits: Array, separator: Strings) -> Packed:
+    require_splits(splits, x.size)
+    return columns.joined(packed(x), splits[:-1], splits[1:], _text(separator))
+
+
+@_runs(tokens.NGrams, only=lambda op: not (op.padding or op.keep_short))
+def _ngrams(
+    op: tokens.NGrams, x: Strings, splits: Array, separator: Strings, *pads: Strings
+) -> tuple[Packed, Array]:
+    require_splits(splits, x.size)
+    bounds, widths = splits.astype(INT64, copy=False), np.array(op.widths, INT64)
+    lengths = np.diff(bounds)
+    counts = np.maximum(lengths[:, None] - widths + 1, 0)  # for each row and width
+    if op.order == "start":
+        room = np.repeat(bounds[1:], lengths) - np.arange(x.size)
+        starts, kinds = np.nonzero(widths <= room[:, None])
+        spans = widths[kinds]
+    else:
+        runs = counts.ravel()
+        shifts = np.repeat(bounds[:-1], len(widths)) - (np.cumsum(runs) - runs)
+        starts = np.repeat(shifts, runs) + np.arange(runs.sum())
+        spans = np.repeat(np.tile(widths, len(lengths)), runs)
+    grams = columns.joined(packed(x), starts, starts + spans, _text(separator))
+    return grams, np.concatenate([[0], np.cumsum(counts.sum(1))])
