@@ -79,11 +79,13 @@ CASES = {
         hr.boolean_mask(x, s.length(x) < 2),
         s.split(x).to_dense("?"),
     ],
-    "unique": lambda x: [*hr.unique(x), *hr.unique(s.length(x), dtype="int32")],
+    "unique": lambda x: [*hr.unique(x), *hr.unique(hr.tile(s.length(x), [2]), dtype="int32")],
     "lookup": lambda x: [
         table(x).lookup(x, [-1, -2]),
         hr.Table.of_positions(x).lookup(s.strip(x), -1),
-        hr.Table(s.length(x), x).lookup(x.graph.constant([[0, 1], [2, 99]]), "?"),
+        hr.Table(s.length(x), x).lookup(
+            x.graph.constant(np.arange(64, dtype="i4").reshape(8, 8)), "?"
+        ),
     ],
     "loop": lambda x: hr.while_loop(
         lambda i, text: i < count_of(x),

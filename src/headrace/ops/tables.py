@@ -59,9 +59,15 @@ class Lookup(Op):
         return result
 
     def evaluate(self, keys: Array, values: Array, x: Array, default: Array) -> Array:
-        places = dict(zip(keys[::-1].tolist(), reversed(range(len(keys))), strict=True))
-        found = np.array([places.get(key, -1) for key in x.ravel().tolist()], INT64)
-        return rows_at(values, found.reshape(x.shape), default)
+        return rows_at(values, found_in(places_of(keys), x), default)
+
+
+def places_of(keys: Array) -> dict[object, int]:
+    return dict(zip(keys[::-1].tolist(), reversed(range(len(keys))), strict=True))
+
+
+def found_in(places: dict[object, int], x: Array) -> Array:
+    return np.array([places.get(key, -1) for key in x.ravel().tolist()], INT64).reshape(x.shape)
 
 
 def rows_at(values: Array, places: Array, default: Array) -> Array:

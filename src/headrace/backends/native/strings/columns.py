@@ -45,7 +45,7 @@ def packed(x: Strings) -> Packed:
         return x
     if x.dtype == STRING:
         return _from_objects(x)
-    offsets = np.arange(0, x.nbytes + 1, x.itemsize, INT64)
+    offsets = np.arange(0, x.nbytes + 1, x.itemsize, dtype=INT64)
     return Packed(offsets, x.flatten().view(BYTE), x.shape)
 
 

@@ -20,12 +20,13 @@ from headrace.ops.moves import Move
 from headrace.ops.partitions import require_splits
 from headrace.ops.scattering import ScatterNd
 from headrace.ops.selection import Mask, Unique
-from headrace.ops.tables import Lookup, rows_at
+from headrace.ops.tables import Lookup, found_in, places_of, rows_at
 from headrace.ops.tensor import Node
 from headrace.ops.text import editing, hashing, tokens
 
 Kernel: TypeAlias = Callable[..., Any]
 
+_FEW = 48  # the plain kernel is done with so many objects before they would be packed
 _SPACES = b" \t\n\v\f\r"
 _KERNELS: dict[type[Op], tuple[Kernel, Callable[[Any], bool]]] = {}
 
@@ -33,13 +34,23 @@ _KERNELS: dict[type[Op], tuple[Kernel, Callable[[Any], bool]]] = {}
 def packed_kernel(node: Node) -> Kernel | None:
     """What computes a node from packed strings, if anything does."""
     op, dtypes = node.op, [x.dtype for x in node.inputs]
-    by_hash = isinstance(op, Lookup) or (isinstance(op, Unique) and dtypes[0].kind in INTEGERS)
+    if isinstance(op, Lookup):
+        return _lookup
+    by_hash = isinstance(op, Unique) and dtypes[0].kind in INTEGERS
     if not (by_hash or STRING in dtypes) or any(x.type.items for x in node.inputs):
         return None
     for kind in type(op).__mro__:
         if kind in _KERNELS and _KERNELS[kind][1](op):
-            return functools.partial(_KERNELS[kind][0], op)
+            return functools.partial(_unless_few, _KERNELS[kind][0], op)
     return None
+
+
+def _is_few(x: Strings) -> bool:
+    return not isinstance(x, Packed) and x.size <= _FEW
+
+
+def _unless_few(kernel: Kernel, op: Op, *inputs: Any) -> Any:
+    return op.evaluate(*inputs) if all(map(_is_few, inputs)) else kernel(op, *inputs)
 
 
 def _runs(
@@ -87,9 +98,15 @@ def _fingerprint(op: Op, x: Strings) -> Array:
     return columns.fingerprints(packed(x))
 
 
-@_runs(Lookup)
-def _lookup(op: Op, keys: Strings, values: Strings, x: Strings, default: Strings) -> Array:
-    places = columns.for_each(packed(x), columns.index_of(keys).positions)
+_places_of = columns.kept_with_its_argument(places_of)
+
+
+def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Array:
+    """Strings that are objects already are found sooner in a dict than they are packed."""
+    if isinstance(x, Packed) or isinstance(keys, Packed) or not (x.dtype == STRING or _is_few(x)):
+        places = columns.for_each(packed(x), columns.index_of(keys).positions)
+    else:
+        places = found_in(_places_of(keys), x)
     return rows_at(unpacked(values), np.asarray(places), unpacked(default))
 
 
