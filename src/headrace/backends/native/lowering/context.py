@@ -185,7 +185,8 @@ class Context:
             return lambda frame: weight.array()
         if x not in self._places:  # sizes that no kernel reads from memory
             slots = [self.program.size(size) for size in Checker().integers(x.type) or ()]
-            return lambda frame: np.array([frame.slots[slot] for slot in slots], x.dtype)
+            dtype, shape = x.dtype, [size or 0 for size in x.shape or ()]
+            return lambda frame: np.array([frame.slots[n] for n in slots], dtype).reshape(shape)
         return reader(self.program, self._places[x], x.type)
 
     def in_numpy(self, step: Step, inputs: Sequence[Reader]) -> Callable[[Frame], None]:
