@@ -107,12 +107,12 @@ class Bisect(Kernel):
         low, high = scope.code.variable(0), scope.code.variable(scope(self.length))
         for _ in scope.code.repeat_while(lambda: low.value < high.value):
             middle = (low.value + high.value) >> 1
-            beyond = ~_before(value, row[middle]) if self.right else _before(row[middle], value)
+            beyond = ~is_before(value, row[middle]) if self.right else is_before(row[middle], value)
             low.value = beyond.select(middle + 1, low.value)
             high.value = beyond.select(high.value, middle)
         return low.value
 
 
-def _before(a: Value, b: Value) -> Value:
+def is_before(a: Value, b: Value) -> Value:
     """In an order that ends with NaN."""
     return (a < b) | (a.equals(a) & ~b.equals(b))

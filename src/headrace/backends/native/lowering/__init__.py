@@ -9,6 +9,7 @@ from headrace.backends.native.lowering import (  # noqa: F401
     products,
     reductions,
     scanning,
+    selecting,
     sizes,
     tables,
 )
