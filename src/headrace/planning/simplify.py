@@ -26,6 +26,7 @@ from headrace.ops.tensor import Block, Node, Tensor
 from headrace.ops.views import Identity, View
 from headrace.planning.expansions import expand
 from headrace.planning.plan_ops import BindSizes, Require, Sizes, Stored
+from headrace.planning.transposes import moved_past
 from headrace.planning.weights import SMALL, Weight, WeightStore, identity_of
 
 # A folded value may outgrow its inputs by this many elements; a larger one is made in each run.
@@ -151,7 +152,7 @@ class Simplifier(Builder):
         keeps = isinstance(node.op, View | elementwise.Cast | BroadcastTo | Tile | Pad)
         if keeps and first.type.dims is not None and types == [replace(first.type, contents=None)]:
             return (first,)
-        return self._folded(node) or expand(self, node)
+        return self._folded(node) or expand(self, node) or moved_past(self, node)
 
     def _from_contents(self, type: TensorType) -> Tensor:
         if type.integers is not None:
