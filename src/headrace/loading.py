@@ -22,7 +22,7 @@ def load(
     custom: Mapping[str, Callable[..., Any]] | None = None,
     optimizer_state: bool = True,
 ) -> Graph:
-    """Opens a SavedModel, a GraphDef, a .meta graph, a TF.js model, a Keras model or a .hr file.
+    """Opens a SavedModel, a GraphDef, a .meta graph, a TF.js, Keras or ONNX model or a .hr file.
 
     `path` may also be a binary file object, which is read to its end.
     The format is told from the content. An op that headrace lacks loads as an opaque node, which

@@ -25,6 +25,7 @@ from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.training_setup import FitState, TrainingSetup
+from headrace.ops.views import Default
 from headrace.planning.cut import live_part
 from headrace.planning.planner import infer_types, make_plan
 from headrace.planning.request import Request
@@ -195,7 +196,9 @@ class Graph(Builder):
         else:
             request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
             shapes = {x: getattr(array, "shape", ()) for x, array in zip(fed, arrays, strict=True)}
-        plan = make_plan(request, backend_named(backend), self._plans.weights)
+        plan = make_plan(
+            request, backend_named(backend), self._plans.weights, tuple(shapes.values())
+        )
         return explain(plan, backend, shapes)
 
     def infer(self, shapes: Mapping[Any, Sequence[int | None]] | None = None) -> Shapes:
@@ -337,7 +340,9 @@ class Graph(Builder):
         if feeds is not None and not isinstance(feeds, Mapping):
             example = ", ".join(f"'{name}': ..." for name in self.inputs)
             raise FeedError(f"Feeds are a dict, such as {{{example}}}, not {type(feeds).__name__}.")
-        return self._fed_pairs((feeds or {}).items())
+        fed = self._fed_pairs((feeds or {}).items())
+        # None leaves an input to its default, and so an optional one empty.
+        return {x: v for x, v in fed.items() if v is not None or type(x.producer.op) is not Default}
 
     def _fed_pairs(self, pairs: Iterable[tuple[Key, Any]]) -> dict[Tensor, Any]:
         fed: dict[Tensor, Any] = {}

@@ -108,7 +108,7 @@ def test_a_constant_stored_once_takes_no_memory(load):
         (b"\x89HDF\r\n\x1a\n", "HDF5 is cut off"),
         (b"PK\3\4config.json", "zip is cut off"),
         (b'{"modelTopology": {"model_config": {}}}', "needs the field 'weightsManifest'"),
-        (b"\x08\x07\x12\x01a\x3a\x02\x0a\x00", "ONNX model, which is not read yet"),
+        (b"\x08\x07\x12\x01a\x3a\x02\x0a\x00", "ONNX model states no opset"),
         (b"\x08\x01\x12\x02\x12\x00", "starts as a SavedModel, but is cut off"),
     ],
 )

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from headrace.errors import UnsupportedError, extra
 from headrace.formats.keras import support as keras
 from headrace.formats.tensorflow import support as tensorflow
 
@@ -41,7 +42,17 @@ class Support:
         }
 
 
+def _onnx() -> Support:
+    try:
+        with extra("onnx", "Reading them"):
+            from headrace.formats.onnx import support
+    except UnsupportedError as error:
+        return Support(f"ONNX models ({error})", {})
+    return Support("ONNX models", support.READ, support.LACKING)
+
+
 FORMATS = {
     "tensorflow": Support("TensorFlow and TF.js graphs", tensorflow.READ, tensorflow.LACKING),
     "keras": Support("Keras and TF.js layer models", keras.READ, keras.LACKING),
+    "onnx": _onnx(),
 }

@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
-from headrace.errors import FormatError
+from headrace.errors import FormatError, extra
 from headrace.formats.choice import Choice
 from headrace.formats.files import read_file
 from headrace.formats.provenance import Provenance
@@ -24,7 +24,7 @@ from headrace.formats.tfjs.model import read_model
 from headrace.ops.builder import Builder
 
 _READ = (
-    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js models, Keras models "
+    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras and ONNX models "
     "and its own .hr files."
 )
 
@@ -58,9 +58,12 @@ def _single_graph(data: bytes, path: Path | None) -> Importer:
         return _layers(lambda files: files.read_h5(data, path))
     if data.startswith(b"PK\3\4"):
         return _layers(lambda files: files.read_archive(data))
+    if re.match(rb'\x08[\x03-\x7f][\x12\x1a"(2:B]', data):  # its version, and a further field
+        return _onnx(data, path)
     if (message := parse_binary(data)) and message.node and all(n.op for n in message.node):
         return _nodes("TensorFlow GraphDef", read_graph(message))
-    _refuse_other_binary(data)
+    if data[8:10] == b'{"' and b'"data_offsets"' in data:
+        raise FormatError("it is a safetensors file of weights, which g.save did not write.")
     text = data.decode(json.detect_encoding(data), errors="replace")
     if text.lstrip().startswith("{"):
         return _json_model(text, path)
@@ -81,6 +84,13 @@ def _nodes(format: str, definition: GraphDef) -> Importer:
     return fill
 
 
+def _onnx(data: bytes, path: Path | None) -> Importer:
+    with extra("onnx", "Reading an ONNX model"):
+        from headrace.formats.onnx import model
+
+    return lambda graph, custom: model.import_model(graph, model.parse_model(data), path, custom)
+
+
 def _layers(read: Callable[[ModuleType], Any]) -> Importer:
     from headrace.formats.keras import files, importer  # h5py takes long to import
 
@@ -93,20 +103,12 @@ def _model_at(path: Path) -> Path:
     if not os.path.isdir(path):
         meta = Path(f"{path}.meta")
         return meta if not os.path.exists(path) and os.path.exists(meta) else path
-    for name in ("model.json", "saved_model.pb", "saved_model.pbtxt", "config.json"):
+    for name in ("model.json", "saved_model.pb", "saved_model.pbtxt", "model.onnx", "config.json"):
         if os.path.lexists(path / name):
             return path / name
     raise FormatError(
         "the folder holds no model.json or saved_model.pb. Give the path of the model's own file."
     )
-
-
-def _refuse_other_binary(data: bytes) -> None:
-    if data[8:10] == b'{"' and b'"data_offsets"' in data:
-        raise FormatError("it is a safetensors file of weights, which g.save did not write.")
-    envelope = parse_binary(data, "Envelope")
-    if envelope and envelope.version and envelope.onnx_graph:
-        _not_read("an ONNX model")
 
 
 def _json_model(text: str, path: Path | None) -> Importer:
@@ -124,7 +126,3 @@ def _json_model(text: str, path: Path | None) -> Importer:
     if has_layers:
         return _layers(lambda files: files.read_json(document, path))
     return _nodes("TF.js graph model", read_model(document, path))
-
-
-def _not_read(kind: str) -> NoReturn:
-    raise FormatError(f"it is {kind}, which is not read yet. {_READ}")

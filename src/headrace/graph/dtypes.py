@@ -98,6 +98,8 @@ def convert(value: object, dtype: DType) -> Array:
     if array.dtype == dtype:
         return array
     source, target = kind_of(array.dtype), kind_of(dtype)
+    if source == "V" and np.can_cast(array.dtype, dtype):
+        return array.astype(dtype)  # a narrow format of ml_dtypes, such as int4
     if array.size == 0 and not isinstance(value, np.ndarray):
         return array.astype(dtype)  # an empty list has no kind of its own
     if source in INTEGERS and target in INTEGERS:

@@ -42,9 +42,12 @@ class Names(Generic[V]):
             raise GraphError(f"The name '{name}' is taken. Choose another, or open a new scope.")
         return name
 
+    def is_free(self, name: str) -> bool:
+        return not (name in self.nodes or name in self.values or name in self.reserved)
+
     def generated(self, stem: str) -> str:
         stem = name = self.prefix + stem
-        while name in self.nodes or name in self.values or name in self.reserved:
+        while not self.is_free(name):
             self._suffixes[stem] = self._suffixes.get(stem, 0) + 1
             name = f"{stem}_{self._suffixes[stem]}"
         return name

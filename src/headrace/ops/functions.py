@@ -91,6 +91,12 @@ def _remainder_of_sizes(a: Dim, b: Dim) -> Dim | None:
     return a - sizes.floor_divide(a, b) * b if isinstance(b, int) and b else None
 
 
+def _truncated_quotient_of_sizes(a: Dim, b: Dim) -> Dim | None:
+    if sizes.lower_bound(b) < 0:
+        return None
+    return sizes.if_negative(a, -sizes.floor_divide(-a, b), sizes.floor_divide(a, b))
+
+
 def _sign_formula(x: Lanes) -> Lanes:
     return (x > 0).select(x.like(1), (x < 0).select(x.like(-1), x))
 
@@ -233,7 +239,12 @@ REMAINDER = Function(
     slopes=(_passed, lambda dy, y, a, b: -dy * (a // b)),
 )
 TRUNCATE_DIVIDE = Function(
-    "truncate_divide", _truncate_divide, _truncate_divide_formula, REALS, slopes=(None, None)
+    "truncate_divide",
+    _truncate_divide,
+    _truncate_divide_formula,
+    REALS,
+    symbolic=_truncated_quotient_of_sizes,
+    slopes=(None, None),
 )
 FMOD = Function(
     "fmod",

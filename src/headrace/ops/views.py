@@ -52,7 +52,7 @@ class Default(Identity):
     name = "default"
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
-        return x.with_dims(self.dims)
+        return x if x.items else x.with_dims(self.dims)
 
     def follow(self, result: TensorType, *inputs: TensorType) -> Contents | None:
         return None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from headrace.errors import ShapeError
 from headrace.graph import sizes
 from headrace.graph.traversal import dependencies, reachable
 from headrace.graph.types import TensorType
@@ -24,12 +25,13 @@ from headrace.ops.control_ops import (
     chosen_body,
     unchanged_state,
 )
-from headrace.ops.effects import Read, Update
+from headrace.ops.effects import Read, Update, assert_that
 from headrace.ops.liveness import Liveness, inputs_read
 from headrace.ops.operands import apply
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
 from headrace.ops.sources import Placeholder, Training, Variable
 from headrace.ops.tensor import Block, Node, Tensor
+from headrace.planning.assumptions import Assumptions, Shapes
 from headrace.planning.plan_ops import ExitUnless
 from headrace.planning.request import Request
 
@@ -77,8 +79,10 @@ class Cut:
         live: Liveness,
         graph: Builder,
         types: Mapping[Tensor, TensorType] | None = None,
+        example: Shapes = (),
     ) -> None:
         self.graph = graph
+        self.assumptions = Assumptions(example)
         self.copies: dict[Tensor, Tensor] = {}
         self.originals: dict[Node, Node] = {}
         self.taken: dict[Tensor, Tensor] = {}
@@ -95,10 +99,11 @@ class Cut:
                 for block in fetch.producer.block.outward():
                     self._lifted[block].append(fetch)
         self.feeds = [tensor for tensor in request.feeds if tensor in live]
-        for tensor, rank in zip(request.feeds, request.ranks, strict=True):
+        for index, (tensor, rank) in enumerate(zip(request.feeds, request.ranks, strict=True)):
             if tensor in live:
                 type = (types or {}).get(tensor) or feed_type(tensor, rank)
                 self.copies[tensor] = graph._source(Placeholder(type), None)
+                self.assumptions.add_feed(index, self.copies[tensor])
         self.run_number = graph.placeholder("run", UINT64, []) if drawing else None
         if live.nodes:
             *_, root = live.nodes[0].block.outward()
@@ -149,6 +154,7 @@ class Cut:
         wanted, choice = self._wanted(node.outputs), self._read(node.inputs[0])
         known = value_in_run(node.inputs[0], self._fed, self._request.training)
         decided = choice.type.integers if known is None else known.ravel().tolist()
+        decided = decided or self.assumptions.outcome(node, choice)
         lifted = [(body, x) for body in node.bodies for x in self._lifted[body]]
 
         def results(body: Block) -> list[Tensor]:
@@ -168,11 +174,31 @@ class Cut:
         if decided is not None and len(decided) == 1:
             outputs = results(_body_for(node, int(decided[0])))
         else:
-            copy = add_cond(choice, [functools.partial(results, body) for body in node.bodies])
-            self.originals[copy], outputs = node, copy.outputs
+            outputs = self._open_cond(node, choice, results)
         self._bind([node.outputs[i] for i in wanted], outputs[: len(wanted)])
         for i, (_, x) in enumerate(lifted):
             self.copies[x], self.taken[x] = outputs[len(wanted) + 2 * i :][:2]
+
+    def _open_cond(
+        self, node: Node, choice: Tensor, results: Callable[[Block], list[Tensor]]
+    ) -> Sequence[Tensor]:
+        """A branch that the plan's assumptions do not fit fails only the runs that take it."""
+        tried: list[Block] = []
+
+        def branch(body: Block) -> list[Tensor]:
+            tried.append(body)
+            return results(body)
+
+        try:
+            copy = add_cond(choice, [functools.partial(branch, body) for body in node.bodies])
+        except ShapeError as error:
+            if not (self.assumptions and tried and choice.dtype.kind == "b"):
+                raise
+            in_first, self.graph._origin = len(tried) == 1, node.label
+            assert_that(~choice if in_first else choice, f"its branch does not fit. {error}")
+            return results(node.bodies[in_first])
+        self.originals[copy] = node
+        return copy.outputs
 
     def _copy_loop(self, node: Node, key: Tensor | None) -> None:
         (body,) = node.bodies

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from headrace.ops.tensor import Node, Tensor
+from headrace.planning.assumptions import Assumptions
 from headrace.planning.weights import WeightStore
 
 
@@ -54,3 +55,4 @@ class Plan:
     originals: Mapping[Node, Node]  # the user's node behind one of the plan's
     copies: Mapping[Tensor, Tensor]  # the plan's tensor for one of the user's
     weights: WeightStore
+    assumptions: Assumptions

@@ -9,6 +9,7 @@ from headrace.ops.builder import Builder
 from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Tensor
 from headrace.planning import admission
+from headrace.planning.assumptions import Shapes
 from headrace.planning.backend import Backend
 from headrace.planning.cut import Cut, live_part
 from headrace.planning.plan import Plan
@@ -19,14 +20,17 @@ from headrace.planning.simplify import Simplifier
 from headrace.planning.weights import WeightStore
 
 
-def make_plan(request: Request, backend: Backend, weights: WeightStore) -> Plan:
+def make_plan(
+    request: Request, backend: Backend, weights: WeightStore, example: Shapes = ()
+) -> Plan:
+    """`example` holds the shapes of one run's feeds, for what the plan may assume."""
     admission.require_reachable(request)
     live = live_part(request)
     admission.require_known_ops(live)
     admission.require_feeds(request, live)
 
     graph = Simplifier(weights) if backend.optimises else Builder(seed=0)
-    cut = Cut(request, live, graph)
+    cut = Cut(request, live, graph, example=example if backend.optimises else ())
     fetched = list(dict.fromkeys(x for x in request.fetches if isinstance(x, Tensor)))
     root = graph._root
     root.parameters = tuple(cut.copies[x] for x in cut.feeds)
@@ -43,6 +47,7 @@ def make_plan(request: Request, backend: Backend, weights: WeightStore) -> Plan:
         originals=cut.originals,
         copies=cut.copies,
         weights=weights,
+        assumptions=cut.assumptions,
     )
 
 

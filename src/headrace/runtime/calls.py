@@ -40,13 +40,17 @@ def execute(
     watching = [listener for listener in listeners if watches_nodes(listener)]
     if watching:
         backend_named(backend)  # a wrong name is an error with listeners too
-    return plans.prepared(request, "numpy" if watching else backend).run(arrays, limits, watching)
+    prepared = plans.prepared(request, "numpy" if watching else backend, arrays)
+    return prepared.run(arrays, limits, watching)
 
 
-def require_present(fetches: Sequence[Tensor | Node], values: Sequence[Any]) -> None:
-    for fetch, value in zip(fetches, values, strict=True):
-        if value is ABSENT and isinstance(fetch, Tensor):
-            raise not_taken(fetch)
+def require_present(fetches: Sequence[Tensor | Node], values: list[Any]) -> None:
+    """Only a declared output may lie in a branch that was not taken. It is then set to None."""
+    for place, fetch in enumerate(fetches):
+        if values[place] is ABSENT and isinstance(fetch, Tensor):
+            if fetch not in (fetch.graph._outputs or {}).values():
+                raise not_taken(fetch)
+            values[place] = None
 
 
 class Function:
@@ -94,7 +98,7 @@ class Function:
         )
         require_present(fetches, results)
         if not self._listeners and all(x.type.items is None and x.dtype != object for x in feeds):
-            prepared = self._plans.prepared(request, self._backend)
+            prepared = self._plans.prepared(request, self._backend, arrays)
             if prepared.is_direct:
                 self._last = [(x.dtype, x.shape) for x in arrays], prepared
         return results

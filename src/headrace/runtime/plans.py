@@ -18,6 +18,7 @@ from headrace.errors import GraphError, RunError
 from headrace.graph.dtypes import STRING
 from headrace.graph.packed import Packed
 from headrace.ops.tensor import Tensor
+from headrace.planning.assumptions import shapes_of
 from headrace.planning.backend import Backend, Executable, Limits
 from headrace.planning.plan import Plan
 from headrace.planning.planner import make_plan
@@ -73,6 +74,7 @@ class Prepared:
         self._fetches = request.fetches
         self._plan: Plan | None = plan
         self._runs = runs
+        self._assumptions = plan.assumptions
         self._needed = [request.feeds.index(x) for x in plan.feeds]
         self.executable: Executable = backend.prepare(plan)
         # Whether the executable's own feeds and results are those of the request.
@@ -82,6 +84,9 @@ class Prepared:
             and not (plan.draws or plan.taken)
             and not any(x.dtype == STRING for x in plan.places)
         )
+
+    def serves(self, feeds: Sequence[Any]) -> bool:
+        return not self._assumptions or self._assumptions.hold_for(shapes_of(feeds))
 
     def run(
         self, feeds: Sequence[Any], limits: Limits, listeners: Sequence[Listener] = ()
@@ -148,7 +153,7 @@ def not_taken(fetch: Tensor) -> RunError:
 class PlanCache:
     def __init__(self) -> None:
         self.weights = WeightStore()
-        self._plans: OrderedDict[tuple[Request, str], Prepared] = OrderedDict()
+        self._plans: OrderedDict[tuple[Request, str, int], Prepared] = OrderedDict()
         self._alive: weakref.WeakSet[Prepared] = weakref.WeakSet()  # functions keep theirs
         self.runs = RunCounter()
         self._lock = threading.RLock()
@@ -159,13 +164,16 @@ class PlanCache:
         if self._closed:
             raise closed()
 
-    def prepared(self, request: Request, backend_name: str) -> Prepared:
-        key = request, backend_name
+    def prepared(self, request: Request, backend_name: str, feeds: Sequence[Any] = ()) -> Prepared:
+        """A request has several plans only where one makes assumptions that these feeds break."""
+        key = request, backend_name, 0
         with self._lock:
             self.require_open()
+            while key in self._plans and not self._plans[key].serves(feeds):
+                key = request, backend_name, key[2] + 1
             if key not in self._plans:
                 backend = backend_named(backend_name)
-                plan = make_plan(request, backend, self.weights)
+                plan = make_plan(request, backend, self.weights, shapes_of(feeds))
                 self._plans[key] = Prepared(request, plan, backend, self.runs)
                 self._alive.add(self._plans[key])
                 if len(self._plans) > MAX_PLANS:

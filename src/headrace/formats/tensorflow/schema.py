@@ -122,8 +122,6 @@ _MESSAGES = {
     },
     "Slice": {1: "repeated Extent extent"},
     "Extent": {1: "int64 start", 2: "oneof int64 length"},
-    # Enough of an ONNX model to tell it from others.
-    "Envelope": {1: "int64 version", 7: "bytes onnx_graph"},
 }
 
 _Field = descriptor_pb2.FieldDescriptorProto

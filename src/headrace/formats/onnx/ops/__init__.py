@@ -1,0 +1,43 @@
+"""The converters, by family. Importing this package registers them."""
+
+from headrace.formats.onnx.ops import (
+    arithmetic,
+    bits,
+    control,
+    convolution,
+    indexing,
+    normalisation,
+    pooling,
+    quantisation,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    selection,
+    sequences,
+    shapes,
+    slicing,
+    sources,
+    text,
+)
+
+__all__ = [
+    "arithmetic",
+    "bits",
+    "control",
+    "convolution",
+    "indexing",
+    "normalisation",
+    "pooling",
+    "quantisation",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "sampling",
+    "selection",
+    "sequences",
+    "shapes",
+    "slicing",
+    "sources",
+    "text",
+]

@@ -1,0 +1,216 @@
+"""Elementwise ops, activations and matrix products."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from headrace.formats.onnx.ops.operands import as_type, scalar, widened
+from headrace.formats.onnx.registry import chosen, converts
+from headrace.formats.onnx.tensors import dtype_of
+from headrace.formats.onnx.values import Value, plain, tensor_of
+from headrace.graph.dtypes import BOOL, FLOAT64, INT64, INTEGERS, STRING, DType, kind_of
+from headrace.ops import maths, nn, strings
+from headrace.ops.einsum import einsum
+from headrace.ops.layout import permute_dims
+from headrace.ops.linalg import det
+from headrace.ops.products import matmul
+from headrace.ops.tensor import Tensor
+
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": maths.abs,
+    "Acos": maths.acos,
+    "Acosh": maths.acosh,
+    "Asin": maths.asin,
+    "Asinh": maths.asinh,
+    "Atan": maths.atan,
+    "Atanh": maths.atanh,
+    "Ceil": maths.ceil,
+    "Cos": maths.cos,
+    "Cosh": maths.cosh,
+    "Det": det,
+    "Erf": maths.erf,
+    "Exp": maths.exp,
+    "Expm1": maths.expm1,
+    "Floor": maths.floor,
+    "IsNaN": maths.isnan,
+    "Log": maths.log,
+    "Log1p": maths.log1p,
+    "Neg": maths.negative,
+    "Not": maths.logical_not,
+    "Reciprocal": maths.reciprocal,
+    "Relu": nn.relu,
+    "Round": maths.round,
+    "Sigmoid": maths.sigmoid,
+    "Sign": maths.sign,
+    "Sin": maths.sin,
+    "Sinh": maths.sinh,
+    "Softplus": nn.softplus,
+    "Softsign": nn.softsign,
+    "Sqrt": maths.sqrt,
+    "Tan": maths.tan,
+    "Tanh": maths.tanh,
+}
+_BINARY: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "Add": maths.add,
+    "And": maths.logical_and,
+    "Equal": maths.equal,
+    "Greater": maths.greater,
+    "GreaterOrEqual": maths.greater_equal,
+    "Less": maths.less,
+    "LessOrEqual": maths.less_equal,
+    "MatMul": matmul,
+    "Mul": maths.multiply,
+    "Or": maths.logical_or,
+    "PRelu": nn.leaky_relu,
+    "Sub": maths.subtract,
+    "Xor": maths.logical_xor,
+}
+_VARIADIC = {"Max": maths.maximum, "Min": maths.minimum, "Sum": maths.add}
+
+
+def _over_all(combine: maths.Binary) -> Callable[..., Tensor]:
+    return lambda *parts: functools.reduce(combine, parts)
+
+
+for _op, _function in (_UNARY | _BINARY).items():
+    converts(_op)(_function)
+for _op, _combine in _VARIADIC.items():
+    converts(_op)(_over_all(_combine))
+
+
+@converts("Mean")
+def mean(*parts: Tensor) -> Tensor:
+    return functools.reduce(maths.add, parts) / len(parts)
+
+
+@converts("Div")
+def divide(a: Tensor, b: Tensor) -> Tensor:
+    return maths.truncate_divide(a, b) if a.dtype.kind in INTEGERS else a / b
+
+
+@converts("Mod")
+def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return maths.fmod(a, b) if fmod else a % b
+
+
+@converts("Pow")
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    if base.dtype.kind in INTEGERS and kind_of(exponent.dtype) == "f":
+        return as_type(base.astype(FLOAT64) ** exponent.astype(FLOAT64), base)
+    return base ** as_type(exponent, base)
+
+
+@converts("Where")
+def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return maths.where(condition, a, b)
+
+
+@converts("IsInf")
+def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    wanted = maths.where(x < 0, bool(detect_negative), bool(detect_positive))
+    return maths.isinf(x) & wanted
+
+
+@converts("Clip")
+def clip_by_attributes(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
+    return maths.clip(x, min, max)
+
+
+@converts("Clip", since=11)
+def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    return maths.clip(x, *(bound if bound is None else scalar(bound) for bound in (low, high)))
+
+
+# Both attributes bear only on casts to narrow formats, which are refused.
+@converts("Cast", ignoring=["saturate", "round_mode"], any_value=True)
+def cast(x: Value, *, to: int) -> Tensor:
+    return _converted(tensor_of(x), dtype_of(to))
+
+
+@converts("CastLike", ignoring=["saturate", "round_mode"], any_value=True)
+def cast_like(x: Value, like: Value) -> Tensor:
+    return _converted(tensor_of(x), plain(like).dtype)
+
+
+def _converted(x: Tensor, dtype: DType) -> Tensor:
+    if x.dtype == dtype:
+        return x
+    if x.dtype == STRING:
+        wide = FLOAT64 if kind_of(dtype) in "bf" else INT64
+        return strings.to_number(x, wide).astype(dtype)
+    if dtype != STRING:
+        return x.astype(dtype)
+    if kind_of(x.dtype) != "f":
+        return strings.from_number(x.astype(INT64) if x.dtype == BOOL else x)
+    signed = maths.where(x > 0, x.graph.constant("INF"), "-INF")
+    finite = strings.from_number(widened(x), "%.8g")  # as ONNX Runtime writes them
+    return maths.where(maths.isfinite(x), finite, maths.where(maths.isnan(x), "NaN", signed))
+
+
+@converts("LeakyRelu")
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return nn.leaky_relu(x, alpha)
+
+
+@converts("ThresholdedRelu")
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return maths.where(x > alpha, x, 0)
+
+
+@converts("Elu")
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return nn.elu(x, alpha)
+
+
+@converts("Selu")
+def selu(x: Tensor, *, alpha: float = 1.67326319217, gamma: float = 1.05070102214) -> Tensor:
+    return nn.elu(x, alpha) * gamma
+
+
+@converts("HardSigmoid")
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return maths.clip(x * alpha + beta, 0, 1)
+
+
+@converts("Gelu")
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    by_tanh = chosen({"none": False, "tanh": True}, approximate, "approximation")
+    return as_type(nn.gelu(widened(x), approximate=by_tanh), x)
+
+
+@converts("Gemm")
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    left, right = a.mT if transA and a.ndim != 1 else a, permute_dims(b, (1, 0)) if transB else b
+    product = _scaled(left @ right, alpha)
+    if c is None or beta == 0:
+        return as_type(product, a)
+    offset = _scaled(c, beta)
+    if product.dtype != offset.dtype:
+        product, offset = product.astype(FLOAT64), offset.astype(FLOAT64)
+    return as_type(product + offset, a)
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    """Integers stay integers under a whole factor."""
+    if factor == 1:
+        return x
+    if x.dtype.kind not in INTEGERS:
+        return x * factor
+    whole = factor >= 0 and factor == math.floor(factor)
+    return x * int(factor) if whole else x.astype(FLOAT64) * factor
+
+
+@converts("Einsum")
+def sum_of_products(*operands: Tensor, equation: str) -> Tensor:
+    return einsum(equation, *operands)

@@ -1,0 +1,107 @@
+"""Convolutions. ONNX has channels first, and filters as [outputs, inputs / groups, *window]."""
+
+from __future__ import annotations
+
+from headrace.errors import UnsupportedError
+from headrace.formats.onnx.ops.operands import Ints, channels_first, channels_last, shape, shaped
+from headrace.formats.onnx.ops.windows import Window
+from headrace.formats.onnx.registry import converts, require
+from headrace.graph.dtypes import kind_of
+from headrace.ops import nn
+from headrace.ops.joining import concat
+from headrace.ops.layout import permute_dims
+from headrace.ops.operands import apply
+from headrace.ops.slicing import split
+from headrace.ops.tensor import Tensor
+from headrace.ops.windows import Conv, DepthwiseConv
+
+
+def window_sizes(filter: Tensor, kernel_shape: Ints) -> Ints:
+    sizes = [size for size in (filter.shape or ())[2:] if size is not None]
+    if not sizes or len(sizes) + 2 != filter.ndim:
+        require(kernel_shape, f"a filter of {filter.type} without kernel_shape")
+        return kernel_shape
+    if kernel_shape and list(kernel_shape) != sizes:
+        raise UnsupportedError(f"kernel_shape {list(kernel_shape)} does not fit {filter.type}.")
+    return sizes
+
+
+@converts("Conv")
+def conv(
+    x: Tensor,
+    filter: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    require(group > 0, f"group = {group}")
+    window = Window.of(window_sizes(filter, kernel_shape), strides, dilations, pads, auto_pad)
+    x = channels_last(x, window.rank)
+    if (window := window.settled(x)).lower:
+        x, window = window.padded(x)
+    weights = permute_dims(filter, [*range(2, window.rank + 2), 1, 0])
+    if group > 1 and (weights.shape or ())[-2] == 1 and kind_of(x.dtype) == "f":
+        weights = shaped(weights, *window.sizes, group, shape(filter)[0] // group)
+        y = apply(DepthwiseConv(window.sliding), x, weights)
+    else:
+        y = apply(Conv(window.sliding, group), x, weights)
+    return channels_first(y if bias is None else y + bias, window.rank)
+
+
+@converts("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    filter: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    """The filter is [inputs, outputs / groups, *window]."""
+    window = Window.of(window_sizes(filter, kernel_shape), strides, dilations, pads, auto_pad)
+    rank, moves = window.rank, window.sliding
+    x = channels_last(x, rank)
+    cuts: list[tuple[int, int]] = []
+    sizes: list[Tensor | int] = []
+    for i, (stride, extent) in enumerate(zip(moves.strides, window.extents, strict=True)):
+        beyond = extent - stride + (output_padding[i] if output_padding else 0)
+        spread = shape(x)[i + 1] * stride
+        if output_shape:
+            (known,) = spread.type.integers or [None]
+            if known is None:
+                raise UnsupportedError(f"output_shape needs known sizes, unlike {x.type}.")
+            sizes.append(output_shape[i - rank])
+            cuts.append(_halves(known + beyond - output_shape[i - rank], auto_pad))
+        else:
+            cuts.append(_halves(beyond, auto_pad) if moves.padding == "same" else moves.padding[i])
+            sizes.append(spread + beyond - sum(cuts[-1]))
+    weights = permute_dims(filter, [*range(2, rank + 2), 1, 0])
+    parts = [
+        nn.conv_transpose(
+            part, own, strides=moves.strides, dilations=moves.dilations, padding=cuts, size=sizes
+        )
+        for part, own in zip(_groups(x, group), _groups(weights, group), strict=True)
+    ]
+    y = concat(parts, axis=-1) if group > 1 else parts[0]
+    return channels_first(y if bias is None else y + bias, rank)
+
+
+def _groups(x: Tensor, count: int) -> tuple[Tensor, ...]:
+    return split(x, count, axis=-1) if count > 1 else (x,)
+
+
+def _halves(total: int, auto_pad: str) -> tuple[int, int]:
+    total = max(total, 0)
+    pair = total // 2, total - total // 2
+    return pair if auto_pad == "SAME_UPPER" else (pair[1], pair[0])

@@ -1,0 +1,153 @@
+"""Ops that cut a tensor, or put a border around it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.formats.onnx.ops.operands import (
+    Ints,
+    axis_table,
+    by_axis,
+    checked,
+    count_of,
+    integers,
+    scalar,
+    shape,
+)
+from headrace.formats.onnx.registry import Site, converts, require
+from headrace.graph.sizes import lower_bound
+from headrace.ops import layout, maths, slicing
+from headrace.ops.creation import arange
+from headrace.ops.gathering import take
+from headrace.ops.joining import stack
+from headrace.ops.operands import apply, rank_of
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import reshape
+
+
+@converts("Slice")
+def slice_by_attributes(x: Tensor, *, starts: Ints, ends: Ints, axes: Ints = ()) -> Tensor:
+    op = slicing.Slice(tuple(axes or range(len(starts))), (1,) * len(starts))
+    return apply(op, x, integers(x, starts), integers(x, ends))
+
+
+@converts("Slice", since=10)
+def cut(
+    x: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    axes: Tensor | None = None,
+    steps: Tensor | None = None,
+    *,
+    site: Site,
+) -> Tensor:
+    axes = integers(x, range(count_of(starts, "starts"))) if axes is None else axes
+    steps = integers(x, [1] * count_of(axes, "axes")) if steps is None else steps
+    known_axes, known_steps = site.integers(axes), site.integers(steps)
+    if known_axes is not None and known_steps is not None:
+        require(all(known_steps), "a step of 0")
+        return apply(slicing.Slice(known_axes, known_steps), x, starts, ends)
+    rank, sizes = rank_of(x, "axes or steps that are no constants"), shape(x)
+    table = axis_table(axes, rank)
+    steps = by_axis(checked(steps, maths.not_equal(steps, 0), "a step is 0:", steps), table, 1)
+    first, last = maths.where(steps > 0, 0, sizes * 0 - 1), maths.where(steps > 0, sizes, sizes - 1)
+    starts, ends = (
+        maths.clip(maths.where(bound < 0, bound + sizes, bound), first, last)
+        for bound in (by_axis(starts, table, 0), by_axis(ends, table, sizes))
+    )
+    for axis in range(rank) if known_axes is None else known_axes:
+        x = take(x, arange(starts[axis], ends[axis], steps[axis]), axis=axis)
+    return x
+
+
+@converts("Split")
+def split(
+    x: Tensor,
+    given: Tensor | None = None,
+    *,
+    site: Site,
+    axis: int = 0,
+    split: Ints = (),
+    num_outputs: int | None = None,
+) -> Sequence[Tensor]:
+    count = len(site.node.output)
+    if given is not None or split:
+        lengths = integers(x, split) if given is None else reshape(given, [count])
+        return slicing.split(x, lengths, axis=axis)
+    if num_outputs is None:
+        return slicing.split(x, count, axis=axis)
+    require(num_outputs == count, f"num_outputs = {num_outputs} with {count} outputs")
+    size = shape(x)[axis]
+    part = (size + count - 1) // count
+    return [x[slicing.along(axis, slice(part * i, part * (i + 1)))] for i in range(count)]
+
+
+@converts("Pad")
+def pad_by_attributes(
+    x: Tensor, *, site: Site, pads: Ints, mode: str = "constant", value: float = 0.0
+) -> Tensor:
+    return pad(x, integers(x, pads), site.graph.constant(value, x.dtype), site=site, mode=mode)
+
+
+@converts("Pad", since=11)
+def pad(
+    x: Tensor,
+    pads: Tensor,
+    value: Tensor | None = None,
+    axes: Tensor | None = None,
+    *,
+    site: Site,
+    mode: str = "constant",
+) -> Tensor:
+    """`pads` lists all starts, and then all ends. A negative one cuts."""
+    require(mode in ("constant", "reflect", "edge", "wrap"), f"the mode '{mode}'")
+    if axes is None:
+        rank = count_of(pads, "pads") // 2 if x.ndim is None else x.ndim
+        before, after = reshape(pads, [2, rank])
+    else:
+        rank = rank_of(x, "padding some axes")
+        table = axis_table(axes, rank)
+        before, after = (by_axis(side, table, 0) for side in reshape(pads, [2, -1]))
+    widths = stack([before, after], axis=1)
+    may_cut = any(n is None or lower_bound(n) < 0 for n in widths.type.contents or [None])
+
+    def trimmed(y: Tensor) -> Tensor:
+        bounds = maths.maximum(-before, 0), shape(y) + maths.minimum(after, 0)
+        return apply(slicing.Slice(tuple(range(rank)), (1,) * rank), y, *bounds) if may_cut else y
+
+    border = maths.maximum(widths, 0) if may_cut else widths
+    if mode == "constant":
+        fill = None if value is None or value.type.static_count == 0 else scalar(value)
+        return trimmed(layout.pad(x, border, value=fill))
+    return _continued(site, trimmed(x), border, rank, mode)
+
+
+def _continued(site: Site, x: Tensor, widths: Tensor, rank: int, mode: str) -> Tensor:
+    """x with a border that is made of its own elements."""
+    known = site.integers(widths)
+    if mode == "reflect" and known is not None and _has_room(x, known):
+        return layout.pad(x, widths, mode="reflect")
+    for axis in range(rank):
+        if known is None or any(known[2 * axis : 2 * axis + 2]):
+            size = shape(x)[axis]
+            places = arange(-widths[axis, 0], size + widths[axis, 1])
+            x = take(x, _source_of(places, size, mode), axis=axis)
+    return x
+
+
+def _has_room(x: Tensor, widths: Ints) -> bool:
+    """A border that is wider than a declared size is mirrored more than once."""
+    sizes = x.shape or [None] * (len(widths) // 2)
+    return all(
+        size is None or max(widths[2 * axis : 2 * axis + 2]) < max(size, 1)
+        for axis, size in enumerate(sizes)
+    )
+
+
+def _source_of(places: Tensor, size: Tensor, mode: str) -> Tensor:
+    if mode == "edge":
+        return maths.clip(places, 0, size - 1)
+    if mode == "wrap":
+        return places % size
+    period = maths.maximum(2 * (size - 1), 1)
+    return maths.minimum(places % period, period - places % period)
