@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.backends.native.strings import columns, routines
 from headrace.backends.native.strings.columns import Strings, lean, packed
-from headrace.graph.dtypes import BOOL, INT32, INT64, INTEGERS, STRING, Array
+from headrace.graph.dtypes import BOOL, INT32, INT64, STRING, Array
 from headrace.graph.op import Op
 from headrace.graph.packed import Packed, unpacked
 from headrace.ops.constants import outputs_of
@@ -36,8 +36,7 @@ def packed_kernel(node: Node) -> Kernel | None:
     op, dtypes = node.op, [x.dtype for x in node.inputs]
     if isinstance(op, Lookup):
         return _lookup
-    by_hash = isinstance(op, Unique) and dtypes[0].kind in INTEGERS
-    if not (by_hash or STRING in dtypes) or any(x.type.items for x in node.inputs):
+    if STRING not in dtypes or any(x.type.items for x in node.inputs):
         return None
     for kind in type(op).__mro__:
         if kind in _KERNELS and _KERNELS[kind][1](op):
@@ -114,10 +113,7 @@ def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Arr
 def _unique(op: Unique, x: Strings) -> tuple[Any, ...]:
     column = packed(x)
     index = columns.Index(column)
-    if x.dtype == STRING:
-        distinct = column.at(index.firsts if column.codes is None else column.codes[index.firsts])
-    else:
-        distinct = unpacked(x)[index.firsts]
+    distinct = column.at(index.firsts if column.codes is None else column.codes[index.firsts])
     counts = np.bincount(index.groups)
     return distinct, index.groups.astype(op.dtype, copy=False), counts.astype(op.dtype, copy=False)
 
