@@ -49,11 +49,11 @@ def test_values_and_shapes(name, arrays, options):
     assert_builds("numpy", lambda *xs: getattr(hr.linalg, name)(*xs, **options), expected, *arrays)
 
 
-def test_a_triangular_solve_reads_one_triangle(backend):
-    solved = computed(
-        backend, lambda a, b: hr.linalg.solve_triangular(a, b, upper=True), SQUARES[0], WIDE[:, 0]
-    )
-    assert_same(solved, scipy.linalg.solve_triangular(SQUARES[0], WIDE[:, 0]))
+@pytest.mark.parametrize("upper", [False, True])
+def test_a_triangular_solve_reads_one_triangle(upper):
+    a, b = doubles(2, 70, 70) + 20 * np.eye(70), doubles(70, 3)
+    expected = np.stack([scipy.linalg.solve_triangular(one, b, lower=not upper) for one in a])
+    assert_builds("numpy", lambda *xs: hr.linalg.solve_triangular(*xs, upper=upper), expected, a, b)
 
 
 @pytest.mark.parametrize("x", [doubles(5, 5), doubles(2, 3, 4, 4)])
@@ -93,6 +93,7 @@ def mixed(outputs):
 
 GRADIENTS = {
     "solve": (hr.linalg.solve, DEFINITE, WIDE),
+    "solve_triangular": (hr.linalg.solve_triangular, DEFINITE, WIDE),
     "inv": (hr.linalg.inv, DEFINITE),
     "det": (hr.linalg.det, SQUARES),
     "pinv": (hr.linalg.pinv, TALL),

@@ -9,7 +9,7 @@ from headrace.errors import GraphError
 from headrace.graph.dtypes import FLOAT64, complex_dtype, real_dtype, significant_bits
 from headrace.ops import creation, linalg_ops, maths, reductions
 from headrace.ops.joining import stack
-from headrace.ops.matrices import diagonal, tril, triu
+from headrace.ops.matrices import diagonal
 from headrace.ops.operands import Axes, Operand, alike, apply, apply_many, first_tensor
 from headrace.ops.slicing import Unstack
 from headrace.ops.views import identity, squeeze
@@ -45,17 +45,21 @@ def adjoint(x: Tensor) -> Tensor:
 
 def solve(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
     """The x with a @ x = b. Batches broadcast, and a vector b counts as a column."""
-    a, b = alike(a, b)
-    if b.ndim == 1:
-        return squeeze(apply(linalg_ops.Solve(), a, b[:, None]), -1, name=name)
-    return apply(linalg_ops.Solve(), a, b, name=name)
+    return _solved(linalg_ops.Solve(), a, b, name)
 
 
 def solve_triangular(
-    a: Tensor, b: Operand, /, *, upper: bool = False, name: str | None = None
+    a: Operand, b: Operand, /, *, upper: bool = False, name: str | None = None
 ) -> Tensor:
     """`solve` with only the lower triangle of a, or only the upper one."""
-    return solve(triu(a) if upper else tril(a), b, name=name)
+    return _solved(linalg_ops.SolveTriangular(upper), a, b, name)
+
+
+def _solved(op: linalg_ops.Solve, a: Operand, b: Operand, name: str | None) -> Tensor:
+    a, b = alike(a, b)
+    if b.ndim == 1:
+        return squeeze(apply(op, a, b[:, None]), -1, name=name)
+    return apply(op, a, b, name=name)
 
 
 def inv(x: Tensor, /, *, name: str | None = None) -> Tensor:

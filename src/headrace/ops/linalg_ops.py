@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Gradients = Sequence["Tensor | None"]
 
+_BLOCK = 32  # rows of a triangular system that are solved at once
+
 
 class MatrixOp(Op):
     """The family. Each member says what it gives for one matrix; the first axes are a batch."""
@@ -86,13 +88,43 @@ class Solve(MatrixOp):
     def compute(self, a: Array, b: Array) -> Any:
         return np.linalg.solve(a, b)
 
+    def transposed(self) -> Solve:
+        """The op that solves with the transpose of such a matrix."""
+        return self
+
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, a: Tensor, right: Tensor) -> Tensor:
-        back = b.once(lambda: _solved(a.mT, dy))
+        back = b.once(lambda: apply(self.transposed(), a.mT, dy))
         return b.sum_to(back, b.shape(right)) if b.index else b.sum_to(-(back @ y.mT), b.shape(a))
 
 
-def _solved(a: Tensor, b: Tensor) -> Tensor:
-    return apply(Solve(), a, b)
+@dataclass(frozen=True)
+class SolveTriangular(Solve):
+    """Reads one triangle of a, and takes time in proportion to its size."""
+
+    upper: bool
+    name = "solve_triangular"
+
+    def compute(self, a: Array, b: Array) -> Any:
+        """By blocks of rows, from the corner. Reversing both axes makes an upper triangle lower."""
+        step = -1 if self.upper else 1
+        a, b = a[..., ::step, ::step], b[..., ::step, :]
+        x = np.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), b.dtype)
+        for start in range(0, a.shape[-1], _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            rest = b[..., rows, :] - np.ascontiguousarray(a[..., rows, :start]) @ x[..., :start, :]
+            x[..., rows, :] = np.linalg.solve(np.tril(a[..., rows, rows]), rest)
+        return x[..., ::step, :]
+
+    def transposed(self) -> Solve:
+        return SolveTriangular(not self.upper)
+
+    def gradient(self, b: Backward, dy: Tensor, y: Tensor, a: Tensor, right: Tensor) -> Tensor:
+        whole = super().gradient(b, dy, y, a, right)
+        return whole if b.index else triu(whole) if self.upper else tril(whole)
+
+
+def _by_upper(a: Tensor, b: Tensor) -> Tensor:
+    return apply(SolveTriangular(upper=True), a, b)
 
 
 def _identity_like(x: Tensor) -> Tensor:
@@ -137,7 +169,7 @@ class Cholesky(MatrixOp):
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
         middle = tril(y.mT @ dy) * (1 - _identity_like(y) / 2)
-        return _symmetric(_solved(y.mT, _solved(y.mT, middle).mT))
+        return _symmetric(_by_upper(y.mT, _by_upper(y.mT, middle).mT))
 
 
 def _symmetric(gradient: Tensor) -> Tensor:
@@ -255,7 +287,7 @@ class Qr(MatrixOp):
         dq += x[..., count:] @ rest.mT
         mixed = square @ triu(dr[..., :count]).mT - dq.mT @ q
         mirrored = tril(mixed, k=-1) + tril(mixed, k=-1).mT + from_diagonal(diagonal(mixed))
-        return concat([_solved(square, (dq + q @ mirrored).mT).mT, q @ rest], axis=-1)
+        return concat([_by_upper(square, (dq + q @ mirrored).mT).mT, q @ rest], axis=-1)
 
 
 @dataclass(frozen=True)

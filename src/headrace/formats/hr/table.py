@@ -228,6 +228,7 @@ OPS: dict[str, Entry] = {
     "rfft": _op(fourier.Rfft, 2),
     # Linear algebra
     "solve": _op(linalg_ops.Solve, 2),
+    "solve_triangular": _op(linalg_ops.SolveTriangular, 2, upper=FLAG),
     "slogdet": _op(linalg_ops.SlogDet, 1),
     "cholesky": _op(linalg_ops.Cholesky, 1),
     "eigh": _op(linalg_ops.Eigh, 1),

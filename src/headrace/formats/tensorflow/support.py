@@ -16,6 +16,9 @@ LACKING = {
     "they draw random regions, for training": (
         *("FractionalAvgPool", "FractionalMaxPool", "SampleDistortedBoundingBoxV2"),
     ),
-    "they are not written yet": ("CTCBeamSearchDecoder", "CTCLoss", "EncodeWav", "QuantizedConv2D"),
+    "they are not written yet": (
+        *("CTCBeamSearchDecoder", "CTCLoss", "EncodeWav", "MatrixLogarithm", "MatrixSquareRoot"),
+        *("QuantizeV2", "QuantizedConv2D", "RandomPoissonV2", "StatelessTruncatedNormalV2"),
+    ),
     "they hold a program for another engine": ("SimpleMLInferenceOpWithHandle", "XlaCallModule"),
 }

@@ -17,6 +17,7 @@ from headrace.ops.elementwise import Function
 
 _TASK_COLUMNS = 64
 _TASK_VALUES = 256
+_SEARCHES = 4  # that go in step, since each waits for its loads
 _LANES = 16  # of float32, they fill a line of the cache
 
 
@@ -100,17 +101,23 @@ class Bisect(Kernel):
         rows, values, places = scope.pointers
         row, first = rows + batch * scope(self.length), batch * scope(self.count)
         start, count = scope.block(block, _TASK_VALUES, self.count)
-        for item in scope.code.range(start, start + count):
-            places[first + item] = self._place(scope, row, values[first + item])
+        for item, lanes in scope.tiles(start, count, _SEARCHES, self.count):
+            sought = [values[first + item + lane] for lane in range(lanes)]
+            for lane, place in enumerate(self._places(scope, row, sought)):
+                places[first + item + lane] = place
 
-    def _place(self, scope: Scope, row: Pointer, value: Value) -> Value:
-        low, high = scope.code.variable(0), scope.code.variable(scope(self.length))
-        for _ in scope.code.repeat_while(lambda: low.value < high.value):
-            middle = (low.value + high.value) >> 1
-            beyond = ~is_before(value, row[middle]) if self.right else is_before(row[middle], value)
-            low.value = beyond.select(middle + 1, low.value)
-            high.value = beyond.select(high.value, middle)
-        return low.value
+    def _places(self, scope: Scope, row: Pointer, values: Sequence[Value]) -> list[Value]:
+        """Each place is among the `left` ones from its `low`. No branch depends on the data."""
+        lows = [scope.code.variable(0) for _ in values]
+        left = scope.code.variable(scope(self.length) + 1)
+        for _ in scope.code.repeat_while(lambda: left.value > 1):
+            half = left.value >> 1
+            for value, low in zip(values, lows, strict=True):
+                edge = row[low.value + half - 1]
+                beyond = ~is_before(value, edge) if self.right else is_before(edge, value)
+                low.value += half & -beyond.cast(INT64)
+            left.value -= half
+        return [low.value for low in lows]
 
 
 def is_before(a: Value, b: Value) -> Value:

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import INTEGERS
-from headrace.ops import creation, maths, nn, reductions
+from headrace.graph.dtypes import INTEGERS, STRING
+from headrace.ops import creation, maths, nn, reductions, strings
 from headrace.ops.scattering import by_rows
 from headrace.ops.tensor import Tensor
 
@@ -15,7 +15,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Abs": maths.abs,
     "Acos": maths.acos,
     "Acosh": maths.acosh,
-    "Add": maths.add,
     "AddV2": maths.add,
     "Asin": maths.asin,
     "Asinh": maths.asinh,
@@ -23,7 +22,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Atan2": maths.atan2,
     "Atanh": maths.atanh,
     "Ceil": maths.ceil,
-    "ClipByValue": maths.clip,
     "Complex": maths.complex,
     "ComplexAbs": maths.abs,
     "Conj": maths.conj,
@@ -65,7 +63,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Rsqrt": maths.rsqrt,
     "SelectV2": maths.where,
     "Selu": nn.selu,
-    "Sigmoid": maths.sigmoid,
     "Sign": maths.sign,
     "Sin": maths.sin,
     "Sinh": maths.sinh,
@@ -90,6 +87,22 @@ def elementwise(*inputs: Tensor, site: Site) -> Tensor:
 @converts("Equal", "NotEqual", ignoring=["incompatible_shape_error"])
 def equal(a: Tensor, b: Tensor, *, site: Site) -> Tensor:
     return maths.equal(a, b) if site.node.op == "Equal" else maths.not_equal(a, b)
+
+
+@converts("Add")
+def add(a: Tensor, b: Tensor) -> Tensor:
+    return strings.join([a, b]) if a.dtype == STRING else a + b
+
+
+@converts("ClipByValue")
+def clip(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """If the bounds cross, the lower one holds."""
+    return maths.maximum(maths.minimum(x, high), low)
+
+
+@converts("Sigmoid")
+def sigmoid(x: Tensor) -> Tensor:
+    return 1 / (1 + maths.exp(-x)) if x.dtype.kind == "c" else maths.sigmoid(x)
 
 
 @converts("ApproximateEqual")

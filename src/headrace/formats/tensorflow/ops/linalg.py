@@ -10,8 +10,8 @@ from headrace.graph.dtypes import INT32, DType
 from headrace.ops import linalg, maths
 from headrace.ops.control import cond
 from headrace.ops.joining import concat
-from headrace.ops.linalg_ops import Lu, Solve
-from headrace.ops.matrices import diagonal_numbers, eye, tril, triu
+from headrace.ops.linalg_ops import Lu, Solve, SolveTriangular
+from headrace.ops.matrices import diagonal_numbers, eye
 from headrace.ops.operands import apply, apply_many
 from headrace.ops.slicing import Unstack
 from headrace.ops.tensor import Tensor
@@ -19,7 +19,7 @@ from headrace.ops.tensor import Tensor
 
 def _left_out(dtype: DType, like: Tensor) -> Tensor:
     """What stands for an output that was not asked for."""
-    return like.graph.constant([], dtype)
+    return like.graph.constant(0, dtype)
 
 
 @converts("Cholesky", "BatchCholesky")
@@ -49,7 +49,7 @@ def solve(a: Tensor, b: Tensor, *, adjoint: bool = False) -> Tensor:
 
 @converts("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 def solve_triangular(a: Tensor, b: Tensor, *, lower: bool = True, adjoint: bool = False) -> Tensor:
-    return solve(tril(a) if lower else triu(a), b, adjoint=adjoint)
+    return apply(SolveTriangular(upper=lower == adjoint), linalg.adjoint(a) if adjoint else a, b)
 
 
 @converts("MatrixSolveLs", "BatchMatrixSolveLs")

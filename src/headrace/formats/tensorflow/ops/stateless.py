@@ -12,6 +12,7 @@ from headrace.formats.tensorflow.registry import Site, checked, converts, requir
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, DType, significant_bits
 from headrace.ops import creation, maths, reductions
 from headrace.ops.joining import stack
+from headrace.ops.random import chosen_classes, shape_of_draws
 from headrace.ops.random_ops import UINT64
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import reshape
@@ -112,3 +113,12 @@ def integers(shape: Tensor, *inputs: Tensor, site: Site) -> Tensor:
     stream, low = Stream(site, shape, source), checked(low, low < high, "the range is empty, from")
     span = high.astype(UINT64) - low.astype(UINT64)
     return (stream.shaped(stream.integers(low.dtype)) % span).astype(low.dtype) + low
+
+
+@converts("StatelessMultinomial")
+def multinomial(
+    logits: Tensor, count: Tensor, seed: Tensor, *, site: Site, output_dtype: DType = INT64
+) -> Tensor:
+    """As TensorFlow draws on one thread. On more, its numbers depend on how it deals out rows."""
+    shares = uniform(shape_of_draws(logits, count), seed, site=site, dtype=FLOAT64)
+    return chosen_classes(logits, shares).astype(output_dtype)
