@@ -9,8 +9,8 @@ from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64
 from headrace.graph.op import Checker
 from headrace.ops import creation, maths, reductions
+from headrace.ops.checks import checked
 from headrace.ops.cumulative import Cumulative
-from headrace.ops.effects import assert_that
 from headrace.ops.gathering import Gather, take
 from headrace.ops.joining import concat, size_operand
 from headrace.ops.layout import broadcast_to, moveaxis
@@ -83,8 +83,7 @@ def repeat(
     if times.ndim == 0:
         places = broadcast_to(creation.arange(length)[:, None], [length, times])
         return take(x, reshape(places, [length * times]), axis=axis, name=name)
-    with x.graph.control_dependencies([assert_that(times >= 0, "a count is negative:", times)]):
-        counts = broadcast_to(times, [length])
+    counts = broadcast_to(checked(times, times >= 0, "a count is negative:", times), [length])
     return take(x, owners(counts), axis=axis, name=name)
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from headrace.graph.dtypes import INT64, STRING
 from headrace.ops import creation, maths, reductions
+from headrace.ops.checks import checked
 from headrace.ops.cumulative import Cumulative, cumulative_sum
-from headrace.ops.effects import assert_that
 from headrace.ops.gathering import Gather, gather_nd
 from headrace.ops.joining import concat, size_operand, stack
 from headrace.ops.layout import broadcast_to
@@ -17,7 +17,7 @@ from headrace.ops.partitions import RowIds
 from headrace.ops.scattering import reduce_segments, scatter_nd
 from headrace.ops.selection import argwhere, boolean_mask
 from headrace.ops.sorting import argsort
-from headrace.ops.views import ensure_shape, identity, reshape
+from headrace.ops.views import ensure_shape, reshape
 
 if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
@@ -135,11 +135,6 @@ def picked(x: Tensor, places: Tensor) -> Tensor:
 
 def blank(x: Tensor) -> Tensor:
     return as_tensor(x.graph, b"" if x.dtype == STRING else False, x.dtype)
-
-
-def checked(x: Tensor, condition: Tensor, message: str, *shown: Tensor) -> Tensor:
-    with x.graph.control_dependencies([assert_that(condition, message, *shown)]):
-        return identity(x)
 
 
 def counts_of(ids: Tensor, count: Tensor) -> Tensor:

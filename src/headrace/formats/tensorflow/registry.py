@@ -17,9 +17,7 @@ from headrace.errors import UnsupportedError
 from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
 from headrace.ops.builder import Builder
 from headrace.ops.constants import constant_value, sources_of_constant
-from headrace.ops.effects import assert_that
 from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import identity
 
 if TYPE_CHECKING:
     from headrace.formats.tensorflow.importer import Scope
@@ -135,12 +133,3 @@ def require(supported: object, what: str) -> None:
 def raw_bytes(attribute: str) -> bytes:
     """The bytes of a string attribute, which need not be UTF-8."""
     return attribute.encode(errors="surrogateescape")
-
-
-def checked(x: Tensor, holds: Tensor, problem: str) -> Tensor:
-    """x, in a run that fails and shows it unless all of `holds` is true."""
-    known = constant_value(holds)
-    if known is not None and known.all():  # x stays a constant, if it is one
-        return x
-    with x.graph.control_dependencies([assert_that(holds, problem, x)]):
-        return identity(x)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from onnx import GraphProto, TypeProto
 
 from headrace.errors import UnsupportedError
-from headrace.formats.onnx.ops.operands import Ints, checked, scalar
+from headrace.formats.onnx.ops.operands import Ints, scalar
 from headrace.formats.onnx.registry import Site, converts, require
 from headrace.formats.onnx.values import (
     Maybe,
@@ -22,6 +22,7 @@ from headrace.formats.onnx.values import (
 from headrace.graph.dtypes import DType
 from headrace.ops import control, lists
 from headrace.ops.builder import Builder
+from headrace.ops.checks import checked
 from headrace.ops.control_ops import add_cond, add_loop
 from headrace.ops.layout import moveaxis
 from headrace.ops.operands import apply

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from headrace.errors import UnsupportedError
-from headrace.formats.onnx.ops.operands import Ints, as_type, checked, scalar, shape, widened
+from headrace.formats.onnx.ops.operands import Ints, as_type, scalar, shape, widened
 from headrace.formats.onnx.ops.windows import Window
 from headrace.formats.onnx.registry import chosen, converts, require
 from headrace.graph.dtypes import INT64, INTEGERS
 from headrace.graph.op import Checker
 from headrace.ops import maths, nn
 from headrace.ops.arranging import take_along_axis
+from headrace.ops.checks import checked
 from headrace.ops.creation import arange, full, ones_like
 from headrace.ops.gathering import gather_nd, take
 from headrace.ops.joining import concat, stack

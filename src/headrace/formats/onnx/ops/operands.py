@@ -9,14 +9,14 @@ import numpy as np
 from headrace.errors import UnsupportedError
 from headrace.graph.dtypes import FLOAT32, INT64, kind_of
 from headrace.ops import creation, maths, reductions
-from headrace.ops.effects import assert_that
+from headrace.ops.checks import checked
 from headrace.ops.gathering import take
 from headrace.ops.joining import concat
 from headrace.ops.layout import permute_dims
 from headrace.ops.operands import rank_of
 from headrace.ops.selection import top_k
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity, reshape
+from headrace.ops.views import reshape
 
 Ints = Sequence[int]
 
@@ -53,14 +53,6 @@ def count_of(x: Tensor, role: str) -> int:
     if count is None:
         raise UnsupportedError(f"the number of {role} must be known, but '{x.name}' is {x.type}.")
     return count
-
-
-def checked(x: Tensor, condition: Tensor, problem: str, *shown: Tensor) -> Tensor:
-    """x, in a run that fails unless the condition holds."""
-    if (known := condition.type.integers) is not None and all(known):
-        return x
-    with x.graph.control_dependencies([assert_that(condition, problem, *shown)]):
-        return identity(x)
 
 
 def axis_table(axes: Tensor, rank: int) -> Tensor:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 from onnx import GraphProto
 
 from headrace.formats.onnx.ops.control import dtypes_of, unknown_like
-from headrace.formats.onnx.ops.operands import checked, integers, scalar, shape
+from headrace.formats.onnx.ops.operands import integers, scalar, shape
 from headrace.formats.onnx.registry import Site, converts
 from headrace.formats.onnx.tensors import dtype_of
 from headrace.formats.onnx.values import plain
 from headrace.graph.dtypes import INT64, DType
 from headrace.ops import lists, maths, reductions
+from headrace.ops.checks import checked
 from headrace.ops.control import cond, while_loop
 from headrace.ops.joining import concat
 from headrace.ops.layout import moveaxis

@@ -7,7 +7,6 @@ import numpy as np
 from headrace.formats.onnx.ops.operands import (
     Ints,
     axis_mask,
-    checked,
     count_of,
     integers,
     shape,
@@ -20,6 +19,7 @@ from headrace.graph.dtypes import INT64
 from headrace.graph.sizes import Size
 from headrace.ops import joining, layout, maths, reductions, views
 from headrace.ops.arranging import broadcast_shapes
+from headrace.ops.checks import checked
 from headrace.ops.gathering import take
 from headrace.ops.operands import rank_of
 from headrace.ops.tensor import Tensor

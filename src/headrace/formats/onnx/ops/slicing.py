@@ -8,7 +8,6 @@ from headrace.formats.onnx.ops.operands import (
     Ints,
     axis_table,
     by_axis,
-    checked,
     count_of,
     integers,
     scalar,
@@ -17,6 +16,7 @@ from headrace.formats.onnx.ops.operands import (
 from headrace.formats.onnx.registry import Site, converts, require
 from headrace.graph.sizes import lower_bound
 from headrace.ops import layout, maths, slicing
+from headrace.ops.checks import checked
 from headrace.ops.creation import arange
 from headrace.ops.gathering import take
 from headrace.ops.joining import stack

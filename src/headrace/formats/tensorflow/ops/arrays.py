@@ -14,9 +14,10 @@ from headrace.formats.tensorflow.ops.axes import (
     shaped,
     sizes_of,
 )
-from headrace.formats.tensorflow.registry import Site, checked, converts, require
+from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import INT32, INT64, DType
 from headrace.ops import arranging, creation, joining, layout, maths, nn, reductions, views
+from headrace.ops.checks import checked
 from headrace.ops.cumulative import Cumulative
 from headrace.ops.gathering import Gather
 from headrace.ops.operands import apply, rank_of
@@ -86,7 +87,9 @@ def reverse_marked(x: Tensor, marks: Tensor, *, site: Site) -> Tensor:
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
     rows = layout.moveaxis(x, [batch_dim, seq_dim], [0, 1])
     steps = creation.arange(sizes_of(rows)[1])
-    lengths = checked(lengths, lengths >= 0, "a length is negative:").astype(INT64)[:, None]
+    lengths = checked(lengths, lengths >= 0, "a length is negative:", lengths).astype(INT64)[
+        :, None
+    ]
     sources = maths.where(steps < lengths, lengths - 1 - steps, steps)
     return layout.moveaxis(apply(Gather(1, 1), rows, sources), [0, 1], [batch_dim, seq_dim])
 
@@ -148,7 +151,7 @@ def concat_offsets(axis: Tensor, *shapes: Tensor) -> Sequence[Tensor]:
 def unravel_index(places: Tensor, sizes: Tensor) -> Tensor:
     within = (places >= 0) & (places < reductions.prod(sizes))
     strides = apply(Cumulative("prod", 0, exclusive=True, reverse=True), sizes)
-    flat = views.reshape(checked(places, within, "an index is outside the shape:"), [-1])
+    flat = views.reshape(checked(places, within, "an index is outside the shape:", places), [-1])
     coordinates = flat // strides[:, None] % sizes[:, None]
     return views.reshape(coordinates, joining.concat([sizes_of(sizes), sizes_of(places)]))
 

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from headrace.formats.tensorflow.registry import Site, checked
+from headrace.formats.tensorflow.registry import Site
 from headrace.graph.dtypes import INT64
 from headrace.ops import creation, maths, reductions
+from headrace.ops.checks import checked
 from headrace.ops.control import while_loop
 from headrace.ops.gathering import take
 from headrace.ops.joining import concat
@@ -102,7 +103,7 @@ def permuted(x: Tensor, order: Tensor) -> Tensor:
     count = length_of(sizes_of(x))
     order = counted_from_first(order, count)
     complete = is_listed(order, count) & maths.equal(length_of(order), count)
-    order = checked(order, complete, "this is no permutation of the axes:")
+    order = checked(order, complete, "this is no permutation of the axes:", order)
     return for_each(x, order, step)
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
-from headrace.formats.tensorflow.registry import Site, checked, converts
+from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import INT64
 from headrace.ops import creation, maths, matrices, reductions
+from headrace.ops.checks import checked
 from headrace.ops.gathering import take
 from headrace.ops.joining import concat
 from headrace.ops.tensor import Tensor
@@ -70,7 +71,9 @@ class Band:
         packed, width = packed[..., None, :] if self.single else packed, self.longest(rows, columns)
         count, length = sizes_of(packed)[-2], sizes_of(packed)[-1]
         fits = maths.equal(count, self.high - self.low + 1) & maths.equal(length, width)
-        length = checked(length, fits, "the diagonals do not fit the matrix, with their length of")
+        length = checked(
+            length, fits, "the diagonals do not fit the matrix, with their length of", length
+        )
         k = matrices.diagonal_numbers(rows, columns)
         along = maths.minimum(creation.arange(rows)[:, None], creation.arange(columns))
         places = (self.high - k) * length + along + self.padding_before(k, rows, columns)

@@ -8,19 +8,12 @@ from headrace.formats.tensorflow.ops.sparse import fill_empty_rows
 from headrace.formats.tensorflow.registry import converts, counted, require
 from headrace.graph.dtypes import INT64, INTEGERS, DType, kind_of
 from headrace.ops import creation, maths, scattering
+from headrace.ops.checks import checked
 from headrace.ops.joining import concat, stack
 from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import rank_of
 from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import (
-    Ragged,
-    Sparse,
-    checked,
-    cropped,
-    length_of,
-    nested_to_sparse,
-    picked,
-)
+from headrace.ops.uneven import Ragged, Sparse, cropped, length_of, nested_to_sparse, picked
 from headrace.ops.views import reshape
 
 

@@ -13,9 +13,10 @@ from headrace.formats.tensorflow.ops.axes import (
     shaped,
     sizes_of,
 )
-from headrace.formats.tensorflow.registry import Site, checked, converts
+from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import FLOAT64, INT32, INT64, INTEGERS, DType, finite_limits
 from headrace.ops import creation, maths, reductions, scattering
+from headrace.ops.checks import checked
 from headrace.ops.control import while_loop
 from headrace.ops.cumulative import Cumulative, Total
 from headrace.ops.gathering import take
@@ -183,7 +184,7 @@ def dense_bincount(
 def _counts(rows: Tensor, size: Tensor, weights: Tensor) -> Tensor:
     """Without weights each element counts 1. What is `size` or more goes to a bin that is cut."""
     bins, (height, width) = reshape(size, []).astype(INT64), sizes_of(rows)
-    rows = checked(rows, rows >= 0, "a value to count is negative:").astype(INT64)
+    rows = checked(rows, rows >= 0, "a value to count is negative:", rows).astype(INT64)
     ids = maths.minimum(rows, bins) + creation.arange(height)[:, None] * (bins + 1)
     given = reshape(weights, [-1])
     ones = creation.full(
@@ -197,7 +198,7 @@ def _counts(rows: Tensor, size: Tensor, weights: Tensor) -> Tensor:
 @converts("HistogramFixedWidth")
 def histogram(x: Tensor, limits: Tensor, bins: Tensor, *, dtype: DType = INT32) -> Tensor:
     low, high = ensure_shape(limits, [2])
-    low = checked(low, low < high, "the range of a histogram must rise from")
+    low = checked(low, low < high, "the range of a histogram must rise from", low)
     count = reshape(bins, []).astype(FLOAT64)
     offsets = (maths.maximum(reshape(x, [-1]), low) - low).astype(FLOAT64)
     width = high.astype(FLOAT64) / count - low.astype(FLOAT64) / count

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from headrace.formats.tensorflow.ops.arrays import blank
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
 from headrace.formats.tensorflow.ops.slicing import MASKS, strided_slice
-from headrace.formats.tensorflow.registry import Site, checked, converts, require
+from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import INT64
 from headrace.ops import creation, maths, reductions
+from headrace.ops.checks import checked
+from headrace.ops.constants import constant_value
 from headrace.ops.joining import concat
 from headrace.ops.layout import broadcast_to
 from headrace.ops.scattering import Mode, scatter_nd, segment_count
@@ -78,13 +80,16 @@ def strided_slice_gradient(shape: Tensor, *operands: Tensor, site: Site) -> Tens
 def invert_permutation(order: Tensor) -> Tensor:
     places = creation.arange(length_of(order)).astype(order.dtype)
     inverse = scatter_nd(creation.full_like(order, -1), order[:, None], places)
-    return checked(inverse, inverse >= 0, "the input is no permutation, and leaves a gap in")
+    known = constant_value(inverse)
+    if known is not None and (known >= 0).all():  # it stays a constant, for a Transpose
+        return inverse
+    return checked(inverse, inverse >= 0, "this is no permutation:", order)
 
 
 @converts("DynamicPartition")
 def dynamic_partition(x: Tensor, parts: Tensor, *, num_partitions: int) -> Sequence[Tensor]:
     within = (parts >= 0) & (parts < num_partitions)
-    parts = checked(parts, within, f"there are only {num_partitions} partitions, unlike in")
+    parts = checked(parts, within, f"there are only {num_partitions} partitions, unlike in", parts)
     return [boolean_mask(x, maths.equal(parts, part)) for part in range(num_partitions)]
 
 

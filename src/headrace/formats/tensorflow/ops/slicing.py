@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import Around, shaped, sizes_of
-from headrace.formats.tensorflow.registry import Site, checked, converts, require
+from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import INT64
 from headrace.ops import creation, gathering, maths, reductions, slicing
+from headrace.ops.checks import checked
 from headrace.ops.joining import concat
 from headrace.ops.operands import apply, apply_many, rank_of
 from headrace.ops.tensor import Tensor
@@ -47,7 +48,7 @@ def strided_slice(
     if site.knows(strides):
         steps = site.integers(strides)
     else:
-        steps = slicing.unstack(checked(strides, strides.astype(bool), "a stride is 0:"))
+        steps = slicing.unstack(checked(strides, strides.astype(bool), "a stride is 0:", strides))
     starts, stops = (unpack(bounds.astype(INT64), num=len(steps)) for bounds in (begin, end))
 
     def item(i: int) -> object:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import sizes_of
-from headrace.formats.tensorflow.registry import Site, checked, converts
+from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import FLOAT64, INT32, INT64, DType
 from headrace.ops import creation, maths, reductions, sorting
+from headrace.ops.checks import checked
 from headrace.ops.gathering import take
 from headrace.ops.selection import argwhere
 from headrace.ops.tensor import Tensor
@@ -29,7 +30,7 @@ def bucketize(x: Tensor, *, boundaries: tuple[float, ...] = ()) -> Tensor:
 
 @converts("NthElement")
 def nth_element(x: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
-    return sorting.sort(x, descending=reverse)[..., checked(n, n >= 0, "n is negative:")]
+    return sorting.sort(x, descending=reverse)[..., checked(n, n >= 0, "n is negative:", n)]
 
 
 @converts("InTopK")

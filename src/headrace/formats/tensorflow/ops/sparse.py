@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from headrace.formats.tensorflow.registry import Site, converts, counted, require
 from headrace.graph.dtypes import INT64, kind_of
 from headrace.ops import creation, maths, reductions, scattering
+from headrace.ops.checks import checked
 from headrace.ops.joining import concat, stack
 from headrace.ops.layout import broadcast_to
 from headrace.ops.selection import argwhere, boolean_mask, unique
@@ -15,7 +16,6 @@ from headrace.ops.sorting import argsort, searchsorted, sort
 from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import (
     Sparse,
-    checked,
     counts_of,
     cropped,
     flat_positions,

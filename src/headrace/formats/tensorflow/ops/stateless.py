@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow.registry import Site, checked, converts, require
+from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, DType, significant_bits
 from headrace.ops import creation, maths, reductions
+from headrace.ops.checks import checked
 from headrace.ops.joining import stack
 from headrace.ops.random import chosen_classes, shape_of_draws
 from headrace.ops.random_ops import UINT64
@@ -110,7 +111,10 @@ def any_integers(shape: Tensor, *source: Tensor, site: Site, dtype: DType = UINT
 @converts("StatelessRandomUniformInt", "StatelessRandomUniformIntV2")
 def integers(shape: Tensor, *inputs: Tensor, site: Site) -> Tensor:
     *source, low, high = inputs
-    stream, low = Stream(site, shape, source), checked(low, low < high, "the range is empty, from")
+    stream, low = (
+        Stream(site, shape, source),
+        checked(low, low < high, "the range is empty, from", low),
+    )
     span = high.astype(UINT64) - low.astype(UINT64)
     return (stream.shaped(stream.integers(low.dtype)) % span).astype(low.dtype) + low
 
