@@ -150,6 +150,7 @@ class Simplifier(Builder):
             return tuple(map(self._from_contents, types))
         first = node.inputs[0]
         keeps = isinstance(node.op, View | elementwise.Cast | BroadcastTo | Tile | Pad)
+        keeps |= isinstance(node.op, Slice) and set(node.op.steps) <= {1}
         if keeps and first.type.dims is not None and types == [replace(first.type, contents=None)]:
             return (first,)
         return self._folded(node) or expand(self, node) or moved_past(self, node)

@@ -68,6 +68,11 @@ class WeightStore:
 
 def identity_of(op: Op) -> Hashable:
     """Equal for ops that compute the same."""
-    if isinstance(op, Constant) and op.value.size <= SMALL and op.value.dtype != STRING:
-        return op.value.dtype, op.value.shape, op.value.tobytes()
+    if isinstance(op, Constant) and op.value.size <= SMALL:
+        value = op.value
+        return (
+            value.dtype,
+            value.shape,
+            tuple(value.flat) if value.dtype == STRING else value.tobytes(),
+        )
     return op
