@@ -23,6 +23,13 @@ def run_node(
     """A node's outputs, by its own kernel or another. Any error names the node."""
     if node.guards or any(x.type.dims is None for x in (*node.inputs, *node.outputs)):
         require_types(node, node.op, [_type_of(value) for value in values])
+    return run_checked(node, values, kernel)
+
+
+def run_checked(
+    node: Node, values: Sequence[Any], kernel: Callable[..., Any] | None
+) -> tuple[Any, ...]:
+    """The same, for values that are known to pass the node's type rule."""
     try:
         if kernel is None:
             return outputs_of(node.op, map(unpacked, values))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headrace.backends.host import run_node
+from headrace.backends.host import run_checked, run_node
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.kernels.kernel import Kernel
 from headrace.backends.native.lowering.places import (
@@ -192,7 +192,12 @@ class Context:
     def in_numpy(self, step: Step, inputs: Sequence[Reader]) -> Callable[[Frame], None]:
         """Runs a step's node by its NumPy kernel. The outputs must have places."""
         node, kernel = step.node, packed_kernel(step.node)
-        outputs = [writer(self.program, self._places[x], x.type) for x in step.outputs]
+        needed = [*node.guards, *(n for x in step.outputs for n in x.type.dims or ())]
+        at_hand = {n: self.program.size(n) for n in needed if self.program.is_bound(n)}
+        outputs = [writer(self.program, self._places[x], x.type, at_hand) for x in step.outputs]
+        ranked = all(x.type.dims is not None or x.type.items for x in (*node.inputs, *node.outputs))
+        decided = ranked and all(guard in at_hand for guard in node.guards)
+        guards = [at_hand[guard] for guard in node.guards] if decided else []
         places = (self._places[x] for x in self.dying if x in node.inputs and x in self._places)
         spent = [place.key for place in places if isinstance(place, InPython)]
         keeps_inputs = any(x.type.items for x in step.outputs)  # their buffers will be reused
@@ -201,8 +206,9 @@ class Context:
             values = [read(frame) for read in inputs]
             if keeps_inputs:
                 values = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
+            passed = decided and not any(map(frame.slots.__getitem__, guards))
             with np.errstate(all="ignore"):
-                results = run_node(node, values, kernel)
+                results = (run_checked if passed else run_node)(node, values, kernel)
             try:
                 for write, result in zip(outputs, results, strict=True):
                     write(frame, result)

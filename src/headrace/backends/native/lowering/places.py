@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,6 +19,9 @@ from headrace.graph.types import Dims, TensorType, format_dims
 
 Reader: TypeAlias = Callable[[Frame], Any]
 Writer: TypeAlias = Callable[[Frame, Any], None]
+Slots: TypeAlias = Mapping[Dim, int]  # those in which the program has put some sizes
+
+_NO_SLOTS: Slots = {}
 
 
 def is_native_dtype(dtype: DType) -> bool:
@@ -99,9 +102,9 @@ def _list_parts(frame: Frame, table: int, heap: int) -> tuple[Array, Array]:
     )
 
 
-def writer(program: Program, place: Place, type: TensorType) -> Writer:
+def writer(program: Program, place: Place, type: TensorType, at_hand: Slots = _NO_SLOTS) -> Writer:
     """Copies a value into a place of its own, and gives the unknown sizes their values."""
-    set_sizes, label = size_setter(program, type), program.node_label
+    set_sizes, label = size_setter(program, type, at_hand), program.node_label
 
     def write(frame: Frame, value: Any) -> None:
         if not set_sizes(frame, value):
@@ -117,14 +120,21 @@ def writer(program: Program, place: Place, type: TensorType) -> Writer:
     return write
 
 
-def size_setter(program: Program, type: TensorType) -> Callable[[Frame, Any], bool]:
-    """Sets the unknowns that first appear in `type`, and says if the other sizes agree."""
+def size_setter(
+    program: Program, type: TensorType, at_hand: Slots = _NO_SLOTS
+) -> Callable[[Frame, Any], bool]:
+    """Sets the unknowns that first appear in `type`, and says if the other sizes agree.
+
+    Sizes that are not `at_hand` are computed in Python, which takes far longer.
+    """
     if type.dims is None and type.items is None:
         return lambda frame, value: True
     dims: tuple[Dim | None, ...] = (type.items.length,) if type.items else type.dims or ()
-    fresh, expected = [], []
+    fresh, known, expected = [], [], []
     for axis, size in enumerate(dims):
-        if size is not None and program.is_bound(size):
+        if size is not None and size in at_hand:
+            known.append((axis, at_hand[size]))
+        elif size is not None and program.is_bound(size):
             expected.append((axis, size))
         elif size is not None:
             fresh.append((axis, program.bind(size)))
@@ -135,7 +145,12 @@ def size_setter(program: Program, type: TensorType) -> Callable[[Frame, Any], bo
             return False
         for axis, slot in fresh:
             frame.slots[slot] = shape[axis]
-        return all(shape[axis] == _now(program, frame, size) for axis, size in expected)
+        for axis, slot in known:
+            if frame.slots[slot] != shape[axis]:
+                return False
+        return not expected or all(
+            shape[axis] == _now(program, frame, size) for axis, size in expected
+        )
 
     return set_sizes
 
