@@ -47,6 +47,18 @@ def count_of(x):
     return hr.shape(x, dtype="int64")[0]
 
 
+def listed(x):
+    rows = x.graph.tensor_list("string", 3, element_shape=[count_of(x)])
+    rows = hr.lists.write(hr.lists.write(rows, 0, s.upper(x)), 2, x[::-1])
+    whole = hr.lists.write(rows, 1, s.strip(x))
+    return [
+        *map(hr.lists.stack, (rows, whole)),
+        hr.lists.read(rows, 2),
+        hr.lists.read(rows, 1),
+        hr.lists.concat(whole),
+    ]
+
+
 CASES = {
     "case": lambda x: [s.lower(x), s.upper(x), s.lower(x, unicode=True)],
     "strip": lambda x: [s.strip(x), s.strip(hr.tile(s.strip(x), [3])), s.length(s.strip(x))],
@@ -87,6 +99,11 @@ CASES = {
             x.graph.constant(np.arange(64, dtype="i4").reshape(8, 8)), "?"
         ),
     ],
+    "padding": lambda x: [
+        hr.equal(hr.concat([x, ["a"] * 50]), "a"),
+        hr.equal("a", s.join_rows(x[None])[0]),
+    ],
+    "lists": listed,
     "loop": lambda x: hr.while_loop(
         lambda i, text: i < count_of(x),
         lambda i, text: (i + 1, s.join([text, s.strip(x[i])])),
@@ -152,3 +169,12 @@ def test_a_result_is_the_callers_own(backend):
     first, second = f(np.array([b"a"], object))
     first[0] = b"changed"
     assert second.tolist() == [b"A"]
+
+
+def test_a_fetched_list_holds_arrays():
+    g = hr.Graph()
+    rows = hr.lists.write(
+        g.tensor_list("string", 1), 0, s.upper(g.placeholder("x", "string", [60]))
+    )
+    (row,) = g.run({"x": ["a"] * 60}, rows)
+    assert row.tolist() == [b"A"] * 60

@@ -74,7 +74,7 @@ class Packed:
 
     def at(self, codes: Array) -> Packed:
         """The tensor of the entries with these numbers. No string is copied."""
-        return Packed(self.offsets, self.data, codes.shape, np.require(codes, INT64, "C"))
+        return Packed(self.offsets, self.data, codes.shape, np.asarray(codes, INT64, order="C"))
 
     @functools.cached_property
     def objects(self) -> Array:

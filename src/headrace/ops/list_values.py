@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 import numpy as np
 
 from headrace.errors import RunError
 from headrace.graph.dtypes import STRING, Array, DType
+from headrace.graph.packed import Packed, unpacked
 from headrace.graph.types import Shape, format_dims
 
 _SPARE_CHANGES = 16
@@ -40,9 +42,13 @@ class Items:
 
     def elements(self) -> list[Array | None]:
         owned = self._owned()
-        return [owned.get(index) for index in range(self.length)]
+        return [unpacked(owned.get(index)) for index in range(self.length)]
 
     def get(self, index: int) -> Array | None:
+        return cast("Array | None", unpacked(self.as_written(index)))
+
+    def as_written(self, index: int) -> Array | Packed | None:
+        """An element, whose strings are still packed if they came so."""
         return self._owned().get(index)
 
     def read(self, index: int, shape: Shape = None) -> Array:

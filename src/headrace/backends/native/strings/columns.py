@@ -36,7 +36,12 @@ def kept_with_its_argument(function: Callable[[Any], T]) -> Callable[[Any], T]:
     return remembering
 
 
-_from_objects = kept_with_its_argument(Packed.of)
+@kept_with_its_argument
+def _from_objects(x: Array) -> Packed:
+    """Padding, in which all strings are the same, becomes a dictionary of one."""
+    if x.size > 1 and x.flat[0] is x.flat[-1] and len(set(x.flat)) == 1:
+        return Packed.of(x.ravel()[:1]).at(np.zeros(x.shape, INT64))
+    return Packed.of(x)
 
 
 def packed(x: Strings) -> Packed:
@@ -49,6 +54,7 @@ def packed(x: Strings) -> Packed:
     return Packed(offsets, x.flatten().view(BYTE), x.shape)
 
 
+@functools.lru_cache(64)
 def single(text: bytes) -> Packed:
     return Packed(np.array([0, len(text)], INT64), np.frombuffer(text, BYTE), ())
 
@@ -116,7 +122,7 @@ def fingerprints(x: Packed) -> Array:
         routines.fingerprints(column, hashes := np.empty(column.size, np.uint64))
         return hashes
 
-    return np.require(for_each(x, of_all), requirements="C")
+    return np.asarray(for_each(x, of_all), order="C")
 
 
 class Index:

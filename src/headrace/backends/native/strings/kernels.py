@@ -16,6 +16,8 @@ from headrace.graph.packed import Packed, unpacked
 from headrace.ops.constants import outputs_of
 from headrace.ops.elementwise import Function, Where
 from headrace.ops.functions import EQUAL
+from headrace.ops.list_ops import ListGather, ListRead, ListWrite
+from headrace.ops.list_values import Items
 from headrace.ops.moves import Move
 from headrace.ops.partitions import require_splits
 from headrace.ops.scattering import ScatterNd
@@ -27,6 +29,7 @@ from headrace.ops.text import editing, hashing, tokens
 Kernel: TypeAlias = Callable[..., Any]
 
 _FEW = 48  # the plain kernel is done with so many objects before they would be packed
+_TOKEN_BYTES = 4
 _SPACES = b" \t\n\v\f\r"
 _KERNELS: dict[type[Op], tuple[Kernel, Callable[[Any], bool]]] = {}
 
@@ -36,6 +39,8 @@ def packed_kernel(node: Node) -> Kernel | None:
     op, dtypes = node.op, [x.dtype for x in node.inputs]
     if isinstance(op, Lookup):
         return _lookup
+    if STRING in dtypes and type(op) in _LIST_KERNELS:
+        return functools.partial(_LIST_KERNELS[type(op)], op)
     if STRING not in dtypes or any(x.type.items for x in node.inputs):
         return None
     for kind in type(op).__mro__:
@@ -49,7 +54,10 @@ def _is_few(x: Strings) -> bool:
 
 
 def _unless_few(kernel: Kernel, op: Op, *inputs: Any) -> Any:
-    return op.evaluate(*inputs) if all(map(_is_few, inputs)) else kernel(op, *inputs)
+    few = all(map(_is_few, inputs))
+    if few and isinstance(op, tokens.Tokeniser):  # one long text has many tokens
+        few = sum(map(len, inputs[0].flat)) <= _FEW * _TOKEN_BYTES
+    return op.evaluate(*inputs) if few else kernel(op, *inputs)
 
 
 def _runs(
@@ -81,12 +89,44 @@ def _move(op: Op, *inputs: Any) -> tuple[Packed, ...]:
     return tuple(pool.at(np.asarray(x)) for x in moved)
 
 
+def _list_write(op: ListWrite, items: Items, index: Array, element: Any) -> Items:
+    """Many strings stay packed in a list. A few are joined to the others sooner as objects."""
+    return op.evaluate(items, index, element if element.size > _FEW else unpacked(element))
+
+
+def _list_read(op: ListRead, items: Items, index: Array) -> Strings:
+    element = items.as_written(int(index))
+    return op.evaluate(items, index) if element is None else element
+
+
+def _list_gather(op: ListGather, items: Items, indices: Array, *shape: Array) -> Strings:
+    elements = [items.as_written(index) for index in indices.tolist()]
+    parts = [x for x in elements if isinstance(x, Packed)]
+    if len(parts) < len(elements) or len({x.shape for x in parts}) != 1:
+        return op.evaluate(items, indices, *shape)
+    pool, codes = columns.pooled(parts)
+    return pool.at(np.stack(codes))
+
+
+_LIST_KERNELS: dict[type[Op], Kernel] = {
+    ListWrite: _list_write,
+    ListRead: _list_read,
+    ListGather: _list_gather,
+}
+
+
 @_runs(Function, only=lambda op: op is EQUAL)
 def _equal(op: Function, *inputs: Strings) -> Array:
+    few, many = sorted(map(packed, inputs), key=lambda x: (x.size, x.ndim))
+    if few.ndim == 0:
+        return np.asarray(columns.for_each(many, functools.partial(_compared, few)))
+    return _compared(few, many)
+
+
+def _compared(*inputs: Packed) -> Array:
     shape = np.broadcast_shapes(*(x.shape for x in inputs))
     a, b = (
-        x if x.shape == shape else x.at(np.broadcast_to(columns.codes_of(x), shape))
-        for x in map(packed, inputs)
+        x if x.shape == shape else x.at(np.broadcast_to(columns.codes_of(x), shape)) for x in inputs
     )
     routines.compare(a, b, same := np.empty(shape, BOOL))
     return same
@@ -187,17 +227,9 @@ def _ngrams(
     op: tokens.NGrams, x: Strings, splits: Array, separator: Strings, *pads: Strings
 ) -> tuple[Packed, Array]:
     require_splits(splits, x.size)
-    bounds, widths = splits.astype(INT64, copy=False), np.array(op.widths, INT64)
-    lengths = np.diff(bounds)
-    counts = np.maximum(lengths[:, None] - widths + 1, 0)  # for each row and width
-    if op.order == "start":
-        room = np.repeat(bounds[1:], lengths) - np.arange(x.size)
-        starts, kinds = np.nonzero(widths <= room[:, None])
-        spans = widths[kinds]
-    else:
-        runs = counts.ravel()
-        shifts = np.repeat(bounds[:-1], len(widths)) - (np.cumsum(runs) - runs)
-        starts = np.repeat(shifts, runs) + np.arange(runs.sum())
-        spans = np.repeat(np.tile(widths, len(lengths)), runs)
-    grams = columns.joined(packed(x), starts, starts + spans, _text(separator))
-    return grams, np.concatenate([[0], np.cumsum(counts.sum(1))])
+    rows, widths = np.ascontiguousarray(splits, INT64), np.array(op.widths, INT64)
+    starts, stops = np.empty((2, x.size * len(widths)), INT64)
+    gram_splits = np.empty(len(rows), INT64)
+    sizes = len(rows) - 1, len(widths), op.order == "start"
+    count = routines.windows(rows, widths, *sizes, starts, stops, gram_splits)
+    return columns.joined(packed(x), starts[:count], stops[:count], _text(separator)), gram_splits

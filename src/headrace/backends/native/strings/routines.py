@@ -180,3 +180,38 @@ def join(
                 append(between)
             append(tokens[token])
         offsets[i + 1] = end.value
+
+
+@generated(INT64, INT64, int, int, int, INT64, INT64, INT64)
+def windows(
+    code: Code,
+    splits: Pointer,
+    widths: Pointer,
+    rows: Value,
+    kinds: Value,
+    by_start: Value,
+    starts: Pointer,
+    stops: Pointer,
+    window_splits: Pointer,
+) -> None:
+    """The ranges of each width that fit in each row, and their row splits. Gives their number."""
+    count = code.variable(0)
+
+    def add(start: Index, kind: Index, end: Value) -> None:
+        with code.when(widths[kind] <= end - start):
+            starts[count.value], stops[count.value] = start, widths[kind] + start
+            count.value += 1
+
+    window_splits[0] = 0
+    for row in code.range(0, rows):
+        first, end = splits[row], splits[row + 1]
+        with code.when(by_start > 0):
+            for start in code.range(first, end):
+                for kind in code.range(0, kinds):
+                    add(start, kind, end)
+        with code.when(by_start.equals(0)):
+            for kind in code.range(0, kinds):
+                for start in code.range(first, end):
+                    add(start, kind, end)
+        window_splits[row + 1] = count.value
+    code.give(count.value)
