@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64
 from headrace.graph.op import Checker
-from headrace.ops import creation, maths, reductions
+from headrace.ops import creation, maths
 from headrace.ops.checks import checked
-from headrace.ops.cumulative import Cumulative
+from headrace.ops.cumulative import cumulative_sum
 from headrace.ops.gathering import Gather, take
 from headrace.ops.joining import concat, size_operand
 from headrace.ops.layout import broadcast_to, moveaxis
 from headrace.ops.operands import Axes, Operand, apply, as_axes, as_tensor, first_tensor, rank_of
-from headrace.ops.scattering import reduce_segments
+from headrace.ops.partitions import RowIds
 from headrace.ops.slicing import along
 from headrace.ops.views import ensure_shape, identity, reshape
 
@@ -84,11 +84,5 @@ def repeat(
         places = broadcast_to(creation.arange(length)[:, None], [length, times])
         return take(x, reshape(places, [length * times]), axis=axis, name=name)
     counts = broadcast_to(checked(times, times >= 0, "a count is negative:", times), [length])
-    return take(x, owners(counts), axis=axis, name=name)
-
-
-def owners(counts: Tensor) -> Tensor:
-    """0 as often as the first count says, then 1 as often as the second, and so on."""
-    ends, total = apply(Cumulative("sum", 0), counts), reductions.sum(counts)
-    steps = reduce_segments("sum", creation.ones_like(ends), ends, total + 1, 0)
-    return apply(Cumulative("sum", 0), steps)[:-1]
+    splits = cumulative_sum(counts, include_initial=True)
+    return take(x, apply(RowIds(), splits, splits[-1]), axis=axis, name=name)

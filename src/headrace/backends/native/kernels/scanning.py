@@ -17,7 +17,7 @@ from headrace.ops.elementwise import Function
 
 _TASK_COLUMNS = 64
 _TASK_VALUES = 256
-_SEARCHES = 4  # that go in step, since each waits for its loads
+_SEARCHES = 8  # that go in step, since each waits for its loads
 _LANES = 16  # of float32, they fill a line of the cache
 
 
@@ -102,22 +102,20 @@ class Bisect(Kernel):
         row, first = rows + batch * scope(self.length), batch * scope(self.count)
         start, count = scope.block(block, _TASK_VALUES, self.count)
         for item, lanes in scope.tiles(start, count, _SEARCHES, self.count):
-            sought = [values[first + item + lane] for lane in range(lanes)]
-            for lane, place in enumerate(self._places(scope, row, sought)):
-                places[first + item + lane] = place
+            found = self._places(scope, row, (values + first + item).load(lanes))
+            (places + first + item).store(found)
 
-    def _places(self, scope: Scope, row: Pointer, values: Sequence[Value]) -> list[Value]:
+    def _places(self, scope: Scope, row: Pointer, values: Value) -> Value:
         """Each place is among the `left` ones from its `low`. No branch depends on the data."""
-        lows = [scope.code.variable(0) for _ in values]
+        low = scope.code.variable(scope.code.constant(0, INT64, values.lanes))
         left = scope.code.variable(scope(self.length) + 1)
         for _ in scope.code.repeat_while(lambda: left.value > 1):
             half = left.value >> 1
-            for value, low in zip(values, lows, strict=True):
-                edge = row[low.value + half - 1]
-                beyond = ~is_before(value, edge) if self.right else is_before(edge, value)
-                low.value += half & -beyond.cast(INT64)
+            edges = Value.packed([row[at + half - 1] for at in low.value.scalars()])
+            beyond = ~is_before(values, edges) if self.right else is_before(edges, values)
+            low.value = beyond.select(low.value + half, low.value)
             left.value -= half
-        return [low.value for low in lows]
+        return low.value
 
 
 def is_before(a: Value, b: Value) -> Value:

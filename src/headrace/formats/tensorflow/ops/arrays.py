@@ -87,10 +87,9 @@ def reverse_marked(x: Tensor, marks: Tensor, *, site: Site) -> Tensor:
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
     rows = layout.moveaxis(x, [batch_dim, seq_dim], [0, 1])
     steps = creation.arange(sizes_of(rows)[1])
-    lengths = checked(lengths, lengths >= 0, "a length is negative:", lengths).astype(INT64)[
-        :, None
-    ]
-    sources = maths.where(steps < lengths, lengths - 1 - steps, steps)
+    lengths = checked(lengths, lengths >= 0, "a length is negative:", lengths)
+    ends = lengths.astype(INT64)[:, None]
+    sources = maths.where(steps < ends, ends - 1 - steps, steps)
     return layout.moveaxis(apply(Gather(1, 1), rows, sources), [0, 1], [batch_dim, seq_dim])
 
 

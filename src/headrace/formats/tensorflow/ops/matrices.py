@@ -71,9 +71,7 @@ class Band:
         packed, width = packed[..., None, :] if self.single else packed, self.longest(rows, columns)
         count, length = sizes_of(packed)[-2], sizes_of(packed)[-1]
         fits = maths.equal(count, self.high - self.low + 1) & maths.equal(length, width)
-        length = checked(
-            length, fits, "the diagonals do not fit the matrix, with their length of", length
-        )
+        length = checked(length, fits, "the diagonals do not fit a matrix of", rows, columns)
         k = matrices.diagonal_numbers(rows, columns)
         along = maths.minimum(creation.arange(rows)[:, None], creation.arange(columns))
         places = (self.high - k) * length + along + self.padding_before(k, rows, columns)

@@ -198,7 +198,7 @@ def _counts(rows: Tensor, size: Tensor, weights: Tensor) -> Tensor:
 @converts("HistogramFixedWidth")
 def histogram(x: Tensor, limits: Tensor, bins: Tensor, *, dtype: DType = INT32) -> Tensor:
     low, high = ensure_shape(limits, [2])
-    low = checked(low, low < high, "the range of a histogram must rise from", low)
+    low = checked(low, low < high, "the range of a histogram must rise, unlike", limits)
     count = reshape(bins, []).astype(FLOAT64)
     offsets = (maths.maximum(reshape(x, [-1]), low) - low).astype(FLOAT64)
     width = high.astype(FLOAT64) / count - low.astype(FLOAT64) / count

@@ -111,10 +111,8 @@ def any_integers(shape: Tensor, *source: Tensor, site: Site, dtype: DType = UINT
 @converts("StatelessRandomUniformInt", "StatelessRandomUniformIntV2")
 def integers(shape: Tensor, *inputs: Tensor, site: Site) -> Tensor:
     *source, low, high = inputs
-    stream, low = (
-        Stream(site, shape, source),
-        checked(low, low < high, "the range is empty, from", low),
-    )
+    stream = Stream(site, shape, source)
+    low = checked(low, low < high, "there are no integers between", low, high)
     span = high.astype(UINT64) - low.astype(UINT64)
     return (stream.shaped(stream.integers(low.dtype)) % span).astype(low.dtype) + low
 
