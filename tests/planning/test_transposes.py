@@ -47,6 +47,13 @@ def test_none_is_moved_where_that_would_add_one():
     assert transposes_in(plan) == 1
 
 
+def test_one_stays_behind_a_tensor_of_unknown_rank():
+    g = hr.Graph()
+    x, sizes = g.placeholder("x", "float32", [6]), g.placeholder("sizes", "int64", [None])
+    y = hr.reshape(hr.permute_dims(hr.reshape(x, sizes), (1, 0)), [6])
+    assert g.run({x: range(6), sizes: [2, 3]}, y).tolist() == [0, 3, 1, 4, 2, 5]
+
+
 def random_step(x, random):
     rank, axis = x.ndim, int(random.integers(x.ndim))
     match random.integers(8) if rank > 1 else 0:

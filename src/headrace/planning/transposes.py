@@ -43,6 +43,7 @@ def moved_past(graph: Simplifier, node: Node) -> tuple[Tensor, ...] | None:
     op = node.op
     data = node.inputs if isinstance(op, Elementwise) or type(op) is Concat else node.inputs[:1]
     transposed = [x.producer for x in data if isinstance(x.producer.op, Transpose)]
+    transposed = [other for other in transposed if other.inputs[0].ndim is not None]
     rule = next((rule for kind, rule in _RULES if isinstance(op, kind)), None)
     if not transposed or not rule or any(x.ndim is None for x in (*node.inputs, *node.outputs)):
         return None

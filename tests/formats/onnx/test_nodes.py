@@ -64,6 +64,7 @@ def test_axes_that_are_fed(node, axes, expected):
     [
         ("y = StringConcat(x, x)", [b"a Ba B", b"TheThe", b"1.51.5"]),
         ("y, n = StringSplit(x)", [[b"a", b"B"], [b"The", b""], [b"1.5", b""]]),
+        ("t, y = StringSplit<maxsplit=2>(x)", [2, 1, 1]),
         ('y = RegexFullMatch<pattern="[a-zA-Z]+">(x)', [False, True, False]),
         (
             'y = StringNormalizer<stopwords=["the"], case_change_action="UPPER">(x)',

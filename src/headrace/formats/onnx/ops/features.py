@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import UnsupportedError
-from headrace.formats.onnx.ops.operands import Ints, checked
+from headrace.formats.onnx.ops.operands import Ints
 from headrace.formats.onnx.ops.text import encoded
 from headrace.formats.onnx.registry import chosen, converts
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, kind_of
 from headrace.ops import maths, nn, reductions
 from headrace.ops.bits import bitcast
+from headrace.ops.checks import checked
 from headrace.ops.gathering import take
 from headrace.ops.tables import Table
 from headrace.ops.tensor import Tensor

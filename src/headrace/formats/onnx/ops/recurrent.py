@@ -11,13 +11,14 @@ from headrace.formats.onnx.ops.operands import shape
 from headrace.formats.onnx.registry import Site, chosen, converts, require
 from headrace.graph.dtypes import INT64
 from headrace.ops import maths, nn
+from headrace.ops.checks import checked
 from headrace.ops.control import scan
 from headrace.ops.creation import arange, full
-from headrace.ops.joining import stack
+from headrace.ops.joining import concat, stack
 from headrace.ops.layout import permute_dims
 from headrace.ops.slicing import split
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape
+from headrace.ops.views import ensure_shape, reshape
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 States: TypeAlias = Sequence[Tensor]
@@ -133,6 +134,9 @@ def layer(
     recurrent = ensure_shape(recurrent, [len(backwards), None, hidden_size])
     zeros = full([shape(x)[1], shape(recurrent)[2]], 0, dtype=x.dtype)
     given = [first_h, first_c] if kind == "LSTM" else [first_h]
+    # In the sizes of x, so that the plan knows the two batches to be one.
+    sizes = concat([[len(backwards)], shape(zeros)])
+    initial = [None if state is None else _exactly(time_first(state), sizes) for state in given]
     results = []
     for i, backward in enumerate(backwards):
         inputs, late_bias = x @ weights[i].mT, None
@@ -147,12 +151,18 @@ def layer(
             clip,
             bool(input_forget or linear_before_reset),
         )
-        first = [zeros if state is None else time_first(state)[i] for state in given]
+        first = [zeros if state is None else state[i] for state in initial]
         results.append(_run(getattr(cell, kind.lower()), inputs, first, lengths, backward))
     steps, *states = zip(*results, strict=True)
     y = stack(steps, axis=1)
     last = [stack(state, axis=1 if layout else 0) for state in states]
     return [permute_dims(y, (2, 0, 1, 3)) if layout else y, *last]
+
+
+def _exactly(state: Tensor, sizes: Tensor) -> Tensor:
+    problem = "the first states must be [directions, batch, hidden]:"
+    fits = maths.equal(shape(state), sizes)
+    return reshape(checked(state, fits, problem, shape(state), sizes), sizes)
 
 
 def _biases(both: Tensor, linear_before_reset: int) -> tuple[Tensor, Tensor | None]:

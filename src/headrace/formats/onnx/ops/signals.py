@@ -7,7 +7,6 @@ import functools
 from headrace.formats.onnx.ops.operands import (
     as_type,
     axis_mask,
-    checked,
     scalar,
     shape,
     widened,
@@ -16,6 +15,7 @@ from headrace.formats.onnx.registry import Site, converts, require
 from headrace.formats.onnx.tensors import dtype_of
 from headrace.graph.dtypes import FLOAT64, INT64
 from headrace.ops import fft, maths, reductions
+from headrace.ops.checks import checked
 from headrace.ops.control import switch
 from headrace.ops.creation import arange
 from headrace.ops.gathering import take

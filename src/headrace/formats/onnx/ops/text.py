@@ -39,6 +39,8 @@ def matches(x: Tensor, *, pattern: str) -> Tensor:
 @converts("StringSplit")
 def split(x: Tensor, *, delimiter: str = "", maxsplit: int | None = None) -> list[Tensor]:
     rows = strings.split(reshape(x, [-1]), delimiter, maxsplit=maxsplit)
+    if not delimiter:  # a limited split ends with an empty rest, as TensorFlow's does
+        rows = rows.filter(maths.not_equal(rows.values, b""))
     tokens = rows.to_dense()
     sizes = concat([shape(x), shape(tokens)[1:]])
     return [reshape(tokens, sizes), reshape(rows.row_lengths().astype(INT64), shape(x))]
