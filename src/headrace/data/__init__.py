@@ -1,6 +1,6 @@
 """`hr.data`: where `fit`, `evaluate` and `predict` get their batches."""
 
 from headrace.data.folders import images
-from headrace.data.opening import split
+from headrace.data.opening import split, table
 
-__all__ = ["images", "split"]
+__all__ = ["images", "split", "table"]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace.data.arrays import Arrays
 from headrace.data.folders import images
+from headrace.data.paths import is_paths, parquet_files
 from headrace.data.source import Source
 from headrace.data.splitting import Share
 from headrace.data.streams import Stream
@@ -21,14 +22,48 @@ def as_source(data: Any) -> Source:
         return data
     if isinstance(data, Mapping):
         return Arrays(data)
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, str | os.PathLike) and os.path.isdir(data) and not parquet_files(data):
         return images(data)
+    if is_paths(data) or hasattr(data, "__arrow_c_stream__"):
+        return table(data)
     if isinstance(data, Iterable) and not isinstance(data, np.ndarray | bytes):
         return Stream(data)
     raise DataError(
         "Data is a dict of arrays such as {'x': x, 'label': y}, an iterable of such dicts, "
-        f"or a path, not a {type(data).__name__}."
+        f"a table or a path, not a {type(data).__name__}."
     )
+
+
+def table(
+    data: Any,
+    *,
+    types: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quoted: bool = True,
+    decimal: str | None = None,
+    header_line: int | None = None,
+    names: Sequence[str] | None = None,
+    missing: Sequence[str] | None = None,
+    shuffle_bytes: int = 1 << 26,
+) -> Source:
+    """A table, with what its files leave open. Otherwise a path or a table serves as it is.
+
+    `types` maps columns to names such as "float32", "string" or "timestamp", or ["int64"] for
+    lists. The next options are for text files, and are by default found from them: `decimal` is
+    "." or ","; `header_line` counts from 1; `names` are those of a file without a header; `missing`
+    lists all that stands for no value, beside an empty cell. `shuffle_bytes` bounds the buffer
+    through which `fit` shuffles.
+    """
+    from headrace.data.tables.batching import TableSource
+    from headrace.data.tables.opening import open_table
+    from headrace.data.tables.options import Options, arrow_type
+
+    options = Options(encoding, delimiter, quoted, decimal, header_line, names, missing)
+    stated = {name: arrow_type(spec) for name, spec in (types or {}).items()}
+    opened = open_table(data, types=stated, options=options)
+    opened.select(stated)  # a type for a column that is not there is a slip
+    return TableSource(opened, shuffle_bytes)
 
 
 def split(data: Any, fraction: float, *, seed: int = 0) -> tuple[Source, Source]:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Generator, Hashable, Iterable, Mapping
+import functools
+import re
+import unicodedata
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,6 +27,8 @@ class Form(NamedTuple):
 
     dtype: np.dtype[Any] | None = None
     shape: tuple[int | None, ...] | None = None
+    missing: Any = None
+    """What stands for a missing integer or string. Without it, one is an error."""
 
 
 Forms: TypeAlias = Mapping[Column, Form]
@@ -61,6 +66,10 @@ class Source(abc.ABC):
     def whole(self, column: Column) -> Array | None:
         """All of a column, where that takes no pass: labels can then be checked beforehand."""
         return None
+
+    def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
+        """The columns. A table's take any name from which they differ only in case or spacing."""
+        return self.columns
 
     def count_batches(self, size: int) -> int | None:
         return None if self.rows is None else -(-self.rows // size)
@@ -106,6 +115,16 @@ def require_columns(present: Iterable[Column], wanted: Iterable[Column], subject
     known = dict.fromkeys(present)
     if missing := [column for column in wanted if column not in known]:
         raise DataError(f"{subject} has no column {listed(missing)}. It has {listed(known)}.")
+
+
+def matching(names: Sequence[str], wanted: str) -> list[str]:
+    """The names that equal this one, or else those that differ only in case and spacing."""
+    return [x for x in names if x == wanted] or [x for x in names if _folded(x) == _folded(wanted)]
+
+
+@functools.lru_cache(1 << 14)
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def rows_in(batch: Mapping[Column, Any]) -> int:

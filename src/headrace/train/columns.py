@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from headrace.data.source import Column, Form, listed, name_of
+from headrace.data.source import Column, Form, Source, listed, name_of
 from headrace.errors import FeedError
 from headrace.model import Graph
 from headrace.ops.builder import Key
@@ -64,6 +64,14 @@ def feeding(
     if missing:
         raise _lacking(graph, missing, present, used, kept | given)
     return used
+
+
+def columns_for(
+    graph: Graph, source: Source, columns: Mapping[str, Key] | None = None
+) -> tuple[Column, ...]:
+    """The source's columns. A table's are spelt as the mapping or the graph spells them."""
+    own = (*graph._sources(Placeholder), *graph.inputs, *graph._setup.columns)
+    return source.columns_spelt_as([*own, *stated(graph, columns)])
 
 
 def stated(graph: Graph, columns: Mapping[str, Key] | None) -> dict[str, Tensor]:

@@ -12,14 +12,14 @@ import numpy as np
 
 from headrace.data.folders import ImageFolder
 from headrace.data.opening import as_source
-from headrace.data.source import Column, Source, listed, rows_in
+from headrace.data.source import Column, Source, listed, name_of, rows_in
 from headrace.errors import DataError, GraphError, quoted
 from headrace.model import Graph
 from headrace.ops.builder import Key
 from headrace.ops.tensor import Tensor
 from headrace.runtime.listeners import Listener
 from headrace.train import metrics as m
-from headrace.train.columns import feeding
+from headrace.train.columns import columns_for, feeding
 from headrace.train.hooks import Hooks
 from headrace.train.metrics import Metric
 from headrace.train.metrics.results import Evaluation
@@ -164,8 +164,9 @@ def _label_column(
     columns: Mapping[str, Key] | None,
 ) -> Column:
     """The one column that the predictions do not need, or else that named 'label'."""
-    fed = feeding(graph, source.columns, [predictions], columns)
-    spare = [x for x in source.columns if x not in fed and x != metric.mask]
+    present = columns_for(graph, source, columns)
+    fed = feeding(graph, present, [predictions], columns)
+    spare = [x for x in present if x not in fed and x != metric.mask]
     if isinstance(source, ImageFolder):
         spare.remove("path")
     if "label" in spare or len(spare) == 1:
@@ -178,7 +179,7 @@ def _label_column(
 
 
 def _origin(graph: Graph, source: Source, key: Key) -> Column:
-    if key in dict.fromkeys(source.columns):
+    if key in dict.fromkeys(source.columns_spelt_as([name_of(key)])):
         return key
     if isinstance(key, str) and key not in graph:
         source.require_columns([key])

@@ -18,7 +18,7 @@ from headrace.model import Graph
 from headrace.ops.builder import Key
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import backend_named, limits_for
-from headrace.train.columns import forms_of
+from headrace.train.columns import columns_for, forms_of
 from headrace.train.history import History
 from headrace.train.hooks import Hooks
 from headrace.train.interrupts import Interrupts
@@ -75,7 +75,7 @@ def fit(
     source.require_passes(epochs)
     trainer = Trainer(
         graph,
-        source.columns,
+        columns_for(graph, source, columns),
         loss=loss,
         optimizer=optimizer,
         variables=variables,

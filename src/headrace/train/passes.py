@@ -12,7 +12,7 @@ from headrace.errors import FeedError, RunError
 from headrace.model import Graph
 from headrace.ops.builder import Key
 from headrace.ops.tensor import Tensor
-from headrace.train.columns import feeding, forms_of
+from headrace.train.columns import columns_for, feeding, forms_of
 from headrace.train.hooks import Hooks
 
 _BATCH_SIZE = 32
@@ -38,7 +38,8 @@ class Pass:
         A missing column fails now, and not when the first batch is asked for.
         """
         wanted = [*fetches, *self.hooks.tensors]
-        fed = feeding(self.graph, self.source.columns, wanted, self.columns)
+        present = columns_for(self.graph, self.source, self.columns)
+        fed = feeding(self.graph, present, wanted, self.columns)
         # Even fetches that need no feed have a value for each batch.
         forms = dict.fromkeys(also, Form()) | forms_of(fed) or {self.source.columns[0]: Form()}
         size = _declared_size(fed.values()) if self.batch_size is None else self.batch_size

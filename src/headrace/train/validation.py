@@ -12,7 +12,7 @@ from headrace.errors import FeedError
 from headrace.model import Graph
 from headrace.ops.liveness import Liveness
 from headrace.ops.tensor import Tensor
-from headrace.train.columns import feeding, forms_of
+from headrace.train.columns import columns_for, feeding, forms_of
 from headrace.train.history import VALIDATION
 from headrace.train.labels import ranges_in, require_in_range
 
@@ -32,7 +32,7 @@ class Validation:
         self._source, self._names, self._batch_size = source, list(losses), batch_size
         self.names = [VALIDATION + name for name in dict.fromkeys(["loss", *losses])]
         try:
-            self._fed = fed = feeding(graph, source.columns, losses.values())
+            self._fed = fed = feeding(graph, columns_for(graph, source), losses.values())
             require_in_range(source, ranges_in(Liveness(losses.values(), fed.values()).nodes, fed))
         except FeedError as error:
             raise FeedError(f"In the validation: {error}") from None

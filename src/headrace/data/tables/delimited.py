@@ -1,34 +1,197 @@
-"""CSV files."""
+"""CSV and TSV files. PyArrow splits them into cells, and only the columns in use are converted."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv
 
-from headrace.data.tables.table import Table
+from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, type_of
+from headrace.data.tables.dialects import Dialect, UnclosedQuote, dialect_of, records
+from headrace.data.tables.files import Sample, blaming, opened, opened_as_text, undecodable
+from headrace.data.tables.options import Options
+from headrace.data.tables.table import (
+    Misfit,
+    Table,
+    batch_of,
+    column_named,
+    is_text,
+    require_present,
+    slices,
+)
 from headrace.errors import DataError
+
+_BLOCK_BYTES = 1 << 22  # also about the longest row
 
 
 @dataclass(frozen=True)
 class DelimitedFile:
     path: str
+    encoding: str
+    dialect: Dialect
+    missing: Sequence[str] | None
+    decimals: tuple[str | None, ...] = ()
+    """Each column's decimal mark, or None where the file leaves it open."""
+    rows = None
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
-        options = csv.ConvertOptions(
-            column_types=schema, include_columns=schema.names, strings_can_be_null=True
+        places = [column_named(self.dialect.names, x.name, f"'{self.path}'") for x in schema]
+        before, checked = 0, not self.dialect.quoted
+        with blaming(self.path), opened(self.path) as stream:
+            for cells in self.split(stream, self.encoding):
+                if not checked and self._swallows_rows(cells):
+                    self._require_closed_quotes()
+                    checked = True
+                pairs = zip(places, schema, strict=True)
+                columns = [self._typed(cells, place, field, before) for place, field in pairs]
+                yield from slices(batch_of(columns, schema, len(cells)), rows)
+                before += cells.num_rows
+
+    def split(
+        self, stream: pa.NativeFile, encoding: str, *, lenient: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows that are not blank, as bytes. `lenient` leaves out those of another width."""
+        dialect = self.dialect
+        columns = list(map(str, range(len(dialect.names))))
+        # Arrow reads UTF-8 by itself, and drops its mark.
+        encoding = "utf-8" if encoding.lower() == "utf-8-sig" else encoding
+        reading = csv.ReadOptions(
+            use_threads=False,
+            block_size=_BLOCK_BYTES,
+            skip_rows=dialect.skipped,
+            column_names=columns,
+            encoding=encoding,
         )
+        parsing = csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char='"' if dialect.quoted else False,
+            newlines_in_values=dialect.quoted,
+            invalid_row_handler=lambda x: (
+                "skip" if lenient or dialect.is_blank(x.text) else "error"
+            ),
+        )
+        converting = csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.binary()))
         try:
-            with csv.open_csv(self.path, convert_options=options) as reader:
-                for batch in reader:
-                    for start in range(0, batch.num_rows, rows):
-                        yield batch.select(schema.names).slice(start, rows)
-        except pa.ArrowException as error:
-            raise DataError(f"Cannot read '{self.path}': {error}.") from None
+            with csv.open_csv(stream, reading, parsing, converting) as reader:
+                yield from map(_without_blank_rows, reader)
+        except UnicodeDecodeError:
+            raise undecodable(self.path, self.encoding) from None
+        except pa.ArrowInvalid:
+            self._require_equal_rows()
+            raise
+
+    def _typed(self, cells: pa.RecordBatch, place: int, field: pa.Field, before: int) -> pa.Array:
+        try:
+            text = cells.column(place).cast(pa.string())
+        except pa.ArrowInvalid:
+            raise undecodable(self.path, self.encoding) from None
+        try:
+            values = cleaned(text, self.missing, text=is_text(field.type))
+            return require_present(parsed(values, field.type, self.decimals[place]), field)
+        except Misfit as misfit:
+            line, _ = next(itertools.islice(self.body(), before + misfit.row, None))
+            value = text[misfit.row].as_py()
+            raise misfit.error(f"'{self.path}', line {line}", field, value) from None
+
+    def body(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """The rows that `split` gives or refuses, with their lines."""
+        delimiter, quoted, skipped, names = dataclasses.astuple(self.dialect)
+        with opened_as_text(self.path, self.encoding, "replace") as lines:
+            body = itertools.islice(lines, skipped, None)
+            for line, _, cells in records(body, delimiter, quoted, strict=strict):
+                if "".join(cells).strip(" \t") or len(cells) == len(names) == 1:
+                    yield skipped + line, cells
+
+    def _swallows_rows(self, cells: pa.RecordBatch) -> bool:
+        """Whether a cell holds what looks like a whole row, as after a stray quote."""
+        delimiter = re.escape(self.dialect.delimiter)
+        row = rf"[\r\n]([^\r\n{delimiter}]*{delimiter}){{{min(cells.num_columns - 1, 100)}}}"
+        broken = (column for column in cells.columns if holds(column, b"\r\n"))
+        return any(pc.match_substring_regex(column, row).true_count for column in broken)
+
+    def _require_closed_quotes(self) -> None:
+        try:
+            for _ in self.body(strict=True):
+                pass
+        except UnclosedQuote as error:
+            raise DataError(
+                f"'{self.path}', line {self.dialect.skipped + error.line}: a quote opens a cell, "
+                "but does not end it. Where quotes are just text, "
+                "give hr.data.table(..., quoted=False)."
+            ) from None
+
+    def _require_equal_rows(self) -> None:
+        width = len(self.dialect.names)
+        for line, cells in self.body():
+            if len(cells) != width:
+                if any("\n" in cell for cell in cells):
+                    self._require_closed_quotes()
+                raise DataError(
+                    f"'{self.path}', line {line} has {len(cells)} cells between "
+                    f"{self.dialect.delimiter!r}, but the header in line {self.dialect.skipped} "
+                    f"has {width}. Mend it, or give hr.data.table a delimiter or a header_line."
+                ) from None
 
 
-def delimited_table(path: str) -> Table:
-    with csv.open_csv(path) as reader:
-        return Table(f"'{path}'", reader.schema, (DelimitedFile(path),))
+def delimited_table(sample: Sample, options: Options) -> Table:
+    text, encoding = sample.decoded(options.encoding)
+    dialect = dialect_of(text, sample.path, options)
+    names = tuple(name or f"column {n}" for n, name in enumerate(dialect.names, 1))
+    named = dataclasses.replace(dialect, names=names)
+    file = DelimitedFile(sample.path, encoding, named, options.missing)
+    # The last line ends keep Arrow from refusing a file that has only a header.
+    with blaming(file.path):
+        batches = list(file.split(pa.BufferReader(f"{text}\n\n".encode()), "utf-8", lenient=True))
+    words = [_joined([batch.column(n) for batch in batches]) for n in range(len(names))]
+    words = [cleaned(cells, options.missing, text=True).drop_null() for cells in words]
+    values = [cleaned(cells, options.missing, text=False).drop_null() for cells in words]
+    decimals = _decimals(values, dialect.delimiter, options.decimal)
+    types = [type_of(values[n], decimals[n]) if len(x) else pa.null() for n, x in enumerate(words)]
+    # A delimiter at the end of each line makes no column.
+    kept = [n for n, name in enumerate(dialect.names) if name or len(words[n])]
+    schema = pa.schema([(names[n], types[n]) for n in kept])
+    is_empty = sample.is_whole and not batches and next(file.body(), None) is None
+    parts = () if is_empty else (dataclasses.replace(file, decimals=decimals),)
+    return Table(f"'{file.path}'", schema, parts)
+
+
+def _joined(chunks: list[pa.Array]) -> pa.Array:
+    return pa.chunked_array(chunks, pa.binary()).combine_chunks().cast(pa.string())
+
+
+def _decimals(
+    columns: list[pa.Array], delimiter: str, stated: str | None
+) -> tuple[str | None, ...]:
+    """A column that does not show its decimal mark takes that of the others."""
+    if stated:
+        return (stated,) * len(columns)
+    shown = [marks_in(cells) for cells in columns]
+    marks = set().union(*shown)
+    common = marks.pop() if len(marks) == 1 else None
+
+    def unshown(cells: pa.Array) -> str | None:
+        # Where commas are decimal marks, semicolons part the cells. Elsewhere 1.234 is plain.
+        has_commas = pc.match_substring(cells, ",").true_count
+        return common or (None if has_commas or delimiter == ";" else ".")
+
+    pairs = zip(shown, columns, strict=True)
+    return tuple(own.pop() if own else unshown(cells) for own, cells in pairs)
+
+
+def _without_blank_rows(cells: pa.RecordBatch) -> pa.RecordBatch:
+    """In a file of one column, an empty cell is a missing value."""
+    if cells.num_columns == 1:
+        return cells
+    blank = pa.scalar(True)
+    for column in cells.columns:
+        trimmed = pc.ascii_trim(column.view(pa.string()), " \t")
+        blank = pc.and_(blank, pc.equal(trimmed, ""))
+        if not blank.true_count:
+            return cells
+    return cells.filter(pc.invert(blank))

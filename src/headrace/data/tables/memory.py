@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace.data.tables.table import BATCH_ROWS, Table, conformed, plain_schema
+from headrace.data.tables.table import (
+    BATCH_ROWS,
+    Table,
+    conformed,
+    plain_schema,
+    slices,
+)
 from headrace.errors import DataError
 
 _NAME = "the table"
@@ -18,15 +25,20 @@ _NAME = "the table"
 @dataclass(frozen=True)
 class MemoryPart:
     batch: pa.RecordBatch
+    before: int  # the table's earlier rows
     path = None
 
+    @property
+    def rows(self) -> int:
+        return len(self.batch)
+
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
-        for start in range(0, self.batch.num_rows, rows):
-            yield conformed(self.batch.slice(start, rows), schema, _NAME)
+        for number, batch in enumerate(slices(self.batch, rows)):
+            yield conformed(batch, schema, _NAME, self.before + number * rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a slice would send the whole of the buffers that it lies in.
-        return MemoryPart, (pa.concat_batches([self.batch]),)
+        return MemoryPart, (pa.concat_batches([self.batch]), self.before)
 
 
 def is_in_memory(data: object) -> bool:
@@ -36,10 +48,13 @@ def is_in_memory(data: object) -> bool:
 def memory_table(data: Any) -> Table:
     try:
         table = _from_columns(data) if isinstance(data, Mapping) else pa.table(data)
-    except pa.ArrowException as error:
+    except DataError:
+        raise
+    except (pa.ArrowException, ValueError) as error:
         raise DataError(f"Cannot read {_NAME}: {error}.") from None
-    parts = tuple(MemoryPart(batch) for batch in table.to_batches(BATCH_ROWS))
-    return Table(_NAME, plain_schema(table.schema), parts)
+    batches = table.to_batches(BATCH_ROWS)
+    parts = map(MemoryPart, batches, itertools.accumulate(map(len, batches), initial=0))
+    return Table(_NAME, plain_schema(table.schema), tuple(parts))
 
 
 def arrow_column(values: Any) -> pa.Array:

@@ -4,65 +4,111 @@ from __future__ import annotations
 
 import glob
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
-from headrace.data.tables.delimited import delimited_table
+from headrace.data.paths import is_paths, parquet_files
+from headrace.data.source import matching
+from headrace.data.tables.batching import TableSource
+from headrace.data.tables.delimited import DelimitedFile, delimited_table
+from headrace.data.tables.files import sample_of
+from headrace.data.tables.json_lines import json_table
 from headrace.data.tables.memory import is_in_memory, memory_table
+from headrace.data.tables.options import Options
 from headrace.data.tables.parquet import parquet_table
 from headrace.data.tables.table import Table
+from headrace.data.tables.tfrecord import example_table, is_tfrecord
 from headrace.errors import DataError
 
+# Types are told from the start of each file. The files of one table share this many bytes.
+_SAMPLE_BYTES, _FEWEST_SAMPLE_BYTES = 1 << 23, 1 << 18
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a ZIP archive or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\xfd7zXZ": "compressed with xz",
+    b"ARROW1": "an Arrow file",
+    b"\x93NUMPY": "a NumPy array",
+    b"SQLite format": "an SQLite database",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+}
+_JSON = re.compile(rb"[\s\0\xef\xbb\xbf\xff\xfe]*(\[[\s\0]*)?{")  # also in UTF-16, and after a mark
 
-def open_table(data: Any, *, types: Mapping[str, pa.DataType] | None = None) -> Table:
+
+def open_table(
+    data: Any, *, types: Mapping[str, pa.DataType] | None = None, options: Options | None = None
+) -> Table:
     """A table in memory, or the files of a path, a glob or a list of them, in order.
 
     The columns named in `types` are read as those, and the others as the data show.
     """
     if isinstance(data, Table):
         table = data
+    elif isinstance(data, TableSource):
+        table = data.table
     elif is_in_memory(data):
         table = memory_table(data)
+    elif is_paths(data):
+        paths = _paths(data)
+        size = max(_SAMPLE_BYTES // len(paths), _FEWEST_SAMPLE_BYTES)
+        table = _joined([_file_table(path, size, options or Options()) for path in paths])
     else:
-        table = _joined([_file_table(path) for path in _paths(data)])
-    fields = [(field.name, (types or {}).get(field.name, field.type)) for field in table.schema]
-    return Table(table.name, pa.schema(fields), table.parts)
-
-
-def _paths(data: Any) -> list[str]:
-    patterns = data if isinstance(data, list | tuple) else [data]
-    if not patterns or not all(isinstance(pattern, str | os.PathLike) for pattern in patterns):
         raise DataError(
             "A table is a path, a glob, a list of them, a dict of columns, or an Arrow, pandas or "
             f"Polars table, not {type(data).__name__}."
         )
+    return table.with_types(types or {})
+
+
+def _paths(data: Any) -> list[str]:
     paths: list[str] = []
-    for pattern in map(os.fspath, patterns):
-        found = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    for pattern in map(os.fspath, data if isinstance(data, list | tuple) else [data]):
+        found = parquet_files(pattern) if os.path.isdir(pattern) else [pattern]
+        if not os.path.exists(pattern):
+            found = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
         if not found:
-            raise DataError(f"No file is named like '{pattern}'.")
+            hint = " It is a folder: name its files, as in 'folder/*.csv'." * os.path.isdir(pattern)
+            raise DataError(f"No file is named like '{pattern}'.{hint}")
         paths += map(os.path.abspath, found)  # a worker may have another working directory
     return paths
 
 
-def _file_table(path: str) -> Table:
-    try:
-        with open(path, "rb") as file:
-            is_parquet = file.read(4) == b"PAR1"
-        return parquet_table(path) if is_parquet else delimited_table(path)
-    except (OSError, pa.ArrowException) as error:
-        raise DataError(f"Cannot read '{path}': {error}.") from None
+def _file_table(path: str, sample_bytes: int, options: Options) -> Table:
+    """The format is told from the content."""
+    start = sample_of(path, 1024)
+    if start.data.startswith(b"PAR1"):
+        return parquet_table(path)
+    if is_tfrecord(start):
+        return example_table(sample_of(path, sample_bytes))
+    for magic, kind in _OTHER_FORMATS.items():
+        if start.data.startswith(magic):
+            raise DataError(f"'{path}' is {kind}. Save the table as CSV, JSON Lines or Parquet.")
+    read = json_table if _JSON.match(start.data) else delimited_table
+    return read(sample_of(path, sample_bytes), options)
 
 
 def _joined(tables: list[Table]) -> Table:
-    first, *others = tables
-    if not others:
-        return first
-    name = f"{first.name} and {len(others)} more"
-    try:
-        schema = pa.unify_schemas([table.schema for table in tables], promote_options="permissive")
-    except pa.ArrowException as error:
-        raise DataError(f"The columns of {name} differ: {error}.") from None
-    return Table(name, schema, tuple(part for table in tables for part in table.parts))
+    """Columns are spelt as in the first file that has them."""
+    if len(tables) == 1:
+        return tables[0]
+    name = f"{tables[0].name} and {len(tables) - 1} more"
+    parts = tuple(part for table in tables for part in table.parts)
+    types: dict[str, pa.DataType] = {}
+    for table in tables:
+        others = [column for column in types if column not in table.schema.names]
+        for field in table.schema:
+            column = next(iter(matching(others, field.name)), field.name)
+            pair = [pa.schema({column: x}) for x in (types.get(column, field.type), field.type)]
+            try:
+                types[column] = pa.unify_schemas(pair, promote_options="permissive").types[0]
+            except pa.ArrowException:
+                if not all(isinstance(part, DelimitedFile) for part in parts):
+                    raise DataError(
+                        f"The column '{column}' is {field.type} in {table.name}, "
+                        f"but {types[column]} in the files before it."
+                    ) from None
+                types[column] = pa.string()  # such as codes, which only some files pad with zeros
+    return Table(name, pa.schema(types), parts)

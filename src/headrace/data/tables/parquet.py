@@ -2,32 +2,48 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headrace.data.tables.table import Table, conformed, is_text, plain_schema
+from headrace.data.tables.files import blaming
+from headrace.data.tables.table import (
+    Table,
+    column_named,
+    conformed,
+    is_text,
+    plain_schema,
+    plain_type,
+)
 
 
 @dataclass(frozen=True)
 class RowGroup:
     path: str
     index: int
+    rows: int
+    before: int  # the file's earlier rows
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
-        metadata = pq.read_metadata(self.path)
-        stored = {
-            column.path for column in map(metadata.schema.column, range(metadata.num_columns))
-        }
-        encoded = [field.name for field in schema if is_text(field.type) and field.name in stored]
-        with pq.ParquetFile(self.path, metadata=metadata, read_dictionary=encoded) as file:
-            for batch in file.iter_batches(rows, [self.index], schema.names, use_threads=False):
-                yield conformed(batch, schema, f"'{self.path}'")
+        source, before = f"'{self.path}'", self.before
+        with blaming(self.path):
+            metadata = pq.read_metadata(self.path)
+            stored = metadata.schema.to_arrow_schema()
+            fields = [stored.field(column_named(stored.names, x, source)) for x in schema.names]
+            encoded = [field.name for field in fields if is_text(plain_type(field.type))]
+            names = list(dict.fromkeys(field.name for field in fields))
+            with pq.ParquetFile(self.path, metadata=metadata, read_dictionary=encoded) as file:
+                for batch in file.iter_batches(rows, [self.index], names, use_threads=False):
+                    yield conformed(batch, schema, source, before)
+                    before += len(batch)
 
 
 def parquet_table(path: str) -> Table:
-    with pq.ParquetFile(path) as file:
-        parts = tuple(RowGroup(path, index) for index in range(file.num_row_groups))
+    with blaming(path), pq.ParquetFile(path) as file:
+        counts = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
+        places = enumerate(zip(counts, itertools.accumulate(counts, initial=0), strict=False))
+        parts = tuple(RowGroup(path, index, rows, before) for index, (rows, before) in places)
         return Table(f"'{path}'", plain_schema(file.schema_arrow), parts)

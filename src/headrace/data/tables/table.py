@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import difflib
-from collections.abc import Iterable, Iterator
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import pyarrow as pa
 
-from headrace.errors import DataError
+from headrace.data.source import matching
+from headrace.errors import DataError, quoted
 
 BATCH_ROWS = 1 << 17
 
@@ -21,10 +25,15 @@ class Part(Protocol):
     def path(self) -> str | None:
         """The file that holds the rows, if one does."""
 
+    @property
+    def rows(self) -> int | None:
+        """Their number, where it is known without reading them."""
+
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         """The schema's columns, with its types, in batches of at most `rows`.
 
         A string column may come dictionary-encoded, so that work on it is done once a value.
+        A missing cell is an error in a field that is not nullable.
         """
 
 
@@ -40,18 +49,62 @@ class Table:
         return Table(self.name, pa.schema(fields), self.parts)
 
     def field(self, column: str) -> pa.Field:
-        names = self.schema.names
-        if column not in names:
-            near = difflib.get_close_matches(column, names, n=3, cutoff=0.5) or names[:8]
-            listed = ", ".join(f"'{name}'" for name in near)
-            raise DataError(f"There is no column '{column}' in {self.name}, which has {listed}.")
-        if names.count(column) > 1:
-            raise DataError(f"Several columns of {self.name} are named '{column}'. Rename them.")
-        return self.schema.field(column)
+        """It has this name, even if the table spells it otherwise."""
+        return self.schema.field(column_named(self.schema.names, column, self.name)).with_name(
+            column
+        )
+
+    def with_types(self, types: Mapping[str, pa.DataType]) -> Table:
+        """Some columns with other types, and spelt as here. Those that it lacks are left out."""
+        fields = list(self.schema)
+        for name, type in types.items():
+            if matching(self.schema.names, name):
+                fields[column_named(self.schema.names, name, self.name)] = pa.field(name, type)
+        return Table(self.name, pa.schema(fields), self.parts)
 
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         for part in self.parts:
             yield from part.read(self.schema, rows)
+
+
+class Misfit(Exception):
+    """A cell that does not fit its column. The reader, which knows its place, words the error."""
+
+    def __init__(self, row: int, problem: str | None = None) -> None:
+        self.row = row
+        self._problem = problem
+
+    def error(self, place: str, field: pa.Field, value: object) -> DataError:
+        problem = self._problem or (
+            f"does not fit the column's type, {field.type}. "
+            "Mend it, or give another type, "
+            f"as in hr.data.table(..., types={{'{field.name}': 'string'}})"
+        )
+        shown = "the cell" if value in (None, "") else reprlib.repr(value)
+        return DataError(f"{place}, column '{field.name}': {shown} {problem}.")
+
+
+def column_named(names: Sequence[str], column: str, source: str) -> int:
+    found = matching(names, column)
+    if not found:
+        near = difflib.get_close_matches(column, names, n=3, cutoff=0.5) or names
+        raise DataError(f"There is no column '{column}' in {source}, which has {quoted(near)}.")
+    if len(found) > 1:
+        raise DataError(f"Several columns of {source} are named like '{column}'. Rename them.")
+    return names.index(found[0])
+
+
+def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    return (
+        batch.slice(start, min(rows, len(batch) - start)) for start in range(0, len(batch), rows)
+    )
+
+
+def batch_of(columns: Sequence[pa.Array], schema: pa.Schema, rows: int) -> pa.RecordBatch:
+    """Without columns, it still has its number of rows."""
+    if columns:
+        return pa.record_batch(columns, names=schema.names)
+    return pa.record_batch({"": pa.nulls(rows)}).select([])
 
 
 def is_text(type: pa.DataType) -> bool:
@@ -70,6 +123,8 @@ def plain_type(type: pa.DataType) -> pa.DataType:
         return pa.list_(plain_type(type.value_type), type.list_size)
     if is_list(type):
         return pa.list_(plain_type(type.value_type))
+    if pa.types.is_decimal(type):
+        return pa.float64()
     if type in (pa.large_string(), pa.string_view()):
         return pa.string()
     return pa.binary() if type in (pa.large_binary(), pa.binary_view()) else type
@@ -79,25 +134,45 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(field.name, plain_type(field.type)) for field in schema])
 
 
-def conformed(batch: pa.RecordBatch, schema: pa.Schema, source: str) -> pa.RecordBatch:
-    """The schema's columns of a batch, with its types. A cast that would lose a value fails."""
-    if not schema.names:
-        return batch.select([])
-    columns = []
+def conformed(batch: pa.RecordBatch, schema: pa.Schema, source: str, before: int) -> pa.RecordBatch:
+    """The schema's columns of a batch, with its types. `before` counts the earlier rows."""
+    columns, names = [], batch.schema.names
     for field in schema:
-        if field.name not in batch.schema.names:
-            raise DataError(f"There is no column '{field.name}' in {source}.")
-        columns.append(_as_type(batch.column(field.name), field, source))
-    return pa.record_batch(columns, names=schema.names)
+        column = batch.column(column_named(names, field.name, source))
+        encoded = pa.types.is_dictionary(column.type) and is_text(field.type)
+        wanted = pa.dictionary(pa.int32(), field.type) if encoded else field.type
+        try:
+            columns.append(require_present(cast(column, wanted), field))
+        except Misfit as misfit:
+            place, value = f"{source}, row {before + misfit.row}", column[misfit.row].as_py()
+            raise misfit.error(place[0].upper() + place[1:], field, value) from None
+    return batch_of(columns, schema, len(batch))
 
 
-def _as_type(column: pa.Array, field: pa.Field, source: str) -> pa.Array:
-    encoded = pa.types.is_dictionary(column.type) and is_text(field.type)
-    wanted = pa.dictionary(pa.int32(), field.type) if encoded else field.type
-    try:
-        return column if column.type == wanted else column.cast(wanted)
-    except pa.ArrowException as error:
-        raise DataError(
-            f"The column '{field.name}' of {source} is {plain_type(column.type)}, "
-            f"which does not fit {field.type}: {error}."
-        ) from None
+def cast(column: pa.Array, type: pa.DataType) -> pa.Array:
+    """The first cell that would lose more than a float's precision raises `Misfit`."""
+    if column.type == type:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), type)
+    is_exact = not pa.types.is_floating(type)
+    with contextlib.suppress(pa.ArrowException):
+        return column.cast(type, safe=is_exact)
+
+    def fails_within(count: int) -> bool:
+        try:
+            column.slice(0, count).cast(type, safe=is_exact)
+        except pa.ArrowException:
+            return True
+        return False
+
+    raise Misfit(bisect.bisect_left(range(1, len(column)), True, key=fails_within))
+
+
+def require_present(column: pa.Array, field: pa.Field) -> pa.Array:
+    if column.null_count and not field.nullable:
+        raise Misfit(
+            column.is_null().index(True).as_py(),
+            "is missing, and only a float can be fed as NaN. Fill it in, as hr.prep can",
+        )
+    return column

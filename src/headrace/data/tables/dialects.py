@@ -1,0 +1,95 @@
+"""How a CSV file is written: its delimiter, and where its header is."""
+
+from __future__ import annotations
+
+import collections
+import csv
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.data.tables.options import Options
+from headrace.errors import DataError, extra
+
+_FIRST_LINES = 60  # in which the delimiter and the header are sought
+_FIRST_CHARACTERS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quoted: bool
+    skipped: int
+    """The lines down to the end of the header."""
+    names: tuple[str, ...]
+
+    def is_blank(self, line: str) -> bool:
+        return not line.replace(self.delimiter, "").strip()
+
+
+def records(
+    lines: Iterable[str], delimiter: str, quoted: bool, *, strict: bool = False
+) -> Iterator[tuple[int, int, list[str]]]:
+    """Each row's first line, last line and cells. It is slow, and serves to find places."""
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict)
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    last = 0
+    try:
+        for cells in reader:
+            yield last + 1, reader.line_num, cells
+            last = reader.line_num
+    except csv.Error as error:
+        raise UnclosedQuote(last + 1) from error
+
+
+class UnclosedQuote(Exception):
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+def dialect_of(text: str, path: str, options: Options) -> Dialect:
+    delimiter = options.delimiter or _delimiter(text, (options.header_line or 1) - 1)
+    found = records(io.StringIO(text, newline=""), delimiter, options.quoted)
+    filled = (x for x in found if x[0] >= (options.header_line or 1) and "".join(x[2]).strip())
+    rows = list(itertools.islice(filled, _FIRST_LINES))
+    if not rows:
+        raise DataError(f"'{path}' has no header and no rows.")
+    if options.names is not None and not options.header_line:
+        return Dialect(delimiter, options.quoted, 0, tuple(options.names))
+    table = [[cell.strip() for cell in cells] for _, _, cells in rows]
+    place = 0 if options.header_line else _header_among(table)
+    names, body = list(options.names or table[place]), table[place + 1 :]
+    if body and all(row[len(names) :] == [""] for row in body):  # rows that end in a delimiter
+        names.append("")
+    return Dialect(delimiter, options.quoted, rows[place][1], tuple(names))
+
+
+def _delimiter(text: str, first_line: int) -> str:
+    with extra("data", "Reading a table"):
+        import clevercsv
+
+    lines = itertools.islice(io.StringIO(text, newline=None), first_line, first_line + _FIRST_LINES)
+    start = "".join(lines)[:_FIRST_CHARACTERS].replace("\0", "")
+    found = clevercsv.Detector().detect(start, delimiters=",;\t|")
+    return (found and found.delimiter) or ","
+
+
+def _header_among(rows: list[list[str]]) -> int:
+    """The first row that is no title or note: those leave most of the columns without a name."""
+    widths = collections.Counter(len(row) for row in reversed(rows) if not _is_note(row))
+    width = max(widths, key=lambda width: (widths[width], width > 1), default=1)
+    body = [row for row in rows if len(row) == width]
+    # The first column may be an index without a name.
+    used = [column for column in range(1, width) if any(row[column] for row in body)]
+    for place, row in enumerate(rows):
+        named = sum(bool(row[column]) for column in used if column < len(row))
+        if not (_is_note(row) and len(row) != width) and (not used or 2 * named > len(used)):
+            return place
+    return 0
+
+
+def _is_note(row: list[str]) -> bool:
+    return row[0].startswith(("#", "sep="))

@@ -1,0 +1,102 @@
+"""Files with a JSON object on each line. A key that a line lacks is a missing cell."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from headrace.data.source import matching
+from headrace.data.tables.files import Sample, blaming, opened_as_text, undecodable
+from headrace.data.tables.objects import array_of, type_of_objects
+from headrace.data.tables.options import Options
+from headrace.data.tables.table import Misfit, Table, batch_of, require_present, slices
+from headrace.errors import DataError
+
+_BLOCK_CHARACTERS = 1 << 22
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    path: str
+    encoding: str
+    keys: tuple[str, ...]
+    rows = None
+
+    def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
+        keys = [next(iter(matching(self.keys, name)), name) for name in schema.names]
+        first = 1
+        with blaming(self.path), opened_as_text(self.path, self.encoding) as file:
+            try:
+                while lines := file.readlines(_BLOCK_CHARACTERS):
+                    columns, count = self._columns(lines, first, keys, schema)
+                    yield from slices(batch_of(columns, schema, count), rows)
+                    first += len(lines)
+            except UnicodeDecodeError:
+                raise undecodable(self.path, self.encoding) from None
+
+    def _columns(
+        self, lines: list[str], first: int, keys: list[str], schema: pa.Schema
+    ) -> tuple[list[pa.Array], int]:
+        """Arrow is quick, but takes only cells of exactly their type, and names no line."""
+        with contextlib.suppress(pa.ArrowException, Misfit):
+            return _parsed_by_arrow(lines, keys, schema)
+        objects = dict(_objects(self.path, lines, first))
+        columns = []
+        for key, field in zip(keys, schema, strict=True):
+            values = [record.get(key) for record in objects.values()]
+            try:
+                columns.append(require_present(array_of(values, field.type), field))
+            except Misfit as misfit:
+                place = f"'{self.path}', line {list(objects)[misfit.row]}"
+                raise misfit.error(place, field, values[misfit.row]) from None
+        return columns, len(objects)
+
+
+def json_table(sample: Sample, options: Options) -> Table:
+    text, encoding = sample.decoded(options.encoding)
+    columns: dict[str, list[Any]] = {}
+    for _, record in _objects(sample.path, io.StringIO(text, newline=""), 1):
+        for key, value in record.items():
+            columns.setdefault(key, []).append(value)
+    schema = pa.schema([(key, type_of_objects(values)) for key, values in columns.items()])
+    return Table(f"'{sample.path}'", schema, (JsonLines(sample.path, encoding, tuple(columns)),))
+
+
+def _parsed_by_arrow(
+    lines: list[str], keys: list[str], schema: pa.Schema
+) -> tuple[list[pa.Array], int]:
+    data = "".join(lines).encode()
+    # Floats go through float64, as the numbers of a Python record do.
+    types = [pa.float64() if pa.types.is_floating(type) else type for type in schema.types]
+    wanted = pa.schema(zip(keys, types, strict=True))
+    table = pa.json.read_json(
+        pa.BufferReader(data),
+        pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pa.json.ParseOptions(wanted, unexpected_field_behavior="ignore"),
+    )
+    pairs = zip(table.columns, schema, strict=True)
+    columns = [require_present(x.combine_chunks().cast(field.type), field) for x, field in pairs]
+    return columns, table.num_rows if columns else sum(not line.isspace() for line in lines)
+
+
+def _objects(path: str, lines: Iterable[str], first: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, line in enumerate(lines, first):
+        if line.isspace():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            record = getattr(error, "msg", "it is nested too deeply")
+        if not isinstance(record, dict):
+            raise DataError(
+                f"'{path}', line {number} is no JSON object ({str(record)[:60]}). "
+                "JSON Lines has one whole object on each line, and no array around them."
+            )
+        yield number, record

@@ -1,0 +1,61 @@
+"""What a user may say about a file, where it does not say so itself."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace.errors import DataError
+
+_TYPES = {"string": pa.string(), "binary": pa.binary(), "timestamp": pa.timestamp("us")}
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves a thing to be found from the file. `hr.data.table` describes them."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    quoted: bool = True
+    decimal: str | None = None
+    header_line: int | None = None
+    names: Sequence[str] | None = None
+    missing: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (".", ",", None):
+            raise DataError(f"decimal is '.' or ',', not {self.decimal!r}.")
+        if self.delimiter is not None and (
+            len(self.delimiter) != 1 or not self.delimiter.isascii()
+        ):
+            raise DataError(f"delimiter is one character, such as ';', not {self.delimiter!r}.")
+        if self.header_line is not None and self.header_line < 1:
+            raise DataError(f"header_line counts from 1, so it cannot be {self.header_line}.")
+        if isinstance(self.names, str) or isinstance(self.missing, str):
+            raise DataError("names and missing are lists of strings.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise DataError(f"There is no encoding named '{self.encoding}'.") from None
+
+
+def arrow_type(spec: Any) -> pa.DataType:
+    """From a dtype or its name, "timestamp", an Arrow type, or a list of one of these."""
+    if isinstance(spec, pa.DataType):
+        return spec
+    if isinstance(spec, list) and len(spec) == 1:
+        return pa.list_(arrow_type(spec[0]))
+    if isinstance(spec, str) and spec in _TYPES:
+        return _TYPES[spec]
+    try:
+        dtype = np.dtype(spec)
+        return pa.string() if dtype.kind in "OU" else pa.from_numpy_dtype(dtype)
+    except (TypeError, pa.ArrowException):
+        raise DataError(
+            f"{spec!r} is no type of a column, such as 'float32', 'string' or ['int64']."
+        ) from None

@@ -1,0 +1,140 @@
+"""TFRecord files of tf.Example."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from headrace.data.source import matching
+from headrace.data.tables.files import Sample, blaming, opened
+from headrace.data.tables.objects import array_of
+from headrace.data.tables.table import Misfit, Table, batch_of, is_list, require_present
+from headrace.errors import DataError
+
+_HEADER = struct.Struct("<QI")  # a record's length, and the checksum of that length
+_MOST_BYTES = 1 << 31  # of any protocol buffer
+_BLOCK_RECORDS = 4096
+_KINDS = {"bytes_list": pa.binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
+
+_DECLARATION = """
+name: "example.proto" syntax: "proto3"
+message_type { name: "Bytes"
+  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES } }
+message_type { name: "Floats"
+  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT } }
+message_type { name: "Ints"
+  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
+message_type { name: "Feature" oneof_decl { name: "kind" }
+  field { name: "bytes_list" number: 1 type_name: ".Bytes" oneof_index: 0 }
+  field { name: "float_list" number: 2 type_name: ".Floats" oneof_index: 0 }
+  field { name: "int64_list" number: 3 type_name: ".Ints" oneof_index: 0 } }
+message_type { name: "Features"
+  field { name: "feature" number: 1 label: LABEL_REPEATED type_name: ".Features.FeatureEntry" }
+  nested_type { name: "FeatureEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type_name: ".Feature" } } }
+message_type { name: "Example" field { name: "features" number: 1 type_name: ".Features" } }
+"""
+
+
+@dataclass(frozen=True)
+class ExampleFile:
+    path: str
+    keys: tuple[str, ...]
+    rows = None
+
+    def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
+        keys = [next(iter(matching(self.keys, name)), name) for name in schema.names]
+        before = 0
+        with blaming(self.path), io.BufferedReader(opened(self.path)) as stream:
+            examples = _examples(stream, self.path, is_whole=True)
+            while block := list(itertools.islice(examples, min(rows, _BLOCK_RECORDS))):
+                pairs = zip(keys, schema, strict=True)
+                columns = [self._column(block, key, field, before) for key, field in pairs]
+                yield batch_of(columns, schema, len(block))
+                before += len(block)
+
+    def _column(self, block: list[Any], key: str, field: pa.Field, before: int) -> pa.Array:
+        values: list[Any] = [_values(features.get(key)) for features in block]
+        if not is_list(field.type):
+            values = [x[0] if x and len(x) == 1 else x or None for x in values]
+        try:
+            return require_present(array_of(values, field.type), field)
+        except Misfit as misfit:
+            place = f"'{self.path}', record {before + misfit.row + 1}"
+            raise misfit.error(place, field, values[misfit.row]) from None
+
+
+def is_tfrecord(sample: Sample) -> bool:
+    start = sample.data[: _HEADER.size]
+    return len(start) == _HEADER.size and _HEADER.unpack(start)[1] == _checksum(start[:8])
+
+
+def example_table(sample: Sample) -> Table:
+    """A feature that never has several values is a column of single ones."""
+    types: dict[str, pa.DataType] = {}
+    lists = set()
+    for features in _examples(io.BytesIO(sample.data), sample.path, is_whole=sample.is_whole):
+        for key, feature in features.items():
+            if kind := feature.WhichOneof("kind"):
+                types.setdefault(key, _KINDS[kind])
+                if len(getattr(feature, kind).value) > 1:
+                    lists.add(key)
+    schema = pa.schema([(x, pa.list_(types[x]) if x in lists else types[x]) for x in sorted(types)])
+    return Table(f"'{sample.path}'", schema, (ExampleFile(sample.path, tuple(schema.names)),))
+
+
+def _values(feature: Any) -> list[Any] | None:
+    kind = None if feature is None else feature.WhichOneof("kind")
+    return None if kind is None else list(getattr(feature, kind).value)
+
+
+def _examples(stream: io.BufferedIOBase, path: str, *, is_whole: bool) -> Iterator[Any]:
+    """Each record's features by name. Unless the stream is whole, it may end inside a record."""
+    from google.protobuf.message import DecodeError
+
+    def fault(what: str) -> DataError:
+        return DataError(f"'{path}', record {number} {what}.")
+
+    for number in itertools.count(1):  # noqa: B007 (`fault` reads it)
+        if not (header := stream.read(_HEADER.size)):
+            return
+        size, checksum = _HEADER.unpack(header.ljust(_HEADER.size))
+        is_sound = checksum == _checksum(header[:8]) and size < _MOST_BYTES
+        if len(header) == _HEADER.size and not is_sound:
+            raise fault("is damaged: its length fails its checksum")
+        body = stream.read(size + 4) if is_sound else b""
+        if len(body) < size + 4:
+            if is_whole:
+                raise fault("is cut short")
+            return
+        if int.from_bytes(body[size:], "little") != _checksum(body[:size]):
+            raise fault("is damaged: it fails its checksum")
+        try:
+            yield _example_class().FromString(body[:size]).features.feature
+        except DecodeError:
+            raise fault("is no tf.Example") from None
+
+
+def _checksum(data: bytes) -> int:
+    """CRC-32C, rotated and offset as TensorFlow stores it."""
+    import google_crc32c
+
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+@functools.cache
+def _example_class() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
+    pool = descriptor_pool.DescriptorPool()  # our own, so TensorFlow can be imported beside us
+    pool.Add(text_format.Parse(_DECLARATION, descriptor_pb2.FileDescriptorProto()))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
