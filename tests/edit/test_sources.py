@@ -172,3 +172,11 @@ def test_the_dtype_of_sources(backend):
     hr.edit.set_dtype(g, "x", "uint8", cast=True)
     assert g["x"].dtype == np.uint8
     assert g.run({"x": [200, 3]}, y, backend=backend).tolist() == [400, 1.5]
+
+
+def test_a_precision_that_would_change_the_bits_of_a_bitcast_is_refused():
+    g = hr.Graph()
+    y = hr.bitcast(g.placeholder("x", "float32", [2]), "uint8", name="bytes")
+    with pytest.raises(hr.GraphError, match=r"'bytes'.* bits of float32"):
+        hr.edit.set_precision(g, "float16")
+    assert y.shape == (2, 4)

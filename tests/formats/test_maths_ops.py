@@ -90,3 +90,9 @@ def test_a_special_function_names_the_extra_that_it_needs(tmp_path, monkeypatch,
     monkeypatch.setitem(sys.modules, "scipy.special", None)
     with pytest.raises(hr.UnsupportedError, match=r"pip install 'headrace\[scipy\]'"):
         g.run(feeds, "y", backend=backend)
+
+
+def test_the_triangle_that_eigenvalues_ignore_has_no_gradient(tmp_path):
+    g, feeds = loaded(tmp_path, "SelfAdjointEigV2", [[0.0, 9.0], [1.0, 0.0]])
+    largest = g.run(feeds, hr.grad(g["y"][1], g["x0"]), backend="numpy")
+    np.testing.assert_allclose(largest, [[0.5, 0], [1, 0.5]], atol=1e-6)

@@ -15,6 +15,7 @@ from headrace.edit.transaction import editing
 from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import FLOAT64, STRING, Array, DType, as_dtype, kind_of, name_of
 from headrace.graph.traversal import dependencies
+from headrace.ops.bits import Bitcast
 from headrace.ops.builder import Builder, Key
 from headrace.ops.creation import ShapeOf
 from headrace.ops.elementwise import Cast
@@ -58,6 +59,9 @@ def set_precision(graph: Builder, dtype: DTypeLike) -> None:
         raise GraphError(
             f"A precision is float16, bfloat16, float32 or float64, not {name_of(target)}."
         )
+    for node in graph._nodes:
+        if isinstance(node.op, Bitcast):
+            _require_same_bits(node, target)
     with editing(graph):
         spared = _needing_range(graph, target)
         others = [node for node in graph._nodes if node not in spared]
@@ -76,6 +80,15 @@ def set_precision(graph: Builder, dtype: DTypeLike) -> None:
         for node in others:
             if not (node.outputs and _holds_array(node)) or _is_float(node.outputs[0]):
                 _convert(node, target, only_floats=True)
+
+
+def _require_same_bits(bitcast: Node, target: DType) -> None:
+    for x in (*bitcast.inputs, *bitcast.outputs):
+        if _is_float(x) and x.dtype != target:
+            raise GraphError(
+                f"Node {bitcast.label} works on the bits of {x.dtype}, and not of {target}. "
+                "Take the part before it with hr.edit.extract."
+            )
 
 
 def _is_float(x: Tensor) -> bool:

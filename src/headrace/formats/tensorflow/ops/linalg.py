@@ -11,7 +11,7 @@ from headrace.ops import linalg, maths
 from headrace.ops.control import cond
 from headrace.ops.joining import concat
 from headrace.ops.linalg_ops import Lu, Solve, SolveTriangular
-from headrace.ops.matrices import diagonal_numbers, eye
+from headrace.ops.matrices import diagonal_numbers, eye, tril
 from headrace.ops.operands import apply, apply_many
 from headrace.ops.slicing import Unstack
 from headrace.ops.tensor import Tensor
@@ -107,7 +107,8 @@ def svd(x: Tensor, *, compute_uv: bool = True, full_matrices: bool = False) -> S
 
 @converts("SelfAdjointEigV2", "BatchSelfAdjointEigV2", outputs=["e", "v"])
 def eigh(x: Tensor, *, compute_v: bool = True) -> Sequence[Tensor]:
-    values, vectors = linalg.eigh(x)
+    """Only the lower triangle is read, so it gets the whole gradient."""
+    values, vectors = linalg.eigh(tril(x) + linalg.adjoint(tril(x, k=-1)))
     return values.astype(x.dtype), vectors if compute_v else _left_out(x.dtype, x)
 
 
