@@ -102,9 +102,9 @@ def split(
     x: Tensor, /, separator: Operand = "", *, maxsplit: int | None = None, name: str | None = None
 ) -> Ragged:
     """A row of tokens for each string of a vector. By default, runs of white space part them."""
-    if maxsplit is not None and maxsplit < 1:
-        raise GraphError(f"maxsplit must be positive or None, not {maxsplit}.")
-    return Ragged(*apply_many(tokens.SplitAt(maxsplit or 0), x, _text(x, separator), name=name))
+    if maxsplit is not None and maxsplit < 0:
+        raise GraphError(f"maxsplit cannot be {maxsplit}. For no limit, leave it out.")
+    return Ragged(*apply_many(tokens.SplitAt(maxsplit), x, _text(x, separator), name=name))
 
 
 def split_at_any(

@@ -72,7 +72,7 @@ from headrace.ops import (
     views,
     windows,
 )
-from headrace.ops.text import editing, hashing, numbers, tokens, unicode
+from headrace.ops.text import editing, hashing, numbers, records, tokens, unicode
 
 
 class Entry(NamedTuple):
@@ -243,7 +243,7 @@ OPS: dict[str, Entry] = {
     "substring": _op(editing.Substring, 3, unit=_UNIT),
     "regex_match": _op(editing.RegexMatch, 2),
     "regex_replace": _op(editing.RegexReplace, 3, every=FLAG),
-    "split_at": _op(tokens.SplitAt, 2, limit=COUNT),
+    "split_at": _op(tokens.SplitAt, 2, limit=optional(COUNT)),
     "split_at_any": _op(tokens.SplitAtAny, 2, skip_empty=FLAG),
     "join": _op(tokens.Join, (2, None)),
     "join_rows": _op(tokens.JoinRows, 3),
@@ -263,6 +263,11 @@ OPS: dict[str, Entry] = {
     "decode_raw": _op(numbers.DecodeRaw, (1, 2), dtype=NUMERIC_DTYPE, little_endian=FLAG),
     "unicode_decode": _op(unicode.Decode, 1, **_CODEC),
     "unicode_encode": _op(unicode.Encode, 2, **_CODEC),
+    "parse_examples": _op(
+        records.ParseExamples, (2, None), dtypes=list_of(DTYPE), widths=list_of(optional(COUNT))
+    ),
+    "parse_sequences": _op(records.ParseSequences, 3, dtypes=list_of(DTYPE)),
+    "decode_csv": _op(records.DecodeCsv, (4, None), quoted=FLAG, columns=optional(list_of(COUNT))),
     # Tables and ragged rows
     "lookup": _op(tables.Lookup, 4),
     "table": _op(tables.Handle, 0, **_CELLS),

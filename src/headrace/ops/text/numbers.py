@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,7 +66,10 @@ class FromNumber(Op):
         return TensorType(STRING, x.dims)
 
     def evaluate(self, x: Array) -> Array:
-        return shaped(map(self.format.encode().__mod__, x.ravel().tolist()), x.shape)
+        usual = self.format.encode()
+        spaced = re.sub(rb"^%0+", b"%", usual)  # C pads no infinity or NaN with zeros
+        texts = ((usual if math.isfinite(n) else spaced) % n for n in x.ravel().tolist())
+        return shaped(texts, x.shape)
 
 
 @dataclass(frozen=True)

@@ -52,18 +52,21 @@ class Tokeniser(Op):
 
 @dataclass(frozen=True)
 class SplitAt(Tokeniser):
-    """Cuts at most `limit` times, unless that is 0. An empty separator is any run of spaces."""
+    """Cuts at most `limit` times. An empty separator is any run of white space."""
 
-    limit: int
+    limit: int | None
     name = "split_at"
 
     def cutter(self, separator: bytes) -> Callable[[bytes], list[bytes]]:
-        if separator or not self.limit:
-            return lambda s: s.split(separator or None, self.limit or -1)
+        limit = -1 if self.limit is None else self.limit
+        if not limit:
+            return lambda s: [s]
+        if separator or limit < 0:
+            return lambda s: s.split(separator or None, limit)
 
         def words_and_rest(text: bytes) -> list[bytes]:
-            words = text.split(None, self.limit)
-            return [*words, b""] if len(words) == self.limit else words
+            words = text.split(None, limit)
+            return [*words, b""] if len(words) == limit else words
 
         return words_and_rest
 

@@ -182,7 +182,7 @@ def _strip(op: Op, x: Strings) -> Packed:
     return columns.between(bounds, column.data).at(np.asarray(2 * columns.codes_of(column)))
 
 
-@_runs(tokens.SplitAt, only=lambda op: not op.limit)
+@_runs(tokens.SplitAt, only=lambda op: op.limit is None)
 def _split_at(op: Op, x: Strings, separator: Strings) -> tuple[Packed, Array]:
     text = _text(separator)
     return _split(x, text[:1] or _SPACES, text[1:], least_token=int(not text), least_text=0)

@@ -44,6 +44,8 @@ def strip(x: Tensor) -> Tensor:
 
 @converts("Substr")
 def substring(x: Tensor, start: Tensor, count: Tensor, *, unit: str = "BYTE") -> Tensor:
+    """A negative count takes all the remaining bytes, but no characters."""
+    count = count if unit == "BYTE" else maths.maximum(count, 0)
     return strings.substring(x, start, count, unit=_UNITS[unit])
 
 
@@ -74,7 +76,7 @@ def split_at_any(x: Tensor, delimiter: Tensor, *, skip_empty: bool = True) -> Se
 
 @converts("StringSplitV2", outputs=_SPARSE)
 def split(x: Tensor, separator: Tensor, *, maxsplit: int = -1) -> Sequence[Tensor]:
-    return strings.split(x, separator, maxsplit=maxsplit if maxsplit > 0 else None).to_sparse()
+    return strings.split(x, separator, maxsplit=maxsplit if maxsplit >= 0 else None).to_sparse()
 
 
 @converts("StringJoin")
