@@ -1,6 +1,6 @@
 """A dataflow-graph engine that runs trained models without their frameworks."""
 
-from headrace import data, edit, layers, listeners
+from headrace import data, edit, layers, listeners, prep
 from headrace.autodiff.gradients import grad
 from headrace.errors import (
     DataError,
@@ -260,6 +260,7 @@ __all__ = [
     "permute_dims",
     "pow",
     "predict",
+    "prep",
     "prod",
     "random",
     "real",

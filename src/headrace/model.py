@@ -29,7 +29,7 @@ from headrace.ops.views import Default
 from headrace.planning.cut import live_part
 from headrace.planning.planner import infer_types, make_plan
 from headrace.planning.request import Request
-from headrace.runtime import calls
+from headrace.runtime import calls, records
 from headrace.runtime.explain import Explanation, explain
 from headrace.runtime.feeds import require_exact, require_shape
 from headrace.runtime.listeners import Listener
@@ -44,7 +44,7 @@ class _All(enum.Enum):
 ALL = _All.ALL
 """As `fetches`: every tensor on the way to the outputs, outside loops and branches not taken."""
 
-Feeds: TypeAlias = Mapping[Any, Any] | None
+Feeds: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[str, Any]] | None
 Fetch: TypeAlias = Key | Node
 Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
 
@@ -67,6 +67,7 @@ class Graph(Builder):
         # Of `hr.fit`: each optimiser's state and its steps, which last as long as the optimiser.
         self._fit_states: WeakKeyDictionary[object, FitState] = WeakKeyDictionary()
         self._steps: WeakKeyDictionary[FitState, dict[Hashable, Any]] = WeakKeyDictionary()
+        self._columns: tuple[object, dict[str, records.Parts]] | None = None
 
     @property
     def listeners(self) -> list[Listener]:
@@ -97,7 +98,7 @@ class Graph(Builder):
         list gives a list. Without fetches, or with `hr.ALL`, the result is a dict by name. A node
         without outputs is run, and gives None. `strict` demands exactly the declared inputs.
         """
-        fed = self._fed(feeds)
+        fed = self._fed(feeds if strict else self._as_feeds(feeds))
         if strict:
             require_exact(self.inputs.values(), fed)
         names, wanted = self._wanted(fetches, fed, training)
@@ -188,7 +189,11 @@ class Graph(Builder):
         backend: str = "native",
     ) -> Explanation:
         """How this run would go, without running. By default, the inputs as declared are fed."""
-        fed = dict.fromkeys(self.inputs.values()) if feeds is None else self._fed(feeds)
+        fed = (
+            dict.fromkeys(self.inputs.values())
+            if feeds is None
+            else self._fed(self._as_feeds(feeds))
+        )
         _, wanted = self._wanted(fetches, fed, training)
         if feeds is None:
             request = Request(tuple(fed), tuple(x.ndim for x in fed), wanted, training)
@@ -335,6 +340,15 @@ class Graph(Builder):
         if not losses:
             raise GraphError("The graph has no losses. Set g.losses, or name one with of=.")
         return tuple(losses.values())
+
+    def _as_feeds(self, given: Feeds) -> Feeds:
+        """A graph whose inputs are a table's columns takes raw records."""
+        if not self._header or given is None:
+            return given
+        version = self._plans.generation, len(self._nodes)
+        if self._columns is None or self._columns[0] != version:
+            self._columns = version, records.columns_of(self)
+        return records.record_feeds(self, self._columns[1], given)
 
     def _fed(self, feeds: Feeds) -> dict[Tensor, Any]:
         if feeds is not None and not isinstance(feeds, Mapping):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import re
 import unicodedata
@@ -70,6 +71,13 @@ class Source(abc.ABC):
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
         """The columns. A table's take any name from which they differ only in case or spacing."""
         return self.columns
+
+    def sample(self, column: Column) -> Array:
+        """Some of a column, by which its type can be told."""
+        if (values := self.whole(column)) is not None:
+            return values
+        with contextlib.closing(self.batches({column: Form()}, 1)) as batches:
+            return np.asarray(next(batches)[column])
 
     def count_batches(self, size: int) -> int | None:
         return None if self.rows is None else -(-self.rows // size)

@@ -7,9 +7,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from headrace.data.arrays import checked
 from headrace.data.background import read_ahead
 from headrace.data.source import (
+    Array,
     Batch,
     Batches,
     Column,
@@ -42,6 +45,11 @@ class Stream(Source):
             self._begun = next(rest), rest
             self._columns = tuple(self._begun[0])
         return self._columns
+
+    def sample(self, column: Column) -> Array:
+        if self.columns and self._begun:  # without using up a pass
+            return np.asarray(self._begun[0][column])
+        return super().sample(column)
 
     def count_batches(self, size: int) -> int | None:
         return len(self._iterable) if isinstance(self._iterable, list | tuple) else None

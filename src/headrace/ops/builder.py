@@ -44,6 +44,7 @@ class Builder(Dataflow[Tensor]):
         self._setup = TrainingSetup()
         self._masks: dict[Tensor, Tensor | None] = {}  # of the outputs of layers, for the next ones
         self._training: Tensor | None = None
+        self._header: frozenset[str] = frozenset()  # all columns of a table that was analysed
         self._output_changes: list[dict[Tensor, Tensor]] = []  # by edits, for functions to follow
 
     def placeholder(self, name: str, dtype: DTypeLike = FLOAT32, shape: ShapeLike = None) -> Tensor:

@@ -13,9 +13,11 @@ from headrace.graph.names import quoted
 from headrace.graph.packed import Packed
 from headrace.graph.sizes import Dim
 from headrace.graph.types import format_dims
+from headrace.ops.columns import Column
 from headrace.ops.list_values import Items
 from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Tensor
+from headrace.runtime.records import cells_of
 
 
 def fitted(tensor: Tensor, value: object) -> Array | Items | Packed:
@@ -35,9 +37,10 @@ def fitted(tensor: Tensor, value: object) -> Array | Items | Packed:
     return array
 
 
-def _converted(tensor: Tensor, value: object) -> Array:
+def _converted(tensor: Tensor, value: object) -> Any:
     try:
-        return convert(value, tensor.dtype)
+        op = tensor.producer.op
+        return cells_of(op, value) if isinstance(op, Column) else convert(value, tensor.dtype)
     except ValueError as error:
         came = name_of(value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
         raise FeedError(

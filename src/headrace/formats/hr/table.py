@@ -40,6 +40,7 @@ from headrace.graph.op import Op
 from headrace.ops import (
     bits,
     codecs,
+    columns,
     control_ops,
     creation,
     cumulative,
@@ -108,6 +109,8 @@ _TYPES = list_of(TYPE)
 _REDUCTION = {"axes": _AXES, "keepdims": FLAG}
 _POSITION = {"axis": INTEGER, "keepdims": FLAG, "dtype": NUMERIC_DTYPE}
 _POOL = {"window": list_of(POSITIVE), "sliding": SLIDING}
+_LAYOUT = choice("dense", "ragged", "sparse")
+_PART = choice("cells", "values", "row_splits", "indices", "dense_shape")
 _MODE = choice("assign", "add", "subtract", "multiply", "minimum", "maximum")
 _UNIT = choice("byte", "character")
 _CELLS = {"keys": VARIABLE, "values": VARIABLE}
@@ -120,6 +123,7 @@ _CODEC = {
 OPS: dict[str, Entry] = {
     # Sources
     "placeholder": _op(sources.Placeholder, 0, type=TYPE),
+    "column": _op(columns.Column, 0, type=TYPE, column=TEXT, part=_PART, layout=_LAYOUT, cell=TEXT),
     "constant": _op(sources.Constant, 0, value=ARRAY)._replace(
         make=lambda value: sources.Constant(*value)
     ),

@@ -37,7 +37,7 @@ def write_graph(
         fit = write_setup(setup, writing, with_state=optimizer_state)
     aliases = {name: x for name, x in graph._names.aliases.items() if _holds(graph, x)}
     training = graph._training
-    document = {
+    document: dict[str, Any] = {
         "nodes": nodes,
         "variables": writing.variables,
         "inputs": _by_key(graph._inputs),
@@ -54,6 +54,8 @@ def write_graph(
         },
     }
     document |= {"fit": fit} if fit else {}
+    if graph._header:
+        document["header"] = sorted(graph._header)
     return list(packed(as_json(document), writing.arrays.entries))
 
 

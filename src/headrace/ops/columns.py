@@ -1,0 +1,54 @@
+"""Inputs that are a table's columns. Unlike other placeholders, they can hold missing cells."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from headrace.graph.dtypes import FLOAT64, INT32, STRING, DType, as_dtype, kind_of
+from headrace.ops.sources import Placeholder
+
+Part: TypeAlias = Literal["cells", "values", "row_splits", "indices", "dense_shape"]
+Layout: TypeAlias = Literal["dense", "ragged", "sparse"]
+
+MISSING_TEXT = b"\xff"  # no UTF-8 text has this byte
+
+
+@dataclass(frozen=True, eq=False)
+class Column(Placeholder):
+    """All the cells of a column, or one part of a column of lists or of sparse rows.
+
+    A missing cell is fed as `missing`, so a column is one plain array, which can be sliced and
+    shuffled like any other. The graph's own nodes tell that value from the rest.
+    """
+
+    column: str
+    part: Part
+    layout: Layout
+    cell: str  # what the table holds: the name of a dtype, "binary" or "timestamp"
+    name = "column"
+
+    @property
+    def missing(self) -> Any:
+        """What stands for a missing cell, or None where there can be none."""
+        dtype = self.type.dtype
+        if kind_of(dtype) == "f":
+            return np.nan
+        if self.part not in ("cells", "values") or self.type.rank != 1:
+            return None
+        if dtype == STRING:
+            return MISSING_TEXT
+        return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
+
+
+def cell_dtype(cell: str) -> DType:
+    """The dtype in which a function sees such cells. A time is in seconds since 1970."""
+    return {"binary": STRING, "timestamp": FLOAT64}.get(cell) or as_dtype(cell)
+
+
+def fed_dtype(cell: str, rank: int) -> DType:
+    """Narrow integers and booleans have no value to spare for a missing cell, so they widen."""
+    dtype = cell_dtype(cell)
+    return INT32 if rank == 1 and dtype.kind in "biu" and dtype.itemsize < 4 else dtype

@@ -1,0 +1,101 @@
+"""`analyze` and `phases`: from a function and data to a graph without analyzers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headrace.edit.pruning import prune
+from headrace.errors import DataError
+from headrace.graph.dtypes import Array
+from headrace.model import Graph
+from headrace.prep.engine.cache import Cache
+from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree
+from headrace.prep.engine.progress import Progress
+from headrace.prep.engine.sources import Chunk, rows_of
+from headrace.prep.engine.tasks import Job, Pass, Summary
+from headrace.prep.functions.vocabularies import vocabulary_tensors
+from headrace.prep.tracing.phases import Phase, hoisted, phases_of, resolve
+from headrace.prep.tracing.row import Function, traced
+from headrace.runtime.plans import limits_for
+
+
+def analyze(
+    function: Function,
+    data: Any,
+    *,
+    engine: Any = None,
+    cache: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+) -> Graph:
+    """The graph of `function(row)`, with the results of its analyzers over `data` as constants.
+
+    `engine` is a `dask.distributed.Client`. `cache` is a folder for the summaries of files, so
+    that those which have not changed are not read again.
+    """
+    rows, workers = rows_of(data), engine_for(engine)
+    graph = traced(function, rows)
+    analysed = hoisted(graph)
+    passes = phases_of(analysed)
+    rows.require_passes(len(passes))
+    results: dict[str, Sequence[Array]] = {}
+    for phase in passes:
+        task = Pass.of(analysed, phase.analyzers)
+        chunks = rows.chunks(task.evaluation.kinds)
+        with Progress(progress, f"phase {phase.number}/{len(passes)}", len(chunks)) as shown:
+            summary = _summary(task, chunks, workers, Cache(cache, task), shown)
+            shown.rows = summary.rows
+            found = dict(zip(phase.analyzers, _finished(task, summary), strict=True))
+        results |= found
+        if phase is not passes[-1]:
+            resolve(analysed, found)
+    resolve(graph, results)
+    prune(graph, keep=vocabulary_tensors(graph).values())
+    return graph
+
+
+def phases(function: Function, data: Any) -> list[Phase]:
+    """The passes that `analyze` would make. Of the data, only the columns' types are read."""
+    return phases_of(hoisted(traced(function, rows_of(data))))
+
+
+def _summary(
+    task: Pass, chunks: Sequence[Chunk], engine: Engine, cache: Cache, progress: Progress
+) -> Summary:
+    """A tree over each file's chunks, and a tree over the files."""
+    merge = functools.partial(engine.merged, task)
+    files = [list(group) for _, group in itertools.groupby(chunks, lambda chunk: chunk.path)]
+    entries = [cache.entry(file) for file in files]
+    kept = [cache.read(entry) is not None for entry in entries]
+    unread = [x for file, is_kept in zip(files, kept, strict=True) if not is_kept for x in file]
+    progress.advance(chunks=len(chunks) - len(unread))
+    summaries = engine.summaries(task, unread, progress)
+
+    def of_files() -> Iterator[Held]:
+        for file, entry, is_kept in zip(files, entries, kept, strict=True):
+            if not is_kept:
+                held = merged_in_tree(itertools.islice(summaries, len(file)), merge)
+                if entry:
+                    cache.write(entry, engine.fetched(held))
+                yield held
+            elif summary := cache.read(entry):
+                yield engine.held(summary)
+            else:
+                raise DataError(f"The cache's entry '{entry}' vanished during the analysis.")
+
+    with contextlib.closing(summaries):
+        summary = engine.fetched(merged_in_tree(of_files(), merge)) if files else None
+    if summary is None or not summary.rows:
+        raise DataError("The data has no rows.")
+    return summary
+
+
+def _finished(task: Pass, summary: Summary) -> list[list[Array]]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(limits_for(None, None).threads) as pool:
+        return list(pool.map(Job.finish, task.jobs, summary.of_jobs))

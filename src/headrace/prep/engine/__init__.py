@@ -1,0 +1,1 @@
+"""Passes over the data, on threads or on a Dask cluster."""

@@ -1,0 +1,109 @@
+"""The summaries of whole files, kept on disk for as long as the file and the pass stay the same."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import io
+import os
+import pickle
+import types
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import DataError
+from headrace.ops.foreign import NumpyCall
+from headrace.prep.engine.replacing import replacing
+from headrace.prep.engine.sources import Chunk
+from headrace.prep.engine.tasks import Pass, Summary
+from headrace.version import __version__
+
+# All that an entry may name, so that reading one runs no code of the file's choosing.
+_PLAIN = {
+    "builtins": {"bytearray", "complex", "dict", "float", "frozenset", "int", "list", "set"},
+    "collections": {"Counter", "OrderedDict", "defaultdict"},
+    "headrace.graph.packed": {"Packed"},
+    "numpy": {"dtype", "ndarray"},
+    "numpy._core.multiarray": {"_reconstruct", "scalar"},
+    "numpy._core.numeric": {"_frombuffer"},
+}
+
+
+class _PlainData(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if name not in _PLAIN.get(module, ()):
+            raise pickle.UnpicklingError(f"{module}.{name} is no plain data")
+        return super().find_class(module, name)
+
+
+class _Description(pickle.Pickler):
+    """Never read back, but only hashed. Code counts by what it does, and not by its name."""
+
+    def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, types.CodeType):
+            return tuple, ((item.co_code, item.co_consts, item.co_names),)
+        is_code = isinstance(item, type | types.FunctionType)
+        if not is_code or item.__module__.partition(".")[0] in _STABLE_PACKAGES:
+            return NotImplemented
+        if isinstance(item, type):
+            members = (x for cls in item.__mro__ for x in vars(cls).values())
+            own = [x.__code__ if hasattr(x, "__code__") else x for x in members if _is_stated(x)]
+            return tuple, ((item.__qualname__, *own),)
+        cells = [cell.cell_contents for cell in item.__closure__ or ()]
+        return tuple, ((item.__code__, item.__defaults__, *filter(_is_stated, cells)),)
+
+
+_STABLE_PACKAGES = {"builtins", "collections", "copyreg", "headrace", "numpy", "pyarrow"}
+
+
+def _is_stated(item: object) -> bool:
+    return isinstance(item, types.FunctionType | int | float | str | bytes)
+
+
+class Cache:
+    """Without a folder it keeps nothing."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None, task: Pass) -> None:
+        self._folder = None if folder is None else Path(folder)
+        if self._folder:
+            graph = task.evaluation.graph
+            calls = [node.op.function for node in graph.nodes if isinstance(node.op, NumpyCall)]
+            self._task = _digest([__version__, b"".join(graph._pieces()), calls, task.jobs])
+
+    def entry(self, chunks: Sequence[Chunk]) -> Path | None:
+        """Where the summary of one file's chunks is kept. Ask before they are read."""
+        if self._folder is None or chunks[0].path is None:
+            return None
+        file = os.stat(chunks[0].path)
+        state = file.st_size, file.st_mtime_ns, file.st_ctime_ns
+        return self._folder / f"{_digest([self._task, state, chunks]).hex()}.summary"
+
+    def read(self, entry: Path | None) -> Summary | None:
+        """A damaged entry counts as none."""
+        with contextlib.suppress(OSError, pickle.UnpicklingError):
+            data = entry.read_bytes() if entry else b""
+            if data[:32] == hashlib.sha256(data[32:]).digest():
+                return Summary(*_PlainData(io.BytesIO(data[32:])).load())
+        return None
+
+    def write(self, entry: Path, summary: Summary) -> None:
+        try:
+            data = pickle.dumps(tuple(summary))
+            _PlainData(io.BytesIO(data)).load()
+        except (pickle.PickleError, AttributeError, TypeError) as error:
+            raise DataError(
+                "With cache=, a summary must be made of arrays, numbers, strings and Python's own "
+                f"containers: {error}."
+            ) from None
+        with contextlib.suppress(OSError):  # `replacing` will name the trouble
+            entry.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(entry) as temporary:
+            temporary.write_bytes(hashlib.sha256(data).digest() + data)
+
+
+def _digest(description: object) -> bytes:
+    pickler = _Description(buffer := io.BytesIO())
+    pickler.fast = True  # or equal things would differ by which of their parts are shared
+    pickler.dump(description)
+    return hashlib.sha256(buffer.getvalue()).digest()

@@ -1,0 +1,229 @@
+"""The data as analysis sees it: typed columns, in chunks that can be read apart."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from headrace.data.opening import as_source
+from headrace.data.source import Form, Source, require_columns
+from headrace.errors import DataError
+from headrace.graph.dtypes import as_dtype, name_of
+from headrace.ops.columns import Layout
+from headrace.ops.uneven import Ragged, Sparse
+from headrace.runtime.records import is_arrow, is_null
+
+BATCH_ROWS = 1 << 17
+_BATCH_CELLS = 1 << 23  # so that wide rows, such as images, come in shorter batches
+
+Batch: TypeAlias = tuple[int, Mapping[str, Any]]  # a number of rows, and their cells by column
+
+
+class Kind(NamedTuple):
+    """A column's type. `cell` is as in `Column`, and `shape` is that of one row or one value."""
+
+    cell: str
+    shape: tuple[int, ...] = ()
+    layout: Layout = "dense"
+
+
+class Chunk(Protocol):
+    """Consecutive rows, which can be pickled."""
+
+    @property
+    def path(self) -> str | None: ...
+
+    def batches(self) -> Iterator[Batch]: ...
+
+
+class Rows(Protocol):
+    @property
+    def header(self) -> Sequence[str]: ...
+
+    def kind(self, column: str) -> Kind: ...
+
+    def chunks(self, kinds: Mapping[str, Kind]) -> Sequence[Chunk]:
+        """For one pass that reads only these columns, as these types."""
+
+    def require_passes(self, count: int) -> None: ...
+
+
+def rows_of(data: Any, kinds: Mapping[str, Kind] | None = None) -> Rows:
+    """With `kinds`, those columns are read as they were in an earlier analysis."""
+    listed = data if isinstance(data, list | tuple) and data else [data]
+    if isinstance(data, Mapping):
+        if not any(map(is_arrow, data.values())):
+            return _Columns(data)
+    elif isinstance(listed[0], Mapping) and _is_record(listed[0]):
+        keys = dict.fromkeys(key for record in listed for key in record)
+        return _Columns({key: [record.get(key) for record in listed] for key in keys})
+    elif not isinstance(listed[0], str | os.PathLike) and not hasattr(data, "__arrow_c_stream__"):
+        return _Stream(as_source(data))
+    from headrace.prep.engine.tables import TableRows
+
+    return TableRows.open(data, kinds or {})
+
+
+def batch_rows(kinds: Mapping[str, Kind]) -> int:
+    cells = sum(int(np.prod(kind.shape)) for kind in kinds.values())
+    return max(1, min(BATCH_ROWS, _BATCH_CELLS // max(cells, 1)))
+
+
+def _is_record(first: Mapping[str, Any]) -> bool:
+    """Whether it is one row, rather than a batch."""
+    sized = [x for x in first.values() if hasattr(x, "__len__") and not isinstance(x, str | bytes)]
+    return len(sized) < len(first) and not any(isinstance(x, np.ndarray) for x in sized)
+
+
+@dataclass(frozen=True)
+class _Slice:
+    rows: int
+    cells: Mapping[str, Any]
+    path = None
+
+    def batches(self) -> Iterator[Batch]:
+        yield self.rows, self.cells
+
+
+class _Columns:
+    """A dict of arrays or lists. This needs no PyArrow."""
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self._columns = {name: _sliceable(name, values) for name, values in columns.items()}
+        self.header = tuple(self._columns)
+        lengths = {name: _length(values) for name, values in self._columns.items()}
+        if len(set(lengths.values())) > 1:
+            counts = ", ".join(f"'{name}' has {n}" for name, n in lengths.items())
+            raise DataError(f"All columns must have as many rows, but {counts}.")
+        self._rows = next(iter(lengths.values()), 0)
+        if not self._rows:
+            raise DataError("The data has no rows.")
+
+    def kind(self, column: str) -> Kind:
+        require_columns(self.header, [column], "The data")
+        return _kind_of(column, self._columns[column])
+
+    def chunks(self, kinds: Mapping[str, Kind]) -> list[_Slice]:
+        require_columns(self.header, kinds, "The data")
+        bounds = itertools.pairwise([*range(0, self._rows, batch_rows(kinds)), self._rows])
+        return [
+            _Slice(stop - start, {name: _cut(self._columns[name], start, stop) for name in kinds})
+            for start, stop in bounds
+        ]
+
+    def require_passes(self, count: int) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class _Pass:
+    source: Source
+    kinds: Mapping[str, Kind]
+    path = None
+
+    def batches(self) -> Iterator[Batch]:
+        forms: dict[Any, Form] = dict.fromkeys(self.kinds or self.source.columns[:1], Form())
+        batches = self.source.batches(forms, batch_rows(self.kinds))
+        with contextlib.closing(batches):
+            for batch in batches:
+                yield len(next(iter(batch.values()))), {name: batch[name] for name in self.kinds}
+
+
+class _Stream:
+    """Any other source of batches, as one chunk."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self.header = tuple(map(str, source.columns))
+        self.require_passes = source.require_passes
+
+    def kind(self, column: str) -> Kind:
+        self._source.require_columns([column])
+        return _kind_of(column, self._source.sample(column))
+
+    def chunks(self, kinds: Mapping[str, Kind]) -> list[_Pass]:
+        self._source.require_columns(kinds)
+        return [_Pass(self._source, kinds)]
+
+
+def _sliceable(column: str, values: Any) -> Any:
+    if isinstance(values, Ragged):
+        return Ragged._make(map(np.asarray, values))
+    if isinstance(values, Sparse):
+        indices, cells, shape = (np.asarray(part) for part in tuple[Any, ...](values))
+        if shape.shape != (2,):
+            raise DataError(f"The sparse column '{column}' must be a matrix, not {shape}.")
+        order = np.argsort(indices.reshape(-1, 2)[:, 0], kind="stable")
+        return Sparse._make([indices.reshape(-1, 2)[order], cells[order], shape])
+    if isinstance(values, str | bytes | Mapping) or not getattr(values, "shape", (0,)):
+        values = None
+    if not hasattr(values, "__len__"):
+        raise DataError(f"The column '{column}' must be an array or a list, with a cell a row.")
+    return values if isinstance(values, list | tuple | np.ndarray) else np.asarray(values)
+
+
+def _length(values: Any) -> int:
+    columns: Any = values
+    if isinstance(values, Ragged):
+        return len(columns.row_splits) - 1
+    return int(columns.dense_shape[0]) if isinstance(values, Sparse) else len(values)
+
+
+def _cut(values: Any, start: int, stop: int) -> Any:
+    if type(values) is Ragged:
+        cells, splits = tuple[Any, ...](values)
+        splits = splits[start : stop + 1]
+        return Ragged(cells[splits[0] : splits[-1]], splits - splits[0])
+    if type(values) is Sparse:
+        indices, cells, shape = tuple[Any, ...](values)
+        span = slice(*np.searchsorted(indices[:, 0], [start, stop]))
+        return Sparse._make([indices[span] - [start, 0], cells[span], [stop - start, shape[1]]])
+    return values[start:stop]
+
+
+def _kind_of(column: str, values: Any) -> Kind:
+    """Lists of numbers that are all equally long are a matrix, and other lists are ragged."""
+    if isinstance(values, Ragged | Sparse):
+        layout: Any = type(values).__name__.lower()
+        return _kind_of(column, values.values)._replace(layout=layout)
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        cell = "timestamp" if values.dtype.kind == "M" else name_of(as_dtype(values.dtype))
+        return Kind(cell, values.shape[1:])
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        return _kind_of(column, values.ravel())._replace(shape=values.shape[1:])
+    types = set(map(type, values))
+    if types.isdisjoint((dict, list, tuple, np.ndarray)):
+        return Kind(_cell_of(column, values, types))
+    rows = [row for row in values if not is_null(row)]
+    if all(isinstance(row, dict) and "values" in row for row in rows):
+        return _kind_of(column, [x for row in rows for x in row["values"]])._replace(
+            layout="sparse"
+        )
+    if not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        raise DataError(f"The column '{column}' must hold either lists or single values.")
+    inner = _kind_of(column, list(itertools.chain.from_iterable(rows)))
+    if inner.layout != "dense":
+        raise DataError(f"The column '{column}' holds lists of uneven lists. Flatten one level.")
+    is_matrix = inner.cell != "string" and {len(row) for row in rows} == {len(rows[0])} != {0}
+    if is_matrix and len(rows) == len(values):
+        return inner._replace(shape=(len(rows[0]), *inner.shape))
+    return inner._replace(layout="ragged")
+
+
+def _cell_of(column: str, values: Any, types: set[type]) -> str:
+    examples = {type(x): x for x in values if not is_null(x)} if types - {str, bytes} else {}
+    types = set(examples) if types - {str, bytes} else types
+    if types and all(issubclass(kind, str | bytes) for kind in types):
+        return "string"
+    if types and all(hasattr(kind, "isoformat") for kind in types):
+        return "timestamp"
+    if not all(issubclass(kind, int | float | np.number | np.bool_) for kind in types):
+        mixed = " and ".join(repr(x) for x in examples.values())
+        raise DataError(f"The column '{column}' must hold numbers or strings, but has {mixed}.")
+    return np.result_type(*types or [float]).name

@@ -1,0 +1,86 @@
+"""Files and Arrow tables, as rows for analysis."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
+from headrace.data.tables.table import Part, Table, is_list
+from headrace.errors import DataError
+from headrace.prep.engine.sources import Batch, Kind, batch_rows
+
+import pyarrow as pa  # isort: skip
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    part: Part
+    schema: pa.Schema
+    columns: tuple[str, ...]
+    rows: int
+
+    @property
+    def path(self) -> str | None:
+        return self.part.path
+
+    def batches(self) -> Iterator[Batch]:
+        for batch in self.part.read(self.schema, self.rows):
+            yield batch.num_rows, dict(zip(self.columns, batch.columns, strict=True))
+
+
+class TableRows:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self.header = tuple(table.schema.names)
+
+    @staticmethod
+    def open(data: Any, kinds: Mapping[str, Kind]) -> TableRows:
+        types = {column: _arrow_type(kind) for column, kind in kinds.items()}
+        return TableRows(open_table(data, types={c: t for c, t in types.items() if t is not None}))
+
+    def kind(self, column: str) -> Kind:
+        type = self._table.field(column).type
+        if (kind := _kind_of(type)) is None:
+            raise DataError(
+                f"The column '{column}' of {self._table.name} is {type}. A column can hold "
+                "numbers, strings, booleans or times, lists of one of those, or sparse vectors."
+            )
+        return kind
+
+    def chunks(self, kinds: Mapping[str, Kind]) -> list[_Chunk]:
+        table = self._table.select(kinds)
+        return [_Chunk(part, table.schema, tuple(kinds), batch_rows(kinds)) for part in table.parts]
+
+    def require_passes(self, count: int) -> None:
+        pass
+
+
+def _kind_of(type: pa.DataType) -> Kind | None:
+    is_sparse = pa.types.is_struct(type) and {"size", "indices", "values"} <= set(type.names)
+    if is_sparse or is_list(type):
+        lists = type["values"].type if is_sparse else type
+        inner = _kind_of(lists.value_type) if is_list(lists) else None
+        if inner is None or inner.layout != "dense":
+            return None
+        if pa.types.is_fixed_size_list(type):
+            return inner._replace(shape=(type.list_size, *inner.shape))
+        return inner._replace(layout="sparse" if is_sparse else "ragged")
+    if pa.types.is_timestamp(type) or pa.types.is_date(type):
+        return Kind("timestamp")
+    if pa.types.is_decimal(type):
+        return Kind("float64")
+    if pa.types.is_null(type) or type in (pa.string(), pa.binary()):
+        return Kind("binary" if type == pa.binary() else "string")
+    is_number = pa.types.is_integer(type) or pa.types.is_floating(type) or type == pa.bool_()
+    return Kind(type.to_pandas_dtype().__name__) if is_number else None
+
+
+def _arrow_type(kind: Kind) -> pa.DataType | None:
+    """None where the source's own type serves, since a column takes several."""
+    if kind.cell == "timestamp" or kind.layout == "sparse":
+        return None
+    type = functools.reduce(pa.list_, reversed(kind.shape), pa.type_for_alias(kind.cell))
+    return pa.list_(type) if kind.layout == "ragged" else type

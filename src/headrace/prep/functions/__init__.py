@@ -1,0 +1,1 @@
+"""The analyzers and mappers that a preprocessing function calls."""

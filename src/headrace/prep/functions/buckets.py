@@ -1,0 +1,206 @@
+"""Quantiles, histograms, and the mappers that put values into buckets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import GraphError
+from headrace.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, REALS, kind_of
+from headrace.ops import creation, maths, reductions
+from headrace.ops.gathering import take
+from headrace.ops.joining import stack
+from headrace.ops.operands import Operand, is_tensor
+from headrace.ops.selection import boolean_mask
+from headrace.ops.sorting import searchsorted
+from headrace.ops.tables import Table
+from headrace.ops.tensor import Tensor
+from headrace.ops.uneven import length_of
+from headrace.ops.views import reshape
+from headrace.prep.functions.statistics import NUMERIC, count_per_key
+from headrace.prep.functions.structures import (
+    KEYS,
+    F,
+    Feature,
+    as_matrix,
+    as_type,
+    beside,
+    flat,
+    require_count,
+    scope,
+    values_of,
+    with_values,
+)
+from headrace.prep.summaries.keyed import Counts
+from headrace.prep.summaries.moments import Range
+from headrace.prep.summaries.sketch import Quantiles
+
+
+def quantiles(
+    x: Feature,
+    num_buckets: int,
+    epsilon: float | None = None,
+    weights: Feature | None = None,
+    reduce_instance_dims: bool = True,
+    name: str | None = None,
+    *,
+    key: Feature | None = None,
+) -> Any:
+    """The boundaries of equally full buckets, as float32 [1, n - 1], or [d, n - 1] for d columns.
+
+    They are values of x, exact up to 16,384 values, and beyond that within `epsilon` of the rank.
+    With `key=`, the result is the distinct keys and the boundaries of each.
+    """
+    with scope(x, "quantiles", name) as named:
+        analyzer = _quantiles(num_buckets, epsilon)
+        if not reduce_instance_dims and not is_tensor(x):
+            raise GraphError(
+                "For a ragged or sparse feature's columns, give their numbers as key=."
+            )
+        inputs = _weighted(x, weights, not reduce_instance_dims)
+        if key is None:
+            return named(analyzer(*inputs).astype(FLOAT32))
+        keys = beside(x, key, KEYS) if reduce_instance_dims else values_of(key, KEYS)
+        known, boundaries = analyzer(*inputs, key=flat(keys))
+        return known, named(boundaries.astype(FLOAT32))
+
+
+def bucketize(
+    x: F,
+    num_buckets: int,
+    epsilon: float | None = None,
+    weights: Feature | None = None,
+    elementwise: bool = False,
+    name: str | None = None,
+) -> F:
+    """Each value's bucket among x's quantiles, as int64. A missing one goes into the last."""
+    with scope(x, "bucketize", name) as named:
+        analyzer, values = _quantiles(num_buckets, epsilon), _as_floats(values_of(x, REALS))
+        if elementwise and not is_tensor(x):
+            columns = as_matrix(x).indices[:, 1]
+            return with_values(x, named(_buckets_per_key(analyzer, x, columns, weights)))
+        boundaries = as_type(analyzer(*_weighted(x, weights, elementwise)), values.dtype)
+        if not elementwise:
+            return with_values(x, named(_buckets(values, boundaries[0])))
+        columns = reshape(values, stack([length_of(values), length_of(boundaries)])).T
+        buckets = searchsorted(boundaries, columns, side="right").T
+        return with_values(x, named(reshape(buckets, creation.shape(values, dtype=INT64))))
+
+
+def bucketize_per_key(
+    x: F,
+    key: Feature,
+    num_buckets: int,
+    epsilon: float | None = None,
+    weights: Feature | None = None,
+    name: str | None = None,
+) -> F:
+    """What `bucketize` gives on the rows of each key, and -1 for an unseen key."""
+    with scope(x, "bucketize", name) as named:
+        analyzer = _quantiles(num_buckets, epsilon)
+        return with_values(x, named(_buckets_per_key(analyzer, x, beside(x, key, KEYS), weights)))
+
+
+def apply_buckets(x: F, bucket_boundaries: Operand, name: str | None = None) -> F:
+    """How many of the ascending boundaries are at most x, as int64. NaN is above them all."""
+    with scope(x, "apply_buckets", name) as named:
+        return with_values(x, named(_buckets(*_comparable(x, bucket_boundaries))))
+
+
+def apply_buckets_with_interpolation(
+    x: F, bucket_boundaries: Operand, name: str | None = None
+) -> F:
+    """Maps the boundaries to even steps from 0 to 1, linearly between them. NaN gives 0.5."""
+    with scope(x, "interpolate", name) as named:
+        values, boundaries = _comparable(x, bucket_boundaries)
+        boundaries = boolean_mask(boundaries, maths.isfinite(boundaries))
+        above, last = _buckets(values, boundaries), length_of(boundaries) - 1
+        below = maths.maximum(above - 1, 0)
+        wide = as_type(boundaries, FLOAT64)
+        low, high = take(wide, below), take(wide, maths.minimum(above, last))
+        part = maths.where(low < high, (as_type(values, FLOAT64) - low) / (high - low), 0)
+        steps = (below.astype(FLOAT64) + part) / last.astype(FLOAT64)
+        share = maths.where(last > 0, steps, above.astype(FLOAT64))
+        dtype = FLOAT64 if values_of(x).dtype == FLOAT64 else FLOAT32
+        return with_values(x, named(as_type(maths.where(maths.isnan(values), 0.5, share), dtype)))
+
+
+def histogram(
+    x: Feature,
+    boundaries: Operand | None = None,
+    categorical: bool = False,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The int64 counts between k boundaries, and those as [1, k]. Missing values are left out.
+
+    The outer bins also take what lies beyond them. An integer k spaces the boundaries evenly from
+    min to max, and the default is 0, 0.1 ... 1. With `categorical`: the counts, and the values.
+    """
+    with scope(x, "histogram", name) as named:
+        if categorical:
+            keys, counts = count_per_key(x)
+            return named(counts), keys
+        values = flat(values_of(x, REALS))
+        if isinstance(boundaries, int | np.integer):
+            steps = np.linspace(0, 1, require_count(boundaries, "boundaries", 2))
+            low, high = (as_type(extreme, FLOAT64) for extreme in Range()(values))
+            boundaries = as_type(low + (high - low) * steps, _as_floats(values).dtype)
+        values, edges = _comparable(
+            values, np.arange(11) / 10 if boundaries is None else boundaries
+        )
+        if edges.type.static_count in (0, 1):
+            raise GraphError("A histogram needs at least two boundaries.")
+        bins = maths.where(maths.isnan(values), -1, _buckets(values, edges[1:-1]))
+        counts = Table(*Counts()(bins)).lookup(creation.arange(length_of(edges) - 1), 0)
+        return named(counts), edges[None].astype(FLOAT32)
+
+
+def _quantiles(num_buckets: int, epsilon: float | None) -> Quantiles:
+    count = require_count(num_buckets, "num_buckets")
+    if epsilon is not None and not 0 < epsilon < 1:
+        raise GraphError(f"epsilon is a share of the rows, between 0 and 1, not {epsilon!r}.")
+    return Quantiles(min(1 / count, 0.01) if epsilon is None else epsilon, count)
+
+
+def _weighted(x: Feature, weights: Feature | None, elementwise: bool) -> list[Tensor]:
+    inputs = [values_of(x, REALS), *([] if weights is None else [beside(x, weights, NUMERIC)])]
+    return inputs if elementwise else list(map(flat, inputs))
+
+
+def _buckets_per_key(
+    analyzer: Quantiles, x: Feature, keys: Tensor, weights: Feature | None
+) -> Tensor:
+    values = _as_floats(values_of(x, REALS))
+    known, boundaries = analyzer(*_weighted(x, weights, False), key=flat(keys))
+    places = Table.of_positions(known).lookup(keys, -1)
+    own = take(as_type(boundaries[:, 0], values.dtype), places)
+    higher = reductions.sum((values[..., None] < own).astype(INT64), -1)
+    return maths.where(places < 0, -1, analyzer.buckets - 1 - higher)
+
+
+def _buckets(values: Tensor, boundaries: Tensor) -> Tensor:
+    return searchsorted(boundaries, values, side="right")
+
+
+def _as_floats(values: Tensor) -> Tensor:
+    """A missing integer becomes NaN."""
+    return values if kind_of(values.dtype) in FLOATS else values.astype(FLOAT64)
+
+
+def _comparable(x: Feature, boundaries: Operand) -> tuple[Tensor, Tensor]:
+    """The values and a vector of boundaries, in one dtype.
+
+    Boundaries from `quantiles` were rounded, so the values are too: one on a boundary goes up.
+    """
+    values = _as_floats(values_of(x, REALS))
+    if is_tensor(boundaries):
+        if boundaries.ndim == 2 and (boundaries.shape or (1,))[0] not in (1, None):
+            raise GraphError(f"The boundaries must be one row, not {boundaries.type}.")
+        edges = flat(_as_floats(values_of(boundaries, REALS)))
+        dtype = min(values.dtype, edges.dtype, key=lambda dtype: dtype.itemsize)
+        return as_type(values, dtype), as_type(edges, dtype)
+    listed = np.asarray(boundaries, FLOAT64)
+    if listed.shape[:-1] not in ((), (1,)) or not (np.diff(listed.ravel()) >= 0).all():
+        raise GraphError(f"The boundaries must be one row of ascending numbers, not {listed}.")
+    return values, values.graph.constant(listed.ravel(), values.dtype)

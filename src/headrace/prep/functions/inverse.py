@@ -1,0 +1,85 @@
+"""Back from a scaler's or a vocabulary's results, such as a model's predictions of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, cast
+
+import numpy as np
+
+from headrace.edit.copying import copy
+from headrace.errors import GraphError
+from headrace.graph.dtypes import FLOAT64, INT64, INTEGERS, STRING
+from headrace.model import Graph
+from headrace.ops import maths
+from headrace.ops.joining import concat
+from headrace.ops.operands import Operand, as_tensor, is_tensor
+from headrace.ops.tensor import Tensor
+from headrace.ops.uneven import length_of, picked
+from headrace.ops.views import Identity, identity
+from headrace.prep.functions.structures import as_type, float_dtype, values_of
+
+Parts = Callable[[str], Tensor | None]
+
+
+def invert(
+    result: Tensor, values: Any, *, default: Operand | None = None, name: str | None = None
+) -> Any:
+    """What would have made `result` take these values. Mappers on mappers are all undone.
+
+    `result` comes from a scaler or a vocabulary, as `fitted.outputs["fare"]` may. A tensor of its
+    graph gives a tensor, and an array an array. An id that is no token's gives `default`, which is
+    the empty string or -1.
+    """
+    graph = values_of(result).graph
+    if not is_tensor(values):
+        private = cast(Graph, copy(graph))
+        given = private.constant(np.asarray(values))
+        return private.run(None, invert(private._names.values[result.name], given, default=default))
+    steps = list(_mappers(result))
+    if not steps:
+        raise GraphError(
+            f"'{result.name}' is not the result of a scaler or a vocabulary, so it has no inverse."
+        )
+    for part in steps:
+        values = (
+            _token(part, values, default) if part("tokens") is not None else _unscaled(part, values)
+        )
+    return identity(values, name=name)
+
+
+def _mappers(x: Tensor) -> Iterator[Parts]:
+    """From the last one back. A mapper's parts are named within its result's name."""
+    tensors = x.graph._names.values
+    while True:
+        if (source := tensors.get(f"{x.name}/input")) is not None:
+            yield lambda part, scope=x.name: tensors.get(f"{scope}/{part}")  # type: ignore[misc]
+            x = source
+        elif type(x.producer.op) is Identity:
+            (x,) = x.producer.inputs
+        else:
+            return
+
+
+def _token(part: Parts, ids: Tensor, default: Operand | None) -> Tensor:
+    tokens, ids = cast(Tensor, part("tokens")), as_type(values_of(ids, INTEGERS), INT64)
+    tokens = tokens if tokens.dtype == STRING else as_type(tokens, INT64)
+    unknown = (b"" if tokens.dtype == STRING else -1) if default is None else default
+    padded, size = (
+        concat([tokens, as_tensor(ids.graph, unknown, tokens.dtype)[None]]),
+        length_of(tokens),
+    )
+    return picked(padded, maths.where((ids >= 0) & (ids < size), ids, size))
+
+
+def _unscaled(part: Callable[[str], Any], scaled: Tensor) -> Tensor:
+    u = as_type(scaled, FLOAT64)
+    if part("left") is not None:
+        u = u * maths.exp(maths.where(u < 0, part("left"), part("right")) * u * u * 0.5)
+    if part("width") is not None:
+        u = (u - part("low")) / part("width")
+    x = u * part("spread") + part("center")
+    if part("varies") is not None:
+        x = maths.where(part("varies"), x, maths.log(u / (1 - u)))
+    is_narrow = float_dtype(part("input")) == part("input").dtype
+    return as_type(x, part("input").dtype) if is_narrow else x

@@ -1,0 +1,178 @@
+"""Mappers that scale. They work in float64, and narrow last.
+
+Each names its input and its statistics within its scope, which is how `invert` finds them.
+"""
+
+from __future__ import annotations
+
+from numpy.typing import DTypeLike
+
+from headrace.errors import GraphError
+from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, REALS
+from headrace.ops import creation, maths
+from headrace.ops.operands import is_tensor
+from headrace.ops.tables import Table
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import identity, reshape
+from headrace.prep.functions.statistics import MOMENTS, NUMERIC, RANGE, for_values
+from headrace.prep.functions.structures import (
+    F,
+    Feature,
+    as_matrix,
+    as_type,
+    flat,
+    float_dtype,
+    scope,
+    values_of,
+    with_values,
+)
+from headrace.prep.functions.vocabularies import register
+from headrace.prep.summaries.tukey import Tukey
+
+# Long tails decide the L-moments, so their sketch is finer than that of buckets.
+_TUKEY = Tukey(epsilon=1e-4)
+
+
+def scale_to_z_score(
+    x: F, elementwise: bool = False, name: str | None = None, output_dtype: DTypeLike | None = None
+) -> F:
+    """(x - mean) / sqrt(var), or x - mean where the variance is 0."""
+    return _z_score(x, None, elementwise, None, name, output_dtype)
+
+
+def scale_to_z_score_per_key(
+    x: F,
+    key: Feature,
+    elementwise: bool = False,
+    key_vocabulary_filename: str | None = None,
+    name: str | None = None,
+    output_dtype: DTypeLike | None = None,
+) -> F:
+    """The same within each key. With an unseen key x stays as it is."""
+    return _z_score(x, key, elementwise, key_vocabulary_filename, name, output_dtype)
+
+
+def scale_by_min_max(
+    x: F,
+    output_min: float = 0.0,
+    output_max: float = 1.0,
+    elementwise: bool = False,
+    name: str | None = None,
+) -> F:
+    """Maps min..max to the output range, as float32. Where min = max it maps sigmoid(x)."""
+    return _min_max(x, None, output_min, output_max, elementwise, None, name)
+
+
+def scale_by_min_max_per_key(
+    x: F,
+    key: Feature,
+    output_min: float = 0.0,
+    output_max: float = 1.0,
+    elementwise: bool = False,
+    key_vocabulary_filename: str | None = None,
+    name: str | None = None,
+) -> F:
+    """The same within each key. With an unseen key it maps sigmoid(x)."""
+    return _min_max(x, key, output_min, output_max, elementwise, key_vocabulary_filename, name)
+
+
+def scale_to_0_1(x: F, elementwise: bool = False, name: str | None = None) -> F:
+    """`scale_by_min_max` to 0..1."""
+    return _min_max(x, None, 0, 1, elementwise, None, name)
+
+
+def scale_to_0_1_per_key(
+    x: F,
+    key: Feature,
+    elementwise: bool = False,
+    key_vocabulary_filename: str | None = None,
+    name: str | None = None,
+) -> F:
+    """`scale_by_min_max_per_key` to 0..1."""
+    return _min_max(x, key, 0, 1, elementwise, key_vocabulary_filename, name)
+
+
+def scale_to_gaussian(
+    x: F, elementwise: bool = False, name: str | None = None, output_dtype: DTypeLike | None = None
+) -> F:
+    """Shortens long tails to the normal distribution's. Without any, it is the z-score."""
+    dtype = float_dtype(values_of(x, REALS), output_dtype)
+    with scope(x, "gaussian", name) as named:
+        _, (mean, variance) = for_values(MOMENTS, x, None, elementwise)
+        location, scale, left, right = _tukey_parameters(x, elementwise)
+        left, right = identity(left, name="left"), identity(right, name="right")
+        is_long = (left > 0) | (right > 0)
+        center = maths.where(is_long, location, mean)
+        u = _standardised(x, center, maths.where(is_long, scale, maths.sqrt(variance)))
+        # u = z * exp(h * z² / 2), and so h * z² = W(h * u²).
+        w = _lambert_w(maths.where(u < 0, left, right) * u * u)
+        z = maths.where(maths.isinf(u), u, u * maths.exp(w * -0.5))
+        return with_values(x, named(as_type(z, dtype)))
+
+
+def _z_score(
+    x: F,
+    key: Feature | None,
+    elementwise: bool,
+    keys_name: str | None,
+    name: str | None,
+    output_dtype: DTypeLike | None,
+) -> F:
+    dtype = float_dtype(values_of(x, NUMERIC), output_dtype)
+    with scope(x, "z_score", name) as named:
+        keys, (mean, variance) = for_values(MOMENTS, x, key, elementwise)
+        if keys is not None and keys_name is not None:
+            register(keys, keys_name)
+        return with_values(x, named(as_type(_standardised(x, mean, maths.sqrt(variance)), dtype)))
+
+
+def _min_max(
+    x: F,
+    key: Feature | None,
+    low: float,
+    high: float,
+    elementwise: bool,
+    keys_name: str | None,
+    name: str | None,
+) -> F:
+    graph = values_of(x, REALS).graph
+    if not low < high:
+        raise GraphError(f"output_min must be less than output_max, but they are {low} and {high}.")
+    with scope(x, "min_max", name) as named:
+        keys, extremes = for_values(RANGE, x, key, elementwise)
+        if keys is not None and keys_name is not None:
+            register(keys, keys_name)
+        least, greatest = (as_type(extreme, FLOAT64) for extreme in extremes)
+        varies = identity(least < greatest, name="varies")
+        linear = _standardised(x, least, greatest - least)
+        share = maths.where(varies, linear, maths.sigmoid(as_type(values_of(x), FLOAT64)))
+        width = graph.constant(high - low, FLOAT64, name="width")
+        scaled = share * width + graph.constant(low, FLOAT64, name="low")
+        return with_values(x, named(scaled.astype(FLOAT32)))
+
+
+def _standardised(x: Feature, center: Tensor, spread: Tensor) -> Tensor:
+    wide = as_type(identity(values_of(x), name="input"), FLOAT64)
+    divisor = maths.where(spread > 0, spread, 1, name="spread")
+    return (wide - identity(center, name="center")) / divisor
+
+
+def _tukey_parameters(x: Feature, elementwise: bool) -> list[Tensor]:
+    values = values_of(x)
+    if not elementwise:
+        return [parameter[0] for parameter in _TUKEY(flat(values))]
+    if is_tensor(x):
+        row = creation.shape(values, dtype=INT64)[1:]
+        return [reshape(parameter, row) for parameter in _TUKEY(values)]
+    columns = as_matrix(x).indices[:, 1]
+    known, *parameters = _TUKEY(values, key=columns)
+    return [Table(known, parameter[:, 0]).lookup(columns, 0) for parameter in parameters]
+
+
+def _lambert_w(t: Tensor) -> Tensor:
+    """For t >= 0: Winitzki's estimate, which is within 2%, and then Newton's steps."""
+    log = maths.log1p(t)
+    w = log * (1 - maths.log1p(log) / (log + 2))
+    for _ in range(4):
+        w = w - (w - t * maths.exp(-w)) / (w + 1)
+    return w

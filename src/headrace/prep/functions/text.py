@@ -1,0 +1,89 @@
+"""Mappers over rows of tokens. A Sparse gives a Sparse, and a Ragged or a matrix a Ragged."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace.errors import GraphError
+from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
+from headrace.ops import creation, maths, strings
+from headrace.ops.operands import as_tensor, is_tensor
+from headrace.ops.selection import unique
+from headrace.ops.sorting import sort
+from headrace.ops.tables import Table
+from headrace.ops.tensor import Tensor
+from headrace.ops.uneven import Ragged, Sparse, length_of, picked
+from headrace.prep.functions.structures import Feature, as_type, require_count, scope, values_of
+from headrace.prep.summaries.keyed import Counts
+from headrace.prep.summaries.moments import Sum
+
+
+def word_count(tokens: Feature, name: str | None = None) -> Tensor:
+    """The number of tokens in each row, as int64."""
+    with scope(tokens, "word_count", name) as named:
+        return named(as_type(_rows(tokens).row_lengths(), INT64))
+
+
+def ngrams(
+    tokens: Feature, ngram_range: tuple[int, int], separator: str, name: str | None = None
+) -> Any:
+    """Each row's runs of the least to the most tokens, joined, by their start and then length."""
+    with scope(values_of(tokens, "O"), "ngrams", name) as named:
+        runs = _ngrams(_rows(tokens), ngram_range, separator)
+        return _like(tokens, runs._replace(values=named(runs.values)))
+
+
+def bag_of_words(
+    tokens: Feature, ngram_range: tuple[int, int], separator: str, name: str | None = None
+) -> Any:
+    """The first of each n-gram in each row."""
+    with scope(values_of(tokens, "O"), "bag_of_words", name) as named:
+        runs = _ngrams(_rows(tokens), ngram_range, separator)
+        words, ids, _ = unique(runs.values)
+        width = length_of(words)
+        cells, _, _ = unique(runs.row_ids() * width + ids)
+        return _like(tokens, _cut(named(picked(words, cells % width)), cells // width, runs))
+
+
+def tfidf(
+    x: Feature, vocab_size: int | Tensor, smooth: bool = True, name: str | None = None
+) -> tuple[Any, Any]:
+    """Each row's distinct ids, ascending and modulo `vocab_size`, and their float32 weights.
+
+    A weight is the id's share of the row, times 1 + ln(rows / rows that hold the id). `smooth`
+    adds 1 to both of those counts.
+    """
+    graph = values_of(x, INTEGERS).graph
+    size = vocab_size if is_tensor(vocab_size) else require_count(vocab_size, "vocab_size")
+    with scope(x, "tfidf", name) as named:
+        rows, width = _rows(x), as_type(as_tensor(graph, size, INT64), INT64)
+        cells, _, counts = unique(sort(rows.row_ids() * width + rows.values.astype(INT64) % width))
+        owners, ids, lengths = cells // width, cells % width, rows.row_lengths()
+        documents = Sum()(creation.ones_like(lengths, dtype=FLOAT64)) + float(smooth)
+        holding = Table(*Counts()(ids)).lookup(ids, 0).astype(FLOAT64) + float(smooth)
+        shares = counts.astype(FLOAT64) / picked(lengths, owners).astype(FLOAT64)
+        weights = named((shares * (maths.log(documents / holding) + 1)).astype(FLOAT32))
+        distinct = _like(x, _cut(ids, owners, rows))
+        return distinct, distinct._replace(values=weights)
+
+
+def _rows(x: Feature) -> Ragged:
+    if is_tensor(x) and x.ndim != 2:
+        raise GraphError(f"'{x.name}' is {x.type}, not rows of tokens. Use hr.strings.split.")
+    if isinstance(x, Ragged):
+        return x
+    return x.to_ragged() if isinstance(x, Sparse) else Ragged.from_dense(x)
+
+
+def _like(given: Feature, rows: Ragged) -> Ragged | Sparse:
+    return rows.to_sparse() if isinstance(given, Sparse) else rows
+
+
+def _cut(values: Tensor, owners: Tensor, rows: Ragged) -> Ragged:
+    return Ragged.from_row_ids(values, owners, length_of(rows.row_splits) - 1)
+
+
+def _ngrams(rows: Ragged, ngram_range: tuple[int, int], separator: str) -> Ragged:
+    least, most = ngram_range
+    require_count(most, "The end of ngram_range", require_count(least, "Its start"))
+    return strings.ngrams(rows, range(least, most + 1), separator=separator, order="start")

@@ -1,0 +1,201 @@
+"""Vocabularies: making them, applying them, and reading them from a fitted graph."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from headrace.errors import DataError, GraphError
+from headrace.graph.dtypes import INT64, INTEGERS, STRING, Array
+from headrace.graph.traversal import dependencies, reachable
+from headrace.ops import maths, strings
+from headrace.ops.builder import Builder
+from headrace.ops.columns import Column
+from headrace.ops.constants import constant_value
+from headrace.ops.operands import as_tensor, is_tensor
+from headrace.ops.tables import Table
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import identity
+from headrace.prep.engine.replacing import replacing
+from headrace.prep.functions.statistics import NUMERIC
+from headrace.prep.functions.structures import (
+    F,
+    Feature,
+    as_type,
+    beside,
+    flat,
+    require_count,
+    scope,
+    values_of,
+    with_values,
+)
+from headrace.prep.summaries import keyed
+
+_SCOPE = "vocabularies/"
+_TOKENS = INTEGERS + "O"
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """A fitted vocabulary. A token's id is its place in `tokens`, which are bytes or integers."""
+
+    tokens: Array
+
+    @property
+    def size(self) -> int:
+        """The number of tokens. An embedding also needs a row for each of `num_oov_buckets`."""
+        return len(self.tokens)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """As a text file with one token a line, which `apply_vocabulary` takes too."""
+        lines = [x if isinstance(x, bytes) else b"%d" % x for x in self.tokens.tolist()]
+        for token in (line for line in lines if b"\n" in line or b"\r" in line):
+            raise DataError(f"The token {token!r} holds a line break, so it fits on no line.")
+        with replacing(path) as temporary:
+            temporary.write_bytes(b"".join(line + b"\n" for line in lines))
+
+
+def vocabulary(
+    x: Feature,
+    *,
+    top_k: int | None = None,
+    frequency_threshold: float | None = None,
+    vocab_filename: str | None = None,
+    reserved_tokens: Sequence[Any] | None = None,
+    weights: Feature | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """x's distinct strings or integers, by falling count or weight, and then by falling text.
+
+    `reserved_tokens` go in front, and use up none of `top_k`. `vocabularies` gives it under
+    `vocab_filename`, or else under the name of its column.
+    """
+    values = values_of(x, _TOKENS)
+    if isinstance(reserved_tokens, str | bytes):
+        raise GraphError(f"reserved_tokens is a list, such as [{reserved_tokens!r}].")
+    if frequency_threshold is not None and not frequency_threshold >= 0:
+        raise GraphError(f"frequency_threshold cannot be negative, as {frequency_threshold} is.")
+    listed = [] if reserved_tokens is None else list(reserved_tokens)
+    reserved = tuple(as_tensor(values.graph, listed, values.dtype).value.tolist())
+    most = None if top_k is None else require_count(top_k, "top_k", 0)
+    with scope(x, "vocabulary", name) as named:
+        inputs = [values, *([] if weights is None else [beside(x, weights, NUMERIC)])]
+        tokens = keyed.Vocabulary(most, frequency_threshold, reserved)(*map(flat, inputs))
+        return named(register(tokens, vocab_filename or _free_name(values, name)))
+
+
+def apply_vocabulary(
+    x: F,
+    vocabulary: Tensor | Vocabulary | Sequence[Any] | str | os.PathLike[str],
+    *,
+    default_value: int = -1,
+    num_oov_buckets: int = 0,
+    name: str | None = None,
+) -> F:
+    """Each token's id, as int64. The vocabulary is a vector of tokens, or a text file of them.
+
+    An unknown or missing token gets `default_value`, or with `num_oov_buckets` one of so many
+    further ids, by its hash.
+    """
+    buckets = require_count(num_oov_buckets, "num_oov_buckets", 0)
+    with scope(values_of(x, _TOKENS), "ids", name) as named:
+        values = identity(values_of(x), name="input")
+        values = values if values.dtype == STRING else as_type(values, INT64)
+        tokens = identity(_tokens_for(values, vocabulary), name="tokens")
+        table = Table.of_positions(tokens if tokens.dtype == STRING else as_type(tokens, INT64))
+        if buckets < 2:
+            ids = table.lookup(values, table.size() if buckets else default_value)
+        else:
+            known = table.lookup(values, -1)
+            ids = maths.where(known < 0, table.size() + hash_strings(values, buckets), known)
+        return with_values(x, named(ids))
+
+
+def compute_and_apply_vocabulary(
+    x: F,
+    *,
+    default_value: int = -1,
+    top_k: int | None = None,
+    frequency_threshold: float | None = None,
+    num_oov_buckets: int = 0,
+    vocab_filename: str | None = None,
+    weights: Feature | None = None,
+    reserved_tokens: Sequence[Any] | None = None,
+    name: str | None = None,
+) -> F:
+    """`apply_vocabulary` with x's own `vocabulary`."""
+    tokens = vocabulary(
+        x,
+        top_k=top_k,
+        frequency_threshold=frequency_threshold,
+        vocab_filename=vocab_filename or (name and _free_name(values_of(x), name)),
+        reserved_tokens=reserved_tokens,
+        weights=weights,
+    )
+    return apply_vocabulary(
+        x, tokens, default_value=default_value, num_oov_buckets=num_oov_buckets, name=name
+    )
+
+
+def hash_strings(
+    strings: F, hash_buckets: int, key: Sequence[int] | None = None, name: str | None = None
+) -> F:
+    """Fingerprint64, or SipHash under `key`, modulo `hash_buckets`. Integers hash as their text."""
+    return with_values(strings, _hashed(values_of(strings, _TOKENS), hash_buckets, key, name))
+
+
+def vocabularies(graph: Builder) -> dict[str, Vocabulary]:
+    """Those of a fitted graph by name, also after it was joined to a model, saved and loaded."""
+    found = {name: constant_value(x) for name, x in vocabulary_tensors(graph).items()}
+    return {name: Vocabulary(tokens) for name, tokens in found.items() if tokens is not None}
+
+
+def vocabulary_tensors(graph: Builder) -> dict[str, Tensor]:
+    """One of a called graph has the call's scope before its name."""
+    return {
+        name.replace(_SCOPE, "", 1): x
+        for name, x in graph._names.values.items()
+        if f"/{_SCOPE}" in f"/{name}" and x.producer.kind == "identity"
+    }
+
+
+def register(tokens: Tensor, name: str) -> Tensor:
+    """The tokens, under the name by which `vocabularies` finds them."""
+    graph = tokens.graph
+    if _SCOPE + name in graph._names.values:
+        raise GraphError(f"There is already a vocabulary named '{name}'. Choose another name.")
+    with graph._names.under(_SCOPE):
+        return identity(tokens, name=name)
+
+
+def _free_name(values: Tensor, name: str | None) -> str:
+    ops = (node.op for node in reachable([values.producer], dependencies))
+    stem = name or next((op.column for op in ops if isinstance(op, Column)), "vocabulary")
+    names = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(1)))
+    return next(x for x in names if _SCOPE + x not in values.graph._names.values)
+
+
+def _hashed(x: Tensor, buckets: int, key: Sequence[int] | None, name: str | None) -> Tensor:
+    text = x if x.dtype == STRING else strings.from_number(x)
+    return strings.hash_bucket(text, require_count(buckets, "hash_buckets"), key=key, name=name)
+
+
+def _tokens_for(values: Tensor, vocabulary: Any) -> Tensor:
+    if isinstance(vocabulary, str | os.PathLike):
+        try:
+            text = Path(vocabulary).read_bytes().removeprefix(b"\xef\xbb\xbf")
+            lines = text.splitlines()
+            vocabulary = lines if values.dtype == STRING else list(map(int, lines))
+        except (OSError, ValueError) as error:
+            raise DataError(f"Cannot read the vocabulary '{vocabulary}': {error}.") from None
+    if is_tensor(vocabulary):
+        return values_of(vocabulary, "O" if values.dtype == STRING else INTEGERS)
+    tokens = vocabulary.tokens if isinstance(vocabulary, Vocabulary) else vocabulary
+    return as_tensor(values.graph, tokens, values.dtype)

@@ -1,0 +1,118 @@
+"""What an analyzer is, and the node that stands for its results until they are known."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NoReturn
+
+from headrace.errors import GraphError, RunError
+from headrace.graph.dtypes import FLOAT64, DType, as_dtype
+from headrace.graph.op import Checker, Op
+from headrace.graph.types import Shape, TensorType
+from headrace.ops.foreign import Declared, declared_type
+from headrace.ops.operands import first_tensor, is_tensor
+from headrace.ops.tensor import Tensor
+
+
+class Analyzer(abc.ABC):
+    """A statistic of all rows, kept as a summary that can be merged. Call it on tensors.
+
+    Each part of the data gets a summary from `start` and `add`, perhaps on another thread or
+    machine, so the analyzer itself must keep no state. Rows with a missing string or integer are
+    left out; a missing float is NaN.
+    """
+
+    _takes_packed: ClassVar[bool] = False  # strings in Arrow's layout, rather than as `bytes`
+
+    @abc.abstractmethod
+    def start(self) -> Any:
+        """The summary of no rows."""
+
+    @abc.abstractmethod
+    def add(self, summary: Any, /, *batch: Any) -> Any:
+        """The summary with a batch of rows added, as one array for each input."""
+
+    @abc.abstractmethod
+    def merge(self, earlier: Any, later: Any, /) -> Any:
+        """The summary of the rows of both."""
+
+    @abc.abstractmethod
+    def finish(self, summary: Any, /) -> Any:
+        """The result as an array, or a tuple of them."""
+
+    def outputs(self, *inputs: Tensor) -> Declared:
+        """The (dtype, shape) of each result. By default there is one, of float64."""
+        return [(FLOAT64, None)]
+
+    def __call__(self, *inputs: Tensor, key: Tensor | None = None, name: str | None = None) -> Any:
+        """The result as a tensor, or a tuple of them.
+
+        With a `key` for each row, the distinct keys come first, and each result has a row a key.
+        """
+        if key is not None:
+            from headrace.prep.summaries.keyed import PerKey
+
+            declared = _declared(self, inputs)
+            return PerKey(self, declared)(key, *inputs, name=name)
+        op = Analysis(self, _declared(self, inputs))
+        graph = first_tensor(*inputs).graph
+        alike = (node for node in inputs[0].readers if node.block is graph._block)
+        twin = next((node for node in alike if node.inputs == inputs and node.op == op), None)
+        results = twin.outputs if twin and name is None else graph._apply(op, inputs, name)
+        return results[0] if len(results) == 1 else results
+
+
+def _declared(analyzer: Analyzer, inputs: Sequence[Tensor]) -> tuple[tuple[DType, Shape], ...]:
+    if not inputs or not all(map(is_tensor, inputs)):
+        given = ", ".join(type(x).__name__ for x in inputs) or "nothing"
+        raise GraphError(
+            f"{type(analyzer).__name__} takes tensors, not {given}. "
+            "Of a ragged or sparse column, give it the `values`."
+        )
+    return tuple(
+        (as_dtype(dtype), None if shape is None else tuple(shape))
+        for dtype, shape in analyzer.outputs(*inputs)
+    )
+
+
+class Fold(Analyzer):
+    """An analyzer whose summary takes its shape from the data, and so starts as None."""
+
+    @abc.abstractmethod
+    def summary_of(self, *batch: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def combined(self, earlier: Any, later: Any) -> Any: ...
+
+    def start(self) -> None:
+        return None
+
+    def add(self, summary: Any, /, *batch: Any) -> Any:
+        return self.merge(summary, self.summary_of(*batch))
+
+    def merge(self, earlier: Any, later: Any, /) -> Any:
+        if earlier is None or later is None:
+            return later if earlier is None else earlier
+        return self.combined(earlier, later)
+
+
+@dataclass(frozen=True)
+class Analysis(Op):
+    """With `masked`, its last input tells which rows of the others to leave out."""
+
+    analyzer: Analyzer
+    results: tuple[tuple[DType, Shape], ...]
+    masked: bool = False
+    no_gradient = "it is a statistic of all rows"
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return type(self.analyzer).__name__.lower()
+
+    def infer(self, check: Checker, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return tuple(declared_type(dtype, shape) for dtype, shape in self.results)
+
+    def evaluate(self, *arrays: Any) -> NoReturn:
+        raise RunError("an analyzer needs all rows. Use it in a function for hr.prep.analyze.")

@@ -1,0 +1,1 @@
+"""From a function of a row to a graph, and the phases in which its analyzers run."""

@@ -1,0 +1,97 @@
+"""Calls the user's function on a row of placeholders, and names what it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from headrace.edit.pruning import prune
+from headrace.errors import GraphError
+from headrace.graph.dtypes import INT64, DType
+from headrace.graph.types import TensorType
+from headrace.model import Graph
+from headrace.ops.builder import ShapeLike
+from headrace.ops.columns import Column, Part, cell_dtype, fed_dtype
+from headrace.ops.operands import is_tensor
+from headrace.ops.tensor import Tensor
+from headrace.ops.uneven import Ragged, Sparse
+from headrace.ops.views import identity
+from headrace.prep.engine.sources import Kind, Rows
+from headrace.prep.functions.structures import Feature
+from headrace.prep.functions.vocabularies import vocabulary_tensors
+from headrace.prep.tracing.missing import follow_missing
+
+Function: TypeAlias = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+
+
+class Row(Mapping[str, Feature]):
+    """A column becomes an input of the graph when the function asks for it."""
+
+    def __init__(self, graph: Graph, rows: Rows) -> None:
+        self._graph, self._rows = graph, rows
+
+    def __getitem__(self, column: str) -> Feature:
+        kind = self._rows.kind(column)
+        if kind.layout == "dense":
+            return self._cells(column, "cells", kind, ["rows", *kind.shape])
+        count = f"{column}/count"
+        values = self._cells(column, "values", kind, [count, *kind.shape])
+        if kind.layout == "ragged":
+            return Ragged(values, self._part(column, "row_splits", kind, INT64, ["rows + 1"]))
+        indices = self._part(column, "indices", kind, INT64, [count, 2])
+        return Sparse(indices, values, self._part(column, "dense_shape", kind, INT64, [2]))
+
+    def __contains__(self, column: object) -> bool:
+        return column in self._rows.header
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rows.header)
+
+    def __len__(self) -> int:
+        return len(self._rows.header)
+
+    def _cells(self, column: str, part: Part, kind: Kind, shape: list[int | str]) -> Tensor:
+        x = self._part(column, part, kind, fed_dtype(kind.cell, len(shape)), shape)
+        return x if x.dtype == cell_dtype(kind.cell) else x.astype(cell_dtype(kind.cell))
+
+    def _part(self, column: str, part: Part, kind: Kind, dtype: DType, shape: ShapeLike) -> Tensor:
+        graph, name = self._graph, column if part == "cells" else f"{column}/{part}"
+        known = graph._names.values.get(name)
+        if known is not None and isinstance(known.producer.op, Column):
+            return known
+        with graph._names.under(""):
+            op = Column(TensorType(dtype, graph._dims(shape)), column, part, kind.layout, kind.cell)
+            return graph._source(op, name)
+
+
+def traced(function: Function, rows: Rows) -> Graph:
+    """The function's graph, with its analyzers still in it."""
+    graph = Graph(seed=0)  # a fixed seed makes random features, and so cache keys, repeatable
+    graph._header = frozenset(rows.header)
+    graph._names.reserved.update(rows.header)
+    features = function(Row(graph, rows))
+    if not isinstance(features, Mapping) or not features:
+        raise GraphError(
+            "The function must return a dict of tensors, such as {'age': ...}, "
+            f"not {type(features).__name__ if features != {} else 'an empty one'}."
+        )
+    with graph._names.under("outputs/"):
+        graph.outputs = {
+            key: identity(x, name=key)
+            for name, feature in features.items()
+            for key, x in _tensors(graph, name, feature).items()
+        }
+    prune(graph, keep=vocabulary_tensors(graph).values())
+    follow_missing(graph)
+    return graph
+
+
+def _tensors(graph: Graph, name: str, feature: Any) -> dict[str, Tensor]:
+    if isinstance(feature, Ragged | Sparse):
+        return {f"{name}/{part}": graph[x] for part, x in feature._asdict().items()}
+    if not isinstance(name, str) or not is_tensor(feature):
+        raise GraphError(
+            f"The function's result {name!r} must be a tensor under a string, "
+            f"not {type(feature).__name__}."
+        )
+    return {name: graph[feature]}

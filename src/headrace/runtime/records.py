@@ -1,0 +1,258 @@
+"""Raw records as feeds: one row or many, with None, absent keys and lists of any length."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from headrace.errors import FeedError
+from headrace.graph.dtypes import INT64, STRING, Array, convert, kind_of
+from headrace.graph.packed import Packed
+from headrace.ops.builder import Builder
+from headrace.ops.columns import Column, Part, cell_dtype
+from headrace.ops.sources import Placeholder
+from headrace.ops.tensor import Tensor
+
+Parts: TypeAlias = dict[Part, Tensor]
+
+_LISTS = (list, tuple, np.ndarray)
+_TRUTHS = {"true": True, "false": False, "1": True, "0": False}
+
+
+def columns_of(graph: Builder) -> dict[str, Parts]:
+    """The placeholders of each column."""
+    columns: dict[str, Parts] = {}
+    for node in graph._nodes:
+        if isinstance(node.op, Column):
+            columns.setdefault(node.op.column, {})[node.op.part] = node.outputs[0]
+    return columns
+
+
+def record_feeds(
+    graph: Builder, columns: Mapping[str, Parts], given: Mapping[Any, Any] | Sequence[Any]
+) -> Mapping[Any, Any] | Sequence[Any]:
+    """A record, a list of records or a dict of columns, as a feed for every part of each column."""
+    if isinstance(given, list | tuple) and given and all(isinstance(x, Mapping) for x in given):
+        keys = dict.fromkeys(key for record in given for key in record)
+        given = {key: [record.get(key) for record in given] for key in keys} | {
+            name: [None] * len(given) for name in columns if name not in keys
+        }
+    if not isinstance(given, Mapping):
+        return given
+    cells = {name: given[name] for name in columns if given.get(name) is not None}
+    feeds = {k: v for k, v in given.items() if k not in columns and not _is_spare(graph, k)}
+    direct = {graph._find(key, graph._inputs): value for key, value in feeds.items()}
+    if any(_is_one_row(columns[name], values) for name, values in cells.items()):
+        cells = {name: _as_batch(columns[name], values) for name, values in cells.items()}
+    for name, values in cells.items():
+        feeds.update(column_feeds(columns[name], values))
+    counts = _row_counts({**direct, **feeds})
+    if len(set(counts.values())) > 1:
+        lengths = ", ".join(f"'{name}' has {count}" for name, count in counts.items())
+        raise FeedError(f"All columns must have as many rows, but {lengths}.")
+    if counts or not direct:
+        for name, parts in columns.items():
+            if name not in cells and direct.keys().isdisjoint(parts.values()):
+                feeds.update(_absent(parts, max(counts.values(), default=1)))
+    return feeds
+
+
+def column_feeds(parts: Parts, values: Any) -> dict[Tensor, Any]:
+    """The feeds for a column's parts, from its cells in some rows."""
+    if "cells" in parts:
+        return {parts["cells"]: values}
+    is_ragged = _first(parts).layout == "ragged"
+    if hasattr(values, "_asdict"):  # a Ragged or a Sparse of arrays
+        fields = values._asdict()
+    elif is_arrow(values):
+        from headrace.runtime import arrow
+
+        fields = (arrow.arrow_ragged if is_ragged else arrow.arrow_sparse)(values)
+    else:
+        fields = (_ragged if is_ragged else _sparse)(parts, list(values))
+    return {x: fields[part] for part, x in parts.items()}
+
+
+def cells_of(op: Column, values: Any) -> Array | Packed:
+    """What a column's placeholder is fed for these cells. A single one is a batch of one row."""
+    dtype, rank = op.type.dtype, op.type.rank or 1
+    if is_arrow(values):
+        from headrace.runtime.arrow import arrow_cells
+
+        return arrow_cells(op, values)
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    array = np.asarray(values, None if hasattr(values, "__array__") else object)
+    if array.dtype.kind == "M" and op.cell == "timestamp":
+        array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if rank > 1 and array.ndim == 1 and array.dtype == object and None in array.tolist():
+        blank = np.full(_row_shape(op), None).tolist()
+        array = np.array([blank if row is None else row for row in array.tolist()], object)
+    if array.ndim == rank - 1:
+        array = array[None]
+    if dtype != STRING and kind_of(array.dtype) in ("biuf" if kind_of(dtype) == "f" else "biu"):
+        return convert(array, dtype)
+    items = array.ravel().tolist()
+    if dtype == STRING:
+        items = [x.encode() if type(x) is str else _text(op, x) for x in items]
+        return np.fromiter(items, STRING, len(items)).reshape(array.shape)
+    try:
+        return np.array([_number(op, item) for item in items], dtype).reshape(array.shape)
+    except OverflowError as error:
+        raise ValueError(error) from None
+
+
+def is_arrow(values: object) -> bool:
+    return hasattr(values, "to_pylist")
+
+
+def is_null(item: object) -> bool:
+    """None and NaN, and pandas's NA and NaT."""
+    if isinstance(item, float | np.floating):
+        return bool(item != item)
+    return item is None or type(item).__name__ in ("NAType", "NaTType")
+
+
+def _text(op: Column, item: object) -> bytes:
+    if isinstance(item, str | bytes):
+        return item.encode() if isinstance(item, str) else bytes(item)
+    if not is_null(item):
+        raise ValueError(f"{item!r} is no string")
+    return bytes(_missing(op))
+
+
+def _number(op: Column, item: Any) -> Any:
+    """A number may be given as text, as the `csv` module and web forms give it."""
+    if isinstance(item, str | bytes):
+        item = _parsed(op, (item if isinstance(item, str) else item.decode()).strip())
+    if is_null(item):
+        return _missing(op)
+    if isinstance(item, datetime.date) and op.cell == "timestamp":
+        moment = datetime.datetime.fromisoformat(item.isoformat())
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    if isinstance(item, _LISTS) or not hasattr(item, "__float__"):
+        raise ValueError(f"{item!r} is no number")
+    if kind_of(op.type.dtype) == "f":
+        return float(item)
+    if not float(item).is_integer() or cell_dtype(op.cell).type(int(item)) != item:
+        raise ValueError(f"{item!r} does not fit {op.cell}, which the column was in the analysis")
+    return int(item)
+
+
+def _parsed(op: Column, text: str) -> object:
+    if text.casefold() in ("", "na", "n/a", "nan", "null", "none"):
+        return None
+    if op.cell == "timestamp":
+        return datetime.datetime.fromisoformat(text)
+    if op.cell == "bool" and text.casefold() in _TRUTHS:
+        return _TRUTHS[text.casefold()]
+    return int(text) if text.lstrip("+-").isdecimal() else float(text)
+
+
+def _missing(op: Column) -> Any:
+    if op.missing is None:
+        raise ValueError("only floats can be missing where a row has several cells")
+    return op.missing
+
+
+def _op(x: Tensor) -> Column:
+    assert isinstance(x.producer.op, Column)
+    return x.producer.op
+
+
+def _first(parts: Parts) -> Column:
+    """A graph may have kept only some of a column's parts."""
+    return _op(next(iter(parts.values())))
+
+
+def _row_shape(op: Column) -> list[int]:
+    return [size or 0 for size in (op.type.shape or ())[1:]]
+
+
+def _is_spare(graph: Builder, key: object) -> bool:
+    """Whether it names a column of the analysed table that no input reads."""
+    if not isinstance(key, str) or key not in graph._header or key in (graph._inputs or ()):
+        return False
+    tensor = graph._names.values.get(key)
+    return tensor is None or not isinstance(tensor.producer.op, Placeholder)
+
+
+def _is_one_row(parts: Parts, values: Any) -> bool:
+    """Whether the values are nested less deeply than those of a batch."""
+    if isinstance(values, Mapping):
+        return True
+    if hasattr(values, "_asdict") or _first(parts).layout == "sparse":
+        return False
+    needed = (parts.get("values", next(iter(parts.values()))).ndim or 1) + ("cells" not in parts)
+    while isinstance(values, _LISTS) and getattr(values, "ndim", None) != 0:
+        if not len(values):
+            return needed == 2 and isinstance(values, list)
+        values, needed = values[0], needed - 1
+    is_sized = hasattr(values, "__len__") or isinstance(values, Packed)
+    is_scalar = isinstance(values, str | bytes | np.ndarray) or not is_sized
+    return needed > 0 and is_scalar and values is not None
+
+
+def _as_batch(parts: Parts, values: Any) -> Any:
+    return values if "cells" in parts else [values]
+
+
+def _row_counts(feeds: Mapping[Any, Any]) -> dict[str, int]:
+    counts = {}
+    for x, values in feeds.items():
+        if not (isinstance(x, Tensor) and isinstance(op := x.producer.op, Column)):
+            continue
+        if op.part == "cells":
+            is_one = values is None or _is_one_row({"cells": x}, values)
+            counts[op.column] = 1 if is_one else _length(values)
+        elif op.part in ("row_splits", "dense_shape"):
+            counts[op.column] = len(values) - 1 if op.part == "row_splits" else int(values[0])
+    return counts
+
+
+def _length(values: Any) -> int:
+    return values.shape[0] if isinstance(values, Packed) else len(values)
+
+
+def _absent(parts: Parts, rows: int) -> dict[Tensor, Any]:
+    """A column that can have no missing cells stays unfed, which only a run that needs it minds."""
+    if "cells" not in parts:
+        return column_feeds(parts, [None] * rows)
+    x = parts["cells"]
+    if (op := _op(x)).missing is None:
+        return {}
+    return {x: np.full([rows, *_row_shape(op)], op.missing, x.dtype)}
+
+
+def _ragged(parts: Parts, rows: Sequence[Any]) -> dict[str, Any]:
+    lists = [() if is_null(row) else row for row in rows]
+    for row in lists:
+        if not isinstance(row, _LISTS):
+            name = _first(parts).column
+            raise FeedError(f"The column '{name}' has a list in each row, but got {row!r}.")
+    values: Any = list(itertools.chain.from_iterable(lists))
+    if not values and "values" in parts:
+        values = np.empty([0, *_row_shape(_op(parts["values"]))], parts["values"].dtype)
+    splits = np.cumsum([0, *map(len, lists)], dtype=INT64)
+    return {"values": values, "row_splits": splits}
+
+
+def _sparse(parts: Parts, rows: Sequence[Any]) -> dict[str, Any]:
+    blank: dict[str, Any] = {"size": 0, "indices": (), "values": ()}
+    vectors = [blank if is_null(row) else row for row in rows]
+    for row in vectors:
+        if not isinstance(row, Mapping) or not row.keys() >= blank.keys():
+            raise FeedError(
+                f"The column '{_op(parts['values']).column}' is sparse, so each row is a dict of "
+                f"'size', 'indices' and 'values', not {row!r}."
+            )
+    pairs = [(number, index) for number, row in enumerate(vectors) for index in row["indices"]]
+    return {
+        "indices": np.array(pairs, INT64).reshape(-1, 2),
+        "values": [value for row in vectors for value in row["values"]],
+        "dense_shape": np.array([len(rows), max((row["size"] for row in vectors), default=0)]),
+    }
