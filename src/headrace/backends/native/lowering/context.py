@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -181,8 +182,9 @@ class Context:
 
     def _reader(self, x: Tensor) -> Reader:
         if is_known(x):
-            weight = weight_of(x, self.weights)
-            return lambda frame: weight.array()
+            array = weight_of(x, self.weights).array
+            current = functools.cache(array) if isinstance(x.producer.op, Constant) else array
+            return lambda frame: current()
         if x not in self._places:  # sizes that no kernel reads from memory
             slots = [self.program.size(size) for size in Checker().integers(x.type) or ()]
             dtype, shape = x.dtype, [size or 0 for size in x.shape or ()]

@@ -16,7 +16,7 @@ from headrace.backends.native.codegen.compiler import Library
 from headrace.backends.native.codegen.target import Target, current_target
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.machine.memory import BYTE
-from headrace.graph.dtypes import INT32, DType
+from headrace.graph.dtypes import INT32, INT64, DType
 from headrace.graph.packed import Packed
 
 
@@ -36,18 +36,30 @@ class Span(NamedTuple):
         return same.value
 
 
+def _elements(code: Code, array: Value, dtype: DType = INT64) -> Pointer:
+    """Where the elements lie of the NumPy array at this address, or 0 for none.
+
+    Python would take longer to ask each array than most routines take to run. In NumPy's binary
+    interface that pointer follows the header that all objects have.
+    """
+    address = code.variable(0)
+    with code.when(~array.equals(0)):
+        address.value = code.pointer(array + object.__basicsize__)[0]
+    return code.pointer(address.value, dtype)
+
+
 class Column:
     """A `Packed`, in generated code. It takes four of a routine's arguments."""
 
     def __init__(self, code: Code, words: Iterator[Value]) -> None:
         self._code = code
-        self.offsets, self.data = code.pointer(next(words)), code.pointer(next(words), BYTE)
-        self._codes, self.count = next(words), next(words)
+        self.offsets, self.data = _elements(code, next(words)), _elements(code, next(words), BYTE)
+        self._codes, self.count = _elements(code, next(words)), next(words)
 
     def __getitem__(self, position: Index) -> Span:
         entry = self._code.variable(position)
-        with self._code.when(~self._codes.equals(0)):
-            entry.value = self._code.pointer(self._codes)[position]
+        with self._code.when(~self._codes.address.equals(0)):
+            entry.value = self._codes[position]
         start = self.offsets[entry.value]
         return Span(self.data + start, self.offsets[entry.value + 1] - start)
 
@@ -62,6 +74,7 @@ class Generated:
     name: str
     parameters: tuple[Parameter, ...] = field(repr=False)
     writer: Callable[..., None] = field(repr=False)
+    header_bytes: int = object.__basicsize__  # in the cache's key, since builds of Python differ
 
     @property
     def arity(self) -> int:
@@ -72,7 +85,7 @@ class Generated:
 
         def argument(kind: Parameter) -> Column | Pointer | Value:
             if isinstance(kind, np.dtype):
-                return code.pointer(next(words), kind)
+                return _elements(code, next(words), kind)
             return Column(code, words) if kind is Column else next(words)
 
         self.writer(code, *map(argument, self.parameters))
@@ -83,7 +96,7 @@ class Generated:
         for x in arguments:
             words += (x.offsets, x.data, x.codes, x.size) if isinstance(x, Packed) else (x,)
         _, function = _linked(self, current_target())
-        return int(function(*(x.ctypes.data if type(x) is np.ndarray else x or 0 for x in words)))
+        return int(function(*[id(x) if type(x) is np.ndarray else x or 0 for x in words]))
 
 
 def generated(*parameters: Parameter) -> Callable[[Callable[..., None]], Generated]:

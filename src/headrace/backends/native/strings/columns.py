@@ -105,16 +105,31 @@ def for_each(x: Packed, function: Callable[[Packed], Array]) -> Array:
 
 def pooled(parts: Sequence[Packed]) -> tuple[Packed, list[Array]]:
     """One dictionary for several tensors, and the codes of each."""
+    pool, shifted = _pool_of(parts)
+    return pool, [np.asarray(codes + shift) if shift else codes for codes, shift in shifted]
+
+
+def stacked(parts: Sequence[Packed]) -> Packed:
+    """Tensors of one shape along a new first axis."""
+    pool, shifted = _pool_of(parts)
+    rows = np.empty((len(parts), *parts[0].shape), INT64)
+    for row, (codes, shift) in enumerate(shifted):
+        np.add(codes, shift, out=rows[row, ...])
+    return pool.at(rows)
+
+
+def _pool_of(parts: Sequence[Packed]) -> tuple[Packed, list[tuple[Array, int]]]:
+    """The dictionary, and for each tensor its own codes with what must be added to them."""
     if all(x.offsets is parts[0].offsets and x.data is parts[0].data for x in parts):
-        return parts[0], [codes_of(x) for x in parts]
-    offsets, data, codes = [np.zeros(1, INT64)], [], []
+        return parts[0], [(codes_of(x), 0) for x in parts]
+    offsets, data, shifted = [np.zeros(1, INT64)], [], []
     size = entries = 0
     for x in map(lean, parts):
         offsets.append(x.offsets[1:] + (size - x.offsets[0]))
         data.append(x.data[x.offsets[0] : x.offsets[-1]])
-        codes.append(np.asarray(codes_of(x) + entries))
+        shifted.append((codes_of(x), entries))
         size, entries = size + len(data[-1]), entries + x.entries
-    return Packed(np.concatenate(offsets), np.concatenate(data), (entries,)), codes
+    return Packed(np.concatenate(offsets), np.concatenate(data), (entries,)), shifted
 
 
 def fingerprints(x: Packed) -> Array:

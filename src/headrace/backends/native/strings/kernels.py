@@ -104,8 +104,7 @@ def _list_gather(op: ListGather, items: Items, indices: Array, *shape: Array) ->
     parts = [x for x in elements if isinstance(x, Packed)]
     if len(parts) < len(elements) or len({x.shape for x in parts}) != 1:
         return op.evaluate(items, indices, *shape)
-    pool, codes = columns.pooled(parts)
-    return pool.at(np.stack(codes))
+    return columns.stacked(parts)
 
 
 _LIST_KERNELS: dict[type[Op], Kernel] = {
