@@ -31,6 +31,11 @@ def through_list(x, change):
     return hr.lists.stack(change(hr.lists.unstack(x)))
 
 
+def second_gradient_of_pooling(x):
+    (first,) = hr.grad(hr.sum(hr.nn.max_pool(x, [2, 2], strides=1) ** 2), [x])
+    return hr.grad(hr.sum(first * first), [x])[0]
+
+
 CASES = {
     **{name: (getattr(hr, name), X) for name in UNARY},
     **{name: (getattr(hr, name), UNIT) for name in ["tan", "asin", "acos", "atanh", "log1p"]},
@@ -97,6 +102,7 @@ CASES = {
         IMAGE,
         doubles(3, 1, 4, 2),
     ),
+    "max_pool's second gradient": (second_gradient_of_pooling, IMAGE),
     "max_pool": (lambda x: hr.nn.max_pool(x, [2, 2], strides=[2, 1], padding="same"), IMAGE),
     "avg_pool": (lambda x: hr.nn.avg_pool(x, [3, 1], strides=2, padding="same"), IMAGE),
     "bilinear": (lambda x: hr.image.resize(x, [8, 4]), IMAGE),
@@ -161,7 +167,11 @@ def test_the_cases_cover_every_gradient():
     for build, *feeds in CASES.values():
         g = hr.Graph()
         inputs = [g.placeholder(f"x{i}", x.dtype, x.shape) for i, x in enumerate(feeds)]
-        hr.grad(weighted_sum(build(*inputs)), inputs[0])
+        hr.grad(
+            weighted_sum(build(*inputs)),
+            [x for x in inputs if x.dtype == X.dtype],
+            unconnected="zeros",
+        )
         covered.update(node.kind for node in g.nodes)
     ops = {op.name for op in all_ops() if op.gradient is not Op.gradient}
     on_floats = [

@@ -19,11 +19,13 @@ from headrace.ops import (
     reductions,
     slicing,
     views,
+    window_gradients,
 )
 from headrace.ops.operands import apply, apply_many
 
 if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
+    from headrace.ops.windows import Conv, DepthwiseConv
 
 T = TypeVar("T")
 
@@ -45,6 +47,7 @@ class Backward:
     sum = staticmethod(reductions.sum)
     prod = staticmethod(reductions.prod)
     add_at = staticmethod(slicing.add_at)
+    unpool = staticmethod(window_gradients.unpool)
     write = staticmethod(lists.write)
     resize = staticmethod(lists.resize)
     length = staticmethod(lists.size)
@@ -92,6 +95,13 @@ class Backward:
 
     def sum_to(self, gradient: Tensor, shape: Tensor) -> Tensor:
         return apply(layout.SumTo(), gradient, shape)
+
+    def through_conv(
+        self, op: Conv | DepthwiseConv, dy: Tensor, x: Tensor, filter: Tensor
+    ) -> Tensor:
+        if self.index == 0:
+            return window_gradients.by_input(op, dy, filter, self.shape(x))
+        return window_gradients.by_filter(op, x, dy, self.shape(filter))
 
     def scatter_add(
         self, base: Tensor, indices: Tensor, rows: Tensor, axis: int, batch_dims: int = 0

@@ -62,7 +62,7 @@ def _shown(x: Array) -> str:
 class Update(Op):
     """Takes a variable's operand and, to change only some rows, their indices. Gives its new value.
 
-    The variable is an attribute and no input, since its old value is read only under the lock.
+    The variable is an attribute and no input, since its old value is read only under a claim.
     """
 
     cell: Cell
@@ -88,7 +88,7 @@ class Update(Op):
         return held
 
     def evaluate(self, operand: Array, *rows: Array) -> Array:
-        with Cell.lock:
+        with self.cell.claim():
             replaces = self.mode == "assign" and not rows
             value = np.array(self.cell.value if replaces else self.cell.read())
             for indices in rows:

@@ -134,11 +134,11 @@ def _exponent_slope(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return dy * y * apply(LOG, where(a > 0, a, 1))
 
 
-def _choice(name: str, first_wins: Callable[[Tensor, Tensor], Tensor]) -> Function:
-    """Of two equal inputs, the first gets the gradient."""
+def _choice(name: str) -> Function:
+    """Of two equal inputs, the first gets the gradient. So a ReLU's needs only its result."""
     slopes = (
-        lambda dy, y, a, b: where(first_wins(a, b), dy, 0),
-        lambda dy, y, a, b: where(first_wins(a, b), 0, dy),
+        lambda dy, y, a, b: where(apply(EQUAL, y, a), dy, 0),
+        lambda dy, y, a, b: where(apply(EQUAL, y, a), 0, dy),
     )
     kernel, symbolic = getattr(np, name), getattr(sizes, name)
     return Function(
@@ -261,8 +261,8 @@ POW = Function(
     compiles=FLOATS,
     slopes=(_base_slope, _exponent_slope),
 )
-MAXIMUM = _choice("maximum", operator.ge)
-MINIMUM = _choice("minimum", operator.le)
+MAXIMUM = _choice("maximum")
+MINIMUM = _choice("minimum")
 
 EQUAL = _comparison("equal", lambda a, b: a.equals(b), _equal_of_sizes)
 LESS = _comparison("less", operator.lt, _less_of_sizes)

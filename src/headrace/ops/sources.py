@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
@@ -11,6 +10,7 @@ from headrace.errors import RunError
 from headrace.graph.dtypes import BOOL, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
+from headrace.ops.claims import Claim
 
 # Raises if a large array that is mapped from a file is damaged. Reading `value` calls it, so
 # `unverified` serves only for the dtype and the shape.
@@ -46,9 +46,12 @@ class Constant(Op):
 
 
 class Cell:
-    """A variable's value. The array is replaced, never written, so running plans keep theirs."""
+    """A variable's value. An array that was handed out is never written, so its holder keeps it.
 
-    lock: ClassVar[threading.RLock] = threading.RLock()
+    A run that assigns in place claims the cell, and writes a copy that is the cell's own. That
+    copy serves run after run, until the value is next asked for.
+    """
+
     changes: ClassVar[int] = 0  # of all cells, so that one comparison shows a plan to be current
 
     def __init__(
@@ -65,12 +68,20 @@ class Cell:
         self.trainable = trainable
         self.settings: dict[str, Any] = {}  # plain data: its role, regulariser and constraint
         self.version = 0
+        self._own: Array | None = None
 
     @property
     def value(self) -> Array:
         if verify := self._verify:
             verify()
-        return self.unverified
+        with self.claim() as claim:
+            if claim.is_nested and self._own is not None:
+                return frozen(self._own.copy())
+            self._own = None
+            return self.unverified
+
+    def claim(self) -> Claim:
+        return Claim(frozenset([self]))
 
     def read(self) -> Array:
         if self.unset is not None:
@@ -81,10 +92,23 @@ class Cell:
         return self.value
 
     def replace(self, value: Array) -> None:
-        with Cell.lock:
-            self.unverified, self.unset, self._verify = frozen(value), None, None
+        with self.claim() as claim, Claim.lock:
+            if claim.is_nested and self._own is not None:  # a run points to it
+                self._own[...] = value
+            else:
+                self.unverified, self._own = frozen(value), None
+            self.unset, self._verify = None, None
             self.version += 1
             Cell.changes += 1
+
+    def writable(self, copy: Callable[[Array], Array]) -> Array:
+        """The array to change while the cell is claimed. `copy` makes it, if that is needed."""
+        if self._own is None:
+            self._own = copy(self.value)
+            self.unverified, self._verify = frozen(self._own), None
+        self.version += 1
+        Cell.changes += 1
+        return self._own
 
 
 @dataclass(frozen=True)

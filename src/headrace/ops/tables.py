@@ -16,6 +16,7 @@ from headrace.graph.dtypes import INT64, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
 from headrace.ops import creation
+from headrace.ops.claims import Claim
 from headrace.ops.operands import Operand, apply, as_tensor, first_tensor
 from headrace.ops.sources import Cell
 
@@ -140,7 +141,7 @@ class ReadTable(Op):
         )
 
     def evaluate(self) -> tuple[Array, Array]:
-        with Cell.lock:
+        with Claim.lock:
             if self.keys.unset is not None:
                 raise RunError(
                     f"The table '{self.keys.unset}' is not filled yet. Run its initialiser first."
@@ -172,7 +173,7 @@ class WriteTable(Op):
         return ()
 
     def evaluate(self, keys: Array, *values: Array) -> tuple[()]:
-        with Cell.lock:
+        with Claim.lock:
             kept = 0 if self.change == "replace" else None
             old_keys, old_values = self.keys.value[:kept], self.values.value[:kept]
             every_key = np.concatenate([old_keys, keys])

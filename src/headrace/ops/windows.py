@@ -14,10 +14,8 @@ from headrace.graph.dtypes import FLOATS, REALS, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import Dims, TensorType, format_dims
-from headrace.ops import window_gradients
 from headrace.ops.products import widened
 from headrace.ops.reductions import Reduce
-from headrace.ops.window_gradients import Taps
 
 if TYPE_CHECKING:
     from headrace.ops.backward import Backward
@@ -113,8 +111,7 @@ class Conv(Op):
         return total.swapaxes(0, 1).reshape(*part.shape[:-1], outputs).astype(x.dtype, copy=False)
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
-        taps = Taps(b, self.sliding, x, y, (filter.shape or ())[:-2])
-        return window_gradients.of_conv(b, taps, self.groups, dy, x, filter)
+        return b.through_conv(self, dy, x, filter)
 
 
 @dataclass(frozen=True)
@@ -143,8 +140,7 @@ class DepthwiseConv(Op):
         return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:])).astype(x.dtype)
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
-        taps = Taps(b, self.sliding, x, y, (filter.shape or ())[:-2])
-        return window_gradients.of_depthwise(b, taps, self.sliding.rank, dy, x, filter)
+        return b.through_conv(self, dy, x, filter)
 
 
 @dataclass(frozen=True)
@@ -162,8 +158,7 @@ class Pool(Op):
 
     def evaluate(self, x: Array) -> Array:
         if self.name == "avg_pool":
-            present = np.ones((1, *x.shape[1:-1], 1), np.float32)
-            return np.asarray(self._sums(widened(x)) / self._sums(present), x.dtype)
+            return np.asarray(self._sums(widened(x)) / self.counts(x.shape), x.dtype)
         lowest = Reduce("max", None).neutral(x.dtype)
         largest = np.array(lowest, x.dtype)
         for _, part in self.sliding.taps(x, self.window, lowest):
@@ -171,10 +166,11 @@ class Pool(Op):
         return largest
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        taps = Taps(b, self.sliding, x, y, self.window)
-        if self.name == "avg_pool":
-            return window_gradients.of_avg_pool(b, taps, dy, x)
-        return window_gradients.of_max_pool(b, taps, dy, y, x)
+        return b.unpool(self, dy, x, y)
+
+    def counts(self, shape: Sequence[int]) -> Array:
+        """How many elements of such an input each window holds."""
+        return self._sums(np.ones((1, *shape[1:-1], 1), np.float32))
 
     def _sums(self, x: Array) -> Array:
         return np.asarray(sum(part for _, part in self.sliding.taps(x, self.window)))

@@ -29,7 +29,7 @@ from headrace.ops.effects import Read, Update, assert_that
 from headrace.ops.liveness import Liveness, inputs_read
 from headrace.ops.operands import apply
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
-from headrace.ops.sources import Placeholder, Training, Variable
+from headrace.ops.sources import Cell, Placeholder, Training, Variable
 from headrace.ops.tensor import Block, Node, Tensor
 from headrace.planning.assumptions import Assumptions, Shapes
 from headrace.planning.plan_ops import ExitUnless
@@ -90,7 +90,13 @@ class Cut:
         self._members: defaultdict[Block, list[Node]] = defaultdict(list)
         for node in live.nodes:
             self._members[node.block].append(node)
-        self._changed = {node.op.cell for node in live.nodes if isinstance(node.op, Update)}
+        self._assigned: defaultdict[Block, set[Cell]] = defaultdict(set)
+        for node in live.nodes:
+            if isinstance(node.op, Update):
+                for block in node.block.outward():
+                    self._assigned[block].add(node.op.cell)
+        self.changed: set[Cell] = set().union(*self._assigned.values())
+        self._first_values: dict[Cell, Tensor] = {}  # of those that nothing has assigned so far
         drawing = [node for node in live.nodes if isinstance(node.op, RandomBits)]
         self._drawing = {block for node in drawing for block in node.block.outward()}
         self._lifted: defaultdict[Block, list[Tensor]] = defaultdict(list)
@@ -127,20 +133,25 @@ class Cut:
             return
         if isinstance(op, RandomBits) and key is not None:
             inputs.append(apply(MIX, self.graph.constant(np.uint64(op.stream)), key))
-        if isinstance(op, Variable) and op.cell in self._changed:
-            if node.outputs[0] not in self._request.fetches:
+        if isinstance(op, Variable) and op.cell in self.changed:
+            if op.cell.unset is not None and node.outputs[0] not in self._request.fetches:
                 return  # its readers read it, and it may have no value before they do
             op = Read(op.cell)
         count = len(self.graph._nodes)
-        self._bind(node.outputs, self.graph._apply(op, inputs))
+        self._bind(node.outputs, outputs := self.graph._apply(op, inputs))
+        if isinstance(op, Read):
+            self._first_values[op.cell] = outputs[0]
+        elif isinstance(op, Update):
+            self._first_values.pop(op.cell, None)
         if len(self.graph._nodes) > count:
             self.originals[self.graph._nodes[-1]] = node
 
     def _read(self, tensor: Tensor) -> Tensor:
         """A variable that this plan changes is read at the moment when its reader runs."""
         op = tensor.producer.op
-        if isinstance(op, Variable) and op.cell in self._changed and tensor not in self._fed:
-            return self.graph._apply(Read(op.cell))[0]
+        if isinstance(op, Variable) and op.cell in self.changed and tensor not in self._fed:
+            first = self._first_values.get(op.cell)
+            return self.graph._apply(Read(op.cell))[0] if first is None else first
         return self.copies[tensor]
 
     def _bind(self, originals: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
@@ -227,6 +238,8 @@ class Cut:
 
         first = [self._read(node.inputs[i]) for i in moving]
         first += [self.graph.constant(np.uint64(0))] * counted
+        for cell in self._assigned[body]:
+            self._first_values.pop(cell, None)
         copy = add_loop(self.graph, first, step)
         self.originals[copy] = node
         for parameter, i in zip(copy.bodies[0].parameters, moving, strict=False):

@@ -12,14 +12,25 @@ from headrace.graph.sizes import Dim, product
 from headrace.ops import elementwise, functions, reductions
 from headrace.ops.creation import Iota
 from headrace.ops.joining import concat
-from headrace.ops.layout import Pad, SumTo, SwapLast, Tile, Transpose, broadcast_to, moveaxis
+from headrace.ops.layout import (
+    BroadcastTo,
+    Pad,
+    SumTo,
+    SwapLast,
+    Tile,
+    Transpose,
+    broadcast_to,
+    moveaxis,
+)
+from headrace.ops.list_ops import ListRead, ListWrite
 from headrace.ops.operands import apply
+from headrace.ops.products import MatMul
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
 from headrace.ops.slicing import PICK, Slice, Split, Unstack, flip
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import expand_dims, reshape, squeeze
-from headrace.ops.windows import DepthwiseConv, Pool, Sliding
+from headrace.ops.views import expand_dims, reshape
+from headrace.planning.plan_ops import Stored, TransposedMatMul
 
 if TYPE_CHECKING:
     from headrace.planning.simplify import Simplifier
@@ -30,23 +41,42 @@ _EXPANSIONS: dict[type[Op], Expansion] = {}
 
 
 def expand(graph: Simplifier, node: Node) -> tuple[Tensor, ...] | None:
-    expansion = _EXPANSIONS.get(type(node.op))
-    if expansion is None or any(x.type.dims is None for x in (*node.inputs, *node.outputs)):
+    if isinstance(node.op, ListRead) and (written := _just_written(*node.inputs[:2])) is not None:
+        return (written,)
+    if any(x.type.dims is None for x in (*node.inputs, *node.outputs)):
+        return None
+    if isinstance(node.op, elementwise.Elementwise) and any(map(_is_repeated, node.inputs)):
+        return (_before_broadcasting(graph, node),)
+    if (expansion := _EXPANSIONS.get(type(node.op))) is None:
         return None
     result = expansion(graph, node.op, node.outputs[0].type.known_dims, *node.inputs)
     return (result,) if isinstance(result, Tensor) else result
 
 
-def _expands(op: type[Op]) -> Callable[[Expansion], Expansion]:
+def _is_repeated(x: Tensor) -> bool:
+    """Whether x is a broadcast, of which each axis is known to be repeated or known not to be."""
+    if not isinstance(x.producer.op, BroadcastTo) or x.producer.inputs[0].type.dims is None:
+        return False
+    pairs = zip(x.producer.inputs[0].type.known_dims[::-1], x.type.known_dims[::-1], strict=False)
+    return all(own in (1, size) for own, size in pairs)
+
+
+def _before_broadcasting(g: Simplifier, node: Node) -> Tensor:
+    """An elementwise op broadcasts by itself, so that nothing need be repeated in memory."""
+    inputs = (x.producer.inputs[0] if _is_repeated(x) else x for x in node.inputs)
+    return broadcast_to(apply(node.op, *inputs), g.sizes(node.outputs[0].type.known_dims))
+
+
+def expands(op: type[Op]) -> Callable[[Expansion], Expansion]:
     """Registers a function of (graph, op, the first output's sizes, *inputs)."""
     return lambda expansion: _EXPANSIONS.setdefault(op, expansion)
 
 
-def _part(g: Simplifier, x: Tensor, axis: int, start: Dim, stop: Dim, step: int = 1) -> Tensor:
+def part(g: Simplifier, x: Tensor, axis: int, start: Dim, stop: Dim, step: int = 1) -> Tensor:
     return apply(Slice((axis,), (step,)), x, g.sizes([start]), g.sizes([stop]))
 
 
-@_expands(Split)
+@expands(Split)
 def _split(
     g: Simplifier, op: Split, _: Any, x: Tensor, *given: Tensor
 ) -> tuple[Tensor, ...] | None:
@@ -54,20 +84,20 @@ def _split(
         return None
     lengths = op.lengths(Checker(), x.type.known_dims[op.axis], *(n.type for n in given))
     bounds = itertools.pairwise([0, *itertools.accumulate(lengths)])
-    return tuple(_part(g, x, op.axis, start, stop) for start, stop in bounds)
+    return tuple(part(g, x, op.axis, start, stop) for start, stop in bounds)
 
 
-@_expands(Unstack)
+@expands(Unstack)
 def _unstack(g: Simplifier, op: Unstack, _: Any, x: Tensor) -> tuple[Tensor, ...]:
-    return tuple(_part(g, x, op.axis, i, 0, PICK) for i in range(op.count))
+    return tuple(part(g, x, op.axis, i, 0, PICK) for i in range(op.count))
 
 
-@_expands(SwapLast)
+@expands(SwapLast)
 def _swap_last(g: Simplifier, op: SwapLast, _: Any, x: Tensor) -> Tensor:
     return moveaxis(x, -1, -2)
 
 
-@_expands(Transpose)
+@expands(Transpose)
 def _transpose(g: Simplifier, op: Transpose, dims: tuple[Dim, ...], x: Tensor) -> Tensor | None:
     """Two transposes are one, and one that moves only axes of size 1 is a reshape."""
     inner = x.producer.op
@@ -77,7 +107,18 @@ def _transpose(g: Simplifier, op: Transpose, dims: tuple[Dim, ...], x: Tensor) -
     return reshape(x, g.sizes(dims)) if moved == sorted(moved) else None
 
 
-@_expands(Tile)
+@expands(MatMul)
+def _matmul(
+    g: Simplifier, op: MatMul, dims: tuple[Dim, ...], a: Tensor, b: Tensor
+) -> Tensor | None:
+    """The gradient of a layer's weights needs no transposed copy of its input."""
+    is_weight = isinstance(b.producer.op, Constant | Stored)
+    if len(dims) != 2 or not isinstance(a.producer.op, Transpose) or is_weight:
+        return None
+    return apply(TransposedMatMul(), a.producer.inputs[0], b)
+
+
+@expands(Tile)
 def _tile(
     g: Simplifier, op: Tile, dims: tuple[Dim, ...], x: Tensor, repeats: Tensor
 ) -> Tensor | None:
@@ -89,7 +130,7 @@ def _tile(
     return reshape(broadcast_to(spread, g.sizes(interleaved)), g.sizes(dims))
 
 
-@_expands(Pad)
+@expands(Pad)
 def _mirror(
     g: Simplifier, op: Pad, _: Any, x: Tensor, widths: Tensor, fill: Tensor
 ) -> Tensor | None:
@@ -100,13 +141,13 @@ def _mirror(
     for axis, size in enumerate(x.type.known_dims):
         before, after = flat[2 * axis : 2 * axis + 2]
         if before != 0 or after != 0:
-            head = _part(g, x, axis, edge, edge + before)
-            tail = _part(g, x, axis, size - edge - after, size - edge)
+            head = part(g, x, axis, edge, edge + before)
+            tail = part(g, x, axis, size - edge - after, size - edge)
             x = concat([flip(head, axis=axis), x, flip(tail, axis=axis)], axis=axis)
     return x
 
 
-@_expands(reductions.Reduce)
+@expands(reductions.Reduce)
 def _reduce(
     g: Simplifier, op: reductions.Reduce, dims: tuple[Dim, ...], x: Tensor
 ) -> Tensor | None:
@@ -119,12 +160,12 @@ def _reduce(
     # Half precision has no kernel to gain, and would round or overflow between the runs.
     if len(run) == len(axes) or (x.dtype.kind in "fV" and x.dtype.itemsize < 4):
         return None
-    for part in (run, axes[len(run) :]):
-        x = apply(reductions.Reduce(op.name, tuple(part), True), x)
+    for some in (run, axes[len(run) :]):
+        x = apply(reductions.Reduce(op.name, tuple(some), True), x)
     return reshape(x, g.sizes(dims))
 
 
-@_expands(SumTo)
+@expands(SumTo)
 def _sum_to(g: Simplifier, op: SumTo, dims: tuple[Dim, ...], x: Tensor, shape: Tensor) -> Tensor:
     """An axis that may or may not have been broadcast is cut in two, of which one has size 1."""
     sizes = x.type.known_dims
@@ -138,40 +179,15 @@ def _sum_to(g: Simplifier, op: SumTo, dims: tuple[Dim, ...], x: Tensor, shape: T
     return reshape(reductions.sum(cut, axes), g.sizes(dims))
 
 
-def _as_plane(sliding: Sliding) -> Sliding:
-    padding = sliding.padding if sliding.padding == "same" else ((0, 0), *sliding.padding)
-    return Sliding((1, *sliding.strides), (1, *sliding.dilations), padding)
+def _just_written(items: Tensor, index: Tensor) -> Tensor | None:
+    """A branch that the plan decides leaves its tape as a write and a read, which need no list."""
+    write, info = items.producer, items.type.items
+    cannot_fail = isinstance(write.op, ListWrite) and info is not None and info.growing
+    is_same = cannot_fail and write.inputs[1].type.integers == index.type.integers == (0,)
+    return write.inputs[2] if is_same else None
 
 
-@_expands(DepthwiseConv)
-def _depthwise(
-    g: Simplifier, op: DepthwiseConv, dims: tuple[Dim, ...], x: Tensor, filter: Tensor
-) -> Tensor | None:
-    """A line is a plane of one row, and a multiplier repeats each channel."""
-    *window, _, multiplier = filter.type.known_dims
-    if op.sliding.rank == 1:
-        plane = apply(DepthwiseConv(_as_plane(op.sliding)), x[:, None], filter[None])
-        return squeeze(plane, 1)
-    if multiplier == 1:
-        return None
-    repeated = broadcast_to(expand_dims(x, -1), g.sizes([*x.type.known_dims, multiplier]))
-    wide = reshape(repeated, g.sizes([*x.type.known_dims[:-1], dims[-1]]))
-    return apply(op, wide, reshape(filter, g.sizes([*window, dims[-1], 1])))
-
-
-@_expands(Pool)
-def _pool(g: Simplifier, op: Pool, _: Any, x: Tensor) -> Tensor | None:
-    """A window over the whole image is a reduction, and a line is a plane of one row."""
-    space = x.type.known_dims[1:-1]
-    if space == op.window and op.sliding.widths(space, op.window) == ((0, 0),) * len(space):
-        reduce = reductions.max if op.name == "max_pool" else reductions.mean
-        return reduce(x, range(1, len(space) + 1), keepdims=True)
-    if op.sliding.rank == 1:
-        return squeeze(apply(Pool(op.name, (1, *op.window), _as_plane(op.sliding)), x[:, None]), 1)
-    return None
-
-
-@_expands(RandomBits)
+@expands(RandomBits)
 def _random_bits(
     g: Simplifier, op: RandomBits, dims: tuple[Dim, ...], shape: Tensor, key: Tensor
 ) -> Tensor:
@@ -179,7 +195,7 @@ def _random_bits(
     return apply(MIX, key, reshape(counters, g.sizes(dims)).astype(UINT64))
 
 
-@_expands(elementwise.Function)
+@expands(elementwise.Function)
 def _function(g: Simplifier, op: elementwise.Function, _: Any, *inputs: Tensor) -> Tensor | None:
     """Drops x * 1, x / 1 and x - 0, and writes a square as a product."""
     last = inputs[-1].producer.op

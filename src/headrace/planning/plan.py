@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from headrace.ops.sources import Cell
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.assumptions import Assumptions
 from headrace.planning.weights import WeightStore
@@ -12,10 +13,11 @@ from headrace.planning.weights import WeightStore
 
 @dataclass(eq=False)
 class Step:
-    """One node, or several that run as one kernel. The last node gives the outputs."""
+    """One node, or several that run as one kernel."""
 
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]  # all that is read as data, in its bodies too
+    outputs: tuple[Tensor, ...]  # of fused nodes, only those that are needed after the step
     fallback: str | None = None
     bodies: tuple[Body, ...] = ()
     releases: tuple[Tensor, ...] = ()  # the tensors of this body that no later step reads
@@ -23,10 +25,6 @@ class Step:
     @property
     def node(self) -> Node:
         return self.nodes[-1]
-
-    @property
-    def outputs(self) -> tuple[Tensor, ...]:
-        return self.node.outputs
 
 
 @dataclass(eq=False)
@@ -56,3 +54,4 @@ class Plan:
     copies: Mapping[Tensor, Tensor]  # the plan's tensor for one of the user's
     weights: WeightStore
     assumptions: Assumptions
+    assigned: frozenset[Cell]  # the variables that it may change

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from headrace.graph.dtypes import Array
 from headrace.graph.op import EVERY, Checker, Op
 from headrace.graph.types import Dims, TensorType
 from headrace.ops.control_ops import require_single
+from headrace.ops.products import MatMul
 from headrace.planning.weights import Weight
 
 
@@ -33,6 +35,19 @@ class Stored(Op):
 
     def infer(self, check: Checker) -> TensorType:
         return self.type
+
+
+@dataclass(frozen=True)
+class TransposedMatMul(Op):
+    """a.T @ b, of two matrices."""
+
+    name = "transposed_matmul"
+
+    def infer(self, check: Checker, a: TensorType, b: TensorType) -> TensorType:
+        return MatMul().infer(check, a.with_dims(a.known_dims[::-1]), b)
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return MatMul().evaluate(a.T, b)
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ def make_plan(
         copies=cut.copies,
         weights=weights,
         assumptions=cut.assumptions,
+        assigned=frozenset(cut.changed),
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from headrace.ops.tensor import Block, Node, Tensor
 from headrace.planning.backend import Backend
 from headrace.planning.fusion import fuse, operands_of
+from headrace.planning.merging import merge
 from headrace.planning.plan import Body, Step
 from headrace.planning.plan_ops import Sizes
 
@@ -27,6 +28,10 @@ class _Scheduler:
             if node not in parameters:
                 self._members[node.block].append(node)
         self._results = {x for block in blocks for x in block.results}
+        self._returning: defaultdict[Tensor, list[Node]] = defaultdict(list)
+        for node in nodes:
+            for x in (x for body in node.bodies for x in body.results):
+                self._returning[x].append(node)
         self._read = self._results.union(*map(self._data_inputs, nodes))
 
     def body(self, block: Block) -> Body:
@@ -38,11 +43,15 @@ class _Scheduler:
         ]
         groups: list[tuple[Node, ...]] = [(node,) for node in nodes]
         if self._backend.optimises:
-            groups = fuse(nodes, self._results, lambda node: self._fallbacks[node] is None)
+            groups = fuse(nodes, self._results, self._compiles)
+            groups = merge(groups, self._returning, self._compiles)
         results = block.results[1:] if block.repeats else block.results
         body = Body(block.parameters, [self._step(group) for group in groups], results)
         _mark_releases(body)
         return body
+
+    def _compiles(self, node: Node) -> bool:
+        return self._fallbacks[node] is None
 
     def _data_inputs(self, node: Node) -> list[Tensor]:
         """Generated code has a size operand's elements as formulas, and does not read it."""
@@ -57,7 +66,13 @@ class _Scheduler:
         for block, body in zip(last.bodies, bodies, strict=True):
             read = [*(x for step in body.steps for x in step.inputs), *body.results]
             inputs += [x for x in read if x.producer.block is not block]
-        return Step(nodes, tuple(dict.fromkeys(inputs)), self._fallbacks[last], bodies)
+        outputs = tuple(
+            x
+            for node in nodes
+            for x in node.outputs
+            if node is last or x in self._results or any(other not in nodes for other in x.readers)
+        )
+        return Step(nodes, tuple(dict.fromkeys(inputs)), outputs, self._fallbacks[last], bodies)
 
 
 def _mark_releases(body: Body) -> None:

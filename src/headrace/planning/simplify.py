@@ -24,6 +24,7 @@ from headrace.ops.slicing import Slice
 from headrace.ops.sources import Constant, Placeholder, Variable
 from headrace.ops.tensor import Block, Node, Tensor
 from headrace.ops.views import Identity, View
+from headrace.planning import window_expansions  # noqa: F401 (registers them)
 from headrace.planning.expansions import expand
 from headrace.planning.plan_ops import BindSizes, Require, Sizes, Stored
 from headrace.planning.transposes import moved_past

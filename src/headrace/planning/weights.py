@@ -10,6 +10,7 @@ import numpy as np
 
 from headrace.graph.dtypes import STRING, Array
 from headrace.graph.op import Op
+from headrace.ops.claims import Claim
 from headrace.ops.constants import outputs_of
 from headrace.ops.sources import Cell, Constant, Variable
 
@@ -27,13 +28,13 @@ class Weight:
         self.index = index
         self._serial = next(_serials)
         own = {op.cell} if isinstance(op, Variable) else set()
-        self._cells: frozenset[Cell] = frozenset(own.union(*(x._cells for x in inputs)))
+        self.cells: frozenset[Cell] = frozenset(own.union(*(x.cells for x in inputs)))
         self._kept: tuple[int, Array] | None = None
 
     def array(self) -> Array:
         """The value for the variables as they are now, in C order."""
-        with Cell.lock:
-            version = sum(cell.version for cell in self._cells)  # versions only grow
+        with Claim.lock:
+            version = sum(cell.version for cell in self.cells)  # versions only grow
             if self._kept is None or self._kept[0] != version:
                 self._kept = version, np.require(self._computed(), requirements=["C", "A"])
             return self._kept[1]

@@ -1,4 +1,4 @@
-"""The files that hold the ops of arrays, linear algebra and special functions stay readable."""
+"""The files that hold ops of arrays, algebra, special functions and gradients stay readable."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from comparing import assert_same
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.mark.parametrize("stem", ["arrays", "special"])
+@pytest.mark.parametrize("stem", ["arrays", "special", "window_gradients"])
 def test_a_file_gives_its_answers(backend, stem):
     g = hr.load(FIXTURES / f"{stem}.hr")
     with np.load(FIXTURES / f"{stem}.npz") as arrays:

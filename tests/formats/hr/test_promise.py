@@ -55,7 +55,8 @@ def members_of_ops():
 def test_every_op_has_an_entry():
     members = list(members_of_ops())
     classes = {x for x in members if isinstance(x, type) and issubclass(x, Op)}
-    families = {x for x in classes if x.__subclasses__() and not dataclasses.is_dataclass(x)}
+    bases = {x for x in classes if x.__subclasses__()}
+    families = {x for x in bases if not dataclasses.is_dataclass(x) or x.infer is Op.infer}
     # Only plans hold a Read, a NumpyCall is written without its code, and functions are listed.
     classes -= {*families, Read, NumpyCall, Function}
     functions = {x for x in members if isinstance(x, Function)}

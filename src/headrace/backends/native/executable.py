@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,12 @@ from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.lowering.bodies import lower_body
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.edges import collector, feeder
+from headrace.backends.native.lowering.places import Writer
 from headrace.backends.native.machine import instructions
 from headrace.backends.native.machine.instructions import BUDGET, FINISHED, POSITION, THREADS
-from headrace.backends.native.machine.memory import Frame
+from headrace.backends.native.machine.memory import Frame, aligned_copy
 from headrace.backends.native.machine.threads import MAX_THREADS, pool_for
+from headrace.ops.claims import Claim
 from headrace.ops.sources import Cell
 from headrace.planning.backend import Limits
 from headrace.planning.plan import Plan
@@ -29,11 +31,20 @@ _BUDGET_WITH_TIMEOUT = 10_000_000
 _MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
 
 
+def _lowered(
+    plan: Plan, target: Target, copied_variables: Container[Cell]
+) -> tuple[Context, list[Writer]]:
+    context = Context(target, plan, copied_variables)
+    feeders = [feeder(context, x) for x in plan.body.parameters]
+    lower_body(context, plan.body)
+    return context, feeders
+
+
 class NativeExecutable:
     def __init__(self, plan: Plan, target: Target) -> None:
-        context = Context(target, plan.weights)
-        self._feeders = [feeder(context, x) for x in plan.body.parameters]
-        lower_body(context, plan.body)
+        context, self._feeders = _lowered(plan, target, ())
+        if context.overwritten:  # some readings of variables outlive an assignment
+            context, self._feeders = _lowered(plan, target, context.overwritten)
         results = plan.body.results
         repeats = Counter(results)
         self._collectors = [collector(context, x, repeated=repeats[x] > 1) for x in results]
@@ -51,17 +62,32 @@ class NativeExecutable:
         for slot, routine in routines.items():
             first[slot] = self._library.address(routine)
         self._frames: list[Frame] = []
+        self._read = frozenset(cell for weight in program.weights.values() for cell in weight.cells)
+        self._assigned = plan.assigned
+        self._variables = [(place.pointers[0], cell) for cell, place in context.variables.items()]
 
     def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
         try:
             frame = self._frames.pop()
         except IndexError:
             frame = Frame(self._program.first_values)
-        if frame.weights_version != Cell.changes:
+        if frame.changes != Cell.changes:
             self._point_to_weights(frame)
         for feed, value in zip(self._feeders, feeds, strict=True):
             feed(frame, value)
+        if self._assigned:
+            with Claim(self._assigned):
+                self._point_to_variables(frame)
+                results = self._drive(frame, limits)
+        else:
+            results = self._drive(frame, limits)
+        # After an exception the frame is not kept, so no later call meets its state.
+        frame.held.clear()
+        if frame.buffer_bytes <= _MAX_KEPT_BYTES:
+            self._frames.append(frame)
+        return results
 
+    def _drive(self, frame: Frame, limits: Limits) -> list[Any]:
         threads, timeout = limits
         if threads > self._pool.threads:
             self._pool.grow(threads := min(threads, MAX_THREADS))
@@ -73,20 +99,23 @@ class NativeExecutable:
             if deadline:
                 deadline.check()
             slots[POSITION], slots[BUDGET] = self._take_over(frame, position), budget
-
-        results = [collect(frame) for collect in self._collectors]
-        # After an exception the frame is not kept, so no later call meets its state.
-        frame.held.clear()
-        if frame.buffer_bytes <= _MAX_KEPT_BYTES:
-            self._frames.append(frame)
-        return results
+        return [collect(frame) for collect in self._collectors]
 
     def _point_to_weights(self, frame: Frame) -> None:
-        with Cell.lock:
-            frame.weights_version = Cell.changes
-            frame.weights = [weight.array() for weight in self._program.weights.values()]
-        for slot, array in zip(self._program.weights, frame.weights, strict=True):
+        frame.changes = Cell.changes
+        if frame.weights_version == sum(cell.version for cell in self._read):
+            return
+        with Claim(self._read):
+            frame.weights_version = sum(cell.version for cell in self._read)
+            frame.weights = {slot: weight.array() for slot, weight in self._program.weights.items()}
+        for slot, array in frame.weights.items():
             frame.slots[slot] = array.ctypes.data
+
+    def _point_to_variables(self, frame: Frame) -> None:
+        with Claim.lock:
+            for slot, cell in self._variables:
+                if (array := cell.writable(aligned_copy)) is not frame.variables.get(slot):
+                    frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
 
     def _take_over(self, frame: Frame, position: int) -> int:
         """Does what an instruction left for, and gives the position to go on from."""

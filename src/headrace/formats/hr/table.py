@@ -71,6 +71,7 @@ from headrace.ops import (
     suppression,
     tables,
     views,
+    window_gradients,
     windows,
 )
 from headrace.ops.text import editing, hashing, numbers, records, tokens, unicode
@@ -94,9 +95,9 @@ def _op(cls: type[Op], inputs: int | tuple[int, int | None], /, **attributes: Ki
     return Entry((cls, cls.name), span, attributes, cls)
 
 
-def _member(cls: Callable[..., Op], name: str, /, **attributes: Kind) -> Entry:
-    """One of the ops with one input that share a class."""
-    return Entry((cls, name), (1, 1), attributes, functools.partial(cls, name))
+def _member(cls: Callable[..., Op], name: str, inputs: int = 1, /, **attributes: Kind) -> Entry:
+    """One of the ops that share a class."""
+    return Entry((cls, name), (inputs, inputs), attributes, functools.partial(cls, name))
 
 
 def _function(function: elementwise.Function, inputs: int) -> Entry:
@@ -108,6 +109,7 @@ _AXES = optional(INTEGERS)
 _TYPES = list_of(TYPE)
 _REDUCTION = {"axes": _AXES, "keepdims": FLAG}
 _POSITION = {"axis": INTEGER, "keepdims": FLAG, "dtype": NUMERIC_DTYPE}
+_CONV_GRADIENT = {"sliding": SLIDING, "groups": POSITIVE, "depthwise": FLAG}
 _POOL = {"window": list_of(POSITIVE), "sliding": SLIDING}
 _LAYOUT = choice("dense", "ragged", "sparse")
 _PART = choice("cells", "values", "row_splits", "indices", "dense_shape")
@@ -220,6 +222,11 @@ OPS: dict[str, Entry] = {
     "depthwise_conv": _op(windows.DepthwiseConv, 2, sliding=SLIDING),
     "max_pool": _member(windows.Pool, "max_pool", **_POOL),
     "avg_pool": _member(windows.Pool, "avg_pool", **_POOL),
+    "conv_by_input": _op(window_gradients.ByInput, 3, **_CONV_GRADIENT),
+    "conv_by_filter": _op(window_gradients.ByFilter, 3, **_CONV_GRADIENT),
+    "max_unpool": _member(window_gradients.Unpool, "max_unpool", 3, **_POOL),
+    "avg_unpool": _member(window_gradients.Unpool, "avg_unpool", 3, **_POOL),
+    "max_pool_along": _member(window_gradients.PoolAlong, "max_pool_along", 3, **_POOL),
     "resize": _op(
         resizing.Resize,
         2,

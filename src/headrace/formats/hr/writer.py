@@ -14,8 +14,8 @@ from headrace.formats.hr.setup import write_setup
 from headrace.formats.hr.table import write_op
 from headrace.formats.provenance import Provenance
 from headrace.ops.builder import Builder
+from headrace.ops.claims import Claim
 from headrace.ops.foreign import NumpyCall
-from headrace.ops.sources import Cell
 from headrace.ops.tensor import Block, Node, Tensor
 
 
@@ -31,7 +31,7 @@ def write_graph(
 ) -> list[bytes | memoryview]:
     """The file, in pieces that share the memory of the weights."""
     writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
-    with Cell.lock:  # so that the variables are those of one moment
+    with Claim.lock:  # so that the variables are those of one moment
         nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
         setup = graph._setup.moved_to({x: x for x in graph.tensors})
         fit = write_setup(setup, writing, with_state=optimizer_state)

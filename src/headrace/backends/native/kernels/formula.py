@@ -24,24 +24,36 @@ class Term(NamedTuple):
     arguments: tuple[int | Number, ...]
 
 
+class Result(NamedTuple):
+    value: int  # counted as a term's arguments are
+    dtype: DType
+
+
 @dataclass(frozen=True)
 class Formula:
-    """Gives its last term, or without terms its one input."""
-
     inputs: tuple[DType, ...]
     terms: tuple[Term, ...]
-    dtype: DType
+    results: tuple[Result, ...]
 
     @staticmethod
     def copy(dtype: DType) -> Formula:
-        return Formula((dtype,), (), dtype)
+        return Formula((dtype,), (), (Result(0, dtype),))
+
+    @staticmethod
+    def binary(op: Elementwise, dtype: DType) -> Formula:
+        return Formula((dtype, dtype), (Term(op, (0, 1)),), (Result(2, dtype),))
+
+    @property
+    def operands(self) -> tuple[DType, ...]:
+        """The dtypes of the results, and then of the inputs."""
+        return (*(result.dtype for result in self.results), *self.inputs)
 
     @property
     def cycles(self) -> int:
         """Roughly, for one vector."""
         return 1 + sum(_COSTS.get(term.op.name, 1) for term in self.terms)
 
-    def apply(self, code: Code, inputs: Sequence[Value], lanes: int) -> Value:
+    def apply(self, code: Code, inputs: Sequence[Value], lanes: int) -> list[Value]:
         values = [value.splat(lanes) for value in inputs]
         for op, arguments in self.terms:
             operands = (
@@ -49,7 +61,7 @@ class Formula:
                 for x in arguments
             )
             values.append(cast(Value, op.emit(*operands)))
-        return values[-1]
+        return [values[result.value] for result in self.results]
 
 
 _MAX_UNROLLED_CYCLES = 10
@@ -69,7 +81,7 @@ class Epilogue:
     @property
     def operands(self) -> tuple[DType, ...]:
         """The dtypes of its pointers: the output, then the other inputs."""
-        return (self.formula.dtype, *self.formula.inputs[1:])
+        return (self.formula.results[0].dtype, *self.formula.inputs[1:])
 
     def store_tile(
         self,
@@ -96,7 +108,8 @@ class Epilogue:
                     (x + at).load(total.lanes) if value is None else value
                     for x, value in zip(others, known, strict=True)
                 ]
-                (output + at).store(self.formula.apply(code, [total, *inputs], total.lanes))
+                (result,) = self.formula.apply(code, [total, *inputs], total.lanes)
+                (output + at).store(result)
 
         if self.formula.cycles <= _MAX_UNROLLED_CYCLES or len(sums) == 1:
             for row, vectors in enumerate(sums):

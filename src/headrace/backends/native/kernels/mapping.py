@@ -18,7 +18,7 @@ _TASK_ELEMENTS = 4096
 
 @dataclass(frozen=True)
 class Map(Kernel):
-    """Pointers: the output, then the formula's inputs. Vectors lie along the last axis."""
+    """Pointers: the formula's results, then its inputs. Vectors lie along the last axis."""
 
     formula: Formula
     dims: Dims  # at least two: (..., rows, columns)
@@ -33,7 +33,7 @@ class Map(Kernel):
 
     @property
     def operands(self) -> Sequence[DType]:
-        return (self.formula.dtype, *self.formula.inputs)
+        return self.formula.operands
 
     @property
     def _block(self) -> tuple[int, int]:
@@ -61,12 +61,15 @@ class Map(Kernel):
         for row in code.range(0, rows):
             for column, width in scope.tiles(first_column, columns, lanes, self.dims[-1]):
                 at = (*coordinates[:-2], first_row + row, column)
-                (output, step), *inputs = (
+                places = [
                     (pointer + scope.offset(at, strides), scope(strides[-1]))
                     for pointer, strides in zip(scope.pointers, self.strides, strict=True)
-                )
+                ]
+                inputs = places[len(self.formula.results) :]
                 values = [_load(scope, pointer, stride, width) for pointer, stride in inputs]
-                _store(output, step, self.formula.apply(code, values, width))
+                results = self.formula.apply(code, values, width)
+                for (output, step), result in zip(places, results, strict=False):
+                    _store(output, step, result)
 
 
 def _load(scope: Scope, pointer: Pointer, stride: Index, lanes: int) -> Value:

@@ -5,19 +5,28 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import NamedTuple, TypeAlias, cast
 
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
+from headrace.backends.native.kernels.formula import Formula
 from headrace.backends.native.kernels.kernel import Kernel, Scope, across, vectors
 from headrace.graph.dtypes import FLOAT32, FLOAT64, DType
 from headrace.graph.sizes import Dim, ceil_divide
-from headrace.graph.types import Dims
+from headrace.graph.types import Dims, strides_of
 from headrace.ops.reductions import Reduce
 
 _CHAINS = 4  # independent vectors, to hide the latency of each addition
 _RUN = 256  # additions, after which a sum moves into a wider total, so that errors stay small
 _TASK_ELEMENTS = 2048
+
+Kinds: TypeAlias = Sequence[tuple[Reduce, DType]]  # of several totals
+Load: TypeAlias = Callable[[Index, int], Sequence[Value]]  # of a position and the lanes
+
+
+class _Running(NamedTuple):
+    op: Reduce
+    first: Value
 
 
 def _combine(op: Reduce) -> Callable[[Value, Value], Value]:
@@ -34,101 +43,171 @@ def _rows_per_task(length: Dim) -> int:
 
 def _fold(
     code: Code,
-    op: Reduce,
-    dtype: DType,
+    running: Sequence[_Running],
     count: Index,
-    widths: Sequence[int],
     step: Callable[[Index], Sequence[Value]],
 ) -> list[Value]:
-    """Combines what `step` gives for each of `count` positions: vectors of these widths."""
-    combine = _combine(op)
-    neutral = [code.constant(op.neutral(dtype), dtype, lanes) for lanes in widths]
-    wide = FLOAT64 if dtype == FLOAT32 and op.name in ("sum", "mean") else dtype
-    totals = [code.variable(first.cast(wide)) for first in neutral]
+    """Combines what `step` gives for each of `count` positions: one vector for each total."""
+    totals = [code.variable(first.cast(_wide(op, first.dtype))) for op, first in running]
     for start in code.range(0, count, _RUN):
-        partial = [code.variable(first) for first in neutral]
+        partial = [code.variable(first) for _, first in running]
         for position in code.range(start, smaller(start + _RUN, count)):
-            for running, value in zip(partial, step(position), strict=True):
-                running.value = combine(running.value, value)
-        for total, running in zip(totals, partial, strict=True):
-            total.value = combine(total.value, running.value.cast(wide))
-    return [total.value.cast(dtype) for total in totals]
+            for (op, _), held, value in zip(running, partial, step(position), strict=True):
+                held.value = _combine(op)(held.value, value)
+        for (op, _), total, held in zip(running, totals, partial, strict=True):
+            total.value = _combine(op)(total.value, held.value.cast(total.value.dtype))
+    return [total.value.cast(x.dtype) for total, (_, x) in zip(totals, running, strict=True)]
+
+
+def _wide(op: Reduce, dtype: DType) -> DType:
+    return FLOAT64 if dtype == FLOAT32 and op.name in ("sum", "mean") else dtype
+
+
+def _neutral(code: Code, kinds: Kinds, lanes: int) -> list[_Running]:
+    return [_Running(op, code.constant(op.neutral(dtype), dtype, lanes)) for op, dtype in kinds]
+
+
+def _fold_rows(
+    code: Code, kinds: Kinds, length: Index, lanes: int, chains: int, load: Load
+) -> list[Value]:
+    """Combines rows of one length, each into a scalar. `load` gives a vector of each."""
+    combines, width = [_combine(op) for op, _ in kinds], chains * lanes
+    totals, groups = (
+        [code.variable(first) for _, first in _neutral(code, kinds, 1)],
+        length // width,
+    )
+    if not isinstance(groups, int) or groups:
+        folded = _fold(
+            code,
+            _neutral(code, kinds, lanes) * chains,
+            groups,
+            lambda group: [
+                x for at in range(0, width, lanes) for x in load(group * width + at, lanes)
+            ],
+        )
+        for i, (total, combine) in enumerate(zip(totals, combines, strict=True)):
+            total.value = across(functools.reduce(combine, folded[i :: len(kinds)]), combine)
+    for position, count in code.tiles(length - groups * width, lanes, groups * width):
+        for total, combine, x in zip(totals, combines, load(position, count), strict=True):
+            total.value = combine(total.value, across(x, combine))
+    return [total.value for total in totals]
 
 
 def _fold_row(code: Code, op: Reduce, row: Pointer, length: Index) -> Value:
-    """Combines a row into a scalar."""
-    dtype, combine, lanes = row.dtype, _combine(op), _lanes(code, row.dtype)
-    parts = vectors(_CHAINS * lanes, lanes)
-    width, total = _CHAINS * lanes, code.variable(code.constant(op.neutral(dtype), dtype))
-    groups = length // width
-    if not isinstance(groups, int) or groups:
-        chains = _fold(
-            code,
-            op,
-            dtype,
-            groups,
-            [lanes] * _CHAINS,
-            lambda group: [(row + group * width + offset).load(lanes) for offset, _ in parts],
-        )
-        total.value = across(functools.reduce(combine, chains), combine)
-    for position, count in code.tiles(length - groups * width, lanes, groups * width):
-        total.value = combine(total.value, across((row + position).load(count), combine))
-    return total.value
+    kinds, lanes = [(op, row.dtype)], _lanes(code, row.dtype)
+    return _fold_rows(code, kinds, length, lanes, _CHAINS, lambda at, n: [(row + at).load(n)])[0]
 
 
 @dataclass(frozen=True)
 class Reduction(Kernel):
-    """Reduces the middle axis of [outer, length, inner]. Pointers: the input and the output."""
+    """Walks a formula over [outer, length, inner], and reduces its last results along `length`.
 
-    op: Reduce
-    dtype: DType
+    Pointers: the results that are stored whole, the totals, then the inputs. With a `share`, each
+    task takes only so much of the length, and the totals are [outer, parts, inner].
+    """
+
+    formula: Formula
+    ops: tuple[Reduce, ...]
     outer: Dim
     length: Dim
     inner: Dim
+    strides: tuple[Dims, ...]  # for each input; the last that counts is 0 or 1
     width: int  # of the part of `inner` that one task takes
+    share: int | None = None
+    parts: Dim = 1
+
+    @staticmethod
+    def plain(op: Reduce, dtype: DType, dims: Dims, width: int) -> Reduction:
+        outer, length, inner = dims
+        return Reduction(
+            Formula.copy(dtype), (op,), outer, length, inner, (strides_of(dims),), width
+        )
 
     @property
     def operands(self) -> Sequence[DType]:
-        return self.dtype, self.dtype
+        return self.formula.operands
+
+    @property
+    def _task_rows(self) -> int:
+        return _rows_per_task(self.length) if self.inner == 1 and not self.share else 1
 
     @property
     def grid(self) -> Dims:
-        if self.inner == 1:
-            return ceil_divide(self.outer, _rows_per_task(self.length)), 1
-        return self.outer, ceil_divide(self.inner, self.width)
+        columns = ceil_divide(self.inner, self.width)
+        return ceil_divide(self.outer, self._task_rows), self.parts, columns
 
     @property
     def cycles(self) -> Dim:
-        return self.outer * self.length * self.inner // 4
+        each = self.formula.cycles + 2 * len(self.operands) - 3
+        return self.outer * self.length * self.inner * each // 8
 
-    def task(self, scope: Scope, outer: Index, block: Index) -> None:
-        source, output = scope.pointers
-        length, inner = scope(self.length), scope(self.inner)
-        if self.inner == 1:
-            first, count = scope.block(outer, _rows_per_task(self.length), self.outer)
-            for row in scope.code.range(first, first + count):
-                total = _fold_row(scope.code, self.op, source + row * length, length)
-                output[row] = self._finished(scope, total)
-            return
-        first, count = scope.block(block, self.width, self.inner)
-        for column, width in scope.tiles(first, count, self.width, self.inner):
-            top = source + outer * length * inner + column
-            self._columns(scope, top, output + outer * inner + column, width)
+    @property
+    def _kinds(self) -> Kinds:
+        reduced = self.formula.results[-len(self.ops) :]
+        return [(op, result.dtype) for op, result in zip(self.ops, reduced, strict=True)]
 
-    def _columns(self, scope: Scope, top: Pointer, output: Pointer, width: int) -> None:
-        parts = vectors(width, _lanes(scope.code, self.dtype))
+    def task(self, scope: Scope, rows: Index, part: Index, block: Index) -> None:
+        first_row, row_count = scope.block(rows, self._task_rows, self.outer)
+        span = scope.block(part, self.share, self.length) if self.share else (0, scope(self.length))
+        for row in scope.code.range(0, row_count):
+            outer = first_row + row
+            corner = (outer * scope(self.parts) + part) * scope(self.inner)
+            if self.inner == 1:
+                self._store(scope, corner, self._along_row(scope, outer, *span))
+                continue
+            first, count = scope.block(block, self.width, self.inner)
+            for column, width in scope.tiles(first, count, self.width, self.inner):
+                for at, totals in self._down_columns(
+                    scope, (outer, span[0], column), span[1], width
+                ):
+                    self._store(scope, corner + column + at, totals)
+
+    def _along_row(self, scope: Scope, outer: Index, start: Index, count: Index) -> list[Value]:
+        def load(position: Index, lanes: int) -> list[Value]:
+            return self._values(scope, (outer, start + position, 0), lanes)
+
+        # A long formula hides the latency by itself.
+        chains = _CHAINS if self.formula.cycles + len(self.ops) <= _CHAINS + 1 else 1
+        return _fold_rows(scope.code, self._kinds, count, self._lanes(scope), chains, load)
+
+    def _down_columns(
+        self, scope: Scope, top: tuple[Index, Index, Index], count: Index, width: int
+    ) -> list[tuple[int, list[Value]]]:
+        """For each vector of the columns, its offset and its totals."""
+        (outer, start, column), parts, each = top, vectors(width, self._lanes(scope)), len(self.ops)
 
         def row(index: Index) -> list[Value]:
-            return [(top + index * scope(self.inner) + at).load(lanes) for at, lanes in parts]
+            places = (((outer, start + index, column + at), lanes) for at, lanes in parts)
+            return [x for place in places for x in self._values(scope, *place)]
 
-        widths = [lanes for _, lanes in parts]
-        totals = _fold(scope.code, self.op, self.dtype, scope(self.length), widths, row)
-        for (offset, _), total in zip(parts, totals, strict=True):
-            (output + offset).store(self._finished(scope, total))
+        running = [x for _, lanes in parts for x in _neutral(scope.code, self._kinds, lanes)]
+        totals = _fold(scope.code, running, count, row)
+        return [(at, totals[i * each :][:each]) for i, (at, _) in enumerate(parts)]
 
-    def _finished(self, scope: Scope, total: Value) -> Value:
+    def _lanes(self, scope: Scope) -> int:
+        return min(_lanes(scope.code, dtype) for dtype in self.operands)
+
+    def _values(self, scope: Scope, at: Sequence[Index], lanes: int) -> list[Value]:
+        """Computes one vector of the formula. Stores what is stored, and gives what is reduced."""
+        along = 1 if self.inner == 1 else 2
+        sources = zip(scope.pointers[len(self.formula.results) :], self.strides, strict=True)
+        inputs = [
+            (pointer + scope.offset(at, strides)).load(1 if strides[along] == 0 else lanes)
+            for pointer, strides in sources
+        ]
+        results = self.formula.apply(scope.code, inputs, lanes)
+        position = scope.ravel(at, (self.outer, self.length, self.inner))
+        for output, value in zip(scope.pointers, results[: -len(self.ops)], strict=False):
+            (output + position).store(value)
+        return results[-len(self.ops) :]
+
+    def _store(self, scope: Scope, position: Index, totals: Sequence[Value]) -> None:
+        outputs = scope.pointers[len(self.formula.results) - len(self.ops) :]
         count = scope.code.value(scope(self.length))
-        return total / count.cast(self.dtype) if self.op.name == "mean" else total
+        for op, output, total in zip(self.ops, outputs, totals, strict=False):
+            (output + position).store(
+                total / count.cast(total.dtype) if op.name == "mean" else total
+            )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
@@ -12,6 +12,7 @@ from headrace.backends.native.kernels.kernel import Kernel, Scope
 from headrace.graph.dtypes import FLOAT32, INT64, DType
 from headrace.graph.sizes import Dim, ceil_divide, maximum
 from headrace.graph.types import Dims
+from headrace.ops.elementwise import Elementwise
 from headrace.ops.resizing import Resize
 
 _TASK_INDICES = 64
@@ -32,7 +33,6 @@ class Lookup(Kernel):
     inner: Dim
     count: Dim
     from_end: bool
-    adds: bool  # the reverse: adds the rows to the table
 
     @property
     def operands(self) -> Sequence[DType]:
@@ -40,9 +40,8 @@ class Lookup(Kernel):
 
     @property
     def grid(self) -> Dims:
-        # The indices are checked even where nothing is copied. Two may add to the same row.
-        blocks = 1 if self.adds else ceil_divide(self.count, _TASK_INDICES)
-        return self.batch, maximum(self.outer, 1), blocks
+        # The indices are checked even where nothing is copied.
+        return self.batch, maximum(self.outer, 1), ceil_divide(self.count, _TASK_INDICES)
 
     @property
     def cycles(self) -> Dim:
@@ -51,7 +50,7 @@ class Lookup(Kernel):
     def task(self, scope: Scope, batch: Index, outer: Index, block: Index) -> None:
         code, (table, indices, rows) = scope.code, scope.pointers
         count, inner = scope(self.count), scope(self.inner)
-        first, length = (0, count) if self.adds else scope.block(block, _TASK_INDICES, self.count)
+        first, length = self._items(scope, block)
         plane = batch * scope(self.outer) + outer
         for item in code.range(first, first + length):
             row = plane
@@ -64,12 +63,33 @@ class Lookup(Kernel):
             with code.when(outer < scope(self.outer)):
                 self._move(scope, table + row * inner, rows + (plane * count + item) * inner)
 
+    def _items(self, scope: Scope, block: Index) -> tuple[Index, Index]:
+        return scope.block(block, _TASK_INDICES, self.count)
+
     def _move(self, scope: Scope, entry: Pointer, row: Pointer) -> None:
-        if not self.adds:
-            row.copy_from(entry, scope(self.inner))
+        row.copy_from(entry, scope(self.inner))
+
+
+@dataclass(frozen=True)
+class Overwrite(Lookup):
+    """A lookup in reverse, which combines the rows with the table, or replaces its entries."""
+
+    combine: Elementwise | None
+
+    @property
+    def grid(self) -> Dims:
+        return self.batch, maximum(self.outer, 1), 1  # two indices may name the same row
+
+    def _items(self, scope: Scope, block: Index) -> tuple[Index, Index]:
+        return 0, scope(self.count)
+
+    def _move(self, scope: Scope, entry: Pointer, row: Pointer) -> None:
+        if self.combine is None:
+            entry.copy_from(row, scope(self.inner))
             return
         for at, lanes in scope.code.tiles(scope(self.inner), scope.code.target.lanes(self.dtype)):
-            (entry + at).store((entry + at).load(lanes) + (row + at).load(lanes))
+            combined = self.combine.emit((entry + at).load(lanes), (row + at).load(lanes))
+            (entry + at).store(cast(Value, combined))
 
 
 class _Between(NamedTuple):

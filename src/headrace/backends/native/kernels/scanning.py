@@ -1,4 +1,4 @@
-"""Kernels whose steps depend on the ones before: running totals, scatters and binary search."""
+"""Kernels whose steps depend on the ones before: running totals and binary search."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.kernel import Kernel, Scope
-from headrace.backends.native.kernels.sampling import Lookup
 from headrace.graph.dtypes import FLOAT64, INT64, DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.graph.types import Dims
 from headrace.ops.cumulative import Cumulative
-from headrace.ops.elementwise import Function
 
 _TASK_COLUMNS = 64
 _TASK_VALUES = 256
@@ -57,22 +55,6 @@ class RunningTotal(Kernel):
                 assert isinstance(after, Value)
                 total.value = after
                 (output + at).store(before if self.op.exclusive else after)
-
-
-@dataclass(frozen=True)
-class Overwrite(Lookup):
-    """A lookup in reverse that combines the rows with the table, or replaces its entries."""
-
-    combine: Function | None
-
-    def _move(self, scope: Scope, entry: Pointer, row: Pointer) -> None:
-        if self.combine is None:
-            entry.copy_from(row, scope(self.inner))
-            return
-        for at, lanes in scope.code.tiles(scope(self.inner), scope.code.target.lanes(self.dtype)):
-            combined = self.combine.emit((entry + at).load(lanes), (row + at).load(lanes))
-            assert isinstance(combined, Value)
-            (entry + at).store(combined)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,10 @@ _LATENCY_SUMS = 8  # fewer independent sums leave the multipliers waiting
 _MAX_ROW_POINTERS = 8  # more would not fit the integer registers
 _MAX_TILE_ROWS = 14
 _MANY = 720  # the guess for a size of which nothing is known; most tiles divide it
+_NOMINAL_BATCH = 16
+_LONG_DEPTH = 1024
+_TASK_TILES = 48  # that share the copy of one panel
+_PARTS_BYTES = 1 << 20
 
 
 class Walk(NamedTuple):
@@ -80,6 +84,28 @@ def choose_tiling(
     prefetch_tiles = tiles if packed and by_columns and not cached and 1 < tiles < 64 else 0
     block = task_tiles * height, task_panels * width
     return Tiling(height, width, *block, by_columns, along_depth, prefetch_tiles)
+
+
+class Blocking(NamedTuple):
+    """How a sum of outer products is cut."""
+
+    rows: int  # of a tile
+    columns: int
+    task_rows: int
+    task_columns: int
+    parts: int  # the most into which the depth is cut, to be summed afterwards
+
+
+def choose_blocking(target: Target, dtype: DType, rows: Walk, depth: Dim, columns: Dim) -> Blocking:
+    lanes, m, n = target.lanes(dtype), _guess(sizes.product(rows.dims)), _guess(columns)
+    height, vectors = _tile(target, rows, m, math.ceil(n / lanes), isinstance(columns, int))
+    width = vectors * lanes
+    # A long depth does not stay in cache, so it is read for several panels at once, and in parts.
+    is_long = sizes.evaluate(depth, lambda _: _NOMINAL_BATCH) >= _LONG_DEPTH
+    panels = _evened(math.ceil(n / width), 4 if is_long else 1)
+    tiles = _evened(math.ceil(m / height), _TASK_TILES)
+    parts = min(_PARTS_BYTES // (m * n * dtype.itemsize), _FEWEST_TASKS) if is_long else 1
+    return Blocking(height, width, tiles * height, panels * width, max(parts // 2 * 2, 1))
 
 
 def _guess(size: Dim) -> int:

@@ -16,6 +16,7 @@ from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.graph.types import Dims
 from headrace.ops.reductions import Reduce
+from headrace.ops.windows import Sliding
 
 _TASK_CHANNELS = 256
 _MAX_PIXELS = 8
@@ -35,6 +36,22 @@ class Axis(NamedTuple):
     def reach(self, pixels: int) -> int:
         """From the first element that some neighbouring outputs read, to their last."""
         return (pixels - 1) * self.stride + (self.window - 1) * self.dilation
+
+    @property
+    def is_unpadded(self) -> bool:
+        """Whether every window is known to lie inside."""
+        if not (isinstance(self.size, int) and isinstance(self.outputs, int)):
+            return False
+        return self.padding == 0 and self.reach(self.outputs) < self.size
+
+
+def axes_of(
+    sliding: Sliding, space: Sequence[Dim], outputs: Sequence[Dim], window: Sequence[Dim]
+) -> tuple[Axis, ...]:
+    """The window's sizes must be known."""
+    taps = [size for size in window if isinstance(size, int)]
+    before = [pair[0] for pair in sliding.widths(space, taps)]
+    return tuple(map(Axis, space, outputs, taps, sliding.strides, sliding.dilations, before))
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,7 @@ class Window(Kernel):
         code, down, along, channels = scope.code, self.down, self.along, scope(self.channels)
         first_channel, count = scope.block(block, _TASK_CHANNELS, self.channels)
         top = row * down.stride - scope(down.padding)
-        first_tap, last_tap = _taps_inside(scope, down, top)
+        first_tap, last_tap = taps_inside(scope, down, top)
         line = scope(along.size) * channels
         plane = scope.pointers[0] + (image * scope(down.size) + top) * line
         finishing = scope.pointers[-len(self.epilogue.operands) :]
@@ -135,7 +152,7 @@ class Window(Kernel):
     def _averaged(self, scope: Scope, sums: list[Value], rows: Index, left: Index) -> list[Value]:
         means = []
         for pixel, total in enumerate(sums):
-            first, last = _taps_inside(scope, self.along, left + pixel * self.along.stride)
+            first, last = taps_inside(scope, self.along, left + pixel * self.along.stride)
             means.append(total / scope.code.value(rows * (last - first)).cast(self.dtype))
         return means
 
@@ -180,10 +197,12 @@ def _is_inside(left: Value, size: Index, column: int) -> Value:
     return (left + column >= 0) & (left + column < size)
 
 
-def _taps_inside(scope: Scope, axis: Axis, start: Index) -> tuple[Index, Index]:
+def taps_inside(scope: Scope, axis: Axis, start: Index) -> tuple[Index, Index]:
     """The range of a window's taps that fall inside the image, if it starts at `start`."""
 
     def taps_before(distance: Index) -> Index:
         return smaller((larger(distance, 0) + axis.dilation - 1) // axis.dilation, axis.window)
 
+    if axis.is_unpadded:
+        return 0, axis.window
     return taps_before(0 - start), taps_before(scope(axis.size) - start)

@@ -12,4 +12,6 @@ from headrace.backends.native.lowering import (  # noqa: F401
     selecting,
     sizes,
     tables,
+    variables,
+    window_gradients,
 )

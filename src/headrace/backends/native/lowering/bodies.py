@@ -15,6 +15,7 @@ from headrace.backends.native.machine.program import Label
 from headrace.graph.sizes import Dim
 from headrace.graph.types import TensorType
 from headrace.ops.control_ops import Cond, Loop
+from headrace.ops.effects import Update
 from headrace.ops.tensor import Tensor
 from headrace.planning.plan import Body, Step
 from headrace.planning.plan_ops import ExitUnless
@@ -35,7 +36,9 @@ def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> 
 
 
 def _leave_to_numpy(context: Context, step: Step) -> None:
-    inputs = context.readers(step.node.inputs)
+    inputs, op = context.readers(step.node.inputs), step.node.op
+    if isinstance(op, Update) and op.cell in context.variables:
+        context.overwrite(op.cell)
     for x in step.outputs:
         context.settle(x, context.blank_place(x.type))
     context.program.add(instructions.Leave(), on_leave=context.in_numpy(step, inputs))

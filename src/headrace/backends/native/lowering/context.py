@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -22,7 +21,7 @@ from headrace.backends.native.lowering.places import (
     reader,
     writer,
 )
-from headrace.backends.native.machine.memory import Frame, aligned_empty
+from headrace.backends.native.machine.memory import Frame, aligned_copy
 from headrace.backends.native.machine.program import Handler, Label, Program
 from headrace.backends.native.strings.kernels import packed_kernel
 from headrace.errors import RunError
@@ -31,11 +30,12 @@ from headrace.graph.dtypes import Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import TensorType
-from headrace.ops.sources import Constant
+from headrace.ops.effects import Read, Update
+from headrace.ops.sources import Cell, Constant
 from headrace.ops.tensor import Tensor
-from headrace.planning.plan import Step
+from headrace.planning.plan import Plan, Step
 from headrace.planning.simplify import is_known, weight_of
-from headrace.planning.weights import Weight, WeightStore
+from headrace.planning.weights import Weight
 
 _NOMINAL_SIZE = 16  # what an unknown size counts as, when buffers are matched to tensors
 _MAX_REALIGNED_BYTES = 1 << 18
@@ -50,22 +50,29 @@ class Aligned(Op):
     def evaluate(self, x: Array) -> Array:
         if x.nbytes > _MAX_REALIGNED_BYTES or x.dtype.hasobject:  # raw memory holds no objects
             return x
-        copy = aligned_empty(x.shape, x.dtype)
-        copy[...] = x
-        return copy
+        return aligned_copy(x)
 
 
 class Context:
-    def __init__(self, target: Target, weights: WeightStore) -> None:
+    def __init__(self, target: Target, plan: Plan, copied_variables: Container[Cell]) -> None:
         self.target = target
         self.program = Program()
-        self.weights = weights
+        self.weights = plan.weights
         self.dying: frozenset[Tensor] = frozenset()  # what the current step is the last to read
         self.loop_ends: list[Label] = []
         self._places: dict[Tensor, Place] = {}
         self._weight_slots: dict[Weight, int] = {}
         self._buffers: list[Buffer] = []
         self._free: list[Buffer] = []
+        # A variable is a buffer that is never free, whose users are itself and its readings.
+        self.variables: dict[Cell, InMemory] = {}
+        for step in plan.body.walk():
+            for op in (node.op for node in step.nodes if not step.fallback):
+                if isinstance(op, Read | Update) and op.cell not in self.variables:
+                    self._buffers.append(buffer := Buffer(self.program.slot(), 0, users=1))
+                    self.variables[op.cell] = InMemory.filling(buffer)
+        self.copied_variables = copied_variables  # those that are copied as they are read
+        self.overwritten: set[Cell] = set()  # those that should have been
 
     def place(self, x: Tensor) -> Place:
         return InMemory((self.prepared(x, Aligned()),)) if is_known(x) else self._places[x]
@@ -174,6 +181,14 @@ class Context:
         self.program.reserve(self.pointer(x), byte_count(x.type))
         return self.pointer(x)
 
+    def overwrite(self, cell: Cell, in_step: Iterable[Tensor] = ()) -> int:
+        """The pointer to a variable that a step changes, each element after reading `in_step`'s."""
+        place = self.variables[cell]
+        spent = sum(x in self.dying and self._places.get(x) == place for x in in_step)
+        if place.buffers[0].users > 1 + spent:
+            self.overwritten.add(cell)
+        return place.pointers[0]
+
     def launch(self, kernel: Kernel, *pointers: int, on_failure: Handler | None = None) -> None:
         self.program.launch(kernel, pointers, on_failure)
 
@@ -182,9 +197,8 @@ class Context:
 
     def _reader(self, x: Tensor) -> Reader:
         if is_known(x):
-            array = weight_of(x, self.weights).array
-            current = functools.cache(array) if isinstance(x.producer.op, Constant) else array
-            return lambda frame: current()
+            slot = self._pointing_to(weight_of(x, self.weights))
+            return lambda frame: frame.weights[slot]
         if x not in self._places:  # sizes that no kernel reads from memory
             slots = [self.program.size(size) for size in Checker().integers(x.type) or ()]
             dtype, shape = x.dtype, [size or 0 for size in x.shape or ()]

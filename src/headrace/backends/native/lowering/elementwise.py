@@ -1,20 +1,20 @@
-"""Lowers fused elementwise nodes, by themselves or as the end of another kernel."""
+"""Lowers a pass over elements: a formula, whose values are stored, assigned or reduced."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Literal
-
-from headrace.backends.native.kernels.formula import Epilogue, Formula, Number, Term
 from headrace.backends.native.kernels.mapping import Map
 from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.formulas import Fused
+from headrace.backends.native.lowering.reductions import reduce_formula
 from headrace.backends.native.lowering.registry import lowers
+from headrace.backends.native.lowering.variables import define_as_variable, unless_set, update_rows
 from headrace.graph import sizes
 from headrace.graph.types import Dims, TensorType, strides_of
+from headrace.ops.effects import Update
 from headrace.ops.elementwise import Elementwise
-from headrace.ops.sources import Constant
-from headrace.ops.tensor import Node, Tensor
-from headrace.planning.fusion import operands_of
+from headrace.ops.reductions import Reduce
+from headrace.ops.tensor import Tensor
+from headrace.planning.merging import walked_dims
 from headrace.planning.plan import Step
 
 
@@ -23,47 +23,35 @@ def _without_formula(op: Elementwise, *inputs: TensorType) -> str | None:
 
 
 @lowers(Elementwise, unless=_without_formula)
+@lowers(Reduce)
 def elementwise(context: Context, step: Step, *_: object) -> None:
-    (output,) = step.outputs
-    formula, inputs = _formula(step.nodes, ())
-    dims = output.type.known_dims
-    strides = [strides_of(dims), *(broadcast_strides(x.type.known_dims, dims) for x in inputs)]
-    pointers = [context.pointer(x) for x in inputs]
-    context.launch(Map.over(formula, dims, strides), context.allocate(output, inputs), *pointers)
+    fused, dims = Fused(step.nodes), walked_dims(step.nodes[0])
+    assert dims is not None
+    if any(isinstance(node.op, Reduce) for node in step.nodes):
+        reduce_formula(context, step, fused, dims)
+        return
+    stored = [x for x in step.outputs if isinstance(x.producer.op, Elementwise)]
+    aligned = [x for x in fused.inputs if x.type.dims == dims]
+    sources = [*map(context.pointer, fused.inputs)]
+    sources += [context.variables[op.cell].pointers[0] for op, _ in fused.combining]
+    targets = [context.allocate(x, fused.inputs) for x in stored]
+    targets += [context.overwrite(op.cell, aligned) for op, _ in fused.updates]
+
+    shapes = [dims] * len(targets) + [x.type.known_dims for x in fused.inputs]
+    strides = [broadcast_strides(own, dims) for own in shapes + [dims] * len(fused.combining)]
+    formula = fused.formula([*stored, *(node.outputs[0] for _, node in fused.updates)])
+    context.launch(Map.over(formula, dims, strides), *targets, *sources)
+    for op, node in fused.updates:
+        if node.outputs[0] in step.outputs:
+            define_as_variable(context, node.outputs[0], op.cell)
 
 
-def epilogue_of(context: Context, step: Step) -> tuple[Epilogue, list[int]]:
-    """What follows a step's first node, and its pointers. Allocates the step's output."""
-    head, *rest = step.nodes
-    formula, (_, *inputs) = _formula(rest, head.outputs)
-    (output,) = step.outputs
-
-    def read(x: Tensor) -> Literal["scalar", "channel", "element"]:
-        if x.type.count == 1:
-            return "scalar"
-        return "element" if x.type.dims == output.type.dims else "channel"
-
-    pointers = [context.pointer(x) for x in inputs]
-    result = context.allocate(output, [x for x in inputs if x not in head.inputs])
-    return Epilogue(formula, tuple(map(read, inputs))), [result, *pointers]
-
-
-def _formula(nodes: Sequence[Node], first: Sequence[Tensor]) -> tuple[Formula, list[Tensor]]:
-    """The nodes as a formula, and its inputs: `first`, and then all else but single numbers."""
-    inputs = [*first, *(x for x in operands_of(nodes) if x not in first and _number(x) is None)]
-    values = [*inputs, *(node.outputs[0] for node in nodes)]
-    terms = []
-    for node in nodes:
-        assert isinstance(node.op, Elementwise)
-        terms.append(Term(node.op, tuple(_number(x) or values.index(x) for x in node.inputs)))
-    return Formula(tuple(x.dtype for x in inputs), tuple(terms), values[-1].dtype), inputs
-
-
-def _number(x: Tensor) -> Number | None:
-    op = x.producer.op
-    if isinstance(op, Constant) and op.value.size == 1:
-        return Number(op.value.item(), x.dtype)
-    return None
+@lowers(Update, unless=unless_set)
+def update(context: Context, step: Step, op: Update, value: Tensor, *rows: Tensor) -> None:
+    if rows:
+        update_rows(context, step, op, value, *rows)
+    else:
+        elementwise(context, step)
 
 
 def broadcast_strides(dims: Dims, target: Dims, strides: Dims | None = None) -> Dims:

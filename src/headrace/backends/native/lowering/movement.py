@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.backends.native.kernels.formula import Formula, Term
+from headrace.backends.native.kernels.formula import Formula
 from headrace.backends.native.kernels.mapping import Count, Map, merge_axes
-from headrace.backends.native.kernels.sampling import Lookup, Resample
+from headrace.backends.native.kernels.sampling import Lookup, Overwrite, Resample
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.elementwise import broadcast_strides
 from headrace.backends.native.lowering.ownership import take_over
@@ -84,7 +84,7 @@ def slice_add(
 ) -> None:
     offset, strides = _slice_layout(op.slice, x, bounds)
     target = context.moved(take_over(context, step, x).pointers[0], offset * x.dtype.itemsize)
-    dims, add = part.type.known_dims, Formula((x.dtype,) * 2, (Term(ADD, (0, 1)),), x.dtype)
+    dims, add = part.type.known_dims, Formula.binary(ADD, x.dtype)
     kernel = Map.over(add, dims, [strides, strides, strides_of(dims)])
     context.launch(kernel, target, target, context.pointer(part))
 
@@ -143,7 +143,7 @@ def iota(context: Context, step: Step, op: Iota, count: Tensor) -> None:
     context.launch(Count(output.dtype, output.type.count), context.allocate(output))
 
 
-def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor, *, adds: bool) -> Lookup:
+def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor) -> Lookup:
     dims, index_dims = x.type.known_dims, indices.type.known_dims
     if isinstance(op, Gather):
         shared, first, from_end = op.batch_dims, op.axis % len(dims), op.from_end
@@ -153,14 +153,14 @@ def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor, *, adds: bool) ->
         assert isinstance(index_dims[-1], int)
         last, count = index_dims[-1], product(index_dims[:-1])
     table = product(dims[:shared]), product(dims[shared:first]), dims[first:last]
-    return Lookup(x.dtype, indices.dtype, *table, product(dims[last:]), count, from_end, adds)
+    return Lookup(x.dtype, indices.dtype, *table, product(dims[last:]), count, from_end)
 
 
 @lowers(Gather, GatherNd)
 def gather(context: Context, step: Step, op: Gather | GatherNd, x: Tensor, indices: Tensor) -> None:
     pointers = context.pointer(x), context.pointer(indices), context.allocate(step.outputs[0])
     with context.rescued(step, context.readers(step.node.inputs)) as rescue:
-        context.launch(_lookup(op, x, indices, adds=False), *pointers, on_failure=rescue)
+        context.launch(_lookup(op, x, indices), *pointers, on_failure=rescue)
 
 
 def unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) -> str | None:
@@ -176,7 +176,8 @@ def scatter(
     inputs = context.readers(step.node.inputs)
     pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
     with context.rescued(step, inputs) as rescue:
-        context.launch(_lookup(op.gather, x, indices, adds=True), *pointers, on_failure=rescue)
+        kernel = Overwrite(**vars(_lookup(op.gather, x, indices)), combine=ADD)
+        context.launch(kernel, *pointers, on_failure=rescue)
 
 
 @lowers(Resize)

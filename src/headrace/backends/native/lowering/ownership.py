@@ -35,7 +35,7 @@ def own(context: Context, tensors: Sequence[Tensor], dying: Collection[Tensor]) 
         if x in dying and place.is_sole_user:
             context.hold(place.buffers)
         else:
-            place = _copied(context, place, x.type)
+            place = copied(context, place, x.type)
         places.append(place)
     return places
 
@@ -47,7 +47,8 @@ def take_over(context: Context, step: Step, x: Tensor) -> InMemory:
     return place
 
 
-def _copied(context: Context, source: InMemory, type: TensorType) -> InMemory:
+def copied(context: Context, source: InMemory, type: TensorType) -> InMemory:
+    """A place of its own with the same value, held once."""
     program = context.program
     if type.items:
         table = source.pointers[0]

@@ -11,16 +11,17 @@ import numpy as np
 from headrace.backends.native.kernels.mapping import merge_axes
 from headrace.backends.native.kernels.product import Batch, PackPanels, Product
 from headrace.backends.native.kernels.tiling import Walk, choose_tiling
-from headrace.backends.native.kernels.window import Axis, Window
+from headrace.backends.native.kernels.window import Window, axes_of
 from headrace.backends.native.lowering.context import Context
-from headrace.backends.native.lowering.elementwise import broadcast_strides, epilogue_of
+from headrace.backends.native.lowering.elementwise import broadcast_strides
+from headrace.backends.native.lowering.formulas import epilogue_of
 from headrace.backends.native.lowering.movement import padded_dims, write_padded
 from headrace.backends.native.lowering.registry import lowers
 from headrace.graph.sizes import Dim, ceil_divide, product
 from headrace.graph.types import Dims, TensorType, strides_of
 from headrace.ops.products import MatMul
 from headrace.ops.tensor import Tensor
-from headrace.ops.windows import Conv, DepthwiseConv, Pool
+from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
 from headrace.planning.plan import Step
 from headrace.planning.simplify import is_known
 
@@ -102,35 +103,40 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
 @lowers(Conv)
 def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor) -> None:
     *pixels, outputs = step.nodes[0].outputs[0].type.known_dims
-    *window, inputs, _ = filter.type.known_dims
-    columns, sliding = outputs // op.groups, op.sliding
+    dims, columns = filter.type.known_dims, outputs // op.groups
+
+    def batch_for(matrix: Dim) -> Batch:
+        return Batch((op.groups,), (dims[-2],), (matrix,), (columns,), (columns,))
+
+    weights = _Weights(filter, op.groups, columns, grouped=True)
+    with patches(context, x, op.sliding, dims, op.groups, tuple(pixels)) as (left, rows, depth):
+        _launch_product(context, step, left, weights, (rows, depth), batch_for)
+
+
+@contextmanager
+def patches(
+    context: Context, x: Tensor, sliding: Sliding, filter: Dims, groups: int, pixels: Dims
+) -> Iterator[tuple[int, Walk, Walk]]:
+    """A pointer to x, the walk from one window to the next, and that within a window's group.
+
+    A padded copy costs little beside a dense convolution, and leaves its kernel no tests.
+    """
+    *window, inputs, _ = filter
     widths = [(0, 0), *sliding.widths(x.type.known_dims[1:-1], window), (0, 0)]
-    dims = (*padded_dims(x.type.known_dims, widths)[:-1], inputs * op.groups)
+    dims = (*padded_dims(x.type.known_dims, widths)[:-1], inputs * groups)
     image, *spacing, _ = strides_of(dims)
 
     def spaced(factors: tuple[int, ...]) -> Dims:
         return tuple(stride * factor for stride, factor in zip(spacing, factors, strict=True))
 
-    def batch_for(matrix: Dim) -> Batch:
-        return Batch((op.groups,), (inputs,), (matrix,), (columns,), (columns,))
-
-    rows = _walk(tuple(pixels), (image, *spaced(sliding.strides)))
-    depth = _walk((*window, inputs), (*spaced(sliding.dilations), 1))
-    weights = _Weights(filter, op.groups, columns, grouped=True)
-    with _with_border(context, x, widths) as left:
-        _launch_product(context, step, left, weights, (rows, depth), batch_for)
-
-
-@contextmanager
-def _with_border(context: Context, x: Tensor, widths: list[tuple[Dim, Dim]]) -> Iterator[int]:
-    """A padded copy costs little beside a dense convolution, and leaves its kernel no tests."""
+    between = _walk(pixels, (image, *spaced(sliding.strides)))
+    within = _walk((*window, inputs), (*spaced(sliding.dilations), 1))
     if all(pair == (0, 0) for pair in widths):
-        yield context.pointer(x)
+        yield context.pointer(x), between, within
         return
-    count = product(padded_dims(x.type.known_dims, widths)) * x.dtype.itemsize
-    with context.temporary(count) as padded:
+    with context.temporary(product(dims) * x.dtype.itemsize) as padded:
         write_padded(context, padded, x, widths, context.constant(np.zeros((), x.dtype)))
-        yield padded
+        yield padded, between, within
 
 
 def _unusual_window(op: DepthwiseConv | Pool, x: TensorType, *filter: TensorType) -> str | None:
@@ -147,11 +153,8 @@ def window(
     context: Context, step: Step, op: DepthwiseConv | Pool, x: Tensor, *filter: Tensor
 ) -> None:
     images, *counts, channels = step.nodes[0].outputs[0].type.known_dims
-    space, sliding = x.type.known_dims[1:-1], op.sliding
     sizes = op.window if isinstance(op, Pool) else filter[0].type.known_dims[:2]
-    taps = [size for size in sizes if isinstance(size, int)]
-    before = [pair[0] for pair in sliding.widths(space, taps)]
-    down, along = map(Axis, space, counts, taps, sliding.strides, sliding.dilations, before)
+    down, along = axes_of(op.sliding, x.type.known_dims[1:-1], counts, sizes)
     epilogue, finishing = epilogue_of(context, step)
     mode = op.name if isinstance(op, Pool) else "depthwise_conv"
     kernel = Window(mode, x.dtype, images, down, along, channels, epilogue)

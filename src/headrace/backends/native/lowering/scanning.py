@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from headrace.backends.native.kernels.scanning import Bisect, Overwrite, RunningTotal
+from headrace.backends.native.kernels.sampling import Overwrite
+from headrace.backends.native.kernels.scanning import Bisect, RunningTotal
 from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.formulas import COMBINATIONS
 from headrace.backends.native.lowering.movement import unknown_depth
 from headrace.backends.native.lowering.ownership import take_over
 from headrace.backends.native.lowering.registry import lowers
 from headrace.graph.sizes import product
-from headrace.ops import functions
 from headrace.ops.bits import Bitcast
 from headrace.ops.cumulative import Cumulative
 from headrace.ops.scattering import ScatterNd
 from headrace.ops.sorting import SearchSorted
 from headrace.ops.tensor import Tensor
 from headrace.planning.plan import Step
-
-_COMBINATIONS = {f.name: f for f in (functions.MULTIPLY, functions.MINIMUM, functions.MAXIMUM)}
 
 
 @lowers(Cumulative)
@@ -34,7 +33,7 @@ def scatter(
     dims, (*places, depth) = x.type.known_dims, indices.type.known_dims
     assert isinstance(depth, int)
     table = 1, 1, dims[:depth], product(dims[depth:]), product(places)
-    kernel = Overwrite(x.dtype, indices.dtype, *table, False, True, _COMBINATIONS.get(op.mode))
+    kernel = Overwrite(x.dtype, indices.dtype, *table, False, COMBINATIONS.get(op.mode))
     inputs = context.readers(step.node.inputs)
     pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
     with context.rescued(step, inputs) as rescue:

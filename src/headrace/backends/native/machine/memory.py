@@ -22,6 +22,12 @@ def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     return np.ndarray(shape, dtype, raw, start)
 
 
+def aligned_copy(x: Array) -> Array:
+    copy = aligned_empty(x.shape, x.dtype)
+    copy[...] = x
+    return copy
+
+
 def array_at(address: int, shape: Sequence[int], dtype: DType) -> Array:
     """A read-only view of memory that it does not keep alive."""
     if 0 in shape:
@@ -44,8 +50,9 @@ class Frame:
         self.slots = self._words.data.cast("B").cast("q")  # faster to index than an array
         self.held: dict[int, Any] = {}  # values that only NumPy can use, and borrowed feeds
         self.staged: dict[int, Array] = {}  # where small feeds are copied to
-        self.weights: list[Array] = []
-        self.weights_version = -1
+        self.weights: dict[int, Array] = {}  # by their slots, all of one moment
+        self.weights_version = self.changes = -1  # of its weights' variables, and of all
+        self.variables: dict[int, Array] = {}  # by their slots
         self.buffer_bytes = 0
         self.memory: dict[int, Array] = {}
 

@@ -1,0 +1,141 @@
+"""The gradients of pooling and of depthwise convolution: each result goes back over its window."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from headrace.backends.native.codegen.code import Pointer, Variable
+from headrace.backends.native.codegen.values import Index, Value, larger, smaller
+from headrace.backends.native.kernels.kernel import Kernel, Scope, vectors
+from headrace.backends.native.kernels.window import Axis, taps_inside
+from headrace.graph.dtypes import DType
+from headrace.graph.sizes import Dim, ceil_divide, product
+from headrace.graph.types import Dims
+
+Mode: TypeAlias = Literal["by_input", "by_filter", "max_unpool", "avg_unpool"]
+
+_TASK_CHANNELS = 128
+_VECTORS = 4  # of the incoming gradient, which stay in registers for a whole window
+
+
+class _Spot(NamedTuple):
+    """Where one vector of channels lies, in a tensor of each shape, for one tap of one window."""
+
+    input: Index
+    result: Index
+    filter: Index
+
+
+@dataclass(frozen=True)
+class WindowReverse(Kernel):
+    """Pointers: the output, the incoming gradient, then the mode's other operands.
+
+    "by_input" takes the filter, "by_filter" the images, and "max_unpool" the images and their
+    pooling. "by_filter" gives one filter for each image. Windows overlap, so a task has an image's
+    channels to itself.
+    """
+
+    mode: Mode
+    dtype: DType
+    images: Dim
+    axes: tuple[Axis, ...]
+    channels: Dim
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return (self.dtype,) * {"avg_unpool": 2, "max_unpool": 4}.get(self.mode, 3)
+
+    @property
+    def grid(self) -> Dims:
+        return self.images, ceil_divide(self.channels, _TASK_CHANNELS)
+
+    @property
+    def cycles(self) -> Dim:
+        each = product(axis.outputs * axis.window for axis in self.axes)
+        return self.images * self.channels * each // 4
+
+    def task(self, scope: Scope, image: Index, block: Index) -> None:
+        code, first = scope.code, self.axes[0]
+        channels = scope.block(block, _TASK_CHANNELS, self.channels)
+        by_filter = self.mode == "by_filter"
+        sizes = [axis.window if by_filter else axis.size for axis in self.axes]
+        cleared = code.variable(0)
+
+        def clear_until(stop: Index) -> None:
+            """Rows are cleared just before they are added to, so that they are then in cache."""
+            for row in code.range(cleared.value, stop):
+                for rest in scope.nest(sizes[1:]):
+                    pixel = scope.ravel((image, row, *rest), (self.images, *sizes))
+                    self._clear(scope, scope.pointers[0] + pixel * scope(self.channels), *channels)
+            cleared.value = larger(cleared.value, stop)
+
+        for row in code.range(0, scope(first.outputs)):
+            reached = row * first.stride - scope(first.padding) + first.reach(1) + 1
+            clear_until(first.window if by_filter else smaller(reached, scope(first.size)))
+            for rest in scope.nest([axis.outputs for axis in self.axes[1:]]):
+                width = _VECTORS * code.target.lanes(self.dtype)
+                for channel, count in scope.tiles(*channels, width, self.channels):
+                    self._window(scope, image, (row, *rest), channel, count)
+        clear_until(scope(sizes[0]))
+
+    def _clear(self, scope: Scope, pixel: Pointer, first: Index, count: Index) -> None:
+        most = scope.code.target.lanes(self.dtype)
+        for at, lanes in scope.tiles(first, count, most, self.channels):
+            (pixel + at).store(scope.code.constant(0, self.dtype, lanes))
+
+    def _window(
+        self, scope: Scope, image: Index, place: Sequence[Index], channel: Index, count: int
+    ) -> None:
+        code, axes, channels = scope.code, self.axes, scope(self.channels)
+        outputs, sizes, windows = (
+            [getattr(x, n) for x in axes] for n in ("outputs", "size", "window")
+        )
+        starts = [
+            at * axis.stride - scope(axis.padding) for at, axis in zip(place, axes, strict=True)
+        ]
+        ranges = [taps_inside(scope, axis, start) for axis, start in zip(axes, starts, strict=True)]
+        result = scope.ravel((image, *place), (self.images, *outputs)) * channels + channel
+        parts = vectors(count, code.target.lanes(self.dtype))
+        shares = [
+            code.variable(self._share(scope, (scope.pointers[1] + result + at).load(lanes), ranges))
+            for at, lanes in parts
+        ]
+        for tap in _nest(scope, ranges):
+            met = [start + i * x.dilation for start, i, x in zip(starts, tap, axes, strict=True)]
+            input = scope.ravel((image, *met), (self.images, *sizes)) * channels + channel
+            owner = image if self.mode == "by_filter" else 0
+            filter = scope.ravel((owner, *tap), (self.images, *windows)) * channels + channel
+            for (at, _), share in zip(parts, shares, strict=True):
+                self._add(scope.pointers, _Spot(input + at, result + at, filter + at), share)
+
+    def _share(self, scope: Scope, dy: Value, ranges: Sequence[tuple[Index, Index]]) -> Value:
+        if self.mode != "avg_unpool":
+            return dy
+        count: Index = 1
+        for first, last in ranges:
+            count = count * (last - first)
+        return dy / scope.code.value(count).cast(self.dtype)
+
+    def _add(self, pointers: Sequence[Pointer], at: _Spot, share: Variable) -> None:
+        (output, _, *others), dy = pointers, share.value
+        target = output + (at.filter if self.mode == "by_filter" else at.input)
+        total, lanes = target.load(dy.lanes), dy.lanes
+        if self.mode == "avg_unpool":
+            target.store(total + dy)
+        elif self.mode == "max_unpool":
+            wins = (others[0] + at.input).load(lanes).equals((others[1] + at.result).load(lanes))
+            target.store(total + wins.select(dy, dy.like(0)))
+            share.value = wins.select(dy.like(0), dy)
+        else:
+            factor = others[0] + (at.input if self.mode == "by_filter" else at.filter)
+            target.store(factor.load(lanes).times_plus(dy, total))
+
+
+def _nest(scope: Scope, ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
+    if not ranges:
+        yield ()
+        return
+    for outer in scope.code.range(*ranges[0]):
+        yield from ((outer, *inner) for inner in _nest(scope, ranges[1:]))

@@ -1,0 +1,96 @@
+"""Lowers the gradients of weights, and those of pooling and depthwise convolution."""
+
+from __future__ import annotations
+
+from headrace.backends.native.kernels.outer_sum import OuterSum
+from headrace.backends.native.kernels.tiling import Walk, choose_blocking
+from headrace.backends.native.kernels.window import axes_of
+from headrace.backends.native.kernels.window_reverse import Mode, WindowReverse
+from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.products import patches
+from headrace.backends.native.lowering.reductions import summed_parts
+from headrace.backends.native.lowering.registry import lowers
+from headrace.graph.sizes import Dim, ceil_divide, maximum, minimum, product
+from headrace.graph.types import Dims, TensorType
+from headrace.ops.tensor import Tensor
+from headrace.ops.window_gradients import ByFilter, ByInput, Unpool
+from headrace.planning.plan import Step
+from headrace.planning.plan_ops import TransposedMatMul
+
+_LEAST_SHARE = 512  # of the depth, for a part of its own
+
+
+def _sum_outer_products(
+    context: Context,
+    output: Tensor,
+    operands: tuple[int, int],
+    walks: tuple[Walk, Walk],
+    groups: tuple[int, Dim] = (1, 0),
+) -> None:
+    """`groups` is their number, and how far apart they lie in the left operand."""
+    (rows, depth), columns = walks, output.type.known_dims[-1] // groups[0]
+    height, length = product(rows.dims), product(depth.dims)
+    blocking = choose_blocking(context.target, output.dtype, rows, length, columns)
+    most = blocking.parts
+    parts = minimum(maximum(length // _LEAST_SHARE, 1), most) if most > 1 else 1
+    sizes = parts, ceil_divide(length, parts), height, length
+    kernel = OuterSum(output.dtype, *groups, rows, depth, columns, blocking, *sizes)
+    with summed_parts(context, output, parts) as target:
+        context.launch(kernel, *operands, target)
+
+
+@lowers(TransposedMatMul)
+def transposed_matmul(
+    context: Context, step: Step, op: TransposedMatMul, a: Tensor, b: Tensor
+) -> None:
+    depth, height = a.type.known_dims
+    walks = Walk((height,), (1,)), Walk((depth,), (height,))
+    _sum_outer_products(context, step.outputs[0], (context.pointer(a), context.pointer(b)), walks)
+
+
+def _unusual_filter(op: ByInput | ByFilter, *inputs: TensorType) -> str | None:
+    filter = inputs[1].known_dims if isinstance(op, ByInput) else inputs[2].contents or ()
+    if isinstance(op, ByFilter) and not op.depthwise:
+        return None
+    if op.depthwise and filter[-1] == 1 and all(isinstance(size, int) for size in filter[:-2]):
+        return None
+    return "its filter's sizes are known only in the run"
+
+
+@lowers(ByFilter, unless=_unusual_filter)
+def by_filter(context: Context, step: Step, op: ByFilter, x: Tensor, dy: Tensor, _: Tensor) -> None:
+    (output,) = step.outputs
+    filter, pixels = output.type.known_dims, dy.type.known_dims[:-1]
+    if op.depthwise:
+        kernel = _reverse("by_filter", op, x, dy, filter[:-2])
+        with summed_parts(context, output, pixels[0]) as target:
+            context.launch(kernel, target, context.pointer(dy), context.pointer(x))
+        return
+    with patches(context, x, op.sliding, filter, op.groups, pixels) as (left, places, elements):
+        operands, groups = (left, context.pointer(dy)), (op.groups, filter[-2])
+        _sum_outer_products(context, output, operands, (elements, places), groups)
+
+
+@lowers(ByInput, unless=_unusual_filter)
+def by_input(
+    context: Context, step: Step, op: ByInput, dy: Tensor, filter: Tensor, _: Tensor
+) -> None:
+    """A plan has made all others plain convolutions."""
+    (output,) = step.outputs
+    kernel = _reverse("by_input", op, output, dy, filter.type.known_dims[:-2])
+    context.launch(kernel, context.allocate(output), context.pointer(dy), context.pointer(filter))
+
+
+@lowers(Unpool)
+def unpool(context: Context, step: Step, op: Unpool, dy: Tensor, x: Tensor, y: Tensor) -> None:
+    sources = map(context.pointer, (dy, x, y) if op.name == "max_unpool" else (dy,))
+    kernel = _reverse(op.name, op, x, dy, op.window)
+    context.launch(kernel, context.allocate(step.outputs[0]), *sources)
+
+
+def _reverse(
+    mode: Mode, op: ByInput | ByFilter | Unpool, x: Tensor, dy: Tensor, window: Dims
+) -> WindowReverse:
+    images, *space, channels = x.type.known_dims
+    axes = axes_of(op.sliding, space, dy.type.known_dims[1:-1], window)
+    return WindowReverse(mode, x.dtype, images, axes, channels)

@@ -1,0 +1,59 @@
+"""Turns at variables, among threads. A run that writes some in place has them to itself."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Hashable
+from typing import ClassVar
+
+
+class Claim:
+    """A context in which no other thread claims any of these items. Claims are met in order."""
+
+    lock: ClassVar[threading.RLock]
+    """Whoever holds it sees no claim begin or end. Waiting for a turn gives it up meanwhile."""
+
+    _changed: ClassVar[threading.Condition]
+    _queue: ClassVar[list[Claim]]
+
+    def __init__(self, items: frozenset[Hashable]) -> None:
+        self._items, self._thread = items, threading.get_ident()
+        self.is_nested = False  # within another claim of this thread on one of the items
+
+    def __enter__(self) -> Claim:
+        with Claim.lock:
+            Claim._queue.append(self)
+            if len(Claim._queue) > 1:
+                self._wait()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with Claim.lock:
+            Claim._queue.remove(self)
+            if Claim._queue:
+                Claim._changed.notify_all()
+
+    def _wait(self) -> None:
+        def earlier() -> list[Claim]:
+            return Claim._queue[: Claim._queue.index(self)]
+
+        # What this thread holds already is not waited for: those behind it wait for this thread.
+        wanted = self._items.difference(*(x._items for x in earlier() if x._thread == self._thread))
+        self.is_nested = wanted != self._items
+        try:
+            Claim._changed.wait_for(lambda: all(wanted.isdisjoint(x._items) for x in earlier()))
+        except BaseException:
+            self.__exit__()
+            raise
+
+
+def _reset() -> None:
+    """A forked child has none of the threads that held the lock or a claim."""
+    Claim.lock = threading.RLock()
+    Claim._changed = threading.Condition(Claim.lock)
+    Claim._queue = []
+
+
+_reset()
+os.register_at_fork(after_in_child=_reset)
