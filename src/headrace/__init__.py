@@ -1,132 +1,168 @@
 """A dataflow-graph engine that runs trained models without their frameworks."""
 
-from headrace import data, edit, layers, listeners, prep
-from headrace.autodiff.gradients import grad
-from headrace.errors import (
-    DataError,
-    Error,
-    FeedError,
-    FormatError,
-    GraphError,
-    RunError,
-    ShapeError,
-    Stopped,
-    Timeout,
-    UnknownNameError,
-    UnsupportedError,
-)
-from headrace.graph.nodes import Node
-from headrace.loading import load
-from headrace.model import ALL, Graph
-from headrace.ops import fft, image, init, linalg, lists, loss, nn, random, special, strings
-from headrace.ops.arranging import repeat, roll, take_along_axis
-from headrace.ops.bits import (
-    bitcast,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-)
-from headrace.ops.control import cond, scan, switch, while_loop
-from headrace.ops.creation import arange, full, full_like, linspace, ones_like, shape, zeros_like
-from headrace.ops.cumulative import cumulative_prod, cumulative_sum
-from headrace.ops.effects import assert_that, assign, assign_add, scatter_add, scatter_assign
-from headrace.ops.einsum import einsum
-from headrace.ops.foreign import numpy_function
-from headrace.ops.gathering import gather_nd, take
-from headrace.ops.joining import concat, stack
-from headrace.ops.layout import broadcast_to, matrix_transpose, moveaxis, pad, permute_dims, tile
-from headrace.ops.maths import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    astype,
-    atan,
-    atan2,
-    atanh,
-    ceil,
-    clip,
-    complex,
-    conj,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    erfc,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    fmod,
-    greater,
-    greater_equal,
-    imag,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    pow,
-    real,
-    reciprocal,
-    remainder,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    truncate_divide,
-    where,
-)
-from headrace.ops.matrices import eye, tril, triu
-from headrace.ops.overrides import custom_gradient, stop_gradient
-from headrace.ops.products import matmul
-from headrace.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, std, sum, var
-from headrace.ops.scattering import (
-    bincount,
-    scatter_nd,
-    segment_max,
-    segment_mean,
-    segment_min,
-    segment_prod,
-    segment_sum,
-)
-from headrace.ops.selection import argwhere, boolean_mask, nonzero, top_k, unique
-from headrace.ops.slicing import flip, split, unstack
-from headrace.ops.sorting import argsort, isin, searchsorted, sort
-from headrace.ops.tables import Table
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import Ragged, Sparse
-from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
-from headrace.train import metrics, optim, sngp
-from headrace.train.evaluating import evaluate
-from headrace.train.fitting import fit, fit_batch
-from headrace.train.history import History
-from headrace.train.predicting import predict
-from headrace.version import __version__
+import sys
+from typing import TYPE_CHECKING
+
+from headrace import _late
+
+# These imports do not run here: each runs when its name is first used.
+if TYPE_CHECKING:
+    from headrace import data, edit, layers, listeners, prep
+    from headrace.autodiff.gradients import grad
+    from headrace.errors import (
+        DataError,
+        Error,
+        FeedError,
+        FormatError,
+        GraphError,
+        RunError,
+        ShapeError,
+        Stopped,
+        Timeout,
+        UnknownNameError,
+        UnsupportedError,
+    )
+    from headrace.graph.nodes import Node
+    from headrace.loading import load
+    from headrace.model import ALL, Graph
+    from headrace.ops import fft, image, init, linalg, lists, loss, nn, random, special, strings
+    from headrace.ops.arranging import repeat, roll, take_along_axis
+    from headrace.ops.bits import (
+        bitcast,
+        bitwise_and,
+        bitwise_invert,
+        bitwise_left_shift,
+        bitwise_or,
+        bitwise_right_shift,
+        bitwise_xor,
+    )
+    from headrace.ops.control import cond, scan, switch, while_loop
+    from headrace.ops.creation import (
+        arange,
+        full,
+        full_like,
+        linspace,
+        ones_like,
+        shape,
+        zeros_like,
+    )
+    from headrace.ops.cumulative import cumulative_prod, cumulative_sum
+    from headrace.ops.effects import assert_that, assign, assign_add, scatter_add, scatter_assign
+    from headrace.ops.einsum import einsum
+    from headrace.ops.foreign import numpy_function
+    from headrace.ops.gathering import gather_nd, take
+    from headrace.ops.joining import concat, stack
+    from headrace.ops.layout import (
+        broadcast_to,
+        matrix_transpose,
+        moveaxis,
+        pad,
+        permute_dims,
+        tile,
+    )
+    from headrace.ops.maths import (
+        abs,
+        acos,
+        acosh,
+        add,
+        asin,
+        asinh,
+        astype,
+        atan,
+        atan2,
+        atanh,
+        ceil,
+        clip,
+        complex,
+        conj,
+        cos,
+        cosh,
+        divide,
+        equal,
+        erf,
+        erfc,
+        exp,
+        expm1,
+        floor,
+        floor_divide,
+        fmod,
+        greater,
+        greater_equal,
+        imag,
+        isfinite,
+        isinf,
+        isnan,
+        less,
+        less_equal,
+        log,
+        log1p,
+        logical_and,
+        logical_not,
+        logical_or,
+        logical_xor,
+        maximum,
+        minimum,
+        multiply,
+        negative,
+        not_equal,
+        pow,
+        real,
+        reciprocal,
+        remainder,
+        round,
+        rsqrt,
+        sigmoid,
+        sign,
+        sin,
+        sinh,
+        sqrt,
+        square,
+        subtract,
+        tan,
+        tanh,
+        truncate_divide,
+        where,
+    )
+    from headrace.ops.matrices import eye, tril, triu
+    from headrace.ops.overrides import custom_gradient, stop_gradient
+    from headrace.ops.products import matmul
+    from headrace.ops.reductions import (
+        all,
+        any,
+        argmax,
+        argmin,
+        max,
+        mean,
+        min,
+        prod,
+        std,
+        sum,
+        var,
+    )
+    from headrace.ops.scattering import (
+        bincount,
+        scatter_nd,
+        segment_max,
+        segment_mean,
+        segment_min,
+        segment_prod,
+        segment_sum,
+    )
+    from headrace.ops.selection import argwhere, boolean_mask, nonzero, top_k, unique
+    from headrace.ops.slicing import flip, split, unstack
+    from headrace.ops.sorting import argsort, isin, searchsorted, sort
+    from headrace.ops.tables import Table
+    from headrace.ops.tensor import Tensor
+    from headrace.ops.uneven import Ragged, Sparse
+    from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
+    from headrace.train import metrics, optim, sngp
+    from headrace.train.evaluating import evaluate
+    from headrace.train.fitting import fit, fit_batch
+    from headrace.train.history import History
+    from headrace.train.predicting import predict
+    from headrace.version import __version__
+else:
+    __getattr__, __dir__ = _late.importer(sys._getframe())
 
 __all__ = [
     "ALL",

@@ -1,12 +1,45 @@
-"""Heavy dependencies are imported only when they are needed."""
+"""A process imports only what it uses."""
 
+import importlib
+import pkgutil
 import subprocess
 import sys
+from types import ModuleType
 
-LATE = {"llvmlite", "google.protobuf", "PIL", "click", "ml_dtypes", "asyncio"}
+import pytest
+
+import headrace as hr
 
 
-def test_importing_headrace_loads_little_beyond_numpy():
-    script = "import sys, headrace; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "numpy" in loaded and not loaded & LATE
+def modules_after(script):
+    script = f"import sys, headrace as hr\n{script}\nprint(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_importing_headrace_loads_nothing_yet():
+    loaded = modules_after("")
+    assert {name for name in loaded if name.startswith("headrace.")} == {"headrace._late"}
+
+
+def test_building_a_graph_loads_no_heavy_dependency():
+    loaded = modules_after("hr.exp(hr.Graph().placeholder('x', 'float32', [2]))")
+    heavy = {"llvmlite", "google.protobuf", "PIL", "click", "ml_dtypes", "asyncio", "h5py"}
+    assert "numpy" in loaded and not loaded & {*heavy, "headrace.prep", "headrace.train"}
+
+
+def test_each_public_name_is_listed_and_found():
+    assert set(hr.__all__) <= set(dir(hr))
+    names = {}
+    exec("from headrace import *", names)
+    assert names.keys() - {"__builtins__"} == set(hr.__all__)
+    assert hr.nn is importlib.import_module("headrace.ops.nn")
+    with pytest.raises(AttributeError, match="no attribute 'missing'"):
+        _ = hr.missing
+
+
+def test_no_submodule_can_hide_a_public_name():
+    """Importing `headrace.x` sets `hr.x`, whatever that name was meant to be."""
+    for module in pkgutil.iter_modules(hr.__path__):
+        if module.name in hr.__all__:
+            assert hr.__getattr__(module.name).__name__ == f"headrace.{module.name}"
+            assert isinstance(getattr(hr, module.name), ModuleType)
