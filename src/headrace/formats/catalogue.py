@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.errors import UnsupportedError, extra
 from headrace.formats.keras import support as keras
+from headrace.formats.samediff import support as samediff
 from headrace.formats.tensorflow import support as tensorflow
 
 
@@ -54,5 +55,6 @@ def _onnx() -> Support:
 FORMATS = {
     "tensorflow": Support("TensorFlow and TF.js graphs", tensorflow.READ, tensorflow.LACKING),
     "keras": Support("Keras and TF.js layer models", keras.READ, keras.LACKING),
+    "samediff": Support("SameDiff graphs", samediff.READ, samediff.LACKING, samediff.CHECKED),
     "onnx": _onnx(),
 }

@@ -15,6 +15,7 @@ from headrace.errors import FormatError, extra
 from headrace.formats.choice import Choice
 from headrace.formats.files import read_file
 from headrace.formats.provenance import Provenance
+from headrace.formats.samediff import container as samediff
 from headrace.formats.tensorflow.custom import Custom
 from headrace.formats.tensorflow.definitions import GraphDef
 from headrace.formats.tensorflow.graphdef import parse_binary, parse_text, read_graph
@@ -24,7 +25,7 @@ from headrace.formats.tfjs.model import read_model
 from headrace.ops.builder import Builder
 
 _READ = (
-    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras and ONNX models "
+    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras, SameDiff and ONNX models "
     "and its own .hr files."
 )
 
@@ -56,6 +57,9 @@ def _single_graph(data: bytes, path: Path | None) -> Importer:
         raise FormatError("the file is empty.")
     if data.startswith(b"\x89HDF"):
         return _layers(lambda files: files.read_h5(data, path))
+    samediff.refuse_other_containers(data)
+    if samediff.is_flat_graph(data):
+        return _samediff(data)
     if data.startswith(b"PK\3\4"):
         return _layers(lambda files: files.read_archive(data))
     if re.match(rb'\x08[\x03-\x7f][\x12\x1a"(2:B]', data):  # its version, and a further field
@@ -89,6 +93,13 @@ def _onnx(data: bytes, path: Path | None) -> Importer:
         from headrace.formats.onnx import model
 
     return lambda graph, custom: model.import_model(graph, model.parse_model(data), path, custom)
+
+
+def _samediff(data: bytes) -> Importer:
+    from headrace.formats.samediff import importer
+
+    model = samediff.read_model(data)
+    return lambda graph, custom: importer.import_model(graph, model, custom)
 
 
 def _layers(read: Callable[[ModuleType], Any]) -> Importer:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Generic
 
@@ -70,6 +70,18 @@ class Names(Generic[V]):
     def rename_value(self, value: V, name: str) -> None:
         self.values[self.require_free(name)] = self.values.pop(value.name)
         value.name = name
+
+    def rename_values(self, names: Mapping[V, str]) -> None:
+        """All at once. A tensor may take its node's name, and another that has one gives it up."""
+        wanted = set(names.values())
+        displaced = [x for name, x in self.values.items() if name in wanted and x not in names]
+        for value in (*names, *displaced):
+            del self.values[value.name]
+        for value, name in names.items():
+            self.values[name], value.name = value, name
+        for value in displaced:
+            value.name = self.generated(value.name)
+            self.values[value.name] = value
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError:

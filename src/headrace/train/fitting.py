@@ -231,7 +231,7 @@ class _Fit:
         try:
             prepared, arrays = step.bound(batch, self._backend)
             self.interrupts.holding = True
-            results = step.run(prepared, arrays, state.step, self._limits, self._hooks.watching)
+            results = step.run(prepared, arrays, state, self._limits, self._hooks.watching)
         except Error as error:
             place = f" (batch {state.batch} of epoch {state.epoch + 1})" if state.batching else ""
             raise type(error)(f"Step {state.step + 1}{place}: {error}") from error.__cause__

@@ -15,11 +15,15 @@ from headrace.ops import maths
 from headrace.ops.creation import ones_like
 from headrace.ops.tensor import Tensor
 from headrace.train.schedules import (
+    ByEpoch,
     CosineDecay,
+    Cyclic,
     ExponentialDecay,
     InverseTimeDecay,
+    Logistic,
     PiecewiseConstant,
     PolynomialDecay,
+    PolynomialGrowth,
     Schedule,
     StepDecay,
     WarmUp,
@@ -29,17 +33,23 @@ from headrace.train.schedules import (
 __all__ = [
     "SGD",
     "AMSGrad",
+    "AdaBelief",
     "AdaMax",
     "Adadelta",
     "Adagrad",
     "Adam",
     "AdamW",
+    "ByEpoch",
     "CosineDecay",
+    "Cyclic",
     "ExponentialDecay",
     "InverseTimeDecay",
+    "Logistic",
     "Nadam",
     "PiecewiseConstant",
+    "PlainNadam",
     "PolynomialDecay",
+    "PolynomialGrowth",
     "RMSProp",
     "StepDecay",
     "WarmUp",
@@ -226,6 +236,31 @@ class Nadam(Adam):
         return (new["mean"] * of_mean + gradient * of_gradient) / spread, new
 
 
+@dataclass(eq=False)
+class PlainNadam(Adam):
+    """SameDiff's Nadam: its momentum is constant, and its squares are not corrected."""
+
+    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+        new = self._averages(gradient, old)
+        ahead = _averaged(new["mean"], gradient, self.beta_1)
+        rate = clock.rate / clock.filled(self.beta_1)
+        return ahead * rate / (maths.sqrt(new["square"]) + self.epsilon), new
+
+
+@dataclass(eq=False)
+class AdaBelief(Adam):
+    """Adam, dividing by how far the gradients lie from their average."""
+
+    def _averages(self, gradient: Tensor, old: Slots) -> dict[str, Tensor]:
+        mean = _averaged(old["mean"], gradient, self.beta_1)
+        square = _averaged(old["square"], maths.square(gradient - mean), self.beta_2)
+        return {"mean": mean, "square": square + self.epsilon}
+
+
+def _root(square: Tensor, epsilon: float, inside: bool) -> Tensor:
+    return maths.sqrt(square + epsilon) if inside else maths.sqrt(square) + epsilon
+
+
 @dataclass(eq=False, kw_only=True)
 class RMSProp(Optimizer):
     """Divides by the root of the squares' average, or if `centered` by the deviation."""
@@ -234,11 +269,14 @@ class RMSProp(Optimizer):
     momentum: float = 0.0
     epsilon: float = 1e-7
     centered: bool = False
+    initial_accumulator: float = 0.0
+    epsilon_in_root: bool = True
 
     @property
     def _slots(self) -> dict[str, Slot]:
-        wanted = {"square": True, "velocity": self.momentum, "mean": self.centered}
-        return {name: Slot() for name in wanted if wanted[name]}
+        wanted = {"velocity": self.momentum, "mean": self.centered}
+        further = {name: Slot() for name in wanted if wanted[name]}
+        return {"square": Slot(self.initial_accumulator)} | further
 
     def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         spread = _averaged(old["square"], gradient * gradient, self.rho)
@@ -246,7 +284,7 @@ class RMSProp(Optimizer):
         if self.centered:
             mean = new["mean"] = _averaged(old["mean"], gradient, self.rho)
             spread = maths.maximum(spread - mean * mean, 0)  # rounding can take it below
-        descent = gradient * clock.rate / maths.sqrt(spread + self.epsilon)
+        descent = gradient * clock.rate / _root(spread, self.epsilon, self.epsilon_in_root)
         if self.momentum:
             descent = new["velocity"] = old["velocity"] * self.momentum + descent
         return descent, new
@@ -258,6 +296,7 @@ class Adagrad(Optimizer):
 
     initial_accumulator: float = 0.1
     epsilon: float = 1e-7
+    epsilon_in_root: bool = True
 
     @property
     def _slots(self) -> dict[str, Slot]:
@@ -269,7 +308,8 @@ class Adagrad(Optimizer):
 
     def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         square = old["square"] + gradient * gradient
-        return gradient * clock.rate / maths.sqrt(square + self.epsilon), {"square": square}
+        spread = _root(square, self.epsilon, self.epsilon_in_root)
+        return gradient * clock.rate / spread, {"square": square}
 
 
 @dataclass(eq=False)

@@ -154,8 +154,88 @@ class WarmUp(Schedule):
     def __post_init__(self) -> None:
         require_number(self, "initial", *["rate"] * (not isinstance(self.rate, Schedule)))
         require_number(self, "steps", positive=True)
+        if isinstance(self.rate, ByEpoch):
+            raise GraphError("Put ByEpoch around the WarmUp, and not inside it.")
 
     def __call__(self, step: Tensor) -> Tensor:
         later = rate_at(self.rate, maths.maximum(step - self.steps, 0))
         rising = (later - self.initial) * (step / self.steps) + self.initial
         return maths.where(step < self.steps, rising, later)
+
+
+@dataclass(frozen=True)
+class PolynomialGrowth(Schedule):
+    """initial * (1 + step / steps) ** power, and 0 from `steps` on: SameDiff's PolySchedule."""
+
+    initial: float
+    steps: int
+    power: float
+
+    def __post_init__(self) -> None:
+        require_number(self, "initial", "steps", positive=True)
+        _require_finite(self, "power")
+
+    def __call__(self, step: Tensor) -> Tensor:
+        rate = (1 + step / self.steps) ** self.power * self.initial
+        return maths.where(step < self.steps, rate, 0)
+
+
+@dataclass(frozen=True)
+class Logistic(Schedule):
+    """height * sigmoid(steepness * (step - middle)). It falls if `steepness` is negative."""
+
+    height: float
+    middle: float
+    steepness: float
+
+    def __post_init__(self) -> None:
+        require_number(self, "height", "middle")
+        _require_finite(self, "steepness")
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return maths.sigmoid((step - self.middle) * self.steepness) * self.height
+
+
+@dataclass(frozen=True)
+class Cyclic(Schedule):
+    """In each stretch of `steps`, rises from `low` to `high` and returns, in straight lines.
+
+    Over the last `annealing` of them it falls further, by `factor` in each.
+    """
+
+    low: float
+    high: float
+    steps: int
+    _: KW_ONLY
+    annealing: int = 0
+    factor: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_number(self, "low", "high")
+        require_number(self, "steps", "factor", positive=True)
+        require_number(self, "annealing", below=self.steps - 1)
+
+    def __call__(self, step: Tensor) -> Tensor:
+        place, half = step % self.steps, (self.steps - self.annealing) // 2
+        sloping = self.high - abs(place - half) * ((self.high - self.low) / half)
+        late = maths.exp((place - (self.steps - self.annealing)) * math.log(self.factor))
+        return maths.where(place < 2 * half, sloping, late * self.low)
+
+
+@dataclass(frozen=True)
+class ByEpoch(Schedule):
+    """A schedule that counts the epochs done, in place of the steps. It goes around any others."""
+
+    rate: Schedule
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rate, Schedule):
+            raise GraphError(f"ByEpoch takes a schedule, not {self.rate!r}.")
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return self.rate(step)
+
+
+def _require_finite(owner: object, field: str) -> None:
+    if not _is_number(value := getattr(owner, field)) or not math.isfinite(value):
+        raise GraphError(f"{type(owner).__name__}'s {field} must be a number, not {value!r}.")

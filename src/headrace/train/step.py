@@ -90,7 +90,8 @@ class Step:
         originals = {copied: x for x, copied in own.items()}
         self._memories = {x: memory_for(originals[x], optimizer, state) for x in trained}
         self._counter = Cell(frozen(np.array(state.step, np.int64)), False)
-        self._count = state.step
+        self._epoch_counter = Cell(frozen(np.array(state.epoch, np.int64)), False)
+        self._count, self._epoch = state.step, state.epoch
         self._quick = self._ending(careful=False)
         self._careful: Fetches | None = None
         self._last: tuple[str, list[tuple[Any, ...]], Prepared] | None = None
@@ -113,7 +114,8 @@ class Step:
             finite, fault = maths.isfinite(total_of([total, *measures])), graph.constant(1)
 
         def apply() -> Tensor:
-            updates = Updates(optimizer, graph._source(Variable(self._counter), None))
+            counters = (self._counter, self._epoch_counter)
+            updates = Updates(optimizer, *(graph._source(Variable(x), None) for x in counters))
             clipped = gradients.clipped(found, measures[: len(found)], optimizer)
             for x, gradient in zip(self._gradients, clipped, strict=True):
                 updates.descend(x, self._renewed.get(x, x), gradient, self._memories[x])
@@ -142,14 +144,17 @@ class Step:
         self,
         prepared: Prepared,
         arrays: list[Any],
-        done: int,
+        state: FitState,
         limits: Limits,
         watching: Sequence[Listener],
     ) -> tuple[list[float], list[Array]]:
-        """The scores and the extras of the step that follows `done` others."""
-        if done != self._count:  # another plan of the same optimiser has taken some
-            self._counter.replace(np.array(done, np.int64))
-            self._count = done
+        """The scores and the extras of the step that follows those which `state` counts."""
+        if state.step != self._count:  # another plan of the same optimiser has taken some
+            self._counter.replace(np.array(state.step, np.int64))
+            self._count = state.step
+        if state.epoch != self._epoch:
+            self._epoch_counter.replace(np.array(state.epoch, np.int64))
+            self._epoch = state.epoch
         runs = self._graph._plans.runs
         drawn = runs.count
         if prepared.is_direct and not watching:

@@ -18,7 +18,7 @@ from headrace.ops.views import identity
 from headrace.train.gradients import Gradient, widened, working_dtype
 from headrace.train.optim import Clock, Optimizer
 from headrace.train.penalties import constrained
-from headrace.train.schedules import rate_at
+from headrace.train.schedules import ByEpoch, rate_at
 
 
 def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> Memory:
@@ -46,15 +46,16 @@ def needs_distinct_rows(optimizer: Optimizer) -> bool:
 
 
 class Updates:
-    """Adds the updates of one step. `counter` is a variable that holds the steps done."""
+    """Adds the updates of one step. The variables hold the steps and the epochs done."""
 
-    def __init__(self, optimizer: Optimizer, counter: Tensor) -> None:
+    def __init__(self, optimizer: Optimizer, counter: Tensor, epochs: Tensor) -> None:
         self._optimizer, self._done = optimizer, identity(counter)
+        self._scheduled = epochs if isinstance(optimizer.learning_rate, ByEpoch) else self._done
         self._clock = functools.cache(self._new_clock)
         update(counter, "assign", self._done + 1, None, None)
 
     def _new_clock(self, dtype: DType, since: int) -> Clock:
-        rate = rate_at(self._optimizer.learning_rate, self._done.astype(dtype))
+        rate = rate_at(self._optimizer.learning_rate, self._scheduled.astype(dtype))
         return Clock(rate, (self._done + (1 - since)).astype(dtype))
 
     def descend(self, variable: Tensor, start: Tensor, gradient: Gradient, memory: Memory) -> None:

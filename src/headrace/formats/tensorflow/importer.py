@@ -6,7 +6,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import headrace.formats.tensorflow.ops  # noqa: F401 (it registers the converters)
 from headrace.errors import Error, FormatError, UnsupportedError
@@ -24,6 +24,8 @@ from headrace.ops.sources import Constant, Placeholder, Variable
 from headrace.ops.tables import Handle
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import identity
+
+Convert: TypeAlias = Callable[[Site, Sequence[Tensor]], Tensor | Sequence[Tensor] | Node]
 
 
 class Made(NamedTuple):
@@ -50,6 +52,7 @@ class Library:
     bodies: Mapping[str, Body]
     custom: Custom
     read_asset: Callable[[str], bytes]  # takes the name that the graph holds
+    converters: Mapping[str, Convert] = field(default_factory=lambda: CONVERTERS)
     tables: dict[object, Handle] = field(default_factory=dict)
     reserved_keys: dict[Handle, list[Array | None]] = field(default_factory=dict)
     _prepared: dict[str, Function] = field(default_factory=dict)
@@ -66,9 +69,11 @@ def import_graph(graph: Builder, definition: GraphDef, custom: Custom) -> None:
     """Fills an empty graph, and sets its inputs and outputs."""
     library = Library(definition.functions, custom, definition.read_asset)
     filled = initialised(
-        definition.nodes, definition.initialiser, lambda body: _built(graph._blank(), library, body)
+        definition.nodes,
+        definition.initialiser,
+        lambda body: built_body(graph._blank(), library, body),
     )
-    _built(graph, library, Body(filled, results=tuple(definition.outputs.values())))
+    built_body(graph, library, Body(filled, results=tuple(definition.outputs.values())))
     values = graph._names.values
     graph._names.aliases = {name[:-2]: x for name, x in values.items() if name.endswith(":0")}
     graph.inputs = _inputs(graph, definition)
@@ -76,7 +81,7 @@ def import_graph(graph: Builder, definition: GraphDef, custom: Custom) -> None:
     graph.outputs = declared or _unread(graph, definition)
 
 
-def _built(graph: Builder, library: Library, body: Body) -> Builder:
+def built_body(graph: Builder, library: Library, body: Body) -> Builder:
     main = Function(body)
     with _reserved(graph, main) as names:
         Scope(graph, library, main, names).build(main.body, ())
@@ -202,7 +207,7 @@ class Scope:
             needed = self.function.uses.count(node)
             return call_custom(self.library.custom[node.op], node, inputs, needed)
         reason = str(node.attributes.get(REFUSAL, "")) or None
-        converter = None if reason else CONVERTERS.get(node.op)
+        converter = None if reason else self.library.converters.get(node.op)
         if converter is None and node.op in self.library.bodies:
             converter = CONVERTERS["PartitionedCall"]
             site.node = replace(node, attributes={"f": node.op})

@@ -1,0 +1,1 @@
+"""SameDiff's .fb files, which Deeplearning4j writes."""

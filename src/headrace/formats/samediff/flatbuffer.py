@@ -1,0 +1,99 @@
+"""Reads the tables of a FlatBuffer, checking each position and count against the file's length.
+
+The flatbuffers package checks none: there a bad position reads from the file's other end.
+"""
+
+from __future__ import annotations
+
+import struct
+
+import numpy as np
+
+from headrace.errors import FormatError
+from headrace.graph.dtypes import Array
+
+# Tables may share their members, so a small file could stand for far more than it holds.
+_MAX_EXPANSION = 16
+
+
+class Buffer:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._allowance = len(data) * _MAX_EXPANSION
+
+    def root(self) -> Table:
+        return Table(self, self.follow(0))
+
+    def require(self, start: int, size: int) -> None:
+        if start < 0 or start + size > len(self._data):
+            raise FormatError(
+                f"the SameDiff file is cut off or damaged: it has {len(self._data)} bytes, "
+                f"but refers to {size} at position {start}."
+            )
+
+    def number(self, at: int, code: str) -> int:
+        self.require(at, struct.calcsize(code))
+        return int(struct.unpack_from(f"<{code}", self._data, at)[0])
+
+    def follow(self, at: int) -> int:
+        return at + self.number(at, "I")
+
+    def vector(self, at: int, dtype: str) -> Array:
+        """A view of the file."""
+        count, item = self.number(at, "I"), np.dtype(dtype).newbyteorder("<")
+        self.require(at + 4, count * item.itemsize)
+        self._allowance -= count * item.itemsize
+        if self._allowance < 0:
+            raise FormatError("the SameDiff file is damaged: it refers to its parts too often.")
+        return np.frombuffer(self._data, item, count, at + 4)
+
+    def text(self, at: int) -> str:
+        return self.vector(at, "u1").tobytes().decode(errors="replace")
+
+
+class Table:
+    """Fields are asked for by their slot. An absent one is 0 or empty."""
+
+    def __init__(self, buffer: Buffer, start: int) -> None:
+        self._buffer, self._start = buffer, start
+        self._layout = start - buffer.number(start, "i")
+        self.slots = buffer.number(self._layout, "H") // 2 - 2
+
+    def _field(self, slot: int) -> int | None:
+        offset = self._buffer.number(self._layout + 4 + 2 * slot, "H") if slot < self.slots else 0
+        return self._start + offset if offset else None
+
+    def _target(self, slot: int) -> int | None:
+        at = self._field(slot)
+        return None if at is None else self._buffer.follow(at)
+
+    def _items(self, slot: int) -> list[int]:
+        if (at := self._target(slot)) is None:
+            return []
+        offsets = self._buffer.vector(at, "u4").tolist()
+        return [at + 4 * (index + 1) + offset for index, offset in enumerate(offsets)]
+
+    def has(self, slot: int) -> bool:
+        return self._field(slot) is not None
+
+    def number(self, slot: int, code: str) -> int:
+        at = self._field(slot)
+        return 0 if at is None else self._buffer.number(at, code)
+
+    def vector(self, slot: int, dtype: str) -> Array:
+        at = self._target(slot)
+        return np.zeros(0, dtype) if at is None else self._buffer.vector(at, dtype)
+
+    def text(self, slot: int) -> str:
+        at = self._target(slot)
+        return "" if at is None else self._buffer.text(at)
+
+    def texts(self, slot: int) -> tuple[str, ...]:
+        return tuple(map(self._buffer.text, self._items(slot)))
+
+    def table(self, slot: int) -> Table | None:
+        at = self._target(slot)
+        return None if at is None else Table(self._buffer, at)
+
+    def tables(self, slot: int) -> list[Table]:
+        return [Table(self._buffer, at) for at in self._items(slot)]

@@ -1,0 +1,23 @@
+"""The converters of SameDiff's ops, one module a family. Importing them registers them."""
+
+from headrace.formats.samediff.ops import (
+    arithmetic,
+    arrays,
+    control,
+    convolution,
+    losses,
+    nn,
+    recurrent,
+    reductions,
+)
+
+__all__ = [
+    "arithmetic",
+    "arrays",
+    "control",
+    "convolution",
+    "losses",
+    "nn",
+    "recurrent",
+    "reductions",
+]

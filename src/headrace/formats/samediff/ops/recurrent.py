@@ -1,0 +1,150 @@
+"""LSTM and GRU cells and layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from headrace.formats.samediff.ops.arithmetic import hard_sigmoid
+from headrace.formats.samediff.registry import Flags, Floats, Ints, converts
+from headrace.formats.tensorflow.ops import recurrent as tensorflow
+from headrace.formats.tensorflow.registry import require
+from headrace.graph.dtypes import INT64
+from headrace.ops import creation, maths, nn, reductions
+from headrace.ops.control import scan
+from headrace.ops.gates import Activation, lstm_step
+from headrace.ops.joining import concat, stack
+from headrace.ops.layout import permute_dims
+from headrace.ops.slicing import split
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import ensure_shape
+
+# By number: how many float arguments each takes, and the function of x and those.
+_ACTIVATIONS: dict[int, tuple[int, Callable[..., Tensor]]] = {
+    0: (0, maths.tanh),
+    1: (0, nn.relu),
+    2: (0, maths.sigmoid),
+    3: (2, lambda x, alpha, beta: x * alpha + beta),
+    4: (1, nn.leaky_relu),
+    5: (1, lambda x, threshold: maths.where(x > threshold, x, 0)),
+    6: (2, lambda x, alpha, beta: maths.tanh(x * beta) * alpha),
+    7: (0, hard_sigmoid),
+    8: (1, nn.elu),
+    9: (0, nn.softsign),
+    10: (0, nn.softplus),
+}
+
+# From each layout to [time, batch, features], and back.
+_LAYOUTS = {
+    0: ((0, 1, 2),) * 2,
+    1: ((1, 0, 2),) * 2,
+    2: ((2, 0, 1), (1, 2, 0)),
+    3: ((0, 1, 2),) * 2,
+}
+
+_FORWARD, _BACKWARD, _SUMMED, _JOINED, _STACKED = range(5)
+
+
+def _activation(number: int, floats: Iterator[float]) -> Activation:
+    count, function = _ACTIVATIONS[number]
+    taken = [value for _, value in zip(range(count), floats, strict=False)]
+    require(len(taken) == count, f"the activation {number} without its arguments")
+    return lambda x: function(x, *taken)
+
+
+@dataclass(frozen=True)
+class _Lstm:
+    """What both directions share. `real`, [time, batch, 1], tells the steps that count."""
+
+    x: Tensor
+    real: Tensor | None
+    clip: float
+    activations: Sequence[Activation]
+
+    def run(self, given: Sequence[Tensor | None], reverse: bool) -> list[Tensor]:
+        """Every hidden state, the last one and the last cell."""
+        weights, recurrent, bias, hidden, cell, peepholes = given
+        assert weights is not None and recurrent is not None
+        sizes = [creation.shape(self.x)[1], creation.shape(recurrent)[0]]
+        zeros = creation.full(sizes, 0, dtype=self.x.dtype)
+        first = [zeros if part is None else part + zeros for part in (hidden, cell)]
+        seen = () if peepholes is None else split(peepholes, 3)
+
+        def step(state: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[object, Tensor]:
+            sums = now[0] + state[0] @ recurrent
+            new = lstm_step(
+                sums, state[1], "ifco", clip=self.clip, peepholes=seen, activations=self.activations
+            )
+            if self.real is None:
+                return (new.hidden, new.cell), new.hidden
+            pairs = zip((new.hidden, new.cell), state, strict=True)
+            return [maths.where(now[1], *pair) for pair in pairs], maths.where(
+                now[1], new.hidden, 0
+            )
+
+        projected = nn.linear(self.x, weights, bias)
+        last, every = scan(step, first, [projected, self.real], reverse=reverse)
+        if self.real is not None:  # a sequence without steps ends in zeros
+            last = [maths.where(reductions.any(self.real, 0), part, 0) for part in last]
+        return [every, *last]
+
+
+@converts("lstmLayer")
+def lstm_layer(
+    x: Tensor, *inputs: Tensor, ints: Ints, floats: Floats, flags: Flags
+) -> Sequence[Tensor]:
+    (layout, direction, *numbers), rest, optional = ints, iter(floats[1:]), list(inputs[2:])
+    require(len(flags) == 8 and sum(flags[:5]) == len(optional), f"the flags {list(flags)}")
+    require((layout == 3) == (direction == _STACKED) and direction in range(5), "this layout")
+    bias, lengths, *others = (optional.pop(0) if present else None for present in flags[:5])
+    given = [*inputs[:2], bias, *others]
+    x, real = permute_dims(x, _LAYOUTS[layout][0]), None
+    if lengths is not None:
+        steps = creation.arange(creation.shape(x, dtype=INT64)[0])
+        # Going only backward, SameDiff takes the last steps. With both directions, the first.
+        steps = steps[::-1] if direction == _BACKWARD else steps
+        real = (steps[:, None] < ensure_shape(lengths, [None]).astype(INT64))[..., None]
+    gate, candidate, cell = (_activation(number, rest) for number in numbers)
+    lstm = _Lstm(x, real, floats[0], (gate, candidate, cell))
+    if direction in (_FORWARD, _BACKWARD):
+        every, *last = lstm.run(given, direction == _BACKWARD)
+    else:
+        both = [lstm.run([None if w is None else w[i] for w in given], bool(i)) for i in (0, 1)]
+        (ahead, back), *ends = zip(*both, strict=True)
+        last = [stack(pair) for pair in ends]
+        if direction == _STACKED:
+            every = stack([ahead, back], axis=1)
+        else:
+            every = ahead + back if direction == _SUMMED else concat([ahead, back], axis=2)
+    every = every if direction == _STACKED else permute_dims(every, _LAYOUTS[layout][1])
+    return [y for y, wanted in zip([every, *last], flags[5:], strict=True) if wanted]
+
+
+@converts("lstmBlockCell")
+def lstm_cell(*inputs: Tensor, ints: Ints, floats: Floats) -> Sequence[Tensor]:
+    (peephole,), (forget_bias, clip) = ints, floats
+    return tensorflow.lstm_cell(
+        *inputs, forget_bias=forget_bias, cell_clip=clip, use_peephole=bool(peephole)
+    )
+
+
+@converts("gruCell")
+def gru_cell(*inputs: Tensor) -> Sequence[Tensor]:
+    return tensorflow.gru_cell(*inputs)
+
+
+@converts("gru")
+def gru(
+    x: Tensor, hidden: Tensor, weights: Tensor, recurrent: Tensor, bias: Tensor, *, flags: Flags
+) -> Tensor:
+    """Over [time, batch, features]. Unlike the cell, it resets after the recurrent product."""
+    require(not any(flags), "linearBeforeReset")
+
+    def step(old: Tensor, projected: Tensor) -> tuple[Tensor, Tensor]:
+        given, kept = (split(part, 3, axis=-1) for part in (projected, old @ recurrent))
+        reset, update = (maths.sigmoid(given[i] + kept[i]) for i in (0, 1))
+        new = update * old + (1 - update) * maths.tanh(given[2] + reset * kept[2])
+        return new, new
+
+    every: Tensor = scan(step, hidden, x @ weights + bias)[1]
+    return every

@@ -1,0 +1,67 @@
+"""Converters: plain functions from a SameDiff op to core ops.
+
+Positional parameters are the op's inputs. Keyword-only ones are its arguments (`ints`, `floats`,
+`flags`, `dimensions` and `scalar`), its properties, or `site`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
+
+from headrace.formats.tensorflow.registry import Site, require
+from headrace.ops.tensor import Tensor
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+Flags: TypeAlias = tuple[bool, ...]
+Function: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
+
+_ARGUMENTS = {"ints": "integer", "floats": "float", "flags": "boolean"}
+
+
+@dataclass(frozen=True)
+class Converter:
+    function: Function
+    keywords: frozenset[str]
+
+    def __call__(self, site: Site, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The results have the dtypes that the file declares for them."""
+        given = {**site.node.attributes, "site": site}
+        for name, kind in _ARGUMENTS.items():
+            # Later releases give old ops new arguments, whose meaning must not be lost.
+            unread = given.get("_positional") and name not in self.keywords and given[name]
+            require(not unread, f"the {kind} argument list {list(given.get(name, ()))}")
+        built = self.function(*inputs, **{key: given[key] for key in self.keywords & given.keys()})
+        results, dtypes = [built] if isinstance(built, Tensor) else built, given["Tout"]
+        require(len(results) >= len(dtypes), f"a form with {len(dtypes)} results")
+        return [
+            x if x.type.items or x.dtype == dtype else x.astype(dtype)
+            for x, dtype in zip(results, dtypes, strict=False)
+        ]
+
+
+CONVERTERS: dict[str, Converter] = {}
+
+F = TypeVar("F", bound=Function)
+
+
+def converts(*ops: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        parameters = inspect.signature(function).parameters.values()
+        keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        CONVERTERS.update(dict.fromkeys(ops, Converter(function, keywords)))
+        return function
+
+    return register
+
+
+T = TypeVar("T")
+
+
+def filled(given: Sequence[T], *defaults: T) -> list[T]:
+    """The arguments, of which the last may be left out. More than are known cannot be read."""
+    require(len(given) <= len(defaults), f"the argument list {list(given)}")
+    return [*given, *defaults[len(given) :]]
