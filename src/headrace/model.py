@@ -6,7 +6,7 @@ import enum
 import gc
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import IO, Any, NamedTuple, Self, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 from headrace.autodiff.gradients import GradientCache, has_gradient
@@ -35,6 +35,9 @@ from headrace.runtime.feeds import require_exact, require_shape
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
 from headrace.summary import Summary, summarise
+
+if TYPE_CHECKING:
+    from headrace.runtime.profile import Profile
 
 
 class _All(enum.Enum):
@@ -205,6 +208,27 @@ class Graph(Builder):
             request, backend_named(backend), self._plans.weights, tuple(shapes.values())
         )
         return explain(plan, backend, shapes)
+
+    def profile(
+        self,
+        feeds: Feeds = None,
+        fetches: Fetches = None,
+        *,
+        training: bool = False,
+        threads: int | None = None,
+        timeout: float | None = None,
+        runs: int | None = None,
+    ) -> Profile:
+        """Runs on the native back end, by default for a second, and times each step.
+
+        The result prints well, and `save_trace` writes it as a Chrome trace.
+        """
+        from headrace.runtime.profile import profile
+
+        fed = self._fed(self._as_feeds(feeds))
+        _, wanted = self._wanted(fetches, fed, training)
+        request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
+        return profile(self._plans, request, arrays, limits_for(threads, timeout), runs)
 
     def infer(self, shapes: Mapping[Any, Sequence[int | None]] | None = None) -> Shapes:
         """The shape of each tensor when some have the given ones. Nothing is run."""

@@ -136,6 +136,8 @@ def run(
     metavar="N",
     help=f"By default, as many as take {timing.SECONDS} seconds.",
 )
+@click.option("--profile", is_flag=True, help="Also give each step's time, GFLOP/s and GB/s.")
+@click.option("--trace", type=_FILE, help="Save the profile as a Chrome trace.")
 @_json
 def bench(
     model: Path,
@@ -146,6 +148,9 @@ def bench(
     pixel_range: str,
     shapes: tuple[str, ...],
     runs: int | None,
+    profile: bool,
+    trace: Path | None,
+    backend: str,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -153,10 +158,20 @@ def bench(
 
     INPUT is as for `headrace run`. Inputs that are not given are random.
     """
+    if (profile or trace) and backend != "native":
+        raise click.UsageError("Only the native back end can be profiled.")
     start = time.perf_counter()
     graph = hr.load(model, signature=signature, tags=tags)
     load_seconds = time.perf_counter() - start
     feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range)[0], shapes)
-    function = graph.function(list(feeds), list(fetches or graph.outputs), **options)
+    names = list(fetches or graph.outputs)
+    function = graph.function(list(feeds), names, backend=backend, **options)
     report = timing.measure(function, feeds, runs, load_seconds)
-    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)
+    text, data = str(report), report.to_dict()
+    if profile or trace:
+        steps = graph.profile(feeds, names, runs=runs, **options)
+        if trace:
+            steps.save_trace(trace)
+        if profile:
+            text, data["profile"] = f"{text}\n\n{steps}", steps.to_dict()
+    click.echo(json.dumps(data, indent=2) if as_json else text)

@@ -17,6 +17,15 @@ class Limits(NamedTuple):
     timeout: float | None = None
 
 
+class Reading(NamedTuple):
+    """What one step did in one run, over all its calls."""
+
+    nanoseconds: int
+    calls: int
+    flops: int
+    bytes: int
+
+
 class Executable(Protocol):
     def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
         """The plan's results, which belong to the caller. The feeds fit the plan's types.

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from headrace.ops.sources import Cell
+from headrace.ops.sources import Cell, Constant, Variable
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.assumptions import Assumptions
+from headrace.planning.plan_ops import Require, Stored
 from headrace.planning.weights import WeightStore
 
 
@@ -25,6 +26,11 @@ class Step:
     @property
     def node(self) -> Node:
         return self.nodes[-1]
+
+    @property
+    def is_work(self) -> bool:
+        """Whether it is more than a stored value or a check of sizes."""
+        return type(self.node.op) not in (Constant, Variable, Stored, Require)
 
 
 @dataclass(eq=False)

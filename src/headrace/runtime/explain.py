@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from headrace.graph import sizes
 from headrace.graph.dtypes import name_of
 from headrace.graph.sizes import Atom
 from headrace.graph.types import format_dims
-from headrace.ops.sources import Constant, Variable
 from headrace.ops.tensor import Tensor
 from headrace.planning.memory import peak_bytes
 from headrace.planning.plan import Body, Plan, Step
-from headrace.planning.plan_ops import Require, Stored
+
+# Those of the feeds, as far as they are known.
+Shapes: TypeAlias = Mapping[Tensor, Sequence[int | None] | None]
 
 
 @dataclass(frozen=True)
@@ -70,26 +72,21 @@ def format_bytes(count: int) -> str:
     return f"{count / 1024**power:.1f} {'.KMG'[power]}iB" if power else f"{count} bytes"
 
 
-def explain(plan: Plan, backend: str, shapes: Mapping[Tensor, Sequence[int | None]]) -> Explanation:
-    """`shapes` holds those of the feeds, as far as they are known."""
-    known: dict[Atom, int] = {}
-    for feed, parameter in zip(plan.feeds, plan.body.parameters, strict=False):
-        for size, actual in zip(parameter.type.dims or (), shapes.get(feed, ()), strict=False):
-            if (atom := sizes.as_atom(size)) and actual is not None:
-                known[atom] = actual
+def explain(plan: Plan, backend: str, shapes: Shapes) -> Explanation:
+    shape_of = _shapes_in(plan, shapes)
     uncertain: list[Tensor] = []
-
-    def shape_of(x: Tensor) -> list[int | None]:
-        def value(size: sizes.Dim) -> int | None:
-            decided = all(atom.function or atom in known for atom in sizes.atoms_in([size]))
-            return sizes.evaluate(size, known.__getitem__) if decided else None
-
-        return [None] if x.type.dims is None else [value(size) for size in x.type.dims]
 
     def bytes_of(x: Tensor) -> int:
         shape = shape_of(x)
         uncertain.extend([x] * (None in shape))
         return math.prod(1 if size is None else size for size in shape) * x.dtype.itemsize
+
+    peak = peak_bytes(plan.body, bytes_of)
+    return Explanation(backend, tuple(step_reports(plan, shapes).values()), peak, not uncertain)
+
+
+def step_reports(plan: Plan, shapes: Shapes) -> dict[Step, StepReport]:
+    shape_of = _shapes_in(plan, shapes)
 
     def report(step: Step, depth: int) -> StepReport:
         results = (
@@ -99,14 +96,29 @@ def explain(plan: Plan, backend: str, shapes: Mapping[Tensor, Sequence[int | Non
         ops = tuple(node.kind for node in step.nodes)
         return StepReport(ops, step.node.label, tuple(results), depth, step.fallback)
 
-    steps = tuple(report(step, depth) for step, depth in _working_steps(plan.body, 0))
-    peak = peak_bytes(plan.body, bytes_of)
-    return Explanation(backend, steps, peak, not uncertain)
+    return {step: report(step, depth) for step, depth in _working_steps(plan.body, 0)}
+
+
+def _shapes_in(plan: Plan, shapes: Shapes) -> Callable[[Tensor], list[int | None]]:
+    known: dict[Atom, int] = {}
+    for feed, parameter in zip(plan.feeds, plan.body.parameters, strict=False):
+        for size, actual in zip(parameter.type.dims or (), shapes.get(feed) or (), strict=False):
+            if (atom := sizes.as_atom(size)) and actual is not None:
+                known[atom] = actual
+
+    def shape_of(x: Tensor) -> list[int | None]:
+        def value(size: sizes.Dim) -> int | None:
+            decided = all(atom.function or atom in known for atom in sizes.atoms_in([size]))
+            return sizes.evaluate(size, known.__getitem__) if decided else None
+
+        return [None] if x.type.dims is None else [value(size) for size in x.type.dims]
+
+    return shape_of
 
 
 def _working_steps(body: Body, depth: int) -> Iterator[tuple[Step, int]]:
     for step in body.steps:
-        if type(step.node.op) not in (Constant, Variable, Stored, Require):
+        if step.is_work:
             yield step, depth
         for nested in step.bodies:
             yield from _working_steps(nested, depth + 1)

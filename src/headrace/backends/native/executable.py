@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,8 +21,10 @@ from headrace.backends.native.machine.memory import Frame, aligned_copy
 from headrace.backends.native.machine.threads import MAX_THREADS, pool_for
 from headrace.ops.claims import Claim
 from headrace.ops.sources import Cell
-from headrace.planning.backend import Limits
-from headrace.planning.plan import Plan
+from headrace.planning.backend import Limits, Reading
+from headrace.planning.plan import Plan, Step
+
+Report: TypeAlias = Callable[[Mapping[Step, Reading]], None]
 
 # Cycles between returns to Python. Each return must win the GIL back, so without a timeout they
 # are only as frequent as Ctrl-C needs.
@@ -32,22 +34,27 @@ _MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its
 
 
 def _lowered(
-    plan: Plan, target: Target, copied_variables: Container[Cell]
+    plan: Plan, target: Target, copied_variables: Container[Cell], metered: bool
 ) -> tuple[Context, list[Writer]]:
-    context = Context(target, plan, copied_variables)
+    context = Context(target, plan, copied_variables, metered)
     feeders = [feeder(context, x) for x in plan.body.parameters]
     lower_body(context, plan.body)
     return context, feeders
 
 
 class NativeExecutable:
-    def __init__(self, plan: Plan, target: Target) -> None:
-        context, self._feeders = _lowered(plan, target, ())
+    _report: Callable[[Frame], None] | None = None
+
+    def __init__(self, plan: Plan, target: Target, report: Report | None = None) -> None:
+        """With `report`, each step is metered, and each run reports its readings."""
+        context, self._feeders = _lowered(plan, target, (), report is not None)
         if context.overwritten:  # some readings of variables outlive an assignment
-            context, self._feeders = _lowered(plan, target, context.overwritten)
+            context, self._feeders = _lowered(plan, target, context.overwritten, report is not None)
         results = plan.body.results
         repeats = Counter(results)
         self._collectors = [collector(context, x, repeated=repeats[x] > 1) for x in results]
+        if report and (meters := context.meters):
+            self._report = lambda frame: report(meters.take(frame))
         self._program = program = context.program
         program.add(instructions.Finish())
 
@@ -81,6 +88,8 @@ class NativeExecutable:
                 results = self._drive(frame, limits)
         else:
             results = self._drive(frame, limits)
+        if self._report:
+            self._report(frame)
         # After an exception the frame is not kept, so no later call meets its state.
         frame.held.clear()
         if frame.buffer_bytes <= _MAX_KEPT_BYTES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 
 from headrace.backends.host import require_types
 from headrace.backends.native.lowering.context import Context
@@ -28,10 +29,11 @@ def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> 
         spent = [x for x in step.inputs if last_reader.get(x) is step and x not in body.results]
         releases = (*step.releases, *spent)
         context.dying, context.program.node_label = frozenset(releases), step.node.label
-        if step.fallback:
-            _leave_to_numpy(context, step)
-        else:
-            lower_native(context, step)
+        with context.meters.around(step) if context.meters else nullcontext():
+            if step.fallback:
+                _leave_to_numpy(context, step)
+            else:
+                lower_native(context, step)
         context.release(releases)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from headrace.backends.host import run_checked, run_node
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.kernels.kernel import Kernel
+from headrace.backends.native.lowering.metering import Meters
 from headrace.backends.native.lowering.places import (
     Buffer,
     InMemory,
@@ -54,9 +55,12 @@ class Aligned(Op):
 
 
 class Context:
-    def __init__(self, target: Target, plan: Plan, copied_variables: Container[Cell]) -> None:
+    def __init__(
+        self, target: Target, plan: Plan, copied_variables: Container[Cell], metered: bool
+    ) -> None:
         self.target = target
         self.program = Program()
+        self.meters = Meters(self.program) if metered else None
         self.weights = plan.weights
         self.dying: frozenset[Tensor] = frozenset()  # what the current step is the last to read
         self.loop_ends: list[Label] = []

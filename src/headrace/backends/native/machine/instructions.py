@@ -6,13 +6,14 @@ to become straight code. An instruction that cannot finish leaves, and Python ta
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
 from headrace.backends.native.codegen.code import Code
-from headrace.backends.native.codegen.values import Index, Value
+from headrace.backends.native.codegen.values import Index, Value, llvm_type
 from headrace.backends.native.machine.memory import BYTE
-from headrace.graph.dtypes import BOOL, INT64, DType, as_dtype
+from headrace.graph.dtypes import BOOL, INT32, INT64, DType, as_dtype
 from headrace.ops.functions import FLOOR_DIVIDE
 
 # The first slots of every frame.
@@ -192,6 +193,16 @@ class Poll(Instruction):
 
 
 @dataclass(frozen=True)
+class Clock(Instruction):
+    """Sets a slot to the time less itself. So a pair of these adds the nanoseconds between them."""
+
+    def write(self, m: Machine, slot: Index) -> None:
+        now, clock = m.code.scratch(INT64, 2), m.code.constant(time.CLOCK_MONOTONIC, INT32)
+        m.code.call_named("clock_gettime", llvm_type(INT32), [clock.ir, now.address.ir])
+        m.set(slot, now[0] * 10**9 + now[1] - m.get(slot))
+
+
+@dataclass(frozen=True)
 class Enter(Instruction):
     """Starts an iteration in the loop's own code, if it has any."""
 
@@ -220,6 +231,6 @@ INSTRUCTIONS: tuple[Instruction, ...] = (
     *map(Load, _INTEGERS),
     *map(Store, _INTEGERS),
     *(kind() for kind in (IfNegative, Assign, CopyBytes, ClearBytes, Reserve, Swap, RequireZero)),
-    *(kind() for kind in (Launch, Jump, JumpIfEqual, Poll, Enter, Leave, Finish)),
+    *(kind() for kind in (Launch, Jump, JumpIfEqual, Poll, Clock, Enter, Leave, Finish)),
 )
 OPCODES = {instruction: opcode for opcode, instruction in enumerate(INSTRUCTIONS)}
