@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
-import os
 import threading
 import weakref
 from collections import OrderedDict
@@ -13,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.backends.cores import available_cores
 from headrace.backends.numpy import Interpreter, NumpyBackend
 from headrace.errors import GraphError, RunError
 from headrace.graph.dtypes import STRING
@@ -46,12 +45,7 @@ def limits_for(threads: int | None, timeout: float | None) -> Limits:
         raise GraphError(f"threads must be a positive integer or None, not {threads!r}.")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
         raise GraphError(f"timeout must be a number of seconds or None, not {timeout!r}.")
-    return Limits(threads or _available_cores(), timeout)
-
-
-@functools.cache
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return Limits(threads or available_cores(), timeout)
 
 
 class RunCounter:
