@@ -6,6 +6,7 @@ import enum
 import gc
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,7 @@ from headrace.ops.tensor import Node, Tensor
 from headrace.ops.training_setup import FitState, TrainingSetup
 from headrace.ops.views import Default
 from headrace.planning.cut import live_part
+from headrace.planning.plan import Plan
 from headrace.planning.planner import infer_types, make_plan
 from headrace.planning.request import Request
 from headrace.runtime import calls, records
@@ -192,22 +194,28 @@ class Graph(Builder):
         backend: str = "native",
     ) -> Explanation:
         """How this run would go, without running. By default, the inputs as declared are fed."""
-        fed = (
-            dict.fromkeys(self.inputs.values())
-            if feeds is None
-            else self._fed(self._as_feeds(feeds))
-        )
-        _, wanted = self._wanted(fetches, fed, training)
-        if feeds is None:
-            request = Request(tuple(fed), tuple(x.ndim for x in fed), wanted, training)
-            shapes = {}
-        else:
-            request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
-            shapes = {x: getattr(array, "shape", ()) for x, array in zip(fed, arrays, strict=True)}
-        plan = make_plan(
-            request, backend_named(backend), self._plans.weights, tuple(shapes.values())
-        )
+        plan, shapes = self._plan_for(feeds, fetches, training, backend)
         return explain(plan, backend, shapes)
+
+    def warm(
+        self,
+        feeds: Feeds = None,
+        fetches: Fetches = None,
+        *,
+        training: bool = False,
+        cpu: str = "native",
+    ) -> Path:
+        """Stores the code of this run in the cache, without running, and gives the cache's folder.
+
+        By default, the inputs as declared are fed. With a `cpu` such as "x86-64-v3", any CPU that
+        has those features will use the code.
+        """
+        from headrace.backends.native.warming import warm
+
+        for name, x in self.inputs.items() if feeds is None else ():
+            if x.ndim is None and not x.type.items:
+                raise FeedError(f"The code depends on the rank of '{name}'. Give an example of it.")
+        return warm(self._plan_for(feeds, fetches, training, "native")[0], cpu)
 
     def profile(
         self,
@@ -355,6 +363,27 @@ class Graph(Builder):
     def _find(self, key: Key, first: Mapping[str, Tensor] | None = None) -> Tensor:
         self._plans.require_open()
         return super()._find(key, first)
+
+    def _plan_for(
+        self, feeds: Feeds, fetches: Fetches, training: bool, backend: str
+    ) -> tuple[Plan, dict[Tensor, Any]]:
+        """A plan and its feeds' shapes. Without feeds, it is for the inputs as declared."""
+        fed = (
+            dict.fromkeys(self.inputs.values())
+            if feeds is None
+            else self._fed(self._as_feeds(feeds))
+        )
+        _, wanted = self._wanted(fetches, fed, training)
+        if feeds is None:
+            request = Request(tuple(fed), tuple(x.ndim for x in fed), wanted, training)
+            shapes = {}
+        else:
+            request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
+            shapes = {x: getattr(array, "shape", ()) for x, array in zip(fed, arrays, strict=True)}
+        plan = make_plan(
+            request, backend_named(backend), self._plans.weights, tuple(shapes.values())
+        )
+        return plan, shapes
 
     def _by_key(self, keys: Key | Iterable[Key]) -> dict[str, Tensor]:
         return {key if isinstance(key, str) else self[key].name: self[key] for key in _listed(keys)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import time
 from collections.abc import Callable
@@ -19,10 +20,16 @@ from headrace.cli.inputs import read_feeds
 from headrace.cli.ops import ops
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
+
+
+def _together(*parameters: _Decorator) -> _Decorator:
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(parameters), command)
+
 
 _model = click.argument("model", type=click.Path(path_type=Path))
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_RUNNING: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
+_feeding = _together(
     _model,
     click.argument("inputs", nargs=-1, metavar="[[NAME=]INPUT]..."),
     choosing,
@@ -41,6 +48,9 @@ _RUNNING: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
         show_default=True,
         help="What black and white become where an image feeds floats.",
     ),
+)
+_running = _together(
+    _feeding,
     click.option(
         "--backend", type=click.Choice(["native", "numpy"]), default="native", show_default=True
     ),
@@ -51,13 +61,14 @@ _RUNNING: list[Callable[[Callable[..., None]], Callable[..., None]]] = [
         metavar="SECONDS",
         help="End a run that takes longer.",
     ),
-]
-
-
-def _running(command: Callable[..., None]) -> Callable[..., None]:
-    for parameter in reversed(_RUNNING):
-        command = parameter(command)
-    return command
+)
+_shapes = click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="[NAME=]SIZES",
+    help="The shape of a random input, such as 8,224,224,3. May be repeated.",
+)
 
 
 class _Commands(click.Group):
@@ -123,13 +134,7 @@ def run(
 
 @main.command()
 @_running
-@click.option(
-    "--shape",
-    "shapes",
-    multiple=True,
-    metavar="[NAME=]SIZES",
-    help="The shape of a random input, such as 8,224,224,3. May be repeated.",
-)
+@_shapes
 @click.option(
     "--runs",
     type=click.IntRange(1),
@@ -175,3 +180,36 @@ def bench(
         if profile:
             text, data["profile"] = f"{text}\n\n{steps}", steps.to_dict()
     click.echo(json.dumps(data, indent=2) if as_json else text)
+
+
+@main.command()
+@_feeding
+@_shapes
+@click.option(
+    "--cpu",
+    default="native",
+    show_default=True,
+    metavar="NAME",
+    help="The oldest CPUs that are to use the code, such as x86-64-v3.",
+)
+def warm(
+    model: Path,
+    inputs: tuple[str, ...],
+    signature: str | None,
+    tags: list[str] | None,
+    fetches: tuple[str, ...],
+    pixel_range: str,
+    shapes: tuple[str, ...],
+    cpu: str,
+) -> None:
+    """Compile a model into the code cache, so that later processes need not.
+
+    An example INPUT or a --shape is needed only where the model leaves a rank open, or where other
+    tensors than its inputs will be fed.
+    """
+    graph = hr.load(model, signature=signature, tags=tags)
+    feeds = None
+    if inputs or shapes:
+        feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range)[0], shapes)
+    folder = graph.warm(feeds, list(fetches or graph.outputs), cpu=cpu)
+    click.echo(f"The code for {cpu} is in {folder}.")

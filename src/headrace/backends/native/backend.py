@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from headrace.backends.native.codegen.target import current_target
+from headrace.backends.native.codegen.target import current_target, warmed_targets
 from headrace.backends.native.executable import NativeExecutable, Report
+from headrace.backends.native.lowered import Lowered
 from headrace.backends.native.lowering import registry
 from headrace.ops.tensor import Node
 from headrace.planning.plan import Plan
@@ -20,4 +21,13 @@ class NativeBackend:
         return registry.fallback_reason(node)
 
     def prepare(self, plan: Plan) -> NativeExecutable:
-        return NativeExecutable(plan, current_target(), self._report)
+        return NativeExecutable(self._lowered(plan), self._report)
+
+    def _lowered(self, plan: Plan) -> Lowered:
+        """For a target that this plan's code was warmed for, or else for this very CPU."""
+        metered = self._report is not None
+        for target in warmed_targets():
+            lowered = Lowered(plan, target, metered=metered)
+            if lowered.is_cached():
+                return lowered
+        return Lowered(plan, current_target(), metered=metered)

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from headrace.backends.host import Deadline
-from headrace.backends.native.codegen.compiler import Library, Routine
-from headrace.backends.native.codegen.target import Target
-from headrace.backends.native.lowering.bodies import lower_body
-from headrace.backends.native.lowering.context import Context
-from headrace.backends.native.lowering.edges import collector, feeder
-from headrace.backends.native.lowering.places import Writer
+from headrace.backends.native.codegen.compiler import Library
+from headrace.backends.native.lowered import Lowered
 from headrace.backends.native.machine import instructions
 from headrace.backends.native.machine.instructions import BUDGET, FINISHED, POSITION, THREADS
 from headrace.backends.native.machine.memory import Frame, aligned_copy
@@ -22,7 +17,7 @@ from headrace.backends.native.machine.threads import MAX_THREADS, pool_for
 from headrace.ops.claims import Claim
 from headrace.ops.sources import Cell
 from headrace.planning.backend import Limits, Reading
-from headrace.planning.plan import Plan, Step
+from headrace.planning.plan import Step
 
 Report: TypeAlias = Callable[[Mapping[Step, Reading]], None]
 
@@ -33,34 +28,18 @@ _BUDGET_WITH_TIMEOUT = 10_000_000
 _MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
 
 
-def _lowered(
-    plan: Plan, target: Target, copied_variables: Container[Cell], metered: bool
-) -> tuple[Context, list[Writer]]:
-    context = Context(target, plan, copied_variables, metered)
-    feeders = [feeder(context, x) for x in plan.body.parameters]
-    lower_body(context, plan.body)
-    return context, feeders
-
-
 class NativeExecutable:
     _report: Callable[[Frame], None] | None = None
 
-    def __init__(self, plan: Plan, target: Target, report: Report | None = None) -> None:
-        """With `report`, each step is metered, and each run reports its readings."""
-        context, self._feeders = _lowered(plan, target, (), report is not None)
-        if context.overwritten:  # some readings of variables outlive an assignment
-            context, self._feeders = _lowered(plan, target, context.overwritten, report is not None)
-        results = plan.body.results
-        repeats = Counter(results)
-        self._collectors = [collector(context, x, repeated=repeats[x] > 1) for x in results]
+    def __init__(self, lowered: Lowered, report: Report | None = None) -> None:
+        """`report` gets the readings of each run of a metered program."""
+        plan, context, routines = lowered.plan, lowered.context, lowered.routines
+        self._feeders, self._collectors = lowered.feeders, lowered.collectors
         if report and (meters := context.meters):
             self._report = lambda frame: report(meters.take(frame))
         self._program = program = context.program
-        program.add(instructions.Finish())
-
-        self._pool = pool_for(target)
-        routines: dict[int, Routine] = {**program.kernels, **program.loops}
-        self._library = Library(routines.values(), target)
+        self._pool = pool_for(lowered.target)
+        self._library = Library(routines.values(), lowered.target)
         self._words = np.array(program.words(), np.int64)
         first = program.first_values
         first[instructions.PROGRAM] = self._words.ctypes.data

@@ -133,6 +133,9 @@ class Worker:
         code.goto(again)
 
 
+SHARED_ROUTINES = Driver(), ForkJoin(), Worker()
+
+
 def _python_function(name: str, *arguments: type) -> Any:
     """Python's own threads and locks, which are portable and need no GIL."""
     return ctypes.PYFUNCTYPE(ctypes.c_void_p, *arguments)((name, ctypes.pythonapi))
@@ -146,7 +149,7 @@ class Pool:
     """The workers, and the generated functions that all plans share."""
 
     def __init__(self, target: Target) -> None:
-        library = Library([Driver(), ForkJoin(), Worker()], target)
+        library = Library(SHARED_ROUTINES, target)
         self.drive = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address(Driver()))
         self.fork_join = library.address(ForkJoin())
         self._worker = library.address(Worker())

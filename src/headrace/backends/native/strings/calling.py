@@ -12,8 +12,8 @@ import numpy as np
 from llvmlite import ir
 
 from headrace.backends.native.codegen.code import Code, Pointer
-from headrace.backends.native.codegen.compiler import Library
-from headrace.backends.native.codegen.target import Target, current_target
+from headrace.backends.native.codegen.compiler import Library, is_cached
+from headrace.backends.native.codegen.target import Target, current_target, warmed_targets
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.machine.memory import BYTE
 from headrace.graph.dtypes import INT32, INT64, DType
@@ -99,12 +99,20 @@ class Generated:
         return int(function(*[id(x) if type(x) is np.ndarray else x or 0 for x in words]))
 
 
+GENERATED: list[Generated] = []
+
+
 def generated(*parameters: Parameter) -> Callable[[Callable[..., None]], Generated]:
-    return lambda writer: Generated(writer.__name__, parameters, writer)
+    def register(writer: Callable[..., None]) -> Generated:
+        GENERATED.append(Generated(writer.__name__, parameters, writer))
+        return GENERATED[-1]
+
+    return register
 
 
 @functools.cache
-def _linked(routine: Generated, target: Target) -> tuple[Library, Any]:
-    library = Library([routine], target)
+def _linked(routine: Generated, host: Target) -> tuple[Library, Any]:
+    warmed = (target for target in warmed_targets() if is_cached([routine], target))
+    library = Library([routine], next(warmed, host))
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * routine.arity)
     return library, signature(library.address(routine))

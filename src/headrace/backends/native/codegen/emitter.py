@@ -1,0 +1,86 @@
+"""From LLVM's IR to object code, here or in a helper process that runs this module.
+
+llvmlite lets one thread at a time into LLVM, so only processes compile side by side. This module
+imports little, so that they start quickly.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import llvmlite.binding as llvm
+
+Emit: TypeAlias = Callable[[str, str, str, str], bytes]
+
+
+def machine_for(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=features, opt=2, jit=True
+    )
+
+
+def emit(triple: str, cpu: str, features: str, source: str) -> bytes:
+    machine = machine_for(triple, cpu, features)
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = triple, str(machine.target_data)
+    module.verify()
+    # The kernels are vectorised and unrolled as they should be; more of it only takes time.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False
+    tuning.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+def can_start_helpers() -> bool:
+    """In a frozen app, or a server that embeds Python, `sys.executable` is that program."""
+    name = os.path.basename(sys.executable or "")
+    return name.startswith("python") and not getattr(sys, "frozen", False)
+
+
+@contextmanager
+def helper() -> Iterator[Emit]:
+    """`emit` in a new interpreter. Unlike a fork, that inherits no lock and no user's script."""
+    import subprocess
+    from multiprocessing.connection import Pipe
+
+    ours, theirs = Pipe()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def remote(*arguments: str) -> bytes:
+        ours.send_bytes("\0".join(arguments).encode())
+        return ours.recv_bytes()
+
+    with ours, process:
+        try:
+            yield remote
+        finally:
+            process.kill()
+
+
+def _serve(descriptor: int) -> None:
+    """Ends with an EOFError if its parent dies."""
+    from multiprocessing.connection import Connection
+
+    parent: Connection[Any, Any] = Connection(descriptor)
+    while True:
+        parent.send_bytes(emit(*parent.recv_bytes().decode().split("\0", 3)))
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))

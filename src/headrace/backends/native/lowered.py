@@ -1,0 +1,41 @@
+"""A plan as a program for one target, before any code is compiled or linked."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container
+
+from headrace.backends.native.codegen.compiler import Routine, is_cached
+from headrace.backends.native.codegen.target import Target
+from headrace.backends.native.lowering.bodies import lower_body
+from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.edges import collector, feeder
+from headrace.backends.native.machine import instructions
+from headrace.backends.native.machine.threads import SHARED_ROUTINES
+from headrace.ops.sources import Cell
+from headrace.planning.plan import Plan
+
+
+class Lowered:
+    def __init__(self, plan: Plan, target: Target, *, metered: bool = False) -> None:
+        self.plan, self.target = plan, target
+        self._lower((), metered)
+        if self.context.overwritten:  # some readings of variables outlive an assignment
+            self._lower(self.context.overwritten, metered)
+        results, program = plan.body.results, self.context.program
+        repeats = Counter(results)
+        self.collectors = [collector(self.context, x, repeated=repeats[x] > 1) for x in results]
+        program.add(instructions.Finish())
+        self.routines: dict[int, Routine] = {**program.kernels, **program.loops}  # by their slots
+
+    def _lower(self, copied_variables: Container[Cell], metered: bool) -> None:
+        self.context = Context(self.target, self.plan, copied_variables, metered)
+        self.feeders = [feeder(self.context, x) for x in self.plan.body.parameters]
+        lower_body(self.context, self.plan.body)
+
+    @property
+    def all_routines(self) -> list[Routine]:
+        return [*self.routines.values(), *SHARED_ROUTINES]
+
+    def is_cached(self) -> bool:
+        return is_cached(self.all_routines, self.target)
