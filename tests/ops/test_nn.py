@@ -159,6 +159,14 @@ def test_conv_transpose_is_the_adjoint_of_conv(backend, sliding, size, stated):
     assert_builds(backend, lambda y: hr.nn.conv_transpose(y, filter, **options), expected, y)
 
 
+def test_conv_transpose_in_groups(backend):
+    y, filter = floats(2, 3, 4), floats(2, 3, 4)
+    halves = [np.einsum("blc,woc->blwo", y[..., i : i + 2], filter[..., i : i + 2]) for i in (0, 2)]
+    expected = np.concatenate(halves, -1).reshape(2, 6, 6)
+    options = {"strides": 2, "groups": 2}
+    assert_builds(backend, lambda y: hr.nn.conv_transpose(y, filter, **options), expected, y)
+
+
 def test_batch_norm_after_a_padded_conv(backend):
     def block(x):
         y = hr.nn.conv(hr.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), filter)

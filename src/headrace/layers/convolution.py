@@ -82,7 +82,7 @@ def conv_transpose(
     window, gaps = _window(x, kernel_size, dilation_rate)
     steps, border = per_axis("strides", strides, x), plain_padding(padding)
     extra = None if output_padding is None else per_axis("output_padding", output_padding, x)
-    lengths = []
+    lengths, cuts = [], []
     for axis, step in enumerate(steps):
         extent = (window[axis] - 1) * gaps[axis] + 1
         if extra is None:
@@ -90,8 +90,10 @@ def conv_transpose(
         else:
             last = (extent % 2 if border == "same" else extent) + extra[axis]
         lengths.append((size(x, axis + 1) - 1) * step + last)
+        unwanted = max(extent - last, 0)
+        cuts.append((unwanted // 2, unwanted - unwanted // 2))
     kernel = site.weight("kernel", [*window, filters, channels(x)], init.glorot_uniform())
-    y = nn.conv_transpose(x, kernel, strides=steps, padding=border, dilations=gaps, size=lengths)
+    y = nn.conv_transpose(x, kernel, strides=steps, padding=cuts, dilations=gaps, size=lengths)
     return _finished(site, y, use_bias, activation, data_format)
 
 

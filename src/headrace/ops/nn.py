@@ -10,11 +10,11 @@ from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64
 from headrace.ops import creation, gates, maths, patches, reductions
 from headrace.ops.joining import concat, stack
-from headrace.ops.layout import broadcast_to, moveaxis, pad, permute_dims
+from headrace.ops.layout import broadcast_to, moveaxis, pad
 from headrace.ops.maths import sigmoid, tanh
 from headrace.ops.operands import Axes, Operand, alike, apply, as_axes, rank_of
-from headrace.ops.slicing import along, flip
 from headrace.ops.views import expand_dims, identity, reshape
+from headrace.ops.window_gradients import by_input
 from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
 
 if TYPE_CHECKING:
@@ -216,10 +216,15 @@ def conv(
     `padding` is "valid", "same", or a pair (before, after) for each axis of the space.
     """
     x, filter = alike(x, filter)
+    return apply(_conv(x, filter, strides, padding, dilations, groups), x, filter, name=name)
+
+
+def _conv(
+    x: Tensor, filter: Tensor, strides: PerAxis, padding: PaddingLike, gaps: PerAxis, groups: int
+) -> Conv:
     if groups < 1:
         raise GraphError(f"groups must be positive, not {groups}.")
-    moves = _sliding(_space_rank(filter, x), strides, padding, dilations)
-    return apply(Conv(moves, groups), x, filter, name=name)
+    return Conv(_sliding(_space_rank(filter, x), strides, padding, gaps), groups)
 
 
 def depthwise_conv(
@@ -244,43 +249,32 @@ def conv_transpose(
     strides: PerAxis = 1,
     padding: PaddingLike = "valid",
     dilations: PerAxis = 1,
+    groups: int = 1,
     size: Sequence[int | Tensor] | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The transpose of `conv` with these options. The filter is [*window, outputs, channels].
+    """The transpose of `conv` with these options. Its filter is [*window, outputs / groups, x's].
 
     Strides map several sizes to that of x. `size` picks one for each axis of the space; by default
     it is stride * size for "same", and otherwise the smallest.
     """
     x, filter = alike(x, filter)
-    moves = _sliding(rank := _space_rank(filter, x), strides, padding, dilations)
-    zero = x.graph.constant(0, INT64)
-    widths = [stack([zero, zero])] * (rank + 2)
-    for i, stride in enumerate(moves.strides):
-        length = creation.shape(x, dtype=INT64)[i + 1]
-        extent = (creation.shape(filter, dtype=INT64)[i] - 1) * moves.dilations[i] + 1
-        reach = (length - 1) * stride + extent
-        wanted = length * stride if moves.padding == "same" else reach - sum(moves.padding[i])
+    forward = _conv(x, filter, strides, padding, dilations, groups)
+    moves = forward.sliding
+    given, window = (creation.shape(z, dtype=INT64) for z in (x, filter))
+
+    def length(i: int) -> Tensor:
         if size is not None:
-            wanted = maths.astype(alike(zero, size[i])[1], INT64)
-        cut = relu(reach - wanted) // 2 if moves.padding == "same" else moves.padding[i][0]
-        # The spread input is cut where the padding is negative, and padded where it is not.
-        before, after = extent - 1 - cut, wanted + cut - length * stride
-        end = length * stride + maths.minimum(after, 0)
-        x = _spread(x, i + 1, rank + 2, stride)[along(i + 1, slice(relu(-before), end))]
-        widths[i + 1] = stack([relu(before), relu(after)])
-    turned = permute_dims(flip(filter, axis=range(rank)), [*range(rank), rank + 1, rank])
-    return conv(pad(x, stack(widths)), turned, dilations=moves.dilations, name=name)
+            return alike(given, size[i])[1].astype(INT64)
+        if moves.padding == "same":
+            return given[i + 1] * moves.strides[i]
+        reach = (given[i + 1] - 1) * moves.strides[i] + (window[i] - 1) * moves.dilations[i] + 1
+        return reach - sum(moves.padding[i])
 
-
-def _spread(x: Tensor, axis: int, rank: int, stride: int) -> Tensor:
-    """x with stride - 1 zeros after each element along an axis."""
-    if stride == 1:
-        return x
-    widths = [(0, stride - 1 if i == axis + 1 else 0) for i in range(rank + 1)]
-    sizes = creation.shape(x, dtype=INT64)
-    longer = concat([sizes[:axis], sizes[axis : axis + 1] * stride, sizes[axis + 1 :]])
-    return reshape(pad(expand_dims(x, axis + 1), widths), longer)
+    if size is not None and len(size) != moves.rank:
+        raise GraphError(f"size needs an entry for each of {moves.rank} axes, not {len(size)}.")
+    shape = stack([given[0], *map(length, range(moves.rank)), window[moves.rank] * groups])
+    return by_input(forward, x, filter, shape, name)
 
 
 def max_pool(

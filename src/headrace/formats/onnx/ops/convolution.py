@@ -8,10 +8,8 @@ from headrace.formats.onnx.ops.windows import Window
 from headrace.formats.onnx.registry import converts, require
 from headrace.graph.dtypes import kind_of
 from headrace.ops import nn
-from headrace.ops.joining import concat
-from headrace.ops.layout import permute_dims
+from headrace.ops.layout import pad, permute_dims
 from headrace.ops.operands import apply
-from headrace.ops.slicing import split
 from headrace.ops.tensor import Tensor
 from headrace.ops.windows import Conv, DepthwiseConv
 
@@ -72,33 +70,29 @@ def conv_transpose(
     window = Window.of(window_sizes(filter, kernel_shape), strides, dilations, pads, auto_pad)
     rank, moves = window.rank, window.sliding
     x = channels_last(x, rank)
-    cuts: list[tuple[int, int]] = []
-    sizes: list[Tensor | int] = []
+    cuts, zeros = [], []
     for i, (stride, extent) in enumerate(zip(moves.strides, window.extents, strict=True)):
-        beyond = extent - stride + (output_padding[i] if output_padding else 0)
-        spread = shape(x)[i + 1] * stride
+        added = output_padding[i] if output_padding else 0
+        beyond = extent - stride + added
         if output_shape:
-            (known,) = spread.type.integers or [None]
-            if known is None:
+            (spread,) = (shape(x)[i + 1] * stride).type.integers or [None]
+            if spread is None:
                 raise UnsupportedError(f"output_shape needs known sizes, unlike {x.type}.")
-            sizes.append(output_shape[i - rank])
-            cuts.append(_halves(known + beyond - output_shape[i - rank], auto_pad))
+            total = spread + beyond - output_shape[i - rank]
+            before, _ = _halves(total, auto_pad)
+            after = total - before
         else:
-            cuts.append(_halves(beyond, auto_pad) if moves.padding == "same" else moves.padding[i])
-            sizes.append(spread + beyond - sum(cuts[-1]))
+            widths = moves.padding
+            before, after = _halves(beyond, auto_pad) if widths == "same" else widths[i]
+        cuts.append((before, max(after - added, 0)))
+        zeros.append((0, max(added - after, 0)))  # where no window reaches
     weights = permute_dims(filter, [*range(2, rank + 2), 1, 0])
-    parts = [
-        nn.conv_transpose(
-            part, own, strides=moves.strides, dilations=moves.dilations, padding=cuts, size=sizes
-        )
-        for part, own in zip(_groups(x, group), _groups(weights, group), strict=True)
-    ]
-    y = concat(parts, axis=-1) if group > 1 else parts[0]
+    y = nn.conv_transpose(
+        x, weights, strides=moves.strides, dilations=moves.dilations, padding=cuts, groups=group
+    )
+    if any(after for _, after in zeros):
+        y = pad(y, [(0, 0), *zeros, (0, 0)])
     return channels_first(y if bias is None else y + bias, rank)
-
-
-def _groups(x: Tensor, count: int) -> tuple[Tensor, ...]:
-    return split(x, count, axis=-1) if count > 1 else (x,)
 
 
 def _halves(total: int, auto_pad: str) -> tuple[int, int]:

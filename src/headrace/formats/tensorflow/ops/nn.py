@@ -16,9 +16,7 @@ from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import INT64, DType
 from headrace.ops import creation, image, maths, nn, reductions
 from headrace.ops.gathering import Gather
-from headrace.ops.joining import concat
 from headrace.ops.operands import apply, rank_of
-from headrace.ops.slicing import split
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, expand_dims, reshape
 
@@ -186,24 +184,17 @@ def conv_transpose(
     stated = (sizes.type.contents or [None] * rank)[1 if first == 2 else -1] if whole else None
     each = filter.type.known_dims[-2]
     groups = stated // each if isinstance(stated, int) and isinstance(each, int) and each else 1
-    parts = [
-        nn.conv_transpose(
-            part,
-            weights,
-            strides=_spatial(strides, layout),
-            padding=_padding(padding, explicit_paddings, layout),
-            dilations=_spatial(dilations, layout),
-            size=[sizes[first + i] for i in range(rank - 2)],
-        )
-        for part, weights in zip(_groups(x, groups), _groups(filter, groups), strict=True)
-    ]
-    y = concat(parts, axis=-1) if groups > 1 else parts[0]
+    y = nn.conv_transpose(
+        x,
+        filter,
+        strides=_spatial(strides, layout),
+        padding=_padding(padding, explicit_paddings, layout),
+        dilations=_spatial(dilations, layout),
+        groups=groups,
+        size=[sizes[first + i] for i in range(rank - 2)],
+    )
     # If only a run tells of groups, it finds too few channels here, which the reshape refuses.
     return reshape(in_format(y, layout), sizes) if whole else in_format(y, layout)
-
-
-def _groups(x: Tensor, count: int) -> Sequence[Tensor]:
-    return split(x, count, axis=-1) if count > 1 else [x]
 
 
 @converts("Dilation2D")
