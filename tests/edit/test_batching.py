@@ -10,6 +10,7 @@ from editing import refused
 RANDOM = np.random.default_rng(0)
 ROWS = RANDOM.normal(size=(3, 4, 6)).astype(np.float32)
 K = RANDOM.normal(size=(6, 6)).astype(np.float32)
+EDGES = np.float32([-1, 0, 1])
 ROW = np.ones((1, 6), np.float32)
 
 
@@ -36,6 +37,11 @@ def recurrent_in_numpy(x):
     return np.stack(states[1:], axis=1)
 
 
+def through_a_table(x):
+    words = hr.strings.join(["is", hr.strings.from_number((x > 0).astype("int32"))])
+    return hr.Table(["IS1"], np.float32([7])).lookup(hr.strings.upper(words), -1)
+
+
 @pytest.mark.parametrize(
     ("build", "expected"),
     [
@@ -50,6 +56,11 @@ def recurrent_in_numpy(x):
         (lambda x: x + hr.ones_like(x), lambda x: x + 1),
         (lambda x: hr.random.dropout(x, 0.5), lambda x: x),
         (recurrent, recurrent_in_numpy),
+        (lambda x: hr.nn.conv_transpose(x, K[None], strides=2)[:, ::2], lambda x: x @ K.T),
+        (lambda x: hr.real(hr.fft.rfft(x)), lambda x: np.fft.rfft(x).real),
+        (lambda x: hr.linalg.solve(x @ x.mT, x), lambda x: np.linalg.solve(x @ x.mT, x)),
+        (lambda x: hr.searchsorted(EDGES, x).astype("f"), lambda x: np.searchsorted(EDGES, x)),
+        (through_a_table, lambda x: np.where(x > 0, 7, -1)),
     ],
 )
 def test_a_batch_gives_the_rows_of_single_runs(build, expected, backend):
@@ -80,6 +91,10 @@ def test_a_batch_gives_the_rows_of_single_runs(build, expected, backend):
         lambda x: hr.cond(x[:, 0, 0] > 0, lambda: x, lambda: -x),
         lambda x: hr.cond(x.graph.training, lambda: x[:, 0], lambda: ROW),
         lambda x: hr.boolean_mask(x, x > 0),
+        lambda x: hr.fft.fft(x.astype("complex64"), axis=0),
+        lambda x: hr.linalg.solve(np.eye(4, dtype="f"), x[:, :, 0].T),
+        lambda x: hr.searchsorted(x[:, 0, 0], x[:, 0, 1]),
+        lambda x: hr.Table(x[:, 0, 0].astype("int32"), x[:, 0, 1]).lookup(x.astype("int32"), 0),
         lambda x: hr.numpy_function(np.sort, outputs=[("float32", [1, 4, 6])])(x),
     ],
 )

@@ -7,16 +7,20 @@ from dataclasses import dataclass
 
 from headrace.errors import GraphError
 from headrace.graph import sizes
-from headrace.graph.op import Checker
+from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
+from headrace.ops.bits import Bitcast
+from headrace.ops.codecs import EncodeBase64, EncodeImage
 from headrace.ops.control_ops import Cond, Loop, Parameter
 from headrace.ops.creation import ShapeOf
 from headrace.ops.cumulative import Cumulative
 from headrace.ops.effects import Assert
 from headrace.ops.elementwise import Elementwise
+from headrace.ops.fourier import Transform
 from headrace.ops.gathering import Gather, GatherNd
 from headrace.ops.joining import Concat, Stack
 from headrace.ops.layout import BroadcastTo, Pad, SwapLast, Tile, Transpose
+from headrace.ops.linalg_ops import MatrixOp
 from headrace.ops.list_ops import ListGather, ListRead, ListScatter, ListSize, ListWrite, NewList
 from headrace.ops.liveness import Liveness
 from headrace.ops.products import MatMul
@@ -25,16 +29,26 @@ from headrace.ops.reductions import ArgExtreme, Reduce, Softmax
 from headrace.ops.resizing import Resize
 from headrace.ops.selection import TopK
 from headrace.ops.slicing import Slice, Split, Unstack
+from headrace.ops.sorting import SearchSorted
+from headrace.ops.tables import Lookup
 from headrace.ops.tensor import Node, Tensor
+from headrace.ops.text.editing import Substring
+from headrace.ops.text.family import PerString
+from headrace.ops.text.numbers import DecodeRaw, FromNumber
+from headrace.ops.text.tokens import Join
 from headrace.ops.views import Reshape, View
+from headrace.ops.window_gradients import ByInput
 from headrace.ops.windows import Conv, DepthwiseConv, Pool
 
 # If one of these mixes rows, the batch's axis is missing from its result, or is there twice.
 _TOLD_BY_TYPES = (
     *(ArgExtreme, BroadcastTo, Elementwise, ListGather, ListRead, ListScatter, ListWrite),
     *(MatMul, Reduce, Stack, SwapLast, Transpose, Unstack, View),
+    *(Bitcast, DecodeRaw, EncodeBase64, FromNumber, Join, PerString, Substring),
 )
-_SIZED_BY_THE_BATCH = (BroadcastTo, ListGather, NewList, RandomBits, Reshape, Slice, Tile)
+# These work on so many last axes of their first input. Those before are a batch.
+_LAST_AXES: dict[type[Op], int] = {Softmax: 1, TopK: 1, Transform: 1, EncodeImage: 3}
+_SIZED_BY_THE_BATCH = (BroadcastTo, ByInput, ListGather, NewList, RandomBits, Reshape, Slice, Tile)
 
 
 @dataclass(frozen=True)
@@ -116,6 +130,10 @@ def _keeps_rows_apart(node: Node, batch: Batch) -> bool:
     only_first = all(batch.axis_of(other) is None for other in node.inputs[1:])
     if isinstance(op, Gather | GatherNd) and axis is None:
         return True
+    if isinstance(op, Lookup):
+        return [batch.axis_of(z) is not None for z in node.inputs] == [False, False, True, False]
+    if isinstance(op, SearchSorted):
+        return _searches_by_row(node, batch)
     if isinstance(op, ListWrite | ListScatter):
         return batch.axis_of(node.inputs[2]) is not None or only_first
     if isinstance(op, _TOLD_BY_TYPES) and not isinstance(op, Reshape):
@@ -126,6 +144,8 @@ def _keeps_rows_apart(node: Node, batch: Batch) -> bool:
         return axis != op.axis % rank
     if isinstance(op, Concat | Split):
         return axis != op.axis % rank and (only_first or isinstance(op, Concat))
+    if isinstance(op, MatrixOp):
+        return not any(batch.is_in(_dims(z)[-2:]) for z in node.inputs)
     if not only_first:
         return False
     if isinstance(op, Reshape):
@@ -136,9 +156,17 @@ def _keeps_rows_apart(node: Node, batch: Batch) -> bool:
         return span == (0, _dims(x)[axis], 1)
     if isinstance(op, Pad | Tile):
         return _dims(x)[axis] == _dims(y)[axis]
-    if isinstance(op, Softmax | TopK):
-        return axis != rank - 1
-    return isinstance(op, Conv | DepthwiseConv | Pool | Resize) and axis == 0
+    for kind, count in _LAST_AXES.items():
+        if isinstance(op, kind):
+            return axis < rank - count
+    return isinstance(op, ByInput | Conv | DepthwiseConv | Pool | Resize) and axis == 0
+
+
+def _searches_by_row(node: Node, batch: Batch) -> bool:
+    """Whether all rows search the same sorted values, or each its own."""
+    ordered, values = node.inputs
+    axis = batch.axis_of(ordered)
+    return axis is None or axis == batch.axis_of(values) != len(_dims(ordered)) - 1
 
 
 def _control_problem(node: Node, live: Liveness, batch: Batch) -> str | None:
