@@ -11,6 +11,7 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 from headrace.autodiff.gradients import GradientCache, has_gradient
+from headrace.edit.pruning import is_single, listed
 from headrace.edit.sources import set_constant
 from headrace.errors import FeedError, GraphError
 from headrace.formats.provenance import Provenance
@@ -114,7 +115,7 @@ class Graph(Builder):
             calls.require_present(wanted, values)
         if names is not None:
             return {name: x for name, x in zip(names, values, strict=True) if x is not ABSENT}
-        return values[0] if _is_single(fetches) else values
+        return values[0] if is_single(fetches) else values
 
     async def run_async(self, feeds: Feeds = None, fetches: Fetches = None, **options: Any) -> Any:
         """`run` in another thread, so that the event loop goes on. It takes the same options."""
@@ -142,7 +143,7 @@ class Graph(Builder):
         )
         names, wanted = self._wanted(fetches, self._fed(feeds), options.get("training", False))
         if names is None:
-            names = [key if isinstance(key, str) else key.name for key in _listed(fetches)]
+            names = [key if isinstance(key, str) else key.name for key in listed(fetches)]
         values = self.run(feeds, [*wanted, *gradients.values()], **options)
         results = dict(zip(names, values, strict=False))
         return results, dict(zip(gradients, values[len(wanted) :], strict=True))
@@ -166,11 +167,11 @@ class Graph(Builder):
         They default to the graph's own. One output gives an array, and a list gives a list.
         """
         keys = self.inputs if inputs is None else inputs
-        outputs = outputs if outputs is None or _is_single(outputs) else _listed(outputs)
-        fed = tuple(self._fed_pairs((key, None) for key in _listed(keys)))
+        outputs = outputs if outputs is None or is_single(outputs) else listed(outputs)
+        fed = tuple(self._fed_pairs((key, None) for key in listed(keys)))
         names, wanted = self._wanted(outputs, {}, training)
-        fetched = _listed(outputs) if names is None else names
-        single = len(wanted) == 1 if outputs is None else _is_single(outputs)
+        fetched = listed(outputs) if names is None else names
+        single = len(wanted) == 1 if outputs is None else is_single(outputs)
         backend_named(backend)
         limits = limits_for(threads, timeout)
         seen = len(self._output_changes)
@@ -386,7 +387,7 @@ class Graph(Builder):
         return plan, shapes
 
     def _by_key(self, keys: Key | Iterable[Key]) -> dict[str, Tensor]:
-        return {key if isinstance(key, str) else self[key].name: self[key] for key in _listed(keys)}
+        return {key if isinstance(key, str) else self[key].name: self[key] for key in listed(keys)}
 
     def _losses_for(self, of: Key | Iterable[Key] | None) -> tuple[Tensor, ...]:
         losses = self.losses if of is None else self._by_key(of)
@@ -428,7 +429,7 @@ class Graph(Builder):
         if isinstance(fetches, Mapping):
             raise GraphError("Fetches are one tensor or name, or a list of them, not a dict.")
         if fetches is not None and fetches is not ALL:
-            return None, tuple(map(self._fetch, _listed(fetches)))
+            return None, tuple(map(self._fetch, listed(fetches)))
         outputs = self.outputs
         if fetches is None:
             return list(outputs), tuple(outputs.values())
@@ -466,11 +467,3 @@ class Shapes(dict[str, Shape]):
     def __missing__(self, key: Key) -> Shape:
         tensor = self._graph[key]
         return self.get(tensor.name, tensor.shape)
-
-
-def _is_single(keys: object) -> bool:
-    return isinstance(keys, str | Tensor | nodes.Node) or not isinstance(keys, Iterable)
-
-
-def _listed(keys: Any) -> list[Any]:
-    return [keys] if _is_single(keys) else list(keys)

@@ -77,8 +77,13 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
     return part
 
 
+def is_single(keys: object) -> bool:
+    """A name can be iterated over, and so can a tensor."""
+    return isinstance(keys, Key) or not isinstance(keys, Iterable)
+
+
 def listed(keys: Any) -> list[Any]:
-    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, Key) else [keys]
+    return [keys] if is_single(keys) else list(keys)
 
 
 def _by_key(graph: Builder, keys: Keys, first: dict[str, Tensor] | None) -> dict[str, Tensor]:
