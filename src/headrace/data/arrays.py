@@ -103,7 +103,7 @@ def _as_array(values: Any, column: Column, subject: str) -> Array:
     except ValueError:
         raise DataError(
             f"{subject} has rows of unequal shapes in the column '{name_of(column)}'. "
-            "Pad them, or give a list of batches."
+            "Pad them, give a list of batches, or read it with hr.data.table."
         ) from None
     # NumPy would drop the zeros that end a string, and turn numbers among strings into text.
     return np.array(values, object) if array.dtype.kind in "SU" and array is not values else array

@@ -55,6 +55,8 @@ IN_ORDER = Epoch(shuffle=False)
 class Source(abc.ABC):
     """Rows with named columns."""
 
+    is_table = False  # told without importing PyArrow
+
     @property
     @abc.abstractmethod
     def columns(self) -> tuple[Column, ...]: ...
@@ -91,10 +93,17 @@ class Source(abc.ABC):
         Without an epoch, the rows come in order and unaltered. Close the generator, as with
         `contextlib.closing`: that ends the thread, if there is one, that reads ahead.
         """
+        self.require_batches(forms, size)
+        return self._batches(forms, int(size), epoch)
+
+    def pieces(self) -> list[Source] | None:
+        """Its rows in order, in sources that other machines can read, where there are such."""
+        return None
+
+    def require_batches(self, forms: Forms, size: int) -> None:
         if isinstance(size, bool) or not isinstance(size, int | np.integer) or size < 1:
             raise DataError(f"batch_size must be a positive integer, not {size!r}.")
         self.require_columns(forms)
-        return self._batches(forms, int(size), epoch)
 
     def require_columns(self, wanted: Iterable[Column]) -> None:
         require_columns(self.columns, wanted, "The data")

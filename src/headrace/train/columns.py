@@ -8,6 +8,7 @@ from headrace.data.source import Column, Form, Source, listed, name_of
 from headrace.errors import FeedError
 from headrace.model import Graph
 from headrace.ops.builder import Key
+from headrace.ops.columns import Column as ColumnOp
 from headrace.ops.liveness import Liveness
 from headrace.ops.sources import Constant, Placeholder, Variable
 from headrace.ops.tensor import Tensor
@@ -83,7 +84,9 @@ def stated(graph: Graph, columns: Mapping[str, Key] | None) -> dict[str, Tensor]
 
 
 def forms_of(fed: Feeding) -> dict[Column, Form]:
-    return {column: Form(x.dtype, x.shape) for column, x in fed.items()}
+    """Only the inputs that `hr.prep` made have a value that stands for a missing cell."""
+    missing = {x: op.missing for x in fed.values() if isinstance(op := x.producer.op, ColumnOp)}
+    return {column: Form(x.dtype, x.shape, missing.get(x)) for column, x in fed.items()}
 
 
 def _named(graph: Graph, column: Column) -> Tensor | None:

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace.data.folders import ImageFolder
-from headrace.data.opening import as_source
 from headrace.data.source import Column, Source, listed, name_of, rows_in
 from headrace.errors import DataError, GraphError, quoted
 from headrace.model import Graph
@@ -25,6 +24,7 @@ from headrace.train.metrics import Metric
 from headrace.train.metrics.results import Evaluation
 from headrace.train.outputs import model_outputs
 from headrace.train.passes import Pass
+from headrace.train.uneven import source_for
 
 Measure: TypeAlias = Metric | Key
 """A metric, the name of one, or a tensor whose mean is wanted."""
@@ -62,7 +62,7 @@ def evaluate(
     Each is one of `hr.metrics`, its name such as "accuracy", or a tensor, which gives its mean.
     A dict of them names the results.
     """
-    source = as_source(data)
+    source = source_for(graph, data)
     bound = bind(graph, source, graph.losses if metrics is None else metrics, columns)
     origins = dict.fromkeys(x for gauge in bound.values() for x in gauge.origins if x is not None)
     fetches = [x.tensor for x in origins if isinstance(x, _Fetched)]
@@ -75,7 +75,7 @@ def evaluate(
             rows = rows_in(batch)
             at_hand = batch | {_Fetched(x): y for x, y in zip(fetches, values, strict=True)}
             for name, (metric, needed) in bound.items():
-                with _blaming(f"{journey.place(rows)}, metric '{name}'"):
+                with _blaming(f"{journey.place()}, metric '{name}'"):
                     new = metric.summarise(*(_for_each_row(at_hand.get(x), rows) for x in needed))
                     summaries[name] = metric.merge(summaries[name], new) if journey.steps else new
     results = {}

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace.data.opening import as_source
 from headrace.data.source import Batch, Epoch, Source, rows_in
 from headrace.edit.selecting import Selection
 from headrace.errors import Error, FeedError, GraphError
@@ -29,6 +28,7 @@ from headrace.train.sngp.heads import heads_in
 from headrace.train.sngp.posterior import Posteriors
 from headrace.train.step import Step
 from headrace.train.trainer import Losses, Trainer
+from headrace.train.uneven import source_for
 from headrace.train.validation import Validation
 
 
@@ -71,7 +71,7 @@ def fit(
         raise GraphError(f"seed must be an integer or None, not {seed!r}.")
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
         raise FeedError(f"batch_size must be a positive integer, not {batch_size!r}.")
-    source, hooks = as_source(data), Hooks(graph, listeners, "fit")
+    source, hooks = source_for(graph, data), Hooks(graph, listeners, "fit")
     source.require_passes(epochs)
     trainer = Trainer(
         graph,
@@ -89,7 +89,7 @@ def fit(
     run = _Fit(trainer, hooks, backend, threads)
     run.check(source, int(batch_size))
     if validation is not None:
-        held_out = as_source(validation)
+        held_out = source_for(graph, validation)
         held_out.require_passes(-(-epochs // validate_every))
         run.validation = Validation(graph, held_out, trainer.losses, batch_size, backend, threads)
     heads = heads_in(graph, trainer.losses.values())

@@ -17,6 +17,8 @@ from headrace.train.hooks import Hooks
 
 _BATCH_SIZE = 32
 
+Results = Generator[tuple[int, Batch, list[Any]], None, None]  # rows, their columns and values
+
 
 @dataclass
 class Pass:
@@ -29,6 +31,8 @@ class Pass:
     threads: int | None
     steps: int = 0
     rows: int = 0
+    in_hand: int = 0
+    """The rows of the batch that `steps` and `rows` do not count yet."""
 
     def run(
         self, fetches: Sequence[Tensor], also: Iterable[Column] = ()
@@ -43,21 +47,33 @@ class Pass:
         # Even fetches that need no feed have a value for each batch.
         forms = dict.fromkeys(also, Form()) | forms_of(fed) or {self.source.columns[0]: Form()}
         size = _declared_size(fed.values()) if self.batch_size is None else self.batch_size
-        return self._steps(self.source.batches(forms, size), fed, wanted, len(fetches))
+        self.source.require_batches(forms, size)
+        return self._steps(self._results(forms, size, fed, wanted), len(fetches))
 
     def _steps(
+        self, results: Results, count: int
+    ) -> Generator[tuple[Batch, list[Any]], None, None]:
+        self.hooks.call("on_start", step=0)
+        with contextlib.closing(results):
+            while not self.hooks.stopped and (result := next(results, None)) is not None:
+                self.in_hand, batch, values = result
+                yield batch, values[:count]
+                self.steps, self.rows = self.steps + 1, self.rows + self.in_hand
+                if self.hooks.wants_steps:
+                    self.hooks.call("on_step", step=self.steps, values=values[count:])
+
+    def _results(
         self,
-        batches: Generator[Batch, None, None],
+        forms: Mapping[Column, Form],
+        size: int,
         fed: Mapping[Column, Tensor],
         wanted: list[Tensor],
-        count: int,
-    ) -> Generator[tuple[Batch, list[Any]], None, None]:
+    ) -> Results:
         options: dict[str, Any] = {"backend": self.backend, "threads": self.threads}
         function = self.graph.function(list(fed.values()), wanted, **options)
-        self.hooks.call("on_start", step=0)
-        with contextlib.closing(batches):
-            while not self.hooks.stopped and (batch := next(batches, None)) is not None:
-                rows = rows_in(batch)
+        with contextlib.closing(self.source.batches(forms, size)) as batches:
+            for batch in batches:
+                self.in_hand = rows_in(batch)
                 try:
                     if watching := self.hooks.for_nodes:
                         feeds = {tensor: batch[column] for column, tensor in fed.items()}
@@ -65,15 +81,12 @@ class Pass:
                     else:
                         values = function(*(batch[column] for column in fed))
                 except (FeedError, RunError) as error:
-                    raise type(error)(f"{self.place(rows)}: {error}") from error.__cause__
-                yield batch, values[:count]
-                self.steps, self.rows = self.steps + 1, self.rows + rows
-                if self.hooks.wants_steps:
-                    self.hooks.call("on_step", step=self.steps, values=values[count:])
+                    raise type(error)(f"{self.place()}: {error}") from error.__cause__
+                yield self.in_hand, batch, values
 
-    def place(self, rows: int) -> str:
+    def place(self) -> str:
         """Where the batch in hand lies, for a message."""
-        return f"Batch {self.steps} (rows {self.rows} to {self.rows + rows - 1})"
+        return f"Batch {self.steps} (rows {self.rows} to {self.rows + self.in_hand - 1})"
 
     def end(self, scores: Mapping[str, Any] | None = None) -> None:
         self.hooks.call("on_end", step=self.steps, scores=scores)

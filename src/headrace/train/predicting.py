@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.data.opening import as_source
-from headrace.data.source import Batch, rows_in
+from headrace.data.source import Batch
 from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import Array
 from headrace.model import Graph
@@ -19,6 +18,8 @@ from headrace.runtime.listeners import Listener, describe
 from headrace.train.hooks import Hooks
 from headrace.train.outputs import model_outputs
 from headrace.train.passes import Pass
+from headrace.train.spreading import SpreadPass
+from headrace.train.uneven import source_for
 
 Steps = Generator[tuple[Batch, list[Any]], None, None]
 
@@ -34,15 +35,18 @@ def predict(
     listeners: Iterable[Listener] = (),
     backend: str = "native",
     threads: int | None = None,
+    engine: Any = None,
 ) -> Any:
     """The fetches for every row, in the data's order, and in the form that `g.run` gives.
 
     With `by_batch` the result is an iterator over each batch's. That holds only one in memory, and
     their shapes may differ. Batches have 32 rows, unless the model's inputs declare a number.
+    `engine` is a `dask.distributed.Client`, whose workers then share the files and row groups.
     """
     tensors, formed = _wanted(graph, fetches)
     hooks = Hooks(graph, listeners, "predict")
-    journey = Pass(graph, as_source(data), hooks, columns, batch_size, backend, threads)
+    settings = graph, source_for(graph, data), hooks, columns, batch_size, backend, threads
+    journey = Pass(*settings) if engine is None else SpreadPass(*settings, client=engine)
     steps = journey.run(tensors)
     return _each(journey, steps, formed) if by_batch else formed(_joined(journey, steps, tensors))
 
@@ -73,14 +77,13 @@ def _each(
 def _joined(journey: Pass, steps: Steps, tensors: list[Tensor]) -> list[Array]:
     pieces: list[list[Array]] = [[] for _ in tensors]
     with contextlib.closing(steps):
-        for batch, values in steps:
-            rows = rows_in(batch)
+        for _, values in steps:
             for tensor, value, earlier in zip(tensors, values, pieces, strict=True):
                 shape = value.shape if isinstance(value, np.ndarray) else ()
-                if shape != (rows, *(earlier[0].shape if earlier else shape)[1:]):
+                if shape != (journey.in_hand, *(earlier[0].shape if earlier else shape)[1:]):
                     before = f", after {describe(earlier[0])}" if earlier else ""
                     raise ShapeError(
-                        f"{journey.place(rows)}: '{tensor.name}' is {describe(value)}{before}, "
+                        f"{journey.place()}: '{tensor.name}' is {describe(value)}{before}, "
                         "which cannot be joined row by row. Give by_batch=True."
                     )
                 earlier.append(value)

@@ -44,7 +44,8 @@ class Validation:
         with contextlib.closing(batches):
             for batch in batches:
                 rows += (weight := rows_in(batch) or 1)
-                sums += [float(x.mean()) * weight for x in self._run(*batch.values())]
+                results = self._run(*(batch[column] for column in self._fed))
+                sums += [float(x.mean()) * weight for x in results]
         means = dict(zip(self._names, (sums / rows).tolist(), strict=True))
         scores = {"loss": 0.0} | means | {"loss": sum(means.values())}
         return {VALIDATION + name: value for name, value in scores.items()}

@@ -44,8 +44,11 @@ _BLOCK_ROWS = 4096  # that are read and converted at once
 
 
 class TableSource(Source):
-    def __init__(self, table: Table, shuffle_bytes: int) -> None:
+    is_table = True
+
+    def __init__(self, table: Table, shuffle_bytes: int, *, is_piece: bool = False) -> None:
         self.table = table
+        self._is_piece = is_piece  # and so may have no rows
         self._shuffle_bytes = shuffle_bytes
 
     @property
@@ -78,6 +81,10 @@ class TableSource(Source):
         parts = map(SharedPart, self.table.parts, self._firsts, itertools.repeat(share))
         table = Table(self.table.name, self.table.schema, tuple(parts))
         return TableSource(table, self._shuffle_bytes)
+
+    def pieces(self) -> list[Source]:
+        tables = (Table(self.table.name, self.table.schema, (x,)) for x in self.table.parts)
+        return [TableSource(table, self._shuffle_bytes, is_piece=True) for table in tables]
 
     @functools.cached_property
     def _firsts(self) -> list[int]:
@@ -112,7 +119,7 @@ class TableSource(Source):
             if len(rest):
                 pairs = zip(forms.items(), rest.columns, strict=True)
                 yield {column: _as_array(cells, form) for (column, form), cells in pairs}
-        if not seen:
+        if not seen and not self._is_piece:
             side = " on this side of the split" * any(isinstance(x, SharedPart) for x in parts)
             raise DataError(f"There are no rows in {self.table.name}{side}.")
 
@@ -135,7 +142,10 @@ class SharedPart:
     part: Part
     first: int
     share: Share
-    path = None  # what is known of the whole file does not hold for these rows
+
+    @property
+    def path(self) -> str | None:
+        return self.part.path
 
     @functools.cached_property
     def rows(self) -> int | None:

@@ -42,13 +42,7 @@ class Engine(Protocol):
 
 
 def engine_for(client: Any) -> Engine:
-    if client is None:
-        return Threads()
-    with extra("dask", "engine="):
-        from distributed import Client
-    if not isinstance(client, Client):
-        raise GraphError(f"engine must be a dask.distributed Client or None, not {client!r}.")
-    return Cluster(client)
+    return Threads() if client is None else Cluster(client)
 
 
 def merged_in_tree(items: Iterable[T], merge: Callable[[T, T], T]) -> T:
@@ -98,11 +92,15 @@ class Cluster:
     """Tasks take and give pickles, which nothing can change, so a lost one can be run again."""
 
     def __init__(self, client: Any) -> None:
+        with extra("dask", "engine="):
+            from distributed import Client
+        if not isinstance(client, Client):
+            raise GraphError(f"engine must be a dask.distributed Client or None, not {client!r}.")
         self._client = client
         self._sent: tuple[object, Any] | None = None
 
     def results(
-        self, work: Work[T], chunks: Sequence[Any], progress: Progress
+        self, work: Work[T], chunks: Iterable[Any], progress: Progress
     ) -> Generator[T, None, None]:
         window, running = 2 * max(1, sum(self._client.nthreads().values())), deque[Any]()
 

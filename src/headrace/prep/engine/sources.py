@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from headrace.data.opening import as_source
+from headrace.data.paths import is_paths
 from headrace.data.source import Form, Source, require_columns
 from headrace.errors import DataError
 from headrace.graph.dtypes import as_dtype, name_of
@@ -63,8 +63,10 @@ def rows_of(data: Any, kinds: Mapping[str, Kind] | None = None) -> Rows:
     elif isinstance(listed[0], Mapping) and _is_record(listed[0]):
         keys = dict.fromkeys(key for record in listed for key in record)
         return _Columns({key: [record.get(key) for record in listed] for key in keys})
-    elif not isinstance(listed[0], str | os.PathLike) and not hasattr(data, "__arrow_c_stream__"):
-        return _Stream(as_source(data))
+    elif not is_paths(data) and not hasattr(data, "__arrow_c_stream__"):
+        source = as_source(data)
+        if not source.is_table:
+            return _Stream(source)
     from headrace.prep.engine.tables import TableRows
 
     return TableRows.open(data, kinds or {})

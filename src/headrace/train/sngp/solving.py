@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from headrace.data.opening import as_source
 from headrace.errors import DataError, GraphError, quoted
 from headrace.graph.dtypes import Array
 from headrace.model import Graph
@@ -19,6 +18,7 @@ from headrace.train.hooks import Hooks
 from headrace.train.passes import Pass
 from headrace.train.sngp.heads import Head, Parts, heads_in
 from headrace.train.sngp.posterior import Posteriors, set_covariance
+from headrace.train.uneven import source_for
 
 _MOST_STEPS = 500
 _TOLERANCE = 1e-3  # of the gradient's norm, in which each weight counts by its deviation
@@ -40,7 +40,7 @@ def solve(
     `labels` is the column of class numbers. `head`, or its name, chooses among several. The
     random features of all rows are held in memory, at 4 bytes each.
     """
-    parts, source = _chosen(graph, head), as_source(data)
+    parts, source = _chosen(graph, head), source_for(graph, data)
     source.require_columns([labels])
     kernel, scale = cell_of(parts.kernel).value, cell_of(parts.length_scale)
     before = scale.value, scale.settings

@@ -1,0 +1,79 @@
+"""Ragged and sparse columns, each of which feeds several inputs of a graph from `hr.prep`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace.data.opening import as_source
+from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source, name_of
+from headrace.data.splitting import Share
+from headrace.model import Graph
+from headrace.runtime.records import Parts, column_feeds, columns_of
+
+
+def source_for(graph: Graph, data: Any) -> Source:
+    """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
+    uneven = {name: parts for name, parts in columns_of(graph).items() if "cells" not in parts}
+    if not uneven or isinstance(data, _InParts):
+        return as_source(data)
+    if isinstance(data, Mapping):
+        data = {name: _one_a_row(x) if name in uneven else x for name, x in data.items()}
+    return _InParts(as_source(data), uneven)
+
+
+def _one_a_row(rows: Any) -> Any:
+    return np.fromiter(rows, object, len(rows)) if isinstance(rows, list | tuple) else rows
+
+
+class _InParts(Source):
+    def __init__(self, source: Source, uneven: Mapping[str, Parts]) -> None:
+        self._source, self._uneven = source, uneven
+        present = source.columns_spelt_as(uneven)
+        self._owners = {
+            x.name: name for name in uneven if name in present for x in uneven[name].values()
+        }
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return (*self._source.columns, *self._owners)
+
+    @property
+    def rows(self) -> int | None:
+        return self._source.rows
+
+    def whole(self, column: Column) -> Array | None:
+        return None if column in self._owners else self._source.whole(column)
+
+    def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
+        return (*self._source.columns_spelt_as(names), *self._owners)
+
+    def count_batches(self, size: int) -> int | None:
+        return self._source.count_batches(size)
+
+    def require_passes(self, count: int) -> None:
+        self._source.require_passes(count)
+
+    def require_columns(self, wanted: Iterable[Column]) -> None:
+        self._source.require_columns(x for x in wanted if x not in self._owners)
+
+    def share(self, share: Share) -> Source:
+        return _InParts(self._source.share(share), self._uneven)
+
+    def pieces(self) -> list[Source] | None:
+        pieces = self._source.pieces()
+        return pieces and [_InParts(piece, self._uneven) for piece in pieces]
+
+    def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
+        """The columns stay in front of their parts, since the first tells the number of rows."""
+        owners = {self._owners[name_of(x)]: Form() for x in forms if x in self._owners}
+        own = {column: form for column, form in forms.items() if column not in self._owners}
+        with contextlib.closing(self._source.batches(own | {**owners}, size, epoch)) as batches:
+            for batch in batches:
+                for name in owners:
+                    feeds = column_feeds(self._uneven[name], batch[name])
+                    batch |= {x.name: values for x, values in feeds.items()}
+                yield batch
