@@ -149,8 +149,9 @@ def test_columns_keep_their_types():
     records = [{"small": 0, "when": "1970-01-01T00:01"}, {"when": day, "pair": [None, 1]}]
     results = fitted.run(records, backend="numpy")
     assert listed(results) == {"small": [0, 9], "when": [60, 86400], "pair": [[9, 9], [9, 1]]}
-    with pytest.raises(hr.FeedError, match="256"):
-        fitted.run({"small": 256})
+    for large in (256, np.array([1, 256]), pa.array([None, 256])):
+        with pytest.raises(hr.FeedError, match="256 does not fit uint8"):
+            fitted.run({"small": large})
 
 
 def test_a_row_gives_the_same_bits_alone_and_in_a_batch():

@@ -66,6 +66,9 @@ def tensor_for(graph: Graph, name: str | None) -> Tensor:
 def _assigned(
     graph: Graph, name: str | None, source: str, contents: Any
 ) -> list[tuple[Tensor, Any]]:
+    records = contents if isinstance(contents, list) and contents else [contents]
+    if name is None and graph._header and all(isinstance(x, Mapping) for x in records):
+        return list(graph._fed(graph._as_feeds(contents)).items())
     if not isinstance(contents, Mapping):
         return [(tensor_for(graph, name), contents)]
     if name is None:

@@ -12,12 +12,14 @@ from typing import Any
 import click
 
 import headrace as hr
-from headrace.cli import results, timing
+from headrace.cli import results, tables, timing
 from headrace.cli.choosing import choosing
 from headrace.cli.convert import convert
 from headrace.cli.images import PIXEL_RANGES
-from headrace.cli.inputs import read_feeds
+from headrace.cli.inputs import read_feeds, split_name
 from headrace.cli.ops import ops
+from headrace.cli.prep import prep
+from headrace.train.outputs import model_outputs
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -76,7 +78,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (hr.Error, MemoryError) as error:
-            raise click.ClickException(" ".join(str(error).split()) or "Out of memory.") from None
+            message = tables.for_a_shell(" ".join(str(error).split()))
+            raise click.ClickException(message or "Out of memory.") from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -87,6 +90,7 @@ def main() -> None:
 
 main.add_command(convert)
 main.add_command(ops)
+main.add_command(prep)
 
 
 @main.command()
@@ -102,7 +106,13 @@ def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json:
 @main.command()
 @_running
 @click.option("--labels", type=_FILE, help="A text file with one class name a line.")
-@click.option("-o", "--output", type=_FILE, help="Save the results as .npz, .npy or .json.")
+@click.option(
+    "-o",
+    "--output",
+    type=_FILE,
+    help="Save the results as .npz, .npy or .json, or a table's as .csv or .parquet.",
+)
+@tables.reading
 def run(
     model: Path,
     inputs: tuple[str, ...],
@@ -117,15 +127,30 @@ def run(
     """Run a model, and print its results briefly.
 
     An INPUT is a .npy, .npz or .json file, an image, or a JSON value such as [1,2]. NAME is any
-    tensor; leave it out if the model has one input, or the file names its arrays.
+    tensor; leave it out if the model has one input, or the file names its arrays. Tables,
+    such as .csv and .parquet files, are scored row by row.
     """
     graph = hr.load(model, signature=signature, tags=tags)
-    names = list(fetches or graph.outputs)
+    reading, notes = tables.taken_from(options), list[str]()
+    is_table = bool(inputs) and all(tables.is_table(x) and not split_name(x)[0] for x in inputs)
+    names = list(fetches or (model_outputs(graph) if is_table else graph.outputs))
+    if is_table:
+        if options.pop("timeout") is not None:
+            raise click.UsageError("--timeout limits one run, and a table takes many.")
+        table = hr.data.table(inputs, **reading)
+        wanted = {name: graph._find(name, graph._outputs) for name in names}
+        if output and tables.is_table(output):
+            rows = tables.write_scores(graph, table, wanted, output, **options)
+            click.echo(f"{output}: {rows:,} rows")
+            return
     if output:
         results.require_savable(output, names)
     classes = results.read_labels(labels) if labels else None
-    feeds, notes = read_feeds(graph, inputs, pixel_range)
-    values = dict(zip(names, graph.run(feeds, names, **options), strict=True))
+    if is_table:
+        values = tables.scored(graph, table, wanted, **options)
+    else:
+        feeds, notes = read_feeds(graph, inputs, pixel_range)
+        values = dict(zip(names, graph.run(feeds, names, **options), strict=True))
     lines = results.brief(values, classes)
     if output:
         results.save(output, values)

@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from headrace.errors import DataError, GraphError, extra
+from headrace.errors import GraphError, extra
 from headrace.model import Graph
 from headrace.prep.engine.engines import engine_for
 from headrace.prep.engine.progress import Progress
-from headrace.prep.engine.replacing import replacing
 from headrace.prep.engine.sources import rows_of
+from headrace.prep.engine.tasks import Evaluation
 
 
 def apply(
@@ -29,18 +29,20 @@ def apply(
     `outputs` chooses among them, and the data then needs only the columns that those read.
     """
     with extra("data", "Writing a table"):
-        from headrace.prep.engine.writing import Transform, writer_for
+        from headrace.prep.engine.writing import Layout, Transform, writer_for
     if not isinstance(graph, Graph):
         raise GraphError(f"apply takes a graph, as from hr.prep.analyze, not {graph!r}.")
-    transform, workers = Transform.of(graph, outputs), engine_for(engine)
-    write, kinds = writer_for(path, transform), transform.evaluation.kinds
+    layout, workers = Layout.of(graph.outputs, outputs), engine_for(engine)
+    evaluation = Evaluation.of(graph, [graph._names.values[name] for name in layout.fetches])
+    write, transform, kinds = (
+        writer_for(path, layout),
+        Transform(evaluation, layout),
+        evaluation.kinds,
+    )
     chunks = rows_of(data, kinds).chunks(kinds)
     with (
         Progress(progress, "apply", len(chunks)) as shown,
-        replacing(path) as temporary,
         contextlib.closing(workers.results(transform.batches, chunks, shown)) as batches,
     ):
-        write(temporary, batches, shown)
-        if not shown.rows:
-            raise DataError("The data has no rows.")
+        write(batches, shown)
     return shown.rows

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from headrace.errors import FeedError
-from headrace.graph.dtypes import INT64, STRING, Array, convert, kind_of
+from headrace.graph.dtypes import INT32, INT64, STRING, Array, convert, kind_of
 from headrace.graph.packed import Packed
 from headrace.ops.builder import Builder
 from headrace.ops.columns import Column, Part, cell_dtype
@@ -79,11 +79,22 @@ def column_feeds(parts: Parts, values: Any) -> dict[Tensor, Any]:
 
 def cells_of(op: Column, values: Any) -> Array | Packed:
     """What a column's placeholder is fed for these cells. A single one is a batch of one row."""
-    dtype, rank = op.type.dtype, op.type.rank or 1
     if is_arrow(values):
         from headrace.runtime.arrow import arrow_cells
 
-        return arrow_cells(op, values)
+        cells = arrow_cells(op, values)
+    else:
+        cells = _python_cells(op, values)
+    is_widened = op.type.dtype == INT32 and op.cell != "int32"
+    if is_widened and isinstance(cells, np.ndarray):
+        narrow = cell_dtype(op.cell)
+        for item in cells[(cells.astype(narrow) != cells) & (cells != op.missing)][:1]:
+            raise _misfit(op, item.item())
+    return cells
+
+
+def _python_cells(op: Column, values: Any) -> Array:
+    dtype, rank = op.type.dtype, op.type.rank or 1
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     array = np.asarray(values, None if hasattr(values, "__array__") else object)
@@ -138,9 +149,13 @@ def _number(op: Column, item: Any) -> Any:
         raise ValueError(f"{item!r} is no number")
     if kind_of(op.type.dtype) == "f":
         return float(item)
-    if not float(item).is_integer() or cell_dtype(op.cell).type(int(item)) != item:
-        raise ValueError(f"{item!r} does not fit {op.cell}, which the column was in the analysis")
+    if not float(item).is_integer():
+        raise _misfit(op, item)
     return int(item)
+
+
+def _misfit(op: Column, item: object) -> ValueError:
+    return ValueError(f"{item!r} does not fit {op.cell}, which the column was in the analysis")
 
 
 def _parsed(op: Column, text: str) -> object:

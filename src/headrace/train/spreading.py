@@ -73,7 +73,9 @@ class _Scoring:
 
 
 def _parcels(batches: Batches, count: int) -> Iterator[list[Batch]]:
-    named = ({name_of(column): values for column, values in x.items()} for x in batches)
+    named: Iterator[Batch] = (
+        {name_of(column): values for column, values in x.items()} for x in batches
+    )
     with contextlib.closing(batches):
         while parcel := list(itertools.islice(named, count)):
             yield parcel

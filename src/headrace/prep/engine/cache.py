@@ -7,13 +7,13 @@ import hashlib
 import io
 import os
 import pickle
-import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from headrace.errors import DataError
 from headrace.ops.foreign import NumpyCall
+from headrace.prep.engine.digests import digest
 from headrace.prep.engine.replacing import replacing
 from headrace.prep.engine.sources import Chunk
 from headrace.prep.engine.tasks import Pass, Summary
@@ -37,30 +37,6 @@ class _PlainData(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-class _Description(pickle.Pickler):
-    """Never read back, but only hashed. Code counts by what it does, and not by its name."""
-
-    def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, types.CodeType):
-            return tuple, ((item.co_code, item.co_consts, item.co_names),)
-        is_code = isinstance(item, type | types.FunctionType)
-        if not is_code or item.__module__.partition(".")[0] in _STABLE_PACKAGES:
-            return NotImplemented
-        if isinstance(item, type):
-            members = (x for cls in item.__mro__ for x in vars(cls).values())
-            own = [x.__code__ if hasattr(x, "__code__") else x for x in members if _is_stated(x)]
-            return tuple, ((item.__qualname__, *own),)
-        cells = [cell.cell_contents for cell in item.__closure__ or ()]
-        return tuple, ((item.__code__, item.__defaults__, *filter(_is_stated, cells)),)
-
-
-_STABLE_PACKAGES = {"builtins", "collections", "copyreg", "headrace", "numpy", "pyarrow"}
-
-
-def _is_stated(item: object) -> bool:
-    return isinstance(item, types.FunctionType | int | float | str | bytes)
-
-
 class Cache:
     """Without a folder it keeps nothing."""
 
@@ -69,7 +45,7 @@ class Cache:
         if self._folder:
             graph = task.evaluation.graph
             calls = [node.op.function for node in graph.nodes if isinstance(node.op, NumpyCall)]
-            self._task = _digest([__version__, b"".join(graph._pieces()), calls, task.jobs])
+            self._task = digest([__version__, b"".join(graph._pieces()), calls, task.jobs])
 
     def entry(self, chunks: Sequence[Chunk]) -> Path | None:
         """Where the summary of one file's chunks is kept. Ask before they are read."""
@@ -77,7 +53,7 @@ class Cache:
             return None
         file = os.stat(chunks[0].path)
         state = file.st_size, file.st_mtime_ns, file.st_ctime_ns
-        return self._folder / f"{_digest([self._task, state, chunks]).hex()}.summary"
+        return self._folder / f"{digest([self._task, state, chunks]).hex()}.summary"
 
     def read(self, entry: Path | None) -> Summary | None:
         """A damaged entry counts as none."""
@@ -100,10 +76,3 @@ class Cache:
             entry.parent.mkdir(parents=True, exist_ok=True)
         with replacing(entry) as temporary:
             temporary.write_bytes(hashlib.sha256(data).digest() + data)
-
-
-def _digest(description: object) -> bytes:
-    pickler = _Description(buffer := io.BytesIO())
-    pickler.fast = True  # or equal things would differ by which of their parts are shared
-    pickler.dump(description)
-    return hashlib.sha256(buffer.getvalue()).digest()

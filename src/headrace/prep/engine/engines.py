@@ -96,7 +96,7 @@ class Cluster:
             from distributed import Client
         if not isinstance(client, Client):
             raise GraphError(f"engine must be a dask.distributed Client or None, not {client!r}.")
-        self._client = client
+        self._client: Any = client
         self._sent: tuple[object, Any] | None = None
 
     def results(

@@ -33,6 +33,8 @@ class _Chunk:
 
 class TableRows:
     def __init__(self, table: Table) -> None:
+        if all(part.rows == 0 for part in table.parts):
+            raise DataError(f"There are no rows in {table.name}.")
         self._table = table
         self.header = tuple(table.schema.names)
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.edit.pruning import extract
-from headrace.errors import DataError, Error, GraphError
+from headrace.errors import DataError, Error, GraphError, quoted
 from headrace.graph.dtypes import Array, convert
 from headrace.graph.packed import unpacked
 from headrace.graph.types import TensorType
 from headrace.model import Graph
 from headrace.ops.columns import Column
 from headrace.ops.foreign import declared_type
+from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Tensor
 from headrace.planning.request import Request
 from headrace.prep.engine.sources import Chunk, Kind
@@ -38,6 +39,11 @@ class Evaluation:
         """With a graph of its own, which has only the columns that the fetches need."""
         part = extract(graph, None, {str(place): x for place, x in enumerate(fetches)})
         part._inputs = None
+        if plain := [name for name, x in part.inputs.items() if type(x.producer.op) is Placeholder]:
+            raise GraphError(
+                f"No column feeds {quoted(plain)}. Here the inputs must be those that "
+                "hr.prep.analyze makes from a row; other models are scored with hr.predict."
+            )
         return Evaluation(part)
 
     @property

@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,15 +21,16 @@ from headrace.errors import DataError
 from headrace.graph.dtypes import STRING, Array
 from headrace.graph.names import unknown_name
 from headrace.graph.packed import Packed, unpacked
-from headrace.model import Graph
 from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import Ragged, Sparse
 from headrace.prep.engine.progress import Progress
+from headrace.prep.engine.replacing import replacing
 from headrace.prep.engine.sources import BATCH_ROWS, Chunk
 from headrace.prep.engine.tasks import Evaluation
 from headrace.prep.tracing.missing import stored_and_missing
 
-Writer = Callable[[Path, Iterator[pa.RecordBatch], Progress], None]
+Writer = Callable[[Iterator[pa.RecordBatch], Progress], None]
+_Format = Callable[[Path, pa.RecordBatch, Iterator[pa.RecordBatch]], None]  # the first, and all
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -44,13 +45,15 @@ class _Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Transform:
-    evaluation: Evaluation
+class Layout:
+    """The columns of the file, and the names of the tensors that they are made of."""
+
     fields: tuple[_Field, ...]
+    fetches: tuple[str, ...]
 
     @staticmethod
-    def of(graph: Graph, names: Iterable[str] | None) -> Transform:
-        features, fetches, fields = _features(graph.outputs), list[Tensor](), []
+    def of(outputs: Mapping[str, Tensor], names: Iterable[str] | None) -> Layout:
+        features, fetches, fields = _features(outputs), list[str](), []
         for name in features if names is None else [names] if isinstance(names, str) else names:
             if name not in features:
                 raise unknown_name("output", name, features)
@@ -58,21 +61,32 @@ class Transform:
             if pair := stored_and_missing(parts["values"]):
                 parts["values"], parts["missing"] = pair
             fields.append(_Field(name, dict(zip(parts, itertools.count(len(fetches))))))
-            fetches += parts.values()
-        return Transform(Evaluation.of(graph, fetches), tuple(fields))
+            fetches += (x.name for x in parts.values())
+        if not fields:
+            raise DataError("There is no output to write.")
+        return Layout(tuple(fields), tuple(fetches))
+
+    def batch(self, rows: int, values: Sequence[Any]) -> pa.RecordBatch:
+        columns = [
+            _column(name, rows, {part: values[place] for part, place in places.items()})
+            for name, places in self.fields
+        ]
+        # Parquet writes a column much faster if it is known to have no nulls.
+        schema = [
+            pa.field(name, column.type, nullable="missing" in places)
+            for (name, places), column in zip(self.fields, columns, strict=True)
+        ]
+        return pa.record_batch(columns, schema=pa.schema(schema))
+
+
+@dataclass(frozen=True)
+class Transform:
+    evaluation: Evaluation
+    layout: Layout
 
     def batches(self, chunk: Chunk, threads: int) -> Generator[pa.RecordBatch, None, None]:
         for rows, values in self.evaluation.batches(chunk, threads):
-            columns = [
-                _column(name, rows, {part: values[place] for part, place in places.items()})
-                for name, places in self.fields
-            ]
-            # Parquet writes a column much faster if it is known to have no nulls.
-            schema = [
-                pa.field(name, column.type, nullable="missing" in places)
-                for (name, places), column in zip(self.fields, columns, strict=True)
-            ]
-            yield pa.record_batch(columns, schema=pa.schema(schema))
+            yield self.layout.batch(rows, values)
 
 
 def _features(outputs: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
@@ -138,7 +152,20 @@ def _sparse_vectors(name: str, indices: Array, values: pa.Array, shape: Array) -
     return pa.StructArray.from_arrays([sizes, *lists], ["size", "indices", "values"])
 
 
-def writer_for(path: str | os.PathLike[str], transform: Transform) -> Writer:
+def writer_for(path: str | os.PathLike[str], layout: Layout) -> Writer:
+    """What the name cannot hold is refused now. The file appears only when it is whole."""
+    write_format = _format(path, layout)
+
+    def write(batches: Iterator[pa.RecordBatch], progress: Progress) -> None:
+        with replacing(path) as temporary:
+            if (first := next(batches, None)) is None:
+                raise DataError("The data has no rows.")
+            write_format(temporary, first, _alike(first, batches, progress))
+
+    return write
+
+
+def _format(path: str | os.PathLike[str], layout: Layout) -> _Format:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes]
     compression = _COMPRESSIONS.get(suffixes[-1]) if suffixes else None
     suffix = "".join(suffixes[-2:-1] if compression else suffixes[-1:])
@@ -149,15 +176,13 @@ def writer_for(path: str | os.PathLike[str], transform: Transform) -> Writer:
             f"Cannot tell what to write as '{path}'. End the name in .parquet, or in .csv or .tsv, "
             "which .gz, .bz2 or .zst may follow."
         )
-    for name, places in transform.fields:
+    for name, places in layout.fields:
         if not places.keys() <= {"values", "missing"}:
             raise DataError(f"The output '{name}' has rows of uneven length. Write Parquet.")
     return functools.partial(_write_text, _DELIMITERS[suffix], compression)
 
 
-def _write_parquet(path: Path, batches: Iterator[pa.RecordBatch], progress: Progress) -> None:
-    if (first := next(batches, None)) is None:
-        return
+def _write_parquet(path: Path, first: pa.RecordBatch, batches: Iterator[pa.RecordBatch]) -> None:
     fields = list(first.schema)
     # Building dictionaries for numbers would take most of the time, and save no more than deltas.
     strings = [field.name for field in fields if field.type == pa.string()]
@@ -165,7 +190,7 @@ def _write_parquet(path: Path, batches: Iterator[pa.RecordBatch], progress: Prog
     with pq.ParquetWriter(
         path, first.schema, use_dictionary=strings, column_encoding=deltas or None
     ) as file:
-        for group in _row_groups(_alike(first, batches, progress)):
+        for group in _row_groups(batches):
             file.write_table(pa.Table.from_batches(group))
 
 
@@ -185,17 +210,15 @@ def _write_text(
     delimiter: str,
     compression: str | None,
     path: Path,
+    first: pa.RecordBatch,
     batches: Iterator[pa.RecordBatch],
-    progress: Progress,
 ) -> None:
-    if (first := next(batches, None)) is None:
-        return
     options = csv.WriteOptions(delimiter=delimiter)
     with (
         pa.output_stream(path, compression) as stream,
         csv.CSVWriter(stream, _flat(first).schema, write_options=options) as file,
     ):
-        for batch in _alike(first, batches, progress):
+        for batch in batches:
             file.write_batch(_flat(batch))
 
 

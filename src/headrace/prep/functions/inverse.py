@@ -29,7 +29,7 @@ def invert(
 
     `result` comes from a scaler or a vocabulary, as `fitted.outputs["fare"]` may. A tensor of its
     graph gives a tensor, and an array an array. An id that is no token's gives `default`, which is
-    the empty string or -1.
+    the empty string or -1. A scaler by key reads the row's key, so give it a tensor.
     """
     graph = values_of(result).graph
     if not is_tensor(values):

@@ -1,0 +1,124 @@
+"""Tables on the command line: the options that read them, and scoring them with any model."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import headrace as hr
+from headrace.data.paths import parquet_files
+from headrace.data.source import Source
+from headrace.errors import extra
+from headrace.prep.engine.progress import Progress
+from headrace.train.hooks import Hooks
+from headrace.train.passes import Pass
+from headrace.train.uneven import source_for
+
+_TABLE = re.compile(r"(?i)\.(csv|tsv|jsonl|ndjson|parquet|pq|tfrecords?)(\.(gz|bz2|zst|lz4))?$")
+_BATCH_ROWS = 1024
+# What messages advise in Python, and the same in a shell.
+_ADVICE = {
+    r"hr\.data\.table\(\.\.\., types=\{'(.*?)': '(\w+)'\}\)": r"--type '\1=\2'",
+    r"hr\.data\.table\(\.\.\., quoted=False\)": "--no-quotes",
+    r"hr\.data\.table\(\.\.\., (\w+)=('.*?')\)": r"--\1 \2",
+    "hr.data.table a delimiter or a header_line": "--delimiter or --header-line",
+    "Give by_batch=True": "Save it as Parquet, with --output",
+    "with outputs=": "with --fetch",
+}
+
+
+def _types(context: click.Context, option: click.Parameter, given: Sequence[str]) -> dict[str, str]:
+    if any("=" not in text for text in given):
+        raise click.BadParameter("write it as in --type zip=string.")
+    return {name: type for name, _, type in (text.rpartition("=") for text in given)}
+
+
+_READING = {
+    "types": click.option(
+        "--type",
+        "types",
+        multiple=True,
+        metavar="COLUMN=TYPE",
+        callback=_types,
+        help="Such as zip=string. May be repeated.",
+    ),
+    "delimiter": click.option(
+        "--delimiter",
+        metavar="CHARACTER",
+        callback=lambda context, option, given: "\t" if given == "\\t" else given,
+        help="Between a table's cells.",
+    ),
+    "decimal": click.option("--decimal", metavar="MARK", help="Its decimal mark: . or ,"),
+    "encoding": click.option("--encoding", metavar="NAME", help="Such as cp1251."),
+    "header_line": click.option(
+        "--header-line", type=click.IntRange(1), metavar="N", help="The line of its column names."
+    ),
+    "missing": click.option(
+        "--missing",
+        multiple=True,
+        metavar="TEXT",
+        callback=lambda context, option, given: given or None,
+        help="All that stands for no value, beside an empty cell. May be repeated.",
+    ),
+    "quoted": click.option(
+        "--quotes/--no-quotes", "quoted", default=True, help="Whether quotes enclose cells."
+    ),
+}
+
+
+def reading(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets the options of `hr.data.table`, which `taken_from` sets apart."""
+    for option in reversed(_READING.values()):
+        command = option(command)
+    return command
+
+
+def taken_from(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options.pop(name) for name in _READING}
+
+
+def for_a_shell(message: str) -> str:
+    for pattern, advice in _ADVICE.items():
+        message = re.sub(pattern, advice, message)
+    return message
+
+
+def is_table(path: str | Path) -> bool:
+    return bool(_TABLE.search(str(path)) or parquet_files(path))
+
+
+def scored(
+    graph: hr.Graph, table: Source, wanted: Mapping[str, hr.Tensor], **options: Any
+) -> dict[str, Any]:
+    values = hr.predict(graph, table, list(wanted.values()), batch_size=_size(graph), **options)
+    return dict(zip(wanted, values, strict=True))
+
+
+def write_scores(
+    graph: hr.Graph, table: Source, wanted: Mapping[str, hr.Tensor], path: Path, **options: Any
+) -> int:
+    """A batch at a time. Gives the number of rows."""
+    with extra("data", "Writing a table"):
+        from headrace.prep.engine.writing import Layout, writer_for
+    layout, hooks = Layout.of(wanted, None), Hooks(graph, (), "predict")
+    journey = Pass(graph, source_for(graph, table), hooks, None, _size(graph), **options)
+
+    def batches() -> Iterator[Any]:
+        with contextlib.closing(
+            journey.run([graph._names.values[x] for x in layout.fetches])
+        ) as steps:
+            for _, values in steps:
+                yield layout.batch(journey.in_hand, values)
+
+    writer_for(path, layout)(batches(), Progress(False, "", 0))
+    return journey.rows
+
+
+def _size(graph: hr.Graph) -> int | None:
+    """None leaves it to a model that declares one."""
+    return None if any(x.shape and x.shape[0] for x in graph.inputs.values()) else _BATCH_ROWS

@@ -1,0 +1,173 @@
+"""Analysing files, writing them, and keeping their summaries."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_equal
+
+import headrace as hr
+from headrace import prep
+from headrace.data.tables.delimited import DelimitedFile
+from prep.fitting import Total
+
+COLUMNS = {"x": [0.5, None, 2.5, 4.5], "code": ["007", "é", None, "007"], "n": [1, 2, None, 4]}
+EXPECTED = {"x": [0, None, 0.5, 1], "id": [0, 1, -1, 0], "code": COLUMNS["code"], "n": COLUMNS["n"]}
+CSV = "x,code,n\n0.5,007,1\nNA,é,2\n2.5,,\n4.5,007,4\n"
+
+
+def features(row):
+    ids = prep.compute_and_apply_vocabulary(row["code"])
+    return {"x": prep.scale_to_0_1(row["x"]), "id": ids, "code": row["code"], "n": row["n"]}
+
+
+def written(path):
+    return pl.from_arrow(pq.read_table(path)).fill_nan(None).to_dict(as_series=False)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def sources(folder):
+    records = pa.table(COLUMNS).to_pylist()
+    (folder / "plain.csv").write_text(CSV, "utf-8")
+    european = CSV.replace(",", ";").replace(".", ",").replace("x;code", " X ;Code")
+    (folder / "excel.csv").write_text(f"Samples;;\n\n{european}", "utf-16", newline="\r\n")
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, records)))
+    for half in range(2):
+        pq.write_table(pa.table(COLUMNS).slice(2 * half, 2), f"{half}.parquet", row_group_size=1)
+    yield from ("plain.csv", "excel.csv", "rows.jsonl", "?.parquet", hr.data.table("excel.csv"))
+    yield from (COLUMNS, records, pa.table(COLUMNS), pl.DataFrame(COLUMNS))
+    yield pd.DataFrame(COLUMNS).astype({"n": "Int64"})
+
+
+def test_each_source_gives_the_same_file(tmp_path):
+    for data in sources(tmp_path):
+        assert prep.apply(prep.analyze(features, data), data, "out.pq") == 4
+        assert written("out.pq") == EXPECTED, data
+
+
+def test_lists_and_vectors_are_written_as_they_are_read(tmp_path):
+    table = pa.table(
+        {
+            "tags": [["a", "b"], [], ["c"]],
+            "pair": pa.array([[1, 2], [3, 4], [5, 6]], pa.list_(pa.int64(), 2)),
+            "vector": [{"size": 5, "indices": [n], "values": [n / 2]} for n in range(3)],
+        }
+    )
+    g = prep.analyze(dict, table)
+    prep.apply(g, table, "out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == table.to_pydict()
+    prep.apply(g, table.select(["pair"]), "out.tsv.gz", outputs=["pair"])
+    assert pd.read_csv("out.tsv.gz", sep="\t").to_dict("list") == {
+        "pair_0": [1, 3, 5],
+        "pair_1": [2, 4, 6],
+    }
+    with pytest.raises(hr.DataError, match=r"'tags' has rows of uneven length. Write Parquet"):
+        prep.apply(g, table, "out.csv")
+
+
+def test_rows_keep_their_order_across_many_parts():
+    pq.write_table(pa.table({"n": range(3000)}), "in.parquet", row_group_size=70)
+    prep.apply(prep.analyze(dict, "in.parquet"), "in.parquet", "out.csv")
+    assert_equal(pd.read_csv("out.csv")["n"].to_numpy(), np.arange(3000))
+
+
+def test_the_types_of_the_analysis_are_those_used_later(tmp_path):
+    (tmp_path / "later.csv").write_text("x,code,n\n1,12,3.0\n")
+    prep.apply(prep.analyze(features, COLUMNS), "later.csv", "out.pq")
+    assert written("out.pq") == {"x": [0.125], "id": [-1], "code": ["12"], "n": [3]}
+
+
+def test_a_failed_apply_leaves_the_old_file_and_nothing_else(tmp_path):
+    (tmp_path / "a.csv").write_text(CSV, "utf-8")
+    (tmp_path / "b.csv").write_text("x,code,n\n1,a,3\n1,a,3.5\n")
+    (tmp_path / "out.pq").write_text("old")
+    with pytest.raises(hr.DataError, match=r"b.csv', line 3, column 'n': '3.5' does not fit"):
+        prep.apply(prep.analyze(features, COLUMNS), "?.csv", "out.pq")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "b.csv", "out.pq"]
+    assert (tmp_path / "out.pq").read_text() == "old"
+
+
+@pytest.mark.parametrize("function", [features, dict])
+def test_a_file_without_rows_is_an_error(tmp_path, function):
+    (tmp_path / "empty.csv").write_text("x,code,n\n")
+    with pytest.raises(hr.DataError, match="no rows"):
+        prep.analyze(function, "empty.csv")
+    with pytest.raises(hr.DataError, match="no rows"):
+        prep.apply(prep.analyze(function, COLUMNS), "empty.csv", "out.csv")
+
+
+def test_a_model_without_columns_is_left_to_predict():
+    g = hr.Graph()
+    g.outputs = {"y": -g.placeholder("x", "float32", [None])}
+    with pytest.raises(hr.GraphError, match=r"No column feeds 'x'.*hr.predict"):
+        prep.apply(g, COLUMNS, "out.csv")
+
+
+class TestCache:
+    @pytest.fixture
+    def read(self, tmp_path, monkeypatch):
+        """Analyses three files. Gives the result, and the names of those that were read."""
+        for number, name in enumerate("abc", 1):
+            (tmp_path / f"{name}.csv").write_text(f"x,s\n{number},{name}\n{number},z\n")
+        names, original = [], DelimitedFile.read
+
+        def watched(file, *arguments):
+            names.append(file.path[-5])
+            return original(file, *arguments)
+
+        def analysed(function, data="*.csv", cache="kept"):
+            names.clear()
+            g = prep.analyze(lambda row: {"y": function(row)}, data, cache=cache)
+            return g.run({}, "y", backend="numpy").tolist(), "".join(sorted(names))
+
+        monkeypatch.setattr(DelimitedFile, "read", watched)
+        return analysed
+
+    def test_only_changed_files_are_read_again(self, read, tmp_path):
+        def words(row):
+            return prep.vocabulary(row["s"], top_k=2)
+
+        assert read(words, cache=None) == read(words) == ([b"z", b"c"], "abc")
+        assert read(words) == ([b"z", b"c"], "")
+        (tmp_path / "b.csv").write_text("x,s\n2,a\n2,a\n")
+        assert read(words) == ([b"a", b"z"], "b")
+        for entry in (tmp_path / "kept").iterdir():
+            entry.write_bytes(entry.read_bytes()[:-1])
+        assert read(words) == ([b"a", b"z"], "abc")
+
+    def test_a_later_phase_follows_the_earlier_ones_results(self, read, tmp_path):
+        def spread(row):
+            return prep.max(row["x"] - prep.min(row["x"]))
+
+        assert read(spread) == (2, "aabbcc")
+        (tmp_path / "a.csv").write_text("x,s\n-1,a\n")
+        assert read(spread) == (4, "aabc")
+
+    def test_another_split_has_other_summaries(self, read):
+        for seed in (0, 0, 1):
+            for part in hr.data.split("*.csv", 0.3, seed=seed):
+                total, _ = read(lambda row: prep.sum(row["x"]), part)
+                assert total == read(lambda row: prep.sum(row["x"]), part, None)[0]
+                assert read(lambda row: prep.sum(row["x"]), part) == (total, "")
+
+    def test_what_the_users_code_reads_counts(self, read, monkeypatch):
+        factor = np.array([1.0])
+
+        class Scaled(Total):
+            def add(self, summary, x):
+                return summary + (x * factor).sum() + len(EXPECTED)
+
+        assert read(lambda row: Scaled()(row["x"])) == (24, "abc")
+        assert read(lambda row: Scaled()(row["x"])) == (24, "")
+        factor[0] = 2
+        assert read(lambda row: Scaled()(row["x"])) == (36, "abc")
+        monkeypatch.setitem(EXPECTED, "more", [])
+        assert read(lambda row: Scaled()(row["x"])) == (39, "abc")
