@@ -206,6 +206,11 @@ class Pointer:
     def store(self, value: Value) -> None:
         self._code.builder.store(value.cast(self._stored).ir, self._ir, align=1)
 
+    def store_all(self, values: Sequence[Value]) -> None:
+        """One after another."""
+        for index, value in enumerate(values):
+            (self + sum(earlier.lanes for earlier in values[:index])).store(value)
+
     def copy_from(self, source: Pointer, count: Index) -> None:
         self._bulk("llvm.memcpy.p0.p0.i64", source._ir, count)
 

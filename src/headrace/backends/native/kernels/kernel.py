@@ -15,10 +15,15 @@ from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, Size
 from headrace.graph.types import Dims
 
+# Each thread has this much memory of its own, which stays in its core's cache.
+WORKSPACE_BYTES = 768 << 10
+
 
 @dataclass(frozen=True)
 class Kernel:
     """A description of a loop nest. Its sizes are ints, which are compiled in, or symbolic."""
+
+    uses_workspace = False
 
     @property
     def operands(self) -> Sequence[DType]:
@@ -43,13 +48,20 @@ class Kernel:
 class Scope:
     """What a task is written with: the code, the kernel's pointers and the values of its sizes."""
 
-    def __init__(self, code: Code, pointers: list[Pointer], sizes: Sequence[Index]) -> None:
+    def __init__(
+        self, code: Code, pointers: list[Pointer], sizes: Sequence[Index], workspace: Index
+    ) -> None:
+        self._workspace = workspace
         self.code = code
         self.pointers = pointers
         self._sizes = {_parameter(index): size for index, size in enumerate(sizes)}
 
     def __call__(self, size: Dim) -> Index:
         return size if isinstance(size, int) else self._sizes[size]
+
+    def workspace(self, dtype: DType) -> Pointer:
+        """The thread's own memory. A task finds nothing in it."""
+        return self.code.pointer(self._workspace, dtype)
 
     def block(self, coordinate: Index, width: int, total: Dim) -> tuple[Index, Index]:
         """The start and length of one of the blocks that cover `total`."""
@@ -109,14 +121,14 @@ class Scope:
 class KernelRoutine:
     """A kernel with its symbolic sizes numbered, so that equal loop nests share their code.
 
-    It takes the address of its arguments, pointers first, and a range of tasks. It gives 0, or 1 if
-    it met a value that it must refuse.
+    It takes the address of its arguments, pointers first, a range of tasks and the thread's
+    workspace. It gives 0, or 1 if it met a value that it must refuse.
     """
 
     kernel: Kernel
     grid: Dims
     size_count: int
-    arity = 3
+    arity = 4
 
     @staticmethod
     def of(kernel: Kernel) -> tuple[KernelRoutine, list[Size]]:
@@ -128,13 +140,15 @@ class KernelRoutine:
         return KernelRoutine(general, grid, len(numbered)), list(numbered)
 
     def write(self, code: Code) -> None:
-        address, begin, end = code.arguments
+        address, *tasks = code.arguments
         count = len(self.kernel.operands) + self.size_count
-        self.write_tasks(code, [code.pointer(address)[i] for i in range(count)], begin, end)
+        self.write_tasks(code, [code.pointer(address)[i] for i in range(count)], *tasks)
 
-    def write_tasks(self, code: Code, arguments: Sequence[Index], begin: Index, end: Index) -> None:
+    def write_tasks(
+        self, code: Code, arguments: Sequence[Index], begin: Index, end: Index, workspace: Index
+    ) -> None:
         pointers = list(map(code.pointer, arguments, self.kernel.operands))
-        scope = Scope(code, pointers, arguments[len(pointers) :])
+        scope = Scope(code, pointers, arguments[len(pointers) :], workspace)
         for task in code.range(begin, end) if 0 not in self.grid else ():
             self.kernel.task(scope, *scope.unravel(task, self.grid))
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value, larger, smaller
 from headrace.backends.native.kernels.kernel import Kernel, Scope, vectors
+from headrace.backends.native.kernels.register_tile import tile_of_sums, whole_vector
 from headrace.backends.native.kernels.tiling import Blocking, Walk
 from headrace.graph.dtypes import INT64, DType
 from headrace.graph.sizes import Dim, ceil_divide
@@ -72,8 +73,11 @@ class OuterSum(Kernel):
                 for row, height in scope.tiles(*own_rows, blocking.rows, self.row_count):
                     starts = (scope.unravel(row + i, self.rows.dims) for i in range(height))
                     lines = [left + scope.offset(start, self.rows.strides) for start in starts]
-                    sums = self._sums(scope, lines, offset_of, panel, count, width)
-                    for i, totals in enumerate(sums):
+                    steps = (
+                        (offset_of(step), panel + step * blocking.columns)
+                        for step in code.range(0, count)
+                    )
+                    for i, totals in enumerate(tile_of_sums(code, lines, width, steps)):
                         _add_row(output + (row + i) * stride + column, totals, is_first)
 
     def _offsets(self, scope: Scope, first: Index, count: Index) -> Callable[[Index], Index]:
@@ -94,36 +98,8 @@ class OuterSum(Kernel):
     ) -> None:
         for step in scope.code.range(0, count):
             for at, lanes in vectors(width, scope.code.target.lanes(self.dtype)):
-                vector = (source + step * stride + at).load(lanes).widened(_whole(lanes))
+                vector = (source + step * stride + at).load(lanes).widened(whole_vector(lanes))
                 (panel + step * self.blocking.columns + at).store(vector)
-
-    def _sums(
-        self,
-        scope: Scope,
-        lines: list[Pointer],
-        offset_of: Callable[[Index], Index],
-        panel: Pointer,
-        count: Index,
-        width: int,
-    ) -> list[list[Value]]:
-        code, parts = scope.code, vectors(width, scope.code.target.lanes(self.dtype))
-        zeros = [code.constant(0, self.dtype, _whole(lanes)) for _, lanes in parts]
-        sums = [list(map(code.variable, zeros)) for _ in lines]
-        for step in code.range(0, count):
-            row, offset = panel + step * self.blocking.columns, offset_of(step)
-            factors = [(row + at).load(_whole(lanes)) for at, lanes in parts]
-            for line, totals in zip(lines, sums, strict=True):
-                element = line[offset]
-                for total, factor in zip(totals, factors, strict=True):
-                    total.value = factor.times_plus(element, total.value)
-        return [
-            [total.value.first(lanes) for total, (_, lanes) in zip(totals, parts, strict=True)]
-            for totals in sums
-        ]
-
-
-def _whole(lanes: int) -> int:
-    return 1 << (lanes - 1).bit_length()
 
 
 def _add_row(target: Pointer, totals: Sequence[Value], is_first: Value) -> None:

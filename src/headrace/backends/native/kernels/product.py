@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Epilogue
-from headrace.backends.native.kernels.kernel import Kernel, Scope, across, vectors
+from headrace.backends.native.kernels.kernel import Kernel, Scope, across
+from headrace.backends.native.kernels.register_tile import tile_of_sums
 from headrace.backends.native.kernels.tiling import Tiling, Walk
 from headrace.backends.native.machine.memory import aligned_empty
 from headrace.graph.dtypes import Array, DType
@@ -110,7 +111,8 @@ class Product(Kernel):
                 if tiling.along_depth:
                     sums = self._dots(scope, lines, panel)
                 else:
-                    sums = self._sums(scope, lines, panel, width, row)
+                    steps = self._steps(scope, panel, row)
+                    sums = tile_of_sums(scope.code, lines, width, steps, padded=self._packed)
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
                     scope.code, finishing, sums, corner, stride, channel + column
@@ -120,28 +122,12 @@ class Product(Kernel):
     def _packed(self) -> bool:
         return self.right_stride is None
 
-    def _sums(
-        self, scope: Scope, lines: list[Pointer], panel: Pointer, width: int, row: Index
-    ) -> list[list[Value]]:
-        """Each input is spread over a vector, and meets a row of the panel."""
-        code, parts = scope.code, vectors(width, scope.code.target.lanes(self.dtype))
-        # A packed panel is padded with zeros, so its last vector can be loaded whole.
-        loaded = [(at, 1 << (n - 1).bit_length() if self._packed else n) for at, n in parts]
-        step = self.tiling.columns if self.right_stride is None else scope(self.right_stride)
-        sums = [[code.variable(code.constant(0, self.dtype, n)) for _, n in loaded] for _ in lines]
+    def _steps(self, scope: Scope, panel: Pointer, row: Index) -> Iterator[tuple[Index, Pointer]]:
+        stride = self.tiling.columns if self.right_stride is None else scope(self.right_stride)
         for k in scope.nest(self.depth.dims):
             position = scope.ravel(k, self.depth.dims)
-            weights = [(panel + position * step + offset).load(lanes) for offset, lanes in loaded]
             self._prefetch(scope, panel, row, position)
-            inputs_at = scope.offset(k, self.depth.strides)
-            for line, totals in zip(lines, sums, strict=True):
-                element = line[inputs_at]
-                for total, weight in zip(totals, weights, strict=True):
-                    total.value = weight.times_plus(element, total.value)
-        return [
-            [total.value.first(lanes) for total, (_, lanes) in zip(totals, parts, strict=True)]
-            for totals in sums
-        ]
+            yield scope.offset(k, self.depth.strides), panel + position * stride
 
     def _prefetch(self, scope: Scope, panel: Pointer, row: Index, position: Index) -> None:
         """Each row of tiles fetches its share of the next task's weights, while it computes."""

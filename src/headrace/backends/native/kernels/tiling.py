@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from headrace.backends.native.codegen.target import Target
@@ -71,14 +73,14 @@ def choose_tiling(
     task_panels = panels if cached else _BLOCK_BYTES // (k * width * dtype.itemsize)
     if by_columns:
         task_panels = min(task_panels, panels // _FEWEST_TASKS)
-    task_panels = _evened(panels, task_panels)
+    task_panels = evened(panels, task_panels)
     if task_panels == panels:
         task_tiles = _TASK_CYCLES * 2 * lanes // (k * height * n)
     else:  # the rows meet one block of weights after another, so they should stay in cache too
         task_tiles = _BLOCK_BYTES * (2 if by_columns else 1) // (row_bytes * height)
         task_tiles = max(task_tiles, 4) if by_columns else min(task_tiles, tiles // 4)
     if isinstance(sizes.product(rows.dims), int):
-        task_tiles = _evened(tiles, task_tiles)
+        task_tiles = evened(tiles, task_tiles)
     task_tiles = max(task_tiles, 1)
     # A single row of tiles only streams the weights, which the CPU foresees by itself.
     prefetch_tiles = tiles if packed and by_columns and not cached and 1 < tiles < 64 else 0
@@ -102,8 +104,8 @@ def choose_blocking(target: Target, dtype: DType, rows: Walk, depth: Dim, column
     width = vectors * lanes
     # A long depth does not stay in cache, so it is read for several panels at once, and in parts.
     is_long = sizes.evaluate(depth, lambda _: _NOMINAL_BATCH) >= _LONG_DEPTH
-    panels = _evened(math.ceil(n / width), 4 if is_long else 1)
-    tiles = _evened(math.ceil(m / height), _TASK_TILES)
+    panels = evened(math.ceil(n / width), 4 if is_long else 1)
+    tiles = evened(math.ceil(m / height), _TASK_TILES)
     parts = min(_PARTS_BYTES // (m * n * dtype.itemsize), _FEWEST_TASKS) if is_long else 1
     return Blocking(height, width, tiles * height, panels * width, max(parts // 2 * 2, 1))
 
@@ -116,7 +118,7 @@ def _guess(size: Dim) -> int:
     return least if least >= 16 else _MANY
 
 
-def _evened(total: int, most: int) -> int:
+def evened(total: int, most: int) -> int:
     """A share of at most `most`, such that the last one is not much smaller than the others."""
     return math.ceil(total / math.ceil(total / max(most, 1)))
 
@@ -126,23 +128,28 @@ def _tile(target: Target, rows: Walk, m: int, n: int, columns_known: bool) -> tu
     evenly_spaced = len(rows.dims) == 1 and isinstance(rows.strides[0], int)
     rows_known = isinstance(sizes.product(rows.dims), int)
 
-    def step_cycles(height: int, width: int) -> float:
-        loads = height + width
-        return max(height * width, loads + 1, _LATENCY_SUMS) + loads / 4 if height * width else 0
-
     def cycles(shape: tuple[int, int]) -> float:
         height, width = shape
         rest = (1, m % height) if rows_known else (m % height, 1)
         widths = ((n // width, width), (1, n % width))
         return sum(
-            a * b * step_cycles(h, w) for a, h in ((m // height, height), rest) for b, w in widths
+            a * b * tile_cycles(h, w) for a, h in ((m // height, height), rest) for b, w in widths
         )
-
-    def fits(height: int, width: int) -> bool:
-        held = height * width + (width if height > 1 else 0) + 1
-        return held <= target.registers and (evenly_spaced or height <= _MAX_ROW_POINTERS)
 
     # An unknown number of columns leaves a rest that is done singly, so its tiles stay narrow.
     widths = range(1, min(n, _LATENCY_SUMS if columns_known else 2) + 1)
-    heights = range(min(m, _MAX_TILE_ROWS), 0, -1)
-    return min(((h, w) for w in widths for h in heights if fits(h, w)), key=cycles)
+    heights = range(min(m, _MAX_TILE_ROWS if evenly_spaced else _MAX_ROW_POINTERS), 0, -1)
+    return min(tile_shapes(target, heights, widths), key=cycles)
+
+
+def tile_shapes(target: Target, heights: range, widths: range) -> Iterator[tuple[int, int]]:
+    """Those of these rows and vectors whose sums fit the registers, beside their operands."""
+    for width, height in itertools.product(widths, heights):
+        if height * width + (width if height > 1 else 0) + 1 <= target.registers:
+            yield height, width
+
+
+def tile_cycles(height: int, width: int) -> float:
+    """For one step along the depth, at two multiplications a cycle."""
+    loads = height + width
+    return (max(height * width, loads + 1, _LATENCY_SUMS) + loads / 4) / 2 if height * width else 0

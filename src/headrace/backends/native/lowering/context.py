@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,9 +89,12 @@ class Context:
     def pointer(self, x: Tensor) -> int:
         return self.memory(x).pointers[0]
 
-    def prepared(self, x: Tensor, op: Op) -> int:
-        """The slot that points to a known tensor, as `op` lays it out."""
-        return self._pointing_to(self.weights.derive(op, [weight_of(x, self.weights)]))
+    def prepared(self, x: Tensor, *ops: Op) -> int:
+        """The slot that points to a known tensor, as some ops in turn lay it out."""
+        weight = weight_of(x, self.weights)
+        for op in ops:
+            weight = self.weights.derive(op, [weight])
+        return self._pointing_to(weight)
 
     def constant(self, value: Array) -> int:
         return self._pointing_to(self.weights.derive(Constant(value)))
@@ -239,10 +242,13 @@ class Context:
 
         return run
 
-    @contextmanager
-    def rescued(self, step: Step, inputs: Sequence[Reader]) -> Iterator[Handler]:
+    def rescued(self, step: Step, inputs: Sequence[Reader]) -> AbstractContextManager[Handler]:
         """For kernels that may refuse their values: NumPy raises the error, or does the step."""
-        run, done = self.in_numpy(step, inputs), Label()
+        return self.rescued_by(self.in_numpy(step, inputs))
+
+    @contextmanager
+    def rescued_by(self, run: Callable[[Frame], None]) -> Iterator[Handler]:
+        done = Label()
 
         def rescue(frame: Frame) -> int:
             run(frame)

@@ -55,7 +55,9 @@ class Fused:
         return Formula(self._dtypes, tuple(self._terms), chosen)
 
 
-def epilogue_of(context: Context, step: Step) -> tuple[Epilogue, list[int]]:
+def epilogue_of(
+    context: Context, step: Step, *, in_place: bool = True
+) -> tuple[Epilogue, list[int]]:
     """What follows a step's first node, and its pointers. Allocates the step's output."""
     head, *rest = step.nodes
     fused, (output,) = Fused(rest, head.outputs), step.outputs
@@ -67,7 +69,7 @@ def epilogue_of(context: Context, step: Step) -> tuple[Epilogue, list[int]]:
         return "element" if x.type.dims == output.type.dims else "channel"
 
     pointers = [context.pointer(x) for x in inputs]
-    result = context.allocate(output, [x for x in inputs if x not in head.inputs])
+    result = context.allocate(output, [x for x in inputs if in_place and x not in head.inputs])
     return Epilogue(fused.formula([output]), tuple(map(read, inputs))), [result, *pointers]
 
 

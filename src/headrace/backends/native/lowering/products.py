@@ -17,6 +17,7 @@ from headrace.backends.native.lowering.elementwise import broadcast_strides
 from headrace.backends.native.lowering.formulas import epilogue_of
 from headrace.backends.native.lowering.movement import padded_dims, write_padded
 from headrace.backends.native.lowering.registry import lowers
+from headrace.backends.native.lowering.winograd import patching_for, winograd
 from headrace.graph.sizes import Dim, ceil_divide, product
 from headrace.graph.types import Dims, TensorType, strides_of
 from headrace.ops.products import MatMul
@@ -102,6 +103,9 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
 
 @lowers(Conv)
 def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor) -> None:
+    if patching := patching_for(context, step, op, filter):
+        winograd(context, step, op, x, filter, patching)
+        return
     *pixels, outputs = step.nodes[0].outputs[0].type.known_dims
     dims, columns = filter.type.known_dims, outputs // op.groups
 

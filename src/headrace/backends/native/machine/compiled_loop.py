@@ -12,7 +12,7 @@ from typing import NamedTuple
 from headrace.backends.native.codegen.code import Code
 from headrace.backends.native.codegen.values import Index
 from headrace.backends.native.kernels.kernel import KernelRoutine
-from headrace.backends.native.machine.instructions import Instruction, call_kernel
+from headrace.backends.native.machine.instructions import WORKSPACE, Instruction, call_kernel
 from headrace.graph.dtypes import INT64
 
 _INLINE_CYCLES = 200  # above this, a call costs little beside the kernel
@@ -77,7 +77,8 @@ class _Compiler:
         kernel, tasks, cycles, _, *slots = self.line.operands
         arguments = [self.get(slot) for slot in slots]
         if self._constants.get(cycles, _INLINE_CYCLES) < _INLINE_CYCLES:
-            self._kernels[kernel].write_tasks(self.code, arguments, 0, self.get(tasks))
+            routine = self._kernels[kernel]
+            routine.write_tasks(self.code, arguments, 0, self.get(tasks), self.get(WORKSPACE))
             return
         gathered = self.code.scratch(INT64, len(arguments))
         for index, argument in enumerate(arguments):

@@ -16,8 +16,8 @@ from headrace.backends.native.machine.memory import BYTE
 from headrace.graph.dtypes import BOOL, INT32, INT64, DType, as_dtype
 from headrace.ops.functions import FLOOR_DIVIDE
 
-# The first slots of every frame.
-PROGRAM, POSITION, THREADS, BUDGET, FORK_JOIN, POOL = RESERVED_SLOTS = range(6)
+# The first slots of every frame. The workspace is a buffer, and so takes two.
+PROGRAM, POSITION, THREADS, BUDGET, FORK_JOIN, POOL, WORKSPACE, _ = RESERVED_SLOTS = range(8)
 
 FINISHED = -1
 _PARALLEL_CYCLES = 30_000  # a shorter kernel is done before another thread has its data
@@ -164,9 +164,10 @@ def call_kernel(m: Machine, arguments: Value) -> None:
     threads, status = tasks.minimum(m.get(THREADS)), code.variable(0)
     shared = (threads > 1) & (cycles >= _PARALLEL_CYCLES)
     with code.when(shared):
-        status.value = code.call(m.get(FORK_JOIN), m.get(POOL), kernel, arguments, tasks, threads)
+        job = kernel, arguments, tasks, threads, m.get(WORKSPACE)
+        status.value = code.call(m.get(FORK_JOIN), m.get(POOL), *job)
     with code.when(~shared):
-        status.value = code.call(kernel, arguments, 0, tasks)
+        status.value = code.call(kernel, arguments, 0, tasks, m.get(WORKSPACE))
     _leave_if(m, status.value > 0)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from headrace.backends.native.kernels.kernel import Kernel, KernelRoutine
+from headrace.backends.native.kernels.kernel import WORKSPACE_BYTES, Kernel, KernelRoutine
 from headrace.backends.native.machine import instructions as op
 from headrace.backends.native.machine.compiled_loop import CompiledLoop, Line
 from headrace.backends.native.machine.memory import Frame
@@ -91,6 +91,8 @@ class Program:
     def launch(
         self, kernel: Kernel, pointers: Sequence[int], on_failure: Handler | None = None
     ) -> None:
+        if kernel.uses_workspace:
+            self.reserve(op.WORKSPACE, WORKSPACE_BYTES)
         routine, passed = KernelRoutine.of(kernel)
         if (key := repr(routine)) not in self._kernel_slots:
             self._kernel_slots[key] = self.slot()

@@ -18,9 +18,10 @@ from headrace.backends.native.codegen.code import Code, Pointer, Variable
 from headrace.backends.native.codegen.compiler import Library
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.codegen.values import Index, llvm_type
+from headrace.backends.native.kernels.kernel import WORKSPACE_BYTES
 from headrace.backends.native.machine.driver import Driver
-from headrace.backends.native.machine.memory import aligned_empty
-from headrace.graph.dtypes import INT32, INT64
+from headrace.backends.native.machine.memory import BYTE, aligned_empty
+from headrace.graph.dtypes import INT32, INT64, Array
 
 MAX_THREADS = 64
 _SPINS = 20_000  # about half a millisecond
@@ -31,7 +32,7 @@ _CHUNKS = 16  # into which a thread cuts its run of tasks
 _RECORD = 16
 # The pool's first record, then one for each worker.
 _WORKER_COUNT, _RELEASE = range(2)
-_JOB, _PART, _ASLEEP, _LOCK, _ACQUIRE = range(1, 6)
+_JOB, _PART, _ASLEEP, _LOCK, _ACQUIRE, _WORKSPACE = range(1, 7)
 _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(5)  # the states, in a worker's first word
 # A job's first record, then one for each thread's run of tasks.
 _KERNEL, _ARGUMENTS, _PARTS, _CHUNK, _STATUS = range(5)
@@ -46,14 +47,15 @@ def _wait(code: Code, spins: Variable) -> None:
         code.call_named("sched_yield", llvm_type(INT32), [])
 
 
-def _work(code: Code, job: Pointer, own: Index) -> None:
+def _work(code: Code, job: Pointer, own: Index, workspace: Index) -> None:
     kernel, arguments, parts, chunk = (job[word] for word in (_KERNEL, _ARGUMENTS, _PARTS, _CHUNK))
     for step in code.range(0, parts):
         part = code.value(own + step)
         run = job + ((part < parts).select(part, part - parts) + 1) * _RECORD
         end, begin = run[_END], code.variable((run + _NEXT).atomic("add", chunk))
         for _ in code.repeat_while(lambda: begin.value < end):  # noqa: B023
-            status = code.call(kernel, arguments, begin.value, end.minimum(begin.value + chunk))
+            tasks = begin.value, end.minimum(begin.value + chunk)
+            status = code.call(kernel, arguments, *tasks, workspace)
             with code.when(status > 0, rarely=True):
                 (job + _STATUS).atomic("or", status)
             begin.value = (run + _NEXT).atomic("add", chunk)
@@ -61,12 +63,14 @@ def _work(code: Code, job: Pointer, own: Index) -> None:
 
 @dataclass(frozen=True)
 class ForkJoin:
-    """Takes the pool, a kernel, its arguments, its tasks and the threads. Gives its status."""
+    """Takes the pool, a kernel with its arguments and tasks, the threads, and the workspace of
+    the one that calls. Gives the kernel's status.
+    """
 
-    arity = 5
+    arity = 6
 
     def write(self, code: Code) -> None:
-        address, kernel, arguments, tasks, parts = code.arguments
+        address, kernel, arguments, tasks, parts, workspace = code.arguments
         job = code.scratch(INT64, (MAX_THREADS + 1) * _RECORD)
         job[_KERNEL], job[_ARGUMENTS], job[_PARTS], job[_STATUS] = kernel, arguments, parts, 0
         job[_CHUNK] = (tasks // (parts * _CHUNKS)).maximum(1)
@@ -92,7 +96,7 @@ class ForkJoin:
                 with code.when((worker + _ASLEEP).atomic("xchg", 0) > 0):
                     code.call(pool[_RELEASE], worker[_LOCK])
 
-        _work(code, job, 0)
+        _work(code, job, 0, workspace)
         for index in code.range(0, count.value):
             self._join(code, code.pointer(helpers[index]))
         code.give(job[_STATUS])
@@ -117,7 +121,7 @@ class Worker:
         code.resume_at(again)
         posted = worker.atomic_load().equals(_POSTED)
         with code.when(posted), code.when(worker.atomic_replace(_POSTED, _RUNNING)):
-            _work(code, code.pointer(worker[_JOB]), worker[_PART])
+            _work(code, code.pointer(worker[_JOB]), worker[_PART], worker[_WORKSPACE])
             worker.atomic("xchg", _DONE)
             spins.value = 0
             code.goto(again)
@@ -155,14 +159,16 @@ class Pool:
         self._worker = library.address(Worker())
         self._records = aligned_empty((MAX_THREADS, _RECORD), INT64)
         self.address: int = self._records.ctypes.data
+        self._workspaces: list[Array] = []
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         # Workers still run while the interpreter shuts down, so this must never be freed.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, self._records)))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, self._records, self._workspaces)))
 
     def _reset(self) -> None:
         """A forked child has none of its parent's threads, and starts its own as needed."""
         self._records[:] = 0
+        self._workspaces.clear()
         self._records[0, _RELEASE] = _address_of("PyThread_release_lock")
         self._lock = threading.Lock()
         self.threads = 1
@@ -173,6 +179,8 @@ class Pool:
         with self._lock:
             while self.threads < threads:
                 record = self._records[self.threads]
+                self._workspaces.append(aligned_empty([WORKSPACE_BYTES], BYTE))
+                record[_WORKSPACE] = self._workspaces[-1].ctypes.data
                 lock = record[_LOCK] = _python_function("PyThread_allocate_lock")()
                 record[_ACQUIRE] = _address_of("PyThread_acquire_lock")
                 _python_function("PyThread_acquire_lock", word, word)(lock, 1)

@@ -1,0 +1,42 @@
+"""The innermost loop of every product: a tile of sums that stays in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from headrace.backends.native.codegen.code import Code, Pointer
+from headrace.backends.native.codegen.values import Index, Value
+from headrace.backends.native.kernels.kernel import vectors
+
+
+def tile_of_sums(
+    code: Code,
+    lines: Sequence[Pointer],
+    width: int,
+    steps: Iterable[tuple[Index, Pointer]],
+    *,
+    padded: bool = True,
+) -> list[list[Value]]:
+    """For each line of the left operand, the vectors of its `width` sums.
+
+    `steps` is the loop over the depth. It gives the place in each line, and the row of weights that
+    the element there meets. The last vector of a `padded` row can be loaded whole.
+    """
+    dtype = lines[0].dtype
+    parts = vectors(width, code.target.lanes(dtype))
+    loaded = [(at, whole_vector(lanes) if padded else lanes) for at, lanes in parts]
+    sums = [[code.variable(code.constant(0, dtype, lanes)) for _, lanes in loaded] for _ in lines]
+    for place, row in steps:
+        weights = [(row + at).load(lanes) for at, lanes in loaded]
+        for line, totals in zip(lines, sums, strict=True):
+            element = line[place]
+            for total, weight in zip(totals, weights, strict=True):
+                total.value = weight.times_plus(element, total.value)
+    return [
+        [total.value.first(lanes) for total, (_, lanes) in zip(totals, parts, strict=True)]
+        for totals in sums
+    ]
+
+
+def whole_vector(lanes: int) -> int:
+    return 1 << (lanes - 1).bit_length()
