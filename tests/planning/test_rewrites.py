@@ -57,6 +57,18 @@ def test_only_zeros_become_a_convolutions_padding(fill, steps):
     assert len(assert_backends_agree(build, IMAGE).steps) == steps
 
 
+@pytest.mark.parametrize(
+    ("activation", "width", "skipped"),
+    [(hr.nn.relu, 2, True), (hr.nn.relu, 3, False), (hr.tanh, 1, False)],
+)
+def test_zeros_that_change_no_maximum_are_skipped(activation, width, skipped):
+    def build(x):
+        padded = hr.pad(activation(x - 1), [(0, 0), (width, 1), (0, width), (0, 0)])
+        return hr.nn.max_pool(padded, 3, strides=2)
+
+    assert (("pad",) not in ops_of(assert_backends_agree(build, IMAGE))) == skipped
+
+
 def test_a_residual_is_added_before_the_store():
     plan = assert_backends_agree(lambda x: hr.nn.relu(x @ floats(6, 6) + x), IMAGE, open_axes=(0,))
     assert ops_of(plan) == [("matmul", "add", "maximum")]

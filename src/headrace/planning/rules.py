@@ -10,15 +10,16 @@ from typing import TypeAlias
 import numpy as np
 
 from headrace.graph.op import Op
+from headrace.graph.sizes import lower_bound
 from headrace.ops.elementwise import Function
-from headrace.ops.functions import ADD, DIVIDE, MULTIPLY, SUBTRACT
+from headrace.ops.functions import ADD, DIVIDE, MAXIMUM, MULTIPLY, SUBTRACT
 from headrace.ops.layout import Pad
 from headrace.ops.operands import apply
 from headrace.ops.products import MatMul
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import reshape
-from headrace.ops.windows import Conv, DepthwiseConv
+from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
 from headrace.planning.simplify import is_known
 
 IsPrivate: TypeAlias = Callable[[Tensor, Node], bool]
@@ -27,7 +28,7 @@ Rule: TypeAlias = Callable[[Node, IsPrivate], Tensor | None]
 RULES: defaultdict[type[Op], list[Rule]] = defaultdict(list)
 
 # The ops that a rule can leave without readers.
-DISPOSABLE = (Function, Conv, DepthwiseConv, MatMul, Pad)
+DISPOSABLE = (Function, Conv, DepthwiseConv, MatMul, Pad, Pool)
 
 
 def _rule(*ops: type[Op]) -> Callable[[Rule], Rule]:
@@ -105,14 +106,39 @@ def absorb_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
     """Zeros around a convolution's input are its own padding."""
     op, pad = node.op, node.inputs[0].producer
     assert isinstance(op, Conv | DepthwiseConv)
-    if pad.op != Pad("constant") or op.sliding.padding == "same":
+    sliding = _with_zeros_of(pad, op.sliding)
+    return apply(replace(op, sliding=sliding), pad.inputs[0], node.inputs[1]) if sliding else None
+
+
+@_rule(Pool)
+def skip_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
+    """Zeros around what a ReLU gave change no maximum, if each window also holds some of that."""
+    op, pad = node.op, node.inputs[0].producer
+    assert isinstance(op, Pool)
+    sliding = _with_zeros_of(pad, op.sliding) if op.name == "max_pool" else None
+    if sliding is None or sliding.padding == "same" or max(sliding.dilations) > 1:
         return None
-    x, widths, fill = pad.inputs
-    flat, zero = widths.type.integers, fill.producer.op
-    if not flat or any(flat[:2] + flat[-2:]) or not isinstance(zero, Constant) or zero.value != 0:
+    x = pad.inputs[0]
+    is_rectified = x.producer.op is MAXIMUM and any(map(_is_zero, x.producer.inputs))
+    axes = zip(sliding.padding, op.window, x.type.known_dims[1:-1], strict=True)
+    if is_rectified and all(max(pair) < n and lower_bound(size) > 0 for pair, n, size in axes):
+        return apply(replace(op, sliding=sliding), x)
+    return None
+
+
+def _with_zeros_of(pad: Node, sliding: Sliding) -> Sliding | None:
+    """The sliding that pads as much more as a node does, if that puts zeros around images."""
+    if pad.op != Pad("constant") or sliding.padding == "same":
+        return None
+    flat = pad.inputs[1].type.integers
+    if not flat or any(flat[:2] + flat[-2:]) or not _is_zero(pad.inputs[2]):
         return None
     padding = tuple(
         (before + flat[2 * i + 2], after + flat[2 * i + 3])
-        for i, (before, after) in enumerate(op.sliding.padding)
+        for i, (before, after) in enumerate(sliding.padding)
     )
-    return apply(replace(op, sliding=replace(op.sliding, padding=padding)), x, node.inputs[1])
+    return replace(sliding, padding=padding)
+
+
+def _is_zero(x: Tensor) -> bool:
+    return isinstance(op := x.producer.op, Constant) and not op.value.any()

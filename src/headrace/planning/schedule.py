@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from headrace.ops.tensor import Block, Node, Tensor
 from headrace.planning.backend import Backend
+from headrace.planning.chaining import chain
 from headrace.planning.fusion import fuse, operands_of
 from headrace.planning.merging import merge
 from headrace.planning.plan import Body, Step
@@ -45,6 +46,7 @@ class _Scheduler:
         if self._backend.optimises:
             groups = fuse(nodes, self._results, self._compiles)
             groups = merge(groups, self._returning, self._compiles)
+            groups = chain(groups, self._results, self._compiles)
         results = block.results[1:] if block.repeats else block.results
         body = Body(block.parameters, [self._step(group) for group in groups], results)
         _mark_releases(body)

@@ -83,6 +83,11 @@ class Epilogue:
         """The dtypes of its pointers: the output, then the other inputs."""
         return (self.formula.results[0].dtype, *self.formula.inputs[1:])
 
+    def moved(self, pointers: Sequence[Pointer], offset: Index) -> list[Pointer]:
+        """Its pointers for the part of the output that starts at `offset`."""
+        pairs = zip(pointers, ("element", *self.reads), strict=True)
+        return [pointer + offset if read == "element" else pointer for pointer, read in pairs]
+
     def store_tile(
         self,
         code: Code,

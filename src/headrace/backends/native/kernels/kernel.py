@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
@@ -14,6 +15,8 @@ from headrace.graph import sizes
 from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, Size
 from headrace.graph.types import Dims
+
+Span: TypeAlias = tuple[Index, Index]  # a start and a length
 
 # Each thread has this much memory of its own, which stays in its core's cache.
 WORKSPACE_BYTES = 768 << 10
@@ -59,11 +62,17 @@ class Scope:
     def __call__(self, size: Dim) -> Index:
         return size if isinstance(size, int) else self._sizes[size]
 
+    def with_pointers(self, pointers: list[Pointer]) -> Scope:
+        """For a kernel that is written as a part of this one."""
+        part = copy.copy(self)
+        part.pointers = pointers
+        return part
+
     def workspace(self, dtype: DType) -> Pointer:
         """The thread's own memory. A task finds nothing in it."""
         return self.code.pointer(self._workspace, dtype)
 
-    def block(self, coordinate: Index, width: int, total: Dim) -> tuple[Index, Index]:
+    def block(self, coordinate: Index, width: int, total: Dim) -> Span:
         """The start and length of one of the blocks that cover `total`."""
         if isinstance(total, int) and (total <= width or total % width == 0):
             return coordinate * width, min(total, width)

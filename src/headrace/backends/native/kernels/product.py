@@ -15,7 +15,7 @@ from typing import NamedTuple
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Epilogue
-from headrace.backends.native.kernels.kernel import Kernel, Scope, across
+from headrace.backends.native.kernels.kernel import Kernel, Scope, Span, across
 from headrace.backends.native.kernels.register_tile import tile_of_sums
 from headrace.backends.native.kernels.tiling import Tiling, Walk
 from headrace.backends.native.machine.memory import aligned_empty
@@ -95,18 +95,25 @@ class Product(Kernel):
         (*batch, row_block, column_block), tiling = coordinates, self.tiling
         if tiling.by_columns:
             row_block, column_block = column_block, row_block
-        first_row, rows = scope.block(row_block, tiling.task_rows, self.row_count)
-        first_column, columns = scope.block(column_block, tiling.task_columns, self.columns)
-        left, right, *finishing = scope.pointers
+        rows = scope.block(row_block, tiling.task_rows, self.row_count)
+        columns = scope.block(column_block, tiling.task_columns, self.columns)
+        self._write_block(scope, batch, rows, columns)
+
+    def write_whole(self, scope: Scope) -> None:
+        """All tasks of a product that has no batch."""
+        self._write_block(scope, (), (0, scope(self.row_count)), (0, scope(self.columns)))
+
+    def _write_block(self, scope: Scope, batch: Sequence[Index], rows: Span, columns: Span) -> None:
+        (left, right, *finishing), tiling = scope.pointers, self.tiling
         left += scope.offset(batch, self.batch.left)
         right += scope.offset(batch, self.batch.right)
         origin, channel = (scope.offset(batch, x) for x in (self.batch.output, self.batch.channel))
         stride = scope(self.output_stride)
 
-        for row, height in scope.tiles(first_row, rows, tiling.rows, self.row_count):
+        for row, height in scope.tiles(*rows, tiling.rows, self.row_count):
             starts = (scope.unravel(row + i, self.rows.dims) for i in range(height))
             lines = [left + scope.offset(start, self.rows.strides) for start in starts]
-            for column, width in scope.tiles(first_column, columns, tiling.columns, self.columns):
+            for column, width in scope.tiles(*columns, tiling.columns, self.columns):
                 panel = right + column * (scope(self.depth_count) if self._packed else 1)
                 if tiling.along_depth:
                     sums = self._dots(scope, lines, panel)

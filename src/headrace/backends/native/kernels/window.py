@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from headrace.backends.native.codegen.code import Pointer, Variable
 from headrace.backends.native.codegen.values import Index, Value, larger, smaller
 from headrace.backends.native.kernels.formula import Epilogue
-from headrace.backends.native.kernels.kernel import Kernel, Scope
+from headrace.backends.native.kernels.kernel import Kernel, Scope, Span
 from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.graph.types import Dims
@@ -20,6 +20,7 @@ from headrace.ops.windows import Sliding
 
 _TASK_CHANNELS = 256
 _MAX_PIXELS = 8
+_SMALL_IMAGE = 10  # rows
 
 # Whether a column of the input, counted from a tile's first, lies inside the image.
 Presence: TypeAlias = Callable[[int], Value | bool]
@@ -78,31 +79,53 @@ class Window(Kernel):
 
     @property
     def grid(self) -> Dims:
-        return self.images, self.down.outputs, ceil_divide(self.channels, _TASK_CHANNELS)
+        rows, blocks = self.down.outputs, ceil_divide(self.channels, _TASK_CHANNELS)
+        return self.images, *((blocks, rows) if self._by_channels else (rows, blocks))
+
+    @property
+    def _by_channels(self) -> bool:
+        """Threads share out a small image's channels, as they did in the product that made it."""
+        return isinstance(self.down.size, int) and self.down.size <= _SMALL_IMAGE
 
     @property
     def cycles(self) -> Dim:
         each = self.down.window * self.along.window + self.epilogue.formula.cycles
         return self.images * self.down.outputs * self.along.outputs * self.channels * each // 8
 
-    def task(self, scope: Scope, image: Index, row: Index, block: Index) -> None:
-        code, down, along, channels = scope.code, self.down, self.along, scope(self.channels)
-        first_channel, count = scope.block(block, _TASK_CHANNELS, self.channels)
-        top = row * down.stride - scope(down.padding)
-        first_tap, last_tap = taps_inside(scope, down, top)
-        line = scope(along.size) * channels
+    def task(self, scope: Scope, image: Index, *coordinates: Index) -> None:
+        row, block = coordinates[::-1] if self._by_channels else coordinates
+        down, channels = self.down, scope(self.channels)
+        top, line = row * down.stride - scope(down.padding), scope(self.along.size) * channels
         plane = scope.pointers[0] + (image * scope(down.size) + top) * line
+        self.write_row(
+            scope,
+            top,
+            lambda tap: plane + tap * down.dilation * line,
+            scope.block(block, _TASK_CHANNELS, self.channels),
+            origin=(image * scope(down.outputs) + row) * scope(self.along.outputs) * channels,
+        )
+
+    def write_row(
+        self,
+        scope: Scope,
+        top: Index,
+        line_of: Callable[[Index], Pointer],
+        own_channels: Span,
+        origin: Index,
+    ) -> None:
+        """The outputs from `origin` on, whose windows start at the row `top` of their image."""
+        code, along, channels = scope.code, self.along, scope(self.channels)
+        first_tap, last_tap = taps_inside(scope, self.down, top)
         finishing = scope.pointers[-len(self.epilogue.operands) :]
-        origin = (image * scope(down.outputs) + row) * scope(along.outputs) * channels
 
         for pixel, pixels, present in self._pixel_tiles(scope):
             left = pixel * along.stride - scope(along.padding)
             lanes_at_most = code.target.lanes(self.dtype)
-            for channel, lanes in scope.tiles(first_channel, count, lanes_at_most, self.channels):
+            for channel, lanes in scope.tiles(*own_channels, lanes_at_most, self.channels):
                 start = code.constant(self._neutral, self.dtype, lanes)
                 totals = [code.variable(start) for _ in range(pixels)]
                 for tap in code.range(first_tap, last_tap):
-                    inputs = plane + tap * down.dilation * line + left * channels + channel
+                    inputs = line_of(tap) + left * channels + channel
                     weights = self._weights(scope, tap, channel, lanes)
                     self._gather_row(scope, inputs, weights, totals, present)
                 results = [total.value for total in totals]

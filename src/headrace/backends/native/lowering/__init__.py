@@ -3,6 +3,7 @@
 # Importing a family registers its lowerings.
 from headrace.backends.native.lowering import (  # noqa: F401
     bodies,
+    convolutions,
     elementwise,
     lists,
     movement,

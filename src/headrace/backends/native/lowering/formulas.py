@@ -59,8 +59,15 @@ def epilogue_of(
     context: Context, step: Step, *, in_place: bool = True
 ) -> tuple[Epilogue, list[int]]:
     """What follows a step's first node, and its pointers. Allocates the step's output."""
-    head, *rest = step.nodes
-    fused, (output,) = Fused(rest, head.outputs), step.outputs
+    epilogue, inputs = ending_of(step.nodes)
+    pointers = [context.pointer(x) for x in inputs]
+    overwritable = [x for x in inputs if in_place and x not in step.nodes[0].inputs]
+    return epilogue, [context.allocate(step.outputs[0], overwritable), *pointers]
+
+
+def ending_of(nodes: Sequence[Node]) -> tuple[Epilogue, list[Tensor]]:
+    """What follows the first of some nodes, and the other tensors that it reads."""
+    fused, (output,) = Fused(nodes[1:], nodes[0].outputs), nodes[-1].outputs
     inputs = fused.inputs[1:]
 
     def read(x: Tensor) -> Literal["scalar", "channel", "element"]:
@@ -68,9 +75,7 @@ def epilogue_of(
             return "scalar"
         return "element" if x.type.dims == output.type.dims else "channel"
 
-    pointers = [context.pointer(x) for x in inputs]
-    result = context.allocate(output, [x for x in inputs if in_place and x not in head.inputs])
-    return Epilogue(fused.formula([output]), tuple(map(read, inputs))), [result, *pointers]
+    return Epilogue(fused.formula([output]), tuple(map(read, inputs))), inputs
 
 
 def _number(x: Tensor) -> Number | None:

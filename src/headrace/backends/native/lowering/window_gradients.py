@@ -7,7 +7,7 @@ from headrace.backends.native.kernels.tiling import Walk, choose_blocking
 from headrace.backends.native.kernels.window import axes_of
 from headrace.backends.native.kernels.window_reverse import Mode, WindowReverse
 from headrace.backends.native.lowering.context import Context
-from headrace.backends.native.lowering.products import patches
+from headrace.backends.native.lowering.convolutions import patches, walk
 from headrace.backends.native.lowering.reductions import summed_parts
 from headrace.backends.native.lowering.registry import lowers
 from headrace.graph.sizes import Dim, ceil_divide, maximum, minimum, product
@@ -66,9 +66,9 @@ def by_filter(context: Context, step: Step, op: ByFilter, x: Tensor, dy: Tensor,
         with summed_parts(context, output, pixels[0]) as target:
             context.launch(kernel, target, context.pointer(dy), context.pointer(x))
         return
-    with patches(context, x, op.sliding, filter, op.groups, pixels) as (left, places, elements):
+    with patches(context, x, op.sliding, filter, op.groups) as (left, spacing, elements):
         operands, groups = (left, context.pointer(dy)), (op.groups, filter[-2])
-        _sum_outer_products(context, output, operands, (elements, places), groups)
+        _sum_outer_products(context, output, operands, (elements, walk(pixels, spacing)), groups)
 
 
 @lowers(ByInput, unless=_unusual_filter)

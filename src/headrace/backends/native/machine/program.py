@@ -42,6 +42,8 @@ class Program:
         self._kernel_slots: dict[str, int] = {}
         self._unknowns: dict[Atom, int] = {}
         self._computed: dict[Atom | Size, int] = {}
+        self.threads = sizes.unknown("threads")  # of a run
+        self._unknowns.update(dict.fromkeys(sizes.atoms_in([self.threads]), op.THREADS))
 
     def slot(self, *first_values: int) -> int:
         """The first of some new, neighbouring slots."""
