@@ -82,6 +82,8 @@ class Reduce(Op):
 
     def follow(self, result: TensorType, *inputs: TensorType) -> Contents | None:
         items = inputs[0].contents
+        if inputs[0].static_count == 0 and result.static_count == 1:
+            return (int(self.neutral(result.dtype)),)
         if items is None or result.static_count != 1 or None in items:
             return None
         if inputs[0].integers is not None:

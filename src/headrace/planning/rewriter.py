@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+import headrace.planning.attention  # noqa: F401 (it registers its rules)
 from headrace.graph.traversal import dependencies, reachable
 from headrace.ops.tensor import Block, Node, Tensor
 from headrace.planning.rules import DISPOSABLE, RULES
@@ -38,10 +39,10 @@ class _Rewriter:
             node.position = position
         return self._pruned()
 
-    def _is_private(self, x: Tensor, reader: Node) -> bool:
-        """Whether one node, in the same block, is all that needs x."""
-        alone = x.readers == (reader,) and x not in self._result_of
-        return alone and x.producer.block is reader.block
+    def _is_private(self, x: Tensor, /, *readers: Node) -> bool:
+        """Whether these nodes, in the same block, are all that needs x."""
+        alone = set(x.readers) <= set(readers) and x not in self._result_of
+        return alone and all(x.producer.block is reader.block for reader in readers)
 
     def _apply_rules(self, node: Node) -> list[Node] | None:
         """The nodes that replace this one, if a rule fits."""

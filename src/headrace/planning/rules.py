@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -22,7 +22,11 @@ from headrace.ops.views import reshape
 from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
 from headrace.planning.simplify import is_known
 
-IsPrivate: TypeAlias = Callable[[Tensor, Node], bool]
+
+class IsPrivate(Protocol):
+    def __call__(self, x: Tensor, /, *readers: Node) -> bool: ...
+
+
 Rule: TypeAlias = Callable[[Node, IsPrivate], Tensor | None]
 
 RULES: defaultdict[type[Op], list[Rule]] = defaultdict(list)
@@ -31,7 +35,7 @@ RULES: defaultdict[type[Op], list[Rule]] = defaultdict(list)
 DISPOSABLE = (Function, Conv, DepthwiseConv, MatMul, Pad, Pool)
 
 
-def _rule(*ops: type[Op]) -> Callable[[Rule], Rule]:
+def rewrites(*ops: type[Op]) -> Callable[[Rule], Rule]:
     """Registers a function that gives the replacement of a node's output, or None."""
 
     def register(rule: Rule) -> Rule:
@@ -65,7 +69,7 @@ def _product_and_bias(x: Tensor, is_private: IsPrivate) -> tuple[Tensor, Tensor]
     return parts if parts and _is_weighted(parts[0]) else None
 
 
-@_rule(Function)
+@rewrites(Function)
 def fold_scale(node: Node, is_private: IsPrivate) -> Tensor | None:
     """(conv(x, w) + b) * s is conv(x, w * s) + b * s. With `fold_shift`, this folds batch norm."""
     parts = _by_channel(node, is_private) if node.op in (MULTIPLY, DIVIDE) else None
@@ -89,7 +93,7 @@ def _is_tame(scale: Op, op: Op) -> bool:
     return bool(np.isfinite(scale.value).all() and (op is MULTIPLY or scale.value.all()))
 
 
-@_rule(Function)
+@rewrites(Function)
 def fold_shift(node: Node, is_private: IsPrivate) -> Tensor | None:
     """(conv(x, w) + a) + b is conv(x, w) + (a + b), and subtracting is adding."""
     parts = _by_channel(node, is_private) if node.op in (ADD, SUBTRACT) else None
@@ -101,7 +105,7 @@ def fold_shift(node: Node, is_private: IsPrivate) -> Tensor | None:
     return x + -shift if node.op is SUBTRACT and _is_weighted(x) else None
 
 
-@_rule(Conv, DepthwiseConv)
+@rewrites(Conv, DepthwiseConv)
 def absorb_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
     """Zeros around a convolution's input are its own padding."""
     op, pad = node.op, node.inputs[0].producer

@@ -183,16 +183,21 @@ def _runs(dims: Dims, order: Order) -> list[tuple[int, Dim]]:
 
 
 def _places_in(target: Dims, runs: Sequence[tuple[int, Dim]]) -> list[int] | None:
-    """For each size of the target, the place of the run that it is a part of."""
-    pending, places = list(reversed(runs)), []
-    place, rest = 0, None
-    for size in target:
-        if size != 1:
-            if rest in (None, 1):
-                if not pending:
-                    return None
-                place, rest = pending.pop()
-            if size == 0 or (rest := exact_quotient(rest, size) if rest != size else 1) is None:
+    """For each size of the target, the place of the run that it is a part of.
+
+    What the later runs leave must be the first, whether or not the sizes show it.
+    """
+    if not runs:
+        return None
+    pending, places = list(runs), []
+    place, rest = pending.pop()
+    for size in reversed(target):
+        if rest == 1 and pending and size != 1:
+            place, rest = pending.pop()
+        if pending and size != 1:
+            quotient = 1 if rest == size else exact_quotient(rest, size)
+            if quotient is None:
                 return None
+            rest = quotient
         places.append(place)
-    return places if not pending and rest in (None, 1) else None
+    return None if pending else places[::-1]

@@ -2,6 +2,7 @@
 
 # Importing a family registers its lowerings.
 from headrace.backends.native.lowering import (  # noqa: F401
+    attention,
     bodies,
     convolutions,
     elementwise,
