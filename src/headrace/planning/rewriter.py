@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-import headrace.planning.attention  # noqa: F401 (it registers its rules)
 from headrace.graph.traversal import dependencies, reachable
 from headrace.ops.tensor import Block, Node, Tensor
+from headrace.planning import attention, quantised  # noqa: F401 (they register their rules)
 from headrace.planning.rules import DISPOSABLE, RULES
 from headrace.planning.simplify import Simplifier
 

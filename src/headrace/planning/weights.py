@@ -36,10 +36,11 @@ class Weight:
         with Claim.lock:
             version = sum(cell.version for cell in self.cells)  # versions only grow
             if self._kept is None or self._kept[0] != version:
-                self._kept = version, np.require(self._computed(), requirements=["C", "A"])
+                self._kept = version, np.require(self.computed(), requirements=["C", "A"])
             return self._kept[1]
 
-    def _computed(self) -> Array:
+    def computed(self) -> Array:
+        """The value, made anew and not kept."""
         uses, pending = {self: 1}, [self]
         while pending:
             for part in pending.pop().inputs:

@@ -15,6 +15,7 @@ from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import View
 from headrace.ops.window_gradients import ByFilter, ByInput
 from headrace.ops.windows import Conv, DepthwiseConv, Pool
+from headrace.planning.attention import Attention
 from headrace.planning.plan import Step
 from headrace.planning.plan_ops import TransposedMatMul
 
@@ -49,6 +50,10 @@ def _flops(node: Node) -> Dim:
             return 2 * _count(result) * operands[0].type.known_dims[-1]
         case TransposedMatMul():
             return 2 * _count(result) * operands[0].type.known_dims[0]
+        case Attention(orders=(queries, _, values, _), sizes=(*outer, value_size)):
+            key_size = operands[0].type.known_dims[queries[-1]]
+            keys = operands[2].type.known_dims[values[-2]]
+            return 2 * sizes.product(outer) * keys * (key_size + value_size)
         case Conv() | DepthwiseConv():
             return _convolution(result, operands[1])
         case ByInput():

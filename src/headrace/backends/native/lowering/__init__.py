@@ -9,6 +9,7 @@ from headrace.backends.native.lowering import (  # noqa: F401
     lists,
     movement,
     products,
+    quantised,
     reductions,
     scanning,
     selecting,
