@@ -42,7 +42,7 @@ def test_sums_are_taken_while_their_terms_are_computed(shape, axes, declared):
     x = g.placeholder("x", "float32", shape if declared else [None, *shape[1:]])
     centred = x - hr.mean(x, axes, keepdims=True)
     results = [centred, hr.mean(centred * centred, axes), hr.max(abs(centred), axes)]
-    assert len(kernels(g, {x: values}, results)) == 2
+    assert len(kernels(g, {x: values}, results)) == (1 if axes == -1 else 2)
 
     wide = values - values.mean(axes, np.float64, keepdims=True)
     expected = wide, (wide**2).mean(axes), abs(wide).max(axes)

@@ -114,7 +114,7 @@ def absorb_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
     return apply(replace(op, sliding=sliding), pad.inputs[0], node.inputs[1]) if sliding else None
 
 
-@_rule(Pool)
+@rewrites(Pool)
 def skip_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
     """Zeros around what a ReLU gave change no maximum, if each window also holds some of that."""
     op, pad = node.op, node.inputs[0].producer

@@ -12,6 +12,7 @@ from headrace.planning.fusion import fuse, operands_of
 from headrace.planning.merging import merge
 from headrace.planning.plan import Body, Step
 from headrace.planning.plan_ops import Sizes
+from headrace.planning.rows import chain_rows
 
 
 def schedule(root: Block, nodes: Sequence[Node], backend: Backend) -> Body:
@@ -47,6 +48,7 @@ class _Scheduler:
             groups = fuse(nodes, self._results, self._compiles)
             groups = merge(groups, self._returning, self._compiles)
             groups = chain(groups, self._results, self._compiles)
+            groups = chain_rows(groups, self._compiles)
         results = block.results[1:] if block.repeats else block.results
         body = Body(block.parameters, [self._step(group) for group in groups], results)
         _mark_releases(body)

@@ -33,8 +33,8 @@ def _combine(op: Reduce) -> Callable[[Value, Value], Value]:
     return lambda a, b: cast(Value, op.combine.emit(a, b))
 
 
-def _lanes(code: Code, dtype: DType) -> int:
-    return code.target.lanes(max(dtype, FLOAT32, key=lambda each: each.itemsize))
+def lanes_for(code: Code, *dtypes: DType) -> int:
+    return code.target.lanes(max(*dtypes, FLOAT32, key=lambda each: each.itemsize))
 
 
 def _rows_per_task(length: Dim) -> int:
@@ -93,8 +93,26 @@ def _fold_rows(
     return [total.value for total in totals]
 
 
+def _kinds(formula: Formula, ops: Sequence[Reduce]) -> Kinds:
+    return [(op, x.dtype) for op, x in zip(ops, formula.results[-len(ops) :], strict=True)]
+
+
+def fold_formula(
+    code: Code, formula: Formula, ops: Sequence[Reduce], length: Index, load: Load
+) -> list[Value]:
+    """Combines a formula's last results along a row. `load` computes a vector of each."""
+    # A long formula hides the latency by itself.
+    chains = _CHAINS if formula.cycles + len(ops) <= _CHAINS + 1 else 1
+    lanes = lanes_for(code, *formula.operands)
+    return _fold_rows(code, _kinds(formula, ops), length, lanes, chains, load)
+
+
+def finished(op: Reduce, total: Value, count: Index) -> Value:
+    return total / total.code.value(count).cast(total.dtype) if op.name == "mean" else total
+
+
 def _fold_row(code: Code, op: Reduce, row: Pointer, length: Index) -> Value:
-    kinds, lanes = [(op, row.dtype)], _lanes(code, row.dtype)
+    kinds, lanes = [(op, row.dtype)], lanes_for(code, row.dtype)
     return _fold_rows(code, kinds, length, lanes, _CHAINS, lambda at, n: [(row + at).load(n)])[0]
 
 
@@ -141,11 +159,6 @@ class Reduction(Kernel):
         each = self.formula.cycles + 2 * len(self.operands) - 3
         return self.outer * self.length * self.inner * each // 8
 
-    @property
-    def _kinds(self) -> Kinds:
-        reduced = self.formula.results[-len(self.ops) :]
-        return [(op, result.dtype) for op, result in zip(self.ops, reduced, strict=True)]
-
     def task(self, scope: Scope, rows: Index, part: Index, block: Index) -> None:
         first_row, row_count = scope.block(rows, self._task_rows, self.outer)
         span = scope.block(part, self.share, self.length) if self.share else (0, scope(self.length))
@@ -166,26 +179,22 @@ class Reduction(Kernel):
         def load(position: Index, lanes: int) -> list[Value]:
             return self._values(scope, (outer, start + position, 0), lanes)
 
-        # A long formula hides the latency by itself.
-        chains = _CHAINS if self.formula.cycles + len(self.ops) <= _CHAINS + 1 else 1
-        return _fold_rows(scope.code, self._kinds, count, self._lanes(scope), chains, load)
+        return fold_formula(scope.code, self.formula, self.ops, count, load)
 
     def _down_columns(
         self, scope: Scope, top: tuple[Index, Index, Index], count: Index, width: int
     ) -> list[tuple[int, list[Value]]]:
         """For each vector of the columns, its offset and its totals."""
-        (outer, start, column), parts, each = top, vectors(width, self._lanes(scope)), len(self.ops)
+        (outer, start, column), kinds, each = top, _kinds(self.formula, self.ops), len(self.ops)
+        parts = vectors(width, lanes_for(scope.code, *self.operands))
 
         def row(index: Index) -> list[Value]:
             places = (((outer, start + index, column + at), lanes) for at, lanes in parts)
             return [x for place in places for x in self._values(scope, *place)]
 
-        running = [x for _, lanes in parts for x in _neutral(scope.code, self._kinds, lanes)]
+        running = [x for _, lanes in parts for x in _neutral(scope.code, kinds, lanes)]
         totals = _fold(scope.code, running, count, row)
         return [(at, totals[i * each :][:each]) for i, (at, _) in enumerate(parts)]
-
-    def _lanes(self, scope: Scope) -> int:
-        return min(_lanes(scope.code, dtype) for dtype in self.operands)
 
     def _values(self, scope: Scope, at: Sequence[Index], lanes: int) -> list[Value]:
         """Computes one vector of the formula. Stores what is stored, and gives what is reduced."""
@@ -203,11 +212,8 @@ class Reduction(Kernel):
 
     def _store(self, scope: Scope, position: Index, totals: Sequence[Value]) -> None:
         outputs = scope.pointers[len(self.formula.results) - len(self.ops) :]
-        count = scope.code.value(scope(self.length))
         for op, output, total in zip(self.ops, outputs, totals, strict=False):
-            (output + position).store(
-                total / count.cast(total.dtype) if op.name == "mean" else total
-            )
+            (output + position).store(finished(op, total, scope(self.length)))
 
 
 @dataclass(frozen=True)
@@ -237,7 +243,7 @@ class Position(Kernel):
         code, (source, output) = scope.code, scope.pointers
         length, inner = scope(self.length), scope(self.inner)
         first, count = scope.block(block, 64, self.inner)
-        for column, lanes in scope.tiles(first, count, _lanes(code, self.dtype), self.inner):
+        for column, lanes in scope.tiles(first, count, lanes_for(code, self.dtype), self.inner):
             top = source + outer * length * inner + column
             best = code.variable(top.load(lanes))
             place = code.variable(code.constant(0, lanes=lanes))
@@ -279,8 +285,8 @@ class RowSoftmax(Kernel):
 
     def _row(self, code: Code, source: Pointer, output: Pointer, length: Index) -> None:
         largest = _fold_row(code, Reduce("max", None), source, length)
-        for at, lanes in code.tiles(length, _lanes(code, self.dtype)):
+        for at, lanes in code.tiles(length, lanes_for(code, self.dtype)):
             (output + at).store(((source + at).load(lanes) - largest).call("exp"))
         total = _fold_row(code, Reduce("sum", None), output, length)
-        for at, lanes in code.tiles(length, _lanes(code, self.dtype)):
+        for at, lanes in code.tiles(length, lanes_for(code, self.dtype)):
             (output + at).store((output + at).load(lanes) / total)

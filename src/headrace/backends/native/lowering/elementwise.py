@@ -7,6 +7,7 @@ from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.formulas import Fused
 from headrace.backends.native.lowering.reductions import reduce_formula
 from headrace.backends.native.lowering.registry import lowers
+from headrace.backends.native.lowering.rows import lower_rows
 from headrace.backends.native.lowering.variables import define_as_variable, unless_set, update_rows
 from headrace.graph import sizes
 from headrace.graph.types import Dims, TensorType, strides_of
@@ -16,6 +17,7 @@ from headrace.ops.reductions import Reduce
 from headrace.ops.tensor import Tensor
 from headrace.planning.merging import walked_dims
 from headrace.planning.plan import Step
+from headrace.planning.rows import passes_of
 
 
 def _without_formula(op: Elementwise, *inputs: TensorType) -> str | None:
@@ -25,6 +27,9 @@ def _without_formula(op: Elementwise, *inputs: TensorType) -> str | None:
 @lowers(Elementwise, unless=_without_formula)
 @lowers(Reduce)
 def elementwise(context: Context, step: Step, *_: object) -> None:
+    if len(passes := passes_of(step.nodes)) > 1:
+        lower_rows(context, step, passes)
+        return
     fused, dims = Fused(step.nodes), walked_dims(step.nodes[0])
     assert dims is not None
     if any(isinstance(node.op, Reduce) for node in step.nodes):

@@ -1,0 +1,50 @@
+"""Lowers a chain of passes over rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.backends.native.kernels.rows import Pass, RowPasses, Table
+from headrace.backends.native.lowering.context import Context
+from headrace.backends.native.lowering.formulas import Fused
+from headrace.graph.sizes import product
+from headrace.ops.reductions import Reduce
+from headrace.ops.tensor import Node, Tensor
+from headrace.planning.merging import walked_dims
+from headrace.planning.plan import Step
+from headrace.planning.rows import rows_and_columns
+
+
+def lower_rows(context: Context, step: Step, passes: Sequence[Sequence[Node]]) -> None:
+    whole = walked_dims(step.nodes[0]) or ()
+    rows, length = map(product, rows_and_columns(whole, step.nodes))
+    assert isinstance(length, int)
+
+    def table(x: Tensor) -> Table:
+        if isinstance(x.producer.op, Reduce) and x.producer in step.nodes:
+            return Table(x.dtype, 1, 0)
+        height, width = map(product, rows_and_columns(x.type.known_dims, step.nodes))
+        across = 1 if width == 1 else length
+        return Table(x.dtype, across if height == rows else 0, int(width != 1))
+
+    formulas = [Fused(nodes) for nodes in passes]
+    read = list(dict.fromkeys(x for fused in formulas for x in fused.inputs))
+    inputs = [x for x in read if x.producer not in step.nodes]
+    private = [x for x in read if x not in inputs and x not in step.outputs]
+    tensors = [*inputs, *step.outputs, *private]
+
+    def described(nodes: Sequence[Node], fused: Fused) -> Pass:
+        made = [x for node in nodes for x in node.outputs if x in tensors]
+        totals = {x: op for x in made if isinstance(op := x.producer.op, Reduce)}
+        results = [*(x for x in made if x not in totals), *totals]
+        ops = tuple(Reduce(op.name, None) for op in totals.values())
+        places = tuple(map(tensors.index, [*results, *fused.inputs]))
+        return Pass(fused.formula(results), ops, places, walked_dims(nodes[0]) != whole)
+
+    pointers = [context.pointer(x) for x in inputs]
+    # Only the last pass may overwrite an input, which no other then needs.
+    pointers += [context.allocate(x, inputs * (x.producer in passes[-1])) for x in step.outputs]
+    tables = tuple(map(table, tensors))
+    shared, own = tables[: len(pointers)], tables[len(pointers) :]
+    kernel = RowPasses(rows, length, shared, own, tuple(map(described, passes, formulas)))
+    context.launch(kernel, *pointers)
