@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from headrace.autodiff.gradients import GradientCache, has_gradient
 from headrace.edit.pruning import is_single, listed
 from headrace.edit.sources import set_constant
-from headrace.errors import FeedError, GraphError
+from headrace.errors import FeedError, GraphError, extra
 from headrace.formats.provenance import Provenance
 from headrace.graph import nodes
 from headrace.graph.dtypes import STRING, Array
@@ -265,11 +265,17 @@ class Graph(Builder):
 
         `hr.load` gives it back. A path holds its old file until the new one is whole.
         `optimizer_state` is what lets a fit go on where it stopped.
+        A name that ends in .onnx gives an ONNX model that computes the outputs, as at inference.
         """
         from headrace.formats.hr.files import save
 
         self._plans.require_open()
-        save(path, lambda: self._pieces(optimizer_state))
+        if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".onnx":
+            with extra("onnx", "Saving as ONNX"):
+                from headrace.formats.onnx_export.model import export
+            export(self, Path(path))
+        else:
+            save(path, lambda: self._pieces(optimizer_state))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies hold the graph's file and its NumPy functions, but no listeners."""

@@ -1,4 +1,4 @@
-"""`headrace convert`: a model, or a part of it, as a file of our own."""
+"""`headrace convert`: a model, or a part of it, as a file of our own or an ONNX model."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import click
 
 import headrace as hr
 from headrace.cli.choosing import choosing
+from headrace.cli.inputs import read_feeds
+from headrace.cli.verifying import Answers
 
 
 @click.command()
@@ -22,6 +24,14 @@ from headrace.cli.choosing import choosing
     help="The tensors at which the new model starts, with commas between. May be repeated.",
 )
 @click.option("--outputs", multiple=True, metavar="NAMES", help="Those at which it ends.")
+@click.option("--verify", is_flag=True, help="Compare the two models on sample inputs.")
+@click.option(
+    "--sample",
+    "samples",
+    multiple=True,
+    metavar="[NAME=]INPUT",
+    help="An input to verify on, as for `headrace run`. Others are random. May be repeated.",
+)
 def convert(
     source: Path,
     target: Path,
@@ -29,19 +39,27 @@ def convert(
     tags: list[str] | None,
     inputs: Sequence[str],
     outputs: Sequence[str],
+    verify: bool,
+    samples: Sequence[str],
 ) -> None:
-    """Save a model, or a part of it, as a .hr file."""
+    """Save a model, or a part of it, as a .hr or an .onnx file."""
+    if samples and not verify:
+        raise click.UsageError("--sample needs --verify.")
     graph = hr.load(source, signature=signature, tags=tags)
     if inputs or outputs:
         graph = hr.edit.extract(
             graph, inputs=_names(graph, inputs) or None, outputs=_names(graph, outputs) or None
         )
+    answers = Answers(graph, read_feeds(graph, samples, "0..1")[0]) if verify else None
     graph.save(target)
+    verdict = answers.compare(target) if answers else None
     summary = graph.summary()
     click.echo(f"inputs: {', '.join(summary.inputs) or 'none'}")
     click.echo(f"outputs: {', '.join(summary.outputs) or 'none'}")
-    if summary.unsupported:
+    if summary.unsupported and target.suffix.lower() == ".hr":
         click.echo(f"ops that loading must supply: {', '.join(summary.unsupported)}")
+    if verdict:
+        click.echo(verdict)
 
 
 def _names(graph: hr.Graph, options: Sequence[str]) -> list[str]:

@@ -59,7 +59,9 @@ def completed(
         raise FeedError(f"'{tensor.name}' has both a value and a --shape. Give one of them.")
     for tensor in (*stated, *graph.inputs.values()):
         if tensor not in feeds:
-            feeds[tensor] = _random(tensor, stated[tensor] if tensor in stated else _shape(tensor))
+            feeds[tensor] = random_feed(
+                tensor, stated[tensor] if tensor in stated else _shape(tensor)
+            )
     return feeds
 
 
@@ -82,7 +84,7 @@ def _shape(tensor: Tensor) -> list[int]:
     return [1 if size is None else size for size in tensor.shape]
 
 
-def _random(tensor: Tensor, shape: Sequence[int]) -> Array:
+def random_feed(tensor: Tensor, shape: Sequence[int]) -> Array:
     """Floats from 0 to 1, bytes up to 255, and otherwise 0 or 1, which are safe as indices."""
     if tensor.dtype == STRING or tensor.type.items:
         raise FeedError(f"'{tensor.name}' is {tensor.type}, which is not drawn. Give it a value.")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Container, Iterable, Iterator
 
-from headrace.ops.control_ops import Loop, Parameter
+from headrace.ops.constants import value_in_run
+from headrace.ops.control_ops import Cond, Loop, Parameter, chosen_body
 from headrace.ops.tensor import Block, Node, Tensor
 
 Item = Tensor | Node
@@ -77,3 +79,21 @@ class Liveness:
 
 def inputs_read(node: Node, fed: Container[Tensor]) -> tuple[Tensor, ...]:
     return node.inputs and node.inputs[node.op.inputs_read(node.inputs[0] in fed)]
+
+
+def live_in_run(fetches: Iterable[Item], fed: set[Tensor], *, training: bool) -> Liveness:
+    """What a run needs. A branch that constants or the training flag rule out is not."""
+
+    @functools.cache
+    def open_bodies(node: Node) -> tuple[Block, ...]:
+        if isinstance(node.op, Cond):
+            choice = value_in_run(node.inputs[0], fed, training)
+            if choice is not None and choice.size == 1:
+                return (body_for(node, int(choice.item())),)
+        return node.bodies
+
+    return Liveness(fetches, fed, open_bodies)
+
+
+def body_for(cond: Node, choice: int) -> Block:
+    return cond.bodies[chosen_body(choice, cond.inputs[0].dtype.kind == "b", len(cond.bodies))]

@@ -22,11 +22,10 @@ from headrace.ops.control_ops import (
     Parameter,
     add_cond,
     add_loop,
-    chosen_body,
     unchanged_state,
 )
 from headrace.ops.effects import Read, Update, assert_that
-from headrace.ops.liveness import Liveness, inputs_read
+from headrace.ops.liveness import Liveness, body_for, inputs_read, live_in_run
 from headrace.ops.operands import apply
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
 from headrace.ops.sources import Cell, Placeholder, Training, Variable
@@ -37,22 +36,7 @@ from headrace.planning.request import Request
 
 
 def live_part(request: Request) -> Liveness:
-    """What the request needs. A branch that constants or the training flag rule out is not."""
-    fed = set(request.feeds)
-
-    @functools.cache
-    def open_bodies(node: Node) -> tuple[Block, ...]:
-        if isinstance(node.op, Cond):
-            choice = value_in_run(node.inputs[0], fed, request.training)
-            if choice is not None and choice.size == 1:
-                return (_body_for(node, int(choice.item())),)
-        return node.bodies
-
-    return Liveness(request.fetches, fed, open_bodies)
-
-
-def _body_for(node: Node, choice: int) -> Block:
-    return node.bodies[chosen_body(choice, node.inputs[0].dtype.kind == "b", len(node.bodies))]
+    return live_in_run(request.fetches, set(request.feeds), training=request.training)
 
 
 def _within(body: Block, node: Node) -> list[Node]:
@@ -183,7 +167,7 @@ class Cut:
 
         outputs: Sequence[Tensor]
         if decided is not None and len(decided) == 1:
-            outputs = results(_body_for(node, int(decided[0])))
+            outputs = results(body_for(node, int(decided[0])))
         else:
             outputs = self._open_cond(node, choice, results)
         self._bind([node.outputs[i] for i in wanted], outputs[: len(wanted)])

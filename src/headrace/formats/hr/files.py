@@ -8,7 +8,7 @@ import mmap
 import os
 import secrets
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TypeAlias
 
@@ -57,12 +57,19 @@ def save(file: str | os.PathLike[str] | IO[bytes], write: Callable[[], Pieces]) 
     if not isinstance(file, str | os.PathLike) and not hasattr(file, "write"):
         raise GraphError(f"g.save takes a path or a binary file, not {type(file).__name__}.")
     _require_binary(file)
-    try:
+    with saving(file):
         if isinstance(file, str | os.PathLike):
             _require_extension(Path(file))
-            _replace_file(Path(file), write())
+            replace_file(Path(file), write())
         else:
             _write_all(file, write())
+
+
+@contextlib.contextmanager
+def saving(file: object) -> Iterator[None]:
+    """Words a failure to write."""
+    try:
+        yield
     except (OSError, ValueError) as error:
         problem = str(getattr(error, "strerror", None) or error).rstrip(".")
         raise FormatError(f"Cannot save {name_of_file(file)}: {problem}.") from error
@@ -73,7 +80,7 @@ def _require_extension(path: Path) -> None:
         given = (
             f"headrace writes no '{path.suffix}' files" if path.suffix else "it has no extension"
         )
-        raise FormatError(f"{given}. End the name in '.hr'.")
+        raise FormatError(f"{given}. End the name in '.hr' or '.onnx'.")
 
 
 def _require_binary(file: object) -> None:
@@ -89,7 +96,7 @@ def _write_all(file: IO[bytes], pieces: Pieces) -> None:
             rest = rest[len(rest) if written is None else written :]
 
 
-def _replace_file(path: Path, pieces: Pieces) -> None:
+def replace_file(path: Path, pieces: Pieces) -> None:
     """Afterwards the path holds the new file or the old one. A map of the old one stays valid."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
