@@ -74,7 +74,7 @@ def test_a_message_names_the_commands_own_option(headrace):
     assert not Path("g.hr").exists()
     headrace(*words, "--decimal", ",")
     assert hr.load("g.hr").run({"x": 2}, "x", backend="numpy") == 0.75
-    assert "as in --type 'x=string'" in headrace.error(
+    assert "as in --type 'x=float64'" in headrace.error(
         *words, "--decimal", ",", "--type", "x=int64"
     )
 

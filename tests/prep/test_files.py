@@ -53,6 +53,13 @@ def test_each_source_gives_the_same_file(tmp_path):
         assert written("out.pq") == EXPECTED, data
 
 
+def test_a_row_has_the_columns_that_it_would_give():
+    def chosen(row):
+        return {name: row[name] for name in ("body_mass", "absent") if name in row}
+
+    assert list(prep.analyze(chosen, pa.table({"Body Mass": [1]})).outputs) == ["body_mass"]
+
+
 def test_lists_and_vectors_are_written_as_they_are_read(tmp_path):
     table = pa.table(
         {

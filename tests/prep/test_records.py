@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_equal
@@ -34,6 +35,9 @@ def listed(results):
         ({"age": [10.0, NAN], "tags": [None, ["x"]]}, [-1, NAN], [-1, -1], [0, 1]),
         ({"age": np.ma.array([0, 20], mask=[1, 0]), "city": None}, [NAN, 0], [-1, -1], [0, 0]),
         ([{"age": "NA", "tags": ["x"]}, {"city": "Oslo"}], [NAN, NAN], [-1, 1], [1, 0]),
+        ({"Age": 30, " CITY": "Oslo"}, [1], [1], [0]),
+        ([{"Age": 30}, {}], [1, NAN], [-1, -1], [0, 0]),
+        (pd.DataFrame({"age": [30, None], "city": "Oslo"}, [7, 3]), [1, NAN], [1, 1], [0, 0]),
         ({"city": pa.array(["Rome", None]).dictionary_encode()}, [NAN, NAN], [0, -1], [0, 0]),
     ],
 )

@@ -46,7 +46,7 @@ def fitted():
 
 
 @pytest.mark.parametrize("size", [1, 8])
-@pytest.mark.parametrize("data", [TABLE, TABLE.to_pydict()], ids=["table", "dict"])
+@pytest.mark.parametrize("data", [TABLE, TABLE.to_pydict(), RECORDS], ids=["table", "dict", "list"])
 def test_predictions_are_those_of_the_raw_records(fitted, data, size):
     expected = fitted.run(RECORDS, backend="numpy")
     assert expected["n"][:2].tolist() == [-1, 1] and expected["tags"][2].tolist() == [0, -1, 9]
@@ -75,14 +75,21 @@ def test_a_model_learns_from_a_column_of_lists(fitted):
     assert_allclose(*scores.values(), list(history.values())[-1][-1])
 
 
-@pytest.mark.parametrize("kind", ["dict", "table", "files"])
+@pytest.mark.parametrize("kind", ["dict", "records", "table", "files"])
 def test_held_out_rows_reach_no_statistic(kind, tmp_path):
     data = {"n": list(range(40)), "word": [f"w{n}" for n in range(40)]}
     for half in range(2):
         lines = (f"{n},w{n}\n" for n in range(20 * half, 20 * half + 20))
         (tmp_path / f"{half}.csv").write_text("n,word\n" + "".join(lines))
     training, held_out = hr.data.split(
-        {"dict": data, "table": pa.table(data), "files": tmp_path / "*.csv"}[kind], 0.25, seed=3
+        {
+            "dict": data,
+            "records": pa.table(data).to_pylist(),
+            "table": pa.table(data),
+            "files": tmp_path / "*.csv",
+        }[kind],
+        0.25,
+        seed=3,
     )
 
     def features(row):

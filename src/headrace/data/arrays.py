@@ -79,6 +79,22 @@ class Arrays(Source):
                 yield from cut(block, size, 0, min(step, self.rows - start))
 
 
+def columns_of_records(data: Any, *, with_lists: bool = True) -> Any:
+    """A list of dicts that are single rows, as a dict of lists. Other data stays as it is.
+
+    A dict of lists and scalars could also be a batch, and counts as a row only `with_lists`.
+    """
+    if not isinstance(data, list | tuple) or not data or not isinstance(data[0], Mapping):
+        return data
+    first = data[0].values()
+    sized = [x for x in first if hasattr(x, "__len__") and not isinstance(x, str | bytes)]
+    is_batch = len(sized) == len(first) or any(isinstance(x, np.ndarray) for x in sized)
+    if sized and (is_batch or not with_lists):
+        return data
+    keys = dict.fromkeys(key for record in data for key in record)
+    return {key: [record.get(key) for record in data] for key in keys}
+
+
 def cut(block: Batch, size: int, start: int, stop: int) -> Batches:
     """Batches that are views of a block."""
     for first in range(start, stop, size):

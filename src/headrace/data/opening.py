@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.data.arrays import Arrays
+from headrace.data.arrays import Arrays, columns_of_records
 from headrace.data.folders import images
 from headrace.data.paths import is_paths, parquet_files
 from headrace.data.source import Source
@@ -20,8 +20,8 @@ from headrace.errors import DataError
 def as_source(data: Any) -> Source:
     if isinstance(data, Source):
         return data
-    if isinstance(data, Mapping):
-        return Arrays(data)
+    if isinstance(columns := columns_of_records(data, with_lists=False), Mapping):
+        return Arrays(columns)
     if isinstance(data, str | os.PathLike) and os.path.isdir(data) and not parquet_files(data):
         return images(data)
     if is_paths(data) or hasattr(data, "__arrow_c_stream__"):
@@ -61,7 +61,7 @@ def table(
 
     options = Options(encoding, delimiter, quoted, decimal, header_line, names, missing)
     stated = {name: arrow_type(spec) for name, spec in (types or {}).items()}
-    opened = open_table(data, types=stated, options=options)
+    opened = open_table(columns_of_records(data), types=stated, options=options)
     opened.select(stated)  # a type for a column that is not there is a slip
     return TableSource(opened, shuffle_bytes)
 

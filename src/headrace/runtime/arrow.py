@@ -16,6 +16,13 @@ from headrace.ops.columns import Column
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
+def arrow_columns(table: Any) -> dict[str, Any]:
+    """Those of an Arrow, pandas or Polars table, without the index that pandas adds."""
+    whole = pa.table(table)
+    pairs = zip(whole.column_names, whole.columns, strict=True)
+    return {name: cells for name, cells in pairs if not name.startswith("__index_level_")}
+
+
 def arrow_cells(op: Column, array: Any) -> Array | Packed:
     """What the column's placeholder is fed. Raises ValueError if the cells do not fit."""
     array, sizes = _whole(array), [size or 0 for size in (op.type.shape or ())[1:]]

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from headrace.data.source import matching
 from headrace.errors import FeedError
 from headrace.graph.dtypes import INT32, INT64, STRING, Array, convert, kind_of
 from headrace.graph.packed import Packed
@@ -38,11 +39,18 @@ def record_feeds(
     """A record, a list of records or a dict of columns, as a feed for every part of each column."""
     if isinstance(given, list | tuple) and given and all(isinstance(x, Mapping) for x in given):
         keys = dict.fromkeys(key for record in given for key in record)
-        given = {key: [record.get(key) for record in given] for key in keys} | {
-            name: [None] * len(given) for name in columns if name not in keys
-        }
+        nothing = [None] * len(given)
+        given = {key: [record.get(key) for record in given] for key in keys}
+        if blank := [name for name in columns if not matching(list(map(str, keys)), name)]:
+            given |= dict.fromkeys(blank, nothing)
+    elif hasattr(given, "__arrow_c_stream__"):
+        from headrace.runtime.arrow import arrow_columns
+
+        given = arrow_columns(given)
     if not isinstance(given, Mapping):
         return given
+    if not given.keys() <= columns.keys():
+        given = _respelt(given, columns)
     cells = {name: given[name] for name in columns if given.get(name) is not None}
     feeds = {k: v for k, v in given.items() if k not in columns and not _is_spare(graph, k)}
     direct = {graph._find(key, graph._inputs): value for key, value in feeds.items()}
@@ -186,6 +194,13 @@ def _first(parts: Parts) -> Column:
 
 def _row_shape(op: Column) -> list[int]:
     return [size or 0 for size in (op.type.shape or ())[1:]]
+
+
+def _respelt(given: Mapping[Any, Any], columns: Mapping[str, Parts]) -> dict[Any, Any]:
+    """As in a table, 'Body Mass' feeds 'body_mass'."""
+    others = [key for key in given if isinstance(key, str) and key not in columns]
+    spelling = {key: x for x in columns if x not in given for key in matching(others, x)[:1]}
+    return {spelling.get(key, key): values for key, values in given.items()}
 
 
 def _is_spare(graph: Builder, key: object) -> bool:

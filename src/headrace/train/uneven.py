@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.data.arrays import columns_of_records
 from headrace.data.opening import as_source
 from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source, name_of
 from headrace.data.splitting import Share
@@ -17,6 +18,7 @@ from headrace.runtime.records import Parts, column_feeds, columns_of
 
 def source_for(graph: Graph, data: Any) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
+    data = columns_of_records(data) if graph._header else data
     uneven = {name: parts for name, parts in columns_of(graph).items() if "cells" not in parts}
     if not uneven or isinstance(data, _InParts):
         return as_source(data)

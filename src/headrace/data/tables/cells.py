@@ -38,6 +38,13 @@ def cleaned(cells: pa.Array, missing: Sequence[str] | None, *, text: bool) -> pa
     return pc.if_else(absent, _NOTHING, cells) if absent.true_count else cells
 
 
+def is_missing_value(text: str, missing: Sequence[str] | None) -> bool:
+    """What `cleaned` makes null outside columns of text, for one cell."""
+    if missing is not None:
+        return text.strip() in ("", *missing)
+    return text.strip() in ("", *_MISSING) or text.strip().lower() in _MISSING_VALUE
+
+
 def marks_in(cells: pa.Array) -> set[str]:
     """The decimal marks that some cells must have. 1,234 and 1.234 could have either."""
     point, comma = (pc.match_substring_regex(cells, _number(mark)) for mark in ".,")

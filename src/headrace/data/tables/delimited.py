@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,6 +30,7 @@ from headrace.data.tables.table import (
 from headrace.errors import DataError
 
 _BLOCK_BYTES = 1 << 22  # also about the longest row
+_TOTAL = re.compile(rb"(?i)(grand )?(totals?|sum|summe|gesamt):?")
 
 
 @dataclass(frozen=True)
@@ -156,9 +159,34 @@ def delimited_table(sample: Sample, options: Options) -> Table:
     # A delimiter at the end of each line makes no column.
     kept = [n for n, name in enumerate(dialect.names) if name or len(words[n])]
     schema = pa.schema([(names[n], types[n]) for n in kept])
+    if sample.is_whole and batches and _ends_in_totals(batches[-1], values, types, decimals):
+        *_, (line, _) = file.body()
+        raise DataError(
+            f"'{file.path}', line {line} holds the totals of the rows above it, which would count "
+            "as one more row. Delete that line."
+        )
     is_empty = sample.is_whole and not batches and next(file.body(), None) is None
     parts = () if is_empty else (dataclasses.replace(file, decimals=decimals),)
     return Table(f"'{file.path}'", schema, parts)
+
+
+def _ends_in_totals(
+    last: pa.RecordBatch,
+    columns: list[pa.Array],
+    types: list[pa.DataType],
+    decimals: Sequence[str | None],
+) -> bool:
+    """Whether the last row says so, and has the sum of some column."""
+    cells = [column[-1].as_py().strip() for column in last.columns] if len(last) else []
+    if not any(map(_TOTAL.fullmatch, cells)):
+        return False
+    for cell, values, type, decimal in zip(cells, columns, types, decimals, strict=True):
+        if cell and len(values) > 2 and type in (pa.int64(), pa.float64()):
+            with contextlib.suppress(Misfit):
+                numbers = parsed(values, pa.float64(), decimal).to_numpy()
+                if numbers[-1] and math.isclose(numbers[:-1].sum(), numbers[-1], rel_tol=1e-3):
+                    return True
+    return False
 
 
 def _joined(chunks: list[pa.Array]) -> pa.Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,11 @@ import pyarrow as pa
 import pyarrow.json
 
 from headrace.data.source import matching
+from headrace.data.tables.cells import is_missing_value
 from headrace.data.tables.files import Sample, blaming, opened_as_text, undecodable
 from headrace.data.tables.objects import array_of, type_of_objects
 from headrace.data.tables.options import Options
-from headrace.data.tables.table import Misfit, Table, batch_of, require_present, slices
+from headrace.data.tables.table import Misfit, Table, batch_of, is_text, require_present, slices
 from headrace.errors import DataError
 
 _BLOCK_CHARACTERS = 1 << 22
@@ -27,6 +28,7 @@ class JsonLines:
     path: str
     encoding: str
     keys: tuple[str, ...]
+    missing: Sequence[str] | None
     rows = None
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
@@ -51,6 +53,7 @@ class JsonLines:
         columns = []
         for key, field in zip(keys, schema, strict=True):
             values = [record.get(key) for record in objects.values()]
+            values = values if is_text(field.type) else _with_nulls(values, self.missing)
             try:
                 columns.append(require_present(array_of(values, field.type), field))
             except Misfit as misfit:
@@ -65,8 +68,17 @@ def json_table(sample: Sample, options: Options) -> Table:
     for _, record in _objects(sample.path, io.StringIO(text, newline=""), 1):
         for key, value in record.items():
             columns.setdefault(key, []).append(value)
-    schema = pa.schema([(key, type_of_objects(values)) for key, values in columns.items()])
-    return Table(f"'{sample.path}'", schema, (JsonLines(sample.path, encoding, tuple(columns)),))
+    types = {}
+    for key, values in columns.items():
+        type = type_of_objects(_with_nulls(values, options.missing))
+        types[key] = type_of_objects(values) if pa.types.is_null(type) else type
+    file = JsonLines(sample.path, encoding, tuple(columns), options.missing)
+    return Table(f"'{sample.path}'", pa.schema(types), (file,))
+
+
+def _with_nulls(values: list[Any], missing: Sequence[str] | None) -> list[Any]:
+    """Among numbers, "NA" stands for no value."""
+    return [None if type(x) is str and is_missing_value(x, missing) else x for x in values]
 
 
 def _parsed_by_arrow(

@@ -36,6 +36,7 @@ _OTHER_FORMATS = {
     b"\xff\xd8\xff": "an image",
 }
 _JSON = re.compile(rb"[\s\0\xef\xbb\xbf\xff\xfe]*(\[[\s\0]*)?{")  # also in UTF-16, and after a mark
+_JSON_NAME = re.compile(r"(?i)\.(jsonl|ndjson)(\.\w+)?$")  # whose faults are then told as JSON's
 
 
 def open_table(
@@ -86,7 +87,8 @@ def _file_table(path: str, sample_bytes: int, options: Options) -> Table:
     for magic, kind in _OTHER_FORMATS.items():
         if start.data.startswith(magic):
             raise DataError(f"'{path}' is {kind}. Save the table as CSV, JSON Lines or Parquet.")
-    read = json_table if _JSON.match(start.data) else delimited_table
+    is_json = _JSON.match(start.data) or (start.data and _JSON_NAME.search(path))
+    read = json_table if is_json else delimited_table
     return read(sample_of(path, sample_bytes), options)
 
 

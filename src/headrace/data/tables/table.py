@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import difflib
+import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -75,10 +76,12 @@ class Misfit(Exception):
         self._problem = problem
 
     def error(self, place: str, field: pa.Field, value: object) -> DataError:
+        is_fraction = pa.types.is_integer(field.type) and re.fullmatch(r"[-+\d.,e ]+", str(value))
+        wider = "float64" if is_fraction else "string"
         problem = self._problem or (
             f"does not fit the column's type, {field.type}. "
             "Mend it, or give another type, "
-            f"as in hr.data.table(..., types={{'{field.name}': 'string'}})"
+            f"as in hr.data.table(..., types={{'{field.name}': '{wider}'}})"
         )
         shown = "the cell" if value in (None, "") else reprlib.repr(value)
         return DataError(f"{place}, column '{field.name}': {shown} {problem}.")

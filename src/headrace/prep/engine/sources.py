@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from headrace.data.arrays import columns_of_records
 from headrace.data.opening import as_source
 from headrace.data.paths import is_paths
 from headrace.data.source import Form, Source, require_columns
@@ -56,13 +57,10 @@ class Rows(Protocol):
 
 def rows_of(data: Any, kinds: Mapping[str, Kind] | None = None) -> Rows:
     """With `kinds`, those columns are read as they were in an earlier analysis."""
-    listed = data if isinstance(data, list | tuple) and data else [data]
+    data = columns_of_records(data)
     if isinstance(data, Mapping):
         if not any(map(is_arrow, data.values())):
             return _Columns(data)
-    elif isinstance(listed[0], Mapping) and _is_record(listed[0]):
-        keys = dict.fromkeys(key for record in listed for key in record)
-        return _Columns({key: [record.get(key) for record in listed] for key in keys})
     elif not is_paths(data) and not hasattr(data, "__arrow_c_stream__"):
         source = as_source(data)
         if not source.is_table:
@@ -75,12 +73,6 @@ def rows_of(data: Any, kinds: Mapping[str, Kind] | None = None) -> Rows:
 def batch_rows(kinds: Mapping[str, Kind]) -> int:
     cells = sum(int(np.prod(kind.shape)) for kind in kinds.values())
     return max(1, min(BATCH_ROWS, _BATCH_CELLS // max(cells, 1)))
-
-
-def _is_record(first: Mapping[str, Any]) -> bool:
-    """Whether it is one row, rather than a batch."""
-    sized = [x for x in first.values() if hasattr(x, "__len__") and not isinstance(x, str | bytes)]
-    return len(sized) < len(first) and not any(isinstance(x, np.ndarray) for x in sized)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from headrace.edit.pruning import prune
-from headrace.errors import GraphError
+from headrace.errors import DataError, GraphError
 from headrace.graph.dtypes import INT64, DType
 from headrace.graph.types import TensorType
 from headrace.model import Graph
@@ -42,7 +42,11 @@ class Row(Mapping[str, Feature]):
         return Sparse(indices, values, self._part(column, "dense_shape", kind, INT64, [2]))
 
     def __contains__(self, column: object) -> bool:
-        return column in self._rows.header
+        try:
+            self._rows.kind(str(column))
+        except DataError:
+            return column in self._rows.header
+        return True
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._rows.header)
