@@ -83,6 +83,17 @@ def stated(graph: Graph, columns: Mapping[str, Key] | None) -> dict[str, Tensor]
     return {name: graph._find(key, graph._inputs) for name, key in (columns or {}).items()}
 
 
+def column_as(
+    role: str, graph: Graph, source: Source, columns: Mapping[str, Key] | None
+) -> str | None:
+    """The column for the tensor that the graph has kept under a name such as "labels"."""
+    if (x := graph._setup.columns.get(role)) is None:
+        return None
+    given = [name for name, fed in stated(graph, columns).items() if fed is x]
+    present = columns_for(graph, source, columns)
+    return next((name for name in (*given, role, x.name) if name in present), None)
+
+
 def forms_of(fed: Feeding) -> dict[Column, Form]:
     """Only the inputs that `hr.prep` made have a value that stands for a missing cell."""
     missing = {x: op.missing for x in fed.values() if isinstance(op := x.producer.op, ColumnOp)}

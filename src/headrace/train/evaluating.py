@@ -18,7 +18,7 @@ from headrace.ops.builder import Key
 from headrace.ops.tensor import Tensor
 from headrace.runtime.listeners import Listener
 from headrace.train import metrics as m
-from headrace.train.columns import columns_for, feeding
+from headrace.train.columns import column_as, columns_for, feeding
 from headrace.train.hooks import Hooks
 from headrace.train.metrics import Metric
 from headrace.train.metrics.results import Evaluation
@@ -121,13 +121,16 @@ def _gauge(
     if isinstance(metric, m.ConfusionMatrix) and isinstance(source, ImageFolder):
         metric = dataclasses.replace(metric, classes=metric.classes or source.classes)
     predictions = _predictions(graph, metric)
-    if metric.labels is None:
+    mask = None if metric.mask is None else _origin(graph, source, metric.mask)
+    if metric.labels is None and (kept := column_as("labels", graph, source, columns)):
+        labels: Column = kept
+        mask = column_as("labels_mask", graph, source, columns) if mask is None else mask
+    elif metric.labels is None:
         labels = _label_column(graph, source, metric, predictions, columns)
     else:
         labels = _origin(
             graph, source, predictions if isinstance(metric, m.Mean) else metric.labels
         )
-    mask = None if metric.mask is None else _origin(graph, source, metric.mask)
     return Gauge(metric, (labels, _Fetched(predictions), mask))
 
 
