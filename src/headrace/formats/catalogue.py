@@ -55,6 +55,11 @@ def _onnx() -> Support:
 FORMATS = {
     "tensorflow": Support("TensorFlow and TF.js graphs", tensorflow.READ, tensorflow.LACKING),
     "keras": Support("Keras and TF.js layer models", keras.READ, keras.LACKING),
-    "samediff": Support("SameDiff graphs", samediff.READ, samediff.LACKING, samediff.CHECKED),
+    "samediff": Support(
+        "SameDiff's .fb graphs (not written: save them as .hr or ONNX)",
+        samediff.READ,
+        samediff.LACKING,
+        samediff.CHECKED,
+    ),
     "onnx": _onnx(),
 }

@@ -72,7 +72,7 @@ class Names(Generic[V]):
         value.name = name
 
     def rename_values(self, names: Mapping[V, str]) -> None:
-        """All at once. A tensor may take its node's name, and another that has one gives it up."""
+        """All at once. Whatever has one of the names gives it up, except the tensor's own node."""
         wanted = set(names.values())
         displaced = [x for name, x in self.values.items() if name in wanted and x not in names]
         for value in (*names, *displaced):
@@ -82,6 +82,9 @@ class Names(Generic[V]):
         for value in displaced:
             value.name = self.generated(value.name)
             self.values[value.name] = value
+        for value, name in names.items():
+            if (node := self.nodes.get(name, value.producer)) is not value.producer:
+                self.rename_node(node, self.generated(name))
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError:

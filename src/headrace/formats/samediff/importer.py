@@ -25,7 +25,7 @@ from headrace.ops.tensor import Tensor
 _SHARED = {
     op: converter
     for op, converter in tensorflow.CONVERTERS.items()
-    if op in (*FLOW.values(), "Identity", "NoOp") or " " in op
+    if op in (*FLOW.values(), "Const", "Identity", "NoOp") or " " in op
 }
 
 

@@ -22,6 +22,8 @@ CHECKED = (
 LACKING = {
     "their meaning differs between releases": ("dropout", "mean_pairwssqerr_loss"),
     "their arguments were not established": (
-        *("ctc_loss", "deconv3d", "dot_product_attention_v2", "lstmBlock", "sru", "sruCell"),
+        *("col2im", "create_list", "ctc_loss", "dilation2d", "dot_product_attention_v2"),
+        *("extract_image_patches", "im2col", "max_pool_with_argmax", "sru", "sruCell", "top_k"),
+        "where_np",
     ),
 }

@@ -1,6 +1,7 @@
 """The converters of SameDiff's ops, one module a family. Importing them registers them."""
 
 from headrace.formats.samediff.ops import (
+    algebra,
     arithmetic,
     arrays,
     control,
@@ -12,6 +13,7 @@ from headrace.formats.samediff.ops import (
 )
 
 __all__ = [
+    "algebra",
     "arithmetic",
     "arrays",
     "control",

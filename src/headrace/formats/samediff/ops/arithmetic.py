@@ -1,4 +1,4 @@
-"""Elementwise ops and products."""
+"""Elementwise ops."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import functools
 import math
 from collections.abc import Callable
 
-from headrace.formats.samediff.registry import Floats, Ints, converts, filled
+from headrace.formats.samediff.registry import Floats, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.graph.dtypes import BOOL, FLOAT32, Array, DType, kind_of
 from headrace.ops import maths, nn
+from headrace.ops.joining import concat
 from headrace.ops.tensor import Tensor
 
 Unary = Callable[[Tensor], Tensor]
@@ -30,6 +31,12 @@ def _rational_tanh(x: Tensor) -> Tensor:
     return maths.sign(x) * (1 - 1 / (1 + y + y * y + y**4 * 1.41645)) * 1.7159
 
 
+def _round(x: Tensor) -> Tensor:
+    """Halves go away from zero."""
+    near = maths.round(x)
+    return maths.where(maths.equal(abs(x - near), 0.5), x + maths.sign(x) / 2, near)
+
+
 def _divide(a: Tensor, b: Tensor) -> Tensor:
     return a / b if kind_of(a.dtype) == "f" else maths.truncate_divide(a, b)
 
@@ -46,6 +53,7 @@ _UNARY: dict[str, Unary] = {
     **dict.fromkeys(("rational_tanh", "rationaltanh"), _rational_tanh),
     **dict.fromkeys(("rectified_tanh", "rectifiedtanh"), lambda x: nn.relu(maths.tanh(x))),
     "Reciprocal": maths.reciprocal,
+    "crelu": lambda x: nn.relu(concat([x, -x], axis=-1)),
     "cube": lambda x: x * x * x,
     "gelu": lambda x: x * maths.sigmoid(x * 1.702),
     "hardtanh": lambda x: maths.clip(x, -1, 1),
@@ -55,6 +63,7 @@ _UNARY: dict[str, Unary] = {
     "oneminus": lambda x: 1 - x,
     "precise_gelu": _precise_gelu,
     "rint": maths.round,
+    "round": lambda x: _round(x) if kind_of(x.dtype) == "f" else x,
     "selu": nn.selu,
     "softplus": nn.softplus,
     "softsign": nn.softsign,
@@ -87,6 +96,7 @@ _BINARY: dict[str, Binary] = {
     "relu6": lambda x, cutoff: maths.minimum(6, maths.maximum(cutoff, x)),
     "squaredsubtract": lambda a, b: maths.square(a - b),
     "step": maths.greater,
+    "tf_atan2": maths.atan2,
 }
 
 
@@ -114,6 +124,12 @@ def binary(
     return _BINARY[site.node.op](*alike(a, b))
 
 
+@converts("and", "or", "xor")
+def logic(a: Tensor, b: Tensor, *, site: Site, floats: Floats) -> Tensor:
+    require(not any(floats), "a false value other than 0")
+    return _BINARY[f"boolean_{site.node.op}"](a, b)
+
+
 @converts("elu")
 def elu(x: Tensor, *, floats: Floats) -> Tensor:
     return nn.elu(x, *filled(floats, 1.0))
@@ -138,17 +154,3 @@ def merged(*inputs: Tensor, site: Site) -> Tensor:
 def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     require(condition.ndim in (0, a.ndim), "a condition of another rank")
     return maths.where(condition.astype(BOOL), *alike(a, b))
-
-
-@converts("mmul", "matmul")
-def matmul(a: Tensor, b: Tensor, *, ints: Ints, floats: Floats) -> Tensor:
-    turn_a, turn_b, turn_result = filled(ints, 0, 0, 0)
-    alpha, beta = filled(floats, 1.0, 0.0)
-    require(not beta, "adding to the result's old value")
-    a, b = alike(a, b)
-    product = _turned(_turned(a, turn_a) @ _turned(b, turn_b), turn_result)
-    return product if alpha == 1 else product * alpha
-
-
-def _turned(x: Tensor, turn: int) -> Tensor:
-    return x.mT if turn and x.ndim not in (0, 1) else x

@@ -14,6 +14,7 @@ from headrace.graph.dtypes import INT64, DType
 from headrace.ops import creation, joining, layout, nn, scattering, views
 from headrace.ops.gathering import Gather, gather_nd
 from headrace.ops.operands import Operand, apply
+from headrace.ops.slicing import flip, split
 from headrace.ops.tensor import Tensor
 
 _ROWS_FIRST, _COLUMNS_FIRST = -ord("c"), -ord("f")
@@ -60,6 +61,13 @@ def zeros_like(x: Tensor) -> Tensor:
 @converts("onesas", "ones_as")
 def ones_like(x: Tensor) -> Tensor:
     return creation.ones_like(x)
+
+
+@converts("fill")
+def fill(sizes: Tensor, value: Tensor | None = None, *, ints: Ints, floats: Floats) -> Tensor:
+    if value is None:
+        value = sizes.graph.constant((*floats, *ints)[0], "float64" if floats else INT64)
+    return tensorflow.fill(sizes, views.reshape(value, []))
 
 
 @converts("range")
@@ -114,6 +122,26 @@ def unstack(x: Tensor, *, Tout: tuple[DType, ...], ints: Ints) -> Sequence[Tenso
     return slicing.unpack(x, num=len(Tout), axis=ints[0])
 
 
+@converts("split")
+def split_equally(*inputs: Tensor, site: Site, ints: Ints) -> Sequence[Tensor]:
+    """An axis among the inputs may stand on either side, and the argument wins over it."""
+    x, *axis = inputs[::-1] if inputs[0].ndim == 0 else inputs
+    count, along = filled(ints, 1, site.integer(axis[0]) if axis and len(ints) < 2 else 0)
+    return split(x, count, axis=along)
+
+
+@converts("reverse", "reverse_v2")
+def reverse(x: Tensor, axes: Tensor | None = None, *, site: Site, ints: Ints) -> Tensor:
+    along = ints if axes is None else site.integers(axes)
+    return flip(x, axis=along) if along else x
+
+
+@converts("reverse_sequence")
+def reverse_sequence(x: Tensor, lengths: Tensor, *, ints: Ints) -> Tensor:
+    steps, batch = ints
+    return tensorflow.reverse_sequence(x, lengths, seq_dim=steps, batch_dim=batch)
+
+
 @converts("pad")
 def pad(
     x: Tensor, widths: Tensor, value: Tensor | None = None, *, ints: Ints, floats: Floats
@@ -161,6 +189,12 @@ def gather(
     if indices is None:
         indices = site.graph.constant(stored if len(stored) > 1 else stored[0], INT64)
     return apply(Gather(along if axis is None else site.integer(axis)), x, indices.astype(INT64))
+
+
+@converts("embedding_lookup")
+def embedding_lookup(table: Tensor, indices: Tensor, *, ints: Ints) -> Tensor:
+    """The argument tells how several tables are partitioned, and only one is read."""
+    return apply(Gather(0), table, indices.astype(INT64))
 
 
 @converts("gather_nd")

@@ -1,16 +1,16 @@
-"""Convolution, pooling and upsampling.
+"""Convolution, pooling and the rearranging of images.
 
-Their integer arguments start alike: the window, strides, padding and dilations, each for every
-axis of the space; then the mode of padding, and later whether the channels come last.
+The integer arguments of the sliding ops start alike: the window, strides, padding and dilations,
+each for every axis of the space; then the mode of padding, and later whether channels come last.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 from headrace.formats.samediff.registry import Ints, converts, filled
+from headrace.formats.tensorflow.ops import arrays as tensorflow
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.ops import creation, nn
 from headrace.ops.arranging import repeat
@@ -19,24 +19,25 @@ from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, reshape
 
 
-class _Geometry(NamedTuple):
-    window: Ints
-    strides: Ints
-    padding: nn.PaddingLike
-    dilations: Ints
-    rest: list[int]  # two more arguments, which depend on the op
+def _sliding(ints: Ints, window: Sequence[int]) -> tuple[Ints, nn.PaddingLike, Ints]:
+    """The strides, the padding and the dilations."""
+    rank = len(window)
+    strides, widths, dilations = (ints[i * rank : (i + 1) * rank] for i in (1, 2, 3))
+    spans = [(size - 1) * gap + 1 for size, gap in zip(window, dilations, strict=True)]
+    if (mode := ints[4 * rank]) == 1:
+        # Beyond this, some releases pad by less than nothing.
+        close = (step <= max(span, 1) + 1 for step, span in zip(strides, spans, strict=True))
+        require(all(close), "'same' padding with strides so far past the window")
+        return strides, "same", dilations
+    if mode == 2 and rank == 1 and window[0] > 0:  # causal
+        return strides, [(spans[0] - 1, 0)], dilations
+    require(mode == 0, f"the padding mode {mode}")
+    return strides, [(width, width) for width in widths], dilations
 
 
-def _geometry(ints: Ints, rank: int) -> _Geometry:
-    window, strides, widths, dilations = (ints[i * rank : (i + 1) * rank] for i in range(4))
-    mode, *rest = filled(ints[4 * rank :], 0, 0, 0)
-    require(
-        mode in (0, 1) or (mode == 2 and rank == 1 and window[0] > 0), f"the padding mode {mode}"
-    )
-    padding: nn.PaddingLike = "same" if mode == 1 else [(width, width) for width in widths]
-    if mode == 2:  # causal
-        padding = [((window[0] - 1) * dilations[0], 0)]
-    return _Geometry(window, strides, padding, dilations, rest)
+def _options(ints: Ints, rank: int) -> list[int]:
+    """The two arguments after the mode of padding, whose meaning depends on the op."""
+    return filled(ints[4 * rank + 1 :], 0, 0)
 
 
 def _rank(site: Site) -> int:
@@ -58,20 +59,23 @@ def _filter(weights: Tensor, rank: int, layout: int) -> Tensor:
     return permute_dims(weights, orders[layout]) if layout else weights
 
 
-@converts("conv1d", "conv2d", "conv3dnew", "deconv2d", "depthwise_conv2d", "sconv2d")
+_SLIDES: dict[str, Callable[..., Tensor]] = {
+    **dict.fromkeys(("conv1d", "conv2d", "conv3dnew"), nn.conv),
+    **dict.fromkeys(("deconv2d", "deconv3d"), nn.conv_transpose),
+    **dict.fromkeys(("depthwise_conv2d", "sconv2d"), nn.depthwise_conv),
+}
+
+
+@converts(*_SLIDES)
 def conv(x: Tensor, weights: Tensor, *more: Tensor, site: Site, ints: Ints) -> Tensor:
     """After the weights comes the bias, and for `sconv2d` perhaps a pointwise filter before it."""
     op, rank = site.node.op, _rank(site)
-    window, strides, padding, dilations, (last, layout) = _geometry(ints, rank)
-    slide = {"deconv2d": nn.conv_transpose, "depthwise_conv2d": nn.depthwise_conv}.get(op, nn.conv)
-    slide = nn.depthwise_conv if op == "sconv2d" else slide
-    if op == "deconv2d" and padding == "same":
-        reach = zip(window, dilations, strides, strict=True)
-        require(
-            all((k - 1) * gap + 2 >= step for k, gap, step in reach), "a stride past the window"
-        )
+    last, layout = _options(ints, rank)
     x, filter = _channels_last(x, rank, last).astype(weights.dtype), _filter(weights, rank, layout)
-    y = slide(x, filter, strides=strides, padding=padding, dilations=dilations)
+    held = filter.shape or (None,) * rank  # the arguments may leave the window to the weights
+    window = [size or given for size, given in zip(held, ints[:rank], strict=False)]
+    strides, padding, dilations = _sliding(ints, window)
+    y = _SLIDES[op](x, filter, strides=strides, padding=padding, dilations=dilations)
     if op == "sconv2d" and more and more[0].ndim == 4:
         y, more = nn.conv(y, _filter(more[0], rank, layout)), more[1:]
     require(len(more) <= 1, "a further input")
@@ -81,7 +85,8 @@ def conv(x: Tensor, weights: Tensor, *more: Tensor, site: Site, ints: Ints) -> T
 @converts("maxpool2d", "maxpool3dnew", "avgpool2d", "avgpool3dnew")
 def pool(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
     rank = _rank(site)
-    window, strides, padding, dilations, (counts_padding, last) = _geometry(ints, rank)
+    window, (counts_padding, last) = ints[:rank], _options(ints, rank)
+    strides, padding, dilations = _sliding(ints, window)
     require(set(dilations) == {1}, "a dilated pool")
     x = _channels_last(x, rank, last)
     if site.node.op.startswith("max"):
@@ -95,9 +100,26 @@ def pool(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
     return _as_given(y, last)
 
 
-@converts("upsampling2d")
-def upsample(x: Tensor, *, ints: Ints) -> Tensor:
+@converts("upsampling2d", "upsampling3d")
+def upsample(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
     """Unlike the others, its last argument says whether the channels come first."""
-    down, across, first = filled(ints, 1, 1, 0)
-    axis = 2 if first else 1
-    return repeat(repeat(ensure_shape(x, [None] * 4), down, axis=axis), across, axis=axis + 1)
+    rank = _rank(site)
+    *factors, first = filled(ints, *[1] * rank, 0)
+    x = ensure_shape(x, [None] * (rank + 2))
+    for axis, factor in enumerate(factors, 2 if first else 1):
+        x = repeat(x, factor, axis=axis)
+    return x
+
+
+@converts("space_to_depth", "depth_to_space")
+def with_depth(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
+    (block, last), to_depth = ints, site.node.op == "space_to_depth"
+    move = tensorflow.space_to_depth if to_depth else tensorflow.depth_to_space
+    return move(x, block_size=block, data_format="NHWC" if last == 1 else "NCHW")
+
+
+@converts("space_to_batch", "batch_to_space")
+def with_batch(x: Tensor, margins: Tensor, *, site: Site, ints: Ints) -> Tensor:
+    (block,), to_batch = ints, site.node.op == "space_to_batch"
+    move = tensorflow.space_to_batch if to_batch else tensorflow.batch_to_space
+    return move(x, margins, block_size=block)

@@ -9,8 +9,8 @@ from headrace.formats.samediff.registry import Floats, Ints, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.graph.dtypes import BOOL
 from headrace.ops import creation, maths, nn, reductions
+from headrace.ops.checks import checked
 from headrace.ops.gathering import Gather
-from headrace.ops.joining import stack
 from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import apply, rank_of
 from headrace.ops.tensor import Tensor
@@ -87,7 +87,10 @@ def weighted(
 
 def _like(labels: Tensor, predictions: Tensor) -> Tensor:
     """Labels of another shape must fail, rather than broadcast."""
-    return stack([labels.astype(predictions.dtype), predictions])[0]
+    given, wanted = creation.shape(labels), creation.shape(predictions)
+    problem = "the labels must have the shape of the predictions, but the two are"
+    alike = reductions.all(maths.equal(given, wanted))
+    return checked(labels.astype(predictions.dtype), alike, problem, given, wanted)
 
 
 @converts("softmax_cross_entropy_loss_with_logits")
@@ -100,6 +103,14 @@ def softmax_entropy(logits: Tensor, labels: Tensor, *, ints: Ints) -> Tensor:
 def sparse_softmax_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     axis = rank_of(logits, "a sparse cross entropy") - 1
     return -apply(Gather(axis, batch_dims=axis), nn.log_softmax(logits), labels)
+
+
+@converts("weighted_cross_entropy_with_logits")
+def weighted_entropy(labels: Tensor, logits: Tensor, weight: Tensor) -> Tensor:
+    """The weight is that of the positive class."""
+    require(weight.type.static_count == 1, "a weight for each class")
+    labels, weight = _like(labels, logits), reshape(weight, []).astype(logits.dtype)
+    return (1 - labels) * logits + (1 + (weight - 1) * labels) * nn.softplus(-logits)
 
 
 @converts("l2_loss")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from headrace.formats.samediff.ops.arithmetic import hard_sigmoid
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts
 from headrace.formats.tensorflow.ops import recurrent as tensorflow
-from headrace.formats.tensorflow.registry import require
+from headrace.formats.tensorflow.registry import Site, require
 from headrace.graph.dtypes import INT64
 from headrace.ops import creation, maths, nn, reductions
 from headrace.ops.control import scan
@@ -126,6 +126,26 @@ def lstm_cell(*inputs: Tensor, ints: Ints, floats: Floats) -> Sequence[Tensor]:
     return tensorflow.lstm_cell(
         *inputs, forget_bias=forget_bias, cell_clip=clip, use_peephole=bool(peephole)
     )
+
+
+@converts("lstmBlock")
+def lstm_block(
+    length: Tensor, x: Tensor, *inputs: Tensor, site: Site, ints: Ints, floats: Floats
+) -> Sequence[Tensor]:
+    """It runs every step, whatever the length. Its layouts 1 and 2 are `lstmLayer`'s 2 and 1."""
+    (peephole, layout), (forget_bias, clip) = ints, floats
+    inward, outward = _LAYOUTS[(0, 2, 1)[layout]]
+    x = permute_dims(x, inward)
+    results = tensorflow.block_lstm(
+        creation.shape(x)[0],
+        x,
+        *inputs,
+        site=site,
+        forget_bias=forget_bias,
+        cell_clip=clip,
+        use_peephole=bool(peephole),
+    )
+    return [permute_dims(y, outward) for y in results]
 
 
 @converts("gruCell")

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from headrace.formats.samediff.ops.arithmetic import alike
-from headrace.formats.samediff.registry import Flags, Ints, converts
+from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.graph.dtypes import BOOL, INT64, DType, kind_of
 from headrace.ops import creation, cumulative, maths, reductions
 from headrace.ops.operands import apply
+from headrace.ops.overrides import stop_gradient
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import reshape
 
@@ -119,6 +120,33 @@ def spread(
         count = _sum(creation.ones_like(x), along, keepdims=keepDims)
         variance *= count / (count - 1)
     return variance if site.node.op == "var" else maths.sqrt(variance)
+
+
+@converts("moments")
+def moments(
+    x: Tensor, axes: Tensor | None = None, *, site: Site, ints: Ints, floats: Floats, flags: Flags
+) -> Sequence[Tensor]:
+    """Whether the axes are kept is a float in some releases, and a flag in others."""
+    along = axes_of(site, None if ints else axes, ints)
+    keep = any(filled((*flags, *floats), 0, 0))
+    return _mean(x, along, keepdims=keep), reductions.var(x, along, keepdims=keep)
+
+
+@converts("reduce_logsumexp")
+def log_sum_exp(
+    x: Tensor, axes: Tensor | None = None, *, site: Site, ints: Ints, floats: Floats
+) -> Tensor:
+    along, keep = axes_of(site, axes, ints), bool(filled(floats, 0.0)[0])
+    largest = stop_gradient(_max(x, along, keepdims=True))
+    total = maths.log(_sum(maths.exp(x - largest), along, keepdims=True)) + largest
+    return total if keep else _sum(total, along)
+
+
+@converts("clipbynorm")
+def clip_by_norm(x: Tensor, *, site: Site, ints: Ints, floats: Floats) -> Tensor:
+    (limit,) = floats
+    squares = _sum(x * x, axes_of(site, None, ints), keepdims=True)
+    return x * (limit / maths.sqrt(maths.maximum(squares, limit**2)))
 
 
 @converts("argmax", "argmin", "imax", "imin")
