@@ -9,6 +9,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
+from headrace._garbage import uncollected
+
 
 def importer(frame: FrameType) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
     """`__getattr__` and `__dir__` for the package that `frame` is running.
@@ -23,9 +25,10 @@ def importer(frame: FrameType) -> tuple[Callable[[str], Any], Callable[[], list[
         if name not in names["__all__"]:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         home = _homes(code)[name]
-        if home == package:
-            return importlib.import_module(f"{package}.{name}")
-        return names.setdefault(name, getattr(__import__(home, fromlist=[name]), name))
+        with uncollected():
+            if home == package:
+                return importlib.import_module(f"{package}.{name}")
+            return names.setdefault(name, getattr(__import__(home, fromlist=[name]), name))
 
     return attribute, lambda: sorted({*names["__all__"], *(x for x in names if "__" in x)})
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from headrace._garbage import uncollected
 from headrace.errors import FormatError, GraphError
 from headrace.formats.choice import Choice
 from headrace.graph.names import quoted
@@ -60,6 +61,7 @@ def load(
     return graph
 
 
+@uncollected()
 def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., Any]]) -> Graph:
     from headrace.formats.hr.functions import MissingFunction
 
@@ -70,11 +72,12 @@ def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., An
             f"The graph in {name} calls NumPy functions, whose code a file does not hold: "
             f"{quoted(missing, len(missing))}. A run that needs one will fail. Supply them with "
             "hr.load(path, custom={name: hr.numpy_function(function)}).",
-            stacklevel=3,
+            stacklevel=4,
         )
     return graph
 
 
+@uncollected()
 def _imported(
     source: Path | bytes, choice: Choice, custom: Mapping[str, Callable[..., Any]]
 ) -> Graph:

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 import subprocess
 import sys
 from types import ModuleType
@@ -18,7 +19,7 @@ def modules_after(script):
 
 def test_importing_headrace_loads_nothing_yet():
     loaded = modules_after("")
-    assert {name for name in loaded if name.startswith("headrace.")} == {"headrace._late"}
+    assert not {name for name in loaded if re.match(r"headrace\.[^_]|numpy", name)}
 
 
 def test_building_a_graph_loads_no_heavy_dependency():

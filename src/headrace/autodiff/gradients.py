@@ -6,6 +6,7 @@ import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
+from headrace._garbage import uncollected
 from headrace.autodiff.activity import Activity
 from headrace.autodiff.sweep import Sweep, Totals
 from headrace.autodiff.tape import Tape
@@ -42,6 +43,7 @@ def grad(
 ) -> list[Tensor]: ...
 
 
+@uncollected()
 def grad(
     of: Tensor | Sequence[Tensor],
     wrt: Tensor | Iterable[Tensor],

@@ -51,6 +51,8 @@ class Size:
         return _collect([*self.terms.items(), *_terms(other).items()])
 
     def __mul__(self, other: Dim) -> Dim:
+        if type(other) is int:  # by far the commonest case, as in strides and counts of bytes
+            return Size({atoms: a * other for atoms, a in self.terms.items()}) if other else 0
         return _collect(
             (tuple(sorted(left + right, key=lambda atom: atom.serial)), a * b)
             for left, a in self.terms.items()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from headrace._garbage import uncollected
 from headrace.graph.types import TensorType
 from headrace.ops.builder import Builder
 from headrace.ops.sources import Placeholder
@@ -20,6 +21,7 @@ from headrace.planning.simplify import Simplifier
 from headrace.planning.weights import WeightStore
 
 
+@uncollected()
 def make_plan(
     request: Request, backend: Backend, weights: WeightStore, example: Shapes = ()
 ) -> Plan:

@@ -41,7 +41,7 @@ class _Rewriter:
 
     def _is_private(self, x: Tensor, /, *readers: Node) -> bool:
         """Whether these nodes, in the same block, are all that needs x."""
-        alone = set(x.readers) <= set(readers) and x not in self._result_of
+        alone = x._readers.keys() <= set(readers) and x not in self._result_of
         return alone and all(x.producer.block is reader.block for reader in readers)
 
     def _apply_rules(self, node: Node) -> list[Node] | None:
@@ -71,7 +71,7 @@ class _Rewriter:
 
     def _is_unread(self, x: Tensor) -> bool:
         disposable = type(x.producer.op) in DISPOSABLE
-        return disposable and not x.readers and x not in self._result_of
+        return disposable and not x._readers and x not in self._result_of
 
     def _pruned(self) -> list[Node]:
         root = self._graph._root

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace._garbage import uncollected
 from headrace.backends.cores import available_cores
 from headrace.backends.numpy import Interpreter, NumpyBackend
 from headrace.errors import GraphError, RunError
@@ -34,7 +35,8 @@ def backend_named(name: str) -> Backend:
     if name == "numpy":
         return NumpyBackend()
     if name == "native":
-        from headrace.backends.native.backend import NativeBackend  # LLVM takes long to import
+        with uncollected():  # LLVM takes long to import
+            from headrace.backends.native.backend import NativeBackend
 
         return NativeBackend()
     raise GraphError(f"There is no back end {name!r}. Choose 'native' or 'numpy'.")

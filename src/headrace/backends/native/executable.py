@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from headrace.backends.host import Deadline
 from headrace.backends.native.codegen.compiler import Library
 from headrace.backends.native.lowered import Lowered
@@ -40,7 +38,7 @@ class NativeExecutable:
         self._program = program = context.program
         self._pool = pool_for(lowered.target)
         self._library = Library(routines.values(), lowered.target)
-        self._words = np.array(program.words(), np.int64)
+        self._words = lowered.words
         first = program.first_values
         first[instructions.PROGRAM] = self._words.ctypes.data
         first[instructions.FORK_JOIN] = self._pool.fork_join

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Container
 
+import numpy as np
+
+from headrace._garbage import uncollected
 from headrace.backends.native.codegen.compiler import Routine, is_cached
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.lowering.bodies import lower_body
@@ -17,6 +20,7 @@ from headrace.planning.plan import Plan
 
 
 class Lowered:
+    @uncollected()
     def __init__(self, plan: Plan, target: Target, *, metered: bool = False) -> None:
         self.plan, self.target = plan, target
         self._lower((), metered)
@@ -26,6 +30,7 @@ class Lowered:
         repeats = Counter(results)
         self.collectors = [collector(self.context, x, repeated=repeats[x] > 1) for x in results]
         program.add(instructions.Finish())
+        self.words = np.array(program.words(), np.int64)
         self.routines: dict[int, Routine] = {**program.kernels, **program.loops}  # by their slots
 
     def _lower(self, copied_variables: Container[Cell], metered: bool) -> None:

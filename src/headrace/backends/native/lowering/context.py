@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,6 +55,13 @@ class Aligned(Op):
         return aligned_copy(x)
 
 
+class _Before(NamedTuple):
+    """The earlier state of only what a body changed, so that undoing it costs no more than it."""
+
+    places: dict[Tensor, Place | None]
+    users: dict[Buffer, int]
+
+
 class Context:
     def __init__(
         self, target: Target, plan: Plan, copied_variables: Container[Cell], metered: bool
@@ -66,14 +74,15 @@ class Context:
         self.loop_ends: list[Label] = []
         self._places: dict[Tensor, Place] = {}
         self._weight_slots: dict[Weight, int] = {}
-        self._buffers: list[Buffer] = []
-        self._free: list[Buffer] = []
+        # The small and the large buffers that are free, in the order in which they were freed.
+        self._free: tuple[dict[Buffer, None], ...] = {}, {}
+        self._before = _Before({}, {})
         # A variable is a buffer that is never free, whose users are itself and its readings.
         self.variables: dict[Cell, InMemory] = {}
         for step in plan.body.walk():
             for op in (node.op for node in step.nodes if not step.fallback):
                 if isinstance(op, Read | Update) and op.cell not in self.variables:
-                    self._buffers.append(buffer := Buffer(self.program.slot(), 0, users=1))
+                    buffer = Buffer(self.program.slot(), 0, users=1)
                     self.variables[op.cell] = InMemory.filling(buffer)
         self.copied_variables = copied_variables  # those that are copied as they are read
         self.overwritten: set[Cell] = set()  # those that should have been
@@ -113,45 +122,53 @@ class Context:
         )
 
     def define(self, x: Tensor, place: Place) -> None:
+        self._before.places.setdefault(x, self._places.get(x))
         self._places[x] = place
         self.hold(place.buffers)
 
     def release(self, tensors: Iterable[Tensor]) -> None:
         for x in tensors:
             if x in self._places:
+                self._before.places.setdefault(x, self._places[x])
                 self.drop(self._places.pop(x).buffers)
 
     def hold(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
-            if not buffer.users:
-                self._free.remove(buffer)
-            buffer.users += 1
+            self._before.users.setdefault(buffer, buffer.users)
+            self._set_users(buffer, buffer.users + 1)
 
     def drop(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:
-            buffer.users -= 1
-            if not buffer.users:
-                self._free.append(buffer)
+            self._before.users.setdefault(buffer, buffer.users)
+            self._set_users(buffer, buffer.users - 1)
+
+    def _set_users(self, buffer: Buffer, users: int) -> None:
+        buffer.users, free = users, self._free[_is_large(buffer.nominal_bytes)]
+        if users:
+            free.pop(buffer, None)
+        else:
+            free[buffer] = None
 
     @contextmanager
     def alternative(self) -> Iterator[None]:
         """For a body that may not run: afterwards, places and buffers are as they were before."""
-        places, users = dict(self._places), {buffer: buffer.users for buffer in self._buffers}
+        outer, self._before = self._before, _Before({}, {})
         with self.program.nested():
             yield
-        self._places = places
-        for buffer in self._buffers:
-            buffer.users = users.get(buffer, 0)
-        self._free = [buffer for buffer in self._buffers if not buffer.users]
+        for x, place in self._before.places.items():
+            if place is None:
+                self._places.pop(x, None)
+            else:
+                self._places[x] = place
+        for buffer, users in self._before.users.items():
+            self._set_users(buffer, users)
+        self._before = outer
 
     def take_buffer(self, count: Dim) -> Buffer:
         """A free buffer, held once: the last freed of about this size, as it is in cache."""
         wanted = sizes.evaluate(count, lambda _: _NOMINAL_SIZE)
-        near = (b for b in reversed(self._free) if _is_near(b.nominal_bytes, wanted))
-        buffer = next(near, None)
-        if buffer is None:
-            self._buffers.append(buffer := Buffer(self.program.slot(0, 0), wanted))
-            self._free.append(buffer)
+        free = self._free[_is_large(wanted)]
+        buffer = free.popitem()[0] if free else Buffer(self.program.slot(0, 0), wanted)
         buffer.nominal_bytes = max(buffer.nominal_bytes, wanted)
         self.hold([buffer])
         return buffer
@@ -263,6 +280,6 @@ def byte_count(type: TensorType) -> Dim:
     return type.count * type.dtype.itemsize
 
 
-def _is_near(held: int, wanted: int) -> bool:
+def _is_large(count: int) -> bool:
     """Small tensors keep out of large buffers, which would make the next large one need its own."""
-    return (held > 4096) == (wanted > 4096)
+    return count > 4096
