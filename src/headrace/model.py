@@ -11,8 +11,6 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
 from headrace.autodiff.gradients import GradientCache, has_gradient
-from headrace.edit.pruning import is_single, listed
-from headrace.edit.sources import set_constant
 from headrace.errors import FeedError, GraphError, extra
 from headrace.formats.provenance import Provenance
 from headrace.graph import nodes
@@ -21,7 +19,7 @@ from headrace.graph.names import quoted
 from headrace.graph.op import Op
 from headrace.graph.packed import Packed
 from headrace.graph.types import Shape
-from headrace.ops.builder import Builder, Key, is_size
+from headrace.ops.builder import Builder, Key, is_single, is_size, listed
 from headrace.ops.effects import Group
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
@@ -37,10 +35,10 @@ from headrace.runtime.explain import Explanation, explain
 from headrace.runtime.feeds import require_exact, require_shape
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
-from headrace.summary import Summary, summarise
 
 if TYPE_CHECKING:
     from headrace.runtime.profile import Profile
+    from headrace.summary import Summary
 
 
 class _All(enum.Enum):
@@ -255,6 +253,8 @@ class Graph(Builder):
 
     def summary(self) -> Summary:
         """What `headrace inspect` shows. It prints well, and `to_dict` gives plain data."""
+        from headrace.summary import summarise
+
         self._plans.require_open()
         return summarise(self, self._provenance)
 
@@ -363,6 +363,8 @@ class Graph(Builder):
 
     def _store(self, source: Tensor, array: Array) -> None:
         if isinstance(source.producer.op, Constant):
+            from headrace.edit.sources import set_constant
+
             set_constant(source, array)
         else:
             super()._store(source, array)

@@ -5,11 +5,13 @@ import pkgutil
 import re
 import subprocess
 import sys
+from pathlib import Path
 from types import ModuleType
 
 import pytest
 
 import headrace as hr
+from formats.onnx.texts import parsed
 
 
 def modules_after(script):
@@ -44,3 +46,24 @@ def test_no_submodule_can_hide_a_public_name():
         if module.name in hr.__all__:
             assert hr.__getattr__(module.name).__name__ == f"headrace.{module.name}"
             assert isinstance(getattr(hr, module.name), ModuleType)
+
+
+def own_modules_after(script):
+    return {name.removeprefix("headrace.") for name in modules_after(script)}
+
+
+def test_running_a_network_imports_only_its_reader_and_the_common_ops():
+    model = Path(__file__).parents[2] / "examples/digits/digits.pb"
+    script = f"import numpy; hr.load({str(model)!r}).run({{'image': numpy.ones((1, 8, 8, 1))}})"
+    loaded = own_modules_after(script)
+    readers = {"formats.keras", "formats.onnx", "formats.samediff", "formats.tfjs"}
+    assert "formats.tensorflow.importer" in loaded
+    assert not loaded & {*readers, "ops.text", "ops.image", "ops.linalg", "edit", "train", "data"}
+
+
+def test_an_onnx_model_imports_no_other_reader(tmp_path):
+    model = parsed("g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    loaded = own_modules_after(f"hr.load({str(tmp_path)!r})")
+    assert "formats.onnx" in loaded
+    assert not loaded & {"formats.keras", "formats.samediff", "formats.tensorflow.importer"}

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from headrace.edit.pruning import listed
 from headrace.edit.retyping import retype
 from headrace.edit.rows import Batch, require_separate_rows
 from headrace.edit.transaction import editing
@@ -15,7 +14,7 @@ from headrace.errors import GraphError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT64
 from headrace.graph.types import Dims
-from headrace.ops.builder import Builder, Key
+from headrace.ops.builder import Builder, Key, listed
 from headrace.ops.control_ops import Loop, Parameter
 from headrace.ops.creation import shape
 from headrace.ops.joining import Concat, Stack, stack

@@ -12,12 +12,12 @@ import numpy as np
 
 from headrace.edit.attributes import mapped
 from headrace.edit.copying import copy_nodes
-from headrace.edit.pruning import extract, listed, remove
+from headrace.edit.pruning import extract, remove
 from headrace.edit.retyping import retype
 from headrace.edit.rewiring import redirect
 from headrace.errors import GraphError, ShapeError
 from headrace.graph import sizes
-from headrace.ops.builder import Builder, Key
+from headrace.ops.builder import Builder, Key, listed
 from headrace.ops.effects import Update, cell_of
 from headrace.ops.operands import as_tensor
 from headrace.ops.random_ops import RandomBits

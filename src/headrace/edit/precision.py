@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from headrace.edit.attributes import mapped
-from headrace.edit.pruning import listed
 from headrace.edit.rewiring import redirect, redirect_results
 from headrace.edit.transaction import editing
 from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import FLOAT64, STRING, Array, DType, as_dtype, kind_of, name_of
 from headrace.graph.traversal import dependencies
 from headrace.ops.bits import Bitcast
-from headrace.ops.builder import Builder, Key
+from headrace.ops.builder import Builder, Key, listed
 from headrace.ops.creation import ShapeOf
 from headrace.ops.elementwise import Cast
 from headrace.ops.random_ops import RandomBits

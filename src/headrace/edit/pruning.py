@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from headrace.edit.copying import G, copy
 from headrace.edit.rewiring import node_of, redirect, redirect_results
@@ -13,7 +12,7 @@ from headrace.errors import GraphError
 from headrace.graph import nodes, sizes
 from headrace.graph.names import quoted
 from headrace.graph.types import TensorType
-from headrace.ops.builder import Builder, Key
+from headrace.ops.builder import Builder, Key, listed
 from headrace.ops.control_ops import Cond, Loop
 from headrace.ops.liveness import Item, Liveness
 from headrace.ops.sources import Placeholder
@@ -75,15 +74,6 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
         for x, placeholder in placeholders.items():
             _take_name(part, x, placeholder)
     return part
-
-
-def is_single(keys: object) -> bool:
-    """A name can be iterated over, and so can a tensor."""
-    return isinstance(keys, Key) or not isinstance(keys, Iterable)
-
-
-def listed(keys: Any) -> list[Any]:
-    return [keys] if is_single(keys) else list(keys)
 
 
 def _by_key(graph: Builder, keys: Keys, first: dict[str, Tensor] | None) -> dict[str, Tensor]:

@@ -6,11 +6,10 @@ import fnmatch
 import re
 from collections.abc import Iterable, Sequence
 
-from headrace.edit.pruning import listed
 from headrace.errors import GraphError
 from headrace.graph.dtypes import kind_of
 from headrace.graph.traversal import reachable
-from headrace.ops.builder import Builder, Key
+from headrace.ops.builder import Builder, Key, listed
 from headrace.ops.control_ops import Parameter
 from headrace.ops.creation import ShapeOf
 from headrace.ops.foreign import Opaque

@@ -1,4 +1,7 @@
-"""Tells a file's format from its content, and has that format's reader read it."""
+"""Tells a file's format from its content, and has that format's reader read it.
+
+Each reader is imported where it is chosen, since a process seldom needs two.
+"""
 
 from __future__ import annotations
 
@@ -9,20 +12,17 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace.errors import FormatError, extra
 from headrace.formats.choice import Choice
 from headrace.formats.files import read_file
 from headrace.formats.provenance import Provenance
-from headrace.formats.samediff import container as samediff
-from headrace.formats.tensorflow.custom import Custom
-from headrace.formats.tensorflow.definitions import GraphDef
-from headrace.formats.tensorflow.graphdef import parse_binary, parse_text, read_graph
-from headrace.formats.tensorflow.importer import import_graph
-from headrace.formats.tensorflow.saved import models
-from headrace.formats.tfjs.model import read_model
 from headrace.ops.builder import Builder
+
+if TYPE_CHECKING:
+    from headrace.formats.tensorflow.custom import Custom
+    from headrace.formats.tensorflow.definitions import GraphDef
 
 _READ = (
     "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras, SameDiff and ONNX models "
@@ -30,7 +30,7 @@ _READ = (
 )
 
 # Fills an empty graph, with the user's custom functions.
-Importer: TypeAlias = Callable[[Builder, Custom], Provenance]
+Importer: TypeAlias = Callable[[Builder, "Custom"], Provenance]
 
 
 def read_model_file(path: Path, choice: Choice) -> Importer:
@@ -40,9 +40,13 @@ def read_model_file(path: Path, choice: Choice) -> Importer:
 
 def parse_model(data: bytes, path: Path | None, choice: Choice) -> Importer:
     """The same from a file's content. Other files that it names lie beside `path`."""
-    if saved := models.read_model(data, path, choice):
-        return _nodes(*saved)
-    fill = _single_graph(data, path)
+    fill = _by_signature(data, path)
+    if fill is None:
+        from headrace.formats.tensorflow.saved import models
+
+        if saved := models.read_model(data, path, choice):
+            return _nodes(*saved)
+        fill = _graph_def(data, path)
 
     def without_choice(graph: Builder, custom: Custom) -> Provenance:
         provenance = fill(graph, custom)
@@ -52,24 +56,44 @@ def parse_model(data: bytes, path: Path | None, choice: Choice) -> Importer:
     return without_choice
 
 
-def _single_graph(data: bytes, path: Path | None) -> Importer:
+def _by_signature(data: bytes, path: Path | None) -> Importer | None:
+    """The formats that their first bytes give away, as TensorFlow's do not."""
     if not data:
         raise FormatError("the file is empty.")
     if data.startswith(b"\x89HDF"):
         return _layers(lambda files: files.read_h5(data, path))
-    samediff.refuse_other_containers(data)
-    if samediff.is_flat_graph(data):
-        return _samediff(data)
-    if data.startswith(b"PK\3\4"):
-        return _layers(lambda files: files.read_archive(data))
     if re.match(rb'\x08[\x03-\x7f][\x12\x1a"(2:B]', data):  # its version, and a further field
         return _onnx(data, path)
+    if data.startswith(b"{") and not _is_safetensors(data):
+        return _json_model(_text(data), path)
+    if data.startswith((b"PK\3\4", b"SDNB")) or data[2:4] == b"\0\0":  # or a small offset
+        from headrace.formats.samediff import container as samediff
+
+        samediff.refuse_other_containers(data)
+        if samediff.is_flat_graph(data):
+            return _samediff(data)
+    if data.startswith(b"PK\3\4"):
+        return _layers(lambda files: files.read_archive(data))
+    return None
+
+
+def _is_safetensors(data: bytes) -> bool:
+    return data[8:10] == b'{"' and b'"data_offsets"' in data
+
+
+def _text(data: bytes) -> str:
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def _graph_def(data: bytes, path: Path | None) -> Importer:
+    from headrace.formats.tensorflow.graphdef import parse_binary, parse_text, read_graph
+
     if (message := parse_binary(data)) and message.node and all(n.op for n in message.node):
         return _nodes("TensorFlow GraphDef", read_graph(message))
-    if data[8:10] == b'{"' and b'"data_offsets"' in data:
+    if _is_safetensors(data):
         raise FormatError("it is a safetensors file of weights, which g.save did not write.")
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if text.lstrip().startswith("{"):
+    text = _text(data)
+    if text.lstrip().startswith("{"):  # after a mark or a newline, as a GraphDef may start too
         return _json_model(text, path)
     if re.match(r"(\s|#.*\n)*+(node|library|versions)\s*:?\s*[{<\[]", text):
         return _nodes("TensorFlow GraphDef (text)", read_graph(parse_text(text)))
@@ -81,6 +105,8 @@ def _single_graph(data: bytes, path: Path | None) -> Importer:
 
 
 def _nodes(format: str, definition: GraphDef) -> Importer:
+    from headrace.formats.tensorflow.importer import import_graph
+
     def fill(graph: Builder, custom: Custom) -> Provenance:
         import_graph(graph, definition, custom)
         return Provenance(format, Counter(node.op for node in definition.all_nodes()))
@@ -96,9 +122,9 @@ def _onnx(data: bytes, path: Path | None) -> Importer:
 
 
 def _samediff(data: bytes) -> Importer:
-    from headrace.formats.samediff import importer
+    from headrace.formats.samediff import container, importer
 
-    model = samediff.read_model(data)
+    model = container.read_model(data)
     return lambda graph, custom: importer.import_model(graph, model, custom)
 
 
@@ -136,4 +162,6 @@ def _json_model(text: str, path: Path | None) -> Importer:
         raise FormatError("a model in JSON has its weights in other files, so give its path.")
     if has_layers:
         return _layers(lambda files: files.read_json(document, path))
+    from headrace.formats.tfjs.model import read_model
+
     return _nodes("TF.js graph model", read_model(document, path))

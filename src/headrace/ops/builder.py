@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -262,6 +262,15 @@ class Builder(Dataflow[Tensor]):
         if isinstance(size, str):
             return self._named_sizes.setdefault(size, sizes.unknown(size))
         return sizes.unknown() if size is None else int(size)
+
+
+def is_single(keys: object) -> bool:
+    """A name can be iterated over, and so can a tensor."""
+    return isinstance(keys, Key) or not isinstance(keys, Iterable)
+
+
+def listed(keys: Any) -> list[Any]:
+    return [keys] if is_single(keys) else list(keys)
 
 
 def is_size(size: object) -> bool:

@@ -9,7 +9,7 @@ from headrace.errors import GraphError
 from headrace.graph.dtypes import FLOAT64, complex_dtype, real_dtype, significant_bits
 from headrace.ops import creation, linalg_ops, maths, reductions
 from headrace.ops.joining import stack
-from headrace.ops.matrices import diagonal
+from headrace.ops.matrices import adjoint, diagonal
 from headrace.ops.operands import Axes, Operand, alike, apply, apply_many, first_tensor
 from headrace.ops.slicing import Unstack
 from headrace.ops.views import identity, squeeze
@@ -37,10 +37,6 @@ __all__ = [
     "trace",
     "vector_norm",
 ]
-
-
-def adjoint(x: Tensor) -> Tensor:
-    return (maths.conj(x) if x.dtype.kind == "c" else x).mT
 
 
 def solve(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:

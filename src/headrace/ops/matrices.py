@@ -80,3 +80,7 @@ def diagonal(x: Tensor, /, *, offset: int | Tensor = 0, name: str | None = None)
 def from_diagonal(x: Tensor) -> Tensor:
     """For each vector, the square matrix that has it as its diagonal."""
     return zero_unless(eye(creation.shape(x)[-1], dtype=bool), x[..., None])
+
+
+def adjoint(x: Tensor) -> Tensor:
+    return (maths.conj(x) if x.dtype.kind == "c" else x).mT

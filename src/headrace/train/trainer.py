@@ -9,12 +9,11 @@ from numbers import Real
 from typing import TypeAlias
 
 from headrace.data.source import Column
-from headrace.edit.pruning import listed
 from headrace.edit.selecting import Selection, selected
 from headrace.errors import GraphError, ShapeError, quoted
 from headrace.graph.dtypes import kind_of
 from headrace.model import Graph
-from headrace.ops.builder import Key
+from headrace.ops.builder import Key, listed
 from headrace.ops.sources import Variable
 from headrace.ops.tensor import Tensor
 from headrace.ops.training_setup import FitState

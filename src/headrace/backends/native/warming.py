@@ -9,7 +9,7 @@ from headrace.backends.native.codegen.compiler import is_cached, object_code
 from headrace.backends.native.codegen.target import target_named
 from headrace.backends.native.lowered import Lowered
 from headrace.backends.native.strings.calling import GENERATED
-from headrace.backends.native.strings.kernels import packed_kernel
+from headrace.backends.native.strings.choosing import packed_kernel
 from headrace.errors import RunError
 from headrace.planning.plan import Plan
 

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
-import headrace.formats.tensorflow.ops  # noqa: F401 (it registers the converters)
 from headrace.errors import Error, FormatError, UnsupportedError
 from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom, plain_attributes
 from headrace.formats.tensorflow.definitions import REFUSAL, Body, GraphDef, NodeDef, Ref

@@ -7,7 +7,7 @@ TensorFlow's defaults, since files leave those out. One named `site` gets the `S
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -92,7 +92,30 @@ def _holds_types(value: object) -> bool:
     return all(isinstance(item, np.dtype | Unreadable) for item in items)
 
 
-CONVERTERS: dict[str, Converter] = {}
+class _Converters(Mapping[str, Converter]):
+    """Imports the families of converters as they are needed."""
+
+    def __init__(self) -> None:
+        self.registered: dict[str, Converter] = {}
+
+    def __getitem__(self, op: str) -> Converter:
+        import headrace.formats.tensorflow.ops  # noqa: F401
+
+        return self.registered.get(op) or self._all()[op]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+    def _all(self) -> dict[str, Converter]:
+        import headrace.formats.tensorflow.ops.rare  # noqa: F401
+
+        return self.registered
+
+
+CONVERTERS = _Converters()
 
 F = TypeVar("F", bound=Callable[..., Tensor | Sequence[Tensor] | Node])
 
@@ -108,7 +131,7 @@ def converts(*ops: str, outputs: Outputs = (), ignoring: Sequence[str] = ()) -> 
         parameters = inspect.signature(function).parameters.values()
         keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         converter = Converter(function, keywords, outputs, _WITHOUT_BEARING.union(ignoring))
-        CONVERTERS.update(dict.fromkeys(ops, converter))
+        CONVERTERS.registered.update(dict.fromkeys(ops, converter))
         return function
 
     return register

@@ -1,6 +1,5 @@
 """The TensorFlow ops that are read, and the better known of those that are not."""
 
-import headrace.formats.tensorflow.ops  # noqa: F401 (it registers the converters)
 from headrace.formats.tensorflow import frames
 from headrace.formats.tensorflow.registry import CONVERTERS
 

@@ -25,7 +25,7 @@ from headrace.backends.native.lowering.places import (
 )
 from headrace.backends.native.machine.memory import Frame, aligned_copy
 from headrace.backends.native.machine.program import Handler, Label, Program
-from headrace.backends.native.strings.kernels import packed_kernel
+from headrace.backends.native.strings.choosing import packed_kernel
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import Array

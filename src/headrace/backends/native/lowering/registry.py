@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.places import fits_memory, is_native_dtype
-from headrace.backends.native.strings.kernels import packed_kernel
+from headrace.backends.native.strings.choosing import packed_kernel
 from headrace.graph.dtypes import name_of
 from headrace.graph.op import Op
 from headrace.ops.tensor import Node

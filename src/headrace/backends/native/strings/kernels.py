@@ -34,14 +34,14 @@ _SPACES = b" \t\n\v\f\r"
 _KERNELS: dict[type[Op], tuple[Kernel, Callable[[Any], bool]]] = {}
 
 
-def packed_kernel(node: Node) -> Kernel | None:
-    """What computes a node from packed strings, if anything does."""
-    op, dtypes = node.op, [x.dtype for x in node.inputs]
+def kernel_for(node: Node) -> Kernel | None:
+    """Of a lookup, or a node that takes strings."""
+    op = node.op
     if isinstance(op, Lookup):
         return _lookup
-    if STRING in dtypes and type(op) in _LIST_KERNELS:
+    if type(op) in _LIST_KERNELS:
         return functools.partial(_LIST_KERNELS[type(op)], op)
-    if STRING not in dtypes or any(x.type.items for x in node.inputs):
+    if any(x.type.items for x in node.inputs):
         return None
     for kind in type(op).__mro__:
         if kind in _KERNELS and _KERNELS[kind][1](op):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import INTEGERS, STRING
-from headrace.ops import creation, maths, nn, reductions, strings
+from headrace.ops import creation, maths, nn, reductions
 from headrace.ops.scattering import by_rows
 from headrace.ops.tensor import Tensor
 
@@ -91,7 +91,11 @@ def equal(a: Tensor, b: Tensor, *, site: Site) -> Tensor:
 
 @converts("Add")
 def add(a: Tensor, b: Tensor) -> Tensor:
-    return strings.join([a, b]) if a.dtype == STRING else a + b
+    if a.dtype != STRING:
+        return a + b
+    from headrace.ops import strings  # most networks need none of the text ops
+
+    return strings.join([a, b])
 
 
 @converts("ClipByValue")

@@ -37,7 +37,7 @@ def _reverses(forward: str, *ops: str) -> Callable[[Forward], Forward]:
             return rule(functools.partial(converter.function, **own, **attributes), *inputs)
 
         backward = replace(converter, function=convert, keywords=converter.keywords | {"site"})
-        CONVERTERS.update(dict.fromkeys(ops, backward))
+        CONVERTERS.registered.update(dict.fromkeys(ops, backward))
         return rule
 
     return register

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.registry import converts
 from headrace.graph.dtypes import INT32, DType
-from headrace.ops import linalg, maths
+from headrace.ops import linalg, maths, matrices
 from headrace.ops.control import cond
 from headrace.ops.joining import concat
 from headrace.ops.linalg_ops import Lu, Solve, SolveTriangular
@@ -39,24 +39,24 @@ def log_determinant(x: Tensor) -> Sequence[Tensor]:
 
 @converts("MatrixInverse", "BatchMatrixInverse")
 def inverse(x: Tensor, *, adjoint: bool = False) -> Tensor:
-    return linalg.inv(linalg.adjoint(x) if adjoint else x)
+    return linalg.inv(matrices.adjoint(x) if adjoint else x)
 
 
 @converts("MatrixSolve", "BatchMatrixSolve")
 def solve(a: Tensor, b: Tensor, *, adjoint: bool = False) -> Tensor:
-    return apply(Solve(), linalg.adjoint(a) if adjoint else a, b)
+    return apply(Solve(), matrices.adjoint(a) if adjoint else a, b)
 
 
 @converts("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
 def solve_triangular(a: Tensor, b: Tensor, *, lower: bool = True, adjoint: bool = False) -> Tensor:
-    return apply(SolveTriangular(upper=lower == adjoint), linalg.adjoint(a) if adjoint else a, b)
+    return apply(SolveTriangular(upper=lower == adjoint), matrices.adjoint(a) if adjoint else a, b)
 
 
 @converts("MatrixSolveLs", "BatchMatrixSolveLs")
 def least_squares(a: Tensor, b: Tensor, penalty: Tensor, *, fast: bool = True) -> Tensor:
     if not fast:
         return linalg.pinv(a) @ b
-    turned, sizes = linalg.adjoint(a), sizes_of(a)
+    turned, sizes = matrices.adjoint(a), sizes_of(a)
 
     def regularised(gram: Tensor) -> Tensor:
         return gram + eye(sizes_of(gram)[-1], dtype=a.dtype) * penalty.astype(a.dtype)
@@ -101,14 +101,14 @@ def qr(x: Tensor, *, full_matrices: bool = False) -> Sequence[Tensor]:
 @converts("Svd", "BatchSvd", outputs=["s", "u", "v"])
 def svd(x: Tensor, *, compute_uv: bool = True, full_matrices: bool = False) -> Sequence[Tensor]:
     u, s, vh = linalg.svd(x, full_matrices=full_matrices and compute_uv)
-    vectors = [u, linalg.adjoint(vh)] if compute_uv else [_left_out(x.dtype, x)] * 2
+    vectors = [u, matrices.adjoint(vh)] if compute_uv else [_left_out(x.dtype, x)] * 2
     return s.astype(x.dtype), *vectors
 
 
 @converts("SelfAdjointEigV2", "BatchSelfAdjointEigV2", outputs=["e", "v"])
 def eigh(x: Tensor, *, compute_v: bool = True) -> Sequence[Tensor]:
     """Only the lower triangle is read, so it gets the whole gradient."""
-    values, vectors = linalg.eigh(tril(x) + linalg.adjoint(tril(x, k=-1)))
+    values, vectors = linalg.eigh(tril(x) + matrices.adjoint(tril(x, k=-1)))
     return values.astype(x.dtype), vectors if compute_v else _left_out(x.dtype, x)
 
 

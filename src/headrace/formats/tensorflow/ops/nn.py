@@ -14,7 +14,7 @@ from headrace.formats.tensorflow.ops.arrays import (
 from headrace.formats.tensorflow.ops.products import mat_mul
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import INT64, DType
-from headrace.ops import creation, image, maths, nn, reductions
+from headrace.ops import creation, maths, nn, reductions
 from headrace.ops.gathering import Gather
 from headrace.ops.operands import apply, rank_of
 from headrace.ops.tensor import Tensor
@@ -124,6 +124,8 @@ def resize_pad_conv(
     padding: str,
     resize_align_corners: bool = False,
 ) -> Tensor:
+    from headrace.ops import image  # most networks need none of its ops
+
     x = image.resize(x, size, alignment="align_corners" if resize_align_corners else "asymmetric")
     return pad_conv(x, *rest, site=site, mode=mode, strides=strides, padding=padding)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from headrace.formats.tensorflow.registry import converts
 from headrace.graph.dtypes import FLOAT32, DType
 from headrace.ops.einsum import einsum
-from headrace.ops.linalg import adjoint
+from headrace.ops.matrices import adjoint
 from headrace.ops.operands import apply
 from headrace.ops.products import MatMul
 from headrace.ops.tensor import Tensor

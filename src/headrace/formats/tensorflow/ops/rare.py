@@ -1,0 +1,28 @@
+"""The families of converters that are imported only when the common ones lack an op."""
+
+from headrace.formats.tensorflow.ops import (  # noqa: F401
+    audio,
+    bits,
+    crosses,
+    detection,
+    encodings,
+    fourier,
+    gradients,
+    images,
+    linalg,
+    lists,
+    matrices,
+    quantization,
+    ragged,
+    random,
+    records,
+    recurrent,
+    scatters,
+    selection,
+    sorting,
+    sparse,
+    special,
+    stateless,
+    strings,
+    tables,
+)
