@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from headrace.data.source import matching
 from headrace.errors import FeedError
 from headrace.graph.dtypes import INT32, INT64, STRING, Array, convert, kind_of
 from headrace.graph.packed import Packed
@@ -37,6 +36,8 @@ def record_feeds(
     graph: Builder, columns: Mapping[str, Parts], given: Mapping[Any, Any] | Sequence[Any]
 ) -> Mapping[Any, Any] | Sequence[Any]:
     """A record, a list of records or a dict of columns, as a feed for every part of each column."""
+    from headrace.data.source import matching  # only graphs over tables need the readers
+
     if isinstance(given, list | tuple) and given and all(isinstance(x, Mapping) for x in given):
         keys = dict.fromkeys(key for record in given for key in record)
         nothing = [None] * len(given)
@@ -198,6 +199,8 @@ def _row_shape(op: Column) -> list[int]:
 
 def _respelt(given: Mapping[Any, Any], columns: Mapping[str, Parts]) -> dict[Any, Any]:
     """As in a table, 'Body Mass' feeds 'body_mass'."""
+    from headrace.data.source import matching
+
     others = [key for key in given if isinstance(key, str) and key not in columns]
     spelling = {key: x for x in columns if x not in given for key in matching(others, x)[:1]}
     return {spelling.get(key, key): values for key, values in given.items()}
