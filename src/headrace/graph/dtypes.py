@@ -139,6 +139,8 @@ def _require_range(array: Array, dtype: DType) -> None:
 
 def _as_strings(value: object) -> Array:
     items = np.array(value, dtype=object)
+    if set(map(type, items.flat)) <= {bytes}:
+        return items
     for index, item in np.ndenumerate(items):
         if not isinstance(item, str | bytes):
             raise ValueError(f"{item!r} is neither str nor bytes")

@@ -17,9 +17,9 @@ from headrace.prep.engine.cache import Cache
 from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree
 from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.sources import Chunk, rows_of
-from headrace.prep.engine.tasks import Job, Pass, Summary
+from headrace.prep.engine.tasks import Pass, Summary
 from headrace.prep.functions.vocabularies import vocabulary_tensors
-from headrace.prep.tracing.phases import Phase, hoisted, phases_of, resolve
+from headrace.prep.tracing.phases import Phase, awaited_in, hoisted, phases_of, resolve
 from headrace.prep.tracing.row import Function, traced
 from headrace.runtime.plans import limits_for
 
@@ -37,23 +37,28 @@ def analyze(
     `engine` is a `dask.distributed.Client`. `cache` is a folder for the summaries of files, so
     that those which have not changed are not read again.
     """
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     rows, workers = rows_of(data), engine_for(engine)
     graph = traced(function, rows)
     analysed = hoisted(graph)
     passes = phases_of(analysed)
     rows.require_passes(len(passes))
-    results: dict[str, Sequence[Array]] = {}
-    for phase in passes:
-        task = Pass.of(analysed, phase.analyzers)
-        chunks = rows.chunks(task.evaluation.kinds)
-        with Progress(progress, f"phase {phase.number}/{len(passes)}", len(chunks)) as shown:
-            summary = _summary(task, chunks, workers, Cache(cache, task), shown)
-            shown.rows = summary.rows
-            found = dict(zip(phase.analyzers, _finished(task, summary), strict=True))
-        results |= found
-        if phase is not passes[-1]:
-            resolve(analysed, found)
-    resolve(graph, results)
+    awaited, results = awaited_in(analysed), dict[str, Future[list[Array]]]()
+    with ThreadPoolExecutor(limits_for(None, None).threads) as pool:
+        for phase in passes:
+            task = Pass.of(analysed, phase.analyzers)
+            chunks = rows.chunks(task.evaluation.kinds)
+            with Progress(progress, f"phase {phase.number}/{len(passes)}", len(chunks)) as shown:
+                summary = _summary(task, chunks, workers, Cache(cache, task), shown)
+                shown.rows = summary.rows
+            # What no later phase needs, such as most vocabularies, is finished beside those.
+            pairs = zip(task.jobs, summary.of_jobs, strict=True)
+            for job, own in sorted(pairs, key=lambda pair: pair[0].name not in awaited):
+                results[job.name] = pool.submit(job.finish, own)
+            if needed := [name for name in phase.analyzers if name in awaited]:
+                resolve(analysed, {name: results[name].result() for name in needed})
+    resolve(graph, {name: result.result() for name, result in results.items()})
     prune(graph, keep=vocabulary_tensors(graph).values())
     return graph
 
@@ -92,10 +97,3 @@ def _summary(
     if summary is None or not summary.rows:
         raise DataError("The data has no rows.")
     return summary
-
-
-def _finished(task: Pass, summary: Summary) -> list[list[Array]]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(limits_for(None, None).threads) as pool:
-        return list(pool.map(Job.finish, task.jobs, summary.of_jobs))

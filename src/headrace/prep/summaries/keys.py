@@ -67,4 +67,6 @@ def text_order(keys: Keys) -> Array:
 
 
 def as_array(keys: Keys) -> Array:
-    return keys.objects if isinstance(keys, Packed) else keys
+    if not isinstance(keys, Packed):
+        return keys
+    return keys.to_arrow().to_numpy(zero_copy_only=False) if _has_arrow() else keys.objects

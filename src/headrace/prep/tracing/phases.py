@@ -53,10 +53,11 @@ def hoisted(graph: Graph) -> Graph:
                 reader.connect(
                     tuple(loop.inputs[index] if x is state else x for x in reader.inputs)
                 )
-    for node in _analyses(graph):
-        if node.block is not graph._root:
+    inner = [node for node in _analyses(graph) if node.block is not graph._root]
+    for node in inner:
+        if node.block is not graph._root:  # unless it has moved with an earlier one
             _hoist(graph, node)
-    return copy(graph)  # which works out the depths of the blocks anew
+    return copy(graph) if inner else graph  # a copy works out the blocks' depths anew
 
 
 def _hoist(graph: Graph, analysis: Node) -> None:
@@ -122,6 +123,12 @@ def phases_of(graph: Graph) -> list[Phase]:
         )
         for number in range(1, max(numbers.values(), default=0) + 1)
     ]
+
+
+def awaited_in(graph: Graph) -> set[str]:
+    """The names of the analyzers whose results other analyzers need."""
+    live = Liveness([x for node in _analyses(graph) for x in node.inputs], every_input=True)
+    return {node.name for node in _analyses(graph) if node in live}
 
 
 def _filled_from_row(table: Node) -> GraphError:

@@ -141,6 +141,8 @@ _places_of = columns.kept_with_its_argument(places_of)
 
 def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Array:
     """Strings that are objects already are found sooner in a dict than they are packed."""
+    if isinstance(x, Packed) and x.codes is not None and x.entries < x.size and not default.ndim:
+        return _lookup(keys, values, columns.entries_of(x), default).take(x.codes, 0)
     if isinstance(x, Packed) or isinstance(keys, Packed) or not (x.dtype == STRING or _is_few(x)):
         places = columns.for_each(packed(x), columns.index_of(keys).positions)
     else:
