@@ -12,7 +12,7 @@ for file in ("text.npz", "uneven.npz"):
     with np.load(FIXTURES / file) as archive:
         CASES.update(archive)
 
-NATIVE = ["hashes-rank", "splitting-rank", "tables-rank", "examples-rank"]
+NATIVE = ["hashes-rank", "splitting-rank", "tables-rank", "examples-rank", "mapped_rows-rank"]
 
 
 def restored(array):

@@ -10,6 +10,11 @@ import headrace as hr
 FIXTURES = Path(__file__).parents[1] / "formats" / "hr" / "fixtures"
 
 
+def test_ragged_rows_pass_through_strings(backend):
+    results = hr.load(FIXTURES / "rows.hr").run({"values": [4, 5, 6]}, backend=backend)
+    assert [x.tolist() for x in results.values()] == [[6, 4, 5], [0, 1, 3]]
+
+
 def test_the_file_gives_its_answers(backend):
     answers = json.loads((FIXTURES / "strings.json").read_text())
     results = hr.load(FIXTURES / "strings.hr").run({"x": answers.pop("x")}, backend=backend)

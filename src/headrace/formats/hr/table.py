@@ -74,7 +74,7 @@ from headrace.ops import (
     window_gradients,
     windows,
 )
-from headrace.ops.text import editing, hashing, numbers, records, tokens, unicode
+from headrace.ops.text import editing, hashing, numbers, records, rows, tokens, unicode
 
 
 class Entry(NamedTuple):
@@ -285,6 +285,10 @@ OPS: dict[str, Entry] = {
     "table_read": _op(tables.ReadTable, 0, **_CELLS),
     "table_write": _op(
         tables.WriteTable, (1, 2), **_CELLS, change=choice(*get_args(tables.Change))
+    ),
+    "rows_to_strings": _op(rows.RowsToStrings, (2, None)),
+    "strings_to_rows": _op(
+        rows.StringsToRows, 1, dtype=DTYPE, levels=POSITIVE, shape=optional(SHAPE)
     ),
     "row_ids": _op(partitions.RowIds, 2),
     # Encoded files

@@ -18,6 +18,8 @@ LACKING = {
     "they are not written yet": (
         *("CTCBeamSearchDecoder", "CTCLoss", "EncodeWav", "MatrixLogarithm", "MatrixSquareRoot"),
         *("QuantizeV2", "QuantizedConv2D", "RandomPoissonV2", "StatelessTruncatedNormalV2"),
+        *("DenseToDenseSetOperation", "EditDistance", "ParseTensor", "SerializeTensor"),
+        *("StringFormat", "UnicodeScript"),
     ),
     "they hold a program for another engine": ("SimpleMLInferenceOpWithHandle", "XlaCallModule"),
 }

@@ -45,6 +45,9 @@ def read_dtype(number: int) -> DType | Unreadable:
     return as_dtype(_TYPES[name][0]) if name in _TYPES else Unreadable(f"the dtype {name.lower()}")
 
 
+VARIANT = Unreadable("the dtype variant")
+
+
 def _type_name(number: int) -> str:
     number %= REFERENCE_OFFSET
     return DATA_TYPES[number] if number < len(DATA_TYPES) else f"number {number}"

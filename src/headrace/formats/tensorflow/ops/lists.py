@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.tensorflow.definitions import Unreadable
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import DType
+from headrace.formats.tensorflow.tensors import VARIANT
+from headrace.graph.dtypes import STRING, DType
 from headrace.graph.types import Shape
 from headrace.ops import creation, list_ops, lists, maths, reductions
 from headrace.ops.joining import size_operand
@@ -114,20 +116,29 @@ def _stated(element_shape: Tensor) -> Shape:
     return tuple(size if isinstance(size, int) and size >= 0 else None for size in sizes)
 
 
+def _blank(element_shape: Tensor, count: Tensor, dtype: DType) -> Tensor:
+    return apply(list_ops.NewList(dtype), count, *_shape_operand(element_shape))
+
+
 @converts("TensorListReserve")
-def reserve(element_shape: Tensor, count: Tensor, *, element_dtype: DType) -> Tensor:
-    return apply(list_ops.NewList(element_dtype), count, *_shape_operand(element_shape))
+def reserve(element_shape: Tensor, count: Tensor, *, site: Site) -> Tensor:
+    """The only variants that a list can hold are ragged rows, which are strings here."""
+    dtype = site.node.attributes["element_dtype"]
+    if isinstance(dtype, Unreadable):
+        require(dtype == VARIANT, dtype.what)
+        dtype = STRING
+    return _blank(element_shape, count, dtype)
 
 
 @converts("EmptyTensorList")
-def empty(element_shape: Tensor, capacity: Tensor, *, element_dtype: DType) -> Tensor:
-    return reserve(element_shape, element_shape.graph.constant(0), element_dtype=element_dtype)
+def empty(element_shape: Tensor, capacity: Tensor, *, site: Site) -> Tensor:
+    return reserve(element_shape, site.graph.constant(0), site=site)
 
 
 @converts("TensorListFromTensor")
 def from_tensor(rows: Tensor, element_shape: Tensor) -> Tensor:
     count = creation.shape(rows)[0]
-    blank = reserve(element_shape, count, element_dtype=rows.dtype)
+    blank = _blank(element_shape, count, rows.dtype)
     return lists.scatter(blank, creation.arange(count), rows)
 
 
@@ -190,7 +201,7 @@ def scatter(
     rows: Tensor, indices: Tensor, element_shape: Tensor, count: Tensor | None = None
 ) -> Tensor:
     count = rows.graph.constant(0) if count is None else maths.maximum(count, 0)
-    return scatter_into(reserve(element_shape, count, element_dtype=rows.dtype), rows, indices)
+    return scatter_into(_blank(element_shape, count, rows.dtype), rows, indices)
 
 
 @converts("TensorListScatterIntoExistingList")

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from headrace.formats.tensorflow.ops.sparse import fill_empty_rows
 from headrace.formats.tensorflow.registry import converts, counted, require
 from headrace.graph.dtypes import INT64, INTEGERS, DType, kind_of
+from headrace.graph.types import Shape
 from headrace.ops import creation, maths, scattering
 from headrace.ops.checks import checked
 from headrace.ops.joining import concat, stack
 from headrace.ops.layout import broadcast_to
-from headrace.ops.operands import rank_of
+from headrace.ops.operands import apply, apply_many, rank_of
 from headrace.ops.tensor import Tensor
+from headrace.ops.text.rows import RowsToStrings, StringsToRows
 from headrace.ops.uneven import Ragged, Sparse, cropped, length_of, nested_to_sparse, picked
-from headrace.ops.views import reshape
+from headrace.ops.views import ensure_shape, reshape
 
 
 @converts("RaggedTensorToSparse", outputs=["sparse_indices", "sparse_values", "sparse_dense_shape"])
@@ -92,6 +94,43 @@ def gather(*inputs: Tensor, PARAMS_RAGGED_RANK: int, OUTPUT_RAGGED_RANK: int) ->
         places, level = Ragged(creation.arange(splits[-1].astype(INT64)), splits).take(places)
         levels.append(level)
     return [*(level.astype(nested[0].dtype) for level in levels), picked(values, places)]
+
+
+@converts("RaggedTensorToVariant")
+def to_variant(*inputs: Tensor, RAGGED_RANK: int, batched_input: bool) -> Tensor:
+    """This is how `map_fn` puts ragged rows into a list. Here such a variant is a string."""
+    *levels, values = inputs
+    if batched_input:
+        require(levels, "taking the rows of a dense tensor as variants")
+        return apply(RowsToStrings(), values, *levels)
+    count = length_of(levels[0]) - 1 if levels else length_of(values)
+    return apply(RowsToStrings(), values, stack([0, count]), *levels)[0]
+
+
+@converts(
+    "RaggedTensorFromVariant",
+    outputs=counted(output_nested_splits="output_ragged_rank", output_dense_values=None),
+)
+def from_variant(
+    x: Tensor,
+    *,
+    input_ragged_rank: int,
+    output_ragged_rank: int,
+    Tvalues: DType,
+    Tsplits: DType = INT64,
+    _output_shapes: tuple[Shape, ...] = (None,),
+) -> list[Tensor]:
+    """Each axis of x adds a ragged one to those that its elements have."""
+    inferred = input_ragged_rank < 0
+    rank = rank_of(x, "the variants") if inferred else output_ragged_rank - input_ragged_rank
+    x, outer = ensure_shape(x, [None] * rank), []
+    for _ in range(rank - 1):
+        x, splits = Ragged.from_dense(x)
+        outer.append(splits)
+    op = StringsToRows(Tvalues, max(output_ragged_rank - rank, 0) + 1, _output_shapes[-1] or None)
+    values, *inner = apply_many(op, reshape(x, [-1]))
+    levels = [*outer, *inner] if rank else inner[1:]
+    return [*(splits.astype(Tsplits) for splits in levels), values]
 
 
 @converts(
