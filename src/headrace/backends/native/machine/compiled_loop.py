@@ -9,13 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from headrace.backends.native.codegen.code import Code
+from headrace.backends.native.codegen.code import Code, Variable
 from headrace.backends.native.codegen.values import Index
 from headrace.backends.native.kernels.kernel import KernelRoutine
-from headrace.backends.native.machine.instructions import WORKSPACE, Instruction, call_kernel
+from headrace.backends.native.machine.instructions import WORKSPACE, Instruction, Swap, call_kernel
 from headrace.graph.dtypes import INT64
 
 _INLINE_CYCLES = 200  # above this, a call costs little beside the kernel
+_HELD_SLOTS = 12  # about as many as there are integer registers
 
 
 class Line(NamedTuple):
@@ -52,6 +53,12 @@ class _Compiler:
         self._slots = code.pointer(code.arguments[0])
         self._constants: dict[Index, int] = dict(loop.constants)
         self._kernels = dict(loop.kernels)
+        # Swapped addresses would pass through memory in each iteration, which takes far longer.
+        swaps = (line.operands for line in loop.lines if isinstance(line.instruction, Swap))
+        swapped = sorted({slot + word for pair in swaps for slot in pair for word in (0, 1)})
+        self._held: dict[Index, Variable] = {
+            slot: code.variable(self._slots[slot]) for slot in swapped[:_HELD_SLOTS]
+        }
         code.on_failure = self.leave
 
     def operand(self, index: Index) -> Index:
@@ -59,10 +66,14 @@ class _Compiler:
         return self.line.operands[index]
 
     def get(self, slot: Index) -> Index:
+        if slot in self._held:
+            return self._held[slot].value
         return self._constants[slot] if slot in self._constants else self._slots[slot]
 
     def set(self, slot: Index, value: Index) -> None:
         self._slots[slot] = value
+        if slot in self._held:
+            self._held[slot].value = value
 
     def jump(self, position: Index) -> None:
         if isinstance(position, int) and position in self.labels:
