@@ -40,7 +40,7 @@ def test_one_kernel_serves_every_size_of_a_product(target):
     tile, g = usual_tile(target), hr.Graph()
     a, b = (g.placeholder(name, "float32", [None, None]) for name in "ab")
     f = g.function([a, b], a @ b)
-    for rows in [0, *around(tile.rows), 700]:
+    for rows in [*range(11), *around(tile.rows), 700]:
         for depth in (0, 1, 33):
             for columns in [0, *around(tile.columns), 300]:
                 x, y = floats(rows, depth), floats(depth, columns)
@@ -54,6 +54,23 @@ def test_one_kernel_serves_every_size_of_a_product(target):
 def test_products_that_are_cut_into_blocks(target, rows, depth, columns):
     weights = floats(depth, columns)
     assert_backends_agree(lambda x: hr.tanh(x @ weights * 0.01 + 1), floats(rows, depth))
+
+
+@pytest.mark.parametrize("activation", [hr.nn.relu, hr.tanh])
+def test_a_tile_past_the_last_row_stores_each_row_once(target, activation):
+    g, weights = hr.Graph(), floats(40, 40) / 6
+    x = g.placeholder("x", "float32", [None, 40])
+    f = g.function([x], y := activation(x @ weights + hr.cumulative_sum(x, axis=1)))
+    for rows in range(1, 18):
+        value = floats(rows, 40)
+        np.testing.assert_allclose(f(value), g.run({x: value}, y, backend="numpy"), atol=2e-5)
+
+
+@pytest.mark.parametrize("columns", [512, 333])
+def test_a_large_operand_that_is_fed_is_packed_in_the_run(target, columns):
+    a, b = floats(19, 801), floats(801, columns)
+    assert_backends_agree(lambda x, y: x @ y + 1, a, b, open_axes=(0,))
+    assert_backends_agree(lambda y, x: x @ y, b, a, open_axes=(0,))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int32", "uint8"])

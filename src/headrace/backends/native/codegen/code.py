@@ -206,6 +206,10 @@ class Pointer:
     def store(self, value: Value) -> None:
         self._code.builder.store(value.cast(self._stored).ir, self._ir, align=1)
 
+    def load_all(self, vectors: Sequence[tuple[int, int]]) -> list[Value]:
+        """Takes each vector's offset and lanes."""
+        return [(self + offset).load(lanes) for offset, lanes in vectors]
+
     def store_all(self, values: Sequence[Value]) -> None:
         """One after another."""
         for index, value in enumerate(values):

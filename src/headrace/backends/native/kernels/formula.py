@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
@@ -96,8 +97,10 @@ class Epilogue:
         corner: Index,
         stride: Index,
         channel: Index,
+        count: Index | None = None,
     ) -> None:
-        """Finishes rows of vectors. They start at `corner` of the output, `stride` apart."""
+        """Finishes rows of vectors, or the first `count`. They lie `stride` apart from `corner`."""
+        count = len(sums) if count is None else count
         output, *others = pointers
         offsets = [sum(vector.lanes for vector in sums[0][:i]) for i in range(len(sums[0]))]
         # What all rows share is loaded first, since LLVM must assume that a store changes it.
@@ -118,7 +121,8 @@ class Epilogue:
 
         if self.formula.cycles <= _MAX_UNROLLED_CYCLES or len(sums) == 1:
             for row, vectors in enumerate(sums):
-                store_row(row, vectors)
+                with code.when(count > row) if isinstance(count, Value) and row else nullcontext():
+                    store_row(row, vectors)
             return
         # A long formula needs the registers that the sums are in, and is written only once.
         width = sum(vector.lanes for vector in sums[0])
@@ -126,7 +130,7 @@ class Epilogue:
         for row, vectors in enumerate(sums):
             for offset, vector in zip(offsets, vectors, strict=True):
                 (parked + row * width + offset).store(vector)
-        for each in code.range(0, len(sums)):
+        for each in code.range(0, count):
             pairs = zip(offsets, sums[0], strict=True)
             store_row(each, [(parked + each * width + at).load(x.lanes) for at, x in pairs])
 

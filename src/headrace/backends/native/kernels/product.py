@@ -13,16 +13,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from headrace.backends.native.codegen.code import Pointer
-from headrace.backends.native.codegen.values import Index, Value
+from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.backends.native.kernels.formula import Epilogue
 from headrace.backends.native.kernels.kernel import Kernel, Scope, Span, across
 from headrace.backends.native.kernels.register_tile import tile_of_sums
 from headrace.backends.native.kernels.tiling import Tiling, Walk
-from headrace.backends.native.machine.memory import aligned_empty
-from headrace.graph.dtypes import Array, DType
-from headrace.graph.op import Op
+from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide, product
 from headrace.graph.types import Dims
+
+_SINGLE_ROWS_A_TILE = 3  # a row by itself takes about as long as this many in a tile
 
 
 class Batch(NamedTuple):
@@ -33,30 +33,6 @@ class Batch(NamedTuple):
     right: Dims
     output: Dims
     channel: Dims
-
-
-@dataclass(frozen=True)
-class PackPanels(Op):
-    """Lays weights of [batch, depth, columns] out in the order in which tiles read them."""
-
-    shape: tuple[int, int, int]
-    width: int
-    grouped: bool  # the batch lies inside the depth: [depth, batch, columns]
-    name = "pack_panels"
-
-    def evaluate(self, weights: Array) -> Array:
-        batch, depth, columns = self.shape
-        matrices = weights.reshape(self.shape)
-        if self.grouped:
-            matrices = weights.reshape(depth, batch, columns).swapaxes(0, 1)
-        packed = aligned_empty(
-            (batch, math.ceil(columns / self.width), depth, self.width), weights.dtype
-        )
-        for panel, start in enumerate(range(0, columns, self.width)):
-            part = matrices[:, :, start : start + self.width]
-            packed[:, panel, :, : part.shape[2]] = part
-            packed[:, panel, :, part.shape[2] :] = 0
-        return packed
 
 
 @dataclass(frozen=True)
@@ -108,13 +84,14 @@ class Product(Kernel):
         left += scope.offset(batch, self.batch.left)
         right += scope.offset(batch, self.batch.right)
         origin, channel = (scope.offset(batch, x) for x in (self.batch.output, self.batch.channel))
-        stride = scope(self.output_stride)
+        stride, depth = scope(self.output_stride), scope(self.depth_count)
 
-        for row, height in scope.tiles(*rows, tiling.rows, self.row_count):
-            starts = (scope.unravel(row + i, self.rows.dims) for i in range(height))
+        for row, height, present in self._row_tiles(scope, *rows):
+            picked = (row + smaller(i, present - 1) for i in range(height))
+            starts = (scope.unravel(each, self.rows.dims) for each in picked)
             lines = [left + scope.offset(start, self.rows.strides) for start in starts]
             for column, width in scope.tiles(*columns, tiling.columns, self.columns):
-                panel = right + column * (scope(self.depth_count) if self._packed else 1)
+                panel = right + column * (depth if self._packed else 1)
                 if tiling.along_depth:
                     sums = self._dots(scope, lines, panel)
                 else:
@@ -122,8 +99,26 @@ class Product(Kernel):
                     sums = tile_of_sums(scope.code, lines, width, steps, padded=self._packed)
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
-                    scope.code, finishing, sums, corner, stride, channel + column
+                    scope.code, finishing, sums, corner, stride, channel + column, present
                 )
+
+    def _row_tiles(
+        self, scope: Scope, first: Index, count: Index
+    ) -> Iterator[tuple[Index, int, Index]]:
+        """Each tile's first row and height, and how many of its rows exist.
+
+        Of an unknown count, a rest that would take longer singly gets a whole tile, whose other
+        rows repeat its last.
+        """
+        height = self.tiling.rows
+        if isinstance(self.row_count, int):
+            yield from ((row, n, n) for row, n in scope.tiles(first, count, height, self.row_count))
+            return
+        tiled = (count + height - 1 - height // _SINGLE_ROWS_A_TILE) // height * height
+        for row in scope.code.range(0, tiled, height):
+            yield first + row, height, smaller(count - row, height)
+        if height >= _SINGLE_ROWS_A_TILE:
+            yield from ((first + row, 1, 1) for row in scope.code.range(tiled, count))
 
     @property
     def _packed(self) -> bool:
@@ -133,16 +128,16 @@ class Product(Kernel):
         stride = self.tiling.columns if self.right_stride is None else scope(self.right_stride)
         for k in scope.nest(self.depth.dims):
             position = scope.ravel(k, self.depth.dims)
-            self._prefetch(scope, panel, row, position)
+            if self.tiling.prefetch_tiles:
+                self._prefetch(scope, panel, row, position)
             yield scope.offset(k, self.depth.strides), panel + position * stride
 
     def _prefetch(self, scope: Scope, panel: Pointer, row: Index, position: Index) -> None:
         """Each row of tiles fetches its share of the next task's weights, while it computes."""
         tiling, depth = self.tiling, scope(self.depth_count)
-        if tiling.prefetch_tiles:
-            share = math.ceil(tiling.columns / tiling.prefetch_tiles)
-            done = row // tiling.rows * depth + position
-            (panel + tiling.task_columns * depth + done * share).prefetch()
+        share = math.ceil(tiling.columns / tiling.prefetch_tiles)
+        done = row // tiling.rows * depth + position
+        (panel + tiling.task_columns * depth + done * share).prefetch()
 
     def _dots(self, scope: Scope, lines: list[Pointer], weights: Pointer) -> list[list[Value]]:
         """One column: vectors of inputs meet vectors of weights, and are summed at the end."""

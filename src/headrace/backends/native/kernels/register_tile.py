@@ -27,7 +27,7 @@ def tile_of_sums(
     loaded = [(at, whole_vector(lanes) if padded else lanes) for at, lanes in parts]
     sums = [[code.variable(code.constant(0, dtype, lanes)) for _, lanes in loaded] for _ in lines]
     for place, row in steps:
-        weights = [(row + at).load(lanes) for at, lanes in loaded]
+        weights = row.load_all(loaded)
         for line, totals in zip(lines, sums, strict=True):
             element = line[place]
             for total, weight in zip(totals, weights, strict=True):

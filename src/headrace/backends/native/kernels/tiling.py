@@ -15,12 +15,18 @@ from headrace.graph.types import Dims
 
 _CACHED_BYTES = 256 << 10  # weights up to this size stay in the second-level cache
 _BLOCK_BYTES = 128 << 10  # what one task takes of larger weights, and of its input
+_UNPACKED_BYTES = 1 << 20
+_WIDE_COLUMNS = 256
+_PACKING_ROWS = 16  # fewer do not pay for the copy
+_FAR_WEIGHT_CYCLES = 0.25  # more for a vector that is not in the first-level cache
+_NEAR_BYTES = 32 << 10
 _TASK_CYCLES = 10_000
 _FEWEST_TASKS = 12  # so that threads finish together
 _LATENCY_SUMS = 8  # fewer independent sums leave the multipliers waiting
 _MAX_ROW_POINTERS = 8  # more would not fit the integer registers
 _MAX_TILE_ROWS = 14
-_MANY = 720  # the guess for a size of which nothing is known; most tiles divide it
+_MANY = 720  # the guess for a size of which nothing is known
+_USUAL_ROWS = 32  # what tiles are fitted to then, as batches are mostly powers of two
 _NOMINAL_BATCH = 16
 _LONG_DEPTH = 1024
 _TASK_TILES = 48  # that share the copy of one panel
@@ -56,7 +62,10 @@ def choose_tiling(
     if along_depth:
         height, width = min(m, _MAX_ROW_POINTERS), 1
     else:
-        height, vectors = _tile(target, rows, m, math.ceil(n / lanes), isinstance(columns, int))
+        is_far = k * min(n, 4 * lanes) * dtype.itemsize > _NEAR_BYTES
+        height, vectors = _tile(
+            target, rows, math.ceil(n / lanes), isinstance(columns, int), is_far
+        )
         width = vectors * lanes
 
     # A convolution's rows overlap, so one more brings less new input than its depth.
@@ -79,13 +88,20 @@ def choose_tiling(
     else:  # the rows meet one block of weights after another, so they should stay in cache too
         task_tiles = _BLOCK_BYTES * (2 if by_columns else 1) // (row_bytes * height)
         task_tiles = max(task_tiles, 4) if by_columns else min(task_tiles, tiles // 4)
-    if isinstance(sizes.product(rows.dims), int):
-        task_tiles = evened(tiles, task_tiles)
-    task_tiles = max(task_tiles, 1)
+    rows_known = isinstance(sizes.product(rows.dims), int)
+    task_tiles = max(evened(tiles, task_tiles) if rows_known else task_tiles, 1)
+
     # A single row of tiles only streams the weights, which the CPU foresees by itself.
-    prefetch_tiles = tiles if packed and by_columns and not cached and 1 < tiles < 64 else 0
+    is_streamed = packed and by_columns and not cached
+    prefetch_tiles = tiles if is_streamed and rows_known and 1 < tiles < 64 else 0
     block = task_tiles * height, task_panels * width
     return Tiling(height, width, *block, by_columns, along_depth, prefetch_tiles)
+
+
+def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
+    """In each run. The rows of a wide matrix fall on few cache sets, and push each other out."""
+    is_large = _guess(depth) * columns * dtype.itemsize > _UNPACKED_BYTES
+    return is_large and columns >= _WIDE_COLUMNS and _guess(rows) >= _PACKING_ROWS
 
 
 class Blocking(NamedTuple):
@@ -100,7 +116,7 @@ class Blocking(NamedTuple):
 
 def choose_blocking(target: Target, dtype: DType, rows: Walk, depth: Dim, columns: Dim) -> Blocking:
     lanes, m, n = target.lanes(dtype), _guess(sizes.product(rows.dims)), _guess(columns)
-    height, vectors = _tile(target, rows, m, math.ceil(n / lanes), isinstance(columns, int))
+    height, vectors = _tile(target, rows, math.ceil(n / lanes), isinstance(columns, int))
     width = vectors * lanes
     # A long depth does not stay in cache, so it is read for several panels at once, and in parts.
     is_long = sizes.evaluate(depth, lambda _: _NOMINAL_BATCH) >= _LONG_DEPTH
@@ -110,12 +126,12 @@ def choose_blocking(target: Target, dtype: DType, rows: Walk, depth: Dim, column
     return Blocking(height, width, tiles * height, panels * width, max(parts // 2 * 2, 1))
 
 
-def _guess(size: Dim) -> int:
+def _guess(size: Dim, otherwise: int = _MANY) -> int:
     """A size that is unknown only by a factor, such as the batch, is taken for a factor of 1."""
     if isinstance(size, int):
         return max(size, 1)
     least = sizes.evaluate(size, lambda _: 1)
-    return least if least >= 16 else _MANY
+    return least if least >= 16 else otherwise
 
 
 def evened(total: int, most: int) -> int:
@@ -123,17 +139,22 @@ def evened(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / max(most, 1)))
 
 
-def _tile(target: Target, rows: Walk, m: int, n: int, columns_known: bool) -> tuple[int, int]:
-    """The rows and vectors of the tile that covers m rows of n vectors in the fewest cycles."""
+def _tile(
+    target: Target, rows: Walk, n: int, columns_known: bool, is_far: bool = False
+) -> tuple[int, int]:
+    """The rows and vectors of the tile that covers some rows of n vectors in the fewest cycles."""
     evenly_spaced = len(rows.dims) == 1 and isinstance(rows.strides[0], int)
-    rows_known = isinstance(sizes.product(rows.dims), int)
+    count = sizes.product(rows.dims)
+    m, rows_known = _guess(count, _USUAL_ROWS), isinstance(count, int)
 
     def cycles(shape: tuple[int, int]) -> float:
         height, width = shape
-        rest = (1, m % height) if rows_known else (m % height, 1)
+        rest = (1, m % height if rows_known or not m % height else height)
         widths = ((n // width, width), (1, n % width))
         return sum(
-            a * b * tile_cycles(h, w) for a, h in ((m // height, height), rest) for b, w in widths
+            a * b * (tile_cycles(h, w) + (w * _FAR_WEIGHT_CYCLES if is_far and h else 0))
+            for a, h in ((m // height, height), rest)
+            for b, w in widths
         )
 
     # An unknown number of columns leaves a rest that is done singly, so its tiles stay narrow.

@@ -179,7 +179,7 @@ class Winograd(Kernel):
         for i in code.range(0, smaller(height - top, down.outputs)):
             for j in code.range(0, smaller(length - left, along.outputs)):
                 row = sums.row(i * along.points + j, patch)
-                totals = [(row + at).load(count) for at, count in vectors(width, lanes)]
+                totals = row.load_all(vectors(width, lanes))
                 for total in totals:
                     spoiled.value = total.widened(lanes).times_plus(0, spoiled.value)
                 corner = ((image * height + top + i) * length + left + j) * self.columns + column

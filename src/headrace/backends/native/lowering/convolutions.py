@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import numpy as np
 
@@ -49,13 +49,13 @@ def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor) -> N
             return
         epilogue, finishing = epilogue_of(context, step)
         walks = walk(pixels, spacing), depth
-        kernel, right = _dense(context, filter, op.groups, walks, epilogue)
-        context.launch(kernel, left, right, *finishing)
+        with _dense(context, filter, op.groups, walks, epilogue) as (kernel, right):
+            context.launch(kernel, left, right, *finishing)
 
 
 def _dense(
     context: Context, filter: Tensor, groups: int, walks: tuple[Walk, Walk], epilogue: Epilogue
-) -> tuple[Product, int]:
+) -> AbstractContextManager[tuple[Product, int]]:
     *_, inputs, outputs = filter.type.known_dims
     columns = outputs // groups
 
@@ -127,18 +127,24 @@ def _strips(
     finishing = [[output, *map(context.pointer, others)] for _, others in endings]
 
     window = _window(middle, endings[1][0])
-    row = walk((window.along.size,), spacing[2:])
-    before, right = _dense(context, first.inputs[1], 1, (row, depth), endings[0][0])
-    pointers = [left, right, *finishing[0]]
-    pointers += [output, *map(context.pointer, middle.inputs[1:]), *finishing[1]]
-    work, after = window.images * window.down.size * before.cycles + window.cycles, None
-    for node in last:
-        walks = walk((window.along.outputs,), (window.channels,)), Walk((window.channels,), (1,))
-        after, right = _dense(context, node.inputs[1], 1, walks, endings[2][0])
-        pointers += [output, right, *finishing[2]]
-        work += window.images * window.down.outputs * after.cycles
-    count = _strip_count(context.program.threads, window.images, window.down.outputs)
-    context.launch(Strips(before, spacing[:2], window, after, count, work), *pointers)
+    images, rows, channels = window.images, window.down.outputs, window.channels
+    with ExitStack() as stack:
+        walks = walk((window.along.size,), spacing[2:]), depth
+        before, right = stack.enter_context(
+            _dense(context, first.inputs[1], 1, walks, endings[0][0])
+        )
+        pointers = [left, right, *finishing[0]]
+        pointers += [output, *map(context.pointer, middle.inputs[1:]), *finishing[1]]
+        work, after = images * window.down.size * before.cycles + window.cycles, None
+        for node in last:
+            walks = walk((window.along.outputs,), (channels,)), Walk((channels,), (1,))
+            after, right = stack.enter_context(
+                _dense(context, node.inputs[1], 1, walks, endings[2][0])
+            )
+            pointers += [output, right, *finishing[2]]
+            work += images * rows * after.cycles
+        count = _strip_count(context.program.threads, images, rows)
+        context.launch(Strips(before, spacing[:2], window, after, count, work), *pointers)
 
 
 def _strip_count(threads: Dim, images: Dim, rows: Dim) -> Dim:

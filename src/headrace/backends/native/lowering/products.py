@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from headrace.backends.native.kernels.formula import Epilogue
 from headrace.backends.native.kernels.mapping import merge_axes
-from headrace.backends.native.kernels.product import Batch, PackPanels, Product
-from headrace.backends.native.kernels.tiling import Walk, choose_tiling
+from headrace.backends.native.kernels.packing import PackMatrix, PackPanels
+from headrace.backends.native.kernels.product import Batch, Product
+from headrace.backends.native.kernels.tiling import Tiling, Walk, choose_tiling, is_worth_packing
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.elementwise import broadcast_strides
 from headrace.backends.native.lowering.formulas import epilogue_of
@@ -29,13 +31,14 @@ class Weights(NamedTuple):
     grouped: bool
 
 
+@contextmanager
 def product_of(
     context: Context,
     weights: Weights,
     walks: tuple[Walk, Walk],
     batch_for: Callable[[Dim], Batch],
     epilogue: Epilogue,
-) -> tuple[Product, int]:
+) -> Iterator[tuple[Product, int]]:
     """The kernel, and the pointer to its weights.
 
     `batch_for` takes the distance from one matrix of weights to the next.
@@ -44,26 +47,31 @@ def product_of(
     height, length = product(rows.dims), product(depth.dims)
     tiling = choose_tiling(context.target, x.dtype, rows, depth, columns, packed=is_known(x))
     width = count * columns if grouped else columns
+
+    def kernel(tiling: Tiling, stride: Dim | None, matrix: Dim) -> Product:
+        layout = batch_for(matrix), rows, depth, columns, stride, width
+        return Product(x.dtype, *layout, tiling, epilogue, height, length)
+
+    def packed_size(tiling: Tiling) -> Dim:
+        return length * ceil_divide(columns, tiling.columns) * tiling.columns
+
     if is_known(x):
         assert isinstance(count, int) and isinstance(length, int) and isinstance(columns, int)
-        right = context.prepared(x, PackPanels((count, length, columns), tiling.columns, grouped))
-        stride, matrix = None, length * ceil_divide(columns, tiling.columns) * tiling.columns
+        panels = PackPanels((count, length, columns), tiling.columns, grouped)
+        yield kernel(tiling, None, packed_size(tiling)), context.prepared(x, panels)
+    elif (
+        count == 1
+        and isinstance(columns, int)
+        and is_worth_packing(x.dtype, height, length, columns)
+    ):
+        tiling = choose_tiling(context.target, x.dtype, rows, depth, columns, packed=True)
+        with context.temporary(packed_size(tiling) * x.dtype.itemsize) as right:
+            context.launch(
+                PackMatrix(x.dtype, length, columns, tiling.columns), context.pointer(x), right
+            )
+            yield kernel(tiling, None, 0), right
     else:
-        right, stride, matrix = context.pointer(x), width, columns if grouped else length * columns
-    kernel = Product(
-        x.dtype,
-        batch_for(matrix),
-        rows,
-        depth,
-        columns,
-        stride,
-        width,
-        tiling,
-        epilogue,
-        height,
-        length,
-    )
-    return kernel, right
+        yield kernel(tiling, width, columns if grouped else length * columns), context.pointer(x)
 
 
 @lowers(MatMul)
@@ -86,5 +94,5 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
     weights = Weights(b, product(right_outer), columns, grouped=False)
     walks = Walk((height,), (depth,)), Walk((depth,), (1,))
     epilogue, finishing = epilogue_of(context, step)
-    kernel, right = product_of(context, weights, walks, batch_for, epilogue)
-    context.launch(kernel, context.pointer(a), right, *finishing)
+    with product_of(context, weights, walks, batch_for, epilogue) as (kernel, right):
+        context.launch(kernel, context.pointer(a), right, *finishing)

@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.backends.host import run_node
 from headrace.backends.native.kernels.cook_toom import FilterAtPoints
-from headrace.backends.native.kernels.product import PackPanels
+from headrace.backends.native.kernels.packing import PackPanels
 from headrace.backends.native.kernels.window import axes_of
 from headrace.backends.native.kernels.winograd import Patching, Winograd
 from headrace.backends.native.kernels.winograd_choice import choose_patching
