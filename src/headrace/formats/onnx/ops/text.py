@@ -51,23 +51,25 @@ def _places(keys: Tensor, x: Tensor) -> Tensor:
     return Table.of_positions(keys).lookup(x, -1)
 
 
-@converts("StringNormalizer", ignoring=["locale"])
+@converts("StringNormalizer")
 def normalised(
     x: Tensor,
     *,
     case_change_action: str = "NONE",
     is_case_sensitive: int = 0,
+    locale: str = "en_US",
     stopwords: Sequence[str] = (),
 ) -> Tensor:
     """If every word is dropped, one empty string is left."""
     changes = {"NONE": None, "LOWER": strings.lower, "UPPER": strings.upper}
     change, words = chosen(changes, case_change_action, "case_change_action"), reshape(x, [-1])
+    unicode = locale not in ("C", "POSIX")
     if stopwords:
         pair = x.graph.constant(encoded(stopwords), STRING), words
-        seen = pair if is_case_sensitive else [strings.lower(z, unicode=True) for z in pair]
+        seen = pair if is_case_sensitive else [strings.lower(z, unicode=unicode) for z in pair]
         words = boolean_mask(words, _places(*seen) < 0)
         words = pad(words, stack([0, maths.maximum(1 - shape(words)[0], 0)])[None])
-    words = change(words, unicode=True) if change else words
+    words = change(words, unicode=unicode) if change else words
     return reshape(words, concat([shape(x)[:-1], shape(words)]))
 
 

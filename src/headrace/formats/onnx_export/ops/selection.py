@@ -27,6 +27,7 @@ from headrace.formats.onnx_export.ops.elementwise import isnan
 from headrace.formats.onnx_export.registry import exports
 from headrace.graph.dtypes import FLOAT32, INT32, INT64, kind_of
 from headrace.graph.op import Op
+from headrace.ops.random_ops import UINT64
 from headrace.ops.selection import TopK, Unique
 from headrace.ops.sorting import SearchSorted
 from headrace.ops.tensor import Node
@@ -71,6 +72,9 @@ def _largest(x: Wire, count: Wire) -> list[Wire]:
 
 @exports("top_k")
 def top_k(net: Network, node: Node, op: TopK, x: Wire, count: Wire) -> list[Wire]:
+    if x.dtype == UINT64:  # runtimes sort only signed numbers, and this keeps the order
+        places = _largest(cast(x + (1 << 63), INT64), count)[1]
+        return [net.add("GatherElements", x, places, axis=-1), cast(places, op.dtype)]
     values, places = _largest(widened(x), count)
     return [cast(values, x.dtype), cast(places, op.dtype)]
 

@@ -21,7 +21,6 @@ from headrace.formats.onnx_export.building import (
     size_of,
     squeezed,
     transposed,
-    true_positions,
     unsqueezed,
     vector,
     where,
@@ -58,12 +57,8 @@ def training(net: Network, node: Node, op: Op) -> Wire:
 def random_bits(net: Network, node: Node, op: RandomBits, sizes: Wire) -> Wire:
     """Two draws of 32 bits, from the runtime's own generator."""
     both = zeros(joined(net, [[2], as_sizes(sizes)]), FLOAT64)
-    # A step of its own, since equal draws must not be shared as equal steps are.
-    (drawn,) = net.repeat(
-        net.constant(1, INT64),
-        [both],
-        lambda _, x: [net.add("RandomUniformLike", x, high=2.0**32)],
-    )
+    seed = float((op.stream + len(net.body.steps)) % (1 << 24))  # a loop's test is written twice
+    drawn = net.add("RandomUniformLike", both, high=2.0**32, seed=seed)
     low, high = (cast(net.add("Gather", drawn, half), UINT64) for half in (0, 1))
     return high * np.array(1 << 32, UINT64) + low
 
@@ -135,11 +130,15 @@ def broadcast_to(net: Network, node: Node, op: Op, x: Wire, sizes: Wire) -> Wire
 
 @exports("sum_to")
 def sum_to(net: Network, node: Node, op: Op, x: Wire, sizes: Wire) -> Wire:
-    sizes, own = as_sizes(sizes), shape_of(x)
-    padded = joined(net, [zeros(shape_of(own) - shape_of(sizes), INT64) + 1, sizes])
-    axes = reshaped(true_positions(~padded.equals(own)), [-1])
-    total = net.add("ReduceSum", widened(x), axes, noop_with_empty_axes=1)
-    return reshaped(cast(total, x.dtype), sizes)
+    """Each axis is cut in two: the part that is summed and the part that is kept."""
+    dims, sizes = dims_of(node.inputs[0]), as_sizes(sizes)
+    if dims == node.outputs[0].type.dims:
+        return x
+    kept = part(joined(net, [[1] * len(dims), sizes]), -len(dims))
+    summed = where(kept.equals(1), shape_of(x), 1)
+    pairs = joined(net, [unsqueezed(y, [1]) for y in (summed, kept)], 1)
+    cut = reshaped(widened(x), reshaped(pairs, [-1]))
+    return reshaped(cast(net.add("ReduceSum", cut, range(0, 2 * len(dims), 2)), x.dtype), sizes)
 
 
 def _movable(x: Wire) -> Wire:

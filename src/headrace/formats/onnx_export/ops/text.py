@@ -88,12 +88,11 @@ def regex_match(net: Network, node: Node, op: Op, x: Wire, pattern: Wire) -> Wir
 
 @exports("change_case")
 def change_case(net: Network, node: Node, op: editing.ChangeCase, x: Wire) -> Wire:
-    """ONNX takes only a vector, which must not be empty."""
-    if not op.unicode:
-        raise UnsupportedError("ONNX changes all letters, so it needs unicode=True")
+    """ONNX takes only a vector, which must not be empty. The locale "C" has ASCII's letters."""
     words = joined(net, [reshaped(x, [-1]), net.constant([b"a"], STRING)])
-    action = "UPPER" if op.upper else "LOWER"
-    changed = net.add("StringNormalizer", words, case_change_action=action, is_case_sensitive=1)
+    options: dict[str, Any] = {"case_change_action": "UPPER" if op.upper else "LOWER"}
+    options |= {} if op.unicode else {"locale": "C"}
+    changed = net.add("StringNormalizer", words, is_case_sensitive=1, **options)
     return reshaped(part(changed, 0, -1), shape_of(x))
 
 
