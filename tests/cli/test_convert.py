@@ -60,3 +60,33 @@ def test_ops_that_are_lacking_are_kept_and_named(headrace, echo_model):
 def test_a_refusal_is_one_line_and_writes_nothing(headrace, chain, arguments, message):
     assert message in headrace.error("convert", chain, *arguments)
     assert os.listdir() == [chain]
+
+
+@pytest.mark.parametrize("target", ["digits.onnx", "digits.hr"])
+def test_verify_compares_the_two_models(headrace, target):
+    lines = headrace("convert", DIGITS / "digits.pb", target, "--verify")
+    assert lines[-1].startswith("verified on 2 samples")
+    lines = headrace("convert", target, target, "--verify", "--sample", DIGITS / "sample.png")
+    assert lines[-1].startswith("verified on 1 sample:")
+
+
+def test_verify_fails_where_the_answers_differ(headrace):
+    g = hr.Graph()
+    hr.random.uniform(hr.shape(g.placeholder("x", "float32", [None, 5])), name="noise")
+    g.save("noise.hr")
+    line = headrace.error("convert", "noise.hr", "noise.onnx", "--verify")
+    assert "its 'noise' differs in 5 of 5 values" in line
+
+
+def test_verify_draws_the_words_of_a_table(headrace):
+    g = hr.Graph()
+    hr.Table.of_positions(g.constant(["a", "b"])).lookup(g.placeholder("x", "string", [None]), -1)
+    g.save("table.hr")
+    assert headrace("convert", "table.hr", "table.onnx", "--verify")[-1].endswith("difference is 0")
+
+
+def test_verify_asks_for_an_input_that_it_cannot_draw(headrace, echo_model):
+    model = echo_model(x=("float", None))
+    assert "--sample" in headrace.error("convert", model, "m.onnx", "--verify")
+    assert not os.path.exists("m.onnx")
+    assert "verified" in headrace("convert", model, "m.onnx", "--verify", "--sample=[[1]]")[-1]
