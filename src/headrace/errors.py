@@ -1,16 +1,31 @@
-"""The family of exceptions, and the limits on input."""
+"""The family of exceptions, the limits on input, and how text from a file is shown."""
 
 import builtins
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 
 # A file may declare any shape in a few bytes, so sizes are bounded before anything is allocated.
 MAX_TENSOR_BYTES = 1 << 34
 MAX_RANK = 32
+MAX_OUTPUTS = 1 << 16  # of one node
+MAX_NODES = 500_000  # of a file, where each call counts as its function's nodes
+MAX_NESTING = 64  # calls, branches, loops and models within each other
+MAX_FILES = 10_000  # in an archive
+MAX_UNPACKED_BYTES = 1 << 28  # or, if that is more, so many times the stored size:
+MAX_EXPANSION = 100
+MAX_INITIALISER_SECONDS = 60
+
+# How a cell starts that a spreadsheet would run. A number with a sign, or a lone sign, is none.
+FORMULA = r"^(?:[=@\t\r]|[+-].*[^0-9.eE+-]|[+-].*[^eE][+-]|[+-].*\n)"
 
 
 class Error(Exception):
     """The base of every exception that headrace raises."""
+
+    def __str__(self) -> str:
+        # Not the method of the other bases: that of KeyError would put the message in quotes.
+        return printable_lines(BaseException.__str__(self).split("\n"))
 
 
 class GraphError(Error, ValueError):
@@ -23,9 +38,6 @@ class ShapeError(GraphError):
 
 class UnknownNameError(Error, KeyError):
     """No tensor or node has the given name."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])  # KeyError would put the message in quotes
 
 
 class FeedError(Error, ValueError):
@@ -54,6 +66,22 @@ class Stopped(Error):
 
 class Timeout(Error, builtins.TimeoutError):
     """The run took longer than its `timeout`."""
+
+
+def printable(text: str) -> str:
+    """With escapes in place of the characters that a terminal would obey, or could not encode."""
+    if text.isprintable():
+        return text
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)
+
+
+def printable_lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(printable, lines))
+
+
+def as_cell(text: str) -> str:
+    """For a CSV file: an apostrophe keeps a spreadsheet from running the text."""
+    return f"'{text}" if re.match(FORMULA, text) else text
 
 
 def quoted(names: Iterable[str], most: int = 8) -> str:

@@ -45,7 +45,7 @@ def as_dtype(spec: DTypeLike) -> DType:
         spec = ml_dtypes.bfloat16
     try:
         dtype = np.dtype(spec)
-    except TypeError:
+    except (SyntaxError, TypeError, ValueError):  # NumPy parses a name that holds digits
         dtype = None
     if dtype is not None and dtype.kind in "SUT":
         return STRING

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, ClassVar, NoReturn
 
-from headrace.errors import MAX_RANK, ShapeError
+from headrace.errors import MAX_OUTPUTS, MAX_RANK, ShapeError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INTEGERS, describe_kinds, kind_of, name_of
 from headrace.graph.sizes import Dim
@@ -132,6 +132,10 @@ class Checker:
         if len(set(positive)) != len(positive):
             self.fail(f"the axes {list(axes)} name an axis twice.")
         return positive
+
+    def outputs(self, count: int) -> None:
+        if count > MAX_OUTPUTS:
+            self.fail(f"a node can have at most {MAX_OUTPUTS:,} outputs, not {count:,}.")
 
     def unknowns(self, count: int) -> Dims:
         return tuple(sizes.unknown() for _ in range(count))

@@ -9,16 +9,20 @@ import numpy as np
 
 from headrace.errors import Error
 from headrace.graph.dtypes import Array
-from headrace.graph.op import Op
+from headrace.graph.op import Op, infer
 from headrace.graph.traversal import reachable
+from headrace.graph.types import TensorType
 from headrace.ops.creation import ShapeOf
 from headrace.ops.foreign import Opaque
+from headrace.ops.layout import BroadcastTo
 from headrace.ops.random_ops import RandomBits
 from headrace.ops.sources import Constant, Training
-from headrace.ops.views import Default
+from headrace.ops.views import Default, Identity
 
 if TYPE_CHECKING:
     from headrace.ops.tensor import Node, Tensor
+
+_MOST_GROWTH = 1 << 22  # elements beyond those that the constants hold
 
 
 def outputs_of(op: Op, arrays: Iterable[object]) -> tuple[Array, ...]:
@@ -56,8 +60,12 @@ def value_in_run(tensor: Tensor, fed: Container[Tensor], training: bool | None) 
                 nodes.add(operand.producer)
                 pending.append(operand)
     values: dict[Tensor, Array] = {}
+    stored = (node.op.unverified for node in nodes if isinstance(node.op, Constant))
+    most = _MOST_GROWTH + sum(array.size for array in stored if array.flags.forc)
     for node in sorted(nodes, key=lambda node: node.position):
         try:
+            if _elements_touched(node, values) > most:
+                return None
             values.update(zip(node.outputs, _results(node, values, training), strict=True))
         except (Error, ValueError):  # the run will report it, if it gets here
             return None
@@ -68,6 +76,14 @@ def sources_of_constant(tensor: Tensor) -> tuple[Tensor, ...]:
     """The tensors on which `constant_value` relies: feeding one would make it wrong."""
     nodes = reachable([tensor.producer], lambda node: (x.producer for x in _operands(node)))
     return tuple(output for node in nodes for output in node.outputs)
+
+
+def _elements_touched(node: Node, values: dict[Tensor, Array]) -> int:
+    """Those of its largest operand or result. A few bytes of a file can ask for billions."""
+    if isinstance(node.op, Constant | ShapeOf | Identity | BroadcastTo):
+        return 0
+    types = [x.type if x.type.items else TensorType.of(values[x]) for x in node.inputs]
+    return max((x.static_count or 0 for x in (*types, *infer(node.op, types)[0])), default=0)
 
 
 def _operands(node: Node) -> tuple[Tensor, ...]:

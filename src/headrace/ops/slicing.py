@@ -171,6 +171,7 @@ class Split(Op):
         return parts
 
     def infer(self, check: Checker, x: TensorType, *given: TensorType) -> tuple[TensorType, ...]:
+        check.outputs(self.count)
         if x.dims is None:
             return (x,) * self.count
         axis = check.axis(self.axis, len(x.dims))
@@ -195,6 +196,7 @@ class Unstack(Op):
     several_outputs = True
 
     def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, ...]:
+        check.outputs(self.count)
         if x.dims is None:
             return (x,) * self.count
         axis = check.axis(self.axis, len(x.dims))

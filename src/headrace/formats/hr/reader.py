@@ -18,6 +18,7 @@ from headrace.formats.hr.records import checked, count, member, names, parsed, u
 from headrace.formats.hr.setup import read_setup
 from headrace.formats.hr.table import read_op
 from headrace.formats.hr.writer import History
+from headrace.formats.limits import require_few_nodes
 from headrace.formats.provenance import LayerRow, Provenance
 from headrace.formats.tensorflow.custom import Custom, CustomError
 from headrace.graph.op import Op
@@ -124,6 +125,7 @@ class _Nodes:
     """Builds the nodes block by block. Only the nesting of bodies makes calls nest."""
 
     def __init__(self, graph: Builder, nodes: list[Any], reading: Reading, custom: Custom) -> None:
+        require_few_nodes(len(nodes))
         self._graph = graph
         self._custom = custom
         self._records: dict[str, _Record] = {}

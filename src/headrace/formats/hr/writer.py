@@ -12,6 +12,7 @@ from headrace.formats.hr.container import as_json, packed
 from headrace.formats.hr.functions import FunctionNames
 from headrace.formats.hr.setup import write_setup
 from headrace.formats.hr.table import write_op
+from headrace.formats.limits import require_few_nodes
 from headrace.formats.provenance import Provenance
 from headrace.ops.builder import Builder
 from headrace.ops.claims import Claim
@@ -30,6 +31,7 @@ def write_graph(
     graph: Builder, history: History, *, optimizer_state: bool
 ) -> list[bytes | memoryview]:
     """The file, in pieces that share the memory of the weights."""
+    require_few_nodes(len(graph._nodes))
     writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
     with Claim.lock:  # so that the variables are those of one moment
         nodes = [_node(graph, node, writing, functions) for node in graph._nodes]

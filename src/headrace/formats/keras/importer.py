@@ -16,9 +16,10 @@ from headrace.formats.keras.configs import MODELS, Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
 from headrace.formats.keras.files import Model
 from headrace.formats.keras.lapses import with_lapses
-from headrace.formats.keras.models import Network
+from headrace.formats.keras.models import Network, count_calls
 from headrace.formats.keras.variables import FileWeights, Variables
 from headrace.formats.keras.weights import Address, Step
+from headrace.formats.limits import require_few_nodes
 from headrace.formats.provenance import LayerRow, Provenance
 from headrace.formats.tensorflow.custom import Custom, CustomError
 from headrace.graph.names import quoted
@@ -70,6 +71,7 @@ class _Importer:
                 f"it is a subclassed model, {model.kind}, whose layers only its code connects. "
                 "Rebuild it as a functional model."
             )
+        require_few_nodes(count_calls(model))
         network = Network(model)
         starts = [network.entries[use.layer] for use in configs.leaves(network.inputs)]
         inputs = [graph.placeholder(entry.name, *_batched(entry)) for entry in starts]

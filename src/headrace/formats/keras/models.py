@@ -13,6 +13,7 @@ from headrace.errors import FormatError
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import MODELS, Call, Entry, Use
 from headrace.formats.keras.weights import Step
+from headrace.formats.limits import require_few_nodes, require_shallow
 from headrace.formats.tfjs.weights import member
 from headrace.graph.names import quoted
 from headrace.ops.tensor import Tensor
@@ -111,6 +112,17 @@ class Network:
         except CycleError as error:
             names = quoted(dict.fromkeys(name for name, _ in error.args[1]))
             raise FormatError(f"the layers {names} form a cycle.") from None
+
+
+def count_calls(model: Entry, depth: int = 0) -> int:
+    """A nested model is built anew for each of its calls."""
+    require_shallow(depth)
+    records = member(model.config, "layers", list, f"the model '{model.name}'")
+    require_few_nodes(len(records))
+    return sum(
+        max(len(entry.calls), 1) * (count_calls(entry, depth + 1) if entry.kind in MODELS else 1)
+        for entry in map(configs.read_entry, records)
+    )
 
 
 def _has_keras3_calls(record: dict[str, Any]) -> bool:

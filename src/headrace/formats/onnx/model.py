@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, NodeProto
+from onnx import FunctionProto, ModelProto, NodeProto
 
 from headrace.errors import FormatError
+from headrace.formats.limits import require_bounded_calls, require_few_nodes
 from headrace.formats.onnx.importer import Library, Scope
 from headrace.formats.onnx.ordering import all_nodes, source_names
 from headrace.formats.onnx.standard import domain_of, opsets_of
@@ -21,6 +22,8 @@ from headrace.ops.control import stand_in
 from headrace.ops.control_ops import add_cond
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import identity
+
+_Key = tuple[str, str, str]  # of a function: its domain, name and overload
 
 
 def parse_model(data: bytes) -> ModelProto:
@@ -38,9 +41,10 @@ def import_model(
     if not opsets or not main.output:
         lacking = "outputs" if opsets else "opset"
         raise FormatError(f"the ONNX model states no {lacking}, so it is cut off or damaged.")
+    functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
+    _require_bounded(model, functions)
     if not all(isinstance(name, str) for name in _names_in(model)):
         raise FormatError("a name in the ONNX model is not UTF-8, so the file is damaged.")
-    functions = {(domain_of(f.domain), f.name, f.overload): f for f in model.functions}
     # An input that has an initialiser is that constant, and can be fed like any tensor.
     initialised = set(source_names(main)[len(main.input) :])
     inputs = [declared for declared in main.input if declared.name not in initialised]
@@ -52,6 +56,16 @@ def import_model(
     graph.inputs = {x.name: tensor_of(scope.value(x.name)) for x in inputs}
     graph.outputs = {x.name: _result(scope.value(x.name)) for x in main.output}
     return Provenance("ONNX model", Counter(node.op_type for node in _nodes_in(model)))
+
+
+def _require_bounded(model: ModelProto, functions: Mapping[_Key, FunctionProto]) -> None:
+    def content_of(key: _Key | None) -> tuple[int, list[_Key]]:
+        own = (model.graph if key is None else functions[key]).node
+        require_few_nodes(len(own))
+        keys = [(domain_of(x.domain), x.op_type, x.overload) for x in all_nodes(own)]
+        return len(keys), [callee for callee in keys if callee in functions]
+
+    require_bounded_calls(None, content_of)
 
 
 def _nodes_in(model: ModelProto) -> Iterator[NodeProto]:

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
-from headrace.errors import MAX_TENSOR_BYTES, FormatError, UnsupportedError
+from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError, UnsupportedError
 from headrace.formats.files import read_file
+from headrace.formats.limits import Allowance
 from headrace.graph.dtypes import FLOAT32, STRING, Array, DType
 from headrace.graph.types import format_dims
 
@@ -63,7 +64,8 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, model: Path | None) -> 
 
 
 def _require_bounded(tensor: TensorProto | SparseTensorProto, subject: str) -> None:
-    if min(tensor.dims, default=0) < 0 or math.prod(tensor.dims) > MAX_TENSOR_BYTES:
+    count = math.prod(size or 1 for size in tensor.dims[:MAX_RANK])
+    if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK or count > MAX_TENSOR_BYTES:
         raise FormatError(f"{subject} has the impossible shape {format_dims(tensor.dims)}.")
 
 
@@ -71,6 +73,7 @@ def _read_sparse(tensor: SparseTensorProto, model: Path | None) -> Array:
     subject = f"the sparse tensor '{tensor.values.name}'"
     _require_bounded(tensor, subject)
     values, places = read_tensor(tensor.values, model), read_tensor(tensor.indices, model)
+    Allowance(values.nbytes + places.nbytes).spend(math.prod(tensor.dims) * values.itemsize)
     dense = np.zeros(tensor.dims, values.dtype)
     if values.dtype == STRING:
         dense[...] = b""

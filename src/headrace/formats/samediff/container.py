@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from headrace.errors import FormatError
+from headrace.formats.limits import require_few_nodes
 from headrace.formats.samediff.arrays import read_array, read_dtype
 from headrace.formats.samediff.flatbuffer import Buffer, Table
 from headrace.graph.dtypes import Array, DType
@@ -96,6 +97,7 @@ def refuse_other_containers(data: bytes) -> None:
 def read_model(data: bytes) -> Model:
     root = Buffer(data).root()
     variables, nodes = root.tables(1), root.tables(2)
+    require_few_nodes(max(len(variables), len(nodes)))
     # The same slots meant other things then, so this comes before all else.
     if variables and all(table.slots <= 5 for table in variables):
         raise FormatError(

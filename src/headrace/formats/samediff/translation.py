@@ -9,10 +9,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from headrace.errors import FormatError, quoted
+from headrace.errors import MAX_OUTPUTS, FormatError, quoted
 from headrace.formats.samediff.container import Model, Operation, Role, Variable
 from headrace.formats.tensorflow.definitions import NodeDef, Ref
-from headrace.formats.tensorflow.registry import MAX_OUTPUTS
 from headrace.graph.dtypes import DType
 
 FLOW = {

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NoReturn, TypeAlias
 
 from headrace.errors import FormatError
+from headrace.formats.limits import require_shallow
 from headrace.formats.tensorflow.branches import raise_branches
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
 from headrace.formats.tensorflow.guards import MERGES, SWITCHES
@@ -85,6 +86,7 @@ def _members_of_frames(nodes: Mapping[str, NodeDef]) -> defaultdict[Frame, list[
             members[frame].append(node)
         if node.op in ENTERS:
             frame = (*frame, _frame_name(node))
+            require_shallow(len(frame))
         delivers_to[node.name] = frame[:-1] if node.op in EXITS else frame
     return members
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from headrace.errors import FormatError
+from headrace.formats.limits import require_bounded_calls, require_few_nodes
 from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref, Unreadable
 from headrace.formats.tensorflow.schema import new_message
 from headrace.formats.tensorflow.tensors import read_dtype, read_shape, read_tensor
@@ -28,6 +30,8 @@ def parse_binary(data: bytes, kind: str = "GraphDef") -> Any | None:
 
 
 def parse_text(text: str, kind: str = "GraphDef") -> Any:
+    # Parsing text is slow, so its nodes are counted first.
+    require_few_nodes(len(re.findall(r"node(?:_def)?\s*:?\s*[{<]", text)))
     message = new_message(kind)
     try:
         pool = message.DESCRIPTOR.file.pool
@@ -46,6 +50,7 @@ def read_graph(message: Any) -> GraphDef:
 
 
 def read_nodes(message: Any) -> tuple[NodeDef, ...]:
+    require_few_nodes(len(message.node) + sum(len(f.node_def) for f in message.library.function))
     legacy = message.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
     return tuple(_read_node(node, legacy) for node in message.node)
 
@@ -66,16 +71,28 @@ class FunctionLibrary:
         needed: dict[str, Body] = {}
         pending = list(nodes)
         while pending:
-            for name in self._named_in(pending.pop()):
+            for name in _called_by(pending.pop(), self):
                 if name not in needed:
                     needed[name] = self[name]
                     pending += needed[name].nodes
         return needed
 
-    def _named_in(self, node: NodeDef) -> Iterator[str]:
-        values = [value for name, value in node.attributes.items() if not name.startswith("_")]
-        for value in (node.op, *values):
-            yield from filter(self.__contains__, value if isinstance(value, tuple) else [value])
+
+def _called_by(node: NodeDef, functions: Container[str]) -> Iterator[str]:
+    values = [value for name, value in node.attributes.items() if not name.startswith("_")]
+    for value in (node.op, *values):
+        items = value if isinstance(value, tuple) else [value]
+        yield from (item for item in items if isinstance(item, str) and item in functions)
+
+
+def require_bounded(
+    nodes: Sequence[NodeDef], functions: FunctionLibrary | Mapping[str, Body]
+) -> None:
+    def content_of(name: str | None) -> tuple[int, list[str]]:
+        own = nodes if name is None else functions[name].nodes
+        return len(own), [callee for node in own for callee in _called_by(node, functions)]
+
+    require_bounded_calls(None, content_of)
 
 
 def _read_function(function: Any) -> Body:

@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from headrace.errors import FormatError
+from headrace.formats.limits import require_shallow
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
 from headrace.graph.dtypes import BOOL, INT32
 from headrace.graph.names import quoted
@@ -78,6 +79,7 @@ class Guards:
             self._add(replace(node, controls=controls), guard)
 
     def _add(self, node: NodeDef, guard: Guard) -> None:
+        require_shallow(len(guard))
         self.nodes.append(node)
         self.of[node.name] = guard
 

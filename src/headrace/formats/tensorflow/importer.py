@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from headrace.errors import Error, FormatError, UnsupportedError
 from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom, plain_attributes
 from headrace.formats.tensorflow.definitions import REFUSAL, Body, GraphDef, NodeDef, Ref
+from headrace.formats.tensorflow.graphdef import require_bounded
 from headrace.formats.tensorflow.initialising import initialised
 from headrace.formats.tensorflow.opaque import Uses
 from headrace.formats.tensorflow.registry import CONVERTERS, Site
@@ -66,6 +67,8 @@ class Library:
 
 def import_graph(graph: Builder, definition: GraphDef, custom: Custom) -> None:
     """Fills an empty graph, and sets its inputs and outputs."""
+    for main in (definition.nodes, definition.initialiser.nodes):
+        require_bounded(main, definition.functions)
     library = Library(definition.functions, custom, definition.read_asset)
     filled = initialised(
         definition.nodes,

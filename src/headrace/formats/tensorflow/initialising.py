@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from headrace.errors import FeedError, FormatError, RunError, Timeout
+from headrace.errors import MAX_INITIALISER_SECONDS, FeedError, FormatError, RunError, Timeout
 from headrace.formats.tensorflow.definitions import REFUSAL, Body, NodeDef
 from headrace.formats.tensorflow.variables import STORED, VARIABLES, Stored, stored_in
 from headrace.formats.tensorflow.wiring import Nodes, needed_by
@@ -14,8 +14,6 @@ from headrace.ops.builder import Builder
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Variable
 from headrace.ops.tensor import Node
-
-_MOST_SECONDS = 60  # no file may keep its reader for ever
 
 
 def initialised(
@@ -33,7 +31,9 @@ def initialised(
     changes: dict[Hashable, dict[str, object]] = {}
     refusals = {step: _refusal(graph.node(step)) for step in steps}
     try:
-        graph._perform([graph.node(step) for step in steps if not refusals[step]], _MOST_SECONDS)
+        graph._perform(
+            [graph.node(step) for step in steps if not refusals[step]], MAX_INITIALISER_SECONDS
+        )
     except (FeedError, RunError, Timeout) as error:
         raise FormatError(f"its initialiser failed: {error}") from None
     for node in own.values():

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from headrace.errors import UnsupportedError
+from headrace.errors import MAX_OUTPUTS, UnsupportedError
 from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
 from headrace.ops.builder import Builder
 from headrace.ops.constants import constant_value, sources_of_constant
@@ -33,7 +33,6 @@ _WITHOUT_BEARING = frozenset(
 
 # The name of each output's argument. Where an argument is a list, the node decides them.
 Outputs: TypeAlias = Sequence[str] | Callable[[NodeDef], Sequence[str]]
-MAX_OUTPUTS = 1 << 16
 
 
 @dataclass

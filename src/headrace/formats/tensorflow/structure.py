@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from headrace.errors import FormatError
+from headrace.errors import MAX_OUTPUTS, FormatError
 from headrace.formats.tensorflow.branches import raise_branches
 from headrace.formats.tensorflow.definitions import Body, Ref
 from headrace.formats.tensorflow.frames import raise_loops
 from headrace.formats.tensorflow.guards import split_switches
-from headrace.formats.tensorflow.registry import CONVERTERS, MAX_OUTPUTS
+from headrace.formats.tensorflow.registry import CONVERTERS
 from headrace.formats.tensorflow.variables import link_variables
 from headrace.graph.names import quoted
 

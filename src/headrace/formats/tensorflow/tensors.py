@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,15 @@ _TYPES = {
     "COMPLEX128": ("complex128", "dcomplex_val"),
     "STRING": ("string", "string_val"),
 }
+_MOST_PADDING = 1 << 16
+
+
+@dataclass(frozen=True)
+class Padded(Unreadable):
+    """A tensor whose last listed value fills the rest. Only a run that needs it writes that out."""
+
+    listed: Array
+    shape: tuple[int, ...]
 
 
 def read_dtype(number: int) -> DType | Unreadable:
@@ -91,6 +101,8 @@ def read_tensor(tensor: Any) -> Array | Unreadable:
     last = values[-1:] if len(values) else np.full(1, b"" if dtype == STRING else 0, dtype)
     if len(values) <= 1:
         return np.broadcast_to(last.reshape(()), shape)
+    if count - len(values) > _MOST_PADDING:
+        return Padded("a large tensor of which most values are left out", values, tuple(shape))
     return np.concatenate([values, np.broadcast_to(last, count - len(values))]).reshape(shape)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from google.protobuf import json_format
 
 from headrace.errors import FormatError
+from headrace.formats.limits import require_few_nodes
 from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref
 from headrace.formats.tensorflow.graphdef import read_graph
 from headrace.formats.tensorflow.initialising import is_table, with_shared_name
@@ -45,6 +46,8 @@ def read_model(document: dict[str, Any], path: Path) -> GraphDef:
 
 def _graph(document: dict[str, Any], key: str) -> GraphDef:
     topology, message = member(document, key, dict, "the model"), new_message("GraphDef")
+    # Parsing is slow, so the nodes are counted first.
+    require_few_nodes(len(nodes) if isinstance(nodes := topology.get("node"), list) else 0)
     try:
         json_format.ParseDict(topology, message, ignore_unknown_fields=True)
     except (json_format.ParseError, TypeError, ValueError) as error:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from headrace.errors import UnsupportedError
+from headrace.formats.tensorflow.definitions import Unreadable
 from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.tensorflow.tensors import Padded
 from headrace.graph.dtypes import Array, DType
 from headrace.graph.types import Shape
 from headrace.ops import effects, maths, overrides, views
 from headrace.ops.foreign import declared_type
+from headrace.ops.joining import concat
 from headrace.ops.operands import apply
 from headrace.ops.sources import Constant, Placeholder, frozen
 from headrace.ops.tensor import Node, Tensor
@@ -24,9 +31,18 @@ def placeholder_with_default(x: Tensor, *, shape: Shape = None) -> Tensor:
     return apply(views.Default(declared_type(x.dtype, shape).dims), x)
 
 
-@converts("Const", "HostConst")
-def const(*, site: Site, value: Array) -> Tensor:
-    return site.graph._apply(Constant(frozen(value)))[0]
+@converts("Const", "HostConst", ignoring=["value"])
+def const(*, site: Site) -> Tensor:
+    def constant(array: Array) -> Tensor:
+        return site.graph._apply(Constant(frozen(array)))[0]
+
+    value = site.node.attributes["value"]
+    if isinstance(value, Padded):
+        rest = np.broadcast_to(value.listed[-1:], math.prod(value.shape) - len(value.listed))
+        return views.reshape(concat([constant(value.listed), constant(rest)]), value.shape)
+    if isinstance(value, Unreadable):
+        raise UnsupportedError(f"its attribute 'value' holds {value.what}.")
+    return constant(value)
 
 
 @converts("Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy")

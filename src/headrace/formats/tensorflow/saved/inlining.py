@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from headrace.errors import FormatError
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
-from headrace.formats.tensorflow.graphdef import FunctionLibrary
+from headrace.formats.tensorflow.graphdef import FunctionLibrary, require_bounded
 from headrace.formats.tensorflow.structure import resolved
 from headrace.formats.tensorflow.wiring import Nodes, needed_by
 
@@ -16,7 +16,8 @@ _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 def inline_calls(roots: Iterable[str], nodes: Nodes, library: FunctionLibrary) -> None:
     """Replaces each call that the roots need by its function's nodes, as `call/inner`."""
-    pending: list[tuple[NodeDef, tuple[str, ...]]] = [(n, ()) for n in needed_by(roots, nodes)]
+    require_bounded(needed := list(needed_by(roots, nodes)), library)
+    pending: list[tuple[NodeDef, tuple[str, ...]]] = [(node, ()) for node in needed]
     while pending:
         call, callers = pending.pop()
         name = call.attributes.get("f") if call.op in _CALLS else call.op
