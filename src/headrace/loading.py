@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from headrace._garbage import uncollected
-from headrace.errors import FormatError, GraphError
+from headrace.errors import FormatError, GraphError, printable
 from headrace.formats.choice import Choice
+from headrace.formats.limits import TOO_DEEP, require_shallow
 from headrace.graph.names import quoted
 from headrace.model import Graph
 
@@ -25,7 +26,7 @@ def load(
 ) -> Graph:
     """Opens a SavedModel, a GraphDef, a .meta graph, a TF.js, Keras or ONNX model or a .hr file.
 
-    `path` may also be a binary file object, which is read to its end.
+    `path` may also be a folder, a zip or a tar that holds one model, or a binary file object.
     The format is told from the content. An op that headrace lacks loads as an opaque node, which
     fails only a run that needs it. `custom` supplies ops by name: each function gets the node's
     input tensors, and the attributes that it names as keywords, and gives the output tensors.
@@ -34,7 +35,8 @@ def load(
     `signature` its inputs and outputs (by default the only one, else "serving_default").
     Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
     """
-    from headrace.formats.hr.files import mapped, name_of_file, read_all
+    from headrace.formats.hr.files import memory_if_ours, name_of_file, read_all
+    from headrace.formats.locating import located
 
     if not isinstance(path, str | os.PathLike) and not hasattr(path, "read"):
         raise GraphError(
@@ -46,16 +48,22 @@ def load(
     choice = Choice.of(signature, tags)
     name = name_of_file(path)
     try:
-        source = mapped(Path(path)) if isinstance(path, str | os.PathLike) else read_all(path)
-        if isinstance(source, memoryview):
-            choice.require_none("headrace file")
-            graph = _restored(source, name, custom)
-        else:
-            graph = _imported(source, choice, custom)
+        with located(
+            Path(path) if isinstance(path, str | os.PathLike) else read_all(path)
+        ) as found:
+            if (data := memory_if_ours(found)) is not None:
+                choice.require_none("headrace file")
+                graph = _restored(data, name, custom)
+            else:
+                graph = _imported(found, choice, custom)
+        blocks = {node.block for node in graph._nodes}
+        require_shallow(max((len(list(block.outward())) - 1 for block in blocks), default=0))
     except FormatError as error:
         raise FormatError(f"Cannot load {name}: {' '.join(str(error).split())}") from None
     except RecursionError:
-        raise FormatError(f"Cannot load {name}: its control flow nests too deeply.") from None
+        raise FormatError(f"Cannot load {name}: {TOO_DEEP}") from None
+    except MemoryError:
+        raise FormatError(f"Cannot load {name}: it does not fit in memory.") from None
     if not optimizer_state:
         graph._setup.state = graph._setup.caveat = None
     return graph
@@ -70,8 +78,8 @@ def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., An
     if missing := dict.fromkeys(op.foreign_op for op in ops if isinstance(op, MissingFunction)):
         warnings.warn(
             f"The graph in {name} calls NumPy functions, whose code a file does not hold: "
-            f"{quoted(missing, len(missing))}. A run that needs one will fail. Supply them with "
-            "hr.load(path, custom={name: hr.numpy_function(function)}).",
+            f"{printable(quoted(missing, len(missing)))}. A run that needs one will fail. "
+            "Supply them with hr.load(path, custom={name: hr.numpy_function(function)}).",
             stacklevel=4,
         )
     return graph
@@ -81,10 +89,11 @@ def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., An
 def _imported(
     source: Path | bytes, choice: Choice, custom: Mapping[str, Callable[..., Any]]
 ) -> Graph:
-    from headrace.formats.detection import parse_model, read_model_file
+    from headrace.formats.detection import parse_model
+    from headrace.formats.files import read_file
 
     if isinstance(source, Path):
-        fill = read_model_file(source, choice)
+        fill = parse_model(read_file(source), source, choice)
     else:
         fill = parse_model(source, None, choice)
     graph = Graph()

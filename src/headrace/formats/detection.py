@@ -6,7 +6,6 @@ Each reader is imported where it is chosen, since a process seldom needs two.
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -16,7 +15,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace.errors import FormatError, extra
 from headrace.formats.choice import Choice
-from headrace.formats.files import read_file
 from headrace.formats.provenance import Provenance
 from headrace.ops.builder import Builder
 
@@ -33,13 +31,8 @@ _READ = (
 Importer: TypeAlias = Callable[[Builder, "Custom"], Provenance]
 
 
-def read_model_file(path: Path, choice: Choice) -> Importer:
-    path = _model_at(path)
-    return parse_model(read_file(path), path, choice)
-
-
 def parse_model(data: bytes, path: Path | None, choice: Choice) -> Importer:
-    """The same from a file's content. Other files that it names lie beside `path`."""
+    """From a file's content. Other files that it names lie beside `path`."""
     fill = _by_signature(data, path)
     if fill is None:
         from headrace.formats.tensorflow.saved import models
@@ -133,19 +126,6 @@ def _layers(read: Callable[[ModuleType], Any]) -> Importer:
 
     model = read(files)
     return lambda graph, custom: importer.import_model(graph, model, custom)
-
-
-def _model_at(path: Path) -> Path:
-    """The model's own file, for a folder or the prefix of a checkpoint."""
-    if not os.path.isdir(path):
-        meta = Path(f"{path}.meta")
-        return meta if not os.path.exists(path) and os.path.exists(meta) else path
-    for name in ("model.json", "saved_model.pb", "saved_model.pbtxt", "model.onnx", "config.json"):
-        if os.path.lexists(path / name):
-            return path / name
-    raise FormatError(
-        "the folder holds no model.json or saved_model.pb. Give the path of the model's own file."
-    )
 
 
 def _json_model(text: str, path: Path | None) -> Importer:

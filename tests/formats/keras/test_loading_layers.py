@@ -204,7 +204,7 @@ def test_cut_off_files_and_other_zips_are_named(tmp_path):
     with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
         zipped.writestr("../config.json", "{}")
     cases = {whole[:900]: "HDF5 is cut off", archive.getvalue()[:30]: "zip is cut off"}
-    for data, message in {**cases, archive.getvalue(): "lacks config.json"}.items():
+    for data, message in {**cases, archive.getvalue(): "outside the archive"}.items():
         with pytest.raises(hr.FormatError, match=message):
             hr.load(io.BytesIO(data))
 

@@ -24,14 +24,16 @@ def name_of_file(file: object) -> str:
     return f"'{os.fspath(name)}'" if isinstance(name, str | os.PathLike) else "the file object"
 
 
-def mapped(path: Path) -> memoryview | Path:
-    """The memory of a file of ours. Any other path is left for the other formats to judge."""
+def memory_if_ours(source: Path | bytes) -> memoryview | None:
+    """The memory of a file of ours. Any other is left for the other formats to judge."""
+    if isinstance(source, bytes):
+        return memoryview(source) if is_container(source[:START_BYTES]) else None
     with contextlib.suppress(OSError):
-        if path.is_file():  # a look at the start of a pipe would use it up
-            with path.open("rb") as file:
+        if source.is_file():  # a look at the start of a pipe would use it up
+            with source.open("rb") as file:
                 if is_container(file.read(START_BYTES)):
                     return _memory_of(file)
-    return path
+    return None
 
 
 def _memory_of(file: IO[bytes]) -> memoryview:
@@ -42,14 +44,12 @@ def _memory_of(file: IO[bytes]) -> memoryview:
         return memoryview(file.read())
 
 
-def read_all(file: IO[bytes]) -> memoryview | bytes:
-    """The rest of a file object: as memory if it is a file of ours, and else as bytes."""
+def read_all(file: IO[bytes]) -> bytes:
     _require_binary(file)
     try:
-        data = bytes(file.read())
+        return bytes(file.read())
     except (OSError, ValueError) as error:
         raise FormatError(f"it cannot be read: {error}.") from None
-    return memoryview(data) if is_container(data[:START_BYTES]) else data
 
 
 def save(file: str | os.PathLike[str] | IO[bytes], write: Callable[[], Pieces]) -> None:

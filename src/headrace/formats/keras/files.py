@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import io
-import itertools
 import json
 import re
 import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import h5py
-import numpy as np
-
-from headrace.errors import MAX_TENSOR_BYTES, FormatError
+from headrace.errors import FormatError
+from headrace.formats import archives
 from headrace.formats.files import read_file
+from headrace.formats.keras import hdf5
 from headrace.formats.keras.weights import ByName, ByOrder, ByPath, Store
+from headrace.formats.limits import Allowance
 from headrace.formats.tfjs.weights import member, read_weights
-from headrace.graph.dtypes import Array, as_dtype
+from headrace.graph.dtypes import Array
 from headrace.layers.site import Dialect
 
 _WEIGHT_SUFFIXES = (".weights.h5", ".h5", ".hdf5", "_weights.h5", "_weights.hdf5")
@@ -42,34 +40,30 @@ class Model(NamedTuple):
 
 
 def read_h5(data: bytes, path: Path | None) -> Model:
-    with _hdf5(data) as file:
-        if "model_config" not in file.attrs:
+    with hdf5.opened(data) as file:
+        if "model_config" not in file.attributes:
             stem = re.sub(r"([._]weights)?\.\w+$", "", path.name) if path else "model"
             raise FormatError(
                 "it holds only weights, and needs an architecture. Save that with "
                 f"model.to_json() as '{stem}.json' beside this file, and load the JSON."
             )
-        config = _parsed(file.attrs["model_config"], "its model_config")
-        version = _text(file.attrs.get("keras_version", "2"))
-        compiled = _compiled(file.attrs.get("training_config"), file)
+        config = _parsed(file.attributes["model_config"], "its model_config")
+        version = hdf5.text_of(file.attributes.get("keras_version", "2"))
+        compiled = _compiled(file.attributes.get("training_config"), file)
         return Model("Keras HDF5", config, _dialect(version), _store(file), compiled)
 
 
 def read_archive(data: bytes) -> Model:
     """Entries are read in memory, and none is unpacked to disk."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            names = ("config.json", "metadata.json", "model.weights.h5")
-            if missing := [name for name in names if name not in archive.namelist()]:
-                raise FormatError(f"the zip is no .keras file, as it lacks {', '.join(missing)}.")
-            if any(archive.getinfo(name).file_size > MAX_TENSOR_BYTES for name in names):
-                raise FormatError("an entry of the zip is too large.")
-            config, metadata, weights = map(archive.read, names)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
-        raise FormatError(f"the zip is cut off or damaged: {error}.") from None
+    with archives.reading("zip"), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = ("config.json", "metadata.json", "model.weights.h5")
+        if missing := [name for name in names if name not in archive.namelist()]:
+            raise FormatError(f"the zip is no .keras file, as it lacks {', '.join(missing)}.")
+        Allowance(len(data)).spend(sum(archive.getinfo(name).file_size for name in names))
+        config, metadata, weights = (archives.read_entry(archive, name) for name in names)
     version = str(_parsed(metadata, "its metadata.json").get("keras_version", "3"))
     model = _parsed(config, "its config")
-    with _hdf5(weights) as file:
+    with hdf5.opened(weights) as file:
         compiled = _compiled(model.get("compile_config"), file)
         return Model("Keras archive", model, _dialect(version), _store(file), compiled)
 
@@ -88,7 +82,7 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
         arrays = read_weights(member(document, "weightsManifest", list, "the model"), path)
         compiled = _compiled(document.get("trainingConfig") or topology.get("training_config"))
         return Model("TF.js layers model", config, _dialect(version), ByName(arrays), compiled)
-    with _hdf5(read_file(_weights_beside(path))) as file:
+    with hdf5.opened(read_file(_weights_beside(path))) as file:
         compiled = _compiled(config.get("compile_config"), file)
         return Model("Keras JSON and HDF5", config, _dialect(version), _store(file), compiled)
 
@@ -118,10 +112,6 @@ def _dialect(version: str) -> Dialect:
     return Dialect(numbers)
 
 
-def _text(value: Any) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-
-
 def _parsed(text: Any, what: str) -> dict[str, Any]:
     try:
         document = json.loads(text)
@@ -130,84 +120,31 @@ def _parsed(text: Any, what: str) -> dict[str, Any]:
     return member({what: document}, what, dict, "the file")
 
 
-@contextmanager
-def _hdf5(data: bytes) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(io.BytesIO(data), "r") as file:
-            yield file
-    except FormatError:
-        raise
-    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise FormatError(f"its HDF5 is cut off or damaged: {error}.") from None
-
-
-def _store(file: h5py.File) -> Store:
-    root = _child(file, "model_weights") if "model_weights" in file else file
-    if layers := _names(root, "layer_names"):
-        groups = ((name, _child(root, name)) for name in layers)
+def _store(file: hdf5.Group) -> Store:
+    root = file.group("model_weights") if "model_weights" in file else file
+    if layers := root.names("layer_names"):
+        groups = ((name, root.group(name)) for name in layers)
         return ByOrder(
             {
-                name: [(key, _array(_child(group, key))) for key in _names(group, "weight_names")]
+                name: [(key, group.array(key)) for key in group.names("weight_names")]
                 for name, group in groups
             }
         )
-    return ByPath(dict(_arrays_under(root, "", set())))
+    return ByPath(root.arrays(but="optimizer"))
 
 
-def _compiled(config: Any, file: h5py.File | None = None) -> Compiled:
+def _compiled(config: Any, file: hdf5.Group | None = None) -> Compiled:
     if isinstance(config, str | bytes):
         with suppress(FormatError):  # the model still runs
             config = _parsed(config, "its training_config")
     if not isinstance(config, dict):
         return Compiled({})
     if file is not None and "optimizer_weights" in file:
-        group = _child(file, "optimizer_weights")
-        names = _names(group, "weight_names")
-    elif file is not None and "optimizer" in file and "vars" in _child(file, "optimizer"):
-        group = _child(file, "optimizer/vars")
+        group = file.group("optimizer_weights")
+        names = group.names("weight_names")
+    elif file is not None and "optimizer" in file and "vars" in file.group("optimizer"):
+        group = file.group("optimizer/vars")
         names = list(map(str, range(len(group))))
     else:
         return Compiled(config)
-    return Compiled(config, [_array(_child(group, name)) for name in names])
-
-
-def _names(group: h5py.Group, key: str) -> list[str]:
-    """A long list is split into numbered attributes."""
-    numbered = itertools.takewhile(
-        group.attrs.__contains__, (f"{key}{i}" for i in itertools.count())
-    )
-    parts = [key] if key in group.attrs else numbered
-    return [_text(name) for part in parts for name in group.attrs[part]]
-
-
-def _child(group: h5py.Group, path: str) -> Any:
-    """Follows only plain links, since the others can lead into other files."""
-    for name in filter(None, path.split("/")):
-        link = group.get(name, getlink=True)
-        if link is None:
-            raise FormatError(f"its HDF5 lacks '{path}'.")
-        if not isinstance(link, h5py.HardLink):
-            raise FormatError(f"'{path}' is a link, and links in HDF5 are not followed.")
-        group = group[name]
-    return group
-
-
-def _arrays_under(group: h5py.Group, prefix: str, seen: set[Any]) -> Iterator[tuple[str, Array]]:
-    for name in group:
-        if name == "optimizer" and not prefix:
-            continue
-        child = _child(group, name)
-        if isinstance(child, h5py.Dataset):
-            yield prefix + name, _array(child)
-        elif child.id not in seen:
-            seen.add(child.id)
-            yield from _arrays_under(child, f"{prefix}{name}/", seen)
-
-
-def _array(dataset: h5py.Dataset) -> Array:
-    if not isinstance(dataset, h5py.Dataset) or dataset.external or dataset.is_virtual:
-        raise FormatError(f"'{dataset.name}' is no array that lies in this file.")
-    if dataset.nbytes > MAX_TENSOR_BYTES:
-        raise FormatError(f"'{dataset.name}' declares {dataset.nbytes:,} bytes.")
-    array = np.asarray(dataset[()])
-    return array.view(as_dtype("bfloat16")) if dataset.attrs.get("dtype") == "bfloat16" else array
+    return Compiled(config, [group.array(name) for name in names])
