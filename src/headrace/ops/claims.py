@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Hashable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class Claim:
@@ -48,8 +49,19 @@ class Claim:
             raise
 
 
+_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def lock_freed_by_fork() -> threading.RLock:
+    """For state that is whole at every moment, so that a child can go on where a holder left it."""
+    _locks.add(lock := threading.RLock())
+    return lock
+
+
 def _reset() -> None:
     """A forked child has none of the threads that held the lock or a claim."""
+    for lock in _locks:
+        lock._at_fork_reinit()
     Claim.lock = threading.RLock()
     Claim._changed = threading.Condition(Claim.lock)
     Claim._queue = []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from headrace.backends.numpy import Interpreter, NumpyBackend
 from headrace.errors import GraphError, RunError
 from headrace.graph.dtypes import STRING
 from headrace.graph.packed import Packed
+from headrace.ops.claims import lock_freed_by_fork
 from headrace.ops.tensor import Tensor
 from headrace.planning.assumptions import shapes_of
 from headrace.planning.backend import Backend, Executable, Limits
@@ -55,7 +55,7 @@ class RunCounter:
 
     def __init__(self) -> None:
         self.count = 0
-        self._lock = threading.Lock()
+        self._lock = lock_freed_by_fork()
 
     def take(self) -> int:
         with self._lock:
@@ -152,7 +152,7 @@ class PlanCache:
         self._plans: OrderedDict[tuple[Request, str, int], Prepared] = OrderedDict()
         self._alive: weakref.WeakSet[Prepared] = weakref.WeakSet()  # functions keep theirs
         self.runs = RunCounter()
-        self._lock = threading.RLock()
+        self._lock = lock_freed_by_fork()
         self._closed = False
         self.generation = 0  # of the graph: each edit starts a new one
 

@@ -16,6 +16,12 @@ import llvmlite.binding as llvm
 
 Emit: TypeAlias = Callable[[str, str, str, str], bytes]
 
+# A child must not be forked while another thread is inside LLVM, or it would wait for that thread.
+_LOCK = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
+
 
 def machine_for(triple: str, cpu: str, features: str) -> Any:
     llvm.initialize_native_target()
