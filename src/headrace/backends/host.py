@@ -14,7 +14,7 @@ from headrace.graph.packed import Packed, unpacked
 from headrace.graph.types import ListInfo, TensorType
 from headrace.ops.constants import outputs_of
 from headrace.ops.list_values import Items
-from headrace.ops.tensor import Node
+from headrace.ops.tensor import Node, Tensor
 
 
 def run_node(
@@ -35,11 +35,15 @@ def run_checked(
             return outputs_of(node.op, map(unpacked, values))
         return results if isinstance(results := kernel(*values), tuple) else (results,)
     except MemoryError as error:
-        raise RunError(f"Node {node.label}: out of memory. {error}") from None
+        raise out_of_memory(node, error) from None
     except Error as error:
         raise type(error)(f"Node {node.label}: {error}") from None
     except Exception as error:
         raise RunError(f"Node {node.label}: {type(error).__name__}: {error}") from error
+
+
+def out_of_memory(node: Node, error: MemoryError) -> RunError:
+    return RunError(f"Node {node.label}: out of memory. {error}")
 
 
 def require_types(node: Node, op: Op, types: Sequence[TensorType]) -> None:
@@ -56,13 +60,16 @@ def _type_of(value: Any) -> TensorType:
     return TensorType.of(value)
 
 
-def for_caller(value: Any) -> Any:
-    """A copy that no feed, weight or other result shares. Packed strings never change."""
+def for_caller(x: Tensor, value: Any) -> Any:
+    """A copy of x's value that no feed, weight or other result shares."""
     if isinstance(value, Items):
-        return [None if item is None else for_caller(item) for item in value.elements()]
-    if isinstance(value, Packed):
+        return [None if item is None else for_caller(x, item) for item in value.elements()]
+    if isinstance(value, Packed):  # it never changes
         return value
-    return np.array(value, order="C")
+    try:
+        return np.array(value, order="C")
+    except MemoryError as error:
+        raise out_of_memory(x.producer, error) from None
 
 
 class Deadline:

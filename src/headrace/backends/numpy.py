@@ -46,16 +46,19 @@ class Interpreter:
         run = _Run(Deadline(limits.timeout), observer)
         with np.errstate(all="ignore"):
             results = run.body(self._body, list(feeds), ())
-        if observer:  # a listener may have kept the arrays
-            return [for_caller(value) for value in results]
-        return [self._owned(value, results, feeds) for value in results]
+        # A listener may have kept the arrays.
+        return [
+            value
+            if not observer and self._is_fresh(value, results, feeds)
+            else for_caller(x, value)
+            for x, value in zip(self._body.results, results, strict=True)
+        ]
 
     @staticmethod
-    def _owned(value: Any, results: list[Any], feeds: Sequence[Any]) -> Any:
+    def _is_fresh(value: Any, results: list[Any], feeds: Sequence[Any]) -> bool:
         """An array that a kernel has just made needs no copy."""
         fresh = isinstance(value, np.ndarray) and value.flags.owndata and value.flags.carray
-        alone = fresh and sum(other is value for other in (*results, *feeds)) == 1
-        return value if alone else for_caller(value)
+        return fresh and sum(other is value for other in (*results, *feeds)) == 1
 
 
 class _Finished(Exception):

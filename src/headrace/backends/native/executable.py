@@ -93,7 +93,7 @@ class NativeExecutable:
             return
         with Claim(self._read):
             frame.weights_version = sum(cell.version for cell in self._read)
-            frame.weights = {slot: weight.array() for slot, weight in self._program.weights.items()}
+            frame.weights = self._program.weight_arrays()
         for slot, array in frame.weights.items():
             frame.slots[slot] = array.ctypes.data
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.backends.host import run_checked, run_node
+from headrace.backends.host import out_of_memory, run_checked, run_node
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.kernels.kernel import Kernel
 from headrace.backends.native.lowering.metering import Meters
@@ -26,7 +26,6 @@ from headrace.backends.native.lowering.places import (
 from headrace.backends.native.machine.memory import Frame, aligned_copy
 from headrace.backends.native.machine.program import Handler, Label, Program
 from headrace.backends.native.strings.choosing import packed_kernel
-from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import Array
 from headrace.graph.op import Checker, Op
@@ -112,6 +111,7 @@ class Context:
         if weight not in self._weight_slots:
             self._weight_slots[weight] = self.program.slot()
             self.program.weights[self._weight_slots[weight]] = weight
+            self.program.weight_readers[weight] = self.program.node_label
         return self._weight_slots[weight]
 
     def moved(self, pointer: int, byte_offset: Dim) -> int:
@@ -253,7 +253,7 @@ class Context:
                 for write, result in zip(outputs, results, strict=True):
                     write(frame, result)
             except MemoryError as error:
-                raise RunError(f"Node {node.label}: out of memory. {error}") from None
+                raise out_of_memory(node, error) from None
             for key in spent:
                 del frame.held[key]
 

@@ -49,9 +49,10 @@ def feeder(context: Context, x: Tensor) -> Writer:
 
 def collector(context: Context, x: Tensor, *, repeated: bool) -> Reader:
     """Gives a result that belongs to the caller. A `repeated` one is collected more than once."""
+    context.program.node_label = x.producer.label
     (read,), place, type = context.readers([x]), context.place(x), x.type
     if type.items or not isinstance(place, InMemory) or not place.is_sole_user or repeated:
-        return lambda frame: for_caller(read(frame))
+        return lambda frame: for_caller(x, read(frame))
     (buffer,), dtype = place.pointers, type.dtype
     dims, count = (
         [context.program.size(n) for n in type.known_dims],

@@ -13,6 +13,7 @@ from headrace.backends.native.machine.compiled_loop import CompiledLoop, Line
 from headrace.backends.native.machine.memory import Frame
 from headrace.errors import RunError
 from headrace.graph import sizes
+from headrace.graph.dtypes import Array
 from headrace.graph.sizes import Atom, Dim, Size
 from headrace.planning.weights import Weight
 
@@ -33,6 +34,7 @@ class Program:
         self.first_values = [0] * len(op.RESERVED_SLOTS)
         self.kernels: dict[int, KernelRoutine] = {}  # by the slot of their address
         self.weights: dict[int, Weight] = {}  # by the slot of theirs
+        self.weight_readers: dict[Weight, str] = {}  # the label of the first node to read each
         self.handlers: dict[int, tuple[Handler, int]] = {}  # with the position of the next line
         self.loops: dict[int, CompiledLoop] = {}  # by the slot of theirs
         self.node_label = ""  # for errors of the instructions being added
@@ -44,6 +46,16 @@ class Program:
         self._computed: dict[Atom | Size, int] = {}
         self.threads = sizes.unknown("threads")  # of a run
         self._unknowns.update(dict.fromkeys(sizes.atoms_in([self.threads]), op.THREADS))
+
+    def weight_arrays(self) -> dict[int, Array]:
+        arrays = {}
+        for slot, weight in self.weights.items():
+            try:
+                arrays[slot] = weight.array()
+            except MemoryError as error:
+                label = self.weight_readers[weight]
+                raise RunError(f"Node {label}: out of memory, for a constant. {error}") from None
+        return arrays
 
     def slot(self, *first_values: int) -> int:
         """The first of some new, neighbouring slots."""
