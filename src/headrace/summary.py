@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from headrace.errors import printable_lines
 from headrace.formats.provenance import LayerRow, Provenance
 from headrace.graph import sizes
 from headrace.graph.dtypes import kind_of, name_of
@@ -52,7 +53,7 @@ class Summary:
         def ports(table: Mapping[str, Port]) -> list[str]:
             return [f"  {name}: {x.dtype}{format_dims(x.shape)}" for name, x in table.items()]
 
-        return "\n".join(
+        return printable_lines(
             [
                 f"format: {self.format}",
                 "inputs:",

@@ -11,6 +11,7 @@ import headrace as hr
 from headrace.cli.choosing import choosing
 from headrace.cli.inputs import read_feeds
 from headrace.cli.verifying import Answers
+from headrace.errors import printable
 
 
 @click.command()
@@ -54,12 +55,12 @@ def convert(
     graph.save(target)
     verdict = answers.compare(target) if answers else None
     summary = graph.summary()
-    click.echo(f"inputs: {', '.join(summary.inputs) or 'none'}")
-    click.echo(f"outputs: {', '.join(summary.outputs) or 'none'}")
+    click.echo(printable(f"inputs: {', '.join(summary.inputs) or 'none'}"))
+    click.echo(printable(f"outputs: {', '.join(summary.outputs) or 'none'}"))
     if summary.unsupported and target.suffix.lower() == ".hr":
-        click.echo(f"ops that loading must supply: {', '.join(summary.unsupported)}")
+        click.echo(printable(f"ops that loading must supply: {', '.join(summary.unsupported)}"))
     if verdict:
-        click.echo(verdict)
+        click.echo(printable(verdict))
 
 
 def _names(graph: hr.Graph, options: Sequence[str]) -> list[str]:

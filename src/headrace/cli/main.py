@@ -19,6 +19,7 @@ from headrace.cli.images import PIXEL_RANGES
 from headrace.cli.inputs import read_feeds, split_name
 from headrace.cli.ops import ops
 from headrace.cli.prep import prep
+from headrace.errors import printable_lines
 from headrace.train.outputs import model_outputs
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -154,7 +155,7 @@ def run(
     lines = results.brief(values, classes)
     if output:
         results.save(output, values)
-    click.echo("\n".join(notes + lines))
+    click.echo(printable_lines(notes + lines))
 
 
 @main.command()

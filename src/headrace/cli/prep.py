@@ -14,7 +14,7 @@ import click
 
 import headrace as hr
 from headrace.cli.tables import reading
-from headrace.errors import DataError, GraphError, extra
+from headrace.errors import DataError, GraphError, extra, printable
 from headrace.prep.tracing.row import Function
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -79,10 +79,10 @@ def analyze(
     with _connected(scheduler) as client:
         graph = hr.prep.analyze(function, table, engine=client, cache=cache, progress=not quiet)
     graph.save(output)
-    click.echo(f"inputs: {', '.join(graph.inputs) or 'none'}")
-    click.echo(f"outputs: {', '.join(graph.outputs)}")
+    click.echo(printable(f"inputs: {', '.join(graph.inputs) or 'none'}"))
+    click.echo(printable(f"outputs: {', '.join(graph.outputs)}"))
     for name, vocabulary in hr.prep.vocabularies(graph).items():
-        click.echo(f"vocabulary {name}: {vocabulary.size:,} tokens")
+        click.echo(f"vocabulary {printable(name)}: {vocabulary.size:,} tokens")
 
 
 @prep.command()

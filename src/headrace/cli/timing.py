@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.cli.inputs import split_name, tensor_for
-from headrace.errors import FeedError
+from headrace.errors import FeedError, printable_lines
 from headrace.graph.dtypes import STRING, Array, kind_of
 from headrace.graph.types import format_dims
 from headrace.model import Graph
@@ -37,7 +37,7 @@ class Report:
         return asdict(self)
 
     def __str__(self) -> str:
-        return "\n".join(
+        return printable_lines(
             [
                 *(f"input:     {name} {format_dims(shape)}" for name, shape in self.inputs.items()),
                 f"load:      {self.load_ms:.1f} ms",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from headrace.errors import printable_lines
 from headrace.graph import sizes
 from headrace.graph.dtypes import name_of
 from headrace.graph.sizes import Atom
@@ -62,7 +63,7 @@ class Explanation:
             f"{len(self.fallbacks)} left to NumPy{slow}. Planned peak memory: {peak}."
         )
         lines = (f"{i:4}  {'    ' * step.depth}{step}" for i, step in enumerate(self.steps, 1))
-        return "\n".join([head, *lines])
+        return printable_lines([head, *lines])
 
     __repr__ = __str__
 

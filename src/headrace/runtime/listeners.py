@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, TextIO
 
 import numpy as np
 
-from headrace.errors import GraphError, Stopped
+from headrace.errors import GraphError, Stopped, printable
 from headrace.graph.dtypes import kind_of, name_of
 from headrace.graph.types import format_dims
 from headrace.ops.tensor import Node, Tensor
@@ -123,7 +123,7 @@ class Tracer(Listener):
         place = "".join(f"{loop}[{count}] " for loop, count in event.loops)
         results = ", ".join(map(describe, event.outputs)) or "no outputs"
         line = f"{place}{event.node.name} = {event.node.kind}: {results} ({milliseconds:.3f} ms)"
-        print(line, file=self._file or sys.stdout)
+        print(printable(line), file=self._file or sys.stdout)
 
 
 class Recorder(Listener):

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from headrace.errors import FormatError, GraphError
+from headrace.errors import FormatError, GraphError, printable_lines
 from headrace.planning.assumptions import shapes_of
 from headrace.planning.backend import Limits, Reading
 from headrace.planning.plan import Step
@@ -92,7 +92,7 @@ class Profile:
                 f"{number:4} {step.ms:9.4f} {step.ms / (total or 1):6.1%} {rate:>8} {traffic:>7} "
                 f"{step.calls:7}  {'    ' * step.depth}{step}"
             )
-        return "\n".join(lines)
+        return printable_lines(lines)
 
     __repr__ = __str__
 

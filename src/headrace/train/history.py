@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace.errors import UnknownNameError, extra, quoted
+from headrace.errors import UnknownNameError, extra, printable_lines, quoted
 
 VALIDATION = "validation_"
 
@@ -57,7 +57,7 @@ class History(Mapping[str, list[float]]):
             columns.append([name, *("" if math.isnan(x) else f"{x:.4g}" for x in values)])
         widths = [max(map(len, column)) for column in columns]
         rows = zip(*columns, strict=True)
-        return "\n".join("  ".join(map(str.rjust, row, widths)) for row in rows)
+        return printable_lines("  ".join(map(str.rjust, row, widths)) for row in rows)
 
     def plot(self) -> Any:
         """A Matplotlib figure, with a panel for each score and its held-out twin."""

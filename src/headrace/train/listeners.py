@@ -7,7 +7,7 @@ import math
 import os
 from pathlib import Path
 
-from headrace.errors import GraphError, quoted
+from headrace.errors import GraphError, as_cell, quoted
 from headrace.graph.dtypes import Array
 from headrace.ops.effects import cell_of
 from headrace.ops.sources import Cell
@@ -144,7 +144,8 @@ class CsvLog(Listener):
             self._write(rows, "w")
 
     def on_epoch(self, event: Event) -> None:
-        row = {"epoch": event.epoch, "step": event.step, **event.scores}
+        row: dict[str, object] = {"epoch": event.epoch, "step": event.step}
+        row |= {as_cell(name): score for name, score in event.scores.items()}
         if row.keys() <= self._names.keys():
             self._write([row], "a")
         else:  # the first epoch, or the first with another score

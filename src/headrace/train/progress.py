@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Mapping
 
+from headrace.errors import printable
 from headrace.train.history import distinct
 
 _REDRAW_SECONDS = 0.1
@@ -53,6 +54,7 @@ class Progress:
             print(file=self._file)
 
     def _write(self, line: str, end: str) -> None:
+        line = printable(line)
         covering = "\r" + line.ljust(self._width) if self._live else line
         print(covering, end=end, file=self._file, flush=True)
         self._width = 0 if end else len(line)

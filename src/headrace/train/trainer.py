@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from headrace.data.source import Column
 from headrace.edit.selecting import Selection, selected
-from headrace.errors import GraphError, ShapeError, quoted
+from headrace.errors import GraphError, ShapeError, printable, quoted
 from headrace.graph.dtypes import kind_of
 from headrace.model import Graph
 from headrace.ops.builder import Key, listed
@@ -113,7 +113,7 @@ def _optimizer_and_state(graph: Graph, given: Optimizer | None) -> tuple[Optimiz
         )
     optimizer = optimizer_from(graph._setup.optimizer)
     if graph._setup.caveat:
-        warnings.warn(graph._setup.caveat, stacklevel=4)
+        warnings.warn(printable(graph._setup.caveat), stacklevel=4)
     return optimizer, graph._setup.state or FitState()
 
 

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
-from headrace.errors import DataError
+from headrace.errors import FORMULA, DataError, as_cell
 from headrace.graph.dtypes import STRING, Array
 from headrace.graph.names import unknown_name
 from headrace.graph.packed import Packed, unpacked
@@ -233,7 +233,13 @@ def _flat(batch: pa.RecordBatch) -> pa.RecordBatch:
         width = math.prod(sizes)
         names += [f"{name}_{index}" for index in range(width)] if sizes else [name]
         columns += [column[index::width] for index in range(width)]
-    return pa.record_batch(columns, names=names)
+    return pa.record_batch(list(map(_as_cells, columns)), names=list(map(as_cell, names)))
+
+
+def _as_cells(column: pa.Array) -> pa.Array:
+    if not (pa.types.is_string(column.type) or pa.types.is_binary(column.type)):
+        return column
+    return pc.replace_substring_regex(column, f"({FORMULA})", r"'\1")
 
 
 def _alike(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
-from headrace.errors import GraphError, UnknownNameError, extra, quoted
+from headrace.errors import GraphError, UnknownNameError, extra, printable, printable_lines, quoted
 from headrace.graph.dtypes import Array
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Confusion(_Drawn):
         rows = [["true \\ predicted", *self.classes]]
         rows += [[x, *map(_short, row)] for x, row in zip(self.classes, self.counts, strict=True)]
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return "\n".join(
+        return printable_lines(
             "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
         )
 
@@ -58,7 +58,7 @@ class Confusion(_Drawn):
         for true, taken in zip(*np.unravel_index(worst, errors.shape), strict=True):
             if count := errors[true, taken]:
                 lines.append(f"'{names[true]}' taken for '{names[taken]}': {_short(count)}")
-        return "\n".join(lines)
+        return printable_lines(lines)
 
     def _draw(self, axes: Axes) -> None:
         totals = self.counts.sum(1, keepdims=True)
@@ -167,7 +167,7 @@ class Evaluation(Mapping[str, Any]):
     def __repr__(self) -> str:
         width = max(map(len, self), default=0) + 2
         texts = {name: _short(x).replace("\n", "\n" + " " * width) for name, x in self.items()}
-        return "\n".join(name.ljust(width) + text for name, text in texts.items())
+        return "\n".join(printable(name).ljust(width) + text for name, text in texts.items())
 
     def plot(self) -> Figure:
         """A panel for each matrix and curve, and one with a bar for each other number."""
