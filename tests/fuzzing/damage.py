@@ -1,0 +1,199 @@
+"""Damages a model's files by their structure, and repairs the checksums that would give it away."""
+
+import contextlib
+import io
+import json
+import struct
+import zipfile
+from pathlib import PurePath
+
+import h5py
+import numpy as np
+import onnx
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+import headrace as hr
+from fuzzing.mutations import INTEGERS, TEXTS, in_bytes, in_json, in_message, in_text
+from headrace.data.tables.tfrecord import _example_class
+from headrace.formats.catalogue import FORMATS
+from headrace.formats.hr import container
+from headrace.formats.tensorflow.graphdef import parse_text
+from headrace.formats.tensorflow.saved.index import checksum, read_index
+from headrace.formats.tensorflow.schema import new_message
+
+_WORDS = {
+    "op": sorted(FORMATS["tensorflow"].read),
+    "op_type": sorted(FORMATS["onnx"].read),
+    "key": ["T", "N", "axis", "dtype", "shape", "value", "strides", "num", "f", "_output_shapes"],
+}
+
+
+def damaged(files, rng):
+    """The files with one more change. Most keep their structure, and so get past the parser."""
+    names = sorted(files)
+    (name,) = rng.choices(names, [8 if PurePath(x).suffix in _STRUCTURED else 1 for x in names])
+    change = _STRUCTURED.get(PurePath(name).suffix)
+    if change and rng.random() < 0.8:
+        # An earlier change may have left no structure.
+        with contextlib.suppress(ValueError, DecodeError, hr.Error, zipfile.BadZipFile):
+            return {**files, name: change(files[name], rng, name=name, files=files)}
+    if len(files) > 1 and rng.random() < 0.05:
+        return {key: data for key, data in files.items() if key != name}
+    return {**files, name: in_bytes(files[name], rng)}
+
+
+def _binary(message, data, rng):
+    message.ParseFromString(data)
+    in_message(message, rng, _WORDS)
+    return message.SerializeToString(deterministic=True)
+
+
+def _kind_of(name):
+    kinds = {"saved_model": "SavedModel", "graph": "GraphDef"}
+    return kinds.get(PurePath(name).stem, "MetaGraphDef")
+
+
+def _tensorflow(data, rng, name, **_):
+    return _binary(new_message(_kind_of(name)), data, rng)
+
+
+def _tensorflow_text(data, rng, name, **_):
+    if rng.random() < 0.5:
+        return in_text(data, rng)
+    in_message(message := parse_text(data.decode(), _kind_of(name)), rng, _WORDS)
+    return text_format.MessageToBytes(message)
+
+
+def _index(data, rng, name, files):
+    """A checkpoint's index with one entry changed, and the checksum of the bytes that it names."""
+    entries = read_index(data)
+    key = rng.choice(sorted(entries) or [b""])
+    entry = new_message("BundleEntry" if key else "BundleHeader")
+    entries[key] = _binary(entry, entries.get(key, b""), rng)
+    shards = [files[x] for x in sorted(files) if x.startswith(name.replace(".index", ".data"))]
+    if key and 0 <= entry.shard_id < len(shards):
+        entry.crc32c = checksum([shards[entry.shard_id][entry.offset :][: entry.size]])
+        entries[key] = entry.SerializeToString()
+    file = bytearray()
+
+    def block(items, change=lambda data: data):
+        body = b"".join(b"\0" + _varint(len(k)) + _varint(len(v)) + k + v for k, v in items)
+        body = change(body + struct.pack("<II", 0, 1))
+        place = _varint(len(file)) + _varint(len(body))
+        file.extend(body + b"\0" + struct.pack("<I", checksum([body, b"\0"])))
+        return place
+
+    values = block(entries.items(), lambda x: in_bytes(x, rng) if rng.random() < 0.3 else x)
+    footer = block([]) + block([(b"\xff", values)])
+    return bytes(file) + footer.ljust(40, b"\0") + data[-8:]
+
+
+def _varint(number):
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + _varint(number >> 7)
+
+
+def _hdf5(data, rng, **_):
+    if data not in SOUND:  # the library that would edit it is what is being tested
+        return in_bytes(data, rng)
+    with h5py.File(buffer := io.BytesIO(data), "r+") as file:
+        texts = [key for key in ("model_config", "training_config") if key in file.attrs]
+        if texts and rng.random() < 0.7:
+            key = rng.choice([texts[0], *texts])
+            file.attrs[key] = in_json(file.attrs[key], rng).decode()
+        else:
+            _change_object(file, rng)
+    return buffer.getvalue()
+
+
+SOUND = set()  # the seeds' own HDF5 files
+
+
+def _change_object(file, rng):
+    file.visit((paths := []).append)
+    path, shape = rng.choice(paths), rng.choices(INTEGERS[:12], k=rng.randrange(3))
+    odd = [
+        rng.choice(TEXTS[:9]),
+        7,
+        [1.5],
+        [b"a", b"a"],
+        np.zeros((2, 2), "i1,f4"),
+        h5py.Empty("f"),
+    ]
+    holder = rng.choice([file, file[path], file[path].parent])
+    if holder.attrs and rng.random() < 0.4:
+        holder.attrs[rng.choice(sorted(holder.attrs))] = rng.choice(odd)
+        return
+    del file[path]
+    match rng.randrange(5):
+        case 0:
+            file.create_dataset(path, list(map(abs, shape)), rng.choice(["f4", "i1", "S3", "c8"]))
+        case 1:
+            file[path] = rng.choice([file, h5py.SoftLink(path), np.dtype("f4")])
+        case 2 | 3:
+            file[path] = rng.choice(odd)
+
+
+def _zip(data, rng, **_):
+    if data not in SOUND:
+        return in_bytes(data, rng)
+    return zipped(damaged(unzipped(data), rng))
+
+
+def unzipped(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data)
+    return buffer.getvalue()
+
+
+def _own(data, rng, **_):
+    """A .hr file with another graph, or another table of tensors."""
+    text, entries = container.unpacked(memoryview(data))
+    if rng.random() < 0.85 or not entries:
+        return b"".join(container.packed(in_json(text, rng).decode(), entries))
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:end])
+    metadata = {container.METADATA: header.pop(container.METADATA)}
+    tensors = json.loads(in_json(json.dumps(header), rng))
+    text = json.dumps(metadata | (tensors if isinstance(tensors, dict) else {}), separators=",:")
+    text += " " * (-(len(text) + 8) % 64)
+    start = bytearray(struct.pack("<Q", len(text)) + text.encode())
+    start[container._DIGITS] = container._header_checksum(memoryview(start))
+    return bytes(start) + data[end:]
+
+
+def _records(data, rng, **_):
+    records = []
+    while len(data) >= 16:
+        size = int.from_bytes(data[:8], "little")
+        records.append(data[12 : 12 + size])
+        data = data[16 + size :]
+    records = records or [b""]
+    chosen = rng.randrange(len(records))
+    if rng.random() < 0.5:
+        records[chosen] = _binary(_example_class()(), records[chosen], rng)
+    else:
+        records[chosen] = in_bytes(records[chosen], rng)
+    sizes = [len(x) if rng.random() < 0.97 else abs(rng.choice(INTEGERS)) for x in records]
+    pairs = zip((struct.pack("<Q", size) for size in sizes), records, strict=True)
+    return b"".join(x + struct.pack("<I", checksum([x])) for pair in pairs for x in pair)
+
+
+_STRUCTURED = {
+    ".pb": _tensorflow,
+    ".meta": _tensorflow,
+    ".pbtxt": _tensorflow_text,
+    ".index": _index,
+    ".json": lambda data, rng, **_: in_json(data, rng),
+    ".h5": _hdf5,
+    ".keras": _zip,
+    ".hr": _own,
+    ".onnx": lambda data, rng, **_: _binary(onnx.ModelProto(), data, rng),
+    ".tfrecord": _records,
+}

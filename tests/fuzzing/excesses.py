@@ -1,0 +1,155 @@
+"""Files that ask for too much. Each function gives a file's bytes."""
+
+import gzip
+import io
+import json
+import tarfile
+import zipfile
+
+import h5py
+import numpy as np
+from onnx import helper, numpy_helper
+
+from formats.hr.saved import as_bytes, document_of, load_bytes, with_document
+from formats.onnx.texts import parsed
+from formats.recorded import const, dims, function, library, node, placeholder
+from headrace.errors import MAX_FILES, MAX_NESTING, MAX_NODES, MAX_UNPACKED_BYTES
+from headrace.formats.tensorflow.graphdef import parse_text
+from keras_files import layer, sequential, write_h5
+
+
+def calls(depth, width=1):
+    """A GraphDef in which each function calls the next `width` times."""
+
+    def body(level):
+        op, attributes = ("Neg", {})
+        if level < depth:
+            op, attributes = "PartitionedCall", {"f": f'func {{ name: "f{level + 1}" }}'}
+        names = ["a", *(f"n{i}" for i in range(width))]
+        nodes = [node(names[i + 1], op, names[i], **attributes) for i in range(width)]
+        return function(f"f{level}", ["a"], nodes, [names[-1]])
+
+    main = placeholder("x") + node("y", "f1", "x")
+    return (main + library(*map(body, range(1, depth + 1)))).encode()
+
+
+def branches(depth):
+    """A GraphDef of Switch and Merge pairs within each other."""
+    nodes = [placeholder("s0"), node("m0", "Identity", "r0")]
+    for i in range(1, depth + 1):
+        source = "s0" if i == 1 else f"s{i - 1}:1"
+        nodes += [placeholder(f"p{i}", "BOOL"), node(f"s{i}", "Switch", source, f"p{i}")]
+        nodes += [node(f"r{i - 1}", "Merge", f"s{i}", f"r{i}")]
+    return "".join([*nodes, node(f"r{depth}", "Neg", f"s{depth}:1")]).encode()
+
+
+def onnx_calls(depth, width):
+    def body(level):
+        op = f"l.f{level + 1}" if level < depth else "Neg"
+        nodes = " ".join(f"v{i + 1} = {op}(v{i})" for i in range(width))
+        return f'<domain: "l", opset_import: ["": 21]> f{level} (v0) => (v{width}) {{ {nodes} }}'
+
+    functions = " ".join(map(body, range(1, depth + 1)))
+    text = f"g (float[1] x) => (float[1] y) {{ y = l.f1(x) }} {functions}"
+    return parsed(text, '"": 21, "l": 1').SerializeToString()
+
+
+def onnx_nodes():
+    model = parsed("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    one = type(model)(graph={"node": model.graph.node}).SerializeToString()
+    return model.SerializeToString() + one * MAX_NODES  # joined messages are merged
+
+
+def onnx_sparse():
+    model = parsed("g () => (float[] y) { y = Neg(w) }")
+    parts = numpy_helper.from_array(np.ones(1, "f"), "w"), numpy_helper.from_array(np.zeros(1, int))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [1 << 30]))
+    return model.SerializeToString()
+
+
+def keras_models(depth, width):
+    inner = layer("ReLU", "a")
+    for _ in range(depth):
+        start = layer("InputLayer", "x", batch_input_shape=[None, 1])
+        called = {**inner, "inbound_nodes": [[["x", 0, 0, {}]]] * width}
+        ends = {"input_layers": [["x", 0, 0]], "output_layers": [["a", 0, 0]]}
+        inner = layer("Functional", "a", layers=[start, called], **ends)
+    return write_h5(io.BytesIO(), inner, {}).getvalue()
+
+
+def hdf5_array():
+    buffer = write_h5(io.BytesIO(), sequential([1], layer("ReLU", "a")), {})
+    with h5py.File(buffer, "r+") as file:
+        file["model_weights"].create_dataset("unwritten", [1 << 30], "f")
+    return buffer.getvalue()
+
+
+def own_nodes():
+    data = as_bytes(load_bytes(placeholder("x").encode()))
+    return with_document(data, {**document_of(data), "nodes": [{"name": "x"}] * (MAX_NODES + 1)})
+
+
+def zip_of_zeros(*names):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, b"{}")
+        archive.getinfo(names[-1]).file_size = MAX_UNPACKED_BYTES + 1
+    return buffer.getvalue()
+
+
+def tar_header(size):
+    (entry := tarfile.TarInfo("saved_model.pb")).size = size
+    return gzip.compress(entry.tobuf())
+
+
+def tar_of_files():
+    return gzip.compress(tarfile.TarInfo("a").tobuf() * (MAX_FILES + 1), 1)
+
+
+def huge(listed):
+    """Eight gigabytes, of which the file lists the first values."""
+    tensor = f"dtype: DT_FLOAT tensor_shape {{ {dims(1 << 16, 1 << 15)} }} float_val: {listed}"
+    return node("big", "Const", value=f"tensor {{ {tensor} }}")
+
+
+def huge_axis():
+    """The axis of a sum is a constant, but one that would take gigabytes to compute."""
+    limits = const("zero", 0), const("limit", 2**31 - 1), const("one", 1)
+    steps = node("big", "Range", "zero", "limit", "one"), node("axis", "Min", "big", "zero")
+    return "".join([placeholder("x"), *limits, *steps, node("y", "Sum", "x", "axis")]).encode()
+
+
+_NEG = node("y", "Neg", "x")
+_NODES, _NESTING, _UNPACKED = f"{MAX_NODES:,} nodes", "levels of nesting", "unpacked size"
+
+# For each file: what makes it, and a part of the message that refuses it.
+REFUSED = {
+    "GraphDef, nodes": (lambda: parse_text(_NEG).SerializeToString() * (MAX_NODES + 1), _NODES),
+    "GraphDef as text, nodes": (lambda: _NEG.encode() * (MAX_NODES + 1), _NODES),
+    "GraphDef, calls that double": (lambda: calls(40, 2), _NODES),
+    "GraphDef, nested calls": (lambda: calls(MAX_NESTING + 1), _NESTING),
+    "GraphDef, nested branches": (lambda: branches(MAX_NESTING + 1), _NESTING),
+    "GraphDef, 2,000 nested branches": (lambda: branches(2000), _NESTING),
+    "GraphDef, tensor": (lambda: const("c", 1, shape=[1 << 20] * 2).encode(), "GiB a tensor"),
+    "TF.js, nodes": (
+        lambda: json.dumps({"modelTopology": {"node": [{"op": "A"}] * (MAX_NODES + 1)}}).encode(),
+        _NODES,
+    ),
+    "JSON, nesting": (lambda: b'{"a":' * 1_000_000, "JSON is cut off or damaged"),
+    "ONNX, nodes": (onnx_nodes, _NODES),
+    "ONNX, calls that double": (lambda: onnx_calls(40, 2), _NODES),
+    "ONNX, nested calls": (lambda: onnx_calls(MAX_NESTING + 1, 1), _NESTING),
+    "ONNX, sparse tensor": (onnx_sparse, _UNPACKED),
+    "Keras, models that double": (lambda: keras_models(40, 2), _NODES),
+    "Keras, nested models": (lambda: keras_models(MAX_NESTING + 2, 1), _NESTING),
+    "Keras, array": (hdf5_array, _UNPACKED),
+    "Keras, zip": (
+        lambda: zip_of_zeros("config.json", "metadata.json", "model.weights.h5"),
+        _UNPACKED,
+    ),
+    ".hr, nodes": (own_nodes, _NODES),
+    "zip": (lambda: zip_of_zeros("saved_model.pb"), _UNPACKED),
+    "tar, size": (lambda: tar_header(1 << 32), _UNPACKED),
+    "tar, files": (tar_of_files, f"{MAX_FILES:,} files"),
+    "gzip": (lambda: gzip.compress(bytes(1 << 20)) * 1024, _UNPACKED),
+}
