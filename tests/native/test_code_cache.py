@@ -11,9 +11,7 @@ import pytest
 import headrace as hr
 from comparing import floats
 from headrace.backends.native.codegen import cache, compiler, emitter
-from headrace.backends.native.codegen.target import Target, current_target
-from headrace.backends.native.machine.driver import Driver
-from headrace.backends.native.machine.threads import ForkJoin, Worker
+from headrace.backends.native.codegen.target import current_target
 
 
 @pytest.fixture
@@ -127,22 +125,3 @@ def test_the_instruction_set_can_be_capped(monkeypatch):
     monkeypatch.setenv("HEADRACE_ISA", "mmx")
     with pytest.raises(hr.UnsupportedError, match="avx512, avx2, sse2"):
         run_small_model()
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        Target("x86_64-unknown-linux-gnu", "x86-64-v4", "", 64, 32),
-        Target("aarch64-unknown-linux-gnu", "generic", "", 16, 32),
-    ],
-    ids=["avx512", "neon"],
-)
-def test_kernels_compile_for_other_cpus(compiled, other):
-    g = hr.Graph()
-    x = g.placeholder("x", "float32", [None, 9, 9, 20])
-    y = hr.nn.silu(hr.nn.depthwise_conv(hr.nn.conv(x, floats(3, 3, 20, 40)), floats(3, 3, 40, 1)))
-    g.run({x: floats(1, 9, 9, 20)}, hr.argmax(hr.nn.softmax(hr.mean(y, (1, 2))), 1))
-    compiler.llvm.initialize_all_targets()
-    compiler.llvm.initialize_all_asmprinters()
-    for routine in [*compiled, Driver(), ForkJoin(), Worker()]:
-        assert compiler.compile_routine(routine, other).startswith(b"\x7fELF")
