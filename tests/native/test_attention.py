@@ -14,7 +14,7 @@ def by_heads(x):
 
 def attend(q, k, v, mask):
     """As PyTorch exports it: a query that may see no key gives zeros."""
-    scores = hr.where(mask, by_heads(q) @ by_heads(k).mT * 0.5, -np.inf)
+    scores = hr.where(mask, (by_heads(q) * 0.7) @ (by_heads(k).mT * 0.6) * 2, -np.inf)
     shares = hr.nn.softmax(scores)
     return by_heads(hr.where(hr.isnan(shares), 0, shares) @ by_heads(v))
 

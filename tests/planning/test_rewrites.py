@@ -126,3 +126,38 @@ def test_a_division_by_a_variable_is_not_folded_into_weights():
     x = g.placeholder("x", "float32", [1, 2])
     y = x @ g.constant([[1.0, 1.0], [-1.0, 0.0]]) / g.variable("divisor", [0.0, 2.0])
     assert g.run({x: [[2, 1]]}, y).tolist() == [[np.inf, 1]]
+
+
+def test_a_formula_reaches_its_product_through_a_reshape():
+    def build(x):
+        flat = hr.reshape(x, [-1, 6]) @ floats(6, 6)
+        return hr.nn.gelu(hr.reshape(flat, hr.shape(x)) + floats(6), approximate=True) ** 3 + x
+
+    plan = assert_backends_agree(build, floats(2, 5, 6), open_axes=(0, 1))
+    assert sum(step.ops != ("reshape",) for step in plan.steps) == 1
+    assert not any("pow" in step.ops for step in plan.steps)
+
+
+@pytest.mark.parametrize(
+    ("shape", "other"), [((2, 5, 6), (5, 1)), ((10, 2, 3), (3,)), ((60,), (1, 1))]
+)
+def test_operands_that_fit_only_the_new_shape_meet_that(shape, other):
+    def build(x):
+        return hr.reshape(x @ floats(4, 6), shape) * floats(*other)
+
+    assert_backends_agree(build, floats(10, 4))
+
+
+def test_a_reshape_between_two_products_comes_to_rest():
+    def build(x):
+        return hr.reshape(hr.reshape(x, [10, 4]) @ floats(4, 6), [2, 5, 6]) + x @ floats(4, 6)
+
+    assert_backends_agree(build, floats(2, 5, 4))
+
+
+def test_heads_are_counted_beside_a_size_that_is_a_sum():
+    g = hr.Graph()
+    patches = g.placeholder("patches", "float32", ["batch", "count", 12])
+    tokens = hr.pad(patches, [(0, 0), (1, 0), (0, 0)])
+    batch, count, _ = hr.unstack(hr.shape(tokens))
+    assert hr.reshape(tokens, [batch, count, -1, 4]).shape == (None, None, 3, 4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -119,7 +120,7 @@ class Reshape(View):
         check.at_least(1, sum(sizes.if_negative(size, 1, 0) for size in target), problem)
         count = sizes.unknown() if x.dims is None else x.count
         stated = sizes.product(sizes.if_negative(size, 1, size) for size in target)
-        rest = sizes.exact_quotient(count, stated)
+        rest = None if x.dims is None else _quotient(x.dims, target)
         if rest is None:
             beside_zero = _without_zeros(x.dims or (count,)) // _without_zeros(target)
             rest = sizes.if_negative(stated - 1, beside_zero, sizes.floor_divide(count, stated))
@@ -133,6 +134,16 @@ class Reshape(View):
             rest = _without_zeros(x.shape) // _without_zeros(target)
             target = [rest if size < 0 else size for size in target]
         return x.reshape(target)
+
+
+def _quotient(dims: Dims, target: Dims) -> Dim | None:
+    """Equal sizes cancel first, since a product of sums cannot be taken apart again."""
+    if 0 in target:
+        return None
+    over, under = Counter(dims), Counter(sizes.if_negative(size, 1, size) for size in target)
+    return sizes.exact_quotient(
+        *(sizes.product(x.elements()) for x in (over - under, under - over))
+    )
 
 
 def _without_zeros(dims: Sequence[Dim]) -> Dim:

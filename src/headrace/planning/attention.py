@@ -13,16 +13,19 @@ from headrace.graph.dtypes import FLOAT32, FLOAT64
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import Dims, TensorType
 from headrace.ops.elementwise import Elementwise
+from headrace.ops.functions import MULTIPLY
 from headrace.ops.layout import Transpose
 from headrace.ops.operands import apply
 from headrace.ops.products import MatMul
 from headrace.ops.reductions import Softmax
+from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.rules import IsPrivate, rewrites
 from headrace.planning.simplify import is_known
 
 _FLOATS = (FLOAT32, FLOAT64)
 _MAX_STEPS = 12
+_LEAST_SCALE = 2**-10  # so that moving it cannot matter beyond rounding
 _MAX_HEAD_SIZE = 256  # a block of queries lies on the stack
 
 
@@ -43,6 +46,7 @@ class Attention(Op):
 
     sizes: Dims  # of the second product
     orders: tuple[tuple[int, ...], ...]
+    scale: float  # of the queries
     before: Stage
     after: Stage
     name = "attention"
@@ -93,6 +97,16 @@ def _behind_transpose(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
     return x, tuple(range(x.ndim or 0))
 
 
+def _behind_scale(x: Tensor) -> tuple[Tensor, float]:
+    """PyTorch scales the keys too, which would copy a decoder's whole cache for each token."""
+    if x.producer.op is MULTIPLY:
+        source, scale = x.producer.inputs
+        op, is_number = scale.producer.op, scale.type.count == 1 and source.ndim == x.ndim
+        if isinstance(op, Constant) and is_number and _LEAST_SCALE <= op.value.item() <= 1:
+            return source, op.value.item()
+    return x, 1.0
+
+
 @rewrites(MatMul)
 def fuse_attention(node: Node, is_private: IsPrivate) -> Tensor | None:
     shares, values = node.inputs
@@ -116,9 +130,11 @@ def fuse_attention(node: Node, is_private: IsPrivate) -> Tensor | None:
     ):
         return None
     sources, orders = zip(*map(_behind_transpose, (queries, keys, values)), strict=True)
-    inputs, sizes = list(sources), node.outputs[0].type.known_dims
+    (queries, first), (keys, second) = map(_behind_scale, sources[:2])
+    inputs, sizes = [queries, keys, sources[2]], node.outputs[0].type.known_dims
     stages = _stage(before, inputs), _stage(after, inputs)
-    return apply(Attention(sizes, (*orders, tuple(range(len(sizes)))), *stages), *inputs)
+    orders += (tuple(range(len(sizes))),)
+    return apply(Attention(sizes, orders, first * second, *stages), *inputs)
 
 
 def _has_formula(node: Node) -> bool:

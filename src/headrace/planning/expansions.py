@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -197,11 +199,12 @@ def _random_bits(
 
 @expands(elementwise.Function)
 def _function(g: Simplifier, op: elementwise.Function, _: Any, *inputs: Tensor) -> Tensor | None:
-    """Drops x * 1, x / 1 and x - 0, and writes a square as a product."""
+    """Drops x * 1, x / 1 and x - 0, and writes a square or a cube as a product."""
     last = inputs[-1].producer.op
     if len(inputs) != 2 or not isinstance(last, Constant) or last.value.shape != ():
         return None
     neutral = {functions.MULTIPLY: 1, functions.DIVIDE: 1, functions.SUBTRACT: 0}
     if op in neutral and last.value == neutral[op]:
         return inputs[0]
-    return inputs[0] * inputs[0] if op is functions.POW and last.value == 2 else None
+    is_product = op is functions.POW and last.value in (2, 3)
+    return functools.reduce(operator.mul, inputs[:1] * int(last.value)) if is_product else None

@@ -27,6 +27,7 @@ from headrace.ops.views import Identity, View
 from headrace.planning import window_expansions  # noqa: F401 (registers them)
 from headrace.planning.expansions import expand
 from headrace.planning.plan_ops import BindSizes, Require, Sizes, Stored
+from headrace.planning.reshapes import reshaped_later
 from headrace.planning.transposes import moved_past
 from headrace.planning.weights import SMALL, Weight, WeightStore, identity_of
 
@@ -154,7 +155,8 @@ class Simplifier(Builder):
         keeps |= isinstance(node.op, Slice) and set(node.op.steps) <= {1}
         if keeps and first.type.dims is not None and types == [replace(first.type, contents=None)]:
             return (first,)
-        return self._folded(node) or expand(self, node) or moved_past(self, node)
+        simpler = self._folded(node) or expand(self, node)
+        return simpler or reshaped_later(self, node) or moved_past(self, node)
 
     def _from_contents(self, type: TensorType) -> Tensor:
         if type.integers is not None:

@@ -51,6 +51,7 @@ class AttentionBlocks(Kernel):
     queries: Strides
     keys: Strides  # as [key_size, keys]
     values: Strides
+    scale: float  # of the queries
     before: Stage
     after: Stage
     blocks: Dim  # of one matrix
@@ -104,7 +105,7 @@ class AttentionBlocks(Kernel):
         packed = code.scratch(self.dtype, self.key_size * block.width)
         for lane in code.range(0, block.width):
             for d in code.range(0, self.key_size):
-                packed[d * block.width + lane] = queries.at(block.query(lane), d)
+                packed[d * block.width + lane] = queries.at(block.query(lane), d) * self.scale
         for key, sums in block.products(length, self.key_size, keys.transposed, packed):
             block.store(scratch, key, sums)
 

@@ -56,6 +56,7 @@ def blocks(context: Context, step: Step, op: attention.Attention, *inputs: Tenso
         _strides(*queries, (*batch, count, key_size)),
         _strides(*keys, (*batch, key_size, length)),
         _strides(*values, (*batch, length, value_size)),
+        op.scale,
         stage(op.before),
         stage(op.after),
         per_matrix,
