@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from headrace.data.folders import ImageFolder
-from headrace.data.source import Column, Source, listed, name_of, rows_in
+from headrace.data.source import Batch, Column, Source, listed, name_of, rows_in
 from headrace.errors import DataError, GraphError, quoted
 from headrace.model import Graph
 from headrace.ops.builder import Key
@@ -19,6 +19,7 @@ from headrace.ops.tensor import Tensor
 from headrace.runtime.listeners import Listener
 from headrace.train import metrics as m
 from headrace.train.columns import column_as, columns_for, feeding
+from headrace.train.file_losses import build_file_losses
 from headrace.train.hooks import Hooks
 from headrace.train.metrics import Metric
 from headrace.train.metrics.results import Evaluation
@@ -63,28 +64,51 @@ def evaluate(
     A dict of them names the results.
     """
     source = source_for(graph, data)
-    bound = bind(graph, source, graph.losses if metrics is None else metrics, columns)
-    origins = dict.fromkeys(x for gauge in bound.values() for x in gauge.origins if x is not None)
-    fetches = [x.tensor for x in origins if isinstance(x, _Fetched)]
-    read = [x for x in origins if not isinstance(x, _Fetched)]
+    tally = Tally(bind(graph, source, _losses(graph) if metrics is None else metrics, columns))
     hooks = Hooks(graph, listeners, "evaluate")
     journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
-    summaries: dict[str, Any] = {}
-    with contextlib.closing(journey.run(fetches, read)) as steps:
-        for batch, values in steps:
-            rows = rows_in(batch)
-            at_hand = batch | {_Fetched(x): y for x, y in zip(fetches, values, strict=True)}
-            for name, (metric, needed) in bound.items():
-                with _blaming(f"{journey.place()}, metric '{name}'"):
-                    new = metric.summarise(*(_for_each_row(at_hand.get(x), rows) for x in needed))
-                    summaries[name] = metric.merge(summaries[name], new) if journey.steps else new
-    results = {}
-    for name, summary in summaries.items():
-        with _blaming(f"The metric '{name}'"):
-            results[name] = bound[name].metric.finish(summary)
-    evaluation = Evaluation(results, journey.rows)
+    evaluation = Evaluation(tally.over(journey), journey.rows)
     journey.end(evaluation)
     return evaluation
+
+
+def _losses(graph: Graph) -> Mapping[str, Tensor]:
+    if not graph.losses:
+        build_file_losses(graph)
+    return graph.losses
+
+
+class Tally:
+    """The summaries of some metrics. They need `fetches` from each run, and `columns`."""
+
+    def __init__(self, gauges: Mapping[str, Gauge]) -> None:
+        self.gauges = gauges
+        origins = dict.fromkeys(x for gauge in gauges.values() for x in gauge.origins)
+        self.fetches = [x.tensor for x in origins if isinstance(x, _Fetched)]
+        self.columns = [x for x in origins if x is not None and not isinstance(x, _Fetched)]
+        self._summaries: dict[str, Any] = {}
+
+    def over(self, journey: Pass) -> dict[str, Any]:
+        with contextlib.closing(journey.run(self.fetches, self.columns)) as steps:
+            for batch, values in steps:
+                self.add(batch, values, journey.place())
+        return self.results()
+
+    def add(self, batch: Batch, values: Sequence[Any], place: str) -> None:
+        rows, summaries = rows_in(batch), self._summaries
+        at_hand = batch | {_Fetched(x): y for x, y in zip(self.fetches, values, strict=True)}
+        for name, (metric, needed) in self.gauges.items():
+            with _blaming(f"{place}, metric '{name}'"):
+                new = metric.summarise(*(_for_each_row(at_hand.get(x), rows) for x in needed))
+                summaries[name] = metric.merge(summaries[name], new) if name in summaries else new
+
+    def results(self) -> dict[str, Any]:
+        """Those of the batches since the last results."""
+        summaries, self._summaries, results = self._summaries, {}, {}
+        for name, summary in summaries.items():
+            with _blaming(f"The metric '{name}'"):
+                results[name] = self.gauges[name].metric.finish(summary)
+        return results
 
 
 class _Fetched(NamedTuple):

@@ -36,7 +36,7 @@ class Trainer:
         graph: Graph,
         present: Sequence[Column],
         *,
-        loss: Losses,
+        losses: Mapping[str, Tensor],
         optimizer: Optimizer | None,
         variables: Selection,
         l1: float | None,
@@ -46,10 +46,9 @@ class Trainer:
     ) -> None:
         self._graph, self._present = graph, tuple(present)
         self.optimizer, self.state = _optimizer_and_state(graph, optimizer)
-        self.losses = losses_of(graph, loss)
         self._columns, setup = stated(graph, columns), graph._setup
         self._recipe = Recipe(
-            tuple(self.losses.items()),
+            tuple(losses.items()),
             None if variables is None else _variables(graph, variables),
             _strength("l1", setup.l1 if l1 is None else l1),
             _strength("l2", setup.l2 if l2 is None else l2),
@@ -75,7 +74,7 @@ class Trainer:
         return step
 
     def _feeding(self) -> Feeding:
-        fetches = [*self.losses.values(), *self._recipe.extras]
+        fetches = [*dict(self._recipe.losses).values(), *self._recipe.extras]
         return feeding(self._graph, self._present, fetches, self._columns, training=True)
 
 

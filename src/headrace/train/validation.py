@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Mapping
 
-import numpy as np
-
-from headrace.data.source import Source, rows_in
-from headrace.errors import FeedError
+from headrace.data.source import Source
+from headrace.errors import DataError, FeedError, RunError
 from headrace.model import Graph
 from headrace.ops.liveness import Liveness
 from headrace.ops.tensor import Tensor
-from headrace.train.columns import columns_for, feeding, forms_of
+from headrace.train.columns import columns_for, feeding
+from headrace.train.evaluating import Measures, Tally, bind
 from headrace.train.history import VALIDATION
+from headrace.train.hooks import Hooks
 from headrace.train.labels import ranges_in, require_in_range
+from headrace.train.metrics.results import Evaluation
+from headrace.train.passes import Pass
 
 
 class Validation:
@@ -25,27 +26,30 @@ class Validation:
         graph: Graph,
         source: Source,
         losses: Mapping[str, Tensor],
+        metrics: Measures | None,
         batch_size: int,
         backend: str,
         threads: int | None,
     ) -> None:
-        self._source, self._names, self._batch_size = source, list(losses), batch_size
-        self.names = [VALIDATION + name for name in dict.fromkeys(["loss", *losses])]
+        self._graph, self._source, self._losses = graph, source, list(losses)
+        self._options = batch_size, backend, threads
         try:
-            self._fed = fed = feeding(graph, columns_for(graph, source), losses.values())
+            fed = feeding(graph, columns_for(graph, source), losses.values())
             require_in_range(source, ranges_in(Liveness(losses.values(), fed.values()).nodes, fed))
-        except FeedError as error:
-            raise FeedError(f"In the validation: {error}") from None
-        self._run = graph.function(fed.values(), losses.values(), backend=backend, threads=threads)
+            gauges = {} if metrics is None else bind(graph, source, metrics, None)
+        except (DataError, FeedError) as error:
+            raise type(error)(f"In the validation: {error}") from None
+        self._tally = Tally(bind(graph, source, losses, None) | gauges)
+        self.names = [VALIDATION + name for name in dict.fromkeys(["loss", *self._tally.gauges])]
 
     def scores(self) -> dict[str, float]:
-        sums, rows = np.zeros(len(self._names)), 0
-        batches = self._source.batches(forms_of(self._fed), self._batch_size)
-        with contextlib.closing(batches):
-            for batch in batches:
-                rows += (weight := rows_in(batch) or 1)
-                results = self._run(*(batch[column] for column in self._fed))
-                sums += [float(x.mean()) * weight for x in results]
-        means = dict(zip(self._names, (sums / rows).tolist(), strict=True))
-        scores = {"loss": 0.0} | means | {"loss": sum(means.values())}
+        hooks = Hooks(self._graph, (), "evaluate")
+        journey = Pass(self._graph, self._source, hooks, None, *self._options)
+        try:
+            results = Evaluation(self._tally.over(journey), journey.rows).scalars()
+        except (DataError, FeedError, RunError) as error:
+            raise type(error)(f"In the validation: {error}") from error.__cause__
+        journey.end(results)
+        total = sum(results[name] for name in self._losses)
+        scores = {"loss": total} | {name: x for name, x in results.items() if name != "loss"}
         return {VALIDATION + name: value for name, value in scores.items()}
