@@ -1,4 +1,4 @@
-"""The options that choose among the graphs of a SavedModel, for each command that loads a model."""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
@@ -22,3 +22,14 @@ def choosing(command: Callable[..., None]) -> Callable[..., None]:
         help="The tags of its graph, with commas between. By default the only graph, else serve.",
     )
     return signature(tags(command))
+
+
+def computing(command: Callable[..., None]) -> Callable[..., None]:
+    """The command gets `backend` and `threads`, as `g.run` takes them."""
+    backend = click.option(
+        "--backend", type=click.Choice(["native", "numpy"]), default="native", show_default=True
+    )
+    threads = click.option(
+        "--threads", type=click.IntRange(1), metavar="N", help="By default, one a core."
+    )
+    return backend(threads(command))

@@ -38,7 +38,7 @@ def read_feeds(
             pairs = [(tensor, pixels)]
             notes.append(note)
         else:
-            pairs = _assigned(graph, name, source, _contents(source))
+            pairs = _assigned(graph, name, source, contents_of(source))
         for tensor, value in pairs:
             if tensor in feeds:
                 raise FeedError(f"'{tensor.name}' is fed twice.")
@@ -78,7 +78,7 @@ def _assigned(
     return [(tensor_for(graph, name), contents[name if name in contents else next(iter(contents))])]
 
 
-def _contents(source: str) -> Any:
+def contents_of(source: str) -> Any:
     """One value, or several by name."""
     if not os.path.exists(source):
         try:

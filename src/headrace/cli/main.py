@@ -13,8 +13,9 @@ import click
 
 import headrace as hr
 from headrace.cli import results, tables, timing
-from headrace.cli.choosing import choosing
+from headrace.cli.choosing import choosing, computing
 from headrace.cli.convert import convert
+from headrace.cli.finetune import finetune
 from headrace.cli.images import PIXEL_RANGES
 from headrace.cli.inputs import read_feeds, split_name
 from headrace.cli.ops import ops
@@ -54,10 +55,7 @@ _feeding = _together(
 )
 _running = _together(
     _feeding,
-    click.option(
-        "--backend", type=click.Choice(["native", "numpy"]), default="native", show_default=True
-    ),
-    click.option("--threads", type=click.IntRange(1), metavar="N", help="By default, one a core."),
+    computing,
     click.option(
         "--timeout",
         type=click.FloatRange(0),
@@ -90,6 +88,7 @@ def main() -> None:
 
 
 main.add_command(convert)
+main.add_command(finetune)
 main.add_command(ops)
 main.add_command(prep)
 
@@ -146,13 +145,13 @@ def run(
             return
     if output:
         results.require_savable(output, names)
-    classes = results.read_labels(labels) if labels else None
+    classes = results.read_labels(labels) if labels else graph.classes
     if is_table:
         values = tables.scored(graph, table, wanted, **options)
     else:
         feeds, notes = read_feeds(graph, inputs, pixel_range)
         values = dict(zip(names, graph.run(feeds, names, **options), strict=True))
-    lines = results.brief(values, classes)
+    lines = results.brief(values, classes, required=bool(labels))
     if output:
         results.save(output, values)
     click.echo(printable_lines(notes + lines))

@@ -30,13 +30,13 @@ def read_labels(path: Path) -> list[str]:
         raise FormatError(f"'{path}' is no UTF-8 text.") from None
 
 
-def brief(values: Mapping[str, Any], labels: Sequence[str] | None) -> list[str]:
-    """A line for each result, and under scores their top classes."""
+def brief(values: Mapping[str, Any], labels: Sequence[str], *, required: bool) -> list[str]:
+    """A line for each result, and under scores their top classes. `required` labels must fit."""
     lines, widths = [], set()
     for name, value in values.items():
         rows = _score_rows(value)
         widths.add(rows.shape[1])
-        named = labels if labels is not None and rows.shape[1] == len(labels) else None
+        named = labels if labels and rows.shape[1] == len(labels) else None
         lines.append(f"{name}: {describe(value, whole_up_to=4 if named else _MOST_VALUES)}")
         if len(rows) == 1 and (named or rows.size > _MOST_VALUES):
             best = np.argsort(-rows[0], kind="stable")[:_TOP_CLASSES]
@@ -44,7 +44,7 @@ def brief(values: Mapping[str, Any], labels: Sequence[str] | None) -> list[str]:
         elif named:
             for i, row in enumerate(rows[:_MOST_ROWS]):
                 lines.append(f"  row {i}: {_class_line(row, row.argmax(), named)}")
-    if labels is not None and len(labels) not in widths - {0}:
+    if required and len(labels) not in widths - {0}:
         counts = " or ".join(map(str, sorted(widths - {0}))) or "no"
         raise FormatError(f"There are {len(labels)} labels, but the results have {counts} scores.")
     return lines

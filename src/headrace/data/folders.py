@@ -112,6 +112,11 @@ class ImageFolder(Source):
             return np.array([os.fsencode(path) for path in self._paths], object)
         return self._labels if column == "label" else None
 
+    def batch_size_for(self, forms: Forms) -> int:
+        layout = self._recipe.layout_for(forms["image"]) if "image" in forms else None
+        keeps_sizes = layout and not (layout.height and layout.width) and not self._recipe.transform
+        return 1 if keeps_sizes else super().batch_size_for(forms)
+
     def share(self, share: Share) -> ImageFolder:
         numbers = share.numbers(self.rows)
         labels = None if self._labels is None else self._labels[numbers]

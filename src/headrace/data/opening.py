@@ -17,13 +17,14 @@ from headrace.data.streams import Stream
 from headrace.errors import DataError
 
 
-def as_source(data: Any) -> Source:
+def as_source(data: Any, classes: Sequence[str] = ()) -> Source:
+    """A model's `classes` number the subfolders of a folder that is given by its path."""
     if isinstance(data, Source):
         return data
     if isinstance(columns := columns_of_records(data, with_lists=False), Mapping):
         return Arrays(columns)
     if isinstance(data, str | os.PathLike) and os.path.isdir(data) and not parquet_files(data):
-        return images(data)
+        return images(data, classes=classes or None)
     if is_paths(data) or hasattr(data, "__arrow_c_stream__"):
         return table(data)
     if isinstance(data, Iterable) and not isinstance(data, np.ndarray | bytes):

@@ -50,6 +50,7 @@ class Epoch(NamedTuple):
 
 
 IN_ORDER = Epoch(shuffle=False)
+_BATCH_SIZE = 32
 
 
 class Source(abc.ABC):
@@ -80,6 +81,10 @@ class Source(abc.ABC):
             return values
         with contextlib.closing(self.batches({column: Form()}, 1)) as batches:
             return np.asarray(next(batches)[column])
+
+    def batch_size_for(self, forms: Forms) -> int:
+        """Where the caller names none. Many models are fixed at one row a run."""
+        return next((x.shape[0] for x in forms.values() if x.shape and x.shape[0]), _BATCH_SIZE)
 
     def count_batches(self, size: int) -> int | None:
         return None if self.rows is None else -(-self.rows // size)

@@ -92,7 +92,7 @@ def weights(graph: Builder) -> list[Tensor]:
     Such a constant meets data in a product, a look-up or a sum, perhaps after some steps. A mean
     is subtracted and a variance goes through a root, which is how statistics are left out.
     """
-    data = _data_nodes(graph)
+    data = data_nodes(graph)
 
     def is_data(x: Tensor) -> bool:
         return x.producer in data
@@ -110,7 +110,7 @@ def weights(graph: Builder) -> list[Tensor]:
     ]
 
 
-def _data_nodes(graph: Builder) -> set[Node]:
+def data_nodes(graph: Builder) -> set[Node]:
     """Those whose results can depend on the values that are fed or drawn."""
     data: set[Node] = set()
     for node in graph._nodes:

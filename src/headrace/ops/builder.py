@@ -41,6 +41,7 @@ class Builder(Dataflow[Tensor]):
         self._inputs: dict[str, Tensor] | None = None
         self._outputs: dict[str, Tensor] | None = None
         self._losses: dict[str, Tensor] = {}
+        self._classes: tuple[str, ...] = ()
         self._setup = TrainingSetup()
         self._masks: dict[Tensor, Tensor | None] = {}  # of the outputs of layers, for the next ones
         self._training: Tensor | None = None
@@ -155,6 +156,18 @@ class Builder(Dataflow[Tensor]):
     @losses.setter
     def losses(self, tensors: Mapping[str, Key] | Iterable[Key]) -> None:
         self._losses = self._by_name(tensors)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of a classifier's classes, in the order of its scores. They are saved too."""
+        return self._classes
+
+    @classes.setter
+    def classes(self, names: Iterable[str]) -> None:
+        listed = () if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
+        if (not listed and names) or not all(isinstance(name, str) for name in listed):
+            raise GraphError(f"classes is a list of names, such as ['cat', 'dog'], not {names!r}.")
+        self._classes = tuple(map(str, listed))
 
     def __getitem__(self, key: Key) -> Tensor:
         """A tensor by its name or an alias, such as a key of `inputs` or `outputs`."""

@@ -63,7 +63,7 @@ def evaluate(
     Each is one of `hr.metrics`, its name such as "accuracy", or a tensor, which gives its mean.
     A dict of them names the results.
     """
-    source = source_for(graph, data)
+    source = source_for(graph, data, graph.classes)
     tally = Tally(bind(graph, source, _losses(graph) if metrics is None else metrics, columns))
     hooks = Hooks(graph, listeners, "evaluate")
     journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
@@ -142,8 +142,9 @@ def _gauge(
     graph: Graph, source: Source, measure: Measure, columns: Mapping[str, Key] | None
 ) -> Gauge:
     metric = _as_metric(graph, measure)
-    if isinstance(metric, m.ConfusionMatrix) and isinstance(source, ImageFolder):
-        metric = dataclasses.replace(metric, classes=metric.classes or source.classes)
+    if isinstance(metric, m.ConfusionMatrix) and not metric.classes:
+        classes = source.classes if isinstance(source, ImageFolder) else graph.classes
+        metric = dataclasses.replace(metric, classes=classes or None)
     predictions = _predictions(graph, metric)
     mask = None if metric.mask is None else _origin(graph, source, metric.mask)
     if metric.labels is None and (kept := column_as("labels", graph, source, columns)):

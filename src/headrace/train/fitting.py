@@ -65,7 +65,7 @@ def fit(
         raise GraphError(f"seed must be an integer or None, not {seed!r}.")
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
         raise FeedError(f"batch_size must be a positive integer, not {batch_size!r}.")
-    source, hooks = source_for(graph, data), Hooks(graph, listeners, "fit")
+    source, hooks = source_for(graph, data, graph.classes), Hooks(graph, listeners, "fit")
     source.require_passes(epochs)
     losses = losses_of(graph, loss)
     tally = Tally({} if metrics is None else bind(graph, source, metrics, columns))
@@ -84,7 +84,7 @@ def fit(
         trainer.state.seed = int(seed)
     run = Run(Stepper(trainer, hooks, backend, threads), source, int(batch_size), shuffle, tally)
     if validation is not None:
-        held_out = source_for(graph, validation)
+        held_out = source_for(graph, validation, getattr(source, "classes", graph.classes))
         held_out.require_passes(-(-epochs // validate_every))
         run.validation = Validation(graph, held_out, losses, metrics, batch_size, backend, threads)
     heads = heads_in(graph, losses.values())

@@ -15,8 +15,6 @@ from headrace.ops.tensor import Tensor
 from headrace.train.columns import columns_for, feeding, forms_of
 from headrace.train.hooks import Hooks
 
-_BATCH_SIZE = 32
-
 Results = Generator[tuple[int, Batch, list[Any]], None, None]  # rows, their columns and values
 
 
@@ -46,7 +44,7 @@ class Pass:
         fed = feeding(self.graph, present, wanted, self.columns)
         # Even fetches that need no feed have a value for each batch.
         forms = dict.fromkeys(also, Form()) | forms_of(fed) or {self.source.columns[0]: Form()}
-        size = _declared_size(fed.values()) if self.batch_size is None else self.batch_size
+        size = self.source.batch_size_for(forms) if self.batch_size is None else self.batch_size
         self.source.require_batches(forms, size)
         return self._steps(self._results(forms, size, fed, wanted), len(fetches))
 
@@ -90,8 +88,3 @@ class Pass:
 
     def end(self, scores: Mapping[str, Any] | None = None) -> None:
         self.hooks.call("on_end", step=self.steps, scores=scores)
-
-
-def _declared_size(inputs: Iterable[Tensor]) -> int:
-    """Many files are fixed at one row a run."""
-    return next((x.shape[0] for x in inputs if x.shape and x.shape[0]), _BATCH_SIZE)

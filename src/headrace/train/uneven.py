@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,12 @@ from headrace.model import Graph
 from headrace.runtime.records import Parts, column_feeds, columns_of
 
 
-def source_for(graph: Graph, data: Any) -> Source:
+def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
     data = columns_of_records(data) if graph._header else data
     uneven = {name: parts for name, parts in columns_of(graph).items() if "cells" not in parts}
     if not uneven or isinstance(data, _InParts):
-        return as_source(data)
+        return as_source(data, classes)
     if isinstance(data, Mapping):
         data = {name: _one_a_row(x) if name in uneven else x for name, x in data.items()}
     return _InParts(as_source(data), uneven)

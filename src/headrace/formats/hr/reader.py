@@ -92,6 +92,7 @@ def _read_roles(graph: Builder, document: dict[str, Any]) -> None:
     graph._inputs = None if document.get("inputs") is None else by_key("inputs")
     graph._outputs = None if document.get("outputs") is None else by_key("outputs")
     graph._losses, graph._names.aliases = by_key("losses"), by_key("aliases")
+    graph.classes = [checked(name, str) for name in member(document, "classes", list, [])]
     graph._header = frozenset(checked(name, str) for name in member(document, "header", list, []))
     if document.get("training") is not None:
         graph._training = _tensor(graph, document["training"])

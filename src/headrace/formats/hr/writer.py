@@ -56,6 +56,8 @@ def write_graph(
         },
     }
     document |= {"fit": fit} if fit else {}
+    if graph.classes:
+        document["classes"] = list(graph.classes)
     if graph._header:
         document["header"] = sorted(graph._header)
     return list(packed(as_json(document), writing.arrays.entries))

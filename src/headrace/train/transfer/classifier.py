@@ -1,0 +1,182 @@
+"""A backbone in a graph of its own, whose new head is trained first and whose weights after."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace import edit
+from headrace.data.source import Array, Epoch, Source
+from headrace.errors import DataError, GraphError
+from headrace.model import Graph
+from headrace.ops import init, loss, nn
+from headrace.ops.control import scan
+from headrace.ops.effects import cell_of
+from headrace.ops.fit_marks import Renew
+from headrace.ops.tensor import Tensor
+from headrace.ops.training_setup import TrainingSetup
+from headrace.ops.views import identity
+from headrace.train import metrics, optim, sngp
+from headrace.train.columns import forms_of
+from headrace.train.evaluating import evaluate
+from headrace.train.fitting import fit
+from headrace.train.marks import behind_views
+from headrace.train.metrics.results import Evaluation
+from headrace.train.sngp.heads import AMPLITUDE
+from headrace.train.transfer.examples import LABEL, Examples, labels_of
+from headrace.train.transfer.features import as_rows
+from headrace.train.transfer.pixels import Pixels
+
+_HEAD_STEPS, _HEAD_EPOCHS = 2000, 10  # at least so many of each
+
+
+class Classifier:
+    """`running` holds the back end and the threads. Without `pixels` the inputs stay the same."""
+
+    def __init__(
+        self,
+        backbone: Graph,
+        pixels: Pixels | None,
+        *,
+        batch_size: int,
+        seed: int,
+        running: Mapping[str, Any],
+    ) -> None:
+        self.graph = graph = Graph(seed=seed)
+        self._batch_size, self._seed, self._running = batch_size, seed, running
+        feeds = {
+            name: pixels.prepared(graph, x) if pixels else _batched_like(graph, name, x)
+            for name, x in backbone.inputs.items()
+        }
+        graph.inputs = dict(graph.inputs)
+        rows = as_rows(_in_batches(graph, backbone, feeds), *backbone.outputs)
+        self.features = identity(rows, name="features")
+        graph.outputs = [self.features]
+
+    def features_of(self, source: Source, altered_copies: int = 0) -> dict[Any, Array]:
+        """Data for the head: each row as it is, and in so many copies as a fit would alter it."""
+        inputs = dict(self.graph.inputs)
+        function = self.graph.function(list(inputs.values()), self.features, **self._running)
+        forms, found = forms_of(dict(inputs.items())), []
+        for epoch in (None, *(Epoch(n, self._seed, False) for n in range(altered_copies))):
+            with contextlib.closing(source.batches(forms, self._batch_size, epoch)) as batches:
+                found += (function(*(batch[name] for name in inputs)) for batch in batches)
+        features, labels = np.concatenate(found), np.tile(labels_of(source), 1 + altered_copies)
+        if len(features) != len(labels):
+            raise GraphError(
+                "The features have no row for each example. Name them with --features."
+            )
+        if not np.isfinite(features).all():
+            raise DataError(
+                "Some examples have features that are NaN or infinite. Is a value missing?"
+            )
+        return {self.features: features, LABEL: labels}
+
+    def train_head(
+        self, known: Mapping[Any, Array], classes: tuple[str, ...], *, uncertainty: bool
+    ) -> None:
+        """Adds the head. `known` is what `features_of` gave."""
+        graph, self._uncertain = self.graph, uncertainty
+        graph.classes = classes
+        if uncertainty:
+            logits, variance, probabilities = sngp.head(self.features, len(classes))
+            others = {"variance": variance}
+        else:
+            logits, others = self._linear(known[self.features], len(classes)), {}
+            probabilities = nn.softmax(logits)
+        graph.outputs = {"probabilities": identity(probabilities, name="probabilities"), **others}
+        labels = graph.placeholder(LABEL, "int32", ["batch"])
+        loss.sparse_softmax_cross_entropy(labels, logits, name="loss")
+        if uncertainty:
+            sngp.solve(graph, known, **self._running)
+        else:
+            self._fit_linear(known)
+
+    def _linear(self, sample: Array, count: int) -> Tensor:
+        """It takes features centred and at one length, so one rate and one prior suit any model."""
+        graph, centre = self.graph, sample.mean(0)
+        if not (spread := math.sqrt(np.square(sample - centre, dtype=float).sum(1).mean())):
+            raise DataError("All examples have the same features, so they cannot be told apart.")
+        with graph.scope("head"):
+            x = (self.features - graph.constant(centre, name="centre")) * (AMPLITUDE / spread)
+            kernel = graph.variable("kernel", shape=[len(centre), count], init=init.zeros())
+            bias = graph.variable("bias", shape=[count], init=init.zeros())
+            return identity(x @ kernel + bias, name="logits")
+
+    def _fit_linear(self, known: Mapping[Any, Array]) -> None:
+        rows, width = known[self.features].shape
+        batches = math.ceil(rows / self._batch_size)
+        epochs = max(math.ceil(_HEAD_STEPS / batches), _HEAD_EPOCHS)
+        # A step can then change a logit by about 1.
+        rate = optim.CosineDecay(1 / (AMPLITUDE * math.sqrt(width)), epochs * batches)
+        self._fit(known, optim.Adam(rate), epochs, l2=0.5 / rows, progress=False)
+
+    def train_backbone(self, examples: Examples, epochs: int, rate: float) -> None:
+        """Batch norm keeps its statistics, which a few examples would only make worse."""
+        graph = self.graph
+        edit.unfreeze(graph)
+        renewals = (node for node in graph.nodes if isinstance(node.op, Renew))
+        norms = {behind_views(x) for node in renewals for x in node.inputs[1:] if x.ndim == 1}
+        trained = [x for x in graph.variables.values() if cell_of(x).trainable and x not in norms]
+        if self._uncertain:
+            sngp.bound_norms(graph)
+        steps = epochs * (examples.training.count_batches(self._batch_size) or 1)
+        warming = math.ceil(steps / 10)
+        schedule = optim.WarmUp(optim.CosineDecay(rate, steps), warming, initial=rate / 10)
+        self._fit(
+            examples.training,
+            optim.Adam(schedule, clip_global_norm=1.0),
+            epochs,
+            variables=trained,
+            l2=0.0,
+        )
+
+    def _fit(self, data: Any, optimizer: optim.Optimizer, epochs: int, **options: Any) -> None:
+        options |= {"batch_size": self._batch_size, "seed": self._seed, **self._running}
+        fit(self.graph, data, optimizer=optimizer, epochs=epochs, **options)
+        self.graph._setup = (
+            TrainingSetup()
+        )  # a spent schedule is no default for the user's next fit
+
+    def report(self, known: Mapping[Any, Array]) -> Evaluation:
+        measures: dict[str, Any] = {
+            "loss": "loss",
+            "accuracy": metrics.Accuracy(LABEL, "probabilities"),
+            "confusion": metrics.ConfusionMatrix(LABEL, "probabilities"),
+        }
+        if self._uncertain:
+            measures["mean variance"] = metrics.Mean("variance")
+        return evaluate(self.graph, known, measures, **self._running)
+
+
+def _batched_like(graph: Graph, name: str, x: Tensor) -> Tensor:
+    return graph.placeholder(name, x.dtype, x.shape and ["batch", *x.shape[1:]])
+
+
+def _in_batches(graph: Graph, backbone: Graph, feeds: Mapping[str, Tensor]) -> Tensor:
+    """The backbone's output for a batch of any size."""
+
+    def called(inputs: Mapping[str, Tensor]) -> Tensor:
+        result: Tensor = edit.call(graph, backbone, inputs, *backbone.outputs, name="backbone")
+        return result
+
+    sizes = {x.shape[0] for x in backbone.inputs.values() if x.shape} - {None}
+    if sizes - {1}:
+        raise GraphError(
+            f"The model is fixed at batches of {max(filter(None, sizes))} rows, not 1."
+        )
+    try:
+        if sizes:
+            edit.free_batch(backbone)
+    except GraphError:  # some node counts on a single row, so each row takes its turn
+
+        def step(state: None, row: Mapping[str, Tensor]) -> tuple[None, Tensor]:
+            return state, called({name: x[None] for name, x in row.items()})[0]
+
+        features: Tensor = scan(step, None, dict(feeds))[1]
+        return features
+    return called(feeds)

@@ -1,0 +1,119 @@
+"""Labelled examples to train on, and others to report on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.data.folders import ImageFolder
+from headrace.data.opening import as_source, split
+from headrace.data.source import Array, Column, Form, Source, listed, matching, name_of
+from headrace.errors import DataError, quoted
+from headrace.ops.tensor import Tensor
+
+LABEL = "label"
+_BLOCK_ROWS = 4096
+
+
+class Examples(NamedTuple):
+    """The column LABEL of each source numbers the classes."""
+
+    training: Source
+    held_out: Source
+    classes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"classes: {quoted(self.classes, most=20)}\n"
+            f"examples: {self.training.rows} to train on, {self.held_out.rows} held out"
+        )
+
+
+def examples_of(
+    source: Source, classes: tuple[str, ...], held_out: Source | float, seed: int
+) -> Examples:
+    """`held_out` is other data, or the fraction to take from this."""
+    if not isinstance(held_out, Source):
+        source, held_out = split(source, held_out, seed=seed)
+    if len(np.unique(labels_of(source))) < 2:
+        raise DataError("A classifier needs examples of two classes or more to train on.")
+    return Examples(source, held_out, classes)
+
+
+def labels_of(source: Source) -> Array:
+    return np.asarray(source.whole(LABEL))
+
+
+def require_labelled(folder: ImageFolder, path: object) -> ImageFolder:
+    if LABEL not in folder.columns:
+        raise DataError(f"'{path}' has no labels. Put each image in a subfolder for its class.")
+    return folder
+
+
+def labelled_rows(
+    data: Any, inputs: Mapping[str, Tensor], label: str, classes: tuple[str, ...] | None = None
+) -> tuple[Source, tuple[str, ...]]:
+    """Arrays or a table in memory, with a column for each input, and the names of its classes."""
+    source = as_source(data)
+    present = [name_of(column) for column in source.columns_spelt_as([*inputs, label])]
+    if len(found := matching(present, label)) != 1:
+        raise DataError(
+            f"The data has no column '{label}'. It has {listed(present)}. "
+            "Name that of the classes with --label."
+        )
+    others = [column for column in present if column != found[0]]
+    columns = _columns_for(inputs, others)
+    forms = {c: Form(inputs[name].dtype) for name, own in columns.items() for c in own}
+    arrays = _whole(source, {**forms, found[0]: Form()})
+    rows = {name: _side_by_side([arrays[c] for c in own]) for name, own in columns.items()}
+    numbers, classes = _numbered(arrays[found[0]], label, classes)
+    # Sorted by class, a split takes from each in proportion.
+    order = np.argsort(numbers, kind="stable")
+    return as_source({c: x[order] for c, x in (rows | {LABEL: numbers}).items()}), classes
+
+
+def _columns_for(inputs: Mapping[str, Tensor], present: list[str]) -> dict[str, list[str]]:
+    """Each input has the column of its name. A single input may instead take all columns."""
+    if all(name in present for name in inputs):
+        return {name: [name] for name in inputs}
+    (name, x), *more = inputs.items()
+    if not more and (len(present) == 1 or (x.shape or ())[1:] == (len(present),)):
+        return {name: present}
+    wanted = ", ".join(f"'{name}' ({x.type})" for name, x in inputs.items())
+    raise DataError(
+        f"The model takes {wanted}, but beside its labels the data has {listed(present)}."
+    )
+
+
+def _whole(source: Source, forms: Mapping[Column, Form]) -> dict[Column, Array]:
+    with contextlib.closing(source.batches(forms, _BLOCK_ROWS)) as batches:
+        blocks = list(batches)
+    if not blocks:
+        raise DataError("The data has no rows.")
+    return {column: np.concatenate([block[column] for block in blocks]) for column in forms}
+
+
+def _side_by_side(columns: list[Array]) -> Array:
+    return columns[0] if len(columns) == 1 else np.column_stack(columns)
+
+
+def _numbered(
+    labels: Array, column: str, classes: tuple[str, ...] | None
+) -> tuple[Array, tuple[str, ...]]:
+    if labels.size != len(labels) or (labels.dtype.kind == "f" and (labels % 1 != 0).any()):
+        raise DataError(f"The column '{column}' must have one name or whole number in each row.")
+    values, numbers = np.unique(labels.ravel(), return_inverse=True)
+    names = [_name(value) for value in values.tolist()]
+    classes = classes or tuple(names)
+    if unknown := [name for name in names if name not in classes]:
+        raise DataError(f"The class {quoted(unknown)} is held out, but not among those trained on.")
+    return np.array([classes.index(name) for name in names], np.int32)[numbers], classes
+
+
+def _name(label: object) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    return str(int(label) if isinstance(label, float) else label)

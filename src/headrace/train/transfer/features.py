@@ -1,0 +1,89 @@
+"""Where a classifier's backbone ends."""
+
+from __future__ import annotations
+
+import math
+
+from headrace.edit.selecting import data_nodes
+from headrace.errors import GraphError, ShapeError, quoted
+from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.graph.traversal import dependencies, reachable
+from headrace.model import Graph
+from headrace.ops import reductions
+from headrace.ops.elementwise import Elementwise
+from headrace.ops.products import MatMul
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import reshape
+from headrace.ops.windows import Conv, DepthwiseConv
+from headrace.train.outputs import model_outputs
+from headrace.train.sngp.heads import heads_in
+
+_AFFINE = {"add", "subtract", "multiply", "divide", "negative", "astype"}
+_SCORING = {"softmax", "log_softmax", "exp", "argmax", "top_k"}
+
+
+def layers_before(x: Tensor) -> list[Node]:
+    """The products of data with weights that lead to x, in order."""
+    data = data_nodes(x.graph)
+    return [
+        node
+        for node in reachable([x.producer], dependencies)
+        if isinstance(node.op, MatMul | Conv | DepthwiseConv)
+        if node.inputs[0].producer in data and node.inputs[1].producer not in data
+    ]
+
+
+def find_features(graph: Graph) -> Tensor:
+    """What the last layer reads. In a model that has no such head, it is the output."""
+    if len(heads := heads_in(graph)) == 1:
+        return heads[0].features
+    candidates = map(_features_of, model_outputs(graph).values())
+    found = list(dict.fromkeys(x for x in candidates if x is not None))
+    if len(found) != 1:
+        problem = f"could be {quoted(x.name for x in found)}" if found else "cannot be found"
+        raise GraphError(f"The model's features {problem}. Name a tensor with --features.")
+    return found[0]
+
+
+def _features_of(output: Tensor) -> Tensor | None:
+    if not (layers := layers_before(output)):
+        return None
+    last = layers[-1]
+    behind = set(reachable([last], dependencies))
+    data = data_nodes(output.graph) - behind
+    after = [node for node in reachable([output.producer], dependencies) if node in data]
+    if last.block.parent is None and _are_scores(after):
+        return last.inputs[0]
+    return output if kind_of(output.dtype) == "f" else None
+
+
+def _are_scores(after_last_layer: list[Node]) -> bool:
+    """Logits or probabilities, as opposed to what an activation such as ReLU gives."""
+    functions = {node.kind for node in after_last_layer if isinstance(node.op, Elementwise)}
+    if any(node.kind in _SCORING for node in after_last_layer):
+        return True
+    last = next((node.kind for node in after_last_layer[::-1] if node.kind in functions), None)
+    return functions - {"sigmoid"} <= _AFFINE and ("sigmoid" not in functions or last == "sigmoid")
+
+
+def as_rows(x: Tensor, name: str) -> Tensor:
+    """As float32[batch, width]: averaged over any positions, such as an image's or a text's."""
+    shape = x.shape or ()
+    channels = _channel_axis(x) if len(shape) > 1 else 0
+    if kind_of(x.dtype) != "f" or not channels or not (width := shape[channels]):
+        raise ShapeError(
+            f"Features are floats with a batch and a known width, but '{name}' is {x.type}. "
+            "Name another tensor with --features."
+        )
+    positions = [axis for axis in range(1, len(shape)) if axis != channels]
+    x = x.astype(FLOAT32)
+    if math.prod(shape[axis] or 0 for axis in positions) == 1:
+        return reshape(x, [-1, width])
+    return reductions.mean(x, positions)
+
+
+def _channel_axis(x: Tensor) -> int:
+    """The last, unless the second alone has as many as the layer before it has outputs."""
+    shape, layers = x.shape or (), layers_before(x)
+    made = (layers[-1].outputs[0].shape or (None,))[-1] if layers else None
+    return 1 if made and shape[1] == made != shape[-1] else len(shape) - 1

@@ -1,0 +1,144 @@
+"""The nodes from an image of any size, in bytes, to what a backbone takes."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from headrace.data.pictures import MODES, Layout, layouts_of
+from headrace.errors import ShapeError
+from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.graph.traversal import reachable
+from headrace.model import Graph
+from headrace.ops import image, layout, maths, slicing
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import ensure_shape, reshape
+from headrace.train.transfer.features import layers_before
+
+USUAL_SIZE = 224, 224
+USUAL_RANGE = "0..1"
+
+
+class Scaling(NamedTuple):
+    """A byte becomes (byte - zero) / unit, with one number for all channels or one for each."""
+
+    zero: tuple[float, ...]
+    unit: tuple[float, ...]
+    blue_first: bool = False
+
+
+SCALINGS = {
+    "0..1": Scaling((0,), (255,)),
+    "-1..1": Scaling((127.5,), (127.5,)),
+    "0..255": Scaling((0,), (1,)),
+    "imagenet": Scaling((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "caffe": Scaling((103.939, 116.779, 123.68), (1,), blue_first=True),
+}
+
+
+class Pixels(NamedTuple):
+    """How a backbone takes images. `axes` is "nf" if it takes each as one flat row."""
+
+    axes: str
+    size: tuple[int, int]
+    channels: int
+    range: str
+    notes: tuple[str, str]
+    """Where the size and the range come from."""
+
+    def __str__(self) -> str:
+        (height, width), colours = self.size, MODES[self.channels].replace("L", "grey")
+        return (
+            f"images: {colours}, resized to {width}x{height} ({self.notes[0]})\n"
+            f"pixels: {self.range} ({self.notes[1]})"
+        )
+
+    def prepared(self, graph: Graph, target: Tensor) -> Tensor:
+        """Adds the input 'image', and gives it in the form of the backbone's input `target`."""
+        x = graph.placeholder("image", "uint8", ["batch", None, None, self.channels])
+        zero, unit, blue_first = SCALINGS[self.range]
+        with graph.scope("prepare"):
+            x = image.resize(x.astype(FLOAT32), self.size, antialias=True)
+            x = ensure_shape(x, [None, *self.size, self.channels])
+            x = ((slicing.flip(x, -1) if blue_first else x) - list(zero)) / list(unit)
+            if self.axes == "nchw":
+                x = layout.permute_dims(x, [0, 3, 1, 2])
+            elif self.axes != "nhwc":
+                flat = [math.prod(self.size) * self.channels]
+                x = reshape(x, [-1, *(flat if self.axes == "nf" else self.size)])
+            return (x if kind_of(target.dtype) == "f" else maths.round(x)).astype(target.dtype)
+
+
+def pixels_for(backbone: Graph, size: tuple[int, int] | None, range: str | None) -> Pixels:
+    """What is not given is read from the backbone, as far as that tells it."""
+    (x,) = backbone.inputs.values()
+    found = _layout_of(x, size)
+    if size and (found.height or size[0], found.width or size[1]) != size:
+        raise ShapeError(f"'{x.name}' is {x.type}, so --size cannot be {size[1]}x{size[0]}.")
+    declared = size or _own_size(x, found)
+    size_note = "given" if size else "from the model" if declared else "assumed; see --size"
+    size = declared or (found.height or USUAL_SIZE[0], found.width or USUAL_SIZE[1])
+    channels = found.channels or 3
+    sizes = dict(zip("nhwcf", (1, *size, channels, math.prod(size) * channels), strict=True))
+    read = range or _own_range(backbone, x, [sizes[axis] for axis in found.axes])
+    unknown = "assumed, since the model does not tell; see --pixel-range"
+    range_note = "given" if range else "from the model" if read else unknown
+    chosen = read or USUAL_RANGE
+    if len(SCALINGS[chosen].zero) not in (1, channels) or (
+        kind_of(x.dtype) != "f" and chosen != "0..255"
+    ):
+        raise ShapeError(f"'{x.name}' is {x.type}, which takes no pixels in the range {chosen}.")
+    return Pixels(found.axes, size, channels, chosen, (size_note, range_note))
+
+
+def _layout_of(x: Tensor, size: tuple[int, int] | None) -> Layout:
+    if kind_of(x.dtype) in "iuf":
+        for found in layouts_of(x.shape):
+            if "n" in found.axes:
+                return found
+        if x.shape and len(x.shape) == 2 and (count := x.shape[1]):
+            for channels in MODES:
+                height, width = size or (math.isqrt(count // channels),) * 2
+                if height * width * channels == count:
+                    return Layout("nf", x.shape[0], height, width, channels)
+    raise ShapeError(
+        f"The data is images, but the input '{x.name}' is {x.type}, which is no batch of them. "
+        "If a later tensor is, name it with --input."
+    )
+
+
+def _own_size(x: Tensor, found: Layout) -> tuple[int, int] | None:
+    """That which the input declares, or to which the model itself brings it first."""
+    if found.height and found.width:
+        return found.height, found.width
+    for node in reachable([x.producer], lambda node: (r for y in node.outputs for r in y.readers)):
+        for y in node.outputs:
+            sizes = dict(zip(found.axes, y.shape or (), strict=False))
+            height, width = sizes.get("h") or 0, sizes.get("w") or 0
+            if y.ndim == len(found.axes) and sizes["n"] == found.batch and min(height, width) > 1:
+                return (height, width) if sizes.get("c", 1) == found.channels else None
+    return None
+
+
+def _own_range(backbone: Graph, x: Tensor, shape: list[int]) -> str | None:
+    """A model that scales its input does so to centre it, or to bring it near 1.
+
+    What reaches its first layer from two plain images shows which range it must expect.
+    """
+    if kind_of(x.dtype) != "f":
+        return "0..255"
+    layers = layers_before(*backbone.outputs.values())
+    if not layers or layers[0].block.parent:
+        return None
+    at_0, at_1 = (
+        np.median(backbone.run({x: np.full(shape, n)}, layers[0].inputs[0], backend="numpy"))
+        for n in (0, 1)
+    )
+    if not (slope := float(at_1 - at_0)):
+        return None
+    centre = -float(at_0) / slope
+    if abs(slope) < 1 / 32 or 32 < centre < 224:
+        return "0..255"
+    return "0..1" if 0.1 < centre < 0.9 else None
