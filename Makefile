@@ -6,7 +6,10 @@ DEMO := examples/digits
 .PHONY: demo test lint
 
 demo: $(VENV)/has-headrace
-	$(BIN)/headrace run $(DEMO)/digits.pb $(DEMO)/sample.png --labels $(DEMO)/labels.txt
+	$(BIN)/python $(DEMO)/chalk.py build/demo/chalk
+	$(BIN)/headrace run $(DEMO)/digits.pb build/demo/one.png --labels $(DEMO)/labels.txt
+	$(BIN)/headrace finetune $(DEMO)/digits.pb build/demo/chalk -o build/demo/chalk.hr
+	$(BIN)/headrace run build/demo/chalk.hr build/demo/one.png
 
 test: $(VENV)/has-dev-tools
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4

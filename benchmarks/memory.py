@@ -56,6 +56,27 @@ def loop(iterations):
     return [(f"a loop of {iterations:,} iterations, at its peak", resident("VmHWM"))]
 
 
+def long_fit():
+    """With all that a step can hold on to: statistics, dropout, Adam's state and validation."""
+    g = hr.Graph(seed=0)
+    y = hr.layers.dense(g.placeholder("x", "float32", [None, 32]), 64, activation="relu")
+    logits = hr.layers.dense(hr.layers.dropout(hr.layers.batch_normalization(y), 0.1), 4)
+    hr.loss.sparse_softmax_cross_entropy(g.placeholder("label", "int32", [None]), logits)
+    x = np.random.default_rng(0).standard_normal((4000, 32), np.float32)
+    training, held_out = hr.data.split({"x": x, "label": x[:, :4].argmax(1)}, 0.2)
+    rows = []
+
+    class Probe(hr.listeners.Listener):
+        def on_step(self, event):
+            if event.step in (500, 10_000):
+                rows.append((f"a fit, after step {event.step:,}", resident("VmRSS")))
+
+    options = {"validation": held_out, "listeners": [Probe()], "progress": False}
+    history = hr.fit(g, training, optimizer=hr.optim.Adam(), epochs=100, **options)
+    np.testing.assert_array_less(history.validation_loss[-1], history.validation_loss[0] / 2)
+    return rows
+
+
 def in_new_process(measure, *arguments):
     with multiprocessing.get_context("spawn").Pool(1) as process:
         return process.apply(measure, arguments)
@@ -68,6 +89,7 @@ def main():
         *in_new_process(unfusable_chain),
         *in_new_process(loop, 10),
         *in_new_process(loop, 10_000_000),
+        *in_new_process(long_fit),
     ]
     print_table("Resident memory", ["process", "MiB"], [(what, f"{n:.1f}") for what, n in rows])
 

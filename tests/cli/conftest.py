@@ -9,18 +9,18 @@ from headrace.cli.main import main
 class Command:
     def __call__(self, *arguments):
         """The lines that the command prints. It must succeed."""
-        result = self._invoke(arguments)
+        result = self.invoke(arguments)
         assert (result.exit_code, result.stderr) == (0, "")
         return result.stdout.splitlines()
 
     def error(self, *arguments):
         """The one line with which the command fails."""
-        result = self._invoke(arguments)
+        result = self.invoke(arguments)
         assert (result.exit_code, result.stdout) == (1, "")
         (line,) = result.stderr.splitlines()
         return line
 
-    def _invoke(self, arguments):
+    def invoke(self, arguments):
         return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 

@@ -1,6 +1,7 @@
-"""The demo's model gives the answer that TensorFlow gave when it was trained."""
+"""The demo's model gives the answer that TensorFlow gave, and learns other images."""
 
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -14,3 +15,14 @@ def test_the_demo_agrees_with_tensorflow(headrace, backend):
     _, _, best, *_ = headrace("run", DEMO / "digits.pb", DEMO / "sample.png", *options)
     assert best.endswith(expected["label"])
     np.testing.assert_allclose(np.load("scores.npy"), [expected["scores"]], rtol=1e-4)
+
+
+def test_the_demo_learns_chalk_digits(headrace):
+    runpy.run_path(DEMO / "chalk.py")["write"](Path("chalk"))
+    options = ["one.png", "--backend", "numpy"]
+    before = headrace("run", DEMO / "digits.pb", *options, "--labels", DEMO / "labels.txt")
+    report = headrace("finetune", DEMO / "digits.pb", "chalk", "-o", "chalk.hr")
+    (accuracy,) = (float(line.split()[1]) for line in report if line.startswith("accuracy"))
+    assert accuracy > 0.9
+    assert headrace("run", "chalk.hr", *options)[2].endswith(" one")
+    assert not before[2].endswith(" one")

@@ -41,11 +41,11 @@ def test_analysing_applying_and_running(headrace):
 
 
 def test_progress_goes_to_standard_error(headrace):
-    result = headrace._invoke(
+    result = headrace.invoke(
         ["prep", "analyze", "script.py", "in.csv", "-o", "g.hr", "--hold-out", 0.25]
     )
     assert re.fullmatch(r"phase 1/1  3 rows \(.* s\)\n", result.stderr)
-    result = headrace._invoke(["prep", "apply", "g.hr", "in.csv", "-o", "out.csv"])
+    result = headrace.invoke(["prep", "apply", "g.hr", "in.csv", "-o", "out.csv"])
     assert re.fullmatch(r"apply  4 rows \(.* s\)\n", result.stderr)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 
 from headrace.data.source import Source
@@ -9,7 +10,8 @@ from headrace.errors import DataError, FeedError, RunError
 from headrace.model import Graph
 from headrace.ops.liveness import Liveness
 from headrace.ops.tensor import Tensor
-from headrace.train.columns import columns_for, feeding
+from headrace.runtime.calls import request_for
+from headrace.train.columns import Feeding, columns_for, feeding, forms_of
 from headrace.train.evaluating import Measures, Tally, bind
 from headrace.train.history import VALIDATION
 from headrace.train.hooks import Hooks
@@ -36,6 +38,8 @@ class Validation:
         try:
             fed = feeding(graph, columns_for(graph, source), losses.values())
             require_in_range(source, ranges_in(Liveness(losses.values(), fed.values()).nodes, fed))
+            if source.rows is not None:  # a stream may not have a batch to spare
+                _require_feedable(source, fed, batch_size)
             gauges = {} if metrics is None else bind(graph, source, metrics, None)
         except (DataError, FeedError) as error:
             raise type(error)(f"In the validation: {error}") from None
@@ -53,3 +57,9 @@ class Validation:
         total = sum(results[name] for name in self._losses)
         scores = {"loss": total} | {name: x for name, x in results.items() if name != "loss"}
         return {VALIDATION + name: value for name, value in scores.items()}
+
+
+def _require_feedable(source: Source, fed: Feeding, batch_size: int) -> None:
+    with contextlib.closing(source.batches(forms_of(fed), batch_size)) as batches:
+        first = next(batches)
+    request_for(list(fed.values()), [first[column] for column in fed], (), False)

@@ -126,7 +126,10 @@ def state_of(
         return state
     state.memories = {x: Memory({}) for x in variables}
     if ours["class"] == "Nadam":
-        product = arrays.pop(-1 if dialect.keras3 else 0)
+        if len(arrays) % 2:
+            product = arrays.pop(-1 if dialect.keras3 else 0)
+        else:
+            product = _product_of_momenta(ours["config"], state.step)
         for x, memory in state.memories.items():
             memory.slots["product"] = _slot(product, x, ())
     groups = _slot_groups(ours["class"], ours["config"])
@@ -139,6 +142,12 @@ def state_of(
     for (x, name), array in zip(order, arrays[: len(order)], strict=True):
         state.memories[x].slots[name] = _slot(array, x, x.shape)
     return state
+
+
+def _product_of_momenta(config: Mapping[str, Any], steps: int) -> Array:
+    """Nadam's, which some versions do not store. It underflows long before the last step here."""
+    decays = 0.96 ** (np.arange(1, min(steps, 10**6) + 1) * config["momentum_decay"])
+    return np.asarray(np.prod(config.get("beta_1", 0.9) * (1 - decays / 2)))
 
 
 def _slot_groups(name: str, config: Mapping[str, Any]) -> list[list[str]]:

@@ -66,8 +66,9 @@ def labelled_rows(
         )
     others = [column for column in present if column != found[0]]
     columns = _columns_for(inputs, others)
-    forms = {c: Form(inputs[name].dtype) for name, own in columns.items() for c in own}
-    arrays = _whole(source, {**forms, found[0]: Form()})
+    forms: dict[Column, Form] = {found[0]: Form()}
+    forms |= {c: Form(inputs[name].dtype) for name, own in columns.items() for c in own}
+    arrays = _whole(source, forms)
     rows = {name: _side_by_side([arrays[c] for c in own]) for name, own in columns.items()}
     numbers, classes = _numbered(arrays[found[0]], label, classes)
     # Sorted by class, a split takes from each in proportion.

@@ -62,7 +62,7 @@ class Pixels(NamedTuple):
         with graph.scope("prepare"):
             x = image.resize(x.astype(FLOAT32), self.size, antialias=True)
             x = ensure_shape(x, [None, *self.size, self.channels])
-            x = ((slicing.flip(x, -1) if blue_first else x) - list(zero)) / list(unit)
+            x = ((slicing.flip(x, axis=-1) if blue_first else x) - list(zero)) / list(unit)
             if self.axes == "nchw":
                 x = layout.permute_dims(x, [0, 3, 1, 2])
             elif self.axes != "nhwc":
