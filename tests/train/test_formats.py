@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from formats.samediff.writing import File
 from headrace.train.transfer.features import find_features
 
 DIGITS = Path(__file__).parents[2] / "examples" / "uncertainty" / "digits.npz"
@@ -19,8 +20,22 @@ FILES = [
     "keras_3.keras",
     "saved_model",
     "pytorch.onnx",
+    "samediff.fb",
     "converted.hr",
 ]
+
+
+def samediff():
+    """A random hidden layer, and a last one from least squares on the first 1,200 dark digits."""
+    with np.load(DIGITS) as digits:
+        x, label = 1 - digits["images"][:1200].reshape(-1, 64) / 16, digits["labels"][:1200]
+    first = np.random.default_rng(0).normal(0, 0.1, (64, 54))
+    last = np.linalg.lstsq(np.tanh(x @ first), 4 * np.eye(10)[label])[0]
+    file = File()
+    given = file.placeholder("pixels", [-1, 64]), file.variable("first", first.astype("f"))
+    hidden = file.op("tanh", "hidden", file.op("mmul", "sums", *given))
+    file.op("mmul", "logits", hidden, file.variable("last", last.astype("f")))
+    return file.bytes()
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +45,7 @@ def folder(tmp_path_factory):
         for entry in archive:
             (root / entry.name).parent.mkdir(parents=True, exist_ok=True)
             (root / entry.name).write_bytes(archive.extractfile(entry).read())
+    (root / "samediff.fb").write_bytes(samediff())
     hr.load(root / "loop.pb").save(root / "converted.hr")
     return root
 
