@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -63,6 +64,18 @@ def test_python_and_the_command_agree_on_the_result(headrace, photos):
     Path("photos/blau").rename("elsewhere")
     accuracy = hr.metrics.Accuracy(predictions="probabilities")
     assert hr.evaluate(g, photos, accuracy, backend="numpy")["accuracy"] == 1
+
+
+@pytest.mark.parametrize("options", [[], ["--uncertainty"]], ids=["linear", "SNGP"])
+def test_an_export_agrees_and_keeps_the_classes(headrace, photos, options):
+    for file in ("out.hr", "out.onnx"):
+        headrace("finetune", convnet(), photos, *QUICK, *options, "-o", file)
+    feeds = {"image": np.stack([photo("rot", 30, 21), photo("blau", 30, 21)])}
+    expected = hr.load("out.hr").run(feeds, backend="numpy")
+    results = onnxruntime.InferenceSession("out.onnx").run(list(expected), feeds)
+    for got, wanted in zip(results, expected.values(), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-3, atol=1e-4)
+    assert hr.load("out.onnx").classes == tuple(COLOURS)
 
 
 def to_last(x):

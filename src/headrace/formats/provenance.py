@@ -8,6 +8,8 @@ from typing import Any
 
 from headrace.graph.types import Shape
 
+CLASSES_KEY = "headrace.classes"  # in an ONNX file's metadata, of a JSON list of names
+
 
 @dataclass(frozen=True)
 class LayerRow:

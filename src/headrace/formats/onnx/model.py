@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,13 +11,13 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto
 
-from headrace.errors import FormatError
+from headrace.errors import FormatError, GraphError
 from headrace.formats.limits import require_bounded_calls, require_few_nodes
 from headrace.formats.onnx.importer import Library, Scope
 from headrace.formats.onnx.ordering import all_nodes, source_names
 from headrace.formats.onnx.standard import domain_of, opsets_of
 from headrace.formats.onnx.values import Maybe, Value, new_input, tensor_of
-from headrace.formats.provenance import Provenance
+from headrace.formats.provenance import CLASSES_KEY, Provenance
 from headrace.formats.tensorflow.custom import Custom
 from headrace.ops.builder import Builder
 from headrace.ops.control import stand_in
@@ -55,6 +57,10 @@ def import_model(
         scope.add_content(main)
     graph.inputs = {x.name: tensor_of(scope.value(x.name)) for x in inputs}
     graph.outputs = {x.name: _result(scope.value(x.name)) for x in main.output}
+    for entry in model.metadata_props:
+        if entry.key == CLASSES_KEY:
+            with contextlib.suppress(ValueError, GraphError, RecursionError):  # no run needs them
+                graph.classes = json.loads(entry.value)
     return Provenance("ONNX model", Counter(node.op_type for node in _nodes_in(model)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +14,7 @@ from headrace.formats.onnx_export.network import Body, Network, Wire
 from headrace.formats.onnx_export.patterns import use_standard_ops
 from headrace.formats.onnx_export.protos import model_of
 from headrace.formats.onnx_export.translation import REFUSED, Problem, Translation
+from headrace.formats.provenance import CLASSES_KEY
 from headrace.ops.builder import Builder
 from headrace.ops.constants import constant_value
 from headrace.ops.sources import Placeholder
@@ -32,6 +34,8 @@ def export(graph: Builder, path: Path) -> None:
         model, pieces = model_of(_network_of(graph), inputs, outputs, data.name)
     except UnsupportedError as error:
         raise UnsupportedError(f"Cannot save '{path}' as ONNX: {error}.") from None
+    if graph.classes:
+        model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(graph.classes))
     with saving(path):
         content = model.SerializeToString()
         if pieces:

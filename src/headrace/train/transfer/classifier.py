@@ -61,7 +61,8 @@ class Classifier:
         """Data for the head: each row as it is, and in so many copies as a fit would alter it."""
         inputs = dict(self.graph.inputs)
         function = self.graph.function(list(inputs.values()), self.features, **self._running)
-        forms, found = forms_of(dict(inputs.items())), []
+        forms = forms_of(dict(inputs.items()))
+        found: list[Array] = []
         for epoch in (None, *(Epoch(n, self._seed, False) for n in range(altered_copies))):
             with contextlib.closing(source.batches(forms, self._batch_size, epoch)) as batches:
                 found += (function(*(batch[name] for name in inputs)) for batch in batches)
