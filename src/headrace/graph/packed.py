@@ -6,15 +6,15 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from headrace._immutable import immutable_by_identity
 from headrace.graph.dtypes import INT32, INT64, STRING, Array, DType
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Packed:
     """A tensor of strings, which nothing changes. Entry i is `data[offsets[i]:offsets[i + 1]]`.
 

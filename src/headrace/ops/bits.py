@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import BOOL, INTEGERS, NUMBERS, Array, DType, as_dtype, name_of
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
@@ -42,7 +42,7 @@ LEFT_SHIFT = Function("bitwise_left_shift", np.left_shift, _left_shift, INTEGERS
 RIGHT_SHIFT = Function("bitwise_right_shift", np.right_shift, _right_shift, INTEGERS)
 
 
-@dataclass(frozen=True)
+@immutable
 class Bitcast(Op):
     """A narrower dtype adds a last axis for the parts of an element. A wider one takes it away."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import binascii
 import io
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph.dtypes import FLOAT32, INT32, INT64, INTEGERS, STRING, Array, DType, as_dtype
 from headrace.graph.op import Checker, Op
@@ -55,7 +55,7 @@ def _undecodable(what: str, place: Array, error: Exception) -> RunError:
     return RunError(f"the {what}{where} cannot be decoded: {reason}.")
 
 
-@dataclass(frozen=True)
+@immutable
 class DecodeImage(Decoder):
     """With `channels` 0 the file decides. `jpeg` and `ratio`, by which it shrinks, concern JPEG."""
 
@@ -87,7 +87,7 @@ class DecodeImage(Decoder):
         return still[None] if self.frames == "all" else still
 
 
-@dataclass(frozen=True)
+@immutable
 class DecodeWav(Decoder):
     """Gives [time, channels] between -1 and 1, and the samples in a second."""
 
@@ -116,7 +116,7 @@ class DecodeWav(Decoder):
         return samples.astype(FLOAT32) / 32768, np.array(rate, INT32)
 
 
-@dataclass(frozen=True)
+@immutable
 class EncodeImage(Op):
     """Takes [..., height, width, channels] and, for JPEG, a quality. `subsampled` means 4:2:0."""
 
@@ -143,7 +143,7 @@ class EncodeImage(Op):
         return files
 
 
-@dataclass(frozen=True)
+@immutable
 class EncodeBase64(Op):
     """In the alphabet for URLs, which has - and _."""
 
@@ -160,7 +160,7 @@ class EncodeBase64(Op):
         return np.array(texts, STRING).reshape(x.shape)
 
 
-@dataclass(frozen=True)
+@immutable
 class DecodeBase64(Op):
     """Takes either alphabet, padded or not, and a place as a `Decoder` does."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable_by_identity
 from headrace.graph.dtypes import FLOAT64, INT32, STRING, DType, as_dtype, kind_of
 from headrace.ops.sources import Placeholder
 
@@ -16,7 +16,7 @@ Layout: TypeAlias = Literal["dense", "ragged", "sparse"]
 MISSING_TEXT = b"\xff"  # no UTF-8 text has this byte
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Column(Placeholder):
     """All the cells of a column, or one part of a column of lists or of sparse rows.
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from headrace._immutable import immutable_by_identity
 from headrace.errors import ShapeError
 from headrace.graph import nodes, sizes
 from headrace.graph.op import EVERY, Checker, Op
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Block, Node, Tensor
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Cond(Op):
     """Runs one of its bodies, and gives that one's results.
 
@@ -40,7 +41,7 @@ def chosen_body(choice: int, is_boolean: bool, count: int) -> int:
     return index if 0 <= index < count else count - 1
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Loop(Op):
     """Takes the first state, and gives the last.
 
@@ -56,7 +57,7 @@ class Loop(Op):
         return self.results
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Parameter(Op):
     """A part of a loop's state, inside its body."""
 

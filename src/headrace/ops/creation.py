@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from headrace._immutable import immutable
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT32, INT64, INTEGERS, STRING, Array, DType, as_dtype
 from headrace.graph.op import Checker, Op
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class ShapeOf(Op):
     dtype: DType
     name = "shape"
@@ -35,7 +35,7 @@ class ShapeOf(Op):
         return np.array(x.shape, self.dtype)
 
 
-@dataclass(frozen=True)
+@immutable
 class Iota(Op):
     """0, 1, ... up to a count, in the count's dtype. A negative count gives none."""
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError
 from headrace.graph.dtypes import FLOAT64, INT64, NUMBERS, Array, kind_of
 from headrace.graph.op import Checker, Op
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 Total: TypeAlias = Literal["sum", "prod"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Cumulative(Op):
     """Each element combined with those before it, or with `reverse` those after it."""
 

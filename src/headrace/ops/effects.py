@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError, RunError
 from headrace.graph.dtypes import BOOL, INT64, INTEGERS, NUMBERS, Array
 from headrace.graph.op import Checker, Op
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Mode: TypeAlias = Literal["assign", "add", "subtract", "multiply", "minimum", "maximum"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Group(Op):
     """Does nothing, after its control dependencies."""
 
@@ -34,7 +34,7 @@ class Group(Op):
         return ()
 
 
-@dataclass(frozen=True)
+@immutable
 class Assert(Op):
     """Takes a condition, and tensors to show if any of its elements is false."""
 
@@ -58,7 +58,7 @@ def _shown(x: Array) -> str:
     return np.array2string(x, threshold=12)
 
 
-@dataclass(frozen=True)
+@immutable
 class Update(Op):
     """Takes a variable's operand and, to change only some rows, their indices. Gives its new value.
 
@@ -103,7 +103,7 @@ class Update(Op):
             return self.cell.value
 
 
-@dataclass(frozen=True)
+@immutable
 class Read(Variable):
     """What a variable holds at this point of a plan that changes it."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable, immutable_by_identity
 from headrace.graph import sizes
 from headrace.graph.dtypes import (
     ANY,
@@ -91,7 +92,7 @@ def contents_array(x: TensorType) -> Array:
     return table.reshape([size or 0 for size in x.shape or ()])
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Function(Elementwise):
     """An op whose inputs share one dtype."""
 
@@ -128,7 +129,7 @@ class Function(Elementwise):
         return rule(dy, y, *inputs) if rule else None
 
 
-@dataclass(frozen=True)
+@immutable
 class Where(Elementwise):
     name = "where"
 
@@ -157,7 +158,7 @@ class Where(Elementwise):
         return where(test, dy, 0) if index == 1 else where(test, 0, dy)
 
 
-@dataclass(frozen=True)
+@immutable
 class Cast(Elementwise):
     """Floats go to integers toward zero. Out of range they do as on x86, on every machine."""
 

@@ -6,9 +6,9 @@ Being nodes, they are saved and edited with the graph. Any other run passes over
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from headrace._immutable import immutable, immutable_by_identity
 from headrace.graph.dtypes import Array
 from headrace.graph.op import Checker
 from headrace.graph.types import TensorType
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class Renew(Identity):
     """Takes y, a variable, its target and the momentum, and then the weights of their layer."""
 
@@ -38,7 +38,7 @@ class Renew(Identity):
         return range(1)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Regularize(Identity):
     """A fit adds the regulariser's penalty of its input, for each example, to the loss."""
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from headrace._immutable import immutable_by_identity
 from headrace.errors import RunError
 from headrace.graph.dtypes import Array, as_dtype, convert
 from headrace.graph.op import EVERY, Checker, Op
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 Declared: TypeAlias = Sequence[tuple[DTypeLike, Sequence[int | None] | None]]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Opaque(Op):
     """A node of a file that could not be converted. Only a plan that needs it fails."""
 
@@ -41,7 +42,7 @@ class Opaque(Op):
         return self.results
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class NumpyCall(Op):
     """It may keep state or print, so it is called exactly once each time that its node runs."""
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import FLOAT64, FLOATS, Array, DType, complex_dtype, real_dtype
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
@@ -42,17 +41,17 @@ class Transform(Op):
         return np.asarray(result, self.result_dtype(x.dtype))
 
 
-@dataclass(frozen=True)
+@immutable
 class Fft(Transform):
     name = "fft"
 
 
-@dataclass(frozen=True)
+@immutable
 class Ifft(Transform):
     name = "ifft"
 
 
-@dataclass(frozen=True)
+@immutable
 class Rfft(Transform):
     """From a real signal to the half of its spectrum that tells the rest."""
 
@@ -66,7 +65,7 @@ class Rfft(Transform):
         return length // 2 + 1
 
 
-@dataclass(frozen=True)
+@immutable
 class Irfft(Transform):
     name = "irfft"
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph.dtypes import INT64, INTEGERS, NUMBERS, Array
 from headrace.graph.op import Checker, Op
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class Gather(Move):
     """Slices of x along `axis`. The first `batch_dims` axes of x and the indices go together."""
 
@@ -61,7 +61,7 @@ class Gather(Move):
         return apply(ScatterAdd(self.axis, self.batch_dims, self.from_end), b.so_far(), indices, dy)
 
 
-@dataclass(frozen=True)
+@immutable
 class GatherNd(Move):
     """The last axis of the indices holds a position in the first axes of x."""
 
@@ -125,7 +125,7 @@ class Scatter(Op):
         return dy if b.index == 0 else apply(self.gather, dy, inputs[1])
 
 
-@dataclass(frozen=True)
+@immutable
 class ScatterAdd(Scatter):
     axis: int
     batch_dims: int
@@ -137,7 +137,7 @@ class ScatterAdd(Scatter):
         return Gather(self.axis, self.batch_dims, self.from_end)
 
 
-@dataclass(frozen=True)
+@immutable
 class ScatterAddNd(Scatter):
     name = "scatter_add_nd"
 

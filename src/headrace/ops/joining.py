@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64, Array
 from headrace.graph.op import Checker
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class Concat(Move):
     axis: int
     name = "concat"
@@ -58,7 +58,7 @@ class Concat(Move):
         return pieces[b.index]
 
 
-@dataclass(frozen=True)
+@immutable
 class Stack(Concat):
     name = "stack"
 

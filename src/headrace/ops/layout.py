@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT64, NUMBERS, STRING, Array, kind_of
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class Transpose(Move):
     order: tuple[int, ...]
     name = "transpose"
@@ -47,7 +47,7 @@ class Transpose(Move):
         return b.permute_dims(dy, np.argsort(self.order).tolist())
 
 
-@dataclass(frozen=True)
+@immutable
 class SwapLast(Move):
     """The transpose of each matrix in a batch of any rank."""
 
@@ -67,7 +67,7 @@ class SwapLast(Move):
         return dy.mT
 
 
-@dataclass(frozen=True)
+@immutable
 class BroadcastTo(Move):
     name = "broadcast_to"
     size_operands = (1,)
@@ -86,7 +86,7 @@ class BroadcastTo(Move):
         return b.sum_like(dy, x, y)
 
 
-@dataclass(frozen=True)
+@immutable
 class SumTo(Op):
     """The reverse of `BroadcastTo`: sums x down to a shape that broadcasts to its own."""
 
@@ -123,7 +123,7 @@ def _require_broadcast(check: Checker, x: TensorType, dims: Dims) -> None:
         check.zero((old - 1) * (old - new), problem)
 
 
-@dataclass(frozen=True)
+@immutable
 class Tile(Move):
     name = "tile"
     size_operands = (1,)
@@ -147,7 +147,7 @@ class Tile(Move):
         return b.reshape(summed, b.shape(x))
 
 
-@dataclass(frozen=True)
+@immutable
 class Pad(Move):
     """Takes x, the widths as (before, after) for each axis, and the scalar to fill with."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError, UnsupportedError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INEXACT, INT64, Array, DType, complex_dtype, real_dtype
@@ -68,7 +68,7 @@ class MatrixOp(Op):
         return tuple(np.asarray(y, type.dtype) for y, type in zip(listed, types, strict=True))
 
 
-@dataclass(frozen=True)
+@immutable
 class Solve(MatrixOp):
     """Takes a and b, and gives the x with a @ x = b. Their batches broadcast."""
 
@@ -97,7 +97,7 @@ class Solve(MatrixOp):
         return b.sum_to(back, b.shape(right)) if b.index else b.sum_to(-(back @ y.mT), b.shape(a))
 
 
-@dataclass(frozen=True)
+@immutable
 class SolveTriangular(Solve):
     """Reads one triangle of a, and takes time in proportion to its size."""
 
@@ -135,7 +135,7 @@ def inverse(x: Tensor, name: str | None = None) -> Tensor:
     return apply(Solve(), x, _identity_like(x), name=name)
 
 
-@dataclass(frozen=True)
+@immutable
 class SlogDet(MatrixOp):
     """Gives the sign of the determinant, and the logarithm of its size."""
 
@@ -154,7 +154,7 @@ class SlogDet(MatrixOp):
         return None if dys[1] is None else dys[1][..., None, None] * inverse(x).mT
 
 
-@dataclass(frozen=True)
+@immutable
 class Cholesky(MatrixOp):
     """The lower factor. Only the lower triangle is read."""
 
@@ -184,7 +184,7 @@ def _reciprocal_gaps(values: Tensor) -> Tensor:
     return maths.where(equal, 0, 1 / maths.where(equal, 1, gaps))
 
 
-@dataclass(frozen=True)
+@immutable
 class Eigh(MatrixOp):
     """Gives the rising eigenvalues, and the vectors as columns. Only the lower triangle is read."""
 
@@ -205,7 +205,7 @@ class Eigh(MatrixOp):
         return _symmetric(vectors @ middle @ vectors.mT)
 
 
-@dataclass(frozen=True)
+@immutable
 class Eig(MatrixOp):
     """Gives the eigenvalues of any square matrix, and the vectors as columns, both complex."""
 
@@ -219,7 +219,7 @@ class Eig(MatrixOp):
         return np.linalg.eig(x)
 
 
-@dataclass(frozen=True)
+@immutable
 class Svd(MatrixOp):
     """Gives u, s and vh, as NumPy does."""
 
@@ -263,7 +263,7 @@ def _require_reduced(full: bool, x: Tensor, remedy: str) -> None:
         raise UnsupportedError(f"the vectors that complete a basis have no gradient. Use {remedy}.")
 
 
-@dataclass(frozen=True)
+@immutable
 class Qr(MatrixOp):
     """Gives q and r, as NumPy does."""
 
@@ -290,7 +290,7 @@ class Qr(MatrixOp):
         return concat([_by_upper(square, (dq + q @ mirrored).mT).mT, q @ rest], axis=-1)
 
 
-@dataclass(frozen=True)
+@immutable
 class Lu(MatrixOp):
     """Gives l and u in one matrix, without l's diagonal of ones, and the order of the rows."""
 

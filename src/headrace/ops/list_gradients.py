@@ -6,11 +6,12 @@ loop takes time in proportion to its length.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph.dtypes import INT64, INTEGERS, Array
 from headrace.graph.op import Checker, Op
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class ListPeek(Op):
     """Takes a list, an index or a vector of them, and the shape of the result."""
 
@@ -63,7 +64,7 @@ class ListPeek(Op):
         return accumulated(b, b.so_far(), rest[0], dy)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListErase(Op):
     """Takes a list and an index or a vector of them, and makes those elements unwritten."""
 
@@ -82,7 +83,7 @@ class ListErase(Op):
         return apply(self, dy, indices)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListSum(Op):
     """Adds two lists, element by element."""
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT32, INTEGERS, Array, DType
@@ -75,7 +76,7 @@ def _after_write(check: Checker, x: TensorType, element: TensorType) -> TensorTy
     return replace(x, items=covering_list(info, ListInfo(length, dims, False, info.growing)))
 
 
-@dataclass(frozen=True)
+@immutable
 class NewList(Op):
     """Takes the length and, optionally, the shape of an element."""
 
@@ -96,7 +97,7 @@ class NewList(Op):
         return Items(self.dtype, int(length), declared, growing=self.growing, uniform=self.uniform)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListSize(ListOp):
     name = "list_size"
 
@@ -108,7 +109,7 @@ class ListSize(ListOp):
         return np.array(items.length, INT32)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListResize(ListOp):
     name = "list_resize"
     size_operands = (1,)
@@ -123,7 +124,7 @@ class ListResize(ListOp):
         return b.resize(dy, b.length(x))
 
 
-@dataclass(frozen=True)
+@immutable
 class ListRead(ListOp):
     """`shape` is that of an unwritten element, where the list does not tell."""
 
@@ -141,7 +142,7 @@ class ListRead(ListOp):
         return accumulated(b, b.so_far(), b.reshape(index, []), dy)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListWrite(ListOp):
     name = "list_write"
 
@@ -162,7 +163,7 @@ class ListWrite(ListOp):
         return apply(ListPeek(), dy, index, b.shape(element))
 
 
-@dataclass(frozen=True)
+@immutable
 class ListGather(ListOp):
     """Stacks the elements at some indices. A third input is the shape of an unwritten one."""
 
@@ -189,7 +190,7 @@ class ListGather(ListOp):
         return accumulated(b, b.so_far(), b.reshape(operands[0], [-1]), dy)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListScatter(ListOp):
     """Writes the rows of a tensor at some indices."""
 
@@ -223,7 +224,7 @@ class ListScatter(ListOp):
         return maths.where(b.reshape(stays, by_row), gradient, 0)
 
 
-@dataclass(frozen=True)
+@immutable
 class ListConcat(ListOp):
     """Gives all elements end to end along their first axis, and the length of each."""
 
@@ -252,7 +253,7 @@ class ListConcat(ListOp):
         return apply(ListSplit(), b.zeros_like(x), ys[1], b.filled(dys[:1], ys[:1])[0])
 
 
-@dataclass(frozen=True)
+@immutable
 class ListSplit(ListOp):
     """Cuts a tensor along its first axis into parts of given lengths, and writes them in order."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError, RunError, ShapeError
 from headrace.graph.dtypes import Array
 from headrace.graph.op import Checker, Op
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Node, Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class StopGradient(Identity):
     name = "stop_gradient"
 
@@ -27,7 +27,7 @@ class StopGradient(Identity):
         return range(0)
 
 
-@dataclass(frozen=True)
+@immutable
 class Cotangent(Op):
     """Stands for the gradient of its input, in the nodes that spell out a custom gradient."""
 
@@ -42,7 +42,7 @@ class Cotangent(Op):
         raise RunError("it is part of a custom gradient, and has a value only through hr.grad.")
 
 
-@dataclass(frozen=True)
+@immutable
 class CustomGradient(Identity):
     """Takes y, a `Cotangent`, some tensors, and the gradient of each in terms of the cotangent.
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT64, INTEGERS, Array
@@ -29,7 +28,7 @@ def require_splits(splits: Array, count: int) -> None:
         )
 
 
-@dataclass(frozen=True)
+@immutable
 class RowIds(Op):
     """Takes row splits and the number of values. Gives the row of each value."""
 

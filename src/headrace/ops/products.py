@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import NUMBERS, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class MatMul(Op):
     """Over the last two axes; those before them broadcast."""
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from headrace._immutable import immutable_by_identity
 from headrace.graph.dtypes import Array, DType
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
@@ -27,7 +27,7 @@ def _split_mix(key: Any, counter: Any) -> Any:
 MIX = Function("mix", _split_mix, _split_mix, "u")
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class RandomBits(Op):
     """Takes a shape. A plan adds a key, which differs for each run and iteration."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import builtins
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from headrace._immutable import immutable
 from headrace.graph import sizes
 from headrace.graph.dtypes import FLOAT32, INEXACT, INT64, NUMBERS, REALS, Array, DType, as_dtype
 from headrace.graph.op import Checker, Op
@@ -35,7 +35,7 @@ _REDUCTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Reduce(Op):
     """Over `axes`, or over all where that is None. No elements give the neutral value."""
 
@@ -123,7 +123,7 @@ def product_of_others(x: Tensor, over_axes: Callable[[str, Tensor], Tensor]) -> 
     return over_axes("prod", nonzero) / nonzero * maths.where(other_zeros > 0, that_zero, 1)
 
 
-@dataclass(frozen=True)
+@immutable
 class ArgExtreme(Op):
     """The first position of the largest or smallest element. A NaN counts as the extreme."""
 
@@ -146,7 +146,7 @@ class ArgExtreme(Op):
         return np.asarray(position, self.dtype)
 
 
-@dataclass(frozen=True)
+@immutable
 class Softmax(Op):
     """Along the last axis. It is an op of its own so that a kernel can keep each row in cache."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import ANY, FLOAT32, FLOATS, INT64, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
@@ -20,7 +20,7 @@ Method: TypeAlias = Literal["bilinear", "nearest"]
 Alignment: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
 
 
-@dataclass(frozen=True)
+@immutable
 class Resize(Op):
     """Takes [batch, height, width, channels] and the new (height, width).
 

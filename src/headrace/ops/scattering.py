@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias, get_args
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError
 from headrace.graph.dtypes import ANY, INT64, NUMBERS, REALS, Array
 from headrace.graph.op import Checker, Op
@@ -32,7 +32,7 @@ _SEGMENT_MODES: dict[str, Mode] = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class ScatterNd(Op):
     """Takes x, indices as for `GatherNd`, and rows to combine with x there, in their order.
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from headrace._immutable import immutable
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT64, REALS, Array, DType, as_dtype
 from headrace.graph.op import Checker, Op
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
 
 
-@dataclass(frozen=True)
+@immutable
 class ArgWhere(Op):
     """The position of each element that is not zero, a row each."""
 
@@ -38,7 +38,7 @@ class ArgWhere(Op):
         return np.argwhere(x).astype(INT64, copy=False)
 
 
-@dataclass(frozen=True)
+@immutable
 class Mask(Op):
     """The parts of x at which a mask over its first axes is true."""
 
@@ -63,7 +63,7 @@ class Mask(Op):
         return b.scatter_add_nd(b.so_far(), argwhere(mask), dy)
 
 
-@dataclass(frozen=True)
+@immutable
 class Unique(Op):
     """Gives a vector's values in the order in which they first occur, each element's place among
     them, and their counts."""
@@ -84,7 +84,7 @@ class Unique(Op):
         return x[first[order]], places.astype(self.dtype), counts[order].astype(self.dtype)
 
 
-@dataclass(frozen=True)
+@immutable
 class TopK(Op):
     """Gives the k largest along the last axis, and their positions. The earlier of equals leads."""
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError, ShapeError
 from headrace.graph import sizes
 from headrace.graph.dtypes import NUMBERS, Array
@@ -45,7 +45,7 @@ class Span(NamedTuple):
     step: int
 
 
-@dataclass(frozen=True)
+@immutable
 class Slice(Move):
     """Python's slices, along some axes. Takes x and a start and a stop for each of those axes."""
 
@@ -95,7 +95,7 @@ class Slice(Move):
         return apply(SliceAdd(self.axes, self.steps), b.so_far(), dy, *bounds)
 
 
-@dataclass(frozen=True)
+@immutable
 class SliceAdd(Op):
     """Takes x, what to add to a slice of it, and that slice's starts and stops."""
 
@@ -149,7 +149,7 @@ def _span(size: Dim, start: Dim, stop: Dim, step: int) -> Span:
     return Span(start, sizes.maximum(sizes.ceil_divide(distance, abs(step)), 0), step)
 
 
-@dataclass(frozen=True)
+@immutable
 class Split(Op):
     """Into `count` parts: equal ones, or of the sizes in a second input, where one may be -1."""
 
@@ -188,7 +188,7 @@ class Split(Op):
         return b.concat(b.filled(dys, ys), axis=self.axis)
 
 
-@dataclass(frozen=True)
+@immutable
 class Unstack(Op):
     axis: int
     count: int

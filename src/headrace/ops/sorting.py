@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import GraphError
 from headrace.graph.dtypes import INT64, REALS, Array
 from headrace.graph.op import Checker, Op
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Side: TypeAlias = Literal["left", "right"]
 
 
-@dataclass(frozen=True)
+@immutable
 class SearchSorted(Op):
     """Takes sorted rows and values. One row serves all values; of several, each serves its own."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+from headrace._immutable import immutable, immutable_by_identity
 from headrace.errors import RunError
 from headrace.graph.dtypes import BOOL, Array
 from headrace.graph.op import Checker, Op
@@ -17,7 +17,7 @@ from headrace.ops.claims import Claim
 Verify: TypeAlias = Callable[[], None]
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Placeholder(Op):
     type: TensorType
     name = "placeholder"
@@ -26,7 +26,7 @@ class Placeholder(Op):
         return self.type
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Constant(Op):
     unverified: Array
     verify: Verify | None = None
@@ -111,7 +111,7 @@ class Cell:
         return self._own
 
 
-@dataclass(frozen=True)
+@immutable
 class Variable(Op):
     cell: Cell
     name = "variable"
@@ -123,7 +123,7 @@ class Variable(Op):
         return self.cell.read()
 
 
-@dataclass(frozen=True)
+@immutable
 class Training(Op):
     """Becomes a constant in each plan."""
 

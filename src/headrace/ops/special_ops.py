@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import UnsupportedError, extra
 from headrace.graph.dtypes import FLOAT64, FLOATS, Array, DType
 from headrace.graph.op import Checker
@@ -84,7 +84,7 @@ SPECIAL: dict[str, tuple[int, Derivative]] = {
 }
 
 
-@dataclass(frozen=True)
+@immutable
 class Special(Elementwise):
     function: str
     name = "special"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph.dtypes import FLOATS, INT32, INTEGERS, Array
 from headrace.graph.op import Checker, Op
@@ -19,7 +19,7 @@ from headrace.ops.selection import descending
 _BLOCK = 128  # candidates whose overlaps are worked out at once
 
 
-@dataclass(frozen=True)
+@immutable
 class NonMaxSuppression(Op):
     """Takes boxes, scores, the most to keep, the thresholds of overlap and of score, and sigma.
 
@@ -67,7 +67,7 @@ class NonMaxSuppression(Op):
         return kept.astype(INT32), scores[kept]
 
 
-@dataclass(frozen=True)
+@immutable
 class SuppressionByClass(Op):
     """Takes boxes, scores, the most to keep in all and of a class, and the two thresholds.
 

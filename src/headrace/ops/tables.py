@@ -5,11 +5,11 @@ A table that a file's initialiser fills, or that runs change, keeps the two in c
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT64, Array
@@ -28,7 +28,7 @@ Change: TypeAlias = Literal["replace", "insert", "remove"]
 _KEYS = "biuO"
 
 
-@dataclass(frozen=True)
+@immutable
 class Lookup(Op):
     """Takes keys, a row of values for each, what to look up, and what to give where it is no key.
 
@@ -107,7 +107,7 @@ class Table(NamedTuple):
         return apply(Lookup(), keys, values, x, default, name=name)
 
 
-@dataclass(frozen=True)
+@immutable
 class Handle(Op):
     """Stands for a table's cells where a file passes the table around. It gives a mere 0."""
 
@@ -122,7 +122,7 @@ class Handle(Op):
         return np.zeros((), INT64)
 
 
-@dataclass(frozen=True)
+@immutable
 class ReadTable(Op):
     """Gives the keys and the values that a table holds at this point of a run."""
 
@@ -149,7 +149,7 @@ class ReadTable(Op):
             return self.keys.value, self.values.value
 
 
-@dataclass(frozen=True)
+@immutable
 class WriteTable(Op):
     """Takes keys and, unless it removes them, their values. Of equal keys the last counts."""
 

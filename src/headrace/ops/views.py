@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph import sizes
 from headrace.graph.dtypes import Array
 from headrace.graph.op import Checker
@@ -30,7 +30,7 @@ class View(Move):
         return b.reshape(dy, b.shape(x))
 
 
-@dataclass(frozen=True)
+@immutable
 class Identity(View):
     name = "identity"
     list_operands = (0,)
@@ -45,7 +45,7 @@ class Identity(View):
         return dy
 
 
-@dataclass(frozen=True)
+@immutable
 class Default(Identity):
     """A placeholder that stands for its input unless it is fed."""
 
@@ -59,7 +59,7 @@ class Default(Identity):
         return None
 
 
-@dataclass(frozen=True)
+@immutable
 class IfFed(Identity):
     """Takes a tensor and two others: gives the first of those if it is fed, and else the second.
 
@@ -84,7 +84,7 @@ class IfFed(Identity):
         return range(2, 3)
 
 
-@dataclass(frozen=True)
+@immutable
 class EnsureShape(View):
     shape: tuple[int | None, ...]
     name = "ensure_shape"
@@ -100,7 +100,7 @@ class EnsureShape(View):
         return x
 
 
-@dataclass(frozen=True)
+@immutable
 class Reshape(View):
     """One size may be -1, and is then worked out: beside a 0, from the sizes that are not 0."""
 
@@ -150,7 +150,7 @@ def _without_zeros(dims: Sequence[Dim]) -> Dim:
     return sizes.product(sizes.maximum(size, 1) for size in dims)
 
 
-@dataclass(frozen=True)
+@immutable
 class ExpandDims(View):
     axes: tuple[int, ...]
     name = "expand_dims"
@@ -166,7 +166,7 @@ class ExpandDims(View):
         return np.expand_dims(x, self.axes)
 
 
-@dataclass(frozen=True)
+@immutable
 class Squeeze(View):
     """Without axes it drops every size of 1, so the rank is known only if all sizes are."""
 

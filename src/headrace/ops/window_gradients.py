@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import FLOATS, Array, DType
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
@@ -33,7 +33,7 @@ def _blank(
     return padded[tuple(map(slice, widths[:, 0], widths[:, 0] + shape))], bare.taps(padded, window)
 
 
-@dataclass(frozen=True)
+@immutable
 class ConvGradient(Op):
     """The family. The last input is the shape of the operand whose gradient it gives."""
 
@@ -71,7 +71,7 @@ def _by_group(x: Array, groups: int, channels: int) -> Array:
     return widened(x).reshape(math.prod(x.shape[:-1]), groups, channels).swapaxes(0, 1)
 
 
-@dataclass(frozen=True)
+@immutable
 class ByInput(ConvGradient):
     """Takes the result's gradient and the filter. This is also a transposed convolution."""
 
@@ -102,7 +102,7 @@ class ByInput(ConvGradient):
         return by_filter(self.forward, dx, dy, b.shape(filter))
 
 
-@dataclass(frozen=True)
+@immutable
 class ByFilter(ConvGradient):
     """Takes the convolution's input and its result's gradient."""
 
@@ -153,7 +153,7 @@ def _winners(pool: Pool, x: Array, y: Array) -> Iterator[Array]:
         yield wins
 
 
-@dataclass(frozen=True)
+@immutable
 class PoolGradient(Op):
     """The family. After its one operand it takes the pooling's input and result."""
 
@@ -178,7 +178,7 @@ class PoolGradient(Op):
         return pooled
 
 
-@dataclass(frozen=True)
+@immutable
 class Unpool(PoolGradient):
     """Spreads the result's gradient over each window, or gives it to the first of the largest."""
 
@@ -206,7 +206,7 @@ class Unpool(PoolGradient):
         return apply(PoolAlong("max_pool_along", self.window, self.sliding), ddx, *pooled)
 
 
-@dataclass(frozen=True)
+@immutable
 class PoolAlong(PoolGradient):
     """Takes its operand's elements at the places from which a max pooling took those of x."""
 

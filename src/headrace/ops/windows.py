@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph import sizes
 from headrace.graph.dtypes import FLOATS, REALS, Array
 from headrace.graph.op import Checker, Op
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Padding: TypeAlias = Literal["same"] | tuple[tuple[int, int], ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class Sliding:
     """How a window moves. "same" stays a word, since its widths depend on the run's sizes."""
 
@@ -80,7 +80,7 @@ class Sliding:
             yield place, padded[(slice(None), *cuts)]
 
 
-@dataclass(frozen=True)
+@immutable
 class Conv(Op):
     """The filter is [*window, channels / groups, outputs]."""
 
@@ -114,7 +114,7 @@ class Conv(Op):
         return b.through_conv(self, dy, x, filter)
 
 
-@dataclass(frozen=True)
+@immutable
 class DepthwiseConv(Op):
     """The filter is [*window, channels, multiplier]; each channel gives `multiplier` outputs."""
 
@@ -143,7 +143,7 @@ class DepthwiseConv(Op):
         return b.through_conv(self, dy, x, filter)
 
 
-@dataclass(frozen=True)
+@immutable
 class Pool(Op):
     """Padding takes no part: it is never the largest, and a mean does not count it."""
 

@@ -6,9 +6,10 @@ So the plan needs neither the whole matrix of scores nor the transposes between 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import FLOAT32, FLOAT64
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import Dims, TensorType
@@ -36,7 +37,7 @@ class Stage(NamedTuple):
     steps: tuple[tuple[Elementwise, tuple[int, ...]], ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class Attention(Op):
     """Takes queries, keys and values, and the operands of what is done around the softmax.
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from headrace._immutable import immutable, immutable_by_identity
 from headrace.graph.dtypes import Array
 from headrace.graph.op import EVERY, Checker, Op
 from headrace.graph.types import Dims, TensorType
@@ -12,7 +11,7 @@ from headrace.ops.products import MatMul
 from headrace.planning.weights import Weight
 
 
-@dataclass(frozen=True)
+@immutable
 class ExitUnless(Op):
     """Takes a loop's condition and its state, and ends the loop there if the condition is false."""
 
@@ -25,7 +24,7 @@ class ExitUnless(Op):
         return ()
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Stored(Op):
     """A value that constants and variables decide. It is computed once, and kept by the graph."""
 
@@ -37,7 +36,7 @@ class Stored(Op):
         return self.type
 
 
-@dataclass(frozen=True)
+@immutable
 class TransposedMatMul(Op):
     """a.T @ b, of two matrices."""
 
@@ -50,7 +49,7 @@ class TransposedMatMul(Op):
         return MatMul().evaluate(a.T, b)
 
 
-@dataclass(frozen=True)
+@immutable
 class Sizes(Op):
     """A small tensor whose elements are formulas over the run's sizes."""
 
@@ -61,7 +60,7 @@ class Sizes(Op):
         return self.type
 
 
-@dataclass(frozen=True)
+@immutable
 class BindSizes(Op):
     """Gives an unknown to each element of a small integer tensor, so that sizes can use it."""
 
@@ -71,7 +70,7 @@ class BindSizes(Op):
         return TensorType(x.dtype, x.dims, check.integers(x))
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Require(Op):
     """The conditions that a node's type rule left open. They outlive any rewrite of that node."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import FLOAT64, INT32
 from headrace.graph.op import Checker
 from headrace.graph.types import TensorType
@@ -28,7 +28,7 @@ QUAD = 4  # bytes, which one instruction multiplies and sums in each lane
 _MAX_DEPTH = 2**31 // 255**2  # so that no sum overflows
 
 
-@dataclass(frozen=True)
+@immutable
 class ByteMatMul(MatMul):
     """uint8 by a known matrix of int8, summed in int32. The depth is a multiple of QUAD."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from headrace._immutable import immutable_by_identity
 from headrace.formats.tensorflow.custom import CustomError, call_custom
 from headrace.formats.tensorflow.definitions import NodeDef
 from headrace.graph.dtypes import name_of
@@ -17,7 +17,7 @@ from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import identity
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class MissingFunction(Opaque):
     """A call of a NumPy function as a file holds it: by name."""
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NamedTuple
 
+from headrace._immutable import immutable, immutable_by_identity
 from headrace.errors import UnsupportedError
 
 REFUSAL = "_refusal"  # the attribute that says why a node must load as an opaque one
@@ -32,14 +33,14 @@ class Ref(NamedTuple):
         return f"{self.node}:{self.output}"
 
 
-@dataclass(frozen=True)
+@immutable
 class Unreadable:
     """An attribute for which headrace has no value, such as the dtype of a resource handle."""
 
     what: str
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class NodeDef:
     """Attributes are numbers, strings, dtypes, arrays, shapes (None is unknown), or tuples of them.
 
@@ -66,7 +67,7 @@ class NodeDef:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@immutable_by_identity
 class Body:
     """The nodes of a graph, a function, a branch or a loop. Arguments are read like nodes."""
 
@@ -80,7 +81,7 @@ def no_asset(name: str) -> bytes:
     raise UnsupportedError(f"it reads the file '{name}', which is no asset of a SavedModel.")
 
 
-@dataclass(frozen=True)
+@immutable
 class GraphDef:
     """`inputs` and `outputs` are the file's signature, where it has one.
 

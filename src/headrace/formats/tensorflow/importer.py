@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
+from headrace._immutable import immutable
 from headrace.errors import Error, FormatError, UnsupportedError
 from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom, plain_attributes
 from headrace.formats.tensorflow.definitions import REFUSAL, Body, GraphDef, NodeDef, Ref
@@ -130,7 +131,7 @@ def _reserved(graph: Builder, function: Function) -> Iterator[dict[str, str]]:
         graph._names.reserved.difference_update(full.values())
 
 
-@dataclass(frozen=True)
+@immutable
 class Scope:
     """One building of the main graph or of a function. A body within it sees its tensors."""
 

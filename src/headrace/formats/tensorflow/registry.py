@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import MAX_OUTPUTS, UnsupportedError
 from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
 from headrace.ops.builder import Builder
@@ -64,7 +65,7 @@ class Site:
         return value
 
 
-@dataclass(frozen=True)
+@immutable
 class Converter:
     function: Callable[..., Tensor | Sequence[Tensor] | Node]
     keywords: frozenset[str]

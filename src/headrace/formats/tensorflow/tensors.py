@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
 from headrace.formats.tensorflow.definitions import Unreadable
 from headrace.formats.tensorflow.schema import DATA_TYPES, REFERENCE_OFFSET
@@ -42,7 +42,7 @@ _TYPES = {
 _MOST_PADDING = 1 << 16
 
 
-@dataclass(frozen=True)
+@immutable
 class Padded(Unreadable):
     """A tensor whose last listed value fills the rest. Only a run that needs it writes that out."""
 

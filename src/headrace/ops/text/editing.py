@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph.dtypes import BOOL, INT32, INTEGERS, STRING, Array, DType
 from headrace.graph.op import Checker, Op
@@ -23,7 +23,7 @@ _CHARACTER = re.compile(rb".[\x80-\xbf]*", re.DOTALL)
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@immutable
 class Length(PerString):
     unit: Unit
     name = "string_length"
@@ -36,7 +36,7 @@ class Length(PerString):
         return len if self.unit == "byte" else lambda s: len(s.translate(None, _CONTINUATIONS))
 
 
-@dataclass(frozen=True)
+@immutable
 class ChangeCase(PerString):
     """Changes the letters of ASCII or, with `unicode`, all letters of a text in UTF-8."""
 
@@ -51,7 +51,7 @@ class ChangeCase(PerString):
         return lambda s: change(s.decode(errors="replace")).encode()
 
 
-@dataclass(frozen=True)
+@immutable
 class Strip(PerString):
     name = "strip"
 
@@ -59,7 +59,7 @@ class Strip(PerString):
         return bytes.strip
 
 
-@dataclass(frozen=True)
+@immutable
 class Substring(Op):
     """Takes strings, starts and lengths, which broadcast. A negative length takes all the rest."""
 
@@ -92,7 +92,7 @@ def broadcast_strings(check: Checker, *inputs: TensorType) -> TensorType:
     return TensorType(STRING, check.broadcast(*shapes) if len(shapes) == len(inputs) else None)
 
 
-@dataclass(frozen=True)
+@immutable
 class RegexMatch(PerString):
     """Takes strings and a pattern, which must match the whole of a string."""
 
@@ -108,7 +108,7 @@ class RegexMatch(PerString):
         return lambda s: match(s) is not None
 
 
-@dataclass(frozen=True)
+@immutable
 class RegexReplace(PerString):
     r"""Takes strings, a pattern and a replacement, in which \0 to \9 stand for the groups."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import DType
 from headrace.ops.text.family import PerString
 
@@ -22,7 +22,7 @@ class Hash(PerString):
         return np.dtype(np.uint64)
 
 
-@dataclass(frozen=True)
+@immutable
 class Fingerprint(Hash):
     """FarmHash's Fingerprint64."""
 
@@ -34,7 +34,7 @@ class Fingerprint(Hash):
         return farmhash.Fingerprint64  # type: ignore[no-any-return]
 
 
-@dataclass(frozen=True)
+@immutable
 class SipHash(Hash):
     """SipHash-2-4, with the two halves of its key."""
 
@@ -49,7 +49,7 @@ class SipHash(Hash):
         return lambda s: int(siphash(key, s))
 
 
-@dataclass(frozen=True)
+@immutable
 class MurmurHash(Hash):
     """MurmurHash64A under TensorFlow's seed, which its oldest op for buckets uses."""
 

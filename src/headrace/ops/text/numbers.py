@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INTEGERS, NUMBERS, REALS, STRING, Array, DType, kind_of
@@ -19,7 +19,7 @@ from headrace.ops.text.family import PerString, shaped, shown
 _FORMAT = re.compile(r"%[-+ 0#]?\d{0,3}(\.\d{1,3})?(?P<kind>[defg])")
 
 
-@dataclass(frozen=True)
+@immutable
 class ToNumber(PerString):
     dtype: DType
     name = "to_number"
@@ -51,7 +51,7 @@ def parsed(text: bytes, dtype: DType) -> float:
     raise RunError(f"{shown(text)} is not a number that {dtype.name} can hold.")
 
 
-@dataclass(frozen=True)
+@immutable
 class FromNumber(Op):
     """Writes each number by one conversion of C's printf."""
 
@@ -72,7 +72,7 @@ class FromNumber(Op):
         return shaped(texts, x.shape)
 
 
-@dataclass(frozen=True)
+@immutable
 class DecodeRaw(Op):
     """Reads the bytes of each string as numbers along a new last axis.
 

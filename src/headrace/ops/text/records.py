@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import FLOAT32, INT64, REALS, STRING, Array, DType, name_of
@@ -66,7 +66,7 @@ def _record_count(
     return check.rank(records, 1, "the records")[0]
 
 
-@dataclass(frozen=True)
+@immutable
 class ParseExamples(Op):
     """Takes records, the keys of some features, and a default for each feature that has a width.
 
@@ -121,7 +121,7 @@ def _completed(
     return rows
 
 
-@dataclass(frozen=True)
+@immutable
 class ParseSequences(Op):
     """Takes records, the keys of some feature lists, and whether each may be missing.
 
@@ -164,7 +164,7 @@ class ParseSequences(Op):
         return tuple(results)
 
 
-@dataclass(frozen=True)
+@immutable
 class DecodeCsv(Op):
     """Takes lines, the delimiter, the word for a missing value, and a default for each column.
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 import io
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import MAX_RANK, RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT64, INTEGERS, STRING, Array, DType, name_of
@@ -21,7 +21,7 @@ from headrace.graph.types import Shape, TensorType
 from headrace.ops.text.family import shaped
 
 
-@dataclass(frozen=True)
+@immutable
 class RowsToStrings(Op):
     """Takes values and the row splits of each level, outermost first. Gives a string a row."""
 
@@ -44,7 +44,7 @@ class RowsToStrings(Op):
         return shaped((_written(values, levels[1:], *span) for span in spans), (-1,))
 
 
-@dataclass(frozen=True)
+@immutable
 class StringsToRows(Op):
     """The reverse, for a vector. `shape` is that of the values, as far as it is known."""
 

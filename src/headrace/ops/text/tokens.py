@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT64, STRING, Array
 from headrace.graph.op import Checker, Op
@@ -50,7 +50,7 @@ class Tokeniser(Op):
         return _from_rows(list(map(self.cutter(separator.item()), x.tolist())))
 
 
-@dataclass(frozen=True)
+@immutable
 class SplitAt(Tokeniser):
     """Cuts at most `limit` times. An empty separator is any run of white space."""
 
@@ -71,7 +71,7 @@ class SplitAt(Tokeniser):
         return words_and_rest
 
 
-@dataclass(frozen=True)
+@immutable
 class SplitAtAny(Tokeniser):
     """Cuts at each byte of the separator or, if it has none, between all bytes."""
 
@@ -91,7 +91,7 @@ class SplitAtAny(Tokeniser):
         return cut
 
 
-@dataclass(frozen=True)
+@immutable
 class Join(Op):
     """Takes a separator, and tensors that broadcast."""
 
@@ -108,7 +108,7 @@ class Join(Op):
         return shaped(map(separator.item().join, rows), arrays[0].shape)
 
 
-@dataclass(frozen=True)
+@immutable
 class JoinRows(Op):
     """Takes tokens, their row splits and a separator. Gives one string a row."""
 
@@ -127,7 +127,7 @@ class JoinRows(Op):
         return strings_array(map(separator.item().join, _rows(tokens, splits)))
 
 
-@dataclass(frozen=True)
+@immutable
 class NGrams(Op):
     """Takes tokens, their row splits, a separator, and what to pad with on the left and right.
 

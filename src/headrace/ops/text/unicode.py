@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.graph import sizes
 from headrace.graph.dtypes import INT32, INT64, INTEGERS, STRING, Array
@@ -27,7 +27,7 @@ REPLACEMENT = 0xFFFD
 _LAST_CODE_POINT = 0x10FFFF
 
 
-@dataclass(frozen=True)
+@immutable
 class Decode(Op):
     """Takes a vector. Gives code points, their row splits, and the byte at which each starts."""
 
@@ -66,7 +66,7 @@ class Decode(Op):
                 position = resumed
 
 
-@dataclass(frozen=True)
+@immutable
 class Encode(Op):
     """Takes code points and their row splits. Gives one string a row."""
 

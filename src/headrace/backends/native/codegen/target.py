@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen import cache
 from headrace.errors import UnsupportedError
 from headrace.graph.dtypes import DType
 
 
-@dataclass(frozen=True)
+@immutable
 class Target:
     triple: str
     cpu: str

@@ -7,9 +7,9 @@ are read one element at a time, so they may lie in any order and need no packing
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer, Variable
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Formula
@@ -37,7 +37,7 @@ class Stage(NamedTuple):
     strides: tuple[Strides, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class AttentionBlocks(Kernel):
     """Pointers: scratch memory, the output, queries, keys, values, and the stages' operands."""
 
@@ -156,7 +156,7 @@ class _Matrix(NamedTuple):
         return self.pointer_to(row, column).load()
 
 
-@dataclass(frozen=True)
+@immutable
 class _Block:
     """`count` queries from `first` on. Lanes beyond them repeat the last, and are not stored."""
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.codegen.values import Index, Value, llvm_type
@@ -33,7 +33,7 @@ def tile_for(target: Target) -> tuple[int, int]:
     return height, count * target.lanes(INT32)
 
 
-@dataclass(frozen=True)
+@immutable
 class PackQuads(Op):
     """Lays [depth, columns] out as [panels, depth / 4, width, 4], filled up with zeros."""
 
@@ -46,7 +46,7 @@ class PackQuads(Op):
         return aligned_copy(quads.transpose(2, 0, 3, 1))
 
 
-@dataclass(frozen=True)
+@immutable
 class ByteProduct(Kernel):
     """Pointers: left and right, both as quads of bytes, then the epilogue's."""
 

@@ -6,11 +6,11 @@ that product's values at as many points as they read inputs, at one multiplicati
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import Array
 from headrace.graph.op import Op
 
@@ -58,7 +58,7 @@ def schemes_for(window: int) -> list[Scheme]:
     return [Scheme(points - window + 1, window) for points in _POINTS if points > window]
 
 
-@dataclass(frozen=True)
+@immutable
 class FilterAtPoints(Op):
     """From [*taps, inputs, outputs] to [points, inputs * outputs]."""
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.graph.dtypes import DType
@@ -30,7 +30,7 @@ class Result(NamedTuple):
     dtype: DType
 
 
-@dataclass(frozen=True)
+@immutable
 class Formula:
     inputs: tuple[DType, ...]
     terms: tuple[Term, ...]
@@ -72,7 +72,7 @@ _LIBRARY_CALLS += ["sinh", "cosh", "asinh", "acosh", "atanh"]
 _COSTS = dict.fromkeys(_VECTOR_FUNCTIONS, 12) | dict.fromkeys(_LIBRARY_CALLS, 200)
 
 
-@dataclass(frozen=True)
+@immutable
 class Epilogue:
     """A formula whose first input is a kernel's sum. `reads` says how each other one is found."""
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.graph import sizes
@@ -22,7 +21,6 @@ Span: TypeAlias = tuple[Index, Index]  # a start and a length
 WORKSPACE_BYTES = 768 << 10
 
 
-@dataclass(frozen=True)
 class Kernel:
     """A description of a loop nest. Its sizes are ints, which are compiled in, or symbolic."""
 
@@ -126,7 +124,7 @@ class Scope:
             yield from ((outer, *inner) for inner in self.nest(dims[1:]))
 
 
-@dataclass(frozen=True)
+@immutable
 class KernelRoutine:
     """A kernel with its symbolic sizes numbered, so that equal loop nests share their code.
 
@@ -172,7 +170,7 @@ def _with_sizes(item: Any, replace: Callable[[Size], Size]) -> Any:
         return replace(item)
     if isinstance(item, Kernel):
         changed = {name: _with_sizes(value, replace) for name, value in vars(item).items()}
-        return dataclasses.replace(item, **changed)
+        return type(item)(**changed)
     if isinstance(item, tuple):
         parts = [_with_sizes(part, replace) for part in item]
         return tuple(parts) if type(item) is tuple else type(item)(*parts)

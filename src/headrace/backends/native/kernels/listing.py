@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.kernel import Kernel, Scope
@@ -17,7 +17,7 @@ from headrace.graph.types import Dims
 _MAX_LENGTH = 1 << 40  # keeps the table's size from overflowing
 
 
-@dataclass(frozen=True)
+@immutable
 class ListKernel(Kernel):
     """The first pointers are the table and `count` indices."""
 
@@ -44,7 +44,7 @@ def _row(table: Pointer, index: Index) -> Pointer:
     return table + layout.HEADER_WORDS + index * layout.ROW_WORDS
 
 
-@dataclass(frozen=True)
+@immutable
 class NeededLength(ListKernel):
     """Writes, to a third pointer, the length that a growing list needs for these indices."""
 
@@ -60,7 +60,7 @@ class NeededLength(ListKernel):
         output[0] = length.value
 
 
-@dataclass(frozen=True)
+@immutable
 class ElementSizes(ListKernel):
     """Writes, to a third pointer, the sizes of the first indexed element. It must be written."""
 
@@ -80,7 +80,7 @@ class ElementSizes(ListKernel):
         output.copy_from(row + layout.SIZES, self.rank)
 
 
-@dataclass(frozen=True)
+@immutable
 class EraseElements(ListKernel):
     @property
     def operands(self) -> Sequence[DType]:
@@ -94,7 +94,7 @@ class EraseElements(ListKernel):
                 _row(table, index)[layout.ROOM] = 0
 
 
-@dataclass(frozen=True)
+@immutable
 class ReclaimRoom(Kernel):
     """Takes the table. Frees the end of the heap that rows about to be cut off hold."""
 
@@ -122,7 +122,7 @@ class ReclaimRoom(Kernel):
                 table[layout.HEAP_BYTES] = row[layout.OFFSET]
 
 
-@dataclass(frozen=True)
+@immutable
 class Transfer(ListKernel):
     """The further pointers are the heap, and a tensor with a row for each index."""
 
@@ -138,7 +138,7 @@ class Transfer(ListKernel):
         return self.count * (self.element_bytes + 480) // 16
 
 
-@dataclass(frozen=True)
+@immutable
 class ReadElements(Transfer):
     zero_fills: bool
     any_index: bool  # one beyond the list counts as unwritten
@@ -161,7 +161,7 @@ class ReadElements(Transfer):
                 target.copy_from(heap + row[layout.OFFSET], count)
 
 
-@dataclass(frozen=True)
+@immutable
 class WriteElements(Transfer):
     """The heap must have `room` free for each index."""
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Formula
@@ -16,7 +16,7 @@ from headrace.graph.types import Dims
 _TASK_ELEMENTS = 4096
 
 
-@dataclass(frozen=True)
+@immutable
 class Map(Kernel):
     """Pointers: the formula's results, then its inputs. Vectors lie along the last axis."""
 
@@ -109,7 +109,7 @@ def merge_axes(dims: Dims, strides: Sequence[Dims]) -> tuple[Dims, list[Dims]]:
     return tuple(size for size, _ in axes), merged
 
 
-@dataclass(frozen=True)
+@immutable
 class Count(Kernel):
     """Writes 0, 1, 2 and so on."""
 

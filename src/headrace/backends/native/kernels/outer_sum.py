@@ -7,8 +7,8 @@ of the depth at a time, and copies each panel of the right operand to where it s
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value, larger, smaller
 from headrace.backends.native.kernels.kernel import Kernel, Scope, vectors
@@ -21,7 +21,7 @@ from headrace.graph.types import Dims
 _BLOCK_DEPTH = 128
 
 
-@dataclass(frozen=True)
+@immutable
 class OuterSum(Kernel):
     """Pointers: left, right of [depth, groups * columns], and [parts, rows, groups * columns].
 

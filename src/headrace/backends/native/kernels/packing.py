@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.values import Index
 from headrace.backends.native.kernels.kernel import Kernel, Scope, vectors
 from headrace.backends.native.kernels.register_tile import whole_vector
@@ -18,7 +18,7 @@ from headrace.graph.types import Dims
 _TASK_ROWS = 16
 
 
-@dataclass(frozen=True)
+@immutable
 class PackPanels(Op):
     """Lays weights of [batch, depth, columns] out in the order in which tiles read them."""
 
@@ -42,7 +42,7 @@ class PackPanels(Op):
         return packed
 
 
-@dataclass(frozen=True)
+@immutable
 class PackMatrix(Kernel):
     """The same in each run, for a matrix that changes. Pointers: it, and the panels."""
 

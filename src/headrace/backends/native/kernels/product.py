@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.backends.native.kernels.formula import Epilogue
@@ -35,7 +35,7 @@ class Batch(NamedTuple):
     channel: Dims
 
 
-@dataclass(frozen=True)
+@immutable
 class Product(Kernel):
     """Pointers: left, right, then the epilogue's."""
 

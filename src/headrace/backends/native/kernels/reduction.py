@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, cast
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.backends.native.kernels.formula import Formula
@@ -116,7 +116,7 @@ def _fold_row(code: Code, op: Reduce, row: Pointer, length: Index) -> Value:
     return _fold_rows(code, kinds, length, lanes, _CHAINS, lambda at, n: [(row + at).load(n)])[0]
 
 
-@dataclass(frozen=True)
+@immutable
 class Reduction(Kernel):
     """Walks a formula over [outer, length, inner], and reduces its last results along `length`.
 
@@ -216,7 +216,7 @@ class Reduction(Kernel):
             (output + position).store(finished(op, total, scope(self.length)))
 
 
-@dataclass(frozen=True)
+@immutable
 class Position(Kernel):
     """The first largest or smallest along the middle axis of [outer, length, inner]."""
 
@@ -256,7 +256,7 @@ class Position(Kernel):
             (output + outer * inner + column).store(place.value)
 
 
-@dataclass(frozen=True)
+@immutable
 class RowSoftmax(Kernel):
     """Pointers: the input and the output."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Formula
@@ -33,7 +33,7 @@ class Pass(NamedTuple):
     on_totals: bool  # whether it has one element for each row
 
 
-@dataclass(frozen=True)
+@immutable
 class RowPasses(Kernel):
     """Pointers: one for each of `tables`. Passes count those first, and then the `private` ones."""
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, cast
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.kernel import Kernel, Scope
@@ -18,7 +18,7 @@ from headrace.ops.resizing import Resize
 _TASK_INDICES = 64
 
 
-@dataclass(frozen=True)
+@immutable
 class Lookup(Kernel):
     """Takes rows of [batch, outer, *table, inner] by indices of [batch, count, len(table)].
 
@@ -70,7 +70,7 @@ class Lookup(Kernel):
         row.copy_from(entry, scope(self.inner))
 
 
-@dataclass(frozen=True)
+@immutable
 class Overwrite(Lookup):
     """A lookup in reverse, which combines the rows with the table, or replaces its entries."""
 
@@ -100,7 +100,7 @@ class _Between(NamedTuple):
     share: Value
 
 
-@dataclass(frozen=True)
+@immutable
 class Resample(Kernel):
     """Pointers: the images and the output."""
 

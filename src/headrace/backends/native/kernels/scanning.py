@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.kernel import Kernel, Scope
@@ -19,7 +19,7 @@ _SEARCHES = 8  # that go in step, since each waits for its loads
 _LANES = 16  # of float32, they fill a line of the cache
 
 
-@dataclass(frozen=True)
+@immutable
 class RunningTotal(Kernel):
     """Along the middle of [outer, length, inner]. Pointers: x and the output, which may be x."""
 
@@ -57,7 +57,7 @@ class RunningTotal(Kernel):
                 (output + at).store(before if self.op.exclusive else after)
 
 
-@dataclass(frozen=True)
+@immutable
 class Bisect(Kernel):
     """Pointers: sorted rows of [batch, length], values of [batch, count], and their places."""
 

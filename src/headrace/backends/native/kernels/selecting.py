@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.kernel import Kernel, Scope, across
@@ -22,7 +22,7 @@ _UINT64: DType = np.dtype(np.uint64)
 _MAX_HEAP = 4096  # a larger one misses the cache, and NumPy's sort is faster
 
 
-@dataclass(frozen=True)
+@immutable
 class _Sequential(Kernel):
     """A kernel of one task."""
 
@@ -31,7 +31,7 @@ class _Sequential(Kernel):
         return (1,)
 
 
-@dataclass(frozen=True)
+@immutable
 class CountNonzero(_Sequential):
     """Pointers: x, and one word for the count."""
 
@@ -54,7 +54,7 @@ class CountNonzero(_Sequential):
         result[0] = total.value
 
 
-@dataclass(frozen=True)
+@immutable
 class FindNonzero(_Sequential):
     """Pointers: x, and a row of coordinates for each element that is not zero."""
 
@@ -87,7 +87,7 @@ def _count_nonzero(vector: Value) -> Value:
     return across((~vector.equals(0)).cast(np.dtype(np.uint8)), Value.__add__).cast(INT64)
 
 
-@dataclass(frozen=True)
+@immutable
 class Distinct(_Sequential):
     """Groups equal integers through a hash table that is less than half full.
 
@@ -142,7 +142,7 @@ def _slot_for(key: Value, table: Pointer, capacity: Value, values: Pointer) -> V
     return slot.value
 
 
-@dataclass(frozen=True)
+@immutable
 class RowOfEach(_Sequential):
     """Pointers: row splits, and the row of each of `count` values."""
 
@@ -169,7 +169,7 @@ class RowOfEach(_Sequential):
                 output[at] = row
 
 
-@dataclass(frozen=True)
+@immutable
 class Largest(Kernel):
     """The `kept` largest of each row, in order. Pointers: x, the values and their positions.
 

@@ -7,8 +7,8 @@ spans exist at once, in the thread's workspace.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, larger, smaller
 from headrace.backends.native.kernels.kernel import Kernel, Scope
@@ -19,7 +19,7 @@ from headrace.graph.sizes import Dim
 from headrace.graph.types import Dims
 
 
-@dataclass(frozen=True)
+@immutable
 class Strips(Kernel):
     """Pointers: those of each stage in turn. What lies between two stages may point anywhere.
 

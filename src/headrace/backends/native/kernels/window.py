@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer, Variable
 from headrace.backends.native.codegen.values import Index, Value, larger, smaller
 from headrace.backends.native.kernels.formula import Epilogue
@@ -55,7 +55,7 @@ def axes_of(
     return tuple(map(Axis, space, outputs, taps, sliding.strides, sliding.dilations, before))
 
 
-@dataclass(frozen=True)
+@immutable
 class Window(Kernel):
     """Pointers: the images, the filter if it convolves, then the epilogue's.
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer, Variable
 from headrace.backends.native.codegen.values import Index, Value, larger, smaller
 from headrace.backends.native.kernels.kernel import Kernel, Scope, vectors
@@ -28,7 +28,7 @@ class _Spot(NamedTuple):
     filter: Index
 
 
-@dataclass(frozen=True)
+@immutable
 class WindowReverse(Kernel):
     """Pointers: the output, the incoming gradient, then the mode's other operands.
 

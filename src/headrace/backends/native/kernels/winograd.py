@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.backends.native.kernels.cook_toom import Scheme
@@ -58,7 +58,7 @@ class _Planes(NamedTuple):
         return self.start + point * self.stride + patch * self.width
 
 
-@dataclass(frozen=True)
+@immutable
 class Winograd(Kernel):
     """Pointers: the images, the filter at the points in packed panels, then the epilogue's.
 

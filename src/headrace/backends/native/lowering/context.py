@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.backends.host import out_of_memory, run_checked, run_node
 from headrace.backends.native.codegen.target import Target
 from headrace.backends.native.kernels.kernel import Kernel
@@ -42,7 +42,7 @@ _NOMINAL_SIZE = 16  # what an unknown size counts as, when buffers are matched t
 _MAX_REALIGNED_BYTES = 1 << 18
 
 
-@dataclass(frozen=True)
+@immutable
 class Aligned(Op):
     """Copies a small weight to a cache line's start. A large one is not worth holding twice."""
 

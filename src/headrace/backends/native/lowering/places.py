@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.backends.native.machine import list_layout
 from headrace.backends.native.machine.memory import BYTE, Frame, array_at
 from headrace.backends.native.machine.program import Program
@@ -47,7 +48,7 @@ class Buffer:
     users: int = 0
 
 
-@dataclass(frozen=True)
+@immutable
 class InMemory:
     """A tensor has one pointer, and a list two. Feeds and weights lie in no buffer."""
 
@@ -65,14 +66,14 @@ class InMemory:
         return from_start and all(buffer.users == 1 for buffer in self.buffers)
 
 
-@dataclass(frozen=True)
+@immutable
 class Borrowed(InMemory):
     """An array of these sizes, which `Frame.held` keeps under the slot that points to it."""
 
     dims: Dims | None = None
 
 
-@dataclass(frozen=True)
+@immutable
 class InPython:
     key: int  # of `Frame.held`
     buffers: tuple[Buffer, ...] = ()

@@ -6,9 +6,9 @@ interprets from there until the next iteration.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Variable
 from headrace.backends.native.codegen.values import Index
 from headrace.backends.native.kernels.kernel import KernelRoutine
@@ -25,7 +25,7 @@ class Line(NamedTuple):
     operands: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class CompiledLoop:
     """Takes a frame's slots. Gives the position at which the driver goes on."""
 

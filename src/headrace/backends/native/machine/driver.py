@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code
 from headrace.backends.native.codegen.values import Index
 from headrace.backends.native.machine import instructions
@@ -13,7 +12,7 @@ from headrace.graph.dtypes import INT64
 MAX_ARGUMENTS = 2048  # of a kernel: far above 32 fused nodes with a stride for each of 32 axes
 
 
-@dataclass(frozen=True)
+@immutable
 class Driver:
     """Takes a frame's slots. Gives the position of the instruction that left, or FINISHED."""
 

@@ -7,9 +7,9 @@ to become straight code. An instruction that cannot finish leaves, and Python ta
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code
 from headrace.backends.native.codegen.values import Index, Value, llvm_type
 from headrace.backends.native.machine.memory import BYTE
@@ -44,7 +44,7 @@ class Machine(Protocol):
         """An `Enter`."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Instruction:
     def write(self, *args: Any, **kwargs: Any) -> None:
         """Takes the machine and the operands."""
@@ -60,7 +60,7 @@ def _leave_if(m: Machine, condition: Value | bool) -> None:
         m.leave()
 
 
-@dataclass(frozen=True)
+@immutable
 class Arithmetic(Instruction):
     """On sizes and addresses. It leaves if the result overflows."""
 
@@ -78,20 +78,20 @@ class Arithmetic(Instruction):
         m.set(target, result)
 
 
-@dataclass(frozen=True)
+@immutable
 class IfNegative(Instruction):
     def write(self, m: Machine, target: Index, test: Index, then: Index, otherwise: Index) -> None:
         sign, a, b = (m.code.value(m.get(slot)) for slot in (test, then, otherwise))
         m.set(target, (sign < 0).select(a, b))
 
 
-@dataclass(frozen=True)
+@immutable
 class Assign(Instruction):
     def write(self, m: Machine, target: Index, source: Index) -> None:
         m.set(target, m.get(source))
 
 
-@dataclass(frozen=True)
+@immutable
 class Load(Instruction):
     dtype: DType
 
@@ -102,7 +102,7 @@ class Load(Instruction):
         m.set(target, value.cast(INT64))
 
 
-@dataclass(frozen=True)
+@immutable
 class Store(Instruction):
     dtype: DType
 
@@ -110,20 +110,20 @@ class Store(Instruction):
         m.code.pointer(m.get(address), self.dtype)[element] = m.get(source)
 
 
-@dataclass(frozen=True)
+@immutable
 class CopyBytes(Instruction):
     def write(self, m: Machine, target: Index, source: Index, count: Index) -> None:
         into, out_of = (m.code.pointer(m.get(slot), BYTE) for slot in (target, source))
         into.copy_from(out_of, m.get(count))
 
 
-@dataclass(frozen=True)
+@immutable
 class ClearBytes(Instruction):
     def write(self, m: Machine, target: Index, count: Index) -> None:
         m.code.pointer(m.get(target), BYTE).clear(m.get(count))
 
 
-@dataclass(frozen=True)
+@immutable
 class Reserve(Instruction):
     """Leaves if a buffer is too small."""
 
@@ -131,7 +131,7 @@ class Reserve(Instruction):
         _leave_if(m, m.get(buffer + 1) < m.get(count))
 
 
-@dataclass(frozen=True)
+@immutable
 class Swap(Instruction):
     """Exchanges two buffers, which is how a value moves without being copied."""
 
@@ -142,13 +142,13 @@ class Swap(Instruction):
             m.set(second + word, a)
 
 
-@dataclass(frozen=True)
+@immutable
 class RequireZero(Instruction):
     def write(self, m: Machine, slot: Index) -> None:
         _leave_if(m, ~m.code.value(m.get(slot)).equals(0))
 
 
-@dataclass(frozen=True)
+@immutable
 class Launch(Instruction):
     """Runs a kernel, and leaves if it fails. `count` more operands follow: its arguments."""
 
@@ -171,20 +171,20 @@ def call_kernel(m: Machine, arguments: Value) -> None:
     _leave_if(m, status.value > 0)
 
 
-@dataclass(frozen=True)
+@immutable
 class Jump(Instruction):
     def write(self, m: Machine, position: Index) -> None:
         m.jump(position)
 
 
-@dataclass(frozen=True)
+@immutable
 class JumpIfEqual(Instruction):
     def write(self, m: Machine, position: Index, left: Index, right: Index) -> None:
         with m.code.when(m.code.value(m.get(left)).equals(m.get(right))):
             m.jump(position)
 
 
-@dataclass(frozen=True)
+@immutable
 class Poll(Instruction):
     """Leaves once the budget of cycles is spent, so that Python sees Ctrl-C and the timeout."""
 
@@ -193,7 +193,7 @@ class Poll(Instruction):
         _leave_if(m, left < 0)
 
 
-@dataclass(frozen=True)
+@immutable
 class Clock(Instruction):
     """Sets a slot to the time less itself. So a pair of these adds the nanoseconds between them."""
 
@@ -203,7 +203,7 @@ class Clock(Instruction):
         m.set(slot, now[0] * 10**9 + now[1] - m.get(slot))
 
 
-@dataclass(frozen=True)
+@immutable
 class Enter(Instruction):
     """Starts an iteration in the loop's own code, if it has any."""
 
@@ -211,7 +211,7 @@ class Enter(Instruction):
         m.enter_loop(compiled)
 
 
-@dataclass(frozen=True)
+@immutable
 class Leave(Instruction):
     """For work that Python does."""
 
@@ -219,7 +219,7 @@ class Leave(Instruction):
         m.leave()
 
 
-@dataclass(frozen=True)
+@immutable
 class Finish(Instruction):
     def write(self, m: Machine) -> None:
         m.code.give(FINISHED)

@@ -11,9 +11,9 @@ import ctypes
 import functools
 import os
 import threading
-from dataclasses import dataclass
 from typing import Any
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer, Variable
 from headrace.backends.native.codegen.compiler import Library
 from headrace.backends.native.codegen.target import Target
@@ -61,7 +61,7 @@ def _work(code: Code, job: Pointer, own: Index, workspace: Index) -> None:
             begin.value = (run + _NEXT).atomic("add", chunk)
 
 
-@dataclass(frozen=True)
+@immutable
 class ForkJoin:
     """Takes the pool, a kernel with its arguments and tasks, the threads, and the workspace of
     the one that calls. Gives the kernel's status.
@@ -110,7 +110,7 @@ class ForkJoin:
             worker.atomic("xchg", _IDLE)
 
 
-@dataclass(frozen=True)
+@immutable
 class Worker:
     """Takes its record, and never returns."""
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
+from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.compiler import Library, is_cached
 from headrace.backends.native.codegen.target import Target, current_target, warmed_targets
@@ -67,7 +68,7 @@ class Column:
 Parameter = type[Column] | type[int] | DType
 
 
-@dataclass(frozen=True)
+@immutable
 class Generated:
     """A routine that is compiled at its first call. A dtype stands for an array's address."""
 
