@@ -191,3 +191,35 @@ def test_a_model_too_large_for_one_message_has_external_data(exported, dense, mo
     files = {x.name: x.external_data[0].value for x in stored if x.external_data}
     assert files == {"w": "m.onnx.data", "v": "m.onnx.data"}
     model.agrees(x=normal(2, 30))
+
+
+def test_open_sizes_that_stay_are_not_computed(check):
+    def heads(x):
+        return hr.reshape(x, [hr.shape(x)[0], hr.shape(x)[1], 2, 2])
+
+    assert check(heads, normal(2, 3, 4), open_axes=[0, 1]).ops == {"Reshape": 1}
+    check(heads, normal(2, 0, 4), open_axes=[0, 1])
+
+
+def test_complex_numbers_are_refused_at_the_edges(tmp_path):
+    g = hr.Graph()
+    hr.fft.rfft(g.placeholder("x", "float32", [8]), name="spectrum")
+    with pytest.raises(hr.UnsupportedError, match="complex numbers, as at 'spectrum'"):
+        g.save(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_quantised_products_stay_in_bytes(exported, tmp_path, dtype):
+    text = """<ir_version: 8, opset_import: ["" : 18]>
+    g (float[N, 2, 3, 2] x) => (int32[N, 2, 3, 2] product, int32[N, 2, 5, 4] image)
+    <int8[2, 2] w = {-128, 127, 5, -3}, uint8[2, 1, 1, 1] filter = {0, 255}, uint8 middle = {99},
+    float scale = {0.01}, BYTE zero = {7}>
+    {
+        q = QuantizeLinear(x, scale, zero)
+        product = MatMulInteger(q, w, zero)
+        image = ConvInteger<pads = [1, 1, 1, 1], group = 2>(q, filter, zero, middle)
+    }""".replace("BYTE", dtype)
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "source.onnx")
+    model = exported(hr.load(tmp_path / "source.onnx"))
+    assert (model.ops["MatMulInteger"], model.ops["ConvInteger"]) == (1, 1)
+    model.agrees(x=normal(4, 2, 3, 2))

@@ -200,3 +200,28 @@ def test_tables(check):
         ]
 
     check(build, WORDS, np.int32([[2, 3], [4, 2]]))
+
+
+def parts(*numbers):
+    return [part for z in numbers for part in (hr.real(z), hr.imag(z))]
+
+
+@pytest.mark.parametrize("length", [None, 1, 4, 5, 16, 401])
+def test_fourier_transforms(check, length):
+    def build(x, y):
+        z = hr.complex(x, y)
+        spectra = hr.fft.fft(z, n=length), hr.fft.ifft(z, n=length)
+        return [*parts(*spectra, hr.fft.rfft(x, n=length, axis=0)), hr.fft.irfft(z, n=length)]
+
+    check(build, normal(2, 3, 6), normal(6))
+
+
+def test_complex_numbers(check):
+    def build(x, y):
+        z, turn = hr.complex(x, y), x.graph.constant(np.complex64([1j, 2 - 1j, 3]))
+        power, _ = hr.scan(lambda w, a: (w * z[0, 0], a), turn[0], y)
+        sums = z * hr.conj(turn) - hr.exp(z), -z / turn + x.astype("complex64"), z @ z.T, power
+        moved = hr.concat([z, z[::-1]]), hr.sum(z, 0), hr.where(x > 0, z, turn), *hr.unstack(z)
+        return [*parts(*sums, *moved), abs(z * 1e30) / 1e30, abs(z * 0), hr.shape(z)]
+
+    check(build, normal(2, 3), normal(3), open_axes=[])

@@ -13,6 +13,7 @@ from headrace.formats.hr.files import replace_file, saving
 from headrace.formats.onnx_export.network import Body, Network, Wire
 from headrace.formats.onnx_export.patterns import use_standard_ops
 from headrace.formats.onnx_export.protos import model_of
+from headrace.formats.onnx_export.quantised import use_integer_products
 from headrace.formats.onnx_export.translation import REFUSED, Problem, Translation
 from headrace.formats.provenance import CLASSES_KEY
 from headrace.ops.builder import Builder
@@ -49,6 +50,12 @@ def _network_of(graph: Builder) -> Body:
         raise UnsupportedError("the graph has no outputs. Set g.outputs")
     if len(set(graph.inputs.values())) < len(graph.inputs):
         raise UnsupportedError("two of its inputs are the same tensor")
+    edges = [*graph.inputs.items(), *graph.outputs.items()]
+    if names := [name for name, x in edges if x.dtype.kind == "c"]:
+        raise UnsupportedError(
+            f"runtimes take and give no complex numbers, as at {quoted(names, 2)}. "
+            "Put the real and the imaginary part in their place"
+        )
     net = Network()
     inputs = {
         x: Wire(net, x.dtype, is_list=bool(x.type.items), type=x.type)
@@ -62,6 +69,7 @@ def _network_of(graph: Builder) -> Body:
     if refused or translation.effects:
         raise UnsupportedError(_listed([*refused, *translation.effects]))
     use_standard_ops(net.body)
+    use_integer_products(net.body)
     net.body.prune(set())
     for x, wire in inputs.items():  # only now, so that nothing is folded with it
         wire.array = constant_value(x.producer.inputs[0]) if _has_plain_default(x) else None

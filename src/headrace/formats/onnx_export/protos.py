@@ -85,7 +85,8 @@ class _Writer:
         make = (
             helper.make_tensor_sequence_value_info if x.is_list else helper.make_tensor_value_info
         )
-        shape: list[int] | None = [] if x.type and x.type.dims == () and not x.step else None
+        is_scalar = x.type and x.type.dims == () and x.type.dtype.kind != "c"
+        shape: list[int] | None = [] if is_scalar and not x.step else None
         return make(self.names[x], helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
     def _node(self, step: Step) -> NodeProto:

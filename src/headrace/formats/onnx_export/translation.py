@@ -12,10 +12,11 @@ import numpy as np
 from headrace.errors import Error, UnsupportedError
 from headrace.formats.onnx_export.building import as_scalar, cast
 from headrace.formats.onnx_export.network import Network, Wire
+from headrace.formats.onnx_export.ops.complex_numbers import as_floats, export_complex, from_floats
 from headrace.formats.onnx_export.ops.inexpressible import INEXPRESSIBLE
 from headrace.formats.onnx_export.ops.lists import Listed
 from headrace.formats.onnx_export.registry import EXPORTERS
-from headrace.graph.dtypes import INT64, STRING, Array
+from headrace.graph.dtypes import INT64, STRING, Array, real_dtype
 from headrace.graph.traversal import dependencies, reachable
 from headrace.graph.types import TensorType
 from headrace.ops import functions
@@ -101,13 +102,13 @@ class Translation:
         if node.kind not in EXPORTERS:
             raise UnsupportedError(INEXPRESSIBLE.get(node.kind, "ONNX has no such op"))
         if any(x.dtype.kind == "c" for x in (*node.inputs, *node.outputs)):
-            raise UnsupportedError(INEXPRESSIBLE["complex"])
+            return export_complex(self._net, node, *_flattened(inputs))
         result = EXPORTERS[node.kind](self._net, node, node.op, *inputs)
         results: Sequence[Value] = result if isinstance(result, list) else [result]
         return results
 
     def _refused(self, node: Node, inputs: Sequence[Value], reason: str) -> list[Value]:
-        like = [self._net.like(x.dtype) for x in node.outputs]
+        like = [real_dtype(x.dtype) for x in node.outputs]
         problem = {"problem": _problem(node, reason)}
         wires = self._net.add_many(REFUSED, _flattened(inputs), like, problem)
         return [
@@ -127,6 +128,8 @@ class Translation:
         arrays = [x.array for x in inputs if isinstance(x, Wire) and x.array is not None]
         if len(arrays) < len(inputs) or any(type.items for type in types):
             return None
+        pairs = zip(arrays, inputs_read(node, self._fed), strict=True)
+        arrays = [from_floats(array) if x.dtype.kind == "c" else array for array, x in pairs]
         most = sum(array.size for array in arrays) + _MAX_GROWTH
         if sum(type.static_count or 0 for type in types) <= most:
             with contextlib.suppress(Error, ValueError), np.errstate(all="ignore"):
@@ -137,6 +140,7 @@ class Translation:
     def _constant(self, array: Array, x: Tensor) -> Wire:
         if array.dtype == STRING and self._has_columns:
             array = np.where(array == MISSING_TEXT, np.array(_MISSING_IN_ONNX, STRING), array)
+        array = as_floats(array) if array.dtype.kind == "c" else array
         is_weight = isinstance(x.producer.op, Variable) or (array.ndim and array.dtype.kind != "i")
         return self._net.weight(array, x.name) if is_weight else self._net.constant(array)
 

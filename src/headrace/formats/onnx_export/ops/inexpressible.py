@@ -10,7 +10,6 @@ _BY_REASON = {
         "cotangent conv_by_filter max_unpool avg_unpool max_pool_along "
         "list_peek list_erase list_sum"
     ),
-    "ONNX does not compute with complex numbers": "complex real imag fft ifft rfft irfft",
     "ONNX has no factorisations": "solve solve_triangular slogdet cholesky eigh eig svd qr lu",
     "ONNX has no special functions": "lgamma special",
     "ONNX cannot hash strings": "fingerprint siphash murmurhash",
@@ -18,6 +17,7 @@ _BY_REASON = {
         "string_length strip substring regex_replace join_rows ngrams decode_raw "
         "unicode_decode unicode_encode"
     ),
+    "ONNX has no lists of ragged rows": "rows_to_strings strings_to_rows",
     "ONNX does not parse records": "parse_examples parse_sequences decode_csv",
     "ONNX has no such codec": "decode_image encode_image decode_wav decode_base64 encode_base64",
 }

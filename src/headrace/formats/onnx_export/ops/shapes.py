@@ -82,10 +82,18 @@ def reshape(net: Network, node: Node, op: Op, x: Wire, sizes: Wire) -> Wire:
         moved = [
             axis for axis, size in zip(step.attributes["perm"], before, strict=True) if size != 1
         ]
-        x = step.operands[0] if moved == sorted(moved) else x
-    stated = [size if isinstance(size, int) else -1 for size in after or ()]
-    if after is not None and stated.count(-1) <= (0 not in stated):
+        if moved == sorted(moved):
+            x, before = step.operands[0], None
+    if after is None:
+        return reshaped(x, as_sizes(sizes))
+    stated = [size if isinstance(size, int) else -1 for size in after]
+    if stated.count(-1) <= (0 not in stated):
         return reshaped(x, stated)
+    if before and 0 not in stated:  # a 0 copies the input's size on that axis
+        staying = {i for i, size in enumerate(after[: len(before)]) if size == before[i]}
+        copied = [0 if size < 0 and i in staying else size for i, size in enumerate(stated)]
+        if -1 not in copied:
+            return net.add("Reshape", x, copied)
     return reshaped(x, as_sizes(sizes))
 
 
