@@ -57,7 +57,8 @@ def analyze(
             for job, own in sorted(pairs, key=lambda pair: pair[0].name not in awaited):
                 results[job.name] = pool.submit(job.finish, own)
             if needed := [name for name in phase.analyzers if name in awaited]:
-                resolve(analysed, {name: results[name].result() for name in needed})
+                known = {name: results[name].result() for name in needed}
+                resolve(analysed, known, keeps_types=True)  # each pass types its own part
     resolve(graph, {name: result.result() for name, result in results.items()})
     prune(graph, keep=vocabulary_tensors(graph).values())
     return graph

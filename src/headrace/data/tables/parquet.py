@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -30,8 +32,8 @@ class RowGroup:
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         source, before = f"'{self.path}'", self.before
         with blaming(self.path):
-            metadata = pq.read_metadata(self.path)
-            stored = metadata.schema.to_arrow_schema()
+            state = os.stat(self.path)
+            metadata, stored = _footer(self.path, state.st_ino, state.st_size, state.st_ctime_ns)
             fields = [stored.field(column_named(stored.names, x, source)) for x in schema.names]
             encoded = [field.name for field in fields if is_text(plain_type(field.type))]
             names = list(dict.fromkeys(field.name for field in fields))
@@ -39,6 +41,13 @@ class RowGroup:
                 for batch in file.iter_batches(rows, [self.index], names, use_threads=False):
                     yield conformed(batch, schema, source, before)
                     before += len(batch)
+
+
+@functools.lru_cache(4)
+def _footer(path: str, *state: int) -> tuple[pq.FileMetaData, pa.Schema]:
+    """It describes all row groups, so reading it anew for each would take quadratic time."""
+    metadata = pq.read_metadata(path)
+    return metadata, metadata.schema.to_arrow_schema()
 
 
 def parquet_table(path: str) -> Table:

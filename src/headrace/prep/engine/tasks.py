@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace._garbage import uncollected
 from headrace.edit.pruning import extract
 from headrace.errors import DataError, Error, GraphError, quoted
 from headrace.graph.dtypes import Array, convert
@@ -35,6 +36,7 @@ class Evaluation:
     graph: Graph
 
     @staticmethod
+    @uncollected()
     def of(graph: Graph, fetches: Sequence[Tensor]) -> Evaluation:
         """With a graph of its own, which has only the columns that the fetches need."""
         part = extract(graph, None, {str(place): x for place, x in enumerate(fetches)})
@@ -72,7 +74,7 @@ class Evaluation:
                     ranks = tuple(x.ndim for x in values)
                     request = Request(tuple(values), ranks, tuple(computed), False)
                     plan = self.graph._plans.prepared(request, "native")
-                    results = plan.run(list(values.values()), limits_for(threads, None))
+                    results = plan.run_packed(list(values.values()), limits_for(threads, None))
                     values.update(zip(computed, results, strict=True))
                 yield rows, [values[x] for x in outputs]
 

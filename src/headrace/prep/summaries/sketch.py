@@ -68,6 +68,8 @@ class Sketched(Fold):
         return sketch
 
     def _thinned(self, values: Array, weights: Array) -> Run:
+        if len(values) == 2 * self.size and weights.min() == weights.max():  # nothing to search
+            return values[1::2].copy(), weights[::2] * 2
         ranks = np.cumsum(weights)
         step = ranks[-1] / self.size
         kept = np.searchsorted(ranks, (np.arange(self.size) + 0.5) * step, "right")
@@ -84,6 +86,8 @@ def joined(runs: Iterable[Run]) -> Run:
 
 
 def _sorted(values: Array, weights: Array) -> Run:
+    if len(weights) and weights.min() == weights.max():
+        return np.sort(values), weights
     order = np.argsort(values, kind="stable")
     return values[order], weights[order]
 

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from headrace._garbage import uncollected
 from headrace.edit.copying import copy
 from headrace.edit.pruning import remove
 from headrace.edit.rewiring import redirect
@@ -40,6 +41,7 @@ class Phase:
         return f"phase {self.number}{''.join(lines)}"
 
 
+@uncollected()
 def hoisted(graph: Graph) -> Graph:
     """A copy in which the analyzers, and all that they need, lie outside branches and loops.
 
@@ -144,9 +146,12 @@ def _filled_from_row(table: Node) -> GraphError:
     )
 
 
-def resolve(graph: Graph, results: Mapping[str, Sequence[Array]]) -> None:
+@uncollected()
+def resolve(
+    graph: Graph, results: Mapping[str, Sequence[Array]], *, keeps_types: bool = False
+) -> None:
     """Puts constants in place of the analyzers of these names. The tensors keep their names."""
-    with editing(graph):
+    with editing(graph, keeps_types=keeps_types):
         constants = {}
         for name, arrays in results.items():
             remove(graph, node := graph.node(name))
