@@ -13,6 +13,7 @@ from numpy.testing import assert_equal
 import headrace as hr
 from headrace import prep
 from headrace.data.tables.delimited import DelimitedFile
+from headrace.prep.engine import writing
 from prep.fitting import Total
 
 COLUMNS = {"x": [0.5, None, 2.5, 4.5], "code": ["007", "é", None, "007"], "n": [1, 2, None, 4]}
@@ -178,3 +179,21 @@ class TestCache:
         assert read(lambda row: Scaled()(row["x"])) == (36, "abc")
         monkeypatch.setitem(EXPECTED, "more", [])
         assert read(lambda row: Scaled()(row["x"])) == (39, "abc")
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.csv.gz"])
+def test_groups_that_were_encoded_apart_make_one_file(monkeypatch, name):
+    monkeypatch.setattr(writing, "_GROUP_ROWS", 4)
+    sizes = [5, 1, 4, 2, 1, 3, 1] * 4  # some batches fill a group, and others are gathered
+    rows = np.arange(sum(sizes))
+    columns = {f"n{i}": rows * 10**i - 9 for i in range(16)} | {"s": [f"é{n % 5}" for n in rows]}
+    table = pa.table(columns | {"x": rows / 8})
+    starts = np.cumsum([0, *sizes])
+    data = pa.concat_tables(map(table.slice, starts[:-1], sizes))
+    assert prep.apply(prep.analyze(dict, data), data, name) == len(rows)
+    read = pl.read_parquet if name.endswith("parquet") else pl.read_csv
+    assert read(name).to_dict(as_series=False) == table.to_pydict()
+    if name.endswith("parquet"):
+        assert pq.ParquetFile(name).num_row_groups == 20
+        last = pq.read_table(name, filters=[("n0", ">", rows[-2] - 9)])  # by the statistics
+        assert last.to_pylist() == table.to_pylist()[-1:]

@@ -104,7 +104,8 @@ def write_scores(
 ) -> int:
     """A batch at a time. Gives the number of rows."""
     with extra("data", "Writing a table"):
-        from headrace.prep.engine.writing import Layout, writer_for
+        from headrace.prep.engine.layout import Layout
+        from headrace.prep.engine.writing import Writer
     layout, hooks = Layout.of(wanted, None), Hooks(graph, (), "predict")
     journey = Pass(graph, source_for(graph, table), hooks, None, _size(graph), **options)
 
@@ -115,7 +116,7 @@ def write_scores(
             for _, values in steps:
                 yield layout.batch(journey.in_hand, values)
 
-    writer_for(path, layout)(batches(), Progress(False, "", 0))
+    Writer(path, layout).write(batches(), Progress(False, "", 0))
     return journey.rows
 
 

@@ -29,20 +29,18 @@ def apply(
     `outputs` chooses among them, and the data then needs only the columns that those read.
     """
     with extra("data", "Writing a table"):
-        from headrace.prep.engine.writing import Layout, Transform, writer_for
+        from headrace.prep.engine.layout import Layout
+        from headrace.prep.engine.writing import Transform, Writer
     if not isinstance(graph, Graph):
         raise GraphError(f"apply takes a graph, as from hr.prep.analyze, not {graph!r}.")
     layout, workers = Layout.of(graph.outputs, outputs), engine_for(engine)
     evaluation = Evaluation.of(graph, [graph._names.values[name] for name in layout.fetches])
-    write, transform, kinds = (
-        writer_for(path, layout),
-        Transform(evaluation, layout),
-        evaluation.kinds,
-    )
+    writer, kinds = Writer(path, layout), evaluation.kinds
+    transform = Transform(evaluation, layout, writer)
     chunks = rows_of(data, kinds).chunks(kinds)
     with (
         Progress(progress, "apply", len(chunks)) as shown,
-        contextlib.closing(workers.results(transform.batches, chunks, shown)) as batches,
+        contextlib.closing(workers.results(transform.pieces, chunks, shown)) as pieces,
     ):
-        write(batches, shown)
+        writer.write(pieces, shown)
     return shown.rows
