@@ -61,9 +61,14 @@ def _is_zeros(x: Tensor) -> bool:
     return value is not None and not value.any()
 
 
-def quick_measure(x: Tensor, *, length: bool) -> Tensor:
-    """A scalar from one pass, which is finite only if all of x is. It may overflow even so."""
-    return maths.sqrt(reductions.sum(maths.square(x))) if length else reductions.sum(x)
+def quick_measure(x: Tensor, optimizer: Optimizer) -> Tensor:
+    """A scalar from one pass, which is finite only if the optimiser can take all of x.
+
+    It may overflow even so. It is the length of x, if the optimiser clips by that.
+    """
+    if _clips_by_length(optimizer):
+        return maths.sqrt(reductions.sum(maths.square(x)))
+    return reductions.sum(maths.square(x) if squares_unclipped(optimizer) else x)
 
 
 def careful_length(x: Tensor) -> Tensor:
@@ -73,8 +78,14 @@ def careful_length(x: Tensor) -> Tensor:
     return scaled.astype(FLOAT64) * unit.astype(FLOAT64)
 
 
-def clips_by_length(optimizer: Optimizer) -> bool:
+def _clips_by_length(optimizer: Optimizer) -> bool:
     return optimizer.clip_norm is not None or optimizer.clip_global_norm is not None
+
+
+def squares_unclipped(optimizer: Optimizer) -> bool:
+    """If so, a finite gradient can overflow its state, which the next step turns into NaN."""
+    clips = _clips_by_length(optimizer) or optimizer.clip_value is not None
+    return "square" in optimizer._slots and not clips
 
 
 def clipped(

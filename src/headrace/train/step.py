@@ -106,11 +106,12 @@ class Step:
         tested = [*(g.values for g in found), *self._renewed.values()]
         if careful:
             measures = [gradients.careful_length(x) for x in tested]
-            passed = maths.isfinite(stack([total.astype(FLOAT64), *measures]))
+            squared = found if gradients.squares_unclipped(optimizer) else []
+            squares = (reductions.sum(maths.square(g.values)).astype(FLOAT64) for g in squared)
+            passed = maths.isfinite(stack([total.astype(FLOAT64), *measures, *squares]))
             finite, fault = reductions.all(passed), reductions.argmin(passed) + 1
         else:
-            length = gradients.clips_by_length(optimizer)
-            measures = [gradients.quick_measure(x, length=length) for x in tested]
+            measures = [gradients.quick_measure(x, optimizer) for x in tested]
             finite, fault = maths.isfinite(total_of([total, *measures])), graph.constant(1)
 
         def apply() -> Tensor:
@@ -178,12 +179,14 @@ class Step:
             (report,) = self._graph._plans.prepared(request, "numpy").run(arrays, limits)
             if not (fault := int(report[0])):
                 return
-            subjects = ["the loss", *(f"the gradient of '{x.name}'" for x in self._gradients)]
-            subjects += (f"the new value of '{x.name}'" for x in self._renewed)
-            subject = f"{subjects[fault - 1]} is not finite"
+            slopes = [f"the gradient of '{x.name}'" for x in self._gradients]
+            renewed = (f"the new value of '{x.name}'" for x in self._renewed)
+            faults = [f"{x} is not finite" for x in ("the loss", *slopes, *renewed)]
+            faults += (f"{x} overflows when the optimiser squares it" for x in slopes)
+            subject = faults[fault - 1]
         raise RunError(
             f"{subject}. The weights are as they were before this step. "
-            "Look for NaN in the data, or lower the learning rate."
+            "Look for NaN or huge values in the data, or lower the learning rate."
         )
 
 
