@@ -62,6 +62,8 @@ def test_an_iterator_serves_for_one_epoch_only():
         ({"loss": "y"}, "depends on no variable"),
         ({"loss": []}, "no loss to fit"),
         ({"listeners": [print]}, "is no listener"),
+        ({"listeners": print}, "is no listener"),
+        ({"validation": 0.2}, r"hr\.data\.split\(data, 0\.2\)"),
     ],
 )
 def test_bad_options(options, message):
@@ -88,6 +90,22 @@ def test_a_gradient_that_is_not_finite_names_its_variable(backend):
     with pytest.raises(hr.RunError, match=r"Step 1 .*the gradient of 'b' is not finite"):
         fit(g, loss=loss, optimizer=hr.optim.SGD(), backend=backend)
     assert not g["w"].value.any()
+
+
+def test_a_gradient_whose_square_overflows_spoils_nothing(backend):
+    g, unscaled = line(), {name: x * 1e12 for name, x in POINTS.items()}
+    with pytest.raises(hr.RunError, match=r"Step 1 .*the gradient of 'w' overflows"):
+        fit(g, unscaled, optimizer=hr.optim.Adam(), backend=backend)
+    assert not g["w"].value.any()
+    fit(g, unscaled, optimizer=hr.optim.Adam(0.5, clip_norm=1), batch_size=10)
+    np.testing.assert_allclose(abs(g["w"].value), 0.5, rtol=1e-3)
+
+
+def test_a_mapped_column_is_needed_even_where_its_input_has_a_default():
+    g = line()
+    hr.edit.set_default(g, share := g.placeholder("share", "float32", []), 1.0)
+    with pytest.raises(hr.FeedError, match="no column 'weigth'"):
+        fit(g, loss=g["error"] * share, optimizer=hr.optim.SGD(), columns={"weigth": share})
 
 
 def test_ctrl_c_amid_the_updates_leaves_a_whole_step():

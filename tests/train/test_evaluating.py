@@ -41,6 +41,16 @@ def test_a_loss_is_a_mean_over_rows_and_not_over_batches(g, backend):
     assert list(hr.evaluate(g, DATA, backend=backend)) == ["loss"]
 
 
+def test_loss_stands_for_the_sum_of_losses_with_other_names():
+    g = classifier()
+    g.outputs = [logits := g["logits"]]
+    hr.loss.squared_error(0.0 * logits, logits, name="a")
+    hr.loss.absolute_error(0.0 * logits, logits, name="b")
+    result = hr.evaluate(g, DATA, ["loss", "b", "accuracy"], backend="numpy")
+    a, b = np.mean((X @ W) ** 2), np.mean(abs(X @ W))
+    assert result.scalars() == pytest.approx({"loss": a + b, "a": a, "b": b, "accuracy": ACCURACY})
+
+
 def test_several_outputs_in_one_pass():
     g = classifier()
     g.outputs = {"a": g["logits"], "b": g["logits"] + 2}

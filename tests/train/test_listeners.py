@@ -54,6 +54,25 @@ def test_early_stopping_restores_the_best_weights(backend, tmp_path):
     assert_values(hr.load(tmp_path / "best.hr"), values(best))
 
 
+@pytest.mark.parametrize(
+    ("metric", "maximize", "choose"),
+    [("r2", None, np.argmax), ("mae", None, np.argmin), ("r2", False, np.argmin)],
+)
+def test_a_metric_says_which_way_is_better(metric, maximize, choose):
+    stopping = hr.listeners.EarlyStopping("validation_mine", patience=9, maximize=maximize)
+    history = slowly(line(), epochs=9, metrics={"mine": metric}, listeners=[stopping])
+    assert stopping.best_epoch == choose(history["validation_mine"]) + 1
+
+
+@pytest.mark.parametrize("kind", [hr.listeners.Checkpoint, hr.listeners.CsvLog])
+def test_a_path_that_cannot_be_written_costs_no_training(kind, tmp_path):
+    g = line()
+    (tmp_path / "file").touch()
+    with pytest.raises(hr.FormatError, match=r"Cannot save .*run\.hr"):
+        slowly(g, listeners=[kind(tmp_path / "file" / "run.hr")])
+    assert not g["w"].value.any()
+
+
 def test_monitoring_a_score_that_is_not_there():
     with pytest.raises(hr.GraphError, match=r"no score 'validation_loss'.*Is there a validation"):
         fit(line(), optimizer=hr.optim.SGD(), listeners=[hr.listeners.EarlyStopping()])

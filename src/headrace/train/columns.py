@@ -46,7 +46,8 @@ def feeding(
 
     def needs() -> tuple[Feeding, list[Tensor]]:
         live = live_part(Request(tuple(fed), (), wanted, training))
-        sources = (node.outputs[0] for node in live.nodes if isinstance(node.op, Placeholder))
+        sources = [node.outputs[0] for node in live.nodes if isinstance(node.op, Placeholder)]
+        sources += (x for x in given.values() if isinstance(x.producer.op, Default) and x in live)
         return {c: x for x, c in fed.items() if x in live}, [x for x in sources if x not in fed]
 
     used, missing = needs()

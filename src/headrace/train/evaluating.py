@@ -61,15 +61,39 @@ def evaluate(
     """All the metrics from one pass over the data. By default they are the graph's losses.
 
     Each is one of `hr.metrics`, its name such as "accuracy", or a tensor, which gives its mean.
-    A dict of them names the results.
+    A dict of them names the results. "loss" is the sum of the losses, as in a fit's history.
     """
     source = source_for(graph, data, graph.classes)
-    tally = Tally(bind(graph, source, _losses(graph) if metrics is None else metrics, columns))
+    metrics, parts = _with_losses(graph, metrics)
+    tally = Tally(bind(graph, source, metrics, columns))
     hooks = Hooks(graph, listeners, "evaluate")
     journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
-    evaluation = Evaluation(tally.over(journey), journey.rows)
+    results = tally.over(journey)
+    total = {"loss": sum(results[name] for name in parts)} if parts else {}
+    evaluation = Evaluation(total | results, journey.rows)
     journey.end(evaluation)
     return evaluation
+
+
+def _with_losses(graph: Graph, metrics: Measures | None) -> tuple[Measures, list[str]]:
+    """Puts the graph's losses in the place of "loss", and tells the names of those to sum."""
+    if metrics is None:
+        return _losses(graph), []
+    if isinstance(metrics, Mapping):
+        return metrics, []
+    asked = _listed(metrics)
+    names = [name_of(x) if isinstance(x, str | Tensor) else None for x in asked]
+    if "loss" not in names or not (losses := _losses(graph)) or "loss" in graph:
+        return asked, []
+    parts = [x.name for x in losses.values()]
+    others = (x for x, name in zip(asked, names, strict=True) if name not in ("loss", *parts))
+    return [*losses.values(), *others], parts
+
+
+def _listed(metrics: Measures) -> list[Any]:
+    if isinstance(metrics, Iterable) and not isinstance(metrics, str | Tensor):
+        return list(metrics)
+    return [metrics]
 
 
 def _losses(graph: Graph) -> Mapping[str, Tensor]:
@@ -130,9 +154,7 @@ def bind(
     if isinstance(metrics, Mapping):
         gauges = {name: _gauge(graph, source, x, columns) for name, x in metrics.items()}
     else:
-        several = isinstance(metrics, Iterable) and not isinstance(metrics, str | Tensor)
-        items: Any = metrics if several else [metrics]
-        gauges = _named(graph, [_gauge(graph, source, x, columns) for x in items])
+        gauges = _named(graph, [_gauge(graph, source, x, columns) for x in _listed(metrics)])
     if not gauges:
         raise GraphError("There is nothing to evaluate. Name some metrics, as in ['accuracy'].")
     return gauges

@@ -15,7 +15,7 @@ from headrace.runtime.listeners import Listener
 from headrace.train.columns import columns_for
 from headrace.train.epochs import Run, Stepper
 from headrace.train.evaluating import Measures, Tally, bind
-from headrace.train.history import History
+from headrace.train.history import VALIDATION, History
 from headrace.train.hooks import Hooks
 from headrace.train.optim import Optimizer
 from headrace.train.sngp.heads import heads_in
@@ -65,10 +65,16 @@ def fit(
         raise GraphError(f"seed must be an integer or None, not {seed!r}.")
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:
         raise FeedError(f"batch_size must be a positive integer, not {batch_size!r}.")
+    if isinstance(validation, float):
+        raise FeedError(
+            f"validation is data. Hold some out with hr.data.split(data, {validation})."
+        )
     source, hooks = source_for(graph, data, graph.classes), Hooks(graph, listeners, "fit")
     source.require_passes(epochs)
     losses = losses_of(graph, loss)
     tally = Tally({} if metrics is None else bind(graph, source, metrics, columns))
+    rising = [name for name, gauge in tally.gauges.items() if gauge.metric._maximized]
+    hooks.maximized = frozenset(stage + name for name in rising for stage in ("", VALIDATION))
     trainer = Trainer(
         graph,
         columns_for(graph, source, columns),

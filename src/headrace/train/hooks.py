@@ -23,7 +23,7 @@ class Hooks:
         listeners: Iterable[Listener],
         task: Literal["fit", "evaluate", "predict"],
     ) -> None:
-        given = [listeners] if isinstance(listeners, Listener) else list(listeners)
+        given = list(listeners) if isinstance(listeners, Iterable) else [listeners]
         self._graph, self._task, self._listeners = graph, task, [*graph.listeners, *given]
         require_listeners(self._listeners)
         self.for_nodes = list(filter(watches_nodes, given))
@@ -36,6 +36,7 @@ class Hooks:
             self._asked |= {key: graph._find(key, graph._outputs) for key in listener.tensors}
         self.tensors = tuple(dict.fromkeys(self._asked.values()))
         self.wants_steps = any(type(x).on_step is not Listener.on_step for x in self._listeners)
+        self.maximized: frozenset[str] = frozenset()
         self.stopped = False
 
     def call(
@@ -50,7 +51,9 @@ class Hooks:
         """`values` are those of `tensors`, after a step."""
         fetched = dict(zip(self.tensors, values, strict=False))
         asked = {key: fetched[x] for key, x in self._asked.items() if x in fetched}
-        event = Event(self._task, self._graph, epoch, step, scores or {}, asked)
+        event = Event(
+            self._task, self._graph, epoch, step, scores or {}, asked, False, self.maximized
+        )
         for listener in self._listeners:
             getattr(listener, hook)(event)
         self.stopped |= event.stopped

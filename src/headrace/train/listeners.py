@@ -8,18 +8,20 @@ import os
 from pathlib import Path
 
 from headrace.errors import GraphError, as_cell, quoted
+from headrace.formats.hr.files import saving
 from headrace.graph.dtypes import Array
 from headrace.ops.effects import cell_of
 from headrace.ops.sources import Cell
 from headrace.runtime.listeners import Event, Listener
 from headrace.train.history import VALIDATION
+from headrace.train.trainer import require_amount
 
 
 class _Best:
     """The best value so far of one score."""
 
-    def __init__(self, name: str, maximize: bool, margin: float = 0.0) -> None:
-        self._name, self._sign, self._margin = name, -1 if maximize else 1, margin
+    def __init__(self, name: str, maximize: bool | None, margin: float = 0.0) -> None:
+        self._name, self._maximize, self._margin = name, maximize, margin
         self._best = math.inf
 
     def is_beaten_in(self, event: Event) -> bool | None:
@@ -31,7 +33,8 @@ class _Best:
             )
         if event.scores[self._name] is None:
             return None
-        value = event.scores[self._name] * self._sign
+        maximize = self._name in event._maximized if self._maximize is None else self._maximize
+        value = event.scores[self._name] * (-1 if maximize else 1)
         if beaten := bool(value < self._best - self._margin):
             self._best = value
         return beaten
@@ -41,6 +44,8 @@ class EarlyStopping(Listener):
     """Stops a fit when a score has failed `patience` times in a row to improve by `min_delta`.
 
     When the fit ends, stopped or not, the variables get back their values of `best_epoch`.
+    Unless `maximize` says otherwise, higher is better for accuracy and its like in `hr.metrics`,
+    and lower for all else.
     """
 
     def __init__(
@@ -49,11 +54,11 @@ class EarlyStopping(Listener):
         *,
         patience: int = 3,
         min_delta: float = 0.0,
-        maximize: bool = False,
+        maximize: bool | None = None,
         restore_best: bool = True,
     ) -> None:
         _require_count("patience", patience, 0)
-        self._criterion = monitor, maximize, min_delta
+        self._criterion = monitor, maximize, require_amount("min_delta", min_delta)
         self._patience, self._restores = patience, restore_best
         self.best_epoch: int | None = None
 
@@ -92,7 +97,7 @@ class Checkpoint(Listener):
         *,
         steps: int | None = None,
         monitor: str | None = None,
-        maximize: bool = False,
+        maximize: bool | None = None,
     ) -> None:
         if steps is not None:
             _require_count("steps", steps, 1)
@@ -110,6 +115,10 @@ class Checkpoint(Listener):
                 f"unlike '{self._pattern}'."
             )
 
+    def on_start(self, event: Event) -> None:
+        if event.task == "fit" and "{" not in os.path.dirname(self._pattern):
+            _make_folder_for(Path(self._pattern))  # so that a wrong path costs no training
+
     def on_step(self, event: Event) -> None:
         if self._steps and event.task == "fit" and event.step % self._steps == 0:
             self._save(event)
@@ -123,7 +132,7 @@ class Checkpoint(Listener):
 
     def _save(self, event: Event) -> None:
         path = self._path(event.epoch, event.step)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_folder_for(path)
         event.graph.save(path)
 
 
@@ -136,11 +145,11 @@ class CsvLog(Listener):
 
     def on_start(self, event: Event) -> None:
         if event.task == "fit":
-            rows = self._rows() if event.epoch and self._path.exists() else []
+            rows = self._rows() if event.epoch and self._path.is_file() else []
             earlier = {str(number + 1) for number in range(event.epoch)}
             rows = [row for row in rows if row.get("epoch") in earlier]
             self._names = dict.fromkeys(["epoch", "step", *(rows[0] if rows else ())])
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder_for(self._path)
             self._write(rows, "w")
 
     def on_epoch(self, event: Event) -> None:
@@ -157,11 +166,16 @@ class CsvLog(Listener):
             return list(csv.DictReader(file))
 
     def _write(self, rows: list[dict[str, object]], mode: str) -> None:
-        with self._path.open(mode, newline="", encoding="utf-8") as file:
+        with saving(self._path), self._path.open(mode, newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, self._names)
             if mode == "w":
                 writer.writeheader()
             writer.writerows(rows)
+
+
+def _make_folder_for(path: Path) -> None:
+    with saving(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _require_count(name: str, value: object, least: int) -> None:

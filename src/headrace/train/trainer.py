@@ -50,8 +50,8 @@ class Trainer:
         self._recipe = Recipe(
             tuple(losses.items()),
             None if variables is None else _variables(graph, variables),
-            _strength("l1", setup.l1 if l1 is None else l1),
-            _strength("l2", setup.l2 if l2 is None else l2),
+            require_amount("l1", setup.l1 if l1 is None else l1),
+            require_amount("l2", setup.l2 if l2 is None else l2),
             tuple(extras),
         )
 
@@ -123,7 +123,7 @@ def _variables(graph: Graph, selection: Selection) -> tuple[Tensor, ...]:
     return tuple(chosen)
 
 
-def _strength(name: str, value: object) -> float:
+def require_amount(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
         raise GraphError(f"{name} must be a number from 0, not {value!r}.")
     return float(value)

@@ -123,6 +123,7 @@ class Calibration(ClassMetric):
     It bins the probability of the top class, or for a single score that of class 1.
     """
 
+    _maximized = False
     _: KW_ONLY
     bins: int = 15
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ class Metric(abc.ABC):
     predictions: Key | None = None
     _: KW_ONLY
     mask: Key | None = None
+    _maximized: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

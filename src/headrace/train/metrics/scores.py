@@ -39,6 +39,7 @@ class ClassMetric(Metric):
 
     _: KW_ONLY
     from_logits: bool = False
+    _maximized = True
 
     def _examples(self, labels: Array, predictions: Array, mask: Array | None) -> Examples:
         truth, scores = numbers(labels, "labels"), numbers(predictions, "predictions")
