@@ -184,16 +184,52 @@ def test_a_column_that_is_not_used_may_hold_anything(read):
     assert read('{"x": 1, "y": [1]}\n{"x": 2, "y": "oops"}\n', ["x"])["x"].to_pylist() == [1, 2]
 
 
-@pytest.mark.parametrize(("first", "row"), [("x,y\n", "{},a\n"), ("\n", '{{"x": {}}}\n')])
-def test_a_misfit_beyond_the_sample_and_the_first_block(read, monkeypatch, first, row):
+@pytest.fixture
+def short_sample(monkeypatch):
     monkeypatch.setattr(opening, "_SAMPLE_BYTES", 50)
     monkeypatch.setattr(opening, "_FEWEST_SAMPLE_BYTES", 50)
     monkeypatch.setattr(delimited, "_BLOCK_BYTES", 64)
     monkeypatch.setattr(json_lines, "_BLOCK_CHARACTERS", 64)
+
+
+@pytest.mark.parametrize(("first", "row"), [("x,y\n", "{},a\n"), ("\n", '{{"x": {}}}\n')])
+def test_a_misfit_beyond_the_sample_and_the_first_block(read, short_sample, first, row):
     content = first + "".join(map(row.format, [*range(100), 0.5]))
     with pytest.raises(hr.DataError, match=r"line 102, column 'x': '?0\.5"):
         read(content)
     assert read(content, types={"x": "float32"})["x"].to_pylist() == [*range(100), 0.5]
+
+
+def test_a_code_beyond_the_sample_never_loses_its_zeros_unasked(read, short_sample):
+    content = "x,y\n" + "0,a\n-7,a\n" * 50 + "007,b\n"
+    with pytest.raises(hr.DataError, match=r"line 102, column 'x': '007' looks like a code"):
+        read(content)
+    assert read(content, types={"x": "string"})["x"][-1].as_py() == "007"
+    assert read(content, types={"x": "int64"})["x"][-1].as_py() == 7
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "y;X\n" + "0,5;\n" * 50 + "1;1\n" + "1;NA\n" * 49 + "1;2,5\n",
+        '{"y": "a"}\n' * 50 + '{"x": 1}\n' + '{"y": "x"}\n' * 49 + '{"x": 2.5}\n',
+        '{"X": null}\n' * 50 + '{"X": 1}\n' + '{"X": "NA"}\n' * 49 + '{"X": 2.5}\n',
+    ],
+    ids=["empty cells", "absent keys", "nulls"],
+)
+def test_a_column_whose_values_begin_beyond_the_sample(tmp_path, short_sample, content):
+    (path := tmp_path / "rows").write_text(content)
+    fitted = hr.prep.analyze(lambda row: {"z": hr.prep.scale_to_z_score(row["x"])}, path)
+    assert hr.predict(fitted, path, "z")[[50, 100]].tolist() == [-1, 1]
+    assert hr.prep.apply(fitted, path, tmp_path / "out.csv") == 101
+    with pytest.raises(hr.DataError, match="no column 'w'"):
+        hr.prep.analyze(lambda row: {"w": row["w"]}, path)
+
+
+def test_a_column_of_floats_may_begin_with_whole_numbers_in_a_later_file(tmp_path, short_sample):
+    (path := tmp_path / "rows").write_text("x,y\n" + "1,a\n" * 50 + "2.5,a\n")
+    fitted = hr.prep.analyze(lambda row: {"z": row["x"] * 2}, {"x": [0.5]})
+    assert hr.predict(fitted, path, "z").tolist() == [2] * 50 + [5]
 
 
 def test_the_files_of_a_glob_need_not_be_saved_alike(tmp_path):

@@ -156,3 +156,17 @@ def test_vocabularies_are_inverted():
     assert prep.invert(numbers, [[1, 0]]).tolist() == [[5, 7]]
     with pytest.raises(hr.GraphError, match="no inverse"):
         prep.invert(fitted(lambda x: prep.bucketize(x, 2), x=[1.0]).outputs["y"], [0])
+
+
+def test_an_infinity_does_not_flatten_the_other_values():
+    x, expected = [1, -np.inf, 3, 9, np.inf], [0, -np.inf, 0.25, 1, np.inf]
+    assert result(prep.scale_to_0_1, x=x).tolist() == expected
+    assert result(prep.scale_to_0_1_per_key, x=x, key=["a"] * 5).tolist() == expected
+    assert result(prep.max, x=x) == np.inf
+
+
+def test_a_column_of_the_wrong_type_names_the_option_that_settles_it():
+    with pytest.raises(hr.Error, match=r"'x' is string.*types=\{'x': 'float64'\}"):
+        result(prep.scale_to_z_score, x=["5 mm"])
+    with pytest.raises(hr.Error, match=r"'x' is float64.*types=\{'x': 'int64'\}"):
+        result(prep.compute_and_apply_vocabulary, x=[1.0, None])

@@ -35,6 +35,8 @@ def listed(results):
         ({"age": [10.0, NAN], "tags": [None, ["x"]]}, [-1, NAN], [-1, -1], [0, 1]),
         ({"age": np.ma.array([0, 20], mask=[1, 0]), "city": None}, [NAN, 0], [-1, -1], [0, 0]),
         ([{"age": "NA", "tags": ["x"]}, {"city": "Oslo"}], [NAN, NAN], [-1, 1], [1, 0]),
+        ({"age": "#N/A", "ID": 7}, [NAN], [-1], [0]),
+        ([], [], [], []),
         ({"Age": 30, " CITY": "Oslo"}, [1], [1], [0]),
         ([{"Age": 30}, {}], [1, NAN], [-1, -1], [0, 0]),
         (pd.DataFrame({"age": [30, None], "city": "Oslo"}, [7, 3]), [1, NAN], [1, 1], [0, 0]),

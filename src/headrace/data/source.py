@@ -71,6 +71,10 @@ class Source(abc.ABC):
         """All of a column, where that takes no pass: labels can then be checked beforehand."""
         return None
 
+    def seeking(self, names: Iterable[str]) -> Source:
+        """With those of these columns that first appear far into a file."""
+        return self
+
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
         """The columns. A table's take any name from which they differ only in case or spacing."""
         return self.columns

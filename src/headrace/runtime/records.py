@@ -38,9 +38,9 @@ def record_feeds(
     """A record, a list of records or a dict of columns, as a feed for every part of each column."""
     from headrace.data.source import matching  # only graphs over tables need the readers
 
-    if isinstance(given, list | tuple) and given and all(isinstance(x, Mapping) for x in given):
+    if isinstance(given, list | tuple) and all(isinstance(x, Mapping) for x in given):
         keys = dict.fromkeys(key for record in given for key in record)
-        nothing = [None] * len(given)
+        nothing = (None,) * len(given)  # an empty list would be one row of a ragged column
         given = {key: [record.get(key) for record in given] for key in keys}
         if blank := [name for name in columns if not matching(list(map(str, keys)), name)]:
             given |= dict.fromkeys(blank, nothing)
@@ -168,7 +168,9 @@ def _misfit(op: Column, item: object) -> ValueError:
 
 
 def _parsed(op: Column, text: str) -> object:
-    if text.casefold() in ("", "na", "n/a", "nan", "null", "none"):
+    from headrace.data.gaps import is_missing_value
+
+    if is_missing_value(text):
         return None
     if op.cell == "timestamp":
         return datetime.datetime.fromisoformat(text)
@@ -208,8 +210,13 @@ def _respelt(given: Mapping[Any, Any], columns: Mapping[str, Parts]) -> dict[Any
 
 def _is_spare(graph: Builder, key: object) -> bool:
     """Whether it names a column of the analysed table that no input reads."""
-    if not isinstance(key, str) or key not in graph._header or key in (graph._inputs or ()):
+    from headrace.data.source import matching
+
+    if not isinstance(key, str) or key in (graph._inputs or ()):
         return False
+    if key not in graph._header:
+        is_tensor = key in graph._names.values or key in graph._names.aliases
+        return not is_tensor and bool(matching(list(graph._header), key))
     tensor = graph._names.values.get(key)
     return tensor is None or not isinstance(tensor.producer.op, Placeholder)
 

@@ -19,12 +19,13 @@ from headrace.runtime.records import Parts, column_feeds, columns_of
 def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
     data = columns_of_records(data) if graph._header else data
-    uneven = {name: parts for name, parts in columns_of(graph).items() if "cells" not in parts}
+    columns = columns_of(graph)
+    uneven = {name: parts for name, parts in columns.items() if "cells" not in parts}
     if not uneven or isinstance(data, _InParts):
-        return as_source(data, classes)
+        return as_source(data, classes).seeking(columns)
     if isinstance(data, Mapping):
         data = {name: _one_a_row(x) if name in uneven else x for name, x in data.items()}
-    return _InParts(as_source(data), uneven)
+    return _InParts(as_source(data).seeking(columns), uneven)
 
 
 def _one_a_row(rows: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import math
@@ -30,6 +31,7 @@ from headrace.data.splitting import Share
 from headrace.data.tables.memory import MemoryPart
 from headrace.data.tables.table import (
     BATCH_ROWS,
+    GUESSED,
     Part,
     Table,
     batch_of,
@@ -55,6 +57,11 @@ class TableSource(Source):
     def columns(self) -> tuple[Column, ...]:
         return tuple(self.table.schema.names)
 
+    def seeking(self, names: Iterable[str]) -> TableSource:
+        unseen = (name for name in names if not matching(self.table.schema.names, name))
+        table = functools.reduce(Table.knowing, unseen, self.table)
+        return self if table is self.table else TableSource(table, self._shuffle_bytes)
+
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
         own, wanted = self.table.schema.names, list(names)
         spelling = {found[0]: x for x in wanted if len(found := matching(own, x)) == 1}
@@ -79,7 +86,7 @@ class TableSource(Source):
         if self.rows is not None:
             share.numbers(min(self.rows, 2 * 10**7))  # fails if there are none
         parts = map(SharedPart, self.table.parts, self._firsts, itertools.repeat(share))
-        table = Table(self.table.name, self.table.schema, tuple(parts))
+        table = dataclasses.replace(self.table, parts=tuple(parts))
         return TableSource(table, self._shuffle_bytes)
 
     def pieces(self) -> list[Source]:
@@ -169,6 +176,8 @@ def _read_as(field: pa.Field, form: Form) -> pa.Field:
         type = pa.from_numpy_dtype(form.dtype)
     elif (is_text(type) and kind not in ("O", None)) or pa.types.is_null(type):
         type = pa.float64()
+    elif kind == "f" and field.metadata == GUESSED and pa.types.is_integer(type):
+        type = pa.float64()  # fractions may come further on
     takes_nulls = form.missing is not None or kind in ("f", None) or is_list(type)
     return pa.field(field.name, type, nullable=takes_nulls)
 

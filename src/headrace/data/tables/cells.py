@@ -7,11 +7,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.data.gaps import MISSING, MISSING_VALUE
 from headrace.data.tables.table import Misfit, cast, is_list, is_text
 
-_MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"]
-# These may be words or names in a column of text. Their letter case does not matter.
-_MISSING_VALUE = ["na", "n/a", "n.a.", "#n/a", "#na", "nan", "nat", "null", "none", "?", "-", "."]
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
 _GAPS = " '\u2019\u00a0\u202f"  # between groups of digits, besides the other mark
@@ -31,18 +29,11 @@ def _number(decimal: str) -> str:
 def cleaned(cells: pa.Array, missing: Sequence[str] | None, *, text: bool) -> pa.Array:
     """Without the spaces around them, and null where they say that there is no value."""
     cells = pc.utf8_trim_whitespace(cells)
-    spellings = pa.array(["", *(_MISSING if missing is None else missing)], pa.string())
+    spellings = pa.array(["", *(MISSING if missing is None else missing)], pa.string())
     absent = pc.is_in(cells, spellings)
     if missing is None and not text:
-        absent = pc.or_(absent, pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING_VALUE)))
+        absent = pc.or_(absent, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_VALUE)))
     return pc.if_else(absent, _NOTHING, cells) if absent.true_count else cells
-
-
-def is_missing_value(text: str, missing: Sequence[str] | None) -> bool:
-    """What `cleaned` makes null outside columns of text, for one cell."""
-    if missing is not None:
-        return text.strip() in ("", *missing)
-    return text.strip() in ("", *_MISSING) or text.strip().lower() in _MISSING_VALUE
 
 
 def marks_in(cells: pa.Array) -> set[str]:
@@ -76,6 +67,17 @@ def type_of(cells: pa.Array, decimal: str | None) -> pa.DataType:
     if is_most(count("(?i)^(true|false)$")):
         return pa.bool_()
     return pa.timestamp("us") if is_most(count(_TIME)) else pa.string()
+
+
+def require_no_codes(cells: pa.Array, column: str) -> None:
+    """For a column that was taken for integers before such a cell was seen."""
+    starts_low = pc.less(cells, "1")  # with a zero or a sign: few cells, and quickly found
+    if pc.match_substring_regex(cells.filter(starts_low), _CODE).true_count:
+        raise Misfit(
+            pc.index(pc.and_(starts_low, pc.match_substring_regex(cells, _CODE)), True).as_py(),
+            "looks like a code, but the rows before it hold integers. Say which the column is, "
+            f"as in hr.data.table(..., types={{'{column}': 'string'}})",
+        )
 
 
 def parsed(cells: pa.Array, type: pa.DataType, decimal: str | None) -> pa.Array:

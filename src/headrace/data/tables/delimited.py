@@ -14,11 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, type_of
+from headrace.data.source import matching
+from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, require_no_codes, type_of
 from headrace.data.tables.dialects import Dialect, UnclosedQuote, dialect_of, records
 from headrace.data.tables.files import Sample, blaming, opened, opened_as_text, undecodable
 from headrace.data.tables.options import Options
 from headrace.data.tables.table import (
+    BATCH_ROWS,
+    GUESSED,
+    TELLING_VALUES,
     Misfit,
     Table,
     batch_of,
@@ -96,6 +100,8 @@ class DelimitedFile:
             raise undecodable(self.path, self.encoding) from None
         try:
             values = cleaned(text, self.missing, text=is_text(field.type))
+            if field.metadata == GUESSED and pa.types.is_integer(field.type):
+                require_no_codes(values, field.name)
             return require_present(parsed(values, field.type, self.decimals[place]), field)
         except Misfit as misfit:
             line, _ = next(itertools.islice(self.body(), before + misfit.row, None))
@@ -110,6 +116,21 @@ class DelimitedFile:
             for line, _, cells in records(body, delimiter, quoted, strict=strict):
                 if "".join(cells).strip(" \t") or len(cells) == len(names) == 1:
                     yield skipped + line, cells
+
+    def type_further_on(self, column: str) -> pa.DataType:
+        if not matching(self.dialect.names, column):
+            return pa.null()
+        words = pa.array([], pa.string())
+        for batch in self.read(pa.schema({column: pa.string()}), BATCH_ROWS):
+            if len(words := pa.concat_arrays([words, batch[0].drop_null()])) >= TELLING_VALUES:
+                break
+        decimal = self.decimals[column_named(self.dialect.names, column, f"'{self.path}'")]
+        values = cleaned(words, self.missing, text=False).drop_null()
+        return (
+            type_of(values, decimal or min(marks_in(values), default=None))
+            if len(words)
+            else pa.null()
+        )
 
     def _swallows_rows(self, cells: pa.RecordBatch) -> bool:
         """Whether a cell holds what looks like a whole row, as after a stray quote."""
@@ -167,7 +188,7 @@ def delimited_table(sample: Sample, options: Options) -> Table:
         )
     is_empty = sample.is_whole and not batches and next(file.body(), None) is None
     parts = () if is_empty else (dataclasses.replace(file, decimals=decimals),)
-    return Table(f"'{file.path}'", schema, parts)
+    return Table(f"'{file.path}'", schema, parts, () if sample.is_whole else parts)
 
 
 def _ends_in_totals(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
+from headrace.data.gaps import is_missing_value
 from headrace.data.source import matching
-from headrace.data.tables.cells import is_missing_value
 from headrace.data.tables.files import Sample, blaming, opened_as_text, undecodable
 from headrace.data.tables.objects import array_of, type_of_objects
 from headrace.data.tables.options import Options
-from headrace.data.tables.table import Misfit, Table, batch_of, is_text, require_present, slices
+from headrace.data.tables.table import (
+    TELLING_VALUES,
+    Misfit,
+    Table,
+    batch_of,
+    is_text,
+    require_present,
+    slices,
+)
 from headrace.errors import DataError
 
 _BLOCK_CHARACTERS = 1 << 22
@@ -32,7 +41,7 @@ class JsonLines:
     rows = None
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
-        keys = [next(iter(matching(self.keys, name)), name) for name in schema.names]
+        keys = list(map(self._key, schema.names))
         first = 1
         with blaming(self.path), opened_as_text(self.path, self.encoding) as file:
             try:
@@ -42,6 +51,18 @@ class JsonLines:
                     first += len(lines)
             except UnicodeDecodeError:
                 raise undecodable(self.path, self.encoding) from None
+
+    def type_further_on(self, column: str) -> pa.DataType:
+        key = self._key(column)
+        plain, escaped = json.dumps(key, ensure_ascii=False), json.dumps(key)
+        with blaming(self.path), opened_as_text(self.path, self.encoding, "replace") as file:
+            lines = (line if plain in line or escaped in line else "\n" for line in file)
+            found = (record.get(key) for _, record in _objects(self.path, lines, 1))
+            values = itertools.islice((x for x in found if x is not None), TELLING_VALUES)
+            return _type_of(list(values), self.missing)
+
+    def _key(self, column: str) -> str:
+        return next(iter(matching(self.keys, column)), column)
 
     def _columns(
         self, lines: list[str], first: int, keys: list[str], schema: pa.Schema
@@ -68,12 +89,14 @@ def json_table(sample: Sample, options: Options) -> Table:
     for _, record in _objects(sample.path, io.StringIO(text, newline=""), 1):
         for key, value in record.items():
             columns.setdefault(key, []).append(value)
-    types = {}
-    for key, values in columns.items():
-        type = type_of_objects(_with_nulls(values, options.missing))
-        types[key] = type_of_objects(values) if pa.types.is_null(type) else type
+    types = {key: _type_of(values, options.missing) for key, values in columns.items()}
     file = JsonLines(sample.path, encoding, tuple(columns), options.missing)
-    return Table(f"'{sample.path}'", pa.schema(types), (file,))
+    return Table(f"'{sample.path}'", pa.schema(types), (file,), () if sample.is_whole else (file,))
+
+
+def _type_of(values: list[Any], missing: Sequence[str] | None) -> pa.DataType:
+    type = type_of_objects(_with_nulls(values, missing))
+    return type_of_objects(values) if pa.types.is_null(type) else type
 
 
 def _with_nulls(values: list[Any], missing: Sequence[str] | None) -> list[Any]:

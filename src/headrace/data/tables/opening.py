@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import glob
 import os
 import re
@@ -19,7 +20,7 @@ from headrace.data.tables.json_lines import json_table
 from headrace.data.tables.memory import is_in_memory, memory_table
 from headrace.data.tables.options import Options
 from headrace.data.tables.parquet import parquet_table
-from headrace.data.tables.table import Table
+from headrace.data.tables.table import GUESSED, Table
 from headrace.data.tables.tfrecord import example_table, is_tfrecord
 from headrace.errors import DataError
 
@@ -56,6 +57,8 @@ def open_table(
         paths = _paths(data)
         size = max(_SAMPLE_BYTES // len(paths), _FEWEST_SAMPLE_BYTES)
         table = _joined([_file_table(path, size, options or Options()) for path in paths])
+        guessed = pa.schema(field.with_metadata(GUESSED) for field in table.schema)
+        table = dataclasses.replace(table, schema=guessed)
     else:
         raise DataError(
             "A table is a path, a glob, a list of them, a dict of columns, or an Arrow, pandas or "
@@ -113,4 +116,4 @@ def _joined(tables: list[Table]) -> Table:
                         f"but {types[column]} in the files before it."
                     ) from None
                 types[column] = pa.string()  # such as codes, which only some files pad with zeros
-    return Table(name, pa.schema(types), parts)
+    return Table(name, pa.schema(types), parts, tuple(x for t in tables for x in t.sampled))

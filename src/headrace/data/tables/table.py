@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import dataclasses
 import difflib
 import re
 import reprlib
@@ -17,6 +18,8 @@ from headrace.data.source import matching
 from headrace.errors import DataError, quoted
 
 BATCH_ROWS = 1 << 17
+TELLING_VALUES = 1 << 14  # from which a column's type is told, where the sample has none
+GUESSED = {b"type": b"guessed"}  # the metadata of a field whose type nobody has stated
 
 
 class Part(Protocol):
@@ -38,16 +41,36 @@ class Part(Protocol):
         """
 
 
+class Sampled(Protocol):
+    """A file whose columns' types were told from only its start."""
+
+    def type_further_on(self, column: str) -> pa.DataType:
+        """From the column's first values, wherever they are. The null type if it has none."""
+
+
 @dataclass(frozen=True)
 class Table:
     name: str  # as messages give it
     schema: pa.Schema
     parts: tuple[Part, ...]
+    sampled: tuple[Sampled, ...] = ()
+
+    def knowing(self, column: str) -> Table:
+        """With the type of a column that the starts of the files have no value of."""
+        names = self.schema.names
+        if matching(names, column) and self.field(column).type != pa.null():
+            return self
+        for file in self.sampled:
+            if (type := file.type_further_on(column)) != pa.null():
+                field, old = pa.field(column, type, metadata=GUESSED), matching(names, column)
+                others = [x for x in self.schema if x.name not in old]
+                return dataclasses.replace(self, schema=pa.schema([*others, field]))
+        return self
 
     def select(self, columns: Iterable[str]) -> Table:
         """The same rows. Other columns are no longer read."""
         fields = [self.field(column) for column in columns]
-        return Table(self.name, pa.schema(fields), self.parts)
+        return dataclasses.replace(self, schema=pa.schema(fields))
 
     def field(self, column: str) -> pa.Field:
         """It has this name, even if the table spells it otherwise."""
@@ -61,7 +84,9 @@ class Table:
         for name, type in types.items():
             if matching(self.schema.names, name):
                 fields[column_named(self.schema.names, name, self.name)] = pa.field(name, type)
-        return Table(self.name, pa.schema(fields), self.parts)
+            elif self.knowing(name) is not self:
+                fields.append(pa.field(name, type))
+        return dataclasses.replace(self, schema=pa.schema(fields))
 
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         for part in self.parts:

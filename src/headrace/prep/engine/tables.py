@@ -44,6 +44,7 @@ class TableRows:
         return TableRows(open_table(data, types={c: t for c, t in types.items() if t is not None}))
 
     def kind(self, column: str) -> Kind:
+        self._table = self._table.knowing(column)
         type = self._table.field(column).type
         if (kind := _kind_of(type)) is None:
             raise DataError(

@@ -14,7 +14,7 @@ from headrace.ops.operands import is_tensor
 from headrace.ops.tables import Table
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import identity, reshape
-from headrace.prep.functions.statistics import MOMENTS, NUMERIC, RANGE, for_values
+from headrace.prep.functions.statistics import MOMENTS, NUMERIC, for_values
 from headrace.prep.functions.structures import (
     F,
     Feature,
@@ -27,10 +27,14 @@ from headrace.prep.functions.structures import (
     with_values,
 )
 from headrace.prep.functions.vocabularies import register
+from headrace.prep.summaries.keyed import RangePerKey
+from headrace.prep.summaries.moments import Range
 from headrace.prep.summaries.tukey import Tukey
 
 # Long tails decide the L-moments, so their sketch is finer than that of buckets.
 _TUKEY = Tukey(epsilon=1e-4)
+# One infinity, as from the logarithm of 0, would leave no room for all the other values.
+_FINITE_RANGE = Range(finite=True), RangePerKey(finite=True)
 
 
 def scale_to_z_score(
@@ -139,7 +143,7 @@ def _min_max(
     if not low < high:
         raise GraphError(f"output_min must be less than output_max, but they are {low} and {high}.")
     with scope(x, "min_max", name) as named:
-        keys, extremes = for_values(RANGE, x, key, elementwise)
+        keys, extremes = for_values(_FINITE_RANGE, x, key, elementwise)
         if keys is not None and keys_name is not None:
             register(keys, keys_name)
         least, greatest = (as_type(extreme, FLOAT64) for extreme in extremes)

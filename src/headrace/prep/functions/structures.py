@@ -20,6 +20,7 @@ from headrace.graph.dtypes import (
     kind_of,
 )
 from headrace.ops import creation
+from headrace.ops.columns import Column
 from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import is_tensor, rank_of
 from headrace.ops.tensor import Tensor
@@ -40,9 +41,19 @@ def values_of(x: Feature, kinds: str | None = None) -> Tensor:
     if kinds and kind_of(values.dtype) not in kinds:
         raise ShapeError(
             f"'{values.name}' is {values.type}, but {describe_kinds(kinds)} values are needed. "
-            "Convert it with hr.astype or hr.strings, or give its column another type."
+            + _remedy(values, kinds)
         )
     return values
+
+
+def _remedy(x: Tensor, kinds: str) -> str:
+    if not isinstance(op := x.producer.op, Column) or op.layout != "dense":
+        return "Convert it with hr.astype or hr.strings."
+    type = "float64" if "f" in kinds else "int64" if "i" in kinds else "string"
+    return (
+        f"Convert it, or read its column as those, as in hr.data.table(..., "
+        f"types={{'{op.column}': '{type}'}}). A cell that does not fit is then named."
+    )
 
 
 def with_values(x: F, values: Tensor) -> F:

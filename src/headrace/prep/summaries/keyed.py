@@ -16,7 +16,13 @@ from headrace.ops.foreign import Declared
 from headrace.ops.tensor import Tensor
 from headrace.prep.summaries.analyzer import Analyzer
 from headrace.prep.summaries.keys import Keys, as_array, distinct, grouped, taken, text_order
-from headrace.prep.summaries.moments import Arrays, require_no_overflow, row_shape, total_dtype
+from headrace.prep.summaries.moments import (
+    Arrays,
+    require_no_overflow,
+    row_shape,
+    total_dtype,
+    without_infinities,
+)
 
 Piece: TypeAlias = tuple[Any, ...]  # keys, how many rows have each, and their statistics
 
@@ -129,11 +135,14 @@ class SumPerKey(Keyed):
 
 @dataclass(frozen=True)
 class RangePerKey(Keyed):
+    finite: bool = False
+
     def outputs(self, *inputs: Tensor) -> Declared:
         return _per_key(inputs[0], inputs[1], *[inputs[1].dtype] * 2)
 
     def of_rows(self, *values: Array) -> Arrays:
-        return values[0], values[0]
+        x = without_infinities(values[0]) if self.finite else values[0]
+        return x, x
 
     def of_groups(self, groups: Array, count: int, *statistics: Array) -> Arrays:
         low, high = statistics

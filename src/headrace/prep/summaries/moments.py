@@ -31,6 +31,12 @@ def require_no_overflow(exact: Array, rough: Array) -> Array:
     return exact
 
 
+def without_infinities(x: Array) -> Array:
+    """They become NaN."""
+    infinite = np.isinf(x)
+    return np.where(infinite, x.dtype.type(np.nan), x) if infinite.any() else x
+
+
 @dataclass(frozen=True)
 class Sum(Fold):
     def outputs(self, *inputs: Tensor) -> Declared:
@@ -50,13 +56,16 @@ class Sum(Fold):
 
 @dataclass(frozen=True)
 class Range(Fold):
-    """The least and the greatest value, leaving out NaN."""
+    """The least and the greatest value, leaving out NaN, and with `finite` infinities too."""
+
+    finite: bool = False
 
     def outputs(self, *inputs: Tensor) -> Declared:
         return [(inputs[0].dtype, row_shape(inputs[0]))] * 2
 
     def summary_of(self, *batch: Array) -> Arrays | None:
         (x,) = batch
+        x = without_infinities(x) if self.finite else x
         return (np.fmin.reduce(x), np.fmax.reduce(x)) if len(x) else None
 
     def combined(self, earlier: Arrays, later: Arrays) -> Arrays:

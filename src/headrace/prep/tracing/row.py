@@ -31,6 +31,8 @@ class Row(Mapping[str, Feature]):
         self._graph, self._rows = graph, rows
 
     def __getitem__(self, column: str) -> Feature:
+        if not isinstance(column, str):
+            raise DataError(f"A column's name is a string, as in row['{column}'], not {column!r}.")
         kind = self._rows.kind(column)
         if kind.layout == "dense":
             return self._cells(column, "cells", kind, ["rows", *kind.shape])
