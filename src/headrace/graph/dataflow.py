@@ -142,8 +142,9 @@ def checked_types(
     """Applies a node's type rule to these inputs. An error names the node."""
     try:
         types, guards = infer(node.op, inputs)
-        if any((type.rank or 0) > MAX_RANK for type in types):
-            raise ShapeError(f"a tensor can have at most {MAX_RANK} axes.")
+        for type in types:
+            if len(type.dims or ()) > MAX_RANK:
+                raise ShapeError(f"a tensor can have at most {MAX_RANK} axes.")
     except ShapeError as error:
         raise ShapeError(f"Node {node.label}: {error}") from None
     if len(types) == 1 and types[0].contents is None and _may_hold_sizes(types[0]):

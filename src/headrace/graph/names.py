@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Generic
@@ -56,7 +55,8 @@ class Names(Generic[V]):
         for value in node.outputs:
             self.require_free(value.name)
         self.nodes[node.name] = node
-        self.values.update((value.name, value) for value in node.outputs)
+        for value in node.outputs:
+            self.values[value.name] = value
 
     def leave(self, node: Node[V]) -> None:
         del self.nodes[node.name]
@@ -89,6 +89,8 @@ class Names(Generic[V]):
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError:
     """The error for a name that is not there, with the nearest that are."""
+    import difflib
+
     names = list(dict.fromkeys(known))
     close = difflib.get_close_matches(name, names, n=3, cutoff=0.5)
     holding = sorted((other for other in names if name.lower() in other.lower()), key=len)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import zip_longest
 from typing import Any, ClassVar, NoReturn
 
 from headrace.errors import MAX_OUTPUTS, MAX_RANK, ShapeError
@@ -163,15 +165,13 @@ class Checker:
         if all(dims == shapes[0] for dims in shapes):
             return shapes[0]
         result: list[Dim] = []
-        for back in range(max(map(len, shapes)), 0, -1):
-            column = [dims[-back] for dims in shapes if len(dims) >= back]
-            size = column[0]
+        for column in zip_longest(*map(reversed, shapes), fillvalue=1):
+            size = functools.reduce(sizes.broadcast, column)
             for other in column:
-                size = sizes.broadcast(size, other)
-            for other in column:
-                self.zero((other - 1) * (other - size), problem)
+                if other != 1 and other != size:
+                    self.zero((other - 1) * (other - size), problem)
             result.append(size)
-        return tuple(result)
+        return tuple(reversed(result))
 
 
 def infer(op: Op, inputs: Sequence[TensorType]) -> tuple[tuple[TensorType, ...], Dims]:

@@ -47,14 +47,15 @@ class _Rewriter:
     def _apply_rules(self, node: Node) -> list[Node] | None:
         """The nodes that replace this one, if a rule fits."""
         graph, start = self._graph, len(self._graph._nodes)
-        for rule in RULES.get(type(node.op), ()):
-            graph.shared.clear()  # an equal node may lie later in the order
-            graph._origin = node.origin
-            with graph._inside(node.block):
-                result = rule(node, self._is_private)
-            if result is not None:
-                self._replace(node.outputs[0], result)
-                return graph._nodes[start:]
+        if type(node.op) not in RULES:
+            return None
+        graph._origin = node.origin
+        with graph._inside(node.block):
+            for rule in RULES[type(node.op)]:
+                graph.shared.clear()  # an equal node may lie later in the order
+                if (result := rule(node, self._is_private)) is not None:
+                    self._replace(node.outputs[0], result)
+                    return graph._nodes[start:]
         return None
 
     def _replace(self, old: Tensor, new: Tensor) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 
@@ -34,6 +35,7 @@ from headrace.planning.weights import SMALL, Weight, WeightStore, identity_of
 # A folded value may outgrow its inputs by this many elements; a larger one is made in each run.
 _MAX_GROWTH = 1 << 20
 _MAX_BOUND = 16  # integers that are given unknowns for the sake of one that is made from them
+_DEPTH = attrgetter("block.depth")
 _SIZE_ARITHMETIC = (functions.ADD, functions.SUBTRACT)
 
 
@@ -72,7 +74,7 @@ class Simplifier(Builder):
         if outputs is None:
             outputs = node.outputs
             node.block = self._outermost_block(node)
-        deepest = max((x.producer for x in outputs), key=lambda n: n.block.depth, default=node)
+        deepest = max([x.producer for x in outputs] or [node], key=_DEPTH)
         self.shared[key] = node if node.guards else deepest, outputs
         return outputs
 
@@ -80,13 +82,16 @@ class Simplifier(Builder):
         position = next_position()  # for the check, which must run before the node
         node = super()._add(op, inputs)
         for output in node.outputs:
+            if not _has_unknowns(output.type):
+                continue
             if output.type.dims:
                 output.type = replace(
                     output.type, dims=tuple(map(self._bindable, output.type.dims))
                 )
             for atom in sizes.atoms_in(_sizes_in(output.type), self._is_defined):
                 self._definers[atom] = node
-        self._require(node, position)
+        if node.guards:
+            self._require(node, position)
         return node
 
     def _bindable(self, size: Dim) -> Dim:
@@ -166,10 +171,10 @@ class Simplifier(Builder):
         return tensor
 
     def _folded(self, node: Node) -> tuple[Tensor, ...] | None:
+        if not all(map(is_known, node.inputs)):
+            return None
         ops = [x.producer.op for x in node.inputs]
         counts = [x.type.static_count for x in node.outputs]
-        if not all(isinstance(op, Constant | Stored) for op in ops):
-            return None
         held = sum(x.type.static_count or 0 for x in node.inputs)
         if None in counts or sum(n or 0 for n in counts) > held + _MAX_GROWTH:
             return None
@@ -197,6 +202,8 @@ class Simplifier(Builder):
         """Where a node can run: outside the loops in which its inputs do not change."""
         if isinstance(node.op, Sizes):
             node.control_inputs = self._sources_of(_sizes_in(node.op.type)) or ()
+        if not node.block.repeats:
+            return node.block
         needs = [*(x.producer for x in node.inputs), *node.control_inputs]
         floor, block = max((other.block.depth for other in needs), default=0), node.block
         cannot_fail = not (node.guards or node.op.checks_values)
@@ -219,6 +226,10 @@ def weight_of(x: Tensor, weights: WeightStore) -> Weight:
 
 def _is_sizes(type: TensorType) -> bool:
     return type.contents is not None and None not in type.contents
+
+
+def _has_unknowns(x: TensorType) -> bool:
+    return sizes.Size in map(type, _sizes_in(x))
 
 
 def _sizes_in(type: TensorType) -> list[Dim]:

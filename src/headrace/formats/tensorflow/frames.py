@@ -64,6 +64,8 @@ def _members_of_frames(nodes: Mapping[str, NodeDef]) -> defaultdict[Frame, list[
     A node may read from any frame around it, as TF.js drops the control edges of constants. So
     only all the Enters of a frame together tell where it lies: a gate stands for them.
     """
+    if {node.op for node in nodes.values()}.isdisjoint((*ENTERS, *EXITS, "LoopCond")):
+        return defaultdict(list, {(): list(nodes.values())})
     entering: defaultdict[str, list[str]] = defaultdict(list)
     for node in nodes.values():
         if node.op in ENTERS:

@@ -69,7 +69,7 @@ class FunctionLibrary:
 
     def needed_by(self, nodes: Iterable[NodeDef]) -> dict[str, Body]:
         needed: dict[str, Body] = {}
-        pending = list(nodes)
+        pending = list(nodes) if self._messages else []
         while pending:
             for name in _called_by(pending.pop(), self):
                 if name not in needed:
@@ -90,7 +90,8 @@ def require_bounded(
 ) -> None:
     def content_of(name: str | None) -> tuple[int, list[str]]:
         own = nodes if name is None else functions[name].nodes
-        return len(own), [callee for node in own for callee in _called_by(node, functions)]
+        callers = own if functions else ()
+        return len(own), [callee for node in callers for callee in _called_by(node, functions)]
 
     require_bounded_calls(None, content_of)
 
