@@ -10,6 +10,7 @@ MAX_TENSOR_BYTES = 1 << 34
 MAX_RANK = 32
 MAX_OUTPUTS = 1 << 16  # of one node
 MAX_NODES = 500_000  # of a file, where each call counts as its function's nodes
+MAX_PARTS = 30_000  # the nodes of ours that one node or layer of a file becomes
 MAX_NESTING = 64  # calls, branches, loops and models within each other
 MAX_FILES = 10_000  # in an archive
 MAX_UNPACKED_BYTES = 1 << 28  # or, if that is more, so many times the stored size:

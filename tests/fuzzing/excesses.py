@@ -119,6 +119,12 @@ def huge_axis():
     return "".join([placeholder("x"), *limits, *steps, node("y", "Sum", "x", "axis")]).encode()
 
 
+def partitions():
+    count = f"i: {2**31 - 1}"
+    parts = node("y", "DynamicPartition", "x", "parts", num_partitions=count)
+    return (placeholder("x") + placeholder("parts", "INT32") + parts).encode()
+
+
 _NEG = node("y", "Neg", "x")
 _NODES, _NESTING, _UNPACKED = f"{MAX_NODES:,} nodes", "levels of nesting", "unpacked size"
 
@@ -130,6 +136,7 @@ REFUSED = {
     "GraphDef, nested calls": (lambda: calls(MAX_NESTING + 1), _NESTING),
     "GraphDef, nested branches": (lambda: branches(MAX_NESTING + 1), _NESTING),
     "GraphDef, 2,000 nested branches": (lambda: branches(2000), _NESTING),
+    "GraphDef, parts of one op": (partitions, "nodes for one op"),
     "GraphDef, tensor": (lambda: const("c", 1, shape=[1 << 20] * 2).encode(), "GiB a tensor"),
     "TF.js, nodes": (
         lambda: json.dumps({"modelTopology": {"node": [{"op": "A"}] * (MAX_NODES + 1)}}).encode(),

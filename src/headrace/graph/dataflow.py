@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Generic
 
-from headrace.errors import MAX_RANK, GraphError, ShapeError
+from headrace.errors import MAX_PARTS, MAX_RANK, FormatError, GraphError, ShapeError
 from headrace.graph.names import Names
 from headrace.graph.nodes import Block, Node, V
 from headrace.graph.op import Op, infer
@@ -34,6 +35,7 @@ class Dataflow(Generic[V]):
         self._block = self._root
         self._controls: tuple[Node[V], ...] = ()
         self._origin: str | None = None
+        self._room = math.inf  # the number of nodes at which an importer must stop
         # While a gradient is built, this makes the nodes, and finds values of the forward pass.
         self._interposed: Callable[[Op, Sequence[V], str | None], tuple[V, ...]] | None = None
 
@@ -76,6 +78,10 @@ class Dataflow(Generic[V]):
         return self._add(op, inputs, name).outputs
 
     def _add(self, op: Op, inputs: Sequence[V] = (), name: str | None = None) -> Node[V]:
+        if len(self._nodes) >= self._room:
+            raise FormatError(
+                f"its node {self._origin} exceeds the limit of {MAX_PARTS:,} nodes for one op."
+            )
         for value in inputs:
             self._require_visible(value.producer)
         name = self._names.generated(op.name) if name is None else self._names.given(name)
@@ -90,6 +96,19 @@ class Dataflow(Generic[V]):
         node.connect(tuple(inputs))
         self._nodes.append(node)
         return node
+
+    @contextmanager
+    def _converting(self, origin: str) -> Iterator[None]:
+        """Marks the nodes made inside as parts of a file's node, and bounds their number.
+
+        One attribute can ask for billions. The nodes of a body count for themselves.
+        """
+        outer, left = self._origin, self._room - len(self._nodes)
+        self._origin, self._room = origin, len(self._nodes) + MAX_PARTS
+        try:
+            yield
+        finally:
+            self._origin, self._room = outer, len(self._nodes) + left
 
     def _truncate(self, length: int) -> None:
         """Takes back the nodes made since there were `length`."""

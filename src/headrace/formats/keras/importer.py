@@ -104,9 +104,9 @@ class _Importer:
         """A later call of a shared layer has a number after the layer's name."""
         graph, own = self._graph, entry.name + (f"#{number}" if number else "")
         name, place = graph._names.prefix + own, replace(outer, address=(*outer.address, step))
-        start, origin, graph._origin = len(graph._nodes), graph._origin, f"'{name}' ({entry.kind})"
+        start = len(graph._nodes)
         self._kinds[entry.kind] += 1
-        try:
+        with graph._converting(f"'{name}' ({entry.kind})"):
             with graph._names.under(f"{name}/"):
                 try:
                     result = self._call(place, entry, call)
@@ -120,8 +120,6 @@ class _Importer:
                     result = opaque_layer(graph, entry, call, reason, read)
                 outputs = [_penalized(graph, y, entry) for y in configs.leaves(result)]
             renamed = named(graph, outputs, name)
-        finally:
-            graph._origin = origin
         if outer.address:
             self._inner_names[own] = None if own in self._inner_names else renamed[0]
         else:

@@ -122,13 +122,9 @@ class Scope:
         while inputs and inputs[-1] is None:
             inputs.pop()
         name = self.prefix + (node.name or next(filter(None, node.output), node.op_type))
-        start, outer = len(graph._nodes), graph._origin
-        graph._origin = f"'{name}' ({node.op_type})"
-        try:
-            with graph._names.under(f"{name}/"):
-                self.define(node.output, self._converted(site, inputs), start)
-        finally:
-            graph._origin = outer
+        start = len(graph._nodes)
+        with graph._converting(f"'{name}' ({node.op_type})"), graph._names.under(f"{name}/"):
+            self.define(node.output, self._converted(site, inputs), start)
         given = (self.values.get(output) for output in node.output)
         producers = dict.fromkeys(tensor_of(x).producer for x in given if x is not None)
         for producer in producers:

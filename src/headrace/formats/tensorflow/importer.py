@@ -184,17 +184,14 @@ class Scope:
         inputs, start = [self.tensor(ref) for ref in node.inputs], len(graph._nodes)
         stem, _, part = node.name.partition(":")
         name = self.names.get(stem, self.prefix + stem)
-        outer, graph._origin = graph._origin, f"'{name}' ({node.op})"
-        try:
-            with (
-                graph._names.under(f"{name}/"),
-                graph.control_dependencies(self._awaited(node.controls)),
-            ):
-                built = self._converted(site, inputs)
-                outputs = self._own(built, start)
-                producers = [x.producer for x in outputs] or [self._end(built, start)]
-        finally:
-            graph._origin = outer
+        with (
+            graph._converting(f"'{name}' ({node.op})"),
+            graph._names.under(f"{name}/"),
+            graph.control_dependencies(self._awaited(node.controls)),
+        ):
+            built = self._converted(site, inputs)
+            outputs = self._own(built, start)
+            producers = [x.producer for x in outputs] or [self._end(built, start)]
         for producer in producers:
             producer.baked += tuple(site.baked)
         if not part or part.isdecimal():
