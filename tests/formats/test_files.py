@@ -1,6 +1,7 @@
 """Telling formats apart, reading each, and saying what is wrong with a file."""
 
 import json
+import os
 import shutil
 import tracemalloc
 
@@ -134,6 +135,8 @@ def test_missing_short_and_foreign_shards(folder):
     assert_refused(folder, "but the manifest lists")
     shard.unlink()
     assert_refused(folder, "'group1-shard2of2' does not exist")
+    os.mkfifo(shard)
+    assert_refused(folder, "'group1-shard2of2' is a pipe")
 
 
 @pytest.mark.parametrize("path", ["../shard", "/shard", "a/../../shard", "C:\\shard", "", 3])

@@ -47,6 +47,8 @@ def file_beside(model: Path, name: object, what: str) -> Path:
             f"the {what} {name!r} is a link that leaves the model's folder, to '{target}'. "
             "If you trust it, copy that file in its place."
         )
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise FormatError(f"the {what} {name!r} is a pipe or a device, which may never end.")
     return path
 
 
