@@ -31,7 +31,8 @@ READERS = {
     **dict.fromkeys(["keras-h5", "keras-archive", "tfjs-layers"], "formats.(keras|tfjs)"),
     "saved-model": "formats.tensorflow.(saved|initialising|variables)",
     "tfjs-graph": "formats.tfjs",
-    "tfrecord": "data.tables",
+    "archive": "formats.(archives|locating)",
+    **dict.fromkeys(["tfrecord", "csv", "json-lines"], "data.tables"),
 }
 
 

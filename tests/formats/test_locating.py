@@ -12,10 +12,9 @@ import pytest
 import headrace as hr
 from formats.recorded import node, placeholder
 from fuzzing.damage import unzipped, zipped
-from fuzzing.seeds import SEEDS
+from fuzzing.seeds import MODELS
 from fuzzing.trials import seeds_of
 
-MODELS = [format for format in SEEDS if format != "tfrecord"]
 GRAPH = (placeholder("x") + node("y", "Neg", "x")).encode()
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 import struct
 import zipfile
 from pathlib import PurePath
@@ -14,7 +15,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 import headrace as hr
-from fuzzing.mutations import INTEGERS, TEXTS, in_bytes, in_json, in_message, in_text
+from fuzzing.mutations import FLOATS, INTEGERS, TEXTS, in_bytes, in_json, in_message, in_text
 from headrace.data.tables.tfrecord import _example_class
 from headrace.formats.catalogue import FORMATS
 from headrace.formats.hr import container
@@ -145,10 +146,10 @@ def unzipped(data):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def zipped(files):
+def zipped(files, method=zipfile.ZIP_STORED):
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, data in files.items():
-            archive.writestr(zipfile.ZipInfo(name), data)
+            archive.writestr(zipfile.ZipInfo(name), data, method)
     return buffer.getvalue()
 
 
@@ -185,6 +186,36 @@ def _records(data, rng, **_):
     return b"".join(x + struct.pack("<I", checksum([x])) for pair in pairs for x in pair)
 
 
+def _tar(data, rng, **_):
+    """One field of a header changed, under a right checksum."""
+    starts = [at for at in range(0, len(data), 512) if data[at + 257 : at + 262] == b"ustar"]
+    start = rng.choice(starts or [0])
+    header = bytearray(data[start : start + 512].ljust(512, b"\0"))
+    name = rng.choice(TEXTS).encode()[:100].ljust(100, b"\0")
+    number, kind = rng.choice(INTEGERS), bytes([rng.choice(b"0123567gxKLS")])
+    octal, binary = b"%011o\0" % (number % 8**11), (number % 2**88).to_bytes(11)
+    sizes = [octal, (b"\xff" if number < 0 else b"\x80") + binary]
+    at, field = rng.choice([(0, name), (124, rng.choice(sizes)), (156, kind), (345, name)])
+    header[at : at + len(field)] = field
+    header[148:156] = b" " * 8
+    header[148:155] = b"%06o\0" % sum(header)
+    return data[:start] + bytes(header) + data[start + 512 :]
+
+
+def _json_lines(data, rng, **_):
+    lines = data.split(b"\n")
+    chosen = rng.randrange(len(lines))
+    lines[chosen] = in_json(lines[chosen], rng)
+    return b"\n".join(lines)
+
+
+def _delimited(data, rng, **_):
+    pieces = re.split(rb"([,;\t|\r\n])", data)
+    odd = rng.choice([*',;\t|\r\n"', *TEXTS, *INTEGERS, *FLOATS, "2024-02-30", "1,2.3", "9%"])
+    pieces[rng.randrange(len(pieces))] = rng.choice([str(odd).encode(), rng.choice(pieces)])
+    return b"".join(pieces)
+
+
 _STRUCTURED = {
     ".pb": _tensorflow,
     ".meta": _tensorflow,
@@ -195,5 +226,8 @@ _STRUCTURED = {
     ".keras": _zip,
     ".hr": _own,
     ".onnx": lambda data, rng, **_: _binary(onnx.ModelProto(), data, rng),
+    ".tar": _tar,
     ".tfrecord": _records,
+    ".jsonl": _json_lines,
+    ".csv": _delimited,
 }

@@ -3,10 +3,14 @@
 A seed is a dict from file names to bytes. The first file is the one to load.
 """
 
+import bz2
+import gzip
 import io
 import json
+import lzma
 import math
 import tarfile
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -14,13 +18,14 @@ import numpy as np
 from google.protobuf import json_format, text_format
 
 import headrace as hr
+from data.test_text_files import SAVED
 from formats.hr.saved import as_bytes, load_bytes
 from formats.onnx.fixtures.nodes import cases
 from formats.onnx.texts import parsed
 from formats.samediff.test_control_flow import counting
 from formats.samediff.test_training import ADAM, bowl, of
 from formats.samediff.writing import File
-from fuzzing.damage import SOUND, unzipped
+from fuzzing.damage import SOUND, unzipped, zipped
 from headrace.formats.samediff.container import Role, read_model
 from headrace.formats.tensorflow.definitions import Ref
 from headrace.formats.tensorflow.graphdef import FunctionLibrary, parse_binary, read_nodes
@@ -217,7 +222,28 @@ def tfrecord():
     yield {"examples.tfrecord": (TESTS / "data/fixtures/examples.tfrecord").read_bytes()}
 
 
-SEEDS = {
+def _text_tables(suffix):
+    for form, content in SAVED.items():
+        if form.startswith("json") == (suffix == ".jsonl"):
+            yield {f"rows{suffix}": content.encode() if isinstance(content, str) else content}
+
+
+def archive():
+    files = _folder(TESTS / "formats/fixtures/tfjs", "model.json")
+    files = {f"modèle/{name}": data for name, data in files.items()}
+    for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
+        yield {"model.zip": zipped(files, method)}
+    for format in (tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT):
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w", format=format) as tar:
+            for name, data in files.items():
+                (entry := tarfile.TarInfo(name)).size = len(data)
+                tar.addfile(entry, io.BytesIO(data))
+        yield from [{"model.tar": buffer.getvalue()}] * 2
+    for compress in (lambda x: gzip.compress(x, mtime=0), bz2.compress, lzma.compress):
+        yield {"model": compress(buffer.getvalue())}
+
+
+MODELS = {
     "graphdef": graphdef,
     "graphdef-text": graphdef_text,
     "saved-model": saved_model,
@@ -228,5 +254,10 @@ SEEDS = {
     "hr": own,
     "onnx": onnx,
     "samediff": samediff,
-    "tfrecord": tfrecord,
 }
+TABLES = {
+    "tfrecord": tfrecord,
+    "csv": lambda: _text_tables(".csv"),
+    "json-lines": lambda: _text_tables(".jsonl"),
+}
+SEEDS = {**MODELS, "archive": archive, **TABLES}

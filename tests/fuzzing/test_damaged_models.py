@@ -10,6 +10,8 @@ from fuzzing.seeds import SEEDS
 from fuzzing.trials import WORD, outcome, seeds_of, write_model
 
 
+# PyArrow prints this for a row that is both ragged and not UTF-8, before our own error is raised.
+@pytest.mark.filterwarnings("ignore:Exception ignored in.*DelimitedFile.split")
 @pytest.mark.parametrize("format", SEEDS)
 def test_damage_raises_only_our_own_errors(format, tmp_path):
     rng = random.Random(0)

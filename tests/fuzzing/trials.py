@@ -45,7 +45,7 @@ def outcome(path, backend="numpy"):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # such as that functions must be supplied
         try:
-            if path.suffix == ".tfrecord":
+            if path.suffix in (".tfrecord", ".csv", ".jsonl"):
                 table = hr.data.table(path)
                 list(table.batches(dict.fromkeys(table.columns, Form()), 2))
                 return "ran"
