@@ -45,6 +45,9 @@ def one_round(model, threads, cache):
         return {
             "import numpy": start("import numpy\n{report}", cache=cache),
             "import headrace": start("import headrace\n{report}", cache=cache),
+            "from headrace import Graph": start(
+                "from headrace import Graph\n{report}", cache=cache
+            ),
             "headrace, with a warm cache": first_answer("headrace"),
             "ONNX Runtime": first_answer("onnxruntime"),
             "headrace, with an empty cache": first_answer("headrace", empty),

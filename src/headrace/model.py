@@ -214,7 +214,13 @@ class Graph(Builder):
         for name, x in self.inputs.items() if feeds is None else ():
             if x.ndim is None and not x.type.items:
                 raise FeedError(f"The code depends on the rank of '{name}'. Give an example of it.")
-        return warm(self._plan_for(feeds, fetches, training, "native")[0], cpu)
+        plan, _ = self._plan_for(feeds, fetches, training, "native")
+        if branch := plan.assumptions.undecided:
+            raise FeedError(
+                f"The code depends on the inputs' sizes, through the branch {branch}. "
+                "Give an example of them."
+            )
+        return warm(plan, cpu)
 
     def profile(
         self,

@@ -98,6 +98,17 @@ def test_a_cpu_that_lacks_a_feature_never_gets_its_code(monkeypatch, lacking, us
     assert [x.cpu for x in target.warmed_targets()] == usable
 
 
+def test_a_branch_that_the_sizes_decide_needs_an_example(cpus):
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [None, None])
+    y = hr.cond(hr.equal(hr.shape(x)[1], 1), lambda: hr.squeeze(x, 1), lambda: x) + 1
+    with pytest.raises(hr.FeedError, match="through the branch 'cond'"):
+        g.warm()
+    g.warm({x: np.zeros((3, 1))})
+    cpus.clear()
+    assert g.run({x: [[1], [2]]}, y).tolist() == [2, 3] and not cpus
+
+
 def test_warming_that_would_not_help_is_refused(monkeypatch):
     with pytest.raises(hr.UnsupportedError, match="native, x86-64-v4, x86-64-v3"):
         dense().warm(cpu="pentium")

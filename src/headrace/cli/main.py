@@ -229,8 +229,8 @@ def warm(
 ) -> None:
     """Compile a model into the code cache, so that later processes need not.
 
-    An example INPUT or a --shape is needed only where the model leaves a rank open, or where other
-    tensors than its inputs will be fed.
+    An example INPUT or a --shape is needed only where this command asks for one, or where other
+    tensors than the model's inputs will be fed.
     """
     graph = hr.load(model, signature=signature, tags=tags)
     feeds = None

@@ -26,6 +26,7 @@ class Assumptions:
         self._example = example
         self._places: dict[Atom | None, tuple[int, int]] = {}
         self._outcomes: dict[Dim, int] = {}
+        self.undecided: str | None = None  # a branch that an example would have decided
         self.hold_for = functools.lru_cache(maxsize=64)(self._hold_for)
 
     def __bool__(self) -> bool:
@@ -40,9 +41,12 @@ class Assumptions:
         """The choice that the plan takes for granted at a user's `cond`, if it does."""
         leaves_rank = any(x.type.dims is None and not x.type.items for x in cond.outputs)
         formula, *others = choice.type.contents or [None]
-        if not self._example or not leaves_rank or cond.block.loop or formula is None or others:
+        if not leaves_rank or cond.block.loop or formula is None or others:
             return None
         if not all(atom.function or atom in self._places for atom in sizes.atoms_in([formula])):
+            return None
+        if not self._example:
+            self.undecided = cond.label
             return None
         return [self._outcomes.setdefault(formula, self._value(formula, self._example))]
 
