@@ -132,6 +132,7 @@ def test_stated_types_are_kept(read):
         ('{"x": "NA"}\n{"x": "NA"}\n{"x": 1}\n', {}, [None, None, 1]),
         ('{"x": "NA"}\n{"x": "SE"}\n', {}, ["NA", "SE"]),
         ('{"x": [1, 2]}\n{"x": []}\n{}\n', {}, [[1, 2], [], None]),
+        ('{"x": 12345678901234567890}\n{"x": 1}\n', {}, ["12345678901234567890", "1"]),
         ('{"x": 12.0}\n', {"types": {"x": "int64"}}, [12]),
     ],
 )
@@ -162,6 +163,7 @@ def test_options_and_edges(read, content, options, expected):
         ('x,y\n1,a\n"2,b\n3,c\n', {}, "line 3: a quote opens a cell"),
         ("x,X \n1,2\n", {"types": {" x": "int64"}}, "Several columns"),
         ("x,y\n1,2\n", {"types": {"z": "int64"}}, "no column 'z'"),
+        ("Sales, 2024\nx,y\n", {"types": {"x": "int64"}}, "header is not line 1.*header_line"),
         ("x,y\n1,2\n", {"types": {"x": "number"}}, "'number' is no type"),
         (b"x,y\n1,a\n2,\xe9\n", {"encoding": "utf-8"}, "line 3 is no utf-8 text.*encoding="),
         ("", {}, "no header and no rows"),

@@ -1,5 +1,6 @@
 """Analysing files, writing them, and keeping their summaries."""
 
+import csv
 import json
 
 import numpy as np
@@ -197,3 +198,28 @@ def test_groups_that_were_encoded_apart_make_one_file(monkeypatch, name):
         assert pq.ParquetFile(name).num_row_groups == 20
         last = pq.read_table(name, filters=[("n0", ">", rows[-2] - 9)])  # by the statistics
         assert last.to_pylist() == table.to_pylist()[-1:]
+
+
+def test_the_stated_spellings_of_a_missing_cell_are_saved_with_the_graph(tmp_path):
+    text = "n,x,land\n1,1.5,NA\n-999,-999,void\nvoid,void,-999\n3,2.5,SE\n"
+    (tmp_path / "a.csv").write_text(text)
+    records = list(csv.DictReader(text.splitlines()))
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+
+    def filled(row):
+        numbers = {x: prep.fill_missing(prep.scale_to_z_score(row[x]), 9) for x in "nx"}
+        return numbers | {"land": prep.fill_missing(row["land"], "?")}
+
+    prep.analyze(filled, hr.data.table("a.csv", missing=["-999", "void"])).save("a.hr")
+    graph, scaled = hr.load("a.hr"), [-1, 9, 9, 1]
+    expected = {"n": scaled, "x": scaled, "land": [b"NA", b"?", b"?", b"SE"]}
+    numbers = {
+        "n": [1, -999, None, 3],
+        "x": [1.5, -999, None, 2.5],
+        "land": ["NA", "void", None, "SE"],
+    }
+    for results in (*map(graph.run, [records, numbers]), hr.predict(graph, "a.csv")):
+        assert {name: x.tolist() for name, x in results.items()} == expected
+    for data in ("a.csv", "a.jsonl", pa.table(numbers)):
+        prep.apply(graph, data, "out.pq")
+        assert written("out.pq") == expected | {"land": ["NA", "?", "?", "SE"]}

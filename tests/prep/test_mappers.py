@@ -162,6 +162,8 @@ def test_an_infinity_does_not_flatten_the_other_values():
     x, expected = [1, -np.inf, 3, 9, np.inf], [0, -np.inf, 0.25, 1, np.inf]
     assert result(prep.scale_to_0_1, x=x).tolist() == expected
     assert result(prep.scale_to_0_1_per_key, x=x, key=["a"] * 5).tolist() == expected
+    counts, boundaries = result(lambda x: prep.histogram(x, 3), x=x)
+    assert (counts.tolist(), boundaries.tolist()) == ([3, 2], [[1, 5, 9]])
     assert result(prep.max, x=x) == np.inf
 
 

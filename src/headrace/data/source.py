@@ -30,6 +30,8 @@ class Form(NamedTuple):
     shape: tuple[int | None, ...] | None = None
     missing: Any = None
     """What stands for a missing integer or string. Without it, one is an error."""
+    gaps: tuple[str, ...] | None = None
+    """How text spells a missing cell, unless the table has been told."""
 
 
 Forms: TypeAlias = Mapping[Column, Form]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ class Column(Placeholder):
     part: Part
     layout: Layout
     cell: str  # what the table holds: the name of a dtype, "binary" or "timestamp"
+    gaps: tuple[str, ...] | None  # how the table spelt a missing cell, if its user has said so
     name = "column"
 
     @property
@@ -41,6 +43,18 @@ class Column(Placeholder):
         if dtype == STRING:
             return MISSING_TEXT
         return np.iinfo(dtype).min if dtype.kind == "i" else np.iinfo(dtype).max
+
+    @property
+    def gap_values(self) -> list[Any]:
+        """The values that `gaps` spell, such as -999, in the column's dtype."""
+        dtype, values = self.type.dtype, list[Any]()
+        if dtype == STRING:
+            return [np.array(text.encode(), STRING) for text in self.gaps or ()]
+        for text in self.gaps or ():
+            with contextlib.suppress(ValueError, OverflowError):
+                number = float(text.replace(",", ".")) if kind_of(dtype) == "f" else int(text)
+                values.append(np.array(number, dtype))
+        return values
 
 
 def cell_dtype(cell: str) -> DType:

@@ -97,8 +97,9 @@ def column_as(
 
 def forms_of(fed: Feeding) -> dict[Column, Form]:
     """Only the inputs that `hr.prep` made have a value that stands for a missing cell."""
-    missing = {x: op.missing for x in fed.values() if isinstance(op := x.producer.op, ColumnOp)}
-    return {column: Form(x.dtype, x.shape, missing.get(x)) for column, x in fed.items()}
+    ops = {x: op for x in fed.values() if isinstance(op := x.producer.op, ColumnOp)}
+    rules = {x: (op.missing, op.gaps) for x, op in ops.items()}
+    return {column: Form(x.dtype, x.shape, *rules.get(x, ())) for column, x in fed.items()}
 
 
 def _named(graph: Graph, column: Column) -> Tensor | None:

@@ -31,14 +31,15 @@ from headrace.data.splitting import Share
 from headrace.data.tables.memory import MemoryPart
 from headrace.data.tables.table import (
     BATCH_ROWS,
-    GUESSED,
     Part,
     Table,
     batch_of,
     cast,
+    is_guessed,
     is_list,
     is_text,
     slices,
+    with_gaps,
 )
 from headrace.errors import DataError
 
@@ -176,10 +177,10 @@ def _read_as(field: pa.Field, form: Form) -> pa.Field:
         type = pa.from_numpy_dtype(form.dtype)
     elif (is_text(type) and kind not in ("O", None)) or pa.types.is_null(type):
         type = pa.float64()
-    elif kind == "f" and field.metadata == GUESSED and pa.types.is_integer(type):
+    elif kind == "f" and is_guessed(field) and pa.types.is_integer(type):
         type = pa.float64()  # fractions may come further on
     takes_nulls = form.missing is not None or kind in ("f", None) or is_list(type)
-    return pa.field(field.name, type, nullable=takes_nulls)
+    return with_gaps(pa.field(field.name, type, nullable=takes_nulls), form.gaps)
 
 
 def _shuffled(

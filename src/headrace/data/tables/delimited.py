@@ -21,12 +21,13 @@ from headrace.data.tables.files import Sample, blaming, opened, opened_as_text, 
 from headrace.data.tables.options import Options
 from headrace.data.tables.table import (
     BATCH_ROWS,
-    GUESSED,
     TELLING_VALUES,
     Misfit,
     Table,
     batch_of,
     column_named,
+    gaps_of,
+    is_guessed,
     is_text,
     require_present,
     slices,
@@ -99,8 +100,8 @@ class DelimitedFile:
         except pa.ArrowInvalid:
             raise undecodable(self.path, self.encoding) from None
         try:
-            values = cleaned(text, self.missing, text=is_text(field.type))
-            if field.metadata == GUESSED and pa.types.is_integer(field.type):
+            values = cleaned(text, gaps_of(field, self.missing), text=is_text(field.type))
+            if is_guessed(field) and pa.types.is_integer(field.type):
                 require_no_codes(values, field.name)
             return require_present(parsed(values, field.type, self.decimals[place]), field)
         except Misfit as misfit:
@@ -188,7 +189,11 @@ def delimited_table(sample: Sample, options: Options) -> Table:
         )
     is_empty = sample.is_whole and not batches and next(file.body(), None) is None
     parts = () if is_empty else (dataclasses.replace(file, decimals=decimals),)
-    return Table(f"'{file.path}'", schema, parts, () if sample.is_whole else parts)
+    advice = (
+        f"If its header is not line {dialect.skipped}, with cells between {dialect.delimiter!r}, "
+        "give hr.data.table a delimiter or a header_line."
+    )
+    return Table(f"'{file.path}'", schema, parts, () if sample.is_whole else parts, advice=advice)
 
 
 def _ends_in_totals(

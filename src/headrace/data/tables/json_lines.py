@@ -23,6 +23,7 @@ from headrace.data.tables.table import (
     Misfit,
     Table,
     batch_of,
+    gaps_of,
     is_text,
     require_present,
     slices,
@@ -74,7 +75,8 @@ class JsonLines:
         columns = []
         for key, field in zip(keys, schema, strict=True):
             values = [record.get(key) for record in objects.values()]
-            values = values if is_text(field.type) else _with_nulls(values, self.missing)
+            if not is_text(field.type):
+                values = _with_nulls(values, gaps_of(field, self.missing))
             try:
                 columns.append(require_present(array_of(values, field.type), field))
             except Misfit as misfit:

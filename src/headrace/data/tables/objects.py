@@ -43,6 +43,8 @@ def array_of(values: Sequence[Any], type: pa.DataType) -> pa.Array:
 
 def _converted(values: Sequence[Any], type: pa.DataType) -> pa.Array:
     """Given the type, `pa.array` would cut 1.5 to 1, and a string into a list of letters."""
+    if type == pa.string():  # integers of any length, such as ids, keep all their digits
+        values = [str(x) if x.__class__ is int else x for x in values]
     array = pa.array(values)
     if array.null_count == len(array):
         return pa.nulls(len(array), type)

@@ -47,6 +47,7 @@ def open_table(
 
     The columns named in `types` are read as those, and the others as the data show.
     """
+    options = options or Options()
     if isinstance(data, Table):
         table = data
     elif isinstance(data, TableSource):
@@ -56,7 +57,7 @@ def open_table(
     elif is_paths(data):
         paths = _paths(data)
         size = max(_SAMPLE_BYTES // len(paths), _FEWEST_SAMPLE_BYTES)
-        table = _joined([_file_table(path, size, options or Options()) for path in paths])
+        table = _joined([_file_table(path, size, options) for path in paths])
         guessed = pa.schema(field.with_metadata(GUESSED) for field in table.schema)
         table = dataclasses.replace(table, schema=guessed)
     else:
@@ -64,6 +65,8 @@ def open_table(
             "A table is a path, a glob, a list of them, a dict of columns, or an Arrow, pandas or "
             f"Polars table, not {type(data).__name__}."
         )
+    if options.missing is not None:
+        table = dataclasses.replace(table, gaps=tuple(options.missing))
     return table.with_types(types or {})
 
 

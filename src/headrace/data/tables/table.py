@@ -6,6 +6,7 @@ import bisect
 import contextlib
 import dataclasses
 import difflib
+import json
 import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -54,6 +55,8 @@ class Table:
     schema: pa.Schema
     parts: tuple[Part, ...]
     sampled: tuple[Sampled, ...] = ()
+    gaps: tuple[str, ...] | None = None  # the spellings of a missing cell that its user has stated
+    advice: str = ""  # for when a column is not found
 
     def knowing(self, column: str) -> Table:
         """With the type of a column that the starts of the files have no value of."""
@@ -74,9 +77,8 @@ class Table:
 
     def field(self, column: str) -> pa.Field:
         """It has this name, even if the table spells it otherwise."""
-        return self.schema.field(column_named(self.schema.names, column, self.name)).with_name(
-            column
-        )
+        place = column_named(self.schema.names, column, self.name, self.advice)
+        return self.schema.field(place).with_name(column)
 
     def with_types(self, types: Mapping[str, pa.DataType]) -> Table:
         """Some columns with other types, and spelt as here. Those that it lacks are left out."""
@@ -112,11 +114,26 @@ class Misfit(Exception):
         return DataError(f"{place}, column '{field.name}': {shown} {problem}.")
 
 
-def column_named(names: Sequence[str], column: str, source: str) -> int:
+def is_guessed(field: pa.Field) -> bool:
+    return GUESSED.items() <= (field.metadata or {}).items()
+
+
+def with_gaps(field: pa.Field, gaps: Sequence[str] | None) -> pa.Field:
+    """The field takes the spellings of a missing cell along to the parts that read it."""
+    return field.with_metadata((field.metadata or {}) | {b"gaps": json.dumps(gaps)})
+
+
+def gaps_of(field: pa.Field, stated: Sequence[str] | None) -> Sequence[str] | None:
+    """What is stated for a file comes first."""
+    return json.loads((field.metadata or {}).get(b"gaps", "null")) if stated is None else stated
+
+
+def column_named(names: Sequence[str], column: str, source: str, advice: str = "") -> int:
     found = matching(names, column)
     if not found:
-        near = difflib.get_close_matches(column, names, n=3, cutoff=0.5) or names
-        raise DataError(f"There is no column '{column}' in {source}, which has {quoted(near)}.")
+        near = difflib.get_close_matches(column, names, n=3, cutoff=0.5)
+        others = f"{quoted(near)}." if near else f"{quoted(names)}. {advice}".rstrip()
+        raise DataError(f"There is no column '{column}' in {source}, which has {others}")
     if len(found) > 1:
         raise DataError(f"Several columns of {source} are named like '{column}'. Rename them.")
     return names.index(found[0])

@@ -125,7 +125,16 @@ _CODEC = {
 OPS: dict[str, Entry] = {
     # Sources
     "placeholder": _op(sources.Placeholder, 0, type=TYPE),
-    "column": _op(columns.Column, 0, type=TYPE, column=TEXT, part=_PART, layout=_LAYOUT, cell=TEXT),
+    "column": _op(
+        columns.Column,
+        0,
+        type=TYPE,
+        column=TEXT,
+        part=_PART,
+        layout=_LAYOUT,
+        cell=TEXT,
+        gaps=optional(list_of(TEXT)),
+    ),
     "constant": _op(sources.Constant, 0, value=ARRAY)._replace(
         make=lambda value: sources.Constant(*value)
     ),

@@ -27,11 +27,12 @@ Batch: TypeAlias = tuple[int, Mapping[str, Any]]  # a number of rows, and their 
 
 
 class Kind(NamedTuple):
-    """A column's type. `cell` is as in `Column`, and `shape` is that of one row or one value."""
+    """A column's type, in the terms of `Column`. `shape` is that of one row or one value."""
 
     cell: str
     shape: tuple[int, ...] = ()
     layout: Layout = "dense"
+    gaps: tuple[str, ...] | None = None
 
 
 class Chunk(Protocol):

@@ -56,7 +56,7 @@ class Evaluation:
             op = x.producer.op
             assert isinstance(op, Column)
             shape = tuple(n or 0 for n in (x.shape or ())[1:] if op.part in ("cells", "values"))
-            kinds[column] = Kind(op.cell, shape, op.layout)
+            kinds[column] = Kind(op.cell, shape, op.layout, op.gaps)
         return kinds
 
     def batches(self, chunk: Chunk, threads: int) -> Iterator[tuple[int, list[Any]]]:

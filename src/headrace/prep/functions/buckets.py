@@ -144,7 +144,7 @@ def histogram(
         values = flat(values_of(x, REALS))
         if isinstance(boundaries, int | np.integer):
             steps = np.linspace(0, 1, require_count(boundaries, "boundaries", 2))
-            low, high = (as_type(extreme, FLOAT64) for extreme in Range()(values))
+            low, high = (as_type(extreme, FLOAT64) for extreme in Range(finite=True)(values))
             boundaries = as_type(low + (high - low) * steps, _as_floats(values).dtype)
         values, edges = _comparable(
             values, np.arange(11) / 10 if boundaries is None else boundaries

@@ -102,6 +102,8 @@ class _Follower:
     def _start_at(self, op: Column, x: Tensor) -> None:
         if op.missing is not None and kind_of(x.dtype) != "f":
             mask = maths.equal(x, np.array(op.missing, x.dtype))
+            for value in op.gap_values:
+                mask = mask | maths.equal(x, value)
             self._gaps[x] = _Gaps(mask, _blanked(mask, x), frozenset([op.column]))
 
     def _analysis(self, node: Node, op: Analysis) -> None:

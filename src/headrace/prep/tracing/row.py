@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from headrace.edit.pruning import prune
 from headrace.errors import DataError, GraphError
-from headrace.graph.dtypes import INT64, DType
+from headrace.graph.dtypes import INT64, DType, kind_of
 from headrace.graph.types import TensorType
 from headrace.model import Graph
+from headrace.ops import maths
 from headrace.ops.builder import ShapeLike
 from headrace.ops.columns import Column, Part, cell_dtype, fed_dtype
 from headrace.ops.operands import is_tensor
@@ -58,6 +60,11 @@ class Row(Mapping[str, Feature]):
 
     def _cells(self, column: str, part: Part, kind: Kind, shape: list[int | str]) -> Tensor:
         x = self._part(column, part, kind, fed_dtype(kind.cell, len(shape)), shape)
+        op = x.producer.op
+        assert isinstance(op, Column)
+        if kind_of(x.dtype) == "f":  # `follow_missing` sees to the other dtypes
+            for value in op.gap_values:
+                x = maths.where(maths.equal(x, value), math.nan, x)
         return x if x.dtype == cell_dtype(kind.cell) else x.astype(cell_dtype(kind.cell))
 
     def _part(self, column: str, part: Part, kind: Kind, dtype: DType, shape: ShapeLike) -> Tensor:
@@ -66,7 +73,14 @@ class Row(Mapping[str, Feature]):
         if known is not None and isinstance(known.producer.op, Column):
             return known
         with graph._names.under(""):
-            op = Column(TensorType(dtype, graph._dims(shape)), column, part, kind.layout, kind.cell)
+            op = Column(
+                TensorType(dtype, graph._dims(shape)),
+                column,
+                part,
+                kind.layout,
+                kind.cell,
+                kind.gaps,
+            )
             return graph._source(op, name)
 
 
