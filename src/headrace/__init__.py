@@ -7,7 +7,7 @@ from headrace import _late
 
 # These imports do not run here: each runs when its name is first used.
 if TYPE_CHECKING:
-    from headrace import data, edit, layers, listeners, prep
+    from headrace import data, debug, edit, layers, listeners, prep
     from headrace.autodiff.gradients import grad
     from headrace.errors import (
         DataError,
@@ -227,6 +227,7 @@ __all__ = [
     "cumulative_sum",
     "custom_gradient",
     "data",
+    "debug",
     "divide",
     "edit",
     "einsum",

@@ -13,6 +13,12 @@ class Command:
         assert (result.exit_code, result.stderr) == (0, "")
         return result.stdout.splitlines()
 
+    def finding(self, *arguments):
+        """The lines of a check or a diff that finds something."""
+        result = self._invoke(arguments)
+        assert (result.exit_code, result.stderr) == (3, "")
+        return result.stdout.splitlines()
+
     def error(self, *arguments):
         """The one line with which the command fails."""
         result = self.invoke(arguments)

@@ -75,7 +75,7 @@ def test_verify_fails_where_the_answers_differ(headrace):
     hr.random.uniform(hr.shape(g.placeholder("x", "float32", [None, 5])), name="noise")
     g.save("noise.hr")
     line = headrace.error("convert", "noise.hr", "noise.onnx", "--verify")
-    assert "its 'noise' differs in 5 of 5 values" in line
+    assert "its 'noise': 5 of 5 values differ" in line
 
 
 def test_verify_draws_the_words_of_a_table(headrace):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from headrace.autodiff.activity import Activity
 from headrace.autodiff.tape import Tape
 from headrace.errors import Error
+from headrace.graph.nodes import BACKWARD
 from headrace.ops.backward import Backward
 from headrace.ops.builder import Builder
 from headrace.ops.control_ops import Cond, Loop, Parameter, add_cond, add_loop, unchanged_state
@@ -91,12 +93,22 @@ class Sweep:
     def run(self, totals: Totals, block: Block | None = None) -> None:
         """By default over the blocks in which the gradient is being built."""
         for node in reversed(self._members[block]):
-            if isinstance(node.op, Cond):
-                self._through_cond(node, totals)
-            elif isinstance(node.op, Loop):
-                self._through_loop(node, totals)
-            elif not isinstance(node.op, Parameter):
-                totals.through(node)
+            with self._reversing(node):
+                if isinstance(node.op, Cond):
+                    self._through_cond(node, totals)
+                elif isinstance(node.op, Loop):
+                    self._through_loop(node, totals)
+                elif not isinstance(node.op, Parameter):
+                    totals.through(node)
+
+    @contextmanager
+    def _reversing(self, node: Node) -> Iterator[None]:
+        """Errors and reports name the nodes made inside by the one whose gradient they are."""
+        outer, self._graph._origin = self._graph._origin, node.label + BACKWARD
+        try:
+            yield
+        finally:
+            self._graph._origin = outer
 
     def _reversed(
         self, body: Block, seeds: Sequence[tuple[Tensor, Tensor | None]], wanted: Sequence[Tensor]
@@ -137,7 +149,7 @@ class Sweep:
             return totals.take(inputs[index])
 
         def step(number: Tensor, *state: Tensor) -> list[Tensor]:
-            going = number > start
+            going = number > start  # `hr.debug.check` reads the iteration off this test
             self._tape.iterations[body] = earlier = number - 1
             seeded = [*(body.results[i + 1] for i in parts), *outer]
             wanted = [*(body.parameters[i] for i in parts), *outer]

@@ -46,6 +46,16 @@ def read_feeds(
     return feeds, notes
 
 
+def read_arrays(source: str) -> dict[str, Array]:
+    """Those of an .npz file, by name."""
+    if not os.path.exists(source):
+        raise FormatError(f"The file '{source}' does not exist.")
+    arrays = contents_of(source)
+    if not isinstance(arrays, dict):
+        raise FormatError(f"The array in '{source}' has no name. Save it under its tensor's.")
+    return arrays
+
+
 def split_name(argument: str) -> tuple[str | None, str]:
     """The two parts of `[NAME=]VALUE`."""
     match = None if os.path.exists(argument) else _NAMED.fullmatch(argument)

@@ -17,13 +17,14 @@ from headrace.cli.choosing import choosing, computing
 from headrace.cli.convert import convert
 from headrace.cli.finetune import finetune
 from headrace.cli.images import PIXEL_RANGES
-from headrace.cli.inputs import read_feeds, split_name
+from headrace.cli.inputs import read_arrays, read_feeds, split_name
 from headrace.cli.ops import ops
 from headrace.cli.prep import prep
-from headrace.errors import printable_lines
+from headrace.errors import printable, printable_lines
 from headrace.train.outputs import model_outputs
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_FOUND = 3  # the exit status of a check or a diff that finds something
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
@@ -32,9 +33,12 @@ def _together(*parameters: _Decorator) -> _Decorator:
 
 
 _model = click.argument("model", type=click.Path(path_type=Path))
+_timeout = click.option(
+    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="End a run that takes longer."
+)
+_training = click.option("--training", is_flag=True, help="Run as in training, with dropout on.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _feeding = _together(
-    _model,
     click.argument("inputs", nargs=-1, metavar="[[NAME=]INPUT]..."),
     choosing,
     click.option(
@@ -56,12 +60,7 @@ _feeding = _together(
 _running = _together(
     _feeding,
     computing,
-    click.option(
-        "--timeout",
-        type=click.FloatRange(0),
-        metavar="SECONDS",
-        help="End a run that takes longer.",
-    ),
+    _timeout,
 )
 _shapes = click.option(
     "--shape",
@@ -104,6 +103,7 @@ def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json:
 
 
 @main.command()
+@_model
 @_running
 @click.option("--labels", type=_FILE, help="A text file with one class name a line.")
 @click.option(
@@ -158,6 +158,7 @@ def run(
 
 
 @main.command()
+@_model
 @_running
 @_shapes
 @click.option(
@@ -208,6 +209,7 @@ def bench(
 
 
 @main.command()
+@_model
 @_feeding
 @_shapes
 @click.option(
@@ -238,3 +240,86 @@ def warm(
         feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range)[0], shapes)
     folder = graph.warm(feeds, list(fetches or graph.outputs), cpu=cpu)
     click.echo(f"The code for {cpu} is in {folder}.")
+
+
+@main.command()
+@_model
+@_feeding
+@_shapes
+@click.option("--backward", is_flag=True, help="Also check the gradient of the losses or results.")
+@click.option(
+    "--wrt",
+    multiple=True,
+    metavar="NAME",
+    help="Check the gradient by this tensor, in place of the variables. May be repeated.",
+)
+@_training
+@_timeout
+def check(
+    model: Path,
+    inputs: tuple[str, ...],
+    signature: str | None,
+    tags: list[str] | None,
+    fetches: tuple[str, ...],
+    pixel_range: str,
+    shapes: tuple[str, ...],
+    wrt: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Find the first node that makes a NaN or an infinity.
+
+    INPUT is as for `headrace run`. Without any, the inputs are random. The exit status is 3 if
+    there is such a node.
+    """
+    graph = hr.load(model, signature=signature, tags=tags)
+    feeds, notes = timing.given_or_drawn(graph, inputs, pixel_range, shapes)
+    report = hr.debug.check(graph, feeds, fetches or None, wrt=wrt or None, **options)
+    _conclude(notes, report)
+
+
+@main.command()
+@click.argument("model", metavar="A", type=click.Path(path_type=Path))
+@click.argument("other", metavar="B")
+@_running
+@_shapes
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    metavar="SHARE",
+    help="By how much floats may differ. By default 0.001, or 0.01 for those of 16 bits.",
+)
+@_training
+def diff(
+    model: Path,
+    other: str,
+    inputs: tuple[str, ...],
+    signature: str | None,
+    tags: list[str] | None,
+    fetches: tuple[str, ...],
+    pixel_range: str,
+    shapes: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Find the first tensor at which the model A parts from B.
+
+    B is another model, a back end (`numpy`), or an .npz file of tensors by name. INPUT is as for
+    `headrace run`. Without any, the inputs are those in the .npz file, or random if there is none.
+    The exit status is 3 if they part.
+    """
+    graph = hr.load(model, signature=signature, tags=tags)
+    against: Any = other
+    if other.lower().endswith(".npz"):
+        against = read_arrays(other)
+    elif other not in ("native", "numpy"):
+        against = hr.load(other, signature=signature, tags=tags)
+    if isinstance(against, dict) and not shapes:
+        feeds, notes = read_feeds(graph, inputs, pixel_range)
+    else:
+        feeds, notes = timing.given_or_drawn(graph, inputs, pixel_range, shapes)
+    _conclude(notes, hr.debug.diff(graph, against, feeds, fetches or None, **options))
+
+
+def _conclude(notes: list[str], report: hr.debug.Check | hr.debug.Diff) -> None:
+    click.echo("\n".join([*map(printable, notes), str(report)]))
+    if report.first:
+        raise SystemExit(_FOUND)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,9 @@ import numpy as np
 
 import headrace as hr
 from headrace.cli.timing import random_feed
+from headrace.debug.closeness import Gap, gap
 from headrace.errors import FeedError, RunError
-from headrace.graph.dtypes import STRING, Array, kind_of
+from headrace.graph.dtypes import STRING, Array
 from headrace.graph.sizes import Dim
 from headrace.ops.columns import MISSING_TEXT
 from headrace.ops.sources import Constant
@@ -40,10 +41,12 @@ class Answers:
         copy, largest = hr.load(path), 0.0
         for sample, expected in zip(self._samples, self._expected, strict=True):
             for name, old, new in zip(self._names, expected, _run(copy, sample), strict=True):
-                try:
-                    largest = max(largest, *_differences(old, new))
-                except RunError as error:
-                    raise RunError(f"'{path}' was written, but its '{name}' {error}.") from None
+                found = gap(new, old)
+                if isinstance(old, np.ndarray) and old.dtype != getattr(new, "dtype", old.dtype):
+                    found = Gap(f"{new.dtype} against {old.dtype}")
+                if found.problem:
+                    raise RunError(f"'{path}' was written, but in its '{name}': {found.problem}.")
+                largest = max(largest, found.largest)
         count = "1 sample" if len(self._samples) == 1 else f"{len(self._samples)} samples"
         return f"verified on {count}: the largest difference is {largest:.2g}"
 
@@ -80,31 +83,3 @@ def _words(graph: hr.Graph) -> Array:
     )
     words = {word for array in held for word in array.flat} - {MISSING_TEXT}
     return np.array([*sorted(words), b"another word"], STRING)
-
-
-def _differences(old: Any, new: Any) -> Iterator[float]:
-    """Floats may differ by rounding, since an export folds and regroups."""
-    yield 0.0
-    if isinstance(old, list):
-        if len(old) != len(new):
-            raise RunError(f"has {len(new)} elements in place of {len(old)}")
-        for pair in zip(old, new, strict=True):
-            if pair[0] is not None:  # ONNX has zeros for an unwritten element
-                yield from _differences(*pair)
-    elif old is not None:
-        if (old.dtype, old.shape) != (new.dtype, new.shape):
-            raise RunError(f"is {new.dtype}{[*new.shape]} in place of {old.dtype}{[*old.shape]}")
-        same = old == new
-        if kind_of(old.dtype) in "fc":
-            tolerance = 1e-2 if old.dtype.itemsize == 2 else 1e-3
-            a, b = old.astype(np.complex128), new.astype(np.complex128)
-            finite = np.isfinite(a)
-            floor = tolerance / 10 * np.abs(a[finite]).max(initial=0)
-            same = np.isclose(b, a, tolerance, floor, equal_nan=True)
-            yield float(np.abs(a[finite] - b[finite]).max(initial=0))
-        if not np.all(same):
-            where = np.logical_not(same)
-            raise RunError(
-                f"differs in {np.sum(where)} of {old.size} values, "
-                f"such as {new[where][0]} in place of {old[where][0]}"
-            )

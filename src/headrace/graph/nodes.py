@@ -10,6 +10,8 @@ from headrace.graph.dtypes import DType
 from headrace.graph.op import Op
 from headrace.graph.types import Dims, Shape, TensorType
 
+BACKWARD = " in the backward pass"  # ends the origin of a gradient's nodes
+
 
 class Value:
     """One output of a node. Hashed and compared by identity."""

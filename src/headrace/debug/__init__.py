@@ -1,0 +1,6 @@
+"""`hr.debug`: finding where a model's numbers go wrong. No call here changes the graph."""
+
+from headrace.debug.checking import Check, Fault, check
+from headrace.debug.comparing import Diff, Parting, diff
+
+__all__ = ["Check", "Diff", "Fault", "Parting", "check", "diff"]

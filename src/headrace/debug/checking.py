@@ -1,0 +1,290 @@
+"""`hr.debug.check`: the node at which a run's NaNs and infinities begin."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from headrace.autodiff.activity import Activity
+from headrace.autodiff.gradients import grad
+from headrace.backends.numpy import Iterations, Values
+from headrace.debug.trial import Keys, Stepwise, Trial, kept, places
+from headrace.errors import GraphError, RunError, ShapeError, Timeout, printable_lines, quoted
+from headrace.graph.dtypes import INEXACT, Array, kind_of, name_of
+from headrace.graph.nodes import BACKWARD
+from headrace.graph.types import format_dims
+from headrace.model import Feeds, Graph
+from headrace.ops.builder import listed
+from headrace.ops.control_ops import Cond, Loop, Parameter
+from headrace.ops.effects import Read, cell_of
+from headrace.ops.elementwise import Elementwise
+from headrace.ops.sources import Constant
+from headrace.ops.tensor import Node, Tensor
+from headrace.runtime.listeners import describe
+from headrace.viz.statistics import Statistics
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fault:
+    """A tensor with NaN or infinity that its node's inputs lacked, the first time that it had."""
+
+    tensor: str
+    op: str
+    node: str
+    """As errors name it: by the file's node, and for a gradient by the forward node."""
+    backward: bool
+    loops: tuple[tuple[str, int], ...]
+    """The loops around it, outermost first, each with its iteration as the forward pass counts."""
+    inputs: tuple[tuple[str, Any], ...]
+    """The name and the value of each."""
+    value: Array
+    index: tuple[int, ...]
+    """Of the first such element."""
+    operands: tuple[Any, ...]
+    """For an elementwise op, the elements of the inputs that gave that one."""
+
+    def __str__(self) -> str:
+        element = self.value[self.index]
+        what = "NaN" if np.isnan(element) else "infinity"
+        verb = "makes" if self.inputs else "holds"
+        where = f"at {format_dims(self.index)}: " if self.index else ""
+        formula = f"{self.op}({', '.join(map(_number, self.operands))}) = " * bool(self.operands)
+        return printable_lines(
+            [
+                f"{self.node} {verb} {what}",
+                *places(self.loops),
+                f"  {where}{formula}{_number(element)}",
+                *(f"  input '{name}': {_described(value)}" for name, value in self.inputs),
+                f"  output '{self.tensor}': {_described(self.value)}",
+            ]
+        )
+
+    __repr__ = __str__
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """What `check` gives. It prints well."""
+
+    first: Fault | None
+    """The first fault that leads to a spoilt result, or else the first of all."""
+    faults: tuple[Fault, ...]
+    """All, in the order of the run."""
+    spoilt: tuple[str, ...]
+    """The results and gradients that hold NaN or infinity."""
+    nodes: int
+    """How many ran."""
+    error: str | None
+    """What ended the run after a fault, if anything did."""
+
+    def __str__(self) -> str:
+        if self.first is None:
+            return f"No NaN or infinity in {self.nodes:,} nodes."
+        place = self.faults.index(self.first)
+        before, after = (
+            [fault.node for fault in part if fault.node != self.first.node]
+            for part in (self.faults[:place], self.faults[place + 1 :])
+        )
+        lines = [f"Earlier, without reaching a result: {_some(before)}."] * bool(before)
+        lines += [f"Later: {_some(after)}."] * bool(after)
+        if self.error:
+            lines.append(f"The run then failed. {self.error}")
+        elif self.spoilt:
+            lines.append(f"Results with NaN or infinity: {quoted(self.spoilt)}.")
+        else:
+            lines.append("All results are finite.")
+        return f"{self.first}\n{printable_lines(lines)}"
+
+    __repr__ = __str__
+
+
+def check(
+    graph: Graph,
+    feeds: Feeds = None,
+    fetches: Keys | None = None,
+    *,
+    backward: bool = False,
+    wrt: Keys | None = None,
+    training: bool = False,
+    timeout: float | None = None,
+) -> Check:
+    """Runs node by node, and finds the first that makes a NaN or an infinity.
+
+    `backward` adds the gradient of the fetches, by default the losses or else the outputs. It is
+    by `wrt`, which implies it: by default the trainable variables, or else the feeds.
+    """
+    backward = backward or wrt is not None
+    trial = Trial(graph, feeds, fetches)
+    if backward:
+        if fetches is None and graph.losses:
+            trial.results = dict(trial.graph.losses)
+        trial.results |= _gradients(trial, wrt)
+    stepwise = Stepwise(trial, training)
+    watch, results, error = _Watch(stepwise), {}, None
+    try:
+        results = stepwise.run(watch, timeout)
+    except (RunError, ShapeError, Timeout) as failure:
+        if not watch.faults_among(()):
+            raise
+        error = str(failure)
+    spoilt = [name for name, value in results.items() if _is_spoilt(value)]
+    causes = watch.causes_of(trial.results[name] for name in spoilt)
+    faults = watch.faults_among(causes)
+    first = next((fault for x, fault in faults.items() if x in causes), None)
+    first = first or next(iter(faults.values()), None)
+    return Check(first, tuple(faults.values()), tuple(spoilt), len(watch.ran), error)
+
+
+def _gradients(trial: Trial, wrt: Keys | None) -> dict[str, Tensor]:
+    losses = [x for x in trial.results.values() if kind_of(x.dtype) == "f" and not x.type.items]
+    if not losses:
+        raise GraphError("No result is a float tensor, so there is no backward pass. Fetch one.")
+    if wrt is None:
+        trained = [x for x in trial.graph.variables.values() if cell_of(x).trainable]
+        sources = _active(losses, trained) or _active(losses, trial.feeds)
+    else:
+        sources = [trial.own(key) for key in listed(wrt)]
+    if not sources:
+        raise GraphError(
+            f"{quoted(x.name for x in losses)} has no gradient by any trainable variable or feed."
+        )
+    gradients = grad(losses, sources)
+    return {f"gradient by {x.name}": dx for x, dx in zip(sources, gradients, strict=True)}
+
+
+def _active(losses: list[Tensor], candidates: Iterable[Tensor]) -> list[Tensor]:
+    floats = [x for x in candidates if kind_of(x.dtype) == "f" and not x.type.items]
+    activity = Activity(losses, floats)
+    return [x for x in floats if x in activity]
+
+
+class _Watch:
+    """Notes which of a plan's tensors were ever spoilt, and where that began."""
+
+    def __init__(self, stepwise: Stepwise) -> None:
+        self._plan = plan = stepwise.plan
+        self.ran: set[Node] = set()
+        self._spoilt: set[Tensor] = set()
+        self._faults: dict[Tensor, Fault] = {}
+        self._reversed: dict[Node, int] = {}  # the forward iteration that a loop is undoing
+        self._names = {copy: x.name for x, copy in reversed(list(plan.copies.items()))}
+        for feed, value in stepwise.feeds.items():
+            x = plan.copies[feed]
+            self._names[x] = feed.name
+            for array in filter(_is_spoilt, _arrays(value)):
+                self._spoilt.add(x)
+                self._note(x, array, f"The feed '{feed.name}'", {}, ())
+
+    def started(self, node: Node, values: Values, iterations: Iterations) -> None:
+        pass
+
+    def ended(self, node: Node, values: Values, iterations: Iterations) -> None:
+        if node in self._plan.originals:
+            self.ran.add(node)
+        if iterations:
+            self._count_back(iterations[-1][0], node, values)
+        for x in node.outputs:
+            if not x.type.items and _is_spoilt(values[x]):
+                self._spoilt.add(x)
+                if x not in self._faults and self._is_new(x, values):
+                    self._note(x, values[x], node.label, values, iterations)
+
+    def _count_back(self, loop: Node, node: Node, values: Values) -> None:
+        """A backward loop's test compares the number of its iteration with that of the first."""
+        if node is loop.bodies[0].results[0].producer and loop.label.endswith(BACKWARD):
+            first, number = (int(values[x]) for x in node.inputs)
+            self._reversed[loop] = number - first - 1
+
+    def _is_new(self, x: Tensor, values: Values) -> bool:
+        node = x.producer
+        if isinstance(node.op, Cond | Loop | Parameter):
+            return False
+        if isinstance(node.op, Read) or any(y.type.items for y in node.inputs):
+            return not self._faults  # what was stored there is not searched again
+        inputs = [values[y] for y in node.inputs if y in self._spoilt]
+        test = np.isnan if np.isnan(values[x]).any() else np.isinf
+        return not any(test(y).any() or np.isnan(y).any() for y in inputs)
+
+    def _note(self, x: Tensor, value: Array, label: str, values: Values, loops: Iterations) -> None:
+        node = x.producer
+        marks = np.isnan(value) if np.isnan(value).any() else np.isinf(value)
+        index = tuple(map(int, np.unravel_index(marks.argmax(), value.shape)))
+        inputs = [values[y] for y in node.inputs]
+        operands = inputs if isinstance(node.op, Elementwise) else []
+        self._faults[x] = Fault(
+            tensor=self._names.get(x, x.name),
+            op=node.kind,
+            node=label,
+            backward=label.endswith(BACKWARD),
+            loops=tuple(
+                (loop.label.removesuffix(BACKWARD), self._reversed.get(loop, count))
+                for loop, count in loops
+            ),
+            inputs=tuple((self._names.get(y, y.name), kept(values[y])) for y in node.inputs),
+            value=value,
+            index=index,
+            operands=tuple(np.broadcast_to(y, value.shape)[index] for y in operands),
+        )
+
+    def causes_of(self, results: Iterable[Tensor]) -> set[Tensor]:
+        """The tensors on the spoilt paths to these. Lists count as spoilt."""
+        causes: set[Tensor] = set()
+        pending = [self._plan.copies[x] for x in results]
+        while pending:
+            x = pending.pop()
+            if x not in causes and (x in self._spoilt or x.type.items):
+                causes.add(x)
+                pending.extend(_sources(x))
+        return causes
+
+    def faults_among(self, causes: Iterable[Tensor]) -> dict[Tensor, Fault]:
+        """A constant such as a mask is a fault only as the one cause of a spoilt result."""
+        faults = {x: fault for x, fault in self._faults.items() if not _is_deliberate(x)}
+        if faults.keys().isdisjoint(causes):
+            return {x: fault for x, fault in self._faults.items() if x in faults or x in causes}
+        return faults
+
+
+def _sources(x: Tensor) -> Iterator[Tensor]:
+    node = x.producer
+    if isinstance(node.op, Loop):
+        yield node.bodies[0].parameters[x.index]
+    elif isinstance(node.op, Parameter) and node.block.owner:
+        index = node.block.parameters.index(x)
+        yield from (node.block.owner.inputs[index], node.block.results[index + 1])
+    elif node.bodies:
+        yield from (body.results[x.index] for body in node.bodies)
+    else:
+        yield from node.inputs
+
+
+def _is_deliberate(x: Tensor) -> bool:
+    op = x.producer.op
+    return isinstance(op, Constant) and (op.value.size == 1 or not np.isnan(op.value).any())
+
+
+def _arrays(value: Any) -> list[Any]:
+    value = kept(value)
+    return [x for x in value if x is not None] if isinstance(value, list) else [value]
+
+
+def _is_spoilt(value: Any) -> bool:
+    return any(kind_of(x.dtype) in INEXACT and not np.isfinite(x).all() for x in _arrays(value))
+
+
+def _described(value: Any) -> str:
+    if not isinstance(value, np.ndarray) or value.size <= 4 or kind_of(value.dtype) not in "iuf":
+        return describe(value)
+    return f"{name_of(value.dtype)}{format_dims(value.shape)} {Statistics.of(value)}"
+
+
+def _number(x: Any) -> str:
+    return f"{x.item():.6g}" if kind_of(np.asarray(x).dtype) in INEXACT else str(x)
+
+
+def _some(labels: list[str], most: int = 3) -> str:
+    labels = list(dict.fromkeys(labels))
+    return ", ".join(labels[:most]) + f" and {len(labels) - most} more" * (len(labels) > most)

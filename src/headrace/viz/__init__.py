@@ -1,0 +1,1 @@
+"""Pictures: the page of a graph, and what a notebook shows."""
