@@ -89,10 +89,15 @@ class GatherNd(Move):
     def rows_of(x: Array, indices: Array) -> tuple[Array, Array]:
         """x with the axes that the indices address as one, and their positions along it."""
         depth = indices.shape[-1]
-        require_within(indices, 0, np.array(x.shape[:depth], INT64))
-        strides = np.array([math.prod(x.shape[i + 1 : depth]) for i in range(depth)], INT64)
         table = x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
-        return table, np.asarray(indices.astype(INT64) @ strides)
+        if not indices.size:
+            return table, np.zeros(indices.shape[:-1], INT64)
+        columns = [indices[..., axis] for axis in range(depth)]
+        try:
+            return table, np.asarray(np.ravel_multi_index(columns, x.shape[:depth]))
+        except ValueError:
+            require_within(indices, 0, np.array(x.shape[:depth], INT64))
+            raise
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Tensor:
         return apply(ScatterAddNd(), b.so_far(), indices, dy)

@@ -9,6 +9,7 @@ from headrace.formats.tensorflow.registry import Site, converts, counted, requir
 from headrace.graph.dtypes import INT64, kind_of
 from headrace.ops import creation, maths, reductions, scattering
 from headrace.ops.checks import checked
+from headrace.ops.control import cond
 from headrace.ops.joining import concat, stack
 from headrace.ops.layout import broadcast_to
 from headrace.ops.selection import argwhere, boolean_mask, unique
@@ -41,7 +42,14 @@ def to_dense(indices: Tensor, shape: Tensor, values: Tensor, default: Tensor) ->
 
 @converts("SparseReshape", outputs=["output_indices", "output_shape"])
 def reshape_(indices: Tensor, shape: Tensor, new_shape: Tensor) -> Sequence[Tensor]:
-    return reshaped(indices, shape, new_shape)
+    if shape.type.static_count is None or shape.shape != new_shape.shape:
+        return reshaped(indices, shape, new_shape)
+    # Feature columns ask for the shape that they have, and each index would be divided.
+    same = reductions.all(maths.equal(shape, new_shape))
+    parts: Sequence[Tensor] = cond(
+        same, lambda: (indices, shape), lambda: reshaped(indices, shape, new_shape)
+    )
+    return parts
 
 
 @converts("SparseReorder", outputs=_OUTPUTS)
@@ -61,7 +69,9 @@ def fill_empty_rows(
     added = argwhere(empty) * _only_at(0, length_of(shape))
     fill = broadcast_to(default, [length_of(added)])
     whole = Sparse(concat([indices, added]), concat([values, fill]), shape)
-    order = argsort(whole.indices[:, 0])
+    rows = whole.indices[:, 0]
+    in_order = reductions.all(rows[:-1] <= rows[1:])
+    order = cond(in_order, lambda: creation.arange(length_of(rows)), lambda: argsort(rows))
     return *permuted(whole, order)[:2], empty, argsort(order)[: length_of(values)]
 
 
