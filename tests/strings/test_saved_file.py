@@ -21,3 +21,9 @@ def test_the_file_gives_its_answers(backend):
     as_text = np.frompyfunc(bytes.decode, 1, 1)
     plain = {key: (as_text(x) if x.dtype == object else x).tolist() for key, x in results.items()}
     assert plain == answers
+
+
+def test_a_tensor_passes_through_its_serialised_form(backend):
+    g = hr.load(FIXTURES / "printed.hr")
+    text = g.run({"x": [[1, 2, 3], [4, 5, 6]]}, "text", backend=backend)
+    assert text.item() == b"[[1 ... 3]\n [4 ... 6]]"

@@ -35,6 +35,7 @@ from headrace.formats.hr.attributes import (
     optional,
 )
 from headrace.formats.hr.functions import MissingFunction, missing_function
+from headrace.formats.tensorflow import serialized
 from headrace.graph.names import quoted
 from headrace.graph.op import Op
 from headrace.ops import (
@@ -74,7 +75,7 @@ from headrace.ops import (
     window_gradients,
     windows,
 )
-from headrace.ops.text import editing, hashing, numbers, records, rows, tokens, unicode
+from headrace.ops.text import editing, hashing, numbers, printing, records, rows, tokens, unicode
 
 
 class Entry(NamedTuple):
@@ -280,6 +281,9 @@ OPS: dict[str, Entry] = {
     "murmurhash": _op(hashing.MurmurHash, 1),
     "to_number": _op(numbers.ToNumber, 1, dtype=NUMERIC_DTYPE),
     "from_number": _op(numbers.FromNumber, 1, format=TEXT),
+    "printed": _op(printing.Printed, 1, edge=optional(POSITIVE)),
+    "parse_tensor": _op(serialized.ParseTensor, 1, dtype=DTYPE),
+    "serialize_tensor": _op(serialized.SerializeTensor, 1),
     "decode_raw": _op(numbers.DecodeRaw, (1, 2), dtype=NUMERIC_DTYPE, little_endian=FLAG),
     "unicode_decode": _op(unicode.Decode, 1, **_CODEC),
     "unicode_encode": _op(unicode.Encode, 2, **_CODEC),

@@ -7,6 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from headrace.formats.tensorflow.definitions import Body, NodeDef
+from headrace.formats.tensorflow.structure import READ_ARGUMENTS
 from headrace.graph.dtypes import FLOAT32, DType
 from headrace.graph.types import Shape, TensorType
 from headrace.ops.foreign import declared_type
@@ -40,6 +41,8 @@ class Uses:
         shapes = node.attributes.get("_output_shapes")
         shapes = shapes if isinstance(shapes, tuple) else ()
         dtypes = node.attributes.get("Tout")
+        if node.attributes.get(READ_ARGUMENTS) and dtypes is None and len(set(shapes)) > 1:
+            shapes = (None,) * len(shapes)  # they follow the op's order of outputs, which we lack
         count = max(self.count(node), len(shapes), len(dtypes) if isinstance(dtypes, tuple) else 1)
         return tuple(
             declared_type(self._dtype(node, index), _shape(shapes, index)) for index in range(count)

@@ -17,9 +17,15 @@ LACKING = {
     ),
     "they are not written yet": (
         *("CTCBeamSearchDecoder", "CTCLoss", "EncodeWav", "MatrixLogarithm", "MatrixSquareRoot"),
-        *("QuantizeV2", "QuantizedConv2D", "RandomPoissonV2", "StatelessTruncatedNormalV2"),
-        *("DenseToDenseSetOperation", "EditDistance", "ParseTensor", "SerializeTensor"),
-        *("StringFormat", "UnicodeScript"),
+        *("QuantizeV2", "QuantizedConv2D", "RandomPoissonV2"),
+        *("DenseToDenseSetOperation", "EditDistance", "SetSize", "UnicodeScript"),
+    ),
+    "they are the steps of an optimiser or of tf.data": (
+        *("IteratorGetNext", "MapDataset", "ResourceApplyAdam", "ResourceApplyGradientDescent"),
+    ),
+    "they belong to TensorFlow Text": (
+        *("CaseFoldUTF8", "RegexSplitWithOffsets", "SentencepieceOp"),
+        "WordpieceTokenizeWithOffsets",
     ),
     "they hold a program for another engine": ("SimpleMLInferenceOpWithHandle", "XlaCallModule"),
 }

@@ -11,8 +11,8 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
 from headrace.formats.tensorflow.definitions import Unreadable
-from headrace.formats.tensorflow.schema import DATA_TYPES, REFERENCE_OFFSET
-from headrace.graph.dtypes import STRING, Array, DType, as_dtype
+from headrace.formats.tensorflow.schema import DATA_TYPES, REFERENCE_OFFSET, new_message
+from headrace.graph.dtypes import STRING, Array, DType, as_dtype, name_of
 from headrace.graph.types import Shape
 
 # For each type: its dtype, and the field that lists its values.
@@ -104,6 +104,21 @@ def read_tensor(tensor: Any) -> Array | Unreadable:
     if count - len(values) > _MOST_PADDING:
         return Padded("a large tensor of which most values are left out", values, tuple(shape))
     return np.concatenate([values, np.broadcast_to(last, count - len(values))]).reshape(shape)
+
+
+def written_tensor(x: Array) -> bytes:
+    """The TensorProto, byte for byte as TensorFlow writes it."""
+    message = new_message("Tensor")
+    name = next(name for name, (dtype, _) in _TYPES.items() if dtype == name_of(x.dtype))
+    message.dtype = DATA_TYPES.index(name)
+    message.tensor_shape.SetInParent()
+    for size in x.shape:
+        message.tensor_shape.dim.add(size=size)
+    if x.dtype == STRING:
+        message.string_val.extend(x.flat)
+    else:
+        message.tensor_content = x.tobytes()
+    return bytes(message.SerializeToString())
 
 
 def _listed(values: Sequence[Any], dtype: DType) -> Array:

@@ -15,7 +15,14 @@ from headrace.ops.control_ops import add_cond, add_loop
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import identity
 
+# How a server may join requests into batches. Each run here is a batch of its own.
+_BATCHING = (
+    *("num_batch_threads", "max_batch_size", "batch_timeout_micros", "max_enqueued_batches"),
+    *("allowed_batch_sizes", "batching_queue", "enable_large_batch_splitting"),
+)
 
+
+@converts("BatchFunction", ignoring=_BATCHING)
 @converts("PartitionedCall", "StatefulPartitionedCall")
 def call(*arguments: Tensor, site: Site, f: str) -> Sequence[Tensor] | Node:
     results, effects = site.scope.call(f, arguments)

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow.definitions import Unreadable
+from headrace.formats.tensorflow.ops.variants import held, held_dtype
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.formats.tensorflow.tensors import VARIANT
-from headrace.graph.dtypes import STRING, DType
+from headrace.graph.dtypes import DType
 from headrace.graph.types import Shape
 from headrace.ops import creation, list_ops, lists, maths, reductions
 from headrace.ops.joining import size_operand
@@ -122,12 +121,7 @@ def _blank(element_shape: Tensor, count: Tensor, dtype: DType) -> Tensor:
 
 @converts("TensorListReserve")
 def reserve(element_shape: Tensor, count: Tensor, *, site: Site) -> Tensor:
-    """The only variants that a list can hold are ragged rows, which are strings here."""
-    dtype = site.node.attributes["element_dtype"]
-    if isinstance(dtype, Unreadable):
-        require(dtype == VARIANT, dtype.what)
-        dtype = STRING
-    return _blank(element_shape, count, dtype)
+    return _blank(element_shape, count, held_dtype(site.node.attributes["element_dtype"]))
 
 
 @converts("EmptyTensorList")
@@ -172,8 +166,8 @@ def _reaching(items: Tensor, index: Tensor) -> Tensor:
 
 
 @converts("TensorListPushBack")
-def push_back(items: Tensor, x: Tensor) -> Tensor:
-    return lists.append(items, x)
+def push_back(items: Tensor, x: Tensor, *, site: Site) -> Tensor:
+    return lists.append(items, held(x, site))
 
 
 @converts("TensorListPopBack", outputs=["output_handle", "tensor"])

@@ -25,4 +25,5 @@ from headrace.formats.tensorflow.ops import (  # noqa: F401
     stateless,
     strings,
     tables,
+    variants,
 )

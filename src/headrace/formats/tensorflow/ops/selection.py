@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import Around, sizes_of
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import INT32, DType
 from headrace.ops import creation, maths, reductions, selection
 from headrace.ops.gathering import take
@@ -43,3 +43,19 @@ def top_k_v2(x: Tensor, k: Tensor, *, index_type: DType = INT32) -> Sequence[Ten
 @converts("TopK", outputs=["values", "indices"], ignoring=["sorted"])
 def top_k(x: Tensor, *, k: int) -> Sequence[Tensor]:
     return selection.top_k(x, k, dtype=INT32)
+
+
+@converts("ApproxTopK", outputs=["values", "indices"], ignoring=["recall_target"])
+def approximate_top_k(
+    x: Tensor,
+    *,
+    k: int,
+    reduction_dimension: int = -1,
+    is_max_k: bool = True,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+) -> Sequence[Tensor]:
+    """The form that TensorFlow runs without XLA, where it too is exact."""
+    require(reduction_dimension == reduction_input_size_override == -1, "another axis or size")
+    require(is_max_k and aggregate_to_topk, "a search for other than the k largest")
+    return top_k(x, k=k)

@@ -68,6 +68,15 @@ def read(handle: Tensor) -> Tensor:
         return identity(source)
 
 
+@converts("IsVariableInitialized", "VarIsInitializedOp")
+def has_value(handle: Tensor, *, site: Site) -> Tensor:
+    op = source_of(handle).producer.op
+    require(
+        isinstance(op, Variable) and not op.cell.unset, "a variable that starts without a value"
+    )
+    return site.graph.constant(True)
+
+
 @converts("ResourceGather")
 def resource_gather(handle: Tensor, indices: Tensor, *, site: Site, batch_dims: int = 0) -> Tensor:
     return gather(read(handle), indices, site=site, batch_dims=batch_dims)
@@ -83,7 +92,7 @@ def variable_shape(handle: Tensor, *, out_type: DType | str = "int32") -> Tensor
     return creation.shape(handle, dtype=out_type)
 
 
-def _update(handle: Tensor, mode: Mode, value: Tensor, *rows: Tensor) -> Tensor:
+def update(handle: Tensor, mode: Mode, value: Tensor, *rows: Tensor) -> Tensor:
     op = source_of(handle).producer.op
     if not isinstance(op, Variable | Update):
         raise UnsupportedError(f"'{handle.name}' does not lead to one variable.")
@@ -94,14 +103,14 @@ def _update(handle: Tensor, mode: Mode, value: Tensor, *rows: Tensor) -> Tensor:
 @converts(*_ASSIGNMENTS, *(f"{op}VariableOp" for op in _ASSIGNMENTS), ignoring=["validate_shape"])
 def assign(handle: Tensor, value: Tensor, *, site: Site) -> Sequence[Tensor]:
     op = site.node.op.removesuffix("VariableOp")
-    changed = _update(handle, _ASSIGNMENTS[op], value)
+    changed = update(handle, _ASSIGNMENTS[op], value)
     return [changed] if op == site.node.op else []
 
 
 @converts(*_SCATTERS, *(f"Resource{op}" for op in _SCATTERS))
 def scatter(handle: Tensor, rows: Tensor, values: Tensor, *, site: Site) -> Sequence[Tensor]:
     op = site.node.op.removeprefix("Resource")
-    changed = _update(handle, _SCATTERS[op], values, rows)
+    changed = update(handle, _SCATTERS[op], values, rows)
     return [changed] if op == site.node.op else []
 
 
@@ -121,5 +130,5 @@ def assign_slice(handle: Tensor, *operands: Tensor, site: Site) -> Sequence[Tens
 
 
 def _replaced(site: Site, handle: Tensor, value: Tensor) -> Sequence[Tensor]:
-    changed = _update(handle, "assign", value)
+    changed = update(handle, "assign", value)
     return [] if site.node.op.startswith("Resource") else [changed]

@@ -8,21 +8,25 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from headrace.formats.tensorflow.ops import state
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, DType, significant_bits
 from headrace.ops import creation, maths, reductions
+from headrace.ops.arranging import take_along_axis
 from headrace.ops.checks import checked
 from headrace.ops.joining import stack
 from headrace.ops.random import chosen_classes, shape_of_draws
 from headrace.ops.random_ops import UINT64
+from headrace.ops.sorting import argsort
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.ops.views import identity, reshape
 
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 _SEEDING_KEY = 0x02461E29_3EC8F720
 _PHILOX, _AUTOMATIC = 1, 3
+_RESERVED = 256  # how many draws are set aside for each one, as some distributions reject many
 
 
 def _philox(key: Tensor, low: Tensor, high: Tensor) -> list[Tensor]:
@@ -56,19 +60,42 @@ def key_counter_and_algorithm(seed: Tensor, *, site: Site) -> Sequence[Tensor]:
     return *key_and_counter(seed), algorithm(site=site)
 
 
+@converts("RngReadAndSkip")
+def read_and_skip(handle: Tensor, kind: Tensor, draws: Tensor, *, site: Site) -> Tensor:
+    """Gives the counter and the key of a `tf.random.Generator`, and moves the counter on."""
+    _require_philox(site, kind)
+    before = state.read(handle)
+    low, high, key = before.astype(UINT64)
+    later = low + draws.astype(UINT64) * _RESERVED
+    after = stack([later, high + (later < low).astype(UINT64), key]).astype(INT64)
+    with site.graph.control_dependencies([state.update(handle, "assign", after)]):
+        return identity(before)
+
+
+def _require_philox(site: Site, kind: Tensor) -> None:
+    require(site.integer(kind) in (_PHILOX, _AUTOMATIC), "a generator other than Philox")
+
+
+def _per_group(dtype: DType) -> int:
+    return 2 if dtype.itemsize == 8 else 4
+
+
 class Stream:
     """The words for a tensor of some shape, from a seed or from (key, counter, algorithm)."""
 
     def __init__(self, site: Site, shape: Tensor, source: Sequence[Tensor]) -> None:
         self.key, self.counter, *kind = key_and_counter(*source) if len(source) == 1 else source
         if kind:
-            require(site.integer(*kind) in (_PHILOX, _AUTOMATIC), "a generator other than Philox")
+            _require_philox(site, *kind)
         self.shape, self.count = shape, reductions.prod(shape.astype(INT64))
 
+    def places(self, dtype: DType) -> Tensor:
+        """How far each group lies from the counter."""
+        return creation.arange(-(-self.count // _per_group(dtype)))
+
     def groups(self, dtype: DType) -> list[Tensor]:
-        """The four words of each group. An element of 64 bits takes two."""
-        per_group = 2 if dtype.itemsize == 8 else 4
-        low = self.counter[0] + creation.arange(-(-self.count // per_group)).astype(UINT64)
+        """The four words of each group."""
+        low = self.counter[0] + self.places(dtype).astype(UINT64)
         return _philox(self.key[0], low, self.counter[1] + (low < self.counter[0]).astype(UINT64))
 
     def integers(self, dtype: DType) -> list[Tensor]:
@@ -82,6 +109,13 @@ class Stream:
         one = 1 << significant_bits(dtype) - 1
         return [(x & one - 1).astype(INT64).astype(dtype) / one for x in fractions]
 
+    def normals(self, dtype: DType) -> list[Tensor]:
+        units, elements = self.units(FLOAT64 if dtype == FLOAT64 else FLOAT32), list[Tensor]()
+        for first, second in zip(units[::2], units[1::2], strict=True):
+            radius = maths.sqrt(maths.log(maths.maximum(first, 1e-7)) * -2)
+            elements += [radius * turn(second * (2 * math.pi)) for turn in (maths.sin, maths.cos)]
+        return elements
+
     def shaped(self, elements: Sequence[Tensor]) -> Tensor:
         return reshape(reshape(stack(elements, axis=1), [-1])[: self.count], self.shape)
 
@@ -94,12 +128,26 @@ def uniform(shape: Tensor, *source: Tensor, site: Site, dtype: DType = FLOAT32) 
 
 @converts("StatelessRandomNormal", "StatelessRandomNormalV2")
 def normal(shape: Tensor, *source: Tensor, site: Site, dtype: DType = FLOAT32) -> Tensor:
-    stream, elements = Stream(site, shape, source), list[Tensor]()
-    units = stream.units(FLOAT64 if dtype == FLOAT64 else FLOAT32)
-    for first, second in zip(units[::2], units[1::2], strict=True):
-        radius = maths.sqrt(maths.log(maths.maximum(first, 1e-7)) * -2)
-        elements += [radius * turn(second * (2 * math.pi)) for turn in (maths.sin, maths.cos)]
-    return stream.shaped(elements).astype(dtype)
+    stream = Stream(site, shape, source)
+    return stream.shaped(stream.normals(dtype)).astype(dtype)
+
+
+class StreamWithSpares(Stream):
+    """Each group is followed by others, which replace the elements that are rejected."""
+
+    tries = 8  # too few remain in less than one of 10^18 groups
+
+    def places(self, dtype: DType) -> Tensor:
+        firsts = super().places(dtype) * (_per_group(dtype) * _RESERVED // 4)
+        return reshape(firsts[:, None] + list(range(self.tries)), [-1])
+
+
+@converts("StatelessTruncatedNormal", "StatelessTruncatedNormalV2")
+def truncated(shape: Tensor, *source: Tensor, site: Site, dtype: DType = FLOAT32) -> Tensor:
+    stream, width = StreamWithSpares(site, shape, source), _per_group(dtype)
+    drawn = reshape(stack(stream.normals(dtype), axis=1), [-1, width * stream.tries])
+    accepted_first = argsort((abs(drawn) >= 2).astype(INT64))
+    return stream.shaped([take_along_axis(drawn, accepted_first[:, :width], axis=1)]).astype(dtype)
 
 
 @converts("StatelessRandomUniformFullInt", "StatelessRandomUniformFullIntV2")

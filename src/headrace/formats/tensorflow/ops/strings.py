@@ -15,7 +15,7 @@ from headrace.ops.layout import permute_dims
 from headrace.ops.operands import apply, apply_many, as_tensor, rank_of
 from headrace.ops.sorting import argsort
 from headrace.ops.tensor import Tensor
-from headrace.ops.text import editing, hashing, numbers, tokens, unicode
+from headrace.ops.text import editing, hashing, numbers, printing, tokens, unicode
 from headrace.ops.text.unicode import REPLACEMENT
 from headrace.ops.uneven import Ragged, counts_of, picked
 from headrace.ops.views import ensure_shape, expand_dims, reshape
@@ -174,6 +174,19 @@ def as_string(
         )
         return strings.join(["(", real, ",", imaginary, ")"])
     return strings.from_number(x, head + ("d" if kind_of(x.dtype) in INTEGERS else letter))
+
+
+@converts("StringFormat")
+def format_(
+    *inputs: Tensor, site: Site, template: str = "%s", placeholder: str = "%s", summarize: int = 3
+) -> Tensor:
+    require(summarize, "showing no elements")
+    op = printing.Printed(None if summarize < 0 else summarize)
+    first, *rest = raw_bytes(template).split(raw_bytes(placeholder))
+    parts = [site.graph.constant(first)]
+    for x, text in zip(inputs, rest, strict=True):
+        parts += [apply(op, x), site.graph.constant(text)]
+    return strings.join(parts)
 
 
 @converts("DecodeRaw", "DecodePaddedRaw")
