@@ -125,6 +125,38 @@ def partitions():
     return (placeholder("x") + placeholder("parts", "INT32") + parts).encode()
 
 
+def keras_state():
+    cell = layer("SimpleRNN", "a", units=1, stateful=True, batch_input_shape=[1 << 30, 1, 1])
+    model = layer("Sequential", "model", layers=[cell])
+    weights = {"kernel": np.ones((1, 1)), "recurrent_kernel": np.ones((1, 1)), "bias": np.ones(1)}
+    return write_h5(io.BytesIO(), model, {"a": weights}).getvalue()
+
+
+def with_attribute(op, attribute, *dtypes):
+    inputs = {f"x{i}": dtype for i, dtype in enumerate(dtypes)}
+    sources = [placeholder(*pair) for pair in inputs.items()]
+    return "".join([*sources, node("y", op, *inputs, **{attribute: f"i: {_MANY}"})]).encode()
+
+
+_MANY = 10**7
+
+# Small files that load, and in which only a run would need much memory.
+LOADED = {
+    "repeated": lambda: huge([1]).encode(),
+    "padded": lambda: huge([1, 2]).encode(),
+    "computed": huge_axis,
+    "bands": lambda: with_attribute("Mfcc", "filterbank_channel_count", "FLOAT", "INT32"),
+    "channels": lambda: with_attribute("DecodeWav", "desired_channels", "STRING"),
+    "bits": lambda: with_attribute("FakeQuantWithMinMaxArgs", "num_bits", "FLOAT"),
+    "bins": lambda: parsed(
+        f"""g (float[1,1,2,2] x, float[1,4] r, int64[1] i) => (float[] y)
+        {{ y = RoiAlign<output_height={_MANY}>(x, r, i) }}"""
+    ).SerializeToString(),
+    "optional": lambda: parsed(
+        f"g (optional(float[{_MANY}]) x) => (bool y) {{ y = OptionalHasElement(x) }}"
+    ).SerializeToString(),
+}
+
 _NEG = node("y", "Neg", "x")
 _NODES, _NESTING, _UNPACKED = f"{MAX_NODES:,} nodes", "levels of nesting", "unpacked size"
 
@@ -150,6 +182,7 @@ REFUSED = {
     "Keras, models that double": (lambda: keras_models(40, 2), _NODES),
     "Keras, nested models": (lambda: keras_models(MAX_NESTING + 2, 1), _NESTING),
     "Keras, array": (hdf5_array, _UNPACKED),
+    "Keras, state": (keras_state, _UNPACKED),
     "Keras, zip": (
         lambda: zip_of_zeros("config.json", "metadata.json", "model.weights.h5"),
         _UNPACKED,

@@ -44,17 +44,13 @@ def test_a_file_at_the_limit_of_nesting_runs_and_is_saved(make, backend):
     assert list(g.run(feeds, backend=backend).values()) == [-2]
 
 
-@pytest.mark.parametrize(
-    "data",
-    [excesses.huge([1]).encode(), excesses.huge([1, 2]).encode(), excesses.huge_axis()],
-    ids=["repeated", "padded", "computed"],
-)
-def test_a_huge_constant_takes_no_memory_at_load(data):
-    load_bytes(placeholder("x").encode())  # the imports
+@pytest.mark.parametrize("name", excesses.LOADED)
+def test_a_huge_constant_takes_no_memory_at_load(name):
+    load_bytes(data := excesses.LOADED[name]())  # the imports
     tracemalloc.start()
     try:
-        load_bytes(data).summary()
-        assert tracemalloc.get_traced_memory()[1] < 1 << 20
+        (g := load_bytes(data)).summary()
+        assert tracemalloc.get_traced_memory()[1] < max(1 << 20, 4096 * len(g.nodes))
     finally:
         tracemalloc.stop()
 

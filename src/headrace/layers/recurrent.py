@@ -102,9 +102,8 @@ def _first_states(
     for zeros in recurrence.zeros:
         if zeros.shape is None or None in zeros.shape:
             raise ShapeError("A stateful layer needs a known batch size, for its state.")
-        kept.append(
-            site.weights.state(len(kept), np.zeros([n or 0 for n in zeros.shape], site.dtype))
-        )
+        blank = np.broadcast_to(np.zeros((), site.dtype), [n or 0 for n in zeros.shape])
+        kept.append(site.weights.state(len(kept), blank))
     held = kept[-len(first) :]
     if not own:
         return held

@@ -12,6 +12,7 @@ import numpy as np
 from headrace.errors import FormatError, ShapeError
 from headrace.formats.keras.configs import read_entry, training_settings
 from headrace.formats.keras.weights import Address, Slot, Step, Store, label
+from headrace.formats.limits import Allowance
 from headrace.graph.dtypes import Array, DType, as_dtype, kind_of
 from headrace.graph.types import format_dims
 from headrace.layers.site import state_variable
@@ -141,6 +142,7 @@ class FileWeights:
         graph, name = self.variables.graph, f"state_{index}"
         if (known := self.variables.shared(self.address, name)) is not None:
             return known
+        Allowance(stored=0).require(zeros.nbytes)
         with graph._names.under(scope_of(self.address)):
             return self.variables.add(self.address, name, state_variable(graph, name, zeros))
 

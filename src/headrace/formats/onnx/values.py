@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
 from onnx import TensorShapeProto, TypeProto
 
 from headrace.errors import UnsupportedError
@@ -14,6 +13,7 @@ from headrace.graph.dtypes import FLOAT32, STRING
 from headrace.graph.sizes import Dim, unknown
 from headrace.graph.types import ListInfo, TensorType
 from headrace.ops.builder import Builder
+from headrace.ops.creation import full
 from headrace.ops.foreign import Opaque
 from headrace.ops.list_ops import NewList
 from headrace.ops.operands import apply
@@ -122,4 +122,4 @@ def blank(graph: Builder, type: TensorType) -> Tensor:
     if type.items:
         return apply(NewList(type.dtype, uniform=False), graph.constant(0))
     sizes = [size or 0 for size in type.shape or ()]
-    return graph.constant(np.full(sizes, b"" if type.dtype == STRING else 0, type.dtype))
+    return full(sizes, graph.constant(b"" if type.dtype == STRING else 0, type.dtype))

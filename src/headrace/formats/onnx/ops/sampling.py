@@ -153,7 +153,8 @@ def roi_align(
             x.graph.constant(sampling_ratio, width.dtype) if sampling_ratio else maths.ceil(width)
         )
         offsets = (arange(maths.maximum(count, 1)) + 0.5) * width / maths.maximum(count, 1)
-        places = start + np.arange(bins, dtype=width.dtype)[:, None] * width + offsets
+        numbers = as_type(arange(x.graph.constant(bins, INT64)), width)
+        places = start + numbers[:, None] * width + offsets
         size = as_type(shape(images)[axis], places)
         near = (places >= -1) & (places <= size) & (count > 0)
         taps = _linear(maths.where(near, maths.clip(places, 0, size - 1), -2))

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from headrace.formats.tensorflow.registry import converts
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64
 from headrace.ops import creation, maths
@@ -44,8 +42,14 @@ def mfcc(
     limits = (lower_frequency_limit, upper_frequency_limit)
     filters = _mel_filters(creation.shape(power)[2], reshape(sample_rate, []), limits, bands)
     energies = maths.maximum(maths.sqrt(power.astype(FLOAT64)) @ filters, 1e-12)
-    angles = np.outer(np.arange(bands) + 0.5, np.arange(dct_coefficient_count)) * (np.pi / bands)
-    return (maths.log(energies) @ (np.cos(angles) * math.sqrt(2 / bands))).astype(FLOAT32)
+    centres, orders = _counting(power, bands) + 0.5, _counting(power, dct_coefficient_count)
+    cosines = maths.cos(centres[:, None] * orders * (math.pi / bands))
+    return (maths.log(energies) @ (cosines * math.sqrt(2 / bands))).astype(FLOAT32)
+
+
+def _counting(beside: Tensor, count: int) -> Tensor:
+    """Nodes rather than an array, since a file may give any count."""
+    return creation.arange(beside.graph.constant(count, INT64)).astype(FLOAT64)
 
 
 def _mel_filters(count: Tensor, rate: Tensor, limits: tuple[float, float], bands: int) -> Tensor:
@@ -54,5 +58,5 @@ def _mel_filters(count: Tensor, rate: Tensor, limits: tuple[float, float], bands
     bins = creation.arange(count).astype(FLOAT64)[:, None]
     hertz_per_bin = rate.astype(FLOAT64) / 2 / (count - 1).astype(FLOAT64)
     place = (maths.log1p(bins * hertz_per_bin / 700) - low) * ((bands + 1) / (high - low))
-    weights = maths.maximum(1 - abs(place - np.arange(1, bands + 1)), 0)
+    weights = maths.maximum(1 - abs(place - (_counting(count, bands) + 1)), 0)
     return maths.where(bins >= maths.floor(1.5 + limits[0] / hertz_per_bin), weights, 0)

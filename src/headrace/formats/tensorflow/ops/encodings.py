@@ -100,7 +100,8 @@ def decode_wav(
     audio, rate = apply_many(codecs.DecodeWav(), contents, codecs.place_in_batch(contents))
     length, channels = creation.shape(audio)
     if desired_channels != -1:  # the last channel stands in for those that are missing
-        audio = take(audio, maths.minimum(list(range(desired_channels)), channels - 1), axis=1)
+        wanted = creation.arange(audio.graph.constant(desired_channels, channels.dtype))
+        audio = take(audio, maths.minimum(wanted, channels - 1), axis=1)
     if desired_samples != -1:
         silence = stack([0, maths.maximum(desired_samples - length, 0), 0, 0])
         audio = pad(audio, reshape(silence, [2, 2]))[:desired_samples]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import FLOAT32, DType, finite_limits
 from headrace.ops import creation, maths, reductions
 from headrace.ops.layout import SumTo
@@ -11,6 +11,11 @@ from headrace.ops.operands import apply, rank_of
 from headrace.ops.overrides import custom_gradient
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import reshape
+
+
+def _levels(bits: int) -> int:
+    require(0 <= bits < 64, f"a grid of {bits} bits")
+    return 1 << bits
 
 
 @converts("FakeQuantWithMinMaxArgs")
@@ -26,7 +31,7 @@ def fake_quant(
     x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Tensor:
     """Rounds to a grid that is nudged so that zero lies on it. The gradient is that of a clip."""
-    first, last = int(narrow_range), 2**num_bits - 1
+    first, last = int(narrow_range), _levels(num_bits) - 1
     step, steps_per_unit = (high - low) / (last - first), (last - first) / (high - low)
     zero = maths.floor(maths.clip(first - low / step, first, last) + 0.5)
     start, end = (first - zero) * step, (last - zero) * step
@@ -66,8 +71,8 @@ def round_trip(
     axis: int = -1,
 ) -> Tensor:
     """Rounds to the finest grid around zero that covers the range."""
-    width = (num_bits if bits is None else site.integer(bits)) - signed_input
-    first, last = int(narrow_range) - 2**width if signed_input else 0, 2**width - 1
+    steps = _levels((num_bits if bits is None else site.integer(bits)) - signed_input)
+    first, last = int(narrow_range) - steps if signed_input else 0, steps - 1
     given = bits is not None if range_given is None else range_given
     if given:
         low, high = (_per_channel(bound, x, axis) for bound in (low, high))
