@@ -15,7 +15,7 @@ class Command:
 
     def finding(self, *arguments):
         """The lines of a check or a diff that finds something."""
-        result = self._invoke(arguments)
+        result = self.invoke(arguments)
         assert (result.exit_code, result.stderr) == (3, "")
         return result.stdout.splitlines()
 
