@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import itertools
 import struct
@@ -12,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.data.examples import message_class
 from headrace.data.source import matching
 from headrace.data.tables.files import Sample, blaming, opened
 from headrace.data.tables.objects import array_of
@@ -22,26 +22,6 @@ _HEADER = struct.Struct("<QI")  # a record's length, and the checksum of that le
 _MOST_BYTES = 1 << 31  # of any protocol buffer
 _BLOCK_RECORDS = 4096
 _KINDS = {"bytes_list": pa.binary(), "float_list": pa.float32(), "int64_list": pa.int64()}
-
-_DECLARATION = """
-name: "example.proto" syntax: "proto3"
-message_type { name: "Bytes"
-  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_BYTES } }
-message_type { name: "Floats"
-  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_FLOAT } }
-message_type { name: "Ints"
-  field { name: "value" number: 1 label: LABEL_REPEATED type: TYPE_INT64 } }
-message_type { name: "Feature" oneof_decl { name: "kind" }
-  field { name: "bytes_list" number: 1 type_name: ".Bytes" oneof_index: 0 }
-  field { name: "float_list" number: 2 type_name: ".Floats" oneof_index: 0 }
-  field { name: "int64_list" number: 3 type_name: ".Ints" oneof_index: 0 } }
-message_type { name: "Features"
-  field { name: "feature" number: 1 label: LABEL_REPEATED type_name: ".Features.FeatureEntry" }
-  nested_type { name: "FeatureEntry" options { map_entry: true }
-    field { name: "key" number: 1 type: TYPE_STRING }
-    field { name: "value" number: 2 type_name: ".Feature" } } }
-message_type { name: "Example" field { name: "features" number: 1 type_name: ".Features" } }
-"""
 
 
 @dataclass(frozen=True)
@@ -118,7 +98,7 @@ def _examples(stream: io.BufferedIOBase, path: str, *, is_whole: bool) -> Iterat
         if int.from_bytes(body[size:], "little") != _checksum(body[:size]):
             raise fault("is damaged: it fails its checksum")
         try:
-            yield _example_class().FromString(body[:size]).features.feature
+            yield message_class("Example").FromString(body[:size]).features.feature
         except DecodeError:
             raise fault("is no tf.Example") from None
 
@@ -129,12 +109,3 @@ def _checksum(data: bytes) -> int:
 
     crc: int = google_crc32c.value(data)
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-@functools.cache
-def _example_class() -> Any:
-    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
-
-    pool = descriptor_pool.DescriptorPool()  # our own, so TensorFlow can be imported beside us
-    pool.Add(text_format.Parse(_DECLARATION, descriptor_pb2.FileDescriptorProto()))
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Example"))
