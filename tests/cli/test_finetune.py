@@ -225,6 +225,15 @@ def test_bad_requests_fail_before_any_training(headrace, photos, arguments, mess
     assert sorted(path.name for path in Path().iterdir()) == ["in.hr", "photos"]
 
 
+def test_every_class_is_trained_on(headrace, photos):
+    Path("photos/weiß").mkdir()
+    assert "'weiß' has no examples" in headrace.error("finetune", convnet(), photos, *QUICK)
+    Image.new("RGB", (9, 9), "white").save("photos/weiß/only.png")
+    lines = headrace("finetune", convnet(), photos, *QUICK, "--hold-out", 0.8)
+    held_out = [sum(map(int, line.split()[1:])) for line in lines[-6:-2]]
+    assert held_out == [4, 4, 4, 0] and "examples: 4 to train on, 12 held out" in lines
+
+
 def test_an_unreadable_image_is_named_and_the_old_file_stays(headrace, photos):
     Path("photos/rot/3.png").write_text("<html>")
     Path("out.hr").write_text("old")

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headrace.data.folders import ImageFolder
-from headrace.data.opening import as_source, split
+from headrace.data.opening import as_source
 from headrace.data.source import Array, Column, Form, Source, listed, matching, name_of
+from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
 from headrace.ops.tensor import Tensor
 
@@ -37,10 +40,32 @@ def examples_of(
 ) -> Examples:
     """`held_out` is other data, or the fraction to take from this."""
     if not isinstance(held_out, Source):
-        source, held_out = split(source, held_out, seed=seed)
-    if len(np.unique(labels_of(source))) < 2:
+        labels = labels_of(source)
+        source, held_out = (
+            source.share(_OfEachClass(held_out, seed, side, labels)) for side in (False, True)
+        )
+    counts = np.bincount(labels_of(source), minlength=len(classes))
+    if empty := [name for name, count in zip(classes, counts, strict=True) if not count]:
+        raise DataError(f"The class {quoted(empty)} has no examples. Add some, or remove it.")
+    if len(classes) < 2:
         raise DataError("A classifier needs examples of two classes or more to train on.")
     return Examples(source, held_out, classes)
+
+
+@dataclass(frozen=True)
+class _OfEachClass(Share):
+    """Holds out the fraction of each class, to within a row, but never its last example."""
+
+    labels: Array
+
+    def mask(self, first: int, count: int) -> NDArray[np.bool_]:
+        sizes = np.bincount(self.labels)
+        wanted = np.diff(np.round(np.cumsum(sizes) * self.fraction), prepend=0).astype(int)
+        shuffled = np.random.default_rng(self.seed).permutation(len(self.labels))
+        taken = np.zeros(len(self.labels), bool)
+        for label, number in enumerate(np.minimum(wanted, sizes - 1)):
+            taken[shuffled[self.labels[shuffled] == label][:number]] = True
+        return (taken if self.held_out else ~taken)[first : first + count]
 
 
 def labels_of(source: Source) -> Array:
@@ -71,9 +96,7 @@ def labelled_rows(
     arrays = _whole(source, forms)
     rows = {name: _side_by_side([arrays[c] for c in own]) for name, own in columns.items()}
     numbers, classes = _numbered(arrays[found[0]], label, classes)
-    # Sorted by class, a split takes from each in proportion.
-    order = np.argsort(numbers, kind="stable")
-    return as_source({c: x[order] for c, x in (rows | {LABEL: numbers}).items()}), classes
+    return as_source(rows | {LABEL: numbers}), classes
 
 
 def _columns_for(inputs: Mapping[str, Tensor], present: list[str]) -> dict[str, list[str]]:
