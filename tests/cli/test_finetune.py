@@ -139,9 +139,17 @@ def test_resizing_and_scaling_become_nodes(headrace, photos, model, options, pri
     assert (expected(small - 1.01) <= got).all() and (got <= expected(small + 1.01)).all()
 
 
+def two_dense_layers(maps, *, skip):
+    flat = hr.max(maps, [1, 2], name="flat")
+    hidden = hr.nn.relu(flat @ np.eye(5, dtype="f")) + (hr.min(maps, [1, 2]) if skip else 0)
+    return hr.identity(hidden, name="hidden") @ np.ones((5, 4), "f")
+
+
 @pytest.mark.parametrize(
     ("after", "options", "name"),
     [
+        (lambda x: two_dense_layers(x, skip=False), [], "flat"),
+        (lambda x: two_dense_layers(x, skip=True), [], "hidden"),
         (lambda x: hr.mean(hr.nn.conv(x, np.ones((1, 1, 5, 4), np.float32)), [1, 2]), [], "maps"),
         (lambda x: hr.max(x, [1, 2], name="largest"), [], "largest"),
         (
@@ -150,7 +158,13 @@ def test_resizing_and_scaling_become_nodes(headrace, photos, model, options, pri
             "planes",
         ),
     ],
-    ids=["a convolution as the head", "no head", "channels first"],
+    ids=[
+        "dense layers",
+        "a path around one",
+        "a convolution as the head",
+        "no head",
+        "channels first",
+    ],
 )
 def test_other_ends(headrace, photos, after, options, name):
     lines = headrace("finetune", convnet(after=after), photos, *QUICK, *options)

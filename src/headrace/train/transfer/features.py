@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from headrace.edit.selecting import data_nodes
@@ -12,6 +13,7 @@ from headrace.model import Graph
 from headrace.ops import reductions
 from headrace.ops.elementwise import Elementwise
 from headrace.ops.products import MatMul
+from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import reshape
 from headrace.ops.windows import Conv, DepthwiseConv
@@ -34,7 +36,7 @@ def layers_before(x: Tensor) -> list[Node]:
 
 
 def find_features(graph: Graph) -> Tensor:
-    """What the last layer reads. In a model that has no such head, it is the output."""
+    """What the head reads. In a model that has none, it is the output."""
     if len(heads := heads_in(graph)) == 1:
         return heads[0].features
     candidates = map(_features_of, model_outputs(graph).values())
@@ -53,8 +55,27 @@ def _features_of(output: Tensor) -> Tensor | None:
     data = data_nodes(output.graph) - behind
     after = [node for node in reachable([output.producer], dependencies) if node in data]
     if last.block.parent is None and _are_scores(after):
-        return last.inputs[0]
+        return _start_of_head(layers)
     return output if kind_of(output.dtype) == "f" else None
+
+
+def _start_of_head(layers: list[Node]) -> Tensor:
+    """Dense layers behind convolutions are all head: they keep little but the old classes."""
+    last = layers[-1].inputs[0]
+    dense = list(itertools.takewhile(_is_dense, reversed(layers)))
+    if not 0 < len(dense) < len(layers) or isinstance(layers[-len(dense) - 1].op, MatMul):
+        return last
+    start, data = dense[-1].inputs[0], data_nodes(last.graph)
+
+    def around_start(node: Node) -> list[Node]:
+        return [] if node is start.producer else [x for x in dependencies(node) if x in data]
+
+    sources = (x for x in reachable([last.producer], around_start) if isinstance(x.op, Placeholder))
+    return last if any(x.outputs[0].ndim != 0 for x in sources) else start
+
+
+def _is_dense(layer: Node) -> bool:
+    return isinstance(layer.op, MatMul) and layer.inputs[0].ndim == 2 and not layer.block.parent
 
 
 def _are_scores(after_last_layer: list[Node]) -> bool:
