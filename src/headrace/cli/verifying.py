@@ -38,9 +38,13 @@ class Answers:
 
     def compare(self, path: Path) -> str:
         """A line that says how well the file agrees. Raises if it does not."""
-        copy, largest = hr.load(path), 0.0
-        for sample, expected in zip(self._samples, self._expected, strict=True):
-            for name, old, new in zip(self._names, expected, _run(copy, sample), strict=True):
+        try:
+            copy, largest = hr.load(path), 0.0
+            answers = [_run(copy, sample) for sample in self._samples]
+        except hr.Error as error:
+            raise RunError(f"'{path}' was written, but does not run: {error}") from None
+        for expected, actual in zip(self._expected, answers, strict=True):
+            for name, old, new in zip(self._names, expected, actual, strict=True):
                 found = gap(new, old)
                 if isinstance(old, np.ndarray) and old.dtype != getattr(new, "dtype", old.dtype):
                     found = Gap(f"{new.dtype} against {old.dtype}")

@@ -78,3 +78,11 @@ def test_a_sequence_goes_in_and_out(exported, tmp_path):
     onnx.save(onnx.parser.parse_model(text), tmp_path / "source.onnx")
     model = exported(hr.load(tmp_path / "source.onnx"))
     model.agrees(items=[ROWS[0], ROWS[1, :1]], x=ROWS[2, :2])
+
+
+def test_a_new_list_is_resized(check):
+    def build(n, x):
+        items = hr.lists.resize(x.graph.tensor_list("float32", 0, element_shape=[3]), n)
+        return hr.lists.stack(hr.lists.write(items, 1, x))
+
+    check(build, np.int32(3), ROWS[1])

@@ -89,12 +89,12 @@ def insert(sequence: Tensor, item: Tensor, position: Tensor | None = None) -> Te
 @converts("SequenceErase")
 def erase(sequence: Tensor, position: Tensor | None = None) -> Tensor:
     count = length(sequence)
+    # An empty sequence fails only the runs that reach this node.
+    fewer = checked(maths.maximum(count - 1, 0), count > 0, "the sequence is empty.")
     if position is None:
-        return lists.resize(sequence, count - 1)
+        return lists.resize(sequence, fewer)
     place = _place(position, count, count - 1)
-    return _filled(
-        count - 1, lambda at: [lists.read(sequence, maths.where(at < place, at, at + 1))]
-    )[0]
+    return _filled(fewer, lambda at: [lists.read(sequence, maths.where(at < place, at, at + 1))])[0]
 
 
 @converts("SequenceMap")
