@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := examples/digits
 
-.PHONY: demo test lint
+.PHONY: demo test lint api
 
 demo: $(VENV)/has-headrace
 	$(BIN)/python $(DEMO)/chalk.py build/demo/chalk
@@ -19,6 +19,9 @@ lint: $(VENV)/has-dev-tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: $(VENV)/has-dev-tools
+	$(BIN)/python docs/make_api.py
 
 $(VENV)/has-headrace: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -84,7 +84,7 @@ class Block(Generic[V]):
 
 
 class Node(Generic[V]):
-    """One application of an op."""
+    """One application of an op, with a `name`, `inputs`, `outputs` and `control_inputs`."""
 
     __slots__ = (
         "baked",
@@ -133,7 +133,7 @@ class Node(Generic[V]):
             raise GraphError(f"'{self.name}' was removed from its graph by an edit.")
 
     def connect(self, inputs: tuple[V, ...]) -> None:
-        """Sets the inputs, and keeps their lists of readers true."""
+        # The one way to set the inputs, since it keeps their lists of readers true.
         for value in self.inputs:
             value._readers.pop(self, None)
         self.inputs = inputs

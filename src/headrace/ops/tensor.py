@@ -27,7 +27,7 @@ def _operators(function: maths.Binary) -> tuple[Operator, Operator]:
 
 
 class Tensor(nodes.Value):
-    """An edge of a graph: it has a name, a dtype and a shape, and gets its values in a run.
+    """An edge of a `graph`, with a `name`, `dtype`, `ndim` and `producer`. A run gives it values.
 
     `==` compares identity, so that tensors can be keys; `hr.equal` compares elements.
     """
@@ -57,6 +57,7 @@ class Tensor(nodes.Value):
         return layout.matrix_transpose(self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
+        """The same as `hr.astype`."""
         return maths.astype(self, dtype)
 
     def __getitem__(self, key: object) -> Tensor:
