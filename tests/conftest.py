@@ -10,8 +10,10 @@ def backend(request):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_code_cache(tmp_path_factory):
-    """Tests neither trust nor fill the user's cache of compiled code."""
+def private_code_cache(tmp_path_factory, worker_id):
+    """Tests neither trust nor fill the user's cache of code. A run's workers share one."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HEADRACE_CACHE", str(tmp_path_factory.mktemp("code-cache")))
+        patch.setenv("HEADRACE_CACHE", str(shared / "code-cache"))
         yield
