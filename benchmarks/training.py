@@ -1,0 +1,137 @@
+"""Times a training step in headrace and in Keras on each of its back ends, as compare.py does.
+
+All engines open the same compiled `.keras` file, and fit it to the same batches. The loss of the
+first epoch must be that of Keras on TensorFlow.
+"""
+
+import argparse
+import contextlib
+import functools
+import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+import compare
+from reporting import print_table
+from workloads import HERE
+
+CLASSES = 10
+LOSS_TOLERANCE = 0.02  # Adam magnifies rounding, step by step
+# An example's shape, the batch size, and the steps of an epoch.
+SIZES = {
+    "tiny": ((16,), 32, 1000),
+    "mlp": ((784,), 128, 200),
+    "convnet": ((28, 28, 1), 64, 30),
+    "lstm": ((50, 16), 32, 60),
+    "mobilenet_v2": ((96, 96, 3), 16, 6),
+}
+
+
+def hidden_layers(name, keras):
+    layers = keras.layers
+    if name == "mobilenet_v2":
+        options = {"include_top": False, "weights": None, "pooling": "avg"}
+        return [keras.applications.MobileNetV2(SIZES[name][0], **options)]
+    if name == "convnet":
+        pairs = [(layers.Conv2D(n, 3, activation="relu"), layers.MaxPooling2D()) for n in (32, 64)]
+        return [*pairs[0], *pairs[1], layers.Flatten()]
+    if name == "lstm":
+        return [layers.LSTM(64)]
+    return [layers.Dense(n, "relu") for n in {"tiny": (32, 32), "mlp": (512, 256)}[name]]
+
+
+class Task:
+    """A model's file, its data, and the first loss that Keras gave."""
+
+    def __init__(self, name):
+        self.name, (self.shape, self.batch_size, self.steps) = name, SIZES[name]
+        self.path = HERE.parent / "build" / "benchmarks" / "training" / f"{name}.keras"
+        self.answer = self.path.with_suffix(".json")
+        random, rows = np.random.default_rng(0), self.batch_size * self.steps
+        labels = random.integers(CLASSES, size=rows, dtype=np.int32)
+        centres = random.normal(size=(CLASSES, *self.shape))
+        examples = centres[labels] / 8 + random.normal(size=(rows, *self.shape))
+        self.feed = examples.astype(np.float32), labels
+        self._is_trained = False
+
+    def export(self):
+        import keras
+
+        keras.utils.set_random_seed(0)
+        hidden = hidden_layers(self.name, keras)
+        ends = keras.Input(self.shape, name="x"), keras.layers.Dense(CLASSES)
+        model = keras.Sequential([ends[0], *hidden, ends[1]])
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        model.compile(keras.optimizers.Adam(1e-4), loss)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        model.save(self.path)
+        self.answer.write_text(json.dumps(in_keras("tensorflow", self, 2)(self.feed)))
+
+    def require_right(self, loss):
+        first = json.loads(self.answer.read_text())
+        if not (loss < first if self._is_trained else abs(loss / first - 1) < LOSS_TOLERANCE):
+            raise ValueError(f"its loss is {loss}, and Keras's first was {first}")
+        self._is_trained = True
+
+
+def in_headrace(task, threads):
+    import headrace as hr
+
+    graph = hr.load(task.path)
+    options = {"batch_size": task.batch_size, "shuffle": False, "threads": threads}
+
+    def epoch(feed):
+        return hr.fit(graph, {"x": feed[0], "label": feed[1]}, progress=False, **options).loss[0]
+
+    return epoch
+
+
+def in_keras(backend, task, threads):
+    """Its threads follow the affinity, which compare.py sets."""
+    os.environ["KERAS_BACKEND"] = backend
+    import keras
+
+    model = keras.saving.load_model(task.path)
+    options = {"batch_size": task.batch_size, "shuffle": False, "verbose": 0}
+    return lambda feed: model.fit(*feed, **options).history["loss"][0]
+
+
+ENGINES = {
+    "headrace": in_headrace,
+    **{x: functools.partial(in_keras, x) for x in ("tensorflow", "jax", "torch")},
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
+    args = parser.parse_args()
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+    rows, failures, fresh = [], [], multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, fresh) as exporting:  # it ends before any engine is timed
+        for task in map(Task, args.models):
+            if not task.answer.exists():
+                exporting.submit(task.export).result()
+    load = functools.partial(compare.load, engines=ENGINES, workload_for=Task)
+    with contextlib.ExitStack() as stack:
+        processes = {e: stack.enter_context(ProcessPoolExecutor(1, fresh)) for e in args.engines}
+        for name in args.models:
+            times, failed = compare.measure(name, processes, args.threads, args.rounds, load)
+            steps = {engine: epoch / SIZES[name][2] for engine, epoch in times.items()}
+            rows.append(compare.row(name, args.engines, steps))
+            failures += failed
+    header = ["model", *args.engines, "headrace / fastest peer"]
+    print_table(f"Milliseconds a training step, with {args.threads} threads", header, rows)
+    for failure in failures:
+        print(f"- {failure}")
+
+
+if __name__ == "__main__":
+    main()
