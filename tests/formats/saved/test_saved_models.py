@@ -156,6 +156,12 @@ def test_a_meta_graph_is_loaded_without_its_saver_and_its_optimiser():
     assert not g.summary().unsupported
 
 
+def test_a_loop_is_loaded_without_the_gradient_that_trained_it():
+    g = hr.load(MODELS / "trained_loop")
+    assert_answers(g.run({"count": 3}, backend="numpy"), "trained_loop")
+    assert not g.summary().unsupported
+
+
 def test_a_meta_graph_that_was_written_once_takes_the_last_checkpoint(copy_of):
     folder = copy_of("training")
     (folder / "model-7.meta").rename(folder / "model.meta")

@@ -64,12 +64,15 @@ def _results(nodes: Nodes) -> list[NodeDef]:
 
 
 def _training(nodes: Nodes) -> set[str]:
-    """The gradients and the optimiser's steps. A gradient that changes nothing is a result."""
+    """The gradients and the optimiser's steps.
+
+    A gradient that changes nothing is a result, unless it pops the stacks of a TensorFlow 1 loop.
+    """
     scoped = {name: found[1] for name in nodes if (found := _GRADIENT.search(name))}
     seeds = (name for name, inner in scoped.items() if _GRADIENT_SEED.fullmatch(inner))
-    backward = following(seeds, nodes)
-    trains = any(_CHANGING.search(nodes[name].op) for name in backward)
-    return backward.union(scoped) if trains else set()
+    trains = any(_CHANGING.search(nodes[name].op) for name in following(seeds, nodes))
+    pops = any(nodes[name].op.startswith("StackPop") for name in scoped)
+    return following(scoped, nodes) if trains or pops else set()
 
 
 def _serves_a_variable(name: str, nodes: Nodes) -> bool:
