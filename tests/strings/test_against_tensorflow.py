@@ -15,7 +15,7 @@ for file in ("text.npz", "uneven.npz", "serving.npz"):
         CASES.update(archive)
 
 NATIVE = ["hashes-rank", "splitting-rank", "tables-rank", "examples-rank", "mapped_rows-rank"]
-NATIVE += ["differentiated-rank", "forward_of_nested_loops-rank", "generator-rank"]
+NATIVE += ["differentiated-rank", "gradient_through_lists-rank", "generator-rank"]
 
 
 def restored(array):

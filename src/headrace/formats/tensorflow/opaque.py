@@ -17,6 +17,7 @@ _FIRST_INPUT_DIFFERS = (
     *("Concat", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "Fill", "OneHot", "Select"),
     *("SelectV2", "Split", "ScatterNd", "TensorArrayWriteV3", "TensorArrayScatterV3"),
 )
+_ELEMENT_INPUT = {"TensorListPushBack": 1, "TensorListSetItem": 2}
 _OWN_DTYPES = ("Tout", "dtype", "DstT", "out_type", "output_type", "element_dtype", "T")
 
 
@@ -32,7 +33,7 @@ class Uses:
             for place, ref in enumerate(node.inputs):
                 outputs = self._read[ref.node]
                 if outputs.get(ref.output) is None:
-                    outputs[ref.output] = _first_dtype(node) if place == 0 else None
+                    outputs[ref.output] = _input_dtype(node, place)
 
     def count(self, node: NodeDef) -> int:
         return max(self._read[node.name], default=-1) + 1
@@ -56,9 +57,13 @@ class Uses:
         return next((dtype for dtype in stated if isinstance(dtype, np.dtype)), FLOAT32)
 
 
-def _first_dtype(node: NodeDef) -> DType | None:
-    dtype = node.attributes.get("SrcT", node.attributes.get("T"))
-    return dtype if isinstance(dtype, np.dtype) and node.op not in _FIRST_INPUT_DIFFERS else None
+def _input_dtype(node: NodeDef, place: int) -> DType | None:
+    dtype = None
+    if place == 0 and node.op not in _FIRST_INPUT_DIFFERS:
+        dtype = node.attributes.get("SrcT", node.attributes.get("T"))
+    elif place == _ELEMENT_INPUT.get(node.op):
+        dtype = node.attributes.get("element_dtype")
+    return dtype if isinstance(dtype, np.dtype) else None
 
 
 def _shape(shapes: tuple[object, ...], index: int) -> Shape:

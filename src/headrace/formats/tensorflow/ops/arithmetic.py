@@ -8,6 +8,7 @@ from collections.abc import Callable
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import INTEGERS, STRING
 from headrace.ops import creation, maths, nn, reductions
+from headrace.ops.operands import apply
 from headrace.ops.scattering import by_rows
 from headrace.ops.tensor import Tensor
 
@@ -163,6 +164,10 @@ def angle(x: Tensor) -> Tensor:
 
 @converts("AddN", "AccumulateNV2", ignoring=["shape"])
 def add_n(*terms: Tensor) -> Tensor:
+    if terms[0].type.items:
+        from headrace.ops.list_gradients import ListSum  # only a file's own gradients add lists
+
+        return functools.reduce(functools.partial(apply, ListSum()), terms)
     return functools.reduce(maths.add, terms)
 
 

@@ -157,6 +157,10 @@ def unravel_index(places: Tensor, sizes: Tensor) -> Tensor:
 
 @converts("ZerosLike")
 def zeros_like(x: Tensor) -> Tensor:
+    if x.type.items:
+        from headrace.formats.tensorflow.ops import lists  # one of the rare families
+
+        return lists.zeros_like(x)
     return creation.zeros_like(x)
 
 

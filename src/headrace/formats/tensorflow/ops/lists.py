@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.variants import held, held_dtype
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import DType
+from headrace.graph.dtypes import INT32, DType
 from headrace.graph.types import Shape
 from headrace.ops import creation, list_ops, lists, maths, reductions
 from headrace.ops.joining import size_operand
@@ -139,6 +139,19 @@ def from_tensor(rows: Tensor, element_shape: Tensor) -> Tensor:
 @converts("TensorListLength")
 def length(items: Tensor) -> Tensor:
     return lists.size(items)
+
+
+@converts("TensorListElementShape")
+def shape_of_elements(items: Tensor, *, shape_type: DType) -> Tensor:
+    """With -1 for what is not known at load. A gradient declares its own list by it."""
+    element = items.type.items.element if items.type.items else None
+    sizes = -1 if element is None else [n if isinstance(n, int) else -1 for n in element]
+    return items.graph.constant(sizes, shape_type)
+
+
+def zeros_like(items: Tensor) -> Tensor:
+    """For a file's own gradients. An element that is not written reads as zeros."""
+    return _blank(shape_of_elements(items, shape_type=INT32), lists.size(items), items.dtype)
 
 
 @converts("TensorListResize")

@@ -3,6 +3,7 @@
 from headrace.formats.tensorflow.ops import (  # noqa: F401
     audio,
     bits,
+    counts,
     crosses,
     detection,
     encodings,

@@ -165,22 +165,38 @@ def with_dense(indices: Tensor, values: Tensor, shape: Tensor, b: Tensor, *, sit
     return values + other if site.node.op.endswith("Add") else values * other
 
 
-def _grouped(positions: Tensor) -> tuple[Tensor, Tensor]:
+def grouped(positions: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct positions in order, and the place of each position among them."""
     distinct = sort(unique(positions)[0])
     return distinct, searchsorted(distinct, positions)
+
+
+def _united(a: Sparse, b: Sparse) -> tuple[Tensor, Tensor, Tensor]:
+    """Their shape, and the positions of both, grouped."""
+    same = maths.equal(a.dense_shape, b.dense_shape)
+    shape = checked(a.dense_shape, same, "these shapes differ:", a.dense_shape, b.dense_shape)
+    return shape, *grouped(flat_positions(concat([a.indices, b.indices]), shape))
 
 
 @converts("SparseAdd", outputs=["sum_indices", "sum_values", "sum_shape"])
 def add(*inputs: Tensor) -> Sparse:
     """A sum of two values is dropped if it is smaller than the last input."""
     a, b, least = Sparse(*inputs[:3]), Sparse(*inputs[3:6]), inputs[6]
-    same = maths.equal(a.dense_shape, b.dense_shape)
-    shape = checked(a.dense_shape, same, "these shapes differ:", a.dense_shape, b.dense_shape)
-    distinct, groups = _grouped(flat_positions(concat([a.indices, b.indices]), shape))
+    shape, distinct, groups = _united(a, b)
     sums = scattering.segment_sum(concat([a.values, b.values]), groups, length_of(distinct))
     keep = (counts_of(groups, length_of(distinct)) < 2) | (abs(sums) >= least)
     return Sparse(unravelled(distinct, shape), sums, shape).filter(keep)
+
+
+@converts("SparseSparseMaximum", "SparseSparseMinimum", outputs=_OUTPUTS[:2])
+def extreme(*inputs: Tensor, site: Site) -> Sequence[Tensor]:
+    """A value that only one operand has is compared with zero."""
+    a, b = Sparse(*inputs[:3]), Sparse(*inputs[3:])
+    shape, distinct, groups = _united(a, b)
+    parts = (a.values, groups[: length_of(a.values)]), (b.values, groups[length_of(a.values) :])
+    first, second = (scattering.segment_sum(*part, length_of(distinct)) for part in parts)
+    choose = maths.maximum if site.node.op.endswith("Maximum") else maths.minimum
+    return unravelled(distinct, shape), choose(first, second)
 
 
 @converts("SparseReduceSumSparse", "SparseReduceMaxSparse", outputs=_OUTPUTS)
@@ -197,7 +213,7 @@ def reduce(
     rank = length_of(shape)
     kept = maths.equal(counts_of(reshape(axes, [-1]).astype(INT64) % rank, rank), 0)
     sizes = maths.where(kept, shape, 1)
-    distinct, groups = _grouped(flat_positions(maths.where(kept, indices, 0), sizes))
+    distinct, groups = grouped(flat_positions(maths.where(kept, indices, 0), sizes))
     combine = scattering.segment_sum if "Sum" in site.node.op else scattering.segment_max
     sizes = sizes if keep_dims else boolean_mask(sizes, kept)
     return Sparse(unravelled(distinct, sizes), combine(values, groups, length_of(distinct)), sizes)
