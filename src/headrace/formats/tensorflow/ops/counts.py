@@ -22,7 +22,8 @@ def of_dense(x: Tensor, weights: Tensor, *, site: Site) -> Sparse:
     require(x.ndim in (1, 2), "counting in other than a vector or a matrix")
     if x.ndim == 1:
         return _of_vector(site, x, weights)
-    return of_ragged(*reversed(Ragged.from_dense(x)), weights, site=site)
+    values, splits = Ragged.from_dense(x)
+    return of_ragged(splits, values, weights, site=site)
 
 
 @converts("RaggedCountSparseOutput", outputs=_OUTPUTS, ignoring=_OPTIONS)
