@@ -41,6 +41,10 @@ def transformer(feed):
     return [hr.nn.softmax(y), hr.argmax(y, 1), hr.sum(hr.erf(y) + hr.log1p(hr.tanh(y)), 0)]
 
 
+def large_product(feed):
+    return [feed(floats(17, 1030)) @ feed(floats(1030, 260))]
+
+
 def byte_products(feed):
     rng = np.random.default_rng(0)
     left, right = rng.integers(256, size=(7, 12), dtype="uint8"), rng.integers(-128, 128, (12, 70))
@@ -69,7 +73,7 @@ def loops(feed):
     return [*hr.grad(sums, [x]), hr.lists.read(hr.lists.resize(items, n + 2), n)]
 
 
-FAMILIES = [convolutions, transformer, byte_products, gradients, selections, loops]
+FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
 
 
 def built(family):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.graph.dtypes import REALS, STRING, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
@@ -17,7 +17,7 @@ _SPECIAL = re.compile(rb"""[\0-\x1f\x7f"'\\]""")
 _ESCAPES = {b"\n": b"n", b"\r": b"r", b"\t": b"t", b'"': b'"', b"'": b"'", b"\\": b"\\"}
 
 
-@dataclass(frozen=True)
+@immutable
 class Printed(Op):
     """Shows `edge` elements at both ends of each axis, or all of them if that is None."""
 
