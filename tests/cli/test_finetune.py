@@ -248,6 +248,15 @@ def test_every_class_is_trained_on(headrace, photos):
     assert held_out == [4, 4, 4, 0] and "examples: 4 to train on, 12 held out" in lines
 
 
+@pytest.mark.parametrize("known", ["cat", "1"])
+def test_an_example_without_a_label_is_named(headrace, known):
+    g = hr.Graph(seed=0)
+    hr.layers.dense(g.placeholder("x", "float32", [None, 2]), 3)
+    g.save("in.hr")
+    Path("rows.csv").write_text(f"a,b,label\n1,2,{known}\n3,4,\n")
+    assert "empty for example 2" in headrace.error("finetune", "in.hr", "rows.csv", *QUICK)
+
+
 def test_an_unreadable_image_is_named_and_the_old_file_stays(headrace, photos):
     Path("photos/rot/3.png").write_text("<html>")
     Path("out.hr").write_text("old")

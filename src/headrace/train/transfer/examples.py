@@ -127,6 +127,9 @@ def _side_by_side(columns: list[Array]) -> Array:
 def _numbered(
     labels: Array, column: str, classes: tuple[str, ...] | None
 ) -> tuple[Array, tuple[str, ...]]:
+    for row, value in enumerate(labels.tolist(), 1):
+        if value in (None, "", b"") or value != value:
+            raise DataError(f"The column '{column}' is empty for example {row}. Give its class.")
     if labels.size != len(labels) or (labels.dtype.kind == "f" and (labels % 1 != 0).any()):
         raise DataError(f"The column '{column}' must have one name or whole number in each row.")
     values, numbers = np.unique(labels.ravel(), return_inverse=True)
