@@ -56,6 +56,12 @@ def test_products_that_are_cut_into_blocks(target, rows, depth, columns):
     assert_backends_agree(lambda x: hr.tanh(x @ weights * 0.01 + 1), floats(rows, depth))
 
 
+@pytest.mark.parametrize("rows", [0, 1, 8, 65, 400])
+def test_large_weights_meet_any_number_of_rows(rows):
+    weights = floats(130, 701)
+    assert_backends_agree(lambda x: x @ weights + 1, floats(rows, 130), open_axes=(0,))
+
+
 @pytest.mark.parametrize("activation", [hr.nn.relu, hr.tanh])
 def test_a_tile_past_the_last_row_stores_each_row_once(target, activation):
     g, weights = hr.Graph(), floats(40, 40) / 6

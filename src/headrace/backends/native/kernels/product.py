@@ -6,14 +6,13 @@ several axes of the input, which must already be padded.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
-from headrace.backends.native.codegen.values import Index, Value, smaller
+from headrace.backends.native.codegen.values import Index, Value, larger, smaller
 from headrace.backends.native.kernels.formula import Epilogue
 from headrace.backends.native.kernels.kernel import Kernel, Scope, Span, across
 from headrace.backends.native.kernels.register_tile import tile_of_sums
@@ -86,6 +85,11 @@ class Product(Kernel):
         origin, channel = (scope.offset(batch, x) for x in (self.batch.output, self.batch.channel))
         stride, depth = scope(self.output_stride), scope(self.depth_count)
 
+        # The rows that meet these weights before their thread takes the next.
+        first, count = (0, scope(self.row_count)) if tiling.by_columns else rows
+        tiles = larger(count // tiling.rows, 1)
+        share = (tiles + tiling.columns - 1) // tiles
+
         for row, height, present in self._row_tiles(scope, *rows):
             picked = (row + smaller(i, present - 1) for i in range(height))
             starts = (scope.unravel(each, self.rows.dims) for each in picked)
@@ -95,7 +99,10 @@ class Product(Kernel):
                 if tiling.along_depth:
                     sums = self._dots(scope, lines, panel)
                 else:
-                    steps = self._steps(scope, panel, row)
+                    # A single row only streams the weights, which the CPU foresees by itself.
+                    prefetches = tiling.prefetches and height > 1
+                    tile = (row - first) // tiling.rows
+                    steps = self._steps(scope, panel, (tile, share) if prefetches else None)
                     sums = tile_of_sums(scope.code, lines, width, steps, padded=self._packed)
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
@@ -124,20 +131,19 @@ class Product(Kernel):
     def _packed(self) -> bool:
         return self.right_stride is None
 
-    def _steps(self, scope: Scope, panel: Pointer, row: Index) -> Iterator[tuple[Index, Pointer]]:
+    def _steps(
+        self, scope: Scope, panel: Pointer, fetched: tuple[Index, Index] | None
+    ) -> Iterator[tuple[Index, Pointer]]:
+        """`fetched` is which share of the next task's panel to fetch, and its size at each step."""
+        depth = scope(self.depth_count)
         stride = self.tiling.columns if self.right_stride is None else scope(self.right_stride)
         for k in scope.nest(self.depth.dims):
             position = scope.ravel(k, self.depth.dims)
-            if self.tiling.prefetch_tiles:
-                self._prefetch(scope, panel, row, position)
+            if fetched:
+                tile, share = fetched
+                ahead = self.tiling.task_columns * depth + (tile * depth + position) * share
+                (panel + ahead).prefetch()
             yield scope.offset(k, self.depth.strides), panel + position * stride
-
-    def _prefetch(self, scope: Scope, panel: Pointer, row: Index, position: Index) -> None:
-        """Each row of tiles fetches its share of the next task's weights, while it computes."""
-        tiling, depth = self.tiling, scope(self.depth_count)
-        share = math.ceil(tiling.columns / tiling.prefetch_tiles)
-        done = row // tiling.rows * depth + position
-        (panel + tiling.task_columns * depth + done * share).prefetch()
 
     def _dots(self, scope: Scope, lines: list[Pointer], weights: Pointer) -> list[list[Value]]:
         """One column: vectors of inputs meet vectors of weights, and are summed at the end."""

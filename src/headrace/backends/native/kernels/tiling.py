@@ -15,6 +15,8 @@ from headrace.graph.types import Dims
 
 _CACHED_BYTES = 256 << 10  # weights up to this size stay in the second-level cache
 _BLOCK_BYTES = 128 << 10  # what one task takes of larger weights, and of its input
+_STREAMED_BYTES = 24 << 10  # the least that it takes, where the number of rows is unknown
+_STREAMED_TILES = 24  # and the rows of tiles that meet those
 _UNPACKED_BYTES = 1 << 20
 _WIDE_COLUMNS = 256
 _PACKING_ROWS = 16  # fewer do not pay for the copy
@@ -47,7 +49,7 @@ class Tiling(NamedTuple):
     task_columns: int
     by_columns: bool  # whether threads share out the weights, rather than the input
     along_depth: bool  # whether vectors lie along the depth, there being too few columns
-    prefetch_tiles: int  # the rows of tiles over which the next task's weights are fetched, or 0
+    prefetches: bool  # whether a task fetches the next one's weights while it computes
 
 
 def choose_tiling(
@@ -76,7 +78,13 @@ def choose_tiling(
         math.ceil(m / height),
         math.ceil(n / width),
     )
-    cached = weight_bytes <= _CACHED_BYTES
+    cached, rows_known = weight_bytes <= _CACHED_BYTES, isinstance(sizes.product(rows.dims), int)
+    streamed = math.ceil(_STREAMED_BYTES / (k * width * dtype.itemsize))
+    if packed and not (cached or rows_known) and panels >= streamed * _FEWEST_TASKS // 2:
+        # A few rows are one block, so threads share out the weights. Many are shared out instead.
+        block = _STREAMED_TILES * height, streamed * width
+        return Tiling(height, width, *block, False, along_depth, prefetches=True)
+
     by_columns = tiles < _FEWEST_TASKS // 2 or (not cached and weight_bytes > m * row_bytes)
 
     task_panels = panels if cached else _BLOCK_BYTES // (k * width * dtype.itemsize)
@@ -88,14 +96,11 @@ def choose_tiling(
     else:  # the rows meet one block of weights after another, so they should stay in cache too
         task_tiles = _BLOCK_BYTES * (2 if by_columns else 1) // (row_bytes * height)
         task_tiles = max(task_tiles, 4) if by_columns else min(task_tiles, tiles // 4)
-    rows_known = isinstance(sizes.product(rows.dims), int)
     task_tiles = max(evened(tiles, task_tiles) if rows_known else task_tiles, 1)
 
-    # A single row of tiles only streams the weights, which the CPU foresees by itself.
-    is_streamed = packed and by_columns and not cached
-    prefetch_tiles = tiles if is_streamed and rows_known and 1 < tiles < 64 else 0
+    prefetches = packed and by_columns and not cached and 1 < tiles < 64
     block = task_tiles * height, task_panels * width
-    return Tiling(height, width, *block, by_columns, along_depth, prefetch_tiles)
+    return Tiling(height, width, *block, by_columns, along_depth, prefetches)
 
 
 def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
