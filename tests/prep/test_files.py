@@ -223,3 +223,10 @@ def test_the_stated_spellings_of_a_missing_cell_are_saved_with_the_graph(tmp_pat
     for data in ("a.csv", "a.jsonl", pa.table(numbers)):
         prep.apply(graph, data, "out.pq")
         assert written("out.pq") == expected | {"land": ["NA", "?", "?", "SE"]}
+
+
+def test_a_statistic_as_long_as_the_data_is_not_taken_for_a_column():
+    data = {"city": ["Oslo", "Rome", "Lima"]}
+    g = prep.analyze(lambda row: {"tokens": prep.vocabulary(row["city"])}, data)
+    with pytest.raises(hr.DataError, match="'tokens' is an array that depends on no row"):
+        prep.apply(g, data, "out.csv")

@@ -15,6 +15,8 @@ from headrace.errors import DataError
 from headrace.graph.dtypes import STRING, Array
 from headrace.graph.names import unknown_name
 from headrace.graph.packed import Packed, unpacked
+from headrace.graph.traversal import dependencies, reachable
+from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import Ragged, Sparse
 from headrace.prep.tracing.missing import stored_and_missing
@@ -41,6 +43,7 @@ class Layout:
             if name not in features:
                 raise unknown_name("output", name, features)
             parts = dict(features[name])
+            _require_rows(name, parts["values"])
             if pair := stored_and_missing(parts["values"]):
                 parts["values"], parts["missing"] = pair
             fields.append(_Field(name, dict(zip(parts, itertools.count(len(fetches))))))
@@ -60,6 +63,16 @@ class Layout:
             for (name, places), column in zip(self.fields, columns, strict=True)
         ]
         return pa.record_batch(columns, schema=pa.schema(schema))
+
+
+def _require_rows(name: str, x: Tensor) -> None:
+    """A statistic's first axis is no axis of rows, even if a batch happens to be as long."""
+    sources = reachable([x.producer], dependencies)
+    if x.ndim and not any(isinstance(node.op, Placeholder) for node in sources):
+        raise DataError(
+            f"The output '{name}' is an array that depends on no row. "
+            "Choose the others with outputs=."
+        )
 
 
 def _features(outputs: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
