@@ -347,6 +347,11 @@ class Graph(Builder):
     def __repr__(self) -> str:
         return f"<Graph of {len(self._nodes)} nodes>"
 
+    def _repr_html_(self) -> str:
+        from headrace.viz.page import Page
+
+        return Page(self, self.summary(), "Graph")._repr_html_()
+
     def _add(self, op: Op, inputs: Sequence[Tensor] = (), name: str | None = None) -> Node:
         self._plans.require_open()
         return super()._add(op, inputs, name)

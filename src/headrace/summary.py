@@ -75,7 +75,7 @@ class Summary:
 
 def summarise(graph: Builder, provenance: Provenance) -> Summary:
     nodes = graph.nodes
-    weights = [node.outputs[0].type for node in nodes if _holds_parameters(node)]
+    weights = [node.outputs[0].type for node in nodes if holds_parameters(node)]
     ops = Counter(provenance.ops or Counter(node.kind for node in nodes))
     lacking = Counter(node.op.foreign_op for node in nodes if isinstance(node.op, Opaque))
     return Summary(
@@ -113,7 +113,7 @@ def _is_control_flow(node: Node) -> bool:
     return bool(node.bodies) and not any(isinstance(x.producer.op, Training) for x in node.inputs)
 
 
-def _holds_parameters(node: Node) -> bool:
+def holds_parameters(node: Node) -> bool:
     if isinstance(node.op, Constant):
         return kind_of(node.outputs[0].dtype) in "fc" and node.outputs[0].shape != ()
     return isinstance(node.op, Variable) and node.op.cell.unset is None

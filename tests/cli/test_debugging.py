@@ -1,5 +1,7 @@
 """`headrace check`, `diff` and `view`."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -52,3 +54,11 @@ def test_diff_against_saved_tensors(headrace):
     np.savez("nameless.npz", [1])
     assert "has no name" in headrace.error("diff", "abs.hr", "nameless.npz")
     assert "does not exist" in headrace.error("diff", "abs.hr", "absent.npz")
+
+
+def test_view_writes_a_page(headrace):
+    assert headrace("view", "sqrt.hr") == ["sqrt.html: 3 nodes"]
+    assert "<title>sqrt.hr</title>" in Path("sqrt.html").read_text("utf-8")
+    lines = headrace("view", "sqrt.hr", "--shape=2", "--backend=numpy", "-o", "run.html")
+    assert lines == ["x: random, [2]", "run.html: 3 nodes"]
+    assert "must end in .html" in headrace.error("view", "sqrt.hr", "-o", "sqrt.hr")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -317,6 +318,39 @@ def diff(
     else:
         feeds, notes = timing.given_or_drawn(graph, inputs, pixel_range, shapes)
     _conclude(notes, hr.debug.diff(graph, against, feeds, fetches or None, **options))
+
+
+@main.command()
+@_model
+@_running
+@_shapes
+@_training
+@click.option(
+    "-o", "--output", type=_FILE, help="The page to write. By default, the model's name with .html."
+)
+def view(
+    model: Path,
+    inputs: tuple[str, ...],
+    signature: str | None,
+    tags: list[str] | None,
+    fetches: tuple[str, ...],
+    pixel_range: str,
+    shapes: tuple[str, ...],
+    output: Path | None,
+    **options: Any,
+) -> None:
+    """Draw a model as one HTML page, which needs no network.
+
+    With an INPUT, as for `headrace run`, or a --shape, the page also has each node's time and
+    range of values.
+    """
+    graph, name = hr.load(model, signature=signature, tags=tags), Path(os.path.abspath(model))
+    feeds, notes = None, list[str]()
+    if inputs or shapes:
+        feeds, notes = timing.given_or_drawn(graph, inputs, pixel_range, shapes)
+    output = output or Path(f"{name.stem}.html")
+    hr.debug.view(graph, feeds, fetches or None, title=name.name, **options).save(output)
+    click.echo(printable_lines([*notes, f"{output}: {len(graph.nodes):,} nodes"]))
 
 
 def _conclude(notes: list[str], report: hr.debug.Check | hr.debug.Diff) -> None:

@@ -2,5 +2,7 @@
 
 from headrace.debug.checking import Check, Fault, check
 from headrace.debug.comparing import Diff, Parting, diff
+from headrace.debug.viewing import view
+from headrace.viz.page import Page
 
-__all__ = ["Check", "Diff", "Fault", "Parting", "check", "diff"]
+__all__ = ["Check", "Diff", "Fault", "Page", "Parting", "check", "diff", "view"]

@@ -53,7 +53,7 @@ class Stepwise:
         self.feeds = {x: arrays[fed.index(x)] for x in self.plan.feeds}
         self._run_number = np.array(trial.graph._plans.runs.count, np.uint64)
 
-    def run(self, observer: Observer, timeout: float | None) -> dict[str, Any]:
+    def run(self, observer: Observer | None, timeout: float | None) -> dict[str, Any]:
         """The results that this run has."""
         plan = self.plan
         arguments = [*self.feeds.values(), *[self._run_number] * plan.draws]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from headrace.errors import UnknownNameError, extra, printable_lines, quoted
+from headrace.viz.notebook import chart, side_by_side, table, titled
 
 VALIDATION = "validation_"
 
@@ -51,10 +52,29 @@ class History(Mapping[str, list[float]]):
     def __len__(self) -> int:
         return len(self._scores)
 
-    def __repr__(self) -> str:
+    def _columns(self) -> list[list[str]]:
         columns = [["epoch", *map(str, self.epochs)]]
         for name, values in (distinct(self) | {"seconds": self.seconds}).items():
             columns.append([name, *("" if math.isnan(x) else f"{x:.4g}" for x in values)])
+        return columns
+
+    def _curves(self) -> dict[str, dict[str, tuple[list[int], list[float]]]]:
+        """For each score, the epochs and values of its training and its held-out line."""
+        curves: dict[str, dict[str, tuple[list[int], list[float]]]] = {}
+        for name, values in distinct(self).items():
+            lines = curves.setdefault(name.removeprefix(VALIDATION), {})
+            if measured := [i for i, value in enumerate(values) if not math.isnan(value)]:
+                label = "validation" if name.startswith(VALIDATION) else "training"
+                lines[label] = [self.epochs[i] for i in measured], [values[i] for i in measured]
+        return curves
+
+    def _repr_html_(self) -> str:
+        head, *rows = zip(*self._columns(), strict=True)
+        charts = [titled(name, chart(lines, "epoch")) for name, lines in self._curves().items()]
+        return side_by_side([*charts, table(head, rows)])
+
+    def __repr__(self) -> str:
+        columns = self._columns()
         widths = [max(map(len, column)) for column in columns]
         rows = zip(*columns, strict=True)
         return printable_lines("  ".join(map(str.rjust, row, widths)) for row in rows)
@@ -64,16 +84,13 @@ class History(Mapping[str, list[float]]):
         with extra("plot", "Plotting"):
             from matplotlib import pyplot
 
-        shown = distinct(self)
-        names = list(dict.fromkeys(name.removeprefix(VALIDATION) for name in shown))
+        curves = self._curves()
         figure, panels = pyplot.subplots(
-            1, len(names), figsize=(4 * len(names), 3), squeeze=False, layout="constrained"
+            1, len(curves), figsize=(4 * len(curves), 3), squeeze=False, layout="constrained"
         )
-        for name, panel in zip(names, panels[0], strict=True):
-            for label, key in (("training", name), ("validation", VALIDATION + name)):
-                pairs = zip(self.epochs, shown.get(key, ()), strict=False)
-                if points := [pair for pair in pairs if not math.isnan(pair[1])]:
-                    panel.plot(*zip(*points, strict=True), marker=".", label=label)
+        for (name, lines), panel in zip(curves.items(), panels[0], strict=True):
+            for label, points in lines.items():
+                panel.plot(*points, marker=".", label=label)
             panel.set(title=name, xlabel="epoch")
             panel.locator_params(axis="x", integer=True)
             panel.legend()

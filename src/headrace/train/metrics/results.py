@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 
 from headrace.errors import GraphError, UnknownNameError, extra, printable, printable_lines, quoted
 from headrace.graph.dtypes import Array
+from headrace.viz.notebook import Html, chart, side_by_side, table, tag, titled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,6 +31,9 @@ class _Drawn(abc.ABC):
 
     @abc.abstractmethod
     def _draw(self, axes: Axes) -> None: ...
+
+    @abc.abstractmethod
+    def _repr_html_(self) -> Html: ...
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,9 +65,18 @@ class Confusion(_Drawn):
                 lines.append(f"'{names[true]}' taken for '{names[taken]}': {_short(count)}")
         return printable_lines(lines)
 
-    def _draw(self, axes: Axes) -> None:
+    def _shares(self) -> Array:
         totals = self.counts.sum(1, keepdims=True)
-        shares = self.counts / np.where(totals, totals, 1)
+        return np.asarray(self.counts / np.where(totals, totals, 1))
+
+    def _repr_html_(self) -> Html:
+        if len(self.classes) > _MOST_SHOWN:
+            return tag("div", *(tag("div", line) for line in repr(self).splitlines()))
+        rows = ([x, *map(_short, row)] for x, row in zip(self.classes, self.counts, strict=True))
+        return table(["true \\ predicted", *self.classes], rows, self._shares())
+
+    def _draw(self, axes: Axes) -> None:
+        shares = self._shares()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         axes.set(xlabel="predicted", ylabel="true")
         if len(self.classes) > _MOST_SHOWN:
@@ -108,6 +122,15 @@ class Curves(_Drawn):
         mean = f", the mean over {len(self.curves)} classes" if len(self.curves) > 1 else ""
         return f"area {_short(self.area)}{mean}"
 
+    def _repr_html_(self) -> Html:
+        shown = itertools.islice(self.curves.items(), _MOST_SHOWN)
+        repeats = 2 if self.y_label == "precision" else 1  # in steps, as the area is taken
+        lines = {}
+        for label, curve in shown:
+            x, y = np.repeat(curve.x, repeats), np.repeat(curve.y, repeats)
+            lines[f"{label}: {curve.area:.3f}"] = x[: len(x) - repeats + 1], y[repeats - 1 :]
+        return tag("div", tag("div", f"{self.y_label}; {self!r}"), chart(lines, self.x_label))
+
     def _draw(self, axes: Axes) -> None:
         style = "steps-pre" if self.y_label == "precision" else "default"  # as the area is taken
         for label, curve in self.curves.items():
@@ -131,6 +154,11 @@ class Reliability(_Drawn):
 
     def __repr__(self) -> str:
         return f"error {_short(self.error)}"
+
+    def _repr_html_(self) -> Html:
+        measured = self.probabilities, self.frequencies
+        lines = {f"came true, {self!r}": measured, "ideal": (np.arange(2), np.arange(2))}
+        return chart(lines, "probability")
 
     def _draw(self, axes: Axes) -> None:
         axes.plot([0, 1], [0, 1], ":", color="grey")
@@ -168,6 +196,14 @@ class Evaluation(Mapping[str, Any]):
         width = max(map(len, self), default=0) + 2
         texts = {name: _short(x).replace("\n", "\n" + " " * width) for name, x in self.items()}
         return "\n".join(printable(name).ljust(width) + text for name, text in texts.items())
+
+    def _repr_html_(self) -> str:
+        drawn = {name: x for name, x in self.items() if isinstance(x, _Drawn)}
+        rows = [
+            [name, " ".join(_short(x).split())] for name, x in self.items() if name not in drawn
+        ]
+        numbers = [titled(f"{self.rows:,} rows", table(["metric", "value"], rows))] * bool(rows)
+        return side_by_side(numbers + [titled(name, x._repr_html_()) for name, x in drawn.items()])
 
     def plot(self) -> Figure:
         """A panel for each matrix and curve, and one with a bar for each other number."""

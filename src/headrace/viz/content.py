@@ -1,0 +1,254 @@
+"""A graph as the plain data that the page's scripts read."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from headrace.errors import printable
+from headrace.graph.dtypes import Array, kind_of, name_of
+from headrace.graph.types import Dims, format_dims
+from headrace.ops.builder import Builder
+from headrace.ops.control_ops import Cond, Loop, Parameter
+from headrace.ops.elementwise import Elementwise
+from headrace.ops.foreign import Opaque
+from headrace.ops.products import MatMul
+from headrace.ops.reductions import ArgExtreme, Reduce, Softmax
+from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import Identity
+from headrace.ops.window_gradients import ConvGradient, PoolGradient
+from headrace.ops.windows import Conv, DepthwiseConv, Pool
+from headrace.summary import Summary, holds_parameters
+from headrace.viz.folding import Edge, Folding, Item, origin_of
+from headrace.viz.statistics import Statistics
+
+PRODUCTS = (MatMul, Conv, DepthwiseConv, ConvGradient)
+_FAMILIES = {
+    "unsupported": (Opaque,),
+    "control": (Cond, Loop, Parameter),
+    "product": PRODUCTS,
+    "reduction": (Reduce, ArgExtreme, Softmax, Pool, PoolGradient),
+    "elementwise": (Elementwise,),
+    "weight": (Constant, Variable),
+    "input": (Placeholder,),
+}
+_IMPLIED = ("name", "results")
+_BINS = 40
+_MOST_VALUES = 16
+_LONGEST_TEXT = 400
+
+
+@dataclass
+class Seen:
+    """What a tensor was in a run, over all iterations."""
+
+    first: Any
+    """Its first value if that is small, and else None."""
+    shapes: dict[tuple[int, ...], None] = field(default_factory=dict)
+    statistics: Statistics = field(default_factory=Statistics)
+
+    @classmethod
+    def of(cls, value: Array) -> Seen:
+        seen = cls(value if value.size <= _MOST_VALUES else None)
+        seen.add(value)
+        return seen
+
+    def add(self, value: Array) -> None:
+        self.shapes[value.shape] = None
+        if kind_of(value.dtype) in "biuf":
+            self.statistics.add(value)
+
+
+@dataclass
+class Measurements:
+    """Of one run, by name. The time of a branch or a loop leaves out the nodes inside."""
+
+    backend: str
+    tensors: dict[str, Seen] = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)
+    numpy_ms: dict[str, float] = field(default_factory=dict)
+    native_ms: dict[str, float] = field(default_factory=dict)
+    steps: dict[str, str] = field(default_factory=dict)
+    """The ops of the native step whose time a node has."""
+
+
+class Content:
+    """Weights, and the nodes that only hand them on, get no box: their readers show them."""
+
+    def __init__(self, graph: Builder, run: Measurements | None) -> None:
+        self._graph, self._run = graph, run
+        self._nodes = {node: place for place, node in enumerate(graph.nodes)}
+        self._tensors = {x: place for place, x in enumerate(graph.tensors)}
+        self._inputs = {x.producer: name for name, x in graph.inputs.items()}
+        self._weights = self._attached()
+
+    def to_dict(self, title: str, summary: Summary) -> Any:
+        drawn = [node for node in self._nodes if node not in self._weights]
+        edges = [x for node in drawn for x in _edges_to(node) if x.source not in self._weights]
+        outside = {x for x in self._inputs if not x.block.owner}
+        content = {
+            "title": title,
+            "format": summary.format,
+            "backend": self._run and self._run.backend,
+            "ops": list(summary.ops.items()),
+            "unsupported": list(summary.unsupported.items()),
+            "inputs": [[name, self._tensors[x]] for name, x in self._graph.inputs.items()],
+            "outputs": [[name, self._tensors[x]] for name, x in self._graph.outputs.items()],
+            "nodes": list(map(self._node, self._nodes)),
+            "tensors": list(map(self._tensor, self._tensors)),
+            "edges": [
+                [self._nodes[a], self._nodes[b], None if x is None else self._tensors[x]]
+                for a, b, x in edges
+            ],
+            "root": self._item(Folding(drawn, edges, outside).root),
+        }
+        return _plain(content)
+
+    def _attached(self) -> dict[Node, Node]:
+        """Each node without a box, with the weight that it gives."""
+        results = {x.producer for x in self._graph.outputs.values()} | self._inputs.keys()
+        read = {edge.source for node in self._nodes for edge in _edges_to(node)}
+        weights: dict[Node, Node] = {}
+        for node in self._nodes:
+            if node in results or not (node in read or isinstance(node.op, Constant)):
+                continue
+            if isinstance(node.op, Constant | Variable):
+                weights[node] = node
+            elif type(node.op) is Identity and node.inputs[0].producer in weights:
+                weights[node] = weights[node.inputs[0].producer]
+        return weights
+
+    def _item(self, item: Item) -> dict[str, Any]:
+        if item.node:
+            return {"label": item.label, "op": item.op, "node": self._nodes[item.node]}
+        children = list(map(self._item, item.children))
+        own = {"label": item.label, "name": item.name, "kind": item.kind, "op": item.op}
+        return own | {"children": children}
+
+    def _node(self, node: Node) -> dict[str, Any]:
+        origin, weight = origin_of(node), self._weights.get(node)
+        entry: dict[str, Any] = {
+            "name": node.name,
+            "op": node.op.foreign_op if isinstance(node.op, Opaque) else node.kind,
+            "family": "input" if node in self._inputs else _family(node),
+            "origin": origin and list(origin),
+            "attributes": [[name, _text(value)] for name, value in _attributes(node.op)],
+            "inputs": [self._tensors[x] for x in _operands(node)],
+            "outputs": [self._tensors[x] for x in node.outputs],
+            "weight": None if weight is None else self._tensors[weight.outputs[0]],
+            "parameters": node.outputs[0].type.static_count if holds_parameters(node) else None,
+        }
+        if run := self._run:
+            entry["calls"], entry["step"] = run.calls.get(node.name), run.steps.get(node.name)
+            entry["numpy"], entry["native"] = (
+                run.numpy_ms.get(node.name),
+                run.native_ms.get(node.name),
+            )
+        return entry
+
+    def _tensor(self, x: Tensor) -> dict[str, Any]:
+        entry: dict[str, Any] = {"name": x.name, "type": str(x.type)}
+        entry["sizes"] = None if x.type.dims is None else _sizes(x.type.dims)
+        held = _held(x.producer)
+        seen = self._run and self._run.tensors.get(x.name) if held is None else Seen.of(held)
+        if not seen:
+            return entry
+        shapes, statistics = list(seen.shapes), seen.statistics
+        if len(shapes) == 1:
+            entry["sizes"] = _sizes(shapes[0])
+        if shapes != [x.shape]:
+            entry["ran"] = ", ".join(map(format_dims, shapes[:3])) + ", …" * (len(shapes) > 3)
+        if seen.first is not None:
+            entry["value"] = _text(seen.first)
+        if statistics.count:
+            names = ("count", "nans", "infinities", "zeros", "low", "high", "mean", "deviation")
+            entry["statistics"] = {name: getattr(statistics, name) for name in names}
+        if held is not None and seen.first is None and statistics.low < statistics.high:
+            entry["histogram"] = statistics.histogram(held, _BINS)
+        return entry
+
+
+def _operands(node: Node) -> list[Tensor]:
+    """All that the node's value follows from. A loop's next state is not drawn, being a cycle."""
+    if isinstance(node.op, Parameter) and (loop := node.block.owner):
+        index = node.block.parameters.index(node.outputs[0])
+        return [loop.inputs[index], node.block.results[index + 1]]
+    own = () if isinstance(node.op, Loop) else node.inputs
+    baked = (x for x in node.baked if not x.producer.removed and x not in own)
+    return [*own, *(x for body in node.bodies for x in body.results), *baked]
+
+
+def _edges_to(node: Node) -> Iterator[Edge]:
+    operands = _operands(node)[: 1 if isinstance(node.op, Parameter) else None]
+    yield from (Edge(x.producer, node, x) for x in dict.fromkeys(operands))
+    yield from (Edge(control, node, None) for control in node.control_inputs)
+
+
+def _sizes(dims: Dims) -> str:
+    """Short enough to stand beside a wire."""
+    texts = map(str, dims)
+    short = (text if text.isdecimal() or len(text) <= 6 else f"{text[:5]}…" for text in texts)
+    return "\N{MULTIPLICATION SIGN}".join(short)
+
+
+def _family(node: Node) -> str:
+    """Arithmetic on sizes is as plain as a reshape."""
+    if node.inputs and not node.bodies and any(x.type.contents for x in node.outputs):
+        return "plain"
+    return next((name for name, ops in _FAMILIES.items() if isinstance(node.op, ops)), "plain")
+
+
+def _held(node: Node) -> Array | None:
+    if isinstance(node.op, Variable):
+        return None if node.op.cell.unset else node.op.cell.value
+    return node.op.value if isinstance(node.op, Constant) else None
+
+
+def _attributes(op: Any) -> Iterator[tuple[str, Any]]:
+    """Those that say more than the node's op and types do."""
+    if isinstance(op, Variable):
+        yield from {"trainable": op.cell.trainable, **op.cell.settings}.items()
+    elif isinstance(op, Opaque):
+        yield "unsupported", op.reason or "headrace lacks this op"
+        yield from op.attributes.items()
+    elif dataclasses.is_dataclass(op) and not isinstance(op, Constant | Placeholder | Parameter):
+        for attribute in dataclasses.fields(op):
+            value = getattr(op, attribute.name)
+            if dataclasses.is_dataclass(value):
+                yield from _attributes(value)
+            elif attribute.repr and attribute.name not in _IMPLIED and not callable(value):
+                yield attribute.name, value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, np.dtype):
+        return name_of(value)
+    if isinstance(value, np.ndarray):
+        if value.size > _MOST_VALUES:
+            return name_of(value.dtype) + format_dims(value.shape)
+        return _text(value.tolist())
+    if isinstance(value, list | tuple):
+        text = f"[{', '.join(map(_text, value[:_LONGEST_TEXT]))}]"
+    elif isinstance(value, bytes):
+        text = f'"{value[:_LONGEST_TEXT].decode(errors="backslashreplace")}"'
+    else:
+        text = f"{value:.6g}" if isinstance(value, float) else str(value)
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+
+
+def _plain(item: Any) -> Any:
+    """Without empty members, characters that reorder text, and numbers that JSON lacks."""
+    if isinstance(item, Mapping):
+        pairs = ((key, _plain(value)) for key, value in item.items())
+        return {key: value for key, value in pairs if value is not None}
+    if isinstance(item, list | tuple):
+        return list(map(_plain, item))
+    if isinstance(item, float):
+        return float(f"{item:.6g}") if math.isfinite(item) else None
+    return printable(item) if isinstance(item, str) else item
