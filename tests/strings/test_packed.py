@@ -91,6 +91,11 @@ CASES = {
         hr.boolean_mask(x, s.length(x) < 2),
         s.split(x).to_dense("?"),
     ],
+    "slices": lambda x: [
+        part
+        for cut in (x[2:], x[-5:-1], x[4:2], x[70:], x[:99], x[count_of(x) // 2 :])
+        for part in (cut, s.upper(cut), hr.concat([cut, x]))
+    ],
     "unique": lambda x: [*hr.unique(x), *hr.unique(hr.tile(s.length(x), [2]), dtype="int32")],
     "lookup": lambda x: [
         table(x).lookup(x, [-1, -2]),

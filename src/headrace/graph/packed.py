@@ -25,8 +25,16 @@ class Packed:
     offsets: Array  # int64
     data: Array  # uint8
     shape: tuple[int, ...]
-    codes: Array | None = None  # int64, in `shape`
+    codes: Array | None  # int64, in `shape`
+    size: int
     dtype: ClassVar[DType] = STRING
+
+    def __init__(
+        self, offsets: Array, data: Array, shape: tuple[int, ...], codes: Array | None = None
+    ) -> None:
+        # A run makes dozens of these, and asks each for its size several times.
+        size = math.prod(shape)
+        vars(self).update(offsets=offsets, data=data, shape=shape, codes=codes, size=size)
 
     @staticmethod
     def of(strings: Array | Packed) -> Packed:
@@ -63,10 +71,6 @@ class Packed:
     @property
     def ndim(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @property
     def entries(self) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from headrace.backends.host import Deadline
 from headrace.backends.native.codegen.compiler import Library
 from headrace.backends.native.lowered import Lowered
@@ -81,10 +83,13 @@ class NativeExecutable:
         budget = _BUDGET if timeout is None else _BUDGET_WITH_TIMEOUT
         deadline = None if timeout is None else Deadline(timeout)
         slots[POSITION], slots[THREADS], slots[BUDGET] = 0, threads, budget
-        while (position := drive(frame.address)) != FINISHED:
-            if deadline:
-                deadline.check()
-            slots[POSITION], slots[BUDGET] = self._take_over(frame, position), budget
+        if (position := drive(frame.address)) != FINISHED:
+            with np.errstate(all="ignore"):  # too slow to enter for each step, or for a tiny run
+                while position != FINISHED:
+                    if deadline:
+                        deadline.check()
+                    slots[POSITION], slots[BUDGET] = self._take_over(frame, position), budget
+                    position = drive(frame.address)
         return [collect(frame) for collect in self._collectors]
 
     def _point_to_weights(self, frame: Frame) -> None:

@@ -247,8 +247,7 @@ class Context:
             if keeps_inputs:
                 values = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
             passed = decided and not any(map(frame.slots.__getitem__, guards))
-            with np.errstate(all="ignore"):
-                results = (run_checked if passed else run_node)(node, values, kernel)
+            results = (run_checked if passed else run_node)(node, values, kernel)
             try:
                 for write, result in zip(outputs, results, strict=True):
                     write(frame, result)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from headrace.backends.host import run_node
 from headrace.backends.native.kernels.cook_toom import FilterAtPoints
 from headrace.backends.native.kernels.packing import PackPanels
@@ -66,9 +64,8 @@ def _node_by_node(context: Context, step: Step) -> Callable[[Frame], None]:
 
     def run(frame: Frame) -> None:
         values = {x: read(frame) for x, read in readers.items()}
-        with np.errstate(all="ignore"):
-            for node in step.nodes:
-                (values[node.outputs[0]],) = run_node(node, [values[x] for x in node.inputs])
+        for node in step.nodes:
+            (values[node.outputs[0]],) = run_node(node, [values[x] for x in node.inputs])
         write(frame, values[output])
 
     return run

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from headrace.graph.dtypes import INT64, Array, DType
 
 BYTE: DType = np.dtype(np.uint8)
 _ALIGNMENT = 64  # a cache line, and the widest vector
+# A view into one buffer is made five times as fast as an array from an address. None starts at 0.
+_ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_ALIGNMENT)).toreadonly()
 
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
@@ -32,8 +34,7 @@ def array_at(address: int, shape: Sequence[int], dtype: DType) -> Array:
     """A read-only view of memory that it does not keep alive."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    interface = {"data": (address, True), "shape": tuple(shape), "typestr": dtype.str, "version": 3}
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return np.ndarray(shape, dtype, _ALL_MEMORY, address - _ALIGNMENT)
 
 
 class Frame:

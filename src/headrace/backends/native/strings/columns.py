@@ -105,6 +105,8 @@ def for_each(x: Packed, function: Callable[[Packed], Array]) -> Array:
 
 def pooled(parts: Sequence[Packed]) -> tuple[Packed, list[Array]]:
     """One dictionary for several tensors, and the codes of each."""
+    if len(parts) == 1:
+        return parts[0], [codes_of(parts[0])]
     pool, shifted = _pool_of(parts)
     return pool, [np.asarray(codes + shift) if shift else codes for codes, shift in shifted]
 

@@ -22,6 +22,7 @@ from headrace.ops.moves import Move
 from headrace.ops.partitions import require_splits
 from headrace.ops.scattering import ScatterNd
 from headrace.ops.selection import Mask, Unique
+from headrace.ops.slicing import Slice
 from headrace.ops.tables import Lookup, found_in, places_of, rows_at
 from headrace.ops.tensor import Node
 from headrace.ops.text import editing, hashing, tokens
@@ -87,6 +88,17 @@ def _move(op: Op, *inputs: Any) -> tuple[Packed, ...]:
     standing_in = iter(codes)
     moved = outputs_of(op, [next(standing_in) if x.dtype == STRING else x for x in inputs])
     return tuple(pool.at(np.asarray(x)) for x in moved)
+
+
+@_runs(Slice)
+def _slice(op: Slice, x: Strings, starts: Array, stops: Array) -> Any:
+    """Neighbouring strings of a vector need only their own offsets."""
+    column = packed(x)
+    if column.ndim != 1 or op.steps != (1,) or column.codes is not None:
+        return _move(op, column, starts, stops)
+    start, stop, _ = slice(starts.item(), stops.item()).indices(column.size)
+    count = max(stop - start, 0)
+    return Packed(column.offsets[start : start + count + 1], column.data, (count,))
 
 
 def _list_write(op: ListWrite, items: Items, index: Array, element: Any) -> Items:
