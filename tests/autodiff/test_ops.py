@@ -151,7 +151,7 @@ def all_ops():
 NOT_FLOAT_TO_FLOAT = {"placeholder", "constant", "variable", "read", "training", "state", "group"}
 NOT_FLOAT_TO_FLOAT |= {"assert", "shape", "iota", "argwhere", "random_bits", "tensor_list"}
 NOT_FLOAT_TO_FLOAT |= {"list_size", "searchsorted", "cond", "while_loop"}
-NOT_FLOAT_TO_FLOAT |= {"table", "row_ids"}
+NOT_FLOAT_TO_FLOAT |= {"table", "row_ids", "column"}
 NOT_FLOAT_TO_FLOAT |= {"decode_image", "encode_image", "decode_wav"}
 NOT_FLOAT_TO_FLOAT |= {"decode_base64", "encode_base64"}
 

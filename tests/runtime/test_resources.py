@@ -5,6 +5,7 @@ import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -108,7 +109,9 @@ def test_a_long_loop_needs_no_more_memory_than_a_short_one(backend):
     )
     f = g.function(backend=backend)
     f(1000)  # a loop is compiled once it has proved long
-    assert peak_bytes(lambda: f(5000)) < peak_bytes(lambda: f(10)) + floats(999).nbytes
+    # What other threads allocate meanwhile counts too, so each figure is the least of three.
+    short, long = (min(peak_bytes(partial(f, count)) for _ in range(3)) for count in (10, 5000))
+    assert long < short + floats(999).nbytes
 
 
 def test_dropping_a_graph_frees_its_weights_and_plans(backend, planned):

@@ -15,11 +15,14 @@ _BY_REASON = {
     "ONNX cannot hash strings": "fingerprint siphash murmurhash",
     "ONNX has no such op on strings": (
         "string_length strip substring regex_replace join_rows ngrams decode_raw "
-        "unicode_decode unicode_encode"
+        "unicode_decode unicode_encode printed"
     ),
     "ONNX has no lists of ragged rows": "rows_to_strings strings_to_rows",
     "ONNX does not parse records": "parse_examples parse_sequences decode_csv",
-    "ONNX has no such codec": "decode_image encode_image decode_wav decode_base64 encode_base64",
+    "ONNX has no such codec": (
+        "decode_image encode_image decode_wav decode_base64 encode_base64 "
+        "parse_tensor serialize_tensor"
+    ),
 }
 
 INEXPRESSIBLE = {kind: reason for reason, kinds in _BY_REASON.items() for kind in kinds.split()}
