@@ -112,6 +112,12 @@ def test_a_gradient_is_named_by_its_forward_node(g, x):
     assert g.nodes == before
 
 
+def test_a_frozen_model_of_integers_has_a_backward_pass_by_its_weights(g):
+    table = g.constant(np.float32([0, 4]), name="table")
+    hr.sqrt(hr.take(table, g.placeholder("ids", "int32", [None])))
+    assert check(g, {"ids": [0]}, backward=True).spoilt == ("gradient by table",)
+
+
 def test_a_backward_loop_counts_as_the_forward_one(g, x):
     def outer(i, total):
         def inner(j, total):

@@ -24,6 +24,7 @@ from headrace.ops.elementwise import Elementwise
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.runtime.listeners import describe
+from headrace.summary import holds_parameters
 from headrace.viz.statistics import Statistics
 
 
@@ -114,7 +115,8 @@ def check(
     """Runs node by node, and finds the first that makes a NaN or an infinity.
 
     `backward` adds the gradient of the fetches, by default the losses or else the outputs. It is
-    by `wrt`, which implies it: by default the trainable variables, or else the feeds.
+    by `wrt`, which implies it: by default the trainable variables, else the feeds, else
+    the other weights.
     """
     backward = backward or wrt is not None
     trial = Trial(graph, feeds, fetches)
@@ -144,13 +146,13 @@ def _gradients(trial: Trial, wrt: Keys | None) -> dict[str, Tensor]:
         raise GraphError("No result is a float tensor, so there is no backward pass. Fetch one.")
     if wrt is None:
         trained = [x for x in trial.graph.variables.values() if cell_of(x).trainable]
-        sources = _active(losses, trained) or _active(losses, trial.feeds)
+        frozen = (x for x in trial.graph.tensors if holds_parameters(x.producer))
+        choices = (_active(losses, tensors) for tensors in (trained, trial.feeds, frozen))
+        sources = next(filter(None, choices), [])
     else:
         sources = [trial.own(key) for key in listed(wrt)]
     if not sources:
-        raise GraphError(
-            f"{quoted(x.name for x in losses)} has no gradient by any trainable variable or feed."
-        )
+        raise GraphError(f"{quoted(x.name for x in losses)} has no gradient by any weight or feed.")
     gradients = grad(losses, sources)
     return {f"gradient by {x.name}": dx for x, dx in zip(sources, gradients, strict=True)}
 

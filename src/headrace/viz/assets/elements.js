@@ -40,6 +40,11 @@ function percent(share) {
   return share > 0 && share < 0.001 ? "<0.1%" : `${Number((share * 100).toFixed(1))}%`;
 }
 
+/** A name that wraps after its slashes. */
+function breakable(name) {
+  return name.split(/(?<=\/)/).map((part) => [part, element("wbr", {})]);
+}
+
 function ending(text, most) {
   const letters = [...text];
   return letters.length <= most ? text : `…${letters.slice(1 - most).join("")}`;

@@ -70,7 +70,7 @@ class Viewer {
     const links = [];
     for (let group = item?.parent; group?.parent; group = group.parent) {
       const target = group;
-      links.unshift(" › ", element("button", { class: "link", click: () => this.go(target) }, shortened(group.label, 28)));
+      links.unshift(" › ", element("button", { class: "link", click: () => this.go(target) }, shortened(group.label, 38)));
     }
     return links.slice(1);
   }

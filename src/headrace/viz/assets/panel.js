@@ -47,7 +47,7 @@ class Panel {
     const product = item.op && item.nodes.find((node) => node.family === "product");
     return [
       element("h2", {}, item.op ?? KINDS[item.kind]),
-      element("p", { class: "mono" }, item.name),
+      element("p", { class: "mono" }, breakable(item.name)),
       facts([
         ["nodes", whole(item.nodes.length)],
         ["parameters", item.parameters && whole(item.parameters)],
@@ -74,7 +74,7 @@ class Panel {
     ];
     return [
       element("h2", {}, node.op),
-      element("p", { class: "mono" }, node.name),
+      element("p", { class: "mono" }, breakable(node.name)),
       facts([
         [backward ? "gradient of" : "in the file", op && (name === node.name ? op : `${op} ${name}`)],
         ...(node.calls && !node.weight ? times : [["run", node.item?.idle && "not computed"]]),
@@ -110,7 +110,7 @@ class Panel {
   }
 
   link(node, text = node.name) {
-    return element("button", { class: "link", title: node.name, click: () => this.go(node) }, text);
+    return element("button", { class: "link", title: node.name, click: () => this.go(node) }, breakable(text));
   }
 }
 
