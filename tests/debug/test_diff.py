@@ -43,6 +43,20 @@ def test_inputs_and_outputs_of_other_names_pair_by_position():
     assert report.first is None and "y" in report.differences
 
 
+def test_another_format_may_order_axes_in_its_own_way(tmp_path):
+    def convolving(scale):
+        g = hr.Graph()
+        kernel = g.variable("kernel", np.arange(81, dtype="float32").reshape(3, 3, 3, 3) * scale)
+        image = g.placeholder("image", "float32", [1, 5, 5, 3])
+        hr.sum(hr.nn.conv(image, kernel, name="features"), name="y")
+        return g
+
+    convolving(1).save(tmp_path / "model.onnx")
+    exported, feeds = hr.load(tmp_path / "model.onnx"), {"image": np.ones((1, 5, 5, 3))}
+    assert diff(convolving(1), exported, feeds, backend="numpy").first is None
+    assert diff(convolving(2), exported, feeds, backend="numpy").parted == ("y",)
+
+
 def test_back_ends_agree_on_random_draws_and_change_no_variable():
     g = network()
     count = g.variable("count", 0.0)

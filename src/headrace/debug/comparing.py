@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ from headrace.debug.trial import Keys, Stepwise, Trial, places, require_graph, r
 from headrace.errors import FeedError, GraphError, printable_lines, quoted
 from headrace.graph.traversal import dependencies, reachable
 from headrace.model import ALL, Feeds, Graph
+from headrace.ops.control_ops import Parameter
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.plan import Plan
 from headrace.runtime.plans import backend_named
@@ -122,6 +123,9 @@ class _Run:
     ) -> None:
         self.graph, self._options = graph, options
         self.twins = {x: twin for x in first.tensors if (twin := graph._lookup(x.name)) is not None}
+        if graph._provenance.format != first._provenance.format:
+            named = {x: self.twins[x] for x in results.values() if x in self.twins}
+            self.twins = _in_same_layout(first, self.twins, feeds) | named
         self.twins |= _paired(first.inputs, graph.inputs) | _paired(first.outputs, graph.outputs)
         if strangers := [x.name for x in feeds if x not in self.twins]:
             raise FeedError(f"Nothing in the second graph stands for {quoted(strangers)}.")
@@ -261,6 +265,18 @@ class _Recording:
                 if original.name in self._tensors and not x.type.items:
                     counts = tuple(count for _, count in iterations)
                     self.values[self._tensors[original.name], counts] = values[x]
+
+
+def _in_same_layout(
+    graph: Graph, twins: Mapping[Tensor, Tensor], fed: Collection[Tensor]
+) -> dict[Tensor, Tensor]:
+    """Formats order axes in their own ways, and a square weight does not show which it has."""
+    moving = {x.producer for x in fed}
+    for node in graph.nodes:
+        if isinstance(node.op, Parameter) or not moving.isdisjoint(dependencies(node)):
+            moving.add(node)
+    pairs = ((x, y) for x, y in twins.items() if x.producer in moving)
+    return {x: y for x, y in pairs if x in fed or (x.ndim is not None and x.type.may_equal(y.type))}
 
 
 def _paired(a: Mapping[str, Tensor], b: Mapping[str, Tensor]) -> dict[Tensor, Tensor]:
