@@ -48,3 +48,12 @@ def test_what_lies_between_the_passes_can_be_fetched_and_differentiated():
     expected = centre, values - centre, deviation, scores, scores
     for actual, right in zip(results, expected, strict=True):
         np.testing.assert_allclose(actual, right, atol=1e-12)
+
+
+def test_totals_do_not_overwrite_an_operand_that_all_rows_share():
+    def build(x, weights):
+        computed = hr.flip(weights)
+        return hr.sum((x - hr.mean(x, -1, keepdims=True)) * computed, -1)
+
+    plan = assert_backends_agree(build, floats(32, 32), floats(32))
+    assert plan.steps[-1].ops == ("mean", "subtract", "multiply", "sum")

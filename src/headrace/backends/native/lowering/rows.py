@@ -41,9 +41,14 @@ def lower_rows(context: Context, step: Step, passes: Sequence[Sequence[Node]]) -
         places = tuple(map(tensors.index, [*results, *fused.inputs]))
         return Pass(fused.formula(results), ops, places, walked_dims(nodes[0]) != whole)
 
+    def overwritable(x: Tensor) -> list[Tensor]:
+        """What no later pass reads, nor another row. Equal sizes may still lie along other axes."""
+        return [
+            old for old in inputs if x.producer in passes[-1] and table(old).row == table(x).row
+        ]
+
     pointers = [context.pointer(x) for x in inputs]
-    # Only the last pass may overwrite an input, which no other then needs.
-    pointers += [context.allocate(x, inputs * (x.producer in passes[-1])) for x in step.outputs]
+    pointers += [context.allocate(x, overwritable(x)) for x in step.outputs]
     tables = tuple(map(table, tensors))
     shared, own = tables[: len(pointers)], tables[len(pointers) :]
     kernel = RowPasses(rows, length, shared, own, tuple(map(described, passes, formulas)))
