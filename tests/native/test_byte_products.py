@@ -51,3 +51,10 @@ def test_signed_inputs_zeros_by_row_and_by_column_and_an_odd_depth():
 def test_what_may_not_fit_bytes_stays_in_floats(zero_shape, factor, variable):
     weights = random_bytes("int8", 4, 3).astype(int) * factor
     assert "matmul" in ops_of_exact_product("uint8", zero_shape, weights, variable=variable)
+
+
+def test_an_odd_depth_with_more_columns_than_a_plan_would_pad():
+    g, weights = hr.Graph(), random_bytes("int8", 1, 360_000)
+    a = g.placeholder("a", "uint8", [1, 1])
+    y = (a.astype("float64") @ (weights * 1.0)).astype("int32")
+    np.testing.assert_array_equal(g.run({a: [[200]]}, y), weights.astype(np.int32) * 200)

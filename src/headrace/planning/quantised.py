@@ -30,7 +30,7 @@ _MAX_DEPTH = 2**31 // 255**2  # so that no sum overflows
 
 @immutable
 class ByteMatMul(MatMul):
-    """uint8 by a known matrix of int8, summed in int32. The depth is a multiple of QUAD."""
+    """uint8 by a known matrix of int8, summed in int32. The left is padded to whole quads."""
 
     name = "byte_matmul"
 
@@ -84,10 +84,9 @@ def multiply_bytes(node: Node, is_private: IsPrivate) -> Tensor | None:
     if a.dtype == np.int8:
         a, zero = (a.astype(INT32) + 128).astype(np.uint8), zero + 128
     b = (right - offsets.astype(FLOAT64)).astype(np.int8)
-    spare = (0, -depth % QUAD)
-    operands = pad(a, [*[(0, 0)] * (left.ndim - 1), spare]), pad(b, [spare, (0, 0)])
+    quads = pad(a, [*[(0, 0)] * (left.ndim - 1), (0, -depth % QUAD)])
     by_zero = maths.multiply(zero, reductions.sum(b.astype(INT32), 0))
-    result = apply(ByteMatMul(), *operands) - by_zero
+    result = apply(ByteMatMul(), quads, b) - by_zero
     if cast(Constant, offsets.producer.op).value.any():
         result += reductions.sum(a.astype(INT32) - zero, -1, keepdims=True) * offsets
     return result

@@ -41,8 +41,9 @@ class PackQuads(Op):
     name = "pack_quads"
 
     def evaluate(self, weights: Array) -> Array:
-        whole = np.pad(weights, [(0, 0), (0, -weights.shape[1] % self.width)])
-        quads = whole.reshape(len(weights) // 4, 4, -1, self.width)
+        depth, columns = weights.shape
+        whole = np.pad(weights, [(0, -depth % 4), (0, -columns % self.width)])
+        quads = whole.reshape(len(whole) // 4, 4, -1, self.width)
         return aligned_copy(quads.transpose(2, 0, 3, 1))
 
 

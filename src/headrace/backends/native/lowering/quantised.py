@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from headrace.backends.native.kernels.byte_product import ByteProduct, PackQuads, tile_for
 from headrace.backends.native.lowering.context import Context
 from headrace.backends.native.lowering.formulas import epilogue_of
@@ -19,5 +21,5 @@ def byte_matmul(context: Context, step: Step, op: ByteMatMul, a: Tensor, b: Tens
     operands = context.pointer(a), context.prepared(b, PackQuads(width))
     epilogue, finishing = epilogue_of(context, step)
     rows = product(a.type.known_dims[:-1])
-    kernel = ByteProduct(rows, depth // QUAD, columns, height, width, epilogue)
+    kernel = ByteProduct(rows, math.ceil(depth / QUAD), columns, height, width, epilogue)
     context.launch(kernel, *operands, *finishing)
