@@ -6,6 +6,8 @@ import pytest
 import headrace as hr
 from against_numpy import assert_backends_agree
 from comparing import floats
+from headrace.ops.operands import apply
+from headrace.ops.windows import Pool, Sliding
 
 IMAGE = floats(2, 9, 9, 6)
 
@@ -161,3 +163,8 @@ def test_heads_are_counted_beside_a_size_that_is_a_sum():
     tokens = hr.pad(patches, [(0, 0), (1, 0), (0, 0)])
     batch, count, _ = hr.unstack(hr.shape(tokens))
     assert hr.reshape(tokens, [batch, count, -1, 4]).shape == (None, None, 3, 4)
+
+
+def test_a_dilated_window_of_the_images_size_is_no_global_pooling():
+    pool = Pool("max_pool", (2, 2), Sliding((1, 1), (2, 2), ((0, 0), (0, 0))))  # as ONNX can state
+    assert_backends_agree(lambda x: apply(pool, x), floats(1, 2, 2, 3))

@@ -47,7 +47,8 @@ def _depthwise(
 def _pool(g: Simplifier, op: Pool, _: Any, x: Tensor) -> Tensor | None:
     """A window over the whole image is a reduction, and a line is a plane of one row."""
     space = x.type.known_dims[1:-1]
-    if space == op.window and op.sliding.widths(space, op.window) == ((0, 0),) * len(space):
+    covers = space == op.window == op.sliding.extents(op.window)
+    if covers and op.sliding.widths(space, op.window) == ((0, 0),) * len(space):
         reduce = reductions.max if op.name == "max_pool" else reductions.mean
         return reduce(x, range(1, len(space) + 1), keepdims=True)
     if op.sliding.rank == 1:
