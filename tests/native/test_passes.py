@@ -90,6 +90,24 @@ def test_a_loop_that_assigns_stays_in_generated_code():
     assert table.value[:, 0].tolist() == [3, 6, 2]
 
 
+def test_a_run_within_a_run_keeps_nothing_of_a_variable_that_is_being_assigned(backend):
+    g, seen = hr.Graph(), []
+    v = g.variable("v", np.float32(0))
+    twice = g.function([], v * 2)
+
+    def look(x):
+        seen.append(twice())
+        return x
+
+    looking = hr.numpy_function(look, outputs=[("float32", [])])
+    g.run(
+        {},
+        hr.assign_add(v, looking(hr.assign_add(v, looking(hr.assign_add(v, 1))))),
+        backend=backend,
+    )
+    assert [*seen, twice()] == [2, 4, 8]
+
+
 def test_a_bad_index_changes_no_row(backend):
     g = hr.Graph()
     table, rows = g.variable("table", np.zeros((3, 2), "f")), g.placeholder("rows", "int32", [2])

@@ -18,9 +18,9 @@ class Claim:
     _changed: ClassVar[threading.Condition]
     _queue: ClassVar[list[Claim]]
 
-    def __init__(self, items: frozenset[Hashable]) -> None:
-        self._items, self._thread = items, threading.get_ident()
-        self.is_nested = False  # within another claim of this thread on one of the items
+    def __init__(self, items: frozenset[Hashable], *, in_place: bool = False) -> None:
+        self._items, self._thread, self._in_place = items, threading.get_ident(), in_place
+        self.interrupts = False  # a run of this thread that is writing one of the items in place
 
     def __enter__(self) -> Claim:
         with Claim.lock:
@@ -40,8 +40,9 @@ class Claim:
             return Claim._queue[: Claim._queue.index(self)]
 
         # What this thread holds already is not waited for: those behind it wait for this thread.
-        wanted = self._items.difference(*(x._items for x in earlier() if x._thread == self._thread))
-        self.is_nested = wanted != self._items
+        held = [x for x in earlier() if x._thread == self._thread]
+        wanted = self._items.difference(*(x._items for x in held))
+        self.interrupts = any(x._in_place and x._items & self._items for x in held)
         try:
             Claim._changed.wait_for(lambda: all(wanted.isdisjoint(x._items) for x in earlier()))
         except BaseException:

@@ -75,7 +75,8 @@ class Cell:
         if verify := self._verify:
             verify()
         with self.claim() as claim:
-            if claim.is_nested and self._own is not None:
+            if claim.interrupts and self._own is not None:
+                self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
                 return frozen(self._own.copy())
             self._own = None
             return self.unverified
@@ -93,22 +94,25 @@ class Cell:
 
     def replace(self, value: Array) -> None:
         with self.claim() as claim, Claim.lock:
-            if claim.is_nested and self._own is not None:  # a run points to it
+            if claim.interrupts and self._own is not None:  # a run points to it
                 self._own[...] = value
             else:
                 self.unverified, self._own = frozen(value), None
             self.unset, self._verify = None, None
-            self.version += 1
-            Cell.changes += 1
+            self._outdate()
 
     def writable(self, copy: Callable[[Array], Array]) -> Array:
         """The array to change while the cell is claimed. `copy` makes it, if that is needed."""
         if self._own is None:
             self._own = copy(self.value)
             self.unverified, self._verify = frozen(self._own), None
-        self.version += 1
-        Cell.changes += 1
+        self._outdate()
         return self._own
+
+    def _outdate(self) -> None:
+        with Claim.lock:
+            self.version += 1
+            Cell.changes += 1
 
 
 @immutable

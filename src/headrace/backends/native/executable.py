@@ -62,7 +62,7 @@ class NativeExecutable:
         for feed, value in zip(self._feeders, feeds, strict=True):
             feed(frame, value)
         if self._assigned:
-            with Claim(self._assigned):
+            with Claim(self._assigned, in_place=True):
                 self._point_to_variables(frame)
                 results = self._drive(frame, limits)
         else:
