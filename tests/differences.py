@@ -31,11 +31,13 @@ def assert_gradients(backend, build, *feeds, declared="sizes", order=2):
     loss = weighted_sum(hr.sin(build(*inputs)))
     for _ in range(order):
         gradients = hr.grad(loss, sources, unconnected="zeros")
-        for x, actual in zip(sources, g.run(fed, gradients, backend=backend), strict=True):
+        value, *slopes = g.run(fed, [loss, *gradients], backend=backend)
+        np.testing.assert_allclose(value, g.run(fed, loss, backend="numpy"), 1e-9, 1e-9)
+        for x, actual in zip(sources, slopes, strict=True):
             assert (actual.dtype, actual.shape) == (fed[x].dtype, fed[x].shape)
             for direction in directions(actual.shape):
                 ahead, behind = (
-                    g.run({**fed, x: fed[x] + step * direction}, loss, backend=backend)
+                    g.run({**fed, x: fed[x] + step * direction}, loss, backend="numpy")
                     for step in (STEP, -STEP)
                 )
                 expected = (ahead - behind) / (2 * STEP)
