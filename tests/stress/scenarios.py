@@ -1,4 +1,4 @@
-"""Hard uses of one graph, which check every answer. benchmarks/stress.py runs them for long."""
+"""Hard uses of one graph, which check every answer. benchmarks/endurance.py runs them for long."""
 
 import os
 import signal

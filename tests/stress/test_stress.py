@@ -1,4 +1,4 @@
-"""The quick forms of benchmarks/stress.py."""
+"""The quick forms of benchmarks/endurance.py."""
 
 import gc
 import signal
