@@ -164,7 +164,10 @@ def test_a_malformed_manifest_names_the_weight(fields, problem, folder):
 def test_a_malformed_topology_or_signature(folder):
     edit(folder, lambda model: model["signature"]["outputs"].update(more={"name": "gone:0"}))
     assert_refused(folder, "needs 'gone'")
-    edit(folder, lambda model: model["modelTopology"]["node"][0].update(input=5))
+    for odd in ({"i": float("inf")}, {"type": "\ud800"}, 5):
+        edit(folder, lambda model, x=odd: model["modelTopology"]["node"][0].update(attr={"a": x}))
+        assert_refused(folder, "modelTopology is damaged")
+    edit(folder, lambda model: model["modelTopology"]["node"][0].update(input=5, attr={}))
     assert_refused(folder, "modelTopology is damaged")
 
 

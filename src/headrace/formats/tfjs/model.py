@@ -50,7 +50,7 @@ def _graph(document: dict[str, Any], key: str) -> GraphDef:
     require_few_nodes(len(nodes) if isinstance(nodes := topology.get("node"), list) else 0)
     try:
         json_format.ParseDict(topology, message, ignore_unknown_fields=True)
-    except (json_format.ParseError, TypeError, ValueError) as error:
+    except Exception as error:  # protobuf lets many kinds through, even a SystemError
         raise FormatError(f"its {key} is damaged: {str(error)[:300]}") from None
     return read_graph(message)
 
