@@ -118,6 +118,11 @@ def test_a_file_that_cannot_be_read_is_explained(content, problem, tmp_path):
     assert_refused(tmp_path / "model", problem)
 
 
+def test_a_number_too_large_for_its_field_is_refused(tmp_path):
+    (tmp_path / "graph").write_text(node("a", "Placeholder", dtype=f"type: {2**63 - 1}"))
+    assert_refused(tmp_path / "graph", "out of range")
+
+
 def test_missing_and_cut_off_files(tmp_path):
     assert_refused(tmp_path / "absent.pb", "does not exist")
     assert_refused(tmp_path, "holds no model.json")

@@ -36,7 +36,7 @@ def parse_text(text: str, kind: str = "GraphDef") -> Any:
     try:
         pool = message.DESCRIPTOR.file.pool
         return text_format.Parse(text, message, descriptor_pool=pool, allow_unknown_field=True)
-    except (text_format.ParseError, RecursionError) as error:
+    except Exception as error:  # protobuf lets many kinds through, beside its ParseError
         line = getattr(error, "GetLine", lambda: None)()
         problem = str(error).rpartition("': ")[2][:200]
         place = f" at line {line}" if line else ""
