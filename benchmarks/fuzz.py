@@ -44,6 +44,10 @@ def work(format, log, options):
         from fuzzing import trials
 
         trials.outcome(trials.write_model(format, bytes(trials.WORD), folder)[1])  # late imports
+    if options.backend == "native":
+        from stress import guard_pages
+
+        guard_pages.install("after")
     done = {line.split()[0] for line in log.read_text().splitlines()}
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
 
@@ -117,7 +121,7 @@ def main():
     parser.add_argument("formats", nargs="*", help="by default, all")
     parser.add_argument("--files", type=int, default=10_000, help="distinct ones for each format")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--backend", default="numpy")
+    parser.add_argument("--backend", default="numpy", help="native runs between guard pages")
     parser.add_argument("--folder", type=Path, help="for the logs; a run goes on from those there")
     parser.add_argument("--worker", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()

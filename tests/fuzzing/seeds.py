@@ -114,8 +114,9 @@ def saved_model():
 def _tfjs(topology, weights):
     entries = [{"name": k, "shape": x.shape, "dtype": x.dtype.name} for k, x in weights.items()]
     manifest = [{"paths": ["shard"], "weights": entries}]
+    document = {"modelTopology": topology, "weightsManifest": manifest}
     return {
-        "model.json": json.dumps({"modelTopology": topology, "weightsManifest": manifest}).encode(),
+        "model.json": json.dumps(document, sort_keys=True).encode(),  # protobuf's order varies
         "shard": b"".join(x.tobytes() for x in weights.values()),
     }
 
