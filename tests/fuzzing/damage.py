@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 import headrace as hr
 from fuzzing.mutations import FLOATS, INTEGERS, TEXTS, in_bytes, in_json, in_message, in_text
-from headrace.data.tables.tfrecord import _example_class
+from headrace.data.examples import message_class
 from headrace.formats.catalogue import FORMATS
 from headrace.formats.hr import container
 from headrace.formats.tensorflow.graphdef import parse_text
@@ -178,7 +178,7 @@ def _records(data, rng, **_):
     records = records or [b""]
     chosen = rng.randrange(len(records))
     if rng.random() < 0.5:
-        records[chosen] = _binary(_example_class()(), records[chosen], rng)
+        records[chosen] = _binary(message_class("Example")(), records[chosen], rng)
     else:
         records[chosen] = in_bytes(records[chosen], rng)
     sizes = [len(x) if rng.random() < 0.97 else abs(rng.choice(INTEGERS)) for x in records]
