@@ -14,7 +14,8 @@ from headrace.graph.dtypes import INT64, Array, DType
 BYTE: DType = np.dtype(np.uint8)
 _ALIGNMENT = 64  # a cache line, and the widest vector
 # A view into one buffer is made five times as fast as an array from an address. None starts at 0.
-_ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_ALIGNMENT)).toreadonly()
+_START = 64
+_ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_START)).toreadonly()
 
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
@@ -34,7 +35,7 @@ def array_at(address: int, shape: Sequence[int], dtype: DType) -> Array:
     """A read-only view of memory that it does not keep alive."""
     if 0 in shape:
         return np.empty(shape, dtype)
-    return np.ndarray(shape, dtype, _ALL_MEMORY, address - _ALIGNMENT)
+    return np.ndarray(shape, dtype, _ALL_MEMORY, address - _START)
 
 
 class Frame:
