@@ -158,6 +158,8 @@ def test_a_shard_cannot_leave_the_folder(path, folder):
         ({"shape": [2**40]}, "exceeds the limit"),
         ({"dtype": "float128"}, "'float128' is none of"),
         ({"quantization": {"dtype": "uint8"}}, "needs the field 'scale'"),
+        ({"quantization": {"dtype": "uint8", "scale": 10**400}}, "needs the field 'scale'"),
+        ({"quantization": {"dtype": "uint8", "scale": np.nan}}, "needs the field 'scale'"),
         ({"name": "other"}, "lacks the constant 'depthwise'"),
     ],
 )
