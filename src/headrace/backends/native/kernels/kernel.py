@@ -11,7 +11,7 @@ from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.graph import sizes
-from headrace.graph.dtypes import DType
+from headrace.graph.dtypes import FLOAT32, DType
 from headrace.graph.sizes import Dim, Size
 from headrace.graph.types import Dims
 
@@ -175,6 +175,10 @@ def _with_sizes(item: Any, replace: Callable[[Size], Size]) -> Any:
         parts = [_with_sizes(part, replace) for part in item]
         return tuple(parts) if type(item) is tuple else type(item)(*parts)
     return item
+
+
+def lanes_for(code: Code, *dtypes: DType) -> int:
+    return code.target.lanes(max(*dtypes, FLOAT32, key=lambda each: each.itemsize))
 
 
 def vectors(count: int, lanes: int) -> list[tuple[int, int]]:

@@ -8,8 +8,8 @@ from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Formula
-from headrace.backends.native.kernels.kernel import Kernel, Scope
-from headrace.graph.dtypes import FLOAT32, DType
+from headrace.backends.native.kernels.kernel import Kernel, Scope, lanes_for
+from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide, product
 from headrace.graph.types import Dims
 
@@ -55,7 +55,7 @@ class Map(Kernel):
 
     def task(self, scope: Scope, *coordinates: Index) -> None:
         code = scope.code
-        lanes = code.target.lanes(max(FLOAT32, *self.operands, key=lambda dtype: dtype.itemsize))
+        lanes = lanes_for(code, *self.operands)
         first_row, rows = scope.block(coordinates[-2], self._block[0], self.dims[-2])
         first_column, columns = scope.block(coordinates[-1], self._block[1], self.dims[-1])
         for row in code.range(0, rows):

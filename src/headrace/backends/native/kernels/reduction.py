@@ -10,7 +10,7 @@ from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value, smaller
 from headrace.backends.native.kernels.formula import Formula
-from headrace.backends.native.kernels.kernel import Kernel, Scope, across, vectors
+from headrace.backends.native.kernels.kernel import Kernel, Scope, across, lanes_for, vectors
 from headrace.graph.dtypes import FLOAT32, FLOAT64, DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.graph.types import Dims, strides_of
@@ -31,10 +31,6 @@ class _Running(NamedTuple):
 
 def _combine(op: Reduce) -> Callable[[Value, Value], Value]:
     return lambda a, b: cast(Value, op.combine.emit(a, b))
-
-
-def lanes_for(code: Code, *dtypes: DType) -> int:
-    return code.target.lanes(max(*dtypes, FLOAT32, key=lambda each: each.itemsize))
 
 
 def _rows_per_task(length: Dim) -> int:

@@ -9,8 +9,8 @@ from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Formula
-from headrace.backends.native.kernels.kernel import Kernel, Scope
-from headrace.backends.native.kernels.reduction import finished, fold_formula, lanes_for
+from headrace.backends.native.kernels.kernel import Kernel, Scope, lanes_for
+from headrace.backends.native.kernels.reduction import finished, fold_formula
 from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.ops.reductions import Reduce

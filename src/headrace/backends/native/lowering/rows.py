@@ -43,9 +43,8 @@ def lower_rows(context: Context, step: Step, passes: Sequence[Sequence[Node]]) -
 
     def overwritable(x: Tensor) -> list[Tensor]:
         """What no later pass reads, nor another row. Equal sizes may still lie along other axes."""
-        return [
-            old for old in inputs if x.producer in passes[-1] and table(old).row == table(x).row
-        ]
+        is_last = x.producer in passes[-1]
+        return [old for old in inputs if is_last and table(old).row == table(x).row]
 
     pointers = [context.pointer(x) for x in inputs]
     pointers += [context.allocate(x, overwritable(x)) for x in step.outputs]
