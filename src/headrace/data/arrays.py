@@ -17,6 +17,7 @@ from headrace.data.source import (
     Batches,
     Column,
     Epoch,
+    Form,
     Forms,
     Source,
     name_of,
@@ -58,7 +59,7 @@ class Arrays(Source):
         return Arrays(self._arrays, numbers if self._numbers is None else self._numbers[numbers])
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
-        arrays = {column: self._arrays[column] for column in forms}
+        arrays = {column: suited(self._arrays[column], form) for column, form in forms.items()}
         row_bytes = sum(x.itemsize * math.prod(x.shape[1:]) for x in arrays.values())
         epoch = epoch or IN_ORDER
         order = self._numbers
@@ -95,6 +96,19 @@ def columns_of_records(data: Any, *, with_lists: bool = True) -> Any:
     return {key: [record.get(key) for record in data] for key in keys}
 
 
+def suited(values: Array, form: Form) -> Array:
+    """A column of single values as its tensor takes it: whole floats as integers, [n] as [n, 1]."""
+    if values.shape[1:] not in ((), (1,)) or not values.ndim:
+        return values
+    if values.dtype.kind == "f" and form.dtype is not None and form.dtype.kind in "iu":
+        with np.errstate(invalid="ignore"):
+            whole = values.astype(form.dtype)
+        values = whole if np.array_equal(whole, values) else values
+    if form.shape and form.shape[1:] in ((), (1,)):
+        return values.reshape(-1, *(1 for _ in form.shape[1:]))
+    return values
+
+
 def cut(block: Batch, size: int, start: int, stop: int) -> Batches:
     """Batches that are views of a block."""
     for first in range(start, stop, size):
@@ -114,6 +128,9 @@ def checked(columns: Mapping[Column, Any], subject: str) -> Batch:
 def _as_array(values: Any, column: Column, subject: str) -> Array:
     if isinstance(values, np.memmap):
         return values
+    if hasattr(values, "filled") and values.mask.any():  # NumPy would drop the mask
+        is_float = values.dtype.kind == "f"
+        return np.asarray(values.filled(np.nan) if is_float else np.array(values.tolist(), object))
     try:
         array = np.asarray(values)
     except ValueError:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.data.arrays import checked
+from headrace.data.arrays import checked, suited
 from headrace.data.background import read_ahead
 from headrace.data.source import (
     Array,
@@ -79,7 +79,7 @@ class Stream(Source):
             for number, batch in enumerate(itertools.chain(first, rest)):
                 if number >= start:
                     require_columns(batch, forms, f"Batch {number}")
-                    yield {column: batch[column] for column in forms}
+                    yield {column: suited(batch[column], form) for column, form in forms.items()}
 
     def _read(self) -> Batches:
         """The batches that have rows on this side of any split. There must be some."""

@@ -44,6 +44,10 @@ __all__ = [
 Reduction = Literal["mean", "weighted_mean", "sum", "none"]
 Terms = Callable[["Tensor", "Tensor"], "Tensor"]
 
+# Tensors in a loss's scope, which `fit` and `evaluate` find by these names, also in a saved graph.
+TRUTH, JUDGED, MASK, DIVISOR = "given_labels", "given_predictions", "given_mask", "mean_divisor"
+SHARES, SIGNS = "labels_from_0_to_1", "labels_of_either_sign"
+
 
 class Options(TypedDict, total=False):
     weights: Operand | None
@@ -81,6 +85,7 @@ def hinge(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> T
     """max(0, 1 - label * prediction), for labels of -1 and 1. A label of 0 counts as -1."""
 
     def terms(y: Tensor, p: Tensor) -> Tensor:
+        y = identity(y, name=SIGNS)
         return nn.relu(1 - maths.where(maths.equal(y, 0), -1, y) * p)
 
     return built("hinge", terms, labels, predictions, **options)
@@ -97,7 +102,8 @@ def log_loss(
     """The cross-entropy of each probability, kept `epsilon` from 0 and 1, with its label."""
 
     def terms(y: Tensor, p: Tensor) -> Tensor:
-        y, p = _smoothed(y, label_smoothing, 2), maths.clip(p, epsilon, 1 - epsilon)
+        y = _smoothed(identity(y, name=SHARES), label_smoothing, 2)
+        p = maths.clip(p, epsilon, 1 - epsilon)
         return (y - 1) * maths.log1p(-p) - y * maths.log(p)
 
     return built("log_loss", terms, labels, probabilities, **options)
@@ -128,7 +134,7 @@ def sigmoid_cross_entropy(
     """The cross-entropy of each sigmoid(logit) with its label, which lies in 0..1."""
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
-        y, positive = _smoothed(y, label_smoothing, 2), x > 0
+        y, positive = _smoothed(identity(y, name=SHARES), label_smoothing, 2), x > 0
         linear = maths.where(positive, x * (1 - y), -x * y)
         return linear + maths.log1p(maths.exp(maths.where(positive, -x, x)))
 
@@ -194,11 +200,11 @@ def built(
     with graph._all_or_nothing(), graph._names.under(f"{whole}/"):
         if predictions.dtype.itemsize < FLOAT32.itemsize:
             predictions = predictions.astype(FLOAT32)
-        y = _labels(labels, predictions, sparse)
-        kept = None if mask is None else as_tensor(graph, mask).astype(BOOL)
+        y = identity(_labels(labels, predictions, sparse), name=TRUTH)
+        kept = None if mask is None else identity(as_tensor(graph, mask).astype(BOOL), name=MASK)
         if kept is not None:  # what stands in for a missing label must reach no gradient
             y = maths.where(_leading(kept, y), y, 0)
-        values = terms(y, predictions)
+        values = terms(y, identity(predictions, name=JUDGED))
         scale = None if weights is None else as_tensor(graph, weights).astype(values.dtype)
         result = _reduced(values, scale, kept, reduction)
         with graph._names.under(""):
@@ -291,5 +297,5 @@ def _reduced(
         return terms if reduction == "none" else reductions.sum(terms)
     if counted is None:
         return reductions.mean(terms)
-    divisor = reductions.sum(broadcast_to(counted, shape(terms, dtype=INT64)))
+    divisor = reductions.sum(broadcast_to(counted, shape(terms, dtype=INT64)), name=DIVISOR)
     return reductions.sum(terms) / maths.where(maths.equal(divisor, 0), 1, divisor)

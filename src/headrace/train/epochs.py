@@ -114,7 +114,12 @@ class Run:
             else:
                 state.epoch, state.batch = number, 0
         means = dict(zip(names, (x / rows if rows else math.nan for x in sums), strict=True))
-        return means | Evaluation(tally.results(), rows).scalars()
+        tallied = Evaluation(tally.results(), rows).scalars()
+        # The tally knows better those losses whose batches do not count by their rows.
+        if "loss" in tallied:  # a part that has the name of the total
+            tallied["loss"] += sum(tallied.get(name, means[name]) for name in names[1:])
+        means["loss"] += sum(tallied[name] - means[name] for name in names[1:] if name in tallied)
+        return means | tallied
 
     def _observe(
         self, epoch: int, batch: Batch, scores: dict[str, float], values: list[Any]

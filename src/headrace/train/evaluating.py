@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace.data.folders import ImageFolder
 from headrace.data.source import Batch, Column, Source, listed, name_of, rows_in
-from headrace.errors import DataError, GraphError, quoted
+from headrace.errors import DataError, FeedError, GraphError, quoted
 from headrace.model import Graph
 from headrace.ops.builder import Key
 from headrace.ops.tensor import Tensor
@@ -21,8 +21,10 @@ from headrace.train import metrics as m
 from headrace.train.columns import column_as, columns_for, feeding
 from headrace.train.file_losses import build_file_losses
 from headrace.train.hooks import Hooks
+from headrace.train.loss_parts import behind_casts, divisor_of, judgement_of
 from headrace.train.metrics import Metric
 from headrace.train.metrics.results import Evaluation
+from headrace.train.metrics.values import MeanLoss
 from headrace.train.outputs import model_outputs
 from headrace.train.passes import Pass
 from headrace.train.uneven import source_for
@@ -168,17 +170,52 @@ def _gauge(
         classes = source.classes if isinstance(source, ImageFolder) else graph.classes
         metric = dataclasses.replace(metric, classes=classes or None)
     predictions = _predictions(graph, metric)
+    is_plain_mean = type(metric) is m.Mean and metric.mask is None
+    if is_plain_mean and (gauge := divided(predictions, metric.name)):
+        return gauge
     mask = None if metric.mask is None else _origin(graph, source, metric.mask)
     if metric.labels is None and (kept := column_as("labels", graph, source, columns)):
         labels: Column = kept
         mask = column_as("labels_mask", graph, source, columns) if mask is None else mask
     elif metric.labels is None:
-        labels = _label_column(graph, source, metric, predictions, columns)
+        own_labels, own_mask = _as_the_loss(graph, source, predictions, columns)
+        mask = own_mask if mask is None else mask
+        labels = (
+            _label_column(graph, source, metric, predictions, columns)
+            if own_labels is None
+            else own_labels
+        )
     else:
         labels = _origin(
             graph, source, predictions if isinstance(metric, m.Mean) else metric.labels
         )
     return Gauge(metric, (labels, _Fetched(predictions), mask))
+
+
+def divided(loss: Tensor, name: str) -> Gauge | None:
+    """For a loss whose batches count by their masks or weights, and not by their rows."""
+    if (divisor := divisor_of(loss)) is None:
+        return None
+    return Gauge(MeanLoss(name), (_Fetched(loss), _Fetched(loss), _Fetched(divisor)))
+
+
+def _as_the_loss(
+    graph: Graph, source: Source, predictions: Tensor, columns: Mapping[str, Key] | None
+) -> tuple[Column | None, Column | None]:
+    """The labels and the mask of the predictions' loss, as far as the data gives them."""
+    present = columns_for(graph, source, columns)
+
+    def origin(x: Tensor | None) -> Column | None:
+        if x is None:
+            return None
+        try:
+            fed = feeding(graph, present, [behind_casts(x)], columns)
+        except FeedError:
+            return None
+        return next((c for c, fed_x in fed.items() if fed_x is behind_casts(x)), _Fetched(x))
+
+    labels, mask = judgement_of(graph, predictions) or (None, None)
+    return origin(labels), None if origin(mask) is None or mask is None else _Fetched(mask)
 
 
 def _as_metric(graph: Graph, measure: object) -> Metric:

@@ -14,7 +14,7 @@ from headrace.ops.builder import Key
 from headrace.runtime.listeners import Listener
 from headrace.train.columns import columns_for
 from headrace.train.epochs import Run, Stepper
-from headrace.train.evaluating import Measures, Tally, bind
+from headrace.train.evaluating import Measures, Tally, bind, divided
 from headrace.train.history import VALIDATION, History
 from headrace.train.hooks import Hooks
 from headrace.train.optim import Optimizer
@@ -72,7 +72,8 @@ def fit(
     source, hooks = source_for(graph, data, graph.classes), Hooks(graph, listeners, "fit")
     source.require_passes(epochs)
     losses = losses_of(graph, loss)
-    tally = Tally({} if metrics is None else bind(graph, source, metrics, columns))
+    gauges = {name: gauge for name, x in losses.items() if (gauge := divided(x, name))}
+    tally = Tally(gauges | ({} if metrics is None else bind(graph, source, metrics, columns)))
     rising = [name for name, gauge in tally.gauges.items() if gauge.metric._maximized]
     hooks.maximized = frozenset(stage + name for name in rising for stage in ("", VALIDATION))
     trainer = Trainer(

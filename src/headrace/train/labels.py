@@ -11,22 +11,29 @@ from headrace.data.source import Column, Source, name_of
 from headrace.errors import FeedError
 from headrace.ops.elementwise import Cast, Where
 from headrace.ops.gathering import Gather
+from headrace.ops.loss import SHARES, SIGNS
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import View
 from headrace.train.columns import Feeding
 
 
 class Range(NamedTuple):
-    """A column that serves as indices, wherever the column `mask` is true."""
+    """What a column must lie in, wherever the column `mask` is true."""
 
     column: Column
     mask: Column | None
     low: int
-    stop: int
+    high: int
+    slack: float
+    """A value this far outside is wrong. A cast would round a nearer one to a good index."""
+
+
+_BOUNDS = {SHARES: (0, 1), SIGNS: (-1, 1)}
+_ROUNDING = 1e-6
 
 
 def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
-    """Of the look-ups that are sure to run. Any others check their indices when they do."""
+    """Of the losses and look-ups that are sure to run. Other look-ups check when they do."""
     columns = {x: column for column, x in fed.items()}
 
     def behind(x: Tensor) -> Tensor:
@@ -35,27 +42,34 @@ def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
         return x
 
     found = []
-    for node in nodes:
-        if isinstance(op := node.op, Gather) and node.block.parent is None:
-            table, indices, mask = node.inputs[0], behind(node.inputs[1]), None
-            if isinstance(indices.producer.op, Where) and indices not in columns:
-                mask, indices, _ = map(behind, indices.producer.inputs)
-            size = table.shape[op.axis] if table.shape else None
-            if size and indices in columns and (mask is None or mask in columns):
-                masking = None if mask is None else columns[mask]
-                found.append(Range(columns[indices], masking, -size * op.from_end, size))
+
+    def add(x: Tensor, low: int, high: int, slack: float) -> None:
+        values, mask = behind(x), None
+        if isinstance(values.producer.op, Where) and values not in columns:
+            mask, values, _ = map(behind, values.producer.inputs)
+        if values in columns and (mask is None or mask in columns):
+            masking = None if mask is None else columns[mask]
+            found.append(Range(columns[values], masking, low, high, slack))
+
+    for node in (node for node in nodes if node.block.parent is None):
+        if isinstance(op := node.op, Gather):
+            table, indices = node.inputs[:2]
+            if size := table.shape[op.axis] if table.shape else None:
+                add(indices, -size * op.from_end, size - 1, 1)
+        elif bounds := _BOUNDS.get(node.name.rpartition("/")[2]):
+            add(node.outputs[0], *bounds, _ROUNDING)
     return found
 
 
 def require_in_range(source: Source, ranges: Iterable[Range]) -> None:
-    for column, masking, low, stop in ranges:
+    for column, masking, low, high, slack in ranges:
         values = source.whole(column)
         mask = np.array(True) if masking is None else source.whole(masking)
         if values is None or mask is None or values.dtype.kind not in "iuf" or not values.size:
             continue
-        if values.min() > low - 1 and values.max() < stop:
+        if values.min() > low - slack and values.max() < high + slack:
             continue
-        outside = np.atleast_1d((values <= low - 1) | (values >= stop))
+        outside = np.atleast_1d((values <= low - slack) | (values >= high + slack))
         if outside.shape[: mask.ndim] != mask.shape:
             continue
         outside[mask == 0] = False
@@ -63,5 +77,5 @@ def require_in_range(source: Source, ranges: Iterable[Range]) -> None:
             place = np.unravel_index(outside.argmax(), outside.shape)
             raise FeedError(
                 f"The column '{name_of(column)}' has {np.atleast_1d(values)[place]} in row "
-                f"{place[0]}, but its values must lie in {low}..{stop - 1}. Nothing was changed."
+                f"{place[0]}, but its values must lie in {low}..{high}. Nothing was changed."
             )

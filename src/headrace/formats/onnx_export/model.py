@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from headrace.edit.copying import copy
 from headrace.edit.pruning import extract
 from headrace.errors import UnsupportedError, quoted
 from headrace.formats.hr.files import replace_file, saving
@@ -18,6 +19,7 @@ from headrace.formats.onnx_export.translation import REFUSED, Problem, Translati
 from headrace.formats.provenance import CLASSES_KEY
 from headrace.ops.builder import Builder
 from headrace.ops.constants import constant_value
+from headrace.ops.liveness import Liveness
 from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import Default, IfFed
@@ -27,6 +29,8 @@ def export(graph: Builder, path: Path) -> None:
     """Writes nothing unless all of the graph can be written."""
     if not all(isinstance(x.producer.op, Placeholder | Default) for x in graph.inputs.values()):
         graph = extract(graph, list(graph.inputs), list(graph.outputs))
+    elif graph._inputs is None or graph._header:
+        graph = _without_unread_inputs(graph)
     data = path.with_name(f"{path.name}.data")
     inputs, outputs = (
         [(name, x.type) for name, x in edge.items()] for edge in (graph.inputs, graph.outputs)
@@ -42,6 +46,16 @@ def export(graph: Builder, path: Path) -> None:
         if pieces:
             replace_file(data, pieces)
         replace_file(path, [content])
+
+
+def _without_unread_inputs(graph: Builder) -> Builder:
+    """A runtime asks for every input, even the labels, which only a loss reads."""
+    needed = Liveness(graph.outputs.values())
+    if not graph.losses or all(x in needed for x in graph.inputs.values()):
+        return graph
+    part = copy(graph)
+    part.inputs = {name: part.inputs[name] for name, x in graph.inputs.items() if x in needed}
+    return part
 
 
 def _network_of(graph: Builder) -> Body:

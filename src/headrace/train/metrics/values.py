@@ -41,6 +41,17 @@ class Mean(Metric):
         return mean_of(summary)
 
 
+class MeanLoss(Mean):
+    """A loss that is a mean already. Each batch counts by its divisor, which comes as `mask`."""
+
+    def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Array:
+        assert mask is not None
+        return np.array([predictions.item(0) * mask.item(0), mask.item(0)])
+
+    def finish(self, summary: Array) -> float:
+        return float(summary[0] / (summary[1] or 1))
+
+
 class MSE(Metric):
     """The mean squared error."""
 

@@ -1,0 +1,93 @@
+"""Scores agree with the loss's own labels and mask, whatever the batches."""
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from train.models import CLASSES, X, fit, flat, network
+
+KEPT, WEIGHTS = np.arange(10) < 5, np.arange(10) + 1.0
+MASKED = {"x": X, "label": np.where(KEPT, CLASSES["label"], -1), "kept": KEPT, "weight": WEIGHTS}
+
+
+def logits():
+    g = hr.Graph()
+    z = g.placeholder("x", "float32", [None, 3]) * g.variable("w", 1.0)
+    g.outputs = {"scores": hr.nn.softmax(z)}
+    return g, z
+
+
+@pytest.mark.parametrize("reduction", ["mean", "weighted_mean"])
+def test_scores_under_a_mask_are_those_of_all_the_data(reduction, tmp_path):
+    g, z = logits()
+    hr.loss.sparse_softmax_cross_entropy(
+        g.placeholder("label", "int32", [None]),
+        z,
+        mask=g.placeholder("kept", "bool", [None]),
+        weights=g.placeholder("weight", "float32", [None]),
+        reduction=reduction,
+    )
+    g.save(tmp_path / "g.hr")
+    g = hr.load(tmp_path / "g.hr")
+    terms = (np.log(np.exp(X).sum(1)) - X[range(10), CLASSES["label"]]) * WEIGHTS
+    loss = terms[KEPT].sum() / (5 if reduction == "mean" else WEIGHTS[KEPT].sum())
+    accuracy = (X.argmax(1) == CLASSES["label"])[KEPT].mean()
+    result = hr.evaluate(g, MASKED, ["loss", "accuracy"], batch_size=4, backend="numpy")
+    history = fit(g, MASKED, optimizer=hr.optim.SGD(0.0), validation=MASKED, metrics="accuracy")
+    for name, expected in {"loss": loss, "accuracy": accuracy}.items():
+        found = result[name], *history[name], *history[f"validation_{name}"]
+        assert found == pytest.approx([expected] * 3, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["loss", "error"])
+def test_a_masked_loss_and_the_penalty_add_up(name):
+    g, z = logits()
+    hr.loss.squared_error(0.0, z, mask=g.placeholder("kept", "bool", [None]), name=name)
+    history = fit(g, MASKED, optimizer=hr.optim.SGD(0.0), l2=2.0)
+    assert history.loss == pytest.approx([np.square(X[KEPT]).mean() + 2], rel=1e-5)
+
+
+def test_a_metric_reads_the_labels_that_prep_computes():
+    data = {"x": [0.0, 0.0, 1.0], "label": [1, 1, 0]}  # the commoner class gets the id 0
+
+    def features(row):
+        return {"x": row["x"], "id": hr.prep.compute_and_apply_vocabulary(row["label"])}
+
+    g = hr.prep.analyze(features, data)
+    z = hr.stack([1 - g.outputs["x"], g.outputs["x"]], axis=1)
+    hr.loss.sparse_softmax_cross_entropy(g.outputs["id"], z)
+    g.outputs = {"z": z}
+    assert hr.evaluate(g, data, "accuracy", backend="numpy")["accuracy"] == 1
+
+
+@pytest.mark.parametrize(
+    ("loss", "label", "bounds"),
+    [("sigmoid_cross_entropy", -1, "0..1"), ("log_loss", 1.5, "0..1"), ("hinge", 2, "-1..1")],
+)
+def test_binary_labels_out_of_range_are_named(loss, label, bounds):
+    g, z = logits()
+    getattr(hr.loss, loss)(g.placeholder("y", "float32", [None]), z[:, 0])
+    with pytest.raises(hr.FeedError, match=f"'y' has {label} in row 9, .* {bounds}"):
+        fit(g, {"x": X, "y": [0] * 9 + [label]}, optimizer=hr.optim.SGD(0.1))
+
+
+@pytest.mark.parametrize("labels", [CLASSES["label"] * 1.0, CLASSES["label"][:, None]])
+def test_labels_may_be_whole_floats_or_have_an_axis_of_one(labels):
+    g, plain = network(), network()
+    fit(g, {"x": X, "label": labels}, optimizer=hr.optim.SGD(0.1), seed=0)
+    fit(plain, CLASSES, optimizer=hr.optim.SGD(0.1), seed=0)
+    np.testing.assert_array_equal(flat(g), flat(plain))
+
+
+def test_a_masked_cell_is_missing():
+    g, _ = logits()
+    scores = hr.predict(g, {"x": np.ma.masked_equal(X, X[0, 0])}, "scores", backend="numpy")
+    assert np.isnan(scores).any(1).tolist() == [True] + [False] * 9
+
+
+def test_an_export_does_not_ask_for_the_labels(tmp_path):
+    g, z = logits()
+    hr.loss.sparse_softmax_cross_entropy(g.placeholder("label", "int32", [None]), z)
+    g.save(tmp_path / "g.onnx")
+    assert list(hr.load(tmp_path / "g.onnx").inputs) == ["x"]
+    assert list(g.inputs) == ["x", "label"]
