@@ -67,6 +67,7 @@ def applied(op, *further, shape=(2, 3), **arguments):
     ("file", "reason"),
     [
         (applied("sru"), "sru"),
+        (applied("im2col", shape=[1] * 4, ints=[1, 1, 1, 1, 0, 0, 1, 1, 1]), "'same' padding"),
         (applied("tanh", ints=[1]), r"integer argument list \[1\]"),
         (applied("softmax", ints=[1, 1]), r"argument list \[1, 1\]"),
         (applied("add"), "without its second operand"),

@@ -21,9 +21,10 @@ CHECKED = (
 
 LACKING = {
     "their meaning differs between releases": ("dropout", "mean_pairwssqerr_loss"),
+    "their Java and native halves disagree on the arguments": ("top_k",),
     "their arguments were not established": (
         *("col2im", "create_list", "ctc_loss", "dilation2d", "dot_product_attention_v2"),
-        *("extract_image_patches", "im2col", "max_pool_with_argmax", "sru", "sruCell", "top_k"),
+        *("extract_image_patches", "max_pool_with_argmax", "sru", "sruCell"),
         "where_np",
     ),
 }

@@ -100,6 +100,18 @@ def pool(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
     return _as_given(y, last)
 
 
+@converts("im2col")
+def windows(x: Tensor, *, ints: Ints) -> Tensor:
+    """From [batch, channels, *space] to [batch, channels, *window, *windows]."""
+    require(ints[8:] == (0,), "'same' padding")  # its kernel and its shape rule pad differently
+    window, (strides, padding, dilations) = ints[:2], _sliding(ints, ints[:2])
+    x = _channels_last(x, 2, already=0)
+    y = nn.extract_patches(x, window, strides=strides, padding=padding, dilations=dilations)
+    batch, rows, columns, _ = creation.shape(y)
+    sizes: Sequence[int | Tensor] = [batch, rows, columns, *window, creation.shape(x)[-1]]
+    return permute_dims(reshape(y, sizes), [0, 5, 3, 4, 1, 2])
+
+
 @converts("upsampling2d", "upsampling3d")
 def upsample(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
     """Unlike the others, its last argument says whether the channels come first."""
