@@ -172,11 +172,14 @@ def test_other_ends(headrace, photos, after, options, name):
 
 
 @pytest.mark.parametrize(
-    "before", [lambda x: x, lambda x: x - hr.mean(x)], ids=["freed", "row by row"]
+    ("rows", "before"),
+    [(1, lambda x: x), (1, lambda x: x - hr.mean(x)), (2, lambda x: x)],
+    ids=["freed", "row by row", "in pairs"],
 )
-def test_a_model_fixed_at_one_row_trains_its_backbone_in_batches(headrace, photos, before):
+def test_a_model_with_a_fixed_batch_trains_its_backbone_in_any(headrace, photos, rows, before):
     options = ["--backbone-epochs", 2, "--learning-rate", 1e-2, "--flip", "--crop", 0.8]
-    result = headrace.invoke(["finetune", convnet((1, 6, 6, 3), before), photos, *QUICK, *options])
+    model = convnet((rows, 6, 6, 3), before)
+    result = headrace.invoke(["finetune", model, photos, *QUICK, *options])
     assert len(score(result.stdout.splitlines(), "loss")) == 2 and "epoch 2/2" in result.stderr
     g = hr.load("out.hr")
     assert 0 < abs(g["backbone/kernel"].value - KERNEL).max() < 0.1
@@ -184,6 +187,7 @@ def test_a_model_fixed_at_one_row_trains_its_backbone_in_batches(headrace, photo
     together = g.run({"image": batch}, "features", backend="numpy")
     alone = g.run({"image": batch[2:]}, "features", backend="numpy")
     np.testing.assert_allclose(together[2:], alone, rtol=1e-5)
+    assert len(np.unique(together, axis=0)) == 3
 
 
 def test_an_input_that_is_no_data_is_set(headrace, photos):

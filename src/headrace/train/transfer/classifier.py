@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from headrace.errors import DataError, GraphError
 from headrace.model import Graph
 from headrace.ops import init, loss, nn
 from headrace.ops.control import scan
+from headrace.ops.creation import arange, shape
 from headrace.ops.effects import cell_of
 from headrace.ops.fit_marks import Renew
+from headrace.ops.gathering import take
+from headrace.ops.maths import minimum
 from headrace.ops.tensor import Tensor
 from headrace.ops.training_setup import TrainingSetup
-from headrace.ops.views import identity
+from headrace.ops.views import identity, reshape
 from headrace.train import metrics, optim, sngp
 from headrace.train.columns import forms_of
 from headrace.train.evaluating import evaluate
@@ -165,19 +168,29 @@ def _in_batches(graph: Graph, backbone: Graph, feeds: Mapping[str, Tensor]) -> T
         result: Tensor = edit.call(graph, backbone, inputs, *backbone.outputs, name="backbone")
         return result
 
-    sizes = {x.shape[0] for x in backbone.inputs.values() if x.shape} - {None}
-    if sizes - {1}:
+    sizes = {x.shape[0] for x in backbone.inputs.values() if x.shape and x.shape[0]}
+    if len(sizes) > 1:
         raise GraphError(
-            f"The model is fixed at batches of {max(filter(None, sizes))} rows, not 1."
+            f"The model's inputs are fixed at batches of unequal sizes, {sorted(sizes)}. "
+            "Fix those that are no data with --set."
         )
-    try:
-        if sizes:
+    if sizes == {1}:
+        with contextlib.suppress(GraphError):  # some node may count on a single row
             edit.free_batch(backbone)
-    except GraphError:  # some node counts on a single row, so each row takes its turn
+            sizes = set()
+    return _in_turns(called, feeds, *sizes) if sizes else called(feeds)
 
-        def step(state: None, row: Mapping[str, Tensor]) -> tuple[None, Tensor]:
-            return state, called({name: x[None] for name, x in row.items()})[0]
 
-        features: Tensor = scan(step, None, dict(feeds))[1]
-        return features
-    return called(feeds)
+def _in_turns(
+    called: Callable[[Mapping[str, Tensor]], Tensor], feeds: Mapping[str, Tensor], size: int
+) -> Tensor:
+    """So many rows at a time. Copies of the last row fill the last turn."""
+    rows = shape(next(iter(feeds.values())))[0]
+    numbers = minimum(arange((rows + size - 1) // size * size), rows - 1)
+
+    def step(state: None, chosen: Tensor) -> tuple[None, Tensor]:
+        return state, called({name: take(x, chosen) for name, x in feeds.items()})
+
+    turns: Tensor = scan(step, None, reshape(numbers, [-1, size]))[1]
+    sizes: list[int | Tensor] = [-1, *shape(turns)[2:]]
+    return reshape(turns, sizes)[:rows]

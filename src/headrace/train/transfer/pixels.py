@@ -63,8 +63,8 @@ def pixels_for(backbone: Graph, size: tuple[int, int] | None, range: str | None)
     declared = size or _own_size(x, found)
     size_note = "given" if size else "from the model" if declared else "assumed; see --size"
     size = declared or (found.height or USUAL_SIZE[0], found.width or USUAL_SIZE[1])
-    channels = found.channels or 3
-    sizes = dict(zip("nhwcf", (1, *size, channels, math.prod(size) * channels), strict=True))
+    rows, channels = found.batch or 1, found.channels or 3
+    sizes = dict(zip("nhwcf", (rows, *size, channels, math.prod(size) * channels), strict=True))
     read = range or _own_range(backbone, x, [sizes[axis] for axis in found.axes])
     unknown = "assumed, since the model does not tell; see --pixel-range"
     range_note = "given" if range else "from the model" if read else unknown
