@@ -19,6 +19,13 @@ NAN = float("nan")
 ROWS = {"n": [1, None, 3], "s": ["a", None, ""], "b": [True, None, False], "x": [0.5, None, 2.0]}
 
 
+def test_predict_takes_the_keys_that_run_takes():
+    g = prep.analyze(lambda row: {"y": prep.scale_to_0_1(row["body_mass"])}, {"body_mass": [0, 4]})
+    assert hr.predict(g, [{"Body Mass": 1}], "y", backend="numpy").tolist() == [0.25]
+    with pytest.raises(hr.FeedError, match="Series is no table"):
+        g.run(pd.Series({"body_mass": 1.0, "name": "Ada"}))
+
+
 def listed(results):
     return {name: value.tolist() for name, value in results.items()}
 

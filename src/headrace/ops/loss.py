@@ -202,7 +202,7 @@ def built(
             predictions = predictions.astype(FLOAT32)
         y = identity(_labels(labels, predictions, sparse), name=TRUTH)
         kept = None if mask is None else identity(as_tensor(graph, mask).astype(BOOL), name=MASK)
-        if kept is not None:  # what stands in for a missing label must reach no gradient
+        if kept is not None and y.ndim != 0:  # what stands in for a label must reach no gradient
             y = maths.where(_leading(kept, y), y, 0)
         values = terms(y, identity(predictions, name=JUDGED))
         scale = None if weights is None else as_tensor(graph, weights).astype(values.dtype)

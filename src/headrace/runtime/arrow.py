@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.errors import FeedError
 from headrace.graph.dtypes import INT64, STRING, Array, name_of
 from headrace.graph.packed import Packed
 from headrace.ops.columns import Column
@@ -18,7 +19,13 @@ _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 def arrow_columns(table: Any) -> dict[str, Any]:
     """Those of an Arrow, pandas or Polars table, without the index that pandas adds."""
-    whole = pa.table(table)
+    try:
+        whole = pa.table(table)
+    except (pa.ArrowException, ValueError) as error:
+        raise FeedError(
+            f"The {type(table).__name__} is no table whose columns each have one type: {error}. "
+            "Give a single record as a dict."
+        ) from None
     pairs = zip(whole.column_names, whole.columns, strict=True)
     return {name: cells for name, cells in pairs if not name.startswith("__index_level_")}
 

@@ -51,7 +51,7 @@ def record_feeds(
     if not isinstance(given, Mapping):
         return given
     if not given.keys() <= columns.keys():
-        given = _respelt(given, columns)
+        given = respelt(given, columns)
     cells = {name: given[name] for name in columns if given.get(name) is not None}
     feeds = {k: v for k, v in given.items() if k not in columns and not _is_spare(graph, k)}
     direct = {graph._find(key, graph._inputs): value for key, value in feeds.items()}
@@ -199,7 +199,7 @@ def _row_shape(op: Column) -> list[int]:
     return [size or 0 for size in (op.type.shape or ())[1:]]
 
 
-def _respelt(given: Mapping[Any, Any], columns: Mapping[str, Parts]) -> dict[Any, Any]:
+def respelt(given: Mapping[Any, Any], columns: Mapping[str, Parts]) -> dict[Any, Any]:
     """As in a table, 'Body Mass' feeds 'body_mass'."""
     from headrace.data.source import matching
 

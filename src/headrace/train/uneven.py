@@ -13,13 +13,15 @@ from headrace.data.opening import as_source
 from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source, name_of
 from headrace.data.splitting import Share
 from headrace.model import Graph
-from headrace.runtime.records import Parts, column_feeds, columns_of
+from headrace.runtime.records import Parts, column_feeds, columns_of, respelt
 
 
 def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
     data = columns_of_records(data) if graph._header else data
     columns = columns_of(graph)
+    if columns and isinstance(data, Mapping):
+        data = {**data, **respelt(data, columns)}
     uneven = {name: parts for name, parts in columns.items() if "cells" not in parts}
     if not uneven or isinstance(data, _InParts):
         return as_source(data, classes).seeking(columns)
