@@ -72,6 +72,19 @@ def test_transposed_products_around_the_tile(target):
         assert [step.ops for step in steps.steps] == [("transposed_matmul",)]
 
 
+@pytest.mark.parametrize("depth", [0, 9, 300, 5000])
+def test_a_transposed_product_adds_into_a_total(depth):
+    def build(a, b, c):
+        return a.mT @ b + (c + a.mT @ (b + 1))
+
+    steps = assert_backends_agree(build, floats(depth, 7), floats(depth, 21), floats(7, 21)).steps
+    assert [step.ops for step in steps].count(("add",)) == 1
+
+
+def test_a_total_that_is_an_operand_too_is_not_overwritten():
+    assert_backends_agree(lambda x, b: (a := hr.exp(x)) + a.mT @ b, *floats(2, 40, 40))
+
+
 def test_one_kernel_sums_any_number_of_examples():
     g = hr.Graph()
     x, w = g.placeholder("x", "float32", [None, 8, 8, 3]), g.variable("w", floats(3, 3, 3, 20))

@@ -38,15 +38,15 @@ class Stored(Op):
 
 @immutable
 class TransposedMatMul(Op):
-    """a.T @ b, of two matrices."""
+    """a.T @ b, of two matrices. A third input, of the result's shape, is added to it."""
 
     name = "transposed_matmul"
 
-    def infer(self, check: Checker, a: TensorType, b: TensorType) -> TensorType:
+    def infer(self, check: Checker, a: TensorType, b: TensorType, *total: TensorType) -> TensorType:
         return MatMul().infer(check, a.with_dims(a.known_dims[::-1]), b)
 
-    def evaluate(self, a: Array, b: Array) -> Array:
-        return MatMul().evaluate(a.T, b)
+    def evaluate(self, a: Array, b: Array, *total: Array) -> Array:
+        return sum(total, MatMul().evaluate(a.T, b))
 
 
 @immutable

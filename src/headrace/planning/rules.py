@@ -20,6 +20,7 @@ from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import reshape
 from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
+from headrace.planning.plan_ops import TransposedMatMul
 from headrace.planning.simplify import is_known
 
 
@@ -32,7 +33,7 @@ Rule: TypeAlias = Callable[[Node, IsPrivate], Tensor | None]
 RULES: defaultdict[type[Op], list[Rule]] = defaultdict(list)
 
 # The ops that a rule can leave without readers.
-DISPOSABLE = (Function, Conv, DepthwiseConv, MatMul, Pad, Pool)
+DISPOSABLE = (Function, Conv, DepthwiseConv, MatMul, TransposedMatMul, Pad, Pool)
 
 
 def rewrites(*ops: type[Op]) -> Callable[[Rule], Rule]:
@@ -103,6 +104,17 @@ def fold_shift(node: Node, is_private: IsPrivate) -> Tensor | None:
     if biased := _product_and_bias(x, is_private):
         return biased[0] + apply(node.op, biased[1], shift)
     return x + -shift if node.op is SUBTRACT and _is_weighted(x) else None
+
+
+@rewrites(Function)
+def add_into_total(node: Node, is_private: IsPrivate) -> Tensor | None:
+    """A loop's gradient by its weights goes straight into the total of the iterations so far."""
+    for x, total in (node.inputs, node.inputs[::-1]) if node.op is ADD else ():
+        product = x.producer
+        is_bare = isinstance(product.op, TransposedMatMul) and len(product.inputs) == 2
+        if is_bare and total is not x and total.type.dims == x.type.dims and is_private(x, node):
+            return apply(product.op, *product.inputs, total)
+    return None
 
 
 @rewrites(Conv, DepthwiseConv)

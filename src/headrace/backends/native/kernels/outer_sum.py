@@ -25,7 +25,8 @@ _BLOCK_DEPTH = 128
 class OuterSum(Kernel):
     """Pointers: left, right of [depth, groups * columns], and [parts, rows, groups * columns].
 
-    Each of the `parts` is the sum over one `share` of the depth.
+    Each of the `parts` is the sum over one `share` of the depth. If it `adds`, the first part
+    starts from a fourth matrix, which may be the output itself.
     """
 
     dtype: DType
@@ -39,10 +40,11 @@ class OuterSum(Kernel):
     share: Dim
     row_count: Dim
     depth_count: Dim
+    adds: bool
 
     @property
     def operands(self) -> Sequence[DType]:
-        return (self.dtype,) * 3
+        return (self.dtype,) * (3 + self.adds)
 
     @property
     def grid(self) -> Dims:
@@ -54,7 +56,7 @@ class OuterSum(Kernel):
         return self.groups * self.row_count * self.columns * (self.depth_count + 4) // 16
 
     def task(self, scope: Scope, part: Index, group: Index, rows: Index, columns: Index) -> None:
-        code, (left, right, output), blocking = scope.code, scope.pointers, self.blocking
+        code, (left, right, output, *start), blocking = scope.code, scope.pointers, self.blocking
         own_rows = scope.block(rows, blocking.task_rows, self.row_count)
         own_columns = scope.block(columns, blocking.task_columns, self.columns)
         stride, origin = scope(self.columns) * self.groups, group * scope(self.columns)
@@ -66,7 +68,11 @@ class OuterSum(Kernel):
 
         for done in code.range(0, larger(length, 1), _BLOCK_DEPTH):  # no depth still gives zeros
             count, is_first = smaller(length - done, _BLOCK_DEPTH), code.value(done).equals(0)
-            offset_of = self._offsets(scope, first + done, count)
+            offset_of, so_far = self._offsets(scope, first + done, count), output
+            if self.adds:
+                opens = is_first & code.value(part).equals(0)
+                address = opens.select((start[0] + origin).address, output.address)
+                so_far, is_first = code.pointer(address, self.dtype), is_first & ~opens
             for column, width in scope.tiles(*own_columns, blocking.columns, self.columns):
                 source = right + (first + done) * stride + origin + column
                 self._pack(scope, panel, source, stride, count, width)
@@ -78,7 +84,8 @@ class OuterSum(Kernel):
                         for step in code.range(0, count)
                     )
                     for i, totals in enumerate(tile_of_sums(code, lines, width, steps)):
-                        _add_row(output + (row + i) * stride + column, totals, is_first)
+                        at = (row + i) * stride + column
+                        _add_row(output + at, so_far + at, totals, is_first)
 
     def _offsets(self, scope: Scope, first: Index, count: Index) -> Callable[[Index], Index]:
         """Where each step of a block lies in the left operand. Over several axes, from a table."""
@@ -102,7 +109,7 @@ class OuterSum(Kernel):
                 (panel + step * self.blocking.columns + at).store(vector)
 
 
-def _add_row(target: Pointer, totals: Sequence[Value], is_first: Value) -> None:
+def _add_row(target: Pointer, so_far: Pointer, totals: Sequence[Value], is_first: Value) -> None:
     for total in totals:
-        target.store(is_first.select(total, total + target.load(total.lanes)))
-        target += total.lanes
+        target.store(is_first.select(total, total + so_far.load(total.lanes)))
+        target, so_far = target + total.lanes, so_far + total.lanes

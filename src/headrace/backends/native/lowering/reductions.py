@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from headrace.backends.native.kernels.reduction import Position, Reduction, RowSoftmax
@@ -59,10 +59,12 @@ def reduce_formula(context: Context, step: Step, fused: Fused, dims: Dims) -> No
 
 
 @contextmanager
-def summed_parts(context: Context, output: Tensor, parts: Dim) -> Iterator[int]:
+def summed_parts(
+    context: Context, output: Tensor, parts: Dim, overwritable: Sequence[Tensor] = ()
+) -> Iterator[int]:
     """Where a kernel writes several tensors like `output`, which is then their sum."""
     if parts == 1:
-        yield context.allocate(output)
+        yield context.allocate(output, overwritable)
         return
     with context.temporary(parts * byte_count(output.type)) as partial:
         yield partial

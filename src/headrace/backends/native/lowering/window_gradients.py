@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from headrace.backends.native.kernels.outer_sum import OuterSum
 from headrace.backends.native.kernels.tiling import Walk, choose_blocking
 from headrace.backends.native.kernels.window import axes_of
@@ -26,6 +28,7 @@ def _sum_outer_products(
     operands: tuple[int, int],
     walks: tuple[Walk, Walk],
     groups: tuple[int, Dim] = (1, 0),
+    totals: Sequence[Tensor] = (),
 ) -> None:
     """`groups` is their number, and how far apart they lie in the left operand."""
     (rows, depth), columns = walks, output.type.known_dims[-1] // groups[0]
@@ -34,18 +37,21 @@ def _sum_outer_products(
     most = blocking.parts
     parts = minimum(maximum(length // _LEAST_SHARE, 1), most) if most > 1 else 1
     sizes = parts, ceil_divide(length, parts), height, length
-    kernel = OuterSum(output.dtype, *groups, rows, depth, columns, blocking, *sizes)
-    with summed_parts(context, output, parts) as target:
-        context.launch(kernel, *operands, target)
+    kernel = OuterSum(output.dtype, *groups, rows, depth, columns, blocking, *sizes, bool(totals))
+    starts = [context.pointer(x) for x in totals]
+    spare = [x for x in totals if context.pointer(x) not in operands]
+    with summed_parts(context, output, parts, spare) as target:
+        context.launch(kernel, *operands, target, *starts)
 
 
 @lowers(TransposedMatMul)
 def transposed_matmul(
-    context: Context, step: Step, op: TransposedMatMul, a: Tensor, b: Tensor
+    context: Context, step: Step, op: TransposedMatMul, a: Tensor, b: Tensor, *totals: Tensor
 ) -> None:
     depth, height = a.type.known_dims
     walks = Walk((height,), (1,)), Walk((depth,), (height,))
-    _sum_outer_products(context, step.outputs[0], (context.pointer(a), context.pointer(b)), walks)
+    operands = context.pointer(a), context.pointer(b)
+    _sum_outer_products(context, step.outputs[0], operands, walks, totals=totals)
 
 
 def _unusual_filter(op: ByInput | ByFilter, *inputs: TensorType) -> str | None:
