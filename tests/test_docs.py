@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -44,3 +45,9 @@ def test_links_lead_somewhere(page):
 
 def prose_of(page):
     return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def test_the_reference_shows_the_names_of_today():
+    """A change to it is a change to what is promised. `make api` writes it anew."""
+    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert script["page"]() == script["PAGE"].read_text(encoding="utf-8")
