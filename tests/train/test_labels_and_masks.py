@@ -79,6 +79,25 @@ def test_labels_may_be_whole_floats_or_have_an_axis_of_one(labels):
     np.testing.assert_array_equal(flat(g), flat(plain))
 
 
+@pytest.mark.parametrize("form", [dict, hr.data.table])
+def test_labels_may_be_the_names_of_the_classes(form):
+    g, plain = network(), network()
+    g.classes = ("owl", "cat", "émeu")
+    names = [g.classes[label] for label in CLASSES["label"]]
+    options = {"optimizer": hr.optim.SGD(0.1), "seed": 0, "shuffle": False, "metrics": "accuracy"}
+    history = fit(g, form({"x": X, "label": names}), **options)
+    assert dict(history) == dict(fit(plain, CLASSES, **options))
+    with pytest.raises(hr.DataError, match="'dog', which is none of the model's classes"):
+        hr.evaluate(g, form({"x": X, "label": ["dog"] * 10}), "accuracy")
+
+
+def test_class_numbers_for_one_hot_labels_are_not_taken_for_one_row():
+    g, z = logits()
+    hr.loss.softmax_cross_entropy(g.placeholder("label", "float32", [None, 3]), z)
+    with pytest.raises(hr.FeedError, match=r"has the shape \[4\]\.$"):
+        fit(g, CLASSES, optimizer=hr.optim.SGD(0.1))
+
+
 def test_a_masked_cell_is_missing():
     g, _ = logits()
     scores = hr.predict(g, {"x": np.ma.masked_equal(X, X[0, 0])}, "scores", backend="numpy")

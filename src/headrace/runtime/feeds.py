@@ -56,7 +56,10 @@ def require_shape(tensor: Tensor, shape: Sequence[int | None]) -> None:
     if len(expected) != len(shape) or any(
         None not in pair and pair[0] != pair[1] for pair in pairs
     ):
-        hint = " Add a batch axis, as in x[None]." if len(expected) == len(shape) + 1 else ""
+        is_one_row = len(expected) == len(shape) + 1 and all(
+            None in pair or pair[0] == pair[1] for pair in zip(expected[1:], shape, strict=True)
+        )
+        hint = " Add a batch axis, as in x[None]." if is_one_row else ""
         raise FeedError(
             f"The feed for '{tensor.name}' must be {tensor.type}, "
             f"but has the shape {format_dims(shape)}.{hint}"

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from headrace.data.arrays import columns_of_records
+from headrace.data.class_names import LABEL, with_numbered_labels
 from headrace.data.opening import as_source
 from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source, name_of
 from headrace.data.splitting import Share
+from headrace.graph.dtypes import kind_of
 from headrace.model import Graph
 from headrace.runtime.records import Parts, column_feeds, columns_of, respelt
 
@@ -24,7 +26,10 @@ def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
         data = {**data, **respelt(data, columns)}
     uneven = {name: parts for name, parts in columns.items() if "cells" not in parts}
     if not uneven or isinstance(data, _InParts):
-        return as_source(data, classes).seeking(columns)
+        source = as_source(data, classes).seeking(columns)
+        label = graph._setup.columns.get(LABEL, graph._lookup(LABEL))
+        takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
+        return with_numbered_labels(source, classes) if classes and takes_numbers else source
     if isinstance(data, Mapping):
         data = {name: _one_a_row(x) if name in uneven else x for name, x in data.items()}
     return _InParts(as_source(data).seeking(columns), uneven)

@@ -1,0 +1,74 @@
+"""Labels that are the names of a model's classes, as their numbers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source
+from headrace.data.splitting import Share
+from headrace.errors import DataError, quoted
+
+LABEL = "label"
+
+
+def with_numbered_labels(source: Source, classes: Sequence[str]) -> Source:
+    if isinstance(source, _Numbered) or LABEL not in source.columns_spelt_as([LABEL]):
+        return source
+    has_names = isinstance(next(source.sample(LABEL).flat, None), str | bytes)
+    return _Numbered(source, classes) if has_names else source
+
+
+class _Numbered(Source):
+    def __init__(self, source: Source, classes: Sequence[str]) -> None:
+        self._source, self._classes = source, classes
+        self._numbers = {key: n for n, name in enumerate(classes) for key in (name, name.encode())}
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self._source.columns
+
+    @property
+    def rows(self) -> int | None:
+        return self._source.rows
+
+    def whole(self, column: Column) -> Array | None:
+        values = self._source.whole(column)
+        return self._numbered(values) if column == LABEL and values is not None else values
+
+    def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
+        return self._source.columns_spelt_as([*names, LABEL])
+
+    def count_batches(self, size: int) -> int | None:
+        return self._source.count_batches(size)
+
+    def require_passes(self, count: int) -> None:
+        self._source.require_passes(count)
+
+    def require_columns(self, wanted: Iterable[Column]) -> None:
+        self._source.require_columns(wanted)
+
+    def share(self, share: Share) -> Source:
+        return _Numbered(self._source.share(share), self._classes)
+
+    def pieces(self) -> list[Source] | None:
+        pieces = self._source.pieces()
+        return pieces and [_Numbered(piece, self._classes) for piece in pieces]
+
+    def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
+        as_text = {column: Form() if column == LABEL else form for column, form in forms.items()}
+        with contextlib.closing(self._source.batches(as_text, size, epoch)) as batches:
+            for batch in batches:
+                yield batch | {LABEL: self._numbered(batch[LABEL])} if LABEL in batch else batch
+
+    def _numbered(self, names: Array) -> Array:
+        try:
+            numbers = [self._numbers[name] for name in names.ravel().tolist()]
+        except KeyError as error:
+            raise DataError(
+                f"The column '{LABEL}' has {error}, which is none of the model's classes, "
+                f"{quoted(self._classes)}."
+            ) from None
+        return np.array(numbers, np.int32).reshape(names.shape)
