@@ -67,28 +67,41 @@ def row(name, engines, times):
     return [name, *(f"{times[e]:.3g}" if e in times else "-" for e in engines), ratio]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=NAMES, default=NAMES)
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+def parsed_options(description, models, engines, rounds=5):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--models", nargs="+", choices=models, default=list(models))
+    parser.add_argument("--engines", nargs="+", choices=engines, default=list(engines))
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
+    parser.add_argument("--rounds", type=int, default=rounds)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    return parser.parse_args()
 
-    for name in args.models:
-        Workload(name)  # exports it, before any engine is timed
-    rows, failures, fresh = [], [], multiprocessing.get_context("spawn")
+
+def new_process():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def race(args, load=load, unit="call", units_in=lambda name: 1):
+    """Prints the table of the models and engines that the options name."""
+    rows, failures = [], []
     with contextlib.ExitStack() as stack:
-        processes = {e: stack.enter_context(ProcessPoolExecutor(1, fresh)) for e in args.engines}
+        processes = {engine: stack.enter_context(new_process()) for engine in args.engines}
         for name in args.models:
-            times, failed = measure(name, processes, args.threads, args.rounds)
-            rows.append(row(name, args.engines, times))
+            times, failed = measure(name, processes, args.threads, args.rounds, load)
+            each = {engine: ms / units_in(name) for engine, ms in times.items()}
+            rows.append(row(name, args.engines, each))
             failures += failed
     header = ["model", *args.engines, "headrace / fastest peer"]
-    print_table(f"Milliseconds a call, with {args.threads} threads", header, rows)
+    print_table(f"Milliseconds a {unit}, with {args.threads} threads", header, rows)
     for failure in failures:
         print(f"- {failure}")
+
+
+def main():
+    args = parsed_options(__doc__, NAMES, ENGINES)
+    for name in args.models:
+        Workload(name)  # exports it, before any engine is timed
+    race(args)
 
 
 if __name__ == "__main__":

@@ -7,14 +7,12 @@ files. Then the two take turns, and a figure is the median of the rounds.
 import argparse
 import contextlib
 import functools
-import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -91,13 +89,10 @@ def starts(given, folder, threads, rounds):
 
 
 def later_calls(given, folder, threads, rounds):
-    workload_for, fresh = (
-        functools.partial(Workload, folder=folder),
-        multiprocessing.get_context("spawn"),
-    )
+    workload_for = functools.partial(Workload, folder=folder)
     load = functools.partial(compare.load, engines=ENGINES, workload_for=workload_for)
     with contextlib.ExitStack() as stack:
-        processes = {e: stack.enter_context(ProcessPoolExecutor(1, fresh)) for e in ENGINES}
+        processes = {e: stack.enter_context(compare.new_process()) for e in ENGINES}
         times, failures = compare.measure(given, processes, threads, rounds, load)
     if failures:
         raise SystemExit("\n".join(failures))

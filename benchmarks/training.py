@@ -4,18 +4,13 @@ All engines open the same compiled `.keras` file, and fit it to the same batches
 first epoch must be that of Keras on TensorFlow.
 """
 
-import argparse
-import contextlib
 import functools
 import json
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
 import compare
-from reporting import print_table
 from workloads import HERE
 
 CLASSES = 10
@@ -106,31 +101,13 @@ ENGINES = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=1)
-    args = parser.parse_args()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-    rows, failures, fresh = [], [], multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, fresh) as exporting:  # it ends before any engine is timed
+    args = compare.parsed_options(__doc__, SIZES, ENGINES, rounds=1)
+    with compare.new_process() as exporting:  # it ends before any engine is timed
         for task in map(Task, args.models):
             if not task.answer.exists():
                 exporting.submit(task.export).result()
     load = functools.partial(compare.load, engines=ENGINES, workload_for=Task)
-    with contextlib.ExitStack() as stack:
-        processes = {e: stack.enter_context(ProcessPoolExecutor(1, fresh)) for e in args.engines}
-        for name in args.models:
-            times, failed = compare.measure(name, processes, args.threads, args.rounds, load)
-            steps = {engine: epoch / SIZES[name][2] for engine, epoch in times.items()}
-            rows.append(compare.row(name, args.engines, steps))
-            failures += failed
-    header = ["model", *args.engines, "headrace / fastest peer"]
-    print_table(f"Milliseconds a training step, with {args.threads} threads", header, rows)
-    for failure in failures:
-        print(f"- {failure}")
+    compare.race(args, load, "training step", lambda name: SIZES[name][2])
 
 
 if __name__ == "__main__":
