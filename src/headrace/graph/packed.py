@@ -105,4 +105,4 @@ def strings_array(items: Iterable[bytes]) -> Array:
 
 def offsets_of(lengths: Iterable[int]) -> Array:
     """Where each of some pieces starts, and then where the last one ends."""
-    return np.fromiter(itertools.accumulate(lengths, initial=0), INT64)
+    return np.fromiter(itertools.chain([0], lengths), INT64).cumsum()

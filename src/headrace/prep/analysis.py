@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from headrace.edit.pruning import prune
@@ -17,7 +17,7 @@ from headrace.prep.engine.cache import Cache
 from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree
 from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.sources import Chunk, rows_of
-from headrace.prep.engine.tasks import Pass, Summary
+from headrace.prep.engine.tasks import Job, Pass, Summary
 from headrace.prep.functions.vocabularies import vocabulary_tensors
 from headrace.prep.tracing.phases import Phase, awaited_in, hoisted, phases_of, resolve
 from headrace.prep.tracing.row import Function, traced
@@ -53,8 +53,7 @@ def analyze(
                 summary = _summary(task, chunks, workers, Cache(cache, task), shown)
                 shown.rows = summary.rows
             # What no later phase needs, such as most vocabularies, is finished beside those.
-            pairs = zip(task.jobs, summary.of_jobs, strict=True)
-            for job, own in sorted(pairs, key=lambda pair: pair[0].name not in awaited):
+            for job, own in _in_turn(zip(task.jobs, summary.of_jobs, strict=True), awaited):
                 results[job.name] = pool.submit(job.finish, own)
             if needed := [name for name in phase.analyzers if name in awaited]:
                 known = {name: results[name].result() for name in needed}
@@ -67,6 +66,18 @@ def analyze(
 def phases(function: Function, data: Any) -> list[Phase]:
     """The passes that `analyze` would make. Of the data, only the columns' types are read."""
     return phases_of(hoisted(traced(function, rows_of(data))))
+
+
+def _in_turn(
+    summaries: Iterable[tuple[Job, Any]], awaited: Container[str]
+) -> list[tuple[Job, Any]]:
+    """What a later phase waits for, and then the largest, so that the threads end together."""
+
+    def urgency(pair: tuple[Job, Any]) -> tuple[bool, int]:
+        job, summary = pair
+        return job.name in awaited, job.op.analyzer._size_of(summary)
+
+    return sorted(summaries, key=urgency, reverse=True)
 
 
 def _summary(

@@ -37,7 +37,9 @@ class RowGroup:
             fields = [stored.field(column_named(stored.names, x, source)) for x in schema.names]
             encoded = [field.name for field in fields if is_text(plain_type(field.type))]
             names = list(dict.fromkeys(field.name for field in fields))
-            with pq.ParquetFile(self.path, metadata=metadata, read_dictionary=encoded) as file:
+            # Buffering ahead would hand each read to another thread, and all cores are busy.
+            options = {"metadata": metadata, "read_dictionary": encoded, "pre_buffer": False}
+            with pq.ParquetFile(self.path, **options) as file:
                 for batch in file.iter_batches(rows, [self.index], names, use_threads=False):
                     yield conformed(batch, schema, source, before)
                     before += len(batch)

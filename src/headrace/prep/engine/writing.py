@@ -26,6 +26,7 @@ from headrace.prep.engine.tasks import Evaluation
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _GROUP_ROWS, _GROUP_BYTES = BATCH_ROWS // 2, 1 << 25
+_ENCODED_AT_ONCE = 1 << 14  # values of a column
 
 
 class _Group(NamedTuple):
@@ -48,7 +49,12 @@ class _Parquet:
         integers = [x.name for x in table.schema if pa.types.is_integer(x.type)]
         deltas = dict.fromkeys(integers, "DELTA_BINARY_PACKED") or None
         pq.write_table(
-            table, sink, use_dictionary=strings, column_encoding=deltas, write_page_index=False
+            table,
+            sink,
+            use_dictionary=strings,
+            column_encoding=deltas,
+            write_page_index=False,
+            write_batch_size=_ENCODED_AT_ONCE,
         )
 
     def join(self, schema: pa.Schema, groups: Iterable[pa.Buffer], path: Path) -> None:

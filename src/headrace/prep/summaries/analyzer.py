@@ -63,6 +63,10 @@ class Analyzer(abc.ABC):
         results = twin.outputs if twin and name is None else graph._apply(op, inputs, name)
         return results[0] if len(results) == 1 else results
 
+    def _size_of(self, summary: Any, /) -> int:
+        # A measure of the work that finishing it takes, where that is much.
+        return 0
+
 
 def _declared(analyzer: Analyzer, inputs: Sequence[Tensor]) -> tuple[tuple[DType, Shape], ...]:
     if not inputs or not all(map(is_tensor, inputs)):

@@ -66,6 +66,9 @@ class Keyed(Analyzer):
         order = order[counts[order] > 0]
         return self.results(taken(keys, order), counts[order], *(x[order] for x in statistics))
 
+    def _size_of(self, summary: list[Piece], /) -> int:
+        return sum(piece[0].size for piece in summary)
+
     def _compacted(self, pieces: list[Piece]) -> Piece:
         all_keys, *columns = zip(*pieces, strict=True)
         keys, groups = distinct(all_keys)

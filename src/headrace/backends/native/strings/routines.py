@@ -17,6 +17,7 @@ _HASH = np.dtype(np.uint64)
 _LETTERS = 26
 _CASE_BIT = 0x20
 _LANES = 32
+_SLOTS_AHEAD = 16  # a large table's slots are fetched so many searches before their own
 
 # A slot of a hash table is 0 if it is free. Otherwise its low bits are one more than the position
 # of a key, and the rest are those of the key's hash, which spare most comparisons.
@@ -81,6 +82,7 @@ def find(
     code: Code, keys: Column, slots: Pointer, mask: Value, x: Column, hashes: Pointer, at: Pointer
 ) -> None:
     for i in code.range(0, x.count):
+        (slots + (hashes[(x.count - 1).minimum(i + _SLOTS_AHEAD)] & mask)).prefetch()
         at[i], _ = _search(code, keys, slots, mask, x[i], hashes[i])
 
 
