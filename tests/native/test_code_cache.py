@@ -38,6 +38,23 @@ def run_small_model(g=None, rows=2):
     np.testing.assert_allclose(g.run({"x": x}, "y"), np.tanh(x @ g["w"].value), atol=1e-5)
 
 
+def test_a_loop_that_is_built_again_compiles_nothing(compiled):
+    def build_and_run():
+        g = hr.Graph()
+        x = g.placeholder("x", "float32", [None])
+        first = [hr.cumulative_sum(x * n) for n in range(2, 7)]
+        last = hr.while_loop(
+            lambda a, *_: hr.sum(a) < 99, lambda *state: [*map(hr.cumulative_sum, state)], first
+        )
+        g.run({x: np.ones(3)}, [*last, *hr.grad(hr.sum(last[0] * last[1]), [x])])
+        return g
+
+    graphs = [build_and_run()]  # kept, so that each has other addresses and hashes
+    compiled.clear()
+    graphs += [build_and_run() for _ in range(5)]
+    assert not compiled
+
+
 def test_a_second_graph_finds_the_code_on_disk(compiled, tmp_path):
     run_small_model()
     assert len(compiled) == 1

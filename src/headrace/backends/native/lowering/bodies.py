@@ -106,9 +106,9 @@ def loop(context: Context, step: Step, op: Loop, *first: Tensor) -> None:
         _blank_places(context, body.parameters),
         _open_sizes(context, body.parameters),
     )
-    hand_over(
-        context, first, targets, open_sizes, spent := context.dying.intersection(first) - captured
-    )
+    # In a fixed order: it decides which buffers are taken next, and so the key of the loop's code.
+    spent = dict.fromkeys(x for x in first if x in context.dying and x not in captured)
+    hand_over(context, first, targets, open_sizes, spent)
     context.release(spent)
 
     context.loop_ends.append(Label())
