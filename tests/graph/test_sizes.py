@@ -1,5 +1,6 @@
 """Seeded property tests of symbolic sizes, against the same arithmetic on integers."""
 
+import functools
 import operator
 import random
 
@@ -75,3 +76,9 @@ def test_broadcasting_does_not_depend_on_the_order():
     assert merged == sizes.broadcast(a, sizes.broadcast(c, sizes.broadcast(b, a)))
     assert value_of(merged, {"a": 1, "b": 0, "c": 1}) == 0
     assert value_of(merged, {"a": 4, "b": 1, "c": 4}) == 4
+
+
+def test_the_members_of_a_broadcast_keep_the_order_in_which_they_were_made():
+    made = [sizes.unknown() for _ in range(12)]
+    merged = functools.reduce(sizes.broadcast, reversed(made))
+    assert sizes.broadcast_members(merged) == tuple(made)

@@ -210,7 +210,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int):
         return a
     members = {member for size in (a, b) for member in broadcast_members(size)}
-    return _call("broadcast", *sorted(members, key=hash), low=0)
+    return _call("broadcast", *sorted(members, key=_order), low=0)
 
 
 def broadcast_members(size: Dim) -> tuple[Dim, ...]:
@@ -242,6 +242,11 @@ def evaluate(size: Dim, value_of: Callable[[Atom], int]) -> int:
         function = FUNCTIONS.get(atom.function)
         values[atom] = function(*map(total, atom.arguments)) if function else value_of(atom)
     return total(size)
+
+
+def _order(size: Dim) -> list[tuple[list[int], int]]:
+    """Unlike the hash, it is the same in each process, as the keys of cached code must be."""
+    return sorted(([atom.serial for atom in atoms], n) for atoms, n in _terms(size).items())
 
 
 def _terms(size: Dim) -> dict[Monomial, int]:
