@@ -1,5 +1,7 @@
 """Fixtures for all tests. This folder is on the import path, so tests can share plain modules."""
 
+import signal
+
 import pytest
 
 
@@ -7,6 +9,14 @@ import pytest
 def backend(request):
     """Runs a test once on each back end."""
     return request.param
+
+
+@pytest.fixture
+def interruptible():
+    """Lets Ctrl-C raise. A process in the background starts with that signal ignored."""
+    outer = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, outer)
 
 
 @pytest.fixture(scope="session", autouse=True)

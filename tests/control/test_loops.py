@@ -166,19 +166,17 @@ def test_a_timeout_ends_an_endless_loop(g, n, halving, backend):
     assert g.run({n: 100}, halving, backend=backend) == 0
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_ends_an_endless_loop(g, n, halving, backend):
     f = g.function(backend=backend)
     f(1)
     ctrl_c = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT])
-    # A process in the background starts with this signal ignored.
-    outer = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             ctrl_c.start()
             f(-1)
     finally:
         ctrl_c.cancel()
-        signal.signal(signal.SIGINT, outer)
     assert f(100) == 0
 
 

@@ -108,6 +108,7 @@ def test_a_mapped_column_is_needed_even_where_its_input_has_a_default():
         fit(g, loss=g["error"] * share, optimizer=hr.optim.SGD(), columns={"weigth": share})
 
 
+@pytest.mark.usefixtures("interruptible")
 def test_ctrl_c_amid_the_updates_leaves_a_whole_step():
     class Impatient(hr.listeners.Listener):
         def on_node_end(self, event):
