@@ -29,5 +29,5 @@ $(VENV)/has-headrace: pyproject.toml
 	touch $@
 
 $(VENV)/has-dev-tools: $(VENV)/has-headrace
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev]'
 	touch $@
