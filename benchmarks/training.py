@@ -90,6 +90,8 @@ def in_keras(backend, task, threads):
     import keras
 
     model = keras.saving.load_model(task.path)
+    # Keras's default on a CPU. The file holds TensorFlow's, with which JAX would run op by op.
+    model.jit_compile = backend == "jax"
     options = {"batch_size": task.batch_size, "shuffle": False, "verbose": 0}
     return lambda feed: model.fit(*feed, **options).history["loss"][0]
 
