@@ -65,7 +65,7 @@ def load(
     except MemoryError:
         raise FormatError(f"Cannot load {name}: it does not fit in memory.") from None
     if not optimizer_state:
-        graph._setup.state = graph._setup.caveat = None
+        graph.metadata.setup.state = graph.metadata.setup.caveat = None
     return graph
 
 

@@ -15,6 +15,7 @@ from headrace.errors import FeedError, GraphError, extra
 from headrace.formats.provenance import Provenance
 from headrace.graph import nodes
 from headrace.graph.dtypes import STRING, Array
+from headrace.graph.metadata import Metadata
 from headrace.graph.names import quoted
 from headrace.graph.op import Op
 from headrace.graph.packed import Packed
@@ -24,7 +25,7 @@ from headrace.ops.effects import Group
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
-from headrace.ops.training_setup import FitState, TrainingSetup
+from headrace.ops.training_setup import FitState
 from headrace.ops.views import Default
 from headrace.planning.cut import live_part
 from headrace.planning.plan import Plan
@@ -81,7 +82,7 @@ class Graph(Builder):
     @property
     def progress(self) -> Progress:
         """The steps and whole epochs that the last fit's optimiser has done, or the file's."""
-        state = self._setup.state or FitState()
+        state = self.metadata.setup.state or FitState()
         return Progress(state.step, state.epoch)
 
     def run(
@@ -333,7 +334,7 @@ class Graph(Builder):
         self._truncate(0)
         self._inputs = self._outputs = self._training = None
         self._names.aliases.clear()
-        self._setup = TrainingSetup()
+        self.metadata = Metadata()
         self._fit_states.clear()
         self._steps.clear()
         gc.collect()  # the plans' private graphs are cycles
@@ -416,7 +417,7 @@ class Graph(Builder):
 
     def _as_feeds(self, given: Feeds) -> Feeds:
         """A graph whose inputs are a table's columns takes raw records."""
-        if not self._header or given is None:
+        if not self.metadata.header or given is None:
             return given
         version = self._plans.generation, len(self._nodes)
         if self._columns is None or self._columns[0] != version:

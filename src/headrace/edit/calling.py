@@ -151,6 +151,7 @@ def _merge(graph: Builder, start: int, twins: Mapping[Tensor, Tensor]) -> None:
         remove(graph, node)
     made = graph._nodes[start:] = [node for node in graph._nodes[start:] if not node.removed]
     redirect(made, twins)
+    graph.metadata = graph.metadata.remapped(lambda x: twins.get(x, x))
     for node in made:
         node.op = mapped(node.op, lambda x: cells.get(x, x) if isinstance(x, Cell) else x)
         node.control_inputs = tuple(producers.get(other, other) for other in node.control_inputs)

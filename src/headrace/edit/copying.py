@@ -28,8 +28,7 @@ def copy(graph: G) -> G:
     new._outputs = None if graph._outputs is None else table(graph._outputs)
     new._losses, new._names.aliases = table(graph._losses), table(graph._names.aliases)
     new._training = None if graph._training is None else copies.get(graph._training)
-    new._named_sizes, new._setup = dict(graph._named_sizes), graph._setup.moved_to(copies)
-    new._header, new._classes = graph._header, graph._classes
+    new._named_sizes, new.metadata = dict(graph._named_sizes), graph.metadata.copied(copies)
     return new
 
 

@@ -65,6 +65,7 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
             node.control_inputs = tuple(other for other in node.control_inputs if other in live)
         redirect(part._nodes, placeholders)
         redirect_results(part, placeholders)
+        part.metadata = part.metadata.remapped(lambda x: placeholders.get(x, x))
         aliases = part._names.aliases
         part._names.aliases = {name: placeholders.get(x, x) for name, x in aliases.items()}
         if inputs is not None:
@@ -147,6 +148,7 @@ def keep_only(graph: Builder, roots: Iterable[Item]) -> None:
         node.baked = tuple(filter(is_present, node.baked))
     graph._inputs = graph._inputs and present(graph._inputs)
     graph._losses, graph._names.aliases = present(graph._losses), present(graph._names.aliases)
+    graph.metadata = graph.metadata.remapped(lambda x: x if is_present(x) else None)
     if graph._training is not None and not is_present(graph._training):
         graph._training = None
 

@@ -66,6 +66,7 @@ def replace(graph: Builder, old: Key, new: Key, *, insert: bool = False) -> None
             with graph._inside(before.producer.block):
                 graph._require_visible(after.producer)
         redirect_results(graph, {before: after})
+        graph.metadata = graph.metadata.remapped(lambda x: x, lambda x: after if x is before else x)
         if graph._inputs and before in graph._inputs.values() and not before.readers:
             inputs = {key: x for key, x in graph._inputs.items() if x is not before}
             needed = (node.outputs[0] for node in upstream if isinstance(node.op, Placeholder))

@@ -67,8 +67,9 @@ class _Snapshot:
     def __init__(self, graph: Builder) -> None:
         self._graph = graph
         self._order = list(graph._nodes)
+        metadata = graph.metadata.remapped(lambda x: x)
         self._states: dict[object, dict[str, Any]] = {
-            graph: _copied(graph, _TABLES) | {"_training": graph._training},
+            graph: _copied(graph, _TABLES) | {"_training": graph._training, "metadata": metadata},
             graph._names: _copied(graph._names, _NAME_TABLES),
         }
         for node in graph._nodes:

@@ -33,7 +33,7 @@ class Layer:
         if self.casts:
             inputs = _as_floats(site, inputs)
         result = self.function(site, inputs, *args, **{**self.fixing, **options})
-        if not is_tensor(result) or (result in site.graph._masks and result is not inputs):
+        if not is_tensor(result) or (result in site.graph.metadata.masks and result is not inputs):
             return result
         kept = site.mask_of(first_tensor(inputs)) if self.masks is Masks.KEEP else None
         return site.masked(result, kept)
@@ -110,9 +110,9 @@ def named(graph: Builder, outputs: Sequence[Tensor], name: str) -> tuple[Tensor,
         for index, y in enumerate(outputs):
             own = name if len(outputs) == 1 else f"{name}:{index}"
             renamed.append(identity(y, name=own))
-            if (mask := graph._masks.get(y)) is not None:
+            if (mask := graph.metadata.masks.get(y)) is not None:
                 with graph.scope(own):
-                    graph._masks[renamed[-1]] = _optional_mask(renamed[-1], mask)
+                    graph.metadata.masks[renamed[-1]] = _optional_mask(renamed[-1], mask)
     if len(outputs) > 1:
         graph._names.aliases[name] = renamed[0]
     return tuple(renamed)

@@ -120,12 +120,12 @@ class Site:
 
     def mask_of(self, x: Tensor) -> Tensor | None:
         """Which steps of x are real: booleans, with the shape of x's first axes."""
-        return self.graph._masks.get(x)
+        return self.graph.metadata.masks.get(x)
 
     def masked(self, y: Tensor, mask: Tensor | None) -> Tensor:
         """y as a new tensor with this mask, or with none."""
         y = identity(y)
-        self.graph._masks[y] = mask
+        self.graph.metadata.masks[y] = mask
         return y
 
     def floats(self, x: Tensor) -> Tensor:

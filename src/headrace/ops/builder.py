@@ -14,6 +14,7 @@ from headrace.errors import GraphError, ShapeError, UnsupportedError
 from headrace.graph import sizes
 from headrace.graph.dataflow import Dataflow
 from headrace.graph.dtypes import FLOAT32, Array, DType, as_dtype, convert, default_dtype
+from headrace.graph.metadata import Metadata
 from headrace.graph.names import unknown_name
 from headrace.graph.op import Op
 from headrace.graph.types import Dims, TensorType, format_dims
@@ -24,7 +25,7 @@ from headrace.ops.joining import size_operand
 from headrace.ops.list_ops import NewList
 from headrace.ops.sources import Cell, Constant, Placeholder, Training, Variable, frozen
 from headrace.ops.tensor import Node, Tensor
-from headrace.ops.training_setup import TrainingSetup
+from headrace.ops.training_setup import Memory
 
 ShapeLike: TypeAlias = Sequence[int | str | None] | None
 Key: TypeAlias = str | Tensor
@@ -41,11 +42,8 @@ class Builder(Dataflow[Tensor]):
         self._inputs: dict[str, Tensor] | None = None
         self._outputs: dict[str, Tensor] | None = None
         self._losses: dict[str, Tensor] = {}
-        self._classes: tuple[str, ...] = ()
-        self._setup = TrainingSetup()
-        self._masks: dict[Tensor, Tensor | None] = {}  # of the outputs of layers, for the next ones
+        self.metadata: Metadata[Tensor, Memory] = Metadata()
         self._training: Tensor | None = None
-        self._header: frozenset[str] = frozenset()  # all columns of a table that was analysed
         self._output_changes: list[dict[Tensor, Tensor]] = []  # by edits, for functions to follow
 
     def placeholder(self, name: str, dtype: DTypeLike = FLOAT32, shape: ShapeLike = None) -> Tensor:
@@ -160,14 +158,14 @@ class Builder(Dataflow[Tensor]):
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of a classifier's classes, in the order of its scores. They are saved too."""
-        return self._classes
+        return self.metadata.classes
 
     @classes.setter
     def classes(self, names: Iterable[str]) -> None:
         listed = () if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
         if (not listed and names) or not all(isinstance(name, str) for name in listed):
             raise GraphError(f"classes is a list of names, such as ['cat', 'dog'], not {names!r}.")
-        self._classes = tuple(map(str, listed))
+        self.metadata.classes = tuple(map(str, listed))
 
     def __getitem__(self, key: Key) -> Tensor:
         """A tensor by its name or an alias, such as a key of `inputs` or `outputs`."""

@@ -214,9 +214,9 @@ def _is_spare(graph: Builder, key: object) -> bool:
 
     if not isinstance(key, str) or key in (graph._inputs or ()):
         return False
-    if key not in graph._header:
+    if key not in graph.metadata.header:
         is_tensor = key in graph._names.values or key in graph._names.aliases
-        return not is_tensor and bool(matching(list(graph._header), key))
+        return not is_tensor and bool(matching(list(graph.metadata.header), key))
     tensor = graph._names.values.get(key)
     return tensor is None or not isinstance(tensor.producer.op, Placeholder)
 

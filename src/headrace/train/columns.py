@@ -33,7 +33,7 @@ def feeding(
     """
     given, wanted = stated(graph, columns), tuple(fetches)
     upstream = Liveness(wanted)
-    kept = {name: x for name, x in graph._setup.columns.items() if x in upstream}
+    kept = {name: x for name, x in graph.metadata.setup.columns.items() if x in upstream}
     fed: dict[Tensor, Column] = {}
     for name, x in (*given.items(), *kept.items()):
         if name in present and name not in fed.values():
@@ -72,7 +72,7 @@ def columns_for(
     graph: Graph, source: Source, columns: Mapping[str, Key] | None = None
 ) -> tuple[Column, ...]:
     """The source's columns. A table's are spelt as the mapping or the graph spells them."""
-    own = (*graph._sources(Placeholder), *graph.inputs, *graph._setup.columns)
+    own = (*graph._sources(Placeholder), *graph.inputs, *graph.metadata.setup.columns)
     return source.columns_spelt_as([*own, *stated(graph, columns)])
 
 
@@ -88,7 +88,7 @@ def column_as(
     role: str, graph: Graph, source: Source, columns: Mapping[str, Key] | None
 ) -> str | None:
     """The column for the tensor that the graph has kept under a name such as "labels"."""
-    if (x := graph._setup.columns.get(role)) is None:
+    if (x := graph.metadata.setup.columns.get(role)) is None:
         return None
     given = [name for name, fed in stated(graph, columns).items() if fed is x]
     present = columns_for(graph, source, columns)

@@ -34,7 +34,7 @@ _REDUCTIONS: dict[str, loss.Reduction] = {"sum": "sum", "mean_with_sample_weight
 
 def build_file_losses(graph: Builder) -> None:
     """Marks them, and maps a column to each one's labels: that of its output's key, or "label"."""
-    setup, keys = graph._setup, {x: key for key, x in graph.outputs.items()}
+    setup, keys = graph.metadata.setup, {x: key for key, x in graph.outputs.items()}
     named = [x for x in setup.losses if x.output in keys and (x.mask is None or x.mask in graph)]
     if not named:
         return

@@ -46,7 +46,7 @@ class Trainer:
     ) -> None:
         self._graph, self._present = graph, tuple(present)
         self.optimizer, self.state = _optimizer_and_state(graph, optimizer)
-        self._columns, setup = stated(graph, columns), graph._setup
+        self._columns, setup = stated(graph, columns), graph.metadata.setup
         self._recipe = Recipe(
             tuple(losses.items()),
             None if variables is None else _variables(graph, variables),
@@ -59,7 +59,7 @@ class Trainer:
         """For the graph and the optimiser as they are now. Only a change builds a new one."""
         graph, recipe, state = self._graph, self._recipe, self.state
         self.optimizer.__post_init__()
-        mapping = tuple((graph._setup.columns | self._columns).items())
+        mapping = tuple((graph.metadata.setup.columns | self._columns).items())
         key = recipe, self._present, mapping, tuple(vars(self.optimizer).values()), state.seed
         steps = graph._steps.setdefault(state, {})
         step: Step = steps.pop(key, None) or Step(
@@ -68,7 +68,7 @@ class Trainer:
         steps[key] = step
         if len(steps) > _MAX_STEPS:
             del steps[next(iter(steps))]
-        setup = graph._setup
+        setup = graph.metadata.setup
         setup.optimizer, setup.state, setup.caveat = record_of(self.optimizer), state, None
         setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, dict(mapping)
         return step
@@ -105,15 +105,15 @@ def _optimizer_and_state(graph: Graph, given: Optimizer | None) -> tuple[Optimiz
         return given, graph._fit_states.setdefault(given, FitState())
     if given is not None:
         raise GraphError(f"An optimiser is an object such as hr.optim.Adam(), not {given!r}.")
-    if graph._setup.optimizer is None:
+    if graph.metadata.setup.optimizer is None:
         raise GraphError(
             "The graph has no optimiser, since it was neither fitted nor saved with one. "
             "Give one, as in optimizer=hr.optim.Adam()."
         )
-    optimizer = optimizer_from(graph._setup.optimizer)
-    if graph._setup.caveat:
-        warnings.warn(printable(graph._setup.caveat), stacklevel=4)
-    return optimizer, graph._setup.state or FitState()
+    optimizer = optimizer_from(graph.metadata.setup.optimizer)
+    if graph.metadata.setup.caveat:
+        warnings.warn(printable(graph.metadata.setup.caveat), stacklevel=4)
+    return optimizer, graph.metadata.setup.state or FitState()
 
 
 def _variables(graph: Graph, selection: Selection) -> tuple[Tensor, ...]:

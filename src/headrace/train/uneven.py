@@ -20,14 +20,14 @@ from headrace.runtime.records import Parts, column_feeds, columns_of, respelt
 
 def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
-    data = columns_of_records(data) if graph._header else data
+    data = columns_of_records(data) if graph.metadata.header else data
     columns = columns_of(graph)
     if columns and isinstance(data, Mapping):
         data = {**data, **respelt(data, columns)}
     uneven = {name: parts for name, parts in columns.items() if "cells" not in parts}
     if not uneven or isinstance(data, _InParts):
         source = as_source(data, classes).seeking(columns)
-        label = graph._setup.columns.get(LABEL, graph._lookup(LABEL))
+        label = graph.metadata.setup.columns.get(LABEL, graph._lookup(LABEL))
         takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
         return with_numbered_labels(source, classes) if classes and takes_numbers else source
     if isinstance(data, Mapping):

@@ -66,7 +66,7 @@ def read_graph(graph: Builder, data: memoryview, source: str, custom: Custom) ->
         history = _read_history(document)
     with _blamed("its training set-up"):
         find = functools.partial(_tensor, graph)
-        graph._setup = read_setup(member(document, "fit", dict, {}), reading, find)
+        graph.metadata.setup = read_setup(member(document, "fit", dict, {}), reading, find)
     return history
 
 
@@ -93,7 +93,9 @@ def _read_roles(graph: Builder, document: dict[str, Any]) -> None:
     graph._outputs = None if document.get("outputs") is None else by_key("outputs")
     graph._losses, graph._names.aliases = by_key("losses"), by_key("aliases")
     graph.classes = [checked(name, str) for name in member(document, "classes", list, [])]
-    graph._header = frozenset(checked(name, str) for name in member(document, "header", list, []))
+    graph.metadata.header = frozenset(
+        checked(name, str) for name in member(document, "header", list, [])
+    )
     if document.get("training") is not None:
         graph._training = _tensor(graph, document["training"])
         if not isinstance(graph._training.producer.op, Training):

@@ -35,7 +35,7 @@ def write_graph(
     writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
     with Claim.lock:  # so that the variables are those of one moment
         nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
-        setup = graph._setup.moved_to({x: x for x in graph.tensors})
+        setup = graph.metadata.copied({x: x for x in graph.tensors}).setup
         fit = write_setup(setup, writing, with_state=optimizer_state)
     aliases = {name: x for name, x in graph._names.aliases.items() if _holds(graph, x)}
     training = graph._training
@@ -58,8 +58,8 @@ def write_graph(
     document |= {"fit": fit} if fit else {}
     if graph.classes:
         document["classes"] = list(graph.classes)
-    if graph._header:
-        document["header"] = sorted(graph._header)
+    if graph.metadata.header:
+        document["header"] = sorted(graph.metadata.header)
     return list(packed(as_json(document), writing.arrays.entries))
 
 

@@ -53,7 +53,9 @@ def _losses(
 
     losses, weights = for_each(compiled.get("loss")), for_each(compiled.get("loss_weights"))
     return [
-        OutputLoss(x, _loss(loss), 1.0 if weight is None else float(weight), graph._masks.get(x))
+        OutputLoss(
+            x, _loss(loss), 1.0 if weight is None else float(weight), graph.metadata.masks.get(x)
+        )
         for x, loss, weight in zip(outputs, losses, weights, strict=True)
         if loss is not None
     ]

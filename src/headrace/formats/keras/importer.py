@@ -81,7 +81,7 @@ class _Importer:
         graph.inputs = _by_key(configs.mapped(network.inputs, lambda use: graph[use.layer]))
         graph.outputs = _by_key(outputs)
         trainable = self._variables.trainable()
-        graph._setup = setup_of(graph, self._model, configs.leaves(outputs), trainable)
+        graph.metadata.setup = setup_of(graph, self._model, configs.leaves(outputs), trainable)
         short = {name: x for name, x in self._inner_names.items() if x is not None}
         graph._names.aliases = short | graph._names.aliases
         sizes = {step.name: size for step, size in self._variables.sizes_under().items()}
@@ -239,7 +239,7 @@ def _penalized(graph: Builder, y: Tensor, entry: Entry) -> Tensor:
     if entry.kind == "ActivityRegularization" or not (regularizer := _activity(entry)):
         return y
     marked = regularized(y, regularizer)
-    graph._masks[marked] = graph._masks.get(y)
+    graph.metadata.masks[marked] = graph.metadata.masks.get(y)
     return marked
 
 

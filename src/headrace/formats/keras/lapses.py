@@ -27,10 +27,10 @@ def with_lapses(site: Site, kind: str, build: Build, call: Call, names_mask: boo
     if kind == "MultiHeadAttention" and version >= (3, 8):
         # It takes the masks off its inputs, so that a residual connection finds none.
         taken = [*args, *(call.kwargs.get(key) for key in ("query", "value", "key"))]
-        site.graph._masks.update((x, None) for x in taken if is_tensor(x))
+        site.graph.metadata.masks.update((x, None) for x in taken if is_tensor(x))
     if version < (3, 4) and args and not is_tensor(args[0]):
         # No mask is handed on from a list of inputs, such as a merge's.
-        site.graph._masks.update((y, None) for y in leaves(result))
+        site.graph.metadata.masks.update((y, None) for y in leaves(result))
     if kind == "SpectralNormalization":
         return result.astype(args[0].dtype)  # even an embedding, to that of its ids
     return result

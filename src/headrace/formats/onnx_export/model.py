@@ -29,7 +29,7 @@ def export(graph: Builder, path: Path) -> None:
     """Writes nothing unless all of the graph can be written."""
     if not all(isinstance(x.producer.op, Placeholder | Default) for x in graph.inputs.values()):
         graph = extract(graph, list(graph.inputs), list(graph.outputs))
-    elif graph._inputs is None or graph._header:
+    elif graph._inputs is None or graph.metadata.header:
         graph = _without_unread_inputs(graph)
     data = path.with_name(f"{path.name}.data")
     inputs, outputs = (

@@ -59,7 +59,7 @@ def set_up(graph: Builder, model: Model, tensors: Mapping[str, Tensor]) -> None:
         setup.optimizer = _record(str(lacking))
     except _MISFITS:
         setup.optimizer = _record("an updater whose configuration is damaged")
-    graph._setup = setup
+    graph.metadata.setup = setup
     minimise = config.get("minimize") is not False
     graph.losses = {
         name: _objective(x, minimise)

@@ -87,7 +87,7 @@ class Row(Mapping[str, Feature]):
 def traced(function: Function, rows: Rows) -> Graph:
     """The function's graph, with its analyzers still in it."""
     graph = Graph(seed=0)  # a fixed seed makes random features, and so cache keys, repeatable
-    graph._header = frozenset(rows.header)
+    graph.metadata.header = frozenset(rows.header)
     graph._names.reserved.update(rows.header)
     features = function(Row(graph, rows))
     if not isinstance(features, Mapping) or not features:

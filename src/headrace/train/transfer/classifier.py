@@ -142,9 +142,8 @@ class Classifier:
     def _fit(self, data: Any, optimizer: optim.Optimizer, epochs: int, **options: Any) -> None:
         options |= {"batch_size": self._batch_size, "seed": self._seed, **self._running}
         fit(self.graph, data, optimizer=optimizer, epochs=epochs, **options)
-        self.graph._setup = (
-            TrainingSetup()
-        )  # a spent schedule is no default for the user's next fit
+        # A spent schedule is no default for the user's next fit.
+        self.graph.metadata.setup = TrainingSetup()
 
     def report(self, known: Mapping[Any, Array]) -> Evaluation:
         measures: dict[str, Any] = {

@@ -1,0 +1,119 @@
+"""What a graph knows beyond its nodes. It refers to tensors themselves, never to their names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+
+from headrace.graph.nodes import V, Value
+
+Record: TypeAlias = dict[str, Any]
+"""An object as JSON: `{"class": name, "config": {argument: value}}`."""
+
+Remap: TypeAlias = Callable[[V], V | None]
+"""Gives the tensor that stands for another after a change, or None if none does."""
+
+
+class Copyable(Protocol):
+    def copy(self) -> Self: ...
+
+
+S = TypeVar("S", bound=Copyable)  # an optimiser's state for one variable
+
+
+class OutputLoss(NamedTuple, Generic[V]):
+    """A loss that a file names for an output. It becomes nodes only when it is needed."""
+
+    output: V
+    loss: Record  # by the names of Keras's classes
+    weight: float = 1.0
+    mask: V | None = None
+
+
+@dataclass(eq=False)
+class FitState(Generic[V, S]):
+    """How far one optimiser has come with one graph."""
+
+    step: int = 0
+    epoch: int = 0
+    batch: int = 0  # how many of this epoch's are done
+    batching: tuple[int | None, int] | None = None  # the rows and the batch size that it counts in
+    seed: int | None = None
+    memories: dict[V, S] = field(default_factory=dict)
+
+
+@dataclass
+class TrainingSetup(Generic[V, S]):
+    """The defaults of the next fit, which readers fill and each fit updates."""
+
+    optimizer: Record | None = None
+    """One of `hr.optim`. A reader may name one that headrace lacks: only `fit` then fails."""
+    l1: float = 0.0
+    l2: float = 0.0
+    columns: dict[str, V] = field(default_factory=dict)
+    """The tensor that each column feeds. Of several for one tensor, the data needs only one."""
+    losses: list[OutputLoss[V]] = field(default_factory=list)
+    """Those to use if the graph marks none."""
+    state: FitState[V, S] | None = None
+    """Shared with the optimiser's fits. Variables that an edit has removed may still be listed."""
+    caveat: str | None = None
+    """What a fit with this optimiser must warn of, such as a state that could not be read."""
+
+
+@dataclass
+class Metadata(Generic[V, S]):
+    """A graph's typed annotations, which edits remap and `.hr` files hold.
+
+    A table's key is the tensor that an entry describes. Its value names tensors that the entry
+    reads, as a node would. A new field that holds tensors needs a line in `remapped`.
+    """
+
+    masks: dict[V, V | None] = field(default_factory=dict)
+    """The Keras mask of each layer's output, for the layers that follow."""
+    classes: tuple[str, ...] = ()
+    header: frozenset[str] = frozenset()
+    """All columns of a table that was analysed."""
+    setup: TrainingSetup[V, S] = field(default_factory=TrainingSetup)
+
+    def remapped(self, moved: Remap[V], read: Remap[V] | None = None) -> Self:
+        """The record after a change of the graph, without the entries that have lost a tensor.
+
+        `moved` says what each tensor has become. `read` says what its readers now read, where that
+        differs, as after `hr.edit.replace`. Only the optimiser's state is shared with this record.
+        """
+        follow = read or moved
+
+        def table(entries: Mapping[V, Any]) -> dict[V, Any]:
+            pairs = ((moved(x), _remapped(entry, follow)) for x, entry in entries.items())
+            return {x: entry for x, entry in pairs if x is not None and entry is not _LOST}
+
+        columns = ((column, moved(x)) for column, x in self.setup.columns.items())
+        losses = (_remapped(loss, follow) for loss in self.setup.losses)
+        setup = replace(
+            self.setup,
+            columns={column: x for column, x in columns if x is not None},
+            losses=[loss for loss in losses if loss is not _LOST],
+        )
+        return replace(self, masks=table(self.masks), setup=setup)
+
+    def copied(self, copies: Mapping[V, V]) -> Self:
+        """The record of a copy of the graph, with an optimiser's state of its own."""
+        new = self.remapped(copies.get)
+        if state := self.setup.state:
+            kept = {copies[x]: slots.copy() for x, slots in state.memories.items() if x in copies}
+            new.setup.state = replace(state, memories=kept)
+        return new
+
+
+_LOST: Any = object()
+
+
+def _remapped(entry: Any, read: Remap[Any]) -> Any:
+    """A tensor, plain data or a named tuple of those, with other tensors. It may be `_LOST`."""
+    if isinstance(entry, Value):
+        return _LOST if (new := read(entry)) is None else new
+    if not hasattr(entry, "_make"):
+        return entry
+    parts = [_remapped(part, read) for part in entry]
+    return _LOST if any(part is _LOST for part in parts) else entry._make(parts)
