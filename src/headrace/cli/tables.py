@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import headrace as hr
-from headrace.data.paths import parquet_files
+from headrace.data.paths import is_table_folder, is_table_name
 from headrace.data.source import Source
 from headrace.errors import extra
 from headrace.prep.engine.progress import Progress
@@ -19,7 +19,6 @@ from headrace.train.hooks import Hooks
 from headrace.train.passes import Pass
 from headrace.train.uneven import source_for
 
-_TABLE = re.compile(r"(?i)\.(csv|tsv|jsonl|ndjson|parquet|pq|tfrecords?)(\.(gz|bz2|zst|lz4))?$")
 _BATCH_ROWS = 1024
 # What messages advise in Python, and the same in a shell.
 _ADVICE = {
@@ -89,7 +88,7 @@ def for_a_shell(message: str) -> str:
 
 
 def is_table(path: str | Path) -> bool:
-    return bool(_TABLE.search(str(path)) or parquet_files(path))
+    return is_table_name(str(path)) or is_table_folder(path)
 
 
 def scored(

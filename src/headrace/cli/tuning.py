@@ -11,7 +11,7 @@ import click
 
 import headrace as hr
 from headrace.cli.inputs import contents_of, read_feeds
-from headrace.data.paths import parquet_files
+from headrace.data.paths import is_table_folder
 from headrace.data.source import Source
 from headrace.errors import quoted
 from headrace.train.transfer.classifier import Classifier
@@ -50,7 +50,7 @@ def tune(
     graph = hr.load(model, signature=signature, tags=tags)
     backbone = _backbone(graph, features, start, settings)
     pixels, held_out = None, validation or hold_out
-    if data.is_dir() and not parquet_files(data):
+    if data.is_dir() and not is_table_folder(data):
         _require_one_input(backbone)
         pixels = pixels_for(backbone, size, pixel_range)
         examples = _images(data, held_out, pixels, seed, flip=flip, crop=crop)

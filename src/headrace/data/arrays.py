@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,19 +81,28 @@ class Arrays(Source):
 
 
 def columns_of_records(data: Any, *, with_lists: bool = True) -> Any:
-    """A list of dicts that are single rows, as a dict of lists. Other data stays as it is.
+    """A list of dicts that are single rows, as a dict of lists. Other data stays as it is."""
+    if not isinstance(data, list | tuple) or not data or not is_record(data[0], with_lists):
+        return data
+    return by_column(data)
 
-    A dict of lists and scalars could also be a batch, and counts as a row only `with_lists`.
-    """
-    if not isinstance(data, list | tuple) or not data or not isinstance(data[0], Mapping):
-        return data
-    first = data[0].values()
-    sized = [x for x in first if hasattr(x, "__len__") and not isinstance(x, str | bytes)]
-    is_batch = len(sized) == len(first) or any(isinstance(x, np.ndarray) for x in sized)
-    if sized and (is_batch or not with_lists):
-        return data
-    keys = dict.fromkeys(key for record in data for key in record)
-    return {key: [record.get(key) for record in data] for key in keys}
+
+def is_record(item: object, with_lists: bool) -> bool:
+    """A dict of lists and scalars could also be a batch, and counts as a row only `with_lists`."""
+    if not isinstance(item, Mapping):
+        return False
+    cells = (x for x in item.values() if not isinstance(x, str | bytes))
+    sized = [x for x in cells if hasattr(x, "__len__") and getattr(x, "shape", None) != ()]
+    is_batch = len(sized) == len(item) or any(isinstance(x, np.ndarray) for x in sized)
+    return not sized or (with_lists and not is_batch)
+
+
+def by_column(records: Sequence[Any]) -> dict[Column, list[Any]]:
+    for record in records:
+        if not isinstance(record, Mapping):
+            raise DataError(f"Each record is a dict, but one is a {type(record).__name__}.")
+    keys = dict.fromkeys(key for record in records for key in record)
+    return {key: [record.get(key) for record in records] for key in keys}
 
 
 def suited(values: Array, form: Form) -> Array:

@@ -11,15 +11,19 @@ from typing import Any
 import numpy as np
 
 from headrace.data.background import read_ahead
-from headrace.data.pictures import MODES, Box, Layout, layouts_of, pixels_of, scaled, upright
+from headrace.data.pictures import (
+    MODES,
+    Box,
+    Layout,
+    image_suffixes,
+    layouts_of,
+    pixels_of,
+    scaled,
+    upright,
+)
 from headrace.data.source import IN_ORDER, Array, Batches, Column, Epoch, Form, Forms, Source
 from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
-
-# Photographs that Pillow may not read. Listing them gets them named, not silently left out.
-_OTHER_SUFFIXES = {".avif", ".heic", ".heif", ".jxl"}
-# Pillow knows these as formats, but beside images they are documents, data or thumbnails.
-_NO_IMAGES = {".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".ico", ".icns"}
 
 
 def images(
@@ -162,12 +166,10 @@ def _random_box(size: tuple[int, int], least: float, random: np.random.Generator
 
 
 def _files_under(root: Path) -> list[Path]:
-    import PIL.Image
-
     def refuse(error: OSError) -> None:
         raise DataError(f"Cannot read the folder '{error.filename}': {error.strerror}.")
 
-    suffixes = (PIL.Image.registered_extensions().keys() | _OTHER_SUFFIXES) - _NO_IMAGES
+    suffixes = image_suffixes()
     paths = []
     for folder, subfolders, names in os.walk(root, onerror=refuse, followlinks=True):
         subfolders[:] = [name for name in subfolders if not _is_hidden(name)]

@@ -10,25 +10,30 @@ import numpy as np
 
 from headrace.data.arrays import Arrays, columns_of_records
 from headrace.data.folders import images
-from headrace.data.paths import is_paths, parquet_files
+from headrace.data.hugging_face import stored_table
+from headrace.data.paths import is_paths, is_table_folder
 from headrace.data.source import Source
 from headrace.data.splitting import Share
 from headrace.data.streams import Stream
 from headrace.errors import DataError
 
 
-def as_source(data: Any, classes: Sequence[str] = ()) -> Source:
-    """A model's `classes` number the subfolders of a folder that is given by its path."""
+def as_source(data: Any, classes: Sequence[str] = (), *, with_lists: bool = False) -> Source:
+    """A model's `classes` number the subfolders of a folder that is given by its path.
+
+    `with_lists`, a dict of lists and single values is a record, and otherwise a batch.
+    """
     if isinstance(data, Source):
         return data
-    if isinstance(columns := columns_of_records(data, with_lists=False), Mapping):
+    data = stored_table(data)
+    if isinstance(columns := columns_of_records(data, with_lists=with_lists), Mapping):
         return Arrays(columns)
-    if isinstance(data, str | os.PathLike) and os.path.isdir(data) and not parquet_files(data):
+    if isinstance(data, str | os.PathLike) and os.path.isdir(data) and not is_table_folder(data):
         return images(data, classes=classes or None)
     if is_paths(data) or hasattr(data, "__arrow_c_stream__"):
         return table(data)
     if isinstance(data, Iterable) and not isinstance(data, np.ndarray | bytes):
-        return Stream(data)
+        return Stream(data, with_lists=with_lists)
     raise DataError(
         "Data is a dict of arrays such as {'x': x, 'label': y}, an iterable of such dicts, "
         f"a table or a path, not a {type(data).__name__}."
@@ -51,18 +56,20 @@ def table(
     """A table, with what its files leave open. Otherwise a path or a table serves as it is.
 
     `types` maps columns to names such as "float32", "string" or "timestamp", or ["int64"] for
-    lists. The next options are for text files, and are by default found from them: `decimal` is
-    "." or ","; `header_line` counts from 1; `names` are those of a file without a header; `missing`
-    lists all that stands for no value, beside an empty cell. `shuffle_bytes` bounds the buffer
-    through which `fit` shuffles.
+    lists. The next options are for CSV files, and are by default found from them: `decimal` is
+    "." or ","; `header_line` counts from 1; `names` are those of a file without a header. `missing`
+    lists all that stands for no value, in any table. `shuffle_bytes` bounds the buffer through
+    which `fit` shuffles.
     """
     from headrace.data.tables.batching import TableSource
     from headrace.data.tables.opening import open_table
     from headrace.data.tables.options import Options, arrow_type
 
+    if missing is not None and not isinstance(missing, str):
+        missing = list(map(str, missing))  # -999 may be given as a number
     options = Options(encoding, delimiter, quoted, decimal, header_line, names, missing)
     stated = {name: arrow_type(spec) for name, spec in (types or {}).items()}
-    opened = open_table(columns_of_records(data), types=stated, options=options)
+    opened = open_table(columns_of_records(stored_table(data)), types=stated, options=options)
     opened.select(stated)  # a type for a column that is not there is a slip
     return TableSource(opened, shuffle_bytes)
 

@@ -18,6 +18,10 @@ Box: TypeAlias = tuple[float, float, float, float]
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 # The axes that an input of each rank may have, the commonest first.
 _AXES = {2: ["hw"], 3: ["hwc", "nhw", "chw"], 4: ["nhwc", "nchw"]}
+# Photographs that Pillow may not read. Listing them gets them named, not silently left out.
+_OTHER_SUFFIXES = {".avif", ".heic", ".heif", ".jxl"}
+# Pillow knows these as formats, but beside images they are documents, data or thumbnails.
+_NO_IMAGES = {".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".ico", ".icns"}
 
 
 class Layout(NamedTuple):
@@ -48,6 +52,12 @@ def layouts_of(shape: tuple[int | None, ...] | None) -> list[Layout]:
             found.append(layout)
     # Declared channels tell more than unknown ones: [?, 3, ?, ?] has its channels first.
     return sorted(found, key=lambda layout: layout.channels is None)
+
+
+def image_suffixes() -> set[str]:
+    import PIL.Image
+
+    return (PIL.Image.registered_extensions().keys() | _OTHER_SUFFIXES) - _NO_IMAGES
 
 
 def upright(path: Path, *, if_no_image: str = "") -> Image:

@@ -1,22 +1,25 @@
-"""Batches that the user's own code makes."""
+"""Batches or records that the user's own code makes."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from headrace.data.arrays import checked, suited
+from headrace.data.arrays import by_column, checked, is_record, suited
 from headrace.data.background import read_ahead
+from headrace.data.hugging_face import gives_rows
 from headrace.data.source import (
     Array,
     Batch,
     Batches,
     Column,
     Epoch,
+    Form,
     Forms,
     Source,
     require_columns,
@@ -26,13 +29,19 @@ from headrace.data.source import (
 from headrace.data.splitting import Share
 from headrace.errors import DataError
 
+_BLOCK_RECORDS = 256  # the first so many tell the columns and their types
+
 
 class Stream(Source):
-    """An iterable of dicts of arrays. Its batches keep their sizes and their order."""
+    """An iterable of dicts, in their order. Batches keep their sizes, and records are batched."""
 
-    def __init__(self, iterable: Iterable[Any], shares: tuple[Share, ...] = ()) -> None:
+    def __init__(
+        self, iterable: Iterable[Any], shares: tuple[Share, ...] = (), *, with_lists: bool = False
+    ) -> None:
         self._iterable = iterable
         self._shares = shares
+        self._with_lists = with_lists
+        self._has_records = False  # known once its first item is read
         self._passes = 0
         self._columns: tuple[Column, ...] | None = None
         self._begun: tuple[Batch, Batches] | None = None
@@ -48,7 +57,10 @@ class Stream(Source):
 
     def sample(self, column: Column) -> Array:
         if self.columns and self._begun:  # without using up a pass
-            return np.asarray(self._begun[0][column])
+            cells = self._begun[0][column]
+            return (
+                _stacked(cells.tolist(), column, Form()) if self._has_records else np.asarray(cells)
+            )
         return super().sample(column)
 
     def count_batches(self, size: int) -> int | None:
@@ -64,36 +76,51 @@ class Stream(Source):
 
     def share(self, share: Share) -> Stream:
         self.require_passes(2)
-        return Stream(self._iterable, (*self._shares, share))
+        return Stream(self._iterable, (*self._shares, share), with_lists=self._with_lists)
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         self.require_passes(1)
         self._passes += 1
-        batches = self._selected(forms, epoch.start if epoch else 0)
+        batches = self._selected(forms, size, epoch.start if epoch else 0)
         return batches if isinstance(self._iterable, list | tuple) else read_ahead(batches)
 
-    def _selected(self, forms: Forms, start: int) -> Batches:
+    def _selected(self, forms: Forms, size: int, start: int) -> Batches:
         begun, self._begun = self._begun, None
-        first, rest = ([begun[0]], begun[1]) if begun else ([], self._read())
+        rest = begun[1] if begun else self._read()
         with contextlib.closing(rest):
-            for number, batch in enumerate(itertools.chain(first, rest)):
+            batches: Iterator[Batch] = itertools.chain([begun[0] if begun else next(rest)], rest)
+            if self._has_records:
+                batches = _batched(batches, forms, size)
+            for number, batch in enumerate(batches):
                 if number >= start:
                     require_columns(batch, forms, f"Batch {number}")
                     yield {column: suited(batch[column], form) for column, form in forms.items()}
 
-    def _read(self) -> Batches:
-        """The batches that have rows on this side of any split. There must be some."""
-        seen = [0] * (len(self._shares) + 1)
-        for number, given in enumerate(self._iterable):
+    def _blocks(self) -> Iterator[Batch]:
+        """Each batch, or some records at a time, with an object for each cell."""
+        items = iter(self._iterable)
+        for number, given in enumerate(items):
             if not isinstance(given, Mapping):
                 raise DataError(
                     f"Batch {number} is a {type(given).__name__}, but a batch is a dict of arrays, "
                     "such as {'x': x, 'label': y}."
                 )
-            batch = checked(given, f"Batch {number}")
-            if not isinstance(self._iterable, list | tuple):
-                # Its maker may fill the same arrays again while this batch is in use.
-                batch = {column: values.copy() for column, values in batch.items()}
+            if not number:
+                self._has_records = gives_rows(self._iterable) or is_record(given, self._with_lists)
+            # Its maker may fill the same dict or arrays again while these are in use.
+            if self._has_records:
+                records = itertools.chain([given], itertools.islice(items, _BLOCK_RECORDS - 1))
+                columns = by_column(list(map(copy.deepcopy, records)))
+                yield {name: np.fromiter(x, object, len(x)) for name, x in columns.items()}
+            elif isinstance(self._iterable, list | tuple):
+                yield checked(given, f"Batch {number}")
+            else:
+                yield {name: x.copy() for name, x in checked(given, f"Batch {number}").items()}
+
+    def _read(self) -> Batches:
+        """The blocks that have rows on this side of any split. There must be some."""
+        seen = [0] * (len(self._shares) + 1)
+        for batch in self._blocks():
             for depth, share in enumerate(self._shares):
                 count = rows_in(batch)
                 batch = taken(batch, share.mask(seen[depth], count))
@@ -108,3 +135,26 @@ class Stream(Source):
         used_up = isinstance(self._iterable, Iterator) or self._passes > 1
         hint = " An iterator can be read only once: was it used up before?" if used_up else ""
         return DataError(f"The data has no rows.{hint}")
+
+
+def _batched(blocks: Iterator[Batch], forms: Forms, size: int) -> Batches:
+    """Blocks of records as batches. A key that a record lacks is a missing cell."""
+    rows = (
+        [block[column][row] if column in block else None for column in forms]
+        for block in blocks
+        for row in range(rows_in(block))
+    )
+    while some := list(itertools.islice(rows, size)):
+        columns = zip(forms.items(), zip(*some, strict=True), strict=True)
+        yield {column: _stacked(list(cells), column, form) for (column, form), cells in columns}
+
+
+def _stacked(cells: list[Any], column: Column, form: Form) -> Array:
+    """Lists of unequal lengths stay one object for each row, unless a dense tensor takes them."""
+    try:
+        array: Array = checked({column: cells}, "The data")[column]
+    except DataError:
+        if form.shape is not None:
+            raise
+        return np.fromiter(cells, object, len(cells))
+    return array

@@ -39,7 +39,6 @@ from headrace.data.tables.table import (
     is_list,
     is_text,
     slices,
-    with_gaps,
 )
 from headrace.errors import DataError
 
@@ -91,7 +90,7 @@ class TableSource(Source):
         return TableSource(table, self._shuffle_bytes)
 
     def pieces(self) -> list[Source]:
-        tables = (Table(self.table.name, self.table.schema, (x,)) for x in self.table.parts)
+        tables = (dataclasses.replace(self.table, parts=(x,), sampled=()) for x in self.table.parts)
         return [TableSource(table, self._shuffle_bytes, is_piece=True) for table in tables]
 
     @functools.cached_property
@@ -113,7 +112,10 @@ class TableSource(Source):
 
     def _blocks(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         """Whole batches, many at a time."""
-        fields = [_read_as(self.table.field(name_of(x)), form) for x, form in forms.items()]
+        fields = [
+            self.table.with_gaps(_read_as(self.table.field(name_of(x)), form), form.gaps)
+            for x, form in forms.items()
+        ]
         schema, parts = pa.schema(fields), list(self.table.parts)
         if epoch and epoch.shuffle:
             parts = [parts[number] for number in epoch.random(0).permutation(len(parts))]
@@ -180,7 +182,7 @@ def _read_as(field: pa.Field, form: Form) -> pa.Field:
     elif kind == "f" and is_guessed(field) and pa.types.is_integer(type):
         type = pa.float64()  # fractions may come further on
     takes_nulls = form.missing is not None or kind in ("f", None) or is_list(type)
-    return with_gaps(pa.field(field.name, type, nullable=takes_nulls), form.gaps)
+    return pa.field(field.name, type, nullable=takes_nulls)
 
 
 def _shuffled(

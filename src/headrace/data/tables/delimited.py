@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -19,6 +18,7 @@ from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, require
 from headrace.data.tables.dialects import Dialect, UnclosedQuote, dialect_of, records
 from headrace.data.tables.files import Sample, blaming, opened, opened_as_text, undecodable
 from headrace.data.tables.options import Options
+from headrace.data.tables.stored import with_nulls
 from headrace.data.tables.table import (
     BATCH_ROWS,
     TELLING_VALUES,
@@ -50,12 +50,16 @@ class DelimitedFile:
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         places = [column_named(self.dialect.names, x.name, f"'{self.path}'") for x in schema]
-        before, checked = 0, not self.dialect.quoted
+        before, checked, summed = 0, not self.dialect.quoted, False
         with blaming(self.path), opened(self.path) as stream:
             for cells in self.split(stream, self.encoding):
                 if not checked and self._swallows_rows(cells):
                     self._require_closed_quotes()
                     checked = True
+                if not summed and _says_total(cells):
+                    with opened(self.path) as again:
+                        self.require_no_totals(self.split(again, self.encoding))
+                    summed = True
                 pairs = zip(places, schema, strict=True)
                 columns = [self._typed(cells, place, field, before) for place, field in pairs]
                 yield from slices(batch_of(columns, schema, len(cells)), rows)
@@ -103,7 +107,10 @@ class DelimitedFile:
             values = cleaned(text, gaps_of(field, self.missing), text=is_text(field.type))
             if is_guessed(field) and pa.types.is_integer(field.type):
                 require_no_codes(values, field.name)
-            return require_present(parsed(values, field.type, self.decimals[place]), field)
+            values = parsed(values, field.type, self.decimals[place])
+            if not is_text(field.type):  # -999.0 is -999 too
+                values = with_nulls(values, gaps_of(field), self.decimals[place])
+            return require_present(values, field)
         except Misfit as misfit:
             line, _ = next(itertools.islice(self.body(), before + misfit.row, None))
             value = text[misfit.row].as_py()
@@ -132,6 +139,29 @@ class DelimitedFile:
             if len(words)
             else pa.null()
         )
+
+    def require_no_totals(self, batches: Iterable[pa.RecordBatch]) -> None:
+        """Refuses a last row that says "Total", and has the sum of some column."""
+        sums, lasts = dict.fromkeys(range(len(self.decimals)), 0.0), {}
+        rows, says_total = 0, False
+        for cells in filter(len, batches):
+            rows, says_total = rows + len(cells), _says_total(cells)
+            for place in list(sums):
+                try:
+                    text = cleaned(cells.column(place).cast(pa.string()), self.missing, text=False)
+                    numbers = parsed(text, pa.float64(), self.decimals[place])
+                except (Misfit, pa.ArrowInvalid):
+                    del sums[place]
+                else:
+                    sums[place] += pc.sum(numbers, min_count=0).as_py()
+                    lasts[place] = numbers[-1].as_py()
+        totals = ((sums[place] - last, last) for place in sums if (last := lasts.get(place)))
+        if says_total and rows > 2 and any(math.isclose(*x, rel_tol=1e-3) for x in totals):
+            line = max(line for line, _ in self.body())
+            raise DataError(
+                f"'{self.path}', line {line} holds the totals of the rows above it, which would "
+                "count as one more row. Delete that line."
+            )
 
     def _swallows_rows(self, cells: pa.RecordBatch) -> bool:
         """Whether a cell holds what looks like a whole row, as after a stray quote."""
@@ -181,14 +211,11 @@ def delimited_table(sample: Sample, options: Options) -> Table:
     # A delimiter at the end of each line makes no column.
     kept = [n for n, name in enumerate(dialect.names) if name or len(words[n])]
     schema = pa.schema([(names[n], types[n]) for n in kept])
-    if sample.is_whole and batches and _ends_in_totals(batches[-1], values, types, decimals):
-        *_, (line, _) = file.body()
-        raise DataError(
-            f"'{file.path}', line {line} holds the totals of the rows above it, which would count "
-            "as one more row. Delete that line."
-        )
+    file = dataclasses.replace(file, decimals=decimals)
+    if sample.is_whole and any(map(_says_total, batches[-1:])):  # else `read` finds it
+        file.require_no_totals(batches)
     is_empty = sample.is_whole and not batches and next(file.body(), None) is None
-    parts = () if is_empty else (dataclasses.replace(file, decimals=decimals),)
+    parts = () if is_empty else (file,)
     advice = (
         f"If its header is not line {dialect.skipped}, with cells between {dialect.delimiter!r}, "
         "give hr.data.table a delimiter or a header_line."
@@ -196,23 +223,9 @@ def delimited_table(sample: Sample, options: Options) -> Table:
     return Table(f"'{file.path}'", schema, parts, () if sample.is_whole else parts, advice=advice)
 
 
-def _ends_in_totals(
-    last: pa.RecordBatch,
-    columns: list[pa.Array],
-    types: list[pa.DataType],
-    decimals: Sequence[str | None],
-) -> bool:
-    """Whether the last row says so, and has the sum of some column."""
-    cells = [column[-1].as_py().strip() for column in last.columns] if len(last) else []
-    if not any(map(_TOTAL.fullmatch, cells)):
-        return False
-    for cell, values, type, decimal in zip(cells, columns, types, decimals, strict=True):
-        if cell and len(values) > 2 and type in (pa.int64(), pa.float64()):
-            with contextlib.suppress(Misfit):
-                numbers = parsed(values, pa.float64(), decimal).to_numpy()
-                if numbers[-1] and math.isclose(numbers[:-1].sum(), numbers[-1], rel_tol=1e-3):
-                    return True
-    return False
+def _says_total(cells: pa.RecordBatch) -> bool:
+    """Of the last row."""
+    return bool(len(cells)) and any(_TOTAL.fullmatch(x[-1].as_py().strip()) for x in cells.columns)
 
 
 def _joined(chunks: list[pa.Array]) -> pa.Array:

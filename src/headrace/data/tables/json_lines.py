@@ -18,6 +18,7 @@ from headrace.data.source import matching
 from headrace.data.tables.files import Sample, blaming, opened_as_text, undecodable
 from headrace.data.tables.objects import array_of, type_of_objects
 from headrace.data.tables.options import Options
+from headrace.data.tables.stored import with_nulls
 from headrace.data.tables.table import (
     TELLING_VALUES,
     Misfit,
@@ -76,9 +77,9 @@ class JsonLines:
         for key, field in zip(keys, schema, strict=True):
             values = [record.get(key) for record in objects.values()]
             if not is_text(field.type):
-                values = _with_nulls(values, gaps_of(field, self.missing))
+                values = _with_nones(values, gaps_of(field, self.missing))
             try:
-                columns.append(require_present(array_of(values, field.type), field))
+                columns.append(_checked(array_of(values, field.type), field))
             except Misfit as misfit:
                 place = f"'{self.path}', line {list(objects)[misfit.row]}"
                 raise misfit.error(place, field, values[misfit.row]) from None
@@ -97,13 +98,17 @@ def json_table(sample: Sample, options: Options) -> Table:
 
 
 def _type_of(values: list[Any], missing: Sequence[str] | None) -> pa.DataType:
-    type = type_of_objects(_with_nulls(values, missing))
+    type = type_of_objects(_with_nones(values, missing))
     return type_of_objects(values) if pa.types.is_null(type) else type
 
 
-def _with_nulls(values: list[Any], missing: Sequence[str] | None) -> list[Any]:
+def _with_nones(values: list[Any], missing: Sequence[str] | None) -> list[Any]:
     """Among numbers, "NA" stands for no value."""
     return [None if type(x) is str and is_missing_value(x, missing) else x for x in values]
+
+
+def _checked(cells: pa.Array, field: pa.Field) -> pa.Array:
+    return require_present(with_nulls(cells, gaps_of(field)), field)
 
 
 def _parsed_by_arrow(
@@ -119,7 +124,7 @@ def _parsed_by_arrow(
         pa.json.ParseOptions(wanted, unexpected_field_behavior="ignore"),
     )
     pairs = zip(table.columns, schema, strict=True)
-    columns = [require_present(x.combine_chunks().cast(field.type), field) for x, field in pairs]
+    columns = [_checked(x.combine_chunks().cast(field.type), field) for x, field in pairs]
     return columns, table.num_rows if columns else sum(not line.isspace() for line in lines)
 
 

@@ -9,12 +9,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from headrace.data.tables.stored import conformed
 from headrace.data.tables.table import (
     BATCH_ROWS,
     Table,
-    conformed,
+    is_list,
+    is_text,
     plain_schema,
+    plain_type,
     slices,
 )
 from headrace.errors import DataError
@@ -55,6 +59,25 @@ def memory_table(data: Any) -> Table:
     batches = table.to_batches(BATCH_ROWS)
     parts = map(MemoryPart, batches, itertools.accumulate(map(len, batches), initial=0))
     return Table(_NAME, plain_schema(table.schema), tuple(parts))
+
+
+def with_fixed_sizes(table: pa.Table) -> pa.Table:
+    """Lists of numbers that are all equally long become further axes, as in a dict of columns."""
+    columns = []
+    for column in table.columns:
+        if isinstance(column.type, pa.BaseExtensionType):
+            column = pa.chunked_array([x.storage for x in column.chunks], column.type.storage_type)
+        columns.append(column.cast(_fixed_type(column)))
+    return pa.table(columns, table.column_names)
+
+
+def _fixed_type(cells: pa.ChunkedArray) -> pa.DataType:
+    if not is_list(cells.type) or cells.null_count or is_text(plain_type(cells.type.value_type)):
+        return cells.type
+    lengths = pc.list_value_length(cells).unique().to_pylist()
+    if len(lengths) != 1 or lengths == [0]:
+        return cells.type
+    return pa.list_(_fixed_type(pc.list_flatten(cells)), lengths[0])
 
 
 def arrow_column(values: Any) -> pa.Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import glob
 import os
 import re
 from collections.abc import Mapping
@@ -11,15 +10,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.data.paths import is_paths, parquet_files
+from headrace.data.paths import files_named, folders_below, is_paths
 from headrace.data.source import matching
 from headrace.data.tables.batching import TableSource
 from headrace.data.tables.delimited import DelimitedFile, delimited_table
 from headrace.data.tables.files import sample_of
-from headrace.data.tables.json_lines import json_table
+from headrace.data.tables.json_lines import JsonLines, json_table
 from headrace.data.tables.memory import is_in_memory, memory_table
 from headrace.data.tables.options import Options
 from headrace.data.tables.parquet import parquet_table
+from headrace.data.tables.partitions import partitioned
 from headrace.data.tables.table import GUESSED, Table
 from headrace.data.tables.tfrecord import example_table, is_tfrecord
 from headrace.errors import DataError
@@ -48,16 +48,14 @@ def open_table(
     The columns named in `types` are read as those, and the others as the data show.
     """
     options = options or Options()
-    if isinstance(data, Table):
-        table = data
-    elif isinstance(data, TableSource):
-        table = data.table
+    if isinstance(data, Table | TableSource):
+        options.require_only(["missing"], "a table that is open already")
+        table = data if isinstance(data, Table) else data.table
     elif is_in_memory(data):
+        options.require_only(["missing"], "a table in memory")
         table = memory_table(data)
     elif is_paths(data):
-        paths = _paths(data)
-        size = max(_SAMPLE_BYTES // len(paths), _FEWEST_SAMPLE_BYTES)
-        table = _joined([_file_table(path, size, options) for path in paths])
+        table = _files_table(data, options)
         guessed = pa.schema(field.with_metadata(GUESSED) for field in table.schema)
         table = dataclasses.replace(table, schema=guessed)
     else:
@@ -70,17 +68,18 @@ def open_table(
     return table.with_types(types or {})
 
 
-def _paths(data: Any) -> list[str]:
-    paths: list[str] = []
-    for pattern in map(os.fspath, data if isinstance(data, list | tuple) else [data]):
-        found = parquet_files(pattern) if os.path.isdir(pattern) else [pattern]
-        if not os.path.exists(pattern):
-            found = sorted(filter(os.path.isfile, glob.glob(pattern, recursive=True)))
-        if not found:
-            hint = " It is a folder: name its files, as in 'folder/*.csv'." * os.path.isdir(pattern)
-            raise DataError(f"No file is named like '{pattern}'.{hint}")
-        paths += map(os.path.abspath, found)  # a worker may have another working directory
-    return paths
+def _files_table(data: Any, options: Options) -> Table:
+    patterns = map(os.fspath, data if isinstance(data, list | tuple) else [data])
+    found = [(path, pattern) for pattern in patterns for path in files_named(pattern)]
+    paths = [os.path.abspath(path) for path, _ in found]  # a worker has its own working directory
+    size = max(_SAMPLE_BYTES // len(paths), _FEWEST_SAMPLE_BYTES)
+    tables = [_file_table(path, size, options) for path in paths]
+    kinds = {type(part) for table in tables for part in table.parts}
+    if kinds and DelimitedFile not in kinds:
+        used = ["missing", "encoding"] if JsonLines in kinds else ["missing"]
+        options.require_only(used, f"{tables[0].name}, which is no CSV file")
+    folders = [folders_below(pattern, path) for path, pattern in found]
+    return _joined(partitioned(tables, folders), is_text=kinds <= {DelimitedFile})
 
 
 def _file_table(path: str, sample_bytes: int, options: Options) -> Table:
@@ -98,7 +97,7 @@ def _file_table(path: str, sample_bytes: int, options: Options) -> Table:
     return read(sample_of(path, sample_bytes), options)
 
 
-def _joined(tables: list[Table]) -> Table:
+def _joined(tables: list[Table], *, is_text: bool) -> Table:
     """Columns are spelt as in the first file that has them."""
     if len(tables) == 1:
         return tables[0]
@@ -113,7 +112,7 @@ def _joined(tables: list[Table]) -> Table:
             try:
                 types[column] = pa.unify_schemas(pair, promote_options="permissive").types[0]
             except pa.ArrowException:
-                if not all(isinstance(part, DelimitedFile) for part in parts):
+                if not is_text:
                     raise DataError(
                         f"The column '{column}' is {field.type} in {table.name}, "
                         f"but {types[column]} in the files before it."

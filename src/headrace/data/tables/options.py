@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,14 @@ class Options:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:
             raise DataError(f"There is no encoding named '{self.encoding}'.") from None
+
+    def require_only(self, used: Container[str], source: str) -> None:
+        """Refuses an option that would have no effect."""
+        for field in dataclasses.fields(self):
+            if field.name not in used and getattr(self, field.name) is not field.default:
+                raise DataError(
+                    f"The option '{field.name}' has no meaning for {source}. Leave it out."
+                )
 
 
 def arrow_type(spec: Any) -> pa.DataType:

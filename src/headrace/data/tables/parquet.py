@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from headrace.data.tables.files import blaming
+from headrace.data.tables.stored import conformed
 from headrace.data.tables.table import (
     Table,
     column_named,
-    conformed,
     is_text,
     plain_schema,
     plain_type,
@@ -39,7 +39,7 @@ class RowGroup:
             names = list(dict.fromkeys(field.name for field in fields))
             # Buffering ahead would hand each read to another thread, and all cores are busy.
             options = {"metadata": metadata, "read_dictionary": encoded, "pre_buffer": False}
-            with pq.ParquetFile(self.path, **options) as file:
+            with pq.ParquetFile(self.path, page_checksum_verification=True, **options) as file:
                 for batch in file.iter_batches(rows, [self.index], names, use_threads=False):
                     yield conformed(batch, schema, source, before)
                     before += len(batch)

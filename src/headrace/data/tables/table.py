@@ -90,9 +90,15 @@ class Table:
                 fields.append(pa.field(name, type))
         return dataclasses.replace(self, schema=pa.schema(fields))
 
+    def with_gaps(self, field: pa.Field, default: Sequence[str] | None = None) -> pa.Field:
+        """The field takes the spellings of a missing cell along to the parts that read it."""
+        gaps = default if self.gaps is None else self.gaps
+        return field.with_metadata((field.metadata or {}) | {b"gaps": json.dumps(gaps)})
+
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema(map(self.with_gaps, self.schema))
         for part in self.parts:
-            yield from part.read(self.schema, rows)
+            yield from part.read(schema, rows)
 
 
 class Misfit(Exception):
@@ -118,14 +124,10 @@ def is_guessed(field: pa.Field) -> bool:
     return GUESSED.items() <= (field.metadata or {}).items()
 
 
-def with_gaps(field: pa.Field, gaps: Sequence[str] | None) -> pa.Field:
-    """The field takes the spellings of a missing cell along to the parts that read it."""
-    return field.with_metadata((field.metadata or {}) | {b"gaps": json.dumps(gaps)})
-
-
-def gaps_of(field: pa.Field, stated: Sequence[str] | None) -> Sequence[str] | None:
-    """What is stated for a file comes first."""
-    return json.loads((field.metadata or {}).get(b"gaps", "null")) if stated is None else stated
+def gaps_of(field: pa.Field, default: Sequence[str] | None = None) -> Sequence[str] | None:
+    """The spellings of a missing cell that `Table.with_gaps` has given a field."""
+    gaps: list[str] | None = json.loads((field.metadata or {}).get(b"gaps", "null"))
+    return default if gaps is None else gaps
 
 
 def column_named(names: Sequence[str], column: str, source: str, advice: str = "") -> int:
@@ -162,6 +164,8 @@ def is_list(type: pa.DataType) -> bool:
 
 def plain_type(type: pa.DataType) -> pa.DataType:
     """One type for Arrow's several layouts of the same values."""
+    if isinstance(type, pa.BaseExtensionType):
+        return plain_type(type.storage_type)
     if pa.types.is_dictionary(type):
         return plain_type(type.value_type)
     if pa.types.is_fixed_size_list(type):
@@ -177,21 +181,6 @@ def plain_type(type: pa.DataType) -> pa.DataType:
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(field.name, plain_type(field.type)) for field in schema])
-
-
-def conformed(batch: pa.RecordBatch, schema: pa.Schema, source: str, before: int) -> pa.RecordBatch:
-    """The schema's columns of a batch, with its types. `before` counts the earlier rows."""
-    columns, names = [], batch.schema.names
-    for field in schema:
-        column = batch.column(column_named(names, field.name, source))
-        encoded = pa.types.is_dictionary(column.type) and is_text(field.type)
-        wanted = pa.dictionary(pa.int32(), field.type) if encoded else field.type
-        try:
-            columns.append(require_present(cast(column, wanted), field))
-        except Misfit as misfit:
-            place, value = f"{source}, row {before + misfit.row}", column[misfit.row].as_py()
-            raise misfit.error(place[0].upper() + place[1:], field, value) from None
-    return batch_of(columns, schema, len(batch))
 
 
 def cast(column: pa.Array, type: pa.DataType) -> pa.Array:

@@ -15,7 +15,8 @@ from headrace.data.examples import message_class
 from headrace.data.source import matching
 from headrace.data.tables.files import Sample, blaming, opened
 from headrace.data.tables.objects import array_of
-from headrace.data.tables.table import Misfit, Table, batch_of, is_list, require_present
+from headrace.data.tables.stored import with_nulls
+from headrace.data.tables.table import Misfit, Table, batch_of, gaps_of, is_list, require_present
 from headrace.errors import DataError
 
 _HEADER = struct.Struct("<QI")  # a record's length, and the checksum of that length
@@ -46,7 +47,7 @@ class ExampleFile:
         if not is_list(field.type):
             values = [x[0] if x and len(x) == 1 else x or None for x in values]
         try:
-            return require_present(array_of(values, field.type), field)
+            return require_present(with_nulls(array_of(values, field.type), gaps_of(field)), field)
         except Misfit as misfit:
             place = f"'{self.path}', record {before + misfit.row + 1}"
             raise misfit.error(place, field, values[misfit.row]) from None

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from headrace.data.arrays import columns_of_records
+from headrace.data.hugging_face import stored_table
 from headrace.data.opening import as_source
 from headrace.data.paths import is_paths
-from headrace.data.source import Form, Source, require_columns
+from headrace.data.source import Form, Source, listed, require_columns
+from headrace.data.streams import Stream
 from headrace.errors import DataError
 from headrace.graph.dtypes import as_dtype, name_of
 from headrace.ops.columns import Layout
@@ -58,12 +60,12 @@ class Rows(Protocol):
 
 def rows_of(data: Any, kinds: Mapping[str, Kind] | None = None) -> Rows:
     """With `kinds`, those columns are read as they were in an earlier analysis."""
-    data = columns_of_records(data)
+    data = columns_of_records(stored_table(data))
     if isinstance(data, Mapping):
         if not any(map(is_arrow, data.values())):
             return _Columns(data)
     elif not is_paths(data) and not hasattr(data, "__arrow_c_stream__"):
-        source = as_source(data)
+        source = as_source(data, with_lists=True)
         if not source.is_table:
             return _Stream(source)
     from headrace.prep.engine.tables import TableRows
@@ -137,6 +139,8 @@ class _Stream:
         self._source = source
         self.header = tuple(map(str, source.columns))
         self.require_passes = source.require_passes
+        if isinstance(source, Stream):
+            _require_no_scalars(source)
 
     def kind(self, column: str) -> Kind:
         self._source.require_columns([column])
@@ -145,6 +149,15 @@ class _Stream:
     def chunks(self, kinds: Mapping[str, Kind]) -> list[_Pass]:
         self._source.require_columns(kinds)
         return [_Pass(self._source, kinds)]
+
+
+def _require_no_scalars(stream: Stream) -> None:
+    """A vector beside a single value may be one row, whose elements would each count as a row."""
+    if scalars := [column for column in stream.columns if not stream.sample(column).ndim]:
+        raise DataError(
+            f"The data's dicts have arrays, but a single value for {listed(scalars)}, so each may "
+            "be a batch or a record. Give a batch only arrays, and a record lists for its arrays."
+        )
 
 
 def _sliceable(column: str, values: Any) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
-from headrace.data.tables.table import Part, Table, is_list, with_gaps
+from headrace.data.tables.table import Part, Table, is_list
 from headrace.errors import DataError
 from headrace.prep.engine.sources import Batch, Kind, batch_rows
 
@@ -54,8 +54,9 @@ class TableRows:
         return kind._replace(gaps=self._table.gaps)
 
     def chunks(self, kinds: Mapping[str, Kind]) -> list[_Chunk]:
-        schema = pa.schema(with_gaps(self._table.field(x), kind.gaps) for x, kind in kinds.items())
-        return [_Chunk(part, schema, tuple(kinds), batch_rows(kinds)) for part in self._table.parts]
+        table = self._table
+        schema = pa.schema(table.with_gaps(table.field(x), kind.gaps) for x, kind in kinds.items())
+        return [_Chunk(part, schema, tuple(kinds), batch_rows(kinds)) for part in table.parts]
 
     def require_passes(self, count: int) -> None:
         pass
