@@ -9,21 +9,32 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _pausing: set[int] = set()  # the threads that turned the collector off
+_inside = threading.local()
 
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """For work that makes many objects and keeps nearly all. It serves as a decorator too."""
-    if not gc.isenabled():  # by the user, or by work that will turn it on again
+    """For work that makes many objects and keeps nearly all. It serves as a decorator too.
+
+    The cycles that the work leaves behind may hold weights. They are all young, so collecting the
+    youngest generation at the end frees them, and walks no older object.
+    """
+    if getattr(_inside, "pause", False):
         yield
         return
+    enabled = gc.isenabled()  # else the user turned it off, or work that will turn it on again
     try:
-        _pausing.add(threading.get_ident())
-        gc.disable()
+        _inside.pause = True
+        if enabled:
+            _pausing.add(threading.get_ident())
+            gc.disable()
         yield
+        gc.collect(0)
     finally:
-        gc.enable()
-        _pausing.discard(threading.get_ident())
+        _inside.pause = False
+        if enabled:
+            gc.enable()
+            _pausing.discard(threading.get_ident())
 
 
 def _resume_in_child() -> None:

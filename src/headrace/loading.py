@@ -11,7 +11,9 @@ from typing import IO, Any
 from headrace._garbage import uncollected
 from headrace.errors import FormatError, GraphError, printable
 from headrace.formats.choice import Choice
+from headrace.formats.files import OpenFile, read_file
 from headrace.formats.limits import TOO_DEEP, require_shallow
+from headrace.graph.lifetime import free_orphans
 from headrace.graph.names import quoted
 from headrace.model import Graph
 
@@ -35,7 +37,7 @@ def load(
     `signature` its inputs and outputs (by default the only one, else "serving_default").
     Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
     """
-    from headrace.formats.hr.files import memory_if_ours, name_of_file, read_all
+    from headrace.formats.hr.files import name_of_file, opened_if_ours, read_all
     from headrace.formats.locating import located
 
     if not isinstance(path, str | os.PathLike) and not hasattr(path, "read"):
@@ -45,13 +47,13 @@ def load(
     custom = {} if custom is None else custom
     if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
         raise GraphError("custom must be a dict from the names of ops to functions.")
+    free_orphans()
     choice = Choice.of(signature, tags)
     name = name_of_file(path)
     try:
-        with located(
-            Path(path) if isinstance(path, str | os.PathLike) else read_all(path)
-        ) as found:
-            if (data := memory_if_ours(found)) is not None:
+        source = Path(path) if isinstance(path, str | os.PathLike) else read_all(path)
+        with located(source) as found, opened_if_ours(found) as data:
+            if data is not None:
                 choice.require_none("headrace file")
                 graph = _restored(data, name, custom)
             else:
@@ -70,7 +72,9 @@ def load(
 
 
 @uncollected()
-def _restored(data: memoryview, name: str, custom: Mapping[str, Callable[..., Any]]) -> Graph:
+def _restored(
+    data: memoryview | OpenFile, name: str, custom: Mapping[str, Callable[..., Any]]
+) -> Graph:
     from headrace.formats.hr.functions import MissingFunction
 
     graph = Graph._restored(data, name, custom)
@@ -90,7 +94,6 @@ def _imported(
     source: Path | bytes, choice: Choice, custom: Mapping[str, Callable[..., Any]]
 ) -> Graph:
     from headrace.formats.detection import parse_model
-    from headrace.formats.files import read_file
 
     if isinstance(source, Path):
         fill = parse_model(read_file(source), source, choice)

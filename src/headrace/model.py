@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import gc
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,18 +14,21 @@ from headrace.errors import FeedError, GraphError, extra
 from headrace.formats.provenance import Provenance
 from headrace.graph import nodes
 from headrace.graph.dtypes import STRING, Array
+from headrace.graph.lifetime import free_orphans
 from headrace.graph.metadata import Metadata
 from headrace.graph.names import quoted
 from headrace.graph.op import Op
 from headrace.graph.packed import Packed
 from headrace.graph.types import Shape
 from headrace.ops.builder import Builder, Key, is_single, is_size, listed
-from headrace.ops.effects import Group
+from headrace.ops.deadlines import Deadline
 from headrace.ops.foreign import declared_type
+from headrace.ops.moments import at_one_moment, between_steps
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.training_setup import FitState
 from headrace.ops.views import Default
+from headrace.planning.backend import Limits
 from headrace.planning.cut import live_part
 from headrace.planning.plan import Plan
 from headrace.planning.planner import infer_types, make_plan
@@ -38,6 +40,7 @@ from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
 
 if TYPE_CHECKING:
+    from headrace.formats.files import OpenFile
     from headrace.runtime.profile import Profile
     from headrace.summary import Summary
 
@@ -83,7 +86,8 @@ class Graph(Builder):
     def progress(self) -> Progress:
         """The steps and whole epochs that the last fit's optimiser has done, or the file's."""
         state = self.metadata.setup.state or FitState()
-        return Progress(state.step, state.epoch)
+        with between_steps(self):
+            return Progress(state.step, state.epoch)
 
     def run(
         self,
@@ -103,24 +107,27 @@ class Graph(Builder):
         list gives a list. Without fetches, or with `hr.ALL`, the result is a dict by name. A node
         without outputs is run, and gives None. `strict` demands exactly the declared inputs.
         """
-        fed = self._fed(feeds if strict else self._as_feeds(feeds))
-        if strict:
-            require_exact(self.inputs.values(), fed)
-        names, wanted = self._wanted(fetches, fed, training)
-        request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
-        limits, watching = limits_for(threads, timeout), [*self._listeners, *listeners]
-        values = calls.execute(self._plans, request, arrays, backend, limits, watching)
-        if fetches is not ALL:
-            calls.require_present(wanted, values)
-        if names is not None:
-            return {name: x for name, x in zip(names, values, strict=True) if x is not ABSENT}
-        return values[0] if is_single(fetches) else values
+        limits = limits_for(threads, timeout)
+        return self._run(feeds, fetches, limits, training, backend, listeners, strict)
 
-    async def run_async(self, feeds: Feeds = None, fetches: Fetches = None, **options: Any) -> Any:
-        """`run` in another thread, so that the event loop goes on. It takes the same options."""
-        import asyncio
-
-        return await asyncio.to_thread(self.run, feeds, fetches, **options)
+    async def run_async(
+        self,
+        feeds: Feeds = None,
+        fetches: Fetches = None,
+        *,
+        training: bool = False,
+        backend: str = "native",
+        threads: int | None = None,
+        listeners: Iterable[Listener] = (),
+        timeout: float | None = None,
+        strict: bool = False,
+    ) -> Any:
+        """`run` in another thread, so that the event loop goes on. Cancelling it ends the run."""
+        limits = Limits(limits_for(threads, timeout).threads, deadline := Deadline(timeout))
+        return await calls.in_thread(
+            lambda: self._run(feeds, fetches, limits, training, backend, listeners, strict),
+            deadline,
+        )
 
     def run_with_gradients(
         self,
@@ -172,7 +179,6 @@ class Graph(Builder):
         fetched = listed(outputs) if names is None else names
         single = len(wanted) == 1 if outputs is None else is_single(outputs)
         backend_named(backend)
-        limits = limits_for(threads, timeout)
         seen = len(self._output_changes)
 
         def request() -> Request:
@@ -183,7 +189,9 @@ class Graph(Builder):
                 fetches = [changes.get(x, x) if isinstance(key, str) else x for key, x in pairs]
             return Request(fed, (), tuple(fetches), training)
 
-        return calls.Function(self._plans, self._listeners, request, single, backend, limits)
+        return calls.Function(
+            self, self._plans, self._listeners, request, single, backend, threads, timeout
+        )
 
     def explain(
         self,
@@ -242,7 +250,7 @@ class Graph(Builder):
         fed = self._fed(self._as_feeds(feeds))
         _, wanted = self._wanted(fetches, fed, training)
         request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
-        return profile(self._plans, request, arrays, limits_for(threads, timeout), runs)
+        return profile(self._plans, request, arrays, threads, timeout, runs)
 
     def infer(self, shapes: Mapping[Any, Sequence[int | None]] | None = None) -> Shapes:
         """The shape of each tensor when some have the given ones. Nothing is run."""
@@ -280,7 +288,10 @@ class Graph(Builder):
         if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".onnx":
             with extra("onnx", "Saving as ONNX"):
                 from headrace.formats.onnx_export.model import export
-            export(self, Path(path))
+            from headrace.edit.copying import copy
+
+            with copy(self) as snapshot:  # of one moment, whatever a fit does meanwhile
+                export(snapshot, Path(path))
         else:
             save(path, lambda: self._pieces(optimizer_state))
 
@@ -291,6 +302,29 @@ class Graph(Builder):
         self._plans.require_open()
         functions = FunctionNames(self._nodes).functions
         return self._restored, (b"".join(self._pieces()), "a pickled graph", functions)
+
+    def _run(
+        self,
+        feeds: Feeds,
+        fetches: Fetches,
+        limits: Limits,
+        training: bool,
+        backend: str,
+        listeners: Iterable[Listener],
+        strict: bool,
+    ) -> Any:
+        fed = self._fed(feeds if strict else self._as_feeds(feeds))
+        if strict:
+            require_exact(self.inputs.values(), fed)
+        names, wanted = self._wanted(fetches, fed, training)
+        request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
+        watching = [*self._listeners, *listeners]
+        values = calls.execute(self._plans, request, arrays, backend, limits, watching)
+        if fetches is not ALL:
+            calls.require_present(wanted, values)
+        if names is not None:
+            return {name: x for name, x in zip(names, values, strict=True) if x is not ABSENT}
+        return values[0] if is_single(fetches) else values
 
     def _run_packed(
         self,
@@ -311,17 +345,23 @@ class Graph(Builder):
     def _pieces(self, optimizer_state: bool = True) -> list[bytes | memoryview]:
         from headrace.formats.hr.writer import History, write_graph
 
-        history = History(self._provenance, self._plans.runs.count)
-        return write_graph(self, history, optimizer_state=optimizer_state)
+        with at_one_moment(self):
+            history = History(self._provenance, self._plans.runs.count)
+            return write_graph(self, history, optimizer_state=optimizer_state)
 
     @classmethod
     def _restored(
-        cls, data: bytes | memoryview, source: str, custom: Mapping[str, Callable[..., Any]]
+        cls,
+        data: bytes | memoryview | OpenFile,
+        source: str,
+        custom: Mapping[str, Callable[..., Any]],
     ) -> Self:
         from headrace.formats.hr.reader import read_graph
 
         graph = cls()
-        history = read_graph(graph, memoryview(data), source, custom)
+        history = read_graph(
+            graph, memoryview(data) if isinstance(data, bytes) else data, source, custom
+        )
         graph._provenance = history.provenance
         graph._plans.runs.count = history.runs
         return graph
@@ -329,15 +369,14 @@ class Graph(Builder):
     def close(self) -> None:
         """Frees the weights and the plans now. The graph cannot be used afterwards."""
         self._plans.close()
-        for node in self._nodes:  # tensors that the caller still holds must not keep weights
-            node.op = Group()
+        self._dismantle()  # tensors that the caller still holds must not keep weights
         self._truncate(0)
         self._inputs = self._outputs = self._training = None
         self._names.aliases.clear()
         self.metadata = Metadata()
         self._fit_states.clear()
         self._steps.clear()
-        gc.collect()  # the plans' private graphs are cycles
+        free_orphans()
 
     def __enter__(self) -> Self:
         return self
@@ -369,6 +408,10 @@ class Graph(Builder):
         self._gradients.clear()
         self._steps.clear()
         self._provenance = Provenance(self._provenance.format)  # the file's ops no longer count
+
+    def _drop_caches(self) -> None:
+        self._plans.forget()
+        self._steps.clear()
 
     def _perform(self, nodes: Sequence[Node], timeout: float) -> None:
         self.run({}, nodes, backend="numpy", timeout=timeout)

@@ -114,15 +114,6 @@ def test_a_long_loop_needs_no_more_memory_than_a_short_one(backend):
     assert long < short + floats(999).nbytes
 
 
-def test_dropping_a_graph_frees_its_weights_and_plans(backend, planned):
-    g = dense_graph(floats(100, 100))
-    weights = weakref.ref(g["w"].value.base)
-    result = g.run({"x": floats(1, 100)}, "y", backend=backend)
-    del g
-    gc.collect()
-    assert (weights(), planned[0](), result.shape) == (None, None, (1, 100))
-
-
 def test_close_frees_them_though_tensors_and_functions_are_still_held(backend, planned):
     with dense_graph(floats(100, 100)) as g:
         weights, y, f = weakref.ref(g["w"].value.base), g["y"], g.function(backend=backend)

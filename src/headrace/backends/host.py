@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace.errors import Error, RunError, ShapeError, Timeout
+from headrace.errors import Error, RunError, ShapeError
 from headrace.graph.op import Op, infer
 from headrace.graph.packed import Packed, unpacked
 from headrace.graph.types import ListInfo, TensorType
@@ -70,13 +69,3 @@ def for_caller(x: Tensor, value: Any) -> Any:
         return np.array(value, order="C")
     except MemoryError as error:
         raise out_of_memory(x.producer, error) from None
-
-
-class Deadline:
-    def __init__(self, timeout: float | None) -> None:
-        self._timeout = timeout
-        self._start = time.monotonic()
-
-    def check(self) -> None:
-        if self._timeout is not None and time.monotonic() - self._start > self._timeout:
-            raise Timeout(f"The run was ended after its timeout of {self._timeout:g} s.")

@@ -8,9 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from headrace.backends.host import Deadline, for_caller, require_types, run_node
+from headrace.backends.host import for_caller, require_types, run_node
 from headrace.graph.types import TensorType
+from headrace.ops.claims import Claim
 from headrace.ops.control_ops import Cond, Loop, chosen_body
+from headrace.ops.deadlines import Deadline
+from headrace.ops.sources import Cell, Variable
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.backend import Limits
 from headrace.planning.plan import Body, Plan, Step
@@ -38,14 +41,20 @@ class NumpyBackend:
 
 class Interpreter:
     def __init__(self, plan: Plan) -> None:
-        self._body = plan.body
+        self._plan, self._body = plan, plan.body
+        ops = (step.node.op for step in plan.body.walk())
+        self._read = frozenset(op.cell for op in ops if type(op) is Variable)
 
     def run(
         self, feeds: Sequence[Any], limits: Limits, observer: Observer | None = None
     ) -> list[Any]:
-        run = _Run(Deadline(limits.timeout), observer)
-        with np.errstate(all="ignore"):
-            results = run.body(self._body, list(feeds), ())
+        # As in generated code, a run sees the variables of one moment, and keeps those that it
+        # assigns to itself until it ends.
+        with Claim(self._read, self._plan.assigned, limits.deadline) as claim:
+            stored = {cell: cell.value for cell in self._read if cell.unset is None}
+            claim.end_reading()
+            with np.errstate(all="ignore"):
+                results = _Run(stored, limits.deadline, observer).body(self._body, list(feeds), ())
         # A listener may have kept the arrays.
         return [
             value
@@ -66,7 +75,10 @@ class _Finished(Exception):
 
 
 class _Run:
-    def __init__(self, deadline: Deadline, observer: Observer | None) -> None:
+    def __init__(
+        self, stored: Mapping[Cell, Any], deadline: Deadline | None, observer: Observer | None
+    ) -> None:
+        self._stored = stored  # of the variables that it only reads
         self._deadline = deadline
         self._observer = observer
         self._values: dict[Tensor, Any] = {}
@@ -89,7 +101,8 @@ class _Run:
                 values.popitem()
 
     def _step(self, step: Step, iterations: Iterations) -> None:
-        self._deadline.check()
+        if self._deadline:
+            self._deadline.check()
         node, values = step.node, self._values
         if self._observer:
             self._observer.started(node, values, iterations)
@@ -101,6 +114,8 @@ class _Run:
 
     def _outputs(self, step: Step, iterations: Iterations) -> Sequence[Any]:
         node = step.node
+        if type(node.op) is Variable and node.op.cell in self._stored:
+            return (self._stored[node.op.cell],)
         inputs = [self._values[x] for x in node.inputs]
         if isinstance(node.op, Loop):
             return self._loop(step, inputs, iterations)

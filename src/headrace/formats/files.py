@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
+
+import numpy as np
 
 from headrace.errors import FormatError
 
@@ -20,15 +21,35 @@ def read_file(path: Path) -> bytes:
     return data
 
 
-def map_file(path: Path) -> memoryview:
-    """A file's content, of which only the pages that are read take memory."""
-    with _reading(path), path.open("rb") as file:
-        try:
-            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        except (OSError, ValueError):  # it is empty, or its file system cannot map
-            data = memoryview(file.read())
-    _require_content(data, path)
-    return data
+class OpenFile:
+    """A file that is read in slices, each into memory of its own.
+
+    A map would save the copy, but would change with the file, and end the process if that shrank.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with _reading(path):
+            self._file = path.open("rb")
+            self._size = os.fstat(self._file.fileno()).st_size
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, part: slice) -> memoryview:
+        start, stop, _ = part.indices(self._size)
+        memory = np.empty(max(stop - start, 0), np.uint8).data  # NumPy asks for huge pages
+        with _reading(self._path):
+            self._file.seek(start)
+            if self._file.readinto(memory) != len(memory):
+                raise FormatError(f"the file '{self._path.name}' was cut off while it was read.")
+        return memory.toreadonly()
+
+    def require_content(self) -> None:
+        _require_content(self[: len(_LFS_POINTER)], self._path)
+
+    def close(self) -> None:
+        self._file.close()
 
 
 def file_beside(model: Path, name: object, what: str) -> Path:

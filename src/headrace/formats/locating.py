@@ -28,7 +28,7 @@ _KINDS = (
 
 @contextlib.contextmanager
 def located(source: Path | bytes) -> Iterator[Path | bytes]:
-    """What was unpacked is deleted afterwards. Maps of its files stay valid."""
+    """What was unpacked is deleted afterwards."""
     with contextlib.ExitStack() as stack:
         source = _model_at(source) if isinstance(source, Path) else source
         if file := _archive(source, stack):

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Generic
 
 from headrace.errors import MAX_PARTS, MAX_RANK, FormatError, GraphError, ShapeError
+from headrace.graph.lifetime import Anchor, dismantle
 from headrace.graph.names import Names
 from headrace.graph.nodes import Block, Node, V
 from headrace.graph.op import Op, infer
@@ -29,6 +30,7 @@ class Dataflow(Generic[V]):
     _value_class: type[V]
 
     def __init__(self) -> None:
+        self._anchor = Anchor(self)
         self._nodes: list[Node[V]] = []
         self._names: Names[V] = Names()
         self._root: Block[V] = Block(self)
@@ -70,6 +72,13 @@ class Dataflow(Generic[V]):
             yield
         finally:
             self._controls = outer
+
+    def _drop_caches(self) -> None:
+        """Lets go of what can be made again. Called when the graph's last holder drops it."""
+
+    def _dismantle(self) -> None:
+        """Takes the ops, and with them the weights, from all nodes that the graph knows of."""
+        dismantle(self)
 
     def _apply(self, op: Op, inputs: Sequence[V] = (), name: str | None = None) -> tuple[V, ...]:
         """The outputs of a new node. Planning overrides this to simplify as it goes."""

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from headrace.errors import GraphError
 from headrace.graph.dtypes import DType
 from headrace.graph.op import Op
 from headrace.graph.types import Dims, Shape, TensorType
+
+if TYPE_CHECKING:
+    from headrace.graph.dataflow import Dataflow
 
 BACKWARD = " in the backward pass"  # ends the origin of a gradient's nodes
 
@@ -56,12 +59,21 @@ class Block(Generic[V]):
     A node may read tensors of the blocks around its own.
     """
 
-    __slots__ = ("depth", "effects", "graph", "owner", "parameters", "parent", "repeats", "results")
+    __slots__ = (
+        "_anchor",
+        "depth",
+        "effects",
+        "owner",
+        "parameters",
+        "parent",
+        "repeats",
+        "results",
+    )
 
     def __init__(
-        self, graph: object, parent: Block[V] | None = None, repeats: bool = False
+        self, graph: Dataflow[V], parent: Block[V] | None = None, repeats: bool = False
     ) -> None:
-        self.graph = graph
+        self._anchor = graph._anchor
         self.parent = parent
         self.repeats = repeats
         self.depth: int = parent.depth + 1 if parent else 0
@@ -69,6 +81,10 @@ class Block(Generic[V]):
         self.parameters: tuple[V, ...] = ()
         self.results: tuple[V, ...] = ()
         self.effects: tuple[Node[V], ...] = ()  # run with the block, though no result needs them
+
+    @property
+    def graph(self) -> Any:
+        return self._anchor.graph()
 
     @property
     def loop(self) -> Block[V] | None:

@@ -1,4 +1,4 @@
-"""Turns at variables, among threads. A run that writes some in place has them to itself."""
+"""Readers-writer locks on sets of variables, and on whatever else threads take turns at."""
 
 from __future__ import annotations
 
@@ -6,48 +6,92 @@ import os
 import threading
 import weakref
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
+
+from headrace.ops.deadlines import Deadline, next_wait
+
+Items: TypeAlias = frozenset[Hashable]
+
+_NOTHING: Items = frozenset()
 
 
 class Claim:
-    """A context in which no other thread claims any of these items. Claims are met in order."""
+    """A context in which no other thread writes what it `reads`, or claims what it `writes`.
+
+    All items are taken at once, and claims are granted in order. But a thread that holds a claim
+    goes ahead of those that wait, since they may be waiting for it.
+    """
 
     lock: ClassVar[threading.RLock]
-    """Whoever holds it sees no claim begin or end. Waiting for a turn gives it up meanwhile."""
+    """Whoever holds it sees no claim begin or end. All graphs share it, so hold it briefly."""
 
     _changed: ClassVar[threading.Condition]
     _queue: ClassVar[list[Claim]]
 
-    def __init__(self, items: frozenset[Hashable], *, in_place: bool = False) -> None:
-        self._items, self._thread, self._in_place = items, threading.get_ident(), in_place
-        self.interrupts = False  # a run of this thread that is writing one of the items in place
+    __slots__ = ("_deadline", "_granted", "_in_place", "_reads", "_thread", "_writes")
+
+    def __init__(
+        self,
+        reads: Items = _NOTHING,
+        writes: Items = _NOTHING,
+        deadline: Deadline | None = None,
+        *,
+        in_place: bool = False,
+    ) -> None:
+        self._reads, self._writes, self._deadline = reads, writes, deadline
+        self._thread, self._in_place, self._granted = threading.get_ident(), in_place, False
 
     def __enter__(self) -> Claim:
         with Claim.lock:
-            Claim._queue.append(self)
-            if len(Claim._queue) > 1:
-                self._wait()
+            try:
+                Claim._queue.append(self)
+                for other in Claim._queue:
+                    if other._thread != self._thread:
+                        while self._is_blocked():
+                            Claim._changed.wait(next_wait(self._deadline))
+                        break
+                self._granted = True
+            except BaseException:
+                self.__exit__()
+                raise
         return self
 
     def __exit__(self, *_: object) -> None:
         with Claim.lock:
-            Claim._queue.remove(self)
-            if Claim._queue:
-                Claim._changed.notify_all()
+            if self in Claim._queue:  # a fork empties it
+                Claim._queue.remove(self)
+            for other in Claim._queue:
+                if not other._granted:
+                    Claim._changed.notify_all()
+                    break
 
-    def _wait(self) -> None:
-        def earlier() -> list[Claim]:
-            return Claim._queue[: Claim._queue.index(self)]
+    def end_reading(self) -> None:
+        """Gives up the items that it only reads."""
+        with Claim.lock:
+            self._reads = _NOTHING
+            Claim._changed.notify_all()
 
-        # What this thread holds already is not waited for: those behind it wait for this thread.
-        held = [x for x in earlier() if x._thread == self._thread]
-        wanted = self._items.difference(*(x._items for x in held))
-        self.interrupts = any(x._in_place and x._items & self._items for x in held)
-        try:
-            Claim._changed.wait_for(lambda: all(wanted.isdisjoint(x._items) for x in earlier()))
-        except BaseException:
-            self.__exit__()
-            raise
+    def interrupts(self, item: Hashable) -> bool:
+        """Whether this thread is within a run that writes the item in place."""
+        with Claim.lock:
+            own = (x for x in Claim._queue if x._thread == self._thread)
+            return any(x._in_place and item in x._writes for x in own)
+
+    def _is_blocked(self) -> bool:
+        queue = Claim._queue
+        nested = any(x._granted and x._thread == self._thread for x in queue)
+        ahead = 0 if nested else queue.index(self)
+        return any(
+            x._thread != self._thread and (x._granted or place < ahead) and self._conflicts(x)
+            for place, x in enumerate(queue)
+        )
+
+    def _conflicts(self, other: Claim) -> bool:
+        return not (
+            self._writes.isdisjoint(other._writes)
+            and self._writes.isdisjoint(other._reads)
+            and self._reads.isdisjoint(other._writes)
+        )
 
 
 _locks: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -74,15 +74,21 @@ class Cell:
     def value(self) -> Array:
         if verify := self._verify:
             verify()
-        with self.claim() as claim:
-            if claim.interrupts and self._own is not None:
+        with Claim(reads=frozenset([self])) as claim:
+            if self._own is not None and claim.interrupts(self):
                 self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
                 return frozen(self._own.copy())
             self._own = None
             return self.unverified
 
+    def __copy__(self) -> Cell:
+        """A variable of its own, with the value that this one has now."""
+        cell = Cell(self.value, self.trainable, unset=self.unset)
+        cell.settings = dict(self.settings)
+        return cell
+
     def claim(self) -> Claim:
-        return Claim(frozenset([self]))
+        return Claim(writes=frozenset([self]))
 
     def read(self) -> Array:
         if self.unset is not None:
@@ -94,7 +100,7 @@ class Cell:
 
     def replace(self, value: Array) -> None:
         with self.claim() as claim, Claim.lock:
-            if claim.interrupts and self._own is not None:  # a run points to it
+            if self._own is not None and claim.interrupts(self):  # a run points to it
                 self._own[...] = value
             else:
                 self.unverified, self._own = frozen(value), None

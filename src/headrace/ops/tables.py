@@ -141,7 +141,7 @@ class ReadTable(Op):
         )
 
     def evaluate(self) -> tuple[Array, Array]:
-        with Claim.lock:
+        with Claim(reads=frozenset([self.keys, self.values])):
             if self.keys.unset is not None:
                 raise RunError(
                     f"The table '{self.keys.unset}' is not filled yet. Run its initialiser first."
@@ -173,7 +173,7 @@ class WriteTable(Op):
         return ()
 
     def evaluate(self, keys: Array, *values: Array) -> tuple[()]:
-        with Claim.lock:
+        with Claim(writes=frozenset([self.keys, self.values])):
             kept = 0 if self.change == "replace" else None
             old_keys, old_values = self.keys.value[:kept], self.values.value[:kept]
             every_key = np.concatenate([old_keys, keys])

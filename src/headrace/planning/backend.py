@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
+    from headrace.ops.deadlines import Deadline
     from headrace.ops.tensor import Node
     from headrace.planning.plan import Plan
 
@@ -14,7 +15,7 @@ class Limits(NamedTuple):
     """What one run may use."""
 
     threads: int
-    timeout: float | None = None
+    deadline: Deadline | None = None
 
 
 class Reading(NamedTuple):

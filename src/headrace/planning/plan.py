@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from headrace.ops.builder import Builder
 from headrace.ops.sources import Cell, Constant, Variable
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.assumptions import Assumptions
@@ -61,3 +62,7 @@ class Plan:
     weights: WeightStore
     assumptions: Assumptions
     assigned: frozenset[Cell]  # the variables that it may change
+    graph: Builder  # the private one
+
+    def __del__(self) -> None:
+        self.graph._dismantle()  # its nodes are cycles, which would keep the weights

@@ -51,6 +51,7 @@ def make_plan(
         weights=weights,
         assumptions=cut.assumptions,
         assigned=frozenset(cut.changed),
+        graph=graph,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 
 from headrace.errors import FeedError
 from headrace.graph.names import quoted
+from headrace.ops.deadlines import Deadline, next_wait
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.backend import Limits
 from headrace.planning.request import Request
 from headrace.runtime.feeds import fitted, require_agreement
 from headrace.runtime.listeners import Listener, require_listeners
 from headrace.runtime.observer import watches_nodes
-from headrace.runtime.plans import ABSENT, PlanCache, Prepared, backend_named, not_taken
+from headrace.runtime.plans import ABSENT, PlanCache, Prepared, backend_named, limits_for, not_taken
 
 
 def request_for(
@@ -40,8 +42,28 @@ def execute(
     watching = [listener for listener in listeners if watches_nodes(listener)]
     if watching:
         backend_named(backend)  # a wrong name is an error with listeners too
-    prepared = plans.prepared(request, "numpy" if watching else backend, arrays)
+    prepared = plans.prepared(request, "numpy" if watching else backend, arrays, limits.deadline)
     return prepared.run(arrays, limits, watching)
+
+
+async def in_thread(run: Callable[[], Any], deadline: Deadline) -> Any:
+    """Awaits a run in the event loop's executor. Time in that one's queue counts as the run's."""
+    import asyncio
+
+    def checked() -> Any:
+        started.set()
+        deadline.check()
+        return run()
+
+    started = threading.Event()
+    running = asyncio.ensure_future(asyncio.to_thread(checked))
+    try:
+        while not (started.is_set() or running.done()):
+            await asyncio.wait([running], timeout=next_wait(deadline))
+        return await running
+    finally:
+        deadline.cancel()
+        running.cancel()
 
 
 def require_present(fetches: Sequence[Tensor | Node], values: list[Any]) -> None:
@@ -58,12 +80,14 @@ class Function:
 
     def __init__(
         self,
+        graph: object,
         plans: PlanCache,
         listeners: Sequence[Listener],
         request: Callable[[], Request],
         single: bool,
         backend: str,
-        limits: Limits,
+        threads: int | None,
+        timeout: float | None,
     ) -> None:
         self._plans = plans
         self._listeners = listeners  # the graph's own list, so that later ones count too
@@ -71,31 +95,33 @@ class Function:
         self._request, self._generation = request(), plans.generation
         self._single = single
         self._backend = backend
-        self._limits = limits
+        self._limits, self._timeout = limits_for(threads, timeout), timeout
         self._last: tuple[list[tuple[Any, ...]], Prepared] | None = None
+        self._graph = graph  # last, so that it is dropped after the tensors above
 
     def __call__(self, *values: Any) -> Any:
         if self._generation != self._plans.generation:
             self._request, self._last = self._current_request(), None
             self._generation = self._plans.generation
+        limits = self._limits
+        if self._timeout is not None:
+            limits = Limits(limits.threads, Deadline(self._timeout))
         # Arrays like those of the last call need no checks, and go straight to the executable.
         last = self._last
         forms = [(x.dtype, x.shape) if type(x) is np.ndarray else None for x in values]
         if last is not None and last[0] == forms and not self._listeners:
-            results = last[1].executable.run(values, self._limits)
+            results = last[1].executable.run(values, limits)
         else:
-            results = self._checked_call(values)
+            results = self._checked_call(values, limits)
         return results[0] if self._single else results
 
-    def _checked_call(self, values: Sequence[Any]) -> list[Any]:
+    def _checked_call(self, values: Sequence[Any], limits: Limits) -> list[Any]:
         feeds, _, fetches, training = self._request
         if len(values) != len(feeds):
             names = quoted(x.name for x in feeds) or "no feeds"
             raise FeedError(f"The function takes {names}, but was given {len(values)} values.")
         request, arrays = request_for(feeds, values, fetches, training)
-        results = execute(
-            self._plans, request, arrays, self._backend, self._limits, self._listeners
-        )
+        results = execute(self._plans, request, arrays, self._backend, limits, self._listeners)
         require_present(fetches, results)
         if not self._listeners and all(x.type.items is None and x.dtype != object for x in feeds):
             prepared = self._plans.prepared(request, self._backend, arrays)

@@ -6,7 +6,7 @@ import copy
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from headrace.backends.numpy import Interpreter, NumpyBackend
 from headrace.errors import GraphError, RunError
 from headrace.graph.dtypes import STRING
 from headrace.graph.packed import Packed
-from headrace.ops.claims import lock_freed_by_fork
+from headrace.ops.claims import Claim, lock_freed_by_fork
+from headrace.ops.deadlines import Deadline, uncounted
 from headrace.ops.tensor import Tensor
 from headrace.planning.assumptions import shapes_of
 from headrace.planning.backend import Backend, Executable, Limits
@@ -29,6 +30,8 @@ from headrace.runtime.observer import Observer
 
 MAX_PLANS = 32
 ABSENT: Any = object()  # in place of a tensor in a branch that was not taken
+
+_Key: TypeAlias = tuple[Request, str, int]
 
 
 def backend_named(name: str) -> Backend:
@@ -43,11 +46,12 @@ def backend_named(name: str) -> Backend:
 
 
 def limits_for(threads: int | None, timeout: float | None) -> Limits:
+    """Those of one run, which starts now."""
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise GraphError(f"threads must be a positive integer or None, not {threads!r}.")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
         raise GraphError(f"timeout must be a number of seconds or None, not {timeout!r}.")
-    return Limits(threads or available_cores(), timeout)
+    return Limits(threads or available_cores(), None if timeout is None else Deadline(timeout))
 
 
 class RunCounter:
@@ -149,7 +153,7 @@ def not_taken(fetch: Tensor) -> RunError:
 class PlanCache:
     def __init__(self) -> None:
         self.weights = WeightStore()
-        self._plans: OrderedDict[tuple[Request, str, int], Prepared] = OrderedDict()
+        self._plans: OrderedDict[_Key, Prepared] = OrderedDict()
         self._alive: weakref.WeakSet[Prepared] = weakref.WeakSet()  # functions keep theirs
         self.runs = RunCounter()
         self._lock = lock_freed_by_fork()
@@ -160,22 +164,46 @@ class PlanCache:
         if self._closed:
             raise closed()
 
-    def prepared(self, request: Request, backend_name: str, feeds: Sequence[Any] = ()) -> Prepared:
+    def prepared(
+        self,
+        request: Request,
+        backend_name: str,
+        feeds: Sequence[Any] = (),
+        deadline: Deadline | None = None,
+    ) -> Prepared:
+        """The cached plan, or a new one. Only threads that want the same plan wait for it."""
+        if found := self._cached(request, backend_name, feeds)[1]:
+            return found
+        with Claim(writes=frozenset([(self, request, backend_name)]), deadline=deadline):
+            generation, (key, found) = self.generation, self._cached(request, backend_name, feeds)
+            if found:
+                return found
+            with uncounted(deadline):
+                backend = backend_named(backend_name)
+                plan = make_plan(request, backend, self.weights, shapes_of(feeds))
+                prepared = Prepared(request, plan, backend, self.runs)
+            with self._lock:
+                self.require_open()
+                self._alive.add(prepared)
+                if generation == self.generation:
+                    self._plans[key] = prepared
+                # Freeing code waits for LLVM, and so must not happen under the lock.
+                _evicted = self._plans.popitem(last=False) if len(self._plans) > MAX_PLANS else None
+            return prepared
+
+    def _cached(
+        self, request: Request, backend_name: str, feeds: Sequence[Any]
+    ) -> tuple[_Key, Prepared | None]:
         """A request has several plans only where one makes assumptions that these feeds break."""
         key = request, backend_name, 0
         with self._lock:
             self.require_open()
-            while key in self._plans and not self._plans[key].serves(feeds):
+            while found := self._plans.get(key):
+                if found.serves(feeds):
+                    self._plans.move_to_end(key)
+                    break
                 key = request, backend_name, key[2] + 1
-            if key not in self._plans:
-                backend = backend_named(backend_name)
-                plan = make_plan(request, backend, self.weights, shapes_of(feeds))
-                self._plans[key] = Prepared(request, plan, backend, self.runs)
-                self._alive.add(self._plans[key])
-                if len(self._plans) > MAX_PLANS:
-                    self._plans.popitem(last=False)
-            self._plans.move_to_end(key)
-            return self._plans[key]
+        return key, found
 
     def forget(self) -> None:
         with self._lock:

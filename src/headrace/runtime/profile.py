@@ -12,12 +12,12 @@ from typing import Any
 
 from headrace.errors import FormatError, GraphError, printable_lines
 from headrace.planning.assumptions import shapes_of
-from headrace.planning.backend import Limits, Reading
+from headrace.planning.backend import Reading
 from headrace.planning.plan import Step
 from headrace.planning.planner import make_plan
 from headrace.planning.request import Request
 from headrace.runtime.explain import StepReport, step_reports
-from headrace.runtime.plans import PlanCache, Prepared
+from headrace.runtime.plans import PlanCache, Prepared, limits_for
 
 _SECONDS = 1
 _FEWEST_RUNS, _MOST_RUNS = 5, 1000
@@ -98,23 +98,29 @@ class Profile:
 
 
 def profile(
-    plans: PlanCache, request: Request, feeds: Sequence[Any], limits: Limits, runs: int | None
+    plans: PlanCache,
+    request: Request,
+    feeds: Sequence[Any],
+    threads: int | None,
+    timeout: float | None,
+    runs: int | None,
 ) -> Profile:
     from headrace.backends.native.backend import NativeBackend  # LLVM takes long to import
 
+    threads = limits_for(threads, timeout).threads
     if runs is not None and (not isinstance(runs, int) or runs < 1):
         raise GraphError(f"runs must be a positive integer or None, not {runs!r}.")
     readings: list[Mapping[Step, Reading]] = []
     backend, shapes = NativeBackend(report=readings.append), shapes_of(feeds)
     plan = make_plan(request, backend, plans.weights, shapes)
     prepared = Prepared(request, plan, backend, plans.runs)
-    prepared.run(feeds, limits)
+    prepared.run(feeds, limits_for(threads, timeout))
     readings.clear()  # the first run allocates
     end = time.perf_counter() + _SECONDS
     while len(readings) < (runs or _FEWEST_RUNS) or (
         runs is None and len(readings) < _MOST_RUNS and time.perf_counter() < end
     ):
-        prepared.run(feeds, limits)
+        prepared.run(feeds, limits_for(threads, timeout))
 
     steps = []
     for step, report in step_reports(plan, dict(zip(request.feeds, shapes, strict=True))).items():
@@ -123,4 +129,4 @@ def profile(
             nanoseconds, calls, flops, moved = map(statistics.median_low, columns)
             figures = {"calls": calls, "ms": nanoseconds / 1e6, "flops": flops, "bytes": moved}
             steps.append(StepProfile(**vars(report), **figures))
-    return Profile(tuple(steps), len(readings), limits.threads)
+    return Profile(tuple(steps), len(readings), threads)

@@ -7,24 +7,30 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from headrace.backends.host import Deadline
 from headrace.backends.native.codegen.compiler import Library
 from headrace.backends.native.lowered import Lowered
 from headrace.backends.native.machine import instructions
-from headrace.backends.native.machine.instructions import BUDGET, FINISHED, POSITION, THREADS
+from headrace.backends.native.machine.instructions import (
+    BUDGET,
+    FINISHED,
+    LONGEST_SLICE,
+    NEXT_TASK,
+    POSITION,
+    SHORTEST_SLICE,
+    SLICE,
+    THREADS,
+)
 from headrace.backends.native.machine.memory import Frame, aligned_copy
 from headrace.backends.native.machine.threads import MAX_THREADS, pool_for
 from headrace.ops.claims import Claim
+from headrace.ops.deadlines import Deadline, uncounted
 from headrace.ops.sources import Cell
 from headrace.planning.backend import Limits, Reading
 from headrace.planning.plan import Step
 
 Report: TypeAlias = Callable[[Mapping[Step, Reading]], None]
 
-# Cycles between returns to Python. Each return must win the GIL back, so without a timeout they
-# are only as frequent as Ctrl-C needs.
-_BUDGET = 300_000_000
-_BUDGET_WITH_TIMEOUT = 10_000_000
+_CYCLES_PER_SECOND = 1e8  # far fewer than a core does, since the costs of kernels are rough
 _MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
 
 
@@ -40,9 +46,9 @@ class NativeExecutable:
         self._program = program = context.program
         self._pool = pool_for(lowered.target)
         self._library = Library(routines.values(), lowered.target)
-        self._words = lowered.words
+        self._lowered = lowered  # the program lasts as long as this
         first = program.first_values
-        first[instructions.PROGRAM] = self._words.ctypes.data
+        first[instructions.PROGRAM] = lowered.words.ctypes.data
         first[instructions.FORK_JOIN] = self._pool.fork_join
         first[instructions.POOL] = self._pool.address
         for slot, routine in routines.items():
@@ -57,15 +63,20 @@ class NativeExecutable:
             frame = self._frames.pop()
         except IndexError:
             frame = Frame(self._program.first_values)
-        if frame.changes != Cell.changes:
-            self._point_to_weights(frame)
         for feed, value in zip(self._feeders, feeds, strict=True):
             feed(frame, value)
         if self._assigned:
-            with Claim(self._assigned, in_place=True):
+            with Claim(self._read, self._assigned, limits.deadline, in_place=True) as claim:
+                if frame.changes != Cell.changes and self._is_outdated(frame):
+                    self._point_to_weights(frame, limits.deadline)
+                if self._read:
+                    claim.end_reading()
                 self._point_to_variables(frame)
                 results = self._drive(frame, limits)
         else:
+            if frame.changes != Cell.changes and self._is_outdated(frame):
+                with Claim(self._read, deadline=limits.deadline):
+                    self._point_to_weights(frame, limits.deadline)
             results = self._drive(frame, limits)
         if self._report:
             self._report(frame)
@@ -76,40 +87,50 @@ class NativeExecutable:
         return results
 
     def _drive(self, frame: Frame, limits: Limits) -> list[Any]:
-        threads, timeout = limits
+        threads, deadline = limits
         if threads > self._pool.threads:
             self._pool.grow(threads := min(threads, MAX_THREADS))
         slots, drive = frame.slots, self._pool.drive
-        budget = _BUDGET if timeout is None else _BUDGET_WITH_TIMEOUT
-        deadline = None if timeout is None else Deadline(timeout)
-        slots[POSITION], slots[THREADS], slots[BUDGET] = 0, threads, budget
+        slots[POSITION], slots[THREADS], slots[BUDGET] = 0, threads, LONGEST_SLICE
+        if deadline:
+            slots[BUDGET] = slots[SLICE] = _slice_before(deadline)
         if (position := drive(frame.address)) != FINISHED:
             with np.errstate(all="ignore"):  # too slow to enter for each step, or for a tiny run
                 while position != FINISHED:
                     if deadline:
                         deadline.check()
-                    slots[POSITION], slots[BUDGET] = self._take_over(frame, position), budget
+                        slots[SLICE] = _slice_before(deadline)
+                    if not slots[NEXT_TASK]:
+                        position = self._take_over(frame, position)
+                    slots[POSITION], slots[BUDGET] = position, slots[SLICE]
                     position = drive(frame.address)
+        if deadline:
+            slots[SLICE] = LONGEST_SLICE
         return [collect(frame) for collect in self._collectors]
 
-    def _point_to_weights(self, frame: Frame) -> None:
+    def _is_outdated(self, frame: Frame) -> bool:
         frame.changes = Cell.changes
-        if frame.weights_version == sum(cell.version for cell in self._read):
-            return
-        with Claim(self._read):
-            frame.weights_version = sum(cell.version for cell in self._read)
+        return frame.weights_version != sum(cell.version for cell in self._read)
+
+    def _point_to_weights(self, frame: Frame, deadline: Deadline | None) -> None:
+        """Their variables must be claimed."""
+        frame.weights_version = sum(cell.version for cell in self._read)
+        with uncounted(deadline):
             frame.weights = self._program.weight_arrays()
         for slot, array in frame.weights.items():
             frame.slots[slot] = array.ctypes.data
 
     def _point_to_variables(self, frame: Frame) -> None:
-        with Claim.lock:
-            for slot, cell in self._variables:
-                if (array := cell.writable(aligned_copy)) is not frame.variables.get(slot):
-                    frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
+        for slot, cell in self._variables:
+            if (array := cell.writable(aligned_copy)) is not frame.variables.get(slot):
+                frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
 
     def _take_over(self, frame: Frame, position: int) -> int:
         """Does what an instruction left for, and gives the position to go on from."""
         handler, following = self._program.handlers[position]
         resumed = handler(frame)
         return following if resumed is None else resumed
+
+
+def _slice_before(deadline: Deadline) -> int:
+    return int(min(max(deadline.remaining * _CYCLES_PER_SECOND, SHORTEST_SLICE), LONGEST_SLICE))

@@ -25,6 +25,7 @@ class Lowered:
         self.plan, self.target = plan, target
         self._lower((), metered)
         if self.context.overwritten:  # some readings of variables outlive an assignment
+            self.context.program.clear()
             self._lower(self.context.overwritten, metered)
         results, program = plan.body.results, self.context.program
         repeats = Counter(results)
@@ -32,6 +33,10 @@ class Lowered:
         program.add(instructions.Finish())
         self.words = np.array(program.words(), np.int64)
         self.routines: dict[int, Routine] = {**program.kernels, **program.loops}  # by their slots
+
+    def __del__(self) -> None:
+        if hasattr(self, "context"):
+            self.context.program.clear()
 
     def _lower(self, copied_variables: Container[Cell], metered: bool) -> None:
         self.context = Context(self.target, self.plan, copied_variables, metered)

@@ -1,10 +1,9 @@
-"""Paths and file objects: mapping a file, and replacing one so that no failure leaves half."""
+"""Paths and file objects: opening a file, and replacing one so that no failure leaves half."""
 
 from __future__ import annotations
 
 import contextlib
 import io
-import mmap
 import os
 import secrets
 import stat
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 from headrace.errors import FormatError, GraphError
+from headrace.formats.files import OpenFile
 from headrace.formats.hr.container import START_BYTES, is_container
 
 Pieces: TypeAlias = Sequence[bytes | memoryview]
@@ -24,24 +24,16 @@ def name_of_file(file: object) -> str:
     return f"'{os.fspath(name)}'" if isinstance(name, str | os.PathLike) else "the file object"
 
 
-def memory_if_ours(source: Path | bytes) -> memoryview | None:
-    """The memory of a file of ours. Any other is left for the other formats to judge."""
+@contextlib.contextmanager
+def opened_if_ours(source: Path | bytes) -> Iterator[memoryview | OpenFile | None]:
+    """The content of a file of ours. Any other is left for the other formats to judge."""
     if isinstance(source, bytes):
-        return memoryview(source) if is_container(source[:START_BYTES]) else None
-    with contextlib.suppress(OSError):
-        if source.is_file():  # a look at the start of a pipe would use it up
-            with source.open("rb") as file:
-                if is_container(file.read(START_BYTES)):
-                    return _memory_of(file)
-    return None
-
-
-def _memory_of(file: IO[bytes]) -> memoryview:
-    try:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError:  # not every file system can map
-        file.seek(0)
-        return memoryview(file.read())
+        yield memoryview(source) if is_container(source[:START_BYTES]) else None
+    elif os.path.isfile(source):  # a look at the start of a pipe would use it up
+        with contextlib.closing(OpenFile(source)) as file:
+            yield file if is_container(bytes(file[:START_BYTES])) else None
+    else:
+        yield None
 
 
 def read_all(file: IO[bytes]) -> bytes:
@@ -97,7 +89,7 @@ def _write_all(file: IO[bytes], pieces: Pieces) -> None:
 
 
 def replace_file(path: Path, pieces: Pieces) -> None:
-    """Afterwards the path holds the new file or the old one. A map of the old one stays valid."""
+    """Afterwards the path holds the new file or the old one."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise FormatError("something other than a file is in its place.")

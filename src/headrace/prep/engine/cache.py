@@ -58,8 +58,7 @@ class Cache:
     def read(self, entry: Path | None) -> Summary | None:
         """A damaged entry counts as none."""
         with contextlib.suppress(OSError, pickle.UnpicklingError):
-            data = entry.read_bytes() if entry else b""
-            if data[:32] == hashlib.sha256(data[32:]).digest():
+            if entry and (data := entry.read_bytes())[:32] == _checksum(entry, data[32:]):
                 return Summary(*_PlainData(io.BytesIO(data[32:])).load())
         return None
 
@@ -75,4 +74,9 @@ class Cache:
         with contextlib.suppress(OSError):  # `replacing` will name the trouble
             entry.parent.mkdir(parents=True, exist_ok=True)
         with replacing(entry) as temporary:
-            temporary.write_bytes(hashlib.sha256(data).digest() + data)
+            temporary.write_bytes(_checksum(entry, data) + data)
+
+
+def _checksum(entry: Path, data: bytes) -> bytes:
+    """Covers the name too, so that one entry cannot pass for another."""
+    return hashlib.sha256(entry.name.encode() + data).digest()

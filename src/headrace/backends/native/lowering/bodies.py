@@ -35,6 +35,7 @@ def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> 
             else:
                 lower_native(context, step)
         context.release(releases)
+        context.program.assigns = False
 
 
 def _leave_to_numpy(context: Context, step: Step) -> None:

@@ -207,7 +207,7 @@ class Context:
 
     def overwrite(self, cell: Cell, in_step: Iterable[Tensor] = ()) -> int:
         """The pointer to a variable that a step changes, each element after reading `in_step`'s."""
-        place = self.variables[cell]
+        place, self.program.assigns = self.variables[cell], True
         spent = sum(x in self.dying and self._places.get(x) == place for x in in_step)
         if place.buffers[0].users > 1 + spent:
             self.overwritten.add(cell)

@@ -17,7 +17,12 @@ from headrace.graph.dtypes import BOOL, INT32, INT64, DType, as_dtype
 from headrace.ops.functions import FLOOR_DIVIDE
 
 # The first slots of every frame. The workspace is a buffer, and so takes two.
-PROGRAM, POSITION, THREADS, BUDGET, FORK_JOIN, POOL, WORKSPACE, _ = RESERVED_SLOTS = range(8)
+RESERVED_SLOTS = range(10)
+PROGRAM, POSITION, THREADS, BUDGET, SLICE, NEXT_TASK, FORK_JOIN, POOL, WORKSPACE, _ = RESERVED_SLOTS
+
+# The cycles that a thread works between returns to Python. Each return must win the GIL back, so
+# they are only as frequent as Ctrl-C needs, until a timeout is near.
+SHORTEST_SLICE, LONGEST_SLICE = 10_000_000, 300_000_000
 
 FINISHED = -1
 _PARALLEL_CYCLES = 30_000  # a shorter kernel is done before another thread has its data
@@ -158,17 +163,30 @@ class Launch(Instruction):
 
 
 def call_kernel(m: Machine, arguments: Value) -> None:
-    """Calls the kernel of the current `Launch`, on several threads if it is worth it."""
+    """Calls the kernel of the current `Launch`, on several threads if it is worth it.
+
+    A long kernel runs a slice of its tasks at a time. In between, the instruction leaves with
+    NEXT_TASK set, and goes on from there when it is resumed.
+    """
     code = m.code
     kernel, tasks, cycles = (code.value(m.get(m.operand(index))) for index in range(3))
     threads, status = tasks.minimum(m.get(THREADS)), code.variable(0)
+    begin, end = code.variable(0), code.variable(tasks)
+    with code.when(cycles > SHORTEST_SLICE, rarely=True):
+        rounds = tasks // (cycles // m.get(SLICE) + 1) + 1  # in which each thread takes a task
+        begin.value = m.get(NEXT_TASK)
+        end.value = tasks.minimum(begin.value + rounds * threads)
+        m.set(NEXT_TASK, 0)
     shared = (threads > 1) & (cycles >= _PARALLEL_CYCLES)
     with code.when(shared):
-        job = kernel, arguments, tasks, threads, m.get(WORKSPACE)
+        job = kernel, arguments, begin.value, end.value, threads, m.get(WORKSPACE)
         status.value = code.call(m.get(FORK_JOIN), m.get(POOL), *job)
     with code.when(~shared):
-        status.value = code.call(kernel, arguments, 0, tasks, m.get(WORKSPACE))
+        status.value = code.call(kernel, arguments, begin.value, end.value, m.get(WORKSPACE))
     _leave_if(m, status.value > 0)
+    with code.when(end.value < tasks, rarely=True):
+        m.set(NEXT_TASK, end.value)
+        m.leave()
 
 
 @immutable

@@ -32,12 +32,14 @@ class Label:
 class Program:
     def __init__(self) -> None:
         self.first_values = [0] * len(op.RESERVED_SLOTS)
+        self.first_values[op.SLICE] = op.LONGEST_SLICE
         self.kernels: dict[int, KernelRoutine] = {}  # by the slot of their address
         self.weights: dict[int, Weight] = {}  # by the slot of theirs
         self.weight_readers: dict[Weight, str] = {}  # the label of the first node to read each
         self.handlers: dict[int, tuple[Handler, int]] = {}  # with the position of the next line
         self.loops: dict[int, CompiledLoop] = {}  # by the slot of theirs
         self.node_label = ""  # for errors of the instructions being added
+        self.assigns = False  # whether those instructions write a variable
         self._lines: list[tuple[int, op.Instruction, Sequence[int | Label]]] = []
         self._end = 0
         self._constants: dict[int, int] = {}
@@ -56,6 +58,12 @@ class Program:
                 label = self.weight_readers[weight]
                 raise RunError(f"Node {label}: out of memory, for a constant. {error}") from None
         return arrays
+
+    def clear(self) -> None:
+        """Lets go of the weights, and of the handlers, which refer back to the program."""
+        self.weights.clear()
+        self.weight_readers.clear()
+        self.handlers.clear()
 
     def slot(self, *first_values: int) -> int:
         """The first of some new, neighbouring slots."""
@@ -113,6 +121,8 @@ class Program:
             self.kernels[self._kernel_slots[key]] = routine
         arguments = [*pointers, *map(self.size, passed)]
         tasks, cycles = self.size(sizes.product(kernel.grid)), self.size(kernel.cycles)
+        if self.assigns:  # it counts as too short to slice, so no run stops with half a variable
+            cycles = self.size(sizes.minimum(kernel.cycles, op.SHORTEST_SLICE))
         head = self._kernel_slots[key], tasks, cycles, len(arguments)
         self.add(op.Launch(), *head, *arguments, on_leave=on_failure)
         if not isinstance(kernel.cycles, int) or kernel.cycles > _POLLED_CYCLES:

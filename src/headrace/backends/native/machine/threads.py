@@ -63,20 +63,22 @@ def _work(code: Code, job: Pointer, own: Index, workspace: Index) -> None:
 
 @immutable
 class ForkJoin:
-    """Takes the pool, a kernel with its arguments and tasks, the threads, and the workspace of
-    the one that calls. Gives the kernel's status.
+    """Takes the pool, a kernel with its arguments and a range of its tasks, the threads, and the
+    workspace of the one that calls. Gives the kernel's status.
     """
 
-    arity = 6
+    arity = 7
 
     def write(self, code: Code) -> None:
-        address, kernel, arguments, tasks, parts, workspace = code.arguments
+        address, kernel, arguments, begin, end, parts, workspace = code.arguments
+        tasks = end - begin
         job = code.scratch(INT64, (MAX_THREADS + 1) * _RECORD)
         job[_KERNEL], job[_ARGUMENTS], job[_PARTS], job[_STATUS] = kernel, arguments, parts, 0
         job[_CHUNK] = (tasks // (parts * _CHUNKS)).maximum(1)
         for part in code.range(0, parts):
             run = job + (part + 1) * _RECORD
-            run[_NEXT], run[_END] = tasks * part // parts, tasks * (part + 1) // parts
+            run[_NEXT] = begin + tasks * part // parts
+            run[_END] = begin + tasks * (part + 1) // parts
 
         pool, helpers, count = (
             code.pointer(address),

@@ -1,17 +1,17 @@
-"""A checkpoint: an index of tensors, whose bytes lie in shards and stay mapped."""
+"""A checkpoint: an index of tensors, whose bytes lie in shards."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.files import file_beside, map_file, read_file
+from headrace.formats.files import OpenFile, file_beside, read_file
 from headrace.formats.tensorflow.definitions import Unreadable
 from headrace.formats.tensorflow.graphdef import parse_binary
 from headrace.formats.tensorflow.saved import slices
@@ -23,7 +23,7 @@ _CHUNK_BYTES = 1 << 18
 
 
 class Checkpoint:
-    """Opening it checks every shard and checksum. `prefix` is relative to the model's folder."""
+    """A tensor is read and checked when asked for. `prefix` is relative to the model's folder."""
 
     def __init__(self, model: Path, prefix: str) -> None:
         index = file_beside(model, f"{prefix}.index", "checkpoint")
@@ -34,10 +34,6 @@ class Checkpoint:
             _Shard(file_beside(model, f"{prefix}.data-{i:05}-of-{count:05}", "shard"))
             for i in range(count)
         ]
-        for key, entry in self._entries.items():
-            dtype = read_dtype(entry.dtype)
-            if not entry.slices and not isinstance(dtype, Unreadable):
-                self._shard_of(entry).verify(entry, dtype, slices.name_in(key))
 
     def _read_entries(self, data: bytes) -> dict[bytes, Any]:
         try:
@@ -71,67 +67,81 @@ class Checkpoint:
         checked_count(shape, dtype)
         try:
             return slices.assembled(self._pieces(name, entry, dtype), slices.parse(part, shape))
+        except _Damaged:
+            raise
         except FormatError as error:
             raise FormatError(f"the tensor '{name}' in '{self._name}': {error}") from None
 
     def _pieces(self, name: str, whole: Any, dtype: DType) -> Iterator[slices.Piece]:
         if not whole.slices:
-            yield slices.parse("", _shape_of(whole)), self._shard_of(whole).array(whole, dtype)
+            yield (
+                slices.parse("", _shape_of(whole)),
+                self._shard_of(whole).array(whole, dtype, name),
+            )
         for stored in whole.slices:
             extents = [(e.start, e.length if e.HasField("length") else -1) for e in stored.extent]
             entry = self._entries.get(slices.key_of(name, extents))
             if entry is None or entry.slices or entry.dtype != whole.dtype:
                 raise FormatError("one of its slices is not in the index.")
-            yield slices.box(extents, _shape_of(whole)), self._shard_of(entry).array(entry, dtype)
+            array = self._shard_of(entry).array(entry, dtype, name)
+            yield slices.box(extents, _shape_of(whole)), array
 
 
 class _Shard:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._data = map_file(path)
+        with contextlib.closing(OpenFile(path)) as file:
+            file.require_content()
+            self._size = self._unread = len(file)
+        self._arrays: dict[bytes, Array] = {}  # by their entries
 
-    def verify(self, entry: Any, dtype: DType, name: str) -> None:
-        try:
-            count = checked_count(_shape_of(entry), dtype)
-            if not 0 <= entry.offset <= entry.offset + entry.size <= len(self._data):
-                raise FormatError(f"it ends beyond the file's {len(self._data)} bytes.")
-            if dtype != STRING and entry.size != count * dtype.itemsize:
-                raise FormatError(f"{entry.size} bytes do not make its shape.")
-            pieces = self._summed_strings(entry) if dtype == STRING else self._chunks(entry)
-            if checksum(pieces) != entry.crc32c:
-                raise FormatError("its checksum is wrong.")
-        except FormatError as error:
-            raise FormatError(
-                f"'{self._path.name}' is cut off or damaged at the tensor '{name}': {error} "
-                "Get a new copy of the file."
-            ) from None
+    def array(self, entry: Any, dtype: DType, name: str) -> Array:
+        if (key := entry.SerializeToString()) not in self._arrays:
+            try:
+                self._arrays[key] = self._read(entry, dtype).reshape(_shape_of(entry))
+            except FormatError as error:
+                raise _Damaged(
+                    f"'{self._path.name}' is cut off or damaged at the tensor '{name}': {error} "
+                    "Get a new copy of the file."
+                ) from None
+        return self._arrays[key]
 
-    def array(self, entry: Any, dtype: DType) -> Array:
-        shape = _shape_of(entry)
-        if dtype != STRING:
-            return np.frombuffer(self._data, dtype, math.prod(shape), entry.offset).reshape(shape)
-        lengths, rest = self._strings(entry)
-        bounds = itertools.accumulate(lengths, initial=4)  # after a checksum of the lengths
-        return np.array([rest[a:b] for a, b in itertools.pairwise(bounds)], STRING).reshape(shape)
+    def _read(self, entry: Any, dtype: DType) -> Array:
+        count = checked_count(_shape_of(entry), dtype)
+        if not 0 <= entry.offset <= entry.offset + entry.size <= self._size:
+            raise FormatError(f"it ends beyond the file's {self._size} bytes.")
+        if dtype != STRING and entry.size != count * dtype.itemsize:
+            raise FormatError(f"{entry.size} bytes do not make its shape.")
+        self._unread -= entry.size
+        if self._unread < 0:
+            raise FormatError("its bytes are also those of another.")
+        with contextlib.closing(OpenFile(self._path)) as file:
+            data = file[entry.offset : entry.offset + entry.size]
+        if dtype == STRING:
+            return _strings(bytes(data), count, entry.crc32c)
+        starts = range(0, len(data), _CHUNK_BYTES)  # the checksum's library takes only bytes
+        _require_checksum((bytes(data[at : at + _CHUNK_BYTES]) for at in starts), entry.crc32c)
+        return np.frombuffer(data, dtype)
 
-    def _chunks(self, entry: Any) -> Iterator[bytes]:
-        """Read past the map, so that a tensor takes no memory until a run needs it."""
-        with self._path.open("rb", buffering=0) as file:
-            file.seek(entry.offset)
-            for done in range(0, entry.size, _CHUNK_BYTES):
-                yield file.read(min(_CHUNK_BYTES, entry.size - done))
 
-    def _strings(self, entry: Any) -> tuple[list[int], bytes]:
-        """The length of each string, and all that follows them."""
-        cursor = Cursor(bytes(self._data[entry.offset : entry.offset + entry.size]))
-        lengths = [cursor.varint() for _ in range(math.prod(_shape_of(entry)))]
-        if cursor.position + 4 + sum(lengths) != entry.size:
-            raise FormatError("the lengths of its strings are wrong.")
-        return lengths, cursor.take(entry.size - cursor.position)
+class _Damaged(FormatError):
+    """Its message names the shard and the tensor."""
 
-    def _summed_strings(self, entry: Any) -> Sequence[bytes]:
-        lengths, rest = self._strings(entry)
-        return np.array(lengths, "<u4").tobytes(), rest
+
+def _strings(data: bytes, count: int, expected: int) -> Array:
+    cursor = Cursor(data)
+    lengths = [cursor.varint() for _ in range(count)]
+    if cursor.position + 4 + sum(lengths) != len(data):
+        raise FormatError("the lengths of its strings are wrong.")
+    rest = cursor.take(len(data) - cursor.position)
+    _require_checksum([np.array(lengths, "<u4").tobytes(), rest], expected)
+    bounds = itertools.accumulate(lengths, initial=4)  # after a checksum of the lengths
+    return np.array([rest[a:b] for a, b in itertools.pairwise(bounds)], STRING)
+
+
+def _require_checksum(pieces: Iterable[bytes], expected: int) -> None:
+    if checksum(pieces) != expected:
+        raise FormatError("its checksum is wrong.")
 
 
 def _shape_of(entry: Any) -> tuple[int, ...]:

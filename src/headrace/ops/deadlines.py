@@ -1,0 +1,51 @@
+"""When a run must stop: at its timeout, or once it is cancelled."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from headrace.errors import Stopped, Timeout
+
+_POLL_SECONDS = 0.05  # how soon a waiting run notices that it was cancelled
+
+
+class Deadline:
+    """The end of one run, counted from now. Any thread may cancel it."""
+
+    def __init__(self, timeout: float | None) -> None:
+        self._timeout = timeout
+        self._end = math.inf if timeout is None else time.monotonic() + timeout
+        self._cancelled = False
+
+    @property
+    def remaining(self) -> float:
+        return self._end - time.monotonic()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+
+    def check(self) -> None:
+        if self._cancelled:
+            raise Stopped("The run was cancelled.")
+        if time.monotonic() > self._end:
+            raise Timeout(f"The run was ended after its timeout of {self._timeout:g} s.")
+
+
+def next_wait(deadline: Deadline | None) -> float | None:
+    """How many seconds to block before asking again. Raises if the run must stop."""
+    if deadline is None:
+        return None
+    deadline.check()
+    return min(max(deadline.remaining, 0), _POLL_SECONDS)
+
+
+@contextmanager
+def uncounted(deadline: Deadline | None) -> Iterator[None]:
+    """Stops the clock for work that only a plan's first run does: compiling and packing."""
+    start = time.monotonic()
+    yield
+    if deadline:
+        deadline._end += time.monotonic() - start

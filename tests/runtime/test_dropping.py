@@ -1,0 +1,149 @@
+"""A dropped graph frees its arrays at once, unless a part of it is still held."""
+
+import copy
+import gc
+import io
+import weakref
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from comparing import assert_same, floats
+from headrace.backends.native.machine import memory
+from headrace.planning.weights import Weight
+
+X, W = floats(2, 100), floats(100, 100) / 10
+
+
+@pytest.fixture(autouse=True)
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def owner(array):
+    while isinstance(
+        base := getattr(array, "base", getattr(array, "obj", None)), np.ndarray | memoryview
+    ):
+        array = base
+    return weakref.ref(array)
+
+
+@pytest.fixture
+def arrays(monkeypatch):
+    """Weak references to the packed weights and the buffers that runs have made."""
+    made, packed, reserve = [], Weight.array, memory.Frame.reserve
+
+    def noted(array):
+        made.append(owner(array))
+        return array
+
+    monkeypatch.setattr(Weight, "array", lambda self: noted(packed(self)))
+    monkeypatch.setattr(memory.Frame, "reserve", lambda *a, **k: noted(reserve(*a, **k)))
+    return made
+
+
+def network(arrays):
+    g = hr.Graph()
+    x, w, c = g.placeholder("x", shape=[None, 100]), g.variable("w", W), g.constant(W, name="c")
+    first = hr.tanh(x @ w)
+    _, last = hr.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y @ c), (0, first))
+    g.outputs = [hr.identity(last, name="y")]
+    arrays += [owner(w.value), owner(c.value)]
+    return g
+
+
+Y = np.tanh(X @ W) @ W @ W
+
+
+def alive(arrays):
+    return sum(array() is not None for array in arrays)
+
+
+def fitted(g, backend):
+    hr.loss.squared_error(g.placeholder("t", shape=[None, 100]), g["y"])
+    hr.fit_batch(g, {"x": X, "t": X}, optimizer=hr.optim.Adam(), backend=backend)
+
+
+USES = {
+    "run": lambda g, backend: g.run({"x": X}, backend=backend),
+    "function": lambda g, backend: g.function(backend=backend)(X),
+    "explain": lambda g, backend: (g.explain(backend=backend), g.infer(), g.summary()),
+    "copy": lambda g, backend: hr.edit.copy(g).run({"x": X}, backend=backend),
+    "save": lambda g, backend: g.save(io.BytesIO()),
+    "edit": lambda g, backend: (g.run({"x": X}, backend=backend), g.set_value("c", W)),
+    "fit": fitted,
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_dropping_a_graph_frees_weights_and_buffers(backend, arrays, use):
+    g = network(arrays)
+    USES[use](g, backend)
+    arrays.append(owner(g["w"].value))
+    assert alive(arrays)
+    del g
+    assert not alive(arrays)
+
+
+def test_a_loaded_graph_is_freed_too(backend, arrays, tmp_path):
+    network([]).save(tmp_path / "m.hr")
+    assert_same(hr.load(tmp_path / "m.hr").run({"x": X}, "y", backend=backend), Y)
+    g = hr.load(tmp_path / "m.hr")
+    arrays.append(owner(g["w"].value))
+    del g
+    assert not alive(arrays)
+
+
+def test_a_function_keeps_its_graph_and_frees_it(backend, arrays):
+    f = network(arrays).function(backend=backend)
+    assert_same(f(X), Y)
+    del f
+    assert not alive(arrays)
+
+
+@pytest.mark.parametrize(
+    "hold, tensor",
+    [
+        (lambda g: g["w"], lambda x: x),
+        (lambda g: g.node("y"), lambda node: node.outputs[0]),
+        (lambda g: g.outputs, lambda outputs: outputs["y"]),
+        (lambda g: g.node("y").inputs, lambda inputs: inputs[0]),
+        (lambda g: g.node("y").block, lambda block: block.graph["x"]),
+    ],
+)
+def test_whatever_is_held_of_a_dropped_graph_works(backend, arrays, hold, tensor):
+    held = hold(network(arrays))
+    network([])  # each drop looks at the earlier ones again
+    assert tensor(held).graph is tensor(held).graph
+    assert isinstance(tensor(held).graph, hr.Graph)
+    assert_same(tensor(held).graph["w"].value, W)
+    assert_same(tensor(held).graph.run({"x": X}, "y", backend=backend), Y)
+    del held
+    network([])
+    assert not alive(arrays)
+
+
+def test_a_held_tensor_keeps_the_weights_but_not_the_plans(arrays):
+    g = network(weights := [])
+    g.run({"x": X})
+    y = g["y"]
+    del g
+    assert {id(x()) for x in arrays if x() is not None} <= {id(x()) for x in weights}
+    assert_same(y.graph.run({"x": X}, y + 1), Y + 1)
+
+
+@pytest.mark.parametrize("duplicate", [hr.edit.copy, copy.deepcopy])
+def test_a_copy_outlives_its_original(backend, duplicate):
+    assert_same(duplicate(network([])).run({"x": X}, "y", backend=backend), Y)
+
+
+def test_a_graph_within_a_cycle_of_the_users_leaves_its_tensors_whole():
+    cycle = [network([])]
+    cycle.append(cycle)
+    y = cycle[0]["y"]
+    del cycle
+    gc.collect()
+    assert_same(y.graph.run({"x": X}, y, backend="numpy"), Y)
