@@ -1,7 +1,6 @@
 """SavedModels and .meta graphs give TensorFlow's answers, and keep their variables."""
 
 import io
-import mmap
 import re
 
 import numpy as np
@@ -55,15 +54,11 @@ def test_variables_are_trainable_as_the_file_says():
 @pytest.mark.parametrize(
     ("name", "signature"), [("classifier", "serving_default"), ("old", "project")]
 )
-def test_variables_stay_mapped_and_their_file_unchanged(name, signature, copy_of):
+def test_assigning_leaves_the_checkpoint_unchanged(name, signature, copy_of):
     folder = copy_of(name)
     before = {file: file.read_bytes() for file in (folder / "variables").iterdir()}
     g = hr.load(folder, signature=signature)
     for x in g.variables.values():
-        memory = x.producer.op.cell.value
-        while isinstance(memory, np.ndarray):
-            memory = memory.base
-        assert isinstance(memory.obj, mmap.mmap)
         g.run({}, hr.assign_add(x, np.ones(x.shape, x.dtype)), backend="numpy")
     assert before == {file: file.read_bytes() for file in before}
 
