@@ -7,8 +7,8 @@ DEMO := examples/digits
 
 demo: $(VENV)/has-headrace
 	$(BIN)/python $(DEMO)/chalk.py build/demo/chalk
-	$(BIN)/headrace run $(DEMO)/digits.pb build/demo/one.png --labels $(DEMO)/labels.txt
-	$(BIN)/headrace finetune $(DEMO)/digits.pb build/demo/chalk -o build/demo/chalk.hr
+	$(BIN)/headrace run $(DEMO)/digits.pb build/demo/one.png --pixel-range 0..1 --labels $(DEMO)/labels.txt
+	$(BIN)/headrace finetune $(DEMO)/digits.pb build/demo/chalk --pixel-range 0..1 -o build/demo/chalk.hr
 	$(BIN)/headrace run build/demo/chalk.hr build/demo/one.png
 
 test: $(VENV)/has-dev-tools

@@ -23,8 +23,8 @@ def chain(headrace):
 
 def test_a_converted_model_runs_as_the_first_did(headrace):
     headrace("convert", DIGITS / "digits.pb", "digits.hr")
-    image = DIGITS / "sample.png"
-    assert headrace("run", "digits.hr", image) == headrace("run", DIGITS / "digits.pb", image)
+    image = DIGITS / "sample.png", "--pixel-range", "0..1"
+    assert headrace("run", "digits.hr", *image) == headrace("run", DIGITS / "digits.pb", *image)
     assert headrace("inspect", "digits.hr") == headrace("inspect", DIGITS / "digits.pb")
 
 

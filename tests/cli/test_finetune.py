@@ -12,7 +12,8 @@ from headrace.train.transfer import classifier
 RANDOM = np.random.default_rng(0)
 KERNEL = RANDOM.normal(size=(3, 3, 3, 5)).astype(np.float32)
 COLOURS = {"blau": (40, 40, 200), "grün": (40, 200, 40), "rot": (200, 40, 40)}
-QUICK = ["-o", "out.hr", "--backend", "numpy"]
+PLAIN = ["-o", "out.hr", "--backend", "numpy"]
+QUICK = [*PLAIN, "--pixel-range", "0..1"]
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +79,10 @@ def test_an_export_agrees_and_keeps_the_classes(headrace, photos, options):
     assert hr.load("out.onnx").classes == tuple(COLOURS)
 
 
+def test_a_range_that_the_model_does_not_tell_is_asked_for(headrace, photos):
+    assert "as in --pixel-range 0..1." in headrace.error("finetune", convnet(), photos, *PLAIN)
+
+
 def to_last(x):
     return hr.permute_dims(x, [0, 2, 3, 1])
 
@@ -85,7 +90,7 @@ def to_last(x):
 @pytest.mark.parametrize(
     ("model", "options", "printed", "expected"),
     [
-        ({}, [], "0..1 (assumed", lambda x: x / 255),
+        ({}, ["--pixel-range", "0..1"], "0..1 (given", lambda x: x / 255),
         ({}, ["--pixel-range", "-1..1"], "-1..1 (given", lambda x: x / 127.5 - 1),
         (
             {},
@@ -110,23 +115,23 @@ def to_last(x):
             "0..255 (from the model",
             lambda x: x,
         ),
-        ({"shape": (None, None, None, 3)}, ["--size", "6"], "0..1", lambda x: x / 255),
+        ({"shape": (None, None, None, 3)}, ["--size", "6", *QUICK], "0..1", lambda x: x / 255),
         (
             {"shape": (None, None, None, 3), "before": lambda x: hr.image.resize(x, [6, 6])},
-            [],
+            QUICK,
             "0..1",
             lambda x: x / 255,
         ),
         (
             {"shape": (None, 108), "before": lambda x: hr.reshape(x, [-1, 6, 6, 3])},
-            [],
+            QUICK,
             "0..1",
             lambda x: x.reshape(1, -1) / 255,
         ),
     ],
 )
 def test_resizing_and_scaling_become_nodes(headrace, photos, model, options, printed, expected):
-    _, images, scaling, *_ = headrace("finetune", convnet(**model), photos, *QUICK, *options)
+    _, images, scaling, *_ = headrace("finetune", convnet(**model), photos, *PLAIN, *options)
     assert images.startswith("images: RGB, resized to 6x6") and scaling.startswith(
         f"pixels: {printed}"
     )
@@ -199,7 +204,7 @@ def test_an_input_that_is_no_data_is_set(headrace, photos):
 def test_a_result_can_be_tuned_again(headrace, photos):
     tuning = ["--uncertainty", "--backbone-epochs", 1]
     assert headrace.invoke(["finetune", convnet(), photos, *QUICK, *tuning]).exit_code == 0
-    lines = headrace("finetune", "out.hr", photos, *QUICK, "--validation", photos)
+    lines = headrace("finetune", "out.hr", photos, *PLAIN, "--validation", photos)
     assert lines[:2] == [
         "features: 'sngp/features', float32[batch, 5]",
         "images: RGB, resized to 6x6 (from the model)",
@@ -218,8 +223,8 @@ def test_arrays_and_tables(headrace, file):
     x = RANDOM.normal(size=(30, 2)) / 10 + (kind[:, None] == 2)
     np.savez("rows.npz", x=x, kind=kind)
     np.savetxt("rows.csv", np.c_[x, kind], "%g", ",", header="a,b,Kind", comments="")
-    assert "--label" in headrace.error("finetune", "in.hr", file, *QUICK)
-    assert score(headrace("finetune", "in.hr", file, *QUICK, "--label", "kind"), "accuracy") == [1]
+    assert "--label" in headrace.error("finetune", "in.hr", file, *PLAIN)
+    assert score(headrace("finetune", "in.hr", file, *PLAIN, "--label", "kind"), "accuracy") == [1]
     g = hr.load("out.hr")
     best = g.run({"x": [[0, 0], [1, 1]]}, "probabilities", backend="numpy").argmax(1)
     assert [g.classes[n] for n in best] == ["10", "2"]
@@ -258,7 +263,7 @@ def test_an_example_without_a_label_is_named(headrace, known):
     hr.layers.dense(g.placeholder("x", "float32", [None, 2]), 3)
     g.save("in.hr")
     Path("rows.csv").write_text(f"a,b,label\n1,2,{known}\n3,4,\n")
-    assert "empty for example 2" in headrace.error("finetune", "in.hr", "rows.csv", *QUICK)
+    assert "empty for example 2" in headrace.error("finetune", "in.hr", "rows.csv", *PLAIN)
 
 
 def test_an_unreadable_image_is_named_and_the_old_file_stays(headrace, photos):

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
+import headrace as hr
+
 PIXELS = np.random.default_rng(0).integers(256, size=(2, 5, 3), dtype=np.uint8)
 GREY = np.round(PIXELS @ [0.299, 0.587, 0.114]).astype(np.uint8)
 
@@ -45,7 +47,7 @@ def test_the_layout_and_the_channels_follow_the_input(fed, shape, expected):
 @pytest.mark.parametrize(
     ("options", "expected", "stated"),
     [
-        ([], [0, 0.2, 1], "0..1"),
+        (["--pixel-range", "0..1"], [0, 0.2, 1], "0..1"),
         (["--pixel-range", "-1..1"], [-1, -0.6, 1], "-1..1"),
         (["--pixel-range", "0..255"], [0, 51, 255], "0..255"),
     ],
@@ -55,6 +57,42 @@ def test_the_range_of_float_pixels_is_chosen_and_printed(fed, options, expected,
     array, note = fed(image, "float", [1, 1, 3, 1], *options)
     np.testing.assert_array_equal(array.ravel(), np.float32(expected))
     assert note == f"image.png feeds 'x:0': 3x1, grey, --pixel-range {stated}"
+
+
+def test_a_range_with_a_mean_for_each_channel(fed):
+    array, _ = fed(Image.fromarray(PIXELS), "float", [1, 3, 2, 5], "--pixel-range", "imagenet")
+    expected = (PIXELS / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    np.testing.assert_allclose(array[0], expected.transpose(2, 0, 1), atol=1e-6)
+    array, _ = fed(Image.fromarray(PIXELS), "float", [1, 2, 5, 3], "--pixel-range", "caffe")
+    np.testing.assert_allclose(array[0], PIXELS[..., ::-1] - [103.939, 116.779, 123.68], atol=1e-5)
+
+
+def scaling_model(before):
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [None, 2, 5, 3])
+    g.outputs = {"x": x, "y": hr.nn.conv(before(x), np.ones((1, 1, 3, 2), np.float32))}
+    g.save("model.hr")
+    Image.fromarray(PIXELS).save("image.png")
+    return "model.hr"
+
+
+@pytest.mark.parametrize(
+    ("before", "unit"), [(lambda x: x / 255, 1), (lambda x: (x - 0.45) / 0.22, 255)]
+)
+def test_a_model_that_scales_its_input_tells_the_range(headrace, before, unit):
+    note, *_ = headrace("run", scaling_model(before), "image.png", "-f", "x", "-o", "x.npy")
+    assert note.endswith("as the model tells")
+    np.testing.assert_allclose(np.load("x.npy")[0], PIXELS / unit, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "before", [lambda x: x, lambda x: x / 60, lambda x: x * 0.448 - 0.088, hr.sqrt]
+)
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_a_range_that_the_model_does_not_tell_is_asked_for(headrace, before, command):
+    problem = headrace.error(command, scaling_model(before), "image.png")
+    assert "as in --pixel-range 0..1." in problem and "-1..1" in problem and "caffe" in problem
+    headrace(command, "model.hr", "image.png", "--pixel-range", "0..1")
 
 
 def test_an_image_is_resized_to_the_declared_size(fed):

@@ -9,6 +9,7 @@ import click
 
 import headrace as hr
 from headrace.cli.choosing import choosing
+from headrace.cli.images import ANY_RANGE
 from headrace.cli.inputs import read_feeds
 from headrace.cli.verifying import Answers
 from headrace.errors import printable
@@ -51,7 +52,7 @@ def convert(
         graph = hr.edit.extract(
             graph, inputs=_names(graph, inputs) or None, outputs=_names(graph, outputs) or None
         )
-    answers = Answers(graph, read_feeds(graph, samples, "0..1")[0]) if verify else None
+    answers = Answers(graph, read_feeds(graph, samples, ANY_RANGE)[0]) if verify else None
     graph.save(target)
     verdict = answers.compare(target) if answers else None
     summary = graph.summary()

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from headrace.cli.choosing import choosing, computing
-from headrace.train.transfer.scalings import SCALINGS, USUAL_RANGE
+from headrace.data.scalings import SCALINGS
 
 _PATH = click.Path(path_type=Path)
 
@@ -64,7 +64,7 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
 @click.option(
     "--pixel-range",
     type=click.Choice(list(SCALINGS)),
-    help=f"How the model wants its pixels. By default what it tells, else {USUAL_RANGE}.",
+    help="How the model wants its pixels. Needed unless the model tells.",
 )
 @click.option("--size", callback=_size, metavar="WxH", help="If the model leaves it open.")
 @click.option("--flip", is_flag=True, help="Also train on mirrored images.")

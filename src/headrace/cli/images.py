@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from headrace.data.pictures import MODES, layouts_of, pixels_of, scaled, upright
+from headrace.data.pictures import MODES, layouts_of, pixels_of, upright
+from headrace.data.scalings import BYTES, SCALINGS, unknown_range
 from headrace.errors import FeedError
 from headrace.graph.dtypes import Array, kind_of
 from headrace.ops.tensor import Tensor
 
-PIXEL_RANGES = {"0..1": (0, 1), "-1..1": (-1, 1), "0..255": (0, 255)}
+ANY_RANGE = "0..1"  # for commands that only time, compile or convert
 
 
-def read_image(path: Path, tensor: Tensor, pixel_range: str) -> tuple[Array, str]:
+def read_image(path: Path, tensor: Tensor, pixel_range: str | None) -> tuple[Array, str]:
     """The feed for `tensor`, and a line that says how it was made."""
+    from headrace.train.transfer.ranges import own_range  # late, as few commands need it
+
     image = upright(path, if_no_image=", and not named .npy, .npz or .json")
     layouts = [layout for layout in layouts_of(tensor.shape) if layout.batch in (1, None)]
     if not layouts or kind_of(tensor.dtype) not in "iuf":
@@ -28,5 +31,8 @@ def read_image(path: Path, tensor: Tensor, pixel_range: str) -> tuple[Array, str
     colours = "grey" if channels == 1 else MODES[channels]
     note = f"{path} feeds '{tensor.name}': {image.width}x{image.height}{resized}, {colours}"
     if kind_of(tensor.dtype) != "f":
-        return pixels, f"{note}, pixels in 0..255"
-    return scaled(pixels, *PIXEL_RANGES[pixel_range]), f"{note}, --pixel-range {pixel_range}"
+        return pixels, f"{note}, pixels in {BYTES}"
+    if not (chosen := pixel_range or own_range(tensor, pixels.shape)):
+        raise unknown_range(f"'{tensor.name}'")
+    source = f"--pixel-range {chosen}" if pixel_range else f"pixels in {chosen}, as the model tells"
+    return layouts[0].arranged(SCALINGS[chosen].applied(fitted)[None]), f"{note}, {source}"

@@ -25,7 +25,7 @@ _NAMED = re.compile(r'([^=\[{"][^=]*)=(.*)', re.DOTALL)  # a JSON value may hold
 
 
 def read_feeds(
-    graph: Graph, arguments: Iterable[str], pixel_range: str
+    graph: Graph, arguments: Iterable[str], pixel_range: str | None
 ) -> tuple[dict[Tensor, Any], list[str]]:
     """The feeds, and a line for each image that says what was made of it."""
     feeds: dict[Tensor, Any] = {}

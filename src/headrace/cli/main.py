@@ -17,10 +17,11 @@ from headrace.cli import results, tables, timing
 from headrace.cli.choosing import choosing, computing
 from headrace.cli.convert import convert
 from headrace.cli.finetune import finetune
-from headrace.cli.images import PIXEL_RANGES
+from headrace.cli.images import ANY_RANGE
 from headrace.cli.inputs import read_arrays, read_feeds, split_name
 from headrace.cli.ops import ops
 from headrace.cli.prep import prep
+from headrace.data.scalings import SCALINGS
 from headrace.errors import printable, printable_lines
 from headrace.train.outputs import model_outputs
 
@@ -52,10 +53,8 @@ _feeding = _together(
     ),
     click.option(
         "--pixel-range",
-        type=click.Choice(list(PIXEL_RANGES)),
-        default="0..1",
-        show_default=True,
-        help="What black and white become where an image feeds floats.",
+        type=click.Choice(list(SCALINGS)),
+        help="How the model wants an image's pixels as floats. Needed unless the model tells.",
     ),
 )
 _running = _together(
@@ -120,7 +119,7 @@ def run(
     signature: str | None,
     tags: list[str] | None,
     fetches: tuple[str, ...],
-    pixel_range: str,
+    pixel_range: str | None,
     labels: Path | None,
     output: Path | None,
     **options: Any,
@@ -177,7 +176,7 @@ def bench(
     signature: str | None,
     tags: list[str] | None,
     fetches: tuple[str, ...],
-    pixel_range: str,
+    pixel_range: str | None,
     shapes: tuple[str, ...],
     runs: int | None,
     profile: bool,
@@ -195,7 +194,7 @@ def bench(
     start = time.perf_counter()
     graph = hr.load(model, signature=signature, tags=tags)
     load_seconds = time.perf_counter() - start
-    feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range)[0], shapes)
+    feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range or ANY_RANGE)[0], shapes)
     names = list(fetches or graph.outputs)
     function = graph.function(list(feeds), names, backend=backend, **options)
     report = timing.measure(function, feeds, runs, load_seconds)
@@ -226,7 +225,7 @@ def warm(
     signature: str | None,
     tags: list[str] | None,
     fetches: tuple[str, ...],
-    pixel_range: str,
+    pixel_range: str | None,
     shapes: tuple[str, ...],
     cpu: str,
 ) -> None:
@@ -238,7 +237,9 @@ def warm(
     graph = hr.load(model, signature=signature, tags=tags)
     feeds = None
     if inputs or shapes:
-        feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range)[0], shapes)
+        feeds = timing.completed(
+            graph, read_feeds(graph, inputs, pixel_range or ANY_RANGE)[0], shapes
+        )
     folder = graph.warm(feeds, list(fetches or graph.outputs), cpu=cpu)
     click.echo(f"The code for {cpu} is in {folder}.")
 
@@ -262,7 +263,7 @@ def check(
     signature: str | None,
     tags: list[str] | None,
     fetches: tuple[str, ...],
-    pixel_range: str,
+    pixel_range: str | None,
     shapes: tuple[str, ...],
     wrt: tuple[str, ...],
     **options: Any,
@@ -297,7 +298,7 @@ def diff(
     signature: str | None,
     tags: list[str] | None,
     fetches: tuple[str, ...],
-    pixel_range: str,
+    pixel_range: str | None,
     shapes: tuple[str, ...],
     **options: Any,
 ) -> None:
@@ -334,7 +335,7 @@ def view(
     signature: str | None,
     tags: list[str] | None,
     fetches: tuple[str, ...],
-    pixel_range: str,
+    pixel_range: str | None,
     shapes: tuple[str, ...],
     output: Path | None,
     **options: Any,

@@ -25,6 +25,7 @@ _ADVICE = {
     r"hr\.data\.table\(\.\.\., types=\{'(.*?)': '(\w+)'\}\)": r"--type '\1=\2'",
     r"hr\.data\.table\(\.\.\., quoted=False\)": "--no-quotes",
     r"hr\.data\.table\(\.\.\., (\w+)=('.*?')\)": r"--\1 \2",
+    r"hr\.data\.images\(\.\.\., pixel_range='(.*?)'\)": r"--pixel-range \1",
     "hr.data.table a delimiter or a header_line": "--delimiter or --header-line",
     "Give by_batch=True": "Save it as Parquet, with --output",
     "with outputs=": "with --fetch",

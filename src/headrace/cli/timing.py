@@ -66,7 +66,7 @@ def completed(
 
 
 def given_or_drawn(
-    graph: Graph, inputs: Sequence[str], pixel_range: str, shapes: Sequence[str]
+    graph: Graph, inputs: Sequence[str], pixel_range: str | None, shapes: Sequence[str]
 ) -> tuple[dict[Tensor, Any], list[str]]:
     """Feeds, with lines on how they were made. None is drawn beside given ones, unless asked."""
     given, notes = read_feeds(graph, inputs, pixel_range)

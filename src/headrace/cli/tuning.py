@@ -18,7 +18,6 @@ from headrace.train.transfer.classifier import Classifier
 from headrace.train.transfer.examples import Examples, examples_of, labelled_rows, require_labelled
 from headrace.train.transfer.features import find_features
 from headrace.train.transfer.pixels import Pixels, pixels_for
-from headrace.train.transfer.scalings import USUAL_RANGE
 
 _ALTERED_COPIES = 3  # of each image, whose features the head learns beside the image's own
 
@@ -48,7 +47,7 @@ def tune(
     **running: Any,
 ) -> None:
     graph = hr.load(model, signature=signature, tags=tags)
-    backbone = _backbone(graph, features, start, settings)
+    backbone = _backbone(graph, features, start, settings, pixel_range)
     pixels, held_out = None, validation or hold_out
     if data.is_dir() and not is_table_folder(data):
         _require_one_input(backbone)
@@ -74,9 +73,13 @@ def tune(
 
 
 def _backbone(
-    graph: hr.Graph, features: str | None, start: str | None, settings: Sequence[str]
+    graph: hr.Graph,
+    features: str | None,
+    start: str | None,
+    settings: Sequence[str],
+    pixel_range: str | None,
 ) -> hr.Graph:
-    for x, value in read_feeds(graph, settings, USUAL_RANGE)[0].items():
+    for x, value in read_feeds(graph, settings, pixel_range)[0].items():
         hr.edit.make_constant(graph, x, value)
     backbone = hr.edit.extract(graph, start, features or find_features(graph))
     if not backbone.inputs:

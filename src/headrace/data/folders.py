@@ -21,6 +21,7 @@ from headrace.data.pictures import (
     scaled,
     upright,
 )
+from headrace.data.scalings import BYTES, SCALINGS, unknown_range
 from headrace.data.source import IN_ORDER, Array, Batches, Column, Epoch, Form, Forms, Source
 from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
@@ -32,7 +33,7 @@ def images(
     classes: Sequence[str] | None = None,
     size: tuple[int, int] | None = None,
     channels: int | None = None,
-    pixel_range: tuple[float, float] = (0, 255),
+    pixel_range: str | tuple[float, float] | None = None,
     flip: bool = False,
     crop: float | None = None,
     transform: Callable[[Array], Array] | None = None,
@@ -41,9 +42,10 @@ def images(
 
     Labels number the `classes`, by default the subfolders in sorted order. The `size` (height,
     width) and `channels` default to those of the input that is fed. `pixel_range` is what black
-    and white become. In training only, `flip` mirrors half of the images, and `crop` zooms in on
-    a random part that keeps at least this fraction of each side. `transform` changes each image
-    last, as an array [height, width, channels].
+    and white become, or a name such as "imagenet"; floats need it unless the model tells. In
+    training only, `flip` mirrors half of the images, and `crop` zooms in on a random part that
+    keeps at least this fraction of each side. `transform` changes each image last, as an array
+    [height, width, channels].
     """
     if crop is not None and not 0 < crop <= 1:
         raise DataError(f"crop is the least fraction of a side to keep, such as 0.8, not {crop!r}.")
@@ -51,13 +53,15 @@ def images(
         raise DataError(f"size must be a height and a width, such as (224, 224), not {size!r}.")
     if channels not in (*MODES, None):
         raise DataError(f"An image has 1, 3 or 4 channels, not {channels!r}.")
-    if np.shape(pixel_range) != (2,):
-        raise DataError(f"pixel_range must be two numbers, such as (0, 1), not {pixel_range!r}.")
+    if np.shape(pixel_range) != (2,) and pixel_range not in (*SCALINGS, None):
+        raise DataError(
+            f"pixel_range must be two numbers, such as (0, 1), or one of {quoted(SCALINGS)}, "
+            f"not {pixel_range!r}."
+        )
     root = Path(folder)
     paths = _files_under(root)
     names, labels = _labelled(root, paths, classes)
-    black, white = pixel_range
-    recipe = _Recipe(size, channels, (black, white), flip, crop, transform)
+    recipe = _Recipe(size, channels, pixel_range, flip, crop, transform)
     return ImageFolder(np.array(paths, object), labels, names, recipe)
 
 
@@ -67,7 +71,7 @@ class _Recipe:
 
     size: tuple[int, int] | None
     channels: int | None
-    pixel_range: tuple[float, float]
+    pixel_range: str | tuple[float, float] | None
     flip: bool
     crop: float | None
     transform: Callable[[Array], Array] | None
@@ -83,13 +87,27 @@ class _Recipe:
         height, width = self.size or declared
         return Layout(layout.axes, None, height, width, self.channels or layout.channels)
 
+    def settled(self, form: Form, example: Path) -> _Recipe:
+        """With the range that the model tells. A transform is the user's own scaling of bytes."""
+        if self.pixel_range is not None or self.transform or form.own_range is None:
+            return self
+        layout = self.layout_for(form)
+        count = form.shape[0] if form.shape and form.shape[0] else 1
+        _, *shape = layout.arranged(self.read(example, layout, None)[None]).shape
+        if (found := form.own_range([count, *shape])) is None:
+            raise unknown_range("its input")
+        return dataclasses.replace(self, pixel_range=found)
+
     def read(self, path: Path, layout: Layout, random: np.random.Generator | None) -> Array:
         image = upright(path)
         box = _random_box(image.size, self.crop, random) if random and self.crop else None
         pixels = pixels_of(image, layout, box)
         if random and self.flip and random.random() < 0.5:
             pixels = pixels[:, ::-1]
-        if self.pixel_range != (0, 255):
+        if isinstance(self.pixel_range, str):
+            if self.pixel_range != BYTES:
+                pixels = SCALINGS[self.pixel_range].applied(pixels).astype(np.float32)
+        elif self.pixel_range is not None and tuple(self.pixel_range) != (0, 255):
             pixels = scaled(pixels, *self.pixel_range).astype(np.float32)
         return np.asarray(self.transform(pixels)) if self.transform else pixels
 
@@ -127,7 +145,9 @@ class ImageFolder(Source):
         return ImageFolder(self._paths[numbers], labels, self.classes, self._recipe)
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
-        return read_ahead(self._read(forms, size, epoch))
+        recipe = self._recipe.settled(forms.get("image", Form()), self._paths[0])
+        settled = ImageFolder(self._paths, self._labels, self.classes, recipe)
+        return read_ahead(settled._read(forms, size, epoch))
 
     def _read(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         _, _, shuffle, start = epoch or IN_ORDER

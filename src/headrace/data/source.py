@@ -7,7 +7,7 @@ import contextlib
 import functools
 import re
 import unicodedata
-from collections.abc import Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -32,6 +32,8 @@ class Form(NamedTuple):
     """What stands for a missing integer or string. Without it, one is an error."""
     gaps: tuple[str, ...] | None = None
     """How text spells a missing cell, unless the table has been told."""
+    own_range: Callable[[Sequence[int]], str | None] | None = None
+    """Finds the range of pixels that the model expects of images in a shape, if it tells."""
 
 
 Forms: TypeAlias = Mapping[Column, Form]

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from headrace.data.pictures import MODES, Layout, layouts_of
+from headrace.data.scalings import BYTES, SCALINGS, unknown_range
 from headrace.errors import ShapeError
 from headrace.graph.dtypes import FLOAT32, kind_of
 from headrace.graph.traversal import reachable
@@ -15,8 +14,7 @@ from headrace.model import Graph
 from headrace.ops import image, layout, maths, slicing
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, reshape
-from headrace.train.transfer.features import layers_before
-from headrace.train.transfer.scalings import SCALINGS, USUAL_RANGE
+from headrace.train.transfer.ranges import own_range
 
 USUAL_SIZE = 224, 224
 
@@ -65,13 +63,11 @@ def pixels_for(backbone: Graph, size: tuple[int, int] | None, range: str | None)
     size = declared or (found.height or USUAL_SIZE[0], found.width or USUAL_SIZE[1])
     rows, channels = found.batch or 1, found.channels or 3
     sizes = dict(zip("nhwcf", (rows, *size, channels, math.prod(size) * channels), strict=True))
-    read = range or _own_range(backbone, x, [sizes[axis] for axis in found.axes])
-    unknown = "assumed, since the model does not tell; see --pixel-range"
-    range_note = "given" if range else "from the model" if read else unknown
-    chosen = read or USUAL_RANGE
-    if len(SCALINGS[chosen].zero) not in (1, channels) or (
-        kind_of(x.dtype) != "f" and chosen != "0..255"
-    ):
+    chosen = range or own_range(x, [sizes[axis] for axis in found.axes])
+    if chosen is None:
+        raise unknown_range(f"'{x.name}'")
+    range_note = "given" if range else "from the model"
+    if not SCALINGS[chosen].fits(channels) or (kind_of(x.dtype) != "f" and chosen != BYTES):
         raise ShapeError(f"'{x.name}' is {x.type}, which takes no pixels in the range {chosen}.")
     return Pixels(found.axes, size, channels, chosen, (size_note, range_note))
 
@@ -103,25 +99,3 @@ def _own_size(x: Tensor, found: Layout) -> tuple[int, int] | None:
             if y.ndim == len(found.axes) and sizes["n"] == found.batch and min(height, width) > 1:
                 return (height, width) if sizes.get("c", 1) == found.channels else None
     return None
-
-
-def _own_range(backbone: Graph, x: Tensor, shape: list[int]) -> str | None:
-    """A model that scales its input does so to centre it, or to bring it near 1.
-
-    What reaches its first layer from two plain images shows which range it must expect.
-    """
-    if kind_of(x.dtype) != "f":
-        return "0..255"
-    layers = layers_before(*backbone.outputs.values())
-    if not layers or layers[0].block.parent:
-        return None
-    at_0, at_1 = (
-        np.median(backbone.run({x: np.full(shape, n)}, layers[0].inputs[0], backend="numpy"))
-        for n in (0, 1)
-    )
-    if not (slope := float(at_1 - at_0)):
-        return None
-    centre = -float(at_0) / slope
-    if abs(slope) < 1 / 32 or 32 < centre < 224:
-        return "0..255"
-    return "0..1" if 0.1 < centre < 0.9 else None

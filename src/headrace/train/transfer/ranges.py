@@ -1,0 +1,54 @@
+"""The range of pixels that a model expects, where its own first nodes tell it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from headrace.data.scalings import BYTES
+from headrace.errors import Error
+from headrace.graph.dtypes import kind_of
+from headrace.graph.traversal import reachable
+from headrace.model import Graph
+from headrace.ops.products import MatMul
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.windows import Conv, DepthwiseConv
+
+_LAYERS = (MatMul, Conv, DepthwiseConv)
+
+
+def own_range(x: Tensor, shape: Sequence[int]) -> str | None:
+    """The name of the range for x, which is probed with images of this shape.
+
+    A model that scales its input does so to centre it, or to bring it near 1. So what reaches its
+    first layer from plain images shows which range it must expect.
+    """
+    if kind_of(x.dtype) != "f":
+        return BYTES
+
+    def readers(node: Node) -> Iterator[Node]:
+        return (r for y in node.outputs for r in y.readers if not isinstance(node.op, _LAYERS))
+
+    before = reachable([x.producer], readers)
+    first = next((node for node in before if isinstance(node.op, _LAYERS)), None)
+    if first is None or first.block.parent or first.inputs[0] is x:
+        return None
+    graph = x.graph
+    assert isinstance(graph, Graph)
+    try:
+        at_0, at_1, at_half = (
+            float(np.median(graph.run({x: np.full(shape, n)}, first.inputs[0], backend="numpy")))
+            for n in (0, 1, 0.5)
+        )
+    except Error:  # such as another input that is needed
+        return None
+    slope = at_1 - at_0
+    if not slope or not math.isclose(at_half - at_0, slope / 2, rel_tol=0.1):
+        return None
+    centre = -at_0 / slope
+    if 32 < centre < 224 or (abs(centre) < 1 and math.isclose(slope, 1 / 255, rel_tol=0.01)):
+        return BYTES
+    # Nothing that takes 0..1 shrinks it. Torchvision's Inception does that to "imagenet".
+    return "0..1" if 0.1 < centre < 0.9 and slope > 0.99 else None
