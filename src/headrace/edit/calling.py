@@ -62,6 +62,7 @@ def call(
             node.op = Identity() if x.shape is None else EnsureShape(x.shape)
             node.connect((argument,))
         _settle(graph, graph._nodes[start:])
+        graph.metadata.include(part.metadata.remapped(copies.get), prefix)
     results = [copies[x] for x in part.outputs.values()]
     if fetches is None:
         return dict(zip(keys, results, strict=True))
@@ -151,7 +152,9 @@ def _merge(graph: Builder, start: int, twins: Mapping[Tensor, Tensor]) -> None:
         remove(graph, node)
     made = graph._nodes[start:] = [node for node in graph._nodes[start:] if not node.removed]
     redirect(made, twins)
-    graph.metadata = graph.metadata.remapped(lambda x: twins.get(x, x))
+    graph.metadata = graph.metadata.remapped(
+        lambda x: None if x in twins else x, lambda x: twins.get(x, x)
+    )
     for node in made:
         node.op = mapped(node.op, lambda x: cells.get(x, x) if isinstance(x, Cell) else x)
         node.control_inputs = tuple(producers.get(other, other) for other in node.control_inputs)

@@ -130,7 +130,7 @@ def _take_name(graph: Builder, old: Tensor, placeholder: Tensor) -> None:
 
 def keep_only(graph: Builder, roots: Iterable[Item]) -> None:
     """Removes the nodes that the roots do not need, and all that refers to them."""
-    live = Liveness(roots, every_input=True)
+    live = _with_masks(graph, list(roots))
     for node in graph._nodes:
         if node not in live:
             remove(graph, node)
@@ -151,6 +151,21 @@ def keep_only(graph: Builder, roots: Iterable[Item]) -> None:
     graph.metadata = graph.metadata.remapped(lambda x: x if is_present(x) else None)
     if graph._training is not None and not is_present(graph._training):
         graph._training = None
+
+
+def _with_masks(graph: Builder, roots: list[Item]) -> Liveness:
+    """What the roots need, and its Keras masks, without which a later layer would read padding."""
+    live = Liveness(roots, every_input=True)
+    pairs = [*graph.metadata.masks.items()]
+    pairs += ((loss.output, loss.mask) for loss in graph.metadata.setup.losses)
+    masks = [mask for x, mask in pairs if x in live and mask is not None and mask not in live]
+    if not masks:
+        return live
+    unfed = {x for x in graph._sources(Placeholder).values() if x not in live}
+    for node in graph._nodes:
+        if not unfed.isdisjoint(node.inputs):
+            unfed.update(node.outputs)
+    return Liveness([*roots, *(x for x in masks if x not in unfed)], every_input=True)
 
 
 def remove(graph: Builder, node: Node) -> None:

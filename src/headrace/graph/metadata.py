@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 from headrace.graph.nodes import V, Value
@@ -29,6 +29,58 @@ class OutputLoss(NamedTuple, Generic[V]):
     loss: Record  # by the names of Keras's classes
     weight: float = 1.0
     mask: V | None = None
+
+
+class LossParts(NamedTuple, Generic[V]):
+    """How a function of `hr.loss` reduces its terms."""
+
+    terms: V
+    divisor: V | None = None  # of a masked or weighted mean
+    weights: V | None = None  # what the divisor sums, in a weighted mean
+
+
+class Judgement(NamedTuple, Generic[V]):
+    """What a function of `hr.loss` compares, and where."""
+
+    labels: V
+    predictions: V
+    mask: V | None = None
+
+
+class Bounds(NamedTuple):
+    low: int
+    high: int
+
+
+class Mapper(NamedTuple, Generic[V]):
+    """The input of a scaler or a vocabulary, and the parameters that invert it."""
+
+    input: V
+    tokens: V | None = None
+    center: V | None = None
+    spread: V | None = None
+    low: V | None = None  # of the output range
+    width: V | None = None
+    varies: V | None = None  # false where the least is the greatest
+    left: V | None = None  # the weights of long tails
+    right: V | None = None
+
+
+class NullMask(NamedTuple, Generic[V]):
+    """A tensor's values, with stand-ins where cells are missing, and the mask of those cells."""
+
+    stored: V
+    missing: V
+
+
+class SngpHead(NamedTuple, Generic[V]):
+    """What training reads and sets of a Gaussian-process output layer."""
+
+    features: V
+    basis: V
+    length_scale: V
+    kernel: V
+    root: V
 
 
 @dataclass(eq=False)
@@ -65,16 +117,50 @@ class TrainingSetup(Generic[V, S]):
 class Metadata(Generic[V, S]):
     """A graph's typed annotations, which edits remap and `.hr` files hold.
 
-    A table's key is the tensor that an entry describes. Its value names tensors that the entry
-    reads, as a node would. A new field that holds tensors needs a line in `remapped`.
+    Each dict is a table. Its key is the tensor that an entry describes, and its value is a label,
+    a tensor or a named tuple. The entry reads those tensors, as a node would.
     """
 
     masks: dict[V, V | None] = field(default_factory=dict)
     """The Keras mask of each layer's output, for the layers that follow."""
+    states: dict[V, str] = field(default_factory=dict)
+    """The layer to which each variable of a stateful layer belongs."""
+    losses: dict[V, LossParts[V]] = field(default_factory=dict)
+    judgements: dict[V, Judgement[V]] = field(default_factory=dict)
+    """By loss. They are apart from `losses`, since an edit may remove what only they read."""
+    bounds: dict[V, Bounds] = field(default_factory=dict)
+    """The range that a loss's labels must lie in."""
+    vocabularies: dict[V, str] = field(default_factory=dict)
+    """The name of each vector of tokens in `hr.prep.vocabularies`."""
+    mappers: dict[V, Mapper[V]] = field(default_factory=dict)
+    """By result."""
+    nulls: dict[V, NullMask[V]] = field(default_factory=dict)
+    """For the outputs of `hr.prep` that can have missing cells."""
+    heads: dict[V, SngpHead[V]] = field(default_factory=dict)
+    """By the root of the covariance."""
+    power_vectors: dict[V, V] = field(default_factory=dict)
+    """The vector of the power iteration that bounds each kernel's spectral norm."""
     classes: tuple[str, ...] = ()
     header: frozenset[str] = frozenset()
     """All columns of a table that was analysed."""
     setup: TrainingSetup[V, S] = field(default_factory=TrainingSetup)
+
+    def tables(self) -> dict[str, dict[V, Any]]:
+        """The tables themselves, by the names of their fields."""
+        members = ((x.name, getattr(self, x.name)) for x in fields(self))
+        return {name: member for name, member in members if isinstance(member, dict)}
+
+    def discard(self, tensors: Iterable[V]) -> None:
+        """Drops the entries of tensors that were taken back."""
+        if tables := [table for table in self.tables().values() if table]:
+            for x in tensors:
+                for table in tables:
+                    table.pop(x, None)
+
+    def include(self, other: Self, prefix: str) -> None:
+        """Adds the tables of a called graph. Its labels get the prefix that its names got."""
+        for table, more in zip(self.tables().values(), other.tables().values(), strict=True):
+            table |= {x: prefix + y if isinstance(y, str) else y for x, y in more.items()}
 
     def remapped(self, moved: Remap[V], read: Remap[V] | None = None) -> Self:
         """The record after a change of the graph, without the entries that have lost a tensor.
@@ -95,7 +181,8 @@ class Metadata(Generic[V, S]):
             columns={column: x for column, x in columns if x is not None},
             losses=[loss for loss in losses if loss is not _LOST],
         )
-        return replace(self, masks=table(self.masks), setup=setup)
+        tables: dict[str, Any] = {name: table(x) for name, x in self.tables().items()}
+        return replace(self, setup=setup, **tables)
 
     def copied(self, copies: Mapping[V, V]) -> Self:
         """The record of a copy of the graph, with an optimiser's state of its own."""

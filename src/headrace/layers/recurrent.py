@@ -20,11 +20,12 @@ from headrace.ops import reductions
 from headrace.ops.builder import Builder
 from headrace.ops.control import scan
 from headrace.ops.creation import zeros_like
-from headrace.ops.effects import assign, cell_of
+from headrace.ops.effects import assign
 from headrace.ops.layout import moveaxis
 from headrace.ops.maths import not_equal, where
 from headrace.ops.operands import is_tensor, rank_of
 from headrace.ops.slicing import flip
+from headrace.ops.sources import Variable
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import expand_dims, identity
 
@@ -103,7 +104,8 @@ def _first_states(
         if zeros.shape is None or None in zeros.shape:
             raise ShapeError("A stateful layer needs a known batch size, for its state.")
         blank = np.broadcast_to(np.zeros((), site.dtype), [n or 0 for n in zeros.shape])
-        kept.append(site.weights.state(len(kept), blank))
+        kept.append(state := site.weights.state(len(kept), blank))
+        site.graph.metadata.states.setdefault(state, state.name.rpartition("/")[0])
     held = kept[-len(first) :]
     if not own:
         return held
@@ -208,8 +210,8 @@ def reset_states(graph: Builder, /, name: str | None = None) -> None:
     prefix = "" if name is None else f"{name}/"
     states = [
         x
-        for key, x in graph.variables.items()
-        if cell_of(x).settings.get("role") == "state" and key.startswith(prefix)
+        for x, layer in graph.metadata.states.items()
+        if isinstance(x.producer.op, Variable) and f"{layer}/".startswith(prefix)
     ]
     if name is not None and not states:
         raise GraphError(f"The graph has no stateful layer named '{name}'.")

@@ -195,6 +195,10 @@ class Builder(Dataflow[Tensor]):
         """An empty graph, to hold a copy of this one."""
         return type(self)(seed=self._seed)
 
+    def _truncate(self, length: int) -> None:
+        self.metadata.discard(x for node in self._nodes[length:] for x in node.outputs)
+        super()._truncate(length)
+
     def _edited(self) -> None:
         """Called after nodes were changed or removed, to drop what was derived from them."""
 
@@ -245,14 +249,27 @@ class Builder(Dataflow[Tensor]):
         awaited = {control for node in self._nodes for control in node.control_inputs}
         used = {value for node in self._nodes for value in node.baked}
         used.update(v for node in self._nodes for body in node.bodies for v in body.results)
+        unused = self._only_for_masks(used)
         return {
             value.name: value
             for node in self._nodes
-            if node.block is self._root and node not in awaited
+            if node.block is self._root and node not in awaited and node not in unused
             if node.inputs or node.bodies or isinstance(node.op, Opaque)
-            if not any(output.readers or output in used for output in node.outputs)
+            if all(unused.issuperset(x.readers) and x not in used for x in node.outputs)
             for value in node.outputs
         }
+
+    def _only_for_masks(self, used: set[Tensor]) -> set[Node]:
+        """The nodes that do nothing but make masks for layers that may follow."""
+        masks, found = self.metadata.masks, set[Node]()
+        offered = {x for x in masks.values() if x is not None and x.producer.kind == "if_fed"}
+        for node in reversed(self._nodes if offered else ()):
+            readers = [reader for x in node.outputs for reader in x.readers]
+            serves = bool(readers) or not offered.isdisjoint(node.outputs)
+            is_result = any(x in masks or x in used for x in node.outputs)
+            if serves and not is_result and found.issuperset(readers):
+                found.add(node)
+        return found
 
     def _by_name(self, tensors: Mapping[str, Key] | Iterable[Key]) -> dict[str, Tensor]:
         if isinstance(tensors, Mapping):

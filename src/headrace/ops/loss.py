@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, get_args
 
 from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import BOOL, FLOAT32, INT64, kind_of
+from headrace.graph.metadata import Bounds, Judgement, LossParts
 from headrace.graph.types import format_dims
 from headrace.ops import maths, nn, reductions
 from headrace.ops.creation import arange, shape
@@ -43,10 +44,6 @@ __all__ = [
 
 Reduction = Literal["mean", "weighted_mean", "sum", "none"]
 Terms = Callable[["Tensor", "Tensor"], "Tensor"]
-
-# Tensors in a loss's scope, which `fit` and `evaluate` find by these names, also in a saved graph.
-TRUTH, JUDGED, MASK, DIVISOR = "given_labels", "given_predictions", "given_mask", "mean_divisor"
-SHARES, SIGNS = "labels_from_0_to_1", "labels_of_either_sign"
 
 
 class Options(TypedDict, total=False):
@@ -85,7 +82,7 @@ def hinge(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> T
     """max(0, 1 - label * prediction), for labels of -1 and 1. A label of 0 counts as -1."""
 
     def terms(y: Tensor, p: Tensor) -> Tensor:
-        y = identity(y, name=SIGNS)
+        y = _bounded(y, -1, 1)
         return nn.relu(1 - maths.where(maths.equal(y, 0), -1, y) * p)
 
     return built("hinge", terms, labels, predictions, **options)
@@ -102,7 +99,7 @@ def log_loss(
     """The cross-entropy of each probability, kept `epsilon` from 0 and 1, with its label."""
 
     def terms(y: Tensor, p: Tensor) -> Tensor:
-        y = _smoothed(identity(y, name=SHARES), label_smoothing, 2)
+        y = _smoothed(_bounded(y, 0, 1), label_smoothing, 2)
         p = maths.clip(p, epsilon, 1 - epsilon)
         return (y - 1) * maths.log1p(-p) - y * maths.log(p)
 
@@ -134,7 +131,7 @@ def sigmoid_cross_entropy(
     """The cross-entropy of each sigmoid(logit) with its label, which lies in 0..1."""
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
-        y, positive = _smoothed(identity(y, name=SHARES), label_smoothing, 2), x > 0
+        y, positive = _smoothed(_bounded(y, 0, 1), label_smoothing, 2), x > 0
         linear = maths.where(positive, x * (1 - y), -x * y)
         return linear + maths.log1p(maths.exp(maths.where(positive, -x, x)))
 
@@ -198,20 +195,31 @@ def built(
         )
     whole = graph._names.generated(kind) if name is None else graph._names.given(name)
     with graph._all_or_nothing(), graph._names.under(f"{whole}/"):
+        judged = predictions
         if predictions.dtype.itemsize < FLOAT32.itemsize:
             predictions = predictions.astype(FLOAT32)
-        y = identity(_labels(labels, predictions, sparse), name=TRUTH)
-        kept = None if mask is None else identity(as_tensor(graph, mask).astype(BOOL), name=MASK)
+        y = identity(_labels(labels, predictions, sparse), name="given_labels")
+        kept = None if mask is None else as_tensor(graph, mask).astype(BOOL)
+        kept = None if kept is None else identity(kept, name="given_mask")
+        judgement = Judgement(y, judged, kept)
         if kept is not None and y.ndim != 0:  # what stands in for a label must reach no gradient
             y = maths.where(_leading(kept, y), y, 0)
-        values = terms(y, identity(predictions, name=JUDGED))
+        values = terms(y, identity(predictions, name="given_predictions"))
         scale = None if weights is None else as_tensor(graph, weights).astype(values.dtype)
-        result = _reduced(values, scale, kept, reduction)
+        result, parts = _reduced(values, scale, kept, reduction)
         with graph._names.under(""):
             result = identity(result, name=whole)
+    graph.metadata.losses[result], graph.metadata.judgements[result] = parts, judgement
     if reduction != "none" and graph._block is graph._root:
         graph._losses[whole] = result
     return result
+
+
+def _bounded(labels: Tensor, low: int, high: int) -> Tensor:
+    """The labels, with a range that a fit checks in its data."""
+    y = identity(labels)
+    y.graph.metadata.bounds[y] = Bounds(low, high)
+    return y
 
 
 def _smoothed(y: Tensor, amount: float, classes: Operand) -> Tensor:
@@ -284,18 +292,23 @@ def _leading(x: Tensor, like: Tensor) -> Tensor:
 
 def _reduced(
     terms: Tensor, weights: Tensor | None, mask: Tensor | None, reduction: Reduction
-) -> Tensor:
+) -> tuple[Tensor, LossParts[Tensor]]:
+    by_weights = reduction == "weighted_mean"
     counted: Tensor | None = None  # what each term adds to the divisor, if not 1
     if weights is not None:
         weights = _leading(weights, terms)
-        terms, counted = terms * weights, weights if reduction == "weighted_mean" else None
+        terms = terms * weights
+    if by_weights:
+        counted = as_tensor(terms.graph, 1, terms.dtype) if weights is None else weights
     if mask is not None:
         mask = _leading(mask, terms)
         terms = maths.where(mask, terms, 0)
         counted = mask.astype(terms.dtype) if counted is None else maths.where(mask, counted, 0)
     if reduction in ("none", "sum"):
-        return terms if reduction == "none" else reductions.sum(terms)
+        return terms if reduction == "none" else reductions.sum(terms), LossParts(terms)
     if counted is None:
-        return reductions.mean(terms)
-    divisor = reductions.sum(broadcast_to(counted, shape(terms, dtype=INT64)), name=DIVISOR)
-    return reductions.sum(terms) / maths.where(maths.equal(divisor, 0), 1, divisor)
+        return reductions.mean(terms), LossParts(terms)
+    counted = broadcast_to(counted, shape(terms, dtype=INT64))
+    divisor = reductions.sum(counted, name="mean_divisor")
+    mean = reductions.sum(terms) / maths.where(maths.equal(divisor, 0), 1, divisor)
+    return mean, LossParts(terms, divisor, counted if by_weights else None)

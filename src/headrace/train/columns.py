@@ -10,13 +10,15 @@ from headrace.model import Graph
 from headrace.ops.builder import Key
 from headrace.ops.columns import Column as ColumnOp
 from headrace.ops.liveness import Liveness
-from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.sources import Placeholder
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import Default
 from headrace.planning.cut import live_part
 from headrace.planning.request import Request
 
 Feeding = dict[Column, Tensor]
+
+SAMPLE_WEIGHT = "sample_weight"
 
 
 def feeding(
@@ -29,38 +31,27 @@ def feeding(
 ) -> Feeding:
     """The tensor for each column that the fetches need. A column that they lack is an error.
 
-    `columns` comes first, then the mapping that the graph has kept, and then the columns' names.
+    `columns` comes first, then the mapping that the graph has kept, and then the inputs' names.
     """
     given, wanted = stated(graph, columns), tuple(fetches)
     upstream = Liveness(wanted)
     kept = {name: x for name, x in graph.metadata.setup.columns.items() if x in upstream}
     fed: dict[Tensor, Column] = {}
+    at_hand = set(present)
     for name, x in (*given.items(), *kept.items()):
-        if name in present and name not in fed.values():
+        if name in at_hand and name not in set(fed.values()):
             fed.setdefault(x, name)
-    looked_up = ((c, _named(graph, c)) for c in present if c not in fed.values())
-    named = {column: x for column, x in looked_up if x is not None}
-    for column, x in named.items():
-        if isinstance(column, Tensor) or isinstance(x.producer.op, Placeholder | Default):
-            fed.setdefault(x, column)
-
-    def needs() -> tuple[Feeding, list[Tensor]]:
-        live = live_part(Request(tuple(fed), (), wanted, training))
-        sources = [node.outputs[0] for node in live.nodes if isinstance(node.op, Placeholder)]
-        sources += (x for x in given.values() if isinstance(x.producer.op, Default) and x in live)
-        return {c: x for x, c in fed.items() if x in live}, [x for x in sources if x not in fed]
-
-    used, missing = needs()
-    if missing:
-        # A column may hold an inner tensor, such as features that were computed before. One with
-        # the name of a result is rather its label.
-        results = {*wanted, *graph.outputs.values()}
-        for column, x in named.items():
-            if x not in results and not isinstance(x.producer.op, Constant | Variable):
-                fed.setdefault(x, column)
-        used, missing = needs()
+    taken = set(fed.values())
+    for column in present:
+        if column not in taken and (named := input_named(graph, column)) is not None:
+            fed.setdefault(named, column)
+    live = live_part(Request(tuple(fed), (), wanted, training))
+    sources = [node.outputs[0] for node in live.nodes if isinstance(node.op, Placeholder)]
+    sources += (x for x in given.values() if isinstance(x.producer.op, Default) and x in live)
+    used = {column: x for x, column in fed.items() if x in live}
+    missing = [x for x in sources if x not in fed]
     images = [x for x in missing if x.ndim in (4, None)]
-    if len(images) == 1 and "image" in present and "image" not in used:
+    if len(images) == 1 and "image" in at_hand and "image" not in used:
         used["image"] = images[0]
         missing.remove(images[0])
     if missing:
@@ -73,7 +64,7 @@ def columns_for(
 ) -> tuple[Column, ...]:
     """The source's columns. A table's are spelt as the mapping or the graph spells them."""
     own = (*graph._sources(Placeholder), *graph.inputs, *graph.metadata.setup.columns)
-    return source.columns_spelt_as([*own, *stated(graph, columns)])
+    return source.columns_spelt_as([*own, SAMPLE_WEIGHT, *stated(graph, columns)])
 
 
 def stated(graph: Graph, columns: Mapping[str, Key] | None) -> dict[str, Tensor]:
@@ -91,7 +82,7 @@ def column_as(
     if (x := graph.metadata.setup.columns.get(role)) is None:
         return None
     given = [name for name, fed in stated(graph, columns).items() if fed is x]
-    present = columns_for(graph, source, columns)
+    present = set(columns_for(graph, source, columns))
     return next((name for name in (*given, role, x.name) if name in present), None)
 
 
@@ -102,10 +93,14 @@ def forms_of(fed: Feeding) -> dict[Column, Form]:
     return {column: Form(x.dtype, x.shape, *rules.get(x, ())) for column, x in fed.items()}
 
 
-def _named(graph: Graph, column: Column) -> Tensor | None:
+def input_named(graph: Graph, column: Column) -> Tensor | None:
+    """What a column feeds by its key alone. A layer's name may well be that of its labels."""
     if isinstance(column, Tensor):
         return graph[column]
-    return (graph._inputs or {}).get(name_of(column), graph._lookup(name_of(column)))
+    if (x := (graph._inputs or {}).get(name_of(column))) is not None:
+        return x
+    x = graph._lookup(name_of(column))
+    return x if x is not None and isinstance(x.producer.op, Placeholder | Default) else None
 
 
 def _lacking(
@@ -120,4 +115,6 @@ def _lacking(
     spare = [name_of(column) for column in present if column not in used]
     target = missing[0].name
     hint = f" Map one to it, as in columns={{'{spare[0]}': '{target}'}}." if spare else ""
+    if inner := [x for x in spare if graph._lookup(x) is not None and x not in graph.outputs]:
+        hint += f" The column '{inner[0]}' feeds the tensor of its name only if columns= says so."
     return FeedError(f"The data has no column {listed(wanted)}. It has {listed(present)}.{hint}")

@@ -15,10 +15,12 @@ from headrace.data.source import Batch, Column, Source, listed, name_of, rows_in
 from headrace.errors import DataError, FeedError, GraphError, quoted
 from headrace.model import Graph
 from headrace.ops.builder import Key
+from headrace.ops.elementwise import Cast
+from headrace.ops.moves import Move
 from headrace.ops.tensor import Tensor
 from headrace.runtime.listeners import Listener
 from headrace.train import metrics as m
-from headrace.train.columns import column_as, columns_for, feeding
+from headrace.train.columns import SAMPLE_WEIGHT, column_as, columns_for, feeding
 from headrace.train.file_losses import build_file_losses
 from headrace.train.hooks import Hooks
 from headrace.train.loss_parts import behind_casts, divisor_of, judgement_of
@@ -27,6 +29,7 @@ from headrace.train.metrics.results import Evaluation
 from headrace.train.metrics.values import MeanLoss
 from headrace.train.outputs import model_outputs
 from headrace.train.passes import Pass
+from headrace.train.sample_weights import attach_sample_weights
 from headrace.train.uneven import source_for
 
 Measure: TypeAlias = Metric | Key
@@ -68,6 +71,9 @@ def evaluate(
     source = source_for(graph, data, graph.classes)
     metrics, parts = _with_losses(graph, metrics)
     tally = Tally(bind(graph, source, metrics, columns))
+    marked = {*graph.losses.values(), *graph.metadata.losses}
+    losses = [x for x in tally.averaged if x in marked]
+    attach_sample_weights(graph, losses, columns_for(graph, source, columns), columns)
     hooks = Hooks(graph, listeners, "evaluate")
     journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
     results = tally.over(journey)
@@ -112,6 +118,7 @@ class Tally:
         origins = dict.fromkeys(x for gauge in gauges.values() for x in gauge.origins)
         self.fetches = [x.tensor for x in origins if isinstance(x, _Fetched)]
         self.columns = [x for x in origins if x is not None and not isinstance(x, _Fetched)]
+        self.averaged = [x.origins[1].tensor for x in gauges.values() if isinstance(x[0], m.Mean)]
         self._summaries: dict[str, Any] = {}
 
     def over(self, journey: Pass) -> dict[str, Any]:
@@ -189,7 +196,19 @@ def _gauge(
         labels = _origin(
             graph, source, predictions if isinstance(metric, m.Mean) else metric.labels
         )
+        if isinstance(metric.labels, str) and not isinstance(metric, m.Mean):
+            _require_other_than(predictions, labels, source, metric.labels)
     return Gauge(metric, (labels, _Fetched(predictions), mask))
+
+
+def _require_other_than(predictions: Tensor, labels: Column, source: Source, name: str) -> None:
+    """A layer that has the name of an absent column must not be judged against itself."""
+    if isinstance(labels, _Fetched):
+        x = predictions
+        while x is not labels.tensor and isinstance(x.producer.op, Move | Cast):
+            x = x.producer.inputs[0]
+        if x is labels.tensor and x.producer.inputs:
+            source.require_columns([name])
 
 
 def divided(loss: Tensor, name: str) -> Gauge | None:
@@ -214,7 +233,7 @@ def _as_the_loss(
             return None
         return next((c for c, fed_x in fed.items() if fed_x is behind_casts(x)), _Fetched(x))
 
-    labels, mask = judgement_of(graph, predictions) or (None, None)
+    labels, mask = judgement_of(graph, predictions)
     return origin(labels), None if origin(mask) is None or mask is None else _Fetched(mask)
 
 
@@ -253,11 +272,10 @@ def _label_column(
     """The one column that the predictions do not need, or else that named 'label'."""
     present = columns_for(graph, source, columns)
     fed = feeding(graph, present, [predictions], columns)
-    spare = [x for x in present if x not in fed and x != metric.mask]
-    if isinstance(source, ImageFolder):
-        spare.remove("path")
+    others = {*fed, metric.mask, SAMPLE_WEIGHT, "path" if isinstance(source, ImageFolder) else None}
+    spare = dict.fromkeys(x for x in present if x not in others)
     if "label" in spare or len(spare) == 1:
-        return "label" if "label" in spare else spare[0]
+        return "label" if "label" in spare else next(iter(spare))
     choice = f"They could be {listed(spare)}" if spare else "Each column feeds the model"
     raise DataError(
         f"Where are the labels for '{metric.name}'? {choice}. "

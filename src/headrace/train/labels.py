@@ -11,7 +11,6 @@ from headrace.data.source import Column, Source, name_of
 from headrace.errors import FeedError
 from headrace.ops.elementwise import Cast, Where
 from headrace.ops.gathering import Gather
-from headrace.ops.loss import SHARES, SIGNS
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import View
 from headrace.train.columns import Feeding
@@ -28,7 +27,6 @@ class Range(NamedTuple):
     """A value this far outside is wrong. A cast would round a nearer one to a good index."""
 
 
-_BOUNDS = {SHARES: (0, 1), SIGNS: (-1, 1)}
 _ROUNDING = 1e-6
 
 
@@ -56,8 +54,9 @@ def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
             table, indices = node.inputs[:2]
             if size := table.shape[op.axis] if table.shape else None:
                 add(indices, -size * op.from_end, size - 1, 1)
-        elif bounds := _BOUNDS.get(node.name.rpartition("/")[2]):
-            add(node.outputs[0], *bounds, _ROUNDING)
+        for x in node.outputs:
+            if bounds := x.graph.metadata.bounds.get(x):
+                add(x, *bounds, _ROUNDING)
     return found
 
 

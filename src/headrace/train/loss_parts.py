@@ -1,38 +1,47 @@
-"""What `hr.loss` has named within a loss, by which scores over many batches agree with it."""
+"""Finds a loss's labels, mask and divisor, so that metrics weight batches as the loss does."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
+from headrace.graph.metadata import Judgement
 from headrace.model import Graph
-from headrace.ops import loss
 from headrace.ops.elementwise import Cast
+from headrace.ops.sources import Constant
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import View
 
-_CHOOSING = {"softmax", "log_softmax", "sigmoid", "argmax"}
-
-
-class Judgement(NamedTuple):
-    labels: Tensor
-    mask: Tensor | None
+_CHOOSING = {"softmax", "sigmoid", "argmax"}
+_NORMALISING = {"log", "exp", "sum", "max", "stop_gradient"}
 
 
 def divisor_of(x: Tensor) -> Tensor | None:
-    """Of a loss that is a mean over some of its terms, or by their weights."""
-    return _part(x, loss.DIVISOR)
+    """The denominator of a masked or weighted mean loss, or None."""
+    parts = x.graph.metadata.losses.get(x)
+    return None if parts is None else parts.divisor
 
 
-def judgement_of(graph: Graph, predictions: Tensor) -> Judgement | None:
-    """That of the one loss which judges these predictions, or the logits that they come from."""
-    found = [
-        Judgement(labels, _part(x, loss.MASK))
-        for x in graph.losses.values()
-        if (labels := _part(x, loss.TRUTH)) is not None
-        if (judged := _part(x, loss.JUDGED)) is not None
-        if _scores(judged) is _scores(predictions)
+def judgements_in(graph: Graph) -> list[Judgement[Tensor]]:
+    """Those of the graph's losses, also where one was scaled by a constant."""
+    table, found = graph.metadata.judgements, []
+    for x in graph.losses.values():
+        while x not in table and (isinstance(x.producer.op, View) or x.producer.kind == "multiply"):
+            computed = [y for y in x.producer.inputs if not isinstance(y.producer.op, Constant)]
+            if len(computed) != 1:
+                break
+            (x,) = computed
+        if x in table:
+            found.append(table[x])
+    return found
+
+
+def judgement_of(graph: Graph, predictions: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """The labels and the mask of the one loss which judges these predictions or their logits."""
+    scores = _same_scores(predictions)
+    found: list[tuple[Tensor | None, Tensor | None]] = [
+        (x.labels, x.mask) for x in judgements_in(graph) if scores & _same_scores(x.predictions)
     ]
-    return found[0] if len(found) == 1 else None
+    unbuilt = graph.metadata.setup.losses
+    found = found or [(None, x.mask) for x in unbuilt if scores & _same_scores(x.output)]
+    return found[0] if len(found) == 1 else (None, None)
 
 
 def behind_casts(x: Tensor) -> Tensor:
@@ -41,11 +50,29 @@ def behind_casts(x: Tensor) -> Tensor:
     return x
 
 
-def _scores(x: Tensor) -> Tensor:
-    while (x := behind_casts(x)).producer.kind in _CHOOSING:
-        x = x.producer.inputs[0]
-    return x
+def _same_scores(x: Tensor) -> set[Tensor]:
+    """x, and the probabilities and logits that it is made from, which have the same labels."""
+    found, is_logit = set(), False
+    while True:
+        found.add(x := behind_casts(x))
+        kind, inputs = x.producer.kind, x.producer.inputs
+        if _chooses(x):
+            is_logit = True
+        elif kind in ("multiply", "divide") and is_logit:  # by a temperature
+            scaled = [y for y in inputs if y.shape is None or y.shape[-1:] not in ((), (1,))]
+            if len(scaled) != 1:
+                return found
+            inputs = (scaled[0],)
+        elif kind not in ("log", "exp") or not _chooses(behind_casts(inputs[0])):
+            return found
+        x = inputs[0]
 
 
-def _part(x: Tensor, role: str) -> Tensor | None:
-    return x.graph._lookup(f"{x.name}/{role}")
+def _chooses(x: Tensor) -> bool:
+    """Whether x is made from logits. A log-softmax subtracts their largest, or log-sum-exp."""
+    if x.producer.kind != "subtract":
+        return x.producer.kind in _CHOOSING
+    logits, y = x.producer.inputs
+    while y is not logits and (y.producer.kind in _NORMALISING or isinstance(y.producer.op, View)):
+        y = y.producer.inputs[0]
+    return y is logits

@@ -6,8 +6,9 @@ It is built in a private copy that shares the variables, so the user's graph gai
 from __future__ import annotations
 
 import copy
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +25,12 @@ from headrace.ops.joining import stack
 from headrace.ops.liveness import Liveness
 from headrace.ops.random_ops import RandomBits
 from headrace.ops.sources import Cell, Variable, frozen
-from headrace.ops.tensor import Tensor
+from headrace.ops.tensor import Node, Tensor
 from headrace.ops.training_setup import FitState
 from headrace.ops.views import identity
 from headrace.planning.backend import Limits
 from headrace.runtime import calls
-from headrace.runtime.listeners import Listener
+from headrace.runtime.listeners import Listener, NodeEvent
 from headrace.runtime.plans import Prepared
 from headrace.train import gradients
 from headrace.train.columns import Feeding
@@ -67,6 +68,7 @@ class Step:
         self._graph = private = graph._blank()
         private._plans.runs = graph._plans.runs
         own = copy_nodes(graph, private, "", share_variables=True)
+        self._originals = dict(zip(private._nodes, graph._nodes, strict=True))
         if state.seed is not None:
             _reseed(private, state.seed)
         self.feeding, self._feeds = feeding, [own[x] for x in feeding.values()]
@@ -161,7 +163,8 @@ class Step:
         if prepared.is_direct and not watching:
             report, *extras = prepared.executable.run(arrays, limits)
         else:
-            report, *extras = results = prepared.run(arrays, limits, watching)
+            relays = [_Relay(listener, self._originals) for listener in watching]
+            report, *extras = results = prepared.run(arrays, limits, relays)
             calls.require_present(self._quick, results)
         fault, *scores = report.tolist()
         if fault:
@@ -188,6 +191,26 @@ class Step:
             f"{subject}. The weights are as they were before this step. "
             "Look for NaN or huge values in the data, or lower the learning rate."
         )
+
+
+class _Relay(Listener):
+    """Tells a listener of the user's own nodes, in place of their copies in the step."""
+
+    def __init__(self, listener: Listener, originals: Mapping[Node, Node]) -> None:
+        self._listener, self._originals = listener, originals
+
+    def on_node_start(self, event: NodeEvent) -> None:
+        self._listener.on_node_start(self._translated(event))
+
+    def on_node_end(self, event: NodeEvent) -> None:
+        self._listener.on_node_end(self._translated(event))
+
+    def _translated(self, event: NodeEvent) -> NodeEvent:
+        if (node := self._originals.get(event.node)) is None:
+            return event
+        # The copy of a loop or a branch also carries the tape.
+        inputs, outputs = event.inputs[: len(node.inputs)], event.outputs[: len(node.outputs)]
+        return dataclasses.replace(event, node=node, inputs=inputs, outputs=outputs)
 
 
 def _reseed(graph: Graph, seed: int) -> None:

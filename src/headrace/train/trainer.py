@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TypeAlias
 
@@ -21,6 +21,7 @@ from headrace.train.columns import Feeding, feeding, stated
 from headrace.train.file_losses import build_file_losses
 from headrace.train.optim import Optimizer
 from headrace.train.records import optimizer_from, record_of
+from headrace.train.sample_weights import attach_sample_weights
 from headrace.train.step import Recipe, Step
 
 Losses: TypeAlias = Key | Iterable[Key] | Mapping[str, Key] | None
@@ -59,8 +60,10 @@ class Trainer:
         """For the graph and the optimiser as they are now. Only a change builds a new one."""
         graph, recipe, state = self._graph, self._recipe, self.state
         self.optimizer.__post_init__()
-        mapping = tuple((graph.metadata.setup.columns | self._columns).items())
-        key = recipe, self._present, mapping, tuple(vars(self.optimizer).values()), state.seed
+        if (key := self._key()) not in graph._steps.get(state, ()):
+            losses = dict(recipe.losses).values()
+            attach_sample_weights(graph, losses, self._present, self._columns)
+            key = self._key()
         steps = graph._steps.setdefault(state, {})
         step: Step = steps.pop(key, None) or Step(
             graph, recipe, self._feeding(), self.optimizer, state
@@ -70,8 +73,13 @@ class Trainer:
             del steps[next(iter(steps))]
         setup = graph.metadata.setup
         setup.optimizer, setup.state, setup.caveat = record_of(self.optimizer), state, None
-        setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, dict(mapping)
+        setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, setup.columns | self._columns
         return step
+
+    def _key(self) -> Hashable:
+        mapping = tuple((self._graph.metadata.setup.columns | self._columns).items())
+        options = tuple(vars(self.optimizer).values())
+        return self._recipe, self._present, mapping, options, self.state.seed
 
     def _feeding(self) -> Feeding:
         fetches = [*dict(self._recipe.losses).values(), *self._recipe.extras]

@@ -18,6 +18,7 @@ from headrace.train.hooks import Hooks
 from headrace.train.labels import ranges_in, require_in_range
 from headrace.train.metrics.results import Evaluation
 from headrace.train.passes import Pass
+from headrace.train.sample_weights import attach_sample_weights
 
 
 class Validation:
@@ -36,7 +37,9 @@ class Validation:
         self._graph, self._source, self._losses = graph, source, list(losses)
         self._options = batch_size, backend, threads
         try:
-            fed = feeding(graph, columns_for(graph, source), losses.values())
+            present = columns_for(graph, source)
+            attach_sample_weights(graph, losses.values(), present, None)
+            fed = feeding(graph, present, losses.values())
             require_in_range(source, ranges_in(Liveness(losses.values(), fed.values()).nodes, fed))
             if source.rows is not None:  # a stream may not have a batch to spare
                 _require_feedable(source, fed, batch_size)

@@ -59,9 +59,9 @@ def test_bytes_after_the_end_are_refused(data):
 
 def test_a_newer_version_asks_for_an_upgrade(data, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 2)
+        patch.setattr(container, "VERSION", 3)
         newer = with_document(data, {"another": "form"})
-    assert "version 2 of the format, and this release reads up to 1. Upgrade" in problem(newer)
+    assert "version 3 of the format, and this release reads up to 2. Upgrade" in problem(newer)
 
 
 def test_plain_safetensors_are_no_model():

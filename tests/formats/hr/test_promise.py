@@ -39,7 +39,9 @@ def test_a_file_of_version_1_gives_its_answers(backend):
 def test_a_file_of_version_1_is_written_again_as_the_same_graph():
     data = (FIXTURES / "version_1.hr").read_bytes()
     with pytest.warns(UserWarning, match="'roll'"):
-        assert document_of(as_bytes(hr.load(FIXTURES / "version_1.hr"))) == document_of(data)
+        written = document_of(as_bytes(hr.load(FIXTURES / "version_1.hr")))
+    written.pop("annotations", None)
+    assert written == document_of(data)
 
 
 def test_the_fixtures_use_every_op():

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from headrace.errors import FormatError
 from headrace.formats.hr.records import counts, member, parsed
 
-VERSION = 1
+VERSION = 2
 
 # Each dtype that the container has: its code there, and its size in bytes.
 CODES = {
@@ -99,12 +99,12 @@ def as_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def unpacked(data: memoryview) -> tuple[str, dict[str, Entry]]:
-    """The graph's text and the tensors, of which no byte has been read or checked yet."""
+def unpacked(data: memoryview) -> tuple[str, dict[str, Entry], int]:
+    """The graph's text, the tensors and the version. No byte of a tensor is read or checked yet."""
     end = _header_end(data)
     header = parsed(bytes(data[_LENGTH:end]), "its header")
     metadata = member(header, METADATA, dict)
-    _require_version(member(metadata, "version", str))
+    version = _known_version(member(metadata, "version", str))
     if _has_damaged_graph(metadata):
         raise _damaged("its graph")
     checksums = parsed(member(metadata, "tensor_crc32", str), "its list of checksums")
@@ -114,7 +114,7 @@ def unpacked(data: memoryview) -> tuple[str, dict[str, Entry]]:
         raise FormatError(f"the file is cut off: it has {len(data):,} of {size:,} bytes.")
     if len(data) > size:
         raise FormatError(f"the file is too long: it has {len(data):,} bytes, not {size:,}.")
-    return member(metadata, "graph", str), {
+    entries = {
         name: Entry(
             header[name]["dtype"],
             counts(header[name], "shape"),
@@ -123,6 +123,7 @@ def unpacked(data: memoryview) -> tuple[str, dict[str, Entry]]:
         )
         for name, (start, stop) in spans.items()
     }
+    return member(metadata, "graph", str), entries, version
 
 
 def _aligned(size: int) -> int:
@@ -161,7 +162,7 @@ def _damaged(part: str) -> FormatError:
     return FormatError(f"{part} is damaged: the checksum differs. Get a new copy of the file.")
 
 
-def _require_version(version: str) -> None:
+def _known_version(version: str) -> int:
     if not re.fullmatch("[1-9][0-9]{0,8}", version):
         raise FormatError(f"{version[:20]!r} is no version of the format.")
     if int(version) > VERSION:
@@ -169,6 +170,7 @@ def _require_version(version: str) -> None:
             f"it has version {version} of the format, and this release reads up to {VERSION}. "
             "Upgrade headrace."
         )
+    return int(version)
 
 
 def _span(name: str, record: object) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.errors import Error, FormatError
+from headrace.formats.hr.annotations import read_annotations
 from headrace.formats.hr.arrays import ArrayReader
 from headrace.formats.hr.attributes import Reading
 from headrace.formats.hr.container import unpacked
@@ -17,6 +18,7 @@ from headrace.formats.hr.functions import supplied
 from headrace.formats.hr.records import checked, count, member, names, parsed, unexpected
 from headrace.formats.hr.setup import read_setup
 from headrace.formats.hr.table import read_op
+from headrace.formats.hr.version_1 import annotate_from_names
 from headrace.formats.hr.writer import History
 from headrace.formats.limits import require_few_nodes
 from headrace.formats.provenance import LayerRow, Provenance
@@ -54,7 +56,7 @@ class _Record:
 
 def read_graph(graph: Builder, data: memoryview, source: str, custom: Custom) -> History:
     """Fills an empty graph. `source` is the file, as the errors of later runs name it."""
-    text, entries = unpacked(data)
+    text, entries, version = unpacked(data)
     document = parsed(text, "its graph")
     with _blamed("its variables"):
         variables = member(document, "variables", list)
@@ -67,6 +69,11 @@ def read_graph(graph: Builder, data: memoryview, source: str, custom: Custom) ->
     with _blamed("its training set-up"):
         find = functools.partial(_tensor, graph)
         graph.metadata.setup = read_setup(member(document, "fit", dict, {}), reading, find)
+    with _blamed("its annotations"):
+        if version == 1:
+            annotate_from_names(graph)
+        else:
+            read_annotations(graph, member(document, "annotations", dict, {}), find)
     return history
 
 

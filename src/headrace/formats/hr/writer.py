@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
+from headrace.formats.hr.annotations import write_annotations
 from headrace.formats.hr.attributes import Writing
 from headrace.formats.hr.container import as_json, packed
 from headrace.formats.hr.functions import FunctionNames
@@ -35,8 +36,8 @@ def write_graph(
     writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
     with Claim.lock:  # so that the variables are those of one moment
         nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
-        setup = graph.metadata.copied({x: x for x in graph.tensors}).setup
-        fit = write_setup(setup, writing, with_state=optimizer_state)
+        metadata = graph.metadata.copied({x: x for x in graph.tensors})
+        fit = write_setup(metadata.setup, writing, with_state=optimizer_state)
     aliases = {name: x for name, x in graph._names.aliases.items() if _holds(graph, x)}
     training = graph._training
     document: dict[str, Any] = {
@@ -56,6 +57,8 @@ def write_graph(
         },
     }
     document |= {"fit": fit} if fit else {}
+    if tables := write_annotations(metadata.tables()):
+        document["annotations"] = tables
     if graph.classes:
         document["classes"] = list(graph.classes)
     if graph.metadata.header:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from headrace.edit.copying import copy
 from headrace.errors import GraphError
 from headrace.graph.dtypes import FLOAT64, INT64, INTEGERS, STRING
+from headrace.graph.metadata import Mapper
 from headrace.model import Graph
 from headrace.ops import maths
 from headrace.ops.joining import concat
@@ -18,8 +19,6 @@ from headrace.ops.tensor import Tensor
 from headrace.ops.uneven import length_of, picked
 from headrace.ops.views import Identity, identity
 from headrace.prep.functions.structures import as_type, float_dtype, values_of
-
-Parts = Callable[[str], Tensor | None]
 
 
 def invert(
@@ -41,28 +40,26 @@ def invert(
         raise GraphError(
             f"'{result.name}' is not the result of a scaler or a vocabulary, so it has no inverse."
         )
-    for part in steps:
-        values = (
-            _token(part, values, default) if part("tokens") is not None else _unscaled(part, values)
-        )
+    for step in steps:
+        tokens = step.tokens
+        values = _unscaled(step, values) if tokens is None else _token(tokens, values, default)
     return identity(values, name=name)
 
 
-def _mappers(x: Tensor) -> Iterator[Parts]:
-    """From the last one back. A mapper's parts are named within its result's name."""
-    tensors = x.graph._names.values
+def _mappers(x: Tensor) -> Iterator[Mapper[Tensor]]:
+    """From the last one back."""
     while True:
-        if (source := tensors.get(f"{x.name}/input")) is not None:
-            yield lambda part, scope=x.name: tensors.get(f"{scope}/{part}")  # type: ignore[misc]
-            x = source
+        if mapper := x.graph.metadata.mappers.get(x):
+            yield mapper
+            x = mapper.input
         elif type(x.producer.op) is Identity:
             (x,) = x.producer.inputs
         else:
             return
 
 
-def _token(part: Parts, ids: Tensor, default: Operand | None) -> Tensor:
-    tokens, ids = cast(Tensor, part("tokens")), as_type(values_of(ids, INTEGERS), INT64)
+def _token(tokens: Tensor, ids: Tensor, default: Operand | None) -> Tensor:
+    ids = as_type(values_of(ids, INTEGERS), INT64)
     tokens = tokens if tokens.dtype == STRING else as_type(tokens, INT64)
     unknown = (b"" if tokens.dtype == STRING else -1) if default is None else default
     padded, size = (
@@ -72,14 +69,14 @@ def _token(part: Parts, ids: Tensor, default: Operand | None) -> Tensor:
     return picked(padded, maths.where((ids >= 0) & (ids < size), ids, size))
 
 
-def _unscaled(part: Callable[[str], Any], scaled: Tensor) -> Tensor:
+def _unscaled(mapper: Mapper[Tensor], scaled: Tensor) -> Tensor:
+    source, _, center, spread, low, width, varies, left, right = mapper
     u = as_type(scaled, FLOAT64)
-    if part("left") is not None:
-        u = u * maths.exp(maths.where(u < 0, part("left"), part("right")) * u * u * 0.5)
-    if part("width") is not None:
-        u = (u - part("low")) / part("width")
-    x = u * part("spread") + part("center")
-    if part("varies") is not None:
-        x = maths.where(part("varies"), x, maths.log(u / (1 - u)))
-    is_narrow = float_dtype(part("input")) == part("input").dtype
-    return as_type(x, part("input").dtype) if is_narrow else x
+    if left is not None and right is not None:
+        u = u * maths.exp(maths.where(u < 0, left, right) * u * u * 0.5)
+    if low is not None and width is not None:
+        u = (u - low) / width
+    x = u * cast(Tensor, spread) + cast(Tensor, center)
+    if varies is not None:
+        x = maths.where(varies, x, maths.log(u / (1 - u)))
+    return as_type(x, source.dtype) if float_dtype(source) == source.dtype else x

@@ -1,7 +1,4 @@
-"""Mappers that scale. They work in float64, and narrow last.
-
-Each names its input and its statistics within its scope, which is how `invert` finds them.
-"""
+"""Mappers that scale. They work in float64, and narrow last."""
 
 from __future__ import annotations
 
@@ -9,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError
 from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, REALS
+from headrace.graph.metadata import Mapper
 from headrace.ops import creation, maths
 from headrace.ops.operands import is_tensor
 from headrace.ops.tables import Table
@@ -22,9 +20,9 @@ from headrace.prep.functions.structures import (
     as_type,
     flat,
     float_dtype,
+    mapped,
     scope,
     values_of,
-    with_values,
 )
 from headrace.prep.functions.vocabularies import register
 from headrace.prep.summaries.keyed import RangePerKey
@@ -107,11 +105,11 @@ def scale_to_gaussian(
         left, right = identity(left, name="left"), identity(right, name="right")
         is_long = (left > 0) | (right > 0)
         center = maths.where(is_long, location, mean)
-        u = _standardised(x, center, maths.where(is_long, scale, maths.sqrt(variance)))
+        u, mapper = _standardised(x, center, maths.where(is_long, scale, maths.sqrt(variance)))
         # u = z * exp(h * z² / 2), and so h * z² = W(h * u²).
         w = _lambert_w(maths.where(u < 0, left, right) * u * u)
         z = maths.where(maths.isinf(u), u, u * maths.exp(w * -0.5))
-        return with_values(x, named(as_type(z, dtype)))
+        return mapped(x, named(as_type(z, dtype)), mapper._replace(left=left, right=right))
 
 
 def _z_score(
@@ -127,7 +125,8 @@ def _z_score(
         keys, (mean, variance) = for_values(MOMENTS, x, key, elementwise)
         if keys is not None and keys_name is not None:
             register(keys, keys_name)
-        return with_values(x, named(as_type(_standardised(x, mean, maths.sqrt(variance)), dtype)))
+        z, mapper = _standardised(x, mean, maths.sqrt(variance))
+        return mapped(x, named(as_type(z, dtype)), mapper)
 
 
 def _min_max(
@@ -148,17 +147,19 @@ def _min_max(
             register(keys, keys_name)
         least, greatest = (as_type(extreme, FLOAT64) for extreme in extremes)
         varies = identity(least < greatest, name="varies")
-        linear = _standardised(x, least, greatest - least)
+        linear, mapper = _standardised(x, least, greatest - least)
         share = maths.where(varies, linear, maths.sigmoid(as_type(values_of(x), FLOAT64)))
         width = graph.constant(high - low, FLOAT64, name="width")
-        scaled = share * width + graph.constant(low, FLOAT64, name="low")
-        return with_values(x, named(scaled.astype(FLOAT32)))
+        start = graph.constant(low, FLOAT64, name="low")
+        mapper = mapper._replace(low=start, width=width, varies=varies)
+        return mapped(x, named((share * width + start).astype(FLOAT32)), mapper)
 
 
-def _standardised(x: Feature, center: Tensor, spread: Tensor) -> Tensor:
-    wide = as_type(identity(values_of(x), name="input"), FLOAT64)
+def _standardised(x: Feature, center: Tensor, spread: Tensor) -> tuple[Tensor, Mapper[Tensor]]:
+    source, center = identity(values_of(x), name="input"), identity(center, name="center")
     divisor = maths.where(spread > 0, spread, 1, name="spread")
-    return (wide - identity(center, name="center")) / divisor
+    mapper = Mapper(source, center=center, spread=divisor)
+    return (as_type(source, FLOAT64) - center) / divisor, mapper
 
 
 def _tukey_parameters(x: Feature, elementwise: bool) -> list[Tensor]:

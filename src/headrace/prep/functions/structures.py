@@ -19,6 +19,7 @@ from headrace.graph.dtypes import (
     describe_kinds,
     kind_of,
 )
+from headrace.graph.metadata import Mapper
 from headrace.ops import creation
 from headrace.ops.columns import Column
 from headrace.ops.layout import broadcast_to
@@ -118,3 +119,9 @@ def scope(x: Feature, stem: str, name: str | None) -> Iterator[Callable[[Tensor]
 
     with names.under(f"{full}/"):
         yield named
+
+
+def mapped(x: F, result: Tensor, mapper: Mapper[Tensor]) -> F:
+    """x with a mapper's result as its values, which `invert` can then undo."""
+    result.graph.metadata.mappers[result] = mapper
+    return with_values(x, result)

@@ -11,6 +11,7 @@ from typing import Any
 
 from headrace.errors import DataError, GraphError
 from headrace.graph.dtypes import INT64, INTEGERS, STRING, Array
+from headrace.graph.metadata import Mapper
 from headrace.graph.traversal import dependencies, reachable
 from headrace.ops import maths, strings
 from headrace.ops.builder import Builder
@@ -28,6 +29,7 @@ from headrace.prep.functions.structures import (
     as_type,
     beside,
     flat,
+    mapped,
     require_count,
     scope,
     values_of,
@@ -35,7 +37,6 @@ from headrace.prep.functions.structures import (
 )
 from headrace.prep.summaries import keyed
 
-_SCOPE = "vocabularies/"
 _TOKENS = INTEGERS + "O"
 
 
@@ -106,8 +107,8 @@ def apply_vocabulary(
     """
     buckets = require_count(num_oov_buckets, "num_oov_buckets", 0)
     with scope(values_of(x, _TOKENS), "ids", name) as named:
-        values = identity(values_of(x), name="input")
-        values = values if values.dtype == STRING else as_type(values, INT64)
+        source = identity(values_of(x), name="input")
+        values = source if source.dtype == STRING else as_type(source, INT64)
         tokens = identity(_tokens_for(values, vocabulary), name="tokens")
         table = Table.of_positions(tokens if tokens.dtype == STRING else as_type(tokens, INT64))
         if buckets < 2:
@@ -115,7 +116,7 @@ def apply_vocabulary(
         else:
             known = table.lookup(values, -1)
             ids = maths.where(known < 0, table.size() + hash_strings(values, buckets), known)
-        return with_values(x, named(ids))
+        return mapped(x, named(ids), Mapper(source, tokens))
 
 
 def compute_and_apply_vocabulary(
@@ -159,27 +160,25 @@ def vocabularies(graph: Builder) -> dict[str, Vocabulary]:
 
 def vocabulary_tensors(graph: Builder) -> dict[str, Tensor]:
     """One of a called graph has the call's scope before its name."""
-    return {
-        name.replace(_SCOPE, "", 1): x
-        for name, x in graph._names.values.items()
-        if f"/{_SCOPE}" in f"/{name}" and x.producer.kind == "identity"
-    }
+    return {name: x for x, name in graph.metadata.vocabularies.items()}
 
 
 def register(tokens: Tensor, name: str) -> Tensor:
     """The tokens, under the name by which `vocabularies` finds them."""
     graph = tokens.graph
-    if _SCOPE + name in graph._names.values:
+    if name in graph.metadata.vocabularies.values():
         raise GraphError(f"There is already a vocabulary named '{name}'. Choose another name.")
-    with graph._names.under(_SCOPE):
-        return identity(tokens, name=name)
+    with graph._names.under("vocabularies/"):
+        registered = identity(tokens, name=name)
+    graph.metadata.vocabularies[registered] = name
+    return registered
 
 
 def _free_name(values: Tensor, name: str | None) -> str:
     ops = (node.op for node in reachable([values.producer], dependencies))
     stem = name or next((op.column for op in ops if isinstance(op, Column)), "vocabulary")
     names = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(1)))
-    return next(x for x in names if _SCOPE + x not in values.graph._names.values)
+    return next(x for x in names if x not in values.graph.metadata.vocabularies.values())
 
 
 def _hashed(x: Tensor, buckets: int, key: Sequence[int] | None, name: str | None) -> Tensor:

@@ -17,6 +17,7 @@ import numpy as np
 from headrace.edit.transaction import editing
 from headrace.errors import quoted
 from headrace.graph.dtypes import BOOL, INEXACT, INT64, STRING, kind_of
+from headrace.graph.metadata import NullMask
 from headrace.graph.op import Op
 from headrace.ops import creation, functions, maths
 from headrace.ops.builder import Builder
@@ -54,9 +55,7 @@ def follow_missing(graph: Builder) -> None:
 
 def stored_and_missing(output: Tensor) -> tuple[Tensor, Tensor] | None:
     """An output's values and mask, for a file that can hold missing cells."""
-    tensors = output.graph._names.values
-    mask = tensors.get(f"{output.name}/missing")
-    return None if mask is None else (tensors[f"{output.name}/stored"], mask)
+    return output.graph.metadata.nulls.get(output)
 
 
 class _Follower:
@@ -94,6 +93,7 @@ class _Follower:
     def end_at(self, output: Node) -> None:
         if gaps := self._gaps.get(output.inputs[0]):
             stored, mask = identity(gaps.stored, name="stored"), identity(gaps.mask, name="missing")
+            self._graph.metadata.nulls[output.outputs[0]] = NullMask(stored, mask)
             if stored.dtype == STRING:
                 output.connect((maths.where(mask, b"", stored),))
             else:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.graph.metadata import SngpHead
 from headrace.graph.traversal import dependencies, reachable
 from headrace.model import Graph
 from headrace.ops import init, maths, nn, reductions
@@ -24,6 +25,8 @@ AMPLITUDE = 10.0
 
 _MEAN_FIELD = math.pi / 8  # with which a probit matches a sigmoid's slope
 _ROLE = "gaussian process"
+
+Parts: TypeAlias = SngpHead[Tensor]
 
 
 class Head(NamedTuple):
@@ -62,12 +65,13 @@ def head(
         raise GraphError(f"length_scale must be a positive number, not {length_scale!r}.")
     with graph._all_or_nothing(), graph._names.under(f"{graph._names.given(name)}/"):
         x = identity(features.astype(FLOAT32), name="features")
-        basis = _fourier_basis(graph, x, shape[1], random_features, length_scale)
+        basis, scale = _fourier_basis(graph, x, shape[1], random_features, length_scale)
         kernel = graph.variable("kernel", shape=[random_features, classes], init=init.zeros())
         logits = identity(basis @ kernel, name="logits")
         # The weights' covariance is root @ root.T, so a variance is a sum of squares.
         root = graph.variable("root", np.eye(random_features, dtype=FLOAT32), trainable=False)
         cell_of(root).settings = {"role": _ROLE}
+        graph.metadata.heads[root] = SngpHead(x, basis, scale, kernel, root)
         variance = identity(reductions.sum(maths.square(basis @ root), -1), name="variance")
         damped = logits * maths.rsqrt(1 + _MEAN_FIELD * variance)[:, None]
         return Head(logits, variance, identity(nn.softmax(damped), name="probabilities"))
@@ -75,8 +79,8 @@ def head(
 
 def _fourier_basis(
     graph: Builder, x: Tensor, width: int, count: int, length_scale: float | None
-) -> Tensor:
-    """Rows whose products come to AMPLITUDE² * exp(-distance² / (2 * length_scale²))."""
+) -> tuple[Tensor, Tensor]:
+    """Rows whose products come to AMPLITUDE² * exp(-distance² / (2 * scale²)), and that scale."""
     scale = graph.variable("length_scale", length_scale or 1, dtype=FLOAT32, trainable=False)
     cell_of(scale).settings = {} if length_scale else {"from_data": True}
     directions = graph.variable(
@@ -89,17 +93,7 @@ def _fourier_basis(
         "phases", shape=[count], init=init.uniform(0, 2 * math.pi), trainable=False
     )
     waves = maths.cos((x / scale) @ directions + phases)
-    return identity(waves * (AMPLITUDE * math.sqrt(2 / count)), name="basis")
-
-
-class Parts(NamedTuple):
-    """What training reads and sets of a head. A saved or a copied graph has them too."""
-
-    features: Tensor
-    basis: Tensor
-    length_scale: Tensor
-    kernel: Tensor
-    root: Tensor
+    return identity(waves * (AMPLITUDE * math.sqrt(2 / count)), name="basis"), scale
 
 
 def heads_in(graph: Graph, losses: Iterable[Tensor] | None = None) -> list[Parts]:
@@ -107,13 +101,12 @@ def heads_in(graph: Graph, losses: Iterable[Tensor] | None = None) -> list[Parts
     heads = []
     for name, root in graph.variables.items():
         if cell_of(root).settings.get("role") == _ROLE:
-            names = [f"{name.rpartition('/')[0]}/{part}" for part in Parts._fields]
-            if missing := [x for x in names if x not in graph]:
+            if root not in graph.metadata.heads:
                 raise GraphError(
-                    f"The SNGP head of '{name}' lacks '{missing[0]}', so it cannot be trained. "
-                    "Its tensors must keep their names within its scope."
+                    f"An edit removed a part of the SNGP head of '{name}', so it cannot be "
+                    "trained. Train the whole graph, or freeze the head with hr.edit.freeze."
                 )
-            heads.append(Parts(*(graph[x] for x in names)))
+            heads.append(graph.metadata.heads[root])
     if not heads or losses is None:
         return heads
     behind = set(reachable([loss.producer for loss in losses], dependencies))

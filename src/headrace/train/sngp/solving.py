@@ -63,13 +63,16 @@ def solve(
 
 
 def _chosen(graph: Graph, head: Head | str | None) -> Parts:
-    heads = {parts.basis.name.rpartition("/")[0]: parts for parts in heads_in(graph)}
-    name = head.logits.name.rpartition("/")[0] if isinstance(head, Head) else head
-    if not heads:
+    if not (heads := heads_in(graph)):
         raise GraphError("The graph has no SNGP head. Add one with hr.sngp.head.")
-    if name not in heads and (name is not None or len(heads) > 1):
-        raise GraphError(f"The graph's heads are {quoted(heads)}. Choose one with head=.")
-    return heads[name or next(iter(heads))]
+    names = [parts.root.name.rpartition("/")[0] for parts in heads]
+    if isinstance(head, Head):  # which may be that of the graph from which this one was copied
+        heads = heads_in(graph, [graph[head.logits.name]])[-1:]
+    elif head is not None:
+        heads = [parts for name, parts in zip(names, heads, strict=True) if name == head]
+    if len(heads) != 1:
+        raise GraphError(f"The graph's heads are {quoted(names)}. Choose one with head=.")
+    return heads[0]
 
 
 def _classes(labels: Array, count: int, column: Key) -> Array:
