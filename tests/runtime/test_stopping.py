@@ -164,3 +164,25 @@ def test_a_timeout_counts_the_wait_for_a_thread(ticking):
 
     asyncio.run(main())
     assert count.value == 0
+
+
+@pytest.mark.parametrize("fault", ["index", "rows", "shape", "branch", "factorisation"])
+def test_a_failed_run_makes_the_assignments_before_the_fault_and_no_others(backend, fault):
+    g = hr.Graph()
+    a, b, table = (g.variable(name, np.zeros(4, "float32")) for name in "abc")
+    x, other = g.placeholder("x", shape=[4]), g.placeholder("other", shape=[None])
+    index = g.placeholder("index", "int32", [1])
+    first = hr.assign_add(a, x)
+    with g.control_dependencies([first]):
+        failing = {
+            "index": lambda: hr.take(x, index),
+            "rows": lambda: hr.scatter_add(table, index, [1.0]),
+            "shape": lambda: hr.reshape(other, [2, 2]),
+            "branch": lambda: hr.cond(index[0] > 0, lambda: hr.take(x, index), lambda: x[:1]),
+            "factorisation": lambda: hr.linalg.inv(hr.reshape(x, [2, 2])),
+        }[fault]()
+    with g.control_dependencies([failing]):
+        last = hr.assign_add(b, x)
+    with pytest.raises(hr.Error):
+        g.run({x: [1] * 4, other: [1] * 3, index: [9]}, [failing, last], backend=backend)
+    assert (a.value.tolist(), b.value.tolist()) == ([1] * 4, [0] * 4)

@@ -20,6 +20,7 @@ from headrace.ops.reductions import Reduce
 from headrace.ops.sources import Cell
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.fusion import operands_of
+from headrace.planning.plan_ops import Require
 
 Returning: TypeAlias = Mapping[Tensor, Sequence[Node]]  # the nodes whose bodies give a tensor
 
@@ -77,7 +78,7 @@ class _Merger:
         ]
         self._group_of = {node: group for group in self._groups for node in group.nodes}
         self._returning = returning
-        self._set_deadlines()
+        self._set_deadlines(compiles)
 
     def run(self) -> list[tuple[Node, ...]]:
         for group in reversed(self._groups):
@@ -88,17 +89,21 @@ class _Merger:
                 group.nodes, group = [], partner
         return [tuple(group.nodes) for group in self._groups if group.nodes]
 
-    def _set_deadlines(self) -> None:
-        """An assignment may pass what concerns other variables, and no other effect."""
-        barrier = math.inf
+    def _set_deadlines(self, compiles: Callable[[Node], bool]) -> None:
+        """An assignment may pass what concerns other variables, but no other effect or failure."""
+        barrier = failure = math.inf
         next_use: defaultdict[Cell, float] = defaultdict(lambda: math.inf)
         for group in reversed(self._groups):
             node = group.nodes[-1]
             if isinstance(node.op, Read | Update):
                 group.deadline = min(barrier, next_use[node.op.cell])
+                if isinstance(node.op, Update):
+                    group.deadline = min(group.deadline, failure)
                 next_use[node.op.cell] = group.place
             elif node.has_effect:
                 barrier = group.place
+            if not compiles(node) or _may_fail(node):
+                failure = group.place
 
     def _partner(self, group: _Group) -> _Group | None:
         """The nearest later group that shares a tensor with this one, and can take it in."""
@@ -135,6 +140,12 @@ def walked_dims(first: Node) -> Dims | None:
         return first.outputs[0].type.dims
     whole_update = isinstance(first.op, Update) and len(first.inputs) == 1
     return first.inputs[0].type.dims if whole_update or isinstance(first.op, Reduce) else None
+
+
+def _may_fail(node: Node) -> bool:
+    by_rows = isinstance(node.op, Update) and len(node.inputs) > 1
+    checks = node.op.checks_values or isinstance(node.op, Require)
+    return bool(by_rows or checks or node.guards or node.bodies)
 
 
 def _fit_together(a: _Group, b: _Group) -> bool:
