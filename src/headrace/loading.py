@@ -77,7 +77,7 @@ def _restored(
 ) -> Graph:
     from headrace.formats.hr.functions import MissingFunction
 
-    graph = Graph._restored(data, name, custom)
+    graph = Graph._read(data, custom)
     ops = (node.op for node in graph.nodes)
     if missing := dict.fromkeys(op.foreign_op for op in ops if isinstance(op, MissingFunction)):
         warnings.warn(

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 from weakref import WeakKeyDictionary
 
+from headrace._garbage import uncollected
 from headrace.autodiff.gradients import GradientCache, has_gradient
-from headrace.errors import FeedError, GraphError, extra
+from headrace.errors import FeedError, FormatError, GraphError, extra
 from headrace.formats.provenance import Provenance
 from headrace.graph import nodes
 from headrace.graph.dtypes import STRING, Array
@@ -40,7 +41,7 @@ from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
 
 if TYPE_CHECKING:
-    from headrace.formats.files import OpenFile
+    from headrace.formats.hr.container import Content
     from headrace.runtime.profile import Profile
     from headrace.summary import Summary
 
@@ -350,18 +351,20 @@ class Graph(Builder):
             return write_graph(self, history, optimizer_state=optimizer_state)
 
     @classmethod
-    def _restored(
-        cls,
-        data: bytes | memoryview | OpenFile,
-        source: str,
-        custom: Mapping[str, Callable[..., Any]],
-    ) -> Self:
+    def _restored(cls, data: bytes, source: str, custom: Mapping[str, Callable[..., Any]]) -> Self:
+        """What pickles call, and so its name and arguments stay."""
+        try:
+            with uncollected():
+                return cls._read(memoryview(data), custom)
+        except FormatError as error:
+            raise FormatError(f"Cannot load {source}: {error}") from None
+
+    @classmethod
+    def _read(cls, data: Content, custom: Mapping[str, Callable[..., Any]]) -> Self:
         from headrace.formats.hr.reader import read_graph
 
         graph = cls()
-        history = read_graph(
-            graph, memoryview(data) if isinstance(data, bytes) else data, source, custom
-        )
+        history = read_graph(graph, data, custom)
         graph._provenance = history.provenance
         graph._plans.runs.count = history.runs
         return graph

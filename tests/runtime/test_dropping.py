@@ -88,6 +88,17 @@ def test_dropping_a_graph_frees_weights_and_buffers(backend, arrays, use):
     assert not alive(arrays)
 
 
+def test_an_optimisers_state_goes_with_it(backend):
+    g, first = network([]), hr.optim.Adam()
+    hr.loss.squared_error(g.placeholder("t", shape=[None, 100]), g["y"])
+    hr.fit_batch(g, {"x": X, "t": X}, optimizer=first, backend=backend)
+    slots = [owner(x.value) for x in g._fit_states[first].memories[g["w"]].slots.values()]
+    hr.fit_batch(g, {"x": X, "t": X}, optimizer=hr.optim.SGD(0.0), backend=backend)
+    assert alive(slots) == 2
+    del first
+    assert not alive(slots)
+
+
 def test_a_loaded_graph_is_freed_too(backend, arrays, tmp_path):
     network([]).save(tmp_path / "m.hr")
     assert_same(hr.load(tmp_path / "m.hr").run({"x": X}, "y", backend=backend), Y)

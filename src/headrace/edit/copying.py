@@ -10,6 +10,7 @@ from headrace.edit.attributes import mapped
 from headrace.graph import nodes
 from headrace.graph.dataflow import next_position
 from headrace.ops.builder import Builder
+from headrace.ops.moments import at_one_moment
 from headrace.ops.sources import Cell
 from headrace.ops.tensor import Block, Node, Tensor
 
@@ -18,6 +19,11 @@ G = TypeVar("G", bound=Builder)
 
 def copy(graph: G) -> G:
     """A graph with the same nodes, names and values. Changing one never changes the other."""
+    with at_one_moment(graph):
+        return _copy(graph)
+
+
+def _copy(graph: G) -> G:
     new = graph._blank()
     copies = copy_nodes(graph, new, "")
 

@@ -99,7 +99,7 @@ class Anchor:
 def free_orphans() -> None:
     """Frees each dropped graph of which nothing is held any more."""
     _freeing.again = True
-    if getattr(_freeing, "active", False):  # freeing one graph dropped another
+    if getattr(_freeing, "active", False) or sys.is_finalizing():  # freeing one may drop another
         return
     try:
         _freeing.active = True
@@ -123,6 +123,8 @@ class _Freed(Op):
 
 def dismantle(graph: Any) -> None:
     """Takes the ops from a graph's nodes, even from those that only a stale table still lists."""
+    if sys.is_finalizing():
+        return
     anchor, freed = graph._anchor, _Freed()
     anchor.dismantled = True
     for item in _reachable([vars(graph)]):

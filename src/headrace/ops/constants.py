@@ -60,7 +60,7 @@ def value_in_run(tensor: Tensor, fed: Container[Tensor], training: bool | None) 
                 nodes.add(operand.producer)
                 pending.append(operand)
     values: dict[Tensor, Array] = {}
-    stored = (node.op.unverified for node in nodes if isinstance(node.op, Constant))
+    stored = (node.op.value for node in nodes if isinstance(node.op, Constant))
     most = _MOST_GROWTH + sum(array.size for array in stored if array.flags.forc)
     for node in sorted(nodes, key=lambda node: node.position):
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from headrace._immutable import immutable, immutable_by_identity
 from headrace.errors import RunError
@@ -11,10 +11,6 @@ from headrace.graph.dtypes import BOOL, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
 from headrace.ops.claims import Claim
-
-# Raises if a large array that is mapped from a file is damaged. Reading `value` calls it, so
-# `unverified` serves only for the dtype and the shape.
-Verify: TypeAlias = Callable[[], None]
 
 
 @immutable_by_identity
@@ -28,18 +24,11 @@ class Placeholder(Op):
 
 @immutable_by_identity
 class Constant(Op):
-    unverified: Array
-    verify: Verify | None = None
+    value: Array
     name = "constant"
 
-    @property
-    def value(self) -> Array:
-        if self.verify:
-            self.verify()
-        return self.unverified
-
     def infer(self, check: Checker) -> TensorType:
-        return TensorType.of(self.unverified)
+        return TensorType.of(self.value)
 
     def evaluate(self) -> Array:
         return self.value
@@ -54,16 +43,8 @@ class Cell:
 
     changes: ClassVar[int] = 0  # of all cells, so that one comparison shows a plan to be current
 
-    def __init__(
-        self,
-        value: Array,
-        trainable: bool,
-        *,
-        unset: str | None = None,
-        verify: Verify | None = None,
-    ) -> None:
+    def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
         self.unverified = value
-        self._verify = verify
         self.unset = unset  # the variable's name, as long as `value` gives only its type
         self.trainable = trainable
         self.settings: dict[str, Any] = {}  # plain data: its role, regulariser and constraint
@@ -72,8 +53,6 @@ class Cell:
 
     @property
     def value(self) -> Array:
-        if verify := self._verify:
-            verify()
         with Claim(reads=frozenset([self])) as claim:
             if self._own is not None and claim.interrupts(self):
                 self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
@@ -104,14 +83,14 @@ class Cell:
                 self._own[...] = value
             else:
                 self.unverified, self._own = frozen(value), None
-            self.unset, self._verify = None, None
+            self.unset = None
             self._outdate()
 
     def writable(self, copy: Callable[[Array], Array]) -> Array:
         """The array to change while the cell is claimed. `copy` makes it, if that is needed."""
         if self._own is None:
             self._own = copy(self.value)
-            self.unverified, self._verify = frozen(self._own), None
+            self.unverified = frozen(self._own)
         self._outdate()
         return self._own
 

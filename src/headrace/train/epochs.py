@@ -9,6 +9,7 @@ from typing import Any
 
 from headrace.data.source import Batch, Epoch, Form, Source, rows_in
 from headrace.errors import Error, FeedError
+from headrace.ops.moments import in_step
 from headrace.runtime.plans import backend_named, limits_for
 from headrace.train.columns import forms_of
 from headrace.train.evaluating import Tally
@@ -30,17 +31,24 @@ class Stepper:
         self._backend = "numpy" if hooks.watching else backend
         self._limits = limits_for(threads, None)
 
-    def take(self, step: Step, batch: Batch, place: str = "") -> tuple[list[float], list[Any]]:
-        """One step. Ctrl-C is then held back, until the caller has counted it and releases."""
+    def take(
+        self, step: Step, batch: Batch, place: str = "", position: tuple[int, int] | None = None
+    ) -> tuple[list[float], list[Any]]:
+        """One step, after which the fit is at `position`: its whole epochs, and batches since.
+
+        Ctrl-C is then held back, until the caller releases it.
+        """
         state = self.trainer.state
         try:
             prepared, arrays = step.bound(batch, self._backend)
             self.interrupts.holding = True
-            results = step.run(prepared, arrays, state, self._limits, self.hooks.watching)
+            with in_step(self.trainer.graph):
+                results = step.run(prepared, arrays, state, self._limits, self.hooks.watching)
+                state.step += 1
+                state.epoch, state.batch = position or (state.epoch, state.batch)
         except Error as error:
             within = place.format(batch=state.batch)
             raise type(error)(f"Step {state.step + 1}{within}: {error}") from error.__cause__
-        state.step += 1
         return results
 
 
@@ -61,7 +69,8 @@ class Run:
     def epochs(self, count: int, validate_every: int, shown: bool) -> History:
         state, hooks, validation, history = self._state, self._hooks, self.validation, History()
         if state.batching != (batching := (self._source.rows, self._size)):
-            state.batching, state.batch = batching, 0  # a place in other batches means nothing
+            with in_step(self._stepper.trainer.graph):  # a place in other batches means nothing
+                state.batching, state.batch = batching, 0
         last = state.epoch + count
         with contextlib.closing(Progress(shown, last)) as progress, self._stepper.interrupts:
             hooks.call("on_start", step=state.step, epoch=state.epoch)
@@ -97,10 +106,10 @@ class Run:
         progress.start(number, done, count)
         with contextlib.closing(source.batches(forms, self._size, epoch)) as batches:
             for batch in batches:
-                scores, values = take(step, batch, place)
-                state.batch = done = done + 1
-                if done == count:  # so that what is saved now needs no empty epoch to resume
-                    state.epoch, state.batch = number, 0
+                done += 1
+                # What is saved after the last batch needs no empty epoch to resume.
+                position = (number, 0) if done == count else (number - 1, done)
+                scores, values = take(step, batch, place, position)
                 interrupts.release()
                 rows += (weight := rows_in(batch) or 1)
                 for index, score in enumerate(scores):
@@ -112,7 +121,8 @@ class Run:
                     if hooks.stopped:
                         break
             else:
-                state.epoch, state.batch = number, 0
+                with in_step(self._stepper.trainer.graph):
+                    state.epoch, state.batch = number, 0
         means = dict(zip(names, (x / rows if rows else math.nan for x in sums), strict=True))
         tallied = Evaluation(tally.results(), rows).scalars()
         # The tally knows better those losses whose batches do not count by their rows.

@@ -98,6 +98,10 @@ class Step:
         self._careful: Fetches | None = None
         self._last: tuple[str, list[tuple[Any, ...]], Prepared] | None = None
 
+    def __del__(self) -> None:
+        if hasattr(self, "_graph"):
+            self._graph.close()  # its nodes are cycles, which would keep the optimiser's state
+
     def _ending(self, *, careful: bool) -> Fetches:
         """The test and the updates. Gives a report, of a fault and the scores, and the extras.
 

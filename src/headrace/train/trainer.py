@@ -14,6 +14,7 @@ from headrace.errors import GraphError, ShapeError, printable, quoted
 from headrace.graph.dtypes import kind_of
 from headrace.model import Graph
 from headrace.ops.builder import Key, listed
+from headrace.ops.moments import in_step
 from headrace.ops.sources import Variable
 from headrace.ops.tensor import Tensor
 from headrace.ops.training_setup import FitState
@@ -45,7 +46,7 @@ class Trainer:
         columns: Mapping[str, Key] | None,
         extras: Sequence[Tensor],
     ) -> None:
-        self._graph, self._present = graph, tuple(present)
+        self.graph, self._present = graph, tuple(present)
         self.optimizer, self.state = _optimizer_and_state(graph, optimizer)
         self._columns, setup = stated(graph, columns), graph.metadata.setup
         self._recipe = Recipe(
@@ -58,7 +59,11 @@ class Trainer:
 
     def step(self) -> Step:
         """For the graph and the optimiser as they are now. Only a change builds a new one."""
-        graph, recipe, state = self._graph, self._recipe, self.state
+        with in_step(self.graph):  # it adds to the state, and makes that the graph's
+            return self._step()
+
+    def _step(self) -> Step:
+        graph, recipe, state = self.graph, self._recipe, self.state
         self.optimizer.__post_init__()
         if (key := self._key()) not in graph._steps.get(state, ()):
             losses = dict(recipe.losses).values()
@@ -77,13 +82,13 @@ class Trainer:
         return step
 
     def _key(self) -> Hashable:
-        mapping = tuple((self._graph.metadata.setup.columns | self._columns).items())
+        mapping = tuple((self.graph.metadata.setup.columns | self._columns).items())
         options = tuple(vars(self.optimizer).values())
         return self._recipe, self._present, mapping, options, self.state.seed
 
     def _feeding(self) -> Feeding:
         fetches = [*dict(self._recipe.losses).values(), *self._recipe.extras]
-        return feeding(self._graph, self._present, fetches, self._columns, training=True)
+        return feeding(self.graph, self._present, fetches, self._columns, training=True)
 
 
 def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:

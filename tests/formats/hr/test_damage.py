@@ -1,7 +1,6 @@
 """Files that are damaged, cut off, too new or malformed."""
 
 import contextlib
-import copy
 import io
 import random
 from pathlib import Path
@@ -68,51 +67,14 @@ def test_plain_safetensors_are_no_model():
     assert "safetensors file of weights" in problem(save({"w": LARGE}))
 
 
-@pytest.fixture(params=["constant", "variable"])
-def damaged(request, tmp_path):
-    """A loaded graph whose large tensor `w` has a changed byte."""
+@pytest.mark.parametrize("kind", ["constant", "variable"])
+def test_a_damaged_large_tensor_is_found_on_loading(kind, tmp_path):
     g = hr.Graph()
-    x = g.placeholder("x", "float32", [])
-    w = g.variable("w", LARGE) if request.param == "variable" else g.constant(LARGE, name="w")
-    g.outputs = {"direct": x * w, "folded": x + hr.sum(w * 2), "apart": -x}
+    getattr(g, kind)(value=LARGE, name="w")
     data = as_bytes(g)
     (tmp_path / "m.hr").write_bytes(flipped(data, data.index(LARGE.tobytes()) + 5000))
-    return hr.load(tmp_path / "m.hr")
-
-
-@pytest.mark.parametrize("fetch", ["direct", "folded", "w"])
-def test_a_large_tensor_is_checked_by_each_run_that_needs_it(damaged, backend, fetch):
-    for _ in range(2):
-        with pytest.raises(hr.FormatError, match=r"tensor 'w' in '.*m\.hr' is damaged"):
-            damaged.run({"x": 1.0}, fetch, backend=backend)
-
-
-@pytest.mark.parametrize(
-    "read",
-    [
-        lambda g: g["w"].value,
-        as_bytes,
-        copy.deepcopy,
-        lambda g: hr.edit.copy(g).run({}, "w"),
-        lambda g: hr.edit.set_precision(g, "float64"),
-    ],
-)
-def test_a_large_tensor_is_checked_by_other_readers(damaged, read):
-    with pytest.raises(hr.FormatError, match=r"tensor 'w' .* is damaged"):
-        read(damaged)
-
-
-def test_what_does_not_need_the_damaged_tensor_works(damaged, backend):
-    assert damaged.run({"x": 1.0}, "apart", backend=backend) == -1
-    assert damaged.summary().parameters == LARGE.size
-
-
-@pytest.mark.parametrize("damaged", ["variable"], indirect=True)
-def test_a_damaged_variable_cannot_be_added_to_but_can_be_set(damaged):
-    with pytest.raises(hr.FormatError, match="is damaged"):
-        damaged.run({}, hr.assign_add(damaged["w"], LARGE))
-    damaged.set_value("w", LARGE)
-    assert damaged.run({"x": 1.0}, "direct").tolist() == LARGE.tolist()
+    with pytest.raises(hr.FormatError, match=r"m\.hr.* the tensor 'w' in the file is damaged"):
+        hr.load(tmp_path / "m.hr")
 
 
 def changed(data, name, /, **members):

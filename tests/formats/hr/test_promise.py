@@ -69,9 +69,9 @@ def test_every_op_has_an_entry():
 
 @pytest.mark.parametrize("name", [name for name in OPS if isinstance(OPS[name].key, tuple)])
 def test_every_field_of_an_op_is_written(name):
-    worked_out = {"name", "reason", "verify"} if OPS[name].make else {"results", "type"}
+    worked_out = {"name", "reason"} if OPS[name].make else {"results", "type"}
     fields = {field.name for field in dataclasses.fields(OPS[name].key[0])}
-    written = {"unverified"} if name == "constant" else set(OPS[name].attributes)
+    written = set(OPS[name].attributes)
     assert fields - worked_out <= written <= fields
 
 

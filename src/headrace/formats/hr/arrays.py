@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Hashable, Mapping
@@ -14,9 +13,9 @@ from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
 from headrace.formats.hr.container import CODES, METADATA, Entry, checksum_of
 from headrace.formats.hr.records import checked, count, counts, member, unexpected
 from headrace.graph.dtypes import STRING, Array, DType, as_dtype, name_of
-from headrace.ops.sources import Verify, frozen
+from headrace.ops.sources import frozen
 
-# Up to this many bytes a tensor is written whole under its own name, and is checked on loading.
+# Up to this many bytes a tensor is written whole under its own name.
 SMALL = 1 << 14
 
 _AS_BYTES = ("string", "complex128")
@@ -76,15 +75,13 @@ class ArrayWriter:
 
 
 class ArrayReader:
-    """Gives arrays over the file's own memory. `source` is the file, as errors name it."""
+    """Gives arrays over the entries' own memory, and checks each entry once."""
 
-    def __init__(self, entries: Mapping[str, Entry], source: str) -> None:
+    def __init__(self, entries: Mapping[str, Entry]) -> None:
         self._entries = entries
-        self._source = source
-        self._verifiers: dict[str, Verify] = {}
+        self._checked: set[str] = set()
 
-    def lazily(self, reference: object) -> tuple[Array, Verify | None]:
-        """An array, and the check that must still pass before its elements are read."""
+    def read(self, reference: object) -> Array:
         key, dtype = member(reference, "tensor", str), read_dtype(member(reference, "dtype", str))
         shape = counts(reference, "shape")
         repeated = [count(axis) for axis in member(reference, "repeated", list, [])]
@@ -95,24 +92,15 @@ class ArrayReader:
         entry, size = self._entries[key], math.prod(shape) * dtype.itemsize
         if size > max(MAX_TENSOR_BYTES, len(entry.data)):
             raise FormatError(f"'{key}' exceeds the limit of {MAX_TENSOR_BYTES >> 30} GiB.")
-        if key not in self._verifiers:
-            verify = functools.partial(_verify, entry, key, self._source)
-            self._verifiers[key] = functools.cache(verify)  # a failure is not cached
-        at_once = size <= SMALL or dtype == STRING
-        if at_once:
-            _verify(entry, key, "the file")
+        if key not in self._checked:
+            _require_whole(entry, key)
+            self._checked.add(key)
         once = repeated if member(reference, "once", bool, False) else []
         stored = tuple(1 if axis in once else n for axis, n in enumerate(shape))
         array = _decoded(entry, key, dtype, stored)
         if repeated:
             array = np.broadcast_to(_without_repeats(array, repeated), shape)
-        return frozen(array), None if at_once else self._verifiers[key]
-
-    def now(self, reference: object) -> Array:
-        array, verify = self.lazily(reference)
-        if verify:
-            verify()
-        return array
+        return frozen(array)
 
 
 def _without_repeats(array: Array, axes: list[int]) -> Array:
@@ -120,10 +108,10 @@ def _without_repeats(array: Array, axes: list[int]) -> Array:
     return array[(*index, ...)]
 
 
-def _verify(entry: Entry, key: str, source: str) -> None:
+def _require_whole(entry: Entry, key: str) -> None:
     if checksum_of(entry.data) != entry.checksum:
         raise FormatError(
-            f"the tensor '{key}' in {source} is damaged: the checksum differs. "
+            f"the tensor '{key}' in the file is damaged: the checksum differs. "
             "Get a new copy of the file."
         )
 

@@ -172,7 +172,7 @@ SLIDING = Kind("sliding", _write_window, _read_window)
 ARRAY = Kind(
     "array",
     lambda array, writing: writing.arrays.reference(array, writing.name),
-    lambda reference, reading: reading.arrays.lazily(reference),
+    lambda reference, reading: reading.arrays.read(reference),
 )
 
 
@@ -186,9 +186,9 @@ def _write_cell(cell: Cell, writing: Writing) -> int:
 
 
 def _read_variable(record: Any, arrays: ArrayReader) -> Cell:
-    array, verify = arrays.lazily(member(record, "value", dict))
+    array = arrays.read(member(record, "value", dict))
     unset = member(record, "unset", str) if "unset" in record else None
-    cell = Cell(array, member(record, "trainable", bool), unset=unset, verify=verify)
+    cell = Cell(array, member(record, "trainable", bool), unset=unset)
     cell.settings = member({"settings": {}, **record}, "settings", dict)
     return cell
 
@@ -230,9 +230,9 @@ def read_data(value: object, reading: Reading) -> object:
         case list():
             return tuple(read_data(item, reading) for item in value)
         case {"array": reference}:
-            return reading.arrays.now(reference)
+            return reading.arrays.read(reference)
         case {"scalar": reference}:
-            return reading.arrays.now(reference)[()]
+            return reading.arrays.read(reference)[()]
         case {"dtype": name}:
             return read_dtype(name)
         case {"float": "nan" | "inf" | "-inf" as text}:

@@ -10,9 +10,10 @@ import math
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from headrace.errors import FormatError
+from headrace.formats.files import OpenFile
 from headrace.formats.hr.records import counts, member, parsed
 
 VERSION = 2
@@ -46,6 +47,9 @@ _FORMAT = b'{"__metadata__":{"format":"headrace",'
 _CHECKSUM = b'"header_crc32":"'
 _DIGITS = slice(_LENGTH + len(_FORMAT + _CHECKSUM), _LENGTH + len(_FORMAT + _CHECKSUM) + 8)
 START_BYTES = _DIGITS.start
+
+
+Content: TypeAlias = memoryview | OpenFile
 
 
 class Entry(NamedTuple):
@@ -99,8 +103,8 @@ def as_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def unpacked(data: memoryview) -> tuple[str, dict[str, Entry], int]:
-    """The graph's text, the tensors and the version. No byte of a tensor is read or checked yet."""
+def unpacked(data: Content) -> tuple[str, dict[str, Entry], int]:
+    """The graph's text, the tensors and the version. No tensor is checked yet."""
     end = _header_end(data)
     header = parsed(bytes(data[_LENGTH:end]), "its header")
     metadata = member(header, METADATA, dict)
@@ -114,6 +118,8 @@ def unpacked(data: memoryview) -> tuple[str, dict[str, Entry], int]:
         raise FormatError(f"the file is cut off: it has {len(data):,} of {size:,} bytes.")
     if len(data) > size:
         raise FormatError(f"the file is too long: it has {len(data):,} bytes, not {size:,}.")
+    if sum(stop - start for start, stop in spans.values()) > size - end:
+        raise FormatError("some of its tensors share their bytes.")
     entries = {
         name: Entry(
             header[name]["dtype"],
@@ -135,7 +141,7 @@ def _header_checksum(header: memoryview) -> bytes:
     return b"%08x" % zlib.crc32(header[_DIGITS.stop :], zlib.crc32(header[: _DIGITS.start]))
 
 
-def _header_end(data: memoryview) -> int:
+def _header_end(data: Content) -> int:
     """Where the tensors start, if the header is whole and as it was written."""
     end = _LENGTH + int.from_bytes(data[:_LENGTH], "little")
     if end <= len(data) and _header_checksum(data[:end]) == data[_DIGITS]:

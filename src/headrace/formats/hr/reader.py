@@ -13,7 +13,7 @@ from headrace.errors import Error, FormatError
 from headrace.formats.hr.annotations import read_annotations
 from headrace.formats.hr.arrays import ArrayReader
 from headrace.formats.hr.attributes import Reading
-from headrace.formats.hr.container import unpacked
+from headrace.formats.hr.container import Content, unpacked
 from headrace.formats.hr.functions import supplied
 from headrace.formats.hr.records import checked, count, member, names, parsed, unexpected
 from headrace.formats.hr.setup import read_setup
@@ -54,13 +54,13 @@ class _Record:
     baked: list[str]
 
 
-def read_graph(graph: Builder, data: memoryview, source: str, custom: Custom) -> History:
-    """Fills an empty graph. `source` is the file, as the errors of later runs name it."""
+def read_graph(graph: Builder, data: Content, custom: Custom) -> History:
+    """Fills an empty graph."""
     text, entries, version = unpacked(data)
     document = parsed(text, "its graph")
     with _blamed("its variables"):
         variables = member(document, "variables", list)
-        reading = Reading(ArrayReader(entries, source), variables, graph._named_sizes)
+        reading = Reading(ArrayReader(entries), variables, graph._named_sizes)
     with _blamed("its graph"):
         graph._seed = member(document, "seed", int)
         _Nodes(graph, member(document, "nodes", list), reading, custom).build()

@@ -76,8 +76,7 @@ def _read_state(record: Any, reading: Reading, find: Find) -> FitState:
         memory = state.memories[find(member(entry, "tensor", str))] = Memory({})
         memory.since = count(entry["since"])
         for name, reference in member(entry, "slots", dict).items():
-            array, verify = reading.arrays.lazily(reference)
-            memory.slots[name] = Cell(array, False, verify=verify)
+            memory.slots[name] = Cell(reading.arrays.read(reference), False)
     return state
 
 

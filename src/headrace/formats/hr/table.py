@@ -136,9 +136,7 @@ OPS: dict[str, Entry] = {
         cell=TEXT,
         gaps=optional(list_of(TEXT)),
     ),
-    "constant": _op(sources.Constant, 0, value=ARRAY)._replace(
-        make=lambda value: sources.Constant(*value)
-    ),
+    "constant": _op(sources.Constant, 0, value=ARRAY),
     "variable": _op(sources.Variable, 0, cell=VARIABLE),
     "training": _op(sources.Training, 0),
     "default": _op(views.Default, 1, dims=SIZES),

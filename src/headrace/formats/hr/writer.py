@@ -16,7 +16,6 @@ from headrace.formats.hr.table import write_op
 from headrace.formats.limits import require_few_nodes
 from headrace.formats.provenance import Provenance
 from headrace.ops.builder import Builder
-from headrace.ops.claims import Claim
 from headrace.ops.foreign import NumpyCall
 from headrace.ops.tensor import Block, Node, Tensor
 
@@ -31,13 +30,12 @@ class History(NamedTuple):
 def write_graph(
     graph: Builder, history: History, *, optimizer_state: bool
 ) -> list[bytes | memoryview]:
-    """The file, in pieces that share the memory of the weights."""
+    """The file, in pieces that share the memory of the weights. Call it `at_one_moment`."""
     require_few_nodes(len(graph._nodes))
     writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
-    with Claim.lock:  # so that the variables are those of one moment
-        nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
-        metadata = graph.metadata.copied({x: x for x in graph.tensors})
-        fit = write_setup(metadata.setup, writing, with_state=optimizer_state)
+    nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
+    metadata = graph.metadata.copied({x: x for x in graph.tensors})
+    fit = write_setup(metadata.setup, writing, with_state=optimizer_state)
     aliases = {name: x for name, x in graph._names.aliases.items() if _holds(graph, x)}
     training = graph._training
     document: dict[str, Any] = {
