@@ -79,7 +79,7 @@ def activate(site: Site, x: Tensor, activation: Activation) -> Tensor:
     name = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(activation or "linear")).lower()
     if name == "hard_sigmoid" and not site.dialect.keras3:
         return _hard_sigmoid(x, 0.2)
-    if name == "sparsemax" and site.dialect.version < (3, 16):
+    if name == "sparsemax" and not site.dialect.since(3, 16):
         raise UnsupportedError("before Keras 3.16, sparsemax had a formula of its own.")
     if name not in BY_NAME:
         raise UnsupportedError(f"the activation '{activation}' is not known.")
@@ -158,5 +158,8 @@ def thresholded_relu(site: Site, x: Tensor, theta: float = 1.0) -> Tensor:
 @layer("Softmax", masks=Masks.KEEP)
 def softmax(site: Site, x: Tensor, axis: Axes = -1, *, robust_masking: bool = False) -> Tensor:
     """A softmax over some axes, in which masked elements get no weight."""
-    replacing, zeroing = site.dialect.keras3 or robust_masking, site.dialect.zeroes_masked_softmax
-    return masked_softmax(x, axis, site.mask_of(x), replacing=replacing, zeroing=zeroing)
+    dialect = site.dialect
+    mask = site.mask_of(x) if dialect.since(2, 4) or dialect.tfjs else None
+    zeroing = mask is not None and dialect.since(3, 10)
+    replacing = dialect.keras3 or robust_masking
+    return masked_softmax(x, axis, mask, replacing=replacing, zeroing=zeroing)

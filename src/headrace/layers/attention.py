@@ -186,7 +186,7 @@ def _one_head(
     masks = [_lags(query, value, -2) >= 0] if causal else []
     if (keys := site.mask_of(value)) is not None:
         masks.append(expand_dims(keys, -2))
-    replacing, zeroing = site.dialect.keras3, site.dialect.zeroes_masked_softmax
+    replacing, zeroing = site.dialect.keras3, keys is not None and site.dialect.since(3, 16)
     weights = masked_softmax(scores, -1, _all_of(masks), replacing=replacing, zeroing=zeroing)
     weights = site.dropped(weights, dropout, seed)
     y, real = weights @ value, site.mask_of(query)
@@ -197,7 +197,7 @@ def _step_masks(
     site: Site, inputs: Sequence[Tensor], given: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
     """The masks of the query, the value and the key. Before Keras 2.10 they had no effect."""
-    heeded = site.dialect.version >= (2, 10)
+    heeded = site.dialect.since(2, 10)
     return [
         site.mask_of(x) if mask is None and heeded else mask
         for x, mask in zip(inputs, given, strict=True)
@@ -270,6 +270,6 @@ def _many_heads(
         range(-len(axes), 0),
         allowed,
         replacing=new or robust,
-        zeroing=site.dialect.zeroes_masked_softmax and not fused,
+        zeroing=allowed is not None and not fused and site.dialect.since(3, 10),
     )
     return einsum(f"{pairs},{other}z->{own}z", site.dropped(weights, dropout, seed), v), weights

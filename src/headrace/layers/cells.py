@@ -9,6 +9,8 @@ import numpy as np
 
 from headrace.graph.dtypes import Array
 from headrace.layers.activations import Activation, activate
+from headrace.layers.axes import per_axis
+from headrace.layers.borders import conv_padding, for_correlation
 from headrace.layers.core import channels
 from headrace.layers.site import Site
 from headrace.ops import init, nn
@@ -189,7 +191,12 @@ def conv_lstm_cell(
     kernel = site.weight("kernel", [*window, channels(x), 4 * filters], init.glorot_uniform())
     recurrent = site.weight("recurrent_kernel", [*window, filters, 4 * filters], init.orthogonal())
     frames = as_one_batch(dropped_in_time(site, x, dropout, seed))
-    frames = nn.conv(frames, kernel, strides=strides, padding=padding, dilations=dilation_rate)
+    kernel, recurrent = for_correlation(site, kernel), for_correlation(site, recurrent)
+    steps, gaps = per_axis("strides", strides, frames), per_axis("dilation", dilation_rate, frames)
+    border = conv_padding(site, padding, window, steps, gaps)
+    frames = nn.conv(frames, kernel, strides=steps, padding=border, dilations=gaps)
+    ones = [1] * len(window)
+    around_state = conv_padding(site, "same", window, ones, ones)
     if use_bias:
         frames += site.weight("bias", [4 * filters], lstm_bias(unit_forget_bias))
     inputs = as_sequences(frames, x)
@@ -197,7 +204,7 @@ def conv_lstm_cell(
     thinned = state_dropout(site, zeros, recurrent_dropout, seed)
 
     def step(x: Tensor, states: States) -> States:
-        gates = x + nn.conv(thinned(states[0]), recurrent, padding="same")
+        gates = x + nn.conv(thinned(states[0]), recurrent, padding=around_state)
         return lstm_update(site, gates, states[1], activation, recurrent_activation)
 
     return Recurrence(inputs, step, [zeros, zeros])

@@ -7,23 +7,18 @@ from collections.abc import Sequence
 from headrace.errors import GraphError, UnsupportedError
 from headrace.layers.activations import Activation, activate
 from headrace.layers.axes import from_channels_last, per_axis, size, to_channels_last
+from headrace.layers.borders import conv_padding, for_correlation, plain_padding
 from headrace.layers.core import channels, finished
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
 from headrace.ops import init, nn
-from headrace.ops.nn import PaddingLike, PerAxis
+from headrace.ops.nn import PerAxis
 from headrace.ops.tensor import Tensor
 
 
 def in_all_ranks(*patterns: str) -> list[str]:
     """The names of the classes for one, two and three axes."""
     return [pattern.format(f"{count}D") for pattern in patterns for count in (1, 2, 3)]
-
-
-def plain_padding(padding: str) -> PaddingLike:
-    if padding.lower() not in ("valid", "same"):
-        raise UnsupportedError(f"the padding '{padding}' is not supported.")
-    return "same" if padding.lower() == "same" else "valid"
 
 
 @layer(*in_all_ranks("Conv{}", "Convolution{}"))
@@ -48,11 +43,12 @@ def conv(
     if groups < 1 or filters % groups or (depth or 0) % groups:
         raise GraphError(f"{groups} groups do not divide {depth} channels and {filters} filters.")
     shape = [*window, depth and depth // groups, filters]
+    steps = per_axis("strides", strides, x)
     y = nn.conv(
         x,
-        site.weight("kernel", shape, init.glorot_uniform()),
-        strides=per_axis("strides", strides, x),
-        padding=_padding(padding, window, gaps),
+        for_correlation(site, site.weight("kernel", shape, init.glorot_uniform())),
+        strides=steps,
+        padding=conv_padding(site, padding, window, steps, gaps),
         dilations=gaps,
         groups=groups,
     )
@@ -91,8 +87,10 @@ def conv_transpose(
             last = (extent % 2 if border == "same" else extent) + extra[axis]
         lengths.append((size(x, axis + 1) - 1) * step + last)
         unwanted = max(extent - last, 0)
-        cuts.append((unwanted // 2, unwanted - unwanted // 2))
+        first = extent // 2 if site.dialect.theano and border == "same" else unwanted // 2
+        cuts.append((first, max(unwanted - first, 0)))
     kernel = site.weight("kernel", [*window, filters, channels(x)], init.glorot_uniform())
+    kernel = for_correlation(site, kernel)
     y = nn.conv_transpose(x, kernel, strides=steps, padding=cuts, dilations=gaps, size=lengths)
     return _finished(site, y, use_bias, activation, data_format)
 
@@ -140,6 +138,9 @@ def separable_conv(
 ) -> Tensor:
     """A depthwise convolution, and then a pointwise one that mixes the channels."""
     x = to_channels_last(x, data_format)
+    window, _ = _window(x, kernel_size, dilation_rate)
+    if site.dialect.theano and padding == "same" and any(n % 2 == 0 for n in window):
+        raise UnsupportedError("on Theano, an even kernel gave it another shape than it declared.")
     y = _depthwise(site, x, kernel_size, strides, padding, depth_multiplier, dilation_rate)
     shape = [*per_axis("kernel_size", 1, y), channels(y), filters]
     y = nn.conv(y, site.weight("pointwise_kernel", shape, init.glorot_uniform()))
@@ -155,12 +156,16 @@ def _depthwise(
     multiplier: int,
     dilation_rate: PerAxis,
 ) -> Tensor:
+    # Keras undoes Theano's flip for these kernels.
+    if site.dialect.theano and not site.dialect.since(2, 2):
+        raise UnsupportedError("before Keras 2.2, Theano read its kernel in another order.")
     window, gaps = _window(x, kernel_size, dilation_rate)
+    steps = per_axis("strides", strides, x)
     return nn.depthwise_conv(
         x,
         site.weight("depthwise_kernel", [*window, channels(x), multiplier], init.glorot_uniform()),
-        strides=per_axis("strides", strides, x),
-        padding=_padding(padding, window, gaps),
+        strides=steps,
+        padding=conv_padding(site, padding, window, steps, gaps),
         dilations=gaps,
     )
 
@@ -169,12 +174,6 @@ def _window(
     x: Tensor, kernel_size: PerAxis, dilation_rate: PerAxis
 ) -> tuple[Sequence[int], Sequence[int]]:
     return per_axis("kernel_size", kernel_size, x), per_axis("dilation_rate", dilation_rate, x)
-
-
-def _padding(padding: str, window: Sequence[int], gaps: Sequence[int]) -> PaddingLike:
-    if padding == "causal" and len(window) == 1:
-        return [((window[0] - 1) * gaps[0], 0)]
-    return plain_padding(padding)
 
 
 def _finished(

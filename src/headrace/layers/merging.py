@@ -6,7 +6,7 @@ import string
 from collections.abc import Sequence
 from functools import reduce
 
-from headrace.errors import GraphError
+from headrace.errors import GraphError, UnsupportedError
 from headrace.layers.axes import over, positive, rank, sizes
 from headrace.layers.normalization import unit_length
 from headrace.layers.registry import layer
@@ -45,7 +45,7 @@ def average(site: Site, inputs: Sequence[Tensor]) -> Tensor:
 def multiply(site: Site, inputs: Sequence[Tensor]) -> Tensor:
     """The product of a list of tensors. A step that is masked in one is left to the others."""
     parts, mask = _aligned(site, inputs), _mask(site, inputs)
-    if not _any_step_counts(site):
+    if not _any_step_counts(site, inputs):
         return site.masked(reduce(maths.multiply, parts), mask)
     factors = [_filled(x, site.mask_of(x), 1) for x in parts]
     return site.masked(_filled(reduce(maths.multiply, factors), mask, 0), mask)
@@ -73,7 +73,7 @@ def concatenate(site: Site, inputs: Sequence[Tensor], axis: int = -1) -> Tensor:
     (axis,) = positive(y, axis)
     if axis < rank(y) - 1:
         return site.masked(y, concat(masks, axis=axis))
-    return site.masked(y, reduce(_joining(site), masks))
+    return site.masked(y, reduce(_joining(site, inputs), masks))
 
 
 @layer("Dot")
@@ -86,8 +86,12 @@ def dot(
     (first,), (second,) = positive(a, first), positive(b, second)
     if 0 in (first, second):
         raise GraphError(f"axes={axes} holds the batch's axis, which cannot be summed over.")
+    dialect = site.dialect
+    by_matmul = dialect.multi_backend and not dialect.theano and not dialect.since(2, 2, 5)
+    if by_matmul and max(rank(a), rank(b)) > 3:
+        raise UnsupportedError("before Keras 2.2.5, it paired more than three axes in another way.")
     if normalize:
-        least = 1e-7 if site.dialect.tfjs else 1e-14 if site.dialect.keras3 else 1e-12
+        least = 1e-7 if dialect.tfjs or dialect.theano else 1e-14 if dialect.keras3 else 1e-12
         a, b = unit_length(a, first, least), unit_length(b, second, least)
     rows, columns = string.ascii_lowercase[: rank(a) - 2], string.ascii_uppercase[: rank(b) - 2]
     left = f"y{rows[: first - 1]}z{rows[first - 1 :]}"
@@ -123,20 +127,20 @@ def _aligned(site: Site, inputs: Sequence[Tensor]) -> list[Tensor]:
     ]
 
 
-def _any_step_counts(site: Site) -> bool:
+def _any_step_counts(site: Site, inputs: Sequence[Tensor]) -> bool:
     """Whether a step is real if it is so in any input, and not only if it is so in all."""
-    return site.dialect.keras3 and site.dialect.version >= (3, 4)
+    return any(site.mask_of(x) is not None for x in inputs) and site.dialect.since(3, 4)
 
 
-def _joining(site: Site) -> maths.Binary:
-    return maths.logical_or if _any_step_counts(site) else maths.logical_and
+def _joining(site: Site, inputs: Sequence[Tensor]) -> maths.Binary:
+    return maths.logical_or if _any_step_counts(site, inputs) else maths.logical_and
 
 
 def _mask(site: Site, inputs: Sequence[Tensor]) -> Tensor | None:
     masks = [mask for x in inputs if (mask := site.mask_of(x)) is not None]
-    if not masks or (len(masks) < len(inputs) and _any_step_counts(site)):
+    if not masks or (len(masks) < len(inputs) and _any_step_counts(site, inputs)):
         return None
-    return reduce(_joining(site), masks)
+    return reduce(_joining(site, inputs), masks)
 
 
 def _steps(site: Site, x: Tensor) -> Tensor:
@@ -145,7 +149,7 @@ def _steps(site: Site, x: Tensor) -> Tensor:
     if mask is None:
         return full(shape(x)[:-1], True)
     if rank(mask) == rank(x):
-        return (reductions.any if _any_step_counts(site) else reductions.all)(mask, -1)
+        return (reductions.any if _any_step_counts(site, [x]) else reductions.all)(mask, -1)
     return broadcast_to(over(mask, x)[..., 0], sizes(x)[:-1])
 
 
@@ -157,7 +161,7 @@ def _extreme(site: Site, inputs: Sequence[Tensor], pick: maths.Binary) -> Tensor
     y, *others = _aligned(site, inputs)
     so_far = site.mask_of(y)
     for x in others:
-        if _any_step_counts(site):
+        if _any_step_counts(site, inputs):
             mask = site.mask_of(x)
             x = _filled(x, mask, y)
             y = _filled(y, so_far, x)

@@ -9,10 +9,9 @@ from headrace.errors import GraphError
 from headrace.layers.axes import channels_first, rank, size
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
-from headrace.layers.site import Masks, Site
+from headrace.layers.site import Masks, Site, penalized
 from headrace.ops import maths, random
 from headrace.ops.creation import shape
-from headrace.ops.fit_marks import regularized
 from headrace.ops.joining import size_operand
 from headrace.ops.tensor import Tensor
 
@@ -91,7 +90,7 @@ def alpha_dropout(
 @layer("ActivityRegularization", masks=Masks.KEEP)
 def activity_regularization(site: Site, x: Tensor, *, l1: float = 0.0, l2: float = 0.0) -> Tensor:
     """x as it is. `hr.fit` adds l1 * sum(|x|) + l2 * sum(x ** 2), for each example, to the loss."""
-    return regularized(x, {"class": "L1L2", "config": {"l1": l1, "l2": l2}})
+    return penalized(x, {"class": "L1L2", "config": {"l1": l1, "l2": l2}}, site.dialect)
 
 
 def _share(rate: float) -> float:

@@ -71,15 +71,17 @@ def batch_normalization(
     def by_batch() -> Tensor:
         mean, variance = _moments(site, x, others)
         y, weights = by(mean, variance), [w for w in (gamma, beta) if is_tensor(w)]
-        if _is_fused(site, x, axes) and not synchronized:
-            count = reductions.prod(take(shape(x, dtype=INT64), others)).astype(x.dtype)
-            variance = variance * (count / maths.maximum(count - 1, 1))
+        if not site.trainable:
+            return y
+        if not synchronized:
+            variance = _variance_to_keep(site, x, axes, variance, epsilon)
         for statistic, target in zip(moving, (mean, variance), strict=True):
             target, kept = _over_steps(site, target, momentum)
             y = renewing(y, statistic, target, momentum=kept, weights=weights)
         return y
 
-    if not site.trainable:
+    # In the separate Keras, freezing stops the updates, but not the use of the batch's statistics.
+    if not site.trainable and not site.dialect.multi_backend:
         return by(*moving)
     y: Tensor = site.by_mode(by_batch, lambda: by(*moving))
     return y
@@ -191,10 +193,27 @@ def _weight(
     return placed(weight, axes, x)
 
 
-def _is_fused(site: Site, x: Tensor, axes: Sequence[int]) -> bool:
-    """Whether Keras 2 uses its fused kernel, whose moving variance is the unbiased one."""
-    keras2 = not (site.dialect.keras3 or site.dialect.tfjs)
-    return keras2 and rank(x) in (4, 5) and list(axes) in ([1], [rank(x) - 1])
+def _variance_to_keep(
+    site: Site, x: Tensor, axes: Sequence[int], variance: Tensor, epsilon: float
+) -> Tensor:
+    """The batch's variance as it enters the moving one, with each dialect's corrections."""
+    dialect = site.dialect
+    if dialect.keras3 or dialect.tfjs:
+        return variance
+    others = [i for i in range(rank(x)) if i not in axes]
+    count = reductions.prod(take(shape(x, dtype=INT64), others)).astype(x.dtype)
+    if dialect.multi_backend:
+        fused = dialect.backend == "tensorflow" and dialect.since(2, 1, 3) and rank(x) == 4
+        fused = fused and list(axes) == [3]
+    else:
+        fused = rank(x) in (4, 5) and list(axes) in ([1], [rank(x) - 1])
+    if fused:  # TensorFlow's fused kernel gives the unbiased one
+        variance = variance * (count / maths.maximum(count - 1, 1))
+    if dialect.theano:
+        variance = variance + epsilon
+    if dialect.multi_backend and dialect.since(2, 1, 4) and dialect.backend != "cntk":
+        variance = variance * (count / (count - (1 + epsilon)))
+    return variance
 
 
 def _over_steps(site: Site, statistic: Tensor, momentum: float) -> tuple[Tensor, Operand]:
@@ -211,7 +230,7 @@ def _moments(site: Site, x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor
     """The mean and the variance, of the real steps alone where the dialect heeds the mask."""
     mask, dialect = site.mask_of(x), site.dialect
     # Keras 2 gives images and volumes to a fused kernel, which takes no mask.
-    heeded = dialect.keras3 or (dialect.version >= (2, 12) and not dialect.tfjs and rank(x) < 4)
+    heeded = dialect.keras3 or (dialect.since(2, 12) and rank(x) < 4)
     if (mask is None or not heeded) and site.steps is None:
         return reductions.mean(x, axes, keepdims=True), reductions.var(x, axes, keepdims=True)
     real = full(shape(x), True) if mask is None else broadcast_to(over(mask, x), shape(x))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from headrace.layers.axes import channels_first, in_format, per_axis, rank
-from headrace.layers.convolution import in_all_ranks, plain_padding
+from headrace.layers.borders import pool_padding
+from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
 from headrace.ops import maths, nn, reductions
@@ -25,7 +26,7 @@ def max_pooling(
     data_format: str = "channels_last",
 ) -> Tensor:
     """The largest value in each window. By default windows do not overlap."""
-    return _pooled(nn.max_pool, x, pool_size, strides, padding, data_format)
+    return _pooled(site, nn.max_pool, x, pool_size, strides, padding, data_format)
 
 
 @layer(*in_all_ranks("AveragePooling{}", "AvgPool{}"))
@@ -39,7 +40,7 @@ def average_pooling(
     data_format: str = "channels_last",
 ) -> Tensor:
     """The mean of each window, not counting padding. By default windows do not overlap."""
-    return _pooled(nn.avg_pool, x, pool_size, strides, padding, data_format)
+    return _pooled(site, nn.avg_pool, x, pool_size, strides, padding, data_format)
 
 
 @layer(*in_all_ranks("GlobalMaxPooling{}", "GlobalMaxPool{}"))
@@ -64,6 +65,7 @@ def global_average_pooling(
 
 
 def _pooled(
+    site: Site,
     pool: Callable[..., Tensor],
     x: Tensor,
     pool_size: PerAxis,
@@ -71,8 +73,9 @@ def _pooled(
     padding: str,
     data_format: str,
 ) -> Tensor:
-    window, border = per_axis("pool_size", pool_size, x), plain_padding(padding)
+    window = per_axis("pool_size", pool_size, x)
     steps = window if strides is None else per_axis("strides", strides, x)
+    border = pool_padding(site, padding, window, steps)
     return in_format(x, data_format, lambda x: pool(x, window, strides=steps, padding=border))
 
 

@@ -29,7 +29,7 @@ from headrace.ops.sources import Variable
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import expand_dims, identity
 
-_NO_EFFECT = ["unroll", "implementation", "use_cudnn", "input_length", "input_dim"]
+_NO_EFFECT = ["implementation", "use_cudnn", "input_length", "input_dim"]
 
 CELLS: dict[str, Cell] = {
     "SimpleRNNCell": cells.simple_cell,
@@ -50,6 +50,7 @@ def run_cells(
     stateful: bool = False,
     zero_output_for_mask: bool = False,
     time_major: bool = False,
+    unroll: bool = False,
 ) -> Tensor | tuple[Tensor, ...]:
     """Stacked cells run one after another over the whole sequence, which gives the same."""
     x, *given = flattened([inputs, initial_state])
@@ -60,6 +61,8 @@ def run_cells(
     if go_backwards:
         x, steps = flip(x, axis=1), None if mask is None else flip(mask, axis=1)
 
+    dialect = site.dialect
+    old_loop = dialect.multi_backend and not (dialect.theano or unroll or dialect.since(2, 2, 5))
     stack = [cell] if callable(cell) else cell
     states: list[Tensor] = []
     kept: list[Tensor] = []
@@ -68,7 +71,8 @@ def run_cells(
         recurrence = build(own, x)
         first = _first_states(site, recurrence, given, len(states), kept if stateful else None)
         zeroes = zero_output_for_mask and index == len(stack) - 1
-        last, x, ends = _run(site, recurrence, first, steps, zeroes)
+        before = first[0] if dialect.tfjs or old_loop else zeros_like(first[0])
+        last, x, ends = _run(recurrence, first, before, steps, zeroes)
         states += ends
     if given and len(given) != len(states):
         raise ShapeError(f"The layer has {len(states)} states, but was given {len(given)}.")
@@ -117,11 +121,12 @@ def _first_states(
 
 
 def _run(
-    site: Site, recurrence: Recurrence, first: States, mask: Tensor | None, zeroes: bool
+    recurrence: Recurrence, first: States, before: Tensor, mask: Tensor | None, zeroes: bool
 ) -> tuple[Tensor, Tensor, States]:
     """The last output, all outputs, and the last states.
 
     A masked step keeps the states, and repeats the output before it or else gives zeros.
+    `before` stands for the output before the first step.
     """
     inputs = moveaxis(recurrence.inputs, 1, 0)
 
@@ -141,7 +146,6 @@ def _run(
     real = expand_dims(
         moveaxis(mask, 1, 0), range(rank_of(mask, "a mask"), rank_of(inputs, "a mask"))
     )
-    before = first[0] if site.dialect.tfjs else zeros_like(first[0])
     (last, *states), outputs = scan(masked, [before, *first], (inputs, real))
     return last, moveaxis(outputs, 0, 1), states
 

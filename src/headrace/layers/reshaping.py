@@ -68,7 +68,8 @@ def up_sampling(
         method = resize_method(interpolation)
         if method == "nearest":
             return image.resize(x, target, method=method)
-        alignment: Alignment = "asymmetric" if site.dialect.tfjs else "half_pixel"
+        from_corners = site.dialect.tfjs or site.dialect.multi_backend
+        alignment: Alignment = "asymmetric" if from_corners else "half_pixel"
         return image.resize(site.floats(x), target, alignment=alignment)
 
     return in_format(x, data_format, enlarged)

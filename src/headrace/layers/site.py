@@ -3,36 +3,23 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from headrace.errors import ShapeError
 from headrace.graph.dtypes import FLOAT32, Array, DType
+from headrace.layers.dialect import NEEDS_VERSION, Dialect
 from headrace.ops import random
 from headrace.ops.builder import Builder
 from headrace.ops.control import cond
 from headrace.ops.creation import shape
 from headrace.ops.effects import cell_of
+from headrace.ops.fit_marks import regularized
 from headrace.ops.init import Initialiser
 from headrace.ops.maths import where
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import identity
-
-
-class Dialect(NamedTuple):
-    """The library whose meaning a layer has. TF.js counts as Keras 2, where it does not differ."""
-
-    version: tuple[int, ...] = (3, 99)
-    tfjs: bool = False
-
-    @property
-    def keras3(self) -> bool:
-        return self.version >= (3,) and not self.tfjs
-
-    @property
-    def zeroes_masked_softmax(self) -> bool:
-        return self.keras3 and self.version >= (3, 10)
 
 
 class Masks(enum.Enum):
@@ -89,6 +76,19 @@ def state_variable(graph: Builder, name: str, zeros: Array) -> Tensor:
     return variable
 
 
+def note(variable: Tensor, **settings: Any) -> None:
+    """Adds to what a fit is told about a variable."""
+    cell_of(variable).settings = cell_of(variable).settings | settings
+
+
+def penalized(y: Tensor, regularizer: Mapping[str, Any], dialect: Dialect) -> Tensor:
+    """y with an activity penalty, which some versions do not divide by the batch's size."""
+    if not dialect.can_tell(3, 14):
+        return regularized(y, {**regularizer, "refusal": NEEDS_VERSION})
+    summed = dialect.multi_backend or (dialect.keras3 and not dialect.since(3, 14))
+    return regularized(y, {**regularizer, "summed": True} if summed else regularizer)
+
+
 @dataclass
 class Site:
     graph: Builder
@@ -109,8 +109,8 @@ class Site:
         A size of None is taken from the file. `learned` is False for statistics.
         """
         variable = self.weights.variable(name, shape, self.dtype, init, learned)
-        if learned and not (cell := cell_of(variable)).trainable:
-            cell.settings = cell.settings | {"role": "frozen"}
+        if learned and not cell_of(variable).trainable:
+            note(variable, role="frozen")
         if self.adjust_kernel and name in ("kernel", "depthwise_kernel", "embeddings"):
             return self.adjust_kernel(variable)
         return variable

@@ -56,8 +56,9 @@ def bidirectional(
         raise UnsupportedError(f"the merge_mode '{merge_mode}' is not known.")
     x, *states = *flattened(inputs), *flattened(initial_state)
     sequences, half = _option(layer, "return_sequences"), len(states) // 2
-    # Keras zeroes the masked steps, so that the two directions agree on them.
-    shared = {"zero_output_for_mask": sequences and not site.dialect.tfjs}
+    # Since TensorFlow 1.13, Keras zeroes the masked steps, so that the directions agree on them.
+    zeroes = site.dialect.since(2, 2, 4) and not site.dialect.multi_backend
+    shared = {"zero_output_for_mask": sequences and zeroes}
     turned = {} if backward_layer else {"go_backwards": not _option(layer, "go_backwards")}
     forward, *forward_states = flattened(
         _call(site, layer, "forward_layer", [x, *states[:half]], **shared)

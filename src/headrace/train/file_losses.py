@@ -1,23 +1,34 @@
-"""Builds the losses that a Keras file names, with placeholders for their labels."""
+"""Builds the losses that a Keras file names, with placeholders for their labels.
+
+Beside Keras's options, a loss's config holds the rules of the version that wrote it:
+
+- "reduction" may be "mean_with_masked", whose divisor counts masked terms too, or
+  "mean_of_nonzero_weights", whose divisor leaves out the examples of weight 0.
+- "logits_behind" lists the last activations that a cross-entropy undoes.
+- "epsilon_in_log" and "converts_labels" are described in `loss_terms`.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from headrace.errors import UnsupportedError
-from headrace.graph.dtypes import INT32
-from headrace.ops import loss, maths, nn, reductions
+from headrace.graph.dtypes import FLOAT32, INT32
+from headrace.ops import loss, maths, reductions
 from headrace.ops.builder import Builder
 from headrace.ops.creation import full, shape
+from headrace.ops.elementwise import Cast
+from headrace.ops.fit_marks import Regularize
 from headrace.ops.foreign import declared_type
+from headrace.ops.layout import broadcast_to, moveaxis
 from headrace.ops.operands import apply
+from headrace.ops.overrides import custom_gradient
 from headrace.ops.tensor import Tensor
 from headrace.ops.training_setup import OutputLoss
 from headrace.ops.views import Default, Identity, reshape
+from headrace.train.loss_terms import EPSILON, TERMS, Judged
 
-_EPSILON = 1e-7  # Keras's
 _SPARSE = "sparsecategoricalcrossentropy"
 _ALIASES = {
     "mse": "meansquarederror",
@@ -42,7 +53,7 @@ def build_file_losses(graph: Builder) -> None:
     for stated in named:
         _require_known(stated)
     with graph._all_or_nothing(), graph._names.under(f"{graph._names.generated('losses')}/"):
-        first = named[0].output
+        first = _wide(named[0].output)
         ones = full(shape(first)[:1], 1, dtype=first.dtype)
         any_rows = Default(declared_type(first.dtype, [None]).dims)
         weights = columns["sample_weight"] = apply(any_rows, ones, name="sample_weight")
@@ -62,103 +73,90 @@ def _kind_of(stated: OutputLoss) -> str:
 
 def _placeholder(stated: OutputLoss, key: str) -> Tensor:
     """As in Keras, labels may have a last axis of 1 or lack it."""
-    y, sparse = stated.output, _kind_of(stated) == _SPARSE
+    y, sparse = _wide(stated.output), _kind_of(stated) == _SPARSE
     sizes = None if sparse or not y.shape or y.shape[-1] == 1 else y.shape
     return y.graph.placeholder(f"{key}/label", INT32 if sparse else y.dtype, sizes)
 
 
 def _require_known(stated: OutputLoss) -> None:
-    known, y = _kind_of(stated) in _TERMS, stated.output
-    if not known or stated.loss["config"].get("axis", -1) not in (-1, (y.ndim or 0) - 1):
+    known, y = _kind_of(stated) in TERMS, stated.output
+    summed_vector = y.ndim == 1 and stated.loss["config"].get("reduction") in ("sum", "none")
+    if not known or summed_vector:
         raise UnsupportedError(
             f"The model's loss for '{y.name}' is {stated.loss['class']}"
-            f"{' along an inner axis' * known}, which headrace lacks. "
+            f"{' summed over an output of one axis' * known}, which headrace lacks. "
             "Build one with hr.loss, or give a tensor as loss=."
         )
 
 
 def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
-    kind, config, y, mask = _kind_of(stated), stated.loss["config"], stated.output, stated.mask
-    labels = reshape(labels, shape(y)[:-1] if kind == _SPARSE else shape(y))
-    if (ignored := config.get("ignore_class")) is not None:
-        kept = maths.not_equal(labels, ignored)
-        mask = kept if mask is None else mask & kept
+    kind, config, y = _kind_of(stated), stated.loss["config"], _wide(stated.output)
+    axis, reduction = config.get("axis", -1), config.get("reduction")
+
+    def classes_last(x: Tensor) -> Tensor:
+        return x if axis in (-1, (x.ndim or 0) - 1) else moveaxis(x, axis, -1)
+
+    logits = _logits(y, kind, config)
+    logits, judged = None if logits is None else classes_last(logits), classes_last(y)
+    if kind == _SPARSE:
+        labels = reshape(labels, shape(judged)[:-1])
+    else:
+        labels = classes_last(reshape(labels, shape(y)))
+    ignored = config.get("ignore_class")
+    kept = None if ignored is None else maths.not_equal(labels, ignored)
+    mask = stated.mask if kept is None else kept if stated.mask is None else stated.mask & kept
+
+    def share(flags: Tensor) -> Tensor:
+        return reductions.mean(flags.astype(y.dtype))
+
+    # `hr.loss` divides by the number of terms that the mask keeps. The weights make up for others.
+    weights = weights.astype(y.dtype)
+    if reduction == "mean_of_nonzero_weights":
+        weights = weights / maths.maximum(share(maths.not_equal(weights, 0)), EPSILON)
+    elif reduction in ("mean_with_masked", "none") and mask is not None:
+        weights = weights * share(mask)
+        if kept is not None and reduction != "none":
+            weights = weights / maths.maximum(share(kept), EPSILON)
 
     def terms(labels: Tensor, outputs: Tensor) -> Tensor:
-        values = _TERMS[kind](labels, outputs, config)
-        return reductions.mean(values, -1) if values.ndim == y.ndim != 1 else values
+        values = TERMS[kind](Judged(labels, outputs, logits, config))
+        means = reductions.mean(values, -1) if values.ndim == y.ndim else values
+        # The last axis of a vector is the batch's, so Keras weighs one mean by each example.
+        return broadcast_to(means, shape(y)) if y.ndim == 1 else means
 
     total = loss.built(
         kind,
         terms,
         labels,
-        y,
+        judged,
         sparse=kind == _SPARSE,
-        weights=weights.astype(y.dtype),
+        weights=weights,
         mask=mask,
-        reduction=_REDUCTIONS.get(config.get("reduction"), "mean"),
+        reduction=_REDUCTIONS.get(reduction, "mean"),
     )
+    if reduction == "none":  # Keras reports the terms' mean, and descends their sum
+        count = reductions.prod(shape(judged)[:-1]).astype(y.dtype)
+        total = custom_gradient(total, total, lambda dy: dy * count)
     return total * stated.weight
 
 
-def _logits(y: Tensor, activation: str, config: Mapping[str, Any]) -> Tensor | None:
-    """As in Keras, a last activation is undone, since the logits lose no precision."""
-    if config.get("from_logits"):
-        return y
-    while type(y.producer.op) is Identity:
+def _wide(y: Tensor) -> Tensor:
+    """An output before its rounding to 16 bits, through which small gradients would be lost."""
+    inner = _behind_identities(y)
+    is_rounded = isinstance(inner.producer.op, Cast) and inner.dtype.itemsize < FLOAT32.itemsize
+    return inner.producer.inputs[0] if is_rounded else y
+
+
+def _behind_identities(y: Tensor) -> Tensor:
+    while type(y.producer.op) in (Identity, Regularize):
         (y,) = y.producer.inputs
-    return y.producer.inputs[0] if y.producer.kind == activation else None
+    return y
 
 
-def _binary(labels: Tensor, y: Tensor, config: Mapping[str, Any]) -> Tensor:
-    logits, smoothing = _logits(y, "sigmoid", config), config.get("label_smoothing", 0)
-    function: Any = loss.log_loss if logits is None else loss.sigmoid_cross_entropy
-    result: Tensor = function(
-        labels, y if logits is None else logits, label_smoothing=smoothing, reduction="none"
-    )
-    return result
-
-
-def _categorical(labels: Tensor, y: Tensor, config: Mapping[str, Any]) -> Tensor:
-    if (logits := _logits(y, "softmax", config)) is None:
-        shares = y / reductions.sum(y, -1, keepdims=True)
-        logits = maths.log(maths.clip(shares, _EPSILON, 1 - _EPSILON))
-    sparse = labels.dtype == INT32
-    function = loss.sparse_softmax_cross_entropy if sparse else loss.softmax_cross_entropy
-    smoothing = config.get("label_smoothing", 0)
-    return function(labels, logits, label_smoothing=smoothing, reduction="none")
-
-
-def _categorical_hinge(labels: Tensor, y: Tensor, config: Mapping[str, Any]) -> Tensor:
-    return nn.relu(reductions.max((1 - labels) * y, -1) - reductions.sum(labels * y, -1) + 1)
-
-
-def _divergence(labels: Tensor, y: Tensor, config: Mapping[str, Any]) -> Tensor:
-    labels, y = (maths.clip(x, _EPSILON, 1) for x in (labels, y))
-    return reductions.sum(labels * maths.log(labels / y), -1)
-
-
-def _log1p(x: Tensor) -> Tensor:
-    return maths.log1p(maths.maximum(x, _EPSILON))
-
-
-# From the labels, the outputs and the config, to a term for each element or for each last axis.
-_TERMS: dict[str, Callable[[Tensor, Tensor, Mapping[str, Any]], Tensor]] = {
-    "meansquarederror": lambda a, y, _: maths.square(y - a),
-    "meanabsoluteerror": lambda a, y, _: abs(y - a),
-    "meanabsolutepercentageerror": lambda a, y, _: (
-        abs(y - a) / maths.maximum(abs(a), _EPSILON) * 100
-    ),
-    "meansquaredlogarithmicerror": lambda a, y, _: maths.square(_log1p(y) - _log1p(a)),
-    "huber": lambda a, y, config: loss.huber(a, y, delta=config.get("delta", 1), reduction="none"),
-    "logcosh": lambda a, y, _: y - a + nn.softplus((a - y) * 2) - math.log(2),
-    "hinge": lambda a, y, _: loss.hinge(a, y, reduction="none"),
-    "squaredhinge": lambda a, y, _: maths.square(loss.hinge(a, y, reduction="none")),
-    "categoricalhinge": _categorical_hinge,
-    "poisson": lambda a, y, _: loss.poisson(a, y, reduction="none"),
-    "kldivergence": _divergence,
-    "cosinesimilarity": lambda a, y, _: loss.cosine_distance(a, y, reduction="none") - 1,
-    "binarycrossentropy": _binary,
-    "categoricalcrossentropy": _categorical,
-    _SPARSE: _categorical,
-}
+def _logits(y: Tensor, kind: str, config: Mapping[str, Any]) -> Tensor | None:
+    """The input of a last activation that the loss undoes, or else y if it holds logits."""
+    own = [] if config.get("from_logits") else ["sigmoid" if "binary" in kind else "softmax"]
+    last = _behind_identities(y).producer
+    if last.kind in config.get("logits_behind", own):
+        return last.inputs[0]
+    return y if config.get("from_logits") else None

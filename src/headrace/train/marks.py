@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from headrace.autodiff.tape import Tape
+from headrace.errors import UnsupportedError
 from headrace.graph.types import TensorType
 from headrace.ops import maths
 from headrace.ops.creation import shape
@@ -76,7 +77,10 @@ def _renewal(node: Node, variable: Tensor, tape: Tape) -> tuple[Tensor, Tensor]:
 
 def activity_penalties(nodes: Sequence[Node], tape: Tape) -> list[Tensor]:
     def added(op: Regularize, y: Tensor, total: Tensor) -> Tensor:
-        rows = maths.maximum(shape(y)[0], 1).astype(total.dtype) if y.ndim != 0 else 1
+        if refusal := op.regularizer.get("refusal"):
+            raise UnsupportedError(f"The activity penalty of '{y.name}' is unknown: {refusal}.")
+        whole = y.ndim == 0 or op.regularizer.get("summed")
+        rows = 1 if whole else maths.maximum(shape(y)[0], 1).astype(total.dtype)
         return total_of([total, *(term / rows for term in penalties(y, op.regularizer))])
 
     terms = []

@@ -17,7 +17,7 @@ from headrace.planning.cut import live_part
 from headrace.planning.request import Request
 from headrace.train.gradients import total_of, widened
 from headrace.train.marks import activity_penalties, freeze_layers, renewed_values
-from headrace.train.penalties import weight_penalties
+from headrace.train.penalties import frozen_penalties, weight_penalties
 
 
 class Objective(NamedTuple):
@@ -55,6 +55,8 @@ def objective_of(
         renewed, terms = renewed_values(nodes, tape), activity_penalties(nodes, tape)
     for x in trained:
         terms += weight_penalties(x, l1, l2)
+    for x in used:
+        terms += frozen_penalties(x)
     penalty = {"penalty": total_of(terms)} if terms else {}
     parts = {name: x for name, x in means.items() if name != "loss"} | penalty
     return Objective({"loss": total_of([*results, *penalty.values()])} | parts, trained, renewed)

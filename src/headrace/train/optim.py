@@ -17,6 +17,7 @@ from headrace.ops.tensor import Tensor
 from headrace.train.schedules import (
     ByEpoch,
     CosineDecay,
+    CosineRestarts,
     Cyclic,
     ExponentialDecay,
     InverseTimeDecay,
@@ -41,6 +42,7 @@ __all__ = [
     "AdamW",
     "ByEpoch",
     "CosineDecay",
+    "CosineRestarts",
     "Cyclic",
     "ExponentialDecay",
     "InverseTimeDecay",
@@ -82,7 +84,8 @@ class Optimizer:
 
     `weight_decay` shrinks each trained variable by that share in each step, times the learning
     rate unless `scale_decay` is False. One kind of clipping may be chosen: of each element of the
-    gradients, of each gradient's length, or of the length of all together.
+    gradients, of each gradient's length, or of the length of all together. With `lazy`, the rows
+    of an embedding that a batch does not use keep their values and their state.
     """
 
     learning_rate: float | Schedule = 1e-3
@@ -92,6 +95,7 @@ class Optimizer:
     clip_value: float | None = None
     clip_norm: float | None = None
     clip_global_norm: float | None = None
+    lazy: bool = False
 
     def __post_init__(self) -> None:
         fields = vars(self)

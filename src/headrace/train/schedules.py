@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 
 from headrace.errors import GraphError
+from headrace.graph.dtypes import FLOAT64
 from headrace.ops import maths
 from headrace.ops.creation import full_like
 from headrace.ops.tensor import Tensor
@@ -91,36 +92,43 @@ class PiecewiseConstant(Schedule):
 
 @dataclass(frozen=True)
 class InverseTimeDecay(Schedule):
-    """initial / (1 + step / steps) ** power."""
+    """initial / (1 + step / steps) ** power. It changes once in each stretch of `hold` steps."""
 
     initial: float
     steps: float
     _: KW_ONLY
     power: float = 1.0
+    hold: int = 1
 
     def __post_init__(self) -> None:
-        require_number(self, "initial", "steps", "power", positive=True)
+        require_number(self, "initial", "steps", "power", "hold", positive=True)
 
     def __call__(self, step: Tensor) -> Tensor:
-        return self.initial / (1 + step / self.steps) ** self.power
+        held = step if self.hold == 1 else step - step % self.hold
+        return self.initial / (1 + held / self.steps) ** self.power
 
 
 @dataclass(frozen=True)
 class PolynomialDecay(Schedule):
-    """Goes from `initial` to `final` in `steps`, by default in a straight line, and stays."""
+    """Goes from `initial` to `final` in `steps`, by default in a straight line, and stays.
+
+    With `cycle`, the end moves on by `steps` whenever it is passed.
+    """
 
     initial: float
     steps: int
     _: KW_ONLY
     final: float = 0.0
     power: float = 1.0
+    cycle: bool = False
 
     def __post_init__(self) -> None:
         require_number(self, "initial", "final")
         require_number(self, "steps", "power", positive=True)
 
     def __call__(self, step: Tensor) -> Tensor:
-        left = maths.maximum(self.steps - step, 0) / self.steps
+        end = maths.maximum(step + -step % self.steps, self.steps) if self.cycle else self.steps
+        left = maths.maximum(end - step, 0) / end
         return left**self.power * (self.initial - self.final) + self.final
 
 
@@ -140,6 +148,38 @@ class CosineDecay(Schedule):
     def __call__(self, step: Tensor) -> Tensor:
         angle = maths.minimum(step, self.steps) * (math.pi / self.steps)
         return (maths.cos(angle) + 1) * ((self.initial - self.final) / 2) + self.final
+
+
+@dataclass(frozen=True)
+class CosineRestarts(Schedule):
+    """Goes from `initial` to `final` in `steps`, along half a cosine, again and again.
+
+    Each stretch is `growth` times as long as the last, and starts `factor` times as far above.
+    """
+
+    initial: float
+    steps: int
+    _: KW_ONLY
+    final: float = 0.0
+    growth: float = 1.0
+    factor: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_number(self, "initial", "final")
+        require_number(self, "steps", "growth", "factor", positive=True)
+
+    def __call__(self, step: Tensor) -> Tensor:
+        # In float32, rounding would put the first step of a stretch at the end of the last.
+        done, growth = step.astype(FLOAT64) / self.steps, self.growth
+        if growth == 1:
+            restarts = maths.floor(done)
+            within = done - restarts
+        else:
+            restarts = maths.floor(maths.log1p(done * (growth - 1)) / math.log(growth) + 1e-12)
+            length = maths.pow(growth, restarts)
+            within = (done - (length - 1) / (growth - 1)) / length
+        height = maths.pow(self.factor, restarts) * ((self.initial - self.final) / 2)
+        return ((maths.cos(within * math.pi) + 1) * height + self.final).astype(step.dtype)
 
 
 @dataclass(frozen=True)

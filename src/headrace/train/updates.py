@@ -36,7 +36,8 @@ def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> Memor
 
 def touches_only_used_rows(variable: Tensor, optimizer: Optimizer) -> bool:
     free = not optimizer.weight_decay and "constraint" not in cell_of(variable).settings
-    return optimizer._rests_without_gradient and free and variable.dtype == working_dtype(variable)
+    rests = optimizer._rests_without_gradient or optimizer.lazy
+    return rests and free and variable.dtype == working_dtype(variable)
 
 
 def needs_distinct_rows(optimizer: Optimizer) -> bool:
@@ -72,7 +73,7 @@ class Updates:
         else:
             update(variable, "add", -descent, rows, None)
         for name, slot in slots.items():
-            update(slot, "assign", new[name], rows, None)
+            update(slot, "assign", new[name], rows if slot.ndim else None, None)
 
     def _decayed(self, start: Tensor, clock: Clock) -> Tensor:
         value = widened(identity(start))
@@ -89,5 +90,6 @@ def set_whole(variable: Tensor, value: Tensor) -> None:
 def _read(slots: Mapping[str, Tensor], rows: Tensor | None) -> Mapping[str, Tensor]:
     """Each slot once, whole or by rows."""
     return {
-        key: identity(x) if rows is None else apply(Gather(0), x, rows) for key, x in slots.items()
+        key: identity(x) if rows is None or not x.ndim else apply(Gather(0), x, rows)
+        for key, x in slots.items()
     }

@@ -3,67 +3,83 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from headrace.formats.keras import configs
 from headrace.formats.keras.files import Model
-from headrace.formats.keras.optimizers import optimizer_record, state_of
+from headrace.formats.keras.losses import loss_record
+from headrace.formats.keras.optimizer_state import state_of
+from headrace.formats.keras.optimizers import read_optimizer
+from headrace.graph.dtypes import FLOAT32
 from headrace.ops.builder import Builder
 from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import OutputLoss, Record, TrainingSetup
+from headrace.ops.training_setup import OutputLoss, TrainingSetup
 
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def setup_of(
-    graph: Builder, model: Model, outputs: Sequence[Tensor], trainable: Sequence[Tensor]
+    graph: Builder, model: Model, outputs: Sequence[Tensor], trainable: Iterable[Tensor]
 ) -> TrainingSetup:
     """The outputs and the trainable variables are in Keras's order."""
     setup, compiled = TrainingSetup(), model.compiled.config
     try:
-        setup.losses = _losses(graph, compiled, outputs)
+        setup.losses = _losses(graph, model, outputs)
     except _MISFITS:
-        setup.losses = [OutputLoss(outputs[0], {"class": "a damaged config", "config": {}})]
+        unread = "one whose config does not fit the outputs"
+        setup.losses = [OutputLoss(outputs[0], {"class": unread, "config": {}})]
     if not (given := compiled.get("optimizer_config") or compiled.get("optimizer")):
         return setup
     setup.optimizer = {"class": "an optimiser whose config is damaged", "config": {}}
     with contextlib.suppress(*_MISFITS):
-        keras = configs.plain_object(given)
-        setup.optimizer = optimizer_record(keras, model.dialect)
-        if stored := model.compiled.state:
-            setup.caveat = "The file's optimiser state does not fit its weights, and starts afresh."
-            setup.state = state_of(setup.optimizer, keras, model.dialect, stored, trainable)
+        optimizer = read_optimizer(given, model.dialect)
+        setup.optimizer = optimizer.record
+        if (stored := model.compiled.state) and optimizer.record["config"]:
+            setup.caveat = "The file's optimiser state does not fit its trainable weights."
+            setup.state = state_of(optimizer, model.dialect, stored, dict.fromkeys(trainable, ""))
             setup.caveat = None
     return setup
 
 
-def _losses(
-    graph: Builder, compiled: Mapping[str, Any], outputs: Sequence[Tensor]
-) -> list[OutputLoss]:
-    keys = {x: key for key, x in graph.outputs.items()}
+def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[OutputLoss]:
+    keys, compiled = {x: key for key, x in graph.outputs.items()}, model.compiled.config
 
     def for_each(given: Any) -> list[Any]:
         given = configs.decoded(given)
         if isinstance(given, list | tuple):
             return list(given)
         if isinstance(given, dict) and not given.keys() & {"class_name", "className"}:
+            if given.keys() - {name for x in outputs for name in (keys[x], x.name)}:
+                raise LookupError
             return [given.get(keys[x], given.get(x.name)) for x in outputs]
         return [given] * len(outputs)
 
-    losses, weights = for_each(compiled.get("loss")), for_each(compiled.get("loss_weights"))
+    named, weighed = compiled.get("loss"), compiled.get("loss_weights")
+    by_output = isinstance(named, dict) and "class_name" not in named
+    if isinstance(weighed, dict) and not by_output and model.dialect.version >= (3, 5):
+        weighed = configs.leaves(configs.decoded(weighed))  # in the order of the sorted keys
+    losses, weights = for_each(named), for_each(weighed)
     return [
         OutputLoss(
-            x, _loss(loss), 1.0 if weight is None else float(weight), graph.metadata.masks.get(x)
+            x,
+            loss_record(loss, model.dialect, _last_layer(model, place), x.dtype == FLOAT32),
+            1.0 if weight is None else float(weight),
+            None if model.dialect.tfjs else graph.metadata.masks.get(x),
         )
-        for x, loss, weight in zip(outputs, losses, weights, strict=True)
+        for place, (x, loss, weight) in enumerate(zip(outputs, losses, weights, strict=True))
         if loss is not None
     ]
 
 
-def _loss(given: Any) -> Record:
-    record = configs.plain_object(given)
-    if record["class"] == "function":
-        return {"class": str(record["config"]), "config": {}}
-    options = {key: x for key, x in record["config"].items() if key not in ("name", "fn", "dtype")}
-    return {"class": str(record["class"]), "config": options}
+def _last_layer(model: Model, place: int) -> str:
+    """The class of the layer that gives an output, inside any nested models."""
+    entry = configs.read_entry(model.config)
+    while entry.kind in configs.MODELS:
+        layers = list(map(configs.read_entry, entry.config["layers"]))
+        if entry.kind == "Sequential":
+            entry = layers[-1]
+        else:
+            use = configs.leaves(configs.ports(entry.config["output_layers"]))[place]
+            entry, place = next(x for x in layers if x.name == use.layer), use.output
+    return entry.kind

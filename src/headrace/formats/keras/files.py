@@ -15,20 +15,21 @@ from headrace.errors import FormatError
 from headrace.formats import archives
 from headrace.formats.files import read_file
 from headrace.formats.keras import hdf5
+from headrace.formats.keras.configs import read_entry
 from headrace.formats.keras.weights import ByName, ByOrder, ByPath, Store
 from headrace.formats.limits import Allowance
 from headrace.formats.tfjs.weights import member, read_weights
 from headrace.graph.dtypes import Array
-from headrace.layers.site import Dialect
+from headrace.layers.dialect import Dialect
 
 _WEIGHT_SUFFIXES = (".weights.h5", ".h5", ".hdf5", "_weights.h5", "_weights.hdf5")
 
 
 class Compiled(NamedTuple):
-    """What `compile` was given, and the optimiser's variables in Keras's order."""
+    """What `compile` was given, and the optimiser's named variables in Keras's order."""
 
     config: dict[str, Any]
-    state: Sequence[Array] = ()
+    state: Sequence[tuple[str, Array]] = ()
 
 
 class Model(NamedTuple):
@@ -50,7 +51,8 @@ def read_h5(data: bytes, path: Path | None) -> Model:
         config = _parsed(file.attributes["model_config"], "its model_config")
         version = hdf5.text_of(file.attributes.get("keras_version", "2"))
         compiled = _compiled(file.attributes.get("training_config"), file)
-        return Model("Keras HDF5", config, _dialect(version), _store(file), compiled)
+        dialect = _dialect(version, file.attributes.get("backend"))
+        return Model("Keras HDF5", config, dialect, _store(file), compiled)
 
 
 def read_archive(data: bytes) -> Model:
@@ -72,19 +74,23 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
     """A TF.js layers model, or what `to_json` gave, with its weights in a file beside it."""
     topology = document.get("modelTopology", document)
     config = member({"model_config": topology, **topology}, "model_config", dict, "the model")
-    # Keras 3 writes no version here. 3.15 behaves as most of its releases do.
-    version = str(topology.get("keras_version", "3.15" if "module" in config else "2"))
+    version, backend = topology.get("keras_version"), topology.get("backend")
     if path.name == "config.json" and (metadata := path.with_name("metadata.json")).exists():
-        version = str(
-            _parsed(read_file(metadata), "its metadata.json").get("keras_version", version)
-        )
+        version = _parsed(read_file(metadata), "its metadata.json").get("keras_version", version)
+
+    def dialect(backend: Any) -> Dialect:
+        if version is None and "module" in config:
+            return _unstated_keras3(config)
+        return _dialect(str(version or "2"), backend)
+
     if topology is not document:
         arrays = read_weights(member(document, "weightsManifest", list, "the model"), path)
         compiled = _compiled(document.get("trainingConfig") or topology.get("training_config"))
-        return Model("TF.js layers model", config, _dialect(version), ByName(arrays), compiled)
+        return Model("TF.js layers model", config, dialect(backend), ByName(arrays), compiled)
     with hdf5.opened(read_file(_weights_beside(path))) as file:
         compiled = _compiled(config.get("compile_config"), file)
-        return Model("Keras JSON and HDF5", config, _dialect(version), _store(file), compiled)
+        trained_on = file.attributes.get("backend", backend)
+        return Model("Keras JSON and HDF5", config, dialect(trained_on), _store(file), compiled)
 
 
 def _weights_beside(path: Path) -> Path:
@@ -103,13 +109,27 @@ def _weights_beside(path: Path) -> Path:
     return found[0]
 
 
-def _dialect(version: str) -> Dialect:
+def _dialect(version: str, backend: Any = None) -> Dialect:
     if version.startswith("tfjs"):
         return Dialect((2,), tfjs=True)
     numbers = tuple(map(int, re.findall(r"\d{1,6}", version)[:3])) or (2,)
     if numbers < (2,):
         raise FormatError(f"it was written by Keras {version}. Save it again with Keras 2 or 3.")
-    return Dialect(numbers)
+    # tf.keras had the same numbers as the separate package up to 2.3, but with a suffix.
+    separate = (2, 0) <= numbers < (2, 4) and not version.endswith("-tf")
+    named = hdf5.text_of(backend or "tensorflow")
+    return Dialect(numbers, multi_backend=separate, backend=named)
+
+
+def _unstated_keras3(config: dict[str, Any]) -> Dialect:
+    """Keras 3's `to_json` writes no version, but the keys of an input layer narrow it down."""
+    layers = member(config, "config", dict, "the model").get("layers") or ()
+    first = next((x for x in map(read_entry, layers) if x.kind == "InputLayer"), None)
+    if first is not None and "optional" in first.config:
+        return Dialect((3, 12), until=(4,))
+    if first is not None and "ragged" not in first.config:
+        return Dialect((3, 0), until=(3, 9))
+    return Dialect((3, 0), until=(4,)) if first is None else Dialect((3, 9), until=(3, 13))
 
 
 def _parsed(text: Any, what: str) -> dict[str, Any]:
@@ -143,8 +163,11 @@ def _compiled(config: Any, file: hdf5.Group | None = None) -> Compiled:
         group = file.group("optimizer_weights")
         names = group.names("weight_names")
     elif file is not None and "optimizer" in file and "vars" in file.group("optimizer"):
-        group = file.group("optimizer/vars")
+        group = file.group("optimizer")
+        if "inner_optimizer" in group:  # a LossScaleOptimizer's, even if the config shows none
+            group = group.group("inner_optimizer")
+        group = group.group("vars")
         names = list(map(str, range(len(group))))
     else:
         return Compiled(config)
-    return Compiled(config, [group.array(name) for name in names])
+    return Compiled(config, [(name, group.array(name)) for name in names])

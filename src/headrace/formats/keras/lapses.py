@@ -19,16 +19,19 @@ _OVER_STEPS |= {"ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"}
 
 
 def with_lapses(site: Site, kind: str, build: Build, call: Call, names_mask: bool) -> Any:
-    args, version = call.args, site.dialect.version
+    args, dialect = call.args, site.dialect
     if kind in _OVER_STEPS:
         unseen = not names_mask and call.kwargs.get("initial_state") is not None
         return _over_steps(site, build, args, unseen)
     result = build(args)
-    if kind == "MultiHeadAttention" and version >= (3, 8):
+    if kind == "MultiHeadAttention":
         # It takes the masks off its inputs, so that a residual connection finds none.
         taken = [*args, *(call.kwargs.get(key) for key in ("query", "value", "key"))]
-        site.graph.metadata.masks.update((x, None) for x in taken if is_tensor(x))
-    if version < (3, 4) and args and not is_tensor(args[0]):
+        masked = [x for x in taken if is_tensor(x) and site.mask_of(x) is not None]
+        if masked and dialect.since(3, 8):
+            site.graph.metadata.masks.update((x, None) for x in masked)
+    has_mask = any(site.mask_of(y) is not None for y in leaves(result))
+    if has_mask and args and not is_tensor(args[0]) and not dialect.since(3, 4):
         # No mask is handed on from a list of inputs, such as a merge's.
         site.graph.metadata.masks.update((y, None) for y in leaves(result))
     if kind == "SpectralNormalization":
@@ -42,10 +45,13 @@ def _over_steps(site: Site, build: Build, args: list[Any], unseen: bool) -> Any:
     In 3.16.0, recurrent layers and their wrappers hand on no mask at all.
     """
     x = leaves(args)[0]
-    mask, dropped = site.mask_of(x), site.dialect.version == (3, 16, 0)
-    if mask is None or not (unseen or dropped):
+    if (mask := site.mask_of(x)) is None:
         return build(args)
     result = build([site.masked(x, None), *args[1:]] if unseen else args)
+    hands_on = any(y.ndim == x.ndim or site.mask_of(y) is not None for y in leaves(result))
+    dropped = hands_on and site.dialect.since(3, 16) and not site.dialect.since(3, 16, 1)
+    if not (unseen or dropped):
+        return result
     outputs = tuple(
         site.masked(y, mask if y.ndim == x.ndim and not dropped else None) for y in leaves(result)
     )

@@ -1,19 +1,33 @@
-"""The optimisers of Keras and TF.js with their schedules and state, in the terms of `hr.optim`."""
+"""The optimisers of Keras and TF.js with their schedules, in the terms of `hr.optim`.
+
+One that headrace lacks keeps a description in place of its name, for a fit to refuse it by.
+"""
 
 from __future__ import annotations
 
+import enum
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
+from headrace.formats.keras.objects import is_users_own, read_object
+from headrace.layers.dialect import Dialect
+from headrace.ops.training_setup import Record
 
-from headrace.formats.keras.configs import plain_object
-from headrace.graph.dtypes import FLOAT32, FLOAT64, Array
-from headrace.layers.site import Dialect
-from headrace.ops.sources import Cell, frozen
-from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import FitState, Memory, Record
+
+class Family(enum.Enum):
+    """The sets of optimisers that have gone by the same names."""
+
+    FIRST = enum.auto()  # of the separate Keras up to 2.3, and tf.keras up to TensorFlow 1.13
+    LEGACY = enum.auto()  # OptimizerV2, which Keras 2.11 moved to `optimizers.legacy`
+    RECENT = enum.auto()  # from Keras 2.11, and Keras 3
+    TFJS = enum.auto()
+
+
+class FileOptimizer(NamedTuple):
+    record: Record
+    family: Family
+    scales_loss: bool  # the config is that of a LossScaleOptimizer around it
+
 
 _BETAS = ("beta_1", "beta_2", "epsilon")
 # By Keras's name in lower case: ours, and the options that both have.
@@ -28,53 +42,106 @@ _OPTIMIZERS = {
     "adagrad": ("Adagrad", ("initial_accumulator", "epsilon")),
     "adadelta": ("Adadelta", ("rho", "epsilon")),
 }
-_SHARED = ("weight_decay", "clip_value", "clip_norm", "clip_global_norm")
 _RENAMED = {
     "lr": "learning_rate",
-    "clipvalue": "clip_value",
-    "clipnorm": "clip_norm",
-    "global_clipnorm": "clip_global_norm",
     "initial_accumulator_value": "initial_accumulator",
     "beta1": "beta_1",
     "beta2": "beta_2",
     "use_nesterov": "nesterov",
 }
-_LACKING = ("use_ema", "gradient_accumulation_steps")
+# In the order in which the recent optimisers look for the one that they apply.
+_CLIPS = {"clipnorm": "clip_norm", "global_clipnorm": "clip_global_norm", "clipvalue": "clip_value"}
+_OFF_BY_DEFAULT = ("use_ema", "gradient_accumulation_steps")
+# Half precision is computed in float32, so no scale is needed. The last two go with `use_ema`.
+_NO_EFFECT = ("name", "jit_compile", "is_legacy_optimizer", "loss_scale_factor")
+_WITH_EMA = ("ema_momentum", "ema_overwrite_frequency")
+_DECAY = ("initial_learning_rate", "decay_steps")
+_SCHEDULES = {
+    "ExponentialDecay": (*_DECAY, "decay_rate", "staircase"),
+    "InverseTimeDecay": (*_DECAY, "decay_rate", "staircase"),
+    "PiecewiseConstantDecay": ("boundaries", "values"),
+    "PolynomialDecay": (*_DECAY, "end_learning_rate", "power", "cycle"),
+    "CosineDecay": (*_DECAY, "alpha", "warmup_target", "warmup_steps"),
+    "CosineDecayRestarts": (
+        "initial_learning_rate",
+        "first_decay_steps",
+        "t_mul",
+        "m_mul",
+        "alpha",
+    ),
+}
 
 
-def optimizer_record(keras: Record, dialect: Dialect) -> Record:
-    """One that headrace lacks keeps a name for `fit` to refuse it by."""
-    name = str(keras["class"]).rpartition(">")[2]
-    given = {_RENAMED.get(key, key): x for key, x in keras["config"].items() if x is not None}
-    if name.startswith("LossScaleOptimizer"):  # half precision is computed in float32 here
-        return optimizer_record(plain_object(given["inner_optimizer"]), dialect)
-    if lacking := [key for key in _LACKING if given.get(key)]:
-        name = f"{name} with {lacking[0]}"
+def read_optimizer(given: Any, dialect: Dialect) -> FileOptimizer:
+    name, config = read_object(given)
+    if name.startswith("LossScaleOptimizer") and not is_users_own(given):
+        inner = config.get("inner_optimizer") or config["optimizer"]
+        return read_optimizer(inner, dialect)._replace(scales_loss=True)
+    family = _family(config, dialect)
+    if family is Family.RECENT and not dialect.keras3:
+        name = name.removeprefix("Custom>")  # these registered themselves as a user would
+    absent = {"adamw": family is not Family.RECENT, "momentum": family is not Family.TFJS}
     if name.lower() not in _OPTIMIZERS:
-        return _record(name)
+        record = _record(name)
+    elif is_users_own(given) or absent.get(name.lower()):
+        record = _record(f"a user's own {name}")
+    else:
+        record = _translated(name, config, family, dialect)
+    return FileOptimizer(record, family, scales_loss=False)
+
+
+def _family(config: dict[str, Any], dialect: Dialect) -> Family:
+    if dialect.tfjs:
+        return Family.TFJS
+    by_name = not config and dialect.since(2, 11)
+    if dialect.keras3 or by_name or "jit_compile" in config:
+        return Family.RECENT
+    return Family.FIRST if dialect.multi_backend or "lr" in config else Family.LEGACY
+
+
+def _translated(name: str, stated: dict[str, Any], family: Family, dialect: Dialect) -> Record:
+    """Each key is taken out of `given` as it is used, and any that is left refuses the fit."""
     ours, options = _OPTIMIZERS[name.lower()]
-    if ours == "RMSProp" and dialect.tfjs:
+    given = {_RENAMED.get(key, key): x for key, x in stated.items() if x is not None}
+    old = family in (Family.FIRST, Family.LEGACY)
+    if ours == "RMSProp" and family is Family.TFJS:
         given["rho"] = given.pop("decay", 0.9)
-    config = {key: given[key] for key in (*options, *_SHARED) if key in given}
-    config["learning_rate"] = _rate(given.get("learning_rate", 0.01 if ours == "SGD" else 0.001))
-    legacy = not _is_recent(keras, dialect) and not dialect.tfjs
-    if ours == "Nadam":
-        stated = given.get("schedule_decay", given.get("decay", 0.004))
-        config["momentum_decay"] = stated if legacy else 1.0
-    elif decay := given.get("decay"):
-        config["learning_rate"] = _record(
-            "InverseTimeDecay", initial=config["learning_rate"], steps=1 / decay
+    if ours == "RMSProp" and family is Family.RECENT and not dialect.since(2, 11):
+        return _record("the experimental RMSprop of Keras before 2.11")
+    taken = (*options, *["weight_decay"] * (family is Family.RECENT))
+    config = {key: given.pop(key) for key in taken if key in given}
+
+    clips = {_CLIPS[key]: limit for key in _CLIPS if (limit := given.pop(key, 0)) > 0}
+    if old and len(clips) > 1:
+        return _record(f"{name} with two kinds of clipping")
+    for kind, limit in list(clips.items())[:1]:
+        config["clip_global_norm" if kind == "clip_norm" and dialect.multi_backend else kind] = (
+            limit
         )
-    if legacy and ours in ("RMSProp", "Adagrad") and not config.get("momentum"):
-        config["epsilon"] = config.get("epsilon", 1e-7) ** 2  # it stood outside the root
-    if ours == "Adagrad" and legacy:
-        config.setdefault("initial_accumulator", 0.0)
-    return _record("AMSGrad" if given.get("amsgrad") else ours, **config)
 
+    rate = _rate(given.pop("learning_rate", 0.01 if ours == "SGD" else 0.001))
+    if ours == "Nadam":
+        decay = given.pop("schedule_decay" if family is Family.FIRST else "decay", 0.004)
+        config["momentum_decay"] = decay if old else 1.0
+    elif decay := given.pop("decay", 0):
+        if isinstance(rate, dict):
+            return _record(f"{name} with both a schedule and a decay")
+        rate = _record("InverseTimeDecay", initial=rate, steps=1 / decay)
+    config["learning_rate"] = rate
 
-def _is_recent(keras: Record, dialect: Dialect) -> bool:
-    """Keras 2.11 brought new optimisers under the old names."""
-    return dialect.keras3 or "jit_compile" in keras["config"]
+    if old and ours in ("RMSProp", "Adagrad") and not config.get("momentum"):
+        config["epsilon_in_root"] = False
+    if ours == "Adagrad" and family is Family.FIRST:
+        config["initial_accumulator"] = 0.0
+    if family is Family.LEGACY and (ours in ("AdaMax", "Adadelta") or config.get("momentum")):
+        config["lazy"] = True  # TensorFlow's sparse kernels leave the other rows as they are
+    if ours in ("Adam", "AdamW") and given.pop("amsgrad", False):
+        ours = "AMSGrad"
+
+    harmless = (*_NO_EFFECT, *_WITH_EMA, *(key for key in _OFF_BY_DEFAULT if not given.get(key)))
+    if left := [key for key in given if key not in harmless]:
+        return _record(f"{name} with {left[0]}")
+    return _record(ours, **config)
 
 
 def _record(name: str, /, **config: Any) -> Record:
@@ -84,7 +151,9 @@ def _record(name: str, /, **config: Any) -> Record:
 def _rate(given: Any) -> float | Record:
     if not isinstance(given, dict):
         return float(given)
-    name, config = plain_object(given).values()
+    name, config = read_object(given)
+    if name not in _SCHEDULES or is_users_own(given) or config.keys() - {"name", *_SCHEDULES[name]}:
+        return _record(f"the schedule {name}" + " of a user's own" * (name in _SCHEDULES))
     initial, steps = config.get("initial_learning_rate"), config.get("decay_steps")
     match name:
         case "ExponentialDecay":
@@ -93,77 +162,27 @@ def _rate(given: Any) -> float | Record:
         case "PiecewiseConstantDecay":  # a boundary of Keras's is the last step of its rate
             boundaries = [math.floor(last) + 1 for last in config["boundaries"]]
             return _record("PiecewiseConstant", boundaries=boundaries, rates=config["values"])
-        case "InverseTimeDecay" if not config.get("staircase"):
-            return _record(name, initial=initial, steps=steps / config["decay_rate"])
-        case "PolynomialDecay" if not config.get("cycle"):
-            final, power = config["end_learning_rate"], config["power"]
-            return _record(name, initial=initial, steps=steps, final=final, power=power)
-        case "CosineDecay":
+        case "InverseTimeDecay":
+            hold = steps if config.get("staircase") else 1
+            return _record(name, initial=initial, steps=steps / config["decay_rate"], hold=hold)
+        case "PolynomialDecay":
+            final, power, cycle = (config[key] for key in ("end_learning_rate", "power", "cycle"))
+            return _record(
+                name, initial=initial, steps=steps, final=final, power=power, cycle=cycle
+            )
+        case "CosineDecayRestarts":
+            return _record(
+                "CosineRestarts",
+                initial=initial,
+                steps=config["first_decay_steps"],
+                final=initial * config["alpha"],
+                growth=config["t_mul"],
+                factor=config["m_mul"],
+            )
+        case _:
             target = config.get("warmup_target")
             peak = initial if target is None else target
             decay = _record(name, initial=peak, steps=steps, final=peak * config.get("alpha", 0))
             if target is None or not config["warmup_steps"]:
                 return decay
             return _record("WarmUp", rate=decay, steps=config["warmup_steps"], initial=initial)
-    variant = next((f" with {key}" for key in ("staircase", "cycle") if config.get(key)), "")
-    return _record(f"Keras's schedule {name}{variant}")
-
-
-def state_of(
-    ours: Record,
-    keras: Record,
-    dialect: Dialect,
-    stored: Sequence[Array],
-    variables: Sequence[Tensor],
-) -> FitState:
-    """Deals the optimiser's list of arrays out to the variables. A misfit is a ValueError."""
-    arrays, state = list(stored), FitState()
-    if not arrays[0].ndim:  # the oldest files count no steps for some optimisers
-        state.step = int(arrays.pop(0))
-    if dialect.keras3 and not isinstance(ours["config"]["learning_rate"], dict):
-        del arrays[0]  # the learning rate, which the config has too
-    if not arrays:  # it has no slots, or has not yet been used
-        return state
-    state.memories = {x: Memory({}) for x in variables}
-    if ours["class"] == "Nadam":
-        if len(arrays) % 2:
-            product = arrays.pop(-1 if dialect.keras3 else 0)
-        else:
-            product = _product_of_momenta(ours["config"], state.step)
-        for x, memory in state.memories.items():
-            memory.slots["product"] = _slot(product, x, ())
-    groups = _slot_groups(ours["class"], ours["config"])
-    if not _is_recent(keras, dialect):
-        groups = [[name] for group in groups for name in group]
-    order = [(x, name) for group in groups for x in variables for name in group]
-    unused = arrays[len(order) :]  # some versions keep slots for options that are off
-    if order and any(array.size > 1 for array in unused):
-        raise ValueError
-    for (x, name), array in zip(order, arrays[: len(order)], strict=True):
-        state.memories[x].slots[name] = _slot(array, x, x.shape)
-    return state
-
-
-def _product_of_momenta(config: Mapping[str, Any], steps: int) -> Array:
-    """Nadam's, which some versions do not store. It underflows long before the last step here."""
-    decays = 0.96 ** (np.arange(1, min(steps, 10**6) + 1) * config["momentum_decay"])
-    return np.asarray(np.prod(config.get("beta_1", 0.9) * (1 - decays / 2)))
-
-
-def _slot_groups(name: str, config: Mapping[str, Any]) -> list[list[str]]:
-    """Keras lists each group in turn: for each variable, the group's slots."""
-    velocity = [["velocity"]] * bool(config.get("momentum"))
-    return {
-        "SGD": velocity,
-        "AMSGrad": [["mean", "square"], ["largest"]],
-        "AdaMax": [["mean", "largest"]],
-        "RMSProp": [["square"], *velocity, *[["mean"]] * bool(config.get("centered"))],
-        "Adagrad": [["square"]],
-        "Adadelta": [["square", "step_square"]],
-    }.get(name, [["mean", "square"]])
-
-
-def _slot(array: Array, variable: Tensor, shape: object) -> Cell:
-    if array.shape != shape:
-        raise ValueError
-    return Cell(frozen(np.asarray(array, FLOAT64 if variable.dtype == FLOAT64 else FLOAT32)), False)

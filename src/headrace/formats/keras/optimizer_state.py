@@ -1,0 +1,121 @@
+"""Deals an optimiser's stored arrays out to the variables: by name where they have one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from headrace.formats.keras.optimizers import Family, FileOptimizer
+from headrace.graph.dtypes import FLOAT32, FLOAT64, Array
+from headrace.layers.dialect import Dialect
+from headrace.ops.sources import Cell, frozen
+from headrace.ops.tensor import Tensor
+from headrace.ops.training_setup import FitState, Memory
+
+Stored: TypeAlias = Sequence[tuple[str, Array]]  # with the names that the file has for them
+Dealt: TypeAlias = Mapping[Tensor, Sequence[Array]]  # each variable's, in the order of its slots
+
+
+def state_of(
+    optimizer: FileOptimizer, dialect: Dialect, stored: Stored, variables: Mapping[Tensor, str]
+) -> FitState:
+    """The variables are in Keras's order, with their names in the file. A misfit is a ValueError.
+
+    A stored learning rate goes into the optimiser's record, which may have had only its name.
+    """
+    kind, config = optimizer.record["class"], optimizer.record["config"]
+    rest, state = list(stored), FitState()
+    counters = [place for place, (name, _) in enumerate(rest) if name.endswith("/iteration")]
+    if optimizer.scales_loss and len(counters) > 1:  # Keras 3's .h5 lists the wrapper's own first
+        del rest[: counters[1]]
+    if not rest[0][1].ndim:  # the oldest files count no steps for some optimisers
+        state.step = int(rest.pop(0)[1])
+    if dialect.keras3 and not isinstance(config["learning_rate"], dict):
+        config["learning_rate"] = float(rest.pop(0)[1])
+    groups = _slot_groups(kind, config)
+    if not rest or not groups:  # it has not yet been used, or needs no slots
+        return state
+    product = _take_product(rest, dialect, config, state.step) if kind == "Nadam" else None
+    if optimizer.family is not Family.RECENT:
+        groups = [[name] for group in groups for name in group]
+    dealt = _by_name(rest, variables) or _by_order(rest, list(variables), groups, dialect)
+    names = [name for group in groups for name in group]
+    for x, arrays in dealt.items():
+        slots = {name: _slot(array, x, x.shape) for name, array in zip(names, arrays, strict=True)}
+        extra = {} if product is None else {"product": _slot(product, x, ())}
+        state.memories[x] = Memory(slots | extra)
+    return state
+
+
+def _by_name(stored: Stored, variables: Mapping[Tensor, str]) -> Dealt:
+    """A slot's name holds its variable's, with "/" or "_" between the words. Empty if none does.
+
+    The slots of a variable that was frozen after the training have no owner here.
+    """
+    owners = {_words(name): x for x, name in variables.items()}
+    if len(owners) < len(variables):
+        return {}
+    longest = max(map(len, owners), default=0)
+    found: defaultdict[Tensor, list[Array]] = defaultdict(list)
+    for name, array in stored:
+        words = _words(name)
+        # It ends the name, but for the slot's own, which has up to three words.
+        ends = (None, -1, -2, -3)
+        spans = (words[:end][-size:] for size in range(longest, 0, -1) for end in ends)
+        if (x := next((owners[span] for span in spans if span in owners), None)) is not None:
+            found[x].append(array)
+    return found
+
+
+def _words(name: str) -> tuple[str, ...]:
+    return tuple(name.removesuffix(":0").replace("/", "_").split("_"))
+
+
+def _by_order(
+    stored: Stored, variables: Sequence[Tensor], groups: Sequence[Sequence[str]], dialect: Dialect
+) -> Dealt:
+    """Keras lists each group in turn: for each variable, the group's slots."""
+    if dialect.multi_backend and not dialect.since(2, 0, 6):
+        raise ValueError  # it sorted the variables by names that the file does not hold
+    order = [x for group in groups for x in variables for _ in group]
+    arrays = [array for _, array in stored]
+    # The first Adam keeps a stub for each variable in the place of AMSGrad's slot.
+    if [array.shape for array in arrays[len(order) :]] == [(1,)] * len(variables):
+        del arrays[len(order) :]
+    dealt: defaultdict[Tensor, list[Array]] = defaultdict(list)
+    for x, array in zip(order, arrays, strict=True):
+        dealt[x].append(array)
+    return dealt
+
+
+def _slot_groups(name: str, config: Mapping[str, Any]) -> list[list[str]]:
+    velocity = [["velocity"]] * bool(config.get("momentum"))
+    return {
+        "SGD": velocity,
+        "AMSGrad": [["mean", "square"], ["largest"]],
+        "AdaMax": [["mean", "largest"]],
+        "RMSProp": [["square"], *velocity, *[["mean"]] * bool(config.get("centered"))],
+        "Adagrad": [["square"]],
+        "Adadelta": [["square", "step_square"]],
+    }.get(name, [["mean", "square"]])
+
+
+def _take_product(
+    stored: list[tuple[str, Array]], dialect: Dialect, config: Mapping[str, Any], steps: int
+) -> Array:
+    """Nadam's product of momenta. It lies before the slots, from Keras 3.10 behind, or nowhere."""
+    if len(stored) % 2:
+        scalars = [place for place in (0, -1) if not stored[place][1].ndim]
+        return stored.pop(scalars[-1 if dialect.version >= (3, 10) else 0])[1]
+    # It underflows long before the last step here.
+    decays = 0.96 ** (np.arange(1, min(steps, 10**6) + 1) * config["momentum_decay"])
+    return np.asarray(np.prod(config.get("beta_1", 0.9) * (1 - decays / 2)))
+
+
+def _slot(array: Array, variable: Tensor, shape: object) -> Cell:
+    if array.shape != shape:
+        raise ValueError
+    return Cell(frozen(np.asarray(array, FLOAT64 if variable.dtype == FLOAT64 else FLOAT32)), False)
