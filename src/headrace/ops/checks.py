@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from headrace.graph.dtypes import INT64, INTEGERS
+from headrace.ops import creation, maths, reductions
 from headrace.ops.effects import assert_that
 from headrace.ops.views import identity
 
@@ -17,3 +19,13 @@ def checked(x: Tensor, condition: Tensor, problem: str, *shown: Tensor) -> Tenso
         return x
     with x.graph.control_dependencies([assert_that(condition, problem, *shown)]):
         return identity(x)
+
+
+def checked_division(divide: maths.Binary, a: Tensor, b: Tensor) -> Tensor:
+    """A quotient or a remainder, in a run that fails if it divides an integer by zero."""
+    if b.dtype.kind in INTEGERS and not all(b.type.integers or [0]):
+        allowed = maths.not_equal(b, 0)
+        if not a.type.static_count:  # dividing no elements is no error
+            allowed |= reductions.any(maths.equal(creation.shape(a, dtype=INT64), 0))
+        b = checked(b, allowed, "an integer is divided by zero. The divisor is", b)
+    return divide(a, b)

@@ -75,7 +75,9 @@ def elu(x: Tensor, alpha: float = 1.0, *, name: str | None = None) -> Tensor:
 
 
 def selu(x: Tensor, *, name: str | None = None) -> Tensor:
-    return maths.multiply(elu(x, SELU_ALPHA), SELU_SCALE, name=name)
+    # Not `elu`: at 0, TensorFlow gives the gradient of the linear side.
+    curved = maths.expm1(maths.minimum(x, 0)) * SELU_ALPHA
+    return maths.multiply(maths.where(x < 0, curved, x), SELU_SCALE, name=name)
 
 
 def silu(x: Tensor, *, name: str | None = None) -> Tensor:

@@ -164,6 +164,8 @@ class Softmax(Op):
         return np.asarray(powers / powers.sum(-1, keepdims=True), x.dtype)
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        # A fully masked row is NaN. Where nothing uses it, as in attention, it gets no gradient.
+        y = maths.where(maths.isnan(y) & maths.equal(dy, 0), 0, y)
         return y * (dy - b.sum(dy * y, -1, keepdims=True))
 
 

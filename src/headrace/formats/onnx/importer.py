@@ -13,7 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorPro
 
 from headrace.errors import Error, FormatError, UnsupportedError
 from headrace.formats.onnx import standard
-from headrace.formats.onnx.ordering import in_order, names_read, source_names
+from headrace.formats.onnx.ordering import all_nodes, in_order, names_read, source_names
 from headrace.formats.onnx.registry import Site
 from headrace.formats.onnx.tensors import read_tensor
 from headrace.formats.onnx.values import Value, declared_type, tensor_of, typed, with_tensor
@@ -181,10 +181,12 @@ class Scope:
         key = standard.domain_of(node.domain), node.op_type, node.overload
         function = self.library.functions.get(key)
         if function is None and (schema := standard.schema_of(node, self.opsets)):
-            _require_attributes(site, schema)
+            _require_schema(site, schema, len(inputs))
             if converter := standard.converter_for(schema):
                 return converter(site, inputs)
             function = standard.definition_of(schema, site, inputs)
+        elif function is not None:
+            _require_declared(site, function)
         return None if function is None else self._call(function, site, inputs)
 
     def _call(
@@ -215,10 +217,24 @@ class Scope:
         return [given.get(name) for name in function.output]
 
 
-def _require_attributes(site: Site, schema: defs.OpSchema) -> None:
-    """One converter serves several versions, and must not take an attribute of another."""
+def _require_schema(site: Site, schema: defs.OpSchema, inputs: int) -> None:
+    """One converter serves several ops and versions, and must not take what another one has."""
+    version = f"version {schema.since_version}"
     for name in site.attributes.keys() - schema.attributes.keys():
-        raise UnsupportedError(f"version {schema.since_version} has no attribute '{name}'.")
+        raise UnsupportedError(f"{version} has no attribute '{name}'.")
+    if inputs > schema.max_input:
+        raise UnsupportedError(f"{version} takes at most {schema.max_input} inputs, not {inputs}.")
+    if any(site.node.output[schema.max_output :]):
+        raise UnsupportedError(f"{version} has at most {schema.max_output} outputs.")
+
+
+def _require_declared(site: Site, function: FunctionProto) -> None:
+    """Some exporters leave out the list, so an attribute that the body refers to counts too."""
+    known = {*function.attribute, *(default.name for default in function.attribute_proto)}
+    if unknown := site.attributes.keys() - known:
+        unknown -= {a.ref_attr_name for node in all_nodes(function.node) for a in node.attribute}
+    if unknown:
+        raise UnsupportedError(f"its function has no attribute '{min(unknown)}'.")
 
 
 def _plain_options(site: Site) -> dict[str, object]:

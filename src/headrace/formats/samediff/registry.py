@@ -7,9 +7,11 @@ Positional parameters are the op's inputs. Keyword-only ones are its arguments (
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.ops.tensor import Tensor
@@ -19,7 +21,15 @@ Floats: TypeAlias = tuple[float, ...]
 Flags: TypeAlias = tuple[bool, ...]
 Function: TypeAlias = Callable[..., Tensor | Sequence[Tensor]]
 
-_ARGUMENTS = {"ints": "integer", "floats": "float", "flags": "boolean"}
+# All that an op's kernel is given. Its properties are Java's fields, which only repeat these.
+_ARGUMENTS = {
+    "ints": "integer argument list",
+    "floats": "float argument list",
+    "flags": "boolean argument list",
+    "strings": "string argument list",
+    "dimensions": "list of dimensions",
+    "scalar": "scalar",
+}
 
 
 @dataclass(frozen=True)
@@ -32,8 +42,8 @@ class Converter:
         given = {**site.node.attributes, "site": site}
         for name, kind in _ARGUMENTS.items():
             # Later releases give old ops new arguments, whose meaning must not be lost.
-            unread = given.get("_positional") and name not in self.keywords and given[name]
-            require(not unread, f"the {kind} argument list {list(given.get(name, ()))}")
+            unread = [] if name in self.keywords else _significant(name, given)
+            require(not unread, f"the {kind} {unread}")
         built = self.function(*inputs, **{key: given[key] for key in self.keywords & given.keys()})
         results, dtypes = [built] if isinstance(built, Tensor) else built, given["Tout"]
         require(len(results) >= len(dtypes), f"a form with {len(dtypes)} results")
@@ -41,6 +51,15 @@ class Converter:
             x if x.type.items or x.dtype == dtype else x.astype(dtype)
             for x, dtype in zip(results, dtypes, strict=False)
         ]
+
+
+def _significant(name: str, given: Mapping[str, Any]) -> list[Any]:
+    """An argument's items. A legacy op's floats may only repeat its scalar, or be scratch zeros."""
+    items = np.ravel(given.get(name, ())).tolist()
+    if name == "floats" and not given.get("_positional"):
+        idle = [0, *np.ravel(given.get("scalar", ()))]
+        return [] if np.isin(np.float32(items), np.float32(idle)).all() else items
+    return items
 
 
 CONVERTERS: dict[str, Converter] = {}

@@ -20,6 +20,7 @@ from headrace.formats.tensorflow.structure import resolved, structured
 from headrace.graph import nodes
 from headrace.graph.dtypes import Array
 from headrace.ops.builder import Builder
+from headrace.ops.effects import Assert
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Constant, Placeholder, Variable
 from headrace.ops.tables import Handle
@@ -56,6 +57,7 @@ class Library:
     converters: Mapping[str, Convert] = field(default_factory=lambda: CONVERTERS)
     tables: dict[object, Handle] = field(default_factory=dict)
     reserved_keys: dict[Handle, list[Array | None]] = field(default_factory=dict)
+    assertions: set[Node] = field(default_factory=set)  # those that the file itself makes
     _prepared: dict[str, Function] = field(default_factory=dict)
 
     def function(self, name: str) -> Function:
@@ -176,8 +178,10 @@ class Scope:
         return tuple(node for name in names for node in self.made[name].awaited)
 
     def _effects_since(self, start: int) -> list[Node]:
-        made = self.graph._nodes[start:]
-        return [node for node in made if node.block is self.graph._block and node.has_effect]
+        """A converter's check of its operands is none: it runs only if its result is needed."""
+        made = (node for node in self.graph._nodes[start:] if node.block is self.graph._block)
+        stated = self.library.assertions
+        return [n for n in made if n.has_effect and (n in stated or not isinstance(n.op, Assert))]
 
     def _add(self, node: NodeDef) -> Made:
         graph, site = self.graph, Site(self, node)

@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-import numpy as np
-
 from headrace._immutable import immutable
 from headrace.errors import MAX_OUTPUTS, UnsupportedError
+from headrace.formats.tensorflow.attributes import WITHOUT_EFFECT, WORDS
 from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
 from headrace.ops.builder import Builder
 from headrace.ops.constants import constant_value, sources_of_constant
@@ -22,15 +21,6 @@ from headrace.ops.tensor import Node, Tensor
 
 if TYPE_CHECKING:
     from headrace.formats.tensorflow.importer import Scope
-
-# Attributes that count inputs, or only say how to compute. Those that hold dtypes are like them.
-_WITHOUT_BEARING = frozenset(
-    {
-        *("N", "num_args", "num_host_args", "use_cudnn_on_gpu", "use_locking", "validate_indices"),
-        *("grad_a", "grad_b", "grad_x", "grad_y", "config", "config_proto", "executor_type"),
-        *("parallel_iterations", "output_shapes", "container", "shared_name", "debug_name"),
-    }
-)
 
 # The name of each output's argument. Where an argument is a list, the node decides them.
 Outputs: TypeAlias = Sequence[str] | Callable[[NodeDef], Sequence[str]]
@@ -81,15 +71,12 @@ class Converter:
             if name in self.keywords:
                 if isinstance(value, Unreadable):
                     raise UnsupportedError(f"its attribute '{name}' holds {value.what}.")
+                if name in WORDS:
+                    require(value in WORDS[name], f"the {name} '{value}'")
                 options[name] = value
-            elif not (name.startswith("_") or name in self.ignored or _holds_types(value)):
+            elif not (name in self.ignored or name.startswith("_")):  # a note to the runtime
                 raise UnsupportedError(f"its attribute '{name}' is not supported.")
         return self.function(*inputs, **options)
-
-
-def _holds_types(value: object) -> bool:
-    items = value if isinstance(value, tuple) else (value,)
-    return all(isinstance(item, np.dtype | Unreadable) for item in items)
 
 
 class _Converters(Mapping[str, Converter]):
@@ -130,7 +117,7 @@ def converts(*ops: str, outputs: Outputs = (), ignoring: Sequence[str] = ()) -> 
     def register(function: F) -> F:
         parameters = inspect.signature(function).parameters.values()
         keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        converter = Converter(function, keywords, outputs, _WITHOUT_BEARING.union(ignoring))
+        converter = Converter(function, keywords, outputs, WITHOUT_EFFECT.union(ignoring))
         CONVERTERS.registered.update(dict.fromkeys(ops, converter))
         return function
 

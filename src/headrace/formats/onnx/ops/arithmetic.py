@@ -10,11 +10,22 @@ from headrace.formats.onnx.ops.operands import as_type, scalar, widened
 from headrace.formats.onnx.registry import chosen, converts
 from headrace.formats.onnx.tensors import dtype_of
 from headrace.formats.onnx.values import Value, plain, tensor_of
-from headrace.graph.dtypes import BOOL, FLOAT64, INT64, INTEGERS, STRING, DType, kind_of
+from headrace.graph.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    INTEGERS,
+    STRING,
+    DType,
+    finite_limits,
+    kind_of,
+)
 from headrace.ops import maths, nn, strings
+from headrace.ops.checks import checked_division
 from headrace.ops.einsum import einsum
 from headrace.ops.layout import permute_dims
 from headrace.ops.linalg import det
+from headrace.ops.operands import Operand
 from headrace.ops.products import matmul
 from headrace.ops.tensor import Tensor
 
@@ -87,19 +98,24 @@ def mean(*parts: Tensor) -> Tensor:
 
 @converts("Div")
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    return maths.truncate_divide(a, b) if a.dtype.kind in INTEGERS else a / b
+    return checked_division(maths.truncate_divide, a, b) if a.dtype.kind in INTEGERS else a / b
 
 
 @converts("Mod")
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return maths.fmod(a, b) if fmod else a % b
+    return checked_division(maths.fmod if fmod else maths.remainder, a, b)
 
 
 @converts("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype.kind in INTEGERS and kind_of(exponent.dtype) == "f":
         return as_type(base.astype(FLOAT64) ** exponent.astype(FLOAT64), base)
-    return base ** as_type(exponent, base)
+    if base.dtype.kind not in INTEGERS or min(exponent.type.integers or [-1]) >= 0:
+        return base ** as_type(exponent, base)
+    # A negative power is a fraction, which is cut to 0 unless the base is 1 or -1.
+    inverse = exponent < 0
+    whole = base ** as_type(maths.where(inverse, exponent % 2, exponent), base)
+    return maths.where(inverse & maths.not_equal(abs(base), 1), 0, whole)
 
 
 @converts("Where")
@@ -115,12 +131,18 @@ def is_infinite(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1
 
 @converts("Clip")
 def clip_by_attributes(x: Tensor, *, min: float | None = None, max: float | None = None) -> Tensor:
-    return maths.clip(x, min, max)
+    return _clipped(x, min, max)
 
 
 @converts("Clip", since=11)
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    return maths.clip(x, *(bound if bound is None else scalar(bound) for bound in (low, high)))
+    return _clipped(x, *(bound if bound is None else scalar(bound) for bound in (low, high)))
+
+
+def _clipped(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
+    """A bound that is left out is the last finite number, so it holds an infinity too."""
+    least, most = finite_limits(x.dtype) if kind_of(x.dtype) == "f" else (None, None)
+    return maths.clip(x, least if low is None else low, most if high is None else high)
 
 
 # Both attributes bear only on casts to narrow formats, which are refused.

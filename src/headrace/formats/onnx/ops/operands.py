@@ -55,6 +55,12 @@ def count_of(x: Tensor, role: str) -> int:
     return count
 
 
+def distinct(axes: Ints, x: Tensor) -> Ints:
+    """An axis that is listed twice counts once, as in ONNX Runtime."""
+    rank = x.ndim or 0
+    return tuple(dict.fromkeys(axis + rank if -rank <= axis < 0 else axis for axis in axes))
+
+
 def axis_table(axes: Tensor, rank: int) -> Tensor:
     """For axes that only a run knows: a boolean row for each, true in its own column."""
     axes = reshape(axes, [-1, 1]).astype(INT64)

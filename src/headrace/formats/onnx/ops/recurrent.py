@@ -153,8 +153,10 @@ def layer(
         )
         first = [zeros if state is None else state[i] for state in initial]
         results.append(_run(getattr(cell, kind.lower()), inputs, first, lengths, backward))
-    steps, *states = zip(*results, strict=True)
+    steps, *states = map(list, zip(*results, strict=True))
     y = stack(steps, axis=1)
+    if lengths is not None:  # ONNX Runtime ends an empty sequence in zeros, whatever it began with
+        states = [[maths.where((lengths > 0)[:, None], z, 0) for z in state] for state in states]
     last = [stack(state, axis=1 if layout else 0) for state in states]
     return [permute_dims(y, (2, 0, 1, 3)) if layout else y, *last]
 

@@ -10,6 +10,7 @@ from headrace.formats.onnx.ops.operands import (
     as_type,
     axis_mask,
     count_of,
+    distinct,
     shape,
     widened,
     without,
@@ -73,7 +74,7 @@ def reduce(
         axes = site.integers(given)
         if axes is None:
             return _over_data(formula, x, given, bool(keepdims))
-    chosen = axes if axes or noop_with_empty_axes else None
+    chosen = distinct(axes or (), x) if axes or noop_with_empty_axes else None
     return formula(x, _over(chosen, bool(keepdims)))
 
 

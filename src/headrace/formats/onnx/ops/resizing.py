@@ -78,6 +78,13 @@ def _sources(stretch: Stretch, rule: str) -> Tensor:
     return places / scale
 
 
+def _nearest(sources: Tensor, stretch: Stretch, mode: str) -> Tensor:
+    """ONNX Runtime's word for the rule before opset 11 is "simple"."""
+    if mode == "simple":
+        return maths.where(stretch.scale < 1, maths.ceil(sources), maths.floor(sources))
+    return chosen(_NEAREST, mode, "nearest_mode")(sources)
+
+
 @dataclass(frozen=True)
 class Filter:
     """Linear, or cubic with a coefficient."""
@@ -202,7 +209,7 @@ def resize(
     for stretch in stretches:
         sources = _sources(stretch, rule)
         if mode == "nearest":
-            nearest = chosen(_NEAREST, nearest_mode, "nearest_mode")(sources).astype(INT64)
+            nearest = _nearest(sources, stretch, nearest_mode).astype(INT64)
             y = take(y, maths.clip(nearest, 0, stretch.old - 1), axis=stretch.axis)
         else:
             y = Filter(cubic, bool(antialias), bool(exclude_outside)).along(y, stretch, sources)
@@ -224,10 +231,6 @@ def upsample(
     scales: Sequence[float] = (),
 ) -> Tensor:
     factors = site.graph.constant(scales, FLOAT32) if given is None else given
-    known = site.known(factors)
-    shrinks = known is not None and bool((known < 1).any())
-    grows = known is not None and bool((known > 1).any())
-    require(not (shrinks and grows and mode == "nearest"), "growing and shrinking at once")
     return resize(
         x,
         None,
@@ -235,5 +238,5 @@ def upsample(
         site=site,
         coordinate_transformation_mode="asymmetric",
         mode="linear" if mode == "bilinear" else mode,
-        nearest_mode="ceil" if shrinks else "floor",
+        nearest_mode="simple",
     )

@@ -8,6 +8,7 @@ from headrace.formats.onnx.ops.operands import (
     Ints,
     axis_mask,
     count_of,
+    distinct,
     integers,
     shape,
     shaped,
@@ -69,7 +70,7 @@ def squeeze(
     x: Tensor, given: Tensor | None = None, *, site: Site, axes: Ints | None = None
 ) -> Tensor:
     if given is None or (axes := site.integers(given)) is not None:
-        return views.squeeze(x, axes if axes or given is not None else None)
+        return views.squeeze(x, None if given is None and not axes else distinct(axes or (), x))
     rank, count = rank_of(x, "axes that are no constants"), count_of(given, "axes")
     mask = axis_mask(given, rank)
     fits = ~mask | maths.equal(shape(x), 1)

@@ -14,6 +14,7 @@ from headrace.formats.onnx.ops.operands import (
     shape,
 )
 from headrace.formats.onnx.registry import Site, converts, require
+from headrace.graph.dtypes import INT64
 from headrace.graph.sizes import lower_bound
 from headrace.ops import layout, maths, slicing
 from headrace.ops.checks import checked
@@ -46,18 +47,36 @@ def cut(
     known_axes, known_steps = site.integers(axes), site.integers(steps)
     if known_axes is not None and known_steps is not None:
         require(all(known_steps), "a step of 0")
+        if min(known_steps, default=1) < 0:
+            starts, ends = _backward_bounds(starts, ends, steps, take(shape(x), axes))
         return apply(slicing.Slice(known_axes, known_steps), x, starts, ends)
     rank, sizes = rank_of(x, "axes or steps that are no constants"), shape(x)
     table = axis_table(axes, rank)
     steps = by_axis(checked(steps, maths.not_equal(steps, 0), "a step is 0:", steps), table, 1)
     first, last = maths.where(steps > 0, 0, sizes * 0 - 1), maths.where(steps > 0, sizes, sizes - 1)
+    bounds = _backward_bounds(by_axis(starts, table, 0), by_axis(ends, table, sizes), steps, sizes)
     starts, ends = (
-        maths.clip(maths.where(bound < 0, bound + sizes, bound), first, last)
-        for bound in (by_axis(starts, table, 0), by_axis(ends, table, sizes))
+        maths.clip(maths.where(bound < 0, bound + sizes, bound), first, last) for bound in bounds
     )
     for axis in range(rank) if known_axes is None else known_axes:
         x = take(x, arange(starts[axis], ends[axis], steps[axis]), axis=axis)
     return x
+
+
+def _backward_bounds(
+    starts: Tensor, ends: Tensor, steps: Tensor, sizes: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The bounds as Python's slices take them, which differ only under a negative step.
+
+    A start before the first element is that element. The largest int32 or int64 is an open end,
+    as in ONNX Runtime.
+    """
+    starts, ends, backward = starts.astype(INT64), ends.astype(INT64), steps < 0
+    is_open = maths.equal(ends, 2**31 - 1) | maths.equal(ends, 2**63 - 1)
+    return (
+        maths.where(backward & (starts < -sizes), 0, starts),
+        maths.where(backward & is_open, -1 - sizes, ends),
+    )
 
 
 @converts("Split")
@@ -71,6 +90,7 @@ def split(
     num_outputs: int | None = None,
 ) -> Sequence[Tensor]:
     count = len(site.node.output)
+    given = None if given is None or given.type.static_count == 0 else given
     if given is not None or split:
         lengths = integers(x, split) if given is None else reshape(given, [count])
         return slicing.split(x, lengths, axis=axis)

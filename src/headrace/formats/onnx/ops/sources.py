@@ -12,8 +12,9 @@ from headrace.formats.onnx.ops.operands import Ints, as_type, scalar, shape, wid
 from headrace.formats.onnx.registry import Site, converts
 from headrace.formats.onnx.tensors import dtype_of
 from headrace.formats.onnx.values import Value, typed
-from headrace.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, Array
+from headrace.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, STRING, Array
 from headrace.ops import maths, random, reductions
+from headrace.ops.checks import checked
 from headrace.ops.control import cond
 from headrace.ops.creation import Iota, arange, ones_like
 from headrace.ops.layout import broadcast_to
@@ -61,10 +62,15 @@ def filled(sizes: Tensor, *, site: Site, value: Array | None = None) -> Tensor:
 
 @converts("Range")
 def counted(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    bounds = [scalar(x) for x in (start, limit, delta)]
-    if widened(bounds[0]) is not bounds[0]:
-        bounds = [x.astype(dtype_of(stash_type)) for x in bounds]
-    return as_type(arange(*bounds), start)
+    first, last, step = (scalar(x) for x in (start, limit, delta))
+    step = checked(step, maths.not_equal(step, 0), "the step of a range is 0.")
+    if first.dtype.kind in INTEGERS:
+        return arange(first, last, step)
+    if widened(first) is not first:
+        first, last, step = (x.astype(dtype_of(stash_type)) for x in (first, last, step))
+    # ONNX Runtime counts in float64, so that float32's 0.6 is just over three times its 0.2.
+    count = maths.ceil((last - first).astype(FLOAT64) / step.astype(FLOAT64)).astype(INT64)
+    return as_type(as_type(apply(Iota(), count), first) * step + first, start)
 
 
 @converts("EyeLike")

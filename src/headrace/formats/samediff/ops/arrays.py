@@ -107,7 +107,7 @@ def tile(x: Tensor, repeats: Tensor | None = None, *, ints: Ints) -> Tensor:
 
 @converts("concat")
 def concat(*parts: Tensor, site: Site, ints: Ints, flags: Flags) -> Tensor:
-    if any(flags[:1]):
+    if filled(flags, False)[0]:
         return joining.concat(alike(*parts[:-1]), axis=site.integer(parts[-1]))
     return joining.concat(alike(*parts), axis=ints[0])
 

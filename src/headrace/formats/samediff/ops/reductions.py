@@ -67,6 +67,11 @@ def _over(axes: Axes, keep: bool) -> Over:
     return lambda reduce, x: reduce(x, axes, keepdims=keep)
 
 
+def _keeps(flags: Flags) -> bool:
+    """Whether the axes stay. A second flag says only in which format they were written."""
+    return filled(flags, False, False)[0]
+
+
 def _as_result(x: Tensor, dtype: DType) -> Tensor:
     return x.astype(dtype) if kind_of(dtype) == "f" and x.dtype != dtype else x
 
@@ -82,7 +87,7 @@ def reduce(
     flags: Flags,
     dimensions: Ints,
 ) -> Tensor:
-    over = _over(axes_of(site, axes, dimensions or ints), any(flags[:1]))
+    over = _over(axes_of(site, axes, dimensions or ints), _keeps(flags))
     return _REDUCTIONS[site.node.op](over, _as_result(x, Tout[0]))
 
 
@@ -95,11 +100,12 @@ def distance(
     site: Site,
     Tout: tuple[DType],
     dimensions: Ints,
+    flags: Flags,
     keepDims: bool = False,
     isComplex: bool = False,
 ) -> Tensor:
     require(not isComplex, "the distances of all pairs")
-    over = _over(axes_of(site, axes, dimensions), keepDims)
+    over = _over(axes_of(site, axes, dimensions), keepDims or _keeps(flags))
     return _DISTANCES[site.node.op](over, *(_as_result(x, Tout[0]) for x in alike(a, b)))
 
 
@@ -111,13 +117,15 @@ def spread(
     site: Site,
     Tout: tuple[DType],
     dimensions: Ints,
+    flags: Flags,
     biasCorrected: bool,
     keepDims: bool = False,
 ) -> Tensor:
     x, along = _as_result(x, Tout[0]), axes_of(site, axes, dimensions)
-    variance = reductions.var(x, along, keepdims=keepDims)
+    keep = keepDims or _keeps(flags)
+    variance = reductions.var(x, along, keepdims=keep)
     if biasCorrected:
-        count = _sum(creation.ones_like(x), along, keepdims=keepDims)
+        count = _sum(creation.ones_like(x), along, keepdims=keep)
         variance *= count / (count - 1)
     return variance if site.node.op == "var" else maths.sqrt(variance)
 
@@ -158,7 +166,7 @@ def position(
     if not along:
         return find(x)
     require(len(along) == 1, "a position along several axes")
-    return find(x, along[0], keepdims=any(flags[:1]))
+    return find(x, along[0], keepdims=_keeps(flags))
 
 
 @converts("cumsum", "cumprod")

@@ -12,5 +12,6 @@ from headrace.formats.tensorflow.ops import (  # noqa: F401
     reductions,
     slicing,
     sources,
+    special_points,
     state,
 )

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import INTEGERS, STRING
 from headrace.ops import creation, maths, nn, reductions
+from headrace.ops.checks import checked_division
 from headrace.ops.operands import apply
 from headrace.ops.scattering import by_rows
 from headrace.ops.tensor import Tensor
@@ -34,8 +35,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Exp": maths.exp,
     "Expm1": maths.expm1,
     "Floor": maths.floor,
-    "FloorDiv": maths.floor_divide,
-    "FloorMod": maths.remainder,
     "Greater": maths.greater,
     "GreaterEqual": maths.greater_equal,
     "Imag": maths.imag,
@@ -51,7 +50,6 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "LogicalOr": maths.logical_or,
     "Maximum": maths.maximum,
     "Minimum": maths.minimum,
-    "Mod": maths.fmod,
     "Mul": maths.multiply,
     "Neg": maths.negative,
     "Pow": maths.pow,
@@ -74,6 +72,11 @@ _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Sub": maths.subtract,
     "Tan": maths.tan,
     "Tanh": maths.tanh,
+}
+_DIVISIONS = {
+    "FloorDiv": maths.floor_divide,
+    "FloorMod": maths.remainder,
+    "Mod": maths.fmod,
     "TruncateDiv": maths.truncate_divide,
     "TruncateMod": maths.fmod,
 }
@@ -115,39 +118,19 @@ def approximate_equal(a: Tensor, b: Tensor, *, tolerance: float = 1e-5) -> Tenso
     return abs(a - b) < tolerance
 
 
+@converts(*_DIVISIONS)
+def whole_division(a: Tensor, b: Tensor, *, site: Site) -> Tensor:
+    return checked_division(_DIVISIONS[site.node.op], a, b)
+
+
 @converts("Div", "RealDiv")
 def divide(a: Tensor, b: Tensor) -> Tensor:
-    return maths.truncate_divide(a, b) if a.dtype.kind in INTEGERS else a / b
+    return checked_division(maths.truncate_divide, a, b) if a.dtype.kind in INTEGERS else a / b
 
 
 @converts("Inv", "Reciprocal")
 def reciprocal(x: Tensor) -> Tensor:
     return divide(x.graph.constant(1, x.dtype), x)
-
-
-@converts("DivNoNan")
-def div_no_nan(a: Tensor, b: Tensor) -> Tensor:
-    return maths.where(maths.equal(b, 0), 0, a / b)
-
-
-@converts("MulNoNan")
-def mul_no_nan(a: Tensor, b: Tensor) -> Tensor:
-    return maths.where(maths.equal(b, 0), 0, a * b)
-
-
-@converts("Xdivy")
-def xdivy(a: Tensor, b: Tensor) -> Tensor:
-    return maths.where(maths.equal(a, 0), 0, a / b)
-
-
-@converts("Xlogy")
-def xlogy(a: Tensor, b: Tensor) -> Tensor:
-    return mul_no_nan(maths.log(b), a)
-
-
-@converts("Xlog1py")
-def xlog1py(a: Tensor, b: Tensor) -> Tensor:
-    return mul_no_nan(maths.log1p(b), a)
 
 
 @converts("SquaredDifference")

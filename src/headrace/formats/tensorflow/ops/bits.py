@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from headrace.formats.tensorflow.ops.special_points import with_gradients
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.graph.dtypes import DType, kind_of, real_dtype, significant_bits
 from headrace.ops import bits, maths
+from headrace.ops.creation import zeros_like
 from headrace.ops.overrides import custom_gradient
 from headrace.ops.tensor import Tensor
 
@@ -56,7 +58,8 @@ def next_after(x: Tensor, toward: Tensor) -> Tensor:
     step = maths.where(maths.equal(toward > x, x > 0), 1, -1).astype(_as_integer(x).dtype)
     least = bits.bitcast(abs(step), x.dtype) * maths.sign(toward)
     moved = maths.where(maths.equal(x, 0), least, bits.bitcast(_as_integer(x) + step, x.dtype))
-    return maths.where((x < toward) | (x > toward), moved, maths.where(maths.isnan(x), x, toward))
+    y = maths.where((x < toward) | (x > toward), moved, maths.where(maths.isnan(x), x, toward))
+    return with_gradients(y, [x, toward], lambda dy: [dy, zeros_like(dy)])
 
 
 @converts("Cast")

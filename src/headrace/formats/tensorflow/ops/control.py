@@ -19,6 +19,11 @@ from headrace.ops.views import identity
 _BATCHING = (
     *("num_batch_threads", "max_batch_size", "batch_timeout_micros", "max_enqueued_batches"),
     *("allowed_batch_sizes", "batching_queue", "enable_large_batch_splitting"),
+    *("batch_padding_policy", "mixed_priority_policy", "num_warmup_batch_threads"),
+    *("low_priority_allowed_batch_sizes", "low_priority_batch_timeout_micros"),
+    *("low_priority_max_batch_size", "low_priority_max_enqueued_batches"),
+    *("enable_priority_aware_batch_scheduler", "enable_priority_aware_batch_scheduler_resplit"),
+    *("enable_batching_task_lazy_cancellation", "per_criticality_batch_timeout_micros"),
 )
 
 

@@ -69,7 +69,8 @@ def _columns(inputs: Sequence[Tensor], sparse: int) -> list[Ragged]:
     return [*parts, *(Ragged.from_dense(ensure_shape(x, [None] * 2)) for x in inputs[3 * sparse :])]
 
 
-@converts("SparseCross", outputs=_OUTPUTS)
+# Whether the output is hashed decides its dtype.
+@converts("SparseCross", outputs=_OUTPUTS, ignoring=["internal_type", "out_type"])
 def cross(*inputs: Tensor, N: int, hashed_output: bool, num_buckets: int, hash_key: int) -> Sparse:
     columns = _columns(inputs, N)
     if hashed_output:
@@ -94,7 +95,9 @@ def cross_salted(*inputs: Tensor, site: Site, N: int) -> Sparse:
     return Ragged((functools.reduce(_chained, parts) % count).astype(INT64), splits).to_sparse()
 
 
-@converts("RaggedCross", outputs=["output_values", "output_row_splits"], ignoring=["Nsparse"])
+@converts(
+    "RaggedCross", outputs=["output_values", "output_row_splits"], ignoring=["out_values_type"]
+)
 def ragged_cross(
     *inputs: Tensor,
     input_order: str,

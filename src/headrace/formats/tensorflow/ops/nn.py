@@ -11,11 +11,14 @@ from headrace.formats.tensorflow.ops.arrays import (
     in_format,
     mirror_pad,
 )
+from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.ops.products import mat_mul
+from headrace.formats.tensorflow.ops.special_points import with_gradients
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.graph.dtypes import INT64, DType
 from headrace.ops import creation, maths, nn, reductions
 from headrace.ops.gathering import Gather
+from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import apply, rank_of
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape, expand_dims, reshape
@@ -348,8 +351,14 @@ def log_softmax(x: Tensor) -> Tensor:
 
 @converts("SoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Sequence[Tensor]:
+    """Its second result is TensorFlow's gradient, even for labels that do not add up to 1."""
     logs = nn.log_softmax(logits)
-    return -reductions.sum(labels * logs, -1), maths.exp(logs) - labels
+    loss, backprop = -reductions.sum(labels * logs, -1), maths.exp(logs) - labels
+
+    def backward(dy: Tensor) -> list[Tensor]:
+        return [dy[..., None] * backprop, dy[..., None] * -broadcast_to(logs, sizes_of(backprop))]
+
+    return with_gradients(loss, [logits, labels], backward), backprop
 
 
 @converts("SparseSoftmaxCrossEntropyWithLogits", outputs=["loss", "backprop"])

@@ -46,7 +46,9 @@ def mean(x: Tensor, axes: Tensor, *, site: Site, keep_dims: bool = False) -> Ten
 @converts("EuclideanNorm")
 def euclidean_norm(x: Tensor, axes: Tensor, *, site: Site, keep_dims: bool = False) -> Tensor:
     total = _reduced(site, "sum", x * maths.conj(x), axes, keep_dims)
-    return maths.sqrt(total.astype(FLOAT64) if x.dtype.kind in INTEGERS else total).astype(x.dtype)
+    total = total.astype(FLOAT64) if x.dtype.kind in INTEGERS else total
+    vanishes = maths.equal(total, 0)  # and then the gradient is 0
+    return maths.where(vanishes, 0, maths.sqrt(maths.where(vanishes, 1, total))).astype(x.dtype)
 
 
 def _reduced(site: Site, kind: str, x: Tensor, axes: Tensor, keep: bool) -> Tensor:
@@ -122,7 +124,8 @@ def cumulative_log_sum_exp(
 
         def step(distance: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
             other = earlier(z, distance)
-            high, low = maths.maximum(z, other), maths.minimum(z, other)
+            # Of equal ones the first gets the gradient, so each must come first once.
+            high, low = maths.maximum(z, other), maths.minimum(other, z)
             gap = maths.where(maths.isinf(high), -math.inf, low - high)
             return distance * 2, high + maths.log1p(maths.exp(gap))
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import FLOAT64, INT32, INT64, DType
+from headrace.graph.dtypes import FLOAT64, INT32, INT64, DType, kind_of
 from headrace.ops import creation, maths, reductions, sorting
 from headrace.ops.checks import checked
 from headrace.ops.gathering import take
+from headrace.ops.overrides import custom_gradient
 from headrace.ops.selection import argwhere
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import ensure_shape
@@ -30,7 +31,12 @@ def bucketize(x: Tensor, *, boundaries: tuple[float, ...] = ()) -> Tensor:
 
 @converts("NthElement")
 def nth_element(x: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
-    return sorting.sort(x, descending=reverse)[..., checked(n, n >= 0, "n is negative:", n)]
+    """Equal elements share the gradient."""
+    y = sorting.sort(x, descending=reverse)[..., checked(n, n >= 0, "n is negative:", n)]
+    if kind_of(x.dtype) != "f":
+        return y
+    ties = maths.equal(x, y[..., None]).astype(x.dtype)
+    return custom_gradient(y, x, lambda dy: ties * (dy / reductions.sum(ties, -1))[..., None])
 
 
 @converts("InTopK")

@@ -72,12 +72,14 @@ def ensure_shape(x: Tensor, *, shape: Shape) -> Tensor:
 
 
 @converts("Assert", ignoring=["summarize"])
-def assert_that(condition: Tensor, *shown: Tensor) -> Node:
-    return effects.assert_that(condition, "", *shown)
+def assert_that(condition: Tensor, *shown: Tensor, site: Site) -> Node:
+    site.scope.library.assertions.add(node := effects.assert_that(condition, "", *shown))
+    return node
 
 
 @converts("CheckNumerics", "CheckNumericsV2")
-def check_numerics(x: Tensor, *, message: str = "") -> Tensor:
+def check_numerics(x: Tensor, *, site: Site, message: str = "") -> Tensor:
     finite = effects.assert_that(maths.isfinite(x), f"{message} (a value is NaN or infinite)")
+    site.scope.library.assertions.add(finite)
     with x.graph.control_dependencies([finite]):
         return views.identity(x)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from headrace.formats.tensorflow.ops.arithmetic import divide
 from headrace.formats.tensorflow.registry import Site, converts, counted, require
 from headrace.graph.dtypes import INT64, kind_of
 from headrace.ops import creation, maths, reductions, scattering
@@ -161,7 +162,7 @@ def with_dense(indices: Tensor, values: Tensor, shape: Tensor, b: Tensor, *, sit
     sizes = checked(sizes, fits, "these shapes do not broadcast:", shape, sizes)
     other = picked(reshape(b, [-1]), flat_positions(indices[:, own] % sizes, sizes))
     if site.node.op.endswith("Div"):
-        return values / other if kind_of(b.dtype) in "fc" else maths.truncate_divide(values, other)
+        return divide(values, other)
     return values + other if site.node.op.endswith("Add") else values * other
 
 
