@@ -77,11 +77,60 @@ def test_one_kernel_serves_every_size(chosen):
     assert len(chosen) == 1 and chosen[0]
 
 
-@pytest.mark.parametrize("odd", [np.nan, np.inf, 1e38])
-def test_an_odd_value_stays_in_its_windows(odd):
-    g, x, y, _ = residual_block(open_sizes=False)
-    value = floats(1, 28, 28, 64)
-    value[0, 9, 13, 5] = odd
-    expected = g.run({x: value}, y, backend="numpy")
-    assert np.isfinite(expected[0, :8]).all()
-    np.testing.assert_allclose(g.run({x: value}, y), expected, rtol=1e-5, atol=3e-5)
+def exact_conv(x, filter):
+    """With "same" padding, in float64."""
+    (height, width), window = x.shape[1:3], filter.shape[:2]
+    padded = np.pad(x.astype(float), [(0, 0), *(((n - 1) // 2, n // 2) for n in window), (0, 0)])
+    taps = np.ndindex(window)
+    return sum(padded[:, i : i + height, j : j + width] @ filter[i, j] for i, j in taps)
+
+
+def images():
+    plain = abs(floats(1, 20, 20, 64))
+    for mark in (30, 1e3, -9999, 1e9, 3e38, np.inf, np.nan):
+        for channels in (slice(None), 5):
+            marked = plain.copy()
+            marked[0, 9, 13, channels] = marked[0, 0, 1, channels] = mark
+            yield marked
+    yield from (mask * plain for mask in (floats(20, 20, 1) > 1.5, plain > 3))
+    yield from (plain * 1e-25, plain * 1e25, plain * 10 ** (2 * floats(20, 20, 1)))
+
+
+def filters(window):
+    plain = floats(*window, 64, 64) / 24
+    causal = (np.arange(np.prod(window)) < np.prod(window) // 2).reshape(*window, 1, 1)
+    yield from (plain, abs(plain), plain * causal, plain * np.where(causal, 1, 1e-9))
+    yield from (plain * 10 ** (2 * floats(64, 1)), plain * 10 ** (2 * floats(64)), plain * 1e-8)
+
+
+@pytest.mark.parametrize(("window", "count"), [((3, 3), None), ((5, 5), 2)])
+def test_errors_are_small_beside_a_results_own_terms(chosen, window, count):
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [1, 20, 20, 64])
+    variable = g.variable("filter", floats(*window, 64, 64))
+    y, assigned = hr.nn.conv(x, variable, padding="same"), g.placeholder("new", "float32", None)
+    assignment = hr.assign(variable, assigned)
+    for filter in (each.astype("float32") for each in [*filters(window)][:count]):
+        g.run({assigned: filter}, assignment, backend="numpy")
+        for image in (each.astype("float32") for each in images()):
+            with np.errstate(all="ignore"):
+                exact, terms = exact_conv(image, filter), exact_conv(abs(image), abs(filter))
+                result, fits = g.run({x: image}, y), terms < 3e38
+                assert (abs(result - exact) <= 2e-5 * terms + 1e-37)[fits].all()
+            np.testing.assert_array_equal(result[~np.isfinite(terms)], exact[~np.isfinite(terms)])
+    assert chosen == [chosen[0]] and chosen[0]
+
+
+def test_a_result_whose_terms_are_all_zero_is_zero(chosen):
+    g, filter = hr.Graph(), abs(floats(3, 3, 64, 64)) * (floats(3, 3, 64, 64) > 1)
+    x, mask = g.placeholder("x", "float32", [1, 20, 20, 64]), floats(1, 20, 20, 64) > 2.5
+    seen = g.run({x: mask.astype("float32")}, hr.nn.conv(x, filter, padding="same") > 0)
+    np.testing.assert_array_equal(seen, exact_conv(mask, filter) > 0)
+    assert chosen[0] and not seen.all()
+
+
+def test_counts_are_exact():
+    g, filter = hr.Graph(), np.ones((3, 3, 64, 64), "float32")
+    x, mask = g.placeholder("x", "float32", [1, 20, 20, 64]), floats(1, 20, 20, 64) > 0
+    counts = g.run({x: mask.astype("float32")}, hr.nn.conv(x, filter, padding="same"))
+    np.testing.assert_array_equal(counts, exact_conv(mask, filter))

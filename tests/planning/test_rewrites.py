@@ -29,9 +29,9 @@ def normalised(y):
         ("matmul", lambda x: x @ floats(6, 5)),
     ],
 )
-def test_batch_norm_leaves_only_a_bias(kind, product):
+def test_batch_norm_is_applied_before_the_store(kind, product):
     plan = assert_backends_agree(lambda x: hr.nn.relu(normalised(product(x) + 1)), IMAGE)
-    assert ops_of(plan) == [(kind, "add", "maximum")]
+    assert ops_of(plan) == [(kind, "add", "subtract", "multiply_add", "maximum")]
 
 
 def test_a_product_that_is_read_twice_keeps_its_value():
@@ -42,12 +42,8 @@ def test_a_product_that_is_read_twice_keeps_its_value():
     assert ops_of(assert_backends_agree(build, IMAGE))[0] == ("conv",)
 
 
-def test_a_scale_along_another_axis_is_not_folded():
+def test_a_scale_along_another_axis_is_applied_afterwards():
     assert_backends_agree(lambda x: hr.nn.conv(x, floats(1, 1, 6, 9)) * floats(9, 1), IMAGE)
-
-
-def test_an_infinite_scale_is_not_folded():
-    assert_backends_agree(lambda x: x @ floats(6, 2) * [np.inf, 1], IMAGE)
 
 
 @pytest.mark.parametrize(("fill", "steps"), [(0, 1), (1, 2)])
@@ -121,13 +117,6 @@ def test_a_float16_sum_over_distant_axes_is_rounded_once():
     x = g.placeholder("x", "float16", [2, 2, 2])
     feeds = {x: np.broadcast_to([6e4, -6e4], (2, 2, 2))}
     assert g.run(feeds, hr.sum(x, axis=(0, 2))).tolist() == [0, 0]
-
-
-def test_a_division_by_a_variable_is_not_folded_into_weights():
-    g = hr.Graph()
-    x = g.placeholder("x", "float32", [1, 2])
-    y = x @ g.constant([[1.0, 1.0], [-1.0, 0.0]]) / g.variable("divisor", [0.0, 2.0])
-    assert g.run({x: [[2, 1]]}, y).tolist() == [[np.inf, 1]]
 
 
 def test_a_formula_reaches_its_product_through_a_reshape():

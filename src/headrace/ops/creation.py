@@ -28,6 +28,8 @@ class ShapeOf(Op):
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         if self.dtype not in (INT32, INT64):
             check.fail(f"sizes are int32 or int64, not {self.dtype}. Cast them with hr.astype.")
+        if self.dtype == INT32 and any(n >= 2**31 for n in x.shape or () if n):
+            check.fail(f'the sizes of {x} do not fit int32. Use hr.shape(x, dtype="int64").')
         rank = sizes.unknown() if x.dims is None else len(x.dims)
         return TensorType(self.dtype, (rank,), x.dims)
 

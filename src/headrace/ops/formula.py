@@ -29,6 +29,9 @@ class Lanes(Protocol):
     def __invert__(self) -> Self: ...
     def equals(self, other: Self | float) -> Self: ...
 
+    def times_plus(self, factor: Self, addend: Self) -> Self:
+        """self * factor + addend, which may be rounded only once."""
+
     def divide(self, other: Self) -> Self:
         """The quotient; for integers it is rounded toward zero, and 0 where `other` is 0."""
 

@@ -8,6 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
 from headrace.errors import MAX_RANK
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim, product
@@ -203,8 +205,10 @@ def _function(g: Simplifier, op: elementwise.Function, _: Any, *inputs: Tensor) 
     last = inputs[-1].producer.op
     if len(inputs) != 2 or not isinstance(last, Constant) or last.value.shape != ():
         return None
+    if last.value.dtype.kind not in "fiu":  # a complex product with 1 makes a NaN of an infinity
+        return None
     neutral = {functions.MULTIPLY: 1, functions.DIVIDE: 1, functions.SUBTRACT: 0}
-    if op in neutral and last.value == neutral[op]:
+    if op in neutral and last.value == neutral[op] and not np.signbit(last.value):
         return inputs[0]
     is_product = op is functions.POW and last.value in (2, 3)
     return functools.reduce(operator.mul, inputs[:1] * int(last.value)) if is_product else None

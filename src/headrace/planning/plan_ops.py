@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from headrace._immutable import immutable, immutable_by_identity
-from headrace.graph.dtypes import Array
+from headrace.graph.dtypes import Array, DType
 from headrace.graph.op import EVERY, Checker, Op
 from headrace.graph.types import Dims, TensorType
 from headrace.ops.control_ops import require_single
+from headrace.ops.elementwise import Elementwise
+from headrace.ops.formula import Lanes
 from headrace.ops.products import MatMul
+from headrace.ops.window_gradients import ByInput
 from headrace.planning.weights import Weight
 
 
@@ -47,6 +52,40 @@ class TransposedMatMul(Op):
 
     def evaluate(self, a: Array, b: Array, *total: Array) -> Array:
         return sum(total, MatMul().evaluate(a.T, b))
+
+
+@immutable
+class MultiplyAdd(Elementwise):
+    """x * factor + addend, with one rounding where the CPU has the instruction."""
+
+    name = "multiply_add"
+
+    def result_dtype(self, check: Checker, *inputs: TensorType) -> DType:
+        return inputs[0].dtype
+
+    def evaluate(self, x: Array, factor: Array, addend: Array) -> Array:
+        return np.asarray(x * factor + addend)
+
+    def emit(self, x: Lanes, factor: Lanes, addend: Lanes) -> Lanes:
+        return x.times_plus(factor, addend)
+
+
+@immutable
+class UnlessNaN(Op):
+    """Takes a fast result of `op` and that op's inputs. If the result has a NaN, `op` runs instead.
+
+    The fast way multiplies added zeros, which make a NaN of any infinity or NaN that they meet.
+    """
+
+    op: ByInput
+    name = "unless_nan"
+    size_operands = (3,)
+
+    def infer(self, check: Checker, result: TensorType, *inputs: TensorType) -> TensorType:
+        return result
+
+    def evaluate(self, result: Array, *inputs: Array) -> Array:
+        return self.op.evaluate(*inputs) if np.isnan(result).any() else result
 
 
 @immutable

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Protocol, TypeAlias
 
-import numpy as np
-
+from headrace.graph.dtypes import FLOAT32, FLOAT64
 from headrace.graph.op import Op
 from headrace.graph.sizes import lower_bound
 from headrace.ops.elementwise import Function
-from headrace.ops.functions import ADD, DIVIDE, MAXIMUM, MULTIPLY, SUBTRACT
+from headrace.ops.functions import ADD, MAXIMUM, MULTIPLY, SUBTRACT
 from headrace.ops.layout import Pad
 from headrace.ops.operands import apply
 from headrace.ops.products import MatMul
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import reshape
 from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
-from headrace.planning.plan_ops import TransposedMatMul
+from headrace.planning.plan_ops import MultiplyAdd, TransposedMatMul
 from headrace.planning.simplify import is_known
 
 
@@ -47,63 +45,33 @@ def rewrites(*ops: type[Op]) -> Callable[[Rule], Rule]:
     return register
 
 
-def _is_weighted(x: Tensor) -> bool:
-    """Whether x is a product of floats with known weights."""
-    node = x.producer
-    is_product = isinstance(node.op, Conv | DepthwiseConv | MatMul) and x.dtype.kind == "f"
-    return is_product and x.dtype.itemsize >= 4 and is_known(node.inputs[1])
+@rewrites(Function)
+def fuse_multiply_add(node: Node, is_private: IsPrivate) -> Tensor | None:
+    """A batch norm's scale and offset take one instruction, behind the product that they follow.
+
+    Moving them into the weights would save that one too. But the new weights could overflow or
+    vanish, and regrouping the shifts would undo a rounding such as that of (y + c) - c.
+    """
+    shifted = _with_known(node, (ADD,), is_private)
+    scaled = shifted and _with_known(shifted[0].producer, (MULTIPLY,), is_private)
+    if not shifted or not scaled or scaled[0].dtype not in (FLOAT32, FLOAT64):
+        return None
+    source = scaled[0].producer
+    while earlier := _with_known(source, (ADD, SUBTRACT), is_private):
+        source = earlier[0].producer
+    is_product = isinstance(source.op, Conv | DepthwiseConv | MatMul)
+    return apply(MultiplyAdd(), *scaled, shifted[1]) if is_product else None
 
 
-def _by_channel(node: Node, is_private: IsPrivate) -> tuple[Tensor, Tensor] | None:
-    """Splits the inputs of x op k, where only this node reads x, and k is known by channel."""
-    orders = [node.inputs, node.inputs[::-1]] if node.op in (ADD, MULTIPLY) else [node.inputs]
-    for x, known in (order for order in orders if len(order) == 2):
-        if is_known(known) and x.type.dims and x.type.dims == node.outputs[0].type.dims:
-            along_last = all(size == 1 for size in known.type.known_dims[:-1])
-            if along_last and is_private(x, node):
-                return x, known
+def _with_known(
+    node: Node, ops: Container[Op], is_private: IsPrivate
+) -> tuple[Tensor, Tensor] | None:
+    """Splits the inputs of x op k, where only this node reads x, and k is known and fits it."""
+    for x, known in (node.inputs, node.inputs[::-1]) if node.op in ops else ():
+        fits = x.type.dims and x.type.dims == node.outputs[0].type.dims
+        if fits and is_known(known) and is_private(x, node):
+            return x, known
     return None
-
-
-def _product_and_bias(x: Tensor, is_private: IsPrivate) -> tuple[Tensor, Tensor] | None:
-    parts = _by_channel(x.producer, is_private) if x.producer.op is ADD else None
-    return parts if parts and _is_weighted(parts[0]) else None
-
-
-@rewrites(Function)
-def fold_scale(node: Node, is_private: IsPrivate) -> Tensor | None:
-    """(conv(x, w) + b) * s is conv(x, w * s) + b * s. With `fold_shift`, this folds batch norm."""
-    parts = _by_channel(node, is_private) if node.op in (MULTIPLY, DIVIDE) else None
-    if parts is None:
-        return None
-    product, bias = _product_and_bias(parts[0], is_private) or (parts[0], None)
-    constant = parts[1].producer.op
-    if not _is_weighted(product) or not _is_tame(constant, node.op):
-        return None
-    x, weights = product.producer.inputs
-    column = [-1, 1] if isinstance(product.producer.op, DepthwiseConv) else [-1]
-    scale = reshape(parts[1], [-1])
-    result = apply(product.producer.op, x, apply(node.op, weights, reshape(scale, column)))
-    return result if bias is None else result + apply(node.op, bias, scale)
-
-
-def _is_tame(scale: Op, op: Op) -> bool:
-    """An infinite factor would turn a sum of infinities of both signs into NaN."""
-    if not isinstance(scale, Constant):
-        return op is MULTIPLY  # a variable may come to hold a zero
-    return bool(np.isfinite(scale.value).all() and (op is MULTIPLY or scale.value.all()))
-
-
-@rewrites(Function)
-def fold_shift(node: Node, is_private: IsPrivate) -> Tensor | None:
-    """(conv(x, w) + a) + b is conv(x, w) + (a + b), and subtracting is adding."""
-    parts = _by_channel(node, is_private) if node.op in (ADD, SUBTRACT) else None
-    if parts is None:
-        return None
-    x, shift = parts
-    if biased := _product_and_bias(x, is_private):
-        return biased[0] + apply(node.op, biased[1], shift)
-    return x + -shift if node.op is SUBTRACT and _is_weighted(x) else None
 
 
 @rewrites(Function)

@@ -6,17 +6,21 @@ import itertools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from headrace.graph.sizes import Dim, ceil_divide, product
 from headrace.graph.types import Dims
 from headrace.ops import reductions
 from headrace.ops.layout import broadcast_to, pad, permute_dims
 from headrace.ops.operands import apply
 from headrace.ops.slicing import flip
+from headrace.ops.sources import Constant
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import expand_dims, reshape, squeeze
 from headrace.ops.window_gradients import ByFilter, ByInput
 from headrace.ops.windows import Conv, DepthwiseConv, Pool, Sliding
 from headrace.planning.expansions import expands, part
+from headrace.planning.plan_ops import UnlessNaN
 
 if TYPE_CHECKING:
     from headrace.planning.simplify import Simplifier
@@ -123,7 +127,18 @@ def _by_input(
     for axis, (phases, size) in enumerate(zip(axes, space, strict=True), 1):
         if x.type.known_dims[axis] != size:
             x = part(g, x, axis, phases.skipped, phases.skipped + size)
-    return reshape(x, g.sizes(dims))
+    x = reshape(x, g.sizes(dims))
+    return apply(UnlessNaN(op), x, dy, filter, shape) if _may_spread(op, filter, axes) else x
+
+
+def _may_spread(op: ByInput, filter: Tensor, axes: list[_Phases]) -> bool:
+    """Whether zeros that fill the filter or pad the gradient may meet what is not finite."""
+    if any(x.taps * x.stride != n for x, n in zip(axes, filter.type.known_dims, strict=False)):
+        return True
+    if max(op.sliding.strides) > 1 and max(op.sliding.dilations) > 1:
+        return True
+    is_finite = isinstance(known := filter.producer.op, Constant) and np.isfinite(known.value).all()
+    return not (is_finite or op.depthwise or all(x.padding == (0, 0) for x in axes))
 
 
 def _turned(g: Simplifier, op: ByInput, filter: Tensor, axes: list[_Phases]) -> Tensor:

@@ -110,6 +110,14 @@ class Code:
             yield (current := counter.value)
             counter.value = current + step
 
+    def nest(self, dims: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
+        """Loops within loops, the first outermost."""
+        if not dims:
+            yield ()
+            return
+        for outer in self.range(0, dims[0]):
+            yield from ((outer, *inner) for inner in self.nest(dims[1:]))
+
     def tiles(self, count: Index, width: int, start: Index = 0) -> Iterator[tuple[Index, int]]:
         """Covers `count` positions with (position, width). No tile reaches past the end.
 

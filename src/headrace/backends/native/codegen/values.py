@@ -150,6 +150,12 @@ class Value:
         chosen = self.code.builder.select(self.ir, then.splat(lanes).ir, otherwise.splat(lanes).ir)
         return Value(self.code, chosen, then.dtype, lanes)
 
+    def any(self) -> Value:
+        """Whether some lane of these booleans is true."""
+        builder, word = self.code.builder, ir.IntType(self.lanes)
+        bits = builder.bitcast(self.ir, word)
+        return self._new(builder.icmp_unsigned("!=", bits, ir.Constant(word, 0)), lanes=1)
+
     def maximum(self, other: Value | float) -> Value:
         a, b = self._with_constant_last(other)
         return a._extreme(a < b, b)

@@ -14,6 +14,7 @@ from headrace.backends.native.codegen.code import Code, Pointer, Variable
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.formula import Formula
 from headrace.backends.native.kernels.kernel import Kernel, Scope
+from headrace.backends.native.kernels.runs import in_runs
 from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, product
 from headrace.graph.types import Dims
@@ -115,7 +116,7 @@ class AttentionBlocks(Kernel):
             block.store(scratch, key, scores)
             _combine(largest, scores, Value.maximum)
         totals = block.variables(0, self.dtype)
-        for key in code.range(0, length):
+        for (key,) in in_runs(code, totals, [length]):
             pairs = zip(block.load(scratch, key), largest, strict=True)
             powers = [(score - most.value).call("exp") for score, most in pairs]
             block.store(scratch, key, powers)
@@ -191,7 +192,7 @@ class _Block:
         """Each row of left @ right, where `right` has a row of the block for each depth."""
         for top, height in self.code.tiles(rows, _SUMS[self.vectors]):
             sums = [self.variables(0, right.dtype) for _ in range(height)]
-            for k in self.code.range(0, depth):
+            for (k,) in in_runs(self.code, [x for totals in sums for x in totals], [depth]):
                 vectors = self.load(right, k)
                 for i, totals in enumerate(sums):
                     element = left.at(top + i, k)

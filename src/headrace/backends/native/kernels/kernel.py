@@ -116,12 +116,7 @@ class Scope:
         return sum(at * self(stride) for at, stride in pairs if stride != 0)
 
     def nest(self, dims: Sequence[Dim]) -> Iterator[tuple[Index, ...]]:
-        """Loops within loops, the first outermost."""
-        if not dims:
-            yield ()
-            return
-        for outer in self.code.range(0, self(dims[0])):
-            yield from ((outer, *inner) for inner in self.nest(dims[1:]))
+        return self.code.nest([*map(self, dims)])
 
 
 @immutable

@@ -79,11 +79,14 @@ class OuterSum(Kernel):
                 for row, height in scope.tiles(*own_rows, blocking.rows, self.row_count):
                     starts = (scope.unravel(row + i, self.rows.dims) for i in range(height))
                     lines = [left + scope.offset(start, self.rows.strides) for start in starts]
-                    steps = (
-                        (offset_of(step), panel + step * blocking.columns)
-                        for step in code.range(0, count)
+                    sums = tile_of_sums(
+                        code,
+                        lines,
+                        width,
+                        [count],
+                        lambda k, at=offset_of: (at(k), panel + k * blocking.columns),
                     )
-                    for i, totals in enumerate(tile_of_sums(code, lines, width, steps)):
+                    for i, totals in enumerate(sums):
                         at = (row + i) * stride + column
                         _add_row(output + at, so_far + at, totals, is_first)
 

@@ -6,6 +6,7 @@ several axes of the input, which must already be padded.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,12 +17,14 @@ from headrace.backends.native.codegen.values import Index, Value, larger, smalle
 from headrace.backends.native.kernels.formula import Epilogue
 from headrace.backends.native.kernels.kernel import Kernel, Scope, Span, across
 from headrace.backends.native.kernels.register_tile import tile_of_sums
+from headrace.backends.native.kernels.runs import in_runs
 from headrace.backends.native.kernels.tiling import Tiling, Walk
 from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide, product
 from headrace.graph.types import Dims
 
 _SINGLE_ROWS_A_TILE = 3  # a row by itself takes about as long as this many in a tile
+_PIECE_VECTORS = 256  # of a long dot product
 
 
 class Batch(NamedTuple):
@@ -102,8 +105,10 @@ class Product(Kernel):
                     # A single row only streams the weights, which the CPU foresees by itself.
                     prefetches = tiling.prefetches and height > 1
                     tile = (row - first) // tiling.rows
-                    steps = self._steps(scope, panel, (tile, share) if prefetches else None)
-                    sums = tile_of_sums(scope.code, lines, width, steps, padded=self._packed)
+                    fetched = (tile, share) if prefetches else None
+                    step = functools.partial(self._step, scope, panel, fetched)
+                    dims = [*map(scope, self.depth.dims)]
+                    sums = tile_of_sums(scope.code, lines, width, dims, step, padded=self._packed)
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
                     scope.code, finishing, sums, corner, stride, channel + column, present
@@ -131,19 +136,17 @@ class Product(Kernel):
     def _packed(self) -> bool:
         return self.right_stride is None
 
-    def _steps(
-        self, scope: Scope, panel: Pointer, fetched: tuple[Index, Index] | None
-    ) -> Iterator[tuple[Index, Pointer]]:
+    def _step(
+        self, scope: Scope, panel: Pointer, fetched: tuple[Index, Index] | None, *k: Index
+    ) -> tuple[Index, Pointer]:
         """`fetched` is which share of the next task's panel to fetch, and its size at each step."""
-        depth = scope(self.depth_count)
+        depth, position = scope(self.depth_count), scope.ravel(k, self.depth.dims)
         stride = self.tiling.columns if self.right_stride is None else scope(self.right_stride)
-        for k in scope.nest(self.depth.dims):
-            position = scope.ravel(k, self.depth.dims)
-            if fetched:
-                tile, share = fetched
-                ahead = self.tiling.task_columns * depth + (tile * depth + position) * share
-                (panel + ahead).prefetch()
-            yield scope.offset(k, self.depth.strides), panel + position * stride
+        if fetched:
+            tile, share = fetched
+            ahead = self.tiling.task_columns * depth + (tile * depth + position) * share
+            (panel + ahead).prefetch()
+        return scope.offset(k, self.depth.strides), panel + position * stride
 
     def _dots(self, scope: Scope, lines: list[Pointer], weights: Pointer) -> list[list[Value]]:
         """One column: vectors of inputs meet vectors of weights, and are summed at the end."""
@@ -153,8 +156,11 @@ class Product(Kernel):
             self.depth.dims,
         )
         sums = [code.variable(code.constant(0, self.dtype, lanes)) for _ in lines]
-        for k in scope.nest(outer):
-            for at, count in code.tiles(scope(run), lanes):
+        assert isinstance(run, int)
+        each = min(-(-run // lanes), _PIECE_VECTORS)
+        pieces = -(-run // (each * lanes))
+        for *k, piece in in_runs(code, sums, [*map(scope, outer), pieces], each):
+            for at, count in scope.tiles(*scope.block(piece, each * lanes, run), lanes, run):
                 weight = (
                     (weights + scope.ravel((*k, at), self.depth.dims)).load(count).widened(lanes)
                 )

@@ -49,7 +49,7 @@ def _fold(
         partial = [code.variable(first) for _, first in running]
         for position in code.range(start, smaller(start + _RUN, count)):
             for (op, _), held, value in zip(running, partial, step(position), strict=True):
-                held.value = _combine(op)(held.value, value)
+                held.value = _combine(op)(held.value, value.cast(held.value.dtype))
         for (op, _), total, held in zip(running, totals, partial, strict=True):
             total.value = _combine(op)(total.value, held.value.cast(total.value.dtype))
     return [total.value.cast(x.dtype) for total, (_, x) in zip(totals, running, strict=True)]
@@ -59,8 +59,16 @@ def _wide(op: Reduce, dtype: DType) -> DType:
     return FLOAT64 if dtype == FLOAT32 and op.name in ("sum", "mean") else dtype
 
 
+def running_dtype(op: Reduce, dtype: DType) -> DType:
+    """A mean's sum is wide throughout, as it may be beyond float32 where the mean is not."""
+    return _wide(op, dtype) if op.name == "mean" else dtype
+
+
 def _neutral(code: Code, kinds: Kinds, lanes: int) -> list[_Running]:
-    return [_Running(op, code.constant(op.neutral(dtype), dtype, lanes)) for op, dtype in kinds]
+    return [
+        _Running(op, code.constant(op.neutral(dtype), running_dtype(op, dtype), lanes))
+        for op, dtype in kinds
+    ]
 
 
 def _fold_rows(
@@ -85,7 +93,7 @@ def _fold_rows(
             total.value = across(functools.reduce(combine, folded[i :: len(kinds)]), combine)
     for position, count in code.tiles(length - groups * width, lanes, groups * width):
         for total, combine, x in zip(totals, combines, load(position, count), strict=True):
-            total.value = combine(total.value, across(x, combine))
+            total.value = combine(total.value, across(x.cast(total.value.dtype), combine))
     return [total.value for total in totals]
 
 
@@ -127,19 +135,21 @@ class Reduction(Kernel):
     inner: Dim
     strides: tuple[Dims, ...]  # for each input; the last that counts is 0 or 1
     width: int  # of the part of `inner` that one task takes
+    totals: tuple[DType, ...]  # as they are stored
     share: int | None = None
     parts: Dim = 1
 
     @staticmethod
-    def plain(op: Reduce, dtype: DType, dims: Dims, width: int) -> Reduction:
+    def plain(op: Reduce, dtype: DType, dims: Dims, width: int, source: DType) -> Reduction:
+        """The totals have `dtype`, and the elements `source`."""
         outer, length, inner = dims
-        return Reduction(
-            Formula.copy(dtype), (op,), outer, length, inner, (strides_of(dims),), width
-        )
+        formula = Formula.copy(source)
+        return Reduction(formula, (op,), outer, length, inner, (strides_of(dims),), width, (dtype,))
 
     @property
     def operands(self) -> Sequence[DType]:
-        return self.formula.operands
+        stored = self.formula.results[: -len(self.ops)]
+        return (*(x.dtype for x in stored), *self.totals, *self.formula.inputs)
 
     @property
     def _task_rows(self) -> int:
@@ -182,7 +192,7 @@ class Reduction(Kernel):
     ) -> list[tuple[int, list[Value]]]:
         """For each vector of the columns, its offset and its totals."""
         (outer, start, column), kinds, each = top, _kinds(self.formula, self.ops), len(self.ops)
-        parts = vectors(width, lanes_for(scope.code, *self.operands))
+        parts = vectors(width, lanes_for(scope.code, *self.formula.operands))
 
         def row(index: Index) -> list[Value]:
             places = (((outer, start + index, column + at), lanes) for at, lanes in parts)

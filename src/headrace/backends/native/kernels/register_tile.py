@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from headrace.backends.native.codegen.code import Code, Pointer
 from headrace.backends.native.codegen.values import Index, Value
 from headrace.backends.native.kernels.kernel import vectors
+from headrace.backends.native.kernels.runs import in_runs
 
 
 def tile_of_sums(
     code: Code,
     lines: Sequence[Pointer],
     width: int,
-    steps: Iterable[tuple[Index, Pointer]],
+    depth: Sequence[Index],
+    step: Callable[..., tuple[Index, Pointer]],
     *,
     padded: bool = True,
 ) -> list[list[Value]]:
     """For each line of the left operand, the vectors of its `width` sums.
 
-    `steps` is the loop over the depth. It gives the place in each line, and the row of weights that
-    the element there meets. The last vector of a `padded` row can be loaded whole.
+    `step` takes a coordinate for each axis of the `depth`. It gives the place in each line, and the
+    row of weights that the element there meets. A `padded` row's last vector can be loaded whole.
     """
     dtype = lines[0].dtype
     parts = vectors(width, code.target.lanes(dtype))
     loaded = [(at, whole_vector(lanes) if padded else lanes) for at, lanes in parts]
     sums = [[code.variable(code.constant(0, dtype, lanes)) for _, lanes in loaded] for _ in lines]
-    for place, row in steps:
+    for k in in_runs(code, [total for totals in sums for total in totals], depth):
+        place, row = step(*k)
         weights = row.load_all(loaded)
         for line, totals in zip(lines, sums, strict=True):
             element = line[place]

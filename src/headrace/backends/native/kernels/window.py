@@ -12,6 +12,7 @@ from headrace.backends.native.codegen.code import Pointer, Variable
 from headrace.backends.native.codegen.values import Index, Value, larger, smaller
 from headrace.backends.native.kernels.formula import Epilogue
 from headrace.backends.native.kernels.kernel import Kernel, Scope, Span
+from headrace.backends.native.kernels.runs import RUN, in_runs
 from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.graph.types import Dims
@@ -124,7 +125,7 @@ class Window(Kernel):
             for channel, lanes in scope.tiles(*own_channels, lanes_at_most, self.channels):
                 start = code.constant(self._neutral, self.dtype, lanes)
                 totals = [code.variable(start) for _ in range(pixels)]
-                for tap in code.range(first_tap, last_tap):
+                for tap in self._taps(scope, totals, first_tap, last_tap):
                     inputs = line_of(tap) + left * channels + channel
                     weights = self._weights(scope, tap, channel, lanes)
                     self._gather_row(scope, inputs, weights, totals, present)
@@ -134,6 +135,15 @@ class Window(Kernel):
                 corner = origin + pixel * channels + channel
                 rows = [[result] for result in results]
                 self.epilogue.store_tile(code, finishing, rows, corner, channels, channel)
+
+    def _taps(
+        self, scope: Scope, totals: Sequence[Variable], first: Index, last: Index
+    ) -> Iterator[Index]:
+        """The loop over a window's rows."""
+        if self.mode == "max_pool" or self.down.window * self.along.window <= RUN:
+            return scope.code.range(first, last)
+        rows = in_runs(scope.code, totals, [last - first], self.along.window)
+        return (first + row for (row,) in rows)
 
     @property
     def _neutral(self) -> float:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
 from headrace.backends.native.codegen.code import Pointer, Variable
 from headrace.backends.native.codegen.values import Index, Value, larger, smaller
-from headrace.backends.native.kernels.kernel import Kernel, Scope, vectors
+from headrace.backends.native.kernels.kernel import Kernel, Scope, Span, vectors
+from headrace.backends.native.kernels.runs import RUN
 from headrace.backends.native.kernels.window import Axis, taps_inside
 from headrace.graph.dtypes import DType
 from headrace.graph.sizes import Dim, ceil_divide, product
@@ -33,8 +35,8 @@ class WindowReverse(Kernel):
     """Pointers: the output, the incoming gradient, then the mode's other operands.
 
     "by_input" takes the filter, "by_filter" the images, and "max_unpool" the images and their
-    pooling. "by_filter" gives one filter for each image. Windows overlap, so a task has an image's
-    channels to itself.
+    pooling. "by_filter" gives one filter for each of the `parts` of each image. Otherwise a task
+    has an image's channels to itself, since windows overlap.
     """
 
     mode: Mode
@@ -42,6 +44,8 @@ class WindowReverse(Kernel):
     images: Dim
     axes: tuple[Axis, ...]
     channels: Dim
+    pixels: Dim  # of one image of the gradient
+    parts: Dim
 
     @property
     def operands(self) -> Sequence[DType]:
@@ -49,18 +53,34 @@ class WindowReverse(Kernel):
 
     @property
     def grid(self) -> Dims:
-        return self.images, ceil_divide(self.channels, _TASK_CHANNELS)
+        return self.images, self.parts, ceil_divide(self.channels, _TASK_CHANNELS)
 
     @property
     def cycles(self) -> Dim:
         each = product(axis.outputs * axis.window for axis in self.axes)
         return self.images * self.channels * each // 4
 
-    def task(self, scope: Scope, image: Index, block: Index) -> None:
-        code, first = scope.code, self.axes[0]
+    def task(self, scope: Scope, image: Index, part: Index, block: Index) -> None:
         channels = scope.block(block, _TASK_CHANNELS, self.channels)
-        by_filter = self.mode == "by_filter"
-        sizes = [axis.window if by_filter else axis.size for axis in self.axes]
+        if self.mode == "by_filter":
+            self._into_filter(scope, image, part, channels)
+        else:
+            self._into_image(scope, image, channels)
+
+    def _into_filter(self, scope: Scope, image: Index, part: Index, channels: Span) -> None:
+        taps = math.prod(axis.window for axis in self.axes)
+        filter = scope.pointers[0] + (image * scope(self.parts) + part) * taps * scope(
+            self.channels
+        )
+        for tap in scope.code.range(0, taps):
+            self._clear(scope, filter + tap * scope(self.channels), *channels)
+        own, outputs = scope.with_pointers([filter, *scope.pointers[1:]]), self._outputs
+        first, count = scope.block(part, RUN, self.pixels)
+        for pixel in scope.code.range(first, first + count) if self.pixels != 0 else ():
+            self._pixel(own, image, scope.unravel(pixel, outputs), channels)
+
+    def _into_image(self, scope: Scope, image: Index, channels: Span) -> None:
+        code, first, sizes = scope.code, self.axes[0], [axis.size for axis in self.axes]
         cleared = code.variable(0)
 
         def clear_until(stop: Index) -> None:
@@ -73,12 +93,19 @@ class WindowReverse(Kernel):
 
         for row in code.range(0, scope(first.outputs)):
             reached = row * first.stride - scope(first.padding) + first.reach(1) + 1
-            clear_until(first.window if by_filter else smaller(reached, scope(first.size)))
-            for rest in scope.nest([axis.outputs for axis in self.axes[1:]]):
-                width = _VECTORS * code.target.lanes(self.dtype)
-                for channel, count in scope.tiles(*channels, width, self.channels):
-                    self._window(scope, image, (row, *rest), channel, count)
+            clear_until(smaller(reached, scope(first.size)))
+            for rest in scope.nest(self._outputs[1:]):
+                self._pixel(scope, image, (row, *rest), channels)
         clear_until(scope(sizes[0]))
+
+    @property
+    def _outputs(self) -> Dims:
+        return tuple(axis.outputs for axis in self.axes)
+
+    def _pixel(self, scope: Scope, image: Index, place: Sequence[Index], channels: Span) -> None:
+        width = _VECTORS * scope.code.target.lanes(self.dtype)
+        for channel, count in scope.tiles(*channels, width, self.channels):
+            self._window(scope, image, place, channel, count)
 
     def _clear(self, scope: Scope, pixel: Pointer, first: Index, count: Index) -> None:
         most = scope.code.target.lanes(self.dtype)
@@ -105,8 +132,7 @@ class WindowReverse(Kernel):
         for tap in _nest(scope, ranges):
             met = [start + i * x.dilation for start, i, x in zip(starts, tap, axes, strict=True)]
             input = scope.ravel((image, *met), (self.images, *sizes)) * channels + channel
-            owner = image if self.mode == "by_filter" else 0
-            filter = scope.ravel((owner, *tap), (self.images, *windows)) * channels + channel
+            filter = scope.ravel(tap, windows) * channels + channel
             for (at, _), share in zip(parts, shares, strict=True):
                 self._add(scope.pointers, _Spot(input + at, result + at, filter + at), share)
 

@@ -2,13 +2,15 @@
 
 The output is cut into small patches. A task takes some patches' inputs to the points of
 `cook_toom.py`, does one matrix product for each point, and takes the sums back to pixels. All of
-that stays in its thread's workspace.
+that stays in its thread's workspace. A result that `winograd_guard.py` doubts is summed directly.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from headrace._immutable import immutable
@@ -18,12 +20,15 @@ from headrace.backends.native.kernels.cook_toom import Scheme
 from headrace.backends.native.kernels.formula import Epilogue
 from headrace.backends.native.kernels.kernel import Kernel, Scope, across, vectors
 from headrace.backends.native.kernels.register_tile import tile_of_sums
+from headrace.backends.native.kernels.runs import in_runs
 from headrace.backends.native.kernels.window import Axis
+from headrace.backends.native.kernels.winograd_guard import Levels, is_doubtful
 from headrace.graph.dtypes import FLOAT32, Array, DType
 from headrace.graph.sizes import Dim, ceil_divide
 from headrace.graph.types import Dims
 
 LINE = 16  # float32 elements in a cache line
+_CHAINS = 4  # independent sums of a direct result, to hide the latency of each addition
 
 
 class Patching(NamedTuple):
@@ -60,9 +65,9 @@ class _Planes(NamedTuple):
 
 @immutable
 class Winograd(Kernel):
-    """Pointers: the images, the filter at the points in packed panels, then the epilogue's.
+    """Pointers: the images, the filter three times, then the epilogue's.
 
-    It fails at a sum that is not finite, since that spoils all pixels of its patch.
+    The filter is given at the points in packed panels, as `FilterScales`, and column by column.
     """
 
     down: Axis
@@ -77,7 +82,7 @@ class Winograd(Kernel):
 
     @property
     def operands(self) -> Sequence[DType]:
-        return (FLOAT32, FLOAT32, *self.epilogue.operands)
+        return (*[FLOAT32] * 4, *self.epilogue.operands)
 
     @property
     def grid(self) -> Dims:
@@ -100,17 +105,20 @@ class Winograd(Kernel):
         )
         zeros = sums.row(patching.points, 0)
         zeros.clear(self.channels)
+        thresholds = code.scratch(FLOAT32, patching.task_patches)
 
         # The last patch is repeated to fill its tile.
         filled = (count + patching.rows - 1) // patching.rows * patching.rows
         for patch in code.range(0, filled):
-            self._to_points(scope, first + smaller(patch, count - 1), inputs, patch, zeros)
+            position = first + smaller(patch, count - 1)
+            thresholds[patch] = self._to_points(scope, position, inputs, patch, zeros)
         for column, width in scope.tiles(*own_columns, patching.columns, self.columns):
             panel = scope.pointers[1] + column * (patching.points * self.channels)
             self._multiply(code, inputs, panel, sums, filled, width)
             for patch in code.range(0, count):
                 self._to_pixels(code, sums, patch, width)
-                self._finish(scope, first + patch, sums, patch, column, width)
+                own = sums._replace(start=sums.row(0, patch))
+                self._finish(scope, first + patch, own, (column, width), thresholds[patch], zeros)
 
     def _corner(self, scope: Scope, position: Index) -> tuple[Index, Index, Index]:
         """A patch's image, and the row and column of its first output."""
@@ -118,26 +126,34 @@ class Winograd(Kernel):
         down, along = self.patching.schemes
         return image, row * down.outputs, column * along.outputs
 
+    def _pixel(
+        self, scope: Scope, image: Index, row: Index, column: Index, zeros: Pointer
+    ) -> tuple[Pointer, Value]:
+        """A pixel of the padded image, and whether it is no padding."""
+        code, height, width = scope.code, scope(self.down.size), scope(self.along.size)
+        y = code.value(row - scope(self.down.padding))
+        x = code.value(column - scope(self.along.padding))
+        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        there = scope.pointers[0] + ((image * height + y) * width + x) * self.channels
+        return code.pointer(inside.select(there.address, zeros.address), FLOAT32), inside
+
     def _to_points(
         self, scope: Scope, position: Index, inputs: _Planes, patch: Index, zeros: Pointer
-    ) -> None:
+    ) -> Value:
+        """Gives the threshold for the patch's results."""
         code, (down, along) = scope.code, self.patching.schemes
         image, top, left = self._corner(scope, position)
-        height, width = scope(self.down.size), scope(self.along.size)
-
-        def pixel(y: Value, x: Value) -> Pointer:
-            inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-            there = scope.pointers[0] + ((image * height + y) * width + x) * self.channels
-            return code.pointer(inside.select(there.address, zeros.address), FLOAT32)
-
+        levels = Levels(code, scope.pointers[2], self.channels)
         for i in code.range(0, down.points):
-            y, x = top + i - scope(self.down.padding), left - scope(self.along.padding)
-            sources = [pixel(code.value(y), code.value(x + j)) for j in range(along.points)]
+            row = (self._pixel(scope, image, top + i, left + j, zeros) for j in range(along.points))
+            sources, inside = zip(*row, strict=True)
+            levels.measure(sources, inside)
             targets = [inputs.row(i * along.points + j, patch) for j in range(along.points)]
             _transform(code, along.of_inputs, sources, targets, self.channels)
         for j in code.range(0, along.points if down.points > 1 else 0):
             rows = [inputs.row(i * along.points + j, patch) for i in range(down.points)]
             _transform(code, down.of_inputs, rows, rows, self.channels)
+        return levels.threshold
 
     def _multiply(
         self, code: Code, inputs: _Planes, panel: Pointer, sums: _Planes, patches: Index, width: int
@@ -146,17 +162,16 @@ class Winograd(Kernel):
         # While a point's weights are in use, each tile fetches its share of the next point's.
         share = math.ceil(patching.columns * patching.rows / patching.task_patches)
 
-        def steps(weights: Pointer, tile: Index) -> Iterator[tuple[Index, Pointer]]:
-            for channel in code.range(0, self.channels):
-                for line in range(0, share, LINE):
-                    (weights + block + (tile * self.channels + channel) * share + line).prefetch()
-                yield channel, weights + channel * patching.columns
+        def step(weights: Pointer, tile: Index, channel: Index) -> tuple[Index, Pointer]:
+            for line in range(0, share, LINE):
+                (weights + block + (tile * self.channels + channel) * share + line).prefetch()
+            return channel, weights + channel * patching.columns
 
         for point in code.range(0, patching.points):
             for first in code.range(0, patches, patching.rows):
                 lines = [inputs.row(point, first + i) for i in range(patching.rows)]
-                depth = steps(panel + point * block, first // patching.rows)
-                for i, totals in enumerate(tile_of_sums(code, lines, width, depth)):
+                each = functools.partial(step, panel + point * block, first // patching.rows)
+                for i, totals in enumerate(tile_of_sums(code, lines, width, [self.channels], each)):
                     sums.row(point, first + i).store_all(totals)
 
     def _to_pixels(self, code: Code, sums: _Planes, patch: Index, width: int) -> None:
@@ -170,21 +185,50 @@ class Winograd(Kernel):
             _transform(code, along.to_outputs, rows, rows, width)
 
     def _finish(
-        self, scope: Scope, position: Index, sums: _Planes, patch: Index, column: Index, width: int
+        self,
+        scope: Scope,
+        position: Index,
+        sums: _Planes,
+        columns: tuple[Index, int],
+        threshold: Value,
+        zeros: Pointer,
     ) -> None:
-        code, (down, along), lanes = scope.code, self.patching.schemes, _lanes(scope.code)
+        """Mends and stores the results of the patch at which `sums` start."""
+        code, (down, along), (column, width) = scope.code, self.patching.schemes, columns
         image, top, left = self._corner(scope, position)
         height, length = scope(self.down.outputs), scope(self.along.outputs)
-        spoiled = code.variable(code.constant(0, FLOAT32, lanes))
+        parts, scales = vectors(width, _lanes(code)), scope.pointers[2] + self.channels + column
         for i in code.range(0, smaller(height - top, down.outputs)):
             for j in code.range(0, smaller(length - left, along.outputs)):
-                row = sums.row(i * along.points + j, patch)
-                totals = row.load_all(vectors(width, lanes))
-                for total in totals:
-                    spoiled.value = total.widened(lanes).times_plus(0, spoiled.value)
+                row = sums.row(i * along.points + j, 0)
+                doubts = (
+                    is_doubtful((row + at).load(lanes), threshold, scales + at).any()
+                    for at, lanes in parts
+                )
+                with code.when(functools.reduce(operator.or_, doubts), rarely=True):
+                    for k in code.range(0, width):
+                        with code.when(is_doubtful(row[k], threshold, scales + k), rarely=True):
+                            row[k] = self._direct(
+                                scope, (image, top + i, left + j), column + k, zeros
+                            )
                 corner = ((image * height + top + i) * length + left + j) * self.columns + column
-                self.epilogue.store_tile(code, scope.pointers[2:], [totals], corner, 0, column)
-        code.fail_if(across(~spoiled.value.equals(0), Value.__or__))
+                totals = [row.load_all(parts)]
+                self.epilogue.store_tile(code, scope.pointers[4:], totals, corner, 0, column)
+
+    def _direct(self, scope: Scope, place: Sequence[Index], column: Index, zeros: Pointer) -> Value:
+        """One result, as the plain sum over its window."""
+        code, (image, top, left), lanes = scope.code, place, _lanes(scope.code)
+        window = self.down.window, self.along.window
+        sums = [code.variable(code.constant(0, FLOAT32, lanes)) for _ in range(_CHAINS)]
+        for i, j in in_runs(code, sums, window, math.ceil(self.channels / (_CHAINS * lanes))):
+            pixel, _ = self._pixel(scope, image, top + i, left + j, zeros)
+            tap = (column * window[0] + i) * window[1] + j
+            weights = scope.pointers[3] + tap * self.channels
+            for start, count in code.tiles(self.channels, _CHAINS * lanes):
+                for total, (at, n) in zip(sums, vectors(count, lanes), strict=False):
+                    x, weight = ((p + start + at).load(n).widened(lanes) for p in (pixel, weights))
+                    total.value = x.times_plus(weight, total.value)
+        return across(functools.reduce(operator.add, (x.value for x in sums)), operator.add)
 
 
 def _lanes(code: Code) -> int:

@@ -55,13 +55,11 @@ class Fused:
         return Formula(self._dtypes, tuple(self._terms), chosen)
 
 
-def epilogue_of(
-    context: Context, step: Step, *, in_place: bool = True
-) -> tuple[Epilogue, list[int]]:
+def epilogue_of(context: Context, step: Step) -> tuple[Epilogue, list[int]]:
     """What follows a step's first node, and its pointers. Allocates the step's output."""
     epilogue, inputs = ending_of(step.nodes)
     pointers = [context.pointer(x) for x in inputs]
-    overwritable = [x for x in inputs if in_place and x not in step.nodes[0].inputs]
+    overwritable = [x for x in inputs if x not in step.nodes[0].inputs]
     return epilogue, [context.allocate(step.outputs[0], overwritable), *pointers]
 
 

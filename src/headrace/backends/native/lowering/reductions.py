@@ -6,7 +6,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from headrace.backends.native.kernels.reduction import Position, Reduction, RowSoftmax
+from headrace.backends.native.kernels.reduction import (
+    Position,
+    Reduction,
+    RowSoftmax,
+    running_dtype,
+)
 from headrace.backends.native.lowering.context import Context, byte_count
 from headrace.backends.native.lowering.formulas import Fused
 from headrace.backends.native.lowering.registry import lowers
@@ -33,7 +38,8 @@ def reduce_formula(context: Context, step: Step, fused: Fused, dims: Dims) -> No
     def three_axes(own: Dims) -> Dims:
         return tuple(map(product, sections(own, len(dims), span)))
 
-    walked = outer, length, inner = three_axes(dims)
+    outer, length, inner = three_axes(dims)
+    walked = outer, length, inner
     formula, ops = (
         fused.formula([*stored, *totals]),
         [Reduce(x.name, None) for x in totals.values()],
@@ -44,17 +50,19 @@ def reduce_formula(context: Context, step: Step, fused: Fused, dims: Dims) -> No
     width = _width(context, formula.operands)
     share = _share(walked, width)
     parts = maximum(ceil_divide(length, share), 1) if share else 1
-    kernel = Reduction(formula, tuple(ops), outer, length, inner, strides, width, share, parts)
+    kinds = zip(ops, (x.dtype for x in totals), strict=True)
+    dtypes = tuple(running_dtype(op, dtype) if share else dtype for op, dtype in kinds)
+    kernel = Reduction(formula, tuple(ops), *walked, strides, width, dtypes, share, parts)
     if not share:
         context.launch(kernel, *targets, *map(context.allocate, totals), *sources)
         return
     with ExitStack() as stack:
-        counts = (outer * parts * inner * x.dtype.itemsize for x in totals)
+        counts = (outer * parts * inner * dtype.itemsize for dtype in dtypes)
         partial = [stack.enter_context(context.temporary(count)) for count in counts]
         context.launch(kernel, *targets, *partial, *sources)
-        for x, op, pointer in zip(totals, ops, partial, strict=True):
+        for x, op, dtype, pointer in zip(totals, ops, dtypes, partial, strict=True):
             combine = Reduce("sum", None) if op.name == "mean" else op
-            last = Reduction.plain(combine, x.dtype, (outer, parts, inner), width)
+            last = Reduction.plain(combine, x.dtype, (outer, parts, inner), width, dtype)
             context.launch(last, context.allocate(x), pointer)
 
 
@@ -69,7 +77,7 @@ def summed_parts(
     with context.temporary(parts * byte_count(output.type)) as partial:
         yield partial
         dims, width = (1, parts, output.type.count), _width(context, [output.dtype])
-        kernel = Reduction.plain(Reduce("sum", None), output.dtype, dims, width)
+        kernel = Reduction.plain(Reduce("sum", None), output.dtype, dims, width, output.dtype)
         context.launch(kernel, context.allocate(output), partial)
 
 

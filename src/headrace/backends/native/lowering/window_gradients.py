@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.backends.native.kernels.nan_check import CopyUnlessNaN
 from headrace.backends.native.kernels.outer_sum import OuterSum
+from headrace.backends.native.kernels.runs import RUN
 from headrace.backends.native.kernels.tiling import Walk, choose_blocking
 from headrace.backends.native.kernels.window import axes_of
 from headrace.backends.native.kernels.window_reverse import Mode, WindowReverse
@@ -17,9 +19,10 @@ from headrace.graph.types import Dims, TensorType
 from headrace.ops.tensor import Tensor
 from headrace.ops.window_gradients import ByFilter, ByInput, Unpool
 from headrace.planning.plan import Step
-from headrace.planning.plan_ops import TransposedMatMul
+from headrace.planning.plan_ops import TransposedMatMul, UnlessNaN
 
 _LEAST_SHARE = 512  # of the depth, for a part of its own
+_MOST_SHARE = 1 << 17  # so that no more than 1,024 blocks are added up in the operands' dtype
 
 
 def _sum_outer_products(
@@ -36,6 +39,7 @@ def _sum_outer_products(
     blocking = choose_blocking(context.target, output.dtype, rows, length, columns)
     most = blocking.parts
     parts = minimum(maximum(length // _LEAST_SHARE, 1), most) if most > 1 else 1
+    parts = maximum(parts, ceil_divide(length, _MOST_SHARE))
     sizes = parts, ceil_divide(length, parts), height, length
     kernel = OuterSum(output.dtype, *groups, rows, depth, columns, blocking, *sizes, bool(totals))
     starts = [context.pointer(x) for x in totals]
@@ -69,7 +73,7 @@ def by_filter(context: Context, step: Step, op: ByFilter, x: Tensor, dy: Tensor,
     filter, pixels = output.type.known_dims, dy.type.known_dims[:-1]
     if op.depthwise:
         kernel = _reverse("by_filter", op, x, dy, filter[:-2])
-        with summed_parts(context, output, pixels[0]) as target:
+        with summed_parts(context, output, pixels[0] * kernel.parts) as target:
             context.launch(kernel, target, context.pointer(dy), context.pointer(x))
         return
     with patches(context, x, op.sliding, filter, op.groups) as (left, spacing, elements):
@@ -87,6 +91,14 @@ def by_input(
     context.launch(kernel, context.allocate(output), context.pointer(dy), context.pointer(filter))
 
 
+@lowers(UnlessNaN)
+def unless_nan(context: Context, step: Step, op: UnlessNaN, x: Tensor, *inputs: Tensor) -> None:
+    readers, source = context.readers([x, *inputs]), context.pointer(x)
+    target = context.allocate(step.outputs[0], [x])
+    with context.rescued(step, readers) as rescue:
+        context.launch(CopyUnlessNaN(x.dtype, x.type.count), source, target, on_failure=rescue)
+
+
 @lowers(Unpool)
 def unpool(context: Context, step: Step, op: Unpool, dy: Tensor, x: Tensor, y: Tensor) -> None:
     sources = map(context.pointer, (dy, x, y) if op.name == "max_unpool" else (dy,))
@@ -99,4 +111,6 @@ def _reverse(
 ) -> WindowReverse:
     images, *space, channels = x.type.known_dims
     axes = axes_of(op.sliding, space, dy.type.known_dims[1:-1], window)
-    return WindowReverse(mode, x.dtype, images, axes, channels)
+    pixels = product(axis.outputs for axis in axes)
+    parts = maximum(ceil_divide(pixels, RUN), 1) if mode == "by_filter" else 1
+    return WindowReverse(mode, x.dtype, images, axes, channels, pixels, parts)
