@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -258,12 +258,10 @@ class Context:
 
         return run
 
-    def rescued(self, step: Step, inputs: Sequence[Reader]) -> AbstractContextManager[Handler]:
-        """For kernels that may refuse their values: NumPy raises the error, or does the step."""
-        return self.rescued_by(self.in_numpy(step, inputs))
-
     @contextmanager
-    def rescued_by(self, run: Callable[[Frame], None]) -> Iterator[Handler]:
+    def rescued(self, step: Step, inputs: Sequence[Reader]) -> Iterator[Handler]:
+        """For kernels that may refuse their values: NumPy raises the error, or does the step."""
+        run = self.in_numpy(step, inputs)
         done = Label()
 
         def rescue(frame: Frame) -> int:
