@@ -291,7 +291,7 @@ class Graph(Builder):
                 from headrace.formats.onnx_export.model import export
             from headrace.edit.copying import copy
 
-            with copy(self) as snapshot:  # of one moment, whatever a fit does meanwhile
+            with uncollected(), copy(self) as snapshot:  # of one moment, even during a fit
                 export(snapshot, Path(path))
         else:
             save(path, lambda: self._pieces(optimizer_state))

@@ -1,6 +1,7 @@
 """Waiting, timeouts and cancelling. The clock of the timeouts is a fake."""
 
 import asyncio
+import ctypes
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ import pytest
 import headrace as hr
 from comparing import floats
 from headrace.backends.native import executable
+from headrace.backends.native.codegen.target import current_target
 from headrace.ops import deadlines
 from headrace.runtime import plans
 
@@ -89,7 +91,7 @@ def test_a_long_kernel_runs_in_slices(monkeypatch, threads, in_loop):
         else x @ x
     )
     whole = g.run({x: feed}, y, threads=threads)
-    monkeypatch.setattr(executable, "_slice_before", lambda _: 10**6)
+    monkeypatch.setattr(executable, "LONGEST_SLICE", 10**6)
     np.testing.assert_array_equal(g.run({x: feed}, y, threads=threads, timeout=1e6), whole)
     monkeypatch.setattr(deadlines, "time", SimpleNamespace(monotonic=itertools.count().__next__))
     with pytest.raises(hr.Timeout):  # far more looks at the clock than the plan has steps
@@ -107,7 +109,7 @@ def test_a_stopped_run_leaves_no_variable_half_written(monkeypatch, ticking, tim
         return i + 1
 
     forever = hr.while_loop(lambda i: i >= 0, step, g.constant(0))
-    monkeypatch.setattr(executable, "_slice_before", lambda _: 10**6)
+    monkeypatch.setattr(executable, "LONGEST_SLICE", 10**6)
     with pytest.raises(hr.Timeout):
         g.run({}, forever, timeout=timeout)
     assert w.value.min() == w.value.max()
@@ -186,3 +188,24 @@ def test_a_failed_run_makes_the_assignments_before_the_fault_and_no_others(backe
     with pytest.raises(hr.Error):
         g.run({x: [1] * 4, other: [1] * 3, index: [9]}, [failing, last], backend=backend)
     assert (a.value.tolist(), b.value.tolist()) == ([1] * 4, [0] * 4)
+
+
+def test_ctrl_c_is_seen_within_a_kernel(monkeypatch):
+    g, slices = hr.Graph(), []
+    x = g.placeholder("x", shape=[None, None])
+    f, feed = g.function([x], x @ x, threads=1), floats(3000, 3000)
+    f(feed[:4, :4])
+    pool = executable.pool_for(current_target())
+    drive = pool.drive
+
+    def interrupted(address):
+        position = drive(address)
+        slices.append(ctypes.c_int64.from_address(address + 8 * executable.NEXT_TASK).value)
+        if slices[-1]:
+            raise KeyboardInterrupt  # as Python does, once generated code returns to it
+        return position
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(pool, "drive", interrupted)
+        f(feed)
+    np.testing.assert_allclose(f(feed[:4, :4]), feed[:4, :4] @ feed[:4, :4], rtol=1e-5)

@@ -9,7 +9,6 @@ held if its reference count exceeds the references from within the graph.
 
 from __future__ import annotations
 
-import functools
 import gc
 import itertools
 import sys
@@ -56,6 +55,7 @@ class Anchor:
         return graph
 
     def _dropped(self, _: object, is_finalizing: Any = sys.is_finalizing) -> None:
+        # At exit the module's names may be gone already, hence the default.
         if self.dismantled or is_finalizing() or "_root" not in self._state:
             return
         _orphans[weakref.ref(self)] = None
@@ -79,10 +79,11 @@ class Anchor:
         control: list[object] = []  # nothing refers to it, so its count is that of this function
         objects = [control, *_reachable([self._state, self._revived])]
         del control
-        # One call, which no other thread can enter, so that edges and counts are of one moment.
-        edges, *counts = itertools.chain(
+        # No bytecode runs while this is unpacked, and so no other thread: all is of one moment.
+        snapshot: Iterable[Any] = itertools.chain(
             itertools.starmap(gc.get_referents, [objects]), map(sys.getrefcount, objects)
         )
+        edges, *counts = snapshot
         inner = Counter(map(id, edges))  # each is counted twice, since `edges` holds it too
         for item, count in zip(objects, counts, strict=True):
             outside = count - 2 * inner[id(item)] > counts[0]
@@ -141,14 +142,15 @@ def _reachable(roots: Iterable[object]) -> list[object]:
     found = {id(root): root for root in roots}
     frontier = list(found.values())
     while frontier:
-        fresh = {id(x): x for x in gc.get_referents(*frontier) if _is_followed(type(x))}
+        referents = gc.get_referents(*frontier)
+        followed = set(filter(_is_followed, set(map(type, referents))))
+        fresh = {id(x): x for x in referents if type(x) in followed}
         frontier = [fresh[key] for key in fresh if key not in found]
         found.update(fresh)
     return list(found.values())
 
 
-@functools.lru_cache(maxsize=1024)
-def _is_followed(kind: Any) -> bool:
+def _is_followed(kind: type) -> bool:
     """What is not followed counts as outside, which can only make a graph seem to be held."""
     if issubclass(kind, Op | TensorType | Size | Anchor):
         return False

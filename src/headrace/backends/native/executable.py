@@ -98,7 +98,6 @@ class NativeExecutable:
             with np.errstate(all="ignore"):  # too slow to enter for each step, or for a tiny run
                 while position != FINISHED:
                     if deadline:
-                        deadline.check()
                         slots[SLICE] = _slice_before(deadline)
                     if not slots[NEXT_TASK]:
                         position = self._take_over(frame, position)
@@ -133,4 +132,6 @@ class NativeExecutable:
 
 
 def _slice_before(deadline: Deadline) -> int:
+    """The cycles until the deadline is next looked at. Raises if the run must stop."""
+    deadline.check()
     return int(min(max(deadline.remaining * _CYCLES_PER_SECOND, SHORTEST_SLICE), LONGEST_SLICE))
