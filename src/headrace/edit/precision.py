@@ -149,7 +149,7 @@ def _convert(node: Node, target: DType, *, only_floats: bool = False) -> None:
         return
     elif isinstance(node.op, Variable) and node.op.cell.unset is not None:
         cell = node.op.cell
-        cell.unverified = np.broadcast_to(np.zeros((), target), cell.unverified.shape)
+        cell.latest = np.broadcast_to(np.zeros((), target), cell.latest.shape)
     else:
         value = _converted(node.outputs[0], target)
         if isinstance(node.op, Variable):

@@ -27,6 +27,7 @@ class Claim:
 
     _changed: ClassVar[threading.Condition]
     _queue: ClassVar[list[Claim]]
+    _waiting: ClassVar[set[Claim]]
 
     __slots__ = ("_deadline", "_granted", "_in_place", "_reads", "_thread", "_writes")
 
@@ -47,8 +48,7 @@ class Claim:
                 Claim._queue.append(self)
                 for other in Claim._queue:
                     if other._thread != self._thread:
-                        while self._is_blocked():
-                            Claim._changed.wait(next_wait(self._deadline))
+                        self._wait()
                         break
                 self._granted = True
             except BaseException:
@@ -58,24 +58,32 @@ class Claim:
 
     def __exit__(self, *_: object) -> None:
         with Claim.lock:
+            self._granted = False
             if self in Claim._queue:  # a fork empties it
                 Claim._queue.remove(self)
-            for other in Claim._queue:
-                if not other._granted:
-                    Claim._changed.notify_all()
-                    break
+            if Claim._waiting:
+                Claim._changed.notify_all()
 
     def end_reading(self) -> None:
         """Gives up the items that it only reads."""
         with Claim.lock:
             self._reads = _NOTHING
-            Claim._changed.notify_all()
+            if Claim._waiting:
+                Claim._changed.notify_all()
 
     def interrupts(self, item: Hashable) -> bool:
         """Whether this thread is within a run that writes the item in place."""
         with Claim.lock:
             own = (x for x in Claim._queue if x._thread == self._thread)
             return any(x._in_place and item in x._writes for x in own)
+
+    def _wait(self) -> None:
+        try:
+            Claim._waiting.add(self)
+            while self._is_blocked():
+                Claim._changed.wait(next_wait(self._deadline))
+        finally:
+            Claim._waiting.discard(self)
 
     def _is_blocked(self) -> bool:
         queue = Claim._queue
@@ -109,7 +117,7 @@ def _reset() -> None:
         lock._at_fork_reinit()
     Claim.lock = threading.RLock()
     Claim._changed = threading.Condition(Claim.lock)
-    Claim._queue = []
+    Claim._queue, Claim._waiting = [], set()
 
 
 _reset()

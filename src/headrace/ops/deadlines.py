@@ -20,26 +20,21 @@ class Deadline:
         self._end = math.inf if timeout is None else time.monotonic() + timeout
         self._cancelled = False
 
-    @property
-    def remaining(self) -> float:
-        return self._end - time.monotonic()
-
     def cancel(self) -> None:
         self._cancelled = True
 
-    def check(self) -> None:
+    def check(self) -> float:
+        """The seconds that remain. Raises if the run must stop."""
         if self._cancelled:
             raise Stopped("The run was cancelled.")
-        if time.monotonic() > self._end:
+        if (remaining := self._end - time.monotonic()) < 0:
             raise Timeout(f"The run was ended after its timeout of {self._timeout:g} s.")
+        return remaining
 
 
 def next_wait(deadline: Deadline | None) -> float | None:
     """How many seconds to block before asking again. Raises if the run must stop."""
-    if deadline is None:
-        return None
-    deadline.check()
-    return min(max(deadline.remaining, 0), _POLL_SECONDS)
+    return None if deadline is None else min(deadline.check(), _POLL_SECONDS)
 
 
 @contextmanager

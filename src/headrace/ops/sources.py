@@ -44,7 +44,7 @@ class Cell:
     changes: ClassVar[int] = 0  # of all cells, so that one comparison shows a plan to be current
 
     def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
-        self.unverified = value
+        self.latest = value  # a run may be writing it, so it serves only for the dtype and shape
         self.unset = unset  # the variable's name, as long as `value` gives only its type
         self.trainable = trainable
         self.settings: dict[str, Any] = {}  # plain data: its role, regulariser and constraint
@@ -58,7 +58,7 @@ class Cell:
                 self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
                 return frozen(self._own.copy())
             self._own = None
-            return self.unverified
+            return self.latest
 
     def __copy__(self) -> Cell:
         """A variable of its own, with the value that this one has now."""
@@ -82,7 +82,7 @@ class Cell:
             if self._own is not None and claim.interrupts(self):  # a run points to it
                 self._own[...] = value
             else:
-                self.unverified, self._own = frozen(value), None
+                self.latest, self._own = frozen(value), None
             self.unset = None
             self._outdate()
 
@@ -90,7 +90,7 @@ class Cell:
         """The array to change while the cell is claimed. `copy` makes it, if that is needed."""
         if self._own is None:
             self._own = copy(self.value)
-            self.unverified = frozen(self._own)
+            self.latest = frozen(self._own)
         self._outdate()
         return self._own
 
@@ -106,7 +106,7 @@ class Variable(Op):
     name = "variable"
 
     def infer(self, check: Checker) -> TensorType:
-        return TensorType(self.cell.unverified.dtype, self.cell.unverified.shape)
+        return TensorType(self.cell.latest.dtype, self.cell.latest.shape)
 
     def evaluate(self) -> Array:
         return self.cell.read()

@@ -133,7 +133,7 @@ class ReadTable(Op):
     has_effect = True
 
     def infer(self, check: Checker) -> tuple[TensorType, ...]:
-        count, keys, values = sizes.unknown(), self.keys.unverified, self.values.unverified
+        count, keys, values = sizes.unknown(), self.keys.latest, self.values.latest
         if keys.ndim != 1 or values.shape[:1] != keys.shape:
             check.fail(f"keys of shape {keys.shape} and values of {values.shape} make no table.")
         return TensorType(keys.dtype, (count,)), TensorType(

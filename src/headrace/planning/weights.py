@@ -33,7 +33,7 @@ class Weight:
 
     def array(self) -> Array:
         """The value for the variables as they are now, in C order."""
-        with Claim.lock:
+        with Claim(self.cells, frozenset([self])):
             version = sum(cell.version for cell in self.cells)  # versions only grow
             if self._kept is None or self._kept[0] != version:
                 self._kept = version, np.require(self.computed(), requirements=["C", "A"])

@@ -29,7 +29,7 @@ class Stepper:
         backend_named(backend)
         self.trainer, self.hooks, self.interrupts = trainer, hooks, Interrupts()
         self._backend = "numpy" if hooks.watching else backend
-        self._limits = limits_for(threads, None)
+        self._limits, self.turn = limits_for(threads, None), in_step(trainer.graph)
 
     def take(
         self, step: Step, batch: Batch, place: str = "", position: tuple[int, int] | None = None
@@ -42,7 +42,7 @@ class Stepper:
         try:
             prepared, arrays = step.bound(batch, self._backend)
             self.interrupts.holding = True
-            with in_step(self.trainer.graph):
+            with self.turn:
                 results = step.run(prepared, arrays, state, self._limits, self.hooks.watching)
                 state.step += 1
                 state.epoch, state.batch = position or (state.epoch, state.batch)
@@ -69,7 +69,7 @@ class Run:
     def epochs(self, count: int, validate_every: int, shown: bool) -> History:
         state, hooks, validation, history = self._state, self._hooks, self.validation, History()
         if state.batching != (batching := (self._source.rows, self._size)):
-            with in_step(self._stepper.trainer.graph):  # a place in other batches means nothing
+            with self._stepper.turn:  # a place in other batches means nothing
                 state.batching, state.batch = batching, 0
         last = state.epoch + count
         with contextlib.closing(Progress(shown, last)) as progress, self._stepper.interrupts:
@@ -121,7 +121,7 @@ class Run:
                     if hooks.stopped:
                         break
             else:
-                with in_step(self._stepper.trainer.graph):
+                with self._stepper.turn:
                     state.epoch, state.batch = number, 0
         means = dict(zip(names, (x / rows if rows else math.nan for x in sums), strict=True))
         tallied = Evaluation(tally.results(), rows).scalars()

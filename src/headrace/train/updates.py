@@ -26,8 +26,8 @@ def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> Memor
     memory = state.memories.setdefault(variable, Memory({}, state.step))
     dtype = working_dtype(variable)
     for name, slot in optimizer._slots.items():
-        shape = () if slot.scalar else cell_of(variable).unverified.shape
-        held = memory.slots[name].unverified if name in memory.slots else None
+        shape = () if slot.scalar else cell_of(variable).latest.shape
+        held = memory.slots[name].latest if name in memory.slots else None
         if held is None or (held.shape, held.dtype) != (shape, dtype):
             memory.slots[name] = Cell(frozen(np.full(shape, slot.initial, dtype)), False)
             memory.since = state.step

@@ -133,5 +133,5 @@ class NativeExecutable:
 
 def _slice_before(deadline: Deadline) -> int:
     """The cycles until the deadline is next looked at. Raises if the run must stop."""
-    deadline.check()
-    return int(min(max(deadline.remaining * _CYCLES_PER_SECOND, SHORTEST_SLICE), LONGEST_SLICE))
+    cycles = deadline.check() * _CYCLES_PER_SECOND
+    return LONGEST_SLICE if cycles > LONGEST_SLICE else max(int(cycles), SHORTEST_SLICE)

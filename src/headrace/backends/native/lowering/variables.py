@@ -20,11 +20,7 @@ from headrace.planning.plan import Step
 def unless_set(op: Read | Update, *inputs: TensorType) -> str | None:
     if op.cell.unset is not None:
         return "the variable had no value when the plan was made"
-    if (
-        len(inputs) > 1
-        and inputs[0].dims == ()
-        and op.cell.unverified.ndim + (inputs[1].rank or 0) > 1
-    ):
+    if len(inputs) > 1 and inputs[0].dims == () and op.cell.latest.ndim + (inputs[1].rank or 0) > 1:
         return "it spreads one number over rows"
     return None
 

@@ -72,7 +72,7 @@ def _contents(handle: Tensor) -> Table:
 
 def _write(handle: Tensor, change: Change, keys: Tensor, *values: Tensor) -> Node:
     cells, graph = _cells(handle), handle.graph
-    rows = [reshape(x, [-1, *cells.values.unverified.shape[1:]]) for x in values]
+    rows = [reshape(x, [-1, *cells.values.latest.shape[1:]]) for x in values]
     with graph.control_dependencies([handle]):
         return graph._add(
             WriteTable(cells.keys, cells.values, change), [reshape(keys, [-1]), *rows]
@@ -134,7 +134,7 @@ def fill_from_file(
 
     def column(index: int, cell: Cell) -> Tensor:
         try:
-            array = _column(lines, index, raw_bytes(delimiter), offset, cell.unverified.dtype)
+            array = _column(lines, index, raw_bytes(delimiter), offset, cell.latest.dtype)
         except RunError as error:
             raise FormatError(f"in the asset '{name}', {error}") from None
         return site.graph._source(Constant(frozen(array)), None)
