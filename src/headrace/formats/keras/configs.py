@@ -12,7 +12,8 @@ from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.tfjs.weights import member
 from headrace.graph.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 
-MODELS = ("Sequential", "Model", "Functional")
+PACKAGES = ("keras", "tf_keras", "tensorflow")
+_MODELS = ("Sequential", "Model", "Functional")
 
 # What every layer may have, and its function does not take.
 _COMMON = {"name", "trainable", "dtype", "autocast", "batch_input_shape", "batch_shape", "dynamic"}
@@ -43,11 +44,21 @@ class Entry(NamedTuple):
     config: dict[str, Any]
     module: str
     calls: list[Call]
+    is_built_in: bool = True  # as far as its module and its registered name tell
+    is_shared: bool = False  # marked as one that the file lists elsewhere too
+
+    @property
+    def is_model(self) -> bool:
+        return self.kind in _MODELS and self.is_built_in
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.config.get("trainable") is False
 
     @property
     def is_operation(self) -> bool:
         """Keras 3 has ops beside its layers, some with the same class names."""
-        return ".ops." in f"{self.module}."
+        return self.is_built_in and ".ops." in f"{self.module}."
 
     @property
     def snake_kind(self) -> str:
@@ -59,20 +70,44 @@ class Entry(NamedTuple):
 
 
 def read_entry(record: Any, default_name: str = "") -> Entry:
-    record = _snake_keys(member({"layer": record}, "layer", dict, "the model"))
+    record = snake_keys(member({"layer": record}, "layer", dict, "the model"))
     kind = member(record, "class_name", str, "each layer")
     listed = record.get("config")
     config = (
         {"layers": listed} if isinstance(listed, list) else member(record, "config", dict, kind)
     )
-    config = _snake_keys(config)
+    config = snake_keys(config)
     name = str(record.get("name") or config.get("name") or default_name or kind.lower())
     calls = [_call(node) for node in record.get("inbound_nodes") or ()]
+    module = str(record.get("module") or "")
+    # An .h5 file has no modules. There an op is known by having a name but no trainable flag.
+    is_bare = "module" not in record and "name" in config and "trainable" not in config
+    if is_bare and has_keras3_calls(record) and kind not in _MODELS:
+        module = "keras.ops"
     # Keras 2 puts a registered class's package before its name.
-    return Entry(kind.rpartition(">")[2], name, config, str(record.get("module") or ""), calls)
+    short, shared = kind.rpartition(">")[2], "shared_object_id" in record
+    return Entry(short, name, config, module, calls, is_built_in(record), shared)
 
 
-def _snake_keys(record: Mapping[str, Any]) -> dict[str, Any]:
+def entries_of(model: Entry) -> list[Entry]:
+    records = member(model.config, "layers", list, f"the model '{model.name}'")
+    return [read_entry(record, f"layer_{i}") for i, record in enumerate(records)]
+
+
+def is_built_in(record: Mapping[str, Any]) -> bool:
+    """Whether an object may be Keras's own. The module of one from a user's script is null."""
+    names = {str(record.get(key)) for key in ("class_name", "registered_name")}
+    if "Addons>GroupNormalization" in names:
+        return True  # Keras took it over as it was
+    package = str(record.get("module", "keras")).split(".")[0]
+    return package in PACKAGES and not any(">" in name for name in names)
+
+
+def has_keras3_calls(record: Mapping[str, Any]) -> bool:
+    return any(isinstance(x, dict) and "args" in x for x in record.get("inbound_nodes") or ())
+
+
+def snake_keys(record: Mapping[str, Any]) -> dict[str, Any]:
     return {re.sub("(?<=[a-z])([A-Z])", r"_\1", key).lower(): x for key, x in record.items()}
 
 
@@ -169,16 +204,8 @@ def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def training_settings(config: Mapping[str, Any], weight: str) -> dict[str, Any]:
-    """The regulariser and the constraint of one weight, as plain data."""
-    stem = "depthwise" if weight == "depthwise_kernel" else weight
-    stem = stem.removesuffix("_kernel")
-    found = {kind: config.get(f"{stem}_{kind}") for kind in ("regularizer", "constraint")}
-    return {kind: plain_object(value) for kind, value in found.items() if value}
-
-
 def plain_object(value: Any) -> dict[str, Any]:
-    record = _snake_keys(value) if isinstance(value, dict) else {"class_name": value}
+    record = snake_keys(value) if isinstance(value, dict) else {"class_name": value}
     return {"class": record.get("class_name"), "config": record.get("config") or {}}
 
 

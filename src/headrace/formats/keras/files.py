@@ -16,7 +16,8 @@ from headrace.formats import archives
 from headrace.formats.files import read_file
 from headrace.formats.keras import hdf5
 from headrace.formats.keras.configs import read_entry
-from headrace.formats.keras.weights import ByName, ByOrder, ByPath, Store
+from headrace.formats.keras.weight_lists import ByList
+from headrace.formats.keras.weights import ByName, ByPath, Store
 from headrace.formats.limits import Allowance
 from headrace.formats.tfjs.weights import member, read_weights
 from headrace.graph.dtypes import Array
@@ -84,7 +85,11 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
         return _dialect(str(version or "2"), backend)
 
     if topology is not document:
-        arrays = read_weights(member(document, "weightsManifest", list, "the model"), path)
+        manifest = member(document, "weightsManifest", list, "the model")
+        arrays = read_weights(manifest, path)
+        for entry in (entry for group in manifest for entry in group["weights"]):
+            if entry.get("group") == "optimizer":
+                arrays.pop(entry["name"], None)
         compiled = _compiled(document.get("trainingConfig") or topology.get("training_config"))
         return Model("TF.js layers model", config, dialect(backend), ByName(arrays), compiled)
     with hdf5.opened(read_file(_weights_beside(path))) as file:
@@ -144,11 +149,12 @@ def _store(file: hdf5.Group) -> Store:
     root = file.group("model_weights") if "model_weights" in file else file
     if layers := root.names("layer_names"):
         groups = ((name, root.group(name)) for name in layers)
-        return ByOrder(
+        return ByList(
             {
                 name: [(key, group.array(key)) for key in group.names("weight_names")]
                 for name, group in groups
-            }
+            },
+            keras3=hdf5.text_of(root.attributes.get("keras_version")).startswith("3"),
         )
     return ByPath(root.arrays(but="optimizer"))
 

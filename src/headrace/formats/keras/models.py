@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
-from headrace.errors import FormatError
+from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.keras import configs
-from headrace.formats.keras.configs import MODELS, Call, Entry, Use
-from headrace.formats.keras.weights import Step
+from headrace.formats.keras.addresses import Step, steps_to
+from headrace.formats.keras.configs import Call, Entry, Use
 from headrace.formats.limits import require_few_nodes, require_shallow
 from headrace.formats.tfjs.weights import member
 from headrace.graph.names import quoted
@@ -21,23 +21,32 @@ from headrace.ops.tensor import Tensor
 # Builds one call: (the layer, its step, the number of the call, arguments, outputs that are read).
 Apply: TypeAlias = Callable[[Entry, Step, int, Call, int], Any]
 
+_MODEL_KEYS = {"layers", "input_layers", "output_layers", "build_input_shape"}
+_OF_ADDED_TERMS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "AddLoss", "AddMetric")
+
 
 class Network:
     """A model's layers and their wiring. A Sequential one is wired here like a functional one."""
 
     def __init__(self, model: Entry) -> None:
-        records = member(model.config, "layers", list, f"the model '{model.name}'")
-        entries = [configs.read_entry(record, f"layer_{i}") for i, record in enumerate(records)]
+        entries = configs.entries_of(model)
+        if unknown := [key for key in configs.options_of(model.config) if key not in _MODEL_KEYS]:
+            raise UnsupportedError(f"the model's option {quoted(unknown)} is not known.")
+        self.steps = {step.name: step for step in steps_to(entries)}
+        # A Sequential model lists the layers of `add_loss` after its own, without their inputs.
+        self.lost_terms: list[Entry] = []
+        if model.kind == "Sequential" and any(x.kind in ("AddLoss", "AddMetric") for x in entries):
+            self.lost_terms = [entry for entry in entries if entry.kind == "AddLoss"]
+            entries = list(itertools.takewhile(lambda x: x.kind not in _OF_ADDED_TERMS, entries))
         if not entries:
             raise FormatError(f"the model '{model.name}' has no layers.")
-        self.steps = dict(_steps(entries))
         if model.kind == "Sequential":
             entries = _chained(model, entries)
             self.inputs, self.outputs = Use(entries[0].name, 0, 0), Use(entries[-1].name, 0, -1)
         else:
             self.inputs = configs.ports(model.config.get("input_layers"))
             self.outputs = configs.ports(model.config.get("output_layers"))
-            if any(map(_has_keras3_calls, records)):
+            if any(map(configs.has_keras3_calls, model.config["layers"])):
                 self.outputs = _counted_as_calls(self.outputs, entries)
         self.entries = {entry.name: entry for entry in entries}
         if len(self.entries) < len(entries):
@@ -57,7 +66,7 @@ class Network:
         """Keras 2 and TF.js count the calls of a nested model from 1, and Keras 3 from 0."""
         first: dict[str, int] = {}
         for use in self._uses:
-            if use.layer in self.entries and self.entries[use.layer].kind in MODELS:
+            if use.layer in self.entries and self.entries[use.layer].is_model:
                 first[use.layer] = min(first.get(use.layer, 1), use.call)
         return first
 
@@ -120,13 +129,9 @@ def count_calls(model: Entry, depth: int = 0) -> int:
     records = member(model.config, "layers", list, f"the model '{model.name}'")
     require_few_nodes(len(records))
     return sum(
-        max(len(entry.calls), 1) * (count_calls(entry, depth + 1) if entry.kind in MODELS else 1)
+        max(len(entry.calls), 1) * (count_calls(entry, depth + 1) if entry.is_model else 1)
         for entry in map(configs.read_entry, records)
     )
-
-
-def _has_keras3_calls(record: dict[str, Any]) -> bool:
-    return any(isinstance(x, dict) and "args" in x for x in record.get("inbound_nodes") or ())
 
 
 def _counted_as_calls(outputs: Any, entries: Sequence[Entry]) -> Any:
@@ -136,16 +141,6 @@ def _counted_as_calls(outputs: Any, entries: Sequence[Entry]) -> Any:
         outputs,
         lambda use: use._replace(call=max(use.call - 1, 0)) if use.layer in shifted else use,
     )
-
-
-def _steps(entries: Sequence[Entry]) -> Iterator[tuple[str, Step]]:
-    """A .keras file numbers the layers of each class."""
-    counts: Counter[str] = Counter()
-    for index, entry in enumerate(entries):
-        kind = "functional" if entry.kind == "Model" else entry.snake_kind
-        path = f"layers/{kind}_{counts[kind]}" if counts[kind] else f"layers/{kind}"
-        counts[kind] += not entry.is_operation
-        yield entry.name, Step(entry.name, path, index)
 
 
 def _chained(model: Entry, entries: list[Entry]) -> list[Entry]:

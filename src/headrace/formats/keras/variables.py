@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,10 +10,21 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import FormatError, ShapeError
-from headrace.formats.keras.configs import read_entry, training_settings
-from headrace.formats.keras.weights import Address, Slot, Step, Store, label
+from headrace.formats.keras.addresses import (
+    Address,
+    Slot,
+    Step,
+    label,
+    layer_of,
+    places,
+    step_to_part,
+)
+from headrace.formats.keras.origins import settings_without_weight, training_settings
+from headrace.formats.keras.sharing import Sharing
+from headrace.formats.keras.weights import Layout, Store, Stored
 from headrace.formats.limits import Allowance
 from headrace.graph.dtypes import Array, DType, as_dtype, kind_of
+from headrace.graph.names import quoted
 from headrace.graph.types import format_dims
 from headrace.layers.site import state_variable
 from headrace.ops.builder import Builder
@@ -24,20 +35,26 @@ from headrace.ops.tensor import Tensor
 
 
 class Variables:
-    def __init__(self, graph: Builder, store: Store) -> None:
-        self.graph = graph
-        self.store = store
-        self.skipped: list[Address] = []
-        self._made: dict[tuple[Address, str], Tensor] = {}
-        self._slots: dict[Tensor, Slot] = {}
+    def __init__(self, graph: Builder, store: Store, layout: Layout, sharing: Sharing) -> None:
+        self.graph, self._store, self._layout, self._sharing = graph, store, layout, sharing
+        self._made: dict[tuple[Address, str], Tensor] = {}  # by a shared layer's first address
+        self._slots: dict[tuple[Address, str], Slot] = {}
         self._counts: Counter[Address] = Counter()
+        self._stored: dict[tuple[Address, str], Stored] = {}
+
+    def _first(self, address: Address) -> Address:
+        """The address of the same layer or part, where the model first lists it."""
+        for end in range(len(address), 0, -1) if self._sharing.firsts else ():
+            if first := self._sharing.firsts.get(address[:end]):
+                return first + address[end:]
+        return address
 
     def shared(self, address: Address, name: str) -> Tensor | None:
         """What an earlier call of the same layer made."""
-        return self._made.get((address, name))
+        return self._made.get((self._first(address), name))
 
     def add(self, address: Address, name: str, variable: Tensor) -> Tensor:
-        return self._made.setdefault((address, name), variable)
+        return self._made.setdefault((self._first(address), name), variable)
 
     def asked(
         self,
@@ -49,41 +66,57 @@ class Variables:
     ) -> Tensor:
         """A variable of this shape, which `fill` will give its value."""
         address = weights.address
-        slot = Slot(address, name, self._counts[address], learned, learned and weights.trainable)
+        if (slot := self._slots.get((address, name))) is None:
+            trainable = learned and weights.trainable
+            slot = Slot(address, name, self._counts[address], learned, trainable)
+            self._slots[address, name] = slot
+            self._counts[address] += 1
+        if (known := self.shared(address, name)) is not None:
+            return known
         if None in shape:
-            if (stored := self.store.find(slot)) is None:
+            if (stored := self._store.find(slot, self._layout)) is None:
                 raise ShapeError(f"the shape of its weight '{name}' cannot be told.")
             pairs = zip(shape, stored.shape, strict=False)
             shape = [found if size is None else size for size, found in pairs]
         cell = Cell(np.broadcast_to(np.zeros((), dtype), [n or 0 for n in shape]), slot.trainable)
         cell.settings = training_settings(weights.config, name)
-        variable = self._source(address, name, cell)
-        self._slots[variable] = slot
-        self._counts[address] += 1
-        return self.add(address, name, variable)
+        return self._source(address, name, cell)
 
     def custom(self, weights: FileWeights) -> dict[str, Tensor]:
         """All that the file holds for a layer."""
-        self.skipped.append(address := weights.address)
-        found = {}
-        for name, array in self.store.all_of(address).items():
+        self._layout.skipped.add(address := weights.address)
+        found, own = {}, self._store.all_of(address, self._layout)
+        unplaced = settings_without_weight(weights.config, own)
+        for name, stored in own.items():
+            self._stored[address, name], array = stored, stored.array
             if (variable := self.shared(address, name)) is None:
                 trainable = weights.trainable and kind_of(array.dtype) == "f"
                 cell = Cell(frozen(array.astype(as_dtype(array.dtype))), trainable)
-                variable = self.add(address, name, self._source(address, name, cell))
+                cell.settings = training_settings(weights.config, name)
+                if unplaced:
+                    cell.settings["untrainable"] = (
+                        f"The file does not tell which weights {quoted(unplaced)} of the layer "
+                        f"'{label(address)}' belongs to"
+                    )
+                variable = self._source(address, name, cell)
             found[name] = variable
         return found
 
     def _source(self, address: Address, name: str, cell: Cell) -> Tensor:
+        for end in range(1, len(address) + 1):
+            if doubt := self._sharing.doubts.get(address[:end]):
+                cell.settings |= {"untrainable": doubt}
         with self.graph._names.under(""):
-            return self.graph._source(Variable(cell), f"{scope_of(address)}{name}")
+            variable = self.graph._source(Variable(cell), f"{scope_of(address)}{name}")
+        return self.add(address, name, variable)
 
-    def forget_removed(self) -> None:
+    def skip(self, address: Address) -> None:
         """After the nodes of a layer were taken back."""
+        self._layout.skipped.add(address)
         names = self.graph._names.values
         self._made = {key: x for key, x in self._made.items() if names.get(x.name) is x}
-        self._slots = {x: slot for x, slot in self._slots.items() if names.get(x.name) is x}
-        self._counts = Counter(slot.address for slot in self._slots.values())
+        self._slots = {key: x for key, x in self._slots.items() if self.shared(*key) is not None}
+        self._counts = Counter(address for address, _ in self._slots)
 
     def sizes_under(self) -> Counter[Step]:
         """The number of elements in the weights of each of the model's own layers."""
@@ -93,15 +126,50 @@ class Variables:
                 sizes[address[0]] += x.type.static_count or 0
         return sizes
 
-    def trainable(self) -> list[Tensor]:
-        """In the order of Keras's `trainable_variables`."""
-        slots = {x: slot for x, slot in self._slots.items() if slot.trainable}
-        return sorted(slots, key=lambda x: [step.place for step in slots[x].layers])
+    def trainable(self) -> dict[Tensor, str]:
+        """Each with its name in the file, in the order of Keras's `trainable_variables`."""
+        keys = [key for key, slot in self._slots.items() if slot.trainable]
+        keys.sort(key=lambda key: places(key[0]))
+        return {self._variable(key): self._stored[key].name for key in keys}
+
+    def weights_of_twins(self) -> dict[Address, list[Stored]]:
+        """Those of each layer that may be shared. A weight counts for the outermost such layer."""
+        found: defaultdict[Address, list[Stored]] = defaultdict(list)
+        for (address, _), stored in self._stored.items():
+            ends = range(len(layer_of(address)), len(address) + 1)
+            if twins := [address[:end] for end in ends if address[:end] in self._layout.twins]:
+                found[twins[0]].append(stored)
+        return found
 
     def fill(self) -> None:
-        values = self.store.assign(list(self._slots.values()), self.skipped)
-        for variable, slot in self._slots.items():
-            cell_of(variable).replace(_fitted(variable, slot, values.get(slot)))
+        values = self._store.assign(list(self._slots.values()), self._layout)
+        for key, slot in self._slots.items():
+            variable, stored = self._variable(key), values.get(slot)
+            cell = cell_of(variable)
+            cell.replace(_fitted(variable, slot, stored and stored.array))
+            self._stored[key] = values[slot]
+            if slot.trainable and not cell.trainable:  # shared with a frozen model
+                cell.trainable = True
+                cell.settings.pop("role", None)
+            if (
+                self._sharing.firsts
+                and (name := scope_of(slot.address) + slot.name) != variable.name
+            ):
+                self.graph._names.aliases[name] = variable
+
+    def require_one_reader_each(self) -> None:
+        """Names that several layers answer to must not give them all the same weight."""
+        readers: dict[int, tuple[Address, str]] = {}
+        for key in self._slots:
+            other = readers.setdefault(id(self._stored[key].array), key)
+            if self._variable(other) is not self._variable(key):
+                raise FormatError(
+                    f"the weight '{self._stored[key].name}' could be that of '{label(other[0])}' "
+                    f"or of '{label(key[0])}'. Give the layers distinct names, and save it again."
+                )
+
+    def _variable(self, key: tuple[Address, str]) -> Tensor:
+        return self._made[self._first(key[0]), key[1]]
 
 
 def _fitted(variable: Tensor, slot: Slot, array: Array | None) -> Array:
@@ -131,12 +199,12 @@ class FileWeights:
     address: Address
     config: Mapping[str, Any]
     trainable: bool
+    parts_trainable: bool = False  # even if the layer is not, as in Keras 3
 
     def variable(
         self, name: str, shape: Sequence[int | None], dtype: DType, init: Initialiser, learned: bool
     ) -> Tensor:
-        known = self.variables.shared(self.address, name)
-        return self.variables.asked(self, name, shape, dtype, learned) if known is None else known
+        return self.variables.asked(self, name, shape, dtype, learned)
 
     def state(self, index: int, zeros: Array) -> Tensor:
         graph, name = self.variables.graph, f"state_{index}"
@@ -147,12 +215,10 @@ class FileWeights:
             return self.variables.add(self.address, name, state_variable(graph, name, zeros))
 
     def part(self, role: str) -> FileWeights:
-        return replace(self, address=(*self.address, Step(role, self._path_of(role))))
-
-    def _path_of(self, role: str) -> str:
-        """Stacked cells are numbered by class, as layers are."""
-        if not role.startswith("cells/"):
-            return role
-        listed = read_entry(self.config["cell"]).config["cells"][: int(role[6:]) + 1]
-        *before, kind = (read_entry(record).snake_kind for record in listed)
-        return f"cells/{kind}_{before.count(kind)}" if kind in before else f"cells/{kind}"
+        """A cell has its own flag, regularisers and constraints."""
+        step = step_to_part(self.address[-1].entry, role)
+        part = replace(self, address=(*self.address, step))
+        if step.entry is None:
+            return part
+        trainable = not step.entry.is_frozen and (self.trainable or self.parts_trainable)
+        return replace(part, config=step.entry.config, trainable=trainable)

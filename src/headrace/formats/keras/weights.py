@@ -1,103 +1,147 @@
-"""Finds each layer's weights in a file. The three formats go by order, by path and by name."""
+"""Finds each layer's weights in a file: by path in a .keras file, and by name in TF.js."""
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from headrace.errors import FormatError
+from headrace.formats.keras.addresses import Address, Slot, Step, label, layer_of
 from headrace.graph.dtypes import Array
+from headrace.graph.names import quoted
 
 
-class Step(NamedTuple):
-    """One step from a model down to a layer, or from a layer to one of its parts."""
+class Stored(NamedTuple):
+    """A weight, with its name in the file."""
 
     name: str
-    path: str  # in a .keras file
-    place: int | None = None  # a layer's, in its model; None for a part
+    array: Array
 
 
-Address = tuple[Step, ...]
+class Layout(NamedTuple):
+    """The layers of a model, for a store to tell whose each weight is."""
 
+    layers: Sequence[Address]
+    twins: Mapping[Address, Sequence[Address]]  # the others that a layer may be one with
+    skipped: set[Address]  # those that are not built in, and so ask for no weights
+    uncounted: Collection[Address] = ()  # those that take no number in a .keras file
 
-@dataclass(frozen=True, eq=False)
-class Slot:
-    """A weight that a layer has asked for."""
-
-    address: Address
-    name: str
-    number: int  # among those of its address
-    learned: bool
-    trainable: bool
-
-    @property
-    def layers(self) -> Address:
-        return tuple(step for step in self.address if step.place is not None)
+    def path_of(self, address: Address) -> str:
+        """In a .keras file."""
+        path = ""
+        for end, step in enumerate(address):
+            alike = [x[-1] for x in self.uncounted if x[:-1] == address[:end]]
+            before = sum(x.path == step.path and x.number < step.number for x in alike)
+            number = "shared" if step in alike else step.number - before
+            path += f"{step.path}_{number}/" if number else f"{step.path}/"
+        return path
 
 
 class Store(Protocol):
-    def find(self, slot: Slot) -> Array | None:
+    def find(self, slot: Slot, layout: Layout) -> Array | None:
         """The value, if it can be told before all layers have asked for theirs."""
 
-    def all_of(self, address: Address) -> dict[str, Array]:
+    def all_of(self, address: Address, layout: Layout) -> dict[str, Stored]:
         """By name and in order, for a layer that does not ask: a custom one."""
 
-    def assign(self, slots: Sequence[Slot], skipped: Sequence[Address]) -> Mapping[Slot, Array]:
-        """The value of each slot that has one. `skipped` are the layers that asked for none."""
+    def assign(self, slots: Sequence[Slot], layout: Layout) -> Mapping[Slot, Stored]:
+        """The weight of each slot that has one. One that no layer accounts for is an error."""
 
 
 class ByPath:
     """A .keras file: `layers/<class>_<count>/<part>/vars/<number>`."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
+        paths = _without_checkpoint_numbers([key.replace("\\", "/") for key in arrays])
         # Attention's projections are private attributes in some classes and versions.
-        self._arrays = {re.sub(r"/_(\w+_dense/)", r"/\1", key): x for key, x in arrays.items()}
+        paths = [re.sub(r"/_(\w+_dense/)", r"/\1", path) for path in paths]
+        self._stored = dict(zip(paths, itertools.starmap(Stored, arrays.items()), strict=True))
+        self._under: defaultdict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            for slash in re.finditer("/", path):
+                self._under[path[: slash.end()]].append(path)
 
-    def find(self, slot: Slot) -> Array | None:
-        return self._arrays.get(f"{_path(slot.address)}vars/{_number(slot)}")
+    def _path(self, address: Address, layout: Layout) -> str:
+        """A layer that several models share is stored in only the first of them."""
+        path_of = layout.path_of
+        if path_of(address) in self._under:
+            return path_of(address)
+        for end in range(1, len(address) + 1):
+            twins = [x for x in layout.twins.get(address[:end], ()) if path_of(x) in self._under]
+            if twins and path_of(address[:end]) not in self._under:
+                return self._path(_only_twin(address[:end], twins) + address[end:], layout)
+        return path_of(address)
 
-    def all_of(self, address: Address) -> dict[str, Array]:
-        prefix = _path(address)
-        own = {
-            key.removeprefix(prefix): x for key, x in self._arrays.items() if key.startswith(prefix)
-        }
+    def _key(self, slot: Slot, layout: Layout) -> str:
+        """SpectralNormalization stores its layer's kernel once more, before its own vector."""
+        return f"{self._path(slot.address, layout)}vars/{slot.number + (slot.name == 'vector_u')}"
+
+    def find(self, slot: Slot, layout: Layout) -> Array | None:
+        stored = self._stored.get(self._key(slot, layout))
+        return stored and stored.array
+
+    def all_of(self, address: Address, layout: Layout) -> dict[str, Stored]:
+        prefix = self._path(address, layout)
+        own = {key.removeprefix(prefix): self._stored[key] for key in self._under.get(prefix, ())}
         order = sorted(own, key=lambda key: (key.count("/"), key.rpartition("/")[0], len(key), key))
         return {key.replace("vars/", ""): own[key] for key in order}
 
-    def assign(self, slots: Sequence[Slot], skipped: Sequence[Address]) -> Mapping[Slot, Array]:
-        counts = {slot.address: _number(slot) + 1 for slot in slots}
-        for address, count in counts.items():
-            if f"{_path(address)}vars/{count}" in self._arrays and address not in skipped:
-                raise _count_differs(address, count, len(self.all_of(address)))
-        # A layer that several nested models share is stored in only the first of them.
-        found = _found(self, slots)
-        by_name = {_identity(slot): array for slot, array in found.items()}
-        return {slot: by_name[key] for slot in slots if (key := _identity(slot)) in by_name} | found
+    def assign(self, slots: Sequence[Slot], layout: Layout) -> Mapping[Slot, Stored]:
+        keys, path_of = {slot: self._key(slot, layout) for slot in slots}, layout.path_of
+        used = {
+            *keys.values(),
+            *(key[:-1] + "0" for x, key in keys.items() if x.name == "vector_u"),
+        }
+        used.update(key for x in layout.skipped for key in self._under.get(path_of(x), ()))
+        models = {path_of(x) for x in layout.layers if x[-1].entry and x[-1].entry.is_model}
+        left = [key for key in self._under.get("layers/", ()) if key not in used]
+        # What lies beside a model's layers is the state of its optimiser and its metrics.
+        left = [key for key in left if re.split(r"\w*(?:optimizer|metrics)/", key)[0] not in models]
+        require_none_left(self._stored[key] for key in left)
+        return {slot: self._stored[key] for slot, key in keys.items() if key in self._stored}
 
 
-def _number(slot: Slot) -> int:
-    """SpectralNormalization stores its layer's kernel once more, before its own vector."""
-    return slot.number + (slot.name == "vector_u")
+def _only_twin(address: Address, twins: Sequence[Address]) -> Address:
+    if len(twins) > 1:
+        raise FormatError(
+            f"the layer '{label(address)}' is shared with one of {quoted(map(label, twins))}, and "
+            "the file does not tell which. Give the layers distinct names, and save it again."
+        )
+    return twins[0]
 
 
-def _identity(slot: Slot) -> tuple[str, ...]:
-    """The names of a weight, its layer and the parts between, without the models around them."""
-    start = max((i for i, step in enumerate(slot.address) if step.place is not None), default=0)
-    return *(step.name for step in slot.address[start:]), slot.name
+_CHECKPOINT_LAYERS = "_layer_checkpoint_dependencies"
+_MAY_LACK_WEIGHTS = r"sequential|functional|time_distributed|(additive_)?attention|normalization"
 
 
-def _path(address: Address) -> str:
-    return "".join(f"{step.path}/" for step in address)
+def _without_checkpoint_numbers(paths: list[str]) -> list[str]:
+    """Keras 2.12 and 2.13 have another word for "layers", and count each with weights twice."""
+    split = [path.split("/") for path in paths]
+    present = {tuple(parts[:end]) for parts in split for end in range(1, len(parts))}
+
+    def renamed(parts: list[str], at: int) -> str:
+        if parts[at] == _CHECKPOINT_LAYERS:
+            return "layers"
+        numbered = re.fullmatch(r"(.*)_(\d{1,5})", parts[at])
+        if not (numbered and at and parts[at - 1] == _CHECKPOINT_LAYERS):
+            return parts[at]
+        kind, count = numbered[1], int(numbered[2]) // 2
+        if re.fullmatch(_MAY_LACK_WEIGHTS, kind):
+            earlier = (f"{kind}_{n}" if n else kind for n in range(int(numbered[2])))
+            count = int(numbered[2]) - sum((*parts[:at], name) in present for name in earlier)
+        return f"{kind}_{count}"
+
+    return ["/".join(renamed(parts, at) for at in range(len(parts))) for parts in split]
 
 
 class ByName:
     """TF.js: `<layer>/<weight>`, with other names before and between, by who wrote the file."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._arrays = arrays
+        self._stored = {key: Stored(key, array) for key, array in arrays.items()}
         self._under: defaultdict[str, list[str]] = defaultdict(list)
         for key in arrays:
             for component in set(key.split("/")[:-1]):
@@ -105,19 +149,18 @@ class ByName:
 
     def _keys(self, address: Address) -> list[str]:
         """Those of a layer, narrowed by each part and outer model that some of them name."""
-        *outer, own = (step for step in address if step.place is not None)
+        *outer, own = layer = layer_of(address)
         keys = (
-            [key for key in self._arrays if key.startswith(f"{own.name}/")]
+            [key for key in self._stored if f"/{own.name}/" in f"/{key}"]
             if "/" in own.name
             else self._under[own.name]
         )
-        for step in (*address[address.index(own) + 1 :], *reversed(outer)):
+        for step in (*address[len(layer) :], *reversed(outer)):
             keys = [key for key in keys if _names(key, step)] or keys
         return keys
 
-    def find(self, slot: Slot) -> Array | None:
-        spellings = (slot.name, "kernel") if slot.name == "depthwise_kernel" else (slot.name,)
-        keys = [key for key in self._keys(slot.address) if _weight_name(key) in spellings]
+    def _find(self, slot: Slot) -> Stored | None:
+        keys = [key for key in self._keys(slot.address) if stem(key) == stem(slot.name)]
         shortest = [key for key in keys if key.count("/") == min(k.count("/") for k in keys)]
         if len(shortest) > 1 and (cell := re.fullmatch(r"cells/(\d+)", slot.address[-1].name)):
             shortest = shortest[int(cell[1]) :][:1]  # converted files list stacked cells in order
@@ -125,16 +168,28 @@ class ByName:
             raise FormatError(
                 f"the weights {shortest} could all be '{slot.name}' of '{label(slot.address)}'."
             )
-        return self._arrays[shortest[0]] if shortest else None
+        return self._stored[shortest[0]] if shortest else None
 
-    def all_of(self, address: Address) -> dict[str, Array]:
-        return {
-            key.rpartition(f"{address[-1].name}/")[2]: self._arrays[key]
-            for key in self._keys(address)
-        }
+    def find(self, slot: Slot, layout: Layout) -> Array | None:
+        stored = self._find(slot)
+        return stored and stored.array
 
-    def assign(self, slots: Sequence[Slot], skipped: Sequence[Address]) -> Mapping[Slot, Array]:
-        return _found(self, slots)
+    def all_of(self, address: Address, layout: Layout) -> dict[str, Stored]:
+        keys = self._keys(address)
+        return {key.rpartition(f"{address[-1].name}/")[2]: self._stored[key] for key in keys}
+
+    def assign(self, slots: Sequence[Slot], layout: Layout) -> Mapping[Slot, Stored]:
+        found = {slot: stored for slot in slots if (stored := self._find(slot)) is not None}
+        if len(found) == len(slots):  # else the missing one is the better clue
+            used = {stored.name for stored in found.values()}
+            used.update(key for address in layout.skipped for key in self._keys(address))
+            # A custom layer's weights need not bear its name, and so may be any of no other layer.
+            named = {key for slot in slots for key in self._keys(slot.address)}
+            judged = named if layout.skipped else self._stored
+            require_none_left(
+                x for key, x in self._stored.items() if key in judged and key not in used
+            )
+        return found
 
 
 _PART_NAMES = {
@@ -152,69 +207,21 @@ def _names(key: str, step: Step) -> bool:
     return any(re.match(pattern, component) for component in key.split("/")[:-1])
 
 
-def _weight_name(key: str) -> str:
-    return re.sub(r"(_\d+)?(:0)?$", "", key.rpartition("/")[2])
+def stem(name: str) -> str:
+    """A weight's own name, as all versions agree on it."""
+    own = re.sub(r"(_\d+)?(:0)?$", "", name.rpartition("/")[2])
+    return "kernel" if own == "depthwise_kernel" else own
 
 
-def _found(store: Store, slots: Sequence[Slot]) -> dict[Slot, Array]:
-    return {slot: array for slot in slots if (array := store.find(slot)) is not None}
+def is_generator_state(stored: Stored) -> bool:
+    """Random layers of some versions save the state of their generator. Ours draw their own."""
+    is_named_so = stem(stored.name) in ("StateVar", "Variable", "seed_generator_state")
+    return stored.array.dtype.kind in "iu" and (is_named_so or "generator/" in stored.name)
 
 
-class ByOrder:
-    """An .h5 file: one list for each of the model's layers, with the trainable weights first.
-
-    A nested model is one such layer, so its list can be dealt out only once all have asked.
-    """
-
-    def __init__(self, groups: Mapping[str, Sequence[tuple[str, Array]]]) -> None:
-        self._groups = groups
-
-    def find(self, slot: Slot) -> Array | None:
-        listed = list(self.all_of(slot.layers).items())
-        alike = [x for key, x in listed if _weight_name(key) == slot.name]
-        return (
-            alike[0]
-            if len(alike) == 1
-            else listed[slot.number][1]
-            if slot.number < len(listed) and len(slot.address) == 1
-            else None
+def require_none_left(unused: Iterable[Stored]) -> None:
+    if left := [x.name for x in unused if not is_generator_state(x)]:
+        raise FormatError(
+            f"no layer has a use for the weights {quoted(left[:4])}. They are another model's, or "
+            "belong to a class of your own with a built-in's name: give that with custom=."
         )
-
-    def all_of(self, address: Address) -> dict[str, Array]:
-        own = self._own(address)
-        names = [name.rpartition(f"{address[-1].name}/")[2].removesuffix(":0") for name, _ in own]
-        distinct = len(set(names)) == len(names)
-        return {name if distinct else f"{name}_{i}": own[i][1] for i, name in enumerate(names)}
-
-    def _own(self, address: Address) -> Sequence[tuple[str, Array]]:
-        group = self._groups.get(address[0].name, ())
-        inner = [step for step in address[1:] if step.place is not None]
-        return [item for item in group if _names(item[0], inner[-1])] if inner else group
-
-    def assign(self, slots: Sequence[Slot], skipped: Sequence[Address]) -> Mapping[Slot, Array]:
-        # Where a layer has not asked, the order tells nothing of its neighbours, and names must.
-        unsure = {address[0] for address in skipped}
-        lists: defaultdict[Address, list[Slot]] = defaultdict(list)
-        for slot in slots:
-            lists[slot.layers if slot.address[0] in unsure else slot.address[:1]].append(slot)
-        values: dict[Slot, Array] = {}
-        for address, asked in lists.items():
-            stored = self._own(address)
-            if len(stored) != len(asked):
-                raise _count_differs(address, len(asked), len(stored))
-            values.update(zip(sorted(asked, key=_order), (x for _, x in stored), strict=True))
-        return values
-
-
-def _order(slot: Slot) -> tuple[bool, list[int | None], bool]:
-    return not slot.trainable, [step.place for step in slot.layers], not slot.learned
-
-
-def _count_differs(address: Address, expected: int, stored: int) -> FormatError:
-    return FormatError(
-        f"the layer '{label(address)}' has {expected} weights, but the file holds {stored} for it."
-    )
-
-
-def label(address: Address) -> str:
-    return "/".join(step.name for step in address if step.place is not None)

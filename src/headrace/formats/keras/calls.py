@@ -1,0 +1,253 @@
+"""Builds each call of a model's layers into a graph, under the layer's name."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from headrace.errors import Error, FormatError, UnsupportedError
+from headrace.formats.keras import configs, loss_terms, origins
+from headrace.formats.keras.addresses import Address, Step
+from headrace.formats.keras.configs import Call, Entry
+from headrace.formats.keras.custom import call_custom_layer, opaque_layer
+from headrace.formats.keras.lapses import with_lapses
+from headrace.formats.keras.models import Network
+from headrace.formats.keras.variables import FileWeights, Variables
+from headrace.formats.tensorflow.custom import Custom, CustomError
+from headrace.graph.names import quoted
+from headrace.layers.dialect import Dialect
+from headrace.layers.operations import OPERATIONS
+from headrace.layers.recurrent import CELLS
+from headrace.layers.registry import LAYERS, named
+from headrace.layers.site import Site
+from headrace.ops.builder import Builder
+from headrace.ops.creation import shape
+from headrace.ops.operands import is_tensor
+from headrace.ops.tensor import Tensor
+
+MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+_WITH_PROJECTIONS = ("MultiHeadAttention", "GroupQueryAttention", "GroupedQueryAttention")
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where a layer is called: what it takes over from the models and wrappers around it."""
+
+    address: Address = ()
+    trainable: bool = True
+    training: bool | None = None
+    steps: Tensor | None = None
+
+    def at(self, step: Step) -> _Place:
+        return replace(self, address=(*self.address, step))
+
+
+class LayerBuilder:
+    def __init__(
+        self, graph: Builder, variables: Variables, dialect: Dialect, custom: Custom
+    ) -> None:
+        self._graph, self._dialect, self._custom = graph, dialect, custom
+        self.variables = variables
+        self.kinds: Counter[str] = Counter()
+        self.outputs: dict[str, list[Tensor]] = {}  # of the first call of the model's own layers
+        self.added_losses: list[Tensor] = []
+        self._inner_names: dict[str, Tensor | None] = {}
+
+    def model(self, entry: Entry, network: Network, inputs: Sequence[Tensor]) -> Any:
+        """The outputs of the outermost model."""
+        self.outputs.update((x.name, [x]) for x in inputs)
+        return self._run(_Place(trainable=not entry.is_frozen), network, inputs)
+
+    def short_names(self) -> dict[str, Tensor]:
+        """The outputs of nested layers, by those of their names that no other has."""
+        return {name: x for name, x in self._inner_names.items() if x is not None}
+
+    def _run(self, place: _Place, network: Network, inputs: Sequence[Tensor]) -> Any:
+        if network.lost_terms:
+            self.added_losses.append(loss_terms.lost_loss(self._graph))
+        return network.run(inputs, functools.partial(self._named_call, place))
+
+    def _named_call(
+        self, outer: _Place, entry: Entry, step: Step, number: int, call: Call, read: int
+    ) -> Any:
+        """A later call of a shared layer has a number after the layer's name."""
+        graph, own = self._graph, entry.name + (f"#{number}" if number else "")
+        name, place = graph._names.prefix + own, outer.at(step)
+        start, terms = len(graph._nodes), len(self.added_losses)
+        self.kinds[entry.kind] += 1
+        with graph._converting(f"'{name}' ({entry.kind})"):
+            with graph._names.under(f"{name}/"):
+                try:
+                    result = self._call(place, entry, call)
+                except (FormatError, CustomError):
+                    raise
+                except (Error, *MISFITS) as error:
+                    graph._truncate(start)
+                    del self.added_losses[terms:]
+                    self.variables.skip(place.address)
+                    reason = str(error).removeprefix(f"Node {graph._origin}: ")
+                    result = opaque_layer(graph, entry, call, reason, read)
+                outputs = [self._penalized(place, entry, y) for y in configs.leaves(result)]
+            renamed = named(graph, outputs, name)
+        if entry.kind == "AddLoss" and entry.is_built_in:
+            self.added_losses.append(renamed[0])
+        if outer.address:
+            self._inner_names[own] = None if own in self._inner_names else renamed[0]
+        else:
+            self.outputs.setdefault(entry.name, list(renamed))
+        return renamed[0] if len(renamed) == 1 else renamed
+
+    def _penalized(self, place: _Place, entry: Entry, y: Tensor) -> Tensor:
+        if self._dialect.keras3 and entry.kind in _WITH_PROJECTIONS:
+            return y  # it has only handed its regulariser to its projections
+        if self._dialect.multi_backend and entry.kind in ("Bidirectional", "TimeDistributed"):
+            entry = configs.read_entry(entry.config["layer"])  # whose regulariser it takes over
+        return loss_terms.with_activity_penalty(y, entry, self._dialect, place.steps)
+
+    def _call(
+        self,
+        outer: _Place,
+        entry: Entry,
+        call: Call,
+        adjust: Callable[[Tensor], Tensor] | None = None,
+    ) -> Any:
+        dialect, kwargs = self._dialect, dict(call.kwargs)
+        # From Keras 3.0 to 3.15 the mode of the run overrides that of a call.
+        overridden = dialect.keras3 and dialect.version < (3, 16)
+        training = kwargs.pop("training", None)
+        training = outer.training if overridden or training is None else bool(training)
+        # In Keras 3 each variable has its layer's flag. Before, a frozen model hid all within it.
+        trainable = outer.trainable and not entry.is_frozen
+        place = replace(outer, training=training)
+        place = place if dialect.keras3 else replace(place, trainable=trainable)
+        if dialect.keras3 and entry.kind == "TimeDistributed":
+            count = shape(configs.leaves(call.args)[0])[1]
+            place = replace(place, steps=count if outer.steps is None else count * outer.steps)
+        weights = FileWeights(self.variables, place.address, entry.config, trainable)
+        if dialect.keras3:
+            weights = replace(weights, parts_trainable=outer.trainable)
+        dtype = configs.computing_dtype(entry.config)
+        site = Site(self._graph, weights, dialect, dtype, trainable, training, adjust, place.steps)
+        args = _with_masks(site, call.args, mask := kwargs.pop("mask", None))
+
+        supplied = self._custom.get(entry.name, self._custom.get(entry.kind))
+        if supplied is not None:
+            own = self.variables.custom(weights)
+            return call_custom_layer(supplied, site, entry, Call(args, kwargs), own)
+        if entry.is_model:
+            if any(x is not None for x in (*args[1:], *kwargs.values())):
+                raise UnsupportedError("a model is called with more than its inputs")
+            return self._run(place, Network(entry), configs.leaves(args[0]))
+        if entry.is_built_in and entry.kind in ("AddLoss", "AddMetric"):
+            self.variables.skip(place.address)  # a metric's totals
+            return loss_terms.added_loss(*args) if entry.kind == "AddLoss" else args[0]
+        if entry.is_operation or (entry.is_built_in and entry.kind.endswith("OpLambda")):
+            return _operation(entry, args, kwargs)
+        origins.require_built_in(entry, LAYERS, dialect)
+        build = functools.partial(self._built_in, site, place, entry, kwargs=kwargs)
+        if dialect.keras3:
+            return with_lapses(site, entry.kind, build, Call(args, kwargs), mask is not None)
+        return build(args)
+
+    def _built_in(
+        self, site: Site, place: _Place, entry: Entry, args: list[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        layer = LAYERS[entry.kind]
+        given = configs.options_of(entry.config)
+        given |= {key: value for key, value in kwargs.items() if value is not None}
+        options = {layer.renaming.get(key, key): x for key, x in given.items()}
+        options = {key: x for key, x in options.items() if key not in layer.ignoring}
+        _require_known(layer.function, options)
+        for key in options.keys() & {"layer", "backward_layer"}:
+            options[key] = self._wrapped(place, entry, configs.read_entry(entry.config[key]))
+        if "cell" in options:
+            options["cell"] = self._cell(place, configs.read_entry(options["cell"]))
+        return layer(site, *args, **self._with_activations(place, options))
+
+    def _wrapped(self, outer: _Place, wrapper: Entry, entry: Entry) -> Callable[..., Any]:
+        """An inner layer, called as a wrapper calls one of `hr.layers`. Its options can be read."""
+
+        def call(
+            inputs: Any,
+            *,
+            name: str,
+            trainable: bool,
+            training: bool | None,
+            _adjust_kernel: Any = None,
+            **config: Any,
+        ) -> Any:
+            place = replace(outer.at(Step(name, name, None, entry)), training=training)
+            changed = entry._replace(config=entry.config | config)
+            with self._graph.scope(name):
+                result = self._call(place, changed, Call([inputs], {}), _adjust_kernel)
+                # These call the layer in a way that goes round its activity regulariser.
+                skips = self._dialect.keras3 and wrapper.kind == "TimeDistributed"
+                if skips or self._dialect.multi_backend:
+                    return result
+                marked = tuple(self._penalized(place, entry, y) for y in configs.leaves(result))
+                return marked[0] if is_tensor(result) else marked
+
+        own = {key: x for key, x in entry.config.items() if key not in ("name", "trainable")}
+        return functools.partial(call, **own)
+
+    def _cell(self, place: _Place, entry: Entry) -> Any:
+        options = configs.options_of(entry.config)
+        if entry.kind == "StackedRNNCells" and entry.is_built_in and options.keys() == {"cells"}:
+            return [self._cell(place, configs.read_entry(record)) for record in options["cells"]]
+        origins.require_built_in(entry, CELLS, self._dialect)
+        options.pop("implementation", None)
+        _require_known(CELLS[entry.kind], options)
+        return functools.partial(CELLS[entry.kind], **self._with_activations(place, options))
+
+    def _with_activations(self, place: _Place, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Each is a name, a function, or a layer that serves as an activation."""
+
+        def activation(role: str, given: Any) -> Any:
+            if not isinstance(given, dict) or given.get("class_name") == "function":
+                return origins.activation_function(given, self._dialect, self._custom)
+            entry = configs.read_entry(given)
+            inner = place.at(Step(role, role, None, entry))
+            return lambda x: configs.leaves(self._call(inner, entry, Call([x], {})))[0]
+
+        roles = options.keys() & {"activation", "recurrent_activation"}
+        return {**options, **{role: activation(role, options[role]) for role in roles}}
+
+
+def _with_masks(site: Site, args: list[Any], mask: Any) -> list[Any]:
+    """A mask that a call names takes the place of that which came with the input."""
+    if all(item is None for item in configs.leaves(mask)):
+        return args
+    if is_tensor(mask):
+        x, *rest = configs.leaves(args[0])
+        return [[site.masked(x, mask), *rest] if rest else site.masked(x, mask), *args[1:]]
+    return [
+        [site.masked(x, own) for x, own in zip(args[0], mask, strict=False)]
+        + list(args[0][len(mask) :]),
+        *args[1:],
+    ]
+
+
+def _require_known(function: Callable[..., Any], options: Mapping[str, Any]) -> None:
+    parameters = inspect.signature(function).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if not takes_all and (unknown := [key for key in options if key not in parameters]):
+        raise UnsupportedError(f"the option {quoted(unknown)} is not known")
+
+
+def _operation(entry: Entry, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """A layer that stands for one function, which the config only names."""
+    if entry.is_operation:
+        key = f"keras.ops.{entry.kind}"
+        own = {name: x for name, x in entry.config.items() if name != "trainable"}
+        kwargs = configs.decoded(own) | kwargs
+    else:
+        key = str(entry.config.get("function"))
+    if key not in OPERATIONS:
+        raise UnsupportedError(f"the function '{key}' is not known")
+    kwargs.pop("name", None)
+    return OPERATIONS[key](*args, **kwargs)

@@ -1,0 +1,64 @@
+"""What layers add to a fit's loss: penalties on their outputs, and the terms of `add_loss`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace.formats.keras.configs import Entry
+from headrace.formats.keras.origins import penalty_record
+from headrace.graph.dtypes import FLOAT32
+from headrace.graph.types import TensorType
+from headrace.layers.dialect import Dialect
+from headrace.layers.site import penalized
+from headrace.ops import reductions
+from headrace.ops.builder import Builder
+from headrace.ops.creation import shape
+from headrace.ops.foreign import Opaque
+from headrace.ops.joining import concat
+from headrace.ops.overrides import custom_gradient
+from headrace.ops.tensor import Tensor
+from headrace.ops.views import reshape
+
+
+def activity_regularizer(entry: Entry) -> dict[str, Any] | None:
+    if entry.kind == "ActivityRegularization":
+        return {"class": "L1L2", "config": {key: entry.config.get(key, 0) for key in ("l1", "l2")}}
+    given = entry.config.get("activity_regularizer")
+    return penalty_record(given) if given else None
+
+
+def with_activity_penalty(
+    y: Tensor, entry: Entry, dialect: Dialect, steps: Tensor | None
+) -> Tensor:
+    """y with the layer's activity regulariser, unless applying that is the layer's own job.
+
+    Where the batch holds `steps` for each example, their penalties add up.
+    """
+    if entry.kind == "ActivityRegularization" or not (regularizer := activity_regularizer(entry)):
+        return y
+    if steps is None:
+        marked = penalized(y, regularizer, dialect)
+    else:
+        by_example = reshape(y, concat([[-1], steps[None], shape(y)[1:]]))
+        marked = reshape(penalized(by_example, regularizer, dialect), shape(y))
+    masks = y.graph.metadata.masks
+    masks[marked] = masks.get(y)
+    return marked
+
+
+def added_loss(term: Tensor) -> Tensor:
+    """Keras 2 reports the mean of a term that is no scalar, and follows the gradient of its sum."""
+    if term.ndim == 0:
+        return term
+    count = reductions.prod(shape(term)).astype(term.dtype)
+    return reductions.mean(custom_gradient(term, term, lambda dy: dy * count))
+
+
+def lost_loss(graph: Builder) -> Tensor:
+    """Stands for a term that the file does not hold, and fails the fits."""
+    reason = (
+        "a Sequential model does not save which tensors `add_loss` was given; "
+        "rebuild it as a functional model"
+    )
+    (term,) = graph._apply(Opaque("AddLoss", reason, (TensorType(FLOAT32, ()),)), [])
+    return term

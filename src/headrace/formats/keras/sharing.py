@@ -1,0 +1,110 @@
+"""Finds the layers that several nested models or wrappers share. Each config lists them anew."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.formats.keras.addresses import Address, label, places
+from headrace.formats.keras.weights import Stored
+from headrace.layers.dialect import Dialect
+
+
+class Sharing(NamedTuple):
+    firsts: Mapping[Address, Address]
+    """Where a shared layer is first listed, by each of its later addresses."""
+    doubts: Mapping[Address, str]
+    """Why a layer cannot be trained: it is either shared or a copy, and the file does not tell."""
+
+
+def twins_among(layers: Sequence[Address]) -> dict[Address, list[Address]]:
+    """For each layer, the others of the same class, name and config."""
+    namesakes: defaultdict[tuple[str, str], list[Address]] = defaultdict(list)
+    for address in layers:
+        if (entry := address[-1].entry) and entry.kind != "InputLayer" and "name" in entry.config:
+            namesakes[entry.kind, entry.name].append(address)
+    alike: defaultdict[tuple[str, str], list[Address]] = defaultdict(list)
+    for (kind, _), group in namesakes.items():
+        for address in group if len(group) > 1 else ():
+            alike[kind, json.dumps(_without_ids(_config(address)), sort_keys=True)].append(address)
+    groups = (group for group in alike.values() if len(group) > 1)
+    return {x: [other for other in group if other != x] for group in groups for x in group}
+
+
+def uncounted_among(twins: Mapping[Address, Sequence[Address]], dialect: Dialect) -> list[Address]:
+    """From 2.14 until Keras 3, a .keras file gives no number to a layer that it has stored."""
+    if dialect.keras3 or not dialect.since(2, 14):
+        return []
+    marked = (x for x in twins if x[-1].entry and x[-1].entry.is_shared)
+    return [x for x in marked if any(places(twin) < places(x) for twin in twins[x])]
+
+
+def sharing_among(
+    twins: Mapping[Address, Sequence[Address]],
+    weights: Mapping[Address, Sequence[Stored]],
+    dialect: Dialect,
+) -> Sharing:
+    """`weights` are those of each twin that is no model, with those of its parts."""
+    firsts: dict[Address, Address] = {}
+    doubts: dict[Address, str] = {}
+    for later in sorted(weights, key=places):
+        for first in twins[later]:
+            if places(first) >= places(later) or first in firsts or first not in weights:
+                continue
+            shared = _is_one_layer(first, later, weights, dialect)
+            if shared:
+                firsts[later] = first
+                break
+            if shared is None:
+                doubts[first] = doubts[later] = (
+                    f"The file does not tell whether '{label(first)}' and '{label(later)}' are one "
+                    "layer or copies, which train differently. Save the model as .keras"
+                )
+    return Sharing(firsts, doubts)
+
+
+def _is_one_layer(
+    first: Address, later: Address, weights: Mapping[Address, Sequence[Stored]], dialect: Dialect
+) -> bool | None:
+    """An .h5 file stores a shared layer once for each outer layer, just as it stores copies."""
+    own, other = (sorted(weights[x], key=lambda stored: stored.name) for x in (first, later))
+    if [x.name for x in own] != [x.name for x in other]:
+        return False
+    pairs = [(a.array, b.array) for a, b in zip(own, other, strict=True)]
+    if all(a is b for a, b in pairs):
+        return True
+    if not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+        return False
+    if not dialect.keras3 and dialect.since(2, 5):  # these mark what they have listed before
+        return any(step.entry and step.entry.is_shared for step in later)
+    # Equal values show nothing if they are a fresh layer's, or if a whole model was copied.
+    is_fresh = all(a.size == 0 or a.min() == a.max() for a, _ in pairs)
+    is_numbered = re.search(r"_\d+$", str(_config(first)["name"]))
+    return None if (is_fresh and not is_numbered) or _are_in_copies(first, later) else True
+
+
+def _are_in_copies(first: Address, later: Address) -> bool:
+    """Whether the models that hold two layers have other names, but the same several layers."""
+
+    def names(model: Address) -> list[str]:
+        records = _config(model).get("layers", ()) if model else ()
+        return [x["config"].get("name") for x in records if x.get("class_name") != "InputLayer"]
+
+    own = names(first[:-1])
+    return len(own) > 1 and own == names(later[:-1]) and first[-2].name != later[-2].name
+
+
+def _config(address: Address) -> Mapping[str, Any]:
+    entry = address[-1].entry
+    return entry.config if entry else {}
+
+
+def _without_ids(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_ids(x) for key, x in value.items() if key != "shared_object_id"}
+    return list(map(_without_ids, value)) if isinstance(value, list) else value
