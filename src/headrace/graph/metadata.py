@@ -128,6 +128,8 @@ class Metadata(Generic[V, S]):
     losses: dict[V, LossParts[V]] = field(default_factory=dict)
     judgements: dict[V, Judgement[V]] = field(default_factory=dict)
     """By loss. They are apart from `losses`, since an edit may remove what only they read."""
+    added_losses: dict[V, str] = field(default_factory=dict)
+    """The name of each term that a model adds to any loss, as with Keras's `add_loss`."""
     bounds: dict[V, Bounds] = field(default_factory=dict)
     """The range that a loss's labels must lie in."""
     vocabularies: dict[V, str] = field(default_factory=dict)
@@ -149,6 +151,11 @@ class Metadata(Generic[V, S]):
         """The tables themselves, by the names of their fields."""
         members = ((x.name, getattr(self, x.name)) for x in fields(self))
         return {name: member for name, member in members if isinstance(member, dict)}
+
+    def with_added_losses(self, losses: Mapping[str, V]) -> dict[str, V]:
+        """The losses, and the terms that the model adds to any loss."""
+        added = {name: x for x, name in self.added_losses.items() if x not in losses.values()}
+        return {**losses, **added}
 
     def discard(self, tensors: Iterable[V]) -> None:
         """Drops the entries of tensors that were taken back."""

@@ -107,7 +107,7 @@ def _listed(metrics: Measures) -> list[Any]:
 def _losses(graph: Graph) -> Mapping[str, Tensor]:
     if not graph.losses:
         build_file_losses(graph)
-    return graph.losses
+    return graph.metadata.with_added_losses(graph.losses)
 
 
 class Tally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from headrace.autodiff.activity import Activity
 from headrace.autodiff.tape import Tape
-from headrace.errors import GraphError, quoted
+from headrace.errors import GraphError, UnsupportedError, quoted
 from headrace.graph.dtypes import kind_of
 from headrace.ops import reductions
 from headrace.ops.effects import cell_of
@@ -54,6 +54,10 @@ def objective_of(
     with tape.extending():
         renewed, terms = renewed_values(nodes, tape), activity_penalties(nodes, tape)
     for x in trained:
+        if reason := cell_of(x).settings.get("untrainable"):
+            raise UnsupportedError(
+                f"'{x.name}' cannot be trained. {reason}, or leave it out with variables=."
+            )
         terms += weight_penalties(x, l1, l2)
     for x in used:
         terms += frozen_penalties(x)

@@ -92,7 +92,7 @@ class Trainer:
 
 
 def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:
-    """By name: those given, or else those that the graph marks."""
+    """By name: those given, or else those that the graph marks, and then the model's own terms."""
     if given is None:
         if not graph._losses:
             build_file_losses(graph)
@@ -102,6 +102,7 @@ def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:
     else:
         keys = listed(given)
         losses = {x.name: x for x in (graph._find(key, graph._losses) for key in keys)}
+    losses = graph.metadata.with_added_losses(losses)
     if not losses:
         raise GraphError(
             "There is no loss to fit: the graph marks none, and its file named none. "

@@ -42,6 +42,7 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
         "states": lambda entry: checked(entry, str),
         "losses": of_tensors(metadata.LossParts),
         "judgements": of_tensors(metadata.Judgement),
+        "added_losses": lambda entry: checked(entry, str),
         "bounds": lambda x: metadata.Bounds(member(x, "low", int), member(x, "high", int)),
         "vocabularies": lambda entry: checked(entry, str),
         "mappers": of_tensors(metadata.Mapper),

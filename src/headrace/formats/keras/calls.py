@@ -92,7 +92,7 @@ class LayerBuilder:
                     self.variables.skip(place.address)
                     reason = str(error).removeprefix(f"Node {graph._origin}: ")
                     result = opaque_layer(graph, entry, call, reason, read)
-                outputs = [self._penalized(place, entry, y) for y in configs.leaves(result)]
+                outputs = self._penalized(place, entry, result)
             renamed = named(graph, outputs, name)
         if entry.kind == "AddLoss" and entry.is_built_in:
             self.added_losses.append(renamed[0])
@@ -102,12 +102,13 @@ class LayerBuilder:
             self.outputs.setdefault(entry.name, list(renamed))
         return renamed[0] if len(renamed) == 1 else renamed
 
-    def _penalized(self, place: _Place, entry: Entry, y: Tensor) -> Tensor:
+    def _penalized(self, place: _Place, entry: Entry, result: Any) -> list[Tensor]:
+        outputs = configs.leaves(result)
         if self._dialect.keras3 and entry.kind in _WITH_PROJECTIONS:
-            return y  # it has only handed its regulariser to its projections
+            return outputs  # it has only handed its regulariser to its projections
         if self._dialect.multi_backend and entry.kind in ("Bidirectional", "TimeDistributed"):
             entry = configs.read_entry(entry.config["layer"])  # whose regulariser it takes over
-        return loss_terms.with_activity_penalty(y, entry, self._dialect, place.steps)
+        return loss_terms.with_penalty(outputs, entry, self._dialect, place.steps)
 
     def _call(
         self,
@@ -189,7 +190,7 @@ class LayerBuilder:
                 skips = self._dialect.keras3 and wrapper.kind == "TimeDistributed"
                 if skips or self._dialect.multi_backend:
                     return result
-                marked = tuple(self._penalized(place, entry, y) for y in configs.leaves(result))
+                marked = tuple(self._penalized(place, entry, result))
                 return marked[0] if is_tensor(result) else marked
 
         own = {key: x for key, x in entry.config.items() if key not in ("name", "trainable")}

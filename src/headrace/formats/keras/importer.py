@@ -6,16 +6,16 @@ from typing import Any
 
 from headrace.errors import Error, FormatError
 from headrace.formats.keras import configs
-from headrace.formats.keras.addresses import addresses_under
+from headrace.formats.keras.addresses import Address, addresses_under
 from headrace.formats.keras.calls import MISFITS, LayerBuilder
 from headrace.formats.keras.compiled import setup_of
 from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.files import Model
 from headrace.formats.keras.loss_terms import activity_regularizer
 from headrace.formats.keras.models import Network, count_calls
-from headrace.formats.keras.sharing import Sharing, sharing_among, twins_among, uncounted_among
+from headrace.formats.keras.sharing import Sharing, sharing_among, twins_among
 from headrace.formats.keras.variables import Variables
-from headrace.formats.keras.weights import Layout
+from headrace.formats.keras.weights import ByPath, Layout
 from headrace.formats.limits import require_few_nodes
 from headrace.formats.provenance import LayerRow, Provenance
 from headrace.formats.tensorflow.custom import Custom
@@ -44,24 +44,29 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     require_few_nodes(count_calls(entry))
     network, addresses = Network(entry), list(addresses_under(entry))
     twins, sharing = twins_among(addresses), Sharing({}, {})
+    uncounted: list[Address] = []
+    store, dialect = model.weights, model.dialect
+    if isinstance(store, ByPath) and not dialect.keras3 and dialect.since(2, 14):
+        uncounted = store.uncounted(Layout(addresses, twins, set()))
 
     def built(graph: Builder, sharing: Sharing) -> tuple[LayerBuilder, Any]:
-        layout = Layout(addresses, twins, set(), uncounted_among(twins, model.dialect))
-        variables = Variables(graph, model.weights, layout, sharing)
-        layers = LayerBuilder(graph, variables, model.dialect, custom)
+        layout = Layout(addresses, twins, set(), uncounted)
+        variables = Variables(graph, store, layout, sharing)
+        layers = LayerBuilder(graph, variables, dialect, custom)
         outputs = layers.model(entry, network, _placeholders(graph, network))
         variables.fill()
         return layers, outputs
 
     if twins:  # whether they are one layer shows only in the weights that they ask for
         trial, _ = built(graph._blank(), sharing)
-        sharing = sharing_among(twins, trial.variables.weights_of_twins(), model.dialect)
+        sharing = sharing_among(twins, trial.variables.weights_of_twins(), dialect)
     layers, outputs = built(graph, sharing)
     layers.variables.require_one_reader_each()
     graph.inputs = _by_key(configs.mapped(network.inputs, lambda use: graph[use.layer]))
     graph.outputs = _by_key(outputs)
     trainable = layers.variables.trainable()
     graph.metadata.setup = setup_of(graph, model, configs.leaves(outputs), trainable)
+    graph.metadata.added_losses = {x: x.name for x in layers.added_losses}
     graph._names.aliases = layers.short_names() | graph._names.aliases
     return Provenance(model.format, layers.kinds, _rows(network, layers))
 

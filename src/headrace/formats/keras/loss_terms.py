@@ -17,7 +17,7 @@ from headrace.ops.foreign import Opaque
 from headrace.ops.joining import concat
 from headrace.ops.overrides import custom_gradient
 from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.ops.views import identity, reshape
 
 
 def activity_regularizer(entry: Entry) -> dict[str, Any] | None:
@@ -27,23 +27,29 @@ def activity_regularizer(entry: Entry) -> dict[str, Any] | None:
     return penalty_record(given) if given else None
 
 
-def with_activity_penalty(
-    y: Tensor, entry: Entry, dialect: Dialect, steps: Tensor | None
-) -> Tensor:
-    """y with the layer's activity regulariser, unless applying that is the layer's own job.
+def with_penalty(
+    outputs: list[Tensor], entry: Entry, dialect: Dialect, steps: Tensor | None
+) -> list[Tensor]:
+    """A layer's outputs with its activity regulariser, unless applying that is its own job.
 
     Where the batch holds `steps` for each example, their penalties add up.
     """
     if entry.kind == "ActivityRegularization" or not (regularizer := activity_regularizer(entry)):
-        return y
-    if steps is None:
-        marked = penalized(y, regularizer, dialect)
-    else:
+        return outputs
+
+    def marked(y: Tensor) -> Tensor:
+        if steps is None:
+            return penalized(y, regularizer, dialect)
         by_example = reshape(y, concat([[-1], steps[None], shape(y)[1:]]))
-        marked = reshape(penalized(by_example, regularizer, dialect), shape(y))
-    masks = y.graph.metadata.masks
-    masks[marked] = masks.get(y)
-    return marked
+        return reshape(penalized(by_example, regularizer, dialect), shape(y))
+
+    graph, results = outputs[0].graph, list(map(marked, outputs))
+    if len(results) > 1:  # a state that no layer reads is penalised too
+        with graph.control_dependencies(results):
+            results = list(map(identity, results))
+    masks = graph.metadata.masks
+    masks.update((new, masks.get(y)) for new, y in zip(results, outputs, strict=True))
+    return results
 
 
 def added_loss(term: Tensor) -> Tensor:

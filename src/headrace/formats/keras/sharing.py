@@ -36,14 +36,6 @@ def twins_among(layers: Sequence[Address]) -> dict[Address, list[Address]]:
     return {x: [other for other in group if other != x] for group in groups for x in group}
 
 
-def uncounted_among(twins: Mapping[Address, Sequence[Address]], dialect: Dialect) -> list[Address]:
-    """From 2.14 until Keras 3, a .keras file gives no number to a layer that it has stored."""
-    if dialect.keras3 or not dialect.since(2, 14):
-        return []
-    marked = (x for x in twins if x[-1].entry and x[-1].entry.is_shared)
-    return [x for x in marked if any(places(twin) < places(x) for twin in twins[x])]
-
-
 def sharing_among(
     twins: Mapping[Address, Sequence[Address]],
     weights: Mapping[Address, Sequence[Stored]],

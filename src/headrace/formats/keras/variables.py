@@ -96,7 +96,7 @@ class Variables:
                 if unplaced:
                     cell.settings["untrainable"] = (
                         f"The file does not tell which weights {quoted(unplaced)} of the layer "
-                        f"'{label(address)}' belongs to"
+                        f"'{label(address)}' is for. Rebuild it of built-in layers"
                     )
                 variable = self._source(address, name, cell)
             found[name] = variable

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from headrace.errors import FormatError
-from headrace.formats.keras.addresses import Address, Slot, Step, label, layer_of
+from headrace.formats.keras.addresses import Address, Slot, Step, label, layer_of, places
 from headrace.graph.dtypes import Array
 from headrace.graph.names import quoted
 
@@ -63,6 +63,23 @@ class ByPath:
         for path in paths:
             for slash in re.finditer("/", path):
                 self._under[path[: slash.end()]].append(path)
+
+    def uncounted(self, layout: Layout) -> list[Address]:
+        """The layers that take no number: from 2.14 until Keras 3, those that are stored already.
+
+        An archive marks them. With JSON, the last number of their class is missing from the file.
+        """
+        found: list[Address] = []
+        twins = layout.twins
+        later = [x for x in layout.layers if any(places(y) < places(x) for y in twins.get(x, ()))]
+        if marked := [x for x in later if x[-1].entry and x[-1].entry.is_shared]:
+            return marked
+        for x in later:
+            *_, last = (y for y in layout.layers if y[:-1] == x[:-1] and y[-1].path == x[-1].path)
+            so_far = layout._replace(uncounted=[y for y in found if y[:-1] != x[:-1]])
+            if so_far.path_of(last) not in self._under:
+                found.append(x)
+        return found
 
     def _path(self, address: Address, layout: Layout) -> str:
         """A layer that several models share is stored in only the first of them."""
