@@ -18,9 +18,10 @@ import os
 import shutil
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-from compiling import compile_model, draw_labels, draw_sample_weights
+from compiling import OPTIMIZERS, compile_model, draw_labels, draw_sample_weights
 from draw import Draw
 from models import Architect, draw_inputs, packed
 
@@ -43,7 +44,29 @@ class Keras:
         self.version = self.module.__version__
         self.name = f"{package}-{self.version}"
         self.has_sessions = self.tf.__version__.startswith("1.")
+        if self.has_sessions:
+            for name in OPTIMIZERS.keys() & vars(self.module.optimizers).keys():
+                self._order_updates(getattr(self.module.optimizers, name))
+        else:  # clear_session would drop the kernels, which the next model needs again
+            context = importlib.import_module("tensorflow.python.eager.context")
+            context.Context.clear_kernel_cache = lambda self: None
         gc.freeze()  # or each collection walks all of TensorFlow
+
+    def _order_updates(self, optimizer):
+        """Makes a step compute all new values before it assigns any.
+
+        Keras 2.2 and 2.3 leave that order to the session, so a gradient may read a kernel that has
+        already moved, and Adam a count of steps that has already grown.
+        """
+        backend, tf, get_updates = self.module.backend, self.tf, optimizer.get_updates
+        deferred = {"update": lambda x, new: (x, new), "update_add": lambda x, more: (x, x + more)}
+
+        def ordered(self, loss, params):
+            with mock.patch.multiple(backend, **deferred):
+                variables, values = zip(*get_updates(self, loss, params))
+            return list(map(tf.assign, variables, tf.tuple(values, control_inputs=[loss])))
+
+        optimizer.get_updates = ordered
 
     def clear(self):
         self.module.backend.clear_session()
@@ -106,7 +129,8 @@ def formats_of(draw, seed):
     if draw.version >= (3, 5) and seed % 10 == 9:
         formats["model.unzipped"] = lambda model, path: model.save(str(path), zipped=False)
     by_path = draw.is_keras3 or (draw.is_tf_keras and seed % 2)
-    formats["apart"] = save_apart("model.weights.h5" if by_path else "model.h5")
+    if seed % 3 == 0:
+        formats["apart"] = save_apart("model.weights.h5" if by_path else "model.h5")
     # After the archive, since Keras 3.0 forgets the optimiser's config when it writes this.
     formats["model.h5"] = save_whole
     if not draw.is_multi_backend and seed % SAVED_MODEL_EVERY == SAVED_MODEL_EVERY - 1:
