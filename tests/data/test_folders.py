@@ -105,3 +105,22 @@ def test_bad_folders_are_named(tmp_path, save):
     save("loose.png")
     with pytest.raises(hr.DataError, match=r"'loose\.png' lies in none"):
         hr.data.images(tmp_path)
+
+
+def test_floats_get_the_range_that_the_model_tells_or_that_is_given(tmp_path):
+    Image.fromarray(np.uint8([[0, 51]])).save(tmp_path / "a.png")
+
+    def seen(data, before):
+        g = hr.Graph()
+        x = g.placeholder("x", "float32", [None, 1, 2, 1])
+        hr.nn.conv(before(x), np.ones((1, 1, 1, 1), np.float32))
+        return hr.predict(g, data, x, backend="numpy").ravel().tolist()
+
+    assert seen(tmp_path, lambda x: x / 255) == [0, 51]
+    assert seen(tmp_path, lambda x: 2 * x - 1) == pytest.approx([0, 0.2])
+    with pytest.raises(
+        hr.DataError, match=r"as in hr\.data\.images\(\.\.\., pixel_range='0\.\.1'\)"
+    ):
+        seen(tmp_path, hr.identity)
+    given = hr.data.images(tmp_path, pixel_range="-1..1")
+    assert seen(given, hr.identity) == pytest.approx([-1, -0.6])

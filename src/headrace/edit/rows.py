@@ -1,4 +1,4 @@
-"""Shows from the types that a graph treats each row of a batch by itself."""
+"""Shows from the types that a graph treats each row of a batch by itself, or that it does not."""
 
 from __future__ import annotations
 
@@ -7,17 +7,18 @@ from dataclasses import dataclass
 
 from headrace.errors import GraphError
 from headrace.graph import sizes
+from headrace.graph.dtypes import BOOL
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.ops.bits import Bitcast
 from headrace.ops.codecs import EncodeBase64, EncodeImage
 from headrace.ops.control_ops import Cond, Loop, Parameter
-from headrace.ops.creation import ShapeOf
+from headrace.ops.creation import Iota, ShapeOf
 from headrace.ops.cumulative import Cumulative
 from headrace.ops.effects import Assert
 from headrace.ops.elementwise import Elementwise
 from headrace.ops.fourier import Transform
-from headrace.ops.gathering import Gather, GatherNd
+from headrace.ops.gathering import Gather, GatherNd, Scatter
 from headrace.ops.joining import Concat, Stack
 from headrace.ops.layout import BroadcastTo, Pad, SwapLast, Tile, Transpose
 from headrace.ops.linalg_ops import MatrixOp
@@ -27,7 +28,8 @@ from headrace.ops.products import MatMul
 from headrace.ops.random_ops import RandomBits
 from headrace.ops.reductions import ArgExtreme, Reduce, Softmax
 from headrace.ops.resizing import Resize
-from headrace.ops.selection import TopK
+from headrace.ops.scattering import ScatterNd
+from headrace.ops.selection import TopK, Unique
 from headrace.ops.slicing import Slice, Split, Unstack
 from headrace.ops.sorting import SearchSorted
 from headrace.ops.tables import Lookup
@@ -49,6 +51,11 @@ _TOLD_BY_TYPES = (
 # These work on so many last axes of their first input. Those before are a batch.
 _LAST_AXES: dict[type[Op], int] = {Softmax: 1, TopK: 1, Transform: 1, EncodeImage: 3}
 _SIZED_BY_THE_BATCH = (BroadcastTo, ByInput, ListGather, NewList, RandomBits, Reshape, Slice, Tile)
+# If one of these cannot be shown to keep rows apart, then it does combine or reorder them.
+_WELL_KNOWN = (
+    *(ArgExtreme, Gather, MatMul, MatrixOp, Reduce, SearchSorted, Slice),
+    *(Conv, DepthwiseConv, Pool, Resize, Unique, *_LAST_AXES),
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +92,27 @@ def require_separate_rows(live: Liveness, batch: Batch) -> None:
                 f"Cannot free the batch size: node {node.label} {problem}. Take the part before "
                 "that node with hr.edit.extract, or put another in its place with hr.edit.replace."
             )
+
+
+def mixes_rows(node: Node, batch: Batch) -> bool:
+    """Whether a row's result is known to depend on other rows, on its place or on their number."""
+    op = node.op
+    if isinstance(op, Iota):
+        return batch.is_laid_out_in(node.outputs[0])
+    if isinstance(op, Elementwise) and any(batch.is_in(x.type.contents) for x in node.inputs):
+        return node.outputs[0].dtype != BOOL and not _takes_as_size(node, 0)
+    if isinstance(op, Cumulative) and batch.axis_of(node.inputs[0]) is not None:
+        return not _keeps_rows_apart(node, batch)
+    if not any(map(batch.is_laid_out_in, node.inputs)):
+        return False
+    if isinstance(op, Scatter | ScatterNd):  # as sums up the rows of each segment
+        return batch.axis_of(node.outputs[0]) is None
+    if any(y.type.dims is None for y in node.outputs):
+        return False
+    holds_rows = all(batch.axis_of(y) is not None for y in node.outputs)
+    if isinstance(op, Elementwise):  # unless it pairs each row with each
+        return sum(batch.is_in([size]) for size in _dims(node.outputs[0])) > 1
+    return isinstance(op, _WELL_KNOWN) and not (holds_rows and _keeps_rows_apart(node, batch))
 
 
 def _problem(node: Node, live: Liveness, batch: Batch) -> str | None:

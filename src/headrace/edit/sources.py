@@ -5,8 +5,9 @@ from __future__ import annotations
 from numpy.typing import ArrayLike
 
 from headrace.edit.pruning import keep_only
-from headrace.edit.selecting import Selection, selected, weights
+from headrace.edit.selecting import Selection, selected
 from headrace.edit.transaction import editing
+from headrace.edit.weights import weights_and_fixtures
 from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import INEXACT, Array, kind_of
 from headrace.graph.op import Op
@@ -64,12 +65,15 @@ def _remove_assignments(graph: Builder, variables: dict[Cell, Tensor]) -> None:
 def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
     """Makes weights trainable, and gives those by name: constants, and those of frozen layers.
 
-    By default these are all weights: not shapes, scalars or moving statistics. In `which`, a glob
-    pattern or a scope chooses among the weights, and a tensor or its name any constant.
+    By default these are kernels, tables, biases and the scales of norms: not shapes, scalars,
+    moving statistics, anchors or fixed filter banks. In `which`, a glob pattern or a scope chooses
+    among the weights, and a tensor or its name any constant.
     """
     variables = list(graph.variables.values())
     locked = {x for x in variables if cell_of(x).settings.get("role") == "frozen"}
-    chosen = selected(graph, which, weights(graph) + variables, "weight")
+    weights, fixtures = weights_and_fixtures(graph)
+    candidates = dict.fromkeys([*weights, *(x for x in variables if x not in fixtures)])
+    chosen = selected(graph, which, list(candidates), "weight")
     changed = [x for x in chosen if x in locked or isinstance(x.producer.op, Constant)]
     with editing(graph):
         for x in changed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from headrace.data.source import Column, Form, Source, listed, name_of
 from headrace.errors import FeedError
@@ -15,6 +16,7 @@ from headrace.ops.tensor import Tensor
 from headrace.ops.views import Default
 from headrace.planning.cut import live_part
 from headrace.planning.request import Request
+from headrace.train.transfer.ranges import own_range
 
 Feeding = dict[Column, Tensor]
 
@@ -90,7 +92,10 @@ def forms_of(fed: Feeding) -> dict[Column, Form]:
     """Only the inputs that `hr.prep` made have a value that stands for a missing cell."""
     ops = {x: op for x in fed.values() if isinstance(op := x.producer.op, ColumnOp)}
     rules = {x: (op.missing, op.gaps) for x, op in ops.items()}
-    return {column: Form(x.dtype, x.shape, *rules.get(x, ())) for column, x in fed.items()}
+    forms = {column: Form(x.dtype, x.shape, *rules.get(x, ())) for column, x in fed.items()}
+    if "image" in fed:
+        forms["image"] = forms["image"]._replace(own_range=partial(own_range, fed["image"]))
+    return forms
 
 
 def input_named(graph: Graph, column: Column) -> Tensor | None:

@@ -38,7 +38,7 @@ class SpreadPass(Pass):
             self.graph,
             {name_of(column): x.name for column, x in fed.items()},
             [x.name for x in wanted],
-            {name_of(column): form for column, form in forms.items()},
+            {name_of(column): form._replace(own_range=None) for column, form in forms.items()},
             size,
             self.backend,
         )

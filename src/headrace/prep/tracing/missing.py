@@ -1,15 +1,16 @@
 """Follows missing strings, integers and booleans through a graph, as NaN does for floats.
 
 Such a tensor gets a mask. A missing number stays missing through elementwise ops and moves, and
-becomes NaN in a float. Any other use fails the run, since a stand-in would give a wrong number.
-A missing string reads as the empty one. Neither is a key of any table, or reaches an analyzer.
+becomes NaN in a float, as NaN becomes missing in an integer. Any other use fails the run, since a
+stand-in would give a wrong number. A missing string reads as the empty one. Neither is a key of any
+table, or reaches an analyzer.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,12 @@ from headrace.errors import quoted
 from headrace.graph.dtypes import BOOL, INEXACT, INT64, STRING, kind_of
 from headrace.graph.metadata import NullMask
 from headrace.graph.op import Op
+from headrace.graph.traversal import dependencies, reachable
 from headrace.ops import creation, functions, maths
 from headrace.ops.builder import Builder
 from headrace.ops.columns import MISSING_TEXT, Column
 from headrace.ops.effects import Assert
-from headrace.ops.elementwise import Elementwise, Where
+from headrace.ops.elementwise import Cast, Elementwise, Where
 from headrace.ops.layout import broadcast_to
 from headrace.ops.moves import Move
 from headrace.ops.operands import apply, as_tensor
@@ -70,6 +72,10 @@ class _Follower:
                 body.results = tuple(map(self._present, body.results))
         if isinstance(op, Column):
             self._start_at(op, node.outputs[0])
+        elif (
+            isinstance(op, Cast) and kind_of(inputs[0].dtype) == "f" and kind_of(op.dtype) in "biu"
+        ):
+            self._start_at_cast(node)
         elif not any(x in self._gaps for x in inputs) or isinstance(op, creation.ShapeOf):
             return
         elif op is functions.EQUAL and inputs[0] is inputs[1]:  # as NaN, it differs from itself
@@ -105,6 +111,13 @@ class _Follower:
             for value in op.gap_values:
                 mask = mask | maths.equal(x, value)
             self._gaps[x] = _Gaps(mask, _blanked(mask, x), frozenset([op.column]))
+
+    def _start_at_cast(self, node: Node) -> None:
+        (x,), (y,) = node.inputs, node.outputs
+        if columns := _columns_before(node):
+            mask = maths.isnan(x)
+            node.connect((_blanked(mask, x),))
+            self._gaps[y] = _Gaps(mask, y, columns)
 
     def _analysis(self, node: Node, op: Analysis) -> None:
         vectors = [x for x in node.inputs if x in self._gaps and x.ndim == 1]
@@ -201,6 +214,16 @@ def _keeps_gaps(node: Node) -> bool:
     if isinstance(node.op, PerString):
         return node.outputs[0].dtype == STRING or isinstance(node.op, ToNumber)
     return isinstance(node.op, Elementwise | FromNumber) and node.inputs[0].dtype != STRING
+
+
+def _columns_before(node: Node) -> frozenset[str]:
+    """Those whose missing cells can reach it."""
+
+    def sources(node: Node) -> Iterable[Node]:
+        return () if isinstance(node.op, Analysis | creation.ShapeOf) else dependencies(node)
+
+    found = reachable([node], sources)
+    return frozenset(other.op.column for other in found if isinstance(other.op, Column))
 
 
 def _is_column(x: Tensor) -> bool:

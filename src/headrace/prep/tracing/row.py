@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from headrace.edit.pruning import prune
 from headrace.errors import DataError, GraphError
+from headrace.graph import sizes
 from headrace.graph.dtypes import INT64, DType, kind_of
 from headrace.graph.types import TensorType
 from headrace.model import Graph
@@ -22,6 +23,7 @@ from headrace.prep.engine.sources import Kind, Rows
 from headrace.prep.functions.structures import Feature
 from headrace.prep.functions.vocabularies import vocabulary_tensors
 from headrace.prep.tracing.missing import follow_missing
+from headrace.prep.tracing.mixing import require_own_rows
 
 Function: TypeAlias = Callable[[Mapping[str, Any]], Mapping[str, Any]]
 
@@ -102,6 +104,7 @@ def traced(function: Function, rows: Rows) -> Graph:
             for key, x in _tensors(graph, name, feature).items()
         }
     prune(graph, keep=vocabulary_tensors(graph).values())
+    require_own_rows(graph, graph._named_sizes.get("rows", sizes.unknown("rows")))
     follow_missing(graph)
     return graph
 

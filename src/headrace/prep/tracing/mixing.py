@@ -1,0 +1,121 @@
+"""Refuses features that depend on the other rows of their batch.
+
+Such a feature changes with the size of the chunks, and is another thing for a record that is served
+alone. Ragged and sparse features count and cut across rows on purpose, to keep their own layout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from headrace.edit.rows import Batch, mixes_rows
+from headrace.errors import GraphError
+from headrace.graph import sizes
+from headrace.graph.dtypes import INTEGERS, kind_of
+from headrace.graph.traversal import reachable
+from headrace.ops.builder import Builder
+from headrace.ops.control_ops import Loop
+from headrace.ops.creation import Iota, ShapeOf
+from headrace.ops.cumulative import Cumulative
+from headrace.ops.elementwise import Elementwise
+from headrace.ops.gathering import Gather, GatherNd, Scatter
+from headrace.ops.joining import Concat
+from headrace.ops.moves import Move
+from headrace.ops.partitions import RowIds
+from headrace.ops.reductions import ArgExtreme, Reduce, Softmax
+from headrace.ops.scattering import ScatterNd
+from headrace.ops.selection import TopK, Unique
+from headrace.ops.slicing import Slice
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import View
+from headrace.prep.summaries.analyzer import Analysis
+
+_REDUCTIONS = (Reduce, ArgExtreme, Softmax)
+_ANALYZERS = {
+    "max": "hr.prep.max(x)",
+    "min": "hr.prep.min(x)",
+    "sum": "hr.prep.sum(x)",
+    "top_k": "hr.prep.quantiles(x, n) or hr.prep.bucketize(x, n)",
+    "unique": "hr.prep.vocabulary(x)",
+}
+
+
+def require_own_rows(graph: Builder, rows: sizes.Size) -> None:
+    """Of a graph that still has its analyzers. `rows` is the size of its columns' first axis."""
+    mixers = _Mixers(graph, Batch(rows))
+    for name, output in graph.outputs.items():
+        for node in mixers.before([output]):
+            raise _refusal(f"The feature '{name}'", node, mixers.batch)
+    for analysis in (node for node in graph.nodes if isinstance(node.op, Analysis)):
+        # An analyzer minds no order, and may take what is reduced already.
+        for node in mixers.before(x for x in analysis.inputs if x.type.static_count is None):
+            if not isinstance(node.op, Move | TopK):
+                raise _refusal(f"What the analyzer '{analysis.name}' reads", node, mixers.batch)
+
+
+class _Mixers:
+    def __init__(self, graph: Builder, batch: Batch) -> None:
+        self.batch = batch
+        ids = (node for node in graph.nodes if isinstance(node.op, RowIds))
+        self._row_ids = set(reachable(ids, _rearrangers))
+        self._found = {node for node in graph.nodes if self._mixes(node)}
+
+    def before(self, tensors: Iterable[Tensor]) -> list[Node]:
+        """Those whose results reach the elements of these tensors, in order."""
+        nodes = reachable((x.producer for x in tensors), _value_sources) if self._found else ()
+        return [node for node in nodes if node in self._found]
+
+    def _mixes(self, node: Node) -> bool:
+        if isinstance(node.op, _REDUCTIONS):
+            # Over all the values of a ragged feature, too.
+            count = (node.inputs[0].type.dims or (None,))[0]
+            batches = [self.batch, *map(Batch, _unknowns_in(count))]
+            return any(mixes_rows(node, batch) for batch in batches)
+        return mixes_rows(node, self.batch) and not self._keeps_layout(node)
+
+    def _keeps_layout(self, node: Node) -> bool:
+        """Whether it works on the layout of uneven rows, or takes the rows in turn in a loop."""
+        if isinstance(node.op, Gather | Slice) and any(
+            block.owner and isinstance(block.owner.op, Loop) for block in node.block.outward()
+        ):
+            return True
+        if isinstance(node.op, Cumulative) and kind_of(node.outputs[0].dtype) not in INTEGERS:
+            return False  # no row splits
+        return any(x.producer in self._row_ids or self._is_uneven(x) for x in node.inputs)
+
+    def _is_uneven(self, x: Tensor) -> bool:
+        return x.type.static_count is None and not self.batch.is_laid_out_in(x)
+
+
+def _unknowns_in(count: sizes.Dim | None) -> list[sizes.Size]:
+    return [count] if isinstance(count, sizes.Size) and sizes.as_atom(count) is not None else []
+
+
+def _rearrangers(node: Node) -> Iterator[Node]:
+    readers = (reader for y in node.outputs for reader in y.readers)
+    return (x for x in readers if isinstance(x.op, Elementwise | View | Slice | TopK | Unique))
+
+
+def _value_sources(node: Node) -> Iterator[Node]:
+    """The nodes that give its elements, rather than its shape or their coordinates."""
+    op = node.op
+    is_shape = isinstance(op, Concat) and node.outputs[0].type.static_count is not None
+    if isinstance(op, Analysis | ShapeOf | Iota | RowIds) or (
+        is_shape and kind_of(node.outputs[0].dtype) in INTEGERS
+    ):
+        return
+    skipped = (1,) if isinstance(op, GatherNd | Scatter | ScatterNd) else op.size_operands
+    yield from (x.producer for index, x in enumerate(node.inputs) if index not in skipped)
+    yield from (x.producer for body in node.bodies for x in body.results)
+
+
+def _refusal(subject: str, node: Node, batch: Batch) -> GraphError:
+    counts = isinstance(node.op, Iota) or any(batch.is_in(x.type.contents) for x in node.inputs)
+    is_count = counts and isinstance(node.op, Elementwise | Iota)
+    fitting = "hr.prep.size(x)" if is_count else _ANALYZERS.get(node.kind)
+    return GraphError(
+        f"{subject} depends on the other rows of its batch, through node {node.label}, so it would "
+        "change with the batch and be wrong for a single record. For a statistic of all rows, use "
+        f"an analyzer such as {f'{fitting} or ' if fitting else ''}hr.prep.mean(x). Within a row, "
+        "give an axis other than 0. Compute what needs the rows' order before, as a column."
+    )
