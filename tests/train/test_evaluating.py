@@ -71,8 +71,9 @@ def test_a_folder_names_its_classes(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         Image.new("L", (5, 7), grey).save(tmp_path / f"{name}.png")
     g = hr.Graph()
-    hr.mean(g.placeholder("pixels", "float32", [None, 2, 2, 1]), (1, 2)) / 255
-    assert repr(hr.evaluate(g, tmp_path, ["accuracy", "confusion"], backend="numpy")) == (
+    hr.mean(g.placeholder("pixels", "float32", [None, 2, 2, 1]), (1, 2))
+    images = hr.data.images(tmp_path, pixel_range="0..1")
+    assert repr(hr.evaluate(g, images, ["accuracy", "confusion"], backend="numpy")) == (
         "accuracy   0.6667\n"
         "confusion  true \\ predicted  dark  light\n"
         "           dark                 1      1\n"
