@@ -75,7 +75,7 @@ def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[Out
 def _last_layer(model: Model, place: int) -> str:
     """The class of the layer that gives an output, inside any nested models."""
     entry = configs.read_entry(model.config)
-    while entry.kind in configs.MODELS:
+    while entry.is_model:
         layers = list(map(configs.read_entry, entry.config["layers"]))
         if entry.kind == "Sequential":
             entry = layers[-1]
