@@ -133,3 +133,52 @@ def test_a_recorder_records_in_a_fit():
     recorder = hr.listeners.Recorder([g["h"], last])
     fit(g, {"x": [1]}, listeners=[recorder])
     assert np.ravel(recorder["h"]).tolist() == [2, 4, 8] and recorder[last] == [8]
+
+
+def test_labels_under_any_key_keep_the_mask_of_their_loss():
+    g = hr.Graph()
+    x, tag = g.placeholder("x", "float32", [None, 2]), g.placeholder("tag", "int32", [None])
+    g.outputs = [logits := x * g.variable("a", 1.0)]
+    hr.loss.sparse_softmax_cross_entropy(tag, logits, mask=g.placeholder("m", "bool", [None]))
+    data = {"x": np.eye(2), "labels": [0, 0], "m": [True, False]}
+    fit(g, data, columns={"labels": tag})
+    assert hr.evaluate(g, data, ["accuracy"], **NUMPY)["accuracy"] == 1
+
+
+def test_labels_out_of_bounds_fail_in_a_stream_and_in_one_batch():
+    g, y, p = scaling()
+    hr.loss.sigmoid_cross_entropy(y, p)
+    with pytest.raises(hr.FeedError, match=r"Step 2.*'y' has 2.0 in row 0.*0\.\.1"):
+        fit(g, iter([{"x": X, "y": Y}, {"x": X, "y": Y * 2}]), batch_size=3, shuffle=False)
+    with pytest.raises(hr.FeedError, match="'y' has 2 in row 0"):
+        hr.fit_batch(g, {"x": [[1, 1]], "y": [[0, 2]]}, **NUMPY)
+
+
+def with_head():
+    g = hr.Graph(seed=0)
+    head = hr.sngp.head(
+        g.placeholder("x", "float32", [None, 2]), 2, random_features=64, length_scale=1
+    )
+    return g, head, g.placeholder("label", "int32", [None])
+
+
+@pytest.mark.parametrize("way", ["mask", "weights", "sample_weight"])
+def test_a_row_that_does_not_count_stays_uncertain(way):
+    variances = []
+    for rows in (2, 1):
+        g, head, label = with_head()
+        options = {} if way == "sample_weight" else {way: g.placeholder(way, "float32", [None])}
+        hr.loss.sparse_softmax_cross_entropy(label, head.logits, **options)
+        data = {"x": [[0, 0], [9, 9]], "label": [0, 1], way: [1, 0]}
+        fit(g, {key: values[:rows] for key, values in data.items()})
+        variances.append(g.run({"x": data["x"]}, head.variance, **NUMPY))
+    np.testing.assert_allclose(*variances, rtol=1e-5)
+
+
+def test_solving_weights_a_row_as_its_repeats():
+    logits = []
+    for rows, more in (([0, 1, 2], {"sample_weight": [2, 0, 1]}), ([0, 0, 2], {})):
+        g, head, _ = with_head()
+        hr.sngp.solve(g, {"x": X[rows], "label": np.array([0, 0, 1])[rows]} | more, **NUMPY)
+        logits.append(g.run({"x": X}, head.logits, **NUMPY))
+    np.testing.assert_allclose(*logits, atol=0.02)

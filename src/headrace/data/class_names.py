@@ -15,10 +15,15 @@ LABEL = "label"
 
 
 def with_numbered_labels(source: Source, classes: Sequence[str]) -> Source:
-    if isinstance(source, _Numbered) or LABEL not in source.columns_spelt_as([LABEL]):
+    if isinstance(source, _Numbered) or LABEL not in set(source.columns_spelt_as([LABEL])):
         return source
     has_names = isinstance(next(source.sample(LABEL).flat, None), str | bytes)
     return _Numbered(source, classes) if has_names else source
+
+
+def _is_label(column: Column) -> bool:
+    """A column's key may be a tensor, for which `==` compares elements."""
+    return isinstance(column, str) and column == LABEL
 
 
 class _Numbered(Source):
@@ -36,7 +41,7 @@ class _Numbered(Source):
 
     def whole(self, column: Column) -> Array | None:
         values = self._source.whole(column)
-        return self._numbered(values) if column == LABEL and values is not None else values
+        return self._numbered(values) if _is_label(column) and values is not None else values
 
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
         return self._source.columns_spelt_as([*names, LABEL])
@@ -58,7 +63,7 @@ class _Numbered(Source):
         return pieces and [_Numbered(piece, self._classes) for piece in pieces]
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
-        as_text = {column: Form() if column == LABEL else form for column, form in forms.items()}
+        as_text = {column: Form() if _is_label(column) else form for column, form in forms.items()}
         with contextlib.closing(self._source.batches(as_text, size, epoch)) as batches:
             for batch in batches:
                 yield batch | {LABEL: self._numbered(batch[LABEL])} if LABEL in batch else batch

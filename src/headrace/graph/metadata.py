@@ -45,6 +45,7 @@ class Judgement(NamedTuple, Generic[V]):
     labels: V
     predictions: V
     mask: V | None = None
+    weights: V | None = None
 
 
 class Bounds(NamedTuple):

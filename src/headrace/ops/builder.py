@@ -24,7 +24,7 @@ from headrace.ops.init import Initialiser
 from headrace.ops.joining import size_operand
 from headrace.ops.list_ops import NewList
 from headrace.ops.sources import Cell, Constant, Placeholder, Training, Variable, frozen
-from headrace.ops.tensor import Node, Tensor
+from headrace.ops.tensor import Comparison, Node, Tensor
 from headrace.ops.training_setup import Memory
 
 ShapeLike: TypeAlias = Sequence[int | str | None] | None
@@ -196,8 +196,12 @@ class Builder(Dataflow[Tensor]):
         return type(self)(seed=self._seed)
 
     def _truncate(self, length: int) -> None:
-        self.metadata.discard(x for node in self._nodes[length:] for x in node.outputs)
+        tensors = [x for node in self._nodes[length:] for x in node.outputs]
+        self.metadata.discard(tensors)
         super()._truncate(length)
+        for x in tensors:
+            if isinstance(x, Comparison):
+                x._taken_back()
 
     def _edited(self) -> None:
         """Called after nodes were changed or removed, to drop what was derived from them."""

@@ -201,11 +201,12 @@ def built(
         y = identity(_labels(labels, predictions, sparse), name="given_labels")
         kept = None if mask is None else as_tensor(graph, mask).astype(BOOL)
         kept = None if kept is None else identity(kept, name="given_mask")
-        judgement = Judgement(y, judged, kept)
+        truth = y
         if kept is not None and y.ndim != 0:  # what stands in for a label must reach no gradient
             y = maths.where(_leading(kept, y), y, 0)
         values = terms(y, identity(predictions, name="given_predictions"))
         scale = None if weights is None else as_tensor(graph, weights).astype(values.dtype)
+        judgement = Judgement(truth, judged, kept, scale)
         result, parts = _reduced(values, scale, kept, reduction)
         with graph._names.under(""):
             result = identity(result, name=whole)

@@ -47,14 +47,14 @@ def require_known_ops(live: Liveness) -> None:
 
 
 def require_feeds(request: Request, live: Liveness) -> None:
+    fed = set(request.feeds)
     missing = [
         f"'{node.outputs[0].name}' ({node.outputs[0].type}), for '{live.root_of(node).name}'"
         for node in live.nodes
-        if isinstance(node.op, Placeholder) and node.outputs[0] not in request.feeds
+        if isinstance(node.op, Placeholder) and node.outputs[0] not in fed
     ]
     if missing:
         raise FeedError(f"The run needs feeds that were not given: {'; '.join(missing)}.")
-    fed = set(request.feeds)
     for node in live.nodes:
         for tensor in fed.intersection(node.baked):
             raise FeedError(

@@ -75,7 +75,8 @@ class Prepared:
         self._plan: Plan | None = plan
         self._runs = runs
         self._assumptions = plan.assumptions
-        self._needed = [request.feeds.index(x) for x in plan.feeds]
+        places = {x: index for index, x in enumerate(request.feeds)}
+        self._needed = [places[x] for x in plan.feeds]
         self.executable: Executable = backend.prepare(plan)
         # Whether the executable's own feeds and results are those of the request.
         self.is_direct = (

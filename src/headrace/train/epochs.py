@@ -16,7 +16,7 @@ from headrace.train.evaluating import Tally
 from headrace.train.history import History
 from headrace.train.hooks import Hooks
 from headrace.train.interrupts import Interrupts
-from headrace.train.labels import require_in_range
+from headrace.train.labels import require_in_bounds, require_in_range
 from headrace.train.metrics.results import Evaluation
 from headrace.train.progress import Progress
 from headrace.train.step import Step
@@ -30,6 +30,7 @@ class Stepper:
         self.trainer, self.hooks, self.interrupts = trainer, hooks, Interrupts()
         self._backend = "numpy" if hooks.watching else backend
         self._limits, self.turn = limits_for(threads, None), in_step(trainer.graph)
+        self.is_checked = False  # whether all labels were seen to be in range beforehand
 
     def take(
         self, step: Step, batch: Batch, place: str = "", position: tuple[int, int] | None = None
@@ -41,6 +42,8 @@ class Stepper:
         state = self.trainer.state
         try:
             prepared, arrays = step.bound(batch, self._backend)
+            if step.ranges and not self.is_checked:
+                require_in_bounds(batch, step.ranges)
             self.interrupts.holding = True
             with self.turn:
                 results = step.run(prepared, arrays, state, self._limits, self.hooks.watching)
@@ -63,6 +66,8 @@ class Run:
         self.validation: Validation | None = None
         step = stepper.trainer.step()
         require_in_range(source, step.ranges)
+        columns = (x for bounds in step.ranges for x in bounds[:2] if x is not None)
+        stepper.is_checked = all(source.whole(x) is not None for x in columns)
         if source.rows is not None:
             _require_fitting_batches(step, source.rows, batch_size)
 

@@ -181,11 +181,10 @@ def _gauge(
     if is_plain_mean and (gauge := divided(predictions, metric.name)):
         return gauge
     mask = None if metric.mask is None else _origin(graph, source, metric.mask)
-    if metric.labels is None and (kept := column_as("labels", graph, source, columns)):
-        labels: Column = kept
-        mask = column_as("labels_mask", graph, source, columns) if mask is None else mask
-    elif metric.labels is None:
+    if metric.labels is None:
         own_labels, own_mask = _as_the_loss(graph, source, predictions, columns)
+        if own_labels is None and (own_labels := column_as("labels", graph, source, columns)):
+            own_mask = column_as("labels_mask", graph, source, columns) or own_mask
         mask = own_mask if mask is None else mask
         labels = (
             _label_column(graph, source, metric, predictions, columns)

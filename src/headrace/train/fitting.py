@@ -98,7 +98,7 @@ def fit(
     posteriors = Posteriors(graph, heads, source, batch_size, columns, backend, threads)
     posteriors.set_length_scales(passes_between=epochs)
     history = run.epochs(epochs, validate_every, progress)
-    posteriors.set_covariances()
+    posteriors.set_covariances(losses.values())
     return history
 
 

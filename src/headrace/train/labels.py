@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.data.source import Column, Source, name_of
+from headrace.data.source import Batch, Column, Source, name_of
 from headrace.errors import FeedError
 from headrace.ops.elementwise import Cast, Where
 from headrace.ops.gathering import Gather
@@ -61,10 +61,20 @@ def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
 
 
 def require_in_range(source: Source, ranges: Iterable[Range]) -> None:
+    """Checks the columns that are at hand as whole arrays."""
+    _require(source.whole, ranges, ". Nothing was changed.")
+
+
+def require_in_bounds(batch: Batch, ranges: Iterable[Range]) -> None:
+    """Checks one batch against the losses' bounds. A look-up checks its own indices as it runs."""
+    _require(batch.get, (x for x in ranges if x.slack == _ROUNDING), ".")
+
+
+def _require(cells: Callable[[Column], Any], ranges: Iterable[Range], ending: str) -> None:
     for column, masking, low, high, slack in ranges:
-        values = source.whole(column)
-        mask = np.array(True) if masking is None else source.whole(masking)
-        if values is None or mask is None or values.dtype.kind not in "iuf" or not values.size:
+        given = cells(column), True if masking is None else cells(masking)
+        values, mask = map(np.asarray, given)
+        if given[1] is None or values.dtype.kind not in "iuf" or not values.size:
             continue
         if values.min() > low - slack and values.max() < high + slack:
             continue
@@ -76,5 +86,5 @@ def require_in_range(source: Source, ranges: Iterable[Range]) -> None:
             place = np.unravel_index(outside.argmax(), outside.shape)
             raise FeedError(
                 f"The column '{name_of(column)}' has {np.atleast_1d(values)[place]} in row "
-                f"{place[0]}, but its values must lie in {low}..{high}. Nothing was changed."
+                f"{place[0]}, but its values must lie in {low}..{high}{ending}"
             )

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from headrace.graph.metadata import Judgement
 from headrace.model import Graph
 from headrace.ops.elementwise import Cast
+from headrace.ops.liveness import Liveness
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import View
+from headrace.train.columns import SAMPLE_WEIGHT
 
 _CHOOSING = {"softmax", "sigmoid", "argmax"}
 _NORMALISING = {"log", "exp", "sum", "max", "stop_gradient"}
@@ -42,6 +46,17 @@ def judgement_of(graph: Graph, predictions: Tensor) -> tuple[Tensor | None, Tens
     unbuilt = graph.metadata.setup.losses
     found = found or [(None, x.mask) for x in unbuilt if scores & _same_scores(x.output)]
     return found[0] if len(found) == 1 else (None, None)
+
+
+def factors_of(graph: Graph, losses: Iterable[Tensor], scores: Tensor) -> list[Tensor]:
+    """The mask and the weights of the one loss, among or within these, that judges the scores."""
+    live, metadata = Liveness(losses), graph.metadata
+    judging = (x for loss, x in metadata.judgements.items() if loss in live)
+    found = [x for x in judging if scores in _same_scores(x.predictions)]
+    if len(found) != 1:
+        return []
+    factors = found[0].mask, found[0].weights, metadata.setup.columns.get(SAMPLE_WEIGHT)
+    return [x for x in factors if x is not None and x in live]
 
 
 def behind_casts(x: Tensor) -> Tensor:

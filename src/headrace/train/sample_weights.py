@@ -49,7 +49,7 @@ def attach_sample_weights(
     unweighted = {
         x: part
         for x, part in ((x, Liveness([x])) for x in found)
-        if weights is None or weights not in part
+        if (weights is None or weights not in part) and graph.metadata.losses[x].terms.ndim != 0
         if any(isinstance(node.op, Placeholder) for node in part.nodes)  # or it has no rows
     }
     if unweighted:

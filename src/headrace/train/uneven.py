@@ -42,7 +42,7 @@ def _one_a_row(rows: Any) -> Any:
 class _InParts(Source):
     def __init__(self, source: Source, uneven: Mapping[str, Parts]) -> None:
         self._source, self._uneven = source, uneven
-        present = source.columns_spelt_as(uneven)
+        present = set(source.columns_spelt_as(uneven))
         self._owners = {
             x.name: name for name in uneven if name in present for x in uneven[name].values()
         }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from headrace.model import Graph
 from headrace.ops.builder import Key
 from headrace.ops.effects import cell_of
 from headrace.ops.tensor import Tensor
+from headrace.train.loss_parts import factors_of
 from headrace.train.predicting import predict
 from headrace.train.sngp.heads import Parts
 
@@ -53,17 +54,19 @@ class Posteriors:
             self.graph.set_value(head.length_scale, _length_scale(features, head))
             cell_of(head.length_scale).settings = {}
 
-    def set_covariances(self) -> None:
-        """After training, with the final weights."""
+    def set_covariances(self, losses: Collection[Tensor]) -> None:
+        """After training, with the final weights, and from the rows that the losses count."""
         for head in self.heads:
-            with self._values(head.basis, self.source) as bases:
-                set_covariance(self.graph, head, bases)
+            products = (x for node in head.basis.readers for x in node.outputs)
+            factors = [x for y in products for x in factors_of(self.graph, losses, y)]
+            with self._values([head.basis, *factors], self.source) as batches:
+                set_covariance(self.graph, head, (_counted(*values) for values in batches))
 
-    def _values(self, tensor: Tensor, source: Source) -> contextlib.closing[Any]:
+    def _values(self, fetches: Tensor | list[Tensor], source: Source) -> contextlib.closing[Any]:
         batches = predict(
             self.graph,
             source,
-            tensor,
+            fetches,
             batch_size=self.batch_size,
             by_batch=True,
             columns=self.columns,
@@ -71,6 +74,14 @@ class Posteriors:
             threads=self.threads,
         )
         return contextlib.closing(batches)
+
+
+def _counted(basis: Array, *factors: Array) -> Array:
+    """The basis, with zeros in the rows that a mask or a weight leaves out."""
+    for factor in factors:
+        counts = np.any(factor, tuple(range(1, factor.ndim)))
+        basis = np.where(counts[..., None], basis, 0)
+    return basis
 
 
 def _length_scale(features: Array, head: Parts) -> float:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from headrace.data.source import Batch
 from headrace.errors import DataError, GraphError, quoted
 from headrace.graph.dtypes import Array
 from headrace.model import Graph
 from headrace.ops.builder import Key
 from headrace.ops.effects import cell_of
+from headrace.train.columns import SAMPLE_WEIGHT, columns_for
 from headrace.train.hooks import Hooks
 from headrace.train.passes import Pass
 from headrace.train.sngp.heads import Head, Parts, heads_in
@@ -49,17 +51,29 @@ def solve(
         posteriors.set_length_scales()
         hooks = Hooks(graph, (), "predict")
         journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
-        with contextlib.closing(journey.run([parts.basis], [labels])) as steps:
-            bases, given = zip(*((x, batch[labels]) for batch, (x,) in steps), strict=True)
+        read = [labels, *{SAMPLE_WEIGHT}.intersection(columns_for(graph, source, columns))]
+        with contextlib.closing(journey.run([parts.basis], read)) as steps:
+            rows = ((x, batch[labels], _weights_in(batch, len(x))) for batch, (x,) in steps)
+            bases, given, weights = zip(*rows, strict=True)
         journey.end()
         truth = _classes(np.concatenate(given), kernel.shape[1], labels)
-        set_covariance(graph, parts, bases)
+        set_covariance(graph, parts, (x * (w > 0) for x, w in zip(bases, weights, strict=True)))
     except BaseException:
         graph.set_value(parts.length_scale, before[0])
         scale.settings = before[1]
         raise
     root = cell_of(parts.root).value
-    graph.set_value(parts.kernel, _most_probable(np.concatenate(bases), truth, root))
+    solved = _most_probable(np.concatenate(bases), truth, np.concatenate(weights), root)
+    graph.set_value(parts.kernel, solved)
+
+
+def _weights_in(batch: Batch, rows: int) -> Array:
+    """The sample weights, as a matrix of one column."""
+    weights = np.asarray(batch.get(SAMPLE_WEIGHT, np.ones(rows)))
+    is_plain = weights.size == rows and weights.dtype.kind in "biuf"
+    if not (is_plain and np.all((weights >= 0) & (weights < np.inf))):
+        raise DataError(f"The column '{SAMPLE_WEIGHT}' must have a number from 0 in each row.")
+    return weights.reshape(rows, 1).astype(np.float64)
 
 
 def _chosen(graph: Graph, head: Head | str | None) -> Parts:
@@ -88,8 +102,8 @@ def _classes(labels: Array, count: int, column: Key) -> Array:
     return truth
 
 
-def _most_probable(basis: Array, truth: Array, root: Array) -> Array:
-    """The weights that minimise the summed cross-entropy plus half their squared norm.
+def _most_probable(basis: Array, truth: Array, counts: Array, root: Array) -> Array:
+    """The weights that minimise the weighted cross-entropy plus half their squared norm.
 
     The covariance bounds the inverse Hessian, so L-BFGS starts from it, and its first step is safe.
     """
@@ -98,8 +112,9 @@ def _most_probable(basis: Array, truth: Array, root: Array) -> Array:
         logits = (basis @ weights.astype(basis.dtype)).astype(np.float64)
         logits -= logits.max(1, keepdims=True)
         logits -= np.log(np.exp(logits).sum(1, keepdims=True))
-        errors = (np.exp(logits) - truth).astype(basis.dtype)
-        return np.vdot(weights, weights) / 2 - logits[truth].sum(), (errors.T @ basis).T + weights
+        errors = ((np.exp(logits) - truth) * counts).astype(basis.dtype)
+        loss = np.vdot(weights, weights) / 2 - np.vdot(counts, logits[truth])
+        return loss, (errors.T @ basis).T + weights
 
     def by_covariance(gradient: Array) -> Array:
         return np.asarray(root @ (root.T @ gradient.astype(root.dtype)), np.float64)
