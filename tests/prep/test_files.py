@@ -152,6 +152,16 @@ class TestCache:
             entry.write_bytes(entry.read_bytes()[:-1])
         assert read(words) == ([b"a", b"z"], "abc")
 
+    def test_an_entry_cannot_pass_for_another(self, read, tmp_path):
+        def total(row):
+            return prep.sum(row["x"])
+
+        assert read(total) == (12, "abc")
+        first, *others = (tmp_path / "kept").iterdir()
+        for entry in others:
+            entry.write_bytes(first.read_bytes())
+        assert read(total)[0] == 12
+
     def test_a_later_phase_follows_the_earlier_ones_results(self, read, tmp_path):
         def spread(row):
             return prep.max(row["x"] - prep.min(row["x"]))
