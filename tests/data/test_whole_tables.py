@@ -136,6 +136,42 @@ def test_totals_are_found_beyond_the_sample(tmp_path, monkeypatch):
         fed(path)
 
 
+@pytest.mark.parametrize("end", ["Total (all),7\n", "Sum:,7\nSource: a survey,\nIn kg,see notes\n"])
+def test_totals_are_found_by_any_wording_and_above_notes(tmp_path, end):
+    (path := tmp_path / "t.csv").write_text(f"shop,x\na,1\nb,2\nc,4\n{end}")
+    with pytest.raises(hr.DataError, match="line 5 holds the totals"):
+        fed(path)
+
+
+def test_a_repeated_header_is_no_row(tmp_path):
+    (path := tmp_path / "t.csv").write_text("s,x\na,1\n\ufeffs,x\ns,2\n", "utf-8")
+    assert (fed(path), fed(path, "string", name="s")) == ([1, 2], [b"a", b"s"])
+
+
+@pytest.mark.parametrize("cell", [np.nan, 2.0])
+def test_only_0_and_1_are_truth_values(cell):
+    assert fed(pa.table({"x": [1.0, 0.0]}), "bool") == [True, False]
+    with pytest.raises(hr.DataError, match="row 1, column 'x'"):
+        fed(pa.table({"x": [1.0, cell]}), "bool")
+
+
+def test_codes_that_have_lost_their_zeros_are_refused(tmp_path):
+    def ids(row):
+        return {"y": prep.compute_and_apply_vocabulary(row["x"])}
+
+    def applied(g, data):
+        prep.apply(g, data, tmp_path / "out.parquet")
+        return pq.read_table(tmp_path / "out.parquet")["y"].to_pylist()
+
+    padded, plain = (prep.analyze(ids, {"x": [code, "12", "12"]}) for code in ("007", "A7"))
+    numbers = pa.table({"x": [12]})
+    for scored in (applied,):
+        with pytest.raises(hr.DataError, match="codes such as '007'"):
+            scored(padded, numbers)
+        assert scored(plain, numbers) == scored(padded, write(tmp_path / "t.csv", x=[12])) == [0]
+        assert scored(padded, hr.data.table(numbers, types={"x": "string"})) == [0]
+
+
 class Records:
     def __init__(self, records):
         self.records = records

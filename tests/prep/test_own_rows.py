@@ -49,6 +49,8 @@ MIXING = {
     "groups": lambda r: hr.take(hr.segment_sum(r["x"], r["n"], 3), r["n"]),
     "branch": lambda r: hr.cond(hr.any(r["x"] > 25), lambda: r["x"], lambda: -r["x"]),
     "ragged": lambda r: r["r"]._replace(values=r["r"].values - hr.mean(r["r"].values)),
+    "ragged sum": lambda r: r["r"]._replace(values=hr.cumulative_sum(r["r"].values)),
+    "ragged sort": lambda r: r["r"]._replace(values=hr.sort(r["r"].values)),
     "lengths": lambda r: (n := prep.word_count(words(r))) - hr.max(n),
     "ragged lengths": lambda r: (n := r["r"].row_lengths()) - hr.max(n),
     "analyzer": lambda r: prep.mean(abs(r["x"] - hr.mean(r["x"]))),

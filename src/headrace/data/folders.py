@@ -53,7 +53,8 @@ def images(
         raise DataError(f"size must be a height and a width, such as (224, 224), not {size!r}.")
     if channels not in (*MODES, None):
         raise DataError(f"An image has 1, 3 or 4 channels, not {channels!r}.")
-    if np.shape(pixel_range) != (2,) and pixel_range not in (*SCALINGS, None):
+    is_pair = np.asarray(pixel_range).shape == (2,)
+    if not is_pair and pixel_range not in (*SCALINGS, None):
         raise DataError(
             f"pixel_range must be two numbers, such as (0, 1), or one of {quoted(SCALINGS)}, "
             f"not {pixel_range!r}."

@@ -83,6 +83,10 @@ class Source(abc.ABC):
         """The columns. A table's take any name from which they differ only in case or spacing."""
         return self.columns
 
+    def stores_integers(self, name: str) -> bool:
+        """Whether a table holds the column as integers, and not as their text."""
+        return False
+
     def sample(self, column: Column) -> Array:
         """Some of a column, by which its type can be told."""
         if (values := self.whole(column)) is not None:

@@ -88,5 +88,7 @@ def _repeats(line: Array) -> bool:
     """Quantised weights have few values too, but not few runs of them."""
     runs = np.lib.stride_tricks.sliding_window_view(line[:4096], 1 if len(line) < _LONG else 8)
     return 2 * len(np.unique(runs, axis=0)) <= len(runs) or (
-        len(line) >= _LONG and 2 * np.count_nonzero(np.diff(line)) <= len(line) and line.all()
+        len(line) >= _LONG
+        and 2 * int(np.count_nonzero(np.diff(line))) <= len(line)
+        and bool(line.all())
     )

@@ -7,8 +7,12 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from headrace.data.opening import table
+from headrace.data.paths import is_paths
+from headrace.data.source import Source
 from headrace.errors import GraphError, extra
 from headrace.model import Graph
+from headrace.prep.engine.codes import require_codes_as_text
 from headrace.prep.engine.engines import engine_for
 from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.sources import rows_of
@@ -37,6 +41,9 @@ def apply(
     evaluation = Evaluation.of(graph, [graph._names.values[name] for name in layout.fetches])
     writer, kinds = Writer(path, layout), evaluation.kinds
     transform = Transform(evaluation, layout, writer)
+    if is_paths(data) or isinstance(data, Source) or hasattr(data, "__arrow_c_stream__"):
+        data = data if isinstance(data, Source) else table(data)
+        require_codes_as_text(evaluation.graph, data)
     chunks = rows_of(data, kinds).chunks(kinds)
     with (
         Progress(progress, "apply", len(chunks)) as shown,

@@ -67,6 +67,12 @@ class TableSource(Source):
         spelling = {found[0]: x for x in wanted if len(found := matching(own, x)) == 1}
         return tuple(x if x in wanted else spelling.get(x, x) for x in own)
 
+    def stores_integers(self, name: str) -> bool:
+        is_there = len(matching(self.table.schema.names, name)) == 1
+        return (
+            is_there and not self.table.is_text and pa.types.is_integer(self.table.field(name).type)
+        )
+
     def require_columns(self, wanted: Iterable[Column]) -> None:
         self.table.select(map(name_of, wanted))
 

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
@@ -35,7 +36,8 @@ from headrace.data.tables.table import (
 from headrace.errors import DataError
 
 _BLOCK_BYTES = 1 << 22  # also about the longest row
-_TOTAL = re.compile(rb"(?i)(grand )?(totals?|sum|summe|gesamt):?")
+_TOTAL = re.compile(rb"(?i)(grand |sub)?(total[es]?|totaal|sum|summe|somme|suma|gesamt)\b")
+_LAST_ROWS = 4  # among which totals are sought, since notes may follow them
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class DelimitedFile:
                 if not checked and self._swallows_rows(cells):
                     self._require_closed_quotes()
                     checked = True
-                if not summed and _says_total(cells):
+                if not summed and _rows_named_total(cells):
                     with opened(self.path) as again:
                         self.require_no_totals(self.split(again, self.encoding))
                     summed = True
@@ -91,7 +93,8 @@ class DelimitedFile:
         converting = csv.ConvertOptions(column_types=dict.fromkeys(columns, pa.binary()))
         try:
             with csv.open_csv(stream, reading, parsing, converting) as reader:
-                yield from map(_without_blank_rows, reader)
+                for cells in reader:
+                    yield _without_headers(_without_blank_rows(cells), dialect)
         except UnicodeDecodeError:
             raise undecodable(self.path, self.encoding) from None
         except pa.ArrowInvalid:
@@ -122,7 +125,8 @@ class DelimitedFile:
         with opened_as_text(self.path, self.encoding, "replace") as lines:
             body = itertools.islice(lines, skipped, None)
             for line, _, cells in records(body, delimiter, quoted, strict=strict):
-                if "".join(cells).strip(" \t") or len(cells) == len(names) == 1:
+                is_filled = "".join(cells).strip(" \t") or len(cells) == len(names) == 1
+                if is_filled and not self.dialect.is_header(cells):
                     yield skipped + line, cells
 
     def type_further_on(self, column: str) -> pa.DataType:
@@ -141,27 +145,32 @@ class DelimitedFile:
         )
 
     def require_no_totals(self, batches: Iterable[pa.RecordBatch]) -> None:
-        """Refuses a last row that says "Total", and has the sum of some column."""
-        sums, lasts = dict.fromkeys(range(len(self.decimals)), 0.0), {}
-        rows, says_total = 0, False
-        for cells in filter(len, batches):
-            rows, says_total = rows + len(cells), _says_total(cells)
-            for place in list(sums):
-                try:
-                    text = cleaned(cells.column(place).cast(pa.string()), self.missing, text=False)
-                    numbers = parsed(text, pa.float64(), self.decimals[place])
-                except (Misfit, pa.ArrowInvalid):
-                    del sums[place]
-                else:
-                    sums[place] += pc.sum(numbers, min_count=0).as_py()
-                    lasts[place] = numbers[-1].as_py()
-        totals = ((sums[place] - last, last) for place in sums if (last := lasts.get(place)))
-        if says_total and rows > 2 and any(math.isclose(*x, rel_tol=1e-3) for x in totals):
-            line = max(line for line, _ in self.body())
-            raise DataError(
-                f"'{self.path}', line {line} holds the totals of the rows above it, which would "
-                "count as one more row. Delete that line."
+        """Refuses a row at the end that says "Total", and has the sum of some column above it."""
+        sums, before = dict.fromkeys(range(len(self.decimals)), 0.0), 0
+        for cells in batches:
+            named = _rows_named_total(cells)
+            for start, stop in itertools.pairwise([0, *named, len(cells)]):
+                firsts = ((self._sum(cells.column(x).slice(start, 1), x), sums[x]) for x in sums)
+                matches = (own and math.isclose(own, above, rel_tol=1e-3) for own, above in firsts)
+                if start in named and before + start > 1 and any(matches):
+                    line, _ = next(itertools.islice(self.body(), before + start, None))
+                    raise DataError(
+                        f"'{self.path}', line {line} holds the totals of the rows above it, which "
+                        "would count as one more row. Delete that line."
+                    )
+                numbers = {x: self._sum(cells.column(x)[start:stop], x) for x in sums}
+                sums = {x: sums[x] + more for x, more in numbers.items() if more is not None}
+            before += len(cells)
+
+    def _sum(self, cells: pa.Array, place: int) -> float | None:
+        """Their sum, or None unless they are numbers."""
+        try:
+            text = cleaned(cells.cast(pa.string()), self.missing, text=False)
+            return float(
+                pc.sum(parsed(text, pa.float64(), self.decimals[place]), min_count=0).as_py()
             )
+        except (Misfit, pa.ArrowInvalid):
+            return None
 
     def _swallows_rows(self, cells: pa.RecordBatch) -> bool:
         """Whether a cell holds what looks like a whole row, as after a stray quote."""
@@ -212,7 +221,7 @@ def delimited_table(sample: Sample, options: Options) -> Table:
     kept = [n for n, name in enumerate(dialect.names) if name or len(words[n])]
     schema = pa.schema([(names[n], types[n]) for n in kept])
     file = dataclasses.replace(file, decimals=decimals)
-    if sample.is_whole and any(map(_says_total, batches[-1:])):  # else `read` finds it
+    if sample.is_whole and any(map(_rows_named_total, batches[-1:])):  # else `read` finds it
         file.require_no_totals(batches)
     is_empty = sample.is_whole and not batches and next(file.body(), None) is None
     parts = () if is_empty else (file,)
@@ -223,9 +232,9 @@ def delimited_table(sample: Sample, options: Options) -> Table:
     return Table(f"'{file.path}'", schema, parts, () if sample.is_whole else parts, advice=advice)
 
 
-def _says_total(cells: pa.RecordBatch) -> bool:
-    """Of the last row."""
-    return bool(len(cells)) and any(_TOTAL.fullmatch(x[-1].as_py().strip()) for x in cells.columns)
+def _rows_named_total(cells: pa.RecordBatch) -> list[int]:
+    rows = range(max(0, len(cells) - _LAST_ROWS), len(cells))
+    return [n for n in rows if any(_TOTAL.match(x[n].as_py().strip()) for x in cells.columns)]
 
 
 def _joined(chunks: list[pa.Array]) -> pa.Array:
@@ -249,6 +258,18 @@ def _decimals(
 
     pairs = zip(shown, columns, strict=True)
     return tuple(own.pop() if own else unshown(cells) for own, cells in pairs)
+
+
+def _without_headers(cells: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
+    """Files that were joined end to end repeat theirs."""
+    if cells.num_columns == 1:
+        return cells
+    kept = np.ones(len(cells), bool)
+    seconds = pc.ascii_trim_whitespace(cells.column(1).view(pa.string()))
+    for row in pc.indices_nonzero(pc.equal(seconds, dialect.names[1])).to_pylist():
+        texts = [x[row].as_py().decode(errors="replace") for x in cells.columns]
+        kept[row] = not dialect.is_header(texts)
+    return cells if kept.all() else cells.filter(kept)
 
 
 def _without_blank_rows(cells: pa.RecordBatch) -> pa.RecordBatch:

@@ -6,7 +6,7 @@ import collections
 import csv
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,12 @@ class Dialect:
     skipped: int
     """The lines down to the end of the header."""
     names: tuple[str, ...]
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        """Whether a row repeats the names, unless those could as well be data."""
+        if len(cells) < 2 or tuple(x.strip("\ufeff \t") for x in cells) != self.names:
+            return False
+        return all(any(map(str.isalpha, name)) for name in self.names)
 
     def is_blank(self, line: str) -> bool:
         return not line.replace(self.delimiter, "").strip()

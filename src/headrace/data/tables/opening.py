@@ -79,7 +79,10 @@ def _files_table(data: Any, options: Options) -> Table:
         used = ["missing", "encoding"] if JsonLines in kinds else ["missing"]
         options.require_only(used, f"{tables[0].name}, which is no CSV file")
     folders = [folders_below(pattern, path) for path, pattern in found]
-    return _joined(partitioned(tables, folders), is_text=kinds <= {DelimitedFile})
+    is_text = kinds <= {DelimitedFile}
+    return dataclasses.replace(
+        _joined(partitioned(tables, folders), is_text=is_text), is_text=is_text
+    )
 
 
 def _file_table(path: str, sample_bytes: int, options: Options) -> Table:

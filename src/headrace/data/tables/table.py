@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from headrace.data.source import matching
 from headrace.errors import DataError, quoted
@@ -57,6 +58,7 @@ class Table:
     sampled: tuple[Sampled, ...] = ()
     gaps: tuple[str, ...] | None = None  # the spellings of a missing cell that its user has stated
     advice: str = ""  # for when a column is not found
+    is_text: bool = False  # whether all its cells are stored as text, whatever their types
 
     def knowing(self, column: str) -> Table:
         """With the type of a column that the starts of the files have no value of."""
@@ -189,6 +191,13 @@ def cast(column: pa.Array, type: pa.DataType) -> pa.Array:
         return column
     if column.null_count == len(column):
         return pa.nulls(len(column), type)
+    if type == pa.bool_() and (
+        pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+    ):
+        # Arrow takes any number but 0 for true, even NaN.
+        fits = pc.equal(column.cast(type).cast(column.type), column)
+        if fits.false_count:
+            raise Misfit(pc.index(fits, False).as_py())
     is_exact = not pa.types.is_floating(type)
     with contextlib.suppress(pa.ArrowException):
         return column.cast(type, safe=is_exact)

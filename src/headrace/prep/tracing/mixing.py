@@ -66,8 +66,11 @@ class _Mixers:
         return [node for node in nodes if node in self._found]
 
     def _mixes(self, node: Node) -> bool:
-        if isinstance(node.op, _REDUCTIONS):
-            # Over all the values of a ragged feature, too.
+        is_ordering = (
+            isinstance(node.op, Cumulative | TopK) and kind_of(node.inputs[0].dtype) == "f"
+        )
+        if is_ordering or isinstance(node.op, _REDUCTIONS):
+            # Over all the values of a ragged feature, too, since a layout is made of integers.
             count = (node.inputs[0].type.dims or (None,))[0]
             batches = [self.batch, *map(Batch, _unknowns_in(count))]
             return any(mixes_rows(node, batch) for batch in batches)
@@ -79,8 +82,6 @@ class _Mixers:
             block.owner and isinstance(block.owner.op, Loop) for block in node.block.outward()
         ):
             return True
-        if isinstance(node.op, Cumulative) and kind_of(node.outputs[0].dtype) not in INTEGERS:
-            return False  # no row splits
         return any(x.producer in self._row_ids or self._is_uneven(x) for x in node.inputs)
 
     def _is_uneven(self, x: Tensor) -> bool:
