@@ -11,7 +11,7 @@ import headrace.ops
 from differences import assert_gradients, doubles, weighted_sum
 from headrace.graph.op import Op
 from headrace.ops import functions
-from headrace.ops.elementwise import Function
+from headrace.ops.elementwise import Carry, Function
 from headrace.ops.fit_marks import renewing
 from headrace.ops.gathering import Gather
 from headrace.ops.operands import apply
@@ -51,6 +51,7 @@ CASES = {
     "both broadcast": (hr.multiply, X[:, :1], X[:1]),
     "if_fed": (lambda x: apply(IfFed(), -x, x * 0, x * x), X),
     "astype": (lambda x: x.astype("float64"), X),
+    "carry": (lambda x: apply(Carry(x.dtype), hr.exp(x)), X),
     "views": (lambda x: hr.squeeze(hr.ensure_shape(x, [3, 4])[:, None], 1), X),
     "transposes": (lambda x: hr.permute_dims(x, [2, 0, 3, 1]).mT, IMAGE),
     "broadcast_to": (lambda x: hr.broadcast_to(x, [2, 3, 4]), X[:, :1]),

@@ -134,5 +134,11 @@ def _linear_operands(node: Node) -> tuple[Tensor, ...]:
     """The inputs through which a weight stays one."""
     if node.kind in ("subtract", "divide"):
         return node.inputs[:1]
-    passing = isinstance(node.op, Move) or node.kind in ("astype", "negative", "split", "unstack")
+    passing = isinstance(node.op, Move) or node.kind in (
+        "astype",
+        "carry",
+        "negative",
+        "split",
+        "unstack",
+    )
     return node.inputs if passing or _applies_weights(node) else ()

@@ -190,6 +190,20 @@ class Cast(Elementwise):
         return dy.astype(x.dtype)
 
 
+@immutable
+class Carry(Cast):
+    """A cast to or from float16, around arithmetic that is done in float32.
+
+    Where it widens what was just narrowed, a plan reads the value from before that rounding. So a
+    tensor is float16 to whoever feeds or fetches it, and float32 from one op to the next.
+    """
+
+    name = "carry"
+
+    def slope(self, index: int, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return apply(Carry(x.dtype), dy)
+
+
 def cast_route(dtype: DType) -> DType:
     """The integer type that a float is first converted to, on its way to `dtype`."""
     return dtype if dtype.itemsize == 8 else INT64 if dtype == np.uint32 else INT32

@@ -28,6 +28,32 @@ class StopGradient(Identity):
 
 
 @immutable
+class RefusedGradient(Identity):
+    """Takes y and the tensors on which it depends. Gives y, through which `hr.grad` fails."""
+
+    reason: str
+    name = "refused_gradient"
+
+    @property
+    def no_gradient(self) -> str:  # type: ignore[override]
+        return self.reason
+
+    def inputs_read(self, first_is_fed: bool) -> slice:
+        return slice(1)
+
+    def infer(self, check: Checker, y: TensorType, *sources: TensorType) -> TensorType:
+        return y
+
+    def evaluate(self, y: Array, *sources: Array) -> Array:
+        return y
+
+    def differentiable_inputs(self, count: int) -> range:
+        return range(count)
+
+    gradient = Op.gradient
+
+
+@immutable
 class Cotangent(Op):
     """Stands for the gradient of its input, in the nodes that spell out a custom gradient."""
 

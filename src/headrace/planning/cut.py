@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace.errors import ShapeError
 from headrace.graph import sizes
+from headrace.graph.dtypes import DType
 from headrace.graph.traversal import dependencies, reachable
 from headrace.graph.types import TensorType
 from headrace.ops.builder import Builder
@@ -25,11 +26,13 @@ from headrace.ops.control_ops import (
     unchanged_state,
 )
 from headrace.ops.effects import Read, Update, assert_that
+from headrace.ops.elementwise import Carry, Cast
 from headrace.ops.liveness import Liveness, body_for, inputs_read, live_in_run
 from headrace.ops.operands import apply
 from headrace.ops.random_ops import MIX, UINT64, RandomBits
 from headrace.ops.sources import Cell, Placeholder, Training, Variable
 from headrace.ops.tensor import Block, Node, Tensor
+from headrace.ops.views import Identity
 from headrace.planning.assumptions import Assumptions, Shapes
 from headrace.planning.plan_ops import ExitUnless
 from headrace.planning.request import Request
@@ -115,6 +118,11 @@ class Cut:
         if isinstance(op, Training):
             self._bind(node.outputs, [self.graph.constant(self._request.training)])
             return
+        if isinstance(op, Carry):
+            if (unrounded := self._before_rounding(node.inputs[0], op.dtype)) is not None:
+                self._bind(node.outputs, [self._read(unrounded)])
+                return
+            op = Cast(op.dtype)
         if isinstance(op, RandomBits) and key is not None:
             inputs.append(apply(MIX, self.graph.constant(np.uint64(op.stream)), key))
         if isinstance(op, Variable) and op.cell in self.changed:
@@ -129,6 +137,15 @@ class Cut:
             self._first_values.pop(op.cell, None)
         if len(self.graph._nodes) > count:
             self.originals[self.graph._nodes[-1]] = node
+
+    def _before_rounding(self, x: Tensor, dtype: DType) -> Tensor | None:
+        """The tensor of this wider dtype from which x was cast, unless x is fed."""
+        while x not in self._fed and type(x.producer.op) is Identity:
+            x = x.producer.inputs[0]
+        if x in self._fed or not isinstance(x.producer.op, Cast):
+            return None
+        (source,) = x.producer.inputs
+        return source if source.dtype == dtype and dtype.itemsize > x.dtype.itemsize else None
 
     def _read(self, tensor: Tensor) -> Tensor:
         """A variable that this plan changes is read at the moment when its reader runs."""

@@ -69,6 +69,10 @@ def applied(op, *further, shape=(2, 3), **arguments):
         (applied("sru"), "sru"),
         (applied("im2col", shape=[1] * 4, ints=[1, 1, 1, 1, 0, 0, 1, 1, 1]), "'same' padding"),
         (applied("tanh", ints=[1]), r"integer argument list \[1\]"),
+        (applied("tanh", floats=[2], legacy=True), r"float argument list \[2.0\]"),
+        (applied("tanh", dimensions=[1], legacy=True), r"list of dimensions \[1\]"),
+        (applied("tanh", scalar=np.float32(3)), r"scalar \[3.0\]"),
+        (applied("reduce_sum", flags=[0, 0, 1]), r"argument list \[False, False, True\]"),
         (applied("softmax", ints=[1, 1]), r"argument list \[1, 1\]"),
         (applied("add"), "without its second operand"),
         (applied("matmul", np.ones((3, 3), "f4"), floats=[1, 1]), "the result's old value"),
@@ -81,6 +85,14 @@ def test_an_unknown_op_or_argument_fails_only_the_runs_that_need_it(load, file, 
     assert (g.run({"x": x}, "other", backend="numpy") == -1).all()
     with pytest.raises(hr.UnsupportedError, match=reason):
         g.run({"x": x}, "y")
+
+
+def test_dividing_an_integer_by_zero_is_an_error(load):
+    file = File()
+    a, b = (file.placeholder(name, [1], "int32") for name in "ab")
+    file.op("floordiv", "y", a, b, dtype="int32")
+    with pytest.raises(hr.RunError, match="divided by zero"):
+        load(file).run({"a": [1], "b": [0]}, backend="numpy")
 
 
 def test_a_supplied_op_gets_the_arguments(load):

@@ -152,6 +152,7 @@ OPS: dict[str, Entry] = {
     # Gradients
     "stop_gradient": _op(overrides.StopGradient, 1),
     "custom_gradient": _op(overrides.CustomGradient, (2, None)),
+    "refused_gradient": _op(overrides.RefusedGradient, (1, None), reason=TEXT),
     "renew": _op(fit_marks.Renew, (4, None)),
     "regularize": _op(fit_marks.Regularize, 1, regularizer=KEYWORDS),
     "cotangent": _op(overrides.Cotangent, 1),
@@ -328,6 +329,7 @@ OPS: dict[str, Entry] = {
     "list_split": _op(list_ops.ListSplit, 3),
     # Elementwise
     "astype": _op(elementwise.Cast, 1, dtype=DTYPE),
+    "carry": _op(elementwise.Carry, 1, dtype=NUMERIC_DTYPE),
     "where": _op(elementwise.Where, 3),
     "negative": _function(functions.NEGATIVE, 1),
     "abs": _function(functions.ABS, 1),

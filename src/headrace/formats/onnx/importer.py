@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from google.protobuf.message import Message
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs
 
 from headrace.errors import Error, FormatError, UnsupportedError
-from headrace.formats.onnx import standard
+from headrace.formats.onnx import halves, standard
 from headrace.formats.onnx.ordering import all_nodes, in_order, names_read, source_names
 from headrace.formats.onnx.registry import Site
 from headrace.formats.onnx.tensors import read_tensor
@@ -183,7 +184,7 @@ class Scope:
         if function is None and (schema := standard.schema_of(node, self.opsets)):
             _require_schema(site, schema, len(inputs))
             if converter := standard.converter_for(schema):
-                return converter(site, inputs)
+                return halves.in_float32(schema, functools.partial(converter, site), inputs)
             function = standard.definition_of(schema, site, inputs)
         elif function is not None:
             _require_declared(site, function)

@@ -55,10 +55,10 @@ class Converter:
 
 def _significant(name: str, given: Mapping[str, Any]) -> list[Any]:
     """An argument's items. A legacy op's floats may only repeat its scalar, or be scratch zeros."""
-    items = np.ravel(given.get(name, ())).tolist()
+    items: list[Any] = np.ravel(given.get(name, ())).tolist()
     if name == "floats" and not given.get("_positional"):
-        idle = [0, *np.ravel(given.get("scalar", ()))]
-        return [] if np.isin(np.float32(items), np.float32(idle)).all() else items
+        idle = np.append(given.get("scalar", ()), 0).astype(np.float32)
+        return [item for item in items if np.float32(item) not in idle]
     return items
 
 

@@ -10,6 +10,7 @@ from headrace._immutable import immutable, immutable_by_identity
 from headrace.errors import UnsupportedError
 
 REFUSAL = "_refusal"  # the attribute that says why a node must load as an opaque one
+GRADIENT = "_gradient_function"  # the one that names the function which is a node's gradient
 
 
 class Ref(NamedTuple):
@@ -67,6 +68,20 @@ class NodeDef:
         )
 
 
+@immutable
+class GradientSignature:
+    """How a function serves as a node's gradient.
+
+    It takes the node's inputs if `takes_inputs`, the gradient of each output, and its `captures`:
+    for each of those, its name in the functions that hold it. Its results are the gradients of the
+    inputs at `places`, or of them all.
+    """
+
+    takes_inputs: bool
+    places: tuple[int, ...] | None = None
+    captures: tuple[Mapping[str, Ref], ...] = ()
+
+
 @immutable_by_identity
 class Body:
     """The nodes of a graph, a function, a branch or a loop. Arguments are read like nodes."""
@@ -75,6 +90,7 @@ class Body:
     arguments: tuple[str, ...] = ()
     results: tuple[Ref, ...] = ()
     effects: tuple[str, ...] = ()  # nodes that run with a function, though no result needs them
+    as_gradient: GradientSignature | None = None
 
 
 def no_asset(name: str) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf import text_format
@@ -11,7 +12,15 @@ from google.protobuf.message import DecodeError
 
 from headrace.errors import FormatError
 from headrace.formats.limits import require_bounded_calls, require_few_nodes
-from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref, Unreadable
+from headrace.formats.tensorflow.definitions import (
+    GRADIENT,
+    Body,
+    GraphDef,
+    NodeDef,
+    Ref,
+    Unreadable,
+)
+from headrace.formats.tensorflow.saved_gradients import SavedGradients
 from headrace.formats.tensorflow.schema import new_message
 from headrace.formats.tensorflow.tensors import read_dtype, read_shape, read_tensor
 
@@ -45,8 +54,9 @@ def parse_text(text: str, kind: str = "GraphDef") -> Any:
 
 def read_graph(message: Any) -> GraphDef:
     """The content of a GraphDef message. It keeps no part of the message alive."""
-    nodes = read_nodes(message)
-    return GraphDef(nodes, FunctionLibrary(message).needed_by(nodes))
+    library = FunctionLibrary(message)
+    nodes = library.with_gradients(read_nodes(message))
+    return GraphDef(nodes, library.needed_by(nodes))
 
 
 def read_nodes(message: Any) -> tuple[NodeDef, ...]:
@@ -58,14 +68,20 @@ def read_nodes(message: Any) -> tuple[NodeDef, ...]:
 class FunctionLibrary:
     """The functions of a GraphDef message. Most are never called, so each is read on demand."""
 
-    def __init__(self, message: Any) -> None:
+    def __init__(self, message: Any, objects: Any = None) -> None:
+        """`objects` is a SavedModel's object graph, which says what its gradients capture."""
         self._messages = {f.signature.name: f for f in message.library.function}
+        self._gradients = SavedGradients(message.library, self._messages, objects)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name in self._messages
 
     def __getitem__(self, name: str) -> Body:
-        return _read_function(self._messages[name])
+        body, signature = _read_function(self._messages[name]), self._gradients.signature(name)
+        return replace(body, nodes=self.with_gradients(body.nodes), as_gradient=signature)
+
+    def with_gradients(self, nodes: Iterable[NodeDef]) -> tuple[NodeDef, ...]:
+        return tuple(map(self._gradients.linked, nodes))
 
     def needed_by(self, nodes: Iterable[NodeDef]) -> dict[str, Body]:
         needed: dict[str, Body] = {}
@@ -80,7 +96,7 @@ class FunctionLibrary:
 
 def _called_by(node: NodeDef, functions: Container[str]) -> Iterator[str]:
     values = [value for name, value in node.attributes.items() if not name.startswith("_")]
-    for value in (node.op, *values):
+    for value in (node.op, *values, node.attributes.get(GRADIENT)):
         items = value if isinstance(value, tuple) else [value]
         yield from (item for item in items if isinstance(item, str) and item in functions)
 

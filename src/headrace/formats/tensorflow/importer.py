@@ -15,6 +15,7 @@ from headrace.formats.tensorflow.definitions import REFUSAL, Body, GraphDef, Nod
 from headrace.formats.tensorflow.graphdef import require_bounded
 from headrace.formats.tensorflow.initialising import initialised
 from headrace.formats.tensorflow.opaque import Uses
+from headrace.formats.tensorflow.overriding import is_overridden, overridden
 from headrace.formats.tensorflow.registry import CONVERTERS, Site
 from headrace.formats.tensorflow.structure import resolved, structured
 from headrace.graph import nodes
@@ -143,6 +144,8 @@ class Scope:
     names: Mapping[str, str]
     prefix: str = ""
     callers: tuple[str, ...] = ()
+    caller: Scope | None = None
+    in_gradient: bool = False  # within a function that is the gradient of a node
     made: ChainMap[str, Made] = field(default_factory=ChainMap)
 
     def call(self, name: str, arguments: Sequence[Tensor]) -> Made:
@@ -152,7 +155,10 @@ class Scope:
         function, graph = self.library.function(name), self.graph
         start, callers = len(graph._nodes), (*self.callers, name)
         with _reserved(graph, function) as names:
-            scope = Scope(graph, self.library, function, names, graph._names.prefix, callers)
+            prefix = graph._names.prefix
+            scope = Scope(
+                graph, self.library, function, names, prefix, callers, self, self.in_gradient
+            )
             results, awaited = scope.build(function.body, arguments)
         return Made(results, (*awaited, *self._effects_since(start)))
 
@@ -175,10 +181,12 @@ class Scope:
         return outputs[ref.output]
 
     def _awaited(self, names: Sequence[str]) -> tuple[Node, ...]:
+        if self.in_gradient:  # it has no effects to order, and its cotangents never run
+            return ()
         return tuple(node for name in names for node in self.made[name].awaited)
 
     def _effects_since(self, start: int) -> list[Node]:
-        """A converter's check of its operands is none: it runs only if its result is needed."""
+        """Without the converters' checks of operands, which run only if their result is needed."""
         made = (node for node in self.graph._nodes[start:] if node.block is self.graph._block)
         stated = self.library.assertions
         return [n for n in made if n.has_effect and (n in stated or not isinstance(n.op, Assert))]
@@ -218,7 +226,11 @@ class Scope:
         try:
             if converter:
                 built = converter(site, inputs)
-                return [built] if isinstance(built, Tensor) else built
+                built = [built] if isinstance(built, Tensor) else built
+                outputs = built.outputs if isinstance(built, nodes.Node) else built
+                if outputs and is_overridden(node):
+                    return overridden(self, node, inputs, outputs)
+                return built
         except (FormatError, CustomError):
             raise
         except Error as error:

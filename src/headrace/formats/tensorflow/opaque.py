@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container
 
 import numpy as np
 
@@ -34,6 +35,9 @@ class Uses:
                 outputs = self._read[ref.node]
                 if outputs.get(ref.output) is None:
                     outputs[ref.output] = _input_dtype(node, place)
+
+    def read(self, node: NodeDef) -> Container[int]:
+        return self._read[node.name]
 
     def count(self, node: NodeDef) -> int:
         return max(self._read[node.name], default=-1) + 1

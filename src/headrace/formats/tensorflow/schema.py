@@ -18,7 +18,13 @@ REFERENCE_OFFSET = 100
 _MESSAGES = {
     "GraphDef": {1: "repeated NodeDef node", 2: "Library library", 4: "Versions versions"},
     "Versions": {1: "int32 producer"},
-    "Library": {1: "repeated FunctionDef function"},
+    "Library": {
+        1: "repeated FunctionDef function",
+        2: "repeated GradientDef gradient",
+        3: "repeated RegisteredGradient registered_gradients",
+    },
+    "GradientDef": {1: "string function_name", 2: "string gradient_func"},
+    "RegisteredGradient": {1: "string gradient_func", 2: "string registered_op_type"},
     "FunctionDef": {
         1: "Signature signature",
         3: "repeated NodeDef node_def",
@@ -105,8 +111,21 @@ _MESSAGES = {
     },
     "Composite": {1: "TypeSpec type_spec", 2: "repeated TensorInfo components"},
     "TypeSpec": {3: "string type_spec_class_name"},
-    "ObjectGraph": {1: "repeated SavedObject nodes"},
-    "SavedObject": {1: "repeated Child children", 7: "SavedVariable variable"},
+    "ObjectGraph": {1: "repeated SavedObject nodes", 2: "map Concrete concrete_functions"},
+    "Concrete": {2: "repeated int32 bound_inputs", 4: "Structure output_signature"},
+    "Structure": {
+        1: "Named none_value",
+        33: "Named tensor_spec_value",
+        51: "Structures list_value",
+        52: "Structures tuple_value",
+    },
+    "Structures": {1: "repeated Structure values"},
+    "SavedObject": {
+        1: "repeated Child children",
+        7: "SavedVariable variable",
+        12: "CapturedTensor captured_tensor",
+    },
+    "CapturedTensor": {1: "string name", 2: "string concrete_function"},
     "Child": {1: "int32 node_id", 2: "string local_name"},
     "SavedVariable": {3: "bool trainable"},
     "CheckpointState": {1: "string model_checkpoint_path"},

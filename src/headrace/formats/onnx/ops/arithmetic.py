@@ -6,12 +6,14 @@ import functools
 import math
 from collections.abc import Callable
 
+from headrace.formats.onnx.halves import carried, is_carried
 from headrace.formats.onnx.ops.operands import as_type, scalar, widened
 from headrace.formats.onnx.registry import chosen, converts
 from headrace.formats.onnx.tensors import dtype_of
 from headrace.formats.onnx.values import Value, plain, tensor_of
 from headrace.graph.dtypes import (
     BOOL,
+    FLOAT32,
     FLOAT64,
     INT64,
     INTEGERS,
@@ -162,6 +164,8 @@ def _converted(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype == STRING:
         wide = FLOAT64 if kind_of(dtype) in "bf" else INT64
         return strings.to_number(x, wide).astype(dtype)
+    if dtype in (FLOAT32, FLOAT64) and is_carried(x):
+        return _converted(carried(x), dtype)
     if dtype != STRING:
         return x.astype(dtype)
     if kind_of(x.dtype) != "f":

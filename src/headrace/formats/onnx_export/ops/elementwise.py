@@ -54,7 +54,8 @@ for _kind, _op in {**{kind: kind.title() for kind in _SAME.split()}, **_RENAMED}
     formula(_kind)(functools.partial(_call, _op))
 for _kind, _op in _OF_BITS.items():
     formula(_kind, widens=False)(functools.partial(_call, _op))
-formula("astype", widens=False)(lambda x: x)
+for _kind in ("astype", "carry"):
+    formula(_kind, widens=False)(lambda x: x)
 formula("where", widens=False)(where)
 formula("less")(operator.lt)
 formula("less_equal")(operator.le)

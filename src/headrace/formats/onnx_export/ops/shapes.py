@@ -37,7 +37,8 @@ from headrace.ops.random_ops import UINT64, RandomBits
 from headrace.ops.tensor import Node
 
 
-@exports("identity", "default", "if_fed", "ensure_shape", "stop_gradient", "custom_gradient")
+@exports("identity", "default", "if_fed", "ensure_shape", "stop_gradient")
+@exports("custom_gradient", "refused_gradient")
 @exports("renew", "regularize")
 def unchanged(net: Network, node: Node, op: Op, x: Wire) -> Wire:
     return x

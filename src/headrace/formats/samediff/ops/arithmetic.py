@@ -10,6 +10,7 @@ from headrace.formats.samediff.registry import Floats, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.graph.dtypes import BOOL, FLOAT32, Array, DType, kind_of
 from headrace.ops import maths, nn
+from headrace.ops.checks import checked_division
 from headrace.ops.joining import concat
 from headrace.ops.tensor import Tensor
 
@@ -38,7 +39,7 @@ def _round(x: Tensor) -> Tensor:
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
-    return a / b if kind_of(a.dtype) == "f" else maths.truncate_divide(a, b)
+    return a / b if kind_of(a.dtype) == "f" else checked_division(maths.truncate_divide, a, b)
 
 
 _AS_NAMED = (
@@ -89,8 +90,8 @@ _BINARY: dict[str, Binary] = {
     "boolean_and": lambda a, b: a.astype(BOOL) & b.astype(BOOL),
     "boolean_or": lambda a, b: a.astype(BOOL) | b.astype(BOOL),
     "boolean_xor": lambda a, b: a.astype(BOOL) ^ b.astype(BOOL),
-    "floordiv": maths.floor_divide,
-    "floormod": maths.remainder,
+    "floordiv": functools.partial(checked_division, maths.floor_divide),
+    "floormod": functools.partial(checked_division, maths.remainder),
     "leakyrelu": nn.leaky_relu,
     "relu": lambda x, cutoff: maths.maximum(cutoff, x),
     "relu6": lambda x, cutoff: maths.minimum(6, maths.maximum(cutoff, x)),

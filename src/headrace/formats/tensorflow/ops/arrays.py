@@ -171,6 +171,7 @@ def ones_like(x: Tensor) -> Tensor:
 
 @converts("Range")
 def arange(start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    step = checked(step, maths.not_equal(step, 0), "the step of a range is 0.")
     return creation.arange(start, limit, step)
 
 

@@ -56,9 +56,15 @@ def unprinted(x: Tensor, *shown: Tensor) -> Tensor:
     return x
 
 
-@converts("StopGradient", "PreventGradient", ignoring=["message"])
+@converts("StopGradient")
 def stop_gradient(x: Tensor) -> Tensor:
     return overrides.stop_gradient(x)
+
+
+@converts("PreventGradient")
+def prevent_gradient(x: Tensor, *, message: str = "") -> Tensor:
+    reason = "the file forbids it" + f" ({message})" * bool(message)
+    return apply(overrides.RefusedGradient(reason), x)
 
 
 @converts("NoOp", "PrintV2", ignoring=["output_stream", "end"])

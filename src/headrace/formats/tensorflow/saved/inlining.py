@@ -8,10 +8,9 @@ from dataclasses import replace
 from headrace.errors import FormatError
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
 from headrace.formats.tensorflow.graphdef import FunctionLibrary, require_bounded
+from headrace.formats.tensorflow.saved_gradients import CALLS
 from headrace.formats.tensorflow.structure import resolved
 from headrace.formats.tensorflow.wiring import Nodes, needed_by
-
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 
 
 def inline_calls(roots: Iterable[str], nodes: Nodes, library: FunctionLibrary) -> None:
@@ -20,7 +19,7 @@ def inline_calls(roots: Iterable[str], nodes: Nodes, library: FunctionLibrary) -
     pending: list[tuple[NodeDef, tuple[str, ...]]] = [(node, ()) for node in needed]
     while pending:
         call, callers = pending.pop()
-        name = call.attributes.get("f") if call.op in _CALLS else call.op
+        name = call.attributes.get("f") if call.op in CALLS else call.op
         if not isinstance(name, str) or name not in library:
             continue
         if name in callers:

@@ -80,9 +80,10 @@ def _read(
     signature = signatures.chosen_signature(meta_graph, choice.signature)
     inputs = signatures.ports(signature.inputs) if signature else {}
     outputs = signatures.ports(signature.outputs) if signature else {}
-    listed = read_nodes(meta_graph.graph_def)
+    library = FunctionLibrary(meta_graph.graph_def, meta_graph.object_graph_def)
+    listed = library.with_gradients(read_nodes(meta_graph.graph_def))
     require_names(Body(listed))
-    nodes, library = {node.name: node for node in listed}, FunctionLibrary(meta_graph.graph_def)
+    nodes = {node.name: node for node in listed}
     wanted = selecting.wanted(meta_graph, nodes, inputs, outputs)
 
     files = assets_for(meta_graph, model)
