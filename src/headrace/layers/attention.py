@@ -228,7 +228,8 @@ def _heads(site: Site, x: Tensor, heads: int, depth: int, use_bias: bool) -> Ten
     """[..., features] projected to [..., heads, depth]."""
     kernel = site.weight("kernel", [channels(x), heads, depth], init.glorot_uniform())
     y = einsum("...f,fhd->...hd", site.floats(x), kernel)
-    return y + site.weight("bias", [heads, depth], init.zeros()) if use_bias else y
+    y = y + site.weight("bias", [heads, depth], init.zeros()) if use_bias else y
+    return site.penalize_part(y)
 
 
 def _joined(
@@ -240,7 +241,8 @@ def _joined(
     kernel = site.weight("kernel", [channels(y, -2), channels(y), *shape], init.glorot_uniform())
     outputs = string.ascii_uppercase[: len(shape)]
     y = einsum(f"...hd,hd{outputs}->...{outputs}", y, kernel)
-    return y + site.weight("bias", shape, init.zeros()) if use_bias else y
+    y = y + site.weight("bias", shape, init.zeros()) if use_bias else y
+    return site.penalize_part(y)
 
 
 def _many_heads(

@@ -70,7 +70,8 @@ def batch_normalization(
 
     def by_batch() -> Tensor:
         mean, variance = _moments(site, x, others)
-        y, weights = by(mean, variance), [w for w in (gamma, beta) if is_tensor(w)]
+        y = by(mean, variance)
+        weights = [w for w in (gamma, beta) if is_tensor(w) and not site.in_frozen_model]
         if not site.trainable:
             return y
         if not synchronized:

@@ -100,6 +100,9 @@ class Site:
     adjust_kernel: Callable[[Tensor], Tensor] | None = None
     # The batch is [examples * steps], of steps that Keras 3's TimeDistributed takes one by one.
     steps: Tensor | None = None
+    in_frozen_model: bool = False  # it acts as `trainable` says, but a fit leaves its weights
+    # In Keras 3, attention hands its activity regulariser to its projections.
+    penalize_part: Callable[[Tensor], Tensor] = lambda y: y
 
     def weight(
         self, name: str, shape: Sequence[int | None], init: Initialiser, *, learned: bool = True

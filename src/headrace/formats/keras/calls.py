@@ -42,6 +42,7 @@ class _Place:
     trainable: bool = True
     training: bool | None = None
     steps: Tensor | None = None
+    passes: int = 1  # how often Keras runs it for one call
 
     def at(self, step: Step) -> _Place:
         return replace(self, address=(*self.address, step))
@@ -108,7 +109,12 @@ class LayerBuilder:
             return outputs  # it has only handed its regulariser to its projections
         if self._dialect.multi_backend and entry.kind in ("Bidirectional", "TimeDistributed"):
             entry = configs.read_entry(entry.config["layer"])  # whose regulariser it takes over
-        return loss_terms.with_penalty(outputs, entry, self._dialect, place.steps)
+        return self._marked(place, entry, outputs)
+
+    def _marked(self, place: _Place, entry: Entry, outputs: list[Tensor]) -> list[Tensor]:
+        for _ in range(place.passes):
+            outputs = loss_terms.with_penalty(outputs, entry, self._dialect, place.steps)
+        return outputs
 
     def _call(
         self,
@@ -133,7 +139,11 @@ class LayerBuilder:
         if dialect.keras3:
             weights = replace(weights, parts_trainable=outer.trainable)
         dtype = configs.computing_dtype(entry.config)
-        site = Site(self._graph, weights, dialect, dtype, trainable, training, adjust, place.steps)
+        thawed = not entry.is_frozen
+        site = Site(self._graph, weights, dialect, dtype, thawed, training, adjust, place.steps)
+        site.in_frozen_model = not outer.trainable
+        if dialect.keras3:
+            site.penalize_part = lambda y: self._marked(place, entry, [y])[0]
         args = _with_masks(site, call.args, mask := kwargs.pop("mask", None))
 
         supplied = self._custom.get(entry.name, self._custom.get(entry.kind))
@@ -183,12 +193,14 @@ class LayerBuilder:
             **config: Any,
         ) -> Any:
             place = replace(outer.at(Step(name, name, None, entry)), training=training)
+            dialect, over_time = self._dialect, wrapper.kind == "TimeDistributed"
+            if over_time and entry.is_model and not dialect.keras3 and dialect.since(2, 4):
+                place = replace(place, passes=2)  # once more, to find its mask
             changed = entry._replace(config=entry.config | config)
             with self._graph.scope(name):
                 result = self._call(place, changed, Call([inputs], {}), _adjust_kernel)
                 # These call the layer in a way that goes round its activity regulariser.
-                skips = self._dialect.keras3 and wrapper.kind == "TimeDistributed"
-                if skips or self._dialect.multi_backend:
+                if (dialect.keras3 and over_time) or dialect.multi_backend:
                     return result
                 marked = tuple(self._penalized(place, entry, result))
                 return marked[0] if is_tensor(result) else marked

@@ -59,7 +59,8 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
 
     if twins:  # whether they are one layer shows only in the weights that they ask for
         trial, _ = built(graph._blank(), sharing)
-        sharing = sharing_among(twins, trial.variables.weights_of_twins(), dialect)
+        has_marks = model.format == "Keras HDF5" and not dialect.keras3 and dialect.since(2, 5)
+        sharing = sharing_among(twins, trial.variables.weights_of_twins(), has_marks=has_marks)
     layers, outputs = built(graph, sharing)
     layers.variables.require_one_reader_each()
     graph.inputs = _by_key(configs.mapped(network.inputs, lambda use: graph[use.layer]))

@@ -75,7 +75,8 @@ class Network:
         entry = self.entries.get(use.layer)
         if entry is None or not 0 <= number < max(len(entry.calls), 1):
             raise FormatError(
-                f"call {use.call} of a layer '{use.layer}' is used, but is not listed."
+                f"call {use.call} of a layer '{use.layer}' is used, but is not listed. Keras 2 "
+                "garbles an .h5 file so if nested models share a layer: save the model as .keras."
             )
         return use.layer, number
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from headrace.formats.keras.addresses import Address, label, places
 from headrace.formats.keras.weights import Stored
-from headrace.layers.dialect import Dialect
 
 
 class Sharing(NamedTuple):
@@ -39,16 +38,20 @@ def twins_among(layers: Sequence[Address]) -> dict[Address, list[Address]]:
 def sharing_among(
     twins: Mapping[Address, Sequence[Address]],
     weights: Mapping[Address, Sequence[Stored]],
-    dialect: Dialect,
+    *,
+    has_marks: bool,
 ) -> Sharing:
-    """`weights` are those of each twin that is no model, with those of its parts."""
+    """`weights` are those of each twin that is no model, with those of its parts.
+
+    With `has_marks`, the config marks each layer of a model that it has listed before.
+    """
     firsts: dict[Address, Address] = {}
     doubts: dict[Address, str] = {}
     for later in sorted(weights, key=places):
         for first in twins[later]:
             if places(first) >= places(later) or first in firsts or first not in weights:
                 continue
-            shared = _is_one_layer(first, later, weights, dialect)
+            shared = _is_one_layer(first, later, weights, has_marks)
             if shared:
                 firsts[later] = first
                 break
@@ -61,7 +64,7 @@ def sharing_among(
 
 
 def _is_one_layer(
-    first: Address, later: Address, weights: Mapping[Address, Sequence[Stored]], dialect: Dialect
+    first: Address, later: Address, weights: Mapping[Address, Sequence[Stored]], has_marks: bool
 ) -> bool | None:
     """An .h5 file stores a shared layer once for each outer layer, just as it stores copies."""
     own, other = (sorted(weights[x], key=lambda stored: stored.name) for x in (first, later))
@@ -72,8 +75,10 @@ def _is_one_layer(
         return True
     if not all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
         return False
-    if not dialect.keras3 and dialect.since(2, 5):  # these mark what they have listed before
-        return any(step.entry and step.entry.is_shared for step in later)
+    if any(step.entry and step.entry.is_shared for step in later):
+        return True
+    if has_marks and all(step.place is not None for step in (*first, *later)):
+        return False
     # Equal values show nothing if they are a fresh layer's, or if a whole model was copied.
     is_fresh = all(a.size == 0 or a.min() == a.max() for a, _ in pairs)
     is_numbered = re.search(r"_\d+$", str(_config(first)["name"]))
