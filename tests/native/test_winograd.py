@@ -94,6 +94,7 @@ def images():
             yield marked
     yield from (mask * plain for mask in (floats(20, 20, 1) > 1.5, plain > 3))
     yield from (plain * 1e-25, plain * 1e25, plain * 10 ** (2 * floats(20, 20, 1)))
+    yield np.eye(64)[(plain[..., 0] * 2).astype(int)] + plain * 1e-4  # chances of classes
 
 
 def filters(window):
@@ -101,6 +102,7 @@ def filters(window):
     causal = (np.arange(np.prod(window)) < np.prod(window) // 2).reshape(*window, 1, 1)
     yield from (plain, abs(plain), plain * causal, plain * np.where(causal, 1, 1e-9))
     yield from (plain * 10 ** (2 * floats(64, 1)), plain * 10 ** (2 * floats(64)), plain * 1e-8)
+    yield from (abs(plain) * np.eye(64), abs(plain) * (1 - np.eye(64)))
 
 
 @pytest.mark.parametrize(("window", "count"), [((3, 3), None), ((5, 5), 2)])
@@ -122,9 +124,10 @@ def test_errors_are_small_beside_a_results_own_terms(chosen, window, count):
 
 
 def test_a_result_whose_terms_are_all_zero_is_zero(chosen):
-    g, filter = hr.Graph(), abs(floats(3, 3, 64, 64)) * (floats(3, 3, 64, 64) > 1)
+    g, filter = hr.Graph(), np.maximum(floats(3, 3, 64, 64), 0)
     x, mask = g.placeholder("x", "float32", [1, 20, 20, 64]), floats(1, 20, 20, 64) > 2.5
-    seen = g.run({x: mask.astype("float32")}, hr.nn.conv(x, filter, padding="same") > 0)
+    y = hr.nn.conv(x, g.variable("filter", filter), padding="same")
+    seen = g.run({x: mask.astype("float32")}, y > 0)
     np.testing.assert_array_equal(seen, exact_conv(mask, filter) > 0)
     assert chosen[0] and not seen.all()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from headrace.backends.native.kernels.cook_toom import FilterAtPoints
 from headrace.backends.native.kernels.packing import PackPanels
 from headrace.backends.native.kernels.window import axes_of
@@ -18,6 +20,8 @@ from headrace.ops.windows import Conv
 from headrace.planning.plan import Step
 from headrace.planning.simplify import is_known, weight_of
 
+_MOST_ZEROS = 0.25  # of a filter's weights
+
 
 def patching_for(context: Context, step: Step, op: Conv, filter: Tensor) -> Patching | None:
     is_plain = op.groups == 1 and {*op.sliding.strides, *op.sliding.dilations} == {1}
@@ -26,13 +30,17 @@ def patching_for(context: Context, step: Step, op: Conv, filter: Tensor) -> Patc
     height, width, channels, columns = _shape(filter)
     pixels = step.nodes[0].outputs[0].type.known_dims[:-1]
     patching = choose_patching(context.target, pixels, (height, width), channels, columns)
-    return None if patching is None or _is_counting(context, filter) else patching
+    return None if patching is None or _is_better_direct(context, filter) else patching
 
 
-def _is_counting(context: Context, filter: Tensor) -> bool:
-    """Whether a filter holds only whole numbers, of which the direct sum can be exact."""
+def _is_better_direct(context: Context, filter: Tensor) -> bool:
+    """Whole numbers can give exact counts, and with many zeros the guard would doubt too much."""
     weight = weight_of(filter, context.weights)
-    return not weight.cells and all((tap == tap.round()).all() for tap in weight.computed())
+    if weight.cells:
+        return False
+    values = weight.computed()
+    is_sparse = np.count_nonzero(values == 0) > _MOST_ZEROS * values.size
+    return bool(is_sparse) or all((row == row.round()).all() for row in values)
 
 
 def winograd(
