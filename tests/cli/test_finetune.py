@@ -83,6 +83,12 @@ def test_a_range_that_the_model_does_not_tell_is_asked_for(headrace, photos):
     assert "as in --pixel-range 0..1." in headrace.error("finetune", convnet(), photos, *PLAIN)
 
 
+def test_classes_may_be_named_by_numbers(headrace, photos):
+    for colour, name in zip(COLOURS, ("1", "0", "02"), strict=True):
+        Path(photos, colour).rename(Path(photos, name))
+    assert score(headrace("finetune", convnet(), photos, *QUICK), "accuracy") == [1]
+
+
 def to_last(x):
     return hr.permute_dims(x, [0, 2, 3, 1])
 

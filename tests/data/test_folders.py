@@ -124,3 +124,12 @@ def test_floats_get_the_range_that_the_model_tells_or_that_is_given(tmp_path):
         seen(tmp_path, hr.identity)
     given = hr.data.images(tmp_path, pixel_range="-1..1")
     assert seen(given, hr.identity) == pytest.approx([-1, -0.6])
+
+
+def test_a_folder_that_lacks_a_class_keeps_the_numbers_of_the_model(tmp_path):
+    (tmp_path / "c").mkdir()
+    Image.fromarray(np.uint8([[0, 0, 9]])).save(tmp_path / "c" / "x.png")
+    g = hr.Graph()
+    image = g.placeholder("image", "uint8", [None, 1, 3, 1])
+    g.outputs, g.classes = [hr.reshape(image, [-1, 3]).astype("float32")], ("a", "b", "c")
+    assert hr.evaluate(g, hr.data.images(tmp_path), "accuracy", backend="numpy")["accuracy"] == 1

@@ -163,13 +163,27 @@ def test_codes_that_have_lost_their_zeros_are_refused(tmp_path):
         prep.apply(g, data, tmp_path / "out.parquet")
         return pq.read_table(tmp_path / "out.parquet")["y"].to_pylist()
 
+    def predicted(g, data):
+        return hr.predict(g, data, "y", backend="numpy").tolist()
+
     padded, plain = (prep.analyze(ids, {"x": [code, "12", "12"]}) for code in ("007", "A7"))
     numbers = pa.table({"x": [12]})
-    for scored in (applied,):
+    for scored in (applied, predicted):
         with pytest.raises(hr.DataError, match="codes such as '007'"):
             scored(padded, numbers)
         assert scored(plain, numbers) == scored(padded, write(tmp_path / "t.csv", x=[12])) == [0]
         assert scored(padded, hr.data.table(numbers, types={"x": "string"})) == [0]
+
+
+def test_labels_that_may_be_names_or_places_are_refused():
+    g = hr.Graph()
+    g.outputs, g.classes = [g.placeholder("x", "float32", [None, 3])], ("1", "2", "5")
+    data = {"x": np.eye(3)[:2], "label": [1, 2]}
+    for form in (dict, hr.data.table):
+        with pytest.raises(hr.DataError, match="names of the model's classes"):
+            hr.evaluate(g, form(data), "accuracy", backend="numpy")
+    for clear in (hr.data.table(data, types={"label": "string"}), data | {"label": [0, 1]}):
+        assert hr.evaluate(g, clear, "accuracy", backend="numpy")["accuracy"] == 1
 
 
 class Records:

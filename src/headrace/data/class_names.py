@@ -7,18 +7,42 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from headrace.data.folders import ImageFolder
 from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source
 from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
 
 LABEL = "label"
+_TELLING_ROWS = 4096
 
 
 def with_numbered_labels(source: Source, classes: Sequence[str]) -> Source:
+    if isinstance(source, ImageFolder):
+        return source.numbered_by(classes)
     if isinstance(source, _Numbered) or LABEL not in set(source.columns_spelt_as([LABEL])):
         return source
-    has_names = isinstance(next(source.sample(LABEL).flat, None), str | bytes)
-    return _Numbered(source, classes) if has_names else source
+    sample = source.sample(LABEL)
+    if isinstance(next(sample.flat, None), str | bytes):
+        return _Numbered(source, classes)
+    if not source.labels_are_places and sample.shape[1:] in ((), (1,)):
+        _require_one_reading(source, sample, classes)
+    return source
+
+
+def _require_one_reading(source: Source, sample: Array, classes: Sequence[str]) -> None:
+    """Classes may be named by numbers, as 1, 2 and 5 are, which then differ from their places."""
+    places = {int(name): place for place, name in enumerate(classes) if name.isdecimal()}
+    if len(places) < len(classes) or all(name == place for name, place in places.items()):
+        return
+    if source.is_table:
+        with contextlib.closing(source.batches({LABEL: Form()}, _TELLING_ROWS)) as batches:
+            sample = next(batches)[LABEL]
+    if np.isin(sample, list(places)).all():
+        raise DataError(
+            f"The numbers in the column '{LABEL}' may be the names of the model's classes, "
+            f"{quoted(classes)}, or their places from 0. Give the names as text, as in "
+            f"hr.data.table(..., types={{'{LABEL}': 'string'}}), or set g.classes = () for places."
+        )
 
 
 def _is_label(column: Column) -> bool:

@@ -140,6 +140,14 @@ class ImageFolder(Source):
         keeps_sizes = layout and not (layout.height and layout.width) and not self._recipe.transform
         return 1 if keeps_sizes else super().batch_size_for(forms)
 
+    def numbered_by(self, classes: Sequence[str]) -> ImageFolder:
+        """Sorted subfolders that are some of a model's classes take the numbers of those."""
+        own = list(self.classes)
+        if self._labels is None or own != sorted(own) or not set(own) <= set(classes):
+            return self
+        places = np.array([classes.index(name) for name in own], np.int32)
+        return ImageFolder(self._paths, places[self._labels], tuple(classes), self._recipe)
+
     def share(self, share: Share) -> ImageFolder:
         numbers = share.numbers(self.rows)
         labels = None if self._labels is None else self._labels[numbers]

@@ -61,6 +61,7 @@ class Source(abc.ABC):
     """Rows with named columns."""
 
     is_table = False  # told without importing PyArrow
+    labels_are_places = False  # whether they are known to count the classes, and not to name them
 
     @property
     @abc.abstractmethod

@@ -27,6 +27,7 @@ from headrace.ops.windows import Conv, DepthwiseConv
 _PRODUCTS = (MatMul, Conv, DepthwiseConv, ByInput)
 _LOOKUPS = (Gather, GatherNd)
 _ARITHMETIC = ("add", "divide", "multiply", "subtract")
+_LINEAR = ("add", "astype", "carry", "multiply", "negative", "split", "unstack")
 
 
 def data_nodes(graph: Builder) -> set[Node]:
@@ -158,7 +159,7 @@ def _linear_operands(node: Node) -> tuple[Tensor, ...]:
     """The inputs through which a weight stays one."""
     if node.kind in ("subtract", "divide"):
         return node.inputs[:1]
-    passing = node.kind in ("add", "multiply", "astype", "negative", "split", "unstack")
+    passing = node.kind in _LINEAR
     return node.inputs if passing or isinstance(node.op, (Move, *_PRODUCTS)) else ()
 
 

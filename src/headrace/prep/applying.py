@@ -12,11 +12,11 @@ from headrace.data.paths import is_paths
 from headrace.data.source import Source
 from headrace.errors import GraphError, extra
 from headrace.model import Graph
-from headrace.prep.engine.codes import require_codes_as_text
 from headrace.prep.engine.engines import engine_for
 from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.sources import rows_of
 from headrace.prep.engine.tasks import Evaluation
+from headrace.runtime.codes import require_codes_as_text
 
 
 def apply(

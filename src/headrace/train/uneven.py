@@ -15,6 +15,7 @@ from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Sou
 from headrace.data.splitting import Share
 from headrace.graph.dtypes import kind_of
 from headrace.model import Graph
+from headrace.runtime.codes import require_codes_as_text
 from headrace.runtime.records import Parts, column_feeds, columns_of, respelt
 
 
@@ -25,14 +26,17 @@ def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     if columns and isinstance(data, Mapping):
         data = {**data, **respelt(data, columns)}
     uneven = {name: parts for name, parts in columns.items() if "cells" not in parts}
-    if not uneven or isinstance(data, _InParts):
-        source = as_source(data, classes).seeking(columns)
-        label = graph.metadata.setup.columns.get(LABEL, graph._lookup(LABEL))
-        takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
-        return with_numbered_labels(source, classes) if classes and takes_numbers else source
+    if isinstance(data, _InParts):
+        return data
     if isinstance(data, Mapping):
         data = {name: _one_a_row(x) if name in uneven else x for name, x in data.items()}
-    return _InParts(as_source(data).seeking(columns), uneven)
+    source = as_source(data, classes, with_lists=bool(graph.metadata.header)).seeking(columns)
+    require_codes_as_text(graph, source)
+    if uneven:
+        return _InParts(source, uneven)
+    label = graph.metadata.setup.columns.get(LABEL, graph._lookup(LABEL))
+    takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
+    return with_numbered_labels(source, classes) if classes and takes_numbers else source
 
 
 def _one_a_row(rows: Any) -> Any:

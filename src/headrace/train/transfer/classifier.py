@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace import edit
+from headrace.data.opening import as_source
 from headrace.data.source import Array, Epoch, Source
 from headrace.errors import DataError, GraphError
 from headrace.model import Graph
@@ -141,7 +142,7 @@ class Classifier:
 
     def _fit(self, data: Any, optimizer: optim.Optimizer, epochs: int, **options: Any) -> None:
         options |= {"batch_size": self._batch_size, "seed": self._seed, **self._running}
-        fit(self.graph, data, optimizer=optimizer, epochs=epochs, **options)
+        fit(self.graph, _with_places(data), optimizer=optimizer, epochs=epochs, **options)
         # A spent schedule is no default for the user's next fit.
         self.graph.metadata.setup = TrainingSetup()
 
@@ -153,7 +154,13 @@ class Classifier:
         }
         if self._uncertain:
             measures["mean variance"] = metrics.Mean("variance")
-        return evaluate(self.graph, known, measures, **self._running)
+        return evaluate(self.graph, _with_places(known), measures, **self._running)
+
+
+def _with_places(data: Any) -> Source:
+    source = as_source(data)
+    source.labels_are_places = True
+    return source
 
 
 def _batched_like(graph: Graph, name: str, x: Tensor) -> Tensor:

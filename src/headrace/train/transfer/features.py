@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from headrace.edit.selecting import data_nodes
+from headrace.edit.weights import data_nodes
 from headrace.errors import GraphError, ShapeError, quoted
 from headrace.graph.dtypes import FLOAT32, kind_of
 from headrace.graph.traversal import dependencies, reachable

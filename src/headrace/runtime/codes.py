@@ -9,7 +9,7 @@ from headrace.data.source import Source
 from headrace.errors import DataError
 from headrace.graph.dtypes import STRING
 from headrace.graph.traversal import reachable
-from headrace.model import Graph
+from headrace.ops.builder import Builder
 from headrace.ops.columns import Column
 from headrace.ops.constants import constant_value
 from headrace.ops.tables import Lookup
@@ -18,7 +18,7 @@ from headrace.ops.tensor import Node
 _PADDED = re.compile(rb"0\d+")
 
 
-def require_codes_as_text(graph: Graph, source: Source) -> None:
+def require_codes_as_text(graph: Builder, source: Source) -> None:
     """Integers feed a column of text as their digits, which would miss every padded token."""
     for node in graph.nodes:
         if not isinstance(op := node.op, Column) or op.type.dtype != STRING:
