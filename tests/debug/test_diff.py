@@ -66,15 +66,13 @@ def test_back_ends_agree_on_random_draws_and_change_no_variable():
 
 
 def test_a_difference_that_only_fusing_makes_is_found():
-    """Folded into the weights, the scale overflows."""
+    """The square of 4,097 is odd, which float32 can hold only within a multiply-add."""
     g = hr.Graph()
     x = g.placeholder("x", "float32", [None, 3])
-    product = x @ g.variable("w", np.full((3, 4), 1e20, "float32"))
-    hr.tanh(
-        hr.multiply(product, g.variable("s", np.full(4, 1e20, "float32")), name="scaled") / 1e21
-    )
-    report = diff(g, "numpy", {x: np.full((2, 3), 1e-20, "float32")})
-    assert report.first.tensor == "scaled" and "keeps nodes from fusing" in str(report)
+    scaled = x @ g.variable("w", np.eye(3, dtype="float32")) * g.variable("s", [4097.0] * 3)
+    hr.tanh(hr.add(scaled, g.variable("b", [1.0 - 4097**2] * 3), name="shifted"))
+    report = diff(g, "numpy", {x: np.full((2, 3), 4097, "float32")})
+    assert report.first.tensor == "shifted" and "keeps nodes from fusing" in str(report)
 
 
 def test_it_looks_into_loops():

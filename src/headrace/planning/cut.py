@@ -36,6 +36,7 @@ from headrace.ops.views import Identity
 from headrace.planning.assumptions import Assumptions, Shapes
 from headrace.planning.plan_ops import ExitUnless
 from headrace.planning.request import Request
+from headrace.planning.size_checks import SizeChecks
 
 
 def live_part(request: Request) -> Liveness:
@@ -74,6 +75,7 @@ class Cut:
         self.originals: dict[Node, Node] = {}
         self.taken: dict[Tensor, Tensor] = {}
         self._request, self._live, self._fed = request, live, set(request.feeds)
+        self._size_checks = SizeChecks()
         self._members: defaultdict[Block, list[Node]] = defaultdict(list)
         for node in live.nodes:
             self._members[node.block].append(node)
@@ -129,6 +131,7 @@ class Cut:
             if op.cell.unset is not None and node.outputs[0] not in self._request.fetches:
                 return  # its readers read it, and it may have no value before they do
             op = Read(op.cell)
+        self._size_checks.add(self.graph, node, inputs)
         count = len(self.graph._nodes)
         self._bind(node.outputs, outputs := self.graph._apply(op, inputs))
         if isinstance(op, Read):

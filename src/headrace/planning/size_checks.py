@@ -1,0 +1,135 @@
+"""Refuses arithmetic on sizes whose result does not fit int32, or a narrower dtype.
+
+Other integers wrap, as hashes need. A wrapped size would only give a wrong shape or a wrong count.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from headrace._immutable import immutable
+from headrace.graph.dtypes import Array, DType
+from headrace.graph.op import Checker, Op
+from headrace.graph.sizes import Dim, lower_bound, maximum
+from headrace.graph.types import TensorType
+from headrace.ops import bits, functions
+from headrace.ops.builder import Builder
+from headrace.ops.creation import ShapeOf
+from headrace.ops.cumulative import Cumulative
+from headrace.ops.elementwise import Cast, Elementwise, contents_array
+from headrace.ops.gathering import Gather
+from headrace.ops.joining import Concat
+from headrace.ops.reductions import Reduce
+from headrace.ops.slicing import Slice, Split, Unstack
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.views import Identity, View
+
+# The ops that give sizes if they take only sizes and constants.
+_CARRIERS = (Elementwise, Reduce, Cumulative, Concat, Slice, Split, Unstack, Gather, View, Identity)
+
+_POLYNOMIAL: dict[Op, Callable[..., Array]] = {
+    functions.ADD: operator.add,
+    functions.SUBTRACT: operator.sub,
+    functions.MULTIPLY: operator.mul,
+    functions.NEGATIVE: operator.neg,
+}
+# An exponent of 64 already overflows, unless the base is such that none does.
+_EXPONENTIAL: dict[Op, Callable[..., Array]] = {
+    functions.POW: lambda a, b: a ** np.clip(b, 0, 64),
+    bits.LEFT_SHIFT: lambda a, b: a << np.clip(b, 0, 64),
+}
+
+
+@immutable
+class RequireFit(Op):
+    """Takes the inputs of `op`, and fails if its exact result lies outside `dtype`.
+
+    Its guards do the work, so generated code needs no step for it.
+    """
+
+    op: Op
+    dtype: DType
+    name = "require_fit"
+
+    def infer(self, check: Checker, *inputs: TensorType) -> tuple[()]:
+        for size in _exact(self.op, inputs) or ():
+            self._require(check, size)
+        return ()
+
+    def evaluate(self, *arrays: Array) -> tuple[()]:
+        return self.infer(Checker(), *map(TensorType.of, arrays))
+
+    def _require(self, check: Checker, size: Dim) -> None:
+        def problem() -> str:
+            return (
+                f"the size {size} does not fit {self.dtype}. "
+                'Compute sizes in int64, from hr.shape(x, dtype="int64").'
+            )
+
+        limits = np.iinfo(self.dtype)
+        check.zero(maximum(size - limits.max, 0), problem)
+        if lower_bound(size) < limits.min:
+            check.zero(maximum(limits.min - size, 0), problem)
+
+
+@immutable
+class RequireFitInRun(RequireFit):
+    """The same where no formula gives the result, so that each run must look at the values."""
+
+    has_effect = True
+
+
+def _exact(op: Op, inputs: Sequence[TensorType]) -> Sequence[Dim] | None:
+    """The elements of the result without wrapping, or None if only a run can tell."""
+    if isinstance(op, ShapeOf):
+        return inputs[0].dims or ()
+    if any(x.contents is None or None in x.contents for x in inputs):
+        return None
+    arrays = [*map(contents_array, inputs)]
+    if isinstance(op, Reduce | Cumulative):
+        combine: np.ufunc = op.combine.kernel  # type: ignore[assignment]
+        if isinstance(op, Reduce):
+            return np.ravel(combine.reduce(arrays[0], op.axes)).tolist()  # type: ignore[no-any-return]
+        terms = np.moveaxis(arrays[0], op.axis, 0)[:: -1 if op.reverse else 1]
+        return [*combine.accumulate(terms[:-1] if op.exclusive else terms).flat]
+    if op in _EXPONENTIAL and any(x.integers is None for x in inputs):
+        return None
+    formula = _POLYNOMIAL.get(op) or _EXPONENTIAL.get(op)
+    return [*(formula(*map(np.atleast_1d, arrays)) if formula else arrays[0]).flat]
+
+
+class SizeChecks:
+    """Follows sizes through the nodes that a plan copies."""
+
+    def __init__(self) -> None:
+        self._sizes: set[Tensor] = set()
+
+    def add(self, graph: Builder, node: Node, inputs: Sequence[Tensor]) -> None:
+        """Adds the check of a user's node, if it needs one. `inputs` are the plan's."""
+        if not self._gives_sizes(node, inputs):
+            return
+        self._sizes.update(node.outputs)
+        op, dtype = node.op, node.outputs[0].dtype
+        if dtype.kind in "iu" and dtype.itemsize < 8 and _can_wrap(op, inputs[0].dtype):
+            is_formula = _exact(op, [x.type for x in inputs]) is not None
+            graph._apply((RequireFit if is_formula else RequireFitInRun)(op, dtype), inputs)
+
+    def _gives_sizes(self, node: Node, inputs: Sequence[Tensor]) -> bool:
+        if isinstance(node.op, ShapeOf):
+            return True
+        if self._sizes.isdisjoint(node.inputs) or not isinstance(node.op, _CARRIERS):
+            return False
+        pairs = zip(node.inputs, inputs, strict=False)
+        known = all(x in self._sizes or copy.type.integers is not None for x, copy in pairs)
+        return known and all(x.dtype.kind in "biu" for x in node.outputs)
+
+
+def _can_wrap(op: Op, source: DType) -> bool:
+    if isinstance(op, Reduce | Cumulative):
+        return op.combine in _POLYNOMIAL
+    if isinstance(op, Cast):
+        return not np.can_cast(source, op.dtype)
+    return isinstance(op, ShapeOf) or op in _POLYNOMIAL or op in _EXPONENTIAL
