@@ -47,3 +47,11 @@ def test_gradients_are_carried_too(backend):
     g = model("s = Mul(x, x)  t = Mul(s, s)  r = Sqrt(t)  y = Sqrt(r)")
     gradient = g.run(FEEDS, hr.grad(hr.sum(g["y"]), g["x"]), backend=backend)
     np.testing.assert_array_equal(gradient, np.float16([[1, 1]]), strict=True)
+
+
+def test_unfreezing_finds_the_weights_behind_their_casts():
+    g = loaded("""g (float16[1,2] x) => (float16[] y)
+        <float16[2,1] w = {15360, 15360}, float16[1] b = {15360}>
+        { s = MatMul(x, w)  y = Add(s, b) }""")
+    hr.edit.unfreeze(g)
+    assert list(g.variables) == ["w", "b"]

@@ -20,7 +20,7 @@ from headrace.ops.windows import Conv, DepthwiseConv
 from headrace.train.outputs import model_outputs
 from headrace.train.sngp.heads import heads_in
 
-_AFFINE = {"add", "subtract", "multiply", "divide", "negative", "astype"}
+_AFFINE = {"add", "subtract", "multiply", "divide", "negative", "astype", "carry"}
 _SCORING = {"softmax", "log_softmax", "exp", "argmax", "top_k"}
 
 
