@@ -50,6 +50,8 @@ class Keras:
         else:  # clear_session would drop the kernels, which the next model needs again
             context = importlib.import_module("tensorflow.python.eager.context")
             context.Context.clear_kernel_cache = lambda self: None
+        if int(self.version.split(".")[0]) >= 3:
+            self._densify_gradients(self.module.optimizers.Optimizer)
         gc.freeze()  # or each collection walks all of TensorFlow
 
     def _order_updates(self, optimizer):
@@ -67,6 +69,13 @@ class Keras:
             return list(map(tf.assign, variables, tf.tuple(values, control_inputs=[loss])))
 
         optimizer.get_updates = ordered
+
+    def _densify_gradients(self, optimizer):
+        """Sums the gradients of a row that is looked up twice, as the other back ends do."""
+        dense, apply = self.tf.convert_to_tensor, optimizer.apply_gradients
+        optimizer.apply_gradients = lambda self, pairs: apply(
+            self, [(gradient if gradient is None else dense(gradient), x) for gradient, x in pairs]
+        )
 
     def clear(self):
         self.module.backend.clear_session()
