@@ -1,11 +1,11 @@
 """Generates seeded Keras models, and records what the installed Keras answers for each.
 
-    python record.py FOLDER --models 300            until FOLDER/VERSION holds so many
-    python record.py FOLDER --seeds 7 12            these
-    python record.py FOLDER --seeds 7 12 --reload   adds the answers after Keras loads their files
+    python record.py FOLDER --models 300    until FOLDER/VERSION holds so many
+    python record.py FOLDER --seeds 7 12    these
 
 It runs on Python 3.7 or later, with Keras 2.2.4 or later on TensorFlow, and without headrace.
-A model's folder holds its files, `case.json` and `arrays.npz`. compare.py reads them.
+A model's folder holds its files, `case.json` and `arrays.npz`. compare.py reads them. Where that
+has found a wrong result, the next run adds what Keras answers after loading the file itself.
 """
 
 import argparse
@@ -222,17 +222,17 @@ def record(keras, seed, folder):
     (folder / "case.json").write_text(json.dumps(case))
 
 
-def record_reloaded(keras, seed, folder):
+def record_reloaded(keras, folder, files):
     """A file may lose what the model knew. Then Keras's own reading of it is right too."""
-    _, built, batches = generate(keras, seed)
-    for path in sorted(folder.glob("model.*")):
+    _, built, batches = generate(keras, int(folder.name))
+    for path in (folder / name for name in files if name.startswith("model.")):
         try:
             model = keras.module.models.load_model(str(path))
             if not keras.has_sessions:
                 model.run_eagerly = True
             answers = answers_of(keras, model, built, batches)
         except Exception as error:
-            print(f"{seed}: Keras cannot go on from {path.name}: {one_line(error)}")
+            print(f"{folder.name}: Keras cannot go on from {path.name}: {one_line(error)}")
         else:
             np.savez(folder / f"reloaded-{path.suffix[1:]}.npz", **answers)
 
@@ -245,15 +245,10 @@ def main():
     parser.add_argument("--package", default="keras", choices=["keras", "tf_keras"])
     parser.add_argument("--models", type=int, default=300)
     parser.add_argument("--seeds", type=int, nargs="+")
-    parser.add_argument("--reload", action="store_true")
     args = parser.parse_args()
     keras = Keras(args.package)
     root = args.folder / keras.name
     done = [int(path.parent.name) for path in root.glob("*/case.json")]
-    if args.reload:
-        for seed in args.seeds or sorted(done):
-            record_reloaded(keras, seed, root / str(seed))
-        return
     for seed in args.seeds or itertools.count(max(done, default=-1) + 1):
         if not args.seeds and len(done) >= args.models:
             break
@@ -264,6 +259,10 @@ def main():
             remove(root / str(seed))
         else:
             done.append(seed)
+    for path in root.glob("*/found.json"):
+        wrong = [file for verdict, file, _ in json.loads(path.read_text()) if verdict == "wrong"]
+        if wrong and not list(path.parent.glob("reloaded-*")):
+            record_reloaded(keras, path.parent, wrong)
 
 
 if __name__ == "__main__":
