@@ -67,6 +67,12 @@ def test_a_range_with_a_mean_for_each_channel(fed):
     np.testing.assert_allclose(array[0], PIXELS[..., ::-1] - [103.939, 116.779, 123.68], atol=1e-5)
 
 
+def test_floats_keep_all_16_bits(fed):
+    grey = np.uint16([[1, 300, 65535]])
+    array, _ = fed(Image.fromarray(grey), "float", [1, 1, 3, 3], "--pixel-range", "0..1")
+    np.testing.assert_allclose(array[0], np.dstack([grey / 65535] * 3), rtol=1e-6)
+
+
 def scaling_model(before):
     g = hr.Graph()
     x = g.placeholder("x", "float32", [None, 2, 5, 3])

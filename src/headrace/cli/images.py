@@ -17,7 +17,11 @@ def read_image(path: Path, tensor: Tensor, pixel_range: str | None) -> tuple[Arr
     """The feed for `tensor`, and a line that says how it was made."""
     from headrace.train.transfer.ranges import own_range  # late, as few commands need it
 
-    image = upright(path, if_no_image=", and not named .npy, .npz or .json")
+    image = upright(
+        path,
+        for_floats=kind_of(tensor.dtype) == "f",
+        if_no_image=", and not named .npy, .npz or .json",
+    )
     layouts = [layout for layout in layouts_of(tensor.shape) if layout.batch in (1, None)]
     if not layouts or kind_of(tensor.dtype) not in "iuf":
         raise FeedError(

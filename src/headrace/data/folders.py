@@ -76,6 +76,7 @@ class _Recipe:
     flip: bool
     crop: float | None
     transform: Callable[[Array], Array] | None
+    for_floats: bool = False
 
     def layout_for(self, form: Form) -> Layout:
         layouts = [layout for layout in layouts_of(form.shape) if "n" in layout.axes]
@@ -89,18 +90,20 @@ class _Recipe:
         return Layout(layout.axes, None, height, width, self.channels or layout.channels)
 
     def settled(self, form: Form, example: Path) -> _Recipe:
-        """With the range that the model tells. A transform is the user's own scaling of bytes."""
-        if self.pixel_range is not None or self.transform or form.own_range is None:
+        """For floats, with the range that the model tells. A transform scales by itself."""
+        if self.transform or form.dtype is None or form.dtype.kind in "iu":
             return self
+        if self.pixel_range is not None or form.own_range is None:
+            return dataclasses.replace(self, for_floats=True)
         layout = self.layout_for(form)
         count = form.shape[0] if form.shape and form.shape[0] else 1
         _, *shape = layout.arranged(self.read(example, layout, None)[None]).shape
         if (found := form.own_range([count, *shape])) is None:
             raise unknown_range("its input")
-        return dataclasses.replace(self, pixel_range=found)
+        return dataclasses.replace(self, pixel_range=found, for_floats=True)
 
     def read(self, path: Path, layout: Layout, random: np.random.Generator | None) -> Array:
-        image = upright(path)
+        image = upright(path, for_floats=self.for_floats)
         box = _random_box(image.size, self.crop, random) if random and self.crop else None
         pixels = pixels_of(image, layout, box)
         if random and self.flip and random.random() < 0.5:

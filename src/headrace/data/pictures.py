@@ -60,8 +60,8 @@ def image_suffixes() -> set[str]:
     return (PIL.Image.registered_extensions().keys() | _OTHER_SUFFIXES) - _NO_IMAGES
 
 
-def upright(path: Path, *, if_no_image: str = "") -> Image:
-    """The image in 8 bits, turned as its camera says."""
+def upright(path: Path, *, for_floats: bool = False, if_no_image: str = "") -> Image:
+    """The image in 0..255, turned as its camera says. Only `for_floats` keeps more than 8 bits."""
     import PIL.Image
     import PIL.ImageOps
 
@@ -75,16 +75,20 @@ def upright(path: Path, *, if_no_image: str = "") -> Image:
     if image.mode in ("I", "F"):
         raise DataError(f"'{path}' has 32-bit pixels of no fixed range. Save them as .npy.")
     if image.mode.startswith("I;16"):  # Pillow's own conversion would clip them at 255
-        return PIL.Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
+        grey = np.asarray(image, np.float32) / 257
+        return PIL.Image.fromarray(grey if for_floats else np.round(grey).astype(np.uint8))
     return image
 
 
 def pixels_of(image: Image, layout: Layout, box: Box | None = None) -> Array:
-    """Bytes of shape [height, width, channels]. `box` is a part: left, top, right and bottom."""
+    """Pixels of shape [height, width, channels]. `box` is a part: left, top, right and bottom."""
     import PIL.Image
 
     mode = MODES[layout.channels or 3]
     size = layout.width or image.width, layout.height or image.height
+    if image.mode == "F":
+        grey = np.asarray(image.resize(size, PIL.Image.Resampling.BILINEAR, box))
+        return np.stack([np.full_like(grey, 255) if band == "A" else grey for band in mode], -1)
     if mode != "RGBA" and image.has_transparency_data:  # the image then lies on white
         paper = PIL.Image.new("RGBA", image.size, "white")
         image = PIL.Image.alpha_composite(paper, image.convert("RGBA"))
@@ -93,5 +97,5 @@ def pixels_of(image: Image, layout: Layout, box: Box | None = None) -> Array:
 
 
 def scaled(pixels: Array, black: float, white: float) -> Array:
-    """Bytes as floats in another range."""
-    return (np.arange(256) / 255 * (white - black) + black)[pixels]
+    """From 0..255 to floats in another range."""
+    return pixels / 255 * (white - black) + black

@@ -23,7 +23,7 @@ class Scaling(NamedTuple):
         return len(self.zero) in (1, channels)
 
     def applied(self, pixels: Array) -> Array:
-        """To bytes whose last axis holds the channels."""
+        """To pixels whose last axis holds the channels."""
         if not self.fits(channels := pixels.shape[-1]):
             raise DataError(f"That range of pixels is for 3 channels, but there are {channels}.")
         return np.divide(

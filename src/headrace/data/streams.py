@@ -110,7 +110,8 @@ class Stream(Source):
             # Its maker may fill the same dict or arrays again while these are in use.
             if self._has_records:
                 records = itertools.chain([given], itertools.islice(items, _BLOCK_RECORDS - 1))
-                columns = by_column(list(map(copy.deepcopy, records)))
+                copied = copy.copy if gives_rows(self._iterable) else copy.deepcopy
+                columns = by_column(list(map(copied, records)))
                 yield {name: np.fromiter(x, object, len(x)) for name, x in columns.items()}
             elif isinstance(self._iterable, list | tuple):
                 yield checked(given, f"Batch {number}")
