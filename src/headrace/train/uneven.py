@@ -43,6 +43,11 @@ def _one_a_row(rows: Any) -> Any:
     return np.fromiter(rows, object, len(rows)) if isinstance(rows, list | tuple) else rows
 
 
+def _in_parts(source: Source, graph: Graph, names: Sequence[str]) -> _InParts:
+    columns = columns_of(graph)
+    return _InParts(source, {name: columns[name] for name in names})
+
+
 class _InParts(Source):
     def __init__(self, source: Source, uneven: Mapping[str, Parts]) -> None:
         self._source, self._uneven = source, uneven
@@ -50,6 +55,11 @@ class _InParts(Source):
         self._owners = {
             x.name: name for name in uneven if name in present for x in uneven[name].values()
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A tensor cannot be pickled, so the worker finds its own in the graph."""
+        (graph,) = {x.graph for parts in self._uneven.values() for x in parts.values()}
+        return _in_parts, (self._source, graph, tuple(self._uneven))
 
     @property
     def columns(self) -> tuple[Column, ...]:
