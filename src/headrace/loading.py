@@ -67,7 +67,7 @@ def load(
     except MemoryError:
         raise FormatError(f"Cannot load {name}: it does not fit in memory.") from None
     if not optimizer_state:
-        graph.metadata.setup.state = graph.metadata.setup.caveat = None
+        graph.metadata.setup.state = graph.metadata.setup.state_fault = None
     return graph
 
 

@@ -110,8 +110,8 @@ class TrainingSetup(Generic[V, S]):
     """Those to use if the graph marks none."""
     state: FitState[V, S] | None = None
     """Shared with the optimiser's fits. Variables that an edit has removed may still be listed."""
-    caveat: str | None = None
-    """What a fit with this optimiser must warn of, such as a state that could not be read."""
+    state_fault: str | None = None
+    """Why the file's state could not be read. A fit that would go on from it fails."""
 
 
 @dataclass

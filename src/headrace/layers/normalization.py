@@ -10,8 +10,9 @@ from headrace.errors import GraphError, UnsupportedError
 from headrace.graph.dtypes import INT64
 from headrace.layers.axes import over, placed, positive, rank, sizes
 from headrace.layers.core import channels
+from headrace.layers.dialect import Dialect
 from headrace.layers.registry import layer
-from headrace.layers.site import Masks, Site
+from headrace.layers.site import Masks, Site, note
 from headrace.ops import init, maths, nn, reductions
 from headrace.ops.creation import arange, full, shape
 from headrace.ops.fit_marks import renewing
@@ -53,10 +54,12 @@ def batch_normalization(
     others = [i for i in range(rank(x)) if i not in axes]
 
     def weight(name: str, first: Initialiser, learned: bool = True) -> Tensor:
-        if len(axes) == 1:
-            return _weight(site, name, first, x, axes, learned)
         whole = [channels(x, i) if i in axes else 1 for i in range(rank(x))]
-        return site.weight(name, whole, first, learned=learned)
+        dims = [whole[axes[0]]] if len(axes) == 1 else whole
+        variable = site.weight(name, dims, first, learned=learned)
+        if not learned and _debiases(site.dialect):
+            note(variable, debiased=True)
+        return placed(variable, axes, x) if len(axes) == 1 else variable
 
     gamma = weight("gamma", init.ones()) if scale else 1
     beta = weight("beta", init.zeros()) if center else 0
@@ -187,11 +190,15 @@ def unit_length(x: Tensor, axis: Axes | None, least: float) -> Tensor:
     return x * maths.rsqrt(maths.maximum(reductions.sum(x * x, axis, keepdims=True), least))
 
 
-def _weight(
-    site: Site, name: str, first: Initialiser, x: Tensor, axes: Sequence[int], learned: bool = True
-) -> Tensor:
-    weight = site.weight(name, [channels(x, axis) for axis in axes], first, learned=learned)
+def _weight(site: Site, name: str, first: Initialiser, x: Tensor, axes: Sequence[int]) -> Tensor:
+    weight = site.weight(name, [channels(x, axis) for axis in axes], first)
     return placed(weight, axes, x)
+
+
+def _debiases(dialect: Dialect) -> bool:
+    """Whether the moving statistics average only the batches seen, without their first values."""
+    on_tensorflow = dialect.multi_backend and dialect.backend == "tensorflow"
+    return on_tensorflow and dialect.since(2, 1, 3) and not dialect.since(2, 3)
 
 
 def _variance_to_keep(

@@ -16,6 +16,7 @@ from headrace.ops.control import cond
 from headrace.ops.creation import shape
 from headrace.ops.effects import cell_of
 from headrace.ops.fit_marks import regularized
+from headrace.ops.foreign import Opaque
 from headrace.ops.init import Initialiser
 from headrace.ops.maths import where
 from headrace.ops.tensor import Tensor
@@ -100,6 +101,7 @@ class Site:
     adjust_kernel: Callable[[Tensor], Tensor] | None = None
     # The batch is [examples * steps], of steps that Keras 3's TimeDistributed takes one by one.
     steps: Tensor | None = None
+    mode_in_doubt: bool = False  # a run in the other mode than `training` needs the version
     in_frozen_model: bool = False  # it acts as `trainable` says, but a fit leaves its weights
     # In Keras 3, attention hands its activity regulariser to its projections.
     penalize_part: Callable[[Tensor], Tensor] = lambda y: y
@@ -114,6 +116,8 @@ class Site:
         variable = self.weights.variable(name, shape, self.dtype, init, learned)
         if learned and not cell_of(variable).trainable:
             note(variable, role="frozen")
+        if not self.dialect.keras3 and (penalty := cell_of(variable).settings.get("regularizer")):
+            note(variable, regularizer=penalty | {"counts_when_frozen": True})
         if self.adjust_kernel and name in ("kernel", "depthwise_kernel", "embeddings"):
             return self.adjust_kernel(variable)
         return variable
@@ -137,9 +141,17 @@ class Site:
 
     def by_mode(self, training: Callable[[], Any], inference: Callable[[], Any]) -> Any:
         """One or the other. A plan holds only the one for its mode."""
-        if self.training is not None:
-            return training() if self.training else inference()
-        return cond(self.graph.training, training, inference)
+        if self.training is None:
+            return cond(self.graph.training, training, inference)
+        y = training() if self.training else inference()
+        if not self.mode_in_doubt:
+            return y
+
+        def unknown() -> Tensor:
+            return self.graph._apply(Opaque("training=", NEEDS_VERSION, (y.type,)), [y])[0]
+
+        branches = (lambda: y, unknown) if self.training else (unknown, lambda: y)
+        return cond(self.graph.training, *branches)
 
     def dropped(
         self, x: Tensor, rate: float, seed: int | None = None, noise_shape: Tensor | None = None

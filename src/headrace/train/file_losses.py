@@ -10,7 +10,7 @@ Beside Keras's options, a loss's config holds the rules of the version that wrot
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.errors import UnsupportedError
@@ -61,7 +61,7 @@ def build_file_losses(graph: Builder) -> None:
             key = keys[stated.output]
             labels = _placeholder(stated, key)
             columns |= dict.fromkeys(["label", key] if len(named) == 1 else [key], labels)
-            losses[f"{key}_loss"] = _built(stated, labels, weights)
+            losses[f"{key}_loss"] = _summed_as(_built(stated, labels, weights), named)
     graph._losses, setup.columns, setup.losses = losses, columns | setup.columns, []
 
 
@@ -81,10 +81,11 @@ def _placeholder(stated: OutputLoss, key: str) -> Tensor:
 def _require_known(stated: OutputLoss) -> None:
     known, y = _kind_of(stated) in TERMS, stated.output
     summed_vector = y.ndim == 1 and stated.loss["config"].get("reduction") in ("sum", "none")
-    if not known or summed_vector:
+    if not known or summed_vector or y.ndim is None:
+        where = " summed over one axis" if summed_vector else " of an unknown number of axes"
         raise UnsupportedError(
             f"The model's loss for '{y.name}' is {stated.loss['class']}"
-            f"{' summed over an output of one axis' * known}, which headrace lacks. "
+            f"{where * known}, which headrace lacks. "
             "Build one with hr.loss, or give a tensor as loss=."
         )
 
@@ -134,10 +135,16 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
         mask=mask,
         reduction=_REDUCTIONS.get(reduction, "mean"),
     )
-    if reduction == "none":  # Keras reports the terms' mean, and descends their sum
-        count = reductions.prod(shape(judged)[:-1]).astype(y.dtype)
-        total = custom_gradient(total, total, lambda dy: dy * count)
     return total * stated.weight
+
+
+def _summed_as(total: Tensor, named: Sequence[OutputLoss]) -> Tensor:
+    """An unreduced loss broadcasts the others. Keras reports the mean, but descends the sum."""
+    unreduced = [x.output for x in named if x.loss["config"].get("reduction") == "none"]
+    if not unreduced:
+        return total
+    count = reductions.prod(shape(unreduced[0])[:-1]).astype(total.dtype)
+    return custom_gradient(total, total, lambda dy: dy * count)
 
 
 def _wide(y: Tensor) -> Tensor:

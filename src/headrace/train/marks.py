@@ -12,8 +12,9 @@ from headrace.errors import UnsupportedError
 from headrace.graph.types import TensorType
 from headrace.ops import maths
 from headrace.ops.creation import shape
+from headrace.ops.effects import cell_of
 from headrace.ops.fit_marks import Regularize, Renew
-from headrace.ops.sources import Training, Variable
+from headrace.ops.sources import Cell, Training, Variable
 from headrace.ops.tensor import Node, Tensor
 from headrace.ops.views import View, reshape
 from headrace.train.gradients import total_of, widened, working_dtype
@@ -48,14 +49,24 @@ def freeze_layers(
     return frozen
 
 
-def renewed_values(nodes: Sequence[Node], tape: Tape) -> dict[Tensor, Tensor]:
-    """The variables' new values. A layer that runs several times renews them as often."""
+def renewed_values(nodes: Sequence[Node], tape: Tape, done: Cell) -> dict[Tensor, Tensor]:
+    """The variables' new values. A layer that runs several times renews them as often.
+
+    `done` counts the steps before this one.
+    """
     values: dict[Tensor, Tensor] = {}
     for node in nodes:
         if isinstance(node.op, Renew):
             variable = behind_views(node.inputs[1])
             kept, added = _renewal(node, variable, tape)
-            values[variable] = values.get(variable, widened(variable)) * kept + added
+            old = values.get(variable, widened(variable))
+            if cell_of(variable).settings.get("debiased"):
+                # An average that started at zero, over the weight that it has gathered since.
+                steps = variable.graph._source(Variable(done), None).astype(kept.dtype)
+                faded = kept**steps
+                values[variable] = (old * (kept * (1 - faded)) + added) / (1 - faded * kept)
+            else:
+                values[variable] = old * kept + added
     return values
 
 

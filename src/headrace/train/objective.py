@@ -12,6 +12,7 @@ from headrace.graph.dtypes import kind_of
 from headrace.ops import reductions
 from headrace.ops.effects import cell_of
 from headrace.ops.liveness import Liveness
+from headrace.ops.sources import Cell
 from headrace.ops.tensor import Tensor
 from headrace.planning.cut import live_part
 from headrace.planning.request import Request
@@ -34,8 +35,9 @@ def objective_of(
     variables: Sequence[Tensor] | None,
     l1: float,
     l2: float,
+    done: Cell,
 ) -> Objective:
-    """Changes the graph, which must be a private one."""
+    """Changes the graph, which must be a private one. `done` counts the steps taken."""
     means = {name: widened(x if x.ndim == 0 else reductions.mean(x)) for name, x in losses.items()}
     results = tuple(means.values())
     graph = results[0].graph
@@ -52,7 +54,7 @@ def objective_of(
 
     nodes, tape = [node for node in live().nodes if node not in frozen], Tape(graph, results)
     with tape.extending():
-        renewed, terms = renewed_values(nodes, tape), activity_penalties(nodes, tape)
+        renewed, terms = renewed_values(nodes, tape, done), activity_penalties(nodes, tape)
     for x in trained:
         if reason := cell_of(x).settings.get("untrainable"):
             raise UnsupportedError(

@@ -15,16 +15,6 @@ from headrace.ops.tensor import Tensor
 from headrace.train.gradients import widened
 
 _EPSILON = 1e-7  # Keras's
-_OPTIONS = {
-    "L1": {"l1"},
-    "L2": {"l2"},
-    "L1L2": {"l1", "l2"},
-    "OrthogonalRegularizer": {"factor", "mode"},
-    "NonNeg": set(),
-    "UnitNorm": {"axis"},
-    "MaxNorm": {"max_value", "axis"},
-    "MinMaxNorm": {"min_value", "max_value", "rate", "axis"},
-}
 
 
 def weight_penalties(variable: Tensor, l1: float, l2: float) -> Iterator[Tensor]:
@@ -42,7 +32,7 @@ def frozen_penalties(variable: Tensor) -> Iterator[Tensor]:
 
 
 def penalties(x: Tensor, record: Mapping[str, Any]) -> Iterator[Tensor]:
-    config = _options("regulariser", record, x)
+    config = record["config"]
     if record["class"] in ("L1", "L2", "L1L2"):
         yield from _norms(x, config.get("l1") or 0, config.get("l2") or 0)
     elif record["class"] == "OrthogonalRegularizer" and x.ndim == 2:
@@ -69,7 +59,7 @@ def constrained(variable: Tensor, value: Tensor) -> Tensor:
     """The variable's new value, brought within its constraint."""
     if not (record := cell_of(variable).settings.get("constraint")):
         return value
-    config = _options("constraint", record, variable)
+    config: Mapping[str, Any] = record["config"]
     if record["class"] == "NonNeg":
         return maths.maximum(value, 0)
     axes = as_axes(config.get("axis", 0))
@@ -85,16 +75,6 @@ def constrained(variable: Tensor, value: Tensor) -> Tensor:
         case _:
             raise _unknown("constraint", record, variable)
     return value * (wanted / (length + _EPSILON))
-
-
-def _options(kind: str, record: Mapping[str, Any], x: Tensor) -> Mapping[str, Any]:
-    """A key that the built-in class lacks shows that this is another of the same name."""
-    config: Mapping[str, Any] = record["config"]
-    if record["class"] not in _OPTIONS:
-        raise _unknown(kind, record, x)
-    if others := config.keys() - _OPTIONS[record["class"]]:
-        raise _unknown(kind, {"class": f"{record['class']} with '{min(others)}'"}, x)
-    return config
 
 
 def _unknown(kind: str, record: Mapping[str, Any], x: Tensor) -> UnsupportedError:

@@ -76,8 +76,9 @@ class Step:
         self.ranges = ranges_in(needed.nodes, feeding)
         losses = {name: own[x] for name, x in recipe.losses}
         chosen = None if recipe.variables is None else [own[x] for x in recipe.variables]
+        self._counter = Cell(frozen(np.array(state.step, np.int64)), False)
         self._scores, trained, self._renewed = objective_of(
-            losses, self._feeds, chosen, recipe.l1, recipe.l2
+            losses, self._feeds, chosen, recipe.l1, recipe.l2, self._counter
         )
         self.score_names = list(self._scores)
         self._extras = [identity(own[x]) for x in recipe.extras]
@@ -91,7 +92,6 @@ class Step:
         }
         originals = {copied: x for x, copied in own.items()}
         self._memories = {x: memory_for(originals[x], optimizer, state) for x in trained}
-        self._counter = Cell(frozen(np.array(state.step, np.int64)), False)
         self._epoch_counter = Cell(frozen(np.array(state.epoch, np.int64)), False)
         self._count, self._epoch = state.step, state.epoch
         self._quick = self._ending(careful=False)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TypeAlias
 
 from headrace.data.source import Column
 from headrace.edit.selecting import Selection, selected
-from headrace.errors import GraphError, ShapeError, printable, quoted
+from headrace.errors import GraphError, ShapeError, UnsupportedError, quoted
 from headrace.graph.dtypes import kind_of
 from headrace.model import Graph
 from headrace.ops.builder import Key, listed
@@ -77,7 +76,7 @@ class Trainer:
         if len(steps) > _MAX_STEPS:
             del steps[next(iter(steps))]
         setup = graph.metadata.setup
-        setup.optimizer, setup.state, setup.caveat = record_of(self.optimizer), state, None
+        setup.optimizer, setup.state, setup.state_fault = record_of(self.optimizer), state, None
         setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, setup.columns | self._columns
         return step
 
@@ -125,8 +124,11 @@ def _optimizer_and_state(graph: Graph, given: Optimizer | None) -> tuple[Optimiz
             "Give one, as in optimizer=hr.optim.Adam()."
         )
     optimizer = optimizer_from(graph.metadata.setup.optimizer)
-    if graph.metadata.setup.caveat:
-        warnings.warn(printable(graph.metadata.setup.caveat), stacklevel=4)
+    if fault := graph.metadata.setup.state_fault:
+        raise UnsupportedError(
+            f"{fault} To start the optimiser afresh, load the model with optimizer_state=False, "
+            "or give one, as in optimizer=hr.optim.Adam()."
+        )
     return optimizer, graph.metadata.setup.state or FitState()
 
 

@@ -89,7 +89,8 @@ def test_the_table_of_layers_and_what_fitting_needs_survive_saving(load):
     assert ["first", "Dense", "[?,", "4]", "16"] in rows
     plain = {"class": "L2", "config": {"l2": 0.5}}
     assert g.summary().layers[1].activity_regularizer == plain
-    assert g["first/kernel"].producer.op.cell.settings == {"regularizer": plain, "role": "frozen"}
+    kept = {"regularizer": plain | {"counts_when_frozen": True}, "role": "frozen"}
+    assert g["first/kernel"].producer.op.cell.settings == kept
     assert list(g.run_with_gradients({"x": X}, of="last")[1]) == ["last/kernel"]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from formats.hr.saved import resaved
 from formats.samediff.writing import File
 
 START = np.array([1.0, -2.0, 0.5])
@@ -215,11 +216,13 @@ def test_what_is_lacking_is_named_and_another_optimiser_serves(load, file, named
     np.testing.assert_allclose(fitted(g, optimizer=hr.optim.SGD(0.1)), after([0.1] * 3))
 
 
-def test_a_state_that_does_not_fit_is_warned_of(load):
+def test_a_state_that_does_not_fit_fails_the_fit(load):
     file = bowl(of("Adam", **ADAM))
     file.state["w"] = {"M": np.ones(2), "V": np.ones(2)}
-    with pytest.warns(UserWarning, match="does not fit 'w'"):
-        w = fitted(load(file))
+    g = load(file)
+    with pytest.raises(hr.UnsupportedError, match="does not fit 'w'"):
+        fitted(g)
+    w = fitted(resaved(g, optimizer_state=False))
     np.testing.assert_array_equal(w, fitted(load(bowl(of("Adam", **ADAM)))))
 
 

@@ -25,6 +25,7 @@ def write_setup(setup: TrainingSetup, writing: Writing, *, with_state: bool) -> 
         "columns": [(column, x.name) for column, x in setup.columns.items()],
         "losses": list(map(_write_loss, setup.losses)),
         "state": state and _write_state(state, writing),
+        "state_fault": with_state and setup.state_fault,
     }
     return {key: value for key, value in record.items() if value}
 
@@ -55,6 +56,7 @@ def read_setup(record: Any, reading: Reading, find: Find) -> TrainingSetup:
         columns={checked(column, str): find(name) for column, name in pairs},
         losses=[_read_loss(loss, find) for loss in member(record, "losses", list, [])],
         state=_read_state(record["state"], reading, find) if "state" in record else None,
+        state_fault=member(record, "state_fault", str, "") or None,
     )
 
 

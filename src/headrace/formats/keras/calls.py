@@ -16,8 +16,10 @@ from headrace.formats.keras.configs import Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
 from headrace.formats.keras.lapses import with_lapses
 from headrace.formats.keras.models import Network
+from headrace.formats.keras.outputs import narrow_outputs
 from headrace.formats.keras.variables import FileWeights, Variables
 from headrace.formats.tensorflow.custom import Custom, CustomError
+from headrace.graph.dtypes import FLOAT32, DType
 from headrace.graph.names import quoted
 from headrace.layers.dialect import Dialect
 from headrace.layers.operations import OPERATIONS
@@ -42,6 +44,7 @@ class _Place:
     trainable: bool = True
     training: bool | None = None
     steps: Tensor | None = None
+    in_doubt: bool = False  # only the file's unstated version tells whether `training` holds
     passes: int = 1  # how often Keras runs it for one call
 
     def at(self, step: Step) -> _Place:
@@ -58,10 +61,12 @@ class LayerBuilder:
         self.outputs: dict[str, list[Tensor]] = {}  # of the first call of the model's own layers
         self.added_losses: list[Tensor] = []
         self._inner_names: dict[str, Tensor | None] = {}
+        self._narrow: dict[tuple[str, int], DType] = {}
 
     def model(self, entry: Entry, network: Network, inputs: Sequence[Tensor]) -> Any:
         """The outputs of the outermost model."""
         self.outputs.update((x.name, [x]) for x in inputs)
+        self._narrow = narrow_outputs(network)
         return self._run(_Place(trainable=not entry.is_frozen), network, inputs)
 
     def short_names(self) -> dict[str, Tensor]:
@@ -94,6 +99,8 @@ class LayerBuilder:
                     reason = str(error).removeprefix(f"Node {graph._origin}: ")
                     result = opaque_layer(graph, entry, call, reason, read)
                 outputs = self._penalized(place, entry, result)
+                if not outer.address and (dtype := self._narrow.get((entry.name, number))):
+                    outputs = [_rounded(y, dtype) for y in outputs]
             renamed = named(graph, outputs, name)
         if entry.kind == "AddLoss" and entry.is_built_in:
             self.added_losses.append(renamed[0])
@@ -124,14 +131,11 @@ class LayerBuilder:
         adjust: Callable[[Tensor], Tensor] | None = None,
     ) -> Any:
         dialect, kwargs = self._dialect, dict(call.kwargs)
-        # From Keras 3.0 to 3.15 the mode of the run overrides that of a call.
-        overridden = dialect.keras3 and dialect.version < (3, 16)
-        training = kwargs.pop("training", None)
-        training = outer.training if overridden or training is None else bool(training)
+        outer = _in_mode(outer, kwargs.pop("training", None), dialect)
+        training = outer.training
         # In Keras 3 each variable has its layer's flag. Before, a frozen model hid all within it.
         trainable = outer.trainable and not entry.is_frozen
-        place = replace(outer, training=training)
-        place = place if dialect.keras3 else replace(place, trainable=trainable)
+        place = outer if dialect.keras3 else replace(outer, trainable=trainable)
         if dialect.keras3 and entry.kind == "TimeDistributed":
             count = shape(configs.leaves(call.args)[0])[1]
             place = replace(place, steps=count if outer.steps is None else count * outer.steps)
@@ -141,7 +145,7 @@ class LayerBuilder:
         dtype = configs.computing_dtype(entry.config)
         thawed = not entry.is_frozen
         site = Site(self._graph, weights, dialect, dtype, thawed, training, adjust, place.steps)
-        site.in_frozen_model = not outer.trainable
+        site.in_frozen_model, site.mode_in_doubt = not outer.trainable, outer.in_doubt
         if dialect.keras3:
             site.penalize_part = lambda y: self._marked(place, entry, [y])[0]
         args = _with_masks(site, call.args, mask := kwargs.pop("mask", None))
@@ -229,6 +233,25 @@ class LayerBuilder:
 
         roles = options.keys() & {"activation", "recurrent_activation"}
         return {**options, **{role: activation(role, options[role]) for role in roles}}
+
+
+def _in_mode(place: _Place, stated: Any, dialect: Dialect) -> _Place:
+    """With a call's `training=`. From Keras 3.0 to 3.15 the mode of the run overrides that."""
+    if stated is None:
+        return place
+    if not dialect.can_tell(3, 16):
+        return replace(place, training=bool(stated), in_doubt=True)
+    overridden = dialect.keras3 and not dialect.since(3, 16)
+    return place if overridden else replace(place, training=bool(stated))
+
+
+def _rounded(y: Tensor, dtype: DType) -> Tensor:
+    """An output in its policy's 16 bits, with its mask. All before it is computed in float32."""
+    if y.dtype != FLOAT32:
+        return y
+    masks, rounded = y.graph.metadata.masks, y.astype(dtype)
+    masks[rounded] = masks.get(y)
+    return rounded
 
 
 def _with_masks(site: Site, args: list[Any], mask: Any) -> list[Any]:

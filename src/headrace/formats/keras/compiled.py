@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.formats.keras import configs
@@ -11,6 +11,7 @@ from headrace.formats.keras.files import Model
 from headrace.formats.keras.losses import loss_record
 from headrace.formats.keras.optimizer_state import state_of
 from headrace.formats.keras.optimizers import read_optimizer
+from headrace.formats.keras.outputs import last_layer
 from headrace.graph.dtypes import FLOAT32
 from headrace.ops.builder import Builder
 from headrace.ops.tensor import Tensor
@@ -20,9 +21,9 @@ _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def setup_of(
-    graph: Builder, model: Model, outputs: Sequence[Tensor], trainable: Iterable[Tensor]
+    graph: Builder, model: Model, outputs: Sequence[Tensor], trainable: Mapping[Tensor, str]
 ) -> TrainingSetup:
-    """The outputs and the trainable variables are in Keras's order."""
+    """The outputs and the trainable variables are in Keras's order, the latter with names."""
     setup, compiled = TrainingSetup(), model.compiled.config
     try:
         setup.losses = _losses(graph, model, outputs)
@@ -36,9 +37,9 @@ def setup_of(
         optimizer = read_optimizer(given, model.dialect)
         setup.optimizer = optimizer.record
         if (stored := model.compiled.state) and optimizer.record["config"]:
-            setup.caveat = "The file's optimiser state does not fit its trainable weights."
-            setup.state = state_of(optimizer, model.dialect, stored, dict.fromkeys(trainable, ""))
-            setup.caveat = None
+            setup.state_fault = "The file's optimiser state does not fit its trainable weights."
+            setup.state = state_of(optimizer, model.dialect, stored, trainable)
+            setup.state_fault = None
     return setup
 
 
@@ -55,6 +56,7 @@ def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[Out
             return [given.get(keys[x], given.get(x.name)) for x in outputs]
         return [given] * len(outputs)
 
+    whole = configs.read_entry(model.config)
     named, weighed = compiled.get("loss"), compiled.get("loss_weights")
     by_output = isinstance(named, dict) and "class_name" not in named
     if isinstance(weighed, dict) and not by_output and model.dialect.version >= (3, 5):
@@ -63,23 +65,10 @@ def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[Out
     return [
         OutputLoss(
             x,
-            loss_record(loss, model.dialect, _last_layer(model, place), x.dtype == FLOAT32),
+            loss_record(loss, model.dialect, last_layer(whole, place).kind, x.dtype == FLOAT32),
             1.0 if weight is None else float(weight),
             None if model.dialect.tfjs else graph.metadata.masks.get(x),
         )
         for place, (x, loss, weight) in enumerate(zip(outputs, losses, weights, strict=True))
         if loss is not None
     ]
-
-
-def _last_layer(model: Model, place: int) -> str:
-    """The class of the layer that gives an output, inside any nested models."""
-    entry = configs.read_entry(model.config)
-    while entry.is_model:
-        layers = list(map(configs.read_entry, entry.config["layers"]))
-        if entry.kind == "Sequential":
-            entry = layers[-1]
-        else:
-            use = configs.leaves(configs.ports(entry.config["output_layers"]))[place]
-            entry, place = next(x for x in layers if x.name == use.layer), use.output
-    return entry.kind

@@ -209,13 +209,18 @@ def plain_object(value: Any) -> dict[str, Any]:
     return {"class": record.get("class_name"), "config": record.get("config") or {}}
 
 
+def policy_of(config: Mapping[str, Any]) -> str:
+    """The name of a layer's dtype policy, such as "mixed_float16"."""
+    policy = config.get("dtype")
+    return str(policy.get("config", {}).get("name") if isinstance(policy, dict) else policy)
+
+
 def computing_dtype(config: Mapping[str, Any]) -> DType:
     """Half and mixed precision are computed in float32, which only loses less."""
-    policy = config.get("dtype")
-    name = policy.get("config", {}).get("name") if isinstance(policy, dict) else policy
+    policy, name = config.get("dtype"), policy_of(config)
     if isinstance(policy, dict) and "Quantized" in str(policy.get("class_name")):
         raise UnsupportedError("its weights are quantised.")
-    if "_from_" in str(name):
+    if "_from_" in name:
         raise UnsupportedError(f"its weights are quantised, as {name}.")
     return FLOAT64 if name == "float64" else FLOAT32
 

@@ -87,10 +87,11 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
     if topology is not document:
         manifest = member(document, "weightsManifest", list, "the model")
         arrays = read_weights(manifest, path)
-        for entry in (entry for group in manifest for entry in group["weights"]):
-            if entry.get("group") == "optimizer":
-                arrays.pop(entry["name"], None)
+        entries = (entry for group in manifest for entry in group["weights"])
+        slots = [entry["name"] for entry in entries if entry.get("group") == "optimizer"]
+        state = [(name, arrays.pop(name)) for name in slots if name in arrays]
         compiled = _compiled(document.get("trainingConfig") or topology.get("training_config"))
+        compiled = compiled._replace(state=state)
         return Model("TF.js layers model", config, dialect(backend), ByName(arrays), compiled)
     with hdf5.opened(read_file(_weights_beside(path))) as file:
         compiled = _compiled(config.get("compile_config"), file)

@@ -70,7 +70,8 @@ class Network:
                 first[use.layer] = min(first.get(use.layer, 1), use.call)
         return first
 
-    def _call_of(self, use: Use) -> tuple[str, int]:
+    def call_of(self, use: Use) -> tuple[str, int]:
+        """The layer's name, and the number of the call from 0."""
         number = use.call - self._first_calls.get(use.layer, 0)
         entry = self.entries.get(use.layer)
         if entry is None or not 0 <= number < max(len(entry.calls), 1):
@@ -90,10 +91,10 @@ class Network:
         }
         read: defaultdict[tuple[str, int], int] = defaultdict(lambda: 1)
         for use in self._uses:
-            read[self._call_of(use)] = max(read[self._call_of(use)], use.output + 1)
+            read[self.call_of(use)] = max(read[self.call_of(use)], use.output + 1)
 
         def value(use: Use) -> Any:
-            result = results[self._call_of(use)]
+            result = results[self.call_of(use)]
             outputs = configs.leaves(result)
             if use.output >= len(outputs):
                 raise FormatError(f"output {use.output} of '{use.layer}' is used, but it has none.")
@@ -116,7 +117,7 @@ class Network:
             for number, call in enumerate(entry.calls):
                 uses: list[Use] = []
                 configs.mapped([*call], uses.append)
-                needs[entry.name, number] = list(map(self._call_of, uses))
+                needs[entry.name, number] = list(map(self.call_of, uses))
         try:
             return list(TopologicalSorter(needs).static_order())
         except CycleError as error:
@@ -144,10 +145,17 @@ def _counted_as_calls(outputs: Any, entries: Sequence[Entry]) -> Any:
     )
 
 
+def _first_layer(entry: Entry) -> Entry:
+    """Keras 2.2 and 2.3 leave the input's shape to a nested model that comes first."""
+    while entry.is_model and entry.config.get("layers"):
+        entry = configs.read_entry(entry.config["layers"][0])
+    return entry
+
+
 def _chained(model: Entry, entries: list[Entry]) -> list[Entry]:
     """Gives a Sequential model an input layer if it has none, and each layer its one call."""
     if entries[0].kind != "InputLayer":
-        first = entries[0].config
+        first = _first_layer(entries[0]).config
         shape = first.get("batch_input_shape") or model.config.get("build_input_shape")
         config = {"batch_input_shape": shape, "dtype": first.get("dtype")}
         entries = [Entry("InputLayer", f"{entries[0].name}_input", config, "", []), *entries]

@@ -38,6 +38,10 @@ def state_of(
     groups = _slot_groups(kind, config)
     if not rest or not groups:  # it has not yet been used, or needs no slots
         return state
+    if optimizer.family is Family.TFJS and kind not in ("Adam", "Adagrad", "RMSProp"):
+        raise ValueError  # the others' slots hold other quantities than Keras's
+    if optimizer.family is Family.TFJS and not config.get("momentum"):
+        rest = [(name, array) for name, array in rest if not name.endswith("/momentum")]
     product = _take_product(rest, dialect, config, state.step) if kind == "Nadam" else None
     if optimizer.family is not Family.RECENT:
         groups = [[name] for group in groups for name in group]

@@ -215,7 +215,7 @@ def _add_state(
         if stored.keys() == slots.keys() and all(_fits(array, x) for array in stored.values()):
             state.memories[x] = Memory({slots[key]: _slot(stored[key], x) for key in slots})
         elif stored:
-            setup.caveat = f"The updater's state does not fit '{name}', and starts afresh there."
+            setup.state_fault = f"The updater's state does not fit '{name}'."
 
 
 def _fits(array: Array, x: Tensor) -> bool:
