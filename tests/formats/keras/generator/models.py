@@ -12,7 +12,7 @@ DEEPEST = 2
 
 Input = namedtuple("Input", "name kind is_ids")
 Output = namedtuple("Output", "name shape activation")
-Part = namedtuple("Part", "kinds steps names scope")
+Part = namedtuple("Part", "kinds steps layers names scope")
 Built = namedtuple("Built", "model inputs outputs has_dicts")
 
 
@@ -41,11 +41,14 @@ class Architect:
         earlier = [p for p in earlier if p.scope is draw.names or not p.names & draw.names]
         if earlier and draw.feature("shared", self.sharing):
             part = draw.one_of(*earlier)
+            kinds = {type(layer).__name__ for layer in part.layers}
+            if draw.is_multi_backend and "BatchNormalization" in kinds:
+                raise ValueError("the session's order decides how two calls move the statistics")
             if part.scope is not draw.names:
                 draw.features.add("shared across models")
             draw.names.update(part.names)
             return part.steps
-        before = set(draw.names)
+        before, start = set(draw.names), len(self.layers)
         if depth < DEEPEST and draw.feature("nested", self.nesting / (1 + depth)):
             steps = [self._nested(source, target, depth + 1)]
         else:
@@ -53,7 +56,8 @@ class Architect:
             fitting = [b for b in fitting if draw.has(b.needs)]
             steps = draw.random.choices(fitting, [b.weight for b in fitting])[0].build(draw)
             self.layers += filter(self._is_layer, steps)
-        self.made.append(Part((source, target), steps, draw.names - before, draw.names))
+        layers, names = self.layers[start:], draw.names - before
+        self.made.append(Part((source, target), steps, layers, names, draw.names))
         return steps
 
     def _chain(self, source, target, depth, shortest=0):
