@@ -248,6 +248,10 @@ def main():
     args = parser.parse_args()
     keras = Keras(args.package)
     root = args.folder / keras.name
+    for path in root.glob("*/found.json"):
+        wrong = [file for verdict, file, _ in json.loads(path.read_text()) if verdict == "wrong"]
+        if wrong and not list(path.parent.glob("reloaded-*")):
+            record_reloaded(keras, path.parent, wrong)
     done = [int(path.parent.name) for path in root.glob("*/case.json")]
     for seed in args.seeds or itertools.count(max(done, default=-1) + 1):
         if not args.seeds and len(done) >= args.models:
@@ -259,10 +263,6 @@ def main():
             remove(root / str(seed))
         else:
             done.append(seed)
-    for path in root.glob("*/found.json"):
-        wrong = [file for verdict, file, _ in json.loads(path.read_text()) if verdict == "wrong"]
-        if wrong and not list(path.parent.glob("reloaded-*")):
-            record_reloaded(keras, path.parent, wrong)
 
 
 if __name__ == "__main__":
