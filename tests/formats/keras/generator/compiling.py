@@ -99,7 +99,8 @@ def _loss(draw, output):
         options["reduction"] = draw.one_of(*reductions)
         draw.features.add(f"reduction {options['reduction']}")
     draw.features.add("loss as an object")
-    return getattr(module, kind)(**options), labels
+    loss = getattr(module, kind)(**options)
+    return loss.from_config(loss.get_config()), labels  # some versions' files lose an option
 
 
 def _optimizer(draw):

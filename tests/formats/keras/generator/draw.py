@@ -65,7 +65,10 @@ class Draw:
         self.features.add(kind)
         if "name" not in options:
             options["name"] = self.name()
-        return getattr(self.keras.layers, kind)(*args, **options)
+        layer = getattr(self.keras.layers, kind)(*args, **options)
+        if "activity_regularizer" in options.keys() - layer.get_config().keys():
+            layer.activity_regularizer = None  # this version leaves it out of the file
+        return layer
 
     def has(self, kind):
         return hasattr(self.keras.layers, kind)

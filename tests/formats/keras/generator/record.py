@@ -9,6 +9,7 @@ has found a wrong result, the next run adds what Keras answers after loading the
 """
 
 import argparse
+import contextlib
 import gc
 import importlib
 import itertools
@@ -118,7 +119,8 @@ def save_whole(model, path):
 
 
 def export(model, path):
-    model.export(str(path))
+    with contextlib.redirect_stdout(None):
+        model.export(str(path))
 
 
 def save_apart(weights):
@@ -133,7 +135,8 @@ def save_apart(weights):
 def formats_of(draw, seed):
     """How to save each of the version's formats, by the name of its file or folder."""
     formats = {}
-    if not draw.is_multi_backend:
+    # An archive holds no state of a legacy optimiser.
+    if not draw.is_multi_backend and not {"legacy optimiser", "earlier steps"} <= draw.features:
         formats["model.keras"] = save_whole
     if draw.version >= (3, 5) and seed % 10 == 9:
         formats["model.unzipped"] = lambda model, path: model.save(str(path), zipped=False)
