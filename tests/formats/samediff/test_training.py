@@ -192,6 +192,12 @@ def test_l1_and_l2_enter_the_updater_and_decay_follows_it(load, scaled):
     np.testing.assert_allclose(fitted(g), w, rtol=1e-12)
 
 
+def test_settings_that_change_nothing_are_passed_over(load):
+    idle = {"gradientAccumulationSteps": 1, "lossScaleConfig": None, "lossVariables": ["loss"]}
+    g = load(bowl(of("Sgd", learningRate=0.1), trainEvaluations={}, **idle))
+    np.testing.assert_allclose(fitted(g), after([0.1] * 3), rtol=1e-12)
+
+
 def test_a_loss_may_be_raised(load):
     g = load(bowl(of("Sgd", learningRate=0.1), minimize=False))
     np.testing.assert_allclose(fitted(g), after([-0.1] * 3), rtol=1e-12)
@@ -203,6 +209,7 @@ def test_a_loss_may_be_raised(load):
         (bowl(of("NoOp")), "the updater NoOp"),
         (bowl(of("Sgd", learningRateSchedule=of("RampSchedule"))), "the schedule RampSchedule"),
         (bowl(of("Adam", **ADAM), regularization=[of("Own")]), "the regularisation Own"),
+        (bowl(of("Adam", **ADAM), gradientAccumulationSteps=4), "gradientAccumulationSteps = 4"),
         (bowl(of("Adam", learningRate="fast")), "damaged"),
         (bowl(of("Adam", **ADAM), iterationCount=-1), "damaged"),
     ],

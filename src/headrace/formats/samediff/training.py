@@ -28,6 +28,19 @@ _COLUMNS = {
     "dataSetLabelMaskMapping": "labels_mask",
 }
 
+_READ = (*_COLUMNS, "updater", "regularization", "minimize", "iterationCount", "epochCount")
+# They say what a fit reports.
+_WITHOUT_EFFECT = (
+    *("trainEvaluations", "trainEvaluationLabels", "initialLossDataType"),
+    *("validationEvaluations", "validationEvaluationLabels"),
+)
+# The values at which these change nothing.
+_NEUTRAL = {
+    "computeDataType": "FLOAT",
+    "masterWeightDataType": "FLOAT",
+    "gradientAccumulationSteps": 1,
+}
+
 _AVERAGES = {"M": "mean", "V": "square"}
 # For each of our optimisers, the slots that SameDiff's keys stand for.
 _SLOTS = {
@@ -52,6 +65,7 @@ def set_up(graph: Builder, model: Model, tensors: Mapping[str, Tensor]) -> None:
     try:
         config = dict(json.loads(model.training or "{}"))
         setup.columns = _columns(config, tensors)
+        _require_understood(config, model)
         if config.get("updater"):
             _add_optimizer(setup, config)
             _add_state(setup, config, model, tensors)
@@ -66,6 +80,13 @@ def set_up(graph: Builder, model: Model, tensors: Mapping[str, Tensor]) -> None:
         for name in model.losses
         if kind_of((x := tensors[name]).dtype) == "f" and x.producer.block is graph._root
     }
+
+
+def _require_understood(config: Mapping[str, Any], model: Model) -> None:
+    neutral = {**_NEUTRAL, "lossVariables": list(model.losses)}
+    for key, value in config.items():
+        if key not in (*_READ, *_WITHOUT_EFFECT) and value not in (None, [], neutral.get(key)):
+            raise _Lacking(f"the setting {key} = {json.dumps(value)[:80]}")
 
 
 def _objective(loss: Tensor, minimise: bool) -> Tensor:
