@@ -14,6 +14,7 @@ from headrace.ops.effects import cell_of
 from headrace.ops.liveness import Liveness
 from headrace.ops.sources import Cell
 from headrace.ops.tensor import Tensor
+from headrace.planning.admission import require_known_ops
 from headrace.planning.cut import live_part
 from headrace.planning.request import Request
 from headrace.train.gradients import total_of, widened
@@ -46,6 +47,7 @@ def objective_of(
         return live_part(Request(tuple(feeds), (), results, True))
 
     before = live()
+    require_known_ops(before)
     chosen = list(graph.variables.values()) if variables is None else variables
     used = [x for x in chosen if x in before and x not in feeds]
     trained = _trained(means, used)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from headrace.formats.keras.configs import Entry, entries_of, read_entry
+from headrace.formats.limits import require_shallow
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ def step_to_part(layer: Entry | None, role: str) -> Step:
 
 def addresses_under(entry: Entry, address: Address = ()) -> Iterator[Address]:
     """Those of all layers, wrapped layers and cells in a model or a layer, at any depth."""
+    require_shallow(len(places(address)) + sum(step.name == "layer" for step in address))
     if entry.is_model:
         steps = list(steps_to(entries_of(entry)))
     elif entry.kind == "StackedRNNCells" and entry.is_built_in:

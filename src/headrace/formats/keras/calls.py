@@ -14,7 +14,7 @@ from headrace.formats.keras import configs, loss_terms, origins
 from headrace.formats.keras.addresses import Address, Step
 from headrace.formats.keras.configs import Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
-from headrace.formats.keras.lapses import with_lapses
+from headrace.formats.keras.lapses import with_lapses, with_stale_mask
 from headrace.formats.keras.models import Network
 from headrace.formats.keras.outputs import narrow_outputs
 from headrace.formats.keras.variables import FileWeights, Variables
@@ -67,7 +67,12 @@ class LayerBuilder:
         """The outputs of the outermost model."""
         self.outputs.update((x.name, [x]) for x in inputs)
         self._narrow = narrow_outputs(network)
-        return self._run(_Place(trainable=not entry.is_frozen), network, inputs)
+        place = _Place(trainable=not entry.is_frozen)
+        outputs = self._run(place, network, inputs)
+        if loss_terms.activity_regularizer(entry):
+            marked = self._marked(place, entry, configs.leaves(outputs))
+            self.added_losses += map(loss_terms.zero_of, marked)
+        return outputs
 
     def short_names(self) -> dict[str, Tensor]:
         """The outputs of nested layers, by those of their names that no other has."""
@@ -134,7 +139,8 @@ class LayerBuilder:
         outer = _in_mode(outer, kwargs.pop("training", None), dialect)
         training = outer.training
         # In Keras 3 each variable has its layer's flag. Before, a frozen model hid all within it.
-        trainable = outer.trainable and not entry.is_frozen
+        frozen = entry.is_frozen or outer.address in self.variables.layout.frozen
+        trainable = outer.trainable and not frozen
         place = outer if dialect.keras3 else replace(outer, trainable=trainable)
         if dialect.keras3 and entry.kind == "TimeDistributed":
             count = shape(configs.leaves(call.args)[0])[1]
@@ -143,7 +149,7 @@ class LayerBuilder:
         if dialect.keras3:
             weights = replace(weights, parts_trainable=outer.trainable)
         dtype = configs.computing_dtype(entry.config)
-        thawed = not entry.is_frozen
+        thawed = trainable if dialect.multi_backend else not entry.is_frozen
         site = Site(self._graph, weights, dialect, dtype, thawed, training, adjust, place.steps)
         site.in_frozen_model, site.mode_in_doubt = not outer.trainable, outer.in_doubt
         if dialect.keras3:
@@ -167,7 +173,7 @@ class LayerBuilder:
         build = functools.partial(self._built_in, site, place, entry, kwargs=kwargs)
         if dialect.keras3:
             return with_lapses(site, entry.kind, build, Call(args, kwargs), mask is not None)
-        return build(args)
+        return with_stale_mask(site, place.address, build, args)
 
     def _built_in(
         self, site: Site, place: _Place, entry: Entry, args: list[Any], kwargs: dict[str, Any]

@@ -80,8 +80,8 @@ def read_entry(record: Any, default_name: str = "") -> Entry:
     name = str(record.get("name") or config.get("name") or default_name or kind.lower())
     calls = [_call(node) for node in record.get("inbound_nodes") or ()]
     module = str(record.get("module") or "")
-    # An .h5 file has no modules. There an op is known by having a name but no trainable flag.
-    is_bare = "module" not in record and "name" in config and "trainable" not in config
+    # An .h5 file has no modules. There an op is known by a config without a trainable flag.
+    is_bare = "module" not in record and bool(config) and "trainable" not in config
     if is_bare and has_keras3_calls(record) and kind not in _MODELS:
         module = "keras.ops"
     # Keras 2 puts a registered class's package before its name.

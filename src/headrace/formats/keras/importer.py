@@ -11,10 +11,11 @@ from headrace.formats.keras.calls import MISFITS, LayerBuilder
 from headrace.formats.keras.compiled import setup_of
 from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.files import Model
-from headrace.formats.keras.loss_terms import activity_regularizer
+from headrace.formats.keras.loss_terms import activity_regularizer, idle_terms
 from headrace.formats.keras.models import Network, count_calls
 from headrace.formats.keras.sharing import Sharing, sharing_among, twins_among
 from headrace.formats.keras.variables import Variables
+from headrace.formats.keras.weight_lists import ByList, has_open_flag
 from headrace.formats.keras.weights import ByPath, Layout
 from headrace.formats.limits import require_few_nodes
 from headrace.formats.provenance import LayerRow, Provenance
@@ -44,30 +45,38 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     require_few_nodes(count_calls(entry))
     network, addresses = Network(entry), list(addresses_under(entry))
     twins, sharing = twins_among(addresses), Sharing({}, {})
+    frozen: set[Address] = set()
     uncounted: list[Address] = []
     store, dialect = model.weights, model.dialect
     if isinstance(store, ByPath) and not dialect.keras3 and dialect.since(2, 14):
-        uncounted = store.uncounted(Layout(addresses, twins, set()))
+        uncounted = store.uncounted(Layout(addresses, twins, set(), set()))
 
     def built(graph: Builder, sharing: Sharing) -> tuple[LayerBuilder, Any]:
-        layout = Layout(addresses, twins, set(), uncounted)
+        layout = Layout(addresses, twins, set(), frozen, uncounted)
         variables = Variables(graph, store, layout, sharing)
         layers = LayerBuilder(graph, variables, dialect, custom)
         outputs = layers.model(entry, network, _placeholders(graph, network))
         variables.fill()
         return layers, outputs
 
-    if twins:  # whether they are one layer shows only in the weights that they ask for
+    # Only the weights that layers ask for show which are shared, and which inner models are frozen.
+    inner = (x[-1] for x in addresses if len(x) > 1)
+    if twins or (isinstance(store, ByList) and any(map(has_open_flag, inner))):
         trial, _ = built(graph._blank(), sharing)
         has_marks = model.format == "Keras HDF5" and not dialect.keras3 and dialect.since(2, 5)
         sharing = sharing_among(twins, trial.variables.weights_of_twins(), has_marks=has_marks)
     layers, outputs = built(graph, sharing)
     layers.variables.require_one_reader_each()
+    if dialect.version == (2, 2, 4) and not dialect.multi_backend:  # TensorFlow 1.13 to 2.1
+        layers.variables.repeat_shared_penalties()
     graph.inputs = _by_key(configs.mapped(network.inputs, lambda use: graph[use.layer]))
     graph.outputs = _by_key(outputs)
     trainable = layers.variables.trainable()
     graph.metadata.setup = setup_of(graph, model, configs.leaves(outputs), trainable)
-    graph.metadata.added_losses = {x: x.name for x in layers.added_losses}
+    terms = layers.added_losses
+    judged = [*(loss.output for loss in graph.metadata.setup.losses), *terms]
+    terms += idle_terms(configs.leaves(outputs), judged)
+    graph.metadata.added_losses = {x: x.name for x in terms}
     graph._names.aliases = layers.short_names() | graph._names.aliases
     return Provenance(model.format, layers.kinds, _rows(network, layers))
 

@@ -1,4 +1,4 @@
-"""What versions of Keras 3 do against their documentation. A model trained so depends on it.
+"""What versions of Keras do against their documentation. A model trained so depends on it.
 
 Only loaded models follow these. The functions of `hr.layers` do as documented.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from headrace.formats.keras.addresses import Address, addresses_under
 from headrace.formats.keras.configs import Call, leaves
 from headrace.layers.site import Site
 from headrace.ops.operands import is_tensor
@@ -39,6 +40,22 @@ def with_lapses(site: Site, kind: str, build: Build, call: Call, names_mask: boo
     return result
 
 
+def with_stale_mask(site: Site, address: Address, build: Build, args: list[Any]) -> Any:
+    """Up to 2.2.4, a call with initial states keeps the mask that it had when its model first ran.
+
+    That was while the model around that one was built, so a mask from further out goes unseen.
+    """
+    if not site.dialect.multi_backend or site.dialect.since(2, 2, 5) or len(address) < 3:
+        return build(args)
+    (around, _, layer), (x, *states) = (step.entry for step in address[-3:]), leaves(args)
+    if not (states and around and layer and layer.kind in _OVER_STEPS - {"TimeDistributed"}):
+        return build(args)
+    inner = (entry for own in addresses_under(around) if (entry := own[-1].entry))
+    if any(entry.kind == "Masking" or entry.config.get("mask_zero") for entry in inner):
+        return build(args)
+    return _over_steps(site, build, [[x, *states]], unseen=True)
+
+
 def _over_steps(site: Site, build: Build, args: list[Any], unseen: bool) -> Any:
     """A call with initial states does not see its input's mask, though it hands that on.
 
@@ -47,7 +64,7 @@ def _over_steps(site: Site, build: Build, args: list[Any], unseen: bool) -> Any:
     x = leaves(args)[0]
     if (mask := site.mask_of(x)) is None:
         return build(args)
-    result = build([site.masked(x, None), *args[1:]] if unseen else args)
+    result = build([[site.masked(x, None), *leaves(args)[1:]]] if unseen else args)
     hands_on = any(y.ndim == x.ndim or site.mask_of(y) is not None for y in leaves(result))
     dropped = hands_on and site.dialect.since(3, 16) and not site.dialect.since(3, 16, 1)
     if not (unseen or dropped):

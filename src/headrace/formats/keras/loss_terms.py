@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.origins import penalty_record
-from headrace.graph.dtypes import FLOAT32
+from headrace.graph.dtypes import FLOAT32, kind_of
 from headrace.graph.types import TensorType
 from headrace.layers.dialect import Dialect
 from headrace.layers.site import penalized
 from headrace.ops import reductions
 from headrace.ops.builder import Builder
 from headrace.ops.creation import shape
+from headrace.ops.fit_marks import Regularize, Renew
 from headrace.ops.foreign import Opaque
 from headrace.ops.joining import concat
+from headrace.ops.liveness import Liveness
+from headrace.ops.maths import where
 from headrace.ops.overrides import custom_gradient
+from headrace.ops.sources import Variable
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import identity, reshape
 
@@ -58,6 +63,32 @@ def added_loss(term: Tensor) -> Tensor:
         return term
     count = reductions.prod(shape(term)).astype(term.dtype)
     return reductions.mean(custom_gradient(term, term, lambda dy: dy * count))
+
+
+def idle_terms(outputs: Sequence[Tensor], judged: Sequence[Tensor]) -> list[Tensor]:
+    """Zeros that make a fit run the outputs that have no loss, if their layers act on it.
+
+    Keras runs them too, so their penalties count and their statistics move.
+    """
+    if not judged or set(outputs) <= set(judged):
+        return []
+    counted, terms = Liveness(judged), []
+    for y in outputs:
+        own = (node.op for node in Liveness([y]).nodes if node not in counted)
+        if kind_of(y.dtype) == "f" and any(map(_acts_on_fit, own)):
+            terms.append(zero_of(y))
+    return terms
+
+
+def zero_of(y: Tensor) -> Tensor:
+    """A term that needs y, and adds nothing."""
+    with y.graph._names.under(f"{y.name}/"):
+        return where(y.graph.constant(False), reductions.sum(y), 0, name="no_loss")
+
+
+def _acts_on_fit(op: object) -> bool:
+    is_penalized = isinstance(op, Variable) and "regularizer" in op.cell.settings
+    return is_penalized or isinstance(op, Regularize | Renew)
 
 
 def lost_loss(graph: Builder) -> Tensor:

@@ -36,7 +36,7 @@ from headrace.ops.tensor import Tensor
 
 class Variables:
     def __init__(self, graph: Builder, store: Store, layout: Layout, sharing: Sharing) -> None:
-        self.graph, self._store, self._layout, self._sharing = graph, store, layout, sharing
+        self.graph, self._store, self.layout, self._sharing = graph, store, layout, sharing
         self._made: dict[tuple[Address, str], Tensor] = {}  # by a shared layer's first address
         self._slots: dict[tuple[Address, str], Slot] = {}
         self._counts: Counter[Address] = Counter()
@@ -74,18 +74,23 @@ class Variables:
         if (known := self.shared(address, name)) is not None:
             return known
         if None in shape:
-            if (stored := self._store.find(slot, self._layout)) is None:
+            if (stored := self._store.find(slot, self.layout)) is None:
                 raise ShapeError(f"the shape of its weight '{name}' cannot be told.")
             pairs = zip(shape, stored.shape, strict=False)
             shape = [found if size is None else size for size, found in pairs]
         cell = Cell(np.broadcast_to(np.zeros((), dtype), [n or 0 for n in shape]), slot.trainable)
         cell.settings = training_settings(weights.config, name)
+        part = address[-1].entry
+        if part and part.kind.endswith("Cell") and part.config.get("activity_regularizer"):
+            cell.settings["untrainable"] = (
+                "Its cell has an activity regulariser, which headrace lacks. Put that on the layer"
+            )
         return self._source(address, name, cell)
 
     def custom(self, weights: FileWeights) -> dict[str, Tensor]:
         """All that the file holds for a layer."""
-        self._layout.skipped.add(address := weights.address)
-        found, own = {}, self._store.all_of(address, self._layout)
+        self.layout.skipped.add(address := weights.address)
+        found, own = {}, self._store.all_of(address, self.layout)
         unplaced = settings_without_weight(weights.config, own)
         for name, stored in own.items():
             self._stored[address, name], array = stored, stored.array
@@ -112,7 +117,7 @@ class Variables:
 
     def skip(self, address: Address) -> None:
         """After the nodes of a layer were taken back."""
-        self._layout.skipped.add(address)
+        self.layout.skipped.add(address)
         names = self.graph._names.values
         self._made = {key: x for key, x in self._made.items() if names.get(x.name) is x}
         self._slots = {key: x for key, x in self._slots.items() if self.shared(*key) is not None}
@@ -137,12 +142,12 @@ class Variables:
         found: defaultdict[Address, list[Stored]] = defaultdict(list)
         for (address, _), stored in self._stored.items():
             ends = range(len(layer_of(address)), len(address) + 1)
-            if twins := [address[:end] for end in ends if address[:end] in self._layout.twins]:
+            if twins := [address[:end] for end in ends if address[:end] in self.layout.twins]:
                 found[twins[0]].append(stored)
         return found
 
     def fill(self) -> None:
-        values = self._store.assign(list(self._slots.values()), self._layout)
+        values = self._store.assign(list(self._slots.values()), self.layout)
         for key, slot in self._slots.items():
             variable, stored = self._variable(key), values.get(slot)
             cell = cell_of(variable)
@@ -156,6 +161,13 @@ class Variables:
                 and (name := scope_of(slot.address) + slot.name) != variable.name
             ):
                 self.graph._names.aliases[name] = variable
+
+    def repeat_shared_penalties(self) -> None:
+        """Counts the L1 and L2 penalties of a weight once for each model that lists its layer."""
+        for variable, count in Counter(map(self._variable, self._slots)).items():
+            if penalty := cell_of(variable).settings.get("regularizer"):
+                norms = penalty["config"].keys() & {"l1", "l2"}
+                penalty["config"] |= {key: penalty["config"][key] * count for key in norms}
 
     def require_one_reader_each(self) -> None:
         """Names that several layers answer to must not give them all the same weight."""

@@ -12,7 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from headrace.errors import FormatError
-from headrace.formats.keras.addresses import Address, Slot, Step, layer_of, places
+from headrace.formats.keras.addresses import Address, Slot, Step, addresses_under, layer_of, places
 from headrace.formats.keras.weights import (
     Layout,
     Stored,
@@ -33,16 +33,17 @@ class ByList:
         self._keras3 = keras3
         self._owners: dict[Step, Owners] = {}
 
-    def _owners_under(self, top: Step, layout: Layout) -> Owners:
+    def _owners_under(self, top: Step) -> Owners:
         if top not in self._owners:
             stored = self._groups.get(top.name, [])
-            layers = [x for x in layout.layers if x[0] == top and layer_of(x) == x]
+            inner = addresses_under(top.entry, (top,)) if top.entry else ()
+            layers = [(top,), *(x for x in inner if layer_of(x) == x)]
             self._owners[top] = _by_names(stored, layers) if len(layers) > 1 else {(top,): stored}
         return self._owners[top]
 
     def _own(self, address: Address, layout: Layout) -> list[Stored]:
         """Those of a layer, or of all layers of a model."""
-        layer, owners = layer_of(address), self._owners_under(address[0], layout)
+        layer, owners = layer_of(address), self._owners_under(address[0])
         if len(layer) == 1:
             return self._groups.get(layer[0].name, [])
         for holder in (layer, *layout.twins.get(layer, ())):
@@ -70,9 +71,26 @@ class ByList:
         values: dict[Slot, Stored] = {}
         for top, own in asked.items():
             values |= self._dealt(top, own, layout)
+            layout.frozen.update(self._frozen_by_order(top, own, values))
         known = {top.name for top in asked} | {address[0].name for address in layout.skipped}
         require_none_left(x for key, own in self._groups.items() if key not in known for x in own)
         return values
+
+    def _frozen_by_order(
+        self, top: Step, slots: Sequence[Slot], values: Mapping[Slot, Stored]
+    ) -> Collection[Address]:
+        """The fewest models that must have been frozen, for the list to have its order."""
+        models = _with_open_flags(slots)
+        if not any(len(model) > 1 for model in models):
+            return ()
+        position = {x.name: i for i, x in enumerate(self._groups[top.name])}
+        for frozen in _subsets(models):
+            listed = list(
+                dict.fromkeys(position[values[x].name] for x in self._order(slots, 0, frozen))
+            )
+            if listed == sorted(listed):
+                return frozen
+        return ()
 
     def _dealt(self, top: Step, slots: Sequence[Slot], layout: Layout) -> dict[Slot, Stored]:
         stored = [x for x in self._groups.get(top.name, ()) if not is_generator_state(x)]
@@ -102,7 +120,8 @@ class ByList:
         asked: defaultdict[Address, list[Slot]] = defaultdict(list)
         for slot in slots:
             asked[layer_of(slot.address)].append(slot)
-        owners, values = self._owners_under(top, layout), {}
+        owners = self._owners_under(top)
+        values: dict[Slot, Stored] = {}
         for layer, own in asked.items():
             stored = owners.get(layer) or self._own(layer, layout)
             if len(stored) != len(own):
@@ -116,11 +135,9 @@ class ByList:
         self, top: Step, slots: Sequence[Slot], stored: Sequence[Stored]
     ) -> dict[Slot, Stored]:
         """Of the orders that the flags allow, the one that agrees best with the names."""
-        prefixes = (slot.address[:end] for slot in slots for end in range(1, len(slot.address)))
-        models = [x for x in dict.fromkeys(prefixes) if _has_open_flag(x[-1])]
         best: list[dict[Slot, Stored]] = []
         most = -1
-        for frozen in _subsets(models) if len(models) <= _MOST_OPEN_FLAGS else ():
+        for frozen in _subsets(_with_open_flags(slots)):
             values = _paired(self._order(slots, 0, frozen), stored)
             score = sum(_agreement(slot, x) for slot, x in values.items())
             if score > most:
@@ -160,12 +177,19 @@ class ByList:
         return ([], trainable + others) if is_frozen else (trainable, others)
 
 
-def _has_open_flag(step: Step) -> bool:
+def has_open_flag(step: Step) -> bool:
+    """Whether it leads to a model whose config does not say if it was frozen."""
     return step.entry is not None and step.entry.is_model and "trainable" not in step.entry.config
 
 
+def _with_open_flags(slots: Sequence[Slot]) -> list[Address]:
+    around = (slot.address[:end] for slot in slots for end in range(1, len(slot.address)))
+    return [address for address in dict.fromkeys(around) if has_open_flag(address[-1])]
+
+
 def _subsets(items: Sequence[Address]) -> Iterator[Collection[Address]]:
-    for count in range(len(items) + 1):
+    """From the smallest. None at all if they are too many to try."""
+    for count in range(len(items) + 1) if len(items) <= _MOST_OPEN_FLAGS else ():
         yield from itertools.combinations(items, count)
 
 
