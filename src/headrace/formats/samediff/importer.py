@@ -11,6 +11,7 @@ from headrace.errors import FormatError, quoted
 from headrace.formats.provenance import Provenance
 from headrace.formats.samediff import training
 from headrace.formats.samediff.container import Model, Role
+from headrace.formats.samediff.ops.losses import JUDGED
 from headrace.formats.samediff.registry import CONVERTERS
 from headrace.formats.samediff.translation import FLOW, SOURCES, Translation
 from headrace.formats.tensorflow import registry as tensorflow
@@ -18,6 +19,7 @@ from headrace.formats.tensorflow.custom import Custom
 from headrace.formats.tensorflow.definitions import Body, NodeDef, no_asset
 from headrace.formats.tensorflow.importer import Library, built_body
 from headrace.graph import sizes
+from headrace.graph.metadata import Judgement
 from headrace.ops.builder import Builder
 from headrace.ops.tensor import Tensor
 
@@ -53,7 +55,22 @@ def import_model(graph: Builder, model: Model, custom: Custom) -> Provenance:
     if lost := [name for name in model.losses if name not in tensors]:
         raise FormatError(f"its loss {quoted(lost)} is no variable of the graph.")
     training.set_up(graph, model, tensors)
+    _record_judgements(graph, translation, tensors)
     return Provenance("SameDiff", Counter(operation.op for operation in model.operations))
+
+
+def _record_judgements(
+    graph: Builder, translation: Translation, tensors: Mapping[str, Tensor]
+) -> None:
+    """What each loss op compares, which is what metrics judge by default."""
+    nodes = {node.name: node for node in translation.nodes}
+    by_ref = {translation.refs[name]: x for name, x in tensors.items()}
+    mask = graph.metadata.setup.columns.get("labels_mask")
+    for name, loss in graph.losses.items():
+        node = nodes[translation.refs[name].node]
+        if (places := JUDGED.get(node.op)) and max(places) < len(node.inputs):
+            labels, predictions = (by_ref[node.inputs[place]] for place in places)
+            graph.metadata.judgements[loss] = Judgement(labels, predictions, mask)
 
 
 def _with_needed_sizes(

@@ -61,6 +61,14 @@ _LOSSES: dict[str, Callable[..., Tensor]] = {
     "softmax_cross_entropy_loss": _softmax_entropy,
 }
 
+# For each loss op, the places of its labels and its predictions among the inputs.
+JUDGED = {
+    **dict.fromkeys(_LOSSES, (2, 0)),
+    "softmax_cross_entropy_loss_with_logits": (1, 0),
+    "sparse_softmax_cross_entropy_loss_with_logits": (0, 1),
+    "weighted_cross_entropy_with_logits": (0, 1),
+}
+
 
 @converts(*_LOSSES)
 def weighted(
