@@ -51,6 +51,16 @@ def test_a_long_axis_needs_int64(backend, shape):
     assert g.run(feeds, hr.shape(x, dtype="int64")[0] * 2, backend=backend) == 2**32
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int32"])
+def test_a_sum_that_serves_as_a_size_does_not_wrap(backend, dtype):
+    g = hr.Graph()
+    x, last = g.placeholder("x", "float32", [None]), g.placeholder("last", dtype, [])
+    head = x[: last + 1]
+    assert g.run({x: [1, 2, 3], last: 1}, head, backend=backend).tolist() == [1, 2]
+    with pytest.raises(hr.ShapeError, match=f"does not fit {dtype}"):
+        g.run({x: [1, 2, 3], last: np.iinfo(dtype).max}, head, backend=backend)
+
+
 def test_other_integers_wrap(backend):
     g = hr.Graph()
     x = g.placeholder("x", "int32", [None])

@@ -6,12 +6,12 @@ Other integers wrap, as hashes need. A wrapped size would only give a wrong shap
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.graph.dtypes import Array, DType
+from headrace.graph.dtypes import INT64, Array, DType
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim, lower_bound, maximum
 from headrace.graph.types import TensorType
@@ -29,6 +29,9 @@ from headrace.ops.views import Identity, View
 
 # The ops that give sizes if they take only sizes and constants.
 _CARRIERS = (Elementwise, Reduce, Cumulative, Concat, Slice, Split, Unstack, Gather, View, Identity)
+
+_MAX_TERMS = 16
+_MAX_DEPTH = 6
 
 _POLYNOMIAL: dict[Op, Callable[..., Array]] = {
     functions.ADD: operator.add,
@@ -82,6 +85,13 @@ class RequireFitInRun(RequireFit):
     has_effect = True
 
 
+@immutable
+class RequireOperandFit(RequireFit):
+    """The same for a sum of other integers that serves as a size, which a plan takes as exact."""
+
+    size_operands = (0, 1)
+
+
 def _exact(op: Op, inputs: Sequence[TensorType]) -> Sequence[Dim] | None:
     """The elements of the result without wrapping, or None if only a run can tell."""
     if isinstance(op, ShapeOf):
@@ -109,6 +119,9 @@ class SizeChecks:
 
     def add(self, graph: Builder, node: Node, inputs: Sequence[Tensor]) -> None:
         """Adds the check of a user's node, if it needs one. `inputs` are the plan's."""
+        for index in node.op.size_operands:
+            for total in _sums_behind(inputs[index]) if index < len(inputs) else ():
+                graph._apply(RequireOperandFit(total.op, total.outputs[0].dtype), total.inputs)
         if not self._gives_sizes(node, inputs):
             return
         self._sizes.update(node.outputs)
@@ -125,6 +138,21 @@ class SizeChecks:
         pairs = zip(node.inputs, inputs, strict=False)
         known = all(x in self._sizes or copy.type.integers is not None for x, copy in pairs)
         return known and all(x.dtype.kind in "biu" for x in node.outputs)
+
+
+def _sums_behind(x: Tensor, depth: int = _MAX_DEPTH) -> Iterator[Node]:
+    """The narrow sums and differences from which a size operand of unknown value is assembled."""
+    node = x.producer
+    if x.dtype.kind != "i" or (x.type.contents and None not in x.type.contents) or not depth:
+        return
+    if not all(0 < (y.type.static_count or 0) <= _MAX_TERMS for y in node.inputs):
+        return
+    is_sum = node.op in (functions.ADD, functions.SUBTRACT)
+    if is_sum or isinstance(node.op, Concat | Slice | View | Identity) or node.op == Cast(INT64):
+        for y in node.inputs:
+            yield from _sums_behind(y, depth - 1)
+    if is_sum and x.dtype.itemsize < 8:
+        yield node
 
 
 def _can_wrap(op: Op, source: DType) -> bool:

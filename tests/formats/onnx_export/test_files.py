@@ -80,6 +80,17 @@ def test_channels_stay_first_and_batch_norm_is_folded(check, exported):
     assert counts == [1, 2, 1, 0, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("weight", "finish"),
+    [(1e20, lambda y: y * 1e20), (1e-30, lambda y: y * 1e-20), (1, lambda y: y + 2**23 - 2**23)],
+)
+def test_what_would_change_more_than_rounding_is_not_folded(exported, weight, finish):
+    g, filter = hr.Graph(), np.eye(3, dtype="float32")[None] * weight
+    g.outputs = {"y": finish(hr.nn.conv(g.placeholder("x", "float32", [2, 5, 3]), filter))}
+    ops = exported(g).ops
+    assert ops["Mul"] + ops["Sub"] == 1
+
+
 def test_a_model_with_channels_first_has_no_transpose(check):
     model = check(lambda x: network(hr.moveaxis(x, 1, 3)), normal(2, 3, 8, 8), open_axes=[0])
     assert not model.ops["Transpose"]

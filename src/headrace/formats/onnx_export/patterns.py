@@ -16,6 +16,8 @@ import numpy as np
 from headrace.formats.onnx_export.network import Body, Step, Wire
 from headrace.graph.dtypes import FLOAT32, Array
 
+_LARGE_BIAS = 2**12  # times the most that a filter can make of inputs of size 1
+
 # A step as (op, *inputs), a name for any value, or a number for a scalar constant.
 Pattern: TypeAlias = tuple[Any, ...] | str | float
 Found: TypeAlias = dict[str, Wire]
@@ -211,12 +213,21 @@ def biased_conv(step: Step, y: Wire, k: Wire) -> Replacement | None:
     values = _spread(k, (len(filter), *[1] * (filter.ndim - 2)))
     if values is None or not np.isfinite(values).all() or (step.op == "Div" and not values.all()):
         return None
+    old = bias[0].array if bias else np.zeros(len(filter), x.dtype)
+    assert old is not None
+    # So large a bias rounds the sum, as in (y + c) - c, which folding would undo.
+    gain = np.abs(filter).reshape(len(filter), -1).sum(axis=1, dtype=float)
+    if (np.abs(old) > _LARGE_BIAS * gain.max(initial=0)).any():
+        return None
     combine = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[step.op]
     if step.op in ("Mul", "Div"):
         if x.dtype != FLOAT32:  # the products could leave half precision's range
             return None
-        weights = x.net.weight(combine(filter, values[:, None]), weights.name)
-    old = bias[0].array if bias else np.zeros(len(filter), x.dtype)
-    assert old is not None
+        try:
+            with np.errstate(over="raise", under="raise"):
+                scaled = combine(filter, values[:, None])
+        except FloatingPointError:
+            return None
+        weights = x.net.weight(scaled, weights.name)
     shift = x.net.weight(combine(old, values.ravel()), bias[0].name if bias else k.name)
     return Replacement("Conv", [x, weights, shift], conv.attributes, absorbs=y)
