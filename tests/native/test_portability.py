@@ -53,7 +53,7 @@ def byte_products(feed):
 
 def gradients(feed):
     x, w = feed(floats(2, 6, 6, 20)), feed(floats(20, 3))
-    y = hr.nn.max_pool(x, (2, 2)) @ w
+    y = hr.nn.conv(hr.nn.max_pool(x, (2, 2)) @ w, floats(3, 3, 3, 2), strides=2)
     return hr.grad(hr.sum(y * y), [x, w])
 
 
