@@ -161,5 +161,5 @@ def softmax(site: Site, x: Tensor, axis: Axes = -1, *, robust_masking: bool = Fa
     dialect = site.dialect
     mask = site.mask_of(x) if dialect.since(2, 4) or dialect.tfjs else None
     zeroing = mask is not None and dialect.since(3, 10)
-    replacing = dialect.keras3 or robust_masking
+    replacing = dialect.version >= (3, 13) or robust_masking
     return masked_softmax(x, axis, mask, replacing=replacing, zeroing=zeroing)

@@ -186,8 +186,8 @@ def _one_head(
     masks = [_lags(query, value, -2) >= 0] if causal else []
     if (keys := site.mask_of(value)) is not None:
         masks.append(expand_dims(keys, -2))
-    replacing, zeroing = site.dialect.keras3, keys is not None and site.dialect.since(3, 16)
-    weights = masked_softmax(scores, -1, _all_of(masks), replacing=replacing, zeroing=zeroing)
+    strict = keys is not None and site.dialect.since(3, 16)
+    weights = masked_softmax(scores, -1, _all_of(masks), replacing=strict, zeroing=strict)
     weights = site.dropped(weights, dropout, seed)
     y, real = weights @ value, site.mask_of(query)
     return site.masked(y if real is None else maths.where(over(real, y), y, 0), real), weights
@@ -266,7 +266,9 @@ def _many_heads(
     while allowed is not None and rank(allowed) < len(pairs):
         allowed = expand_dims(allowed, -2 * len(axes) - 1)
     # Where Keras 3 can use its fused attention, a query with no key allowed takes the values' mean.
-    new, fused = site.dialect.keras3, rank(q) == 4 and not (dropout or returns_scores)
+    fused = rank(q) == 4 and not (dropout or returns_scores)
+    # Whether such a query's scores are replaced, and so get no gradient.
+    new = site.dialect.version >= ((3, 7) if fused else (3, 13))
     weights = masked_softmax(
         scores,
         range(-len(axes), 0),

@@ -20,11 +20,12 @@ from headrace.graph.metadata import Bounds, Judgement, LossParts
 from headrace.graph.types import format_dims
 from headrace.ops import maths, nn, reductions
 from headrace.ops.creation import arange, shape
+from headrace.ops.elementwise import Cast
 from headrace.ops.gathering import Gather
 from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import Operand, apply, as_tensor, first_tensor, is_tensor, rank_of
-from headrace.ops.overrides import stop_gradient
-from headrace.ops.views import expand_dims, identity, reshape, squeeze
+from headrace.ops.overrides import custom_gradient, stop_gradient
+from headrace.ops.views import Identity, expand_dims, identity, reshape, squeeze
 
 if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
@@ -197,7 +198,7 @@ def built(
     with graph._all_or_nothing(), graph._names.under(f"{whole}/"):
         judged = predictions
         if predictions.dtype.itemsize < FLOAT32.itemsize:
-            predictions = predictions.astype(FLOAT32)
+            predictions = _widened(predictions)
         y = identity(_labels(labels, predictions, sparse), name="given_labels")
         kept = None if mask is None else as_tensor(graph, mask).astype(BOOL)
         kept = None if kept is None else identity(kept, name="given_mask")
@@ -221,6 +222,16 @@ def _bounded(labels: Tensor, low: int, high: int) -> Tensor:
     y = identity(labels)
     y.graph.metadata.bounds[y] = Bounds(low, high)
     return y
+
+
+def _widened(predictions: Tensor) -> Tensor:
+    """In float32. Gradients bypass a last rounding to 16 bits, in which small ones would vanish."""
+    wide, x = predictions.astype(FLOAT32), predictions
+    while type(x.producer.op) is Identity:
+        (x,) = x.producer.inputs
+    if isinstance(x.producer.op, Cast) and x.producer.inputs[0].dtype == FLOAT32:
+        return custom_gradient(wide, x.producer.inputs[0], lambda dy: dy)
+    return wide
 
 
 def _smoothed(y: Tensor, amount: float, classes: Operand) -> Tensor:

@@ -43,9 +43,11 @@ def _binary(j: Judged) -> Tensor:
 
 
 def _binary_focal(j: Judged) -> Tensor:
-    labels, alpha = j.smoothed(2), j.config.get("alpha", 0.25)
+    labels, alpha = j.smoothed(2), float(j.config.get("alpha", 0.25))
     y = nn.sigmoid(j.y) if j.config.get("from_logits") else j.y
-    terms = (1 - (labels * y + (1 - labels) * (1 - y))) ** j.config.get("gamma", 2.0) * _binary(j)
+    terms: Tensor = (1 - (labels * y + (1 - labels) * (1 - y))) ** j.config.get(
+        "gamma", 2.0
+    ) * _binary(j)
     balanced = j.config.get("apply_class_balancing")
     return terms * (labels * alpha + (1 - labels) * (1 - alpha)) if balanced else terms
 

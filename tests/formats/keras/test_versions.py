@@ -21,7 +21,7 @@ def assert_as_keras(g, case, backend):
     arrays = dict(np.load(io.BytesIO(FILES[f"{case}.npz"])))
 
     def assert_answer(key):
-        (y,) = g.run({"x": arrays["x"]}, backend=backend).values()
+        (y,) = g.run({"x": arrays["probe"]}, backend=backend).values()
         assert y.dtype == arrays[key].dtype
         np.testing.assert_allclose(y, arrays[key], rtol=1e-4, atol=1e-5 * abs(arrays[key]).max())
 
@@ -102,16 +102,20 @@ def test_a_state_that_fits_other_weights_fails_the_fit_until_it_is_left_out():
     assert g.progress.steps == 1
 
 
-def test_gradients_too_small_for_16_bits_reach_the_weights():
+@pytest.mark.parametrize("own_loss", [False, True])
+def test_gradients_too_small_for_16_bits_reach_the_weights(own_loss):
     def narrow(config):
         config["config"]["layers"][-1]["config"]["dtype"] = "mixed_float16"
 
-    tiny, steps = {key: x * 1e-9 for key, x in ONES.items()}, []
+    tiny, steps = ONES | {"sample_weight": np.full(2, 1e-9, "f")}, []
     for g in (changed(DENSE, narrow), load(DENSE)):
-        hr.fit_batch(g, tiny, optimizer=hr.optim.SGD(1e16), backend="numpy")
+        if own_loss:
+            (y,) = g.outputs.values()
+            hr.loss.squared_error(g.placeholder("label", "float32", [None, 3]), y)
+        hr.fit_batch(g, tiny, optimizer=hr.optim.SGD(1e8), backend="numpy")
         steps.append([x.value for x in g.variables.values()])
-    assert not np.allclose(steps[1], [x.value for x in load(DENSE).variables.values()])
-    np.testing.assert_array_equal(*steps)
+    assert not np.allclose(steps[1], [x.value for x in load(DENSE).variables.values()], atol=1e-2)
+    np.testing.assert_allclose(*steps, atol=1e-3)  # the output is rounded to 11 bits
 
 
 def apart(folder, case, change=lambda config: None, **stated):

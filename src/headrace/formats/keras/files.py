@@ -132,7 +132,7 @@ def _unstated_keras3(config: dict[str, Any]) -> Dialect:
     layers = member(config, "config", dict, "the model").get("layers") or ()
     first = next((x for x in map(read_entry, layers) if x.kind == "InputLayer"), None)
     if first is not None and "optional" in first.config:
-        return Dialect((3, 12), until=(4,))
+        return Dialect((3, 13), until=(4,))
     if first is not None and "ragged" not in first.config:
         return Dialect((3, 0), until=(3, 9))
     return Dialect((3, 0), until=(4,)) if first is None else Dialect((3, 9), until=(3, 13))

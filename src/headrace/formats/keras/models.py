@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -152,11 +153,25 @@ def _first_layer(entry: Entry) -> Entry:
     return entry
 
 
+def _implied_shape(entries: Sequence[Entry]) -> list[None] | None:
+    """Keras 2.2 and 2.3 may save no input shape, but most layers take only one rank."""
+    keeping = "Masking|Dense|Activation|.*(Dropout|Normalization|LU|Noise|Regularization)"
+    for kind in (entry.kind for entry in entries):
+        if axes := re.fullmatch(r"(?!ConvLSTM).*(\d)D(Transpose)?", kind):
+            return [None] * (int(axes[1]) + 2)
+        if kind in ("SimpleRNN", "GRU", "LSTM"):
+            return [None] * 3
+        if not re.fullmatch(keeping, kind):
+            break
+    return None
+
+
 def _chained(model: Entry, entries: list[Entry]) -> list[Entry]:
     """Gives a Sequential model an input layer if it has none, and each layer its one call."""
     if entries[0].kind != "InputLayer":
         first = _first_layer(entries[0]).config
         shape = first.get("batch_input_shape") or model.config.get("build_input_shape")
+        shape = shape or _implied_shape(entries)
         config = {"batch_input_shape": shape, "dtype": first.get("dtype")}
         entries = [Entry("InputLayer", f"{entries[0].name}_input", config, "", []), *entries]
     called = (
