@@ -14,6 +14,7 @@ from headrace.errors import GraphError, ShapeError, UnsupportedError
 from headrace.graph.names import quoted
 from headrace.layers import cells
 from headrace.layers.cells import Cell, Recurrence, States
+from headrace.layers.dialect import Dialect
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
 from headrace.ops import reductions
@@ -72,7 +73,11 @@ def run_cells(
         first = _first_states(site, recurrence, given, len(states), kept if stateful else None)
         zeroes = zero_output_for_mask and index == len(stack) - 1
         before = first[0] if dialect.tfjs or old_loop else zeros_like(first[0])
-        last, x, ends = _run(recurrence, first, before, steps, zeroes)
+        turned = zeroes and go_backwards and unroll and _unrolls_as_tensorflow(dialect)
+        last, x, ends = _run(recurrence, first, before, steps, zeroes and not turned)
+        if turned and mask is not None:  # Keras zeroes these steps by the mask as it was given
+            real = expand_dims(mask, range(2, rank_of(x, "a mask")))
+            last, x = where(real[:, 0], last, 0), where(real, x, 0)
         states += ends
     if given and len(given) != len(states):
         raise ShapeError(f"The layer has {len(states)} states, but was given {len(given)}.")
@@ -88,6 +93,11 @@ def run_cells(
 
 
 layer("RNN", ignoring=_NO_EFFECT)(run_cells)
+
+
+def _unrolls_as_tensorflow(dialect: Dialect) -> bool:
+    """Only loaded models do. In `hr.layers`, `unroll` changes no result."""
+    return dialect != Dialect() and dialect.backend == "tensorflow" and not dialect.tfjs
 
 
 def flattened(nested: Any) -> list[Tensor]:

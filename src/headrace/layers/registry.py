@@ -12,7 +12,7 @@ from headrace.graph.dtypes import FLOAT32, kind_of
 from headrace.layers.site import Masks, NewWeights, Site
 from headrace.ops.builder import Builder
 from headrace.ops.creation import full, shape
-from headrace.ops.operands import apply, first_tensor, is_tensor, rank_of
+from headrace.ops.operands import apply, first_tensor, is_tensor
 from headrace.ops.tensor import Tensor
 from headrace.ops.views import IfFed, identity
 
@@ -120,7 +120,9 @@ def named(graph: Builder, outputs: Sequence[Tensor], name: str) -> tuple[Tensor,
 
 def _optional_mask(y: Tensor, mask: Tensor) -> Tensor:
     """If y is fed, all its steps are real, unless this is fed too."""
-    everything = full(shape(y)[: rank_of(mask, "a mask")], True)
+    if mask.ndim is None:  # as behind an opaque layer
+        return mask
+    everything = full(shape(y)[: mask.ndim], True)
     return apply(IfFed(), y, everything, mask, name="mask")
 
 

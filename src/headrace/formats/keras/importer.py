@@ -13,7 +13,7 @@ from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.files import Model
 from headrace.formats.keras.loss_terms import activity_regularizer, idle_terms
 from headrace.formats.keras.models import Network, count_calls
-from headrace.formats.keras.sharing import Sharing, sharing_among, twins_among
+from headrace.formats.keras.sharing import Sharing, require_own_wiring, sharing_among, twins_among
 from headrace.formats.keras.variables import Variables
 from headrace.formats.keras.weight_lists import ByList, has_open_flag
 from headrace.formats.keras.weights import ByPath, Layout
@@ -45,6 +45,8 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     require_few_nodes(count_calls(entry))
     network, addresses = Network(entry), list(addresses_under(entry))
     twins, sharing = twins_among(addresses), Sharing({}, {})
+    if not model.dialect.keras3:
+        require_own_wiring(entry, twins)
     frozen: set[Address] = set()
     uncounted: list[Address] = []
     store, dialect = model.weights, model.dialect
@@ -64,6 +66,7 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     if twins or (isinstance(store, ByList) and any(map(has_open_flag, inner))):
         trial, _ = built(graph._blank(), sharing)
         has_marks = model.format == "Keras HDF5" and not dialect.keras3 and dialect.since(2, 5)
+        has_marks = has_marks and entry.kind != "Sequential"  # in which Keras marks nothing
         sharing = sharing_among(twins, trial.variables.weights_of_twins(), has_marks=has_marks)
     layers, outputs = built(graph, sharing)
     layers.variables.require_one_reader_each()

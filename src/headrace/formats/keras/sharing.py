@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.formats.keras.addresses import Address, label, places
+from headrace.errors import FormatError
+from headrace.formats.keras.addresses import Address, Step, label, places
+from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.weights import Stored
 
 
@@ -77,12 +79,48 @@ def _is_one_layer(
         return False
     if any(step.entry and step.entry.is_shared for step in later):
         return True
-    if has_marks and all(step.place is not None for step in (*first, *later)):
+    if has_marks and _can_be_marked(first) and _can_be_marked(later):
         return False
     # Equal values show nothing if they are a fresh layer's, or if a whole model was copied.
     is_fresh = all(a.size == 0 or a.min() == a.max() for a, _ in pairs)
     is_numbered = re.search(r"_\d+$", str(_config(first)["name"]))
     return None if (is_fresh and not is_numbered) or _are_in_copies(first, later) else True
+
+
+def _can_be_marked(address: Address) -> bool:
+    """Keras marks no part of a layer, and no layer of a model within a Sequential one."""
+    is_part = any(step.place is None for step in address)
+    return not is_part and not any(map(_is_sequential, address[:-2]))
+
+
+def _is_sequential(step: Step) -> bool:
+    return step.entry is not None and step.entry.kind == "Sequential"
+
+
+def require_own_wiring(model: Entry, twins: Mapping[Address, Sequence[Address]]) -> None:
+    """Refuses a Keras 2 .h5 file in which a nested model has overwritten a shared layer's inputs.
+
+    Keras keeps one record for such a layer. The outer model then lists the inner one's wiring,
+    which may name layers that the outer one has too.
+    """
+
+    def wiring(address: Address) -> str | None:
+        *outer, step = address
+        in_sequential = _is_sequential(outer[-1]) if outer else model.kind == "Sequential"
+        calls = None if in_sequential or step.entry is None else step.entry.calls
+        return str(calls) if calls else None
+
+    for first, others in twins.items():
+        entry = first[-1].entry
+        if entry is None or not entry.is_shared or entry.module or not (own := wiring(first)):
+            continue
+        for later in others:
+            is_within = len(later) > len(first) and later[: len(first) - 1] == first[:-1]
+            if is_within and places(first) < places(later) and wiring(later) == own:
+                raise FormatError(
+                    f"the layer '{label(first)}' is shared with '{label(later[:-1])}', and Keras 2 "
+                    "loses the inputs of such a layer in an .h5 file. Save the model as .keras."
+                )
 
 
 def _are_in_copies(first: Address, later: Address) -> bool:
