@@ -183,3 +183,16 @@ def test_a_layer_shared_with_a_nested_model_is_one_in_tfjs(tmp_path):
     config = sequential([3], inner("base", dense("a")), dense("a", activation="relu"))
     with pytest.raises(hr.FormatError, match="could be that of 'base/a' or of 'a'"):
         hr.load(write_tfjs(tmp_path, config, {"a": {"kernel": KERNEL}}))
+
+
+def test_the_separate_keras_clipping_a_shared_layer_twice_asks_for_an_optimiser(tmp_path):
+    config = sequential([3], inner("base", dense("a_1")), dense("a_1"))
+    path = write_h5(tmp_path / "model.h5", config, {"base": {}, "a_1": {"kernel": KERNEL}})
+    optimizer = {"class_name": "SGD", "config": {"learning_rate": 0.1, "clipnorm": 1.0}}
+    with h5py.File(path, "a") as file:
+        file.attrs["keras_version"] = "2.3.1"
+        file.attrs["training_config"] = json.dumps({"loss": "mse", "optimizer_config": optimizer})
+        file["model_weights/base/a_1/kernel:0"] = KERNEL
+        file["model_weights/base"].attrs["weight_names"] = ["a_1/kernel:0"]
+    with pytest.raises(hr.UnsupportedError, match=r"shared layer twice.*optimizer="):
+        hr.fit_batch(hr.load(path), {"x": X, "label": X}, backend="numpy")

@@ -76,6 +76,10 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     graph.outputs = _by_key(outputs)
     trainable = layers.variables.trainable()
     graph.metadata.setup = setup_of(graph, model, configs.leaves(outputs), trainable)
+    clips = (graph.metadata.setup.optimizer or {}).get("config", {}).get("clip_global_norm")
+    if clips and dialect.multi_backend and layers.variables.trains_one_twice():
+        lacking = "a clipnorm that counts the gradient of a shared layer twice"
+        graph.metadata.setup.optimizer = {"class": lacking, "config": {}}
     terms = layers.added_losses
     judged = [*(loss.output for loss in graph.metadata.setup.losses), *terms]
     terms += idle_terms(configs.leaves(outputs), judged)

@@ -162,6 +162,11 @@ class Variables:
             ):
                 self.graph._names.aliases[name] = variable
 
+    def trains_one_twice(self) -> bool:
+        """Whether several models list the same trainable weight."""
+        listed = [self._variable(key) for key, slot in self._slots.items() if slot.trainable]
+        return len(set(listed)) < len(listed)
+
     def repeat_shared_penalties(self) -> None:
         """Counts the L1 and L2 penalties of a weight once for each model that lists its layer."""
         for variable, count in Counter(map(self._variable, self._slots)).items():
