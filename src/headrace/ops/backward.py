@@ -16,6 +16,7 @@ from headrace.ops import (
     joining,
     layout,
     lists,
+    matrices,
     reductions,
     slicing,
     views,
@@ -38,6 +39,12 @@ class Backward:
     arange = staticmethod(creation.arange)
     broadcast_to = staticmethod(layout.broadcast_to)
     concat = staticmethod(joining.concat)
+    diagonal = staticmethod(matrices.diagonal)
+    eye_like = staticmethod(matrices.eye_like)
+    from_diagonal = staticmethod(matrices.from_diagonal)
+    gather_nd = staticmethod(gathering.gather_nd)
+    tril = staticmethod(matrices.tril)
+    triu = staticmethod(matrices.triu)
     expand_dims = staticmethod(views.expand_dims)
     pad = staticmethod(layout.pad)
     permute_dims = staticmethod(layout.permute_dims)

@@ -12,10 +12,12 @@ from headrace.errors import GraphError
 from headrace.graph.dtypes import FLOAT64, INT64, NUMBERS, Array, kind_of
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
-from headrace.ops import creation, maths, reductions
-from headrace.ops.elementwise import Function
+from headrace.ops import creation, reductions
+from headrace.ops.elementwise import Function, where
+from headrace.ops.functions import EQUAL
 from headrace.ops.joining import concat
 from headrace.ops.operands import apply, first_tensor
+from headrace.ops.reductions import Reduce
 from headrace.ops.views import ensure_shape
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ class Cumulative(Op):
 
     @property
     def combine(self) -> Function:
-        return reductions.Reduce(self.total, None).combine
+        return Reduce(self.total, None).combine
 
     @property
     def neutral(self) -> int:
@@ -62,13 +64,13 @@ class Cumulative(Op):
         back = replace(self, total="sum", reverse=not self.reverse)
         if self.total == "sum":
             return apply(back, dy)
-        zero = maths.equal(x, 0)
-        slope = apply(back, dy * y) / maths.where(zero, 1, x)
+        zero = EQUAL(x, 0)
+        slope = apply(back, dy * y) / where(zero, 1, x)
         zeros_so_far = apply(Cumulative("sum", self.axis, False, self.reverse), zero.astype(INT64))
         for count in (1, 2):  # from the third zero on, this gradient and the next are 0
-            here = zero & maths.equal(zeros_so_far, count)
-            others = apply(self, maths.where(here, 1, x))
-            slope = maths.where(here, apply(back, dy * others), slope)
+            here = zero & EQUAL(zeros_so_far, count)
+            others = apply(self, where(here, 1, x))
+            slope = where(here, apply(back, dy * others), slope)
         return slope
 
 

@@ -106,6 +106,10 @@ class Function(Elementwise):
     # For each input, (dy, y, *inputs) to its gradient, or None where that is 0.
     slopes: tuple[Slope | None, ...] = field(default=(), repr=False)
 
+    def __call__(self, *operands: Operand, name: str | None = None) -> Tensor:
+        """A new node. Plain numbers take the dtype of the first tensor."""
+        return apply(self, *alike(*operands), name=name)
+
     def result_dtype(self, check: Checker, *inputs: TensorType) -> DType:
         check.same_dtype(*inputs)
         check.kind(inputs[0], self.accepts)

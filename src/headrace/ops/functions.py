@@ -27,7 +27,6 @@ from headrace.graph.dtypes import (
 from headrace.graph.sizes import Dim
 from headrace.ops.elementwise import Function, Slope, where
 from headrace.ops.formula import Lanes
-from headrace.ops.operands import alike, apply
 
 if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
@@ -123,22 +122,22 @@ def _negated(dy: Tensor, *_: Tensor) -> Tensor:
 
 
 def _erf_slope(dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    return dy * apply(EXP, -(x * x)) * (2 / math.sqrt(math.pi))
+    return dy * EXP(-(x * x)) * (2 / math.sqrt(math.pi))
 
 
 def _base_slope(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return dy * b * a ** where(apply(EQUAL, *alike(b, 0)), 1, b - 1)  # 0 * 0**-1 would be NaN
+    return dy * b * a ** where(EQUAL(b, 0), 1, b - 1)  # 0 * 0**-1 would be NaN
 
 
 def _exponent_slope(dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return dy * y * apply(LOG, where(a > 0, a, 1))
+    return dy * y * LOG(where(a > 0, a, 1))
 
 
 def _choice(name: str) -> Function:
     """Of two equal inputs, the first gets the gradient. So a ReLU's needs only its result."""
     slopes = (
-        lambda dy, y, a, b: where(apply(EQUAL, y, a), dy, 0),
-        lambda dy, y, a, b: where(apply(EQUAL, y, a), 0, dy),
+        lambda dy, y, a, b: where(EQUAL(y, a), dy, 0),
+        lambda dy, y, a, b: where(EQUAL(y, a), 0, dy),
     )
     kernel, symbolic = getattr(np, name), getattr(sizes, name)
     return Function(
@@ -156,7 +155,7 @@ ABS = Function(
     NUMBERS,
     real_dtype,
     lambda x: sizes.maximum(x, -x),
-    slopes=(lambda dy, y, x: dy * apply(SIGN, x),),
+    slopes=(lambda dy, y, x: dy * SIGN(x),),
 )
 SIGN: Function = Function("sign", np.sign, _sign_formula, NUMBERS, slopes=(None,))
 REAL = Function("real", np.real, None, "c", real_dtype)
@@ -170,20 +169,20 @@ CEIL = _library("ceil", np.ceil, None, accepts=FLOATS)
 RINT = _library("rint", np.rint, None, accepts=FLOATS)
 SQRT = _library("sqrt", np.sqrt, lambda dy, y, x: dy / (y * 2))
 EXP = _library("exp", np.exp, lambda dy, y, x: dy * y)
-EXPM1 = _library("expm1", np.expm1, lambda dy, y, x: dy * apply(EXP, x))
+EXPM1 = _library("expm1", np.expm1, lambda dy, y, x: dy * EXP(x))
 LOG = _library("log", np.log, lambda dy, y, x: dy / x)
 LOG1P = _library("log1p", np.log1p, lambda dy, y, x: dy / (x + 1))
-SIN = _library("sin", np.sin, lambda dy, y, x: dy * apply(COS, x))
-COS: Function = _library("cos", np.cos, lambda dy, y, x: -dy * apply(SIN, x))
+SIN = _library("sin", np.sin, lambda dy, y, x: dy * COS(x))
+COS: Function = _library("cos", np.cos, lambda dy, y, x: -dy * SIN(x))
 TAN = _library("tan", np.tan, lambda dy, y, x: dy * (y * y + 1))
-ASIN = _library("asin", np.arcsin, lambda dy, y, x: dy / apply(SQRT, 1 - x * x))
-ACOS = _library("acos", np.arccos, lambda dy, y, x: -dy / apply(SQRT, 1 - x * x))
+ASIN = _library("asin", np.arcsin, lambda dy, y, x: dy / SQRT(1 - x * x))
+ACOS = _library("acos", np.arccos, lambda dy, y, x: -dy / SQRT(1 - x * x))
 ATAN = _library("atan", np.arctan, lambda dy, y, x: dy / (x * x + 1))
-SINH = _library("sinh", np.sinh, lambda dy, y, x: dy * apply(COSH, x))
-COSH: Function = _library("cosh", np.cosh, lambda dy, y, x: dy * apply(SINH, x))
+SINH = _library("sinh", np.sinh, lambda dy, y, x: dy * COSH(x))
+COSH: Function = _library("cosh", np.cosh, lambda dy, y, x: dy * SINH(x))
 TANH = _library("tanh", np.tanh, lambda dy, y, x: dy * (1 - y * y))
-ASINH = _library("asinh", np.arcsinh, lambda dy, y, x: dy / apply(COSH, y))
-ACOSH = _library("acosh", np.arccosh, lambda dy, y, x: dy / apply(SINH, y))
+ASINH = _library("asinh", np.arcsinh, lambda dy, y, x: dy / COSH(y))
+ACOSH = _library("acosh", np.arccosh, lambda dy, y, x: dy / SINH(y))
 ATANH = _library("atanh", np.arctanh, lambda dy, y, x: dy / (1 - x * x))
 ATAN2 = _library(
     "atan2",
@@ -251,7 +250,7 @@ FMOD = Function(
     np.fmod,
     lambda a, b: a.modulo(b),
     REALS,
-    slopes=(_passed, lambda dy, y, a, b: -dy * apply(TRUNCATE_DIVIDE, a, b)),
+    slopes=(_passed, lambda dy, y, a, b: -dy * TRUNCATE_DIVIDE(a, b)),
 )
 POW = Function(
     "pow",

@@ -9,7 +9,7 @@ from headrace.errors import GraphError
 from headrace.graph.dtypes import FLOAT64, complex_dtype, real_dtype, significant_bits
 from headrace.ops import creation, linalg_ops, maths, reductions
 from headrace.ops.joining import stack
-from headrace.ops.matrices import adjoint, diagonal
+from headrace.ops.matrices import adjoint, diagonal, eye_like
 from headrace.ops.operands import Axes, Operand, alike, apply, apply_many, first_tensor
 from headrace.ops.slicing import Unstack
 from headrace.ops.views import identity, squeeze
@@ -59,7 +59,7 @@ def _solved(op: linalg_ops.Solve, a: Operand, b: Operand, name: str | None) -> T
 
 
 def inv(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    return linalg_ops.inverse(x, name)
+    return apply(linalg_ops.Solve(), x, eye_like(x), name=name)
 
 
 def pinv(x: Tensor, /, *, rtol: float | None = None, name: str | None = None) -> Tensor:

@@ -13,9 +13,8 @@ from headrace.graph import sizes
 from headrace.graph.dtypes import INEXACT, INT64, Array, DType, complex_dtype, real_dtype
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import Dims, TensorType
-from headrace.ops import creation, maths
-from headrace.ops.joining import concat
-from headrace.ops.matrices import diagonal, eye, from_diagonal, tril, triu
+from headrace.ops.elementwise import where
+from headrace.ops.functions import EQUAL
 from headrace.ops.operands import apply
 from headrace.ops.products import widened
 
@@ -120,19 +119,11 @@ class SolveTriangular(Solve):
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, a: Tensor, right: Tensor) -> Tensor:
         whole = super().gradient(b, dy, y, a, right)
-        return whole if b.index else triu(whole) if self.upper else tril(whole)
+        return whole if b.index else b.triu(whole) if self.upper else b.tril(whole)
 
 
 def _by_upper(a: Tensor, b: Tensor) -> Tensor:
     return apply(SolveTriangular(upper=True), a, b)
-
-
-def _identity_like(x: Tensor) -> Tensor:
-    return eye(creation.shape(x)[-1], dtype=x.dtype)
-
-
-def inverse(x: Tensor, name: str | None = None) -> Tensor:
-    return apply(Solve(), x, _identity_like(x), name=name)
 
 
 @immutable
@@ -151,7 +142,11 @@ class SlogDet(MatrixOp):
     def gradient(
         self, b: Backward, dys: Gradients, ys: Sequence[Tensor], x: Tensor
     ) -> Tensor | None:
-        return None if dys[1] is None else dys[1][..., None, None] * inverse(x).mT
+        return (
+            None
+            if dys[1] is None
+            else dys[1][..., None, None] * apply(Solve(), x, b.eye_like(x)).mT
+        )
 
 
 @immutable
@@ -168,7 +163,7 @@ class Cholesky(MatrixOp):
         return np.linalg.cholesky(x)
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        middle = tril(y.mT @ dy) * (1 - _identity_like(y) / 2)
+        middle = b.tril(y.mT @ dy) * (1 - b.eye_like(y) / 2)
         return _symmetric(_by_upper(y.mT, _by_upper(y.mT, middle).mT))
 
 
@@ -180,8 +175,8 @@ def _symmetric(gradient: Tensor) -> Tensor:
 def _reciprocal_gaps(values: Tensor) -> Tensor:
     """1 / (values[j] - values[i]) at [i, j], and 0 where they are equal."""
     gaps = values[..., None, :] - values[..., None]
-    equal = maths.equal(gaps, 0)
-    return maths.where(equal, 0, 1 / maths.where(equal, 1, gaps))
+    equal = EQUAL(gaps, 0)
+    return where(equal, 0, 1 / where(equal, 1, gaps))
 
 
 @immutable
@@ -199,7 +194,7 @@ class Eigh(MatrixOp):
 
     def gradient(self, b: Backward, dys: Gradients, ys: Sequence[Tensor], x: Tensor) -> Tensor:
         values, vectors = ys
-        middle = from_diagonal(b.filled(dys[:1], ys[:1])[0])
+        middle = b.from_diagonal(b.filled(dys[:1], ys[:1])[0])
         if dys[1] is not None:
             middle += _reciprocal_gaps(values) * (vectors.mT @ dys[1])
         return _symmetric(vectors @ middle @ vectors.mT)
@@ -285,9 +280,9 @@ class Qr(MatrixOp):
         (q, r), (dq, dr), count = ys, b.filled(dys, ys), b.size(ys[0], -1)
         square, rest = r[..., :count], dr[..., count:]
         dq += x[..., count:] @ rest.mT
-        mixed = square @ triu(dr[..., :count]).mT - dq.mT @ q
-        mirrored = tril(mixed, k=-1) + tril(mixed, k=-1).mT + from_diagonal(diagonal(mixed))
-        return concat([_by_upper(square, (dq + q @ mirrored).mT).mT, q @ rest], axis=-1)
+        mixed = square @ b.triu(dr[..., :count]).mT - dq.mT @ q
+        mirrored = b.tril(mixed, k=-1) + b.tril(mixed, k=-1).mT + b.from_diagonal(b.diagonal(mixed))
+        return b.concat([_by_upper(square, (dq + q @ mirrored).mT).mT, q @ rest], axis=-1)
 
 
 @immutable

@@ -19,7 +19,7 @@ from headrace.graph.types import TensorType, format_dims
 from headrace.ops.control_ops import add_loop, covering_list
 from headrace.ops.list_values import Items
 from headrace.ops.operands import apply
-from headrace.ops.views import identity
+from headrace.ops.views import Identity
 
 if TYPE_CHECKING:
     from headrace.ops.backward import Backward
@@ -115,7 +115,8 @@ def accumulated(b: Backward, total: Tensor, indices: Tensor, rows: Tensor) -> Te
 
     if indices.ndim == 0:
         return add_one(total, indices, rows)
-    indices = identity(indices)  # recalled from the forward pass once, not in each iteration
+    # Recalled from the forward pass once, not in each iteration.
+    indices = apply(Identity(), indices)
     count, graph = b.size(indices, 0), total.graph
 
     def step(at: Tensor, total: Tensor) -> list[Tensor]:

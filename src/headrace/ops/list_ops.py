@@ -15,8 +15,9 @@ from headrace.graph.dtypes import INT32, INTEGERS, Array, DType
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Dim
 from headrace.graph.types import Dims, ListInfo, Shape, TensorType, format_dims
-from headrace.ops import maths
 from headrace.ops.control_ops import covering_list
+from headrace.ops.elementwise import where
+from headrace.ops.functions import EQUAL
 from headrace.ops.list_gradients import ListErase, ListPeek, ListSum, accumulated
 from headrace.ops.list_values import Items
 from headrace.ops.operands import apply, apply_many
@@ -218,10 +219,10 @@ class ListScatter(ListOp):
         # Of several rows for one index, only the last stays in the list.
         order = b.arange(b.shape(indices)[0])
         writers = apply(self, x.graph.tensor_list(order.dtype, growing=True), indices, order)
-        stays = maths.equal(apply(ListPeek(), writers, indices, b.shape(order)), order)
+        stays = EQUAL(apply(ListPeek(), writers, indices, b.shape(order)), order)
         gradient = apply(ListPeek(), dy, indices, b.shape(rows))
         by_row = b.concat([b.shape(rows)[:1], b.shape(rows)[1:] * 0 + 1])
-        return maths.where(b.reshape(stays, by_row), gradient, 0)
+        return where(b.reshape(stays, by_row), gradient, 0)
 
 
 @immutable

@@ -28,7 +28,7 @@ def unary(op: Function, *, keeps_integers: bool = False) -> Unary:
     def function(x: Tensor, /, *, name: str | None = None) -> Tensor:
         if keeps_integers and first_tensor(x).dtype.kind in INTEGERS:
             return identity(x, name=name)
-        return apply(op, x, name=name)
+        return op(x, name=name)
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = f"`{op.name}` of each element."
@@ -37,7 +37,7 @@ def unary(op: Function, *, keeps_integers: bool = False) -> Unary:
 
 def binary(op: Function) -> Binary:
     def function(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
-        return apply(op, *alike(a, b), name=name)
+        return op(a, b, name=name)
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = f"`{op.name}` of each pair of elements, after broadcasting."

@@ -63,6 +63,11 @@ def eye(
     return maths.astype(maths.equal(numbers, _offset(numbers, k)), dtype, name=name)
 
 
+def eye_like(x: Tensor) -> Tensor:
+    """The identity matrix that multiplies x from the right."""
+    return eye(creation.shape(x)[-1], dtype=x.dtype)
+
+
 def flattened(x: Tensor) -> Tensor:
     """Each matrix as a vector."""
     sizes = creation.shape(x, dtype=INT64)

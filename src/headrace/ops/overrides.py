@@ -12,7 +12,7 @@ from headrace.graph.op import Checker, Op
 from headrace.graph.traversal import reachable
 from headrace.graph.types import TensorType
 from headrace.ops.operands import apply, first_tensor, is_tensor
-from headrace.ops.views import Identity, identity
+from headrace.ops.views import Identity
 
 if TYPE_CHECKING:
     from headrace.ops.backward import Backward
@@ -112,7 +112,7 @@ def _replayed(cotangent: Tensor, dy: Tensor, gradients: Sequence[Tensor]) -> lis
     for node in _between(cotangent):
         outputs = dy.graph._apply(node.op, [copies.get(x, x) for x in node.inputs])
         copies.update(zip(node.outputs, outputs, strict=True))
-    return [copies[x] if x in copies else identity(x) for x in gradients]
+    return [copies[x] if x in copies else apply(Identity(), x) for x in gradients]
 
 
 def stop_gradient(x: Tensor, /, *, name: str | None = None) -> Tensor:

@@ -16,6 +16,8 @@ from headrace.graph.dtypes import FLOAT32, INEXACT, INT64, NUMBERS, REALS, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import Contents, TensorType
 from headrace.ops import elementwise, functions, maths
+from headrace.ops.elementwise import where
+from headrace.ops.functions import EQUAL, MAXIMUM
 from headrace.ops.operands import Axes, apply, as_axes
 from headrace.ops.views import reshape
 
@@ -103,12 +105,12 @@ class Reduce(Op):
             return apply(Reduce(name, self.axes, True), operand)
 
         if self.name in ("max", "min"):
-            wins = maths.equal(x, y)
-            return maths.where(wins, dy / over_axes("sum", wins.astype(x.dtype)), 0)
+            wins = EQUAL(x, y)
+            return where(wins, dy / over_axes("sum", wins.astype(x.dtype)), 0)
         if self.name == "prod":
             return dy * product_of_others(x, over_axes)
         if self.name == "mean":
-            count = b.prod(b.shape(x)) // maths.maximum(b.prod(b.shape(y)), 1)
+            count = b.prod(b.shape(x)) // MAXIMUM(b.prod(b.shape(y)), 1)
             wide = x.dtype if x.dtype.itemsize >= 4 else FLOAT32  # float16 ends at 65,504
             dy = (dy.astype(wide) / count.astype(wide)).astype(x.dtype)
         return b.broadcast_to(dy, b.shape(x))
@@ -116,11 +118,11 @@ class Reduce(Op):
 
 def product_of_others(x: Tensor, over_axes: Callable[[str, Tensor], Tensor]) -> Tensor:
     """Divides by no zero. A single other 0 stays a factor, for the next gradient's sake."""
-    zero = maths.equal(x, 0)
-    nonzero, vanishing = maths.where(zero, 1, x), maths.where(zero, x, 0)
+    zero = EQUAL(x, 0)
+    nonzero, vanishing = where(zero, 1, x), where(zero, x, 0)
     other_zeros = over_axes("sum", zero.astype(INT64)) - zero.astype(INT64)
-    that_zero = maths.where(other_zeros > 1, 0, over_axes("sum", vanishing) - vanishing)
-    return over_axes("prod", nonzero) / nonzero * maths.where(other_zeros > 0, that_zero, 1)
+    that_zero = where(other_zeros > 1, 0, over_axes("sum", vanishing) - vanishing)
+    return over_axes("prod", nonzero) / nonzero * where(other_zeros > 0, that_zero, 1)
 
 
 @immutable

@@ -10,7 +10,7 @@ from headrace._immutable import immutable
 from headrace.graph.dtypes import ANY, FLOAT32, FLOATS, INT64, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
-from headrace.ops import maths
+from headrace.ops.functions import CEIL, FLOOR, MAXIMUM, MINIMUM
 
 if TYPE_CHECKING:
     from headrace.ops.backward import Backward
@@ -63,13 +63,14 @@ class Resize(Op):
             corners = (new > 1).astype(INT64) * (self.alignment == "align_corners")
             scale = (old - corners).astype(FLOAT32) / (new - corners).astype(FLOAT32)
             source = (b.arange(new).astype(FLOAT32) + self.shifts[0]) * scale + self.shifts[1]
-            shares = [(maths.floor(source), dy)]
+            shares = [(FLOOR(source), dy)]
             if self.method == "bilinear":
                 share = (source - shares[0][0]).astype(dy.dtype)[(..., *[None] * (3 - axis))]
-                shares = [(shares[0][0], dy * (1 - share)), (maths.ceil(source), dy * share)]
+                shares = [(shares[0][0], dy * (1 - share)), (CEIL(source), dy * share)]
             dy = b.zeros(b.concat([b.shape(x)[: axis + 1], b.shape(y)[axis + 1 :]]), dy.dtype)
             for pixels, part in shares:
-                dy = b.scatter_add(dy, maths.clip(pixels.astype(INT64), 0, old - 1), part, axis)
+                within = MINIMUM(MAXIMUM(pixels.astype(INT64), 0), old - 1)
+                dy = b.scatter_add(dy, within, part, axis)
         return dy
 
     def _coordinates(self, old: int, new: int) -> Array:

@@ -12,7 +12,9 @@ from headrace.graph.dtypes import ANY, INT64, NUMBERS, REALS, Array
 from headrace.graph.op import Checker, Op
 from headrace.graph.types import TensorType
 from headrace.ops import creation, maths, reductions
-from headrace.ops.gathering import GatherNd, ScatterAddNd, gather_nd
+from headrace.ops.elementwise import where
+from headrace.ops.functions import EQUAL, MAXIMUM
+from headrace.ops.gathering import GatherNd, ScatterAddNd
 from headrace.ops.joining import concat, size_operand
 from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import Operand, alike, apply, as_tensor, first_tensor
@@ -64,37 +66,38 @@ class ScatterNd(Op):
         self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, rows: Tensor
     ) -> Tensor:
         if self.mode == "multiply":
-            return _factor_gradient(b.index, dy, x, indices, rows)
+            return _factor_gradient(b, dy, x, indices, rows)
         if self.mode != "assign":
-            return _extreme_gradient(b.index, dy, y, x, indices, rows)
+            return _extreme_gradient(b, dy, y, x, indices, rows)
         if b.index == 0:
-            return apply(self, dy, indices, creation.zeros_like(rows))
-        order = reshape(creation.arange(b.prod(b.shape(rows))), b.shape(rows))
-        last = apply(self, creation.zeros_like(x, dtype=INT64), indices, order)
-        return maths.where(maths.equal(gather_nd(last, indices), order), gather_nd(dy, indices), 0)
+            return apply(self, dy, indices, b.zeros_like(rows))
+        order = b.reshape(b.arange(b.prod(b.shape(rows))), b.shape(rows))
+        last = apply(self, b.zeros(b.shape(x), INT64), indices, order)
+        return where(EQUAL(b.gather_nd(last, indices), order), b.gather_nd(dy, indices), 0)
 
 
 def _extreme_gradient(
-    index: int, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, rows: Tensor
+    b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor, rows: Tensor
 ) -> Tensor:
     """Equal extremes share it."""
-    x_wins = maths.equal(x, y).astype(x.dtype)
-    rows_win = maths.equal(rows, gather_nd(y, indices)).astype(x.dtype)
-    share = dy / maths.maximum(scatter_nd(x_wins, indices, rows_win, mode="add"), 1)
-    return share * x_wins if index == 0 else gather_nd(share, indices) * rows_win
+    x_wins = EQUAL(x, y).astype(x.dtype)
+    rows_win = EQUAL(rows, b.gather_nd(y, indices)).astype(x.dtype)
+    share = dy / MAXIMUM(b.scatter_add_nd(x_wins, indices, rows_win), 1)
+    return share * x_wins if b.index == 0 else b.gather_nd(share, indices) * rows_win
 
 
-def _factor_gradient(index: int, dy: Tensor, x: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+def _factor_gradient(b: Backward, dy: Tensor, x: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
     def of_others(own: Tensor, mode: Mode, start: int) -> Tensor:
-        whole = scatter_nd(creation.full_like(x, start, dtype=own.dtype), indices, own, mode=mode)
-        return gather_nd(whole, indices)
+        base = b.zeros(b.shape(x), own.dtype) + start
+        op = ScatterAddNd() if mode == "add" else ScatterNd(mode)
+        return b.gather_nd(apply(op, base, indices, own), indices)
 
-    if index == 0:
-        return scatter_nd(dy, indices, rows, mode="multiply")
+    if b.index == 0:
+        return apply(ScatterNd("multiply"), dy, indices, rows)
     others = reductions.product_of_others(
         rows, lambda kind, own: of_others(own, _SEGMENT_MODES[kind], int(kind == "prod"))
     )
-    return gather_nd(dy * x, indices) * others
+    return b.gather_nd(dy * x, indices) * others
 
 
 def scatter_nd(

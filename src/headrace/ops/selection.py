@@ -60,7 +60,7 @@ class Mask(Op):
         return np.asarray(x[mask])
 
     def gradient(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, mask: Tensor) -> Tensor:
-        return b.scatter_add_nd(b.so_far(), argwhere(mask), dy)
+        return b.scatter_add_nd(b.so_far(), apply(ArgWhere(), mask), dy)
 
 
 @immutable

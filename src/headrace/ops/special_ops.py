@@ -14,7 +14,8 @@ from headrace.graph.dtypes import FLOAT64, FLOATS, Array, DType
 from headrace.graph.op import Checker
 from headrace.graph.types import TensorType
 from headrace.ops import maths
-from headrace.ops.elementwise import Elementwise, Function
+from headrace.ops.elementwise import Elementwise, Function, where
+from headrace.ops.functions import COS, EQUAL, EXP, LOG, SIGN, SIN
 from headrace.ops.operands import Operand, alike, apply
 
 if TYPE_CHECKING:
@@ -41,21 +42,21 @@ lgamma = maths.unary(LGAMMA)
 
 def _power(x: Tensor, exponent: Tensor) -> Tensor:
     """The logarithm of x ** exponent, with 0 ** 0 as 1."""
-    return exponent * maths.log(maths.where(maths.equal(exponent, 0), 1, x))
+    return exponent * LOG(where(EQUAL(exponent, 0), 1, x))
 
 
 def _gamma_density(y: Tensor, a: Tensor, x: Tensor) -> Tensor:
-    return maths.exp(_power(x, a - 1) - x - lgamma(a))
+    return EXP(_power(x, a - 1) - x - LGAMMA(a))
 
 
 def _beta_density(y: Tensor, a: Tensor, b: Tensor, x: Tensor) -> Tensor:
-    scale = lgamma(a + b) - lgamma(a) - lgamma(b)
-    return maths.exp(_power(x, a - 1) + _power(1 - x, b - 1) + scale)
+    scale = LGAMMA(a + b) - LGAMMA(a) - LGAMMA(b)
+    return EXP(_power(x, a - 1) + _power(1 - x, b - 1) + scale)
 
 
 def _over_x(y: Tensor, x: Tensor, at_zero: float) -> Tensor:
-    zero = maths.equal(x, 0)
-    return maths.where(zero, at_zero, y / maths.where(zero, 1, x))
+    zero = EQUAL(x, 0)
+    return where(zero, at_zero, y / where(zero, 1, x))
 
 
 # By SciPy's names: the number of inputs, and the derivative by the last.
@@ -66,10 +67,10 @@ SPECIAL: dict[str, tuple[int, Derivative]] = {
     "gammaincc": (2, lambda y, a, x: -_gamma_density(y, a, x)),
     "gammaincinv": (2, lambda y, a, p: 1 / _gamma_density(p, a, y)),
     "betainc": (3, _beta_density),
-    "erfinv": (1, lambda y, x: maths.exp(y * y) * (math.sqrt(math.pi) / 2)),
-    "ndtri": (1, lambda y, x: maths.exp(y * y / 2) * math.sqrt(2 * math.pi)),
-    "i0e": (1, lambda y, x: special("i1e", x) - maths.sign(x) * y),
-    "i1e": (1, lambda y, x: special("i0e", x) - maths.sign(x) * y - _over_x(y, x, 0.5)),
+    "erfinv": (1, lambda y, x: EXP(y * y) * (math.sqrt(math.pi) / 2)),
+    "ndtri": (1, lambda y, x: EXP(y * y / 2) * math.sqrt(2 * math.pi)),
+    "i0e": (1, lambda y, x: special("i1e", x) - SIGN(x) * y),
+    "i1e": (1, lambda y, x: special("i0e", x) - SIGN(x) * y - _over_x(y, x, 0.5)),
     "j0": (1, lambda y, x: -special("j1", x)),
     "j1": (1, lambda y, x: special("j0", x) - _over_x(y, x, 0.5)),
     "k0e": (1, lambda y, x: y - special("k1e", x)),
@@ -77,10 +78,10 @@ SPECIAL: dict[str, tuple[int, Derivative]] = {
     "y0": (1, lambda y, x: -special("y1", x)),
     "y1": (1, lambda y, x: special("y0", x) - y / x),
     "dawsn": (1, lambda y, x: 1 - 2 * x * y),
-    "expi": (1, lambda y, x: maths.exp(x) / x),
-    "spence": (1, lambda y, x: -_over_x(maths.log(x), x - 1, 1)),
-    "fresnel_sin": (1, lambda y, x: maths.sin(x * x * (math.pi / 2))),
-    "fresnel_cos": (1, lambda y, x: maths.cos(x * x * (math.pi / 2))),
+    "expi": (1, lambda y, x: EXP(x) / x),
+    "spence": (1, lambda y, x: -_over_x(LOG(x), x - 1, 1)),
+    "fresnel_sin": (1, lambda y, x: SIN(x * x * (math.pi / 2))),
+    "fresnel_cos": (1, lambda y, x: COS(x * x * (math.pi / 2))),
 }
 
 
