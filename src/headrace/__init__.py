@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     )
     from headrace.graph.nodes import Node
     from headrace.loading import load
-    from headrace.model import ALL, Graph
+    from headrace.model import Graph
     from headrace.ops import fft, image, init, linalg, lists, loss, nn, random, special, strings
     from headrace.ops.arranging import repeat, roll, take_along_axis
     from headrace.ops.bits import (
@@ -155,6 +155,7 @@ if TYPE_CHECKING:
     from headrace.ops.tensor import Tensor
     from headrace.ops.uneven import Ragged, Sparse
     from headrace.ops.views import ensure_shape, expand_dims, identity, reshape, squeeze
+    from headrace.runtime.session import ALL
     from headrace.train import metrics, optim, sngp
     from headrace.train.evaluating import evaluate
     from headrace.train.fitting import fit, fit_batch

@@ -13,9 +13,8 @@ from headrace.errors import FormatError, GraphError, printable
 from headrace.formats.choice import Choice
 from headrace.formats.files import OpenFile, read_file
 from headrace.formats.limits import TOO_DEEP, require_shallow
-from headrace.graph.lifetime import free_orphans
 from headrace.graph.names import quoted
-from headrace.model import Graph
+from headrace.model import Graph, read_hr
 
 
 def load(
@@ -47,7 +46,6 @@ def load(
     custom = {} if custom is None else custom
     if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
         raise GraphError("custom must be a dict from the names of ops to functions.")
-    free_orphans()
     choice = Choice.of(signature, tags)
     name = name_of_file(path)
     try:
@@ -58,7 +56,7 @@ def load(
                 graph = _restored(data, name, custom)
             else:
                 graph = _imported(found, choice, custom)
-        blocks = {node.block for node in graph._nodes}
+        blocks = {node.block for node in graph.ir.nodes}
         require_shallow(max((len(list(block.outward())) - 1 for block in blocks), default=0))
     except FormatError as error:
         raise FormatError(f"Cannot load {name}: {' '.join(str(error).split())}") from None
@@ -67,7 +65,7 @@ def load(
     except MemoryError:
         raise FormatError(f"Cannot load {name}: it does not fit in memory.") from None
     if not optimizer_state:
-        graph.metadata.setup.state = graph.metadata.setup.state_fault = None
+        graph.ir.metadata.setup.state = graph.ir.metadata.setup.state_fault = None
     return graph
 
 
@@ -77,7 +75,7 @@ def _restored(
 ) -> Graph:
     from headrace.formats.hr.functions import MissingFunction
 
-    graph = Graph._read(data, custom)
+    graph = read_hr(data, custom)
     ops = (node.op for node in graph.nodes)
     if missing := dict.fromkeys(op.foreign_op for op in ops if isinstance(op, MissingFunction)):
         warnings.warn(
@@ -100,5 +98,5 @@ def _imported(
     else:
         fill = parse_model(source, None, choice)
     graph = Graph()
-    graph._provenance = fill(graph, custom)
+    graph.ir.provenance = fill(graph, custom)
     return graph

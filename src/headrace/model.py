@@ -2,60 +2,38 @@
 
 from __future__ import annotations
 
-import enum
 import os
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
-from weakref import WeakKeyDictionary
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 from headrace._garbage import uncollected
-from headrace.autodiff.gradients import GradientCache, has_gradient
+from headrace.autodiff.gradients import has_gradient
 from headrace.errors import FeedError, FormatError, GraphError, extra
-from headrace.formats.provenance import Provenance
-from headrace.graph import nodes
-from headrace.graph.dtypes import STRING, Array
-from headrace.graph.lifetime import free_orphans
-from headrace.graph.metadata import Metadata
-from headrace.graph.names import quoted
-from headrace.graph.op import Op
-from headrace.graph.packed import Packed
+from headrace.graph.dtypes import Array
+from headrace.graph.lifetime import Reclaimer
 from headrace.graph.types import Shape
 from headrace.ops.builder import Builder, Key, is_single, is_size, listed
 from headrace.ops.deadlines import Deadline
 from headrace.ops.foreign import declared_type
 from headrace.ops.moments import at_one_moment, between_steps
 from headrace.ops.sources import Constant
-from headrace.ops.tensor import Node, Tensor
+from headrace.ops.tensor import Tensor
 from headrace.ops.training_setup import FitState
-from headrace.ops.views import Default
 from headrace.planning.backend import Limits
-from headrace.planning.cut import live_part
-from headrace.planning.plan import Plan
-from headrace.planning.planner import infer_types, make_plan
+from headrace.planning.planner import infer_types
 from headrace.planning.request import Request
-from headrace.runtime import calls, records
+from headrace.runtime import calls
 from headrace.runtime.explain import Explanation, explain
-from headrace.runtime.feeds import require_exact, require_shape
+from headrace.runtime.feeds import require_shape
 from headrace.runtime.listeners import Listener
-from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
+from headrace.runtime.plans import backend_named, limits_for
+from headrace.runtime.session import Feeds, Fetch, Fetches, Session
 
 if TYPE_CHECKING:
     from headrace.formats.hr.container import Content
     from headrace.runtime.profile import Profile
     from headrace.summary import Summary
-
-
-class _All(enum.Enum):
-    ALL = "all"
-
-
-ALL = _All.ALL
-"""As `fetches`: every tensor on the way to the outputs, outside loops and branches not taken."""
-
-Feeds: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[str, Any]] | None
-Fetch: TypeAlias = Key | Node
-Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
 
 
 class Progress(NamedTuple):
@@ -69,24 +47,18 @@ class Graph(Builder):
     def __init__(self, *, seed: int | None = None) -> None:
         """`seed` fixes the graph's random numbers. Without one, each graph has its own."""
         super().__init__(seed=seed)
-        self._listeners: list[Listener] = []
-        self._plans = PlanCache()
-        self._gradients = GradientCache()
-        self._provenance = Provenance()
-        # Of `hr.fit`: each optimiser's state and its steps, which last as long as the optimiser.
-        self._fit_states: WeakKeyDictionary[object, FitState] = WeakKeyDictionary()
-        self._steps: WeakKeyDictionary[FitState, dict[Hashable, Any]] = WeakKeyDictionary()
-        self._columns: tuple[object, dict[str, records.Parts]] | None = None
+        self.session = self.ir.face.attributes["session"] = Session(self.ir)
+        self._reclaimer = Reclaimer(self.session.release)
 
     @property
     def listeners(self) -> list[Listener]:
         """The listeners of every run. Append to this list, or remove from it."""
-        return self._listeners
+        return self.session.listeners
 
     @property
     def progress(self) -> Progress:
         """The steps and whole epochs that the last fit's optimiser has done, or the file's."""
-        state = self.metadata.setup.state or FitState()
+        state = self.ir.metadata.setup.state or FitState()
         with between_steps(self):
             return Progress(state.step, state.epoch)
 
@@ -109,7 +81,7 @@ class Graph(Builder):
         without outputs is run, and gives None. `strict` demands exactly the declared inputs.
         """
         limits = limits_for(threads, timeout)
-        return self._run(feeds, fetches, limits, training, backend, listeners, strict)
+        return self.session.run(feeds, fetches, limits, training, backend, listeners, strict)
 
     async def run_async(
         self,
@@ -126,7 +98,7 @@ class Graph(Builder):
         """`run` in another thread, so that the event loop goes on. Cancelling it ends the run."""
         limits = Limits(limits_for(threads, timeout).threads, deadline := Deadline(timeout))
         return await calls.in_thread(
-            lambda: self._run(feeds, fetches, limits, training, backend, listeners, strict),
+            lambda: self.session.run(feeds, fetches, limits, training, backend, listeners, strict),
             deadline,
         )
 
@@ -144,11 +116,13 @@ class Graph(Builder):
         By default these are the outputs, and the gradients of `losses` by each trainable variable
         that they depend on. The first call adds the gradient's nodes, and so fixes `outputs`.
         """
-        self._outputs = dict(self.outputs)
-        gradients = self._gradients.by_name(
+        self.ir.outputs = dict(self.outputs)
+        gradients = self.session.gradients.by_name(
             self._losses_for(of), None if wrt is None else self._by_key(wrt)
         )
-        names, wanted = self._wanted(fetches, self._fed(feeds), options.get("training", False))
+        names, wanted = self.session.wanted(
+            fetches, self.session.fed(feeds), options.get("training", False)
+        )
         if names is None:
             names = [key if isinstance(key, str) else key.name for key in listed(fetches)]
         values = self.run(feeds, [*wanted, *gradients.values()], **options)
@@ -175,23 +149,30 @@ class Graph(Builder):
         """
         keys = self.inputs if inputs is None else inputs
         outputs = outputs if outputs is None or is_single(outputs) else listed(outputs)
-        fed = tuple(self._fed_pairs((key, None) for key in listed(keys)))
-        names, wanted = self._wanted(outputs, {}, training)
+        fed = tuple(self.session.fed_pairs((key, None) for key in listed(keys)))
+        names, wanted = self.session.wanted(outputs, {}, training)
         fetched = listed(outputs) if names is None else names
         single = len(wanted) == 1 if outputs is None else is_single(outputs)
         backend_named(backend)
-        seen = len(self._output_changes)
+        seen = len(self.ir.output_changes)
 
         def request() -> Request:
             # An edit may put another tensor under an output's name.
             fetches: list[Any] = list(wanted)
-            for changes in self._output_changes[seen:]:
+            for changes in self.ir.output_changes[seen:]:
                 pairs = zip(fetched, fetches, strict=True)
                 fetches = [changes.get(x, x) if isinstance(key, str) else x for key, x in pairs]
             return Request(fed, (), tuple(fetches), training)
 
         return calls.Function(
-            self, self._plans, self._listeners, request, single, backend, threads, timeout
+            self,
+            self.session.plans,
+            self.session.listeners,
+            request,
+            single,
+            backend,
+            threads,
+            timeout,
         )
 
     def explain(
@@ -203,7 +184,7 @@ class Graph(Builder):
         backend: str = "native",
     ) -> Explanation:
         """How this run would go, without running. By default, the inputs as declared are fed."""
-        plan, shapes = self._plan_for(feeds, fetches, training, backend)
+        plan, shapes = self.session.plan_for(feeds, fetches, training, backend)
         return explain(plan, backend, shapes)
 
     def warm(
@@ -224,7 +205,7 @@ class Graph(Builder):
         for name, x in self.inputs.items() if feeds is None else ():
             if x.ndim is None and not x.type.items:
                 raise FeedError(f"The code depends on the rank of '{name}'. Give an example of it.")
-        plan, _ = self._plan_for(feeds, fetches, training, "native")
+        plan, _ = self.session.plan_for(feeds, fetches, training, "native")
         if branch := plan.assumptions.undecided:
             raise FeedError(
                 f"The code depends on the inputs' sizes, through the branch {branch}. "
@@ -248,14 +229,14 @@ class Graph(Builder):
         """
         from headrace.runtime.profile import profile
 
-        fed = self._fed(self._as_feeds(feeds))
-        _, wanted = self._wanted(fetches, fed, training)
+        fed = self.session.fed(self.session.as_feeds(feeds))
+        _, wanted = self.session.wanted(fetches, fed, training)
         request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
-        return profile(self._plans, request, arrays, threads, timeout, runs)
+        return profile(self.session.plans, request, arrays, threads, timeout, runs)
 
     def infer(self, shapes: Mapping[Any, Sequence[int | None]] | None = None) -> Shapes:
         """The shape of each tensor when some have the given ones. Nothing is run."""
-        given = self._fed(shapes)
+        given = self.session.fed(shapes)
         for tensor, shape in given.items():
             if not isinstance(shape, list | tuple) or not all(
                 n is None or is_size(n) for n in shape
@@ -271,8 +252,8 @@ class Graph(Builder):
         """What `headrace inspect` shows. It prints well, and `to_dict` gives plain data."""
         from headrace.summary import summarise
 
-        self._plans.require_open()
-        return summarise(self, self._provenance)
+        self.ir.require_open()
+        return summarise(self, self.ir.provenance)
 
     def save(
         self, path: str | os.PathLike[str] | IO[bytes], *, optimizer_state: bool = True
@@ -285,7 +266,7 @@ class Graph(Builder):
         """
         from headrace.formats.hr.files import save
 
-        self._plans.require_open()
+        self.ir.require_open()
         if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".onnx":
             with extra("onnx", "Saving as ONNX"):
                 from headrace.formats.onnx_export.model import export
@@ -294,92 +275,29 @@ class Graph(Builder):
             with uncollected(), copy(self) as snapshot:  # of one moment, even during a fit
                 export(snapshot, Path(path))
         else:
-            save(path, lambda: self._pieces(optimizer_state))
+            save(path, lambda: hr_pieces(self, optimizer_state))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickles and copies hold the graph's file and its NumPy functions, but no listeners."""
         from headrace.formats.hr.functions import FunctionNames
 
-        self._plans.require_open()
-        functions = FunctionNames(self._nodes).functions
-        return self._restored, (b"".join(self._pieces()), "a pickled graph", functions)
-
-    def _run(
-        self,
-        feeds: Feeds,
-        fetches: Fetches,
-        limits: Limits,
-        training: bool,
-        backend: str,
-        listeners: Iterable[Listener],
-        strict: bool,
-    ) -> Any:
-        fed = self._fed(feeds if strict else self._as_feeds(feeds))
-        if strict:
-            require_exact(self.inputs.values(), fed)
-        names, wanted = self._wanted(fetches, fed, training)
-        request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
-        watching = [*self._listeners, *listeners]
-        values = calls.execute(self._plans, request, arrays, backend, limits, watching)
-        if fetches is not ALL:
-            calls.require_present(wanted, values)
-        if names is not None:
-            return {name: x for name, x in zip(names, values, strict=True) if x is not ABSENT}
-        return values[0] if is_single(fetches) else values
-
-    def _run_packed(
-        self,
-        feeds: Mapping[Tensor, Any],
-        fetches: Sequence[Tensor],
-        *,
-        backend: str = "native",
-        threads: int | None = None,
-    ) -> list[Any]:
-        """`run` for whole columns: strings may go in as `Packed`, and always come out so."""
-        request, arrays = calls.request_for(list(feeds), list(feeds.values()), fetches, False)
-        values = self._plans.prepared(request, backend).run_packed(
-            arrays, limits_for(threads, None)
-        )
-        calls.require_present(fetches, values)
-        return [Packed.of(x) if getattr(x, "dtype", None) == STRING else x for x in values]
-
-    def _pieces(self, optimizer_state: bool = True) -> list[bytes | memoryview]:
-        from headrace.formats.hr.writer import History, write_graph
-
-        with at_one_moment(self):
-            history = History(self._provenance, self._plans.runs.count)
-            return write_graph(self, history, optimizer_state=optimizer_state)
+        self.ir.require_open()
+        functions = FunctionNames(self.ir.nodes).functions
+        return self._restored, (b"".join(hr_pieces(self)), "a pickled graph", functions)
 
     @classmethod
-    def _restored(cls, data: bytes, source: str, custom: Mapping[str, Callable[..., Any]]) -> Self:
+    def _restored(cls, data: bytes, source: str, custom: Mapping[str, Callable[..., Any]]) -> Graph:
         """What pickles call, and so its name and arguments stay."""
         try:
             with uncollected():
-                return cls._read(memoryview(data), custom)
+                return read_hr(memoryview(data), custom)
         except FormatError as error:
             raise FormatError(f"Cannot load {source}: {error}") from None
 
-    @classmethod
-    def _read(cls, data: Content, custom: Mapping[str, Callable[..., Any]]) -> Self:
-        from headrace.formats.hr.reader import read_graph
-
-        graph = cls()
-        history = read_graph(graph, data, custom)
-        graph._provenance = history.provenance
-        graph._plans.runs.count = history.runs
-        return graph
-
     def close(self) -> None:
         """Frees the weights and the plans now. The graph cannot be used afterwards."""
-        self._plans.close()
-        self._dismantle()  # tensors that the caller still holds must not keep weights
-        self._truncate(0)
-        self._inputs = self._outputs = self._training = None
-        self._names.aliases.clear()
-        self.metadata = Metadata()
-        self._fit_states.clear()
-        self._steps.clear()
-        free_orphans()
+        self.session.close()
+        self.ir.close()
 
     def __enter__(self) -> Self:
         return self
@@ -388,36 +306,12 @@ class Graph(Builder):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Graph of {len(self._nodes)} nodes>"
+        return f"<Graph of {len(self.ir.nodes)} nodes>"
 
     def _repr_html_(self) -> str:
         from headrace.viz.page import Page
 
         return Page(self, self.summary(), "Graph")._repr_html_()
-
-    def _add(self, op: Op, inputs: Sequence[Tensor] = (), name: str | None = None) -> Node:
-        self._plans.require_open()
-        return super()._add(op, inputs, name)
-
-    def _blank(self) -> Self:
-        self._plans.require_open()
-        blank = super()._blank()
-        blank._provenance = self._provenance
-        return blank
-
-    def _edited(self) -> None:
-        super()._edited()
-        self._plans.forget()
-        self._gradients.clear()
-        self._steps.clear()
-        self._provenance = Provenance(self._provenance.format)  # the file's ops no longer count
-
-    def _drop_caches(self) -> None:
-        self._plans.forget()
-        self._steps.clear()
-
-    def _perform(self, nodes: Sequence[Node], timeout: float) -> None:
-        self.run({}, nodes, backend="numpy", timeout=timeout)
 
     def _store(self, source: Tensor, array: Array) -> None:
         if isinstance(source.producer.op, Constant):
@@ -426,31 +320,6 @@ class Graph(Builder):
             set_constant(source, array)
         else:
             super()._store(source, array)
-
-    def _find(self, key: Key, first: Mapping[str, Tensor] | None = None) -> Tensor:
-        self._plans.require_open()
-        return super()._find(key, first)
-
-    def _plan_for(
-        self, feeds: Feeds, fetches: Fetches, training: bool, backend: str
-    ) -> tuple[Plan, dict[Tensor, Any]]:
-        """A plan and its feeds' shapes. Without feeds, it is for the inputs as declared."""
-        fed = (
-            dict.fromkeys(self.inputs.values())
-            if feeds is None
-            else self._fed(self._as_feeds(feeds))
-        )
-        _, wanted = self._wanted(fetches, fed, training)
-        if feeds is None:
-            request = Request(tuple(fed), tuple(x.ndim for x in fed), wanted, training)
-            shapes = {}
-        else:
-            request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
-            shapes = {x: getattr(array, "shape", ()) for x, array in zip(fed, arrays, strict=True)}
-        plan = make_plan(
-            request, backend_named(backend), self._plans.weights, tuple(shapes.values())
-        )
-        return plan, shapes
 
     def _by_key(self, keys: Key | Iterable[Key]) -> dict[str, Tensor]:
         return {key if isinstance(key, str) else self[key].name: self[key] for key in listed(keys)}
@@ -461,66 +330,25 @@ class Graph(Builder):
             raise GraphError("The graph has no losses. Set g.losses, or name one with of=.")
         return tuple(losses.values())
 
-    def _as_feeds(self, given: Feeds) -> Feeds:
-        """A graph whose inputs are a table's columns takes raw records."""
-        if not self.metadata.header or given is None:
-            return given
-        version = self._plans.generation, len(self._nodes)
-        if self._columns is None or self._columns[0] != version:
-            self._columns = version, records.columns_of(self)
-        return records.record_feeds(self, self._columns[1], given)
 
-    def _fed(self, feeds: Feeds) -> dict[Tensor, Any]:
-        if feeds is not None and not isinstance(feeds, Mapping):
-            example = ", ".join(f"'{name}': ..." for name in self.inputs)
-            raise FeedError(f"Feeds are a dict, such as {{{example}}}, not {type(feeds).__name__}.")
-        fed = self._fed_pairs((feeds or {}).items())
-        # None leaves an input to its default, and so an optional one empty.
-        return {x: v for x, v in fed.items() if v is not None or type(x.producer.op) is not Default}
+def hr_pieces(graph: Graph, optimizer_state: bool = True) -> list[bytes | memoryview]:
+    """The bytes of a graph's .hr file."""
+    from headrace.formats.hr.writer import History, write_graph
 
-    def _fed_pairs(self, pairs: Iterable[tuple[Key, Any]]) -> dict[Tensor, Any]:
-        fed: dict[Tensor, Any] = {}
-        for key, value in pairs:
-            tensor = self._find(key, self._inputs)
-            if tensor in fed:
-                raise FeedError(f"'{tensor.name}' is fed twice.")
-            fed[tensor] = value
-        return fed
+    with at_one_moment(graph):
+        history = History(graph.ir.provenance, graph.session.plans.runs.count)
+        return write_graph(graph, history, optimizer_state=optimizer_state)
 
-    def _wanted(
-        self, fetches: Fetches, fed: Iterable[Tensor], training: bool
-    ) -> tuple[list[str] | None, tuple[Tensor | Node, ...]]:
-        """The fetches, and their keys if the result is a dict."""
-        self._plans.require_open()
-        if isinstance(fetches, Mapping):
-            raise GraphError("Fetches are one tensor or name, or a list of them, not a dict.")
-        if fetches is not None and fetches is not ALL:
-            return None, tuple(map(self._fetch, listed(fetches)))
-        outputs = self.outputs
-        if fetches is None:
-            return list(outputs), tuple(outputs.values())
-        live = live_part(Request(tuple(fed), (), tuple(outputs.values()), training))
-        ran = set(live.nodes)
-        tensors = [
-            x
-            for x in self.tensors
-            if x in live or (x.producer in ran and not x.producer.bodies)
-            if not x.producer.block.loop
-        ]
-        return [x.name for x in tensors], tuple(tensors)
 
-    def _fetch(self, key: Fetch) -> Tensor | Node:
-        if isinstance(key, nodes.Node):
-            if key.block.graph is not self:
-                raise GraphError(f"'{key.name}' belongs to another graph.")
-            return key
-        if isinstance(key, str) and self._lookup(key) is None and key in self._names.nodes:
-            node = self.node(key)
-            if node.outputs:
-                choices = quoted(x.name for x in node.outputs)
-                raise GraphError(f"The node '{key}' has several outputs. Fetch one of {choices}.")
-            return node
-        return self._find(key, self._outputs)
+def read_hr(data: Content, custom: Mapping[str, Callable[..., Any]]) -> Graph:
+    """The graph in a .hr file."""
+    from headrace.formats.hr.reader import read_graph
+
+    graph = Graph()
+    history = read_graph(graph, data, custom)
+    graph.ir.provenance = history.provenance
+    graph.session.plans.runs.count = history.runs
+    return graph
 
 
 class Shapes(dict[str, Shape]):

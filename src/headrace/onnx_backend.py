@@ -74,7 +74,7 @@ class Backend(base.Backend):
         if not cls.supports_device(device):
             raise UnsupportedError(f"The device must be 'CPU', not {device!r}.")
         graph = Graph()
-        graph._provenance = import_model(graph, model, None, options.pop("custom", None) or {})
+        graph.ir.provenance = import_model(graph, model, None, options.pop("custom", None) or {})
         return Prepared(graph, options)
 
     @classmethod

@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from headrace.errors import printable_lines
-from headrace.formats.provenance import LayerRow, Provenance
 from headrace.graph import sizes
 from headrace.graph.dtypes import kind_of, name_of
+from headrace.graph.provenance import LayerRow, Provenance
 from headrace.graph.types import format_dims
 from headrace.ops.builder import Builder
 from headrace.ops.creation import ShapeOf

@@ -19,7 +19,7 @@ def test_each_outcome_has_one_plan_with_generated_code():
         value = np.zeros(shape, np.float32)
         assert function(value).shape == g.run({x: value}, y).shape == expected
         assert not g.explain({x: value}, y).fallbacks
-    assert len(g._plans._plans) == 2
+    assert len(g.session.plans._plans) == 2
 
 
 def test_a_branch_that_does_not_fit_fails_only_when_it_is_taken():

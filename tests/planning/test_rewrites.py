@@ -107,9 +107,9 @@ def test_plans_share_their_packed_weights():
     x = g.placeholder("x", "float32", [4, 100])
     y = x @ floats(100, 100)
     g.run({x: floats(4, 100)}, y)
-    recipes = len(g._plans.weights._weights)
+    recipes = len(g.session.plans.weights._weights)
     g.run({x: floats(4, 100)}, hr.exp(y))
-    assert len(g._plans.weights._weights) == recipes
+    assert len(g.session.plans.weights._weights) == recipes
 
 
 def test_a_float16_sum_over_distant_axes_is_rounded_once():

@@ -13,7 +13,8 @@ from comparing import assert_same, floats
 from headrace.backends.native.machine import memory
 from headrace.planning.weights import Weight
 
-X, W = floats(2, 100), floats(100, 100) / 10
+# Two such weights are more than the 1 MiB that is left to the collector's own pace.
+X, W = floats(2, 400), floats(400, 400) / 20
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +48,7 @@ def arrays(monkeypatch):
 
 def network(arrays):
     g = hr.Graph()
-    x, w, c = g.placeholder("x", shape=[None, 100]), g.variable("w", W), g.constant(W, name="c")
+    x, w, c = g.placeholder("x", shape=[None, 400]), g.variable("w", W), g.constant(W, name="c")
     first = hr.tanh(x @ w)
     _, last = hr.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y @ c), (0, first))
     g.outputs = [hr.identity(last, name="y")]
@@ -63,7 +64,7 @@ def alive(arrays):
 
 
 def fitted(g, backend):
-    hr.loss.squared_error(g.placeholder("t", shape=[None, 100]), g["y"])
+    hr.loss.squared_error(g.placeholder("t", shape=[None, 400]), g["y"])
     hr.fit_batch(g, {"x": X, "t": X}, optimizer=hr.optim.Adam(), backend=backend)
 
 
@@ -90,9 +91,9 @@ def test_dropping_a_graph_frees_weights_and_buffers(backend, arrays, use):
 
 def test_an_optimisers_state_goes_with_it(backend):
     g, first = network([]), hr.optim.Adam()
-    hr.loss.squared_error(g.placeholder("t", shape=[None, 100]), g["y"])
+    hr.loss.squared_error(g.placeholder("t", shape=[None, 400]), g["y"])
     hr.fit_batch(g, {"x": X, "t": X}, optimizer=first, backend=backend)
-    slots = [owner(x.value) for x in g._fit_states[first].memories[g["w"]].slots.values()]
+    slots = [owner(x.value) for x in g.session.fit_states[first].memories[g["w"]].slots.values()]
     hr.fit_batch(g, {"x": X, "t": X}, optimizer=hr.optim.SGD(0.0), backend=backend)
     assert alive(slots) == 2
     del first
@@ -122,18 +123,18 @@ def test_a_function_keeps_its_graph_and_frees_it(backend, arrays):
         (lambda g: g.node("y"), lambda node: node.outputs[0]),
         (lambda g: g.outputs, lambda outputs: outputs["y"]),
         (lambda g: g.node("y").inputs, lambda inputs: inputs[0]),
-        (lambda g: g.node("y").block, lambda block: block.graph["x"]),
+        (lambda g: g.node("y").block, lambda block: block.graph.find("x")),
     ],
 )
 def test_whatever_is_held_of_a_dropped_graph_works(backend, arrays, hold, tensor):
     held = hold(network(arrays))
-    network([])  # each drop looks at the earlier ones again
+    network([])
     assert tensor(held).graph is tensor(held).graph
     assert isinstance(tensor(held).graph, hr.Graph)
     assert_same(tensor(held).graph["w"].value, W)
     assert_same(tensor(held).graph.run({"x": X}, "y", backend=backend), Y)
     del held
-    network([])
+    network([])  # the next graph to go takes the earlier ones along
     assert not alive(arrays)
 
 

@@ -148,7 +148,7 @@ def test_the_hot_ops_make_no_object_for_a_string(monkeypatch):
     ]
     with monkeypatch.context() as patch:
         patch.delattr(Packed, "objects")
-        distinct, ids = g._run_packed(
+        distinct, ids = g.session.run_packed(
             {x: Packed.of(np.array([b" A b", b"", b"B"], object))}, fetches
         )
     assert distinct.objects.tolist() == [b"a", b"b", b"a b", b"none"]
@@ -163,7 +163,7 @@ def test_arrow_columns_go_in_and_out(kind, rows, backend):
     array = (array.dictionary_encode() if kind == "dictionary" else array.cast(kind))[rows]
     g = hr.Graph()
     x = g.placeholder("x", "string", [None])
-    (result,) = g._run_packed({x: Packed.from_arrow(array)}, [s.lower(x)], backend=backend)
+    (result,) = g.session.run_packed({x: Packed.from_arrow(array)}, [s.lower(x)], backend=backend)
     assert result.to_arrow().to_pylist() == ["é".encode(), b"ab", b"", b"ab"][rows]
 
 

@@ -77,7 +77,7 @@ def grad(
     tape = Tape(graph, losses)
     if tape.pin_variables(activity.nodes):
         activity = Activity(losses, sources)
-    with tape.recording(), graph._all_or_nothing(), graph.scope("gradients"):
+    with tape.recording(), graph.ir.all_or_nothing(), graph.scope("gradients"):
         totals = Totals(activity)
         for loss, weight in zip(losses, weights, strict=True):
             totals.add(loss, _seed(loss, weight) if loss in activity else None)
@@ -122,7 +122,7 @@ def _trained_by(losses: Sequence[Tensor]) -> dict[str, Tensor]:
 def has_gradient(losses: Sequence[Tensor], x: Tensor) -> bool:
     floats = [loss for loss in losses if kind_of(loss.dtype) == "f"]
     activity = Activity(floats, [x])
-    outside = x.producer.block in x.graph._block.outward()
+    outside = x.producer.block in x.graph.ir.block.outward()
     return outside and x in activity and not x.type.items and not activity.obstacles()
 
 
@@ -136,7 +136,7 @@ def _tensors(given: Tensor | Iterable[Tensor]) -> list[Tensor]:
 def _require_differentiable(graph: Builder, x: Tensor) -> None:
     if kind_of(x.dtype) != "f" or x.type.items:
         raise ShapeError(f"'{x.name}' is {x.type}, and only float tensors have gradients.")
-    graph._require_visible(x.producer)
+    graph.ir.require_visible(x.producer)
 
 
 def _seed(loss: Tensor, weight: Operand | None) -> Tensor:

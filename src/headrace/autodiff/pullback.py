@@ -19,9 +19,9 @@ def pullback(
     """
     graph = cotangent.graph
     own = [identity(x) for x in inputs]
-    start = len(graph._nodes)
+    start = len(graph.ir.nodes)
     y = build(*own)
-    activity = Activity([y], own, within=set(graph._nodes[start:]))
+    activity = Activity([y], own, within=set(graph.ir.nodes[start:]))
     activity.require_gradients()
     totals = Totals(activity)
     totals.add(y, cotangent)

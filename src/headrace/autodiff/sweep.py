@@ -86,7 +86,7 @@ class Sweep:
     def __init__(self, graph: Builder, activity: Activity, tape: Tape) -> None:
         self._graph, self._activity, self._tape = graph, activity, tape
         self._members: defaultdict[Block | None, list[Node]] = defaultdict(list)
-        around = set(graph._block.outward())
+        around = set(graph.ir.block.outward())
         for node in activity.nodes:
             self._members[None if node.block in around else node.block].append(node)
 
@@ -104,11 +104,11 @@ class Sweep:
     @contextmanager
     def _reversing(self, node: Node) -> Iterator[None]:
         """Errors and reports name the nodes made inside by the one whose gradient they are."""
-        outer, self._graph._origin = self._graph._origin, node.label + BACKWARD
+        outer, self._graph.ir.origin = self._graph.ir.origin, node.label + BACKWARD
         try:
             yield
         finally:
-            self._graph._origin = outer
+            self._graph.ir.origin = outer
 
     def _reversed(
         self, body: Block, seeds: Sequence[tuple[Tensor, Tensor | None]], wanted: Sequence[Tensor]

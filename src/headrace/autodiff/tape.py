@@ -42,14 +42,14 @@ class Numbering(NamedTuple):
 class Tape:
     def __init__(self, graph: Builder, losses: Sequence[Tensor]) -> None:
         self.iterations: dict[Block, Tensor] = {}  # for a forward loop, the one being reversed
-        self._graph, self._home = graph, graph._block
+        self._graph, self._home = graph, graph.ir.block
         self._forward_nodes: list[Node] = []
         self._numberings: dict[Block, Numbering] = {}
         self._lists: dict[Tensor, Tensor] = {}
         self._measures: dict[tuple[Op, Tensor], Tensor] = {}
         self._recalled: dict[Tensor, Tensor] = {}
         self._outer_sizes: dict[Dim, tuple[Tensor, int]] = {}
-        self._assigned = {node.op.cell for node in graph._nodes if isinstance(node.op, Update)}
+        self._assigned = {node.op.cell for node in graph.ir.nodes if isinstance(node.op, Update)}
         visible = set(self._home.outward())
         # The holder of a size nearest to the losses needs no feed that they can do without.
         needed = reachable([loss.producer for loss in losses], dependencies)
@@ -60,13 +60,13 @@ class Tape:
     @contextmanager
     def recording(self) -> Iterator[None]:
         """Inside, new nodes may read any forward tensor."""
-        graph, outer = self._graph, self._graph._interposed
-        graph._interposed = self._apply
+        graph, outer = self._graph, self._graph.ir.interposed
+        graph.ir.interposed = self._apply
         with self.extending():
             try:
                 yield
             finally:
-                graph._interposed = outer
+                graph.ir.interposed = outer
 
     @contextmanager
     def extending(self) -> Iterator[None]:
@@ -80,13 +80,13 @@ class Tape:
     def _in_forward(self, block: Block) -> Iterator[None]:
         """Adds to the forward pass. These nodes stay when a backward loop is built anew."""
         self._require_within_home(block)
-        graph, backward = self._graph, self._graph._nodes
-        graph._nodes = self._forward_nodes
+        graph, backward = self._graph, self._graph.ir.nodes
+        graph.ir.nodes = self._forward_nodes
         try:
-            with graph._inside(block):
+            with graph.ir.inside(block):
                 yield
         finally:
-            graph._nodes = backward
+            graph.ir.nodes = backward
 
     def _require_within_home(self, block: Block) -> None:
         """A body that is being built may be taken back, so it must change nothing before it."""
@@ -99,11 +99,11 @@ class Tape:
     def _apply(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> tuple[Tensor, ...]:
         if isinstance(op, creation.ShapeOf | ListSize) and not self._is_visible(inputs[0]):
             return (self._measure(op, inputs[0]),)
-        return self._graph._add(op, [self.recall(x) for x in inputs], name).outputs
+        return self._graph.ir.add(op, [self.recall(x) for x in inputs], name).outputs
 
     def _is_visible(self, x: Tensor) -> bool:
-        exists = self._graph._names.values.get(x.name) is x
-        return exists and x.producer.block in self._graph._block.outward()
+        exists = self._graph.ir.names.values.get(x.name) is x
+        return exists and x.producer.block in self._graph.ir.block.outward()
 
     def _measure(self, op: Op, x: Tensor) -> Tensor:
         """A shape or a list's size, without keeping the value for it."""
@@ -112,7 +112,7 @@ class Tape:
             return size_operand(self._graph, list(map(self._outer_size, dims))).astype(op.dtype)
         if (op, x) not in self._measures:
             with self._in_forward(x.producer.block):
-                (self._measures[op, x],) = self._graph._apply(op, [x])
+                (self._measures[op, x],) = self._graph.ir.apply(op, [x])
         return self._read_back(self._measures[op, x])  # to rebuild it would be to measure again
 
     def _outer_size(self, size: Dim) -> int | Tensor:
@@ -133,7 +133,7 @@ class Tape:
         node = x.producer
         if isinstance(node.op, Parameter) and node.block.owner:
             return self.recall(node.block.owner.inputs[node.block.parameters.index(x)])
-        return self._graph._apply(node.op, node.inputs)[x.index]
+        return self._graph.ir.apply(node.op, node.inputs)[x.index]
 
     def _read_back(self, x: Tensor) -> Tensor:
         block = x.producer.block
@@ -213,9 +213,9 @@ class Tape:
 
     def _merge(self) -> None:
         if self._forward_nodes:
-            self._graph._nodes += self._forward_nodes
+            self._graph.ir.nodes += self._forward_nodes
             self._forward_nodes.clear()
-            self._graph._reorder()
+            self._graph.ir.reorder()
 
     def _may_change(self, x: Tensor) -> bool:
         """Whether x is a variable that the forward pass may assign."""

@@ -77,8 +77,8 @@ def _assigned(
     graph: Graph, name: str | None, source: str, contents: Any
 ) -> list[tuple[Tensor, Any]]:
     records = contents if isinstance(contents, list) and contents else [contents]
-    if name is None and graph.metadata.header and all(isinstance(x, Mapping) for x in records):
-        return list(graph._fed(graph._as_feeds(contents)).items())
+    if name is None and graph.ir.metadata.header and all(isinstance(x, Mapping) for x in records):
+        return list(graph.session.fed(graph.session.as_feeds(contents)).items())
     if not isinstance(contents, Mapping):
         return [(tensor_for(graph, name), contents)]
     if name is None:

@@ -138,7 +138,7 @@ def run(
         if options.pop("timeout") is not None:
             raise click.UsageError("--timeout limits one run, and a table takes many.")
         table = hr.data.table(inputs, **reading)
-        wanted = {name: graph._find(name, graph._outputs) for name in names}
+        wanted = {name: graph.ir.find(name, graph.ir.outputs) for name in names}
         if output and tables.is_table(output):
             rows = tables.write_scores(graph, table, wanted, output, **options)
             click.echo(f"{output}: {rows:,} rows")

@@ -111,7 +111,7 @@ def write_scores(
 
     def batches() -> Iterator[Any]:
         with contextlib.closing(
-            journey.run([graph._names.values[x] for x in layout.fetches])
+            journey.run([graph.ir.names.values[x] for x in layout.fetches])
         ) as steps:
             for _, values in steps:
                 yield layout.batch(journey.in_hand, values)

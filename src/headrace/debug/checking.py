@@ -16,7 +16,7 @@ from headrace.errors import GraphError, RunError, ShapeError, Timeout, printable
 from headrace.graph.dtypes import INEXACT, Array, kind_of, name_of
 from headrace.graph.nodes import BACKWARD
 from headrace.graph.types import format_dims
-from headrace.model import Feeds, Graph
+from headrace.model import Graph
 from headrace.ops.builder import listed
 from headrace.ops.control_ops import Cond, Loop, Parameter
 from headrace.ops.effects import Read, cell_of
@@ -24,6 +24,7 @@ from headrace.ops.elementwise import Elementwise
 from headrace.ops.sources import Constant
 from headrace.ops.tensor import Node, Tensor
 from headrace.runtime.listeners import describe
+from headrace.runtime.session import Feeds
 from headrace.summary import holds_parameters
 from headrace.viz.statistics import Statistics
 

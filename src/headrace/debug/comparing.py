@@ -13,11 +13,12 @@ from headrace.debug.closeness import gap
 from headrace.debug.trial import Keys, Stepwise, Trial, places, require_graph, results_of
 from headrace.errors import FeedError, GraphError, printable_lines, quoted
 from headrace.graph.traversal import dependencies, reachable
-from headrace.model import ALL, Feeds, Graph
+from headrace.model import Graph
 from headrace.ops.control_ops import Parameter
 from headrace.ops.tensor import Node, Tensor
 from headrace.planning.plan import Plan
 from headrace.runtime.plans import backend_named
+from headrace.runtime.session import ALL, Feeds
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +92,7 @@ def diff(
     require_graph(a)
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
         raise GraphError(f"tolerance must be a number from 0 up, or None, not {tolerance!r}.")
-    fed, results = a._fed(a._as_feeds(feeds)), dict(results_of(a, fetches))
+    fed, results = a.session.fed(a.session.as_feeds(feeds)), dict(results_of(a, fetches))
     options = {"training": training, "backend": backend, "threads": threads, "timeout": timeout}
     other: _Run | _Saved
     if isinstance(b, str):
@@ -122,8 +123,10 @@ class _Run:
         options: Mapping[str, Any],
     ) -> None:
         self.graph, self._options = graph, options
-        self.twins = {x: twin for x in first.tensors if (twin := graph._lookup(x.name)) is not None}
-        if graph._provenance.format != first._provenance.format:
+        self.twins = {
+            x: twin for x in first.tensors if (twin := graph.ir.lookup(x.name)) is not None
+        }
+        if graph.ir.provenance.format != first.ir.provenance.format:
             named = {x: self.twins[x] for x in results.values() if x in self.twins}
             self.twins = _in_same_layout(first, self.twins, feeds) | named
         self.twins |= _paired(first.inputs, graph.inputs) | _paired(first.outputs, graph.outputs)
@@ -156,7 +159,7 @@ class _Saved:
     def __init__(self, graph: Graph, arrays: Mapping[str, Any]) -> None:
         # A name that an input shares with an output is taken for the input.
         tensors = {
-            name: graph.inputs[name] if name in graph.inputs else graph._lookup(name)
+            name: graph.inputs[name] if name in graph.inputs else graph.ir.lookup(name)
             for name in arrays
         }
         self.arrays = {

@@ -10,13 +10,14 @@ import numpy as np
 from headrace.backends.numpy import Interpreter, NumpyBackend, Observer
 from headrace.edit.copying import copy
 from headrace.errors import GraphError
-from headrace.model import Feeds, Graph
+from headrace.model import Graph
 from headrace.ops.builder import Key, listed
 from headrace.ops.list_values import Items
 from headrace.ops.tensor import Tensor
 from headrace.planning.planner import make_plan
 from headrace.runtime import calls
 from headrace.runtime.plans import limits_for
+from headrace.runtime.session import Feeds
 
 Keys = Key | Iterable[Key]
 
@@ -28,13 +29,15 @@ class Trial:
         require_graph(graph)
         self._source = graph
         self.graph = copy(graph)
-        self.graph._plans.runs.count = graph._plans.runs.count
-        self.feeds = {self.own(x): v for x, v in graph._fed(graph._as_feeds(feeds)).items()}
+        self.graph.session.plans.runs.count = graph.session.plans.runs.count
+        self.feeds = {
+            self.own(x): v for x, v in graph.session.fed(graph.session.as_feeds(feeds)).items()
+        }
         self.results = {name: self.own(x) for name, x in results_of(graph, fetches).items()}
 
     def own(self, key: Key) -> Tensor:
         """The copy of a tensor of the user's graph."""
-        return self.graph._names.values[self._source[key].name]
+        return self.graph.ir.names.values[self._source[key].name]
 
 
 class Stepwise:
@@ -49,9 +52,9 @@ class Stepwise:
         request, arrays = calls.request_for(
             fed, list(trial.feeds.values()), list(trial.results.values()), training
         )
-        self.plan = make_plan(request, NumpyBackend(), trial.graph._plans.weights)
+        self.plan = make_plan(request, NumpyBackend(), trial.graph.session.plans.weights)
         self.feeds = {x: arrays[fed.index(x)] for x in self.plan.feeds}
-        self._run_number = np.array(trial.graph._plans.runs.count, np.uint64)
+        self._run_number = np.array(trial.graph.session.plans.runs.count, np.uint64)
 
     def run(self, observer: Observer | None, timeout: float | None) -> dict[str, Any]:
         """The results that this run has."""
@@ -78,7 +81,7 @@ def require_graph(graph: object) -> None:
 def results_of(graph: Graph, fetches: Keys | None) -> Mapping[str, Tensor]:
     if fetches is None:
         return graph.outputs
-    tensors = [(key, graph._find(key, graph._outputs)) for key in listed(fetches)]
+    tensors = [(key, graph.ir.find(key, graph.ir.outputs)) for key in listed(fetches)]
     return {key if isinstance(key, str) else x.name: x for key, x in tensors}
 
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from headrace.backends.numpy import Iterations, Values
 from headrace.debug.trial import Keys, Stepwise, Trial, require_graph
-from headrace.model import Feeds, Graph
+from headrace.model import Graph
 from headrace.ops.sources import Constant, Variable
 from headrace.ops.tensor import Node, Tensor
 from headrace.runtime.plans import backend_named
 from headrace.runtime.profile import StepProfile
+from headrace.runtime.session import Feeds
 from headrace.viz.content import PRODUCTS, Measurements, Seen
 from headrace.viz.page import Page
 

@@ -37,8 +37,8 @@ def free_batch(
     """
     placeholders = _fixed_inputs(graph, inputs, axis)
     with editing(graph, keeps_types=True):
-        graph._outputs = dict(graph.outputs)  # or a replaced size operand would become one
-        size = graph._named_sizes.setdefault(name, sizes.unknown(name))
+        graph.ir.outputs = dict(graph.outputs)  # or a replaced size operand would become one
+        size = graph.ir.named_sizes.setdefault(name, sizes.unknown(name))
         for x in placeholders:
             dims = list(x.type.known_dims)
             dims[axis] = size
@@ -48,7 +48,7 @@ def free_batch(
             retype(graph.nodes, repairs.before)
             if not repairs.of_state():
                 break
-            graph._reorder()
+            graph.ir.reorder()
         needed = Liveness(graph.outputs.values())
         require_separate_rows(needed, Batch(size))
 
@@ -60,7 +60,7 @@ def _fixed_inputs(graph: Builder, inputs: Key | Iterable[Key] | None, axis: int)
         return isinstance(x.producer.op, Placeholder) and has_axis and known[axis] == 1
 
     keys = graph.inputs.values() if inputs is None else listed(inputs)
-    tensors = [graph._find(key, graph._inputs) for key in keys]
+    tensors = [graph.ir.find(key, graph.ir.inputs) for key in keys]
     fixed = [x for x in tensors if is_fixed(x)]
     if not fixed or (inputs is not None and fixed != tensors):
         others = ", ".join(f"'{x.name}' is {x.type}" for x in tensors if x not in fixed)
@@ -81,13 +81,13 @@ class _Repairs:
         """Repairs a node whose inputs now hold a batch, and gives the nodes made for that."""
         if not isinstance(node.op, Reshape | BroadcastTo | Concat | Stack):
             return []
-        graph, start = self._graph, len(self._graph._nodes)
-        with graph._inside(node.block), graph.scope(node.name):
+        graph, start = self._graph, len(self._graph.ir.nodes)
+        with graph.ir.inside(node.block), graph.scope(node.name):
             if isinstance(node.op, Concat | Stack):
                 self._join(node)
             else:
                 self._resize(node)
-        return graph._nodes[start:]
+        return graph.ir.nodes[start:]
 
     def _resize(self, node: Node) -> None:
         x, target = node.inputs
@@ -117,7 +117,7 @@ class _Repairs:
 
     def of_state(self) -> bool:
         """Repairs the first state of loops, and the declared shapes of lists. Tells if it did."""
-        graph, start = self._graph, len(self._graph._nodes)
+        graph, start = self._graph, len(self._graph.ir.nodes)
         for node in graph.nodes:
             if isinstance(node.op, Loop):
                 self._first_state(node)
@@ -127,11 +127,11 @@ class _Repairs:
             elif isinstance(node.op, ListGather) and len(node.inputs) == 3:
                 items = node.inputs[0].type.items
                 self._open_hint(node, 2, (items and items.element) or ())
-        return len(graph._nodes) > start
+        return len(graph.ir.nodes) > start
 
     def _first_state(self, loop: Node) -> None:
         first = []
-        with self._graph._inside(loop.block), self._graph.scope(loop.name):
+        with self._graph.ir.inside(loop.block), self._graph.scope(loop.name):
             for x, following in zip(loop.inputs, loop.bodies[0].results[1:], strict=True):
                 axis = self._batch.axis_in(following.type.dims)
                 first.append(x if axis is None else self._repeated(x, axis, self._source))
@@ -151,7 +151,7 @@ class _Repairs:
         stated = hint.type.contents or ()
         if axis is None or len(stated) != len(element) or stated[axis] != 1:
             return
-        with self._graph._inside(node.block), self._graph.scope(node.name):
+        with self._graph.ir.inside(node.block), self._graph.scope(node.name):
             others = self._graph.constant([i != axis for i in range(len(stated))])
             inputs = list(node.inputs)
             inputs[index] = where(others, hint, -1)

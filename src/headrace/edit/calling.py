@@ -43,26 +43,26 @@ def call(
     """
     if not isinstance(feeds, Mapping):
         raise GraphError(f"Feeds are a dict of tensors, not {type(feeds).__name__}.")
-    fed = {other._find(key, other._inputs).name: value for key, value in feeds.items()}
+    fed = {other.ir.find(key, other.ir.inputs).name: value for key, value in feeds.items()}
     keys = list(other.outputs) if fetches is None else listed(fetches)
     part = extract(
         other,
-        [other._names.values[inner] for inner in fed],
+        [other.ir.names.values[inner] for inner in fed],
         {str(place): key for place, key in enumerate(keys)},
     )
     with _new_scope(graph, name or "call", exact=name is not None) as prefix:
         arguments = {x: _argument(graph, x, fed[inner]) for inner, x in part.inputs.items()}
-        if part._training is not None:
-            arguments[part._training] = graph.training
-        start = len(graph._nodes)
+        if part.ir.training is not None:
+            arguments[part.ir.training] = graph.training
+        start = len(graph.ir.nodes)
         copies = copy_nodes(part, graph, prefix)
         for x, argument in arguments.items():
-            graph._require_visible(argument.producer)
+            graph.ir.require_visible(argument.producer)
             node = copies[x].producer
             node.op = Identity() if x.shape is None else EnsureShape(x.shape)
             node.connect((argument,))
-        _settle(graph, graph._nodes[start:])
-        graph.metadata.include(part.metadata.remapped(copies.get), prefix)
+        _settle(graph, graph.ir.nodes[start:])
+        graph.ir.metadata.include(part.ir.metadata.remapped(copies.get), prefix)
     results = [copies[x] for x in part.outputs.values()]
     if fetches is None:
         return dict(zip(keys, results, strict=True))
@@ -87,12 +87,12 @@ def _settle(graph: Builder, made: Sequence[Node]) -> None:
         if isinstance(node.op, RandomBits):  # or two calls would draw the same numbers
             seeds = np.random.SeedSequence([node.op.stream, node.position])
             node.op = RandomBits(int(seeds.generate_state(1, np.uint64)[0]))
-        if node.block is not graph._block:
+        if node.block is not graph.ir.block:
             continue
         if isinstance(node.op, Constant | Variable) and not node.control_inputs:
-            node.block = graph._root
+            node.block = graph.ir.root
         else:
-            node.control_inputs += graph._controls
+            node.control_inputs += graph.ir.controls
     retype(made)
 
 
@@ -107,10 +107,10 @@ def define(graph: Builder, name: str, build: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(build)
     def function(*arguments: P.args, **options: P.kwargs) -> R:
         with _new_scope(graph, name, exact=False) as prefix:
-            start = len(graph._nodes)
-            with graph._names.under(prefix):
+            start = len(graph.ir.nodes)
+            with graph.ir.names.under(prefix):
                 results = build(*arguments, **options)
-            twins = dict(_twins(graph, graph._nodes[start:], prefix, first))
+            twins = dict(_twins(graph, graph.ir.nodes[start:], prefix, first))
         _merge(graph, start, twins)
         return cast(R, _with_tensors(results, twins))
 
@@ -123,13 +123,13 @@ def _twins(
     """Pairs the sources of a call with those of an earlier one, and records the new ones."""
     assigned = {node.op.cell for node in made if isinstance(node.op, Update)}
     for node in made:
-        is_source = isinstance(node.op, Constant | Variable) and node.block is graph._root
+        is_source = isinstance(node.op, Constant | Variable) and node.block is graph.ir.root
         if not is_source or node.control_inputs or not node.name.startswith(prefix):
             continue
         (x,), inner = node.outputs, node.name.removeprefix(prefix)
         earlier = first.get(inner)
         # A loop's body is taken back with its variables when it is built again.
-        if earlier is None or graph._names.values.get(earlier.name) is not earlier:
+        if earlier is None or graph.ir.names.values.get(earlier.name) is not earlier:
             first[inner] = x
         elif isinstance(node.op, Variable):
             if (x.dtype, x.shape) != (earlier.dtype, earlier.shape):
@@ -150,9 +150,9 @@ def _merge(graph: Builder, start: int, twins: Mapping[Tensor, Tensor]) -> None:
     producers = {x.producer: y.producer for x, y in twins.items()}
     for node in producers:
         remove(graph, node)
-    made = graph._nodes[start:] = [node for node in graph._nodes[start:] if not node.removed]
+    made = graph.ir.nodes[start:] = [node for node in graph.ir.nodes[start:] if not node.removed]
     redirect(made, twins)
-    graph.metadata = graph.metadata.remapped(
+    graph.ir.metadata = graph.ir.metadata.remapped(
         lambda x: None if x in twins else x, lambda x: twins.get(x, x)
     )
     for node in made:
@@ -174,11 +174,11 @@ def _new_scope(graph: Builder, name: str, *, exact: bool) -> Iterator[str]:
     """The prefix of a scope that holds no node yet. If the call fails, its nodes are taken back."""
     if not isinstance(name, str) or not name:
         raise GraphError(f"A name must be a string that is not empty, not {name!r}.")
-    stem = graph._names.prefix + name
-    near = (other.removeprefix(stem) for other in graph._names.nodes if other.startswith(stem))
+    stem = graph.ir.names.prefix + name
+    near = (other.removeprefix(stem) for other in graph.ir.names.nodes if other.startswith(stem))
     taken = {rest.partition("/")[0] for rest in near if "/" in rest}
     if exact and "" in taken:
         raise GraphError(f"The scope '{stem}' is taken. Give the call another name.")
     suffixes = itertools.chain([""], (f"_{count}" for count in itertools.count(1)))
-    with graph._all_or_nothing():
+    with graph.ir.all_or_nothing():
         yield f"{stem}{next(suffix for suffix in suffixes if suffix not in taken)}/"

@@ -52,8 +52,8 @@ class _Comparison:
             self._tensors(list(left.values()), list(right.values()), f"the graph's {role}")
         self._drain()
         # What no result needs can be paired only by its order, from the last reader back.
-        rest = (node for node in reversed(b._nodes) if node not in self._right)
-        for node in (node for node in reversed(a._nodes) if node not in self._left):
+        rest = (node for node in reversed(b.ir.nodes) if node not in self._right)
+        for node in (node for node in reversed(a.ir.nodes) if node not in self._left):
             other = next(rest, None)
             if other is None:
                 raise _Different(f"Only the first graph has the node {node.label}.")
@@ -159,4 +159,4 @@ def _keys(names: Iterable[str]) -> str:
 
 
 def _aliases(graph: Builder) -> set[tuple[str, str]]:
-    return {(alias, x.name) for alias, x in graph._names.aliases.items()}
+    return {(alias, x.name) for alias, x in graph.ir.names.aliases.items()}

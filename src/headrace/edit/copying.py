@@ -9,7 +9,7 @@ from typing import TypeVar
 from headrace.edit.attributes import mapped
 from headrace.graph import nodes
 from headrace.graph.dataflow import next_position
-from headrace.ops.builder import Builder
+from headrace.ops.builder import Builder, blank_like
 from headrace.ops.moments import at_one_moment
 from headrace.ops.sources import Cell
 from headrace.ops.tensor import Block, Node, Tensor
@@ -24,17 +24,20 @@ def copy(graph: G) -> G:
 
 
 def _copy(graph: G) -> G:
-    new = graph._blank()
+    new = blank_like(graph)
     copies = copy_nodes(graph, new, "")
 
     def table(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: copies[x] for name, x in tensors.items()}
 
-    new._inputs = None if graph._inputs is None else table(graph._inputs)
-    new._outputs = None if graph._outputs is None else table(graph._outputs)
-    new._losses, new._names.aliases = table(graph._losses), table(graph._names.aliases)
-    new._training = None if graph._training is None else copies.get(graph._training)
-    new._named_sizes, new.metadata = dict(graph._named_sizes), graph.metadata.copied(copies)
+    new.ir.inputs = None if graph.ir.inputs is None else table(graph.ir.inputs)
+    new.ir.outputs = None if graph.ir.outputs is None else table(graph.ir.outputs)
+    new.ir.losses, new.ir.names.aliases = table(graph.ir.losses), table(graph.ir.names.aliases)
+    new.ir.training = None if graph.ir.training is None else copies.get(graph.ir.training)
+    new.ir.named_sizes, new.ir.metadata = (
+        dict(graph.ir.named_sizes),
+        graph.ir.metadata.copied(copies),
+    )
     return new
 
 
@@ -52,19 +55,19 @@ def copy_nodes(
     @functools.cache
     def block_for(block: Block) -> Block:
         if block.parent is None:
-            return target._block
-        return nodes.Block(target, block_for(block.parent), block.repeats)
+            return target.ir.block
+        return nodes.Block(target.ir, block_for(block.parent), block.repeats)
 
     for node in source.nodes:
         op = node.op
         if not share_variables:
             op = mapped(op, lambda item: own_cell(item) if isinstance(item, Cell) else item)
-        name = target._names.require_free(prefix + node.name)
+        name = target.ir.names.require_free(prefix + node.name)
         new = made[node] = nodes.Node(op, name, block_for(node.block), next_position())
         new.outputs = tuple(Tensor(new, x.index, prefix + x.name, x.type) for x in node.outputs)
         tensors.update(zip(node.outputs, new.outputs, strict=True))
-        target._names.enter(new)
-        target._nodes.append(new)
+        target.ir.names.enter(new)
+        target.ir.nodes.append(new)
         new.connect(tuple(tensors[x] for x in node.inputs))
         new.control_inputs = tuple(made[control] for control in node.control_inputs)
         new.guards = node.guards

@@ -15,7 +15,7 @@ from headrace.errors import GraphError, ShapeError
 from headrace.graph.dtypes import FLOAT64, STRING, Array, DType, as_dtype, kind_of, name_of
 from headrace.graph.traversal import dependencies
 from headrace.ops.bits import Bitcast
-from headrace.ops.builder import Builder, Key, listed
+from headrace.ops.builder import Builder, Key, listed, unread_results
 from headrace.ops.creation import ShapeOf
 from headrace.ops.elementwise import Cast
 from headrace.ops.random_ops import RandomBits
@@ -31,7 +31,7 @@ def set_dtype(
     With `cast`, their readers get the old dtype through a cast, and nothing else changes.
     """
     target = as_dtype(dtype)
-    tensors = dict.fromkeys(graph._find(key, graph._inputs) for key in listed(sources))
+    tensors = dict.fromkeys(graph.ir.find(key, graph.ir.inputs) for key in listed(sources))
     for x in tensors:
         if not isinstance(x.producer.op, Placeholder | Constant | Variable):
             raise GraphError(f"'{x.name}' is computed, and no source. Cast it with hr.astype.")
@@ -58,21 +58,21 @@ def set_precision(graph: Builder, dtype: DTypeLike) -> None:
         raise GraphError(
             f"A precision is float16, bfloat16, float32 or float64, not {name_of(target)}."
         )
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         if isinstance(node.op, Bitcast):
             _require_same_bits(node, target)
     with editing(graph):
         spared = _needing_range(graph, target)
-        others = [node for node in graph._nodes if node not in spared]
+        others = [node for node in graph.ir.nodes if node not in spared]
         for node in spared:
             shared = (x for x in node.inputs if _is_float(x) and x.producer not in spared)
             redirect([node], {x: _cast(graph, x, x.dtype) for x in shared})
         results = (x for node in spared for x in node.outputs if _is_float(x))
         leaving = {x for node in others for x in node.inputs}
-        leaving.update(x for node in graph._nodes for body in node.bodies for x in body.results)
-        leaving.update(graph.outputs.values(), graph._losses.values())
-        if spared and graph._outputs is None:
-            graph._outputs = graph._unread()
+        leaving.update(x for node in graph.ir.nodes for body in node.bodies for x in body.results)
+        leaving.update(graph.outputs.values(), graph.ir.losses.values())
+        if spared and graph.ir.outputs is None:
+            graph.ir.outputs = unread_results(graph)
         casts = {x: _cast(graph, x, target) for x in results if x in leaving}
         redirect(others, casts)
         redirect_results(graph, casts)
@@ -99,8 +99,8 @@ def _holds_array(node: Node) -> bool:
 
 
 def _cast(graph: Builder, x: Tensor, dtype: DType) -> Tensor:
-    with graph._inside(x.producer.block):
-        return graph._apply(Cast(dtype), [x], graph._names.generated(f"{x.name}/cast"))[0]
+    with graph.ir.inside(x.producer.block):
+        return graph.ir.apply(Cast(dtype), [x], graph.ir.names.generated(f"{x.name}/cast"))[0]
 
 
 def _needing_range(graph: Builder, target: DType) -> dict[Node, None]:
@@ -111,7 +111,7 @@ def _needing_range(graph: Builder, target: DType) -> dict[Node, None]:
     fixed: set[Node] = set()  # no fed value and no variable reaches them
     counting: set[Node] = set()
     spared: dict[Node, None] = {}
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         producers = {x.producer for x in node.inputs}
         if isinstance(node.op, RandomBits | ShapeOf):
             counting.add(node)
@@ -130,7 +130,7 @@ def _needing_range(graph: Builder, target: DType) -> dict[Node, None]:
             if narrowed or any(_is_float(x) and x.producer in spared for x in node.inputs):
                 spared[node] = None
         fixed.add(node)
-    outside = {y for node in graph._nodes if node not in spared for y in dependencies(node)}
+    outside = {y for node in graph.ir.nodes if node not in spared for y in dependencies(node)}
     own = (x.producer for node in spared for x in node.inputs if x.producer not in outside)
     return spared | dict.fromkeys(node for node in own if isinstance(node.op, Constant))
 

@@ -27,10 +27,10 @@ def prune(graph: Builder, *, keep: Node | Key | Iterable[Node | Key] = ()) -> No
 
     That includes single results of a branch, and parts of a loop's state.
     """
-    roots: list[Item] = [*graph.outputs.values(), *graph._losses.values()]
-    roots += (graph._inputs or {}).values()
+    roots: list[Item] = [*graph.outputs.values(), *graph.ir.losses.values()]
+    roots += (graph.ir.inputs or {}).values()
     for key in listed(keep):
-        if isinstance(key, nodes.Node) or (isinstance(key, str) and key in graph._names.nodes):
+        if isinstance(key, nodes.Node) or (isinstance(key, str) and key in graph.ir.names.nodes):
             node = node_of(graph, key)
             roots += [node, *node.outputs]
         else:
@@ -45,11 +45,11 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
     By default these are the graph's outputs, and the inputs that they need. Tensors keep their
     names. In the new graph's `inputs` and `outputs` they have the keys under which they were given.
     """
-    given = _by_key(graph, {} if inputs is None else inputs, graph._inputs)
-    wanted = _by_key(graph, graph.outputs if outputs is None else outputs, graph._outputs)
+    given = _by_key(graph, {} if inputs is None else inputs, graph.ir.inputs)
+    wanted = _by_key(graph, graph.outputs if outputs is None else outputs, graph.ir.outputs)
     part = copy(graph)
-    values = part._names.values
-    part._outputs = {key: values[x.name] for key, x in wanted.items()}
+    values = part.ir.names.values
+    part.ir.outputs = {key: values[x.name] for key, x in wanted.items()}
     starts = {key: values[x.name] for key, x in given.items()}
     cuts = dict.fromkeys(x for x in starts.values() if not isinstance(x.producer.op, Placeholder))
     with editing(part):
@@ -57,21 +57,21 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
             x, if_fed, _ = node.inputs
             if x in cuts:
                 node.connect((x, if_fed, if_fed))
-        live = Liveness(part._outputs.values(), cuts, every_input=True)
+        live = Liveness(part.ir.outputs.values(), cuts, every_input=True)
         _require_cuttable(live, starts.values(), complete=inputs is not None)
         placeholders = {x: _placeholder_for(part, x) for x in cuts}
         # Without its inputs, what stood before a cut is no longer waited for.
         for node in live.nodes:
             node.control_inputs = tuple(other for other in node.control_inputs if other in live)
-        redirect(part._nodes, placeholders)
+        redirect(part.ir.nodes, placeholders)
         redirect_results(part, placeholders)
-        part.metadata = part.metadata.remapped(lambda x: placeholders.get(x, x))
-        aliases = part._names.aliases
-        part._names.aliases = {name: placeholders.get(x, x) for name, x in aliases.items()}
+        part.ir.metadata = part.ir.metadata.remapped(lambda x: placeholders.get(x, x))
+        aliases = part.ir.names.aliases
+        part.ir.names.aliases = {name: placeholders.get(x, x) for name, x in aliases.items()}
         if inputs is not None:
-            part._inputs = {key: placeholders.get(x, x) for key, x in starts.items()}
+            part.ir.inputs = {key: placeholders.get(x, x) for key, x in starts.items()}
         kept = [placeholders.get(x, x) for x in starts.values()]
-        keep_only(part, [*part._outputs.values(), *kept])
+        keep_only(part, [*part.ir.outputs.values(), *kept])
         for x, placeholder in placeholders.items():
             _take_name(part, x, placeholder)
     return part
@@ -79,9 +79,9 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
 
 def _by_key(graph: Builder, keys: Keys, first: dict[str, Tensor] | None) -> dict[str, Tensor]:
     if isinstance(keys, Mapping):
-        found = {name: graph._find(key, first) for name, key in keys.items()}
+        found = {name: graph.ir.find(key, first) for name, key in keys.items()}
     else:
-        pairs = ((key, graph._find(key, first)) for key in listed(keys))
+        pairs = ((key, graph.ir.find(key, first)) for key in listed(keys))
         found = {key if isinstance(key, str) else x.name: x for key, x in pairs}
     for x in found.values():
         if (loop := x.producer.block.loop) and loop.owner:
@@ -109,16 +109,16 @@ def _placeholder_for(graph: Builder, x: Tensor) -> Tensor:
     """Only named sizes stay: others follow from tensors that the part no longer has."""
     if x.type.items:
         items = dataclasses.replace(x.type.items, length=None, element=None, blank=False)
-        return graph._source(Placeholder(TensorType(x.dtype, None, items=items)), None)
-    named = graph._named_sizes.values()
+        return graph.ir.source(Placeholder(TensorType(x.dtype, None, items=items)), None)
+    named = graph.ir.named_sizes.values()
     dims = x.type.dims and [
         size if isinstance(size, int) or size in named else sizes.unknown() for size in x.type.dims
     ]
-    return graph._source(Placeholder(x.type.with_dims(dims)), None)
+    return graph.ir.source(Placeholder(x.type.with_dims(dims)), None)
 
 
 def _take_name(graph: Builder, old: Tensor, placeholder: Tensor) -> None:
-    names, node, name = graph._names, placeholder.producer, old.name
+    names, node, name = graph.ir.names, placeholder.producer, old.name
     if names.values.get(name) is old:  # its node stays for the sake of another result
         names.rename_value(old, names.generated(f"{name}/unused"))
     if name in names.nodes:
@@ -131,38 +131,41 @@ def _take_name(graph: Builder, old: Tensor, placeholder: Tensor) -> None:
 def keep_only(graph: Builder, roots: Iterable[Item]) -> None:
     """Removes the nodes that the roots do not need, and all that refers to them."""
     live = _with_masks(graph, list(roots))
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         if node not in live:
             remove(graph, node)
         elif node.bodies:
             _narrow(graph, node, live)
-    graph._nodes[:] = live.nodes
+    graph.ir.nodes[:] = live.nodes
 
     def is_present(x: Tensor) -> bool:
-        return graph._names.values.get(x.name) is x
+        return graph.ir.names.values.get(x.name) is x
 
     def present(table: dict[str, Tensor]) -> dict[str, Tensor]:
         return {name: x for name, x in table.items() if is_present(x)}
 
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         node.baked = tuple(filter(is_present, node.baked))
-    graph._inputs = graph._inputs and present(graph._inputs)
-    graph._losses, graph._names.aliases = present(graph._losses), present(graph._names.aliases)
-    graph.metadata = graph.metadata.remapped(lambda x: x if is_present(x) else None)
-    if graph._training is not None and not is_present(graph._training):
-        graph._training = None
+    graph.ir.inputs = graph.ir.inputs and present(graph.ir.inputs)
+    graph.ir.losses, graph.ir.names.aliases = (
+        present(graph.ir.losses),
+        present(graph.ir.names.aliases),
+    )
+    graph.ir.metadata = graph.ir.metadata.remapped(lambda x: x if is_present(x) else None)
+    if graph.ir.training is not None and not is_present(graph.ir.training):
+        graph.ir.training = None
 
 
 def _with_masks(graph: Builder, roots: list[Item]) -> Liveness:
     """What the roots need, and its Keras masks, without which a later layer would read padding."""
     live = Liveness(roots, every_input=True)
-    pairs = [*graph.metadata.masks.items()]
-    pairs += ((loss.output, loss.mask) for loss in graph.metadata.setup.losses)
+    pairs = [*graph.ir.metadata.masks.items()]
+    pairs += ((loss.output, loss.mask) for loss in graph.ir.metadata.setup.losses)
     masks = [mask for x, mask in pairs if x in live and mask is not None and mask not in live]
     if not masks:
         return live
-    unfed = {x for x in graph._sources(Placeholder).values() if x not in live}
-    for node in graph._nodes:
+    unfed = {x for x in graph.ir.sources(Placeholder).values() if x not in live}
+    for node in graph.ir.nodes:
         if not unfed.isdisjoint(node.inputs):
             unfed.update(node.outputs)
     return Liveness([*roots, *(x for x in masks if x not in unfed)], every_input=True)
@@ -170,7 +173,7 @@ def _with_masks(graph: Builder, roots: list[Item]) -> Liveness:
 
 def remove(graph: Builder, node: Node) -> None:
     """Leaves it to the caller to take the node out of the graph's list, in one pass for all."""
-    graph._names.leave(node)
+    graph.ir.names.leave(node)
     node.connect(())
     node.removed = True
 
@@ -185,7 +188,7 @@ def _narrow(graph: Builder, node: Node, live: Liveness) -> None:
         return
     for index in set(range(len(places))).difference(kept):
         dropped = node.outputs[index]
-        del graph._names.values[dropped.name]
+        del graph.ir.names.values[dropped.name]
         dropped.producer = nodes.Node(node.op, dropped.name, node.block, node.position)
         dropped.producer.removed = True
     for body in node.bodies:

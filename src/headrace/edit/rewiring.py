@@ -8,17 +8,17 @@ from headrace.edit.transaction import baked_in, editing
 from headrace.errors import GraphError
 from headrace.graph import nodes
 from headrace.graph.traversal import dependencies, reachable
-from headrace.ops.builder import Builder, Key
+from headrace.ops.builder import Builder, Key, unread_results
 from headrace.ops.sources import Placeholder, Variable
 from headrace.ops.tensor import Node, Tensor
 
 
 def rename(graph: Builder, tensor: Key, name: str) -> None:
     """Gives a tensor a new full name, also among the inputs, outputs and losses."""
-    x, names = graph[tensor], graph._names
+    x, names = graph[tensor], graph.ir.names
     if not isinstance(name, str) or not name:
         raise GraphError(f"A name must be a string that is not empty, not {name!r}.")
-    tables = graph._inputs, graph._outputs, graph._losses, names.aliases
+    tables = graph.ir.inputs, graph.ir.outputs, graph.ir.losses, names.aliases
     if any(table and table.get(name, x) is not x for table in tables):
         raise GraphError(f"The name '{name}' stands for another tensor. Choose another.")
     node, old = x.producer, {x.name, tensor}
@@ -36,9 +36,9 @@ def rename(graph: Builder, tensor: Key, name: str) -> None:
         names.enter(node)
         if isinstance(node.op, Variable) and node.op.cell.unset is not None:
             node.op.cell.unset = name
-        graph._inputs = graph._inputs and rekeyed(graph._inputs)
-        graph._outputs = graph._outputs and rekeyed(graph._outputs)
-        graph._losses, names.aliases = rekeyed(graph._losses), rekeyed(names.aliases)
+        graph.ir.inputs = graph.ir.inputs and rekeyed(graph.ir.inputs)
+        graph.ir.outputs = graph.ir.outputs and rekeyed(graph.ir.outputs)
+        graph.ir.losses, names.aliases = rekeyed(graph.ir.losses), rekeyed(names.aliases)
 
 
 def replace(graph: Builder, old: Key, new: Key, *, insert: bool = False) -> None:
@@ -49,7 +49,7 @@ def replace(graph: Builder, old: Key, new: Key, *, insert: bool = False) -> None
     before, after = graph[old], graph[new]
     upstream = reachable([after.producer], dependencies)
     spared = set(upstream) if insert else set()
-    readers = [node for node in graph._nodes if node not in spared]
+    readers = [node for node in graph.ir.nodes if node not in spared]
     if before is not after and not insert and any(before in node.inputs for node in upstream):
         raise GraphError(
             f"'{after.name}' is computed from '{before.name}', so replacing that would make a "
@@ -62,15 +62,17 @@ def replace(graph: Builder, old: Key, new: Key, *, insert: bool = False) -> None
     with editing(graph):
         redirect(readers, {before: after})
         _keep_outputs(graph, outputs, before, after)
-        if before in (*graph.outputs.values(), *graph._losses.values()):
-            with graph._inside(before.producer.block):
-                graph._require_visible(after.producer)
+        if before in (*graph.outputs.values(), *graph.ir.losses.values()):
+            with graph.ir.inside(before.producer.block):
+                graph.ir.require_visible(after.producer)
         redirect_results(graph, {before: after})
-        graph.metadata = graph.metadata.remapped(lambda x: x, lambda x: after if x is before else x)
-        if graph._inputs and before in graph._inputs.values() and not before.readers:
-            inputs = {key: x for key, x in graph._inputs.items() if x is not before}
+        graph.ir.metadata = graph.ir.metadata.remapped(
+            lambda x: x, lambda x: after if x is before else x
+        )
+        if graph.ir.inputs and before in graph.ir.inputs.values() and not before.readers:
+            inputs = {key: x for key, x in graph.ir.inputs.items() if x is not before}
             needed = (node.outputs[0] for node in upstream if isinstance(node.op, Placeholder))
-            graph._inputs = inputs | {x.name: x for x in needed if x not in inputs.values()}
+            graph.ir.inputs = inputs | {x.name: x for x in needed if x not in inputs.values()}
 
 
 def replace_input(graph: Builder, node: Node | Key, index: int, new: Key) -> None:
@@ -87,18 +89,20 @@ def replace_input(graph: Builder, node: Node | Key, index: int, new: Key) -> Non
 
 def _keep_outputs(graph: Builder, outputs: dict[str, Tensor], old: Tensor, new: Tensor) -> None:
     """Outputs that were never set would now include `old`, as nothing reads it."""
-    if graph._outputs is None:
-        is_result = graph._unread().get(new.name) is new and old not in outputs.values()
-        graph._outputs = {k: x for k, x in outputs.items() if x is not new or is_result or x is old}
+    if graph.ir.outputs is None:
+        is_result = unread_results(graph).get(new.name) is new and old not in outputs.values()
+        graph.ir.outputs = {
+            k: x for k, x in outputs.items() if x is not new or is_result or x is old
+        }
 
 
 def node_of(graph: Builder, key: Node | Key) -> Node:
     """A node of the graph, given as itself, by its name, or by one of its results."""
-    if isinstance(key, str) and key in graph._names.nodes:
+    if isinstance(key, str) and key in graph.ir.names.nodes:
         return graph.node(key)
     if not isinstance(key, nodes.Node):
         return graph[key].producer
-    if graph._names.nodes.get(key.name) is not key:
+    if graph.ir.names.nodes.get(key.name) is not key:
         raise GraphError(f"The node '{key.name}' is not in this graph.")
     return key
 
@@ -114,7 +118,9 @@ def redirect(readers: Iterable[Node], changes: Mapping[Tensor, Tensor]) -> None:
 
 def redirect_results(graph: Builder, changes: Mapping[Tensor, Tensor]) -> None:
     """The same for the graph's outputs and losses, which keep their keys."""
-    outputs = graph._outputs
-    graph._output_changes.append({x: changes[x] for x in (outputs or {}).values() if x in changes})
-    graph._outputs = outputs and {key: changes.get(x, x) for key, x in outputs.items()}
-    graph._losses = {key: changes.get(x, x) for key, x in graph._losses.items()}
+    outputs = graph.ir.outputs
+    graph.ir.output_changes.append(
+        {x: changes[x] for x in (outputs or {}).values() if x in changes}
+    )
+    graph.ir.outputs = outputs and {key: changes.get(x, x) for key, x in outputs.items()}
+    graph.ir.losses = {key: changes.get(x, x) for key, x in graph.ir.losses.items()}

@@ -27,7 +27,7 @@ def selected(
         if not isinstance(key, str):
             chosen.append(_source_behind(graph[key]))
             continue
-        exact = graph._lookup(key)
+        exact = graph.ir.lookup(key)
         if exact is not None and _is_held(_origin(exact)):
             chosen.append(_origin(exact))
             continue

@@ -38,10 +38,10 @@ def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
 
 
 def _remove_assignments(graph: Builder, variables: dict[Cell, Tensor]) -> None:
-    results = [*graph.outputs.values(), *graph._losses.values()]
+    results = [*graph.outputs.values(), *graph.ir.losses.values()]
     needed = Liveness(results)
     doomed: set[Node] = set()
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         if isinstance(node.op, Update) and node.op.cell in variables:
             if node in needed:
                 raise GraphError(
@@ -55,7 +55,7 @@ def _remove_assignments(graph: Builder, variables: dict[Cell, Tensor]) -> None:
     if doomed:
         others: list[Item] = [
             item
-            for node in graph._nodes
+            for node in graph.ir.nodes
             if doomed.isdisjoint([node, *(block.owner for block in node.block.outward())])
             for item in list[Item]((node, *node.outputs))
         ]
@@ -96,7 +96,7 @@ def set_default(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
     """Gives a placeholder the value that it has in the runs that do not feed it."""
     x, array = _with_value(graph, placeholder, value)
     with editing(graph):
-        default = graph._source(Constant(array), graph._names.generated(f"{x.name}/default"))
+        default = graph.ir.source(Constant(array), graph.ir.names.generated(f"{x.name}/default"))
         x.producer.op = Default(declared_type(x.dtype, x.shape).dims)
         x.producer.connect((default,))
         _drop_input(graph, x)
@@ -123,7 +123,7 @@ def _variable(value: Array) -> Variable:
 
 
 def _with_value(graph: Builder, placeholder: Key, value: ArrayLike) -> tuple[Tensor, Array]:
-    x = graph._find(placeholder, graph._inputs)
+    x = graph.ir.find(placeholder, graph.ir.inputs)
     if not isinstance(x.producer.op, Placeholder | Default):
         raise GraphError(
             f"'{x.name}' is no placeholder. Use g.set_value for a constant or a variable, "
@@ -143,13 +143,13 @@ def _become(graph: Builder, node: Node, source: Op) -> None:
         node.control_inputs if effect is node else (effect,) for effect in node.block.effects
     )
     node.block.effects = tuple(x for group in effects for x in group if x.block is node.block)
-    node.op, node.block, node.control_inputs = source, graph._root, ()
+    node.op, node.block, node.control_inputs = source, graph.ir.root, ()
     node.connect(())
 
 
 def _drop_input(graph: Builder, x: Tensor) -> None:
     """Its key stays as an alias, so that it can still be fed by that."""
-    for key in [key for key, listed in (graph._inputs or {}).items() if listed is x]:
-        del (graph._inputs or {})[key]
+    for key in [key for key, listed in (graph.ir.inputs or {}).items() if listed is x]:
+        del (graph.ir.inputs or {})[key]
         if key != x.name:
-            graph._names.aliases[key] = x
+            graph.ir.names.aliases[key] = x

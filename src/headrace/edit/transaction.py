@@ -15,31 +15,31 @@ from headrace.ops.creation import ShapeOf
 from headrace.ops.sources import Variable
 from headrace.ops.tensor import Node, Tensor
 
-_TABLES = ("_inputs", "_outputs", "_losses", "_named_sizes", "_output_changes")
+_TABLES = ("inputs", "outputs", "losses", "named_sizes", "output_changes")
 _NAME_TABLES = ("nodes", "values", "aliases")
 
 
 @contextmanager
 def editing(graph: Builder, *, keeps_types: bool = False) -> Iterator[None]:
     """The code inside changes nodes freely. `keeps_types` spares inferring them all again."""
-    if graph._block is not graph._root:
+    if graph.ir.block is not graph.ir.root:
         raise GraphError("A graph cannot be edited while a branch or a loop of it is being built.")
     before = _Snapshot(graph)
     try:
-        with graph._inside(graph._root), graph._names.under(""):
+        with graph.ir.inside(graph.ir.root), graph.ir.names.under(""):
             yield
         _require_visible(graph)
-        graph._reorder()
+        graph.ir.reorder()
         if not keeps_types:
-            retype(graph._nodes)
-        for node in graph._nodes:
+            retype(graph.ir.nodes)
+        for node in graph.ir.nodes:
             for tensor in node.baked:
                 if not before.has_same_value(tensor):
                     raise baked_in(tensor, node)
     except BaseException:
         before.restore()
         raise
-    graph._edited()
+    graph.ir.edited()
 
 
 def baked_in(tensor: Tensor, node: Node) -> GraphError:
@@ -50,7 +50,7 @@ def baked_in(tensor: Tensor, node: Node) -> GraphError:
 
 
 def _require_visible(graph: Builder) -> None:
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         uses = [(node.block, x) for x in node.inputs]
         uses += [(body, x) for body in node.bodies for x in body.results]
         for block, x in uses:
@@ -66,17 +66,18 @@ class _Snapshot:
 
     def __init__(self, graph: Builder) -> None:
         self._graph = graph
-        self._order = list(graph._nodes)
-        metadata = graph.metadata.remapped(lambda x: x)
+        self._order = list(graph.ir.nodes)
+        metadata = graph.ir.metadata.remapped(lambda x: x)
         self._states: dict[object, dict[str, Any]] = {
-            graph: _copied(graph, _TABLES) | {"_training": graph._training, "metadata": metadata},
-            graph._names: _copied(graph._names, _NAME_TABLES),
+            graph.ir: _copied(graph.ir, _TABLES)
+            | {"training": graph.ir.training, "metadata": metadata},
+            graph.ir.names: _copied(graph.ir.names, _NAME_TABLES),
         }
-        for node in graph._nodes:
+        for node in graph.ir.nodes:
             self._states[node] = {slot: getattr(node, slot) for slot in nodes.Node.__slots__}
             for x in node.outputs:
                 self._states[x] = {"name": x.name, "index": x.index, "type": x.type}
-                self._states[x] |= {"producer": node, "_readers": dict(x._readers)}
+                self._states[x] |= {"producer": node, "uses": dict(x.uses)}
             for body in node.bodies:
                 self._states[body] = {slot: getattr(body, slot) for slot in nodes.Block.__slots__}
             if isinstance(node.op, Variable):
@@ -93,7 +94,7 @@ class _Snapshot:
         return bool(node.bodies) or (node.op is state["op"] and node.inputs == state["inputs"])
 
     def restore(self) -> None:
-        self._graph._nodes[:] = self._order
+        self._graph.ir.nodes[:] = self._order
         for owner, state in self._states.items():
             for attribute, value in state.items():
                 setattr(owner, attribute, value)

@@ -33,7 +33,7 @@ _LINEAR = ("add", "astype", "carry", "multiply", "negative", "split", "unstack")
 def data_nodes(graph: Builder) -> set[Node]:
     """Those whose results can depend on the values that are fed or drawn."""
     data: set[Node] = set()
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         fed = isinstance(node.op, Placeholder | Default | Parameter | Opaque | RandomBits)
         derived = any(x.producer in data for x in node.inputs) and not isinstance(node.op, ShapeOf)
         if fed or derived or node.bodies:
@@ -62,7 +62,7 @@ class _Uses:
 
     def judged(self) -> Iterator[tuple[Tensor, bool]]:
         """Each use of a source, and whether it is that of a weight."""
-        nodes = [node for node in self._graph._nodes if node in self._data]
+        nodes = [node for node in self._graph.ir.nodes if node in self._data]
         layers, banks = set[Node](), set[Node]()
         for node in (node for node in nodes if isinstance(node.op, _PRODUCTS + _LOOKUPS)):
             for _, x in self._met(node):
@@ -144,7 +144,7 @@ def _batch_statistics(graph: Builder, data: set[Node]) -> set[Node]:
     A moving average is scaled and added like a bias, but only ever meets these.
     """
     found: set[Node] = set()
-    for node in (node for node in graph._nodes if node in data):
+    for node in (node for node in graph.ir.nodes if node in data):
         if isinstance(node.op, Reduce):
             if 0 in (node.op.axes or ()):
                 found.add(node)

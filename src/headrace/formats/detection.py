@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace.errors import FormatError, extra
 from headrace.formats.choice import Choice
-from headrace.formats.provenance import Provenance
+from headrace.graph.provenance import Provenance
 from headrace.ops.builder import Builder
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from headrace.errors import GraphError
 from headrace.graph.dtypes import DType
@@ -19,14 +19,14 @@ BACKWARD = " in the backward pass"  # ends the origin of a gradient's nodes
 class Value:
     """One output of a node. Hashed and compared by identity."""
 
-    __slots__ = ("__weakref__", "_readers", "index", "name", "producer", "type")
+    __slots__ = ("__weakref__", "index", "name", "producer", "type", "uses")
 
     def __init__(self, producer: Node[Self], index: int, name: str, type: TensorType) -> None:
         self.producer: Node[Self] = producer
         self.index = index
         self.name = name
         self.type = type
-        self._readers: dict[Node[Self], None] = {}
+        self.uses: dict[Node[Self], None] = {}  # an ordered set, which `Node.connect` keeps
 
     @property
     def dtype(self) -> DType:
@@ -44,7 +44,7 @@ class Value:
     @property
     def readers(self) -> tuple[Node[Self], ...]:
         """The nodes that take this tensor as an input."""
-        return tuple(self._readers)
+        return tuple(self.uses)
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} {self.type}>"
@@ -60,9 +60,9 @@ class Block(Generic[V]):
     """
 
     __slots__ = (
-        "_anchor",
         "depth",
         "effects",
+        "graph",
         "owner",
         "parameters",
         "parent",
@@ -73,7 +73,7 @@ class Block(Generic[V]):
     def __init__(
         self, graph: Dataflow[V], parent: Block[V] | None = None, repeats: bool = False
     ) -> None:
-        self._anchor = graph._anchor
+        self.graph = graph
         self.parent = parent
         self.repeats = repeats
         self.depth: int = parent.depth + 1 if parent else 0
@@ -81,10 +81,6 @@ class Block(Generic[V]):
         self.parameters: tuple[V, ...] = ()
         self.results: tuple[V, ...] = ()
         self.effects: tuple[Node[V], ...] = ()  # run with the block, though no result needs them
-
-    @property
-    def graph(self) -> Any:
-        return self._anchor.graph()
 
     @property
     def loop(self) -> Block[V] | None:
@@ -151,10 +147,10 @@ class Node(Generic[V]):
     def connect(self, inputs: tuple[V, ...]) -> None:
         # The one way to set the inputs, since it keeps their lists of readers true.
         for value in self.inputs:
-            value._readers.pop(self, None)
+            value.uses.pop(self, None)
         self.inputs = inputs
         for value in inputs:
-            value._readers[self] = None
+            value.uses[self] = None
 
     def __repr__(self) -> str:
         return f"<Node {self.name!r} {self.op.name}>"

@@ -29,6 +29,9 @@ class Op:
     has_effect: ClassVar[bool] = False
     """Whether a run must be kept as it is: never folded, merged with another or dropped."""
 
+    is_opaque: ClassVar[bool] = False
+    """Whether it stands for a node of a file that could not be converted."""
+
     checks_values: ClassVar[bool] = False
     """Whether it can fail on inputs of the right shapes."""
 

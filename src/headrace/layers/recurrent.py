@@ -119,7 +119,7 @@ def _first_states(
             raise ShapeError("A stateful layer needs a known batch size, for its state.")
         blank = np.broadcast_to(np.zeros((), site.dtype), [n or 0 for n in zeros.shape])
         kept.append(state := site.weights.state(len(kept), blank))
-        site.graph.metadata.states.setdefault(state, state.name.rpartition("/")[0])
+        site.graph.ir.metadata.states.setdefault(state, state.name.rpartition("/")[0])
     held = kept[-len(first) :]
     if not own:
         return held
@@ -224,7 +224,7 @@ def reset_states(graph: Builder, /, name: str | None = None) -> None:
     prefix = "" if name is None else f"{name}/"
     states = [
         x
-        for x, layer in graph.metadata.states.items()
+        for x, layer in graph.ir.metadata.states.items()
         if isinstance(x.producer.op, Variable) and f"{layer}/".startswith(prefix)
     ]
     if name is not None and not states:

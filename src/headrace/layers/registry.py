@@ -33,7 +33,9 @@ class Layer:
         if self.casts:
             inputs = _as_floats(site, inputs)
         result = self.function(site, inputs, *args, **{**self.fixing, **options})
-        if not is_tensor(result) or (result in site.graph.metadata.masks and result is not inputs):
+        if not is_tensor(result) or (
+            result in site.graph.ir.metadata.masks and result is not inputs
+        ):
             return result
         kept = site.mask_of(first_tensor(inputs)) if self.masks is Masks.KEEP else None
         return site.masked(result, kept)
@@ -82,12 +84,12 @@ def _public(entry: Layer) -> Callable[..., Any]:
         **options: Any,
     ) -> Any:
         first = first_tensor(inputs)
-        graph, names = first.graph, first.graph._names
+        graph, names = first.graph, first.graph.ir.names
         whole = names.generated(entry.function.__name__) if name is None else names.given(name)
         dtype = first.dtype if kind_of(first.dtype) == "f" else FLOAT32
         site = Site(graph, NewWeights(graph, trainable), dtype=dtype, trainable=trainable)
         site.training, site.adjust_kernel = training, _adjust_kernel
-        with graph._all_or_nothing(), names.under(f"{whole}/"):
+        with graph.ir.all_or_nothing(), names.under(f"{whole}/"):
             result = entry(site, inputs, *args, **options)
             return (
                 named(graph, [result], whole)[0]
@@ -106,15 +108,15 @@ def _public(entry: Layer) -> Callable[..., Any]:
 def named(graph: Builder, outputs: Sequence[Tensor], name: str) -> tuple[Tensor, ...]:
     """A layer's outputs under its full name. Each can be fed, and then needs nothing before it."""
     renamed = []
-    with graph._names.under(""):
+    with graph.ir.names.under(""):
         for index, y in enumerate(outputs):
             own = name if len(outputs) == 1 else f"{name}:{index}"
             renamed.append(identity(y, name=own))
-            if (mask := graph.metadata.masks.get(y)) is not None:
+            if (mask := graph.ir.metadata.masks.get(y)) is not None:
                 with graph.scope(own):
-                    graph.metadata.masks[renamed[-1]] = _optional_mask(renamed[-1], mask)
+                    graph.ir.metadata.masks[renamed[-1]] = _optional_mask(renamed[-1], mask)
     if len(outputs) > 1:
-        graph._names.aliases[name] = renamed[0]
+        graph.ir.names.aliases[name] = renamed[0]
     return tuple(renamed)
 
 

@@ -127,12 +127,12 @@ class Site:
 
     def mask_of(self, x: Tensor) -> Tensor | None:
         """Which steps of x are real: booleans, with the shape of x's first axes."""
-        return self.graph.metadata.masks.get(x)
+        return self.graph.ir.metadata.masks.get(x)
 
     def masked(self, y: Tensor, mask: Tensor | None) -> Tensor:
         """y as a new tensor with this mask, or with none."""
         y = identity(y)
-        self.graph.metadata.masks[y] = mask
+        self.graph.ir.metadata.masks[y] = mask
         return y
 
     def floats(self, x: Tensor) -> Tensor:
@@ -148,7 +148,7 @@ class Site:
             return y
 
         def unknown() -> Tensor:
-            return self.graph._apply(Opaque("training=", NEEDS_VERSION, (y.type,)), [y])[0]
+            return self.graph.ir.apply(Opaque("training=", NEEDS_VERSION, (y.type,)), [y])[0]
 
         branches = (lambda: y, unknown) if self.training else (unknown, lambda: y)
         return cond(self.graph.training, *branches)

@@ -90,11 +90,11 @@ def while_loop(
     def step(*parameters: Tensor) -> list[Tensor]:
         current = _nested_like(state, iter(parameters))
         arguments = current if isinstance(state, list | tuple) else (current,)
-        start = len(graph._nodes)
+        start = len(graph.ir.nodes)
         going = as_tensor(graph, test(*arguments))
         # The effects of the test also run in the iteration that ends the loop.
-        made = graph._nodes[start:]
-        if effects := [node for node in made if node.has_effect and node.block is graph._block]:
+        made = graph.ir.nodes[start:]
+        if effects := [node for node in made if node.has_effect and node.block is graph.ir.block]:
             with graph.control_dependencies(effects):
                 going = identity(going)
         following = body(*arguments)
@@ -112,7 +112,7 @@ def _graph_of_loop(test: Callable[..., Tensor], state: Any) -> Builder:
         return first_tensor(*_leaves(state)).graph
     mark = next_position()
     graph = first_tensor(test(*state) if isinstance(state, list | tuple) else test(state)).graph
-    graph._truncate(bisect.bisect(graph._nodes, mark, key=lambda node: node.position))
+    graph.ir.truncate(bisect.bisect(graph.ir.nodes, mark, key=lambda node: node.position))
     return graph
 
 
@@ -150,12 +150,12 @@ def scan(
         return following, y
 
     # The step is built once by itself, and taken back, to learn what it gives.
-    start = len(graph._nodes)
+    start = len(graph.ir.nodes)
     try:
         sample = visit(apply(Default(()), length), first)[1]
         dtypes = [y.dtype for y in _tensors(graph, sample, [])]
     finally:
-        graph._truncate(start)
+        graph.ir.truncate(start)
 
     def iterate(count: Tensor, *rest: Tensor) -> list[Tensor]:
         at = length - 1 - count if reverse else count

@@ -78,9 +78,9 @@ def add_cond(
 ) -> Node:
     """A `Cond` whose bodies are what the functions build."""
     graph, outside = choice.graph, sizes.next_serial()
-    with graph._all_or_nothing():
+    with graph.ir.all_or_nothing():
         bodies = [_traced(graph, build) for build in branches]
-        return _own(graph._add(Cond(branch_types(bodies, outside)), [choice], name), bodies)
+        return _own(graph.ir.add(Cond(branch_types(bodies, outside)), [choice], name), bodies)
 
 
 def branch_types(bodies: Sequence[Block], outside: int) -> tuple[TensorType, ...]:
@@ -108,14 +108,14 @@ def add_loop(
     The body is built for the first state's shapes. If it changes any, it is built anew with those
     sizes unknown, until the types hold for every iteration.
     """
-    with graph._all_or_nothing() as start:
+    with graph.ir.all_or_nothing() as start:
 
         def build(types: Sequence[TensorType]) -> Block:
-            graph._truncate(start)
+            graph.ir.truncate(start)
             return _traced(graph, step, types)
 
         body, results = settled_loop(state, build)
-        return _own(graph._add(Loop(results), state, name), [body])
+        return _own(graph.ir.add(Loop(results), state, name), [body])
 
 
 def settled_loop(
@@ -157,7 +157,7 @@ def extend_loop(
 ) -> Tensor:
     """Adds a part to the state of the loop whose body is being built in. Gives its last value."""
     assert body.owner
-    (parameter,) = first.graph._add(Parameter(type)).outputs
+    (parameter,) = first.graph.ir.add(Parameter(type)).outputs
     following = step(parameter)
     body.parameters += (parameter,)
     body.results += (following,)
@@ -179,9 +179,9 @@ def extend_cond(
 def _another_output(graph: Builder, node: Node, type: TensorType) -> Tensor:
     assert isinstance(node.op, Cond | Loop)
     index = len(node.outputs)
-    with graph._names.under(""):
-        name = graph._names.generated(f"{node.name}:{index}")
-    output = graph._names.values[name] = graph._value_class(node, index, name, type)
+    with graph.ir.names.under(""):
+        name = graph.ir.names.generated(f"{node.name}:{index}")
+    output = graph.ir.names.values[name] = graph.ir.value_class(node, index, name, type)
     node.op = replace(node.op, results=(*node.op.results, type))
     node.outputs += (output,)
     return output
@@ -197,14 +197,14 @@ def _traced(
     build: Callable[..., Sequence[Tensor]],
     state: Sequence[TensorType] | None = None,
 ) -> Block:
-    block: Block = nodes.Block(graph, graph._block, repeats=state is not None)
-    start = len(graph._nodes)
-    with graph._inside(block):
-        block.parameters = tuple(graph._add(Parameter(type)).outputs[0] for type in state or ())
+    block: Block = nodes.Block(graph.ir, graph.ir.block, repeats=state is not None)
+    start = len(graph.ir.nodes)
+    with graph.ir.inside(block):
+        block.parameters = tuple(graph.ir.add(Parameter(type)).outputs[0] for type in state or ())
         block.results = tuple(build(*block.parameters))
         for result in block.results:
-            graph._require_visible(result.producer)
-    made = graph._nodes[start:]
+            graph.ir.require_visible(result.producer)
+    made = graph.ir.nodes[start:]
     block.effects = tuple(node for node in made if node.block is block and node.has_effect)
     return block
 

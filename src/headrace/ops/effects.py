@@ -155,4 +155,4 @@ def assert_that(
     """A node that fails the run, showing `message` and some tensors, unless all is true."""
     graph = first_tensor(condition, *shown).graph
     op = Assert(f"the assertion failed: {message}".rstrip())
-    return graph._add(op, [as_tensor(graph, condition, BOOL), *shown], name)
+    return graph.ir.add(op, [as_tensor(graph, condition, BOOL), *shown], name)

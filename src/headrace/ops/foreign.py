@@ -35,6 +35,7 @@ class Opaque(Op):
     results: tuple[TensorType, ...]
     attributes: Mapping[str, Any] = field(default_factory=dict)  # for whoever supplies it later
     name = "opaque"
+    is_opaque = True
     no_gradient = "its op is not known"
     list_operands = EVERY
 

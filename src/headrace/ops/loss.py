@@ -194,8 +194,8 @@ def built(
             f"hr.loss.{kind} takes the labels first and then floats from the model, "
             f"but '{predictions.name}' is {predictions.type}."
         )
-    whole = graph._names.generated(kind) if name is None else graph._names.given(name)
-    with graph._all_or_nothing(), graph._names.under(f"{whole}/"):
+    whole = graph.ir.names.generated(kind) if name is None else graph.ir.names.given(name)
+    with graph.ir.all_or_nothing(), graph.ir.names.under(f"{whole}/"):
         judged = predictions
         if predictions.dtype.itemsize < FLOAT32.itemsize:
             predictions = _widened(predictions)
@@ -209,18 +209,18 @@ def built(
         scale = None if weights is None else as_tensor(graph, weights).astype(values.dtype)
         judgement = Judgement(truth, judged, kept, scale)
         result, parts = _reduced(values, scale, kept, reduction)
-        with graph._names.under(""):
+        with graph.ir.names.under(""):
             result = identity(result, name=whole)
-    graph.metadata.losses[result], graph.metadata.judgements[result] = parts, judgement
-    if reduction != "none" and graph._block is graph._root:
-        graph._losses[whole] = result
+    graph.ir.metadata.losses[result], graph.ir.metadata.judgements[result] = parts, judgement
+    if reduction != "none" and graph.ir.block is graph.ir.root:
+        graph.ir.losses[whole] = result
     return result
 
 
 def _bounded(labels: Tensor, low: int, high: int) -> Tensor:
     """The labels, with a range that a fit checks in its data."""
     y = identity(labels)
-    y.graph.metadata.bounds[y] = Bounds(low, high)
+    y.graph.ir.metadata.bounds[y] = Bounds(low, high)
     return y
 
 

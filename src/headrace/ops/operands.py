@@ -47,8 +47,8 @@ def as_tensor(graph: Builder, operand: Operand, dtype: DType | None = None) -> T
         array = convert(operand, default_dtype(operand) if dtype is None else dtype)
     except ValueError as error:
         raise ShapeError(f"Cannot use {_brief(operand)} here: {error}.") from None
-    with graph._inside(graph._root):
-        return graph._apply(Constant(frozen(array.copy())))[0]
+    with graph.ir.inside(graph.ir.root):
+        return graph.ir.apply(Constant(frozen(array.copy())))[0]
 
 
 def alike(*operands: Operand, graph: Builder | None = None) -> list[Tensor]:
@@ -69,7 +69,7 @@ def apply(op: Op, *inputs: Tensor, name: str | None = None) -> Tensor:
 def apply_many(op: Op, *inputs: Tensor, name: str | None = None) -> tuple[Tensor, ...]:
     first = first_tensor(*inputs)
     tensors = [as_tensor(first.graph, operand) for operand in inputs]
-    return first.graph._apply(op, tensors, name)
+    return first.graph.ir.apply(op, tensors, name)
 
 
 def as_axes(axes: Axes) -> tuple[int, ...]:

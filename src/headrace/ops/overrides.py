@@ -110,7 +110,7 @@ def _between(cotangent: Tensor) -> list[Node]:
 def _replayed(cotangent: Tensor, dy: Tensor, gradients: Sequence[Tensor]) -> list[Tensor]:
     copies = {cotangent: dy}
     for node in _between(cotangent):
-        outputs = dy.graph._apply(node.op, [copies.get(x, x) for x in node.inputs])
+        outputs = dy.graph.ir.apply(node.op, [copies.get(x, x) for x in node.inputs])
         copies.update(zip(node.outputs, outputs, strict=True))
     return [copies[x] if x in copies else apply(Identity(), x) for x in gradients]
 
@@ -134,7 +134,7 @@ def custom_gradient(
     may use any tensor, but no branch, loop or effect.
     """
     graph = first_tensor(y).graph
-    with graph._all_or_nothing():
+    with graph.ir.all_or_nothing():
         cotangent = apply(Cotangent(), y)
         sources, gradients = (
             [given] if is_tensor(given) else list(given) for given in (inputs, backward(cotangent))
@@ -145,7 +145,7 @@ def custom_gradient(
             if not x.type.may_equal(gradient.type):
                 raise ShapeError(f"'{x.name}' is {x.type}, but its gradient is {gradient.type}.")
         if any(
-            n.bodies or n.has_effect or n.block is not graph._block for n in _between(cotangent)
+            n.bodies or n.has_effect or n.block is not graph.ir.block for n in _between(cotangent)
         ):
             raise GraphError("A custom gradient cannot hold a branch, a loop or an effect.")
         return apply(CustomGradient(), y, cotangent, *sources, *gradients, name=name)

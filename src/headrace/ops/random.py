@@ -159,8 +159,8 @@ def dropout(x: Tensor, rate: float, *, seed: int | None = None, name: str | None
 
 def _bits(graph: Builder, shape: SizesLike, seed: int | None, part: int) -> Tensor:
     # Edits can free a name, or lower the count of nodes, but hardly both in step.
-    place = [len(graph._nodes), *graph._names.generated(RandomBits.name).encode()]
-    source = [graph._seed, *place] if seed is None else [seed % 2**64]
+    place = [len(graph.ir.nodes), *graph.ir.names.generated(RandomBits.name).encode()]
+    source = [graph.ir.seed, *place] if seed is None else [seed % 2**64]
     stream = np.random.SeedSequence([*source, part]).generate_state(1, np.uint64)
     return apply(RandomBits(int(stream[0])), size_operand(graph, shape))
 

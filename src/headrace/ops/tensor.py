@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from numbers import Number
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
@@ -63,7 +64,7 @@ class Tensor(nodes.Value):
 
     @property
     def graph(self) -> Builder:
-        return cast("Builder", self.producer.block.graph)
+        return cast("Builder", self.producer.block.graph.face())
 
     @property
     def value(self) -> Array:
@@ -85,6 +86,10 @@ class Tensor(nodes.Value):
     def astype(self, dtype: DTypeLike) -> Tensor:
         """The same as `hr.astype`."""
         return maths.astype(self, dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the graph and the tensor's name."""
+        return operator.getitem, (self.graph, self.name)
 
     def __getitem__(self, key: object) -> Tensor:
         return slicing.subscript(self, key)
@@ -158,9 +163,14 @@ class Comparison(Tensor):
     __slots__ = ("_context", "_operation")
 
     def __init__(self, function: maths.Binary, a: Tensor, b: Tensor | str) -> None:
-        graph = a.producer.block.graph
+        graph = a.graph
         self._operation = function, a, b
-        self._context = graph._block, graph._controls, graph._names.prefix, len(graph._nodes)
+        self._context = (
+            graph.ir.block,
+            graph.ir.controls,
+            graph.ir.names.prefix,
+            len(graph.ir.nodes),
+        )
 
     def __bool__(self) -> bool:  # type: ignore[override]
         function, a, b = self._operation
@@ -182,14 +192,19 @@ class Comparison(Tensor):
             raise _too_late(a, "its branch or loop was built")
         cells = {cell_of(x) for x in (a, b) if is_tensor(x) and isinstance(x.producer.op, Variable)}
         if cells and any(
-            isinstance(node.op, Update) and node.op.cell in cells for node in graph._nodes[count:]
+            isinstance(node.op, Update) and node.op.cell in cells for node in graph.ir.nodes[count:]
         ):
             raise _too_late(a, "an assignment to its variable")
-        with graph._all_or_nothing(), graph._inside(block, controls), graph._names.under(prefix):
-            node = graph._add(Identity(), [function(a, b)])
+        with (
+            graph.ir.all_or_nothing(),
+            graph.ir.inside(block, controls),
+            graph.ir.names.under(prefix),
+        ):
+            node = graph.ir.add(Identity(), [function(a, b)])
         (made,) = node.outputs
         Tensor.__init__(self, cast(Any, node), 0, made.name, made.type)
-        node.outputs, graph._names.values[made.name] = (self,), self
+        node.outputs, graph.ir.names.values[made.name] = (self,), self
+        graph.ir.on_truncate[self] = self._taken_back
 
     def _taken_back(self) -> None:
         """The body that first used it may be built again, and then so is its node."""

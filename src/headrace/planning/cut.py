@@ -97,7 +97,7 @@ class Cut:
         for index, (tensor, rank) in enumerate(zip(request.feeds, request.ranks, strict=True)):
             if tensor in live:
                 type = (types or {}).get(tensor) or feed_type(tensor, rank)
-                self.copies[tensor] = graph._source(Placeholder(type), None)
+                self.copies[tensor] = graph.ir.source(Placeholder(type), None)
                 self.assumptions.add_feed(index, self.copies[tensor])
         self.run_number = graph.placeholder("run", UINT64, []) if drawing else None
         if live.nodes:
@@ -107,7 +107,7 @@ class Cut:
     def _copy_nodes(self, nodes: list[Node], key: Tensor | None) -> None:
         """`key` tells this run and iteration from all others, for the random ops."""
         for node in nodes:
-            self.graph._origin = node.label
+            self.graph.ir.origin = node.label
             if isinstance(node.op, Cond):
                 self._copy_cond(node, key)
             elif isinstance(node.op, Loop):
@@ -132,14 +132,14 @@ class Cut:
                 return  # its readers read it, and it may have no value before they do
             op = Read(op.cell)
         self._size_checks.add(self.graph, node, inputs)
-        count = len(self.graph._nodes)
-        self._bind(node.outputs, outputs := self.graph._apply(op, inputs))
+        count = len(self.graph.ir.nodes)
+        self._bind(node.outputs, outputs := self.graph.ir.apply(op, inputs))
         if isinstance(op, Read):
             self._first_values[op.cell] = outputs[0]
         elif isinstance(op, Update):
             self._first_values.pop(op.cell, None)
-        if len(self.graph._nodes) > count:
-            self.originals[self.graph._nodes[-1]] = node
+        if len(self.graph.ir.nodes) > count:
+            self.originals[self.graph.ir.nodes[-1]] = node
 
     def _before_rounding(self, x: Tensor, dtype: DType) -> Tensor | None:
         """The tensor of this wider dtype from which x was cast, unless x is fed."""
@@ -155,7 +155,7 @@ class Cut:
         op = tensor.producer.op
         if isinstance(op, Variable) and op.cell in self.changed and tensor not in self._fed:
             first = self._first_values.get(op.cell)
-            return self.graph._apply(Read(op.cell))[0] if first is None else first
+            return self.graph.ir.apply(Read(op.cell))[0] if first is None else first
         return self.copies[tensor]
 
     def _bind(self, originals: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
@@ -182,7 +182,7 @@ class Cut:
                     tensors += [self.copies[x], self.graph.constant(True)]
                 else:
                     tensors += [self.copies[x], self.taken[x]]
-            self.graph._origin = node.label
+            self.graph.ir.origin = node.label
             return tensors
 
         outputs: Sequence[Tensor]
@@ -209,7 +209,7 @@ class Cut:
         except ShapeError as error:
             if not (self.assumptions and tried and choice.dtype.kind == "b"):
                 raise
-            in_first, self.graph._origin = len(tried) == 1, node.label
+            in_first, self.graph.ir.origin = len(tried) == 1, node.label
             assert_that(~choice if in_first else choice, f"its branch does not fit. {error}")
             return results(node.bodies[in_first])
         self.originals[copy] = node
@@ -232,11 +232,11 @@ class Cut:
             self._bind([body.parameters[i] for i in moving], state[: len(moving)])
             inner_key = apply(MIX, key, state[-1]) if key is not None and counted else key
             self._copy_nodes(test, inner_key)
-            self.graph._origin = node.label
+            self.graph.ir.origin = node.label
             going = self._read(body.results[0])
-            self.graph._add(ExitUnless(), [going, *state])
+            self.graph.ir.add(ExitUnless(), [going, *state])
             self._copy_nodes(rest, inner_key)
-            self.graph._origin = node.label
+            self.graph.ir.origin = node.label
             following = [self._read(body.results[i + 1]) for i in moving]
             return [going, *following, *(count + 1 for count in state[len(moving) :])]
 

@@ -111,7 +111,7 @@ class _Merger:
         readers = [other for x in made for other in self._readers(x) if other is not group]
         shared = [x for x in operands_of(group.nodes) if x.type.dims == group.dims != ()]
         siblings = (
-            other for x in shared if len(x._readers) <= _MAX_SIBLINGS for other in self._readers(x)
+            other for x in shared if len(x.uses) <= _MAX_SIBLINGS for other in self._readers(x)
         )
         # A reduction has its result only after the pass.
         totals = (x for node in group.reductions for x in node.outputs)

@@ -65,4 +65,4 @@ class Plan:
     graph: Builder  # the private one
 
     def __del__(self) -> None:
-        self.graph._dismantle()  # its nodes are cycles, which would keep the weights
+        self.graph.ir.release()

@@ -34,12 +34,12 @@ def make_plan(
     graph = Simplifier(weights) if backend.optimises else Builder(seed=0)
     cut = Cut(request, live, graph, example=example if backend.optimises else ())
     fetched = list(dict.fromkeys(x for x in request.fetches if isinstance(x, Tensor)))
-    root = graph._root
+    root = graph.ir.root
     root.parameters = tuple(cut.copies[x] for x in cut.feeds)
     root.parameters += () if cut.run_number is None else (cut.run_number,)
     root.results = (*(cut.copies[x] for x in fetched), *cut.taken.values())
-    root.effects = tuple(node for node in graph._nodes if node.block is root and node.has_effect)
-    nodes = rewrite(graph) if isinstance(graph, Simplifier) else graph._nodes
+    root.effects = tuple(node for node in graph.ir.nodes if node.block is root and node.has_effect)
+    nodes = rewrite(graph) if isinstance(graph, Simplifier) else graph.ir.nodes
     return Plan(
         body=schedule(root, nodes, backend),
         feeds=tuple(cut.feeds),
@@ -57,8 +57,8 @@ def make_plan(
 
 def infer_types(graph: Builder, given: Mapping[Tensor, TensorType]) -> dict[Tensor, TensorType]:
     """The types of a graph's tensors when some are given, by the same copy that a plan makes."""
-    feeds = tuple({**dict.fromkeys(graph._sources(Placeholder).values()), **given})
-    outer = [x for node in graph._nodes if node.block is graph._root for x in node.outputs]
+    feeds = tuple({**dict.fromkeys(graph.ir.sources(Placeholder).values()), **given})
+    outer = [x for node in graph.ir.nodes if node.block is graph.ir.root for x in node.outputs]
     request = Request(feeds, tuple(x.ndim for x in feeds), tuple(outer))
     cut = Cut(request, live_part(request), Builder(seed=0), given)
     return {x: cut.copies[x].type for x in graph.tensors if x in cut.copies}

@@ -21,7 +21,7 @@ class _Rewriter:
         self._graph = graph
         self._nodes = self._pruned()
         self._result_of: defaultdict[Tensor, list[Block]] = defaultdict(list)
-        for block in [graph._root, *(body for node in self._nodes for body in node.bodies)]:
+        for block in [graph.ir.root, *(body for node in self._nodes for body in node.bodies)]:
             for result in block.results:
                 self._result_of[result].append(block)
 
@@ -41,21 +41,21 @@ class _Rewriter:
 
     def _is_private(self, x: Tensor, /, *readers: Node) -> bool:
         """Whether these nodes, in the same block, are all that needs x."""
-        alone = x._readers.keys() <= set(readers) and x not in self._result_of
+        alone = x.uses.keys() <= set(readers) and x not in self._result_of
         return alone and all(x.producer.block is reader.block for reader in readers)
 
     def _apply_rules(self, node: Node) -> list[Node] | None:
         """The nodes that replace this one, if a rule fits."""
-        graph, start = self._graph, len(self._graph._nodes)
+        graph, start = self._graph, len(self._graph.ir.nodes)
         if type(node.op) not in RULES:
             return None
-        graph._origin = node.origin
-        with graph._inside(node.block):
+        graph.ir.origin = node.origin
+        with graph.ir.inside(node.block):
             for rule in RULES[type(node.op)]:
                 graph.shared.clear()  # an equal node may lie later in the order
                 if (result := rule(node, self._is_private)) is not None:
                     self._replace(node.outputs[0], result)
-                    return graph._nodes[start:]
+                    return graph.ir.nodes[start:]
         return None
 
     def _replace(self, old: Tensor, new: Tensor) -> None:
@@ -72,11 +72,11 @@ class _Rewriter:
 
     def _is_unread(self, x: Tensor) -> bool:
         disposable = type(x.producer.op) in DISPOSABLE
-        return disposable and not x._readers and x not in self._result_of
+        return disposable and not x.uses and x not in self._result_of
 
     def _pruned(self) -> list[Node]:
-        root = self._graph._root
+        root = self._graph.ir.root
         kept = reachable([*(x.producer for x in root.results), *root.effects], dependencies)
-        for node in set(self._graph._nodes).difference(kept):
+        for node in set(self._graph.ir.nodes).difference(kept):
             node.connect(())
         return kept

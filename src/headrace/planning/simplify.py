@@ -10,7 +10,6 @@ import numpy as np
 
 from headrace.errors import Error
 from headrace.graph import sizes
-from headrace.graph.dataflow import next_position
 from headrace.graph.dtypes import INT64
 from headrace.graph.op import Checker, Op
 from headrace.graph.sizes import Atom, Dim
@@ -48,6 +47,7 @@ class Simplifier(Builder):
         self.shared: dict[Hashable, tuple[Node, tuple[Tensor, ...]]] = {}
         self._definers: dict[Atom, Node] = {}
         self._required: dict[Dim, Node] = {}
+        self.ir.interposed, self.ir.on_add = self._apply, self._bind_sizes
 
     def sizes(self, dims: Iterable[Dim]) -> Tensor:
         """A vector of these sizes."""
@@ -65,11 +65,11 @@ class Simplifier(Builder):
         if isinstance(op, Assert):
             inputs[0] = reductions.all(inputs[0])
         if op.has_effect or isinstance(op, Placeholder):
-            return self._add(op, inputs).outputs
+            return self.ir.add(op, inputs).outputs
         key = identity_of(op), *inputs
         if key in self.shared and self._is_visible(self.shared[key][0]):
             return self.shared[key][1]
-        node = self._add(op, inputs)
+        node = self.ir.add(op, inputs)
         outputs = self._simplified(node) if inputs else None
         if outputs is None:
             outputs = node.outputs
@@ -78,9 +78,8 @@ class Simplifier(Builder):
         self.shared[key] = node if node.guards else deepest, outputs
         return outputs
 
-    def _add(self, op: Op, inputs: Sequence[Tensor] = (), name: str | None = None) -> Node:
-        position = next_position()  # for the check, which must run before the node
-        node = super()._add(op, inputs)
+    def _bind_sizes(self, node: Node) -> None:
+        """Notes the unknowns that a new node defines, and adds the check of its guards."""
         for output in node.outputs:
             if not _has_unknowns(output.type):
                 continue
@@ -91,8 +90,7 @@ class Simplifier(Builder):
             for atom in sizes.atoms_in(_sizes_in(output.type), self._is_defined):
                 self._definers[atom] = node
         if node.guards:
-            self._require(node, position)
-        return node
+            self._require(node)
 
     def _bindable(self, size: Dim) -> Dim:
         """A run can read a new unknown off a result's shape, but cannot solve a formula for one."""
@@ -105,10 +103,10 @@ class Simplifier(Builder):
 
     def _exists(self, node: Node) -> bool:
         """False for the nodes of a loop body that was taken back."""
-        return self._names.nodes.get(node.name) is node
+        return self.ir.names.nodes.get(node.name) is node
 
     def _is_visible(self, node: Node) -> bool:
-        return self._exists(node) and node.block in self._block.outward()
+        return self._exists(node) and node.block in self.ir.block.outward()
 
     def _sources_of(self, dims: Iterable[Dim]) -> tuple[Node, ...] | None:
         """The nodes that give these sizes their values, or None if some unknown has none."""
@@ -117,7 +115,7 @@ class Simplifier(Builder):
             return None
         return tuple(dict.fromkeys(self._definers[atom] for atom in unknowns))
 
-    def _require(self, node: Node, position: int) -> None:
+    def _require(self, node: Node) -> None:
         """A node with inputs of unknown rank runs in NumPy, and is checked there."""
         if any(x.type.dims is None and not x.type.items for x in node.inputs):
             return
@@ -129,8 +127,8 @@ class Simplifier(Builder):
         )
         if guards:
             types = tuple(x.type for x in node.inputs)
-            check = super()._add(Require(guards, node.op, types))
-            check.position = position
+            check = self.ir.add(Require(guards, node.op, types))
+            check.position, node.position = node.position, check.position  # it runs first
             check.control_inputs = self._sources_of(s for t in types for s in _sizes_in(t)) or ()
             self._required.update(dict.fromkeys(guards, check))
 
@@ -184,7 +182,7 @@ class Simplifier(Builder):
             try:
                 with np.errstate(all="ignore"):
                     return tuple(
-                        self._source(Constant(x), None) for x in outputs_of(node.op, arrays)
+                        self.ir.source(Constant(x), None) for x in outputs_of(node.op, arrays)
                     )
             except (Error, ValueError):  # the run will report it, if it gets here
                 return None
@@ -196,7 +194,7 @@ class Simplifier(Builder):
         )
 
     def _stored(self, weight: Weight, type: TensorType) -> Tensor:
-        return self._source(Stored(weight, type), None)
+        return self.ir.source(Stored(weight, type), None)
 
     def _outermost_block(self, node: Node) -> Block:
         """Where a node can run: outside the loops in which its inputs do not change."""

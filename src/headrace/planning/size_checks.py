@@ -121,14 +121,14 @@ class SizeChecks:
         """Adds the check of a user's node, if it needs one. `inputs` are the plan's."""
         for index in node.op.size_operands:
             for total in _sums_behind(inputs[index]) if index < len(inputs) else ():
-                graph._apply(RequireOperandFit(total.op, total.outputs[0].dtype), total.inputs)
+                graph.ir.apply(RequireOperandFit(total.op, total.outputs[0].dtype), total.inputs)
         if not self._gives_sizes(node, inputs):
             return
         self._sizes.update(node.outputs)
         op, dtype = node.op, node.outputs[0].dtype
         if dtype.kind in "iu" and dtype.itemsize < 8 and _can_wrap(op, inputs[0].dtype):
             is_formula = _exact(op, [x.type for x in inputs]) is not None
-            graph._apply((RequireFit if is_formula else RequireFitInRun)(op, dtype), inputs)
+            graph.ir.apply((RequireFit if is_formula else RequireFitInRun)(op, dtype), inputs)
 
     def _gives_sizes(self, node: Node, inputs: Sequence[Tensor]) -> bool:
         if isinstance(node.op, ShapeOf):

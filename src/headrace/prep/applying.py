@@ -38,7 +38,7 @@ def apply(
     if not isinstance(graph, Graph):
         raise GraphError(f"apply takes a graph, as from hr.prep.analyze, not {graph!r}.")
     layout, workers = Layout.of(graph.outputs, outputs), engine_for(engine)
-    evaluation = Evaluation.of(graph, [graph._names.values[name] for name in layout.fetches])
+    evaluation = Evaluation.of(graph, [graph.ir.names.values[name] for name in layout.fetches])
     writer, kinds = Writer(path, layout), evaluation.kinds
     transform = Transform(evaluation, layout, writer)
     if is_paths(data) or isinstance(data, Source) or hasattr(data, "__arrow_c_stream__"):

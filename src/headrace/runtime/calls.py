@@ -70,7 +70,7 @@ def require_present(fetches: Sequence[Tensor | Node], values: list[Any]) -> None
     """Only a declared output may lie in a branch that was not taken. It is then set to None."""
     for place, fetch in enumerate(fetches):
         if values[place] is ABSENT and isinstance(fetch, Tensor):
-            if fetch not in (fetch.graph._outputs or {}).values():
+            if fetch not in (fetch.graph.ir.outputs or {}).values():
                 raise not_taken(fetch)
             values[place] = None
 

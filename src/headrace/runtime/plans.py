@@ -14,6 +14,7 @@ from headrace._garbage import uncollected
 from headrace.backends.cores import available_cores
 from headrace.backends.numpy import Interpreter, NumpyBackend
 from headrace.errors import GraphError, RunError
+from headrace.graph.dataflow import closed
 from headrace.graph.dtypes import STRING
 from headrace.graph.packed import Packed
 from headrace.ops.claims import Claim, lock_freed_by_fork
@@ -137,10 +138,6 @@ def _as_array(result: Any) -> Any:
 class _Closed:
     def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
         raise closed()
-
-
-def closed() -> GraphError:
-    return GraphError("The graph is closed. Load or build it again.")
 
 
 def not_taken(fetch: Tensor) -> RunError:

@@ -26,7 +26,7 @@ _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 def columns_of(graph: Builder) -> dict[str, Parts]:
     """The placeholders of each column."""
     columns: dict[str, Parts] = {}
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         if isinstance(node.op, Column):
             columns.setdefault(node.op.column, {})[node.op.part] = node.outputs[0]
     return columns
@@ -54,7 +54,7 @@ def record_feeds(
         given = respelt(given, columns)
     cells = {name: given[name] for name in columns if given.get(name) is not None}
     feeds = {k: v for k, v in given.items() if k not in columns and not _is_spare(graph, k)}
-    direct = {graph._find(key, graph._inputs): value for key, value in feeds.items()}
+    direct = {graph.ir.find(key, graph.ir.inputs): value for key, value in feeds.items()}
     if any(_is_one_row(columns[name], values) for name, values in cells.items()):
         cells = {name: _as_batch(columns[name], values) for name, values in cells.items()}
     for name, values in cells.items():
@@ -212,12 +212,12 @@ def _is_spare(graph: Builder, key: object) -> bool:
     """Whether it names a column of the analysed table that no input reads."""
     from headrace.data.source import matching
 
-    if not isinstance(key, str) or key in (graph._inputs or ()):
+    if not isinstance(key, str) or key in (graph.ir.inputs or ()):
         return False
-    if key not in graph.metadata.header:
-        is_tensor = key in graph._names.values or key in graph._names.aliases
-        return not is_tensor and bool(matching(list(graph.metadata.header), key))
-    tensor = graph._names.values.get(key)
+    if key not in graph.ir.metadata.header:
+        is_tensor = key in graph.ir.names.values or key in graph.ir.names.aliases
+        return not is_tensor and bool(matching(list(graph.ir.metadata.header), key))
+    tensor = graph.ir.names.values.get(key)
     return tensor is None or not isinstance(tensor.producer.op, Placeholder)
 
 

@@ -37,7 +37,7 @@ def feeding(
     """
     given, wanted = stated(graph, columns), tuple(fetches)
     upstream = Liveness(wanted)
-    kept = {name: x for name, x in graph.metadata.setup.columns.items() if x in upstream}
+    kept = {name: x for name, x in graph.ir.metadata.setup.columns.items() if x in upstream}
     fed: dict[Tensor, Column] = {}
     at_hand = set(present)
     for name, x in (*given.items(), *kept.items()):
@@ -65,7 +65,7 @@ def columns_for(
     graph: Graph, source: Source, columns: Mapping[str, Key] | None = None
 ) -> tuple[Column, ...]:
     """The source's columns. A table's are spelt as the mapping or the graph spells them."""
-    own = (*graph._sources(Placeholder), *graph.inputs, *graph.metadata.setup.columns)
+    own = (*graph.ir.sources(Placeholder), *graph.inputs, *graph.ir.metadata.setup.columns)
     return source.columns_spelt_as([*own, SAMPLE_WEIGHT, *stated(graph, columns)])
 
 
@@ -74,14 +74,14 @@ def stated(graph: Graph, columns: Mapping[str, Key] | None) -> dict[str, Tensor]
         isinstance(name, str) for name in columns or ()
     ):
         raise FeedError("columns is a dict from the name of a column to the tensor that it feeds.")
-    return {name: graph._find(key, graph._inputs) for name, key in (columns or {}).items()}
+    return {name: graph.ir.find(key, graph.ir.inputs) for name, key in (columns or {}).items()}
 
 
 def column_as(
     role: str, graph: Graph, source: Source, columns: Mapping[str, Key] | None
 ) -> str | None:
     """The column for the tensor that the graph has kept under a name such as "labels"."""
-    if (x := graph.metadata.setup.columns.get(role)) is None:
+    if (x := graph.ir.metadata.setup.columns.get(role)) is None:
         return None
     given = [name for name, fed in stated(graph, columns).items() if fed is x]
     present = set(columns_for(graph, source, columns))
@@ -102,9 +102,9 @@ def input_named(graph: Graph, column: Column) -> Tensor | None:
     """What a column feeds by its key alone. A layer's name may well be that of its labels."""
     if isinstance(column, Tensor):
         return graph[column]
-    if (x := (graph._inputs or {}).get(name_of(column))) is not None:
+    if (x := (graph.ir.inputs or {}).get(name_of(column))) is not None:
         return x
-    x = graph._lookup(name_of(column))
+    x = graph.ir.lookup(name_of(column))
     return x if x is not None and isinstance(x.producer.op, Placeholder | Default) else None
 
 
@@ -120,6 +120,6 @@ def _lacking(
     spare = [name_of(column) for column in present if column not in used]
     target = missing[0].name
     hint = f" Map one to it, as in columns={{'{spare[0]}': '{target}'}}." if spare else ""
-    if inner := [x for x in spare if graph._lookup(x) is not None and x not in graph.outputs]:
+    if inner := [x for x in spare if graph.ir.lookup(x) is not None and x not in graph.outputs]:
         hint += f" The column '{inner[0]}' feeds the tensor of its name only if columns= says so."
     return FeedError(f"The data has no column {listed(wanted)}. It has {listed(present)}.{hint}")

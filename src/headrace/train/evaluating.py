@@ -71,7 +71,7 @@ def evaluate(
     source = source_for(graph, data, graph.classes)
     metrics, parts = _with_losses(graph, metrics)
     tally = Tally(bind(graph, source, metrics, columns))
-    marked = {*graph.losses.values(), *graph.metadata.losses}
+    marked = {*graph.losses.values(), *graph.ir.metadata.losses}
     losses = [x for x in tally.averaged if x in marked]
     attach_sample_weights(graph, losses, columns_for(graph, source, columns), columns)
     hooks = Hooks(graph, listeners, "evaluate")
@@ -107,7 +107,7 @@ def _listed(metrics: Measures) -> list[Any]:
 def _losses(graph: Graph) -> Mapping[str, Tensor]:
     if not graph.losses:
         build_file_losses(graph)
-    return graph.metadata.with_added_losses(graph.losses)
+    return graph.ir.metadata.with_added_losses(graph.losses)
 
 
 class Tally:
@@ -251,7 +251,7 @@ def _as_metric(graph: Graph, measure: object) -> Metric:
 
 def _predictions(graph: Graph, metric: Metric) -> Tensor:
     if metric.predictions is not None:
-        return graph._find(metric.predictions, graph._outputs)
+        return graph.ir.find(metric.predictions, graph.ir.outputs)
     outputs = model_outputs(graph)
     if len(outputs) != 1:
         raise GraphError(
@@ -287,7 +287,7 @@ def _origin(graph: Graph, source: Source, key: Key) -> Column:
         return key
     if isinstance(key, str) and key not in graph:
         source.require_columns([key])
-    return _Fetched(graph._find(key, graph._outputs))
+    return _Fetched(graph.ir.find(key, graph.ir.outputs))
 
 
 def _named(graph: Graph, gauges: list[Gauge]) -> dict[str, Gauge]:

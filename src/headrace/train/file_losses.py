@@ -45,14 +45,14 @@ _REDUCTIONS: dict[str, loss.Reduction] = {"sum": "sum", "mean_with_sample_weight
 
 def build_file_losses(graph: Builder) -> None:
     """Marks them, and maps a column to each one's labels: that of its output's key, or "label"."""
-    setup, keys = graph.metadata.setup, {x: key for key, x in graph.outputs.items()}
+    setup, keys = graph.ir.metadata.setup, {x: key for key, x in graph.outputs.items()}
     named = [x for x in setup.losses if x.output in keys and (x.mask is None or x.mask in graph)]
     if not named:
         return
     losses, columns = {}, {}
     for stated in named:
         _require_known(stated)
-    with graph._all_or_nothing(), graph._names.under(f"{graph._names.generated('losses')}/"):
+    with graph.ir.all_or_nothing(), graph.ir.names.under(f"{graph.ir.names.generated('losses')}/"):
         first = _wide(named[0].output)
         ones = full(shape(first)[:1], 1, dtype=first.dtype)
         any_rows = Default(declared_type(first.dtype, [None]).dims)
@@ -62,7 +62,7 @@ def build_file_losses(graph: Builder) -> None:
             labels = _placeholder(stated, key)
             columns |= dict.fromkeys(["label", key] if len(named) == 1 else [key], labels)
             losses[f"{key}_loss"] = _summed_as(_built(stated, labels, weights), named)
-    graph._losses, setup.columns, setup.losses = losses, columns | setup.columns, []
+    graph.ir.losses, setup.columns, setup.losses = losses, columns | setup.columns, []
 
 
 def _kind_of(stated: OutputLoss) -> str:

@@ -140,4 +140,4 @@ def fit_batch(
 def _require_graph(graph: object) -> None:
     if not isinstance(graph, Graph):
         raise GraphError(f"A fit takes a graph, as hr.load gives one, not {type(graph).__name__}.")
-    graph._plans.require_open()
+    graph.session.plans.require_open()

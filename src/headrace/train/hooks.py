@@ -33,7 +33,7 @@ class Hooks:
         for listener in self._listeners:
             if isinstance(listener.tensors, str | Tensor):
                 raise GraphError(f"The tensors of {type(listener).__name__} must be a list.")
-            self._asked |= {key: graph._find(key, graph._outputs) for key in listener.tensors}
+            self._asked |= {key: graph.ir.find(key, graph.ir.outputs) for key in listener.tensors}
         self.tensors = tuple(dict.fromkeys(self._asked.values()))
         self.wants_steps = any(type(x).on_step is not Listener.on_step for x in self._listeners)
         self.maximized: frozenset[str] = frozenset()

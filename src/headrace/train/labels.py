@@ -55,7 +55,7 @@ def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
             if size := table.shape[op.axis] if table.shape else None:
                 add(indices, -size * op.from_end, size - 1, 1)
         for x in node.outputs:
-            if bounds := x.graph.metadata.bounds.get(x):
+            if bounds := x.graph.ir.metadata.bounds.get(x):
                 add(x, *bounds, _ROUNDING)
     return found
 

@@ -19,13 +19,13 @@ _NORMALISING = {"log", "exp", "sum", "max", "stop_gradient"}
 
 def divisor_of(x: Tensor) -> Tensor | None:
     """The denominator of a masked or weighted mean loss, or None."""
-    parts = x.graph.metadata.losses.get(x)
+    parts = x.graph.ir.metadata.losses.get(x)
     return None if parts is None else parts.divisor
 
 
 def judgements_in(graph: Graph) -> list[Judgement[Tensor]]:
     """Those of the graph's losses, also where one was scaled by a constant."""
-    table, found = graph.metadata.judgements, []
+    table, found = graph.ir.metadata.judgements, []
     for x in graph.losses.values():
         while x not in table and (isinstance(x.producer.op, View) or x.producer.kind == "multiply"):
             computed = [y for y in x.producer.inputs if not isinstance(y.producer.op, Constant)]
@@ -43,14 +43,14 @@ def judgement_of(graph: Graph, predictions: Tensor) -> tuple[Tensor | None, Tens
     found: list[tuple[Tensor | None, Tensor | None]] = [
         (x.labels, x.mask) for x in judgements_in(graph) if scores & _same_scores(x.predictions)
     ]
-    unbuilt = graph.metadata.setup.losses
+    unbuilt = graph.ir.metadata.setup.losses
     found = found or [(None, x.mask) for x in unbuilt if scores & _same_scores(x.output)]
     return found[0] if len(found) == 1 else (None, None)
 
 
 def factors_of(graph: Graph, losses: Iterable[Tensor], scores: Tensor) -> list[Tensor]:
     """The mask and the weights of the one loss, among or within these, that judges the scores."""
-    live, metadata = Liveness(losses), graph.metadata
+    live, metadata = Liveness(losses), graph.ir.metadata
     judging = (x for loss, x in metadata.judgements.items() if loss in live)
     found = [x for x in judging if scores in _same_scores(x.predictions)]
     if len(found) != 1:

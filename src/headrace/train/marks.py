@@ -62,7 +62,7 @@ def renewed_values(nodes: Sequence[Node], tape: Tape, done: Cell) -> dict[Tensor
             old = values.get(variable, widened(variable))
             if cell_of(variable).settings.get("debiased"):
                 # An average that started at zero, over the weight that it has gathered since.
-                steps = variable.graph._source(Variable(done), None).astype(kept.dtype)
+                steps = variable.graph.ir.source(Variable(done), None).astype(kept.dtype)
                 faded = kept**steps
                 values[variable] = (old * (kept * (1 - faded)) + added) / (1 - faded * kept)
             else:

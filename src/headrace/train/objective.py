@@ -52,7 +52,7 @@ def objective_of(
     used = [x for x in chosen if x in before and x not in feeds]
     trained = _trained(means, used)
     frozen = freeze_layers(before.nodes, set(trained), set(chosen))
-    graph._reorder()
+    graph.ir.reorder()
 
     nodes, tape = [node for node in live().nodes if node not in frozen], Tape(graph, results)
     with tape.extending():

@@ -59,10 +59,10 @@ def _wanted(
         outputs = model_outputs(graph)
         return list(outputs.values()), lambda values: dict(zip(outputs, values, strict=True))
     if isinstance(fetches, str | Tensor):
-        return [graph._find(fetches, graph._outputs)], lambda values: values[0]
+        return [graph.ir.find(fetches, graph.ir.outputs)], lambda values: values[0]
     if isinstance(fetches, Mapping) or not isinstance(fetches, Iterable):
         raise GraphError("Fetches are one tensor or name, or a list of them.")
-    return [graph._find(key, graph._outputs) for key in fetches], list
+    return [graph.ir.find(key, graph.ir.outputs) for key in fetches], list
 
 
 def _each(

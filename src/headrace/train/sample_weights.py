@@ -37,19 +37,19 @@ def attach_sample_weights(
     """
     if SAMPLE_WEIGHT not in dict.fromkeys(present) or not losses:
         return
-    live, kept = Liveness(losses), graph.metadata.setup.columns.get(SAMPLE_WEIGHT)
+    live, kept = Liveness(losses), graph.ir.metadata.setup.columns.get(SAMPLE_WEIGHT)
     weights = kept if kept is not None and isinstance(kept.producer.op, Default) else None
     own = stated(graph, columns).get(SAMPLE_WEIGHT), kept, input_named(graph, SAMPLE_WEIGHT)
     if any(x is not None and x is not weights and x in live for x in own):
         return
-    found = [x for x in graph.metadata.losses if x in live and x.ndim == 0]
+    found = [x for x in graph.ir.metadata.losses if x in live and x.ndim == 0]
     for loss in losses:
         if weights is None or weights not in Liveness([loss]):
             found += _unreduced_in(graph, loss, live)
     unweighted = {
         x: part
         for x, part in ((x, Liveness([x])) for x in found)
-        if (weights is None or weights not in part) and graph.metadata.losses[x].terms.ndim != 0
+        if (weights is None or weights not in part) and graph.ir.metadata.losses[x].terms.ndim != 0
         if any(isinstance(node.op, Placeholder) for node in part.nodes)  # or it has no rows
     }
     if unweighted:
@@ -70,7 +70,7 @@ def _unreduced_in(graph: Graph, loss: Tensor, live: Liveness) -> Iterator[Tensor
         uses = sum(y is x for node in x.readers if node in live for y in node.inputs)
         if uses > 1:
             continue
-        if x in graph.metadata.losses:
+        if x in graph.ir.metadata.losses:
             yield from [x] if x.ndim != 0 else []
         elif x.producer.kind in _LINEAR:
             pending += x.producer.inputs
@@ -84,12 +84,12 @@ def _attach(graph: Graph, losses: Mapping[Tensor, Liveness], weights: Tensor | N
             one = graph.constant(1, next(iter(losses)).dtype)
             weights = apply(Default(None), one)
         for loss, live in losses.items():
-            terms, _, summed = graph.metadata.losses[loss]
+            terms, _, summed = graph.ir.metadata.losses[loss]
             for x in (terms,) if summed is None else (terms, summed):
                 readers = [node for node in x.readers if node in live]
-                with graph._inside(x.producer.block):
+                with graph.ir.inside(x.producer.block):
                     redirect(readers, {x: x * _along_first_axes(weights, x)})
-        graph.metadata.setup.columns[SAMPLE_WEIGHT] = weights
+        graph.ir.metadata.setup.columns[SAMPLE_WEIGHT] = weights
 
 
 def _along_first_axes(weights: Tensor, x: Tensor) -> Tensor:

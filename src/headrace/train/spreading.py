@@ -61,7 +61,7 @@ class _Scoring:
     backend: str
 
     def __call__(self, piece: Source | list[Batch], threads: int) -> Results:
-        tensors = self.graph._names.values
+        tensors = self.graph.ir.names.values
         function = self.graph.function(
             [tensors[name] for name in self.feeds.values()],
             [tensors[name] for name in self.fetches],

@@ -20,6 +20,7 @@ from headrace.errors import RunError
 from headrace.graph.dtypes import FLOAT64, Array
 from headrace.model import Graph
 from headrace.ops import maths, reductions
+from headrace.ops.builder import blank_like
 from headrace.ops.control import cond
 from headrace.ops.joining import stack
 from headrace.ops.liveness import Liveness
@@ -65,10 +66,10 @@ class Step:
     def __init__(
         self, graph: Graph, recipe: Recipe, feeding: Feeding, optimizer: Optimizer, state: FitState
     ) -> None:
-        self._graph = private = graph._blank()
-        private._plans.runs = graph._plans.runs
+        self._graph = private = blank_like(graph)
+        private.session.plans.runs = graph.session.plans.runs
         own = copy_nodes(graph, private, "", share_variables=True)
-        self._originals = dict(zip(private._nodes, graph._nodes, strict=True))
+        self._originals = dict(zip(private.ir.nodes, graph.ir.nodes, strict=True))
         if state.seed is not None:
             _reseed(private, state.seed)
         self.feeding, self._feeds = feeding, [own[x] for x in feeding.values()]
@@ -122,7 +123,7 @@ class Step:
 
         def apply() -> Tensor:
             counters = (self._counter, self._epoch_counter)
-            updates = Updates(optimizer, *(graph._source(Variable(x), None) for x in counters))
+            updates = Updates(optimizer, *(graph.ir.source(Variable(x), None) for x in counters))
             clipped = gradients.clipped(found, measures[: len(found)], optimizer)
             for x, gradient in zip(self._gradients, clipped, strict=True):
                 updates.descend(x, self._renewed.get(x, x), gradient, self._memories[x])
@@ -142,7 +143,7 @@ class Step:
         if (last := self._last) is not None and last[1] == forms and last[0] == backend:
             return last[2], values
         request, arrays = calls.request_for(self._feeds, values, self._quick, True)
-        prepared = self._graph._plans.prepared(request, backend)
+        prepared = self._graph.session.plans.prepared(request, backend)
         if all(x.type.items is None and x.dtype != object for x in self._feeds):
             self._last = backend, [(x.dtype, x.shape) for x in arrays], prepared
         return prepared, arrays
@@ -162,7 +163,7 @@ class Step:
         if state.epoch != self._epoch:
             self._epoch_counter.replace(np.array(state.epoch, np.int64))
             self._epoch = state.epoch
-        runs = self._graph._plans.runs
+        runs = self._graph.session.plans.runs
         drawn = runs.count
         if prepared.is_direct and not watching:
             report, *extras = prepared.executable.run(arrays, limits)
@@ -183,7 +184,7 @@ class Step:
         if math.isfinite(loss):
             self._careful = self._careful or self._ending(careful=True)
             request, arrays = calls.request_for(self._feeds, arrays, self._careful[:1], True)
-            (report,) = self._graph._plans.prepared(request, "numpy").run(arrays, limits)
+            (report,) = self._graph.session.plans.prepared(request, "numpy").run(arrays, limits)
             if not (fault := int(report[0])):
                 return
             slopes = [f"the gradient of '{x.name}'" for x in self._gradients]
@@ -219,7 +220,7 @@ class _Relay(Listener):
 
 def _reseed(graph: Graph, seed: int) -> None:
     """A loaded graph has random numbers of its own, which would differ from load to load."""
-    drawing = {node: node.op.stream for node in graph._nodes if isinstance(node.op, RandomBits)}
+    drawing = {node: node.op.stream for node in graph.ir.nodes if isinstance(node.op, RandomBits)}
     distinct = dict.fromkeys(drawing.values())
     streams = np.random.SeedSequence(seed % 2**64).generate_state(len(distinct), np.uint64)
     replaced = dict(zip(distinct, streams.tolist(), strict=True))

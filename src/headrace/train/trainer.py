@@ -12,7 +12,7 @@ from headrace.edit.selecting import Selection, selected
 from headrace.errors import GraphError, ShapeError, UnsupportedError, quoted
 from headrace.graph.dtypes import kind_of
 from headrace.model import Graph
-from headrace.ops.builder import Key, listed
+from headrace.ops.builder import Key, listed, tensors_by_name
 from headrace.ops.moments import in_step
 from headrace.ops.sources import Variable
 from headrace.ops.tensor import Tensor
@@ -47,7 +47,7 @@ class Trainer:
     ) -> None:
         self.graph, self._present = graph, tuple(present)
         self.optimizer, self.state = _optimizer_and_state(graph, optimizer)
-        self._columns, setup = stated(graph, columns), graph.metadata.setup
+        self._columns, setup = stated(graph, columns), graph.ir.metadata.setup
         self._recipe = Recipe(
             tuple(losses.items()),
             None if variables is None else _variables(graph, variables),
@@ -64,24 +64,24 @@ class Trainer:
     def _step(self) -> Step:
         graph, recipe, state = self.graph, self._recipe, self.state
         self.optimizer.__post_init__()
-        if (key := self._key()) not in graph._steps.get(state, ()):
+        if (key := self._key()) not in graph.session.steps.get(state, ()):
             losses = dict(recipe.losses).values()
             attach_sample_weights(graph, losses, self._present, self._columns)
             key = self._key()
-        steps = graph._steps.setdefault(state, {})
+        steps = graph.session.steps.setdefault(state, {})
         step: Step = steps.pop(key, None) or Step(
             graph, recipe, self._feeding(), self.optimizer, state
         )
         steps[key] = step
         if len(steps) > _MAX_STEPS:
             del steps[next(iter(steps))]
-        setup = graph.metadata.setup
+        setup = graph.ir.metadata.setup
         setup.optimizer, setup.state, setup.state_fault = record_of(self.optimizer), state, None
         setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, setup.columns | self._columns
         return step
 
     def _key(self) -> Hashable:
-        mapping = tuple((self.graph.metadata.setup.columns | self._columns).items())
+        mapping = tuple((self.graph.ir.metadata.setup.columns | self._columns).items())
         options = tuple(vars(self.optimizer).values())
         return self._recipe, self._present, mapping, options, self.state.seed
 
@@ -93,15 +93,15 @@ class Trainer:
 def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:
     """By name: those given, or else those that the graph marks, and then the model's own terms."""
     if given is None:
-        if not graph._losses:
+        if not graph.ir.losses:
             build_file_losses(graph)
         losses = dict(graph.losses)
     elif isinstance(given, Mapping):
-        losses = graph._by_name(given)
+        losses = tensors_by_name(graph, given)
     else:
         keys = listed(given)
-        losses = {x.name: x for x in (graph._find(key, graph._losses) for key in keys)}
-    losses = graph.metadata.with_added_losses(losses)
+        losses = {x.name: x for x in (graph.ir.find(key, graph.ir.losses) for key in keys)}
+    losses = graph.ir.metadata.with_added_losses(losses)
     if not losses:
         raise GraphError(
             "There is no loss to fit: the graph marks none, and its file named none. "
@@ -115,21 +115,21 @@ def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:
 
 def _optimizer_and_state(graph: Graph, given: Optimizer | None) -> tuple[Optimizer, FitState]:
     if isinstance(given, Optimizer):
-        return given, graph._fit_states.setdefault(given, FitState())
+        return given, graph.session.fit_states.setdefault(given, FitState())
     if given is not None:
         raise GraphError(f"An optimiser is an object such as hr.optim.Adam(), not {given!r}.")
-    if graph.metadata.setup.optimizer is None:
+    if graph.ir.metadata.setup.optimizer is None:
         raise GraphError(
             "The graph has no optimiser, since it was neither fitted nor saved with one. "
             "Give one, as in optimizer=hr.optim.Adam()."
         )
-    optimizer = optimizer_from(graph.metadata.setup.optimizer)
-    if fault := graph.metadata.setup.state_fault:
+    optimizer = optimizer_from(graph.ir.metadata.setup.optimizer)
+    if fault := graph.ir.metadata.setup.state_fault:
         raise UnsupportedError(
             f"{fault} To start the optimiser afresh, load the model with optimizer_state=False, "
             "or give one, as in optimizer=hr.optim.Adam()."
         )
-    return optimizer, graph.metadata.setup.state or FitState()
+    return optimizer, graph.ir.metadata.setup.state or FitState()
 
 
 def _variables(graph: Graph, selection: Selection) -> tuple[Tensor, ...]:

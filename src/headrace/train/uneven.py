@@ -21,7 +21,7 @@ from headrace.runtime.records import Parts, column_feeds, columns_of, respelt
 
 def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
-    data = columns_of_records(data) if graph.metadata.header else data
+    data = columns_of_records(data) if graph.ir.metadata.header else data
     columns = columns_of(graph)
     if columns and isinstance(data, Mapping):
         data = {**data, **respelt(data, columns)}
@@ -30,11 +30,11 @@ def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
         return data
     if isinstance(data, Mapping):
         data = {name: _one_a_row(x) if name in uneven else x for name, x in data.items()}
-    source = as_source(data, classes, with_lists=bool(graph.metadata.header)).seeking(columns)
+    source = as_source(data, classes, with_lists=bool(graph.ir.metadata.header)).seeking(columns)
     require_codes_as_text(graph, source)
     if uneven:
         return _InParts(source, uneven)
-    label = graph.metadata.setup.columns.get(LABEL, graph._lookup(LABEL))
+    label = graph.ir.metadata.setup.columns.get(LABEL, graph.ir.lookup(LABEL))
     takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
     return with_numbered_labels(source, classes) if classes and takes_numbers else source
 

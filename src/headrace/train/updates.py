@@ -64,7 +64,7 @@ class Updates:
         optimizer, rows = self._optimizer, gradient.rows
         clock = self._clock(working_dtype(variable), memory.since)
         slots = {
-            name: variable.graph._source(Variable(memory.slots[name]), None)
+            name: variable.graph.ir.source(Variable(memory.slots[name]), None)
             for name in optimizer._slots
         }
         descent, new = optimizer._descent(gradient.values, _read(slots, rows), clock)

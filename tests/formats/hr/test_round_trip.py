@@ -120,7 +120,7 @@ def test_odd_bytes_and_names_survive(g):
 def test_safetensors_reads_the_weights_by_their_names(g, tmp_path):
     kernel = np.random.default_rng(0).random((100, 90), "float32")
     g.variable("dense/kernel", kernel)
-    g._source(Constant(np.broadcast_to(np.float64(2), (5,))), "dense/bias")
+    g.ir.source(Constant(np.broadcast_to(np.float64(2), (5,))), "dense/bias")
     g.constant([True, False, True], name="mask")
     g.constant([1j], name="wave")
     g.constant(["ab", "c"], name="words")
@@ -146,9 +146,9 @@ def test_saving_copies_no_weight_and_loading_holds_each_once(g, tmp_path):
 
 def test_what_memory_holds_once_is_stored_once(g):
     row, large = np.float32([1, 2, 3]), np.ones(10_000, "float32")
-    g._source(Constant(np.broadcast_to(row, (10**8, 3))), "rows")
+    g.ir.source(Constant(np.broadcast_to(row, (10**8, 3))), "rows")
     for name in "abc":
-        g._source(Constant(large), name)
+        g.ir.source(Constant(large), name)
     assert len(as_bytes(g)) < 1.1 * large.nbytes
     rows = resaved(g)["rows"].value
     assert (rows.shape, rows.strides[0], rows[-1].tolist()) == ((10**8, 3), 0, [1, 2, 3])
@@ -192,7 +192,7 @@ def test_variables_are_shared_again_and_leave_the_file_alone(g, tmp_path, backen
 
 
 def test_a_variable_without_a_value_stays_so(g):
-    g._source(Variable(Cell(np.zeros(2), True, unset="v")), "v")
+    g.ir.source(Variable(Cell(np.zeros(2), True, unset="v")), "v")
     with pytest.raises(hr.RunError, match="'v' has no value yet"):
         resaved(g).run({}, "v")
 

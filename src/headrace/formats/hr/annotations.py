@@ -50,6 +50,6 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
         "heads": of_tensors(metadata.SngpHead),
         "power_vectors": find,
     }
-    for key, table in graph.metadata.tables().items():
+    for key, table in graph.ir.metadata.tables().items():
         for name, entry in (checked(pair, list) for pair in member(record, key, list, [])):
             table[find(name)] = readers[key](entry)

@@ -59,13 +59,13 @@ def supplied(
     graph: Builder, function: Callable[..., Any], op: Opaque, name: str, inputs: Sequence[Tensor]
 ) -> tuple[Node, Sequence[Tensor]]:
     """Builds what stands for the node `name`. Gives a node and tensors that can take its names."""
-    start, count = len(graph._nodes), len(op.results)
-    with graph._names.under(f"{name}/"):
+    start, count = len(graph.ir.nodes), len(op.results)
+    with graph.ir.names.under(f"{name}/"):
         results = _called(function, op, name, inputs)[:count]
-        made = graph._nodes[start:]
-        if len(made) == 1 and made[0].block is graph._block and list(made[0].outputs) == results:
+        made = graph.ir.nodes[start:]
+        if len(made) == 1 and made[0].block is graph.ir.block and list(made[0].outputs) == results:
             return made[0], results
-        effects = [node for node in made if node.block is graph._block and node.has_effect]
+        effects = [node for node in made if node.block is graph.ir.block and node.has_effect]
         with graph.control_dependencies([*effects, *results]):
             results = [identity(x) for x in results]
             return results[0].producer if results else graph.group([]), results

@@ -21,9 +21,9 @@ from headrace.formats.hr.table import read_op
 from headrace.formats.hr.version_1 import annotate_from_names
 from headrace.formats.hr.writer import History
 from headrace.formats.limits import require_few_nodes
-from headrace.formats.provenance import LayerRow, Provenance
 from headrace.formats.tensorflow.custom import Custom, CustomError
 from headrace.graph.op import Op
+from headrace.graph.provenance import LayerRow, Provenance
 from headrace.ops.builder import Builder
 from headrace.ops.control_ops import add_cond, add_loop
 from headrace.ops.foreign import Opaque
@@ -60,15 +60,15 @@ def read_graph(graph: Builder, data: Content, custom: Custom) -> History:
     document = parsed(text, "its graph")
     with _blamed("its variables"):
         variables = member(document, "variables", list)
-        reading = Reading(ArrayReader(entries), variables, graph._named_sizes)
+        reading = Reading(ArrayReader(entries), variables, graph.ir.named_sizes)
     with _blamed("its graph"):
-        graph._seed = member(document, "seed", int)
+        graph.ir.seed = member(document, "seed", int)
         _Nodes(graph, member(document, "nodes", list), reading, custom).build()
         _read_roles(graph, document)
         history = _read_history(document)
     with _blamed("its training set-up"):
         find = functools.partial(_tensor, graph)
-        graph.metadata.setup = read_setup(member(document, "fit", dict, {}), reading, find)
+        graph.ir.metadata.setup = read_setup(member(document, "fit", dict, {}), reading, find)
     with _blamed("its annotations"):
         if version == 1:
             annotate_from_names(graph)
@@ -96,16 +96,16 @@ def _read_roles(graph: Builder, document: dict[str, Any]) -> None:
         pairs = (checked(pair, list) for pair in member(document, role, list))
         return {checked(key, str): _tensor(graph, name) for key, name in pairs}
 
-    graph._inputs = None if document.get("inputs") is None else by_key("inputs")
-    graph._outputs = None if document.get("outputs") is None else by_key("outputs")
-    graph._losses, graph._names.aliases = by_key("losses"), by_key("aliases")
+    graph.ir.inputs = None if document.get("inputs") is None else by_key("inputs")
+    graph.ir.outputs = None if document.get("outputs") is None else by_key("outputs")
+    graph.ir.losses, graph.ir.names.aliases = by_key("losses"), by_key("aliases")
     graph.classes = [checked(name, str) for name in member(document, "classes", list, [])]
-    graph.metadata.header = frozenset(
+    graph.ir.metadata.header = frozenset(
         checked(name, str) for name in member(document, "header", list, [])
     )
     if document.get("training") is not None:
-        graph._training = _tensor(graph, document["training"])
-        if not isinstance(graph._training.producer.op, Training):
+        graph.ir.training = _tensor(graph, document["training"])
+        if not isinstance(graph.ir.training.producer.op, Training):
             raise unexpected(document["training"], "the training flag")
 
 
@@ -126,9 +126,9 @@ def _layer_row(record: Any) -> LayerRow:
 
 
 def _tensor(graph: Builder, name: object) -> Tensor:
-    if checked(name, str) not in graph._names.values:
+    if checked(name, str) not in graph.ir.names.values:
         raise FormatError(f"the tensor '{name}' is used, but no earlier node gives it.")
-    return graph._names.values[checked(name, str)]
+    return graph.ir.names.values[checked(name, str)]
 
 
 class _Nodes:
@@ -150,17 +150,17 @@ class _Nodes:
 
     def build(self) -> None:
         graph = self._graph
-        graph._names.reserved = {
+        graph.ir.names.reserved = {
             name for record in self._records.values() for name in (record.name, *record.outputs)
         }
-        with graph._names.under(_UNNAMED):
+        with graph.ir.names.under(_UNNAMED):
             self._build_block(None)
-        graph._names.reserved.clear()
+        graph.ir.names.reserved.clear()
         for name, record in self._records.items():
             with _blamed(f"node '{name}'"):
-                if name not in graph._names.nodes:
+                if name not in graph.ir.names.nodes:
                     raise FormatError("no body of the graph has it as a part.")
-                graph._names.nodes[name].baked = tuple(_tensor(graph, x) for x in record.baked)
+                graph.ir.names.nodes[name].baked = tuple(_tensor(graph, x) for x in record.baked)
         self._restore_order()
 
     def _restore_order(self) -> None:
@@ -168,10 +168,10 @@ class _Nodes:
         graph, place = self._graph, len(self._records)
         places = {name: index for index, name in enumerate(self._records)}
         keys = {}
-        for node in reversed(graph._nodes):  # what a custom function made goes with its node
+        for node in reversed(graph.ir.nodes):  # what a custom function made goes with its node
             keys[node] = place = places.get(node.name, place)
-        graph._nodes.sort(key=keys.__getitem__)
-        graph._reorder()
+        graph.ir.nodes.sort(key=keys.__getitem__)
+        graph.ir.reorder()
 
     def _build_block(self, place: tuple[str, int] | None) -> None:
         for record in self._members[place]:
@@ -179,20 +179,20 @@ class _Nodes:
                 self._add(record)
 
     def _add(self, record: _Record) -> None:
-        graph, outer = self._graph, self._graph._origin
-        graph._origin = label = record.origin or f"'{record.name}' ({record.kind})"
+        graph, outer = self._graph, self._graph.ir.origin
+        graph.ir.origin = label = record.origin or f"'{record.name}' ({record.kind})"
         with _blamed(f"node {label}"):
             inputs = [_tensor(graph, name) for name in record.inputs]
             with graph.control_dependencies(map(self._node, record.controls)):
                 node, outputs = self._built(record, inputs)
             self._name(node, outputs, record)
-        graph._origin = outer
+        graph.ir.origin = outer
 
     def _built(self, record: _Record, inputs: list[Tensor]) -> tuple[Node, Sequence[Tensor]]:
         graph, op = self._graph, record.op
         if isinstance(op, Opaque) and op.foreign_op in self._custom:
             return supplied(graph, self._custom[op.foreign_op], op, record.name, inputs)
-        node = self._control_flow(record, inputs) if op is None else graph._add(op, inputs)
+        node = self._control_flow(record, inputs) if op is None else graph.ir.add(op, inputs)
         return node, node.outputs
 
     def _control_flow(self, record: _Record, inputs: list[Tensor]) -> Node:
@@ -221,12 +221,12 @@ class _Nodes:
         return [_tensor(self._graph, name) for name in names(stated, "results")]
 
     def _node(self, name: str) -> Node:
-        if name not in self._graph._names.nodes:
+        if name not in self._graph.ir.names.nodes:
             raise FormatError(f"it waits for '{name}', which is no earlier node.")
-        return self._graph._names.nodes[name]
+        return self._graph.ir.names.nodes[name]
 
     def _name(self, node: Node, outputs: Sequence[Tensor], record: _Record) -> None:
-        table = self._graph._names
+        table = self._graph.ir.names
         if len(outputs) != len(record.outputs):
             raise FormatError(f"it gives {len(outputs)} tensors, not {len(record.outputs)}.")
         del table.nodes[node.name]

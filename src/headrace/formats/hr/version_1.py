@@ -21,7 +21,7 @@ Part = Callable[[str], Tensor | None]
 
 
 def annotate_from_names(graph: Builder) -> None:
-    metadata, tensors, results = graph.metadata, graph._names.values, _results(graph)
+    metadata, tensors, results = graph.ir.metadata, graph.ir.names.values, _results(graph)
 
     def parts_in(scope: str) -> Part:
         return lambda part: tensors.get(f"{scope}/{part}")
@@ -61,7 +61,7 @@ def annotate_from_names(graph: Builder) -> None:
 def _results(graph: Builder) -> dict[str, Tensor]:
     """The first identity that leads out of each scope. So a renamed result is found too."""
     results: dict[str, Tensor] = {}
-    for node in graph._nodes:
+    for node in graph.ir.nodes:
         if node.kind == "identity":
             scope = node.inputs[0].name.rpartition("/")[0]
             if not node.name.startswith(f"{scope}/"):
@@ -75,7 +75,7 @@ def _annotate_loss(graph: Builder, loss: Tensor, labels: Tensor, part: Part) -> 
         predictions = _operand(judged, "identity")
         if predictions is part("astype"):  # from 16 bits
             predictions = _operand(predictions, "astype")
-        graph.metadata.judgements[loss] = Judgement(labels, predictions, mask)
+        graph.ir.metadata.judgements[loss] = Judgement(labels, predictions, mask)
     terms, weights = _operand(loss, "identity"), None
     if divisor is not None:
         terms, weights = _operand(terms, "divide"), _operand(divisor, "sum")
@@ -84,7 +84,7 @@ def _annotate_loss(graph: Builder, loss: Tensor, labels: Tensor, part: Part) -> 
             counted = counted.producer.inputs[0]
         weights = None if counted is mask else weights
     terms = _operand(terms, "sum", "mean") if loss.ndim == 0 else terms
-    graph.metadata.losses[loss] = LossParts(terms, divisor, weights)
+    graph.ir.metadata.losses[loss] = LossParts(terms, divisor, weights)
 
 
 def _operand(x: Tensor, *kinds: str) -> Tensor:

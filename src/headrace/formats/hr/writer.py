@@ -14,7 +14,7 @@ from headrace.formats.hr.functions import FunctionNames
 from headrace.formats.hr.setup import write_setup
 from headrace.formats.hr.table import write_op
 from headrace.formats.limits import require_few_nodes
-from headrace.formats.provenance import Provenance
+from headrace.graph.provenance import Provenance
 from headrace.ops.builder import Builder
 from headrace.ops.foreign import NumpyCall
 from headrace.ops.tensor import Block, Node, Tensor
@@ -31,22 +31,22 @@ def write_graph(
     graph: Builder, history: History, *, optimizer_state: bool
 ) -> list[bytes | memoryview]:
     """The file, in pieces that share the memory of the weights. Call it `at_one_moment`."""
-    require_few_nodes(len(graph._nodes))
-    writing, functions = Writing(graph._named_sizes), FunctionNames(graph._nodes)
-    nodes = [_node(graph, node, writing, functions) for node in graph._nodes]
-    metadata = graph.metadata.copied({x: x for x in graph.tensors})
+    require_few_nodes(len(graph.ir.nodes))
+    writing, functions = Writing(graph.ir.named_sizes), FunctionNames(graph.ir.nodes)
+    nodes = [_node(graph, node, writing, functions) for node in graph.ir.nodes]
+    metadata = graph.ir.metadata.copied({x: x for x in graph.tensors})
     fit = write_setup(metadata.setup, writing, with_state=optimizer_state)
-    aliases = {name: x for name, x in graph._names.aliases.items() if _holds(graph, x)}
-    training = graph._training
+    aliases = {name: x for name, x in graph.ir.names.aliases.items() if _holds(graph, x)}
+    training = graph.ir.training
     document: dict[str, Any] = {
         "nodes": nodes,
         "variables": writing.variables,
-        "inputs": _by_key(graph._inputs),
-        "outputs": _by_key(graph._outputs),
-        "losses": _by_key(graph._losses),
+        "inputs": _by_key(graph.ir.inputs),
+        "outputs": _by_key(graph.ir.outputs),
+        "losses": _by_key(graph.ir.losses),
         "aliases": _by_key(aliases),
         "training": training.name if training is not None and _holds(graph, training) else None,
-        "seed": int(graph._seed),
+        "seed": int(graph.ir.seed),
         "runs": history.runs,
         "provenance": {
             "format": history.provenance.format,
@@ -59,14 +59,14 @@ def write_graph(
         document["annotations"] = tables
     if graph.classes:
         document["classes"] = list(graph.classes)
-    if graph.metadata.header:
-        document["header"] = sorted(graph.metadata.header)
+    if graph.ir.metadata.header:
+        document["header"] = sorted(graph.ir.metadata.header)
     return list(packed(as_json(document), writing.arrays.entries))
 
 
 def _holds(graph: Builder, x: Tensor) -> bool:
     """False for a tensor that was taken back or edited away."""
-    return graph._names.values.get(x.name) is x
+    return graph.ir.names.values.get(x.name) is x
 
 
 def _by_key(tensors: Mapping[str, Tensor] | None) -> list[tuple[str, str]] | None:

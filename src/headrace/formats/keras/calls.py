@@ -88,20 +88,20 @@ class LayerBuilder:
     ) -> Any:
         """A later call of a shared layer has a number after the layer's name."""
         graph, own = self._graph, entry.name + (f"#{number}" if number else "")
-        name, place = graph._names.prefix + own, outer.at(step)
-        start, terms = len(graph._nodes), len(self.added_losses)
+        name, place = graph.ir.names.prefix + own, outer.at(step)
+        start, terms = len(graph.ir.nodes), len(self.added_losses)
         self.kinds[entry.kind] += 1
-        with graph._converting(f"'{name}' ({entry.kind})"):
-            with graph._names.under(f"{name}/"):
+        with graph.ir.converting(f"'{name}' ({entry.kind})"):
+            with graph.ir.names.under(f"{name}/"):
                 try:
                     result = self._call(place, entry, call)
                 except (FormatError, CustomError):
                     raise
                 except (Error, *MISFITS) as error:
-                    graph._truncate(start)
+                    graph.ir.truncate(start)
                     del self.added_losses[terms:]
                     self.variables.skip(place.address)
-                    reason = str(error).removeprefix(f"Node {graph._origin}: ")
+                    reason = str(error).removeprefix(f"Node {graph.ir.origin}: ")
                     result = opaque_layer(graph, entry, call, reason, read)
                 outputs = self._penalized(place, entry, result)
                 if not outer.address and (dtype := self._narrow.get((entry.name, number))):
@@ -255,7 +255,7 @@ def _rounded(y: Tensor, dtype: DType) -> Tensor:
     """An output in its policy's 16 bits, with its mask. All before it is computed in float32."""
     if y.dtype != FLOAT32:
         return y
-    masks, rounded = y.graph.metadata.masks, y.astype(dtype)
+    masks, rounded = y.graph.ir.metadata.masks, y.astype(dtype)
     masks[rounded] = masks.get(y)
     return rounded
 

@@ -67,7 +67,7 @@ def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[Out
             x,
             loss_record(loss, model.dialect, last_layer(whole, place).kind, x.dtype == FLOAT32),
             1.0 if weight is None else float(weight),
-            None if model.dialect.tfjs else graph.metadata.masks.get(x),
+            None if model.dialect.tfjs else graph.ir.metadata.masks.get(x),
         )
         for place, (x, loss, weight) in enumerate(zip(outputs, losses, weights, strict=True))
         if loss is not None

@@ -87,4 +87,4 @@ def opaque_layer(graph: Builder, entry: Entry, call: Call, reason: str, count: i
     key = entry.name if entry.kind == "Lambda" else entry.kind
     advice = f"{reason.rstrip('.')}; give it as custom={{'{key}': function}}"
     results = (TensorType(FLOAT32, None),) * count
-    return list(graph._apply(Opaque(entry.kind, advice, results), inputs))
+    return list(graph.ir.apply(Opaque(entry.kind, advice, results), inputs))

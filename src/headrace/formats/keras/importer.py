@@ -18,9 +18,9 @@ from headrace.formats.keras.variables import Variables
 from headrace.formats.keras.weight_lists import ByList, has_open_flag
 from headrace.formats.keras.weights import ByPath, Layout
 from headrace.formats.limits import require_few_nodes
-from headrace.formats.provenance import LayerRow, Provenance
 from headrace.formats.tensorflow.custom import Custom
-from headrace.ops.builder import Builder
+from headrace.graph.provenance import LayerRow, Provenance
+from headrace.ops.builder import Builder, blank_like
 from headrace.ops.operands import is_tensor
 from headrace.ops.tensor import Tensor
 
@@ -64,7 +64,7 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     # Only the weights that layers ask for show which are shared, and which inner models are frozen.
     inner = (x[-1] for x in addresses if len(x) > 1)
     if twins or (isinstance(store, ByList) and any(map(has_open_flag, inner))):
-        trial, _ = built(graph._blank(), sharing)
+        trial, _ = built(blank_like(graph), sharing)
         has_marks = model.format == "Keras HDF5" and not dialect.keras3 and dialect.since(2, 5)
         has_marks = has_marks and entry.kind != "Sequential"  # in which Keras marks nothing
         sharing = sharing_among(twins, trial.variables.weights_of_twins(), has_marks=has_marks)
@@ -75,16 +75,16 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     graph.inputs = _by_key(configs.mapped(network.inputs, lambda use: graph[use.layer]))
     graph.outputs = _by_key(outputs)
     trainable = layers.variables.trainable()
-    graph.metadata.setup = setup_of(graph, model, configs.leaves(outputs), trainable)
-    clips = (graph.metadata.setup.optimizer or {}).get("config", {}).get("clip_global_norm")
+    graph.ir.metadata.setup = setup_of(graph, model, configs.leaves(outputs), trainable)
+    clips = (graph.ir.metadata.setup.optimizer or {}).get("config", {}).get("clip_global_norm")
     if clips and dialect.multi_backend and layers.variables.trains_one_twice():
         lacking = "a clipnorm that counts the gradient of a shared layer twice"
-        graph.metadata.setup.optimizer = {"class": lacking, "config": {}}
+        graph.ir.metadata.setup.optimizer = {"class": lacking, "config": {}}
     terms = layers.added_losses
-    judged = [*(loss.output for loss in graph.metadata.setup.losses), *terms]
+    judged = [*(loss.output for loss in graph.ir.metadata.setup.losses), *terms]
     terms += idle_terms(configs.leaves(outputs), judged)
-    graph.metadata.added_losses = {x: x.name for x in terms}
-    graph._names.aliases = layers.short_names() | graph._names.aliases
+    graph.ir.metadata.added_losses = {x: x.name for x in terms}
+    graph.ir.names.aliases = layers.short_names() | graph.ir.names.aliases
     return Provenance(model.format, layers.kinds, _rows(network, layers))
 
 

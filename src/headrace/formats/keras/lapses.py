@@ -30,11 +30,11 @@ def with_lapses(site: Site, kind: str, build: Build, call: Call, names_mask: boo
         taken = [*args, *(call.kwargs.get(key) for key in ("query", "value", "key"))]
         masked = [x for x in taken if is_tensor(x) and site.mask_of(x) is not None]
         if masked and dialect.since(3, 8):
-            site.graph.metadata.masks.update((x, None) for x in masked)
+            site.graph.ir.metadata.masks.update((x, None) for x in masked)
     has_mask = any(site.mask_of(y) is not None for y in leaves(result))
     if has_mask and args and not is_tensor(args[0]) and not dialect.since(3, 4):
         # No mask is handed on from a list of inputs, such as a merge's.
-        site.graph.metadata.masks.update((y, None) for y in leaves(result))
+        site.graph.ir.metadata.masks.update((y, None) for y in leaves(result))
     if kind == "SpectralNormalization":
         return result.astype(args[0].dtype)  # even an embedding, to that of its ids
     return result

@@ -52,7 +52,7 @@ def with_penalty(
     if len(results) > 1:  # a state that no layer reads is penalised too
         with graph.control_dependencies(results):
             results = list(map(identity, results))
-    masks = graph.metadata.masks
+    masks = graph.ir.metadata.masks
     masks.update((new, masks.get(y)) for new, y in zip(results, outputs, strict=True))
     return results
 
@@ -82,7 +82,7 @@ def idle_terms(outputs: Sequence[Tensor], judged: Sequence[Tensor]) -> list[Tens
 
 def zero_of(y: Tensor) -> Tensor:
     """A term that needs y, and adds nothing."""
-    with y.graph._names.under(f"{y.name}/"):
+    with y.graph.ir.names.under(f"{y.name}/"):
         return where(y.graph.constant(False), reductions.sum(y), 0, name="no_loss")
 
 
@@ -97,5 +97,5 @@ def lost_loss(graph: Builder) -> Tensor:
         "a Sequential model does not save which tensors `add_loss` was given; "
         "rebuild it as a functional model"
     )
-    (term,) = graph._apply(Opaque("AddLoss", reason, (TensorType(FLOAT32, ()),)), [])
+    (term,) = graph.ir.apply(Opaque("AddLoss", reason, (TensorType(FLOAT32, ()),)), [])
     return term

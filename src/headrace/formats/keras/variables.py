@@ -111,14 +111,14 @@ class Variables:
         for end in range(1, len(address) + 1):
             if doubt := self._sharing.doubts.get(address[:end]):
                 cell.settings |= {"untrainable": doubt}
-        with self.graph._names.under(""):
-            variable = self.graph._source(Variable(cell), f"{scope_of(address)}{name}")
+        with self.graph.ir.names.under(""):
+            variable = self.graph.ir.source(Variable(cell), f"{scope_of(address)}{name}")
         return self.add(address, name, variable)
 
     def skip(self, address: Address) -> None:
         """After the nodes of a layer were taken back."""
         self.layout.skipped.add(address)
-        names = self.graph._names.values
+        names = self.graph.ir.names.values
         self._made = {key: x for key, x in self._made.items() if names.get(x.name) is x}
         self._slots = {key: x for key, x in self._slots.items() if self.shared(*key) is not None}
         self._counts = Counter(address for address, _ in self._slots)
@@ -160,7 +160,7 @@ class Variables:
                 self._sharing.firsts
                 and (name := scope_of(slot.address) + slot.name) != variable.name
             ):
-                self.graph._names.aliases[name] = variable
+                self.graph.ir.names.aliases[name] = variable
 
     def trains_one_twice(self) -> bool:
         """Whether several models list the same trainable weight."""
@@ -228,7 +228,7 @@ class FileWeights:
         if (known := self.variables.shared(self.address, name)) is not None:
             return known
         Allowance(stored=0).require(zeros.nbytes)
-        with graph._names.under(scope_of(self.address)):
+        with graph.ir.names.under(scope_of(self.address)):
             return self.variables.add(self.address, name, state_variable(graph, name, zeros))
 
     def part(self, role: str) -> FileWeights:

@@ -40,7 +40,7 @@ def is_carried(x: Tensor) -> bool:
 def carried(x: Tensor) -> Tensor:
     """x in float32. Its readers share the node, so that their gradients are added in float32."""
     for reader in x.readers:
-        if reader.op == Carry(FLOAT32) and reader.block is x.graph._block:
+        if reader.op == Carry(FLOAT32) and reader.block is x.graph.ir.block:
             return reader.outputs[0]
     return apply(Carry(FLOAT32), x)
 

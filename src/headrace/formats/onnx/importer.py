@@ -56,7 +56,7 @@ class Scope:
         if len(inputs) != len(body.input):
             raise UnsupportedError(f"its body takes {len(body.input)} inputs, not {len(inputs)}.")
         with self.entered(body) as inner:
-            start = len(self.graph._nodes)
+            start = len(self.graph.ir.nodes)
             for declared, x in zip(body.input, inputs, strict=True):
                 inner.define([declared.name], [x], start)
             inner.add_content(body)
@@ -78,7 +78,7 @@ class Scope:
             self._add(node)
 
     def _add_initialiser(self, header: TensorProto, array: Array) -> None:
-        start, x = len(self.graph._nodes), self.graph._source(Constant(frozen(array)), None)
+        start, x = len(self.graph.ir.nodes), self.graph.ir.source(Constant(frozen(array)), None)
         self.define([header.name], [typed(x, header.data_type)], start)
 
     def value(self, name: str) -> Value:
@@ -90,7 +90,7 @@ class Scope:
     def define(self, names: Sequence[str], values: Sequence[Value | None], start: int) -> None:
         """Names the values. One that is older than node `start`, or is shared, gets a copy."""
         graph = self.graph
-        unclaimed = {x for node in graph._nodes[start:] for x in node.outputs}
+        unclaimed = {x for node in graph.ir.nodes[start:] for x in node.outputs}
         for name, value in zip(names, values, strict=False):
             if not name or value is None:
                 continue
@@ -99,7 +99,7 @@ class Scope:
             x = tensor_of(value)
             x = x if x in unclaimed and (len(names) == 1 or not x.readers) else identity(x)
             unclaimed.discard(x)
-            graph._names.rename_value(x, self.names[name])
+            graph.ir.names.rename_value(x, self.names[name])
             self.values[name] = with_tensor(value, x)
 
     @contextlib.contextmanager
@@ -107,7 +107,7 @@ class Scope:
         self, sources: Iterable[str], nodes: Iterable[NodeProto]
     ) -> Iterator[dict[str, str]]:
         """The full name of each value, kept from generated ones. Branches may use equal names."""
-        names, full = self.graph._names, {}
+        names, full = self.graph.ir.names, {}
         with names.under(self.prefix):
             for name in dict.fromkeys((*sources, *(x for node in nodes for x in node.output))):
                 full[name] = names.generated(name)
@@ -123,15 +123,15 @@ class Scope:
         while inputs and inputs[-1] is None:
             inputs.pop()
         name = self.prefix + (node.name or next(filter(None, node.output), node.op_type))
-        start = len(graph._nodes)
-        with graph._converting(f"'{name}' ({node.op_type})"), graph._names.under(f"{name}/"):
+        start = len(graph.ir.nodes)
+        with graph.ir.converting(f"'{name}' ({node.op_type})"), graph.ir.names.under(f"{name}/"):
             self.define(node.output, self._converted(site, inputs), start)
         given = (self.values.get(output) for output in node.output)
         producers = dict.fromkeys(tensor_of(x).producer for x in given if x is not None)
         for producer in producers:
             producer.baked += tuple(site.baked)
-        if producers and node.name and graph._names.is_free(name):
-            graph._names.rename_node(next(iter(producers)), name)
+        if producers and node.name and graph.ir.names.is_free(name):
+            graph.ir.names.rename_node(next(iter(producers)), name)
 
     def _input(self, name: str) -> Value | None:
         """None where the node leaves it out, or the call of this function did."""
@@ -145,7 +145,7 @@ class Scope:
         }
 
     def _converted(self, site: Site, inputs: Sequence[Value | None]) -> Sequence[Value | None]:
-        graph, node, start, reason = self.graph, site.node, len(self.graph._nodes), None
+        graph, node, start, reason = self.graph, site.node, len(self.graph.ir.nodes), None
         op = f"{standard.domain_of(node.domain)}.{node.op_type}".lstrip(".")
         if function := self.library.custom.get(op) or self.library.custom.get(node.op_type):
             definition = NodeDef(node.name or node.output[0], op, attributes=_plain_options(site))
@@ -160,16 +160,16 @@ class Scope:
         except (FormatError, CustomError):
             raise
         except Error as error:
-            reason = str(error).removeprefix(f"Node {graph._origin}: ")
+            reason = str(error).removeprefix(f"Node {graph.ir.origin}: ")
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             reason = f"its inputs or attributes do not fit the op ({error})."
-        graph._truncate(start)
+        graph.ir.truncate(start)
         site.baked.clear()
         outer = sorted(names_read(node).difference(node.input))
         read = [tensor_of(x) for x in (*inputs, *map(self._input, outer)) if x is not None]
         guess = TensorType(read[0].dtype if read else FLOAT32, None)
         types = tuple(self._declared_type(name) or guess for name in node.output)
-        return graph._add(Opaque(op, reason, types, _plain_options(site)), read).outputs
+        return graph.ir.add(Opaque(op, reason, types, _plain_options(site)), read).outputs
 
     def _declared_type(self, name: str) -> TensorType | None:
         with contextlib.suppress(KeyError, UnsupportedError):
@@ -205,7 +205,7 @@ class Scope:
             self.graph,
             self.library,
             {**self.opsets, **standard.opsets_of(function.opset_import)},
-            self.graph._names.prefix,
+            self.graph.ir.names.prefix,
             {**{default.name: default for default in function.attribute_proto}, **site.attributes},
             (*self.callers, label),
             ChainMap(given),

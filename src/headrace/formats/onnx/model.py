@@ -17,8 +17,8 @@ from headrace.formats.onnx.importer import Library, Scope
 from headrace.formats.onnx.ordering import all_nodes, source_names
 from headrace.formats.onnx.standard import domain_of, opsets_of
 from headrace.formats.onnx.values import Maybe, Value, new_input, tensor_of
-from headrace.formats.provenance import CLASSES_KEY, Provenance
 from headrace.formats.tensorflow.custom import Custom
+from headrace.graph.provenance import CLASSES_KEY, Provenance
 from headrace.ops.builder import Builder
 from headrace.ops.control import stand_in
 from headrace.ops.control_ops import add_cond
@@ -52,7 +52,7 @@ def import_model(
     inputs = [declared for declared in main.input if declared.name not in initialised]
     with Scope(graph, Library(functions, custom, path), opsets).entered(main) as scope:
         for declared in inputs:
-            start = len(graph._nodes)
+            start = len(graph.ir.nodes)
             scope.define([declared.name], [new_input(graph, declared.type)], start)
         scope.add_content(main)
     graph.inputs = {x.name: tensor_of(scope.value(x.name)) for x in inputs}
@@ -91,6 +91,6 @@ def _result(value: Value) -> Tensor:
     if not isinstance(value, Maybe):
         return tensor_of(value)
     x = value.tensor
-    with x.graph._names.under(f"{x.name}/"):
+    with x.graph.ir.names.under(f"{x.name}/"):
         branches = [lambda: [identity(x)], lambda: [stand_in(x.graph, x.type)]]
         return add_cond(value.present, branches).bodies[0].results[0]

@@ -108,11 +108,11 @@ def _dims(shape: TensorShapeProto, named: dict[str, Dim]) -> tuple[Dim, ...]:
 def new_input(graph: Builder, type: TypeProto) -> Value:
     """A placeholder. An optional one is empty in the runs that do not feed it."""
     try:
-        declared = declared_type(type, graph._named_sizes)  # type: ignore[arg-type]
+        declared = declared_type(type, graph.ir.named_sizes)  # type: ignore[arg-type]
     except UnsupportedError as error:
-        return graph._source(Opaque("input", str(error), (TensorType(FLOAT32, None),)), None)
+        return graph.ir.source(Opaque("input", str(error), (TensorType(FLOAT32, None),)), None)
     if not type.HasField("optional_type"):
-        return typed(graph._source(Placeholder(declared), None), type.tensor_type.elem_type)
+        return typed(graph.ir.source(Placeholder(declared), None), type.tensor_type.elem_type)
     x = apply(Default(declared.dims), blank(graph, declared))
     return Maybe(x, apply(IfFed(), x, graph.constant(True), graph.constant(False)))
 

@@ -16,7 +16,7 @@ from headrace.formats.onnx_export.patterns import use_standard_ops
 from headrace.formats.onnx_export.protos import model_of
 from headrace.formats.onnx_export.quantised import use_integer_products
 from headrace.formats.onnx_export.translation import REFUSED, Problem, Translation
-from headrace.formats.provenance import CLASSES_KEY
+from headrace.graph.provenance import CLASSES_KEY
 from headrace.ops.builder import Builder
 from headrace.ops.constants import constant_value
 from headrace.ops.liveness import Liveness
@@ -29,7 +29,7 @@ def export(graph: Builder, path: Path) -> None:
     """Writes nothing unless all of the graph can be written."""
     if not all(isinstance(x.producer.op, Placeholder | Default) for x in graph.inputs.values()):
         graph = extract(graph, list(graph.inputs), list(graph.outputs))
-    elif graph._inputs is None or graph.metadata.header:
+    elif graph.ir.inputs is None or graph.ir.metadata.header:
         graph = _without_unread_inputs(graph)
     data = path.with_name(f"{path.name}.data")
     inputs, outputs = (

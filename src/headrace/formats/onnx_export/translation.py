@@ -63,7 +63,7 @@ class Translation:
             self._members[node.block].append(node)
             if node.op.has_effect and node.kind in INEXPRESSIBLE:
                 self.effects.append(_problem(node, INEXPRESSIBLE[node.kind]))
-        self._add_nodes(self._members[outputs[0].graph._root])
+        self._add_nodes(self._members[outputs[0].graph.ir.root])
 
     def result(self, x: Tensor) -> Wire:
         if x.producer.block.parent:

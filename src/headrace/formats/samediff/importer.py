@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import headrace.formats.samediff.ops  # noqa: F401 (it registers the converters)
 from headrace.errors import FormatError, quoted
-from headrace.formats.provenance import Provenance
 from headrace.formats.samediff import training
 from headrace.formats.samediff.container import Model, Role
 from headrace.formats.samediff.ops.losses import JUDGED
@@ -20,7 +19,8 @@ from headrace.formats.tensorflow.definitions import Body, NodeDef, no_asset
 from headrace.formats.tensorflow.importer import Library, built_body
 from headrace.graph import sizes
 from headrace.graph.metadata import Judgement
-from headrace.ops.builder import Builder
+from headrace.graph.provenance import Provenance
+from headrace.ops.builder import Builder, blank_like
 from headrace.ops.tensor import Tensor
 
 # TensorFlow's control flow, and the ops that raising it makes. Those with spaces are its own.
@@ -34,15 +34,15 @@ _SHARED = {
 def import_model(graph: Builder, model: Model, custom: Custom) -> Provenance:
     translation = Translation(model)
     library = Library({}, custom, no_asset, _SHARED | CONVERTERS)
-    nodes = _with_needed_sizes(translation.nodes, library, graph._blank())
-    graph._names.reserved = {name for name in translation.refs if ":" in name}
+    nodes = _with_needed_sizes(translation.nodes, library, blank_like(graph))
+    graph.ir.names.reserved = {name for name in translation.refs if ":" in name}
     built_body(graph, library, Body(nodes))
-    graph._names.reserved = set()
-    values = graph._names.values
+    graph.ir.names.reserved = set()
+    values = graph.ir.names.values
     tensors = {
         name: values[str(ref)] for name, ref in translation.refs.items() if str(ref) in values
     }
-    graph._names.rename_values({x: name for name, x in tensors.items()})
+    graph.ir.names.rename_values({x: name for name, x in tensors.items()})
     graph.inputs = {x.name: tensors[x.name] for x in model.variables if x.role is Role.PLACEHOLDER}
     needed = {name for node in nodes for name in node.dependencies()}
     results = (x.name for x in model.variables if x.role is Role.RESULT)
@@ -50,7 +50,7 @@ def import_model(graph: Builder, model: Model, custom: Custom) -> Provenance:
         name: x
         for name in results
         if translation.refs[name].node not in needed
-        if (x := tensors.get(name)) is not None and x.producer.block is graph._root
+        if (x := tensors.get(name)) is not None and x.producer.block is graph.ir.root
     }
     if lost := [name for name in model.losses if name not in tensors]:
         raise FormatError(f"its loss {quoted(lost)} is no variable of the graph.")
@@ -65,12 +65,12 @@ def _record_judgements(
     """What each loss op compares, which is what metrics judge by default."""
     nodes = {node.name: node for node in translation.nodes}
     by_ref = {translation.refs[name]: x for name, x in tensors.items()}
-    mask = graph.metadata.setup.columns.get("labels_mask")
+    mask = graph.ir.metadata.setup.columns.get("labels_mask")
     for name, loss in graph.losses.items():
         node = nodes[translation.refs[name].node]
         if (places := JUDGED.get(node.op)) and max(places) < len(node.inputs):
             labels, predictions = (by_ref[node.inputs[place]] for place in places)
-            graph.metadata.judgements[loss] = Judgement(labels, predictions, mask)
+            graph.ir.metadata.judgements[loss] = Judgement(labels, predictions, mask)
 
 
 def _with_needed_sizes(
@@ -110,7 +110,7 @@ def _needed(
     usual = {atom: size or 1 for (_, size), atoms in alike.items() for atom in atoms}
     guards = [
         guard
-        for guard in dict.fromkeys(guard for node in trial._nodes for guard in node.guards)
+        for guard in dict.fromkeys(guard for node in trial.ir.nodes for guard in node.guards)
         if all(atom.arguments or atom in usual for atom in sizes.atoms_in([guard]))
         if not sizes.evaluate(guard, usual.__getitem__)
     ]

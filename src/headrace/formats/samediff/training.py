@@ -73,12 +73,12 @@ def set_up(graph: Builder, model: Model, tensors: Mapping[str, Tensor]) -> None:
         setup.optimizer = _record(str(lacking))
     except _MISFITS:
         setup.optimizer = _record("an updater whose configuration is damaged")
-    graph.metadata.setup = setup
+    graph.ir.metadata.setup = setup
     minimise = config.get("minimize") is not False
     graph.losses = {
         name: _objective(x, minimise)
         for name in model.losses
-        if kind_of((x := tensors[name]).dtype) == "f" and x.producer.block is graph._root
+        if kind_of((x := tensors[name]).dtype) == "f" and x.producer.block is graph.ir.root
     }
 
 

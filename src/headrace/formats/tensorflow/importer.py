@@ -20,7 +20,7 @@ from headrace.formats.tensorflow.registry import CONVERTERS, Site
 from headrace.formats.tensorflow.structure import resolved, structured
 from headrace.graph import nodes
 from headrace.graph.dtypes import Array
-from headrace.ops.builder import Builder
+from headrace.ops.builder import Builder, blank_like
 from headrace.ops.effects import Assert
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Constant, Placeholder, Variable
@@ -77,11 +77,11 @@ def import_graph(graph: Builder, definition: GraphDef, custom: Custom) -> None:
     filled = initialised(
         definition.nodes,
         definition.initialiser,
-        lambda body: built_body(graph._blank(), library, body),
+        lambda body: built_body(blank_like(graph), library, body),
     )
     built_body(graph, library, Body(filled, results=tuple(definition.outputs.values())))
-    values = graph._names.values
-    graph._names.aliases = {name[:-2]: x for name, x in values.items() if name.endswith(":0")}
+    values = graph.ir.names.values
+    graph.ir.names.aliases = {name[:-2]: x for name, x in values.items() if name.endswith(":0")}
     graph.inputs = _inputs(graph, definition)
     declared = {key: str(ref) for key, ref in definition.outputs.items()}
     graph.outputs = declared or _unread(graph, definition)
@@ -116,7 +116,7 @@ def _unread(graph: Builder, definition: GraphDef) -> dict[str, Tensor]:
     for x in graph.tensors:
         name, _, index = x.name.rpartition(":")
         source = isinstance(x.producer.op, Constant | Placeholder | Variable)
-        if name in ends and x.producer.block is graph._root and not source:
+        if name in ends and x.producer.block is graph.ir.root and not source:
             ends[name].append((int(index), x))
     return {x.name: x for outputs in ends.values() for _, x in sorted(outputs)}
 
@@ -126,12 +126,12 @@ def _reserved(graph: Builder, function: Function) -> Iterator[dict[str, str]]:
     """The full name of each node, kept from generated ones while the function is built."""
     full = {}
     for name in function.nodes:
-        full[name] = graph._names.generated(name)
-        graph._names.reserved.add(full[name])
+        full[name] = graph.ir.names.generated(name)
+        graph.ir.names.reserved.add(full[name])
     try:
         yield full
     finally:
-        graph._names.reserved.difference_update(full.values())
+        graph.ir.names.reserved.difference_update(full.values())
 
 
 @immutable
@@ -153,9 +153,9 @@ class Scope:
         if name in self.callers:
             raise UnsupportedError(f"the function '{name}' calls itself.")
         function, graph = self.library.function(name), self.graph
-        start, callers = len(graph._nodes), (*self.callers, name)
+        start, callers = len(graph.ir.nodes), (*self.callers, name)
         with _reserved(graph, function) as names:
-            prefix = graph._names.prefix
+            prefix = graph.ir.names.prefix
             scope = Scope(
                 graph, self.library, function, names, prefix, callers, self, self.in_gradient
             )
@@ -187,18 +187,18 @@ class Scope:
 
     def _effects_since(self, start: int) -> list[Node]:
         """Without the converters' checks of operands, which run only if their result is needed."""
-        made = (node for node in self.graph._nodes[start:] if node.block is self.graph._block)
+        made = (node for node in self.graph.ir.nodes[start:] if node.block is self.graph.ir.block)
         stated = self.library.assertions
         return [n for n in made if n.has_effect and (n in stated or not isinstance(n.op, Assert))]
 
     def _add(self, node: NodeDef) -> Made:
         graph, site = self.graph, Site(self, node)
-        inputs, start = [self.tensor(ref) for ref in node.inputs], len(graph._nodes)
+        inputs, start = [self.tensor(ref) for ref in node.inputs], len(graph.ir.nodes)
         stem, _, part = node.name.partition(":")
         name = self.names.get(stem, self.prefix + stem)
         with (
-            graph._converting(f"'{name}' ({node.op})"),
-            graph._names.under(f"{name}/"),
+            graph.ir.converting(f"'{name}' ({node.op})"),
+            graph.ir.names.under(f"{name}/"),
             graph.control_dependencies(self._awaited(node.controls)),
         ):
             built = self._converted(site, inputs)
@@ -208,13 +208,13 @@ class Scope:
             producer.baked += tuple(site.baked)
         if not part or part.isdecimal():
             for index, x in enumerate(outputs, int(part or 0)):
-                graph._names.rename_value(x, f"{name}:{index}")
+                graph.ir.names.rename_value(x, f"{name}:{index}")
         if part in ("", "0"):
-            graph._names.rename_node(min(producers, key=lambda made: made.position), name)
+            graph.ir.names.rename_node(min(producers, key=lambda made: made.position), name)
         return Made(outputs, tuple(dict.fromkeys(producers)))
 
     def _converted(self, site: Site, inputs: Sequence[Tensor]) -> Sequence[Tensor] | Node:
-        graph, node, start = self.graph, site.node, len(self.graph._nodes)
+        graph, node, start = self.graph, site.node, len(self.graph.ir.nodes)
         if node.op in self.library.custom:
             needed = self.function.uses.count(node)
             return call_custom(self.library.custom[node.op], node, inputs, needed)
@@ -234,22 +234,24 @@ class Scope:
         except (FormatError, CustomError):
             raise
         except Error as error:
-            reason = str(error).removeprefix(f"Node {graph._origin}: ")
+            reason = str(error).removeprefix(f"Node {graph.ir.origin}: ")
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             reason = f"its inputs or attributes do not fit the op ({error})."
-        graph._truncate(start)
+        graph.ir.truncate(start)
         site.baked.clear()
         types = self.function.uses.types(node)
-        return graph._add(Opaque(node.op, reason, types, plain_attributes(node)), inputs)
+        return graph.ir.add(Opaque(node.op, reason, types, plain_attributes(node)), inputs)
 
     def _own(self, built: Sequence[Tensor] | Node, start: int) -> tuple[Tensor, ...]:
         """Tensors that can take the node's names: new, unshared, and behind its control edges."""
         graph = self.graph
-        made = set(graph._nodes[start:])
+        made = set(graph.ir.nodes[start:])
         outputs: dict[Tensor, None] = {}
         for x in built.outputs if isinstance(built, nodes.Node) else built:
             node = x.producer
-            placed = node.block is graph._block and set(graph._controls) <= set(node.control_inputs)
+            placed = node.block is graph.ir.block and set(graph.ir.controls) <= set(
+                node.control_inputs
+            )
             free = node in made and x not in outputs and not x.readers
             own = free and (placed or isinstance(node.op, Placeholder | Variable))
             outputs[x if own else identity(x)] = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import Protocol, cast
 
 from headrace.errors import MAX_INITIALISER_SECONDS, FeedError, FormatError, RunError, Timeout
 from headrace.formats.tensorflow.definitions import REFUSAL, Body, NodeDef
@@ -14,6 +15,14 @@ from headrace.ops.builder import Builder
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Variable
 from headrace.ops.tensor import Node
+
+
+class _Runs(Protocol):
+    """The graph that `hr.load` gives a reader to fill, whose class lies above the readers."""
+
+    def run(
+        self, feeds: object, fetches: list[Node], *, backend: str, timeout: float
+    ) -> object: ...
 
 
 def initialised(
@@ -31,9 +40,8 @@ def initialised(
     changes: dict[Hashable, dict[str, object]] = {}
     refusals = {step: _refusal(graph.node(step)) for step in steps}
     try:
-        graph._perform(
-            [graph.node(step) for step in steps if not refusals[step]], MAX_INITIALISER_SECONDS
-        )
+        wanted = [graph.node(step) for step in steps if not refusals[step]]
+        cast(_Runs, graph).run({}, wanted, backend="numpy", timeout=MAX_INITIALISER_SECONDS)
     except (FeedError, RunError, Timeout) as error:
         raise FormatError(f"its initialiser failed: {error}") from None
     for node in own.values():

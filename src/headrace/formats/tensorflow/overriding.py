@@ -45,11 +45,11 @@ def overridden(
     if not chosen:
         return outputs
     try:
-        with scope.graph._all_or_nothing():
+        with scope.graph.ir.all_or_nothing():
             results = _with_stated_gradient(scope, node, inputs, outputs, chosen)
     except Error as error:
         name = gradient_name(node) or node.attributes[GRADIENT]
-        cause = str(error).removeprefix(f"Node {scope.graph._origin}: ").rstrip(".")
+        cause = str(error).removeprefix(f"Node {scope.graph.ir.origin}: ").rstrip(".")
         reason = (
             f"the file gives it the custom gradient '{name}', but {cause[:1].lower()}{cause[1:]}"
         )
@@ -115,10 +115,10 @@ def _captured(scope: Scope, names: Mapping[str, Ref]) -> Tensor:
 
 
 def _called(scope: Scope, name: str, arguments: Sequence[Tensor]) -> Sequence[Tensor]:
-    graph, start = scope.graph, len(scope.graph._nodes)
+    graph, start = scope.graph, len(scope.graph.ir.nodes)
     with graph.scope("gradient"):
         results = replace(scope, in_gradient=True).call(name, arguments).outputs
-    for node in graph._nodes[start:]:
+    for node in graph.ir.nodes[start:]:
         if isinstance(node.op, Opaque):
             raise UnsupportedError(f"it needs the op {node.op.foreign_op}, which cannot be run.")
         if node.has_effect and (

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from headrace.errors import DataError
+from headrace.model import hr_pieces
 from headrace.ops.foreign import NumpyCall
 from headrace.prep.engine.digests import digest
 from headrace.prep.engine.replacing import replacing
@@ -45,7 +46,7 @@ class Cache:
         if self._folder:
             graph = task.evaluation.graph
             calls = [node.op.function for node in graph.nodes if isinstance(node.op, NumpyCall)]
-            self._task = digest([__version__, b"".join(graph._pieces()), calls, task.jobs])
+            self._task = digest([__version__, b"".join(hr_pieces(graph)), calls, task.jobs])
 
     def entry(self, chunks: Sequence[Chunk]) -> Path | None:
         """Where the summary of one file's chunks is kept. Ask before they are read."""

@@ -40,7 +40,7 @@ class Evaluation:
     def of(graph: Graph, fetches: Sequence[Tensor]) -> Evaluation:
         """With a graph of its own, which has only the columns that the fetches need."""
         part = extract(graph, None, {str(place): x for place, x in enumerate(fetches)})
-        part._inputs = None
+        part.ir.inputs = None
         if plain := [name for name, x in part.inputs.items() if type(x.producer.op) is Placeholder]:
             raise GraphError(
                 f"No column feeds {quoted(plain)}. Here the inputs must be those that "
@@ -73,7 +73,7 @@ class Evaluation:
                 if computed:
                     ranks = tuple(x.ndim for x in values)
                     request = Request(tuple(values), ranks, tuple(computed), False)
-                    plan = self.graph._plans.prepared(request, "native")
+                    plan = self.graph.session.plans.prepared(request, "native")
                     results = plan.run_packed(list(values.values()), limits_for(threads, None))
                     values.update(zip(computed, results, strict=True))
                 yield rows, [values[x] for x in outputs]

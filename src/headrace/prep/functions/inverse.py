@@ -34,7 +34,9 @@ def invert(
     if not is_tensor(values):
         private = cast(Graph, copy(graph))
         given = private.constant(np.asarray(values))
-        return private.run(None, invert(private._names.values[result.name], given, default=default))
+        return private.run(
+            None, invert(private.ir.names.values[result.name], given, default=default)
+        )
     steps = list(_mappers(result))
     if not steps:
         raise GraphError(
@@ -49,7 +51,7 @@ def invert(
 def _mappers(x: Tensor) -> Iterator[Mapper[Tensor]]:
     """From the last one back."""
     while True:
-        if mapper := x.graph.metadata.mappers.get(x):
+        if mapper := x.graph.ir.metadata.mappers.get(x):
             yield mapper
             x = mapper.input
         elif type(x.producer.op) is Identity:

@@ -110,7 +110,7 @@ def require_count(count: Any, name: str, least: int = 1) -> int:
 @contextlib.contextmanager
 def scope(x: Feature, stem: str, name: str | None) -> Iterator[Callable[[Tensor], Tensor]]:
     """Names the nodes made inside. Gives the function that puts the scope's name on the result."""
-    names = values_of(x).graph._names
+    names = values_of(x).graph.ir.names
     full = names.generated(stem) if name is None else names.given(name)
 
     def named(result: Tensor) -> Tensor:
@@ -123,5 +123,5 @@ def scope(x: Feature, stem: str, name: str | None) -> Iterator[Callable[[Tensor]
 
 def mapped(x: F, result: Tensor, mapper: Mapper[Tensor]) -> F:
     """x with a mapper's result as its values, which `invert` can then undo."""
-    result.graph.metadata.mappers[result] = mapper
+    result.graph.ir.metadata.mappers[result] = mapper
     return with_values(x, result)

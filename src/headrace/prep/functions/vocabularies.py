@@ -160,17 +160,17 @@ def vocabularies(graph: Builder) -> dict[str, Vocabulary]:
 
 def vocabulary_tensors(graph: Builder) -> dict[str, Tensor]:
     """One of a called graph has the call's scope before its name."""
-    return {name: x for x, name in graph.metadata.vocabularies.items()}
+    return {name: x for x, name in graph.ir.metadata.vocabularies.items()}
 
 
 def register(tokens: Tensor, name: str) -> Tensor:
     """The tokens, under the name by which `vocabularies` finds them."""
     graph = tokens.graph
-    if name in graph.metadata.vocabularies.values():
+    if name in graph.ir.metadata.vocabularies.values():
         raise GraphError(f"There is already a vocabulary named '{name}'. Choose another name.")
-    with graph._names.under("vocabularies/"):
+    with graph.ir.names.under("vocabularies/"):
         registered = identity(tokens, name=name)
-    graph.metadata.vocabularies[registered] = name
+    graph.ir.metadata.vocabularies[registered] = name
     return registered
 
 
@@ -178,7 +178,7 @@ def _free_name(values: Tensor, name: str | None) -> str:
     ops = (node.op for node in reachable([values.producer], dependencies))
     stem = name or next((op.column for op in ops if isinstance(op, Column)), "vocabulary")
     names = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(1)))
-    return next(x for x in names if x not in values.graph.metadata.vocabularies.values())
+    return next(x for x in names if x not in values.graph.ir.metadata.vocabularies.values())
 
 
 def _hashed(x: Tensor, buckets: int, key: Sequence[int] | None, name: str | None) -> Tensor:

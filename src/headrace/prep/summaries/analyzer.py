@@ -58,9 +58,9 @@ class Analyzer(abc.ABC):
             return PerKey(self, declared)(key, *inputs, name=name)
         op = Analysis(self, _declared(self, inputs))
         graph = first_tensor(*inputs).graph
-        alike = (node for node in inputs[0].readers if node.block is graph._block)
+        alike = (node for node in inputs[0].readers if node.block is graph.ir.block)
         twin = next((node for node in alike if node.inputs == inputs and node.op == op), None)
-        results = twin.outputs if twin and name is None else graph._apply(op, inputs, name)
+        results = twin.outputs if twin and name is None else graph.ir.apply(op, inputs, name)
         return results[0] if len(results) == 1 else results
 
     def _size_of(self, summary: Any, /) -> int:

@@ -48,7 +48,7 @@ def follow_missing(graph: Builder) -> None:
         follower = _Follower(graph)
         outputs = {x.producer for x in graph.outputs.values()}
         for node in graph.nodes:
-            with graph._inside(node.block), graph._names.under(f"{node.name}/"):
+            with graph.ir.inside(node.block), graph.ir.names.under(f"{node.name}/"):
                 if node in outputs:
                     follower.end_at(node)
                 else:
@@ -57,7 +57,7 @@ def follow_missing(graph: Builder) -> None:
 
 def stored_and_missing(output: Tensor) -> tuple[Tensor, Tensor] | None:
     """An output's values and mask, for a file that can hold missing cells."""
-    return output.graph.metadata.nulls.get(output)
+    return output.graph.ir.metadata.nulls.get(output)
 
 
 class _Follower:
@@ -68,7 +68,7 @@ class _Follower:
     def visit(self, node: Node) -> None:
         op, inputs = node.op, node.inputs
         for body in node.bodies:
-            with self._graph._inside(body):
+            with self._graph.ir.inside(body):
                 body.results = tuple(map(self._present, body.results))
         if isinstance(op, Column):
             self._start_at(op, node.outputs[0])
@@ -99,7 +99,7 @@ class _Follower:
     def end_at(self, output: Node) -> None:
         if gaps := self._gaps.get(output.inputs[0]):
             stored, mask = identity(gaps.stored, name="stored"), identity(gaps.mask, name="missing")
-            self._graph.metadata.nulls[output.outputs[0]] = NullMask(stored, mask)
+            self._graph.ir.metadata.nulls[output.outputs[0]] = NullMask(stored, mask)
             if stored.dtype == STRING:
                 output.connect((maths.where(mask, b"", stored),))
             else:
@@ -204,7 +204,7 @@ class _Follower:
             "is needed. Fill it with hr.prep.fill_missing, cast it to a float to get NaN, or "
             "fetch only results that do not need it."
         )
-        check = self._graph._add(Assert(message), [~gaps.mask])
+        check = self._graph.ir.add(Assert(message), [~gaps.mask])
         with self._graph.control_dependencies([check]):
             return identity(gaps.stored)
 

@@ -55,27 +55,27 @@ def hoisted(graph: Graph) -> Graph:
                 reader.connect(
                     tuple(loop.inputs[index] if x is state else x for x in reader.inputs)
                 )
-    inner = [node for node in _analyses(graph) if node.block is not graph._root]
+    inner = [node for node in _analyses(graph) if node.block is not graph.ir.root]
     for node in inner:
-        if node.block is not graph._root:  # unless it has moved with an earlier one
+        if node.block is not graph.ir.root:  # unless it has moved with an earlier one
             _hoist(graph, node)
     return copy(graph) if inner else graph  # a copy works out the blocks' depths anew
 
 
 def _hoist(graph: Graph, analysis: Node) -> None:
-    around = set(analysis.block.outward()) - {graph._root}
+    around = set(analysis.block.outward()) - {graph.ir.root}
 
     def inner(node: Node) -> Iterator[Node]:
-        return (other for other in dependencies(node) if other.block is not graph._root)
+        return (other for other in dependencies(node) if other.block is not graph.ir.root)
 
     moving = [node for node in reachable([analysis], inner) if node.block in around]
     if any(isinstance(node.op, Parameter) for node in moving):
         raise _varies_with_loop(analysis, set(moving))
     for node in moving:
         node.block.effects = tuple(effect for effect in node.block.effects if effect is not node)
-        node.block = graph._root
+        node.block = graph.ir.root
         for body in node.bodies:
-            body.parent = graph._root
+            body.parent = graph.ir.root
 
 
 def _varies_with_loop(analysis: Node, moving: set[Node]) -> GraphError:
@@ -156,10 +156,10 @@ def resolve(
         for name, arrays in results.items():
             remove(graph, node := graph.node(name))
             for x, array in zip(node.outputs, arrays, strict=True):
-                constants[x] = graph._source(Constant(frozen(array)), x.name)
-        graph._nodes[:] = [node for node in graph._nodes if not node.removed]
-        redirect(graph._nodes, constants)
-        for node in graph._nodes:
+                constants[x] = graph.ir.source(Constant(frozen(array)), x.name)
+        graph.ir.nodes[:] = [node for node in graph.ir.nodes if not node.removed]
+        redirect(graph.ir.nodes, constants)
+        for node in graph.ir.nodes:
             node.control_inputs = tuple(x for x in node.control_inputs if not x.removed)
 
 

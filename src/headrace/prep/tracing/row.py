@@ -13,7 +13,7 @@ from headrace.graph.dtypes import INT64, DType, kind_of
 from headrace.graph.types import TensorType
 from headrace.model import Graph
 from headrace.ops import maths
-from headrace.ops.builder import ShapeLike
+from headrace.ops.builder import ShapeLike, dims_of
 from headrace.ops.columns import Column, Part, cell_dtype, fed_dtype
 from headrace.ops.operands import is_tensor
 from headrace.ops.tensor import Tensor
@@ -71,40 +71,40 @@ class Row(Mapping[str, Feature]):
 
     def _part(self, column: str, part: Part, kind: Kind, dtype: DType, shape: ShapeLike) -> Tensor:
         graph, name = self._graph, column if part == "cells" else f"{column}/{part}"
-        known = graph._names.values.get(name)
+        known = graph.ir.names.values.get(name)
         if known is not None and isinstance(known.producer.op, Column):
             return known
-        with graph._names.under(""):
+        with graph.ir.names.under(""):
             op = Column(
-                TensorType(dtype, graph._dims(shape)),
+                TensorType(dtype, dims_of(graph, shape)),
                 column,
                 part,
                 kind.layout,
                 kind.cell,
                 kind.gaps,
             )
-            return graph._source(op, name)
+            return graph.ir.source(op, name)
 
 
 def traced(function: Function, rows: Rows) -> Graph:
     """The function's graph, with its analyzers still in it."""
     graph = Graph(seed=0)  # a fixed seed makes random features, and so cache keys, repeatable
-    graph.metadata.header = frozenset(rows.header)
-    graph._names.reserved.update(rows.header)
+    graph.ir.metadata.header = frozenset(rows.header)
+    graph.ir.names.reserved.update(rows.header)
     features = function(Row(graph, rows))
     if not isinstance(features, Mapping) or not features:
         raise GraphError(
             "The function must return a dict of tensors, such as {'age': ...}, "
             f"not {type(features).__name__ if features != {} else 'an empty one'}."
         )
-    with graph._names.under("outputs/"):
+    with graph.ir.names.under("outputs/"):
         graph.outputs = {
             key: identity(x, name=key)
             for name, feature in features.items()
             for key, x in _tensors(graph, name, feature).items()
         }
     prune(graph, keep=vocabulary_tensors(graph).values())
-    require_own_rows(graph, graph._named_sizes.get("rows", sizes.unknown("rows")))
+    require_own_rows(graph, graph.ir.named_sizes.get("rows", sizes.unknown("rows")))
     follow_missing(graph)
     return graph
 

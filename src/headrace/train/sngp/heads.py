@@ -63,7 +63,7 @@ def head(
             raise GraphError(f"{option} must be an integer from {least}, not {count!r}.")
     if length_scale is not None and not 0 < length_scale < math.inf:
         raise GraphError(f"length_scale must be a positive number, not {length_scale!r}.")
-    with graph._all_or_nothing(), graph._names.under(f"{graph._names.given(name)}/"):
+    with graph.ir.all_or_nothing(), graph.ir.names.under(f"{graph.ir.names.given(name)}/"):
         x = identity(features.astype(FLOAT32), name="features")
         basis, scale = _fourier_basis(graph, x, shape[1], random_features, length_scale)
         kernel = graph.variable("kernel", shape=[random_features, classes], init=init.zeros())
@@ -71,7 +71,7 @@ def head(
         # The weights' covariance is root @ root.T, so a variance is a sum of squares.
         root = graph.variable("root", np.eye(random_features, dtype=FLOAT32), trainable=False)
         cell_of(root).settings = {"role": _ROLE}
-        graph.metadata.heads[root] = SngpHead(x, basis, scale, kernel, root)
+        graph.ir.metadata.heads[root] = SngpHead(x, basis, scale, kernel, root)
         variance = identity(reductions.sum(maths.square(basis @ root), -1), name="variance")
         damped = logits * maths.rsqrt(1 + _MEAN_FIELD * variance)[:, None]
         return Head(logits, variance, identity(nn.softmax(damped), name="probabilities"))
@@ -101,12 +101,12 @@ def heads_in(graph: Graph, losses: Iterable[Tensor] | None = None) -> list[Parts
     heads = []
     for name, root in graph.variables.items():
         if cell_of(root).settings.get("role") == _ROLE:
-            if root not in graph.metadata.heads:
+            if root not in graph.ir.metadata.heads:
                 raise GraphError(
                     f"An edit removed a part of the SNGP head of '{name}', so it cannot be "
                     "trained. Train the whole graph, or freeze the head with hr.edit.freeze."
                 )
-            heads.append(graph.metadata.heads[root])
+            heads.append(graph.ir.metadata.heads[root])
     if not heads or losses is None:
         return heads
     behind = set(reachable([loss.producer for loss in losses], dependencies))

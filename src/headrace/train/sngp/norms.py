@@ -40,7 +40,7 @@ def bound_norms(graph: Graph, variables: Selection = None, *, bound: float | Non
     for kernel in kernels:
         if not _is_kernel(kernel):
             raise GraphError(f"'{kernel.name}' is no variable of floats with two or more axes.")
-        if kernel in graph.metadata.power_vectors:
+        if kernel in graph.ir.metadata.power_vectors:
             raise GraphError(f"The norm of '{kernel.name}' is bounded already.")
     with editing(graph, keeps_types=True):
         for kernel in kernels:
@@ -66,7 +66,7 @@ def _bounded(graph: Graph, kernel: Tensor, bound: float | None) -> Tensor:
     limit = bound or float(np.linalg.norm(now @ start)) or 1.0
 
     vector = graph.variable("vector", start[None], trainable=False)
-    graph.metadata.power_vectors[kernel] = vector
+    graph.ir.metadata.power_vectors[kernel] = vector
     matrix = reshape(kernel.astype(FLOAT32), now.shape)
     image = vector @ matrix.T
     back = image / maths.maximum(_length(image), 1e-30) @ matrix

@@ -144,7 +144,7 @@ class Classifier:
         options |= {"batch_size": self._batch_size, "seed": self._seed, **self._running}
         fit(self.graph, _with_places(data), optimizer=optimizer, epochs=epochs, **options)
         # A spent schedule is no default for the user's next fit.
-        self.graph.metadata.setup = TrainingSetup()
+        self.graph.ir.metadata.setup = TrainingSetup()
 
     def report(self, known: Mapping[Any, Array]) -> Evaluation:
         measures: dict[str, Any] = {

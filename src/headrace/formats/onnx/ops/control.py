@@ -94,11 +94,11 @@ def unknown_like(x: Tensor) -> Tensor:
 
 def dtypes_of(graph: Builder, build: Callable[[], Sequence[Value]]) -> list[DType]:
     """Files need not declare what a body gives, so it is built once and taken back."""
-    start = len(graph._nodes)
+    start = len(graph.ir.nodes)
     try:
         return [tensor_of(x).dtype for x in build()]
     finally:
-        graph._truncate(start)
+        graph.ir.truncate(start)
 
 
 @converts("Scan", since=9)

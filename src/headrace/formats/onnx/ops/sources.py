@@ -43,7 +43,7 @@ def constant(
     array = value if value is not None else sparse_value
     if array is not None:
         header = attribute.t if value is not None else attribute.sparse_tensor.values
-        return typed(site.graph._source(Constant(frozen(array)), None), header.data_type)
+        return typed(site.graph.ir.source(Constant(frozen(array)), None), header.data_type)
     if value_string is not None or value_strings is not None:
         texts = attribute.s if value_strings is None else list(attribute.strings)
         return site.graph.constant(np.array(texts, STRING))

@@ -25,7 +25,7 @@ def placeholder(*, site: Site, Tout: tuple[DType], shape: Shape) -> Tensor:
 @converts(SOURCES[Role.VARIABLE])
 def variable(*, site: Site, value: Array) -> Tensor:
     cell = Cell(frozen(value), trainable=kind_of(value.dtype) == "f")
-    return site.graph._source(Variable(cell), None)
+    return site.graph.ir.source(Variable(cell), None)
 
 
 converts(SOURCES[Role.CONSTANT])(sources.const)

@@ -119,7 +119,7 @@ def _feature_lists(records: Tensor, wanted: _Wanted, optional: Tensor) -> list[T
     single, graph = records.ndim == 0, records.graph
     flags = concat([[True] * len(wanted.sparse), optional, [True] * len(wanted.ragged)])
     inputs = reshape(records, [-1]), wanted.keys, flags
-    results = iter(graph._apply(ParseSequences(wanted.dtypes), inputs))
+    results = iter(graph.ir.apply(ParseSequences(wanted.dtypes), inputs))
     features: Iterator[tuple[Tensor, ...]] = zip(results, results, results, strict=True)
 
     def sparse() -> Sparse:

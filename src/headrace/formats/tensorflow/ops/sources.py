@@ -23,7 +23,7 @@ from headrace.ops.tensor import Node, Tensor
 
 @converts("Placeholder", "PlaceholderV2")
 def placeholder(*, site: Site, dtype: DType, shape: Shape = None) -> Tensor:
-    return site.graph._source(Placeholder(declared_type(dtype, shape)), None)
+    return site.graph.ir.source(Placeholder(declared_type(dtype, shape)), None)
 
 
 @converts("PlaceholderWithDefault")
@@ -34,7 +34,7 @@ def placeholder_with_default(x: Tensor, *, shape: Shape = None) -> Tensor:
 @converts("Const", "HostConst", ignoring=["value"])
 def const(*, site: Site) -> Tensor:
     def constant(array: Array) -> Tensor:
-        return site.graph._apply(Constant(frozen(array)))[0]
+        return site.graph.ir.apply(Constant(frozen(array)))[0]
 
     value = site.node.attributes["value"]
     if isinstance(value, Padded):

@@ -41,15 +41,15 @@ def variable(
 ) -> Tensor:
     """A resource's handle is the variable itself, as an old variable's reference is."""
     if stored := stored_in(site.node):
-        return site.graph._source(Variable(Cell(frozen(stored.value), stored.trainable)), None)
+        return site.graph.ir.source(Variable(Cell(frozen(stored.value), stored.trainable)), None)
     value = None if initial is None else constant_value(initial)
     if value is not None:
-        return site.graph._source(Variable(Cell(frozen(value), trainable=True)), None)
+        return site.graph.ir.source(Variable(Cell(frozen(value), trainable=True)), None)
     require(shape is not None and None not in shape, "a variable of unknown shape")
     sizes = [size or 0 for size in shape or ()]
     checked_count(sizes, dtype)
     blank = np.broadcast_to(np.array(b"" if dtype == STRING else 0, dtype), sizes)
-    return site.graph._source(Variable(Cell(blank, trainable=True, unset=site.node.name)), None)
+    return site.graph.ir.source(Variable(Cell(blank, trainable=True, unset=site.node.name)), None)
 
 
 def source_of(handle: Tensor) -> Tensor:

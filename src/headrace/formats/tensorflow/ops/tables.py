@@ -54,7 +54,7 @@ def table(
         keys = Cell(np.empty(0, key_dtype), trainable=False, unset=unset)
         known[key] = Handle(keys, Cell(rows, trainable=False))
         site.scope.library.reserved_keys[known[key]] = list(map(constant_value, reserved_keys))
-    return site.graph._source(known[key], None)
+    return site.graph.ir.source(known[key], None)
 
 
 def _cells(handle: Tensor) -> Handle:
@@ -67,14 +67,14 @@ def _cells(handle: Tensor) -> Handle:
 def _contents(handle: Tensor) -> Table:
     cells = _cells(handle)
     with handle.graph.control_dependencies([handle]):
-        return Table(*handle.graph._apply(ReadTable(cells.keys, cells.values)))
+        return Table(*handle.graph.ir.apply(ReadTable(cells.keys, cells.values)))
 
 
 def _write(handle: Tensor, change: Change, keys: Tensor, *values: Tensor) -> Node:
     cells, graph = _cells(handle), handle.graph
     rows = [reshape(x, [-1, *cells.values.latest.shape[1:]]) for x in values]
     with graph.control_dependencies([handle]):
-        return graph._add(
+        return graph.ir.add(
             WriteTable(cells.keys, cells.values, change), [reshape(keys, [-1]), *rows]
         )
 
@@ -137,7 +137,7 @@ def fill_from_file(
             array = _column(lines, index, raw_bytes(delimiter), offset, cell.latest.dtype)
         except RunError as error:
             raise FormatError(f"in the asset '{name}', {error}") from None
-        return site.graph._source(Constant(frozen(array)), None)
+        return site.graph.ir.source(Constant(frozen(array)), None)
 
     return fill(handle, column(key_index, cells.keys), column(value_index, cells.values), site=site)
 

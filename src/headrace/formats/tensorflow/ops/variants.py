@@ -45,7 +45,9 @@ def held(x: Tensor, site: Site) -> Tensor:
     if not x.type.items:
         return x
     reason = "a list inside a list or an optional is not supported."
-    return site.graph._add(Opaque(site.node.op, reason, (TensorType(STRING, ()),)), [x]).outputs[0]
+    return site.graph.ir.add(Opaque(site.node.op, reason, (TensorType(STRING, ()),)), [x]).outputs[
+        0
+    ]
 
 
 @converts("OptionalNone")

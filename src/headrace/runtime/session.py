@@ -1,0 +1,195 @@
+"""The runnable side of a graph: its caches, and the way from feeds and fetches to a run."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+from headrace.autodiff.gradients import GradientCache
+from headrace.errors import FeedError, GraphError
+from headrace.graph import nodes
+from headrace.graph.dataflow import Dataflow
+from headrace.graph.dtypes import STRING
+from headrace.graph.names import quoted
+from headrace.graph.packed import Packed
+from headrace.ops.builder import Builder, Key, is_single, listed
+from headrace.ops.sources import Constant, Variable
+from headrace.ops.tensor import Node, Tensor
+from headrace.ops.training_setup import FitState
+from headrace.ops.views import Default
+from headrace.planning.backend import Limits
+from headrace.planning.cut import live_part
+from headrace.planning.plan import Plan
+from headrace.planning.planner import make_plan
+from headrace.planning.request import Request
+from headrace.runtime import calls, records
+from headrace.runtime.feeds import require_exact
+from headrace.runtime.listeners import Listener
+from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
+
+
+class _All(enum.Enum):
+    ALL = "all"
+
+
+ALL = _All.ALL
+"""As `fetches`: every tensor on the way to the outputs, outside loops and branches not taken."""
+
+Feeds: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[str, Any]] | None
+Fetch: TypeAlias = Key | Node
+Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
+
+
+class Session:
+    """What a graph keeps for its runs. A user's `Graph` has it as `session`."""
+
+    def __init__(self, ir: Dataflow[Tensor]) -> None:
+        self._ir = ir
+        self.listeners: list[Listener] = []
+        self.plans = PlanCache()
+        self.gradients = GradientCache()
+        # Of `hr.fit`: each optimiser's state and its steps, which last as long as the optimiser.
+        self.fit_states: WeakKeyDictionary[object, FitState] = WeakKeyDictionary()
+        self.steps: WeakKeyDictionary[FitState, dict[Hashable, Any]] = WeakKeyDictionary()
+        self._columns: tuple[object, dict[str, records.Parts]] | None = None
+        ir.on_edit += [self.plans.forget, self.gradients.clear, self.steps.clear]
+
+    @property
+    def _graph(self) -> Builder:
+        graph: Builder = self._ir.face()
+        return graph
+
+    def release(self) -> int:
+        """Drops the plans, which can be made again. Gives the bytes of the graph's weights."""
+        self.plans.forget()
+        self.steps.clear()
+        ops = [node.op for node in self._ir.nodes]
+        arrays = [op.value for op in ops if isinstance(op, Constant)]
+        arrays += [op.cell.latest for op in ops if isinstance(op, Variable)]
+        return sum(array.nbytes for array in arrays)
+
+    def close(self) -> None:
+        self.plans.close()
+        self.fit_states.clear()
+        self.steps.clear()
+
+    def run(
+        self,
+        feeds: Feeds,
+        fetches: Fetches,
+        limits: Limits,
+        training: bool,
+        backend: str,
+        listeners: Iterable[Listener],
+        strict: bool,
+    ) -> Any:
+        fed = self.fed(feeds if strict else self.as_feeds(feeds))
+        if strict:
+            require_exact(self._graph.inputs.values(), fed)
+        names, wanted = self.wanted(fetches, fed, training)
+        request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
+        watching = [*self.listeners, *listeners]
+        values = calls.execute(self.plans, request, arrays, backend, limits, watching)
+        if fetches is not ALL:
+            calls.require_present(wanted, values)
+        if names is not None:
+            return {name: x for name, x in zip(names, values, strict=True) if x is not ABSENT}
+        return values[0] if is_single(fetches) else values
+
+    def run_packed(
+        self,
+        feeds: Mapping[Tensor, Any],
+        fetches: Sequence[Tensor],
+        *,
+        backend: str = "native",
+        threads: int | None = None,
+    ) -> list[Any]:
+        """`run` for whole columns: strings may go in as `Packed`, and always come out so."""
+        request, arrays = calls.request_for(list(feeds), list(feeds.values()), fetches, False)
+        values = self.plans.prepared(request, backend).run_packed(arrays, limits_for(threads, None))
+        calls.require_present(fetches, values)
+        return [Packed.of(x) if getattr(x, "dtype", None) == STRING else x for x in values]
+
+    def plan_for(
+        self, feeds: Feeds, fetches: Fetches, training: bool, backend: str
+    ) -> tuple[Plan, dict[Tensor, Any]]:
+        """A plan and its feeds' shapes. Without feeds, it is for the inputs as declared."""
+        fed = (
+            dict.fromkeys(self._graph.inputs.values())
+            if feeds is None
+            else self.fed(self.as_feeds(feeds))
+        )
+        _, wanted = self.wanted(fetches, fed, training)
+        if feeds is None:
+            request = Request(tuple(fed), tuple(x.ndim for x in fed), wanted, training)
+            shapes = {}
+        else:
+            request, arrays = calls.request_for(list(fed), list(fed.values()), wanted, training)
+            shapes = {x: getattr(array, "shape", ()) for x, array in zip(fed, arrays, strict=True)}
+        plan = make_plan(
+            request, backend_named(backend), self.plans.weights, tuple(shapes.values())
+        )
+        return plan, shapes
+
+    def as_feeds(self, given: Feeds) -> Feeds:
+        """A graph whose inputs are a table's columns takes raw records."""
+        if not self._ir.metadata.header or given is None:
+            return given
+        version = self.plans.generation, len(self._ir.nodes)
+        if self._columns is None or self._columns[0] != version:
+            self._columns = version, records.columns_of(self._graph)
+        return records.record_feeds(self._graph, self._columns[1], given)
+
+    def fed(self, feeds: Feeds) -> dict[Tensor, Any]:
+        if feeds is not None and not isinstance(feeds, Mapping):
+            example = ", ".join(f"'{name}': ..." for name in self._graph.inputs)
+            raise FeedError(f"Feeds are a dict, such as {{{example}}}, not {type(feeds).__name__}.")
+        fed = self.fed_pairs((feeds or {}).items())
+        # None leaves an input to its default, and so an optional one empty.
+        return {x: v for x, v in fed.items() if v is not None or type(x.producer.op) is not Default}
+
+    def fed_pairs(self, pairs: Iterable[tuple[Key, Any]]) -> dict[Tensor, Any]:
+        fed: dict[Tensor, Any] = {}
+        for key, value in pairs:
+            tensor = self._ir.find(key, self._ir.inputs)
+            if tensor in fed:
+                raise FeedError(f"'{tensor.name}' is fed twice.")
+            fed[tensor] = value
+        return fed
+
+    def wanted(
+        self, fetches: Fetches, fed: Iterable[Tensor], training: bool
+    ) -> tuple[list[str] | None, tuple[Tensor | Node, ...]]:
+        """The fetches, and their keys if the result is a dict."""
+        self.plans.require_open()
+        if isinstance(fetches, Mapping):
+            raise GraphError("Fetches are one tensor or name, or a list of them, not a dict.")
+        if fetches is not None and fetches is not ALL:
+            return None, tuple(map(self._fetch, listed(fetches)))
+        outputs = self._graph.outputs
+        if fetches is None:
+            return list(outputs), tuple(outputs.values())
+        live = live_part(Request(tuple(fed), (), tuple(outputs.values()), training))
+        ran = set(live.nodes)
+        tensors = [
+            x
+            for x in self._graph.tensors
+            if x in live or (x.producer in ran and not x.producer.bodies)
+            if not x.producer.block.loop
+        ]
+        return [x.name for x in tensors], tuple(tensors)
+
+    def _fetch(self, key: Fetch) -> Tensor | Node:
+        if isinstance(key, nodes.Node):
+            if key.block.graph is not self._ir:
+                raise GraphError(f"'{key.name}' belongs to another graph.")
+            return key
+        if isinstance(key, str) and self._ir.lookup(key) is None and key in self._ir.names.nodes:
+            node = self._graph.node(key)
+            if node.outputs:
+                choices = quoted(x.name for x in node.outputs)
+                raise GraphError(f"The node '{key}' has several outputs. Fetch one of {choices}.")
+            return node
+        return self._ir.find(key, self._ir.outputs)
