@@ -1,7 +1,7 @@
 """`hr.listeners`: objects that watch a run or a fit, given to one call or kept in `g.listeners`."""
 
 from headrace.runtime.listeners import Event, Listener, MemoryProbe, NodeEvent, Recorder, Tracer
-from headrace.train.listeners import Checkpoint, CsvLog, EarlyStopping
+from headrace.train.loop.listeners import Checkpoint, CsvLog, EarlyStopping
 
 __all__ = [
     "Checkpoint",

@@ -10,10 +10,10 @@ from typing import IO, Any
 
 from headrace._garbage import uncollected
 from headrace.errors import FormatError, GraphError, printable
-from headrace.formats.choice import Choice
-from headrace.formats.files import OpenFile, read_file
-from headrace.formats.limits import TOO_DEEP, require_shallow
-from headrace.graph.names import quoted
+from headrace.formats.common.choice import Choice
+from headrace.formats.common.files import OpenFile, read_file
+from headrace.formats.common.limits import TOO_DEEP, require_shallow
+from headrace.ir.names import quoted
 from headrace.model import Graph, read_hr
 
 

@@ -9,20 +9,20 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 from headrace._garbage import uncollected
 from headrace.autodiff.gradients import has_gradient
+from headrace.compiler.backend import Limits
+from headrace.compiler.planner import infer_types
+from headrace.compiler.request import Request
 from headrace.errors import FeedError, FormatError, GraphError, extra
-from headrace.graph.dtypes import Array
-from headrace.graph.lifetime import Reclaimer
-from headrace.graph.types import Shape
-from headrace.ops.builder import Builder, Key, is_single, is_size, listed
-from headrace.ops.deadlines import Deadline
+from headrace.functional.builder import Builder, Key, is_single, is_size, listed
+from headrace.functional.tensor import Tensor
+from headrace.functional.training_setup import FitState
+from headrace.ir.dtypes import Array
+from headrace.ir.lifetime import Reclaimer
+from headrace.ir.types import Shape
 from headrace.ops.foreign import declared_type
-from headrace.ops.moments import at_one_moment, between_steps
 from headrace.ops.sources import Constant
-from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import FitState
-from headrace.planning.backend import Limits
-from headrace.planning.planner import infer_types
-from headrace.planning.request import Request
+from headrace.ops.state.deadlines import Deadline
+from headrace.ops.state.snapshots import at_one_moment, between_steps
 from headrace.runtime import calls
 from headrace.runtime.explain import Explanation, explain
 from headrace.runtime.feeds import require_shape
@@ -200,7 +200,7 @@ class Graph(Builder):
         By default, the inputs as declared are fed. With a `cpu` such as "x86-64-v3", any CPU that
         has those features will use the code.
         """
-        from headrace.backends.native.warming import warm
+        from headrace.backends.cpu.warming import warm
 
         for name, x in self.inputs.items() if feeds is None else ():
             if x.ndim is None and not x.type.items:
@@ -269,7 +269,7 @@ class Graph(Builder):
         self.ir.require_open()
         if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".onnx":
             with extra("onnx", "Saving as ONNX"):
-                from headrace.formats.onnx_export.model import export
+                from headrace.formats.onnx.write.model import export
             from headrace.edit.copying import copy
 
             with uncollected(), copy(self) as snapshot:  # of one moment, even during a fit

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import FeedError, UnsupportedError, extra
-from headrace.graph.dtypes import STRING
-from headrace.graph.names import quoted
+from headrace.ir.dtypes import STRING
+from headrace.ir.names import quoted
 from headrace.model import Graph
 
 with extra("onnx", "headrace.onnx_backend"):
     from onnx import ModelProto, NodeProto, TypeProto, defs, helper
     from onnx.backend import base
 
-    from headrace.formats.onnx.model import import_model
-    from headrace.formats.onnx.standard import NEWEST, domain_of
+    from headrace.formats.onnx.read.model import import_model
+    from headrace.formats.onnx.read.standard import NEWEST, domain_of
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -8,15 +8,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from headrace.errors import printable_lines
-from headrace.graph import sizes
-from headrace.graph.dtypes import kind_of, name_of
-from headrace.graph.provenance import LayerRow, Provenance
-from headrace.graph.types import format_dims
-from headrace.ops.builder import Builder
-from headrace.ops.creation import ShapeOf
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import sizes
+from headrace.ir.dtypes import kind_of, name_of
+from headrace.ir.provenance import LayerRow, Provenance
+from headrace.ir.types import format_dims
 from headrace.ops.foreign import Opaque
+from headrace.ops.shape.sizes import ShapeOf
 from headrace.ops.sources import Constant, Training, Variable
-from headrace.ops.tensor import Node, Tensor
 from headrace.runtime.explain import format_bytes
 
 

@@ -9,13 +9,13 @@ import pytest
 import headrace as hr
 import headrace.ops
 from differences import assert_gradients, doubles, weighted_sum
-from headrace.graph.op import Op
-from headrace.ops import functions
-from headrace.ops.elementwise import Carry, Function
-from headrace.ops.fit_marks import renewing
-from headrace.ops.gathering import Gather
+from headrace.functional.fit_marks import renewing
+from headrace.ir.op import Op
+from headrace.ops.elementwise import functions
+from headrace.ops.elementwise.family import Carry, Function
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
-from headrace.ops.views import IfFed
+from headrace.ops.shape.views import IfFed
 
 X, ROW, IMAGE = doubles(3, 4), doubles(4), doubles(2, 5, 6, 4)
 UNIT, POSITIVE = np.tanh(X) * 0.9, abs(X) + 1.2
@@ -142,7 +142,7 @@ def test_gradients_where_sizes_are_unknown(backend, name):
 
 
 def all_ops():
-    for module in pkgutil.iter_modules(headrace.ops.__path__, "headrace.ops."):
+    for module in pkgutil.walk_packages(headrace.ops.__path__, "headrace.ops."):
         for item in vars(importlib.import_module(module.name)).values():
             if isinstance(item, type) and issubclass(item, Op) and "name" in vars(item):
                 yield item
@@ -160,7 +160,7 @@ NOT_FLOAT_TO_FLOAT |= {"decode_base64", "encode_base64"}
 def test_each_float_op_has_a_gradient_or_says_why_not():
     for op in set(all_ops()):
         if op.name not in NOT_FLOAT_TO_FLOAT:
-            assert (op.gradient is Op.gradient) == bool(op.no_gradient), op.name
+            assert (op.vjp is Op.vjp) == bool(op.no_vjp), op.name
 
 
 def test_the_cases_cover_every_gradient():
@@ -174,7 +174,7 @@ def test_the_cases_cover_every_gradient():
             unconnected="zeros",
         )
         covered.update(node.kind for node in g.nodes)
-    ops = {op.name for op in all_ops() if op.gradient is not Op.gradient}
+    ops = {op.name for op in all_ops() if op.vjp is not Op.vjp}
     on_floats = [
         f for f in vars(functions).values() if isinstance(f, Function) and "f" in f.accepts
     ]

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 import headrace as hr
-from formats.saved.models import MODELS, X, assert_answer
+from formats.tensorflow.saved.models import MODELS, X, assert_answer
 
 OLD = MODELS / "old"
 

@@ -20,8 +20,8 @@ from google.protobuf import json_format, text_format
 import headrace as hr
 from data.test_text_files import SAVED
 from formats.hr.saved import as_bytes, load_bytes
-from formats.onnx.fixtures.nodes import cases
-from formats.onnx.texts import parsed
+from formats.onnx.read.fixtures.nodes import cases
+from formats.onnx.read.texts import parsed
 from formats.samediff.test_control_flow import counting
 from formats.samediff.test_training import ADAM, bowl, of
 from formats.samediff.writing import File

@@ -6,8 +6,8 @@ import pytest
 import headrace as hr
 from comparing import assert_builds, assert_same, computed, floats, integers
 from differences import assert_gradients, doubles
-from headrace.ops.cumulative import Cumulative
 from headrace.ops.operands import apply
+from headrace.ops.reduce.cumulative import Cumulative
 
 X, CUBE, N = floats(3, 4), floats(2, 3, 4), integers(3, 5)
 IDS = np.array([2, 0, 2])

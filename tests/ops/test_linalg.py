@@ -7,7 +7,7 @@ import scipy.linalg
 import headrace as hr
 from comparing import assert_builds, assert_same, computed
 from differences import assert_gradients, doubles
-from headrace.ops.linalg_ops import Lu
+from headrace.ops.linalg.lapack import Lu
 from headrace.ops.operands import apply_many
 
 SQUARES, TALL, WIDE = doubles(2, 3, 3), doubles(2, 4, 3), doubles(3, 5)

@@ -8,7 +8,7 @@ import scipy.stats
 import headrace as hr
 from comparing import assert_builds, assert_same, computed, floats
 from differences import assert_gradients, doubles
-from headrace.ops.special_ops import SPECIAL, special
+from headrace.ops.elementwise.special import SPECIAL, special
 
 UNIT = np.array([0.1, 0.35, 0.8])
 PARAMETERS = {"polygamma": [2], "zeta": [2.5], "betainc": [2, 0.7]}

@@ -10,8 +10,8 @@ import pytest
 
 import headrace as hr
 from comparing import assert_same, floats
-from headrace.backends.native.machine import memory
-from headrace.planning.weights import Weight
+from headrace.backends.cpu.vm import memory
+from headrace.compiler.weights import Weight
 
 # Two such weights are more than the 1 MiB that is left to the collector's own pace.
 X, W = floats(2, 400), floats(400, 400) / 20

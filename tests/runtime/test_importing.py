@@ -11,7 +11,7 @@ from types import ModuleType
 import pytest
 
 import headrace as hr
-from formats.onnx.texts import parsed
+from formats.onnx.read.texts import parsed
 
 
 def modules_after(script):
@@ -35,8 +35,8 @@ def test_each_public_name_is_listed_and_found():
     names = {}
     exec("from headrace import *", names)
     assert names.keys() - {"__builtins__"} == set(hr.__all__)
-    assert hr.nn is importlib.import_module("headrace.ops.nn")
-    with pytest.raises(AttributeError, match="no attribute 'missing'"):
+    assert hr.nn is importlib.import_module("headrace.functional.nn")
+    with pytest.raises(AttributeError, match="attribute missing"):
         _ = hr.missing
 
 
@@ -58,7 +58,15 @@ def test_running_a_network_imports_only_its_reader_and_the_common_ops():
     loaded = own_modules_after(script)
     readers = {"formats.keras", "formats.onnx", "formats.samediff", "formats.tfjs"}
     assert "formats.tensorflow.importer" in loaded
-    assert not loaded & {*readers, "ops.text", "ops.image", "ops.linalg", "edit", "train", "data"}
+    assert not loaded & {
+        *readers,
+        "ops.text",
+        "functional.image",
+        "functional.linalg",
+        "edit",
+        "train",
+        "data",
+    }
 
 
 def test_an_onnx_model_imports_no_other_reader(tmp_path):

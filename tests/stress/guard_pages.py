@@ -11,9 +11,12 @@ import sys
 import numpy as np
 
 import headrace as hr
-from headrace.backends.native import backend, executable  # noqa: F401 (all that allocates)
-from headrace.backends.native.machine import memory
-from headrace.planning.weights import Weight
+from headrace.backends.cpu import (
+    backend,  # noqa: F401
+    executable,
+)
+from headrace.backends.cpu.vm import memory
+from headrace.compiler.weights import Weight
 
 _protect = ctypes.CDLL(None, use_errno=True).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int

@@ -4,7 +4,7 @@ import numpy as np
 
 import headrace as hr
 from formats.hr.saved import load_bytes, resaved
-from formats.onnx.texts import loaded
+from formats.onnx.read.texts import loaded
 from formats.recorded import const, dims, function, library, node, placeholder
 from stress import guard_pages
 

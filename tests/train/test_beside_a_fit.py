@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.ops.claims import Claim
 from headrace.ops.sources import Cell
-from headrace.train.step import Step
+from headrace.ops.state.locks import Claim
+from headrace.train.step.build import TrainStep
 
 ROWS = {"x": np.ones((3, 4), "float32")}
 
@@ -82,7 +82,7 @@ def test_a_duplicate_has_the_weights_and_progress_of_one_step(backend, kind, mon
     g = twins()
     seen = during(
         monkeypatch,
-        *((Cell, "replace") if backend == "numpy" else (Step, "run")),
+        *((Cell, "replace") if backend == "numpy" else (TrainStep, "run")),
         lambda: fit(g, backend, optimizer=hr.optim.SGD(1.0)),
         lambda: DUPLICATES[kind](g, tmp_path),
     )

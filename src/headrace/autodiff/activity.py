@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 
 from headrace.errors import UnsupportedError
-from headrace.graph.dtypes import INEXACT, kind_of
-from headrace.ops.control_ops import Loop, Parameter
-from headrace.ops.tensor import Block, Node, Tensor
-from headrace.ops.views import Identity
+from headrace.functional.tensor import Block, Node, Tensor
+from headrace.ir.dtypes import INEXACT, kind_of
+from headrace.ops.control.flow import Loop, Parameter
+from headrace.ops.shape.views import Identity
 
 
 class Activity:
@@ -74,8 +74,8 @@ class Activity:
         """The nodes on the way that have no gradient, each with the reason."""
         found = []
         for node in self.nodes:
-            if node.op.no_gradient:
-                found.append(f"{node.label}, as {node.op.no_gradient}")
+            if node.op.no_vjp:
+                found.append(f"{node.label}, as {node.op.no_vjp}")
             elif any(x.dtype.kind == "c" and x in self for x in (*node.inputs, *node.outputs)):
                 found.append(f"{node.label}, as complex numbers have none")
         return found

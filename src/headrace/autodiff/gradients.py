@@ -11,14 +11,14 @@ from headrace.autodiff.activity import Activity
 from headrace.autodiff.sweep import Sweep, Totals
 from headrace.autodiff.tape import Tape
 from headrace.errors import GraphError, ShapeError
-from headrace.graph.dtypes import kind_of
-from headrace.graph.names import quoted
-from headrace.ops.builder import Builder
-from headrace.ops.creation import ones_like, shape
-from headrace.ops.effects import cell_of
-from headrace.ops.layout import broadcast_to
+from headrace.functional.array.creation import ones_like, shape
+from headrace.functional.array.manipulation import broadcast_to
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import kind_of
+from headrace.ir.names import quoted
 from headrace.ops.operands import Operand, alike, first_tensor, is_tensor
-from headrace.ops.tensor import Tensor
+from headrace.ops.state.variables import cell_of
 
 Unconnected = Literal["error", "zeros"]
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from headrace.autodiff.activity import Activity
 from headrace.autodiff.sweep import Totals
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity
+from headrace.functional.array.manipulation import identity
+from headrace.functional.tensor import Tensor
 
 
 def pullback(

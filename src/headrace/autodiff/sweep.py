@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 from headrace.autodiff.activity import Activity
 from headrace.autodiff.tape import Tape
 from headrace.errors import Error
-from headrace.graph.nodes import BACKWARD
-from headrace.ops.backward import Backward
-from headrace.ops.builder import Builder
-from headrace.ops.control_ops import Cond, Loop, Parameter, add_cond, add_loop, unchanged_state
-from headrace.ops.list_gradients import ListSum
+from headrace.functional.array.manipulation import ensure_shape, identity
+from headrace.functional.backward import Backward
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Block, Node, Tensor
+from headrace.ir.nodes import BACKWARD
+from headrace.ops.control.flow import Cond, Loop, Parameter, add_cond, add_loop, unchanged_state
+from headrace.ops.lists.cotangents import ListSum
 from headrace.ops.operands import apply
-from headrace.ops.tensor import Block, Node, Tensor
-from headrace.ops.views import ensure_shape, identity
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class Totals(Backward):
             self._input = node.inputs[self.index]
             if self._input in self._activity:
                 try:
-                    self.add(self._input, node.op.gradient(self, *given, *node.inputs))
+                    self.add(self._input, node.op.vjp(self, *given, *node.inputs))
                 except Error as error:
                     raise type(error)(f"Cannot differentiate {node.label}: {error}") from None
 

@@ -12,21 +12,22 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from headrace.errors import GraphError
-from headrace.graph.dtypes import INT64
-from headrace.graph.op import Op
-from headrace.graph.sizes import Dim
-from headrace.graph.traversal import dependencies, reachable
-from headrace.graph.types import ListInfo, TensorType
-from headrace.ops import creation, lists
-from headrace.ops.builder import Builder
-from headrace.ops.control_ops import Parameter, extend_cond, extend_loop, unchanged_state
-from headrace.ops.effects import Update
-from headrace.ops.joining import size_operand
-from headrace.ops.list_ops import ListSize
-from headrace.ops.random_ops import RandomBits
+from headrace.functional import lists
+from headrace.functional.array import creation
+from headrace.functional.array.manipulation import identity, size_operand
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Block, Node, Tensor
+from headrace.ir.dtypes import INT64
+from headrace.ir.op import Op
+from headrace.ir.sizes import Dim
+from headrace.ir.traversal import dependencies, reachable
+from headrace.ir.types import ListInfo, TensorType
+from headrace.ops.control.flow import Parameter, extend_cond, extend_loop, unchanged_state
+from headrace.ops.lists.access import ListSize
+from headrace.ops.random import RandomBits
+from headrace.ops.shape.sizes import ShapeOf
 from headrace.ops.sources import Variable
-from headrace.ops.tensor import Block, Node, Tensor
-from headrace.ops.views import identity
+from headrace.ops.state.variables import Update
 
 _MAX_RECOMPUTED_DEPTH = 8
 
@@ -97,7 +98,7 @@ class Tape:
             )
 
     def _apply(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> tuple[Tensor, ...]:
-        if isinstance(op, creation.ShapeOf | ListSize) and not self._is_visible(inputs[0]):
+        if isinstance(op, ShapeOf | ListSize) and not self._is_visible(inputs[0]):
             return (self._measure(op, inputs[0]),)
         return self._graph.ir.add(op, [self.recall(x) for x in inputs], name).outputs
 
@@ -108,7 +109,7 @@ class Tape:
     def _measure(self, op: Op, x: Tensor) -> Tensor:
         """A shape or a list's size, without keeping the value for it."""
         dims = x.type.dims
-        if isinstance(op, creation.ShapeOf) and dims is not None and all(map(self._is_outer, dims)):
+        if isinstance(op, ShapeOf) and dims is not None and all(map(self._is_outer, dims)):
             return size_operand(self._graph, list(map(self._outer_size, dims))).astype(op.dtype)
         if (op, x) not in self._measures:
             with self._in_forward(x.producer.block):

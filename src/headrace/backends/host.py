@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from headrace.analysis.constants import outputs_of
 from headrace.errors import Error, RunError, ShapeError
-from headrace.graph.op import Op, infer
-from headrace.graph.packed import Packed, unpacked
-from headrace.graph.types import ListInfo, TensorType
-from headrace.ops.constants import outputs_of
-from headrace.ops.list_values import Items
-from headrace.ops.tensor import Node, Tensor
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.op import Op, infer
+from headrace.ir.packed import Packed, unpacked
+from headrace.ir.types import ListInfo, TensorType
+from headrace.ops.lists.items import Items
 
 
 def run_node(

@@ -7,8 +7,8 @@ from pathlib import Path
 from headrace.data.pictures import MODES, layouts_of, pixels_of, upright
 from headrace.data.scalings import BYTES, SCALINGS, unknown_range
 from headrace.errors import FeedError
-from headrace.graph.dtypes import Array, kind_of
-from headrace.ops.tensor import Tensor
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array, kind_of
 
 ANY_RANGE = "0..1"  # for commands that only time, compile or convert
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from headrace.cli.images import read_image
 from headrace.errors import FeedError, FormatError
-from headrace.graph.dtypes import Array
-from headrace.graph.names import quoted
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array
+from headrace.ir.names import quoted
 from headrace.model import Graph
-from headrace.ops.tensor import Tensor
 
 _ARRAY_SUFFIXES = (".json", ".npy", ".npz")
 _NAMED = re.compile(r'([^=\[{"][^=]*)=(.*)', re.DOTALL)  # a JSON value may hold "=" itself

@@ -23,7 +23,7 @@ from headrace.cli.ops import ops
 from headrace.cli.prep import prep
 from headrace.data.scalings import SCALINGS
 from headrace.errors import printable, printable_lines
-from headrace.train.outputs import model_outputs
+from headrace.train.inference.outputs import model_outputs
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _FOUND = 3  # the exit status of a check or a diff that finds something

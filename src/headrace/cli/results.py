@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import FormatError, UnsupportedError
-from headrace.graph.dtypes import STRING, Array, kind_of
-from headrace.graph.names import quoted
+from headrace.ir.dtypes import STRING, Array, kind_of
+from headrace.ir.names import quoted
 from headrace.runtime.listeners import describe
 
 _TOP_CLASSES = 5

@@ -16,8 +16,8 @@ from headrace.data.source import Source
 from headrace.errors import extra
 from headrace.prep.engine.progress import Progress
 from headrace.train.hooks import Hooks
-from headrace.train.passes import Pass
-from headrace.train.uneven import source_for
+from headrace.train.inference.passes import Pass
+from headrace.train.inputs.ragged import source_for
 
 _BATCH_ROWS = 1024
 # What messages advise in Python, and the same in a shell.

@@ -11,10 +11,10 @@ import numpy as np
 
 from headrace.cli.inputs import read_feeds, split_name, tensor_for
 from headrace.errors import FeedError, printable_lines
-from headrace.graph.dtypes import STRING, Array, kind_of
-from headrace.graph.types import format_dims
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING, Array, kind_of
+from headrace.ir.types import format_dims
 from headrace.model import Graph
-from headrace.ops.tensor import Tensor
 from headrace.runtime.feeds import fitted, require_shape
 
 SECONDS = 2

@@ -12,11 +12,11 @@ import headrace as hr
 from headrace.cli.timing import random_feed
 from headrace.debug.closeness import Gap, gap
 from headrace.errors import FeedError, RunError
-from headrace.graph.dtypes import STRING, Array
-from headrace.graph.sizes import Dim
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING, Array
+from headrace.ir.sizes import Dim
 from headrace.ops.columns import MISSING_TEXT
 from headrace.ops.sources import Constant
-from headrace.ops.tensor import Tensor
 from headrace.runtime.feeds import fitted
 
 _OPEN_SIZES = ((1, 64), (3, 32))  # in each sample: of a first axis, and of the others

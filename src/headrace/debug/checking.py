@@ -10,19 +10,19 @@ import numpy as np
 
 from headrace.autodiff.activity import Activity
 from headrace.autodiff.gradients import grad
-from headrace.backends.numpy import Iterations, Values
+from headrace.backends.reference.interpreter import Iterations, Values
 from headrace.debug.trial import Keys, Stepwise, Trial, kept, places
 from headrace.errors import GraphError, RunError, ShapeError, Timeout, printable_lines, quoted
-from headrace.graph.dtypes import INEXACT, Array, kind_of, name_of
-from headrace.graph.nodes import BACKWARD
-from headrace.graph.types import format_dims
+from headrace.functional.builder import listed
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import INEXACT, Array, kind_of, name_of
+from headrace.ir.nodes import BACKWARD
+from headrace.ir.types import format_dims
 from headrace.model import Graph
-from headrace.ops.builder import listed
-from headrace.ops.control_ops import Cond, Loop, Parameter
-from headrace.ops.effects import Read, cell_of
-from headrace.ops.elementwise import Elementwise
+from headrace.ops.control.flow import Cond, Loop, Parameter
+from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.sources import Constant
-from headrace.ops.tensor import Node, Tensor
+from headrace.ops.state.variables import Read, cell_of
 from headrace.runtime.listeners import describe
 from headrace.runtime.session import Feeds
 from headrace.summary import holds_parameters

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.graph.dtypes import INEXACT, Array, kind_of, name_of
-from headrace.graph.types import format_dims
+from headrace.ir.dtypes import INEXACT, Array, kind_of, name_of
+from headrace.ir.types import format_dims
 from headrace.runtime.listeners import describe
 
 

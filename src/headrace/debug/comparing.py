@@ -8,15 +8,15 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.backends.numpy import Iterations, Values
+from headrace.backends.reference.interpreter import Iterations, Values
+from headrace.compiler.plan import Plan
 from headrace.debug.closeness import gap
 from headrace.debug.trial import Keys, Stepwise, Trial, places, require_graph, results_of
 from headrace.errors import FeedError, GraphError, printable_lines, quoted
-from headrace.graph.traversal import dependencies, reachable
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
-from headrace.ops.control_ops import Parameter
-from headrace.ops.tensor import Node, Tensor
-from headrace.planning.plan import Plan
+from headrace.ops.control.flow import Parameter
 from headrace.runtime.plans import backend_named
 from headrace.runtime.session import ALL, Feeds
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from headrace.backends.numpy import Interpreter, NumpyBackend, Observer
+from headrace.backends.reference.interpreter import Interpreter, NumpyBackend, Observer
+from headrace.compiler.planner import make_plan
 from headrace.edit.copying import copy
 from headrace.errors import GraphError
+from headrace.functional.builder import Key, listed
+from headrace.functional.tensor import Tensor
 from headrace.model import Graph
-from headrace.ops.builder import Key, listed
-from headrace.ops.list_values import Items
-from headrace.ops.tensor import Tensor
-from headrace.planning.planner import make_plan
+from headrace.ops.lists.items import Items
 from headrace.runtime import calls
 from headrace.runtime.plans import limits_for
 from headrace.runtime.session import Feeds

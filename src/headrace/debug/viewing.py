@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace.backends.numpy import Iterations, Values
+from headrace.backends.reference.interpreter import Iterations, Values
 from headrace.debug.trial import Keys, Stepwise, Trial, require_graph
+from headrace.functional.tensor import Node, Tensor
 from headrace.model import Graph
 from headrace.ops.sources import Constant, Variable
-from headrace.ops.tensor import Node, Tensor
 from headrace.runtime.plans import backend_named
 from headrace.runtime.profile import StepProfile
 from headrace.runtime.session import Feeds

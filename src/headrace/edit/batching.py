@@ -7,24 +7,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from headrace.analysis.batch import Batch, require_separate_rows
+from headrace.analysis.liveness import Liveness
 from headrace.edit.retyping import retype
-from headrace.edit.rows import Batch, require_separate_rows
 from headrace.edit.transaction import editing
 from headrace.errors import GraphError
-from headrace.graph import sizes
-from headrace.graph.dtypes import INT64
-from headrace.graph.types import Dims
-from headrace.ops.builder import Builder, Key, listed
-from headrace.ops.control_ops import Loop, Parameter
-from headrace.ops.creation import shape
-from headrace.ops.joining import Concat, Stack, stack
-from headrace.ops.layout import BroadcastTo, broadcast_to
-from headrace.ops.list_ops import ListGather, ListScatter, ListWrite, NewList
-from headrace.ops.liveness import Liveness
-from headrace.ops.maths import where
+from headrace.functional.array.creation import shape
+from headrace.functional.array.manipulation import broadcast_to, stack
+from headrace.functional.array.maths import where
+from headrace.functional.builder import Builder, Key, listed
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import sizes
+from headrace.ir.dtypes import INT64
+from headrace.ir.types import Dims
+from headrace.ops.control.flow import Loop, Parameter
+from headrace.ops.lists.access import ListGather, ListScatter, ListWrite, NewList
+from headrace.ops.shape.broadcast import BroadcastTo
+from headrace.ops.shape.concat import Concat, Stack
+from headrace.ops.shape.views import Identity, Reshape
 from headrace.ops.sources import Placeholder
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import Identity, Reshape
 
 
 def free_batch(

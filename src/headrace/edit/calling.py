@@ -16,14 +16,14 @@ from headrace.edit.pruning import extract, remove
 from headrace.edit.retyping import retype
 from headrace.edit.rewiring import redirect
 from headrace.errors import GraphError, ShapeError
-from headrace.graph import sizes
-from headrace.ops.builder import Builder, Key, listed
-from headrace.ops.effects import Update, cell_of
+from headrace.functional.builder import Builder, Key, listed
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import sizes
 from headrace.ops.operands import as_tensor
-from headrace.ops.random_ops import RandomBits
+from headrace.ops.random import RandomBits
+from headrace.ops.shape.views import EnsureShape, Identity
 from headrace.ops.sources import Cell, Constant, Variable
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import EnsureShape, Identity
+from headrace.ops.state.variables import Update, cell_of
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from headrace.edit.attributes import attributes_of
-from headrace.graph.dtypes import STRING, Array
-from headrace.graph.names import quoted
-from headrace.graph.sizes import Size
-from headrace.graph.types import TensorType
-from headrace.ops.builder import Builder
-from headrace.ops.random_ops import RandomBits
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import STRING, Array
+from headrace.ir.names import quoted
+from headrace.ir.sizes import Size
+from headrace.ir.types import TensorType
+from headrace.ops.random import RandomBits
 from headrace.ops.sources import Cell, Constant, Placeholder, Variable
-from headrace.ops.tensor import Node, Tensor
 
 
 def difference(a: Builder, b: Builder, *, names: bool = False, values: bool = True) -> str | None:

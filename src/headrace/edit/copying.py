@@ -7,12 +7,12 @@ import functools
 from typing import TypeVar
 
 from headrace.edit.attributes import mapped
-from headrace.graph import nodes
-from headrace.graph.dataflow import next_position
-from headrace.ops.builder import Builder, blank_like
-from headrace.ops.moments import at_one_moment
+from headrace.functional.builder import Builder, blank_like
+from headrace.functional.tensor import Block, Node, Tensor
+from headrace.ir import nodes
+from headrace.ir.graph import next_position
 from headrace.ops.sources import Cell
-from headrace.ops.tensor import Block, Node, Tensor
+from headrace.ops.state.snapshots import at_one_moment
 
 G = TypeVar("G", bound=Builder)
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 
 _LINES = 32  # that are examined along each axis
 _LONG = 32  # a shorter line has too coarse a spectrum

@@ -12,15 +12,15 @@ from headrace.edit.attributes import mapped
 from headrace.edit.rewiring import redirect, redirect_results
 from headrace.edit.transaction import editing
 from headrace.errors import GraphError, ShapeError
-from headrace.graph.dtypes import FLOAT64, STRING, Array, DType, as_dtype, kind_of, name_of
-from headrace.graph.traversal import dependencies
-from headrace.ops.bits import Bitcast
-from headrace.ops.builder import Builder, Key, listed, unread_results
-from headrace.ops.creation import ShapeOf
-from headrace.ops.elementwise import Cast
-from headrace.ops.random_ops import RandomBits
+from headrace.functional.builder import Builder, Key, listed, unread_results
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import FLOAT64, STRING, Array, DType, as_dtype, kind_of, name_of
+from headrace.ir.traversal import dependencies
+from headrace.ops.elementwise.family import Cast
+from headrace.ops.random import RandomBits
+from headrace.ops.shape.bitcast import Bitcast
+from headrace.ops.shape.sizes import ShapeOf
 from headrace.ops.sources import Constant, Placeholder, Variable, frozen
-from headrace.ops.tensor import Node, Tensor
 
 
 def set_dtype(

@@ -5,19 +5,19 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Mapping
 
+from headrace.analysis.liveness import Item, Liveness
 from headrace.edit.copying import G, copy
 from headrace.edit.rewiring import node_of, redirect, redirect_results
 from headrace.edit.transaction import baked_in, editing
 from headrace.errors import GraphError
-from headrace.graph import nodes, sizes
-from headrace.graph.names import quoted
-from headrace.graph.types import TensorType
-from headrace.ops.builder import Builder, Key, listed
-from headrace.ops.control_ops import Cond, Loop
-from headrace.ops.liveness import Item, Liveness
+from headrace.functional.builder import Builder, Key, listed
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import nodes, sizes
+from headrace.ir.names import quoted
+from headrace.ir.types import TensorType
+from headrace.ops.control.flow import Cond, Loop
+from headrace.ops.shape.views import IfFed
 from headrace.ops.sources import Placeholder
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import IfFed
 
 Keys = Mapping[str, Key] | Key | Iterable[Key]
 

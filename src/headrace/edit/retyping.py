@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from headrace.errors import ShapeError
-from headrace.graph import sizes
-from headrace.graph.dataflow import checked_types
-from headrace.graph.types import TensorType, format_dims
-from headrace.ops.control_ops import Cond, Loop, Parameter, branch_types, settled_loop
-from headrace.ops.tensor import Block, Node
-from headrace.ops.views import Default
+from headrace.functional.tensor import Block, Node
+from headrace.ir import sizes
+from headrace.ir.graph import checked_types
+from headrace.ir.types import TensorType, format_dims
+from headrace.ops.control.flow import Cond, Loop, Parameter, branch_types, settled_loop
+from headrace.ops.shape.views import Default
 
 
 def retype(nodes: Sequence[Node], repair: Callable[[Node], Iterable[Node]] = lambda _: ()) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from headrace.edit.transaction import baked_in, editing
 from headrace.errors import GraphError
-from headrace.graph import nodes
-from headrace.graph.traversal import dependencies, reachable
-from headrace.ops.builder import Builder, Key, unread_results
+from headrace.functional.builder import Builder, Key, unread_results
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import nodes
+from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.sources import Placeholder, Variable
-from headrace.ops.tensor import Node, Tensor
 
 
 def rename(graph: Builder, tensor: Key, name: str) -> None:

@@ -6,11 +6,11 @@ import fnmatch
 from collections.abc import Iterable, Sequence
 
 from headrace.errors import GraphError
-from headrace.graph.traversal import reachable
-from headrace.ops.builder import Builder, Key, listed
+from headrace.functional.builder import Builder, Key, listed
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.traversal import reachable
+from headrace.ops.shape.views import Identity
 from headrace.ops.sources import Constant, Variable
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import Identity
 
 Selection = Key | Iterable[Key] | None
 

@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from numpy.typing import ArrayLike
 
+from headrace.analysis.liveness import Item, Liveness
 from headrace.edit.pruning import keep_only
 from headrace.edit.selecting import Selection, selected
 from headrace.edit.transaction import editing
 from headrace.edit.weights import weights_and_fixtures
 from headrace.errors import GraphError, ShapeError
-from headrace.graph.dtypes import INEXACT, Array, kind_of
-from headrace.graph.op import Op
-from headrace.graph.traversal import dependencies
-from headrace.graph.types import TensorType
-from headrace.ops.builder import Builder, Key, held
-from headrace.ops.effects import Update, cell_of
+from headrace.functional.builder import Builder, Key, held
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import INEXACT, Array, kind_of
+from headrace.ir.op import Op
+from headrace.ir.traversal import dependencies
+from headrace.ir.types import TensorType
 from headrace.ops.foreign import declared_type
-from headrace.ops.liveness import Item, Liveness
+from headrace.ops.shape.views import Default
 from headrace.ops.sources import Cell, Constant, Placeholder, Variable
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import Default
+from headrace.ops.state.variables import Update, cell_of
 
 
 def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:

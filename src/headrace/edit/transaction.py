@@ -9,11 +9,11 @@ from typing import Any
 
 from headrace.edit.retyping import retype
 from headrace.errors import GraphError
-from headrace.graph import nodes
-from headrace.ops.builder import Builder
-from headrace.ops.creation import ShapeOf
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import nodes
+from headrace.ops.shape.sizes import ShapeOf
 from headrace.ops.sources import Variable
-from headrace.ops.tensor import Node, Tensor
 
 _TABLES = ("inputs", "outputs", "losses", "named_sizes", "output_changes")
 _NAME_TABLES = ("nodes", "values", "aliases")

@@ -5,26 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from headrace.edit.formulas import is_filter_bank, is_pattern, is_typed_in
-from headrace.graph.dtypes import kind_of
-from headrace.graph.traversal import dependencies, reachable
-from headrace.ops.builder import Builder
-from headrace.ops.control_ops import Parameter
-from headrace.ops.creation import ShapeOf
-from headrace.ops.elementwise import Elementwise
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import kind_of
+from headrace.ir.traversal import dependencies, reachable
+from headrace.ops.control.flow import Parameter
+from headrace.ops.conv.convolution import Conv, ConvBackwardData, DepthwiseConv
+from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.foreign import Opaque
-from headrace.ops.gathering import Gather, GatherNd
-from headrace.ops.joining import Concat
-from headrace.ops.moves import Move
-from headrace.ops.products import MatMul
-from headrace.ops.random_ops import RandomBits
-from headrace.ops.reductions import Reduce
+from headrace.ops.indexing.gather import Gather, GatherNd
+from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.random import RandomBits
+from headrace.ops.reduce.reduction import Reduce
+from headrace.ops.shape.concat import Concat
+from headrace.ops.shape.family import Move
+from headrace.ops.shape.sizes import ShapeOf
+from headrace.ops.shape.views import Default, View
 from headrace.ops.sources import Constant, Placeholder, Variable
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import Default, View
-from headrace.ops.window_gradients import ByInput
-from headrace.ops.windows import Conv, DepthwiseConv
 
-_PRODUCTS = (MatMul, Conv, DepthwiseConv, ByInput)
+_PRODUCTS = (MatMul, Conv, DepthwiseConv, ConvBackwardData)
 _LOOKUPS = (Gather, GatherNd)
 _ARITHMETIC = ("add", "divide", "multiply", "subtract")
 _LINEAR = ("add", "astype", "carry", "multiply", "negative", "split", "unstack")

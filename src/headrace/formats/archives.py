@@ -17,7 +17,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
 from headrace.errors import MAX_FILES, FormatError
-from headrace.formats.limits import Allowance
+from headrace.formats.common.limits import Allowance
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b\x08": gzip.open,

@@ -46,7 +46,7 @@ class Support:
 def _onnx() -> Support:
     try:
         with extra("onnx", "Reading them"):
-            from headrace.formats.onnx import support
+            from headrace.formats.onnx.read import support
     except UnsupportedError as error:
         return Support(f"ONNX models ({error})", {})
     return Support("ONNX models", support.READ, support.LACKING)

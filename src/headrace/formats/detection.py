@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace.errors import FormatError, extra
-from headrace.formats.choice import Choice
-from headrace.graph.provenance import Provenance
-from headrace.ops.builder import Builder
+from headrace.formats.common.choice import Choice
+from headrace.functional.builder import Builder
+from headrace.ir.provenance import Provenance
 
 if TYPE_CHECKING:
     from headrace.formats.tensorflow.custom import Custom
@@ -109,7 +109,7 @@ def _nodes(format: str, definition: GraphDef) -> Importer:
 
 def _onnx(data: bytes, path: Path | None) -> Importer:
     with extra("onnx", "Reading an ONNX model"):
-        from headrace.formats.onnx import model
+        from headrace.formats.onnx.read import model
 
     return lambda graph, custom: model.import_model(graph, model.parse_model(data), path, custom)
 

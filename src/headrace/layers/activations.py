@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from headrace.errors import UnsupportedError
-from headrace.graph.dtypes import BOOL
+from headrace.functional import init, nn
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.manipulation import split
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import BOOL
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site
-from headrace.ops import init, maths, nn, reductions
 from headrace.ops.operands import Axes, as_axes, rank_of
-from headrace.ops.slicing import split
-from headrace.ops.tensor import Tensor
 
 Activation: TypeAlias = str | Callable[[Tensor], Tensor] | None
 

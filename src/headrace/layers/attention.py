@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from functools import reduce
 
 from headrace.errors import GraphError, UnsupportedError
-from headrace.graph.dtypes import BOOL
+from headrace.functional import init
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.einsum import einsum
+from headrace.functional.array.manipulation import expand_dims
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import BOOL
 from headrace.layers.activations import masked_softmax
 from headrace.layers.axes import counting, over, positive, rank, repeated, size
 from headrace.layers.core import channels
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import init, maths, reductions
-from headrace.ops.einsum import einsum
 from headrace.ops.operands import Axes, as_axes, is_tensor
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import expand_dims
 
 Attended = Tensor | tuple[Tensor, Tensor]
 

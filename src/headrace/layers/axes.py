@@ -7,15 +7,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from headrace.errors import GraphError, UnsupportedError
-from headrace.graph.dtypes import INT64
-from headrace.graph.op import Checker
-from headrace.ops.creation import arange, shape
-from headrace.ops.gathering import take
-from headrace.ops.layout import moveaxis
-from headrace.ops.nn import PerAxis
+from headrace.functional.array.creation import arange, shape
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import expand_dims, moveaxis
+from headrace.functional.nn import PerAxis
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
+from headrace.ir.op import Checker
 from headrace.ops.operands import Axes, as_axes, rank_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import expand_dims
 
 
 def rank(x: Tensor) -> int:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.errors import UnsupportedError
+from headrace.functional.array.manipulation import flip
+from headrace.functional.nn import PaddingLike
+from headrace.functional.tensor import Tensor
 from headrace.layers.axes import rank
 from headrace.layers.site import Site
-from headrace.ops.nn import PaddingLike
-from headrace.ops.slicing import flip
-from headrace.ops.tensor import Tensor
 
 
 def for_correlation(site: Site, kernel: Tensor) -> Tensor:

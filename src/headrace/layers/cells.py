@@ -7,20 +7,18 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace.graph.dtypes import Array
+from headrace.functional import init, nn
+from headrace.functional.array.creation import full, ones_like, shape
+from headrace.functional.array.manipulation import concat, reshape, split
+from headrace.functional.init import Initialiser
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array
 from headrace.layers.activations import Activation, activate
 from headrace.layers.axes import per_axis
 from headrace.layers.borders import conv_padding, for_correlation
 from headrace.layers.core import channels
 from headrace.layers.site import Site
-from headrace.ops import init, nn
-from headrace.ops.creation import full, ones_like, shape
-from headrace.ops.init import Initialiser
-from headrace.ops.joining import concat
 from headrace.ops.operands import rank_of
-from headrace.ops.slicing import split
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
 
 States: TypeAlias = Sequence[Tensor]
 

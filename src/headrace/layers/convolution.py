@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.errors import GraphError, UnsupportedError
+from headrace.functional import init, nn
+from headrace.functional.nn import PerAxis
+from headrace.functional.tensor import Tensor
 from headrace.layers.activations import Activation, activate
 from headrace.layers.axes import from_channels_last, per_axis, size, to_channels_last
 from headrace.layers.borders import conv_padding, for_correlation, plain_padding
 from headrace.layers.core import channels, finished
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import init, nn
-from headrace.ops.nn import PerAxis
-from headrace.ops.tensor import Tensor
 
 
 def in_all_ranks(*patterns: str) -> list[str]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.errors import GraphError
-from headrace.graph.dtypes import INT32, INTEGERS
+from headrace.functional import init
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.einsum import einsum
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, INTEGERS
 from headrace.layers.activations import Activation, activate
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site
-from headrace.ops import init, maths, reductions
-from headrace.ops.einsum import einsum
-from headrace.ops.gathering import Gather
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply, rank_of
-from headrace.ops.tensor import Tensor
 
 
 def channels(x: Tensor, axis: int = -1) -> int | None:

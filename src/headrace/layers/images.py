@@ -10,20 +10,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from headrace.errors import UnsupportedError
-from headrace.graph.dtypes import FLOAT32, INT64, INTEGERS
+from headrace.functional import image, random
+from headrace.functional.array import maths
+from headrace.functional.array.creation import shape
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import flip
+from headrace.functional.image.warping import FillMode, sampled
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, INT64, INTEGERS
 from headrace.layers.axes import counting, in_format, placed, rank, size
 from headrace.layers.core import channels
 from headrace.layers.noise import in_training
 from headrace.layers.registry import layer
 from headrace.layers.reshaping import resampled, resize_method
 from headrace.layers.site import Site
-from headrace.ops import image, maths, random
-from headrace.ops.creation import shape
-from headrace.ops.gathering import take
 from headrace.ops.operands import as_tensor
-from headrace.ops.slicing import flip
-from headrace.ops.tensor import Tensor
-from headrace.ops.warping import FillMode, sampled
 
 Factor: TypeAlias = float | Sequence[float]
 Pair: TypeAlias = tuple[Tensor, Tensor]

@@ -7,18 +7,16 @@ from collections.abc import Sequence
 from functools import reduce
 
 from headrace.errors import GraphError, UnsupportedError
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.creation import full, shape
+from headrace.functional.array.einsum import einsum
+from headrace.functional.array.manipulation import broadcast_to, concat, expand_dims
+from headrace.functional.tensor import Tensor
 from headrace.layers.axes import over, positive, rank, sizes
 from headrace.layers.normalization import unit_length
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import maths, reductions
-from headrace.ops.creation import full, shape
-from headrace.ops.einsum import einsum
-from headrace.ops.joining import concat
-from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import is_tensor
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import expand_dims
 
 
 @layer("Add", casts=False)

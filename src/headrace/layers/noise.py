@@ -6,14 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 
 from headrace.errors import GraphError
+from headrace.functional import random
+from headrace.functional.array import maths
+from headrace.functional.array.creation import shape
+from headrace.functional.array.manipulation import size_operand
+from headrace.functional.tensor import Tensor
 from headrace.layers.axes import channels_first, rank, size
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site, penalized
-from headrace.ops import maths, random
-from headrace.ops.creation import shape
-from headrace.ops.joining import size_operand
-from headrace.ops.tensor import Tensor
 
 # What selu gives for a very negative input.
 _SATURATED = -1.6732632423543772 * 1.0507009873554805

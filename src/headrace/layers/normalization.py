@@ -7,21 +7,21 @@ from collections.abc import Sequence
 from numpy.typing import ArrayLike
 
 from headrace.errors import GraphError, UnsupportedError
-from headrace.graph.dtypes import INT64
+from headrace.functional import init, nn
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.creation import arange, full, shape
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import broadcast_to, moveaxis, reshape
+from headrace.functional.fit_marks import renewing
+from headrace.functional.init import Initialiser
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
 from headrace.layers.axes import over, placed, positive, rank, sizes
 from headrace.layers.core import channels
 from headrace.layers.dialect import Dialect
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site, note
-from headrace.ops import init, maths, nn, reductions
-from headrace.ops.creation import arange, full, shape
-from headrace.ops.fit_marks import renewing
-from headrace.ops.gathering import take
-from headrace.ops.init import Initialiser
-from headrace.ops.layout import broadcast_to, moveaxis
 from headrace.ops.operands import Axes, Operand, as_tensor, is_tensor
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
 
 
 @layer(

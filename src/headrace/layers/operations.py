@@ -12,21 +12,35 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from headrace.errors import UnsupportedError
-from headrace.graph.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, as_dtype, kind_of
+from headrace.functional import image, nn
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.einsum import einsum
+from headrace.functional.array.indexing import along, take
+from headrace.functional.array.manipulation import (
+    broadcast_to,
+    concat,
+    expand_dims,
+    flip,
+    identity,
+    moveaxis,
+    pad,
+    permute_dims,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    tile,
+    unstack,
+)
+from headrace.functional.array.matrices import matmul
+from headrace.functional.custom_gradient import stop_gradient
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, as_dtype, kind_of
 from headrace.layers.activations import BY_NAME
 from headrace.layers.axes import positive, rank, repeated
 from headrace.layers.normalization import unit_length
-from headrace.ops import creation, image, maths, nn, reductions
-from headrace.ops.einsum import einsum
-from headrace.ops.gathering import Gather, take
-from headrace.ops.joining import concat, stack
-from headrace.ops.layout import broadcast_to, moveaxis, pad, permute_dims, tile
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Axes, Operand, alike, apply, first_tensor, is_tensor
-from headrace.ops.overrides import stop_gradient
-from headrace.ops.products import matmul
-from headrace.ops.slicing import along, flip, split, unstack
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import expand_dims, identity, reshape, squeeze
 
 Operation: TypeAlias = Callable[..., Any]
 

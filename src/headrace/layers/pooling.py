@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from headrace.functional import nn
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.manipulation import expand_dims
+from headrace.functional.nn import PerAxis
+from headrace.functional.tensor import Tensor
 from headrace.layers.axes import channels_first, in_format, per_axis, rank
 from headrace.layers.borders import pool_padding
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import maths, nn, reductions
-from headrace.ops.nn import PerAxis
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import expand_dims
 
 
 @layer(*in_all_ranks("MaxPooling{}", "MaxPool{}"))

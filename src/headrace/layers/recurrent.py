@@ -11,24 +11,22 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import GraphError, ShapeError, UnsupportedError
-from headrace.graph.names import quoted
+from headrace.functional.array import reductions
+from headrace.functional.array.creation import zeros_like
+from headrace.functional.array.manipulation import expand_dims, flip, identity, moveaxis
+from headrace.functional.array.maths import not_equal, where
+from headrace.functional.builder import Builder
+from headrace.functional.control import scan
+from headrace.functional.effects import assign
+from headrace.functional.tensor import Tensor
+from headrace.ir.names import quoted
 from headrace.layers import cells
 from headrace.layers.cells import Cell, Recurrence, States
 from headrace.layers.dialect import Dialect
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import reductions
-from headrace.ops.builder import Builder
-from headrace.ops.control import scan
-from headrace.ops.creation import zeros_like
-from headrace.ops.effects import assign
-from headrace.ops.layout import moveaxis
-from headrace.ops.maths import not_equal, where
 from headrace.ops.operands import is_tensor, rank_of
-from headrace.ops.slicing import flip
 from headrace.ops.sources import Variable
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import expand_dims, identity
 
 _NO_EFFECT = ["implementation", "use_cudnn", "input_length", "input_dim"]
 

@@ -8,13 +8,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.functional.array.creation import full, shape
+from headrace.functional.array.manipulation import identity
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.layers.site import Masks, NewWeights, Site
-from headrace.ops.builder import Builder
-from headrace.ops.creation import full, shape
 from headrace.ops.operands import apply, first_tensor, is_tensor
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import IfFed, identity
+from headrace.ops.shape.views import IfFed
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,11 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from headrace.errors import GraphError, UnsupportedError
+from headrace.functional import image
+from headrace.functional.array import manipulation
+from headrace.functional.array.manipulation import expand_dims, pad, permute_dims, tile
+from headrace.functional.nn import PerAxis
+from headrace.functional.tensor import Tensor
 from headrace.layers.axes import (
     in_format,
     per_axis,
@@ -18,11 +23,7 @@ from headrace.layers.axes import (
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
-from headrace.ops import image, views
-from headrace.ops.layout import pad, permute_dims, tile
-from headrace.ops.nn import PerAxis
-from headrace.ops.resizing import Alignment, Method
-from headrace.ops.tensor import Tensor
+from headrace.ops.image.resize import Alignment, Method
 
 Borders: TypeAlias = int | Sequence[int | Sequence[int]]
 
@@ -79,7 +80,7 @@ def up_sampling(
 def flatten(site: Site, x: Tensor, *, data_format: str = "channels_last") -> Tensor:
     """A vector for each example. Channels that come first are moved to the end beforehand."""
     batch, *rest = sizes(x := to_channels_last(x, data_format) if rank(x) > 2 else x)
-    return views.reshape(x, [batch, math.prod(rest)])
+    return manipulation.reshape(x, [batch, math.prod(rest)])
 
 
 @layer("Reshape", casts=False)
@@ -90,10 +91,10 @@ def reshape(site: Site, x: Tensor, target_shape: Sequence[int | None]) -> Tensor
     target = [-1 if size is None else size for size in target_shape]
     given = math.prod(size for size in target if size != -1)
     if target.count(-1) != 1 or not given:
-        return views.reshape(x, [batch, *target])
+        return manipulation.reshape(x, [batch, *target])
     # Worked out here, the open size stays known when the batch's is not.
     left = math.prod(rest) // given
-    return views.reshape(x, [batch, *(left if size == -1 else size for size in target)])
+    return manipulation.reshape(x, [batch, *(left if size == -1 else size for size in target)])
 
 
 @layer("Permute", casts=False)
@@ -105,7 +106,7 @@ def permute(site: Site, x: Tensor, dims: Sequence[int]) -> Tensor:
 @layer("RepeatVector", casts=False)
 def repeat_vector(site: Site, x: Tensor, n: int) -> Tensor:
     """[batch, features] as [batch, n, features]."""
-    return tile(views.expand_dims(x, 1), [1, n, 1])
+    return tile(expand_dims(x, 1), [1, n, 1])
 
 
 def resize_method(interpolation: str) -> Method:

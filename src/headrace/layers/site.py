@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from headrace.errors import ShapeError
-from headrace.graph.dtypes import FLOAT32, Array, DType
+from headrace.functional import random
+from headrace.functional.array.creation import shape
+from headrace.functional.array.manipulation import identity
+from headrace.functional.array.maths import where
+from headrace.functional.builder import Builder
+from headrace.functional.control import cond
+from headrace.functional.fit_marks import regularized
+from headrace.functional.init import Initialiser
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, Array, DType
 from headrace.layers.dialect import NEEDS_VERSION, Dialect
-from headrace.ops import random
-from headrace.ops.builder import Builder
-from headrace.ops.control import cond
-from headrace.ops.creation import shape
-from headrace.ops.effects import cell_of
-from headrace.ops.fit_marks import regularized
 from headrace.ops.foreign import Opaque
-from headrace.ops.init import Initialiser
-from headrace.ops.maths import where
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity
+from headrace.ops.state.variables import cell_of
 
 
 class Masks(enum.Enum):

@@ -7,18 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from headrace.errors import UnsupportedError
+from headrace.functional import init
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.manipulation import concat, flip, reshape
+from headrace.functional.custom_gradient import custom_gradient, stop_gradient
+from headrace.functional.fit_marks import renewing
+from headrace.functional.tensor import Tensor
 from headrace.layers.cells import as_one_batch, as_sequences
 from headrace.layers.recurrent import flattened
 from headrace.layers.registry import layer as registered
 from headrace.layers.site import Site
-from headrace.ops import init, maths, reductions
-from headrace.ops.fit_marks import renewing
-from headrace.ops.joining import concat
 from headrace.ops.operands import is_tensor
-from headrace.ops.overrides import custom_gradient, stop_gradient
-from headrace.ops.slicing import flip
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
 
 Inner = Callable[..., Any]
 

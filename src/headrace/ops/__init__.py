@@ -1,1 +1,1 @@
-"""The core ops, each with the builder functions that make it, and `Tensor`."""
+"""The primitive ops, by family. Each has its type rule, NumPy kernel, VJP, cost and batch rule."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from headrace._immutable import immutable_by_identity
-from headrace.graph.dtypes import FLOAT64, INT32, STRING, DType, as_dtype, kind_of
+from headrace.ir.dtypes import FLOAT64, INT32, STRING, DType, as_dtype, kind_of
 from headrace.ops.sources import Placeholder
 
 Part: TypeAlias = Literal["cells", "values", "row_splits", "indices", "dense_shape"]

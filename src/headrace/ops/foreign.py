@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from headrace._immutable import immutable_by_identity
 from headrace.errors import RunError
-from headrace.graph.dtypes import Array, as_dtype, convert
-from headrace.graph.op import EVERY, Checker, Op
-from headrace.graph.sizes import unknown
-from headrace.graph.types import Shape, TensorType, format_dims
-from headrace.ops.operands import apply_many, first_tensor
+from headrace.ir.dtypes import Array, convert
+from headrace.ir.op import EVERY, Checker, Op
+from headrace.ir.sizes import unknown
+from headrace.ir.types import Shape, TensorType, format_dims
 from headrace.ops.sources import frozen
-
-if TYPE_CHECKING:
-    from headrace.ops.tensor import Tensor
-
-Declared: TypeAlias = Sequence[tuple[DTypeLike, Sequence[int | None] | None]]
 
 
 @immutable_by_identity
@@ -36,7 +27,7 @@ class Opaque(Op):
     attributes: Mapping[str, Any] = field(default_factory=dict)  # for whoever supplies it later
     name = "opaque"
     is_opaque = True
-    no_gradient = "its op is not known"
+    no_vjp = "its op is not known"
     list_operands = EVERY
 
     def infer(self, check: Checker, *inputs: TensorType) -> tuple[TensorType, ...]:
@@ -52,7 +43,7 @@ class NumpyCall(Op):
     label: str  # what a saved graph calls the function
     options: Mapping[str, Any]
     name = "numpy_function"
-    no_gradient = "it is a NumPy function"
+    no_vjp = "it is a NumPy function"
     has_effect = True
 
     def infer(self, check: Checker, *inputs: TensorType) -> tuple[TensorType, ...]:
@@ -90,54 +81,3 @@ def _as_declared(value: object, dtype: np.dtype[Any], shape: Shape) -> Array:
             f"but {format_dims(shape)} was declared."
         )
     return array.copy()
-
-
-class NumpyFunction:
-    """What `numpy_function` gives: calling it on tensors adds a node."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        outputs: Declared | Callable[..., Declared] | None,
-        label: str,
-    ) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self.function = function
-        self.outputs = outputs
-        self.label = label
-
-    def __call__(self, /, *inputs: Tensor, **options: Any) -> Tensor | tuple[Tensor, ...]:
-        declared = self.outputs(*inputs) if callable(self.outputs) else self.outputs
-        results = tuple(
-            (as_dtype(dtype), None if shape is None else tuple(shape))
-            for dtype, shape in declared or [(first_tensor(*inputs).dtype, None)]
-        )
-        tensors = apply_many(NumpyCall(self.function, results, self.label, options), *inputs)
-        return tensors[0] if len(tensors) == 1 else tensors
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        import pkgutil
-
-        # As a decorator it takes the name under which pickle would look for the function.
-        with contextlib.suppress(AttributeError, ImportError, ValueError):
-            path = f"{self.function.__module__}:{self.function.__qualname__}"
-            found = pkgutil.resolve_name(path)
-            if isinstance(found, NumpyFunction) and found.function is self.function:
-                return pkgutil.resolve_name, (path,)
-        return NumpyFunction, (self.function, self.outputs, self.label)
-
-
-def numpy_function(
-    function: Callable[..., Any],
-    *,
-    outputs: Declared | Callable[..., Declared] | None = None,
-    name: str | None = None,
-) -> Callable[..., Any]:
-    """Turns a function over NumPy arrays into one over tensors, for the builder or `custom=`.
-
-    `outputs` lists a (dtype, shape) for each result, or is a function from the input tensors to
-    that list. By default there is one result, of the first input's dtype and of unknown shape.
-    Keyword arguments are passed on to `function`. A saved graph asks for it by `name`, which is
-    the function's own by default.
-    """
-    return NumpyFunction(function, outputs, name or str(getattr(function, "__name__", "function")))

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from headrace.errors import GraphError, ShapeError
-from headrace.graph.dtypes import DType, convert, default_dtype
-from headrace.graph.nodes import Value
-from headrace.graph.op import Op
+from headrace.ir.dtypes import DType, convert, default_dtype
+from headrace.ir.nodes import Value
+from headrace.ir.op import Op
 from headrace.ops.sources import Constant, frozen
 
 if TYPE_CHECKING:
-    from headrace.ops.builder import Builder
-    from headrace.ops.tensor import Tensor
+    from headrace.functional.builder import Builder
+    from headrace.functional.tensor import Tensor
 
 Operand: TypeAlias = "Tensor | ArrayLike"
 SizesLike: TypeAlias = "Tensor | int | Sequence[Tensor | int] | ArrayLike"

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 from headrace._immutable import immutable, immutable_by_identity
 from headrace.errors import RunError
-from headrace.graph.dtypes import BOOL, Array
-from headrace.graph.op import Checker, Op
-from headrace.graph.types import TensorType
-from headrace.ops.claims import Claim
+from headrace.ir.dtypes import BOOL, Array
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
+from headrace.ops.state.locks import Claim
 
 
 @immutable_by_identity

@@ -11,7 +11,7 @@ from typing import Any
 
 from headrace.edit.pruning import prune
 from headrace.errors import DataError
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.prep.engine.cache import Cache
 from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.errors import FeedError
-from headrace.graph.dtypes import INT64, STRING, Array, name_of
-from headrace.graph.packed import Packed
+from headrace.ir.dtypes import INT64, STRING, Array, name_of
+from headrace.ir.packed import Packed
 from headrace.ops.columns import Column
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}

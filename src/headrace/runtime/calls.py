@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from headrace.compiler.backend import Limits
+from headrace.compiler.request import Request
 from headrace.errors import FeedError
-from headrace.graph.names import quoted
-from headrace.ops.deadlines import Deadline, next_wait
-from headrace.ops.tensor import Node, Tensor
-from headrace.planning.backend import Limits
-from headrace.planning.request import Request
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.names import quoted
+from headrace.ops.state.deadlines import Deadline, next_wait
 from headrace.runtime.feeds import fitted, require_agreement
 from headrace.runtime.listeners import Listener, require_listeners
 from headrace.runtime.observer import watches_nodes

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from headrace.analysis.constants import constant_value
 from headrace.data.source import Source
 from headrace.errors import DataError
-from headrace.graph.dtypes import STRING
-from headrace.graph.traversal import reachable
-from headrace.ops.builder import Builder
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node
+from headrace.ir.dtypes import STRING
+from headrace.ir.traversal import reachable
 from headrace.ops.columns import Column
-from headrace.ops.constants import constant_value
-from headrace.ops.tables import Lookup
-from headrace.ops.tensor import Node
+from headrace.ops.indexing.lookup import Lookup
 
 _PADDED = re.compile(rb"0\d+")
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from headrace.compiler.memory import peak_bytes
+from headrace.compiler.plan import Body, Plan, Step
 from headrace.errors import printable_lines
-from headrace.graph import sizes
-from headrace.graph.dtypes import name_of
-from headrace.graph.sizes import Atom
-from headrace.graph.types import format_dims
-from headrace.ops.tensor import Tensor
-from headrace.planning.memory import peak_bytes
-from headrace.planning.plan import Body, Plan, Step
+from headrace.functional.tensor import Tensor
+from headrace.ir import sizes
+from headrace.ir.dtypes import name_of
+from headrace.ir.sizes import Atom
+from headrace.ir.types import format_dims
 
 # Those of the feeds, as far as they are known.
 Shapes: TypeAlias = Mapping[Tensor, Sequence[int | None] | None]

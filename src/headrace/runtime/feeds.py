@@ -8,15 +8,15 @@ from typing import Any, cast
 import numpy as np
 
 from headrace.errors import FeedError
-from headrace.graph.dtypes import STRING, Array, convert, name_of
-from headrace.graph.names import quoted
-from headrace.graph.packed import Packed
-from headrace.graph.sizes import Dim
-from headrace.graph.types import format_dims
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING, Array, convert, name_of
+from headrace.ir.names import quoted
+from headrace.ir.packed import Packed
+from headrace.ir.sizes import Dim
+from headrace.ir.types import format_dims
 from headrace.ops.columns import Column
-from headrace.ops.list_values import Items
+from headrace.ops.lists.items import Items
 from headrace.ops.sources import Placeholder
-from headrace.ops.tensor import Tensor
 from headrace.runtime.records import cells_of
 
 

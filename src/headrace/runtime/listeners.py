@@ -11,9 +11,9 @@ from typing import Any, Literal, NoReturn, TextIO
 import numpy as np
 
 from headrace.errors import GraphError, Stopped, printable
-from headrace.graph.dtypes import kind_of, name_of
-from headrace.graph.types import format_dims
-from headrace.ops.tensor import Node, Tensor
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import kind_of, name_of
+from headrace.ir.types import format_dims
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from headrace.backends.numpy import Iterations, Values
-from headrace.ops.list_values import Items
+from headrace.backends.reference.interpreter import Iterations, Values
+from headrace.compiler.plan import Plan
+from headrace.functional.tensor import Node, Tensor
+from headrace.ops.lists.items import Items
 from headrace.ops.sources import Constant, Variable, frozen
-from headrace.ops.tensor import Node, Tensor
-from headrace.planning.plan import Plan
 from headrace.runtime.listeners import Listener, NodeEvent
 
 

@@ -12,20 +12,20 @@ import numpy as np
 
 from headrace._garbage import uncollected
 from headrace.backends.cores import available_cores
-from headrace.backends.numpy import Interpreter, NumpyBackend
+from headrace.backends.reference.interpreter import Interpreter, NumpyBackend
+from headrace.compiler.assumptions import shapes_of
+from headrace.compiler.backend import Backend, Executable, Limits
+from headrace.compiler.plan import Plan
+from headrace.compiler.planner import make_plan
+from headrace.compiler.request import Request
+from headrace.compiler.weights import WeightStore
 from headrace.errors import GraphError, RunError
-from headrace.graph.dataflow import closed
-from headrace.graph.dtypes import STRING
-from headrace.graph.packed import Packed
-from headrace.ops.claims import Claim, lock_freed_by_fork
-from headrace.ops.deadlines import Deadline, uncounted
-from headrace.ops.tensor import Tensor
-from headrace.planning.assumptions import shapes_of
-from headrace.planning.backend import Backend, Executable, Limits
-from headrace.planning.plan import Plan
-from headrace.planning.planner import make_plan
-from headrace.planning.request import Request
-from headrace.planning.weights import WeightStore
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING
+from headrace.ir.graph import closed
+from headrace.ir.packed import Packed
+from headrace.ops.state.deadlines import Deadline, uncounted
+from headrace.ops.state.locks import Claim, lock_freed_by_fork
 from headrace.runtime.listeners import Listener
 from headrace.runtime.observer import Observer
 
@@ -40,7 +40,7 @@ def backend_named(name: str) -> Backend:
         return NumpyBackend()
     if name == "native":
         with uncollected():  # LLVM takes long to import
-            from headrace.backends.native.backend import NativeBackend
+            from headrace.backends.cpu.backend import NativeBackend
 
         return NativeBackend()
     raise GraphError(f"There is no back end {name!r}. Choose 'native' or 'numpy'.")

@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from headrace.compiler.assumptions import shapes_of
+from headrace.compiler.backend import Reading
+from headrace.compiler.plan import Step
+from headrace.compiler.planner import make_plan
+from headrace.compiler.request import Request
 from headrace.errors import FormatError, GraphError, printable_lines
-from headrace.planning.assumptions import shapes_of
-from headrace.planning.backend import Reading
-from headrace.planning.plan import Step
-from headrace.planning.planner import make_plan
-from headrace.planning.request import Request
 from headrace.runtime.explain import StepReport, step_reports
 from headrace.runtime.plans import PlanCache, Prepared, limits_for
 
@@ -105,7 +105,7 @@ def profile(
     timeout: float | None,
     runs: int | None,
 ) -> Profile:
-    from headrace.backends.native.backend import NativeBackend  # LLVM takes long to import
+    from headrace.backends.cpu.backend import NativeBackend  # LLVM takes long to import
 
     threads = limits_for(threads, timeout).threads
     if runs is not None and (not isinstance(runs, int) or runs < 1):

@@ -10,12 +10,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from headrace.errors import FeedError
-from headrace.graph.dtypes import INT32, INT64, STRING, Array, convert, kind_of
-from headrace.graph.packed import Packed
-from headrace.ops.builder import Builder
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, INT64, STRING, Array, convert, kind_of
+from headrace.ir.packed import Packed
 from headrace.ops.columns import Column, Part, cell_dtype
 from headrace.ops.sources import Placeholder
-from headrace.ops.tensor import Tensor
 
 Parts: TypeAlias = dict[Part, Tensor]
 

@@ -8,22 +8,22 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from headrace.autodiff.gradients import GradientCache
+from headrace.compiler.backend import Limits
+from headrace.compiler.cut import live_part
+from headrace.compiler.plan import Plan
+from headrace.compiler.planner import make_plan
+from headrace.compiler.request import Request
 from headrace.errors import FeedError, GraphError
-from headrace.graph import nodes
-from headrace.graph.dataflow import Dataflow
-from headrace.graph.dtypes import STRING
-from headrace.graph.names import quoted
-from headrace.graph.packed import Packed
-from headrace.ops.builder import Builder, Key, is_single, listed
+from headrace.functional.builder import Builder, Key, is_single, listed
+from headrace.functional.tensor import Node, Tensor
+from headrace.functional.training_setup import FitState
+from headrace.ir import nodes
+from headrace.ir.dtypes import STRING
+from headrace.ir.graph import Dataflow
+from headrace.ir.names import quoted
+from headrace.ir.packed import Packed
+from headrace.ops.shape.views import Default
 from headrace.ops.sources import Constant, Variable
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.training_setup import FitState
-from headrace.ops.views import Default
-from headrace.planning.backend import Limits
-from headrace.planning.cut import live_part
-from headrace.planning.plan import Plan
-from headrace.planning.planner import make_plan
-from headrace.planning.request import Request
 from headrace.runtime import calls, records
 from headrace.runtime.feeds import require_exact
 from headrace.runtime.listeners import Listener

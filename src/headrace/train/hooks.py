@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from headrace.errors import GraphError
+from headrace.functional.tensor import Tensor
 from headrace.model import Graph
-from headrace.ops.tensor import Tensor
 from headrace.runtime.listeners import Event, Listener, require_listeners
 from headrace.runtime.observer import watches_nodes
 

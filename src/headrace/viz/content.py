@@ -11,29 +11,30 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import printable
-from headrace.graph.dtypes import Array, kind_of, name_of
-from headrace.graph.types import Dims, format_dims
-from headrace.ops.builder import Builder
-from headrace.ops.control_ops import Cond, Loop, Parameter
-from headrace.ops.elementwise import Elementwise
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import Array, kind_of, name_of
+from headrace.ir.types import Dims, format_dims
+from headrace.ops.control.flow import Cond, Loop, Parameter
+from headrace.ops.conv.convolution import Conv, ConvBackward, DepthwiseConv
+from headrace.ops.conv.pooling import Pool, PoolBackward
+from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.foreign import Opaque
-from headrace.ops.products import MatMul
-from headrace.ops.reductions import ArgExtreme, Reduce, Softmax
+from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.reduce.reduction import ArgExtreme, Reduce
+from headrace.ops.reduce.softmax import Softmax
+from headrace.ops.shape.views import Identity
 from headrace.ops.sources import Constant, Placeholder, Variable
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import Identity
-from headrace.ops.window_gradients import ConvGradient, PoolGradient
-from headrace.ops.windows import Conv, DepthwiseConv, Pool
 from headrace.summary import Summary, holds_parameters
 from headrace.viz.folding import Edge, Folding, Item, origin_of
 from headrace.viz.statistics import Statistics
 
-PRODUCTS = (MatMul, Conv, DepthwiseConv, ConvGradient)
+PRODUCTS = (MatMul, Conv, DepthwiseConv, ConvBackward)
 _FAMILIES = {
     "unsupported": (Opaque,),
     "control": (Cond, Loop, Parameter),
     "product": PRODUCTS,
-    "reduction": (Reduce, ArgExtreme, Softmax, Pool, PoolGradient),
+    "reduction": (Reduce, ArgExtreme, Softmax, Pool, PoolBackward),
     "elementwise": (Elementwise,),
     "weight": (Constant, Variable),
     "input": (Placeholder,),

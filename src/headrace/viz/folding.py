@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from headrace.graph.nodes import BACKWARD
-from headrace.ops.control_ops import Parameter
-from headrace.ops.tensor import Block, Node, Tensor
+from headrace.functional.tensor import Block, Node, Tensor
+from headrace.ir.nodes import BACKWARD
+from headrace.ops.control.flow import Parameter
 
 MOST_CHILDREN = 160
 _FEW_CHILDREN = 40  # beyond these, numbered series such as block_3_* are folded

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from headrace.errors import printable
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 
 _COLOURS = ("#3b7ddd", "#e8801a", "#14a38b", "#d6455d", "#9366e0", "#a58a1f", "#3aa6c9", "#8a8f98")
 _WIDTH, _HEIGHT, _LEFT, _TOP = 230, 140, 48, 8

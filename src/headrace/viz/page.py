@@ -15,7 +15,7 @@ from pathlib import Path
 
 from headrace.errors import FormatError, printable
 from headrace.formats.hr.files import replace_file, saving
-from headrace.ops.builder import Builder
+from headrace.functional.builder import Builder
 from headrace.summary import Summary
 from headrace.viz.content import Content, Measurements
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 
 _CHUNK = 1 << 18  # elements that are widened to float64 at a time
 

@@ -13,10 +13,10 @@ import headrace as hr
 import headrace.ops
 from formats.hr.saved import as_bytes, document_of
 from headrace.formats.hr.table import OPS
-from headrace.graph.op import Op
-from headrace.ops.effects import Read
-from headrace.ops.elementwise import Function
+from headrace.ir.op import Op
+from headrace.ops.elementwise.family import Function
 from headrace.ops.foreign import NumpyCall
+from headrace.ops.state.variables import Read
 
 FIXTURES = Path(__file__).with_name("fixtures")
 DOCS = Path(__file__).parents[3] / "docs" / "file-format.md"

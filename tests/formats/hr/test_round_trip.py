@@ -12,7 +12,7 @@ from safetensors.numpy import load_file
 
 import headrace as hr
 from formats.hr.saved import as_bytes, load_bytes, resaved, structure
-from headrace.graph.dtypes import as_dtype
+from headrace.ir.dtypes import as_dtype
 from headrace.ops.sources import Cell, Constant, Variable
 
 DIGITS = Path(__file__).parents[3] / "examples" / "digits" / "digits.pb"

@@ -7,9 +7,9 @@ from typing import Any
 
 from headrace.formats.hr.records import checked, member
 from headrace.formats.hr.setup import Find
-from headrace.graph import metadata
-from headrace.ops.builder import Builder
-from headrace.ops.tensor import Tensor
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.ir import metadata
 
 
 def write_annotations(tables: dict[str, dict[Tensor, Any]]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
 from headrace.formats.hr.container import CODES, METADATA, Entry, checksum_of
 from headrace.formats.hr.records import checked, count, counts, member, unexpected
-from headrace.graph.dtypes import STRING, Array, DType, as_dtype, name_of
+from headrace.ir.dtypes import STRING, Array, DType, as_dtype, name_of
 from headrace.ops.sources import frozen
 
 # Up to this many bytes a tensor is written whole under its own name.

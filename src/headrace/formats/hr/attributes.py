@@ -11,12 +11,12 @@ import numpy as np
 from headrace.errors import MAX_RANK, FormatError
 from headrace.formats.hr.arrays import ArrayReader, ArrayWriter, read_dtype, write_dtype
 from headrace.formats.hr.records import checked, count, member, unexpected
-from headrace.graph import sizes
-from headrace.graph.dtypes import STRING, DType
-from headrace.graph.sizes import Dim, Size
-from headrace.graph.types import ListInfo, TensorType
+from headrace.ir import sizes
+from headrace.ir.dtypes import STRING, DType
+from headrace.ir.sizes import Dim, Size
+from headrace.ir.types import ListInfo, TensorType
+from headrace.ops.conv.window import WindowAttributes
 from headrace.ops.sources import Cell
-from headrace.ops.windows import Sliding
 
 
 class Writing:
@@ -143,7 +143,7 @@ def _read_type(record: Any, reading: Reading) -> TensorType:
 TYPE = Kind("type", _write_type, _read_type)
 
 
-def _write_window(sliding: Sliding, writing: Writing) -> dict[str, Any]:
+def _write_window(sliding: WindowAttributes, writing: Writing) -> dict[str, Any]:
     padding = sliding.padding
     return {
         "strides": INTEGERS.write(sliding.strides, writing),
@@ -152,7 +152,7 @@ def _write_window(sliding: Sliding, writing: Writing) -> dict[str, Any]:
     }
 
 
-def _read_window(record: Any, reading: Reading) -> Sliding:
+def _read_window(record: Any, reading: Reading) -> WindowAttributes:
     strides, dilations = (
         list_of(POSITIVE).read(member(record, key, list), reading)
         for key in ("strides", "dilations")
@@ -160,11 +160,11 @@ def _read_window(record: Any, reading: Reading) -> Sliding:
     if not 0 < len(strides) == len(dilations) < MAX_RANK:
         raise unexpected(record, "a stride and a dilation for each axis")
     if record.get("padding") == "same":
-        return Sliding(strides, dilations, "same")
+        return WindowAttributes(strides, dilations, "same")
     padding = list_of(list_of(COUNT)).read(member(record, "padding", list), reading)
     if [len(pair) for pair in padding] != [2] * len(strides):
         raise unexpected(padding, "a pair of widths for each axis")
-    return Sliding(strides, dilations, padding)
+    return WindowAttributes(strides, dilations, padding)
 
 
 SLIDING = Kind("sliding", _write_window, _read_window)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from headrace.errors import FormatError
-from headrace.formats.files import OpenFile
+from headrace.formats.common.files import OpenFile
 from headrace.formats.hr.records import counts, member, parsed
 
 VERSION = 2

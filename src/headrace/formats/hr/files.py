@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TypeAlias
 
 from headrace.errors import FormatError, GraphError
-from headrace.formats.files import OpenFile
+from headrace.formats.common.files import OpenFile
 from headrace.formats.hr.container import START_BYTES, is_container
 
 Pieces: TypeAlias = Sequence[bytes | memoryview]

@@ -9,12 +9,13 @@ from typing import Any
 from headrace._immutable import immutable_by_identity
 from headrace.formats.tensorflow.custom import CustomError, call_custom
 from headrace.formats.tensorflow.definitions import NodeDef
-from headrace.graph.dtypes import name_of
-from headrace.graph.types import TensorType
-from headrace.ops.builder import Builder
-from headrace.ops.foreign import NumpyCall, NumpyFunction, Opaque, declared_type
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import identity
+from headrace.functional.array.manipulation import identity
+from headrace.functional.builder import Builder
+from headrace.functional.numpy_function import NumpyFunction
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import name_of
+from headrace.ir.types import TensorType
+from headrace.ops.foreign import NumpyCall, Opaque, declared_type
 
 
 @immutable_by_identity

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.errors import Error, FormatError
+from headrace.formats.common.limits import require_few_nodes
 from headrace.formats.hr.annotations import read_annotations
 from headrace.formats.hr.arrays import ArrayReader
 from headrace.formats.hr.attributes import Reading
@@ -20,17 +21,17 @@ from headrace.formats.hr.setup import read_setup
 from headrace.formats.hr.table import read_op
 from headrace.formats.hr.version_1 import annotate_from_names
 from headrace.formats.hr.writer import History
-from headrace.formats.limits import require_few_nodes
 from headrace.formats.tensorflow.custom import Custom, CustomError
-from headrace.graph.op import Op
-from headrace.graph.provenance import LayerRow, Provenance
-from headrace.ops.builder import Builder
-from headrace.ops.control_ops import add_cond, add_loop
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.op import Op
+from headrace.ir.provenance import LayerRow, Provenance
+from headrace.ops.control.flow import add_cond, add_loop
+from headrace.ops.conv.pooling import Pool
 from headrace.ops.foreign import Opaque
-from headrace.ops.slicing import Slice, SliceAdd, Split, Unstack
+from headrace.ops.indexing.slice import Slice, SliceAdd
+from headrace.ops.shape.split import Split, Unstack
 from headrace.ops.sources import Training
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.windows import Pool
 
 _UNNAMED = "\0"  # the scope of a node until it gets the file's names
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from headrace.formats.hr.attributes import ARRAY, Reading, Writing
 from headrace.formats.hr.records import checked, count, member, unexpected
+from headrace.functional.tensor import Tensor
+from headrace.functional.training_setup import FitState, Memory, OutputLoss, Record, TrainingSetup
 from headrace.ops.sources import Cell
-from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import FitState, Memory, OutputLoss, Record, TrainingSetup
 
 Find = Callable[[object], Tensor]
 

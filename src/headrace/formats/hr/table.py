@@ -36,46 +36,59 @@ from headrace.formats.hr.attributes import (
 )
 from headrace.formats.hr.functions import MissingFunction, missing_function
 from headrace.formats.tensorflow import serialized
-from headrace.graph.names import quoted
-from headrace.graph.op import Op
-from headrace.ops import (
-    bits,
-    codecs,
-    columns,
-    control_ops,
-    creation,
-    cumulative,
-    effects,
-    elementwise,
-    fit_marks,
-    foreign,
-    fourier,
-    functions,
-    gathering,
-    joining,
-    layout,
-    linalg_ops,
-    list_gradients,
-    list_ops,
-    overrides,
-    partitions,
-    products,
-    random_ops,
-    reductions,
-    resizing,
-    scattering,
-    selection,
-    slicing,
-    sorting,
-    sources,
-    special_ops,
-    suppression,
-    tables,
-    views,
-    window_gradients,
-    windows,
+from headrace.ir.names import quoted
+from headrace.ir.op import Op
+from headrace.ops import columns, foreign, sources
+from headrace.ops.control import effects, fit_marks
+from headrace.ops.control.custom_gradient import (
+    Cotangent,
+    CustomGradient,
+    RefusedGradient,
+    StopGradient,
 )
-from headrace.ops.text import editing, hashing, numbers, printing, records, rows, tokens, unicode
+from headrace.ops.control.flow import Cond, Loop, Parameter
+from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
+from headrace.ops.conv.pooling import Pool, PoolAlong, Unpool
+from headrace.ops.elementwise import family, functions
+from headrace.ops.elementwise.bitwise import (
+    BITWISE_AND,
+    BITWISE_INVERT,
+    BITWISE_OR,
+    BITWISE_XOR,
+    LEFT_SHIFT,
+    RIGHT_SHIFT,
+)
+from headrace.ops.elementwise.special import LGAMMA, SPECIAL, Special
+from headrace.ops.image import codecs
+from headrace.ops.image.nms import NonMaxSuppression, SuppressionByClass
+from headrace.ops.image.resize import Resize
+from headrace.ops.indexing.gather import Gather, GatherNd, ScatterAdd, ScatterAddNd
+from headrace.ops.indexing.lookup import Lookup
+from headrace.ops.indexing.mask import ArgWhere, Mask
+from headrace.ops.indexing.row_splits import RowIds
+from headrace.ops.indexing.scatter import ScatterNd
+from headrace.ops.indexing.slice import Slice, SliceAdd
+from headrace.ops.indexing.sort import SearchSorted, TopK, Unique
+from headrace.ops.linalg import fft, lapack
+from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.lists import access
+from headrace.ops.lists.cotangents import ListErase, ListPeek, ListSum
+from headrace.ops.random import MIX, RandomBits
+from headrace.ops.reduce import cumulative
+from headrace.ops.reduce.reduction import ArgExtreme, Reduce
+from headrace.ops.reduce.softmax import Softmax
+from headrace.ops.shape import views
+from headrace.ops.shape.bitcast import Bitcast
+from headrace.ops.shape.broadcast import BroadcastTo, SumTo, Tile
+from headrace.ops.shape.concat import Concat, Stack
+from headrace.ops.shape.pad import Pad
+from headrace.ops.shape.sizes import Iota, ShapeOf
+from headrace.ops.shape.split import Split, Unstack
+from headrace.ops.shape.transpose import SwapLast, Transpose
+from headrace.ops.state import tables
+from headrace.ops.state.variables import Update
+from headrace.ops.text import editing, hashing, numbers, printing, records, tokens, unicode
+from headrace.ops.text.ragged_encoding import RowsToStrings, StringsToRows
 
 
 class Entry(NamedTuple):
@@ -88,7 +101,7 @@ class Entry(NamedTuple):
 
 
 def key_of(op: Op) -> object:
-    return op if isinstance(op, elementwise.Function) else (type(op), op.name)
+    return op if isinstance(op, family.Function) else (type(op), op.name)
 
 
 def _op(cls: type[Op], inputs: int | tuple[int, int | None], /, **attributes: Kind) -> Entry:
@@ -101,7 +114,7 @@ def _member(cls: Callable[..., Op], name: str, inputs: int = 1, /, **attributes:
     return Entry((cls, name), (inputs, inputs), attributes, functools.partial(cls, name))
 
 
-def _function(function: elementwise.Function, inputs: int) -> Entry:
+def _function(function: family.Function, inputs: int) -> Entry:
     return Entry(function, (inputs, inputs), {}, lambda: function)
 
 
@@ -141,28 +154,28 @@ OPS: dict[str, Entry] = {
     "training": _op(sources.Training, 0),
     "default": _op(views.Default, 1, dims=SIZES),
     "if_fed": _op(views.IfFed, 3),
-    "random_bits": _op(random_ops.RandomBits, 1, stream=UNSIGNED),
+    "random_bits": _op(RandomBits, 1, stream=UNSIGNED),
     # Control flow and effects
-    "cond": _op(control_ops.Cond, 1)._replace(make=None),
-    "while_loop": _op(control_ops.Loop, _MANY)._replace(make=None),
-    "state": _op(control_ops.Parameter, 0)._replace(make=None),
+    "cond": _op(Cond, 1)._replace(make=None),
+    "while_loop": _op(Loop, _MANY)._replace(make=None),
+    "state": _op(Parameter, 0)._replace(make=None),
     "group": _op(effects.Group, 0),
     "assert": _op(effects.Assert, (1, None), message=TEXT),
-    "assign": _op(effects.Update, (1, 2), cell=VARIABLE, mode=_MODE),
+    "assign": _op(Update, (1, 2), cell=VARIABLE, mode=_MODE),
     # Gradients
-    "stop_gradient": _op(overrides.StopGradient, 1),
-    "custom_gradient": _op(overrides.CustomGradient, (2, None)),
-    "refused_gradient": _op(overrides.RefusedGradient, (1, None), reason=TEXT),
+    "stop_gradient": _op(StopGradient, 1),
+    "custom_gradient": _op(CustomGradient, (2, None)),
+    "refused_gradient": _op(RefusedGradient, (1, None), reason=TEXT),
     "renew": _op(fit_marks.Renew, (4, None)),
     "regularize": _op(fit_marks.Regularize, 1, regularizer=KEYWORDS),
-    "cotangent": _op(overrides.Cotangent, 1),
-    "sum_to": _op(layout.SumTo, 2),
-    "slice_add": _op(slicing.SliceAdd, 4, axes=INTEGERS, steps=INTEGERS),
-    "scatter_add": _op(gathering.ScatterAdd, 3, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
-    "scatter_add_nd": _op(gathering.ScatterAddNd, 3),
-    "list_peek": _op(list_gradients.ListPeek, 3),
-    "list_erase": _op(list_gradients.ListErase, 2),
-    "list_sum": _op(list_gradients.ListSum, 2),
+    "cotangent": _op(Cotangent, 1),
+    "sum_to": _op(SumTo, 2),
+    "slice_add": _op(SliceAdd, 4, axes=INTEGERS, steps=INTEGERS),
+    "scatter_add": _op(ScatterAdd, 3, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
+    "scatter_add_nd": _op(ScatterAddNd, 3),
+    "list_peek": _op(ListPeek, 3),
+    "list_erase": _op(ListErase, 2),
+    "list_sum": _op(ListSum, 2),
     # Ops whose code lies elsewhere
     "opaque": _op(
         foreign.Opaque,
@@ -176,47 +189,45 @@ OPS: dict[str, Entry] = {
         MissingFunction, _MANY, foreign_op=TEXT, results=_TYPES, attributes=KEYWORDS
     )._replace(make=missing_function),
     # Shapes and movement
-    "shape": _op(creation.ShapeOf, 1, dtype=NUMERIC_DTYPE),
-    "iota": _op(creation.Iota, 1),
+    "shape": _op(ShapeOf, 1, dtype=NUMERIC_DTYPE),
+    "iota": _op(Iota, 1),
     "identity": _op(views.Identity, 1),
     "ensure_shape": _op(views.EnsureShape, 1, shape=SHAPE),
     "reshape": _op(views.Reshape, 2),
     "expand_dims": _op(views.ExpandDims, 1, axes=INTEGERS),
     "squeeze": _op(views.Squeeze, 1, axes=_AXES),
-    "transpose": _op(layout.Transpose, 1, order=list_of(COUNT)),
-    "matrix_transpose": _op(layout.SwapLast, 1),
-    "broadcast_to": _op(layout.BroadcastTo, 2),
-    "tile": _op(layout.Tile, 2),
-    "pad": _op(layout.Pad, 3, mode=choice("constant", "reflect", "symmetric")),
-    "concat": _op(joining.Concat, (1, None), axis=INTEGER),
-    "stack": _op(joining.Stack, (1, None), axis=INTEGER),
-    "slice": _op(slicing.Slice, 3, axes=INTEGERS, steps=INTEGERS),
-    "split": _op(slicing.Split, (1, 2), axis=INTEGER, count=POSITIVE),
-    "unstack": _op(slicing.Unstack, 1, axis=INTEGER, count=COUNT),
-    "gather": _op(gathering.Gather, 2, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
-    "gather_nd": _op(gathering.GatherNd, 2),
-    "scatter_nd": _op(
-        scattering.ScatterNd, 3, mode=choice("assign", "multiply", "minimum", "maximum")
-    ),
-    "bitcast": _op(bits.Bitcast, 1, dtype=NUMERIC_DTYPE),
+    "transpose": _op(Transpose, 1, order=list_of(COUNT)),
+    "matrix_transpose": _op(SwapLast, 1),
+    "broadcast_to": _op(BroadcastTo, 2),
+    "tile": _op(Tile, 2),
+    "pad": _op(Pad, 3, mode=choice("constant", "reflect", "symmetric")),
+    "concat": _op(Concat, (1, None), axis=INTEGER),
+    "stack": _op(Stack, (1, None), axis=INTEGER),
+    "slice": _op(Slice, 3, axes=INTEGERS, steps=INTEGERS),
+    "split": _op(Split, (1, 2), axis=INTEGER, count=POSITIVE),
+    "unstack": _op(Unstack, 1, axis=INTEGER, count=COUNT),
+    "gather": _op(Gather, 2, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
+    "gather_nd": _op(GatherNd, 2),
+    "scatter_nd": _op(ScatterNd, 3, mode=choice("assign", "multiply", "minimum", "maximum")),
+    "bitcast": _op(Bitcast, 1, dtype=NUMERIC_DTYPE),
     # Selection
-    "searchsorted": _op(sorting.SearchSorted, 2, side=choice("left", "right")),
-    "argwhere": _op(selection.ArgWhere, 1),
-    "boolean_mask": _op(selection.Mask, 2),
-    "unique": _op(selection.Unique, 1, dtype=NUMERIC_DTYPE),
-    "top_k": _op(selection.TopK, 2, dtype=NUMERIC_DTYPE),
-    "non_max_suppression": _op(suppression.NonMaxSuppression, 6),
-    "suppression_by_class": _op(suppression.SuppressionByClass, 6),
+    "searchsorted": _op(SearchSorted, 2, side=choice("left", "right")),
+    "argwhere": _op(ArgWhere, 1),
+    "boolean_mask": _op(Mask, 2),
+    "unique": _op(Unique, 1, dtype=NUMERIC_DTYPE),
+    "top_k": _op(TopK, 2, dtype=NUMERIC_DTYPE),
+    "non_max_suppression": _op(NonMaxSuppression, 6),
+    "suppression_by_class": _op(SuppressionByClass, 6),
     # Reductions, products and windows
-    "sum": _member(reductions.Reduce, "sum", **_REDUCTION),
-    "mean": _member(reductions.Reduce, "mean", **_REDUCTION),
-    "prod": _member(reductions.Reduce, "prod", **_REDUCTION),
-    "max": _member(reductions.Reduce, "max", **_REDUCTION),
-    "min": _member(reductions.Reduce, "min", **_REDUCTION),
-    "any": _member(reductions.Reduce, "any", **_REDUCTION),
-    "all": _member(reductions.Reduce, "all", **_REDUCTION),
-    "argmax": _member(reductions.ArgExtreme, "argmax", **_POSITION),
-    "argmin": _member(reductions.ArgExtreme, "argmin", **_POSITION),
+    "sum": _member(Reduce, "sum", **_REDUCTION),
+    "mean": _member(Reduce, "mean", **_REDUCTION),
+    "prod": _member(Reduce, "prod", **_REDUCTION),
+    "max": _member(Reduce, "max", **_REDUCTION),
+    "min": _member(Reduce, "min", **_REDUCTION),
+    "any": _member(Reduce, "any", **_REDUCTION),
+    "all": _member(Reduce, "all", **_REDUCTION),
+    "argmax": _member(ArgExtreme, "argmax", **_POSITION),
+    "argmin": _member(ArgExtreme, "argmin", **_POSITION),
     "cumulative": _op(
         cumulative.Cumulative,
         1,
@@ -225,37 +236,37 @@ OPS: dict[str, Entry] = {
         exclusive=FLAG,
         reverse=FLAG,
     ),
-    "softmax": _op(reductions.Softmax, 1),
-    "matmul": _op(products.MatMul, 2),
-    "conv": _op(windows.Conv, 2, sliding=SLIDING, groups=POSITIVE),
-    "depthwise_conv": _op(windows.DepthwiseConv, 2, sliding=SLIDING),
-    "max_pool": _member(windows.Pool, "max_pool", **_POOL),
-    "avg_pool": _member(windows.Pool, "avg_pool", **_POOL),
-    "conv_by_input": _op(window_gradients.ByInput, 3, **_CONV_GRADIENT),
-    "conv_by_filter": _op(window_gradients.ByFilter, 3, **_CONV_GRADIENT),
-    "max_unpool": _member(window_gradients.Unpool, "max_unpool", 3, **_POOL),
-    "avg_unpool": _member(window_gradients.Unpool, "avg_unpool", 3, **_POOL),
-    "max_pool_along": _member(window_gradients.PoolAlong, "max_pool_along", 3, **_POOL),
+    "softmax": _op(Softmax, 1),
+    "matmul": _op(MatMul, 2),
+    "conv": _op(Conv, 2, sliding=SLIDING, groups=POSITIVE),
+    "depthwise_conv": _op(DepthwiseConv, 2, sliding=SLIDING),
+    "max_pool": _member(Pool, "max_pool", **_POOL),
+    "avg_pool": _member(Pool, "avg_pool", **_POOL),
+    "conv_by_input": _op(ConvBackwardData, 3, **_CONV_GRADIENT),
+    "conv_by_filter": _op(ConvBackwardFilter, 3, **_CONV_GRADIENT),
+    "max_unpool": _member(Unpool, "max_unpool", 3, **_POOL),
+    "avg_unpool": _member(Unpool, "avg_unpool", 3, **_POOL),
+    "max_pool_along": _member(PoolAlong, "max_pool_along", 3, **_POOL),
     "resize": _op(
-        resizing.Resize,
+        Resize,
         2,
         method=choice("bilinear", "nearest"),
         alignment=choice("half_pixel", "align_corners", "asymmetric"),
     ),
-    "fft": _op(fourier.Fft, 2),
-    "ifft": _op(fourier.Ifft, 2),
-    "irfft": _op(fourier.Irfft, 2),
-    "rfft": _op(fourier.Rfft, 2),
+    "fft": _op(fft.Fft, 2),
+    "ifft": _op(fft.Ifft, 2),
+    "irfft": _op(fft.Irfft, 2),
+    "rfft": _op(fft.Rfft, 2),
     # Linear algebra
-    "solve": _op(linalg_ops.Solve, 2),
-    "solve_triangular": _op(linalg_ops.SolveTriangular, 2, upper=FLAG),
-    "slogdet": _op(linalg_ops.SlogDet, 1),
-    "cholesky": _op(linalg_ops.Cholesky, 1),
-    "eigh": _op(linalg_ops.Eigh, 1),
-    "eig": _op(linalg_ops.Eig, 1),
-    "svd": _op(linalg_ops.Svd, 1, full=FLAG),
-    "qr": _op(linalg_ops.Qr, 1, full=FLAG),
-    "lu": _op(linalg_ops.Lu, 1),
+    "solve": _op(lapack.Solve, 2),
+    "solve_triangular": _op(lapack.SolveTriangular, 2, upper=FLAG),
+    "slogdet": _op(lapack.SlogDet, 1),
+    "cholesky": _op(lapack.Cholesky, 1),
+    "eigh": _op(lapack.Eigh, 1),
+    "eig": _op(lapack.Eig, 1),
+    "svd": _op(lapack.Svd, 1, full=FLAG),
+    "qr": _op(lapack.Qr, 1, full=FLAG),
+    "lu": _op(lapack.Lu, 1),
     # Strings
     "string_length": _op(editing.Length, 1, unit=_UNIT),
     "change_case": _op(editing.ChangeCase, 1, upper=FLAG, unicode=FLAG),
@@ -292,17 +303,15 @@ OPS: dict[str, Entry] = {
     "parse_sequences": _op(records.ParseSequences, 3, dtypes=list_of(DTYPE)),
     "decode_csv": _op(records.DecodeCsv, (4, None), quoted=FLAG, columns=optional(list_of(COUNT))),
     # Tables and ragged rows
-    "lookup": _op(tables.Lookup, 4),
+    "lookup": _op(Lookup, 4),
     "table": _op(tables.Handle, 0, **_CELLS),
     "table_read": _op(tables.ReadTable, 0, **_CELLS),
     "table_write": _op(
         tables.WriteTable, (1, 2), **_CELLS, change=choice(*get_args(tables.Change))
     ),
-    "rows_to_strings": _op(rows.RowsToStrings, (2, None)),
-    "strings_to_rows": _op(
-        rows.StringsToRows, 1, dtype=DTYPE, levels=POSITIVE, shape=optional(SHAPE)
-    ),
-    "row_ids": _op(partitions.RowIds, 2),
+    "rows_to_strings": _op(RowsToStrings, (2, None)),
+    "strings_to_rows": _op(StringsToRows, 1, dtype=DTYPE, levels=POSITIVE, shape=optional(SHAPE)),
+    "row_ids": _op(RowIds, 2),
     # Encoded files
     "decode_image": _op(
         codecs.DecodeImage,
@@ -318,19 +327,19 @@ OPS: dict[str, Entry] = {
     "decode_base64": _op(codecs.DecodeBase64, 2),
     "encode_base64": _op(codecs.EncodeBase64, 1, padded=FLAG),
     # Tensor lists
-    "tensor_list": _op(list_ops.NewList, (1, 2), dtype=DTYPE, growing=FLAG, uniform=FLAG),
-    "list_size": _op(list_ops.ListSize, 1),
-    "list_resize": _op(list_ops.ListResize, 2),
-    "list_read": _op(list_ops.ListRead, 2, shape=optional(SHAPE)),
-    "list_write": _op(list_ops.ListWrite, 3),
-    "list_gather": _op(list_ops.ListGather, (2, 3)),
-    "list_scatter": _op(list_ops.ListScatter, 3),
-    "list_concat": _op(list_ops.ListConcat, 1),
-    "list_split": _op(list_ops.ListSplit, 3),
+    "tensor_list": _op(access.NewList, (1, 2), dtype=DTYPE, growing=FLAG, uniform=FLAG),
+    "list_size": _op(access.ListSize, 1),
+    "list_resize": _op(access.ListResize, 2),
+    "list_read": _op(access.ListRead, 2, shape=optional(SHAPE)),
+    "list_write": _op(access.ListWrite, 3),
+    "list_gather": _op(access.ListGather, (2, 3)),
+    "list_scatter": _op(access.ListScatter, 3),
+    "list_concat": _op(access.ListConcat, 1),
+    "list_split": _op(access.ListSplit, 3),
     # Elementwise
-    "astype": _op(elementwise.Cast, 1, dtype=DTYPE),
-    "carry": _op(elementwise.Carry, 1, dtype=NUMERIC_DTYPE),
-    "where": _op(elementwise.Where, 3),
+    "astype": _op(family.Cast, 1, dtype=DTYPE),
+    "carry": _op(family.Carry, 1, dtype=NUMERIC_DTYPE),
+    "where": _op(family.Where, 3),
     "negative": _function(functions.NEGATIVE, 1),
     "abs": _function(functions.ABS, 1),
     "sign": _function(functions.SIGN, 1),
@@ -381,16 +390,16 @@ OPS: dict[str, Entry] = {
     "logical_and": _function(functions.LOGICAL_AND, 2),
     "logical_or": _function(functions.LOGICAL_OR, 2),
     "logical_xor": _function(functions.LOGICAL_XOR, 2),
-    "lgamma": _function(special_ops.LGAMMA, 1),
-    "special": _op(special_ops.Special, (1, 3), function=choice(*special_ops.SPECIAL)),
+    "lgamma": _function(LGAMMA, 1),
+    "special": _op(Special, (1, 3), function=choice(*SPECIAL)),
     "complex": _function(functions.COMPLEX, 2),
-    "bitwise_invert": _function(bits.BITWISE_INVERT, 1),
-    "bitwise_and": _function(bits.BITWISE_AND, 2),
-    "bitwise_or": _function(bits.BITWISE_OR, 2),
-    "bitwise_xor": _function(bits.BITWISE_XOR, 2),
-    "bitwise_left_shift": _function(bits.LEFT_SHIFT, 2),
-    "bitwise_right_shift": _function(bits.RIGHT_SHIFT, 2),
-    "mix": _function(random_ops.MIX, 2),
+    "bitwise_invert": _function(BITWISE_INVERT, 1),
+    "bitwise_and": _function(BITWISE_AND, 2),
+    "bitwise_or": _function(BITWISE_OR, 2),
+    "bitwise_xor": _function(BITWISE_XOR, 2),
+    "bitwise_left_shift": _function(LEFT_SHIFT, 2),
+    "bitwise_right_shift": _function(RIGHT_SHIFT, 2),
+    "mix": _function(MIX, 2),
 }
 
 _NAMES = {entry.key: name for name, entry in OPS.items()}

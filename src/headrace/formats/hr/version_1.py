@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from headrace.graph.metadata import Bounds, Judgement, LossParts, Mapper, NullMask, SngpHead
-from headrace.ops.builder import Builder
-from headrace.ops.effects import cell_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import View
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.ir.metadata import Bounds, Judgement, LossParts, Mapper, NullMask, SngpHead
+from headrace.ops.shape.views import View
+from headrace.ops.state.variables import cell_of
 
 _BOUNDS = {"labels_from_0_to_1": Bounds(0, 1), "labels_of_either_sign": Bounds(-1, 1)}
 _VOCABULARIES = "vocabularies/"

@@ -7,17 +7,17 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from headrace.errors import FormatError
+from headrace.formats.common.limits import require_few_nodes
 from headrace.formats.hr.annotations import write_annotations
 from headrace.formats.hr.attributes import Writing
 from headrace.formats.hr.container import as_json, packed
 from headrace.formats.hr.functions import FunctionNames
 from headrace.formats.hr.setup import write_setup
 from headrace.formats.hr.table import write_op
-from headrace.formats.limits import require_few_nodes
-from headrace.graph.provenance import Provenance
-from headrace.ops.builder import Builder
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Block, Node, Tensor
+from headrace.ir.provenance import Provenance
 from headrace.ops.foreign import NumpyCall
-from headrace.ops.tensor import Block, Node, Tensor
 
 
 class History(NamedTuple):

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from headrace.formats.common.limits import require_shallow
 from headrace.formats.keras.configs import Entry, entries_of, read_entry
-from headrace.formats.limits import require_shallow
 
 
 @dataclass(frozen=True)

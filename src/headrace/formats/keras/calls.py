@@ -19,17 +19,17 @@ from headrace.formats.keras.models import Network
 from headrace.formats.keras.outputs import narrow_outputs
 from headrace.formats.keras.variables import FileWeights, Variables
 from headrace.formats.tensorflow.custom import Custom, CustomError
-from headrace.graph.dtypes import FLOAT32, DType
-from headrace.graph.names import quoted
+from headrace.functional.array.creation import shape
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, DType
+from headrace.ir.names import quoted
 from headrace.layers.dialect import Dialect
 from headrace.layers.operations import OPERATIONS
 from headrace.layers.recurrent import CELLS
 from headrace.layers.registry import LAYERS, named
 from headrace.layers.site import Site
-from headrace.ops.builder import Builder
-from headrace.ops.creation import shape
 from headrace.ops.operands import is_tensor
-from headrace.ops.tensor import Tensor
 
 MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 

@@ -12,10 +12,10 @@ from headrace.formats.keras.losses import loss_record
 from headrace.formats.keras.optimizer_state import state_of
 from headrace.formats.keras.optimizers import read_optimizer
 from headrace.formats.keras.outputs import last_layer
-from headrace.graph.dtypes import FLOAT32
-from headrace.ops.builder import Builder
-from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import OutputLoss, TrainingSetup
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.functional.training_setup import OutputLoss, TrainingSetup
+from headrace.ir.dtypes import FLOAT32
 
 _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.tfjs.weights import member
-from headrace.graph.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from headrace.ir.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 
 PACKAGES = ("keras", "tf_keras", "tensorflow")
 _MODELS = ("Sequential", "Model", "Functional")

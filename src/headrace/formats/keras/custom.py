@@ -10,13 +10,14 @@ from headrace.errors import Error
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Call, Entry
 from headrace.formats.tensorflow.custom import CustomError
-from headrace.graph.dtypes import FLOAT32
-from headrace.graph.types import TensorType
+from headrace.functional.builder import Builder
+from headrace.functional.numpy_function import NumpyFunction
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32
+from headrace.ir.types import TensorType
 from headrace.layers.site import Site
-from headrace.ops.builder import Builder
-from headrace.ops.foreign import NumpyFunction, Opaque
+from headrace.ops.foreign import Opaque
 from headrace.ops.operands import is_tensor
-from headrace.ops.tensor import Tensor
 
 
 def call_custom_layer(

@@ -13,8 +13,8 @@ import h5py
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.limits import Allowance, require_shallow
-from headrace.graph.dtypes import Array, as_dtype
+from headrace.formats.common.limits import Allowance, require_shallow
+from headrace.ir.dtypes import Array, as_dtype
 
 _DAMAGE = (KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError)  # of h5py
 

@@ -5,24 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from headrace.analysis.liveness import Liveness
 from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.origins import penalty_record
-from headrace.graph.dtypes import FLOAT32, kind_of
-from headrace.graph.types import TensorType
+from headrace.functional.array import reductions
+from headrace.functional.array.creation import shape
+from headrace.functional.array.manipulation import concat, identity, reshape
+from headrace.functional.array.maths import where
+from headrace.functional.builder import Builder
+from headrace.functional.custom_gradient import custom_gradient
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, kind_of
+from headrace.ir.types import TensorType
 from headrace.layers.dialect import Dialect
 from headrace.layers.site import penalized
-from headrace.ops import reductions
-from headrace.ops.builder import Builder
-from headrace.ops.creation import shape
-from headrace.ops.fit_marks import Regularize, Renew
+from headrace.ops.control.fit_marks import Regularize, Renew
 from headrace.ops.foreign import Opaque
-from headrace.ops.joining import concat
-from headrace.ops.liveness import Liveness
-from headrace.ops.maths import where
-from headrace.ops.overrides import custom_gradient
 from headrace.ops.sources import Variable
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity, reshape
 
 
 def activity_regularizer(entry: Entry) -> dict[str, Any] | None:

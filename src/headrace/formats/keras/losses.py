@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace.formats.keras.objects import is_users_own, read_object
+from headrace.functional.training_setup import Record
 from headrace.layers.dialect import Dialect
-from headrace.ops.training_setup import Record
 
 _CROSS_ENTROPY = ("from_logits", "label_smoothing", "axis")
 _FOCAL = (*_CROSS_ENTROPY, "alpha", "gamma")

@@ -11,13 +11,13 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from headrace.errors import FormatError, UnsupportedError
+from headrace.formats.common.limits import require_few_nodes, require_shallow
 from headrace.formats.keras import configs
 from headrace.formats.keras.addresses import Step, steps_to
 from headrace.formats.keras.configs import Call, Entry, Use
-from headrace.formats.limits import require_few_nodes, require_shallow
 from headrace.formats.tfjs.weights import member
-from headrace.graph.names import quoted
-from headrace.ops.tensor import Tensor
+from headrace.functional.tensor import Tensor
+from headrace.ir.names import quoted
 
 # Builds one call: (the layer, its step, the number of the call, arguments, outputs that are read).
 Apply: TypeAlias = Callable[[Entry, Step, int, Call, int], Any]

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from headrace.formats.keras.optimizers import Family, FileOptimizer
-from headrace.graph.dtypes import FLOAT32, FLOAT64, Array
+from headrace.functional.tensor import Tensor
+from headrace.functional.training_setup import FitState, Memory
+from headrace.ir.dtypes import FLOAT32, FLOAT64, Array
 from headrace.layers.dialect import Dialect
 from headrace.ops.sources import Cell, frozen
-from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import FitState, Memory
 
 Stored: TypeAlias = Sequence[tuple[str, Array]]  # with the names that the file has for them
 Dealt: TypeAlias = Mapping[Tensor, Sequence[Array]]  # each variable's, in the order of its slots

@@ -10,8 +10,8 @@ import math
 from typing import Any, NamedTuple
 
 from headrace.formats.keras.objects import is_users_own, read_object
+from headrace.functional.training_setup import Record
 from headrace.layers.dialect import Dialect
-from headrace.ops.training_setup import Record
 
 
 class Family(enum.Enum):

@@ -13,7 +13,7 @@ from typing import Any
 from headrace.errors import UnsupportedError
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Entry
-from headrace.graph.names import quoted
+from headrace.ir.names import quoted
 from headrace.layers.dialect import Dialect
 from headrace.layers.operations import OPERATIONS
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Entry, Use
 from headrace.formats.keras.models import Network
-from headrace.graph.dtypes import DType, as_dtype
+from headrace.ir.dtypes import DType, as_dtype
 
 
 def last_layer(model: Entry, place: int) -> Entry:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import FormatError, ShapeError
+from headrace.formats.common.limits import Allowance
 from headrace.formats.keras.addresses import (
     Address,
     Slot,
@@ -22,16 +23,15 @@ from headrace.formats.keras.addresses import (
 from headrace.formats.keras.origins import settings_without_weight, training_settings
 from headrace.formats.keras.sharing import Sharing
 from headrace.formats.keras.weights import Layout, Store, Stored
-from headrace.formats.limits import Allowance
-from headrace.graph.dtypes import Array, DType, as_dtype, kind_of
-from headrace.graph.names import quoted
-from headrace.graph.types import format_dims
+from headrace.functional.builder import Builder
+from headrace.functional.init import Initialiser
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array, DType, as_dtype, kind_of
+from headrace.ir.names import quoted
+from headrace.ir.types import format_dims
 from headrace.layers.site import state_variable
-from headrace.ops.builder import Builder
-from headrace.ops.effects import cell_of
-from headrace.ops.init import Initialiser
 from headrace.ops.sources import Cell, Variable, frozen
-from headrace.ops.tensor import Tensor
+from headrace.ops.state.variables import cell_of
 
 
 class Variables:

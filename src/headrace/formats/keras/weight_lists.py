@@ -20,7 +20,7 @@ from headrace.formats.keras.weights import (
     require_none_left,
     stem,
 )
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 
 _MOST_OPEN_FLAGS = 8  # each doubles the orders to try
 

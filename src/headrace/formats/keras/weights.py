@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 
 from headrace.errors import FormatError
 from headrace.formats.keras.addresses import Address, Slot, Step, label, layer_of, places
-from headrace.graph.dtypes import Array
-from headrace.graph.names import quoted
+from headrace.ir.dtypes import Array
+from headrace.ir.names import quoted
 
 
 class Stored(NamedTuple):

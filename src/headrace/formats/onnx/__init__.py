@@ -1,1 +1,1 @@
-"""ONNX models. These modules need the `onnx` extra, so import them late."""
+"""ONNX: its reader and its writer."""

@@ -10,7 +10,7 @@ import numpy as np
 from headrace.errors import FormatError
 from headrace.formats.samediff.flatbuffer import Table
 from headrace.formats.tensorflow.tensors import checked_count
-from headrace.graph.dtypes import STRING, Array, DType, as_dtype
+from headrace.ir.dtypes import STRING, Array, DType, as_dtype
 
 _DTYPES = {1: "bool", 3: "float16", 5: "float32", 6: "float64", 17: "bfloat16", 50: "string"}
 _DTYPES |= {7 + i: f"int{8 << i}" for i in range(4)} | {11 + i: f"uint{8 << i}" for i in range(4)}

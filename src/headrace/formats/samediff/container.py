@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from headrace.errors import FormatError
-from headrace.formats.limits import require_few_nodes
+from headrace.formats.common.limits import require_few_nodes
 from headrace.formats.samediff.arrays import read_array, read_dtype
 from headrace.formats.samediff.flatbuffer import Buffer, Table
-from headrace.graph.dtypes import Array, DType
-from headrace.graph.types import Shape
+from headrace.ir.dtypes import Array, DType
+from headrace.ir.types import Shape
 
 Id: TypeAlias = tuple[int, int]  # of a node, and the place among its outputs
 

@@ -10,7 +10,7 @@ import struct
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 
 # Tables may share their members, so a small file could stand for far more than it holds.
 _MAX_EXPANSION = 16

@@ -17,11 +17,11 @@ from headrace.formats.tensorflow import registry as tensorflow
 from headrace.formats.tensorflow.custom import Custom
 from headrace.formats.tensorflow.definitions import Body, NodeDef, no_asset
 from headrace.formats.tensorflow.importer import Library, built_body
-from headrace.graph import sizes
-from headrace.graph.metadata import Judgement
-from headrace.graph.provenance import Provenance
-from headrace.ops.builder import Builder, blank_like
-from headrace.ops.tensor import Tensor
+from headrace.functional.builder import Builder, blank_like
+from headrace.functional.tensor import Tensor
+from headrace.ir import sizes
+from headrace.ir.metadata import Judgement
+from headrace.ir.provenance import Provenance
 
 # TensorFlow's control flow, and the ops that raising it makes. Those with spaces are its own.
 _SHARED = {

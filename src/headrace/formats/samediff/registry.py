@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.ops.tensor import Tensor
+from headrace.functional.tensor import Tensor
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]

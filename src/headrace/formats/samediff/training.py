@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from headrace.formats.samediff.container import Model
-from headrace.graph.dtypes import FLOAT32, Array, kind_of
-from headrace.ops import reductions
-from headrace.ops.builder import Builder
+from headrace.functional.array import reductions
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.functional.training_setup import FitState, Memory, Record, TrainingSetup
+from headrace.ir.dtypes import FLOAT32, Array, kind_of
 from headrace.ops.sources import Cell, Variable, frozen
-from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import FitState, Memory, Record, TrainingSetup
 
 _MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from headrace.errors import MAX_OUTPUTS, FormatError, quoted
 from headrace.formats.samediff.container import Model, Operation, Role, Variable
 from headrace.formats.tensorflow.definitions import NodeDef, Ref
-from headrace.graph.dtypes import DType
+from headrace.ir.dtypes import DType
 
 FLOW = {
     "enter": "Enter",

@@ -20,7 +20,7 @@ from headrace.errors import FormatError
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
 from headrace.formats.tensorflow.guards import MERGES, PRESENT, SWITCHES, Guards, Outcome
 from headrace.formats.tensorflow.ordering import in_order
-from headrace.graph.names import quoted
+from headrace.ir.names import quoted
 
 COND = "Switch/Merge branch"
 GUARDED = "Switch branch"

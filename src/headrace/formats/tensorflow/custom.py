@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 from headrace.errors import Error, GraphError
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Unreadable
 from headrace.formats.tensorflow.structure import READ_ARGUMENTS
-from headrace.graph.names import quoted
-from headrace.ops.foreign import NumpyFunction
+from headrace.functional.numpy_function import NumpyFunction
+from headrace.functional.tensor import Tensor
+from headrace.ir.names import quoted
 from headrace.ops.operands import is_tensor
-from headrace.ops.tensor import Tensor
 
 Custom: TypeAlias = Mapping[str, Callable[..., Any]]
 

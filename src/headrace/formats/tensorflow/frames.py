@@ -12,12 +12,12 @@ from dataclasses import replace
 from typing import NoReturn, TypeAlias
 
 from headrace.errors import FormatError
-from headrace.formats.limits import require_shallow
+from headrace.formats.common.limits import require_shallow
 from headrace.formats.tensorflow.branches import raise_branches
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
 from headrace.formats.tensorflow.guards import MERGES, SWITCHES
 from headrace.formats.tensorflow.ordering import in_order
-from headrace.graph.names import quoted
+from headrace.ir.names import quoted
 
 LOOP = "Enter/Exit loop"
 ENTERS = ("Enter", "RefEnter")

@@ -11,7 +11,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from headrace.errors import FormatError
-from headrace.formats.limits import require_bounded_calls, require_few_nodes
+from headrace.formats.common.limits import require_bounded_calls, require_few_nodes
 from headrace.formats.tensorflow.definitions import (
     GRADIENT,
     Body,

@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from headrace.errors import FormatError
-from headrace.formats.limits import require_shallow
+from headrace.formats.common.limits import require_shallow
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
-from headrace.graph.dtypes import BOOL, INT32
-from headrace.graph.names import quoted
+from headrace.ir.dtypes import BOOL, INT32
+from headrace.ir.names import quoted
 
 SWITCHES = ("Switch", "RefSwitch")
 MERGES = ("Merge", "RefMerge")

@@ -18,15 +18,15 @@ from headrace.formats.tensorflow.opaque import Uses
 from headrace.formats.tensorflow.overriding import is_overridden, overridden
 from headrace.formats.tensorflow.registry import CONVERTERS, Site
 from headrace.formats.tensorflow.structure import resolved, structured
-from headrace.graph import nodes
-from headrace.graph.dtypes import Array
-from headrace.ops.builder import Builder, blank_like
-from headrace.ops.effects import Assert
+from headrace.functional.array.manipulation import identity
+from headrace.functional.builder import Builder, blank_like
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import nodes
+from headrace.ir.dtypes import Array
+from headrace.ops.control.effects import Assert
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Constant, Placeholder, Variable
-from headrace.ops.tables import Handle
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import identity
+from headrace.ops.state.tables import Handle
 
 Convert: TypeAlias = Callable[[Site, Sequence[Tensor]], Tensor | Sequence[Tensor] | Node]
 

@@ -10,11 +10,11 @@ from headrace.errors import MAX_INITIALISER_SECONDS, FeedError, FormatError, Run
 from headrace.formats.tensorflow.definitions import REFUSAL, Body, NodeDef
 from headrace.formats.tensorflow.variables import STORED, VARIABLES, Stored, stored_in
 from headrace.formats.tensorflow.wiring import Nodes, needed_by
-from headrace.graph.traversal import dependencies, reachable
-from headrace.ops.builder import Builder
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node
+from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Variable
-from headrace.ops.tensor import Node
 
 
 class _Runs(Protocol):

@@ -9,8 +9,8 @@ import numpy as np
 
 from headrace.formats.tensorflow.definitions import Body, NodeDef
 from headrace.formats.tensorflow.structure import READ_ARGUMENTS
-from headrace.graph.dtypes import FLOAT32, DType
-from headrace.graph.types import Shape, TensorType
+from headrace.ir.dtypes import FLOAT32, DType
+from headrace.ir.types import Shape, TensorType
 from headrace.ops.foreign import declared_type
 
 # The ops whose attribute T is not the dtype of their first input.

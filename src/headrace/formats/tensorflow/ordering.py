@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from headrace.errors import FormatError
 from headrace.formats.tensorflow.definitions import NodeDef
-from headrace.graph.names import quoted
+from headrace.ir.names import quoted
 
 
 def in_order(

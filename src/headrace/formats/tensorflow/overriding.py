@@ -11,15 +11,15 @@ from headrace.errors import Error, UnsupportedError
 from headrace.formats.tensorflow.definitions import GRADIENT, NodeDef, Ref
 from headrace.formats.tensorflow.saved_gradients import gradient_name
 from headrace.formats.tensorflow.wiring import source_of
-from headrace.graph.dtypes import FLOAT64, INEXACT, INT64, kind_of
-from headrace.ops import creation, reductions
-from headrace.ops.effects import Assert
+from headrace.functional.array import creation, reductions
+from headrace.functional.array.manipulation import concat, reshape
+from headrace.functional.custom_gradient import custom_gradient
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, INEXACT, INT64, kind_of
+from headrace.ops.control.custom_gradient import RefusedGradient
+from headrace.ops.control.effects import Assert
 from headrace.ops.foreign import Opaque
-from headrace.ops.joining import concat
 from headrace.ops.operands import apply
-from headrace.ops.overrides import RefusedGradient, custom_gradient
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
 
 if TYPE_CHECKING:
     from headrace.formats.tensorflow.importer import Scope

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from headrace._immutable import immutable
+from headrace.analysis.constants import constant_value, sources_of_constant
 from headrace.errors import MAX_OUTPUTS, UnsupportedError
 from headrace.formats.tensorflow.attributes import WITHOUT_EFFECT, WORDS
 from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
-from headrace.ops.builder import Builder
-from headrace.ops.constants import constant_value, sources_of_constant
-from headrace.ops.tensor import Node, Tensor
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
 
 if TYPE_CHECKING:
     from headrace.formats.tensorflow.importer import Scope

@@ -8,9 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from headrace.errors import FormatError, RunError
-from headrace.graph.dtypes import STRING, Array, DType, name_of
-from headrace.graph.op import Checker, Op
-from headrace.graph.types import TensorType
+from headrace.ir.dtypes import STRING, Array, DType, name_of
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
 from headrace.ops.text.family import shaped, shown
 
 
@@ -19,7 +19,7 @@ class ParseTensor(Op):
     dtype: DType
     name = "parse_tensor"
     checks_values = True
-    no_gradient = "it parses text"
+    no_vjp = "it parses text"
 
     def infer(self, check: Checker, record: TensorType) -> TensorType:
         check.kind(record, "O")
@@ -45,7 +45,7 @@ class ParseTensor(Op):
 @dataclass(frozen=True)
 class SerializeTensor(Op):
     name = "serialize_tensor"
-    no_gradient = "it gives a string"
+    no_vjp = "it gives a string"
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         return TensorType(STRING, ())

@@ -12,7 +12,7 @@ from headrace.formats.tensorflow.frames import raise_loops
 from headrace.formats.tensorflow.guards import split_switches
 from headrace.formats.tensorflow.registry import CONVERTERS
 from headrace.formats.tensorflow.variables import link_variables
-from headrace.graph.names import quoted
+from headrace.ir.names import quoted
 
 # The attribute that lists the output arguments read from an op whose own list we lack.
 READ_ARGUMENTS = "_read_arguments"

@@ -12,8 +12,8 @@ from headrace._immutable import immutable
 from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
 from headrace.formats.tensorflow.definitions import Unreadable
 from headrace.formats.tensorflow.schema import DATA_TYPES, REFERENCE_OFFSET, new_message
-from headrace.graph.dtypes import STRING, Array, DType, as_dtype, name_of
-from headrace.graph.types import Shape
+from headrace.ir.dtypes import STRING, Array, DType, as_dtype, name_of
+from headrace.ir.types import Shape
 
 # For each type: its dtype, and the field that lists its values.
 _TYPES = {

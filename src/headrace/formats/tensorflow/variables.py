@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 
 _OLD_VARIABLES = ("Variable", "VariableV2")
 VARIABLES = (*_OLD_VARIABLES, "VarHandleOp")

@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.files import file_beside, read_file
+from headrace.formats.common.files import file_beside, read_file
 from headrace.formats.tensorflow.tensors import checked_count
-from headrace.graph.dtypes import FLOAT32, STRING, Array, DType, as_dtype
+from headrace.ir.dtypes import FLOAT32, STRING, Array, DType, as_dtype
 
 _DTYPES = ("float32", "int32", "bool", "complex64", "string")
 _QUANTISED = ("float16", "uint8", "uint16")

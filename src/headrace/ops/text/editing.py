@@ -11,9 +11,9 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.errors import RunError
-from headrace.graph.dtypes import BOOL, INT32, INTEGERS, STRING, Array, DType
-from headrace.graph.op import Checker, Op
-from headrace.graph.types import TensorType
+from headrace.ir.dtypes import BOOL, INT32, INTEGERS, STRING, Array, DType
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
 from headrace.ops.text.family import PerString, shaped, shown
 
 Unit: TypeAlias = Literal["byte", "character"]

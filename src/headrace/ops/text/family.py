@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.graph.dtypes import STRING, Array, DType
-from headrace.graph.op import Checker, Op
-from headrace.graph.types import TensorType
+from headrace.ir.dtypes import STRING, Array, DType
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
 
 
 class PerString(Op):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.graph.dtypes import DType
+from headrace.ir.dtypes import DType
 from headrace.ops.text.family import PerString
 
 _MASK = (1 << 64) - 1

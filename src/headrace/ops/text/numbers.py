@@ -10,10 +10,10 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.errors import RunError
-from headrace.graph import sizes
-from headrace.graph.dtypes import INTEGERS, NUMBERS, REALS, STRING, Array, DType, kind_of
-from headrace.graph.op import Checker, Op
-from headrace.graph.types import TensorType
+from headrace.ir import sizes
+from headrace.ir.dtypes import INTEGERS, NUMBERS, REALS, STRING, Array, DType, kind_of
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
 from headrace.ops.text.family import PerString, shaped, shown
 
 _FORMAT = re.compile(r"%[-+ 0#]?\d{0,3}(\.\d{1,3})?(?P<kind>[defg])")

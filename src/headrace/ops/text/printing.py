@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.graph.dtypes import REALS, STRING, Array
-from headrace.graph.op import Checker, Op
-from headrace.graph.types import TensorType
+from headrace.ir.dtypes import REALS, STRING, Array
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
 from headrace.ops.text.family import shaped
 
 _SPECIAL = re.compile(rb"""[\0-\x1f\x7f"'\\]""")
@@ -23,7 +23,7 @@ class Printed(Op):
 
     edge: int | None
     name = "printed"
-    no_gradient = "it gives a string"
+    no_vjp = "it gives a string"
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         check.kind(x, "bO" + REALS)

@@ -11,12 +11,12 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.errors import RunError
-from headrace.graph import sizes
-from headrace.graph.dtypes import FLOAT32, INT64, REALS, STRING, Array, DType, name_of
-from headrace.graph.op import Checker, Op
-from headrace.graph.packed import offsets_of
-from headrace.graph.sizes import Dim
-from headrace.graph.types import TensorType
+from headrace.ir import sizes
+from headrace.ir.dtypes import FLOAT32, INT64, REALS, STRING, Array, DType, name_of
+from headrace.ir.op import Checker, Op
+from headrace.ir.packed import offsets_of
+from headrace.ir.sizes import Dim
+from headrace.ir.types import TensorType
 from headrace.ops.text.family import require_settings, shown
 from headrace.ops.text.numbers import parsed
 
@@ -78,7 +78,7 @@ class ParseExamples(Op):
     widths: tuple[int | None, ...]
     name = "parse_examples"
     checks_values = True
-    no_gradient = "it parses text"
+    no_vjp = "it parses text"
 
     def infer(
         self, check: Checker, records: TensorType, keys: TensorType, *defaults: TensorType
@@ -175,7 +175,7 @@ class DecodeCsv(Op):
     columns: tuple[int, ...] | None
     name = "decode_csv"
     checks_values = True
-    no_gradient = "it parses text"
+    no_vjp = "it parses text"
 
     def infer(
         self, check: Checker, lines: TensorType, *others: TensorType

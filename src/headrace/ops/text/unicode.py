@@ -10,12 +10,12 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.errors import RunError
-from headrace.graph import sizes
-from headrace.graph.dtypes import INT32, INT64, INTEGERS, STRING, Array
-from headrace.graph.op import Checker, Op
-from headrace.graph.packed import offsets_of, strings_array
-from headrace.graph.types import TensorType
-from headrace.ops.partitions import require_splits, row_count
+from headrace.ir import sizes
+from headrace.ir.dtypes import INT32, INT64, INTEGERS, STRING, Array
+from headrace.ir.op import Checker, Op
+from headrace.ir.packed import offsets_of, strings_array
+from headrace.ir.types import TensorType
+from headrace.ops.indexing.row_splits import require_splits, row_count
 from headrace.ops.text.family import shown
 
 Encoding: TypeAlias = Literal[

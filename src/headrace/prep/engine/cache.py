@@ -24,7 +24,7 @@ from headrace.version import __version__
 _PLAIN = {
     "builtins": {"bytearray", "complex", "dict", "float", "frozenset", "int", "list", "set"},
     "collections": {"Counter", "OrderedDict", "defaultdict"},
-    "headrace.graph.packed": {"Packed"},
+    "headrace.ir.packed": {"Packed"},
     "numpy": {"dtype", "ndarray"},
     "numpy._core.multiarray": {"_reconstruct", "scalar"},
     "numpy._core.numeric": {"_frombuffer"},

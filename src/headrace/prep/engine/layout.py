@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.errors import DataError
-from headrace.graph.dtypes import STRING, Array
-from headrace.graph.names import unknown_name
-from headrace.graph.packed import Packed, unpacked
-from headrace.graph.traversal import dependencies, reachable
+from headrace.functional.ragged import Ragged, Sparse
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING, Array
+from headrace.ir.names import unknown_name
+from headrace.ir.packed import Packed, unpacked
+from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.sources import Placeholder
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import Ragged, Sparse
 from headrace.prep.tracing.missing import stored_and_missing
 
 

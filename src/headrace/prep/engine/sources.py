@@ -17,9 +17,9 @@ from headrace.data.paths import is_paths
 from headrace.data.source import Form, Source, listed, require_columns
 from headrace.data.streams import Stream
 from headrace.errors import DataError
-from headrace.graph.dtypes import as_dtype, name_of
+from headrace.functional.ragged import Ragged, Sparse
+from headrace.ir.dtypes import as_dtype, name_of
 from headrace.ops.columns import Layout
-from headrace.ops.uneven import Ragged, Sparse
 from headrace.runtime.records import is_arrow, is_null
 
 BATCH_ROWS = 1 << 17

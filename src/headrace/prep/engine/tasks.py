@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace._garbage import uncollected
+from headrace.compiler.request import Request
 from headrace.edit.pruning import extract
 from headrace.errors import DataError, Error, GraphError, quoted
-from headrace.graph.dtypes import Array, convert
-from headrace.graph.packed import unpacked
-from headrace.graph.types import TensorType
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array, convert
+from headrace.ir.packed import unpacked
+from headrace.ir.types import TensorType
 from headrace.model import Graph
 from headrace.ops.columns import Column
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Placeholder
-from headrace.ops.tensor import Tensor
-from headrace.planning.request import Request
 from headrace.prep.engine.sources import Chunk, Kind
 from headrace.prep.summaries.analyzer import Analysis
 from headrace.prep.summaries.keys import taken

@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import GraphError
-from headrace.graph.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, REALS, kind_of
-from headrace.ops import creation, maths, reductions
-from headrace.ops.gathering import take
-from headrace.ops.joining import stack
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import reshape, stack
+from headrace.functional.array.searching import boolean_mask, searchsorted
+from headrace.functional.ragged import length_of
+from headrace.functional.tables import Table
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, REALS, kind_of
 from headrace.ops.operands import Operand, is_tensor
-from headrace.ops.selection import boolean_mask
-from headrace.ops.sorting import searchsorted
-from headrace.ops.tables import Table
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import length_of
-from headrace.ops.views import reshape
 from headrace.prep.functions.statistics import NUMERIC, count_per_key
 from headrace.prep.functions.structures import (
     KEYS,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from headrace.graph.dtypes import FLOAT64, FLOATS, INTEGERS, STRING, kind_of
-from headrace.ops import maths
+from headrace.functional.array import maths
+from headrace.ir.dtypes import FLOAT64, FLOATS, INTEGERS, STRING, kind_of
 from headrace.ops.operands import Operand, is_tensor
 from headrace.prep.functions.structures import F, as_type, scope, values_of, with_values
 

@@ -9,15 +9,15 @@ import numpy as np
 
 from headrace.edit.copying import copy
 from headrace.errors import GraphError
-from headrace.graph.dtypes import FLOAT64, INT64, INTEGERS, STRING
-from headrace.graph.metadata import Mapper
+from headrace.functional.array import maths
+from headrace.functional.array.manipulation import concat, identity
+from headrace.functional.ragged import length_of, picked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, INT64, INTEGERS, STRING
+from headrace.ir.metadata import Mapper
 from headrace.model import Graph
-from headrace.ops import maths
-from headrace.ops.joining import concat
 from headrace.ops.operands import Operand, as_tensor, is_tensor
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import length_of, picked
-from headrace.ops.views import Identity, identity
+from headrace.ops.shape.views import Identity
 from headrace.prep.functions.structures import as_type, float_dtype, values_of
 
 

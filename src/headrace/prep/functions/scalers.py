@@ -5,13 +5,13 @@ from __future__ import annotations
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError
-from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, REALS
-from headrace.graph.metadata import Mapper
-from headrace.ops import creation, maths
+from headrace.functional.array import creation, maths
+from headrace.functional.array.manipulation import identity, reshape
+from headrace.functional.tables import Table
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, REALS
+from headrace.ir.metadata import Mapper
 from headrace.ops.operands import is_tensor
-from headrace.ops.tables import Table
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity, reshape
 from headrace.prep.functions.statistics import MOMENTS, NUMERIC, for_values
 from headrace.prep.functions.structures import (
     F,

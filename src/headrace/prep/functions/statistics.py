@@ -11,14 +11,13 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError, ShapeError
-from headrace.graph.dtypes import FLOAT32, FLOATS, INT64, REALS, DType, kind_of
-from headrace.ops import creation
-from headrace.ops.joining import stack
+from headrace.functional.array import creation
+from headrace.functional.array.manipulation import ensure_shape, stack
+from headrace.functional.ragged import Ragged, Sparse
+from headrace.functional.tables import Table
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, FLOATS, INT64, REALS, DType, kind_of
 from headrace.ops.operands import is_tensor
-from headrace.ops.tables import Table
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import Ragged, Sparse
-from headrace.ops.views import ensure_shape
 from headrace.prep.functions.structures import (
     KEYS,
     Feature,

@@ -10,23 +10,14 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError, ShapeError
-from headrace.graph.dtypes import (
-    FLOAT32,
-    FLOATS,
-    INT64,
-    DType,
-    as_dtype,
-    describe_kinds,
-    kind_of,
-)
-from headrace.graph.metadata import Mapper
-from headrace.ops import creation
+from headrace.functional.array import creation
+from headrace.functional.array.manipulation import broadcast_to, identity, reshape
+from headrace.functional.ragged import Ragged, Sparse, picked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, FLOATS, INT64, DType, as_dtype, describe_kinds, kind_of
+from headrace.ir.metadata import Mapper
 from headrace.ops.columns import Column
-from headrace.ops.layout import broadcast_to
 from headrace.ops.operands import is_tensor, rank_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import Ragged, Sparse, picked
-from headrace.ops.views import identity, reshape
 
 Feature: TypeAlias = Tensor | Ragged | Sparse
 F = TypeVar("F", Tensor, Ragged, Sparse)

@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from headrace.errors import GraphError
-from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
-from headrace.ops import creation, maths, strings
+from headrace.functional import strings
+from headrace.functional.array import creation, maths
+from headrace.functional.array.searching import sort, unique
+from headrace.functional.ragged import Ragged, Sparse, length_of, picked
+from headrace.functional.tables import Table
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from headrace.ops.operands import as_tensor, is_tensor
-from headrace.ops.selection import unique
-from headrace.ops.sorting import sort
-from headrace.ops.tables import Table
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import Ragged, Sparse, length_of, picked
 from headrace.prep.functions.structures import Feature, as_type, require_count, scope, values_of
 from headrace.prep.summaries.keyed import Counts
 from headrace.prep.summaries.moments import Sum

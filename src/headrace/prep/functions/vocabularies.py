@@ -9,18 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from headrace.analysis.constants import constant_value
 from headrace.errors import DataError, GraphError
-from headrace.graph.dtypes import INT64, INTEGERS, STRING, Array
-from headrace.graph.metadata import Mapper
-from headrace.graph.traversal import dependencies, reachable
-from headrace.ops import maths, strings
-from headrace.ops.builder import Builder
+from headrace.functional import strings
+from headrace.functional.array import maths
+from headrace.functional.array.manipulation import identity
+from headrace.functional.builder import Builder
+from headrace.functional.tables import Table
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, INTEGERS, STRING, Array
+from headrace.ir.metadata import Mapper
+from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.columns import Column
-from headrace.ops.constants import constant_value
 from headrace.ops.operands import as_tensor, is_tensor
-from headrace.ops.tables import Table
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity
 from headrace.prep.engine.replacing import replacing
 from headrace.prep.functions.statistics import NUMERIC
 from headrace.prep.functions.structures import (

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
 from headrace.errors import GraphError, RunError
-from headrace.graph.dtypes import FLOAT64, DType, as_dtype
-from headrace.graph.op import Checker, Op
-from headrace.graph.types import Shape, TensorType
-from headrace.ops.foreign import Declared, declared_type
+from headrace.functional.numpy_function import Declared
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, DType, as_dtype
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import Shape, TensorType
+from headrace.ops.foreign import declared_type
 from headrace.ops.operands import first_tensor, is_tensor
-from headrace.ops.tensor import Tensor
 
 
 class Analyzer(abc.ABC):
@@ -109,7 +110,7 @@ class Analysis(Op):
     analyzer: Analyzer
     results: tuple[tuple[DType, Shape], ...]
     masked: bool = False
-    no_gradient = "it is a statistic of all rows"
+    no_vjp = "it is a statistic of all rows"
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from headrace.errors import DataError
-from headrace.graph.dtypes import FLOAT64, INT64, STRING, Array, DType, convert
-from headrace.graph.packed import Packed, unpacked
-from headrace.graph.types import Shape
-from headrace.ops.foreign import Declared
-from headrace.ops.tensor import Tensor
+from headrace.functional.numpy_function import Declared
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, INT64, STRING, Array, DType, convert
+from headrace.ir.packed import Packed, unpacked
+from headrace.ir.types import Shape
 from headrace.prep.summaries.analyzer import Analyzer
 from headrace.prep.summaries.keys import Keys, as_array, distinct, grouped, taken, text_order
 from headrace.prep.summaries.moments import (

@@ -12,8 +12,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from headrace.graph.dtypes import INT64, STRING, Array
-from headrace.graph.packed import Packed, strings_array
+from headrace.ir.dtypes import INT64, STRING, Array
+from headrace.ir.packed import Packed, strings_array
 
 Keys: TypeAlias = Array | Packed
 

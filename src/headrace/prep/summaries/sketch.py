@@ -16,9 +16,9 @@ from typing import TypeAlias
 import numpy as np
 
 from headrace.errors import DataError
-from headrace.graph.dtypes import FLOAT64, Array, kind_of
-from headrace.ops.foreign import Declared
-from headrace.ops.tensor import Tensor
+from headrace.functional.numpy_function import Declared
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, Array, kind_of
 from headrace.prep.summaries.analyzer import Fold
 
 Run: TypeAlias = tuple[Array, Array]  # ascending values, and their weights

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headrace.graph.dtypes import FLOAT64, Array
-from headrace.ops.foreign import Declared
-from headrace.ops.tensor import Tensor
+from headrace.functional.numpy_function import Declared
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, Array
 from headrace.prep.summaries.sketch import Sketch, Sketched, column_count, joined
 
 _MOST_H = 1 - 1e-6  # from 1 on there is no mean

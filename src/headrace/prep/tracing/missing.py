@@ -17,23 +17,25 @@ import numpy as np
 
 from headrace.edit.transaction import editing
 from headrace.errors import quoted
-from headrace.graph.dtypes import BOOL, INEXACT, INT64, STRING, kind_of
-from headrace.graph.metadata import NullMask
-from headrace.graph.op import Op
-from headrace.graph.traversal import dependencies, reachable
-from headrace.ops import creation, functions, maths
-from headrace.ops.builder import Builder
+from headrace.functional.array import creation, maths
+from headrace.functional.array.manipulation import broadcast_to, identity
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import BOOL, INEXACT, INT64, STRING, kind_of
+from headrace.ir.metadata import NullMask
+from headrace.ir.op import Op
+from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.columns import MISSING_TEXT, Column
-from headrace.ops.effects import Assert
-from headrace.ops.elementwise import Cast, Elementwise, Where
-from headrace.ops.layout import broadcast_to
-from headrace.ops.moves import Move
+from headrace.ops.control.effects import Assert
+from headrace.ops.elementwise import functions
+from headrace.ops.elementwise.family import Cast, Elementwise, Where
+from headrace.ops.indexing.lookup import Lookup
 from headrace.ops.operands import apply, as_tensor
-from headrace.ops.tables import Lookup
-from headrace.ops.tensor import Node, Tensor
+from headrace.ops.shape.family import Move
+from headrace.ops.shape.sizes import ShapeOf
+from headrace.ops.shape.views import Identity
 from headrace.ops.text.family import PerString
 from headrace.ops.text.numbers import FromNumber, ToNumber
-from headrace.ops.views import Identity, identity
 from headrace.prep.summaries.analyzer import Analysis
 
 
@@ -76,7 +78,7 @@ class _Follower:
             isinstance(op, Cast) and kind_of(inputs[0].dtype) == "f" and kind_of(op.dtype) in "biu"
         ):
             self._start_at_cast(node)
-        elif not any(x in self._gaps for x in inputs) or isinstance(op, creation.ShapeOf):
+        elif not any(x in self._gaps for x in inputs) or isinstance(op, ShapeOf):
             return
         elif op is functions.EQUAL and inputs[0] is inputs[1]:  # as NaN, it differs from itself
             _become(node, functions.LOGICAL_NOT, self._gaps[inputs[0]].mask)
@@ -220,7 +222,7 @@ def _columns_before(node: Node) -> frozenset[str]:
     """Those whose missing cells can reach it."""
 
     def sources(node: Node) -> Iterable[Node]:
-        return () if isinstance(node.op, Analysis | creation.ShapeOf) else dependencies(node)
+        return () if isinstance(node.op, Analysis | ShapeOf) else dependencies(node)
 
     found = reachable([node], sources)
     return frozenset(other.op.column for other in found if isinstance(other.op, Column))

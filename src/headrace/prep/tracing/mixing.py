@@ -8,26 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from headrace.edit.rows import Batch, mixes_rows
+from headrace.analysis.batch import Batch, mixes_rows
 from headrace.errors import GraphError
-from headrace.graph import sizes
-from headrace.graph.dtypes import INTEGERS, kind_of
-from headrace.graph.traversal import reachable
-from headrace.ops.builder import Builder
-from headrace.ops.control_ops import Loop
-from headrace.ops.creation import Iota, ShapeOf
-from headrace.ops.cumulative import Cumulative
-from headrace.ops.elementwise import Elementwise
-from headrace.ops.gathering import Gather, GatherNd, Scatter
-from headrace.ops.joining import Concat
-from headrace.ops.moves import Move
-from headrace.ops.partitions import RowIds
-from headrace.ops.reductions import ArgExtreme, Reduce, Softmax
-from headrace.ops.scattering import ScatterNd
-from headrace.ops.selection import TopK, Unique
-from headrace.ops.slicing import Slice
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import View
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir import sizes
+from headrace.ir.dtypes import INTEGERS, kind_of
+from headrace.ir.traversal import reachable
+from headrace.ops.control.flow import Loop
+from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.indexing.gather import Gather, GatherNd, Scatter
+from headrace.ops.indexing.row_splits import RowIds
+from headrace.ops.indexing.scatter import ScatterNd
+from headrace.ops.indexing.slice import Slice
+from headrace.ops.indexing.sort import TopK, Unique
+from headrace.ops.reduce.cumulative import Cumulative
+from headrace.ops.reduce.reduction import ArgExtreme, Reduce
+from headrace.ops.reduce.softmax import Softmax
+from headrace.ops.shape.concat import Concat
+from headrace.ops.shape.family import Move
+from headrace.ops.shape.sizes import Iota, ShapeOf
+from headrace.ops.shape.views import View
 from headrace.prep.summaries.analyzer import Analysis
 
 _REDUCTIONS = (Reduce, ArgExtreme, Softmax)

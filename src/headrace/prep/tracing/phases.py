@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace._garbage import uncollected
+from headrace.analysis.liveness import Liveness
 from headrace.edit.copying import copy
 from headrace.edit.pruning import remove
 from headrace.edit.rewiring import redirect
 from headrace.edit.transaction import editing
 from headrace.errors import GraphError
-from headrace.graph.dtypes import Array
-from headrace.graph.traversal import dependencies, reachable
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import Array
+from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
-from headrace.ops.control_ops import Loop, Parameter, unchanged_state
-from headrace.ops.liveness import Liveness
+from headrace.ops.control.flow import Loop, Parameter, unchanged_state
+from headrace.ops.indexing.lookup import Lookup
 from headrace.ops.sources import Constant, Placeholder, frozen
-from headrace.ops.tables import Lookup
-from headrace.ops.tensor import Node, Tensor
 from headrace.prep.summaries.analyzer import Analysis
 
 

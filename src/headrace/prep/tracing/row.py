@@ -8,17 +8,17 @@ from typing import Any, TypeAlias
 
 from headrace.edit.pruning import prune
 from headrace.errors import DataError, GraphError
-from headrace.graph import sizes
-from headrace.graph.dtypes import INT64, DType, kind_of
-from headrace.graph.types import TensorType
+from headrace.functional.array import maths
+from headrace.functional.array.manipulation import identity
+from headrace.functional.builder import ShapeLike, dims_of
+from headrace.functional.ragged import Ragged, Sparse
+from headrace.functional.tensor import Tensor
+from headrace.ir import sizes
+from headrace.ir.dtypes import INT64, DType, kind_of
+from headrace.ir.types import TensorType
 from headrace.model import Graph
-from headrace.ops import maths
-from headrace.ops.builder import ShapeLike, dims_of
 from headrace.ops.columns import Column, Part, cell_dtype, fed_dtype
 from headrace.ops.operands import is_tensor
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import Ragged, Sparse
-from headrace.ops.views import identity
 from headrace.prep.engine.sources import Kind, Rows
 from headrace.prep.functions.structures import Feature
 from headrace.prep.functions.vocabularies import vocabulary_tensors

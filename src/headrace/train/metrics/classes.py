@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 
 from headrace.errors import DataError, GraphError, quoted
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 from headrace.train.metrics.metric import mean_of, require_weight
 from headrace.train.metrics.results import Confusion
 from headrace.train.metrics.scores import ClassMetric, Examples, require_scores

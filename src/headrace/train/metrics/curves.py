@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 
 from headrace.errors import DataError, GraphError
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 from headrace.train.metrics.metric import require_weight
 from headrace.train.metrics.results import Curve, Curves, Reliability
 from headrace.train.metrics.scores import ClassMetric, Questions, require_scores

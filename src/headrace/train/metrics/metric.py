@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from headrace.errors import DataError
-from headrace.graph.dtypes import Array
-from headrace.graph.types import format_dims
-from headrace.ops.builder import Key
+from headrace.functional.builder import Key
+from headrace.ir.dtypes import Array
+from headrace.ir.types import format_dims
 
 
 @dataclass(frozen=True)

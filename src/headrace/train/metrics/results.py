@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 import numpy as np
 
 from headrace.errors import GraphError, UnknownNameError, extra, printable, printable_lines, quoted
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 from headrace.viz.notebook import Html, chart, side_by_side, table, tag, titled
 
 if TYPE_CHECKING:

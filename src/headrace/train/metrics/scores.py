@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.errors import DataError
-from headrace.graph.dtypes import Array, kind_of
+from headrace.ir.dtypes import Array, kind_of
 from headrace.train.metrics.metric import Metric, counted, misfit, numbers, require_numbers, spread
 
 

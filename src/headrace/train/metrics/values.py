@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.errors import DataError
-from headrace.graph.dtypes import Array
-from headrace.ops.builder import Key
+from headrace.functional.builder import Key
+from headrace.ir.dtypes import Array
 from headrace.train.metrics.metric import (
     Metric,
     counted,

@@ -9,16 +9,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from headrace.errors import GraphError, ShapeError
-from headrace.graph.dtypes import FLOAT32, kind_of
-from headrace.graph.metadata import SngpHead
-from headrace.graph.traversal import dependencies, reachable
+from headrace.functional import init, nn
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.manipulation import identity
+from headrace.functional.builder import Builder, is_size
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, kind_of
+from headrace.ir.metadata import SngpHead
+from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
-from headrace.ops import init, maths, nn, reductions
-from headrace.ops.builder import Builder, is_size
-from headrace.ops.effects import cell_of
 from headrace.ops.operands import first_tensor
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity
+from headrace.ops.state.variables import cell_of
 
 AMPLITUDE = 10.0
 """The prior's standard deviation of a logit. Far from all data the variance is its square."""

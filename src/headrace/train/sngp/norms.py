@@ -10,14 +10,14 @@ from headrace.edit.rewiring import redirect
 from headrace.edit.selecting import Selection, selected
 from headrace.edit.transaction import editing
 from headrace.errors import GraphError
-from headrace.graph.dtypes import FLOAT32, kind_of
+from headrace.functional.array import maths, reductions
+from headrace.functional.array.manipulation import reshape
+from headrace.functional.fit_marks import renewing
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.model import Graph
-from headrace.ops import maths, reductions
-from headrace.ops.effects import cell_of
-from headrace.ops.fit_marks import renewing
 from headrace.ops.sources import Variable
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.ops.state.variables import cell_of
 from headrace.train.sngp.heads import heads_in
 
 _FIRST_ITERATIONS = 100

@@ -12,13 +12,13 @@ import numpy as np
 from headrace.data.source import Source
 from headrace.data.splitting import Share
 from headrace.errors import DataError
-from headrace.graph.dtypes import Array
+from headrace.functional.builder import Key
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array
 from headrace.model import Graph
-from headrace.ops.builder import Key
-from headrace.ops.effects import cell_of
-from headrace.ops.tensor import Tensor
-from headrace.train.loss_parts import factors_of
-from headrace.train.predicting import predict
+from headrace.ops.state.variables import cell_of
+from headrace.train.inference.predict import predict
+from headrace.train.losses.parts import factors_of
 from headrace.train.sngp.heads import Parts
 
 CURVATURE = 0.5

@@ -11,16 +11,16 @@ import numpy as np
 
 from headrace.data.source import Batch
 from headrace.errors import DataError, GraphError, quoted
-from headrace.graph.dtypes import Array
+from headrace.functional.builder import Key
+from headrace.ir.dtypes import Array
 from headrace.model import Graph
-from headrace.ops.builder import Key
-from headrace.ops.effects import cell_of
-from headrace.train.columns import SAMPLE_WEIGHT, columns_for
+from headrace.ops.state.variables import cell_of
 from headrace.train.hooks import Hooks
-from headrace.train.passes import Pass
+from headrace.train.inference.passes import Pass
+from headrace.train.inputs.columns import SAMPLE_WEIGHT, columns_for
+from headrace.train.inputs.ragged import source_for
 from headrace.train.sngp.heads import Head, Parts, heads_in
 from headrace.train.sngp.posterior import Posteriors, set_covariance
-from headrace.train.uneven import source_for
 
 _MOST_STEPS = 500
 _TOLERANCE = 1e-3  # of the gradient's norm, in which each weight counts by its deviation

@@ -13,24 +13,24 @@ from headrace import edit
 from headrace.data.opening import as_source
 from headrace.data.source import Array, Epoch, Source
 from headrace.errors import DataError, GraphError
+from headrace.functional import init, loss, nn
+from headrace.functional.array.creation import arange, shape
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import identity, reshape
+from headrace.functional.array.maths import minimum
+from headrace.functional.control import scan
+from headrace.functional.tensor import Tensor
+from headrace.functional.training_setup import TrainingSetup
 from headrace.model import Graph
-from headrace.ops import init, loss, nn
-from headrace.ops.control import scan
-from headrace.ops.creation import arange, shape
-from headrace.ops.effects import cell_of
-from headrace.ops.fit_marks import Renew
-from headrace.ops.gathering import take
-from headrace.ops.maths import minimum
-from headrace.ops.tensor import Tensor
-from headrace.ops.training_setup import TrainingSetup
-from headrace.ops.views import identity, reshape
+from headrace.ops.control.fit_marks import Renew
+from headrace.ops.state.variables import cell_of
 from headrace.train import metrics, optim, sngp
-from headrace.train.columns import forms_of
-from headrace.train.evaluating import evaluate
-from headrace.train.fitting import fit
-from headrace.train.marks import behind_views
+from headrace.train.inference.evaluate import evaluate
+from headrace.train.inputs.columns import forms_of
+from headrace.train.loop.fit import fit
 from headrace.train.metrics.results import Evaluation
 from headrace.train.sngp.heads import AMPLITUDE
+from headrace.train.step.marks import behind_views
 from headrace.train.transfer.examples import LABEL, Examples, labels_of
 from headrace.train.transfer.features import as_rows
 from headrace.train.transfer.pixels import Pixels

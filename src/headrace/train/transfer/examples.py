@@ -15,7 +15,7 @@ from headrace.data.opening import as_source
 from headrace.data.source import Array, Column, Form, Source, listed, matching, name_of
 from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
-from headrace.ops.tensor import Tensor
+from headrace.functional.tensor import Tensor
 
 LABEL = "label"
 _BLOCK_ROWS = 4096

@@ -7,17 +7,17 @@ import math
 
 from headrace.edit.weights import data_nodes
 from headrace.errors import GraphError, ShapeError, quoted
-from headrace.graph.dtypes import FLOAT32, kind_of
-from headrace.graph.traversal import dependencies, reachable
+from headrace.functional.array import reductions
+from headrace.functional.array.manipulation import reshape
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import FLOAT32, kind_of
+from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
-from headrace.ops import reductions
-from headrace.ops.elementwise import Elementwise
-from headrace.ops.products import MatMul
+from headrace.ops.conv.convolution import Conv, DepthwiseConv
+from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.sources import Placeholder
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import reshape
-from headrace.ops.windows import Conv, DepthwiseConv
-from headrace.train.outputs import model_outputs
+from headrace.train.inference.outputs import model_outputs
 from headrace.train.sngp.heads import heads_in
 
 _AFFINE = {"add", "subtract", "multiply", "divide", "negative", "astype", "carry"}

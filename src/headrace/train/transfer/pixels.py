@@ -8,12 +8,13 @@ from typing import NamedTuple
 from headrace.data.pictures import MODES, Layout, layouts_of
 from headrace.data.scalings import BYTES, SCALINGS, unknown_range
 from headrace.errors import ShapeError
-from headrace.graph.dtypes import FLOAT32, kind_of
-from headrace.graph.traversal import reachable
+from headrace.functional import image
+from headrace.functional.array import maths
+from headrace.functional.array.manipulation import ensure_shape, flip, permute_dims, reshape
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, kind_of
+from headrace.ir.traversal import reachable
 from headrace.model import Graph
-from headrace.ops import image, layout, maths, slicing
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
 from headrace.train.transfer.ranges import own_range
 
 USUAL_SIZE = 224, 224
@@ -43,9 +44,9 @@ class Pixels(NamedTuple):
         with graph.scope("prepare"):
             x = image.resize(x.astype(FLOAT32), self.size, antialias=True)
             x = ensure_shape(x, [None, *self.size, self.channels])
-            x = ((slicing.flip(x, axis=-1) if blue_first else x) - list(zero)) / list(unit)
+            x = ((flip(x, axis=-1) if blue_first else x) - list(zero)) / list(unit)
             if self.axes == "nchw":
-                x = layout.permute_dims(x, [0, 3, 1, 2])
+                x = permute_dims(x, [0, 3, 1, 2])
             elif self.axes != "nhwc":
                 flat = [math.prod(self.size) * self.channels]
                 x = reshape(x, [-1, *(flat if self.axes == "nf" else self.size)])

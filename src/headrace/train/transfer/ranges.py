@@ -9,12 +9,12 @@ import numpy as np
 
 from headrace.data.scalings import BYTES
 from headrace.errors import Error
-from headrace.graph.dtypes import kind_of
-from headrace.graph.traversal import reachable
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import kind_of
+from headrace.ir.traversal import reachable
 from headrace.model import Graph
-from headrace.ops.products import MatMul
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.windows import Conv, DepthwiseConv
+from headrace.ops.conv.convolution import Conv, DepthwiseConv
+from headrace.ops.linalg.matmul import MatMul
 
 _LAYERS = (MatMul, Conv, DepthwiseConv)
 

@@ -7,10 +7,10 @@ import string
 from headrace.formats.samediff.ops.arithmetic import alike
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.ops import linalg
-from headrace.ops.einsum import einsum
+from headrace.functional import linalg
+from headrace.functional.array.einsum import einsum
+from headrace.functional.tensor import Tensor
 from headrace.ops.operands import rank_of
-from headrace.ops.tensor import Tensor
 
 _OF_MATRICES = {
     "matrix_determinant": linalg.det,

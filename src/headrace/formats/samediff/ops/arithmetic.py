@@ -8,11 +8,12 @@ from collections.abc import Callable
 
 from headrace.formats.samediff.registry import Floats, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.graph.dtypes import BOOL, FLOAT32, Array, DType, kind_of
-from headrace.ops import maths, nn
-from headrace.ops.checks import checked_division
-from headrace.ops.joining import concat
-from headrace.ops.tensor import Tensor
+from headrace.functional import nn
+from headrace.functional.array import maths
+from headrace.functional.array.manipulation import concat
+from headrace.functional.effects import checked_division
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import BOOL, FLOAT32, Array, DType, kind_of
 
 Unary = Callable[[Tensor], Tensor]
 Binary = Callable[[Tensor, Tensor], Tensor]

@@ -7,15 +7,16 @@ from typing import Literal
 
 from headrace.formats.samediff.ops.arithmetic import alike
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
-from headrace.formats.tensorflow.ops import arrays as tensorflow
-from headrace.formats.tensorflow.ops import slicing
+from headrace.formats.tensorflow.ops import arrays as tensorflow, slicing
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.graph.dtypes import INT64, DType
-from headrace.ops import creation, joining, layout, nn, scattering, views
-from headrace.ops.gathering import Gather, gather_nd
+from headrace.functional import nn
+from headrace.functional.array import creation, manipulation
+from headrace.functional.array.indexing import gather_nd, scatter_nd
+from headrace.functional.array.manipulation import broadcast_to, flip, permute_dims, split
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, DType
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Operand, apply
-from headrace.ops.slicing import flip, split
-from headrace.ops.tensor import Tensor
 
 _ROWS_FIRST, _COLUMNS_FIRST = -ord("c"), -ord("f")
 
@@ -29,7 +30,7 @@ def cast(x: Tensor, *, ints: Ints) -> Tensor:
 @converts("assign")
 def assign(old: Tensor, new: Tensor) -> Tensor:
     """Nothing is changed in place."""
-    return layout.broadcast_to(new, creation.shape(old))
+    return broadcast_to(new, creation.shape(old))
 
 
 @converts("shape_of")
@@ -67,7 +68,7 @@ def ones_like(x: Tensor) -> Tensor:
 def fill(sizes: Tensor, value: Tensor | None = None, *, ints: Ints, floats: Floats) -> Tensor:
     if value is None:
         value = sizes.graph.constant((*floats, *ints)[0], "float64" if floats else INT64)
-    return tensorflow.fill(sizes, views.reshape(value, []))
+    return tensorflow.fill(sizes, manipulation.reshape(value, []))
 
 
 @converts("range")
@@ -81,40 +82,44 @@ def reshape(x: Tensor, sizes: Tensor | None = None, *, site: Site, ints: Ints) -
     order = ints[0] if ints[:1] in ((_ROWS_FIRST,), (_COLUMNS_FIRST,)) else None
     if sizes is None:
         sizes = site.graph.constant(ints[1:] if order else ints, INT64)
-    return views.reshape(x.T, sizes[::-1]).T if order == _COLUMNS_FIRST else views.reshape(x, sizes)
+    return (
+        manipulation.reshape(x.T, sizes[::-1]).T
+        if order == _COLUMNS_FIRST
+        else manipulation.reshape(x, sizes)
+    )
 
 
 @converts("permute", "transpose")
 def permute(x: Tensor, order: Tensor | None = None, *, site: Site, ints: Ints) -> Tensor:
     axes = ints if order is None else site.integers(order)
-    return layout.permute_dims(x, axes) if axes else x.T
+    return permute_dims(x, axes) if axes else x.T
 
 
 @converts("expand_dims")
 def expand_dims(x: Tensor, axis: Tensor | None = None, *, site: Site, ints: Ints) -> Tensor:
-    return views.expand_dims(x, ints[0] if axis is None else site.integer(axis))
+    return manipulation.expand_dims(x, ints[0] if axis is None else site.integer(axis))
 
 
 @converts("squeeze")
 def squeeze(x: Tensor, axes: Tensor | None = None, *, site: Site, ints: Ints) -> Tensor:
-    return views.squeeze(x, (ints if axes is None else site.integers(axes)) or None)
+    return manipulation.squeeze(x, (ints if axes is None else site.integers(axes)) or None)
 
 
 @converts("tile")
 def tile(x: Tensor, repeats: Tensor | None = None, *, ints: Ints) -> Tensor:
-    return layout.tile(x, ints if repeats is None else repeats)
+    return manipulation.tile(x, ints if repeats is None else repeats)
 
 
 @converts("concat")
 def concat(*parts: Tensor, site: Site, ints: Ints, flags: Flags) -> Tensor:
     if filled(flags, False)[0]:
-        return joining.concat(alike(*parts[:-1]), axis=site.integer(parts[-1]))
-    return joining.concat(alike(*parts), axis=ints[0])
+        return manipulation.concat(alike(*parts[:-1]), axis=site.integer(parts[-1]))
+    return manipulation.concat(alike(*parts), axis=ints[0])
 
 
 @converts("stack")
 def stack(*parts: Tensor, ints: Ints) -> Tensor:
-    return joining.stack(alike(*parts), axis=filled(ints, 0)[0])
+    return manipulation.stack(alike(*parts), axis=filled(ints, 0)[0])
 
 
 @converts("unstack")
@@ -148,9 +153,9 @@ def pad(
 ) -> Tensor:
     modes: dict[int, Literal["reflect", "symmetric"]] = {1: "reflect", 2: "symmetric"}
     if mode := filled(ints, 0)[0]:
-        return layout.pad(x, widths, mode=modes[mode])
+        return manipulation.pad(x, widths, mode=modes[mode])
     fill = x.graph.constant(filled(floats, 0.0)[0], "float64") if value is None else value
-    return layout.pad(x, widths, value=views.reshape(fill, []).astype(x.dtype))
+    return manipulation.pad(x, widths, value=manipulation.reshape(fill, []).astype(x.dtype))
 
 
 def _vectors(site: Site, given: Sequence[Tensor], stored: Ints, count: int) -> Sequence[Tensor]:
@@ -204,7 +209,7 @@ def gather_at(x: Tensor, indices: Tensor, *, flags: Flags) -> Tensor:
 
 @converts("scatter_nd_update")
 def scatter_nd_update(x: Tensor, indices: Tensor, rows: Tensor, *, flags: Flags) -> Tensor:
-    return scattering.scatter_nd(x, indices, rows.astype(x.dtype))
+    return scatter_nd(x, indices, rows.astype(x.dtype))
 
 
 @converts("onehot")

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from headrace.formats.samediff.container import Role
 from headrace.formats.samediff.registry import Ints, converts
 from headrace.formats.samediff.translation import SOURCES
-from headrace.formats.tensorflow.ops import lists as tensorflow
-from headrace.formats.tensorflow.ops import sources
+from headrace.formats.tensorflow.ops import lists as tensorflow, sources
 from headrace.formats.tensorflow.registry import Site
-from headrace.graph.dtypes import FLOAT32, Array, DType, kind_of
-from headrace.graph.types import Shape
-from headrace.ops import effects, overrides, views
+from headrace.functional import custom_gradient, effects
+from headrace.functional.array import manipulation
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, Array, DType, kind_of
+from headrace.ir.types import Shape
 from headrace.ops.sources import Cell, Variable, frozen
-from headrace.ops.tensor import Tensor
 
 
 @converts(SOURCES[Role.PLACEHOLDER])
@@ -38,21 +38,21 @@ def identity(*inputs: Tensor) -> Sequence[Tensor]:
 
 @converts("stop_gradient")
 def stop_gradient(x: Tensor) -> Tensor:
-    return overrides.stop_gradient(x)
+    return custom_gradient.stop_gradient(x)
 
 
 @converts("noop")
 def no_op(*inputs: Tensor, site: Site) -> Tensor:
     """SameDiff has no op without a result."""
     with site.graph.control_dependencies(inputs):
-        return views.identity(site.graph.constant(True))
+        return manipulation.identity(site.graph.constant(True))
 
 
 @converts("Assert")
 def assert_that(condition: Tensor, *shown: Tensor) -> Tensor:
     graph = condition.graph
     with graph.control_dependencies([effects.assert_that(condition.astype(bool), "", *shown)]):
-        return views.identity(graph.constant(True))
+        return manipulation.identity(graph.constant(True))
 
 
 # Their integer arguments are a dtype that is not to be trusted.

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from headrace.formats.samediff.registry import Ints, converts, filled
 from headrace.formats.tensorflow.ops import arrays as tensorflow
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.ops import creation, nn
-from headrace.ops.arranging import repeat
-from headrace.ops.layout import moveaxis, permute_dims
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.functional import nn
+from headrace.functional.array import creation
+from headrace.functional.array.manipulation import ensure_shape, moveaxis, permute_dims, reshape
+from headrace.functional.array.reordering import repeat
+from headrace.functional.tensor import Tensor
 
 
 def _sliding(ints: Ints, window: Sequence[int]) -> tuple[Ints, nn.PaddingLike, Ints]:

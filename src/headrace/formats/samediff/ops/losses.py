@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 from headrace.formats.samediff.registry import Floats, Ints, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.graph.dtypes import BOOL
-from headrace.ops import creation, maths, nn, reductions
-from headrace.ops.checks import checked
-from headrace.ops.gathering import Gather
-from headrace.ops.layout import broadcast_to
+from headrace.functional import nn
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import broadcast_to, reshape
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import BOOL
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply, rank_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
 
 _NONE, _SUM, _BY_WEIGHT, _BY_COUNT = range(4)
 

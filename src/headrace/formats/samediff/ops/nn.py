@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from headrace.formats.samediff.ops.reductions import axes_of
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.graph.op import Checker
-from headrace.ops import creation, maths, nn, random, reductions
-from headrace.ops.layout import permute_dims
+from headrace.functional import nn, random
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import ensure_shape, expand_dims, permute_dims, reshape
+from headrace.functional.tensor import Tensor
+from headrace.ir.op import Checker
 from headrace.ops.operands import rank_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, expand_dims, reshape
 
 
 def _on_axes(values: Tensor, x: Tensor, axes: Sequence[int]) -> Tensor:

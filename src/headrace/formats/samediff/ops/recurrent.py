@@ -9,15 +9,13 @@ from headrace.formats.samediff.ops.arithmetic import hard_sigmoid
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts
 from headrace.formats.tensorflow.ops import recurrent as tensorflow
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, nn, reductions
-from headrace.ops.control import scan
-from headrace.ops.gates import Activation, lstm_step
-from headrace.ops.joining import concat, stack
-from headrace.ops.layout import permute_dims
-from headrace.ops.slicing import split
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape
+from headrace.functional import nn
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import concat, ensure_shape, permute_dims, split, stack
+from headrace.functional.control import scan
+from headrace.functional.nn.recurrent import Activation, lstm_step
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
 
 # By number: how many float arguments each takes, and the function of x and those.
 _ACTIVATIONS: dict[int, tuple[int, Callable[..., Tensor]]] = {

@@ -8,12 +8,13 @@ from typing import TypeAlias
 from headrace.formats.samediff.ops.arithmetic import alike
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
 from headrace.formats.tensorflow.registry import Site, require
-from headrace.graph.dtypes import BOOL, INT64, DType, kind_of
-from headrace.ops import creation, cumulative, maths, reductions
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import reshape
+from headrace.functional.custom_gradient import stop_gradient
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import BOOL, INT64, DType, kind_of
 from headrace.ops.operands import apply
-from headrace.ops.overrides import stop_gradient
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.ops.reduce import cumulative
 
 Axes: TypeAlias = Sequence[int] | None
 Over: TypeAlias = Callable[[reductions.Reduction, Tensor], Tensor]  # applies one, over the axes

@@ -6,12 +6,13 @@ import functools
 from collections.abc import Callable
 
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import INTEGERS, STRING
-from headrace.ops import creation, maths, nn, reductions
-from headrace.ops.checks import checked_division
+from headrace.functional import nn
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.segments import by_rows
+from headrace.functional.effects import checked_division
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INTEGERS, STRING
 from headrace.ops.operands import apply
-from headrace.ops.scattering import by_rows
-from headrace.ops.tensor import Tensor
 
 _ELEMENTWISE: dict[str, Callable[..., Tensor]] = {
     "Abs": maths.abs,
@@ -97,7 +98,7 @@ def equal(a: Tensor, b: Tensor, *, site: Site) -> Tensor:
 def add(a: Tensor, b: Tensor) -> Tensor:
     if a.dtype != STRING:
         return a + b
-    from headrace.ops import strings  # most networks need none of the text ops
+    from headrace.functional import strings  # most networks need none of the text ops
 
     return strings.join([a, b])
 
@@ -148,7 +149,7 @@ def angle(x: Tensor) -> Tensor:
 @converts("AddN", "AccumulateNV2", ignoring=["shape"])
 def add_n(*terms: Tensor) -> Tensor:
     if terms[0].type.items:
-        from headrace.ops.list_gradients import ListSum  # only a file's own gradients add lists
+        from headrace.ops.lists.cotangents import ListSum  # only a file's own gradients add lists
 
         return functools.reduce(functools.partial(apply, ListSum()), terms)
     return functools.reduce(maths.add, terms)

@@ -15,15 +15,23 @@ from headrace.formats.tensorflow.ops.axes import (
     sizes_of,
 )
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT32, INT64, DType
-from headrace.ops import arranging, creation, joining, layout, maths, nn, reductions, views
-from headrace.ops.checks import checked
-from headrace.ops.cumulative import Cumulative
-from headrace.ops.gathering import Gather
+from headrace.functional import nn
+from headrace.functional.array import creation, manipulation, maths, reductions, reordering
+from headrace.functional.array.manipulation import (
+    ensure_shape,
+    flip,
+    moveaxis,
+    permute_dims,
+    stack,
+    unstack,
+)
+from headrace.functional.array.searching import argwhere
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, INT64, DType
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply, rank_of
-from headrace.ops.selection import argwhere
-from headrace.ops.slicing import flip, unstack
-from headrace.ops.tensor import Tensor
+from headrace.ops.reduce.cumulative import Cumulative
 
 
 @converts("Shape", "ShapeN")
@@ -38,32 +46,32 @@ def size(x: Tensor, *, out_type: DType = INT32) -> Tensor:
 
 @converts("Rank")
 def rank(x: Tensor) -> Tensor:
-    return views.squeeze(creation.shape(creation.shape(x)), 0)
+    return manipulation.squeeze(creation.shape(creation.shape(x)), 0)
 
 
 @converts("Reshape")
 def reshape(x: Tensor, shape: Tensor) -> Tensor:
-    return views.reshape(x, shape)
+    return manipulation.reshape(x, shape)
 
 
 @converts("ExpandDims")
 def expand_dims(x: Tensor, axis: Tensor, *, site: Site) -> Tensor:
     if site.knows(axis):
-        return views.expand_dims(x, site.integer(axis))
+        return manipulation.expand_dims(x, site.integer(axis))
     sizes = sizes_of(x)
-    place = counted_from_first(views.reshape(axis, []), length_of(sizes) + 1)
-    wanted = joining.concat([sizes[:place], [1], sizes[place:]])
+    place = counted_from_first(manipulation.reshape(axis, []), length_of(sizes) + 1)
+    wanted = manipulation.concat([sizes[:place], [1], sizes[place:]])
     return shaped(x, wanted, None if x.ndim is None else x.ndim + 1)
 
 
 @converts("Squeeze")
 def squeeze(x: Tensor, *, squeeze_dims: tuple[int, ...] = ()) -> Tensor:
-    return views.squeeze(x, tuple(dict.fromkeys(squeeze_dims)) or None)
+    return manipulation.squeeze(x, tuple(dict.fromkeys(squeeze_dims)) or None)
 
 
 @converts("Transpose")
 def transpose(x: Tensor, order: Tensor, *, site: Site) -> Tensor:
-    return layout.permute_dims(x, site.integers(order)) if site.knows(order) else permuted(x, order)
+    return permute_dims(x, site.integers(order)) if site.knows(order) else permuted(x, order)
 
 
 @converts("ConjugateTranspose")
@@ -85,36 +93,38 @@ def reverse_marked(x: Tensor, marks: Tensor, *, site: Site) -> Tensor:
 
 @converts("ReverseSequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int = 0) -> Tensor:
-    rows = layout.moveaxis(x, [batch_dim, seq_dim], [0, 1])
+    rows = moveaxis(x, [batch_dim, seq_dim], [0, 1])
     steps = creation.arange(sizes_of(rows)[1])
     lengths = checked(lengths, lengths >= 0, "a length is negative:", lengths)
     ends = lengths.astype(INT64)[:, None]
     sources = maths.where(steps < ends, ends - 1 - steps, steps)
-    return layout.moveaxis(apply(Gather(1, 1), rows, sources), [0, 1], [batch_dim, seq_dim])
+    return moveaxis(apply(Gather(1, 1), rows, sources), [0, 1], [batch_dim, seq_dim])
 
 
 @converts("Roll")
 def roll(x: Tensor, shifts: Tensor, axes: Tensor, *, site: Site) -> Tensor:
-    shifts = views.reshape(shifts, [-1])
+    shifts = manipulation.reshape(shifts, [-1])
     if not site.knows(axes):
-        return on_each_axis(x, axes, lambda view, i: arranging.roll(view, shifts[i], axis=1))
+        return on_each_axis(x, axes, lambda view, i: reordering.roll(view, shifts[i], axis=1))
     listed = site.integers(axes)
-    return arranging.roll(x, list(views.ensure_shape(shifts, [len(listed)])), axis=listed)
+    return reordering.roll(x, list(ensure_shape(shifts, [len(listed)])), axis=listed)
 
 
 @converts("Fill")
 def fill(shape: Tensor, value: Tensor) -> Tensor:
-    return layout.broadcast_to(views.reshape(value, []), shape)
+    return manipulation.broadcast_to(manipulation.reshape(value, []), shape)
 
 
 @converts("BroadcastTo")
 def broadcast_to(x: Tensor, shape: Tensor) -> Tensor:
-    return layout.broadcast_to(x, shape)
+    return manipulation.broadcast_to(x, shape)
 
 
 @converts("Empty", ignoring=["init"])
 def blank(shape: Tensor, *, dtype: DType) -> Tensor:
-    return layout.broadcast_to(creation.zeros_like(shape.graph.constant(0), dtype=dtype), shape)
+    return manipulation.broadcast_to(
+        creation.zeros_like(shape.graph.constant(0), dtype=dtype), shape
+    )
 
 
 @converts("Zeros", "Ones")
@@ -125,7 +135,7 @@ def filled(shape: Tensor, *, site: Site, T: DType) -> Tensor:
 
 @converts("BroadcastArgs")
 def broadcast_shapes(a: Tensor, b: Tensor) -> Tensor:
-    return arranging.broadcast_shapes(a, b)
+    return reordering.broadcast_shapes(a, b)
 
 
 @converts("BroadcastGradientArgs", outputs=["r0", "r1"])
@@ -133,7 +143,7 @@ def broadcast_axes(a: Tensor, b: Tensor) -> Sequence[Tensor]:
     """For each shape, the axes over which its gradient is summed."""
     rank = maths.maximum(length_of(a), length_of(b))
     same_rank = maths.equal(length_of(a), length_of(b))
-    a, b = (layout.pad(x, joining.stack([rank - length_of(x), 0])[None], value=1) for x in (a, b))
+    a, b = (manipulation.pad(x, stack([rank - length_of(x), 0])[None], value=1) for x in (a, b))
     differ = ~(same_rank & reductions.all(maths.equal(a, b)))
     return [argwhere(maths.equal(x, 1) & differ)[:, 0].astype(x.dtype) for x in (a, b)]
 
@@ -142,7 +152,7 @@ def broadcast_axes(a: Tensor, b: Tensor) -> Sequence[Tensor]:
 def concat_offsets(axis: Tensor, *shapes: Tensor) -> Sequence[Tensor]:
     rank = length_of(shapes[0])
     along = maths.equal(creation.arange(rank), counted_from_first(axis, rank))
-    starts = apply(Cumulative("sum", 0, exclusive=True), joining.stack(shapes))
+    starts = apply(Cumulative("sum", 0, exclusive=True), stack(shapes))
     return list(maths.where(along, starts, 0))
 
 
@@ -150,9 +160,13 @@ def concat_offsets(axis: Tensor, *shapes: Tensor) -> Sequence[Tensor]:
 def unravel_index(places: Tensor, sizes: Tensor) -> Tensor:
     within = (places >= 0) & (places < reductions.prod(sizes))
     strides = apply(Cumulative("prod", 0, exclusive=True, reverse=True), sizes)
-    flat = views.reshape(checked(places, within, "an index is outside the shape:", places), [-1])
+    flat = manipulation.reshape(
+        checked(places, within, "an index is outside the shape:", places), [-1]
+    )
     coordinates = flat // strides[:, None] % sizes[:, None]
-    return views.reshape(coordinates, joining.concat([sizes_of(sizes), sizes_of(places)]))
+    return manipulation.reshape(
+        coordinates, manipulation.concat([sizes_of(sizes), sizes_of(places)])
+    )
 
 
 @converts("ZerosLike")
@@ -187,32 +201,32 @@ def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: in
 
 @converts("Tile")
 def tile(x: Tensor, multiples: Tensor) -> Tensor:
-    return layout.tile(x, multiples)
+    return manipulation.tile(x, multiples)
 
 
 @converts("Pad", "PadV2")
 def pad(x: Tensor, widths: Tensor, value: Tensor | None = None) -> Tensor:
-    return layout.pad(x, widths, value=value)
+    return manipulation.pad(x, widths, value=value)
 
 
 @converts("MirrorPad")
 def mirror_pad(x: Tensor, widths: Tensor, *, mode: str) -> Tensor:
     modes: dict[str, Literal["reflect", "symmetric"]]
     modes = {"REFLECT": "reflect", "SYMMETRIC": "symmetric"}
-    return layout.pad(x, widths, mode=modes[mode])
+    return manipulation.pad(x, widths, mode=modes[mode])
 
 
 @converts("Pack")
 def pack(*parts: Tensor, axis: int = 0) -> Tensor:
-    return joining.stack(parts, axis=axis)
+    return stack(parts, axis=axis)
 
 
 @converts("Concat")
 def concat(axis: Tensor, *parts: Tensor, site: Site) -> Tensor:
     if site.knows(axis):
-        return joining.concat(parts, axis=site.integer(axis))
+        return manipulation.concat(parts, axis=site.integer(axis))
     first, *others = (Around(x, axis) for x in parts)
-    return first.restored(joining.concat([one.view for one in (first, *others)], axis=1))
+    return first.restored(manipulation.concat([one.view for one in (first, *others)], axis=1))
 
 
 @converts("ConcatV2")
@@ -222,19 +236,19 @@ def concat_v2(*inputs: Tensor, site: Site) -> Tensor:
 
 @converts("ParallelConcat", ignoring=["shape"])
 def parallel_concat(*parts: Tensor) -> Tensor:
-    return joining.concat(parts)
+    return manipulation.concat(parts)
 
 
 def channels_last(x: Tensor, data_format: str) -> Tensor:
     """x, which is laid out as `data_format` says, with its channels last."""
     rank = len(data_format)
-    return layout.permute_dims(x, [0, *range(2, rank), 1]) if channels_first(data_format) else x
+    return permute_dims(x, [0, *range(2, rank), 1]) if channels_first(data_format) else x
 
 
 def in_format(x: Tensor, data_format: str) -> Tensor:
     """The reverse of `channels_last`."""
     last = len(data_format) - 1
-    return layout.permute_dims(x, [0, last, *range(1, last)]) if channels_first(data_format) else x
+    return permute_dims(x, [0, last, *range(1, last)]) if channels_first(data_format) else x
 
 
 def channels_first(data_format: str) -> bool:
@@ -243,11 +257,11 @@ def channels_first(data_format: str) -> bool:
 
 
 def reshaped(x: Tensor, *sizes: Tensor | int) -> Tensor:
-    return views.reshape(x, sizes)
+    return manipulation.reshape(x, sizes)
 
 
 def _sizes(x: Tensor, rank: int) -> tuple[Tensor, ...]:
-    return unstack(creation.shape(views.ensure_shape(x, [None] * rank), dtype=INT64))
+    return unstack(creation.shape(ensure_shape(x, [None] * rank), dtype=INT64))
 
 
 @converts("SpaceToDepth")
@@ -256,7 +270,7 @@ def space_to_depth(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> 
     batch, height, width, depth = _sizes(x, 4)
     rows, columns = height // block, width // block
     tiles = reshaped(x, batch, rows, block, columns, block * depth)
-    moved = layout.permute_dims(tiles, [0, 1, 3, 2, 4])
+    moved = permute_dims(tiles, [0, 1, 3, 2, 4])
     return in_format(reshaped(moved, batch, rows, columns, block**2 * depth), data_format)
 
 
@@ -266,7 +280,7 @@ def depth_to_space(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> 
     batch, rows, columns, channels = _sizes(x, 4)
     depth = channels // block**2
     tiles = reshaped(x, batch, rows, columns, block, block * depth)
-    moved = layout.permute_dims(tiles, [0, 1, 3, 2, 4])
+    moved = permute_dims(tiles, [0, 1, 3, 2, 4])
     return in_format(reshaped(moved, batch, rows * block, columns * block, depth), data_format)
 
 
@@ -282,13 +296,13 @@ def space_to_batch(x: Tensor, widths: Tensor, *, block_size: int) -> Tensor:
 
 def _space_to_batch(x: Tensor, blocks: tuple[int, ...], widths: Tensor, rank: int) -> Tensor:
     count = len(blocks)
-    x = layout.pad(x, layout.pad(widths, [(1, rank - count - 1), (0, 0)]))
+    x = manipulation.pad(x, manipulation.pad(widths, [(1, rank - count - 1), (0, 0)]))
     batch, *sizes = _sizes(x, rank)
     space = [size // block for size, block in zip(sizes, blocks, strict=False)]
     pairs = [size for pair in zip(space, blocks, strict=True) for size in pair]
     tiles = reshaped(x, batch, *pairs, *sizes[count:])
     inner, outer = range(2, 2 * count + 1, 2), range(1, 2 * count, 2)
-    moved = layout.permute_dims(tiles, [*inner, 0, *outer, *range(2 * count + 1, rank + count)])
+    moved = permute_dims(tiles, [*inner, 0, *outer, *range(2 * count + 1, rank + count)])
     for block in blocks:
         batch *= block
     return reshaped(moved, batch, *space, *sizes[count:])
@@ -311,7 +325,7 @@ def _batch_to_space(x: Tensor, blocks: tuple[int, ...], crops: Tensor, rank: int
         batch //= block
     tiles = reshaped(x, *blocks, batch, *sizes)
     pairs = [axis for i in range(count) for axis in (count + 1 + i, i)]
-    moved = layout.permute_dims(tiles, [count, *pairs, *range(2 * count + 1, rank + count)])
+    moved = permute_dims(tiles, [count, *pairs, *range(2 * count + 1, rank + count)])
     space = [size * block for size, block in zip(sizes, blocks, strict=False)]
     crops = crops.astype(INT64)
     kept = [slice(crops[i, 0], size - crops[i, 1]) for i, size in enumerate(space)]

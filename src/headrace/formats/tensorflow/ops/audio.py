@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from headrace.formats.tensorflow.registry import converts
-from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64
-from headrace.ops import creation, maths
-from headrace.ops.fft import rfft
-from headrace.ops.gathering import take
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.functional.array import creation, maths
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import ensure_shape, reshape
+from headrace.functional.fft import rfft
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64
 
 
 @converts("AudioSpectrogram")

@@ -9,15 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from headrace.formats.tensorflow.registry import Site
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, reductions
-from headrace.ops.checks import checked
-from headrace.ops.control import while_loop
-from headrace.ops.gathering import take
-from headrace.ops.joining import concat
-from headrace.ops.layout import permute_dims
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import concat, ensure_shape, permute_dims, reshape
+from headrace.functional.control import while_loop
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
 
 
 def sizes_of(x: Tensor) -> Tensor:

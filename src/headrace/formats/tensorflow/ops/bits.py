@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from headrace.formats.tensorflow.ops.special_points import with_gradients
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import DType, kind_of, real_dtype, significant_bits
-from headrace.ops import bits, maths
-from headrace.ops.creation import zeros_like
-from headrace.ops.overrides import custom_gradient
-from headrace.ops.tensor import Tensor
+from headrace.functional.array import bits, maths
+from headrace.functional.array.creation import zeros_like
+from headrace.functional.custom_gradient import custom_gradient
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import DType, kind_of, real_dtype, significant_bits
 
 _BITWISE = {
     "BitwiseAnd": bits.bitwise_and,

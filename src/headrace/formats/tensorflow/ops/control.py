@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from headrace.formats.tensorflow import branches, frames, guards
 from headrace.formats.tensorflow.definitions import Body, Ref
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import BOOL, INT32, STRING
-from headrace.ops import creation, maths, reductions
-from headrace.ops.control import stand_in
-from headrace.ops.control_ops import add_cond, add_loop
-from headrace.ops.tensor import Node, Tensor
-from headrace.ops.views import identity
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import identity
+from headrace.functional.control import stand_in
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import BOOL, INT32, STRING
+from headrace.ops.control.flow import add_cond, add_loop
 
 # How a server may join requests into batches. Each run here is a batch of its own.
 _BATCHING = (

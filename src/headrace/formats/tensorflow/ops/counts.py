@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from headrace.formats.tensorflow.ops.sparse import grouped
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, scattering
-from headrace.ops.checks import checked
-from headrace.ops.joining import concat, stack
-from headrace.ops.selection import boolean_mask
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import Ragged, Sparse, length_of, unravelled
-from headrace.ops.views import reshape
+from headrace.functional.array import creation, maths
+from headrace.functional.array.manipulation import concat, reshape, stack
+from headrace.functional.array.searching import boolean_mask
+from headrace.functional.array.segments import segment_count, segment_sum
+from headrace.functional.effects import checked
+from headrace.functional.ragged import Ragged, Sparse, length_of, unravelled
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
 
 _OUTPUTS = ["output_indices", "output_values", "output_dense_shape"]
 _OPTIONS = ["minlength", "maxlength", "binary_output"]
@@ -51,13 +51,13 @@ def _counted(site: Site, rows: Tensor, height: Tensor, values: Tensor, weights: 
     least, most, binary = (site.node.attributes.get(name, -1) for name in _OPTIONS)
     values = checked(values, values >= 0, "a value to count is negative:", values).astype(INT64)
     if most < 0:
-        width = maths.maximum(scattering.segment_count(values), max(least, 1))
+        width = maths.maximum(segment_count(values), max(least, 1))
     else:
         width = site.graph.constant(most, INT64)
     ones = creation.ones_like(values, dtype=weights.dtype)
     terms = concat([reshape(weights, [-1]), ones])[: length_of(values)]
     kept, shape = values < width, stack([height, width])
     distinct, groups = grouped(boolean_mask(rows * width + values, kept))
-    counts = scattering.segment_sum(boolean_mask(terms, kept), groups, length_of(distinct))
+    counts = segment_sum(boolean_mask(terms, kept), groups, length_of(distinct))
     counts = creation.ones_like(counts) if binary is True else counts
     return Sparse(unravelled(distinct, shape), counts, shape)

@@ -8,15 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT64, STRING, DType
-from headrace.ops import creation, maths, strings
-from headrace.ops.bits import bitwise_right_shift, bitwise_xor
+from headrace.functional import strings
+from headrace.functional.array import creation, maths
+from headrace.functional.array.bits import bitwise_right_shift, bitwise_xor
+from headrace.functional.array.manipulation import ensure_shape, reshape
+from headrace.functional.ragged import Ragged, Sparse, length_of, picked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, STRING, DType
 from headrace.ops.operands import Operand, apply
-from headrace.ops.random_ops import UINT64
-from headrace.ops.tensor import Tensor
+from headrace.ops.random import UINT64
 from headrace.ops.text.hashing import MURMUR_FACTOR, Fingerprint, SipHash
-from headrace.ops.uneven import Ragged, Sparse, length_of, picked
-from headrace.ops.views import ensure_shape, reshape
 
 _OUTPUTS = ["output_indices", "output_values", "output_shape"]
 _SEPARATOR = "_X_"

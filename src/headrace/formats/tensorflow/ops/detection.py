@@ -6,14 +6,13 @@ import math
 from collections.abc import Sequence
 
 from headrace.formats.tensorflow.registry import converts
-from headrace.graph.dtypes import INT32
-from headrace.ops import creation, image, maths, reductions
-from headrace.ops.control import while_loop
-from headrace.ops.joining import concat, stack
-from headrace.ops.layout import pad
+from headrace.functional import image
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import concat, ensure_shape, pad, reshape, stack
+from headrace.functional.control import while_loop
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32
 from headrace.ops.operands import Operand
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
 
 
 @converts("NonMaxSuppression")

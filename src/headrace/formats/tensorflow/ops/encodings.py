@@ -5,20 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT32, DType
-from headrace.ops import codecs, creation, effects, maths, reductions
-from headrace.ops.codecs import UINT8, DecodeImage, EncodeImage, Frames
-from headrace.ops.gathering import take
-from headrace.ops.joining import stack
-from headrace.ops.layout import pad
+from headrace.functional import effects
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import ensure_shape, pad, reshape, stack
+from headrace.functional.image.codecs import encode, place_in_batch
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, DType
+from headrace.ops.image import codecs
+from headrace.ops.image.codecs import UINT8, DecodeImage, EncodeImage, Frames
+from headrace.ops.image.pillow import JpegMethod
 from headrace.ops.operands import apply, apply_many
-from headrace.ops.pixels import JpegMethod
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
 
 
 def _decoded(op: DecodeImage, contents: Tensor) -> Tensor:
-    return apply(op, contents, codecs.place_in_batch(contents))
+    return apply(op, contents, place_in_batch(contents))
 
 
 @converts("DecodeImage")
@@ -76,7 +77,7 @@ def jpeg_shape(contents: Tensor, *, output_type: DType = INT32) -> Tensor:
 
 @converts("EncodePng", ignoring=["compression"])
 def encode_png(x: Tensor) -> Tensor:
-    return codecs.encode(x)
+    return encode(x)
 
 
 _WITHOUT_BEARING_ON_PIXELS = (
@@ -97,7 +98,7 @@ def encode_jpeg(
 def decode_wav(
     contents: Tensor, *, desired_channels: int = -1, desired_samples: int = -1
 ) -> Sequence[Tensor]:
-    audio, rate = apply_many(codecs.DecodeWav(), contents, codecs.place_in_batch(contents))
+    audio, rate = apply_many(codecs.DecodeWav(), contents, place_in_batch(contents))
     length, channels = creation.shape(audio)
     if desired_channels != -1:  # the last channel stands in for those that are missing
         wanted = creation.arange(audio.graph.constant(desired_channels, channels.dtype))
@@ -111,7 +112,7 @@ def decode_wav(
 
 @converts("DecodeBase64")
 def decode_base64(x: Tensor) -> Tensor:
-    return apply(codecs.DecodeBase64(), x, codecs.place_in_batch(x))
+    return apply(codecs.DecodeBase64(), x, place_in_batch(x))
 
 
 @converts("EncodeBase64")

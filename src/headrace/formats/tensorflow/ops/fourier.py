@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.ops import fft
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape
+from headrace.functional import fft
+from headrace.functional.array.manipulation import ensure_shape
+from headrace.functional.tensor import Tensor
 
 _RANKS = {"": 1, "2D": 2, "3D": 3}
 

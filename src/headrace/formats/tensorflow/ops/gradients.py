@@ -14,15 +14,14 @@ from headrace.autodiff.pullback import pullback
 from headrace.formats.tensorflow.ops import images, nn
 from headrace.formats.tensorflow.ops.arrays import channels_last, in_format
 from headrace.formats.tensorflow.registry import CONVERTERS, Site, converts
-from headrace.graph.dtypes import FLOAT32, INT64, DType
-from headrace.ops import creation, maths, reductions
-from headrace.ops import nn as activations
-from headrace.ops.gathering import Gather, ScatterAdd
-from headrace.ops.joining import concat
+from headrace.functional import nn as activations
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import concat, ensure_shape, reshape
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, INT64, DType
+from headrace.ops.image.resize import Method
+from headrace.ops.indexing.gather import Gather, ScatterAdd
 from headrace.ops.operands import apply, rank_of
-from headrace.ops.resizing import Method
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
 
 Forward = Callable[..., Tensor]
 

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import cast
 
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import FLOAT32, INT64
-from headrace.ops import creation, image, maths, random, reductions, resampling, warping
-from headrace.ops.joining import concat
-from headrace.ops.layout import pad
-from headrace.ops.resizing import Alignment, Method
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.functional import image, random
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import concat, ensure_shape, pad, reshape
+from headrace.functional.image import warping
+from headrace.functional.image.interpolation import KERNELS, filtered, resampled
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, INT64
+from headrace.ops.image.resize import Alignment, Method
 
 
 @converts("ResizeArea", "ResizeBicubic", "ResizeBilinear", "ResizeNearestNeighbor")
@@ -45,9 +46,9 @@ def scale_and_translate(
     kernel_type: str = "lanczos3",
     antialias: bool = True,
 ) -> Tensor:
-    require(kernel_type in resampling.KERNELS, f"the kernel '{kernel_type}'")
-    spans = resampling.filtered(resampling.KERNELS[kernel_type], scale, shift, antialias)
-    return resampling.resampled(x.astype(FLOAT32), size, spans)
+    require(kernel_type in KERNELS, f"the kernel '{kernel_type}'")
+    spans = filtered(KERNELS[kernel_type], scale, shift, antialias)
+    return resampled(x.astype(FLOAT32), size, spans)
 
 
 @converts("CropAndResize")

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.registry import converts
-from headrace.graph.dtypes import INT32, DType
-from headrace.ops import linalg, maths, matrices
-from headrace.ops.control import cond
-from headrace.ops.joining import concat
-from headrace.ops.linalg_ops import Lu, Solve, SolveTriangular
-from headrace.ops.matrices import diagonal_numbers, eye, tril
+from headrace.functional import linalg
+from headrace.functional.array import maths, matrices
+from headrace.functional.array.manipulation import concat
+from headrace.functional.array.matrices import diagonal_numbers, eye, tril
+from headrace.functional.control import cond
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, DType
+from headrace.ops.linalg.lapack import Lu, Solve, SolveTriangular
 from headrace.ops.operands import apply, apply_many
-from headrace.ops.slicing import Unstack
-from headrace.ops.tensor import Tensor
+from headrace.ops.shape.split import Unstack
 
 
 def _left_out(dtype: DType, like: Tensor) -> Tensor:

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.variants import held, held_dtype
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT32, DType
-from headrace.graph.types import Shape
-from headrace.ops import creation, list_ops, lists, maths, reductions
-from headrace.ops.joining import size_operand
+from headrace.functional import lists
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import ensure_shape, size_operand
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, DType
+from headrace.ir.types import Shape
+from headrace.ops.lists import access
 from headrace.ops.operands import apply, apply_many
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape
 
 
 def _refined(x: Tensor, shape: Shape) -> Tensor:
@@ -46,7 +47,7 @@ def tensor_array(
     operands = [size]
     if element_shape is not None:
         operands.append(size_operand(size.graph, [-1 if n is None else n for n in element_shape]))
-    return [apply(list_ops.NewList(dtype, dynamic_size, identical_element_shapes), *operands)] * 2
+    return [apply(access.NewList(dtype, dynamic_size, identical_element_shapes), *operands)] * 2
 
 
 @converts("TensorArraySizeV3")
@@ -68,7 +69,7 @@ def array_gather(
 
 @converts("TensorArrayConcatV3", outputs=["value", "lengths"], ignoring=["element_shape_except0"])
 def array_concat(handle: Tensor, flow: Tensor) -> Sequence[Tensor]:
-    return apply_many(list_ops.ListConcat(), flow)
+    return apply_many(access.ListConcat(), flow)
 
 
 @converts("TensorArrayWriteV3")
@@ -88,7 +89,7 @@ def array_scatter(
 @converts("TensorArraySplitV3")
 def array_split(handle: Tensor, x: Tensor, lengths: Tensor, flow: Tensor, *, site: Site) -> Tensor:
     _require_flow_read(site)
-    return apply(list_ops.ListSplit(), flow, lengths, x)
+    return apply(access.ListSplit(), flow, lengths, x)
 
 
 def _require_flow_read(site: Site) -> None:
@@ -116,7 +117,7 @@ def _stated(element_shape: Tensor) -> Shape:
 
 
 def _blank(element_shape: Tensor, count: Tensor, dtype: DType) -> Tensor:
-    return apply(list_ops.NewList(dtype), count, *_shape_operand(element_shape))
+    return apply(access.NewList(dtype), count, *_shape_operand(element_shape))
 
 
 @converts("TensorListReserve")
@@ -162,7 +163,7 @@ def resize(items: Tensor, size: Tensor) -> Tensor:
 @converts("TensorListGetItem")
 def get_item(items: Tensor, index: Tensor, element_shape: Tensor) -> Tensor:
     stated = _stated(element_shape)
-    return _refined(apply(list_ops.ListRead(stated), items, index), stated)
+    return _refined(apply(access.ListRead(stated), items, index), stated)
 
 
 @converts("TensorListSetItem")
@@ -191,7 +192,7 @@ def pop_back(items: Tensor, element_shape: Tensor) -> Sequence[Tensor]:
 
 @converts("TensorListGather")
 def gather(items: Tensor, indices: Tensor, element_shape: Tensor) -> Tensor:
-    rows = apply(list_ops.ListGather(), items, indices, *_shape_operand(element_shape))
+    rows = apply(access.ListGather(), items, indices, *_shape_operand(element_shape))
     return _refined(rows, _rows(_stated(element_shape)))
 
 
@@ -223,7 +224,7 @@ def scatter_into(items: Tensor, rows: Tensor, indices: Tensor) -> Tensor:
     ignoring=["element_shape"],
 )
 def concat(items: Tensor, *shapes_of_unwritten: Tensor) -> Sequence[Tensor]:
-    return apply_many(list_ops.ListConcat(), items)
+    return apply_many(access.ListConcat(), items)
 
 
 @converts("TensorListSplit")

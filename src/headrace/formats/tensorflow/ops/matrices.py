@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, matrices, reductions
-from headrace.ops.checks import checked
-from headrace.ops.gathering import take
-from headrace.ops.joining import concat
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.functional.array import creation, maths, matrices, reductions
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import concat, reshape
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
 
 
 @converts("MatrixBandPart", "BatchMatrixBandPart")

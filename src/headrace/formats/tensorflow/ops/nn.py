@@ -15,13 +15,13 @@ from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.ops.products import mat_mul
 from headrace.formats.tensorflow.ops.special_points import with_gradients
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT64, DType
-from headrace.ops import creation, maths, nn, reductions
-from headrace.ops.gathering import Gather
-from headrace.ops.layout import broadcast_to
+from headrace.functional import nn
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import broadcast_to, ensure_shape, expand_dims, reshape
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, DType
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply, rank_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, expand_dims, reshape
 
 Ints: TypeAlias = tuple[int, ...]
 
@@ -127,7 +127,7 @@ def resize_pad_conv(
     padding: str,
     resize_align_corners: bool = False,
 ) -> Tensor:
-    from headrace.ops import image  # most networks need none of its ops
+    from headrace.functional import image  # most networks need none of its ops
 
     x = image.resize(x, size, alignment="align_corners" if resize_align_corners else "asymmetric")
     return pad_conv(x, *rest, site=site, mode=mode, strides=strides, padding=padding)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from headrace.formats.tensorflow.registry import converts
-from headrace.graph.dtypes import FLOAT32, DType
-from headrace.ops.einsum import einsum
-from headrace.ops.matrices import adjoint
+from headrace.functional.array.einsum import einsum
+from headrace.functional.array.manipulation import ensure_shape
+from headrace.functional.array.matrices import adjoint
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, DType
+from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.operands import apply
-from headrace.ops.products import MatMul
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape
 
 
 @converts("MatMul")

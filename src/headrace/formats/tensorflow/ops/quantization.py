@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import FLOAT32, DType, finite_limits
-from headrace.ops import creation, maths, reductions
-from headrace.ops.layout import SumTo
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import reshape
+from headrace.functional.custom_gradient import custom_gradient
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, DType, finite_limits
 from headrace.ops.operands import apply, rank_of
-from headrace.ops.overrides import custom_gradient
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.ops.shape.broadcast import SumTo
 
 
 def _levels(bits: int) -> int:

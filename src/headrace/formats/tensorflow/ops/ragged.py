@@ -6,17 +6,22 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.sparse import fill_empty_rows
 from headrace.formats.tensorflow.registry import converts, counted, require
-from headrace.graph.dtypes import INT64, INTEGERS, DType, kind_of
-from headrace.graph.types import Shape
-from headrace.ops import creation, maths, scattering
-from headrace.ops.checks import checked
-from headrace.ops.joining import concat, stack
-from headrace.ops.layout import broadcast_to
+from headrace.functional.array import creation, maths
+from headrace.functional.array.indexing import scatter_nd
+from headrace.functional.array.manipulation import (
+    broadcast_to,
+    concat,
+    ensure_shape,
+    reshape,
+    stack,
+)
+from headrace.functional.effects import checked
+from headrace.functional.ragged import Ragged, Sparse, cropped, length_of, nested_to_sparse, picked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, INTEGERS, DType, kind_of
+from headrace.ir.types import Shape
 from headrace.ops.operands import apply, apply_many, rank_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.text.rows import RowsToStrings, StringsToRows
-from headrace.ops.uneven import Ragged, Sparse, cropped, length_of, nested_to_sparse, picked
-from headrace.ops.views import ensure_shape, reshape
+from headrace.ops.text.ragged_encoding import RowsToStrings, StringsToRows
 
 
 @converts("RaggedTensorToSparse", outputs=["sparse_indices", "sparse_values", "sparse_dense_shape"])
@@ -169,4 +174,4 @@ def _bincount(
         terms = concat([reshape(weights, [-1]), terms])[: length_of(values)]
     places = stack([rows, maths.minimum(values.astype(INT64), size)], axis=1)
     zeros = creation.full([count, size + 1], False, dtype=weights.dtype)
-    return scattering.scatter_nd(zeros, places, terms, mode="assign" if binary else "add")[:, :-1]
+    return scatter_nd(zeros, places, terms, mode="assign" if binary else "add")[:, :-1]

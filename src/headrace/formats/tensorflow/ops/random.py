@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.registry import converts
-from headrace.graph.dtypes import FLOAT64, INT64, DType
-from headrace.ops import random
-from headrace.ops.joining import concat
-from headrace.ops.special_ops import special
-from headrace.ops.tensor import Tensor
+from headrace.functional import random
+from headrace.functional.array.manipulation import concat
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, INT64, DType
+from headrace.ops.elementwise.special import special
 
 
 def _seed(seed: int, seed2: int) -> int | None:

@@ -10,17 +10,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from headrace.formats.tensorflow.registry import converts, counted, raw_bytes, require
-from headrace.graph.dtypes import STRING, DType
-from headrace.graph.types import Shape
-from headrace.ops import creation, maths
-from headrace.ops.checks import checked
-from headrace.ops.joining import concat
+from headrace.functional.array import creation, maths
+from headrace.functional.array.manipulation import concat, ensure_shape, reshape
+from headrace.functional.effects import checked
+from headrace.functional.ragged import Ragged, Sparse, nested_to_sparse
+from headrace.functional.tables import Table
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING, DType
+from headrace.ir.types import Shape
 from headrace.ops.operands import apply_many, as_tensor
-from headrace.ops.tables import Table
-from headrace.ops.tensor import Tensor
 from headrace.ops.text.records import DecodeCsv, ParseExamples, ParseSequences
-from headrace.ops.uneven import Ragged, Sparse, nested_to_sparse
-from headrace.ops.views import ensure_shape, reshape
 
 Types = tuple[DType, ...]
 Shapes = tuple[Shape, ...]

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, reductions, selection
-from headrace.ops.control import scan
-from headrace.ops.cumulative import cumulative_sum
-from headrace.ops.gates import LstmStep, gru_step, lstm_step
-from headrace.ops.joining import concat, stack
-from headrace.ops.layout import pad
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import concat, ensure_shape, pad, reshape, stack
+from headrace.functional.array.reductions import cumulative_sum
+from headrace.functional.array.searching import argwhere, boolean_mask
+from headrace.functional.control import scan
+from headrace.functional.nn.recurrent import LstmStep, gru_step, lstm_step
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
 
 _STEP = ("i", "cs", "f", "o", "ci", "co", "h")
 _PEEPHOLE_GRADIENTS = ("wci_grad", "wcf_grad", "wco_grad")
@@ -197,8 +196,8 @@ def ctc_greedy(
     kept = real & maths.not_equal(best, blank_index % classes)
     if merge_repeated:
         kept &= maths.not_equal(best, pad(best, [(0, 0), (1, 0)], value=-1)[:, :-1])
-    places = selection.boolean_mask(cumulative_sum(kept.astype(INT64), axis=1) - 1, kept)
-    indices = stack([selection.argwhere(kept)[:, 0], places], axis=1)
+    places = boolean_mask(cumulative_sum(kept.astype(INT64), axis=1) - 1, kept)
+    indices = stack([argwhere(kept)[:, 0], places], axis=1)
     longest = maths.maximum(reductions.max(places), -1) + 1
     cost = -reductions.sum(maths.where(real, reductions.max(scores, 2).T, 0), 1, keepdims=True)
-    return indices, selection.boolean_mask(best, kept), stack([batch, longest]), cost
+    return indices, boolean_mask(best, kept), stack([batch, longest]), cost

@@ -14,17 +14,18 @@ from headrace.formats.tensorflow.ops.axes import (
     sizes_of,
 )
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import FLOAT64, INT32, INT64, INTEGERS, DType, finite_limits
-from headrace.ops import creation, maths, reductions, scattering
-from headrace.ops.checks import checked
-from headrace.ops.control import while_loop
-from headrace.ops.cumulative import Cumulative, Total
-from headrace.ops.gathering import take
-from headrace.ops.joining import concat
+from headrace.functional.array import creation, maths, reductions, segments
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import concat, ensure_shape, reshape
+from headrace.functional.array.searching import boolean_mask
+from headrace.functional.array.segments import by_rows, reduce_segments, segment_sizes, segment_sum
+from headrace.functional.control import while_loop
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, INT32, INT64, INTEGERS, DType, finite_limits
 from headrace.ops.operands import apply
-from headrace.ops.selection import boolean_mask
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.ops.reduce.cumulative import Cumulative, Total
+from headrace.ops.reduce.reduction import Reduce
 
 
 @converts("All", "Any", "Max", "Min", "Prod", "Sum")
@@ -53,12 +54,12 @@ def euclidean_norm(x: Tensor, axes: Tensor, *, site: Site, keep_dims: bool = Fal
 
 def _reduced(site: Site, kind: str, x: Tensor, axes: Tensor, keep: bool) -> Tensor:
     if _means_all(site, x, axes):
-        return apply(reductions.Reduce(kind, None, keep), x)
+        return apply(Reduce(kind, None, keep), x)
     if site.knows(axes):
         rank = x.ndim or 0
         listed = dict.fromkeys(i + rank if -rank <= i < 0 else i for i in site.integers(axes))
-        return apply(reductions.Reduce(kind, tuple(listed), keep), x)
-    y = on_each_axis(x, axes, lambda view, _: apply(reductions.Reduce(kind, (1,), True), view))
+        return apply(Reduce(kind, tuple(listed), keep), x)
+    y = on_each_axis(x, axes, lambda view, _: apply(Reduce(kind, (1,), True), view))
     if keep:
         return y
     sizes, count = sizes_of(x), axes.type.static_count
@@ -149,19 +150,19 @@ def unsorted_segments(x: Tensor, ids: Tensor, count: Tensor, *, site: Site) -> T
     kind = site.node.op.removeprefix("UnsortedSegment").lower()
     first, count = _first_value(kind, x.dtype), reshape(count, [])
     # A row with a negative id is dropped. Here it joins the first segment, and changes nothing.
-    rows = maths.where(scattering.by_rows(ids < 0, x), first, x)
+    rows = maths.where(by_rows(ids < 0, x), first, x)
     ids = maths.maximum(ids, 0)
-    return scattering.reduce_segments(kind, rows, ids, maths.maximum(count, 1), first)[:count]
+    return reduce_segments(kind, rows, ids, maths.maximum(count, 1), first)[:count]
 
 
 @converts("SegmentMean", *(f"Segment{kind}" for kind in _KINDS))
 def sorted_segments(x: Tensor, ids: Tensor, *, site: Site) -> Tensor:
     kind = site.node.op.removeprefix("Segment").lower()
-    reduce = getattr(scattering, "segment_sum" if kind == "mean" else f"segment_{kind}")
+    reduce = getattr(segments, "segment_sum" if kind == "mean" else f"segment_{kind}")
     totals: Tensor = reduce(x, ids)
     if kind in ("sum", "prod"):
         return totals
-    members = scattering.segment_sizes(totals, ids)
+    members = segment_sizes(totals, ids)
     if kind == "mean":
         return divide(totals, maths.maximum(members, 1).astype(x.dtype))
     return maths.where(members > 0, totals, 0)
@@ -194,7 +195,7 @@ def _counts(rows: Tensor, size: Tensor, weights: Tensor) -> Tensor:
         [maths.where(length_of(given) > 0, 0, height * width)], 1, dtype=given.dtype
     )
     terms = reshape(concat([given, ones]), [height, width])
-    totals = scattering.segment_sum(terms, ids, height * (bins + 1))
+    totals = segment_sum(terms, ids, height * (bins + 1))
     return reshape(totals, [height, bins + 1])[:, :bins]
 
 
@@ -206,4 +207,4 @@ def histogram(x: Tensor, limits: Tensor, bins: Tensor, *, dtype: DType = INT32) 
     offsets = (maths.maximum(reshape(x, [-1]), low) - low).astype(FLOAT64)
     width = high.astype(FLOAT64) / count - low.astype(FLOAT64) / count
     ids = maths.minimum(offsets / width, count - 1).astype(INT64)
-    return scattering.segment_sum(creation.ones_like(ids, dtype=dtype), ids, reshape(bins, []))
+    return segment_sum(creation.ones_like(ids, dtype=dtype), ids, reshape(bins, []))

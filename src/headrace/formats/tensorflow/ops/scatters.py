@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.analysis.constants import constant_value
 from headrace.formats.tensorflow.ops.arrays import blank
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
 from headrace.formats.tensorflow.ops.slicing import MASKS, strided_slice
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, maths, reductions
-from headrace.ops.checks import checked
-from headrace.ops.constants import constant_value
-from headrace.ops.joining import concat
-from headrace.ops.layout import broadcast_to
-from headrace.ops.scattering import Mode, scatter_nd, segment_count
-from headrace.ops.selection import boolean_mask
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import reshape
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import scatter_nd
+from headrace.functional.array.manipulation import broadcast_to, concat, reshape
+from headrace.functional.array.searching import boolean_mask
+from headrace.functional.array.segments import segment_count
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
+from headrace.ops.indexing.scatter import Mode
 
 MODES: dict[str, Mode] = {
     "Update": "assign",

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import Around, sizes_of
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT32, DType
-from headrace.ops import creation, maths, reductions, selection
-from headrace.ops.gathering import take
-from headrace.ops.tensor import Tensor
+from headrace.functional.array import creation, maths, reductions, searching
+from headrace.functional.array.indexing import take
+from headrace.functional.array.searching import argwhere
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, DType
 
 
 @converts("Where")
 def where(x: Tensor) -> Tensor:
-    return selection.argwhere(x)
+    return argwhere(x)
 
 
 @converts("Unique", "UniqueV2", outputs=["y", "idx"])
@@ -24,25 +25,25 @@ def unique(
 ) -> Sequence[Tensor]:
     wanted = 3 if "Counts" in site.node.op else 2
     if axis is None or x.ndim == 1 or axis.type.static_count == 0:
-        return selection.unique(x, dtype=out_idx)[:wanted]
+        return searching.unique(x, dtype=out_idx)[:wanted]
     # Each slice is compared with every other, and known by the first that equals it.
     around = Around(x, axis)
     same = reductions.all(maths.equal(around.view[:, :, None], around.view[:, None]), (0, 3))
     places = creation.arange(sizes_of(same)[0])
     first = reductions.min(maths.where(same, places, places[:, None]), 1)
-    kept, *others = selection.unique(first, dtype=out_idx)
+    kept, *others = searching.unique(first, dtype=out_idx)
     return [around.restored(take(around.view, kept, axis=1)), *others][:wanted]
 
 
 # Sorted results are also right where any order would do.
 @converts("TopKV2", outputs=["values", "indices"], ignoring=["sorted"])
 def top_k_v2(x: Tensor, k: Tensor, *, index_type: DType = INT32) -> Sequence[Tensor]:
-    return selection.top_k(x, k, dtype=index_type)
+    return searching.top_k(x, k, dtype=index_type)
 
 
 @converts("TopK", outputs=["values", "indices"], ignoring=["sorted"])
 def top_k(x: Tensor, *, k: int) -> Sequence[Tensor]:
-    return selection.top_k(x, k, dtype=INT32)
+    return searching.top_k(x, k, dtype=INT32)
 
 
 @converts("ApproxTopK", outputs=["values", "indices"], ignoring=["recall_target"])

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import Around, shaped, sizes_of
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import INT64
-from headrace.ops import creation, gathering, maths, reductions, slicing
-from headrace.ops.checks import checked
-from headrace.ops.joining import concat
+from headrace.functional.array import creation, indexing, maths, reductions
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import concat, ensure_shape, reshape, unstack
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64
+from headrace.ops.indexing.gather import Gather
+from headrace.ops.indexing.slice import Slice
 from headrace.ops.operands import apply, apply_many, rank_of
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape, reshape
+from headrace.ops.shape.split import Split, Unstack
 
 MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 
@@ -27,7 +30,7 @@ def sized_slice(x: Tensor, begin: Tensor, size: Tensor) -> Tensor:
     stops = begin + lengths
     starts = maths.where(begin < 0, stops, begin)
     # The core slice clamps its bounds. The reshape makes that an error, as it is in TensorFlow.
-    return reshape(apply(slicing.Slice(tuple(range(rank)), (1,) * rank), x, starts, stops), lengths)
+    return reshape(apply(Slice(tuple(range(rank)), (1,) * rank), x, starts, stops), lengths)
 
 
 @converts("StridedSlice")
@@ -48,7 +51,7 @@ def strided_slice(
     if site.knows(strides):
         steps = site.integers(strides)
     else:
-        steps = slicing.unstack(checked(strides, strides.astype(bool), "a stride is 0:", strides))
+        steps = unstack(checked(strides, strides.astype(bool), "a stride is 0:", strides))
     starts, stops = (unpack(bounds.astype(INT64), num=len(steps)) for bounds in (begin, end))
 
     def item(i: int) -> object:
@@ -67,7 +70,7 @@ def strided_slice(
         if isinstance(part, slice) and isinstance(part.step, Tensor):
             before, rest = ([z for z in side if z is not None] for side in (key[:i], key[i:]))
             axis = -len(rest) if ... in before else len(before)
-            x = gathering.take(x, _positions(part, sizes_of(x)[axis]), axis=axis)
+            x = take(x, _positions(part, sizes_of(x)[axis]), axis=axis)
             key[i] = slice(None)
     return x[tuple(key)]
 
@@ -87,7 +90,7 @@ def _positions(part: slice, size: Tensor) -> Tensor:
 
 @converts("Unpack")
 def unpack(x: Tensor, *, num: int, axis: int = 0) -> Sequence[Tensor]:
-    return apply_many(slicing.Unstack(axis, num), x)
+    return apply_many(Unstack(axis, num), x)
 
 
 @converts("Split")
@@ -104,9 +107,9 @@ def split_v(
 
 def _parts(site: Site, x: Tensor, axis: Tensor, count: int, *sizes: Tensor) -> Sequence[Tensor]:
     if site.knows(axis):
-        return apply_many(slicing.Split(site.integer(axis), count), x, *sizes)
+        return apply_many(Split(site.integer(axis), count), x, *sizes)
     around = Around(x, axis)
-    return list(map(around.restored, apply_many(slicing.Split(1, count), around.view, *sizes)))
+    return list(map(around.restored, apply_many(Split(1, count), around.view, *sizes)))
 
 
 @converts("Gather", "GatherV2")
@@ -117,12 +120,12 @@ def gather(
         batch_dims += rank_of(indices, "a negative batch_dims")
     if axis is None or site.knows(axis):
         along = batch_dims if axis is None else site.integer(axis)
-        return apply(gathering.Gather(along, batch_dims), x, indices)
+        return apply(Gather(along, batch_dims), x, indices)
     around = Around(x, axis)
     batch, outer = around.before[:batch_dims], reductions.prod(around.before[batch_dims:])
     batch = ensure_shape(batch, [batch_dims])
     table = reshape(x, concat([batch, outer[None], sizes_of(around.view)[1:]]))
-    picked = apply(gathering.Gather(batch_dims + 1, batch_dims), table, indices)
+    picked = apply(Gather(batch_dims + 1, batch_dims), table, indices)
     sizes = concat([around.before, sizes_of(indices)[batch_dims:], around.after])
     rank = (
         None if x.ndim is None or indices.ndim is None else x.ndim + indices.ndim - 1 - batch_dims
@@ -133,4 +136,4 @@ def gather(
 @converts("GatherNd")
 def gather_nd(x: Tensor, indices: Tensor, *, bad_indices_policy: str = "") -> Tensor:
     require(bad_indices_policy != "IGNORE", "ignoring bad indices")
-    return gathering.gather_nd(x, indices)
+    return indexing.gather_nd(x, indices)

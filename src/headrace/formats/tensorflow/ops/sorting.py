@@ -6,33 +6,34 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.graph.dtypes import FLOAT64, INT32, INT64, DType, kind_of
-from headrace.ops import creation, maths, reductions, sorting
-from headrace.ops.checks import checked
-from headrace.ops.gathering import take
-from headrace.ops.overrides import custom_gradient
-from headrace.ops.selection import argwhere
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import ensure_shape
+from headrace.functional.array.searching import argwhere, isin, searchsorted, sort
+from headrace.functional.custom_gradient import custom_gradient
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT64, INT32, INT64, DType, kind_of
+from headrace.ops.indexing.sort import Side
 
 
 @converts("LowerBound", "UpperBound")
 def search(rows: Tensor, values: Tensor, *, site: Site, out_type: DType = INT32) -> Tensor:
-    side: sorting.Side = "left" if site.node.op == "LowerBound" else "right"
-    return sorting.searchsorted(rows, values, side=side).astype(out_type)
+    side: Side = "left" if site.node.op == "LowerBound" else "right"
+    return searchsorted(rows, values, side=side).astype(out_type)
 
 
 @converts("Bucketize")
 def bucketize(x: Tensor, *, boundaries: tuple[float, ...] = ()) -> Tensor:
     """The boundaries are float32, and so is an integer when it is compared with them."""
     values = x if x.dtype == FLOAT64 else x.astype("float32")
-    return sorting.searchsorted(boundaries, values, side="right").astype(INT32)
+    return searchsorted(boundaries, values, side="right").astype(INT32)
 
 
 @converts("NthElement")
 def nth_element(x: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
     """Equal elements share the gradient."""
-    y = sorting.sort(x, descending=reverse)[..., checked(n, n >= 0, "n is negative:", n)]
+    y = sort(x, descending=reverse)[..., checked(n, n >= 0, "n is negative:", n)]
     if kind_of(x.dtype) != "f":
         return y
     ties = maths.equal(x, y[..., None]).astype(x.dtype)
@@ -57,5 +58,5 @@ def in_top_k_v2(scores: Tensor, targets: Tensor, k: Tensor) -> Tensor:
 
 @converts("ListDiff", outputs=["out", "idx"])
 def list_diff(x: Tensor, unwanted: Tensor, *, out_idx: DType = INT32) -> Sequence[Tensor]:
-    places = argwhere(~sorting.isin(ensure_shape(x, [None]), unwanted))[:, 0]
+    places = argwhere(~isin(ensure_shape(x, [None]), unwanted))[:, 0]
     return take(x, places), places.astype(out_idx)

@@ -11,14 +11,17 @@ from headrace.errors import UnsupportedError
 from headrace.formats.tensorflow.definitions import Unreadable
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.formats.tensorflow.tensors import Padded
-from headrace.graph.dtypes import Array, DType
-from headrace.graph.types import Shape
-from headrace.ops import effects, maths, overrides, views
+from headrace.functional import custom_gradient, effects
+from headrace.functional.array import manipulation, maths
+from headrace.functional.array.manipulation import concat, reshape
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import Array, DType
+from headrace.ir.types import Shape
+from headrace.ops.control.custom_gradient import RefusedGradient
 from headrace.ops.foreign import declared_type
-from headrace.ops.joining import concat
 from headrace.ops.operands import apply
+from headrace.ops.shape import views
 from headrace.ops.sources import Constant, Placeholder, frozen
-from headrace.ops.tensor import Node, Tensor
 
 
 @converts("Placeholder", "PlaceholderV2")
@@ -39,7 +42,7 @@ def const(*, site: Site) -> Tensor:
     value = site.node.attributes["value"]
     if isinstance(value, Padded):
         rest = np.broadcast_to(value.listed[-1:], math.prod(value.shape) - len(value.listed))
-        return views.reshape(concat([constant(value.listed), constant(rest)]), value.shape)
+        return reshape(concat([constant(value.listed), constant(rest)]), value.shape)
     if isinstance(value, Unreadable):
         raise UnsupportedError(f"its attribute 'value' holds {value.what}.")
     return constant(value)
@@ -58,13 +61,13 @@ def unprinted(x: Tensor, *shown: Tensor) -> Tensor:
 
 @converts("StopGradient")
 def stop_gradient(x: Tensor) -> Tensor:
-    return overrides.stop_gradient(x)
+    return custom_gradient.stop_gradient(x)
 
 
 @converts("PreventGradient")
 def prevent_gradient(x: Tensor, *, message: str = "") -> Tensor:
     reason = "the file forbids it" + f" ({message})" * bool(message)
-    return apply(overrides.RefusedGradient(reason), x)
+    return apply(RefusedGradient(reason), x)
 
 
 @converts("NoOp", "PrintV2", ignoring=["output_stream", "end"])
@@ -74,7 +77,7 @@ def no_op(*shown: Tensor, site: Site) -> Node:
 
 @converts("EnsureShape")
 def ensure_shape(x: Tensor, *, shape: Shape) -> Tensor:
-    return x if shape is None else views.ensure_shape(x, shape)
+    return x if shape is None else manipulation.ensure_shape(x, shape)
 
 
 @converts("Assert", ignoring=["summarize"])
@@ -88,4 +91,4 @@ def check_numerics(x: Tensor, *, site: Site, message: str = "") -> Tensor:
     finite = effects.assert_that(maths.isfinite(x), f"{message} (a value is NaN or infinite)")
     site.scope.library.assertions.add(finite)
     with x.graph.control_dependencies([finite]):
-        return views.identity(x)
+        return manipulation.identity(x)

@@ -7,16 +7,32 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops.arithmetic import divide
 from headrace.formats.tensorflow.registry import Site, converts, counted, require
-from headrace.graph.dtypes import INT64, kind_of
-from headrace.ops import creation, maths, reductions, scattering
-from headrace.ops.checks import checked
-from headrace.ops.control import cond
-from headrace.ops.joining import concat, stack
-from headrace.ops.layout import broadcast_to
-from headrace.ops.selection import argwhere, boolean_mask, unique
-from headrace.ops.sorting import argsort, searchsorted, sort
-from headrace.ops.tensor import Tensor
-from headrace.ops.uneven import (
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import scatter_nd
+from headrace.functional.array.manipulation import (
+    broadcast_to,
+    concat,
+    ensure_shape,
+    reshape,
+    stack,
+)
+from headrace.functional.array.searching import (
+    argsort,
+    argwhere,
+    boolean_mask,
+    searchsorted,
+    sort,
+    unique,
+)
+from headrace.functional.array.segments import (
+    segment_count,
+    segment_max,
+    segment_sizes,
+    segment_sum,
+)
+from headrace.functional.control import cond
+from headrace.functional.effects import checked
+from headrace.functional.ragged import (
     Sparse,
     counts_of,
     cropped,
@@ -28,7 +44,8 @@ from headrace.ops.uneven import (
     unravelled,
     with_depth,
 )
-from headrace.ops.views import ensure_shape, reshape
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, kind_of
 
 _OUTPUTS = ["output_indices", "output_values", "output_shape"]
 _SEGMENT_OPS = [f"SparseSegment{kind}" for kind in ("Sum", "Mean", "SqrtN")]
@@ -121,12 +138,12 @@ def segments(
     table: Tensor, rows: Tensor, ids: Tensor, count: Tensor | None = None, *, site: Site
 ) -> Tensor:
     ids = ensure_shape(ids, [None])
-    count = scattering.segment_count(ids) if count is None else count
+    count = segment_count(ids) if count is None else count
     chosen = picked(table, ensure_shape(rows, [None]))
-    total = scattering.segment_sum(chosen, ids, count)
+    total = segment_sum(chosen, ids, count)
     if "Sum" in site.node.op:
         return total
-    members = maths.maximum(scattering.segment_sizes(total, ids), 1).astype(table.dtype)
+    members = maths.maximum(segment_sizes(total, ids), 1).astype(table.dtype)
     return total / (members if "Mean" in site.node.op else maths.sqrt(members))
 
 
@@ -145,12 +162,12 @@ def matmul(
     b = ensure_shape(b.mT if adjoint_b else b, [None, None])
     b = checked(b, maths.equal(shape[inner], length_of(b)), "the inner sizes differ:", shape)
     products = values[:, None] * picked(b, indices[:, inner])
-    return scattering.segment_sum(products, indices[:, outer], shape[outer])
+    return segment_sum(products, indices[:, outer], shape[outer])
 
 
 @converts("SparseTensorDenseAdd")
 def add_to_dense(indices: Tensor, values: Tensor, shape: Tensor, b: Tensor) -> Tensor:
-    return scattering.scatter_nd(b, with_depth(Sparse(indices, values, shape)), values, mode="add")
+    return scatter_nd(b, with_depth(Sparse(indices, values, shape)), values, mode="add")
 
 
 @converts("SparseDenseCwiseAdd", "SparseDenseCwiseMul", "SparseDenseCwiseDiv")
@@ -184,7 +201,7 @@ def add(*inputs: Tensor) -> Sparse:
     """A sum of two values is dropped if it is smaller than the last input."""
     a, b, least = Sparse(*inputs[:3]), Sparse(*inputs[3:6]), inputs[6]
     shape, distinct, groups = _united(a, b)
-    sums = scattering.segment_sum(concat([a.values, b.values]), groups, length_of(distinct))
+    sums = segment_sum(concat([a.values, b.values]), groups, length_of(distinct))
     keep = (counts_of(groups, length_of(distinct)) < 2) | (abs(sums) >= least)
     return Sparse(unravelled(distinct, shape), sums, shape).filter(keep)
 
@@ -195,7 +212,7 @@ def extreme(*inputs: Tensor, site: Site) -> Sequence[Tensor]:
     a, b = Sparse(*inputs[:3]), Sparse(*inputs[3:])
     shape, distinct, groups = _united(a, b)
     parts = (a.values, groups[: length_of(a.values)]), (b.values, groups[length_of(a.values) :])
-    first, second = (scattering.segment_sum(*part, length_of(distinct)) for part in parts)
+    first, second = (segment_sum(*part, length_of(distinct)) for part in parts)
     choose = maths.maximum if site.node.op.endswith("Maximum") else maths.minimum
     return unravelled(distinct, shape), choose(first, second)
 
@@ -215,7 +232,7 @@ def reduce(
     kept = maths.equal(counts_of(reshape(axes, [-1]).astype(INT64) % rank, rank), 0)
     sizes = maths.where(kept, shape, 1)
     distinct, groups = grouped(flat_positions(maths.where(kept, indices, 0), sizes))
-    combine = scattering.segment_sum if "Sum" in site.node.op else scattering.segment_max
+    combine = segment_sum if "Sum" in site.node.op else segment_max
     sizes = sizes if keep_dims else boolean_mask(sizes, kept)
     return Sparse(unravelled(distinct, sizes), combine(values, groups, length_of(distinct)), sizes)
 
@@ -228,5 +245,5 @@ def reduce_to_dense(*inputs: Tensor, site: Site, keep_dims: bool = False) -> Ten
 @converts("SparseSoftmax")
 def softmax(indices: Tensor, values: Tensor, shape: Tensor) -> Tensor:
     _, rows, _ = unique(flat_positions(indices[:, :-1], shape[:-1]))
-    powers = maths.exp(values - picked(scattering.segment_max(values, rows), rows))
-    return powers / picked(scattering.segment_sum(powers, rows), rows)
+    powers = maths.exp(values - picked(segment_max(values, rows), rows))
+    return powers / picked(segment_sum(powers, rows), rows)

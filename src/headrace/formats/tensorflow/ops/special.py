@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from headrace.formats.tensorflow.registry import Site, converts
-from headrace.ops import maths
-from headrace.ops.special_ops import lgamma, special
-from headrace.ops.tensor import Tensor
+from headrace.functional.array import maths
+from headrace.functional.special import lgamma
+from headrace.functional.tensor import Tensor
+from headrace.ops.elementwise.special import special
 
 _NAMES = {
     "BesselI0e": "i0e",

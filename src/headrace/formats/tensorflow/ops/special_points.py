@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.registry import converts
-from headrace.ops import maths
-from headrace.ops.layout import SumTo
+from headrace.functional.array import maths
+from headrace.functional.custom_gradient import custom_gradient
+from headrace.functional.tensor import Tensor
 from headrace.ops.operands import apply
-from headrace.ops.overrides import custom_gradient
-from headrace.ops.tensor import Tensor
+from headrace.ops.shape.broadcast import SumTo
 
 
 def with_gradients(

@@ -6,21 +6,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace.analysis.constants import constant_value
 from headrace.errors import UnsupportedError
 from headrace.formats.tensorflow.ops import scatters
 from headrace.formats.tensorflow.ops.slicing import MASKS, gather, gather_nd
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.formats.tensorflow.tensors import checked_count
 from headrace.formats.tensorflow.variables import VARIABLES, stored_in
-from headrace.graph.dtypes import STRING, DType
-from headrace.graph.types import Shape
-from headrace.ops import creation
-from headrace.ops.constants import constant_value
-from headrace.ops.effects import Mode, Update
+from headrace.functional.array import creation
+from headrace.functional.array.manipulation import identity
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING, DType
+from headrace.ir.types import Shape
 from headrace.ops.operands import apply
+from headrace.ops.shape.views import Identity
 from headrace.ops.sources import Cell, Variable, frozen
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import Identity, identity
+from headrace.ops.state.variables import Mode, Update
 
 _MODES: dict[str, Mode] = {
     "": "assign",

@@ -10,16 +10,15 @@ from collections.abc import Sequence
 
 from headrace.formats.tensorflow.ops import state
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.graph.dtypes import FLOAT32, FLOAT64, INT64, DType, significant_bits
-from headrace.ops import creation, maths, reductions
-from headrace.ops.arranging import take_along_axis
-from headrace.ops.checks import checked
-from headrace.ops.joining import stack
-from headrace.ops.random import chosen_classes, shape_of_draws
-from headrace.ops.random_ops import UINT64
-from headrace.ops.sorting import argsort
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import identity, reshape
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import identity, reshape, stack
+from headrace.functional.array.reordering import take_along_axis
+from headrace.functional.array.searching import argsort
+from headrace.functional.effects import checked
+from headrace.functional.random import chosen_classes, shape_of_draws
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, DType, significant_bits
+from headrace.ops.random import UINT64
 
 _WORD = 0xFFFFFFFF
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57

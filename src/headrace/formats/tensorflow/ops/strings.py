@@ -8,17 +8,17 @@ from typing import Any, get_args
 import numpy as np
 
 from headrace.formats.tensorflow.registry import Site, converts, raw_bytes, require
-from headrace.graph.dtypes import BOOL, FLOAT32, INT64, INTEGERS, STRING, DType, kind_of
-from headrace.ops import creation, maths, strings
-from headrace.ops.bits import bitcast
-from headrace.ops.layout import permute_dims
+from headrace.functional import strings
+from headrace.functional.array import creation, maths
+from headrace.functional.array.bits import bitcast
+from headrace.functional.array.manipulation import ensure_shape, expand_dims, permute_dims, reshape
+from headrace.functional.array.searching import argsort
+from headrace.functional.ragged import Ragged, counts_of, picked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import BOOL, FLOAT32, INT64, INTEGERS, STRING, DType, kind_of
 from headrace.ops.operands import apply, apply_many, as_tensor, rank_of
-from headrace.ops.sorting import argsort
-from headrace.ops.tensor import Tensor
 from headrace.ops.text import editing, hashing, numbers, printing, tokens, unicode
 from headrace.ops.text.unicode import REPLACEMENT
-from headrace.ops.uneven import Ragged, counts_of, picked
-from headrace.ops.views import ensure_shape, expand_dims, reshape
 
 _UNITS: dict[str, editing.Unit] = {"BYTE": "byte", "UTF8_CHAR": "character"}
 _ENCODINGS = {name.replace("-", ""): name for name in get_args(unicode.Encoding)}

@@ -6,17 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace.analysis.constants import constant_value
 from headrace.errors import FormatError, RunError, UnsupportedError
 from headrace.formats.tensorflow.ops.state import source_of
 from headrace.formats.tensorflow.registry import Site, converts, raw_bytes, require
-from headrace.graph.dtypes import STRING, Array, DType
-from headrace.graph.types import Shape
-from headrace.ops.constants import constant_value
+from headrace.functional.array.manipulation import reshape
+from headrace.functional.tables import Table
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import STRING, Array, DType
+from headrace.ir.types import Shape
 from headrace.ops.sources import Cell, Constant, Variable, frozen
-from headrace.ops.tables import Change, Handle, ReadTable, Table, WriteTable
-from headrace.ops.tensor import Node, Tensor
+from headrace.ops.state.tables import Change, Handle, ReadTable, WriteTable
 from headrace.ops.text.numbers import parsed
-from headrace.ops.views import reshape
 
 _KINDS = ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
 _LINE_NUMBER, _WHOLE_LINE = -1, -2  # in place of a column's index

@@ -12,14 +12,14 @@ from headrace.formats.tensorflow.definitions import Unreadable
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.formats.tensorflow.serialized import ParseTensor, SerializeTensor
 from headrace.formats.tensorflow.tensors import VARIANT
-from headrace.graph.dtypes import STRING, DType
-from headrace.graph.types import Shape, TensorType
-from headrace.ops import maths
-from headrace.ops.checks import checked
+from headrace.functional.array import maths
+from headrace.functional.array.manipulation import ensure_shape
+from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import STRING, DType
+from headrace.ir.types import Shape, TensorType
 from headrace.ops.foreign import Opaque
 from headrace.ops.operands import apply
-from headrace.ops.tensor import Tensor
-from headrace.ops.views import ensure_shape
 
 
 @converts("SerializeTensor")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.files import file_beside, read_file
+from headrace.formats.common.files import file_beside, read_file
 from headrace.formats.tensorflow.definitions import NodeDef, Ref, no_asset
 from headrace.formats.tensorflow.graphdef import parse_binary
 from headrace.formats.tensorflow.wiring import Nodes
-from headrace.graph.dtypes import STRING
+from headrace.ir.dtypes import STRING
 
 _COLLECTION = "saved_model_assets"
 

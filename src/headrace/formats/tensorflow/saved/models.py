@@ -10,8 +10,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from headrace.errors import FormatError
-from headrace.formats.choice import Choice
-from headrace.formats.files import read_file
+from headrace.formats.common.choice import Choice
+from headrace.formats.common.files import read_file
 from headrace.formats.tensorflow.definitions import Body, GraphDef, Ref
 from headrace.formats.tensorflow.graphdef import (
     FunctionLibrary,

@@ -18,8 +18,8 @@ from headrace.formats.tensorflow.graphdef import parse_binary
 from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
 from headrace.formats.tensorflow.variables import ASSIGNMENTS, STORED, VARIABLES, Stored
 from headrace.formats.tensorflow.wiring import Nodes, needed_by, source_of
-from headrace.graph.dtypes import STRING, Array, kind_of, name_of
-from headrace.graph.types import format_dims
+from headrace.ir.dtypes import STRING, Array, kind_of, name_of
+from headrace.ir.types import format_dims
 
 
 class _Restored(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.errors import FormatError
 from headrace.formats.tensorflow.definitions import Ref
-from headrace.graph.names import quoted
+from headrace.ir.names import quoted
 
 _DEFAULT_TAGS = frozenset({"serve"})
 _DEFAULT_SIGNATURE = "serving_default"

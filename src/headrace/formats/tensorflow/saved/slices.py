@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.graph.dtypes import Array
+from headrace.ir.dtypes import Array
 
 Extent: TypeAlias = tuple[int, int]  # a start, and a length that is -1 for a whole axis
 Box: TypeAlias = tuple[range, ...]

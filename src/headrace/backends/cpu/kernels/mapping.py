@@ -1,0 +1,134 @@
+"""A formula over strided operands. It also copies, transposes, slices, pads and joins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.formula import Formula
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, lanes_for
+from headrace.backends.cpu.llvm.code import Pointer
+from headrace.backends.cpu.llvm.values import Index, Value
+from headrace.ir.dtypes import DType
+from headrace.ir.sizes import Dim, ceil_divide, product
+from headrace.ir.types import Dims
+
+_TASK_ELEMENTS = 4096
+
+
+@immutable
+class Map(Kernel):
+    """Pointers: the formula's results, then its inputs. Vectors lie along the last axis."""
+
+    formula: Formula
+    dims: Dims  # at least two: (..., rows, columns)
+    strides: tuple[Dims, ...]  # for each pointer
+
+    @staticmethod
+    def over(formula: Formula, dims: Dims, strides: Sequence[Dims]) -> Map:
+        """With as few axes as the strides allow."""
+        merged, columns = merge_axes(dims, strides)
+        missing = max(2 - len(merged), 0)
+        return Map(formula, (1,) * missing + merged, tuple((0,) * missing + x for x in columns))
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.formula.operands
+
+    @property
+    def _block(self) -> tuple[int, int]:
+        columns = self.dims[-1]
+        if not isinstance(columns, int):
+            return 8, _TASK_ELEMENTS // 2
+        # Where neighbours lie far apart, a block is squarer, so that it uses up its cache lines.
+        transposes = any(strides[-1] not in (0, 1) for strides in self.strides)
+        width = min(max(columns, 1), 128 if transposes else _TASK_ELEMENTS)
+        return _TASK_ELEMENTS // width, width
+
+    @property
+    def grid(self) -> Dims:
+        return (*self.dims[:-2], *map(ceil_divide, self.dims[-2:], self._block))
+
+    @property
+    def cycles(self) -> Dim:
+        return product(self.dims) * (self.formula.cycles + 2 * len(self.strides)) // 8
+
+    def task(self, scope: Scope, *coordinates: Index) -> None:
+        code = scope.code
+        lanes = lanes_for(code, *self.operands)
+        first_row, rows = scope.block(coordinates[-2], self._block[0], self.dims[-2])
+        first_column, columns = scope.block(coordinates[-1], self._block[1], self.dims[-1])
+        for row in code.range(0, rows):
+            for column, width in scope.tiles(first_column, columns, lanes, self.dims[-1]):
+                at = (*coordinates[:-2], first_row + row, column)
+                places = [
+                    (pointer + scope.offset(at, strides), scope(strides[-1]))
+                    for pointer, strides in zip(scope.pointers, self.strides, strict=True)
+                ]
+                inputs = places[len(self.formula.results) :]
+                values = [_load(scope, pointer, stride, width) for pointer, stride in inputs]
+                results = self.formula.apply(code, values, width)
+                for (output, step), result in zip(places, results, strict=False):
+                    _store(output, step, result)
+
+
+def _load(scope: Scope, pointer: Pointer, stride: Index, lanes: int) -> Value:
+    def one_by_one() -> Value:
+        return Value.packed([pointer[stride * lane] for lane in range(lanes)])
+
+    if isinstance(stride, int) or lanes == 1:
+        plain = {0: 1, 1: lanes}.get(stride) if isinstance(stride, int) else 1
+        return pointer.load(plain) if plain else one_by_one()
+    # Only the run tells whether this operand is broadcast.
+    loaded = scope.code.variable(pointer.load().splat(lanes))
+    with scope.code.when(stride.equals(1)):
+        loaded.value = pointer.load(lanes)
+    with scope.code.when((stride < 0) | (stride > 1)):
+        loaded.value = one_by_one()
+    return loaded.value
+
+
+def _store(pointer: Pointer, stride: Index, value: Value) -> None:
+    if isinstance(stride, int) and stride == 1:
+        pointer.store(value)
+        return
+    for lane, scalar in enumerate(value.scalars()):
+        pointer[stride * lane] = scalar
+
+
+def merge_axes(dims: Dims, strides: Sequence[Dims]) -> tuple[Dims, list[Dims]]:
+    """Drops axes of size 1, and joins neighbours that every operand walks as one."""
+    axes: list[tuple[Dim, Dims]] = []
+    for axis, size in enumerate(dims):
+        steps = tuple(each[axis] for each in strides)
+        if axes and all(a == b * size for a, b in zip(axes[-1][1], steps, strict=True)):
+            axes[-1] = axes[-1][0] * size, steps
+        elif size != 1:
+            axes.append((size, steps))
+    merged = [tuple(steps[i] for _, steps in axes) for i in range(len(strides))]
+    return tuple(size for size, _ in axes), merged
+
+
+@immutable
+class Count(Kernel):
+    """Writes 0, 1, 2 and so on."""
+
+    dtype: DType
+    length: Dim
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return (self.dtype,)
+
+    @property
+    def grid(self) -> Dims:
+        return (ceil_divide(self.length, _TASK_ELEMENTS),)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.length
+
+    def task(self, scope: Scope, block: Index) -> None:
+        start, count = scope.block(block, _TASK_ELEMENTS, self.length)
+        for position in scope.code.range(start, start + count):
+            scope.pointers[0][position] = position

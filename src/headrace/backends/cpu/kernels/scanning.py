@@ -1,0 +1,105 @@
+"""Kernels whose steps depend on the ones before: running totals and binary search."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope
+from headrace.backends.cpu.llvm.code import Pointer
+from headrace.backends.cpu.llvm.values import Index, Value
+from headrace.ir.dtypes import FLOAT64, INT64, DType
+from headrace.ir.sizes import Dim, ceil_divide
+from headrace.ir.types import Dims
+from headrace.ops.reduce.cumulative import Cumulative
+
+_TASK_COLUMNS = 64
+_TASK_VALUES = 256
+_SEARCHES = 8  # that go in step, since each waits for its loads
+_LANES = 16  # of float32, they fill a line of the cache
+
+
+@immutable
+class RunningTotal(Kernel):
+    """Along the middle of [outer, length, inner]. Pointers: x and the output, which may be x."""
+
+    op: Cumulative
+    dtype: DType
+    outer: Dim
+    length: Dim
+    inner: Dim
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.dtype, self.dtype
+
+    @property
+    def grid(self) -> Dims:
+        return self.outer, ceil_divide(self.inner, _TASK_COLUMNS)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.outer * self.length * (self.inner + 3)
+
+    def task(self, scope: Scope, outer: Index, block: Index) -> None:
+        code, (source, output) = scope.code, scope.pointers
+        length, inner = scope(self.length), scope(self.inner)
+        wide = FLOAT64 if self.dtype.kind == "f" else self.dtype
+        start, count = scope.block(block, _TASK_COLUMNS, self.inner)
+        for column, lanes in scope.tiles(start, count, _LANES, self.inner):
+            total = code.variable(code.constant(self.op.neutral, wide, lanes))
+            for step in code.range(0, length):
+                row = length - 1 - step if self.op.reverse else step
+                at, before = (outer * length + row) * inner + column, total.value
+                after = self.op.combine.emit(before, (source + at).load(lanes).cast(wide))
+                assert isinstance(after, Value)
+                total.value = after
+                (output + at).store(before if self.op.exclusive else after)
+
+
+@immutable
+class Bisect(Kernel):
+    """Pointers: sorted rows of [batch, length], values of [batch, count], and their places."""
+
+    right: bool
+    dtype: DType
+    batch: Dim
+    length: Dim
+    count: Dim
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.dtype, self.dtype, INT64
+
+    @property
+    def grid(self) -> Dims:
+        return self.batch, ceil_divide(self.count, _TASK_VALUES)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.batch * self.count * 40
+
+    def task(self, scope: Scope, batch: Index, block: Index) -> None:
+        rows, values, places = scope.pointers
+        row, first = rows + batch * scope(self.length), batch * scope(self.count)
+        start, count = scope.block(block, _TASK_VALUES, self.count)
+        for item, lanes in scope.tiles(start, count, _SEARCHES, self.count):
+            found = self._places(scope, row, (values + first + item).load(lanes))
+            (places + first + item).store(found)
+
+    def _places(self, scope: Scope, row: Pointer, values: Value) -> Value:
+        """Each place is among the `left` ones from its `low`. No branch depends on the data."""
+        low = scope.code.variable(scope.code.constant(0, INT64, values.lanes))
+        left = scope.code.variable(scope(self.length) + 1)
+        for _ in scope.code.repeat_while(lambda: left.value > 1):
+            half = left.value >> 1
+            edges = Value.packed([row[at + half - 1] for at in low.value.scalars()])
+            beyond = ~is_before(values, edges) if self.right else is_before(edges, values)
+            low.value = beyond.select(low.value + half, low.value)
+            left.value -= half
+        return low.value
+
+
+def is_before(a: Value, b: Value) -> Value:
+    """In an order that ends with NaN."""
+    return (a < b) | (a.equals(a) & ~b.equals(b))

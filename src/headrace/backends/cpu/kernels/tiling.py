@@ -1,0 +1,181 @@
+"""How a product is cut: into tiles that fit the registers, and tasks that fit the cache."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from headrace.backends.cpu.llvm.target import Target
+from headrace.ir import sizes
+from headrace.ir.dtypes import DType
+from headrace.ir.sizes import Dim
+from headrace.ir.types import Dims
+
+_CACHED_BYTES = 256 << 10  # weights up to this size stay in the second-level cache
+_BLOCK_BYTES = 128 << 10  # what one task takes of larger weights, and of its input
+_STREAMED_BYTES = 24 << 10  # the least that it takes, where the number of rows is unknown
+_STREAMED_TILES = 24  # and the rows of tiles that meet those
+_UNPACKED_BYTES = 512 << 10
+_WIDE_COLUMNS = 256
+_PACKING_ROWS = 16  # fewer do not pay for the copy
+_FAR_WEIGHT_CYCLES = 0.25  # more for a vector that is not in the first-level cache
+_NEAR_BYTES = 32 << 10
+_TASK_CYCLES = 10_000
+_FEWEST_TASKS = 12  # so that threads finish together
+_LATENCY_SUMS = 8  # fewer independent sums leave the multipliers waiting
+_MAX_ROW_POINTERS = 8  # more would not fit the integer registers
+_MAX_TILE_ROWS = 14
+_MANY = 720  # the guess for a size of which nothing is known
+_USUAL_ROWS = 32  # what tiles are fitted to then, as batches are mostly powers of two
+_NOMINAL_BATCH = 16
+_LONG_DEPTH = 1024
+_TASK_TILES = 48  # that share the copy of one panel
+_PARTS_BYTES = 1 << 20
+
+
+class Walk(NamedTuple):
+    """Some axes of the left operand."""
+
+    dims: Dims
+    strides: Dims
+
+
+class Tiling(NamedTuple):
+    rows: int  # of a tile
+    columns: int
+    task_rows: int
+    task_columns: int
+    by_columns: bool  # whether threads share out the weights, rather than the input
+    along_depth: bool  # whether vectors lie along the depth, there being too few columns
+    prefetches: bool  # whether a task fetches the next one's weights while it computes
+
+
+def choose_tiling(
+    target: Target, dtype: DType, rows: Walk, depth: Walk, columns: Dim, *, packed: bool
+) -> Tiling:
+    lanes = target.lanes(dtype)
+    m, k, n = (
+        _guess(size) for size in (sizes.product(rows.dims), sizes.product(depth.dims), columns)
+    )
+    run = depth.dims[-1] if depth.strides[-1:] == (1,) else 0
+    along_depth = packed and 4 * n <= lanes and isinstance(run, int) and run >= 2 * lanes
+    if along_depth:
+        height, width = min(m, _MAX_ROW_POINTERS), 1
+    else:
+        is_far = k * min(n, 4 * lanes) * dtype.itemsize > _NEAR_BYTES
+        height, vectors = _tile(
+            target, rows, math.ceil(n / lanes), isinstance(columns, int), is_far
+        )
+        width = vectors * lanes
+
+    # A convolution's rows overlap, so one more brings less new input than its depth.
+    step = rows.strides[-1] if rows.dims else 0
+    row_bytes = (min(step, k) if isinstance(step, int) and step else k) * dtype.itemsize
+    weight_bytes, tiles, panels = (
+        k * n * dtype.itemsize,
+        math.ceil(m / height),
+        math.ceil(n / width),
+    )
+    cached, rows_known = weight_bytes <= _CACHED_BYTES, isinstance(sizes.product(rows.dims), int)
+    streamed = math.ceil(_STREAMED_BYTES / (k * width * dtype.itemsize))
+    if packed and not (cached or rows_known) and panels >= streamed * _FEWEST_TASKS // 2:
+        # A few rows are one block, so threads share out the weights. Many are shared out instead.
+        block = _STREAMED_TILES * height, streamed * width
+        return Tiling(height, width, *block, False, along_depth, prefetches=True)
+
+    by_columns = tiles < _FEWEST_TASKS // 2 or (not cached and weight_bytes > m * row_bytes)
+
+    task_panels = panels if cached else _BLOCK_BYTES // (k * width * dtype.itemsize)
+    if by_columns:
+        task_panels = min(task_panels, panels // _FEWEST_TASKS)
+    task_panels = evened(panels, task_panels)
+    if task_panels == panels:
+        task_tiles = _TASK_CYCLES * 2 * lanes // (k * height * n)
+    else:  # the rows meet one block of weights after another, so they should stay in cache too
+        task_tiles = _BLOCK_BYTES * (2 if by_columns else 1) // (row_bytes * height)
+        task_tiles = max(task_tiles, 4) if by_columns else min(task_tiles, tiles // 4)
+    task_tiles = max(evened(tiles, task_tiles) if rows_known else task_tiles, 1)
+
+    prefetches = packed and by_columns and not cached and 1 < tiles < 64
+    block = task_tiles * height, task_panels * width
+    return Tiling(height, width, *block, by_columns, along_depth, prefetches)
+
+
+def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
+    """In each run. The rows of a wide matrix fall on few cache sets, and push each other out."""
+    is_large = _guess(depth) * columns * dtype.itemsize > _UNPACKED_BYTES
+    return is_large and columns >= _WIDE_COLUMNS and _guess(rows) >= _PACKING_ROWS
+
+
+class Blocking(NamedTuple):
+    """How a sum of outer products is cut."""
+
+    rows: int  # of a tile
+    columns: int
+    task_rows: int
+    task_columns: int
+    parts: int  # the most into which the depth is cut, to be summed afterwards
+
+
+def choose_blocking(target: Target, dtype: DType, rows: Walk, depth: Dim, columns: Dim) -> Blocking:
+    lanes, m, n = target.lanes(dtype), _guess(sizes.product(rows.dims)), _guess(columns)
+    height, vectors = _tile(target, rows, math.ceil(n / lanes), isinstance(columns, int))
+    width = vectors * lanes
+    # A long depth does not stay in cache, so it is read for several panels at once, and in parts.
+    is_long = sizes.evaluate(depth, lambda _: _NOMINAL_BATCH) >= _LONG_DEPTH
+    panels = evened(math.ceil(n / width), 4 if is_long else 1)
+    tiles = evened(math.ceil(m / height), _TASK_TILES)
+    parts = min(_PARTS_BYTES // (m * n * dtype.itemsize), _FEWEST_TASKS) if is_long else 1
+    return Blocking(height, width, tiles * height, panels * width, max(parts // 2 * 2, 1))
+
+
+def _guess(size: Dim, otherwise: int = _MANY) -> int:
+    """A size that is unknown only by a factor, such as the batch, is taken for a factor of 1."""
+    if isinstance(size, int):
+        return max(size, 1)
+    least = sizes.evaluate(size, lambda _: 1)
+    return least if least >= 16 else otherwise
+
+
+def evened(total: int, most: int) -> int:
+    """A share of at most `most`, such that the last one is not much smaller than the others."""
+    return math.ceil(total / math.ceil(total / max(most, 1)))
+
+
+def _tile(
+    target: Target, rows: Walk, n: int, columns_known: bool, is_far: bool = False
+) -> tuple[int, int]:
+    """The rows and vectors of the tile that covers some rows of n vectors in the fewest cycles."""
+    evenly_spaced = len(rows.dims) == 1 and isinstance(rows.strides[0], int)
+    count = sizes.product(rows.dims)
+    m, rows_known = _guess(count, _USUAL_ROWS), isinstance(count, int)
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, width = shape
+        rest = (1, m % height if rows_known or not m % height else height)
+        widths = ((n // width, width), (1, n % width))
+        return sum(
+            a * b * (tile_cycles(h, w) + (w * _FAR_WEIGHT_CYCLES if is_far and h else 0))
+            for a, h in ((m // height, height), rest)
+            for b, w in widths
+        )
+
+    # An unknown number of columns leaves a rest that is done singly, so its tiles stay narrow.
+    widths = range(1, min(n, _LATENCY_SUMS if columns_known else 2) + 1)
+    heights = range(min(m, _MAX_TILE_ROWS if evenly_spaced else _MAX_ROW_POINTERS), 0, -1)
+    return min(tile_shapes(target, heights, widths), key=cycles)
+
+
+def tile_shapes(target: Target, heights: range, widths: range) -> Iterator[tuple[int, int]]:
+    """Those of these rows and vectors whose sums fit the registers, beside their operands."""
+    for width, height in itertools.product(widths, heights):
+        if height * width + (width if height > 1 else 0) + 1 <= target.registers:
+            yield height, width
+
+
+def tile_cycles(height: int, width: int) -> float:
+    """For one step along the depth, at two multiplications a cycle."""
+    loads = height + width
+    return (max(height * width, loads + 1, _LATENCY_SUMS) + loads / 4) / 2 if height * width else 0

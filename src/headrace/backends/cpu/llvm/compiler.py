@@ -1,0 +1,122 @@
+"""From descriptions of functions to their addresses, by way of the code cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Protocol
+
+import llvmlite
+import llvmlite.binding as llvm
+
+import headrace.ops
+from headrace.backends.cores import available_cores
+from headrace.backends.cpu.llvm import cache, emitter
+from headrace.backends.cpu.llvm.code import Code
+from headrace.backends.cpu.llvm.target import Target
+from headrace.version import __version__
+
+_ROUTINES_PER_HELPER = 8  # starting a helper takes as long as compiling two or three
+_MOST_HELPERS = 4  # writing the IR is a quarter of the work, and holds the GIL
+
+
+class Routine(Protocol):
+    """A function, described so fully by its `repr` that this can be the key of its code."""
+
+    @property
+    def arity(self) -> int: ...
+
+    def write(self, code: Code) -> None: ...
+
+
+class Library:
+    """Routines linked together. Their addresses hold as long as this object lives."""
+
+    def __init__(self, routines: Iterable[Routine], target: Target) -> None:
+        self._target = target
+        machine = emitter.machine_for(target.triple, target.cpu, target.features)
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        for code in object_code(routines, target):
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, routine: Routine) -> int:
+        return int(self._engine.get_function_address(symbol(routine, self._target)))
+
+
+def symbol(routine: Routine, target: Target) -> str:
+    digest = hashlib.sha256(f"{_generator_version()} {target} {routine!r}".encode()).hexdigest()
+    return f"{type(routine).__name__}_{digest[:32]}"
+
+
+def is_cached(routines: Iterable[Routine], target: Target) -> bool:
+    return all(cache.read(symbol(routine, target)) for routine in routines)
+
+
+def object_code(routines: Iterable[Routine], target: Target) -> list[bytes]:
+    """That of each distinct routine. What the cache lacks is compiled, and stored there."""
+    named = {symbol(routine, target): routine for routine in routines}
+    codes = {name: code for name in named if (code := cache.read(name))}
+    codes |= _compiled_by_helpers({x: named[x] for x in named if x not in codes}, target)
+    for name, routine in named.items():
+        if name not in codes:
+            codes[name] = compile_routine(routine, target)
+            cache.write(name, codes[name])
+    return [codes[name] for name in named]
+
+
+def compile_routine(routine: Routine, target: Target, emit: emitter.Emit = emitter.emit) -> bytes:
+    code = Code(symbol(routine, target), routine.arity, target)
+    routine.write(code)
+    code.give(0)
+    return emit(target.triple, target.cpu, target.features, str(code.module))
+
+
+def _compiled_by_helpers(routines: Mapping[str, Routine], target: Target) -> dict[str, bytes]:
+    """Whatever fails here is left out. The caller then compiles it, and meets any real error."""
+    count = min(len(routines) // _ROUTINES_PER_HELPER, available_cores(), _MOST_HELPERS)
+    if count < 2 or not emitter.can_start_helpers():
+        return {}
+    pending, codes = list(routines), {}
+
+    def work() -> None:
+        with contextlib.suppress(Exception), emitter.helper() as emit:
+            while pending:
+                name = pending.pop()
+                codes[name] = compile_routine(routines[name], target, emit)
+                cache.write(name, codes[name])
+
+    threads: list[threading.Thread] = []
+    try:
+        with contextlib.suppress(RuntimeError):  # no more threads can be started
+            for _ in range(count - 1):
+                (thread := threading.Thread(target=work)).start()
+                threads.append(thread)
+        work()
+    finally:
+        pending.clear()
+        for thread in threads:
+            thread.join()
+    return codes
+
+
+@functools.cache
+def _generator_version() -> str:
+    """Covers the source too, since installs from git can differ under one version number."""
+    paths = [
+        os.path.join(folder, name)
+        for top in (str(Path(__file__).parent.parent), *headrace.ops.__path__)
+        for folder, _, names in os.walk(top)
+        for name in names
+        if name.endswith(".py")
+    ]
+    source = hashlib.sha256()
+    for path in sorted(paths):
+        with open(path, "rb", buffering=0) as file:
+            source.update(file.read())
+    return f"{__version__} {llvmlite.__version__} {source.hexdigest()}"

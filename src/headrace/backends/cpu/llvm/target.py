@@ -1,0 +1,102 @@
+"""The CPU that code is generated for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import replace
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from headrace._immutable import immutable
+from headrace.backends.cpu.llvm import cache
+from headrace.errors import UnsupportedError
+from headrace.ir.dtypes import DType
+
+
+@immutable
+class Target:
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int  # vector registers
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // dtype.itemsize
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+class _Level(NamedTuple):
+    """A generation of CPUs, of which each runs the same code."""
+
+    isa: str | None  # as HEADRACE_ISA names it
+    needs: str  # features, beyond those of the levels below
+    vector_bytes: int
+    registers: int
+
+
+NATIVE = "native"
+_ARM64 = "armv8-a"
+# By LLVM's names, the best first.
+_X86_LEVELS = {
+    "x86-64-v4": _Level("avx512", "avx512f avx512bw avx512dq avx512vl avx512cd", 64, 32),
+    "x86-64-v3": _Level("avx2", "avx avx2 fma bmi bmi2 f16c lzcnt movbe", 32, 16),
+    "x86-64-v2": _Level(None, "sse3 ssse3 sse4.1 sse4.2 popcnt cx16 sahf", 16, 16),
+    "x86-64": _Level("sse2", "", 16, 16),
+}
+
+
+def current_target() -> Target:
+    """This CPU, with the instruction set capped by HEADRACE_ISA if that is set."""
+    return next(iter(_runnable(os.environ.get("HEADRACE_ISA", "")).values()))
+
+
+def warmed_targets() -> list[Target]:
+    """Those that the cache was warmed for and that this CPU runs, the best first."""
+    warmed = cache.warmed_cpus()
+    runnable = _runnable(os.environ.get("HEADRACE_ISA", ""))
+    return [target for cpu, target in runnable.items() if cpu in warmed]
+
+
+def target_named(cpu: str) -> Target:
+    """This CPU, or a generation of its architecture, which may be a later one."""
+    generations = _generations()
+    if cpu not in (NATIVE, *generations):
+        choices = ", ".join([NATIVE, *generations])
+        raise UnsupportedError(f"The CPU must be one of {choices}, not {cpu!r}.")
+    return current_target() if cpu == NATIVE else generations[cpu]
+
+
+def _generations() -> dict[str, Target]:
+    triple = llvm.get_process_triple()
+    if not triple.startswith("x86_64"):
+        return {_ARM64: Target(triple, "generic", "", 16, 32)}
+    return {
+        cpu: Target(triple, cpu, "", level.vector_bytes, level.registers)
+        for cpu, level in _X86_LEVELS.items()
+    }
+
+
+@functools.cache
+def _runnable(cap: str) -> dict[str, Target]:
+    """The targets whose code may run here, by name, the best first."""
+    caps = {level.isa: cpu for cpu, level in _X86_LEVELS.items() if level.isa}
+    if cap and cap.lower() not in caps:
+        raise UnsupportedError(f"HEADRACE_ISA must be one of {', '.join(caps)}, not '{cap}'.")
+    llvm.initialize_native_target()
+    host, usable = llvm.get_host_cpu_name(), _generations()
+    if _ARM64 in usable:
+        return {NATIVE: replace(usable[_ARM64], cpu=host), **usable}
+    features, names = llvm.get_host_cpu_features(), list(_X86_LEVELS)
+    for place, level in enumerate(_X86_LEVELS.values()):
+        if not all(map(features.get, level.needs.split())):
+            usable = {cpu: usable[cpu] for cpu in names[place + 1 :]}
+    best, ceiling = next(iter(usable)), caps.get(cap.lower())
+    if ceiling in usable and ceiling != best:
+        return {cpu: usable[cpu] for cpu in names[names.index(ceiling) :]}
+    return {NATIVE: replace(usable[best], cpu=host, features=features.flatten()), **usable}

@@ -1,0 +1,69 @@
+"""Lowers a pass over elements: a formula, whose values are stored, assigned or reduced."""
+
+from __future__ import annotations
+
+from headrace.backends.cpu.kernels.mapping import Map
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.formulas import Fused
+from headrace.backends.cpu.lowering.reductions import reduce_formula
+from headrace.backends.cpu.lowering.registry import lowers
+from headrace.backends.cpu.lowering.rowwise import lower_rows
+from headrace.backends.cpu.lowering.variables import define_as_variable, unless_set, update_rows
+from headrace.compiler.passes.multi_output_fusion import walked_dims
+from headrace.compiler.passes.rowwise_fusion import passes_of
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Tensor
+from headrace.ir import sizes
+from headrace.ir.types import Dims, TensorType, strides_of
+from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.reduce.reduction import Reduce
+from headrace.ops.state.variables import Update
+
+
+def _without_formula(op: Elementwise, *inputs: TensorType) -> str | None:
+    return None if op.has_formula(inputs[0].dtype) else f"it has no formula for {inputs[0].dtype}"
+
+
+@lowers(Elementwise, unless=_without_formula)
+@lowers(Reduce)
+def elementwise(context: Context, step: Step, *_: object) -> None:
+    if len(passes := passes_of(step.nodes)) > 1:
+        lower_rows(context, step, passes)
+        return
+    fused, dims = Fused(step.nodes), walked_dims(step.nodes[0])
+    assert dims is not None
+    if any(isinstance(node.op, Reduce) for node in step.nodes):
+        reduce_formula(context, step, fused, dims)
+        return
+    stored = [x for x in step.outputs if isinstance(x.producer.op, Elementwise)]
+    aligned = [x for x in fused.inputs if x.type.dims == dims]
+    sources = [*map(context.pointer, fused.inputs)]
+    sources += [context.variables[op.cell].pointers[0] for op, _ in fused.combining]
+    targets = [context.allocate(x, fused.inputs) for x in stored]
+    targets += [context.overwrite(op.cell, aligned) for op, _ in fused.updates]
+
+    shapes = [dims] * len(targets) + [x.type.known_dims for x in fused.inputs]
+    strides = [broadcast_strides(own, dims) for own in shapes + [dims] * len(fused.combining)]
+    formula = fused.formula([*stored, *(node.outputs[0] for _, node in fused.updates)])
+    context.launch(Map.over(formula, dims, strides), *targets, *sources)
+    for op, node in fused.updates:
+        if node.outputs[0] in step.outputs:
+            define_as_variable(context, node.outputs[0], op.cell)
+
+
+@lowers(Update, unless=unless_set)
+def update(context: Context, step: Step, op: Update, value: Tensor, *rows: Tensor) -> None:
+    if rows:
+        update_rows(context, step, op, value, *rows)
+    else:
+        elementwise(context, step)
+
+
+def broadcast_strides(dims: Dims, target: Dims, strides: Dims | None = None) -> Dims:
+    """The strides that read a tensor as if it had the `target` sizes."""
+    missing = len(target) - len(dims)
+    own = zip(dims, target[missing:], strides_of(dims) if strides is None else strides, strict=True)
+    return (0,) * missing + tuple(
+        stride if size == wanted else sizes.if_negative(size - 2, 0, stride)
+        for size, wanted, stride in own
+    )

@@ -1,0 +1,83 @@
+"""Fused nodes as one formula, by themselves or as the end of another kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
+from headrace.backends.cpu.lowering.context import Context
+from headrace.compiler.passes.fusion import operands_of
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Node, Tensor
+from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.elementwise.functions import ADD, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
+from headrace.ops.sources import Constant
+from headrace.ops.state.variables import Update
+
+COMBINATIONS = {op.name: op for op in (ADD, SUBTRACT, MULTIPLY, MINIMUM, MAXIMUM)}
+
+
+class Fused:
+    """Elementwise nodes, with the assignments and reductions that take their values."""
+
+    def __init__(self, nodes: Sequence[Node], first: Sequence[Tensor] = ()) -> None:
+        taken = {x for node in nodes if not isinstance(node.op, Elementwise) for x in node.inputs}
+        others = (x for x in operands_of(nodes) if x in taken or _number(x) is None)
+        self.inputs = list(dict.fromkeys([*first, *others]))
+        """`first`, and then all else but single numbers."""
+        self.updates = [(node.op, node) for node in nodes if isinstance(node.op, Update)]
+        self.combining = [(op, node) for op, node in self.updates if op.mode != "assign"]
+        """The variables of these are further inputs."""
+
+        old = [node.outputs[0].dtype for _, node in self.combining]
+        self._dtypes = (*(x.dtype for x in self.inputs), *old)
+        self._values = {x: index for index, x in enumerate(self.inputs)}
+        self._terms: list[Term] = []
+        for node in nodes:
+            self._values[node.outputs[0]] = self._value_of(node)
+
+    def _value_of(self, node: Node) -> int:
+        """That of an assignment is what it writes, and that of a reduction what it combines."""
+        op, (x, *_) = node.op, node.inputs
+        if isinstance(op, Elementwise):
+            term = Term(op, tuple(_number(x) or self._values[x] for x in node.inputs))
+        elif isinstance(op, Update) and op.mode != "assign":
+            old = len(self.inputs) + self.combining.index((op, node))
+            term = Term(COMBINATIONS[op.mode], (old, self._values[x]))
+        else:
+            return self._values[x]
+        self._terms.append(term)
+        return len(self._dtypes) + len(self._terms) - 1
+
+    def formula(self, results: Iterable[Tensor]) -> Formula:
+        chosen = tuple(Result(self._values[x], x.dtype) for x in results)
+        return Formula(self._dtypes, tuple(self._terms), chosen)
+
+
+def epilogue_of(context: Context, step: Step) -> tuple[Epilogue, list[int]]:
+    """What follows a step's first node, and its pointers. Allocates the step's output."""
+    epilogue, inputs = ending_of(step.nodes)
+    pointers = [context.pointer(x) for x in inputs]
+    overwritable = [x for x in inputs if x not in step.nodes[0].inputs]
+    return epilogue, [context.allocate(step.outputs[0], overwritable), *pointers]
+
+
+def ending_of(nodes: Sequence[Node]) -> tuple[Epilogue, list[Tensor]]:
+    """What follows the first of some nodes, and the other tensors that it reads."""
+    fused, (output,) = Fused(nodes[1:], nodes[0].outputs), nodes[-1].outputs
+    inputs = fused.inputs[1:]
+
+    def read(x: Tensor) -> Literal["scalar", "channel", "element"]:
+        if x.type.count == 1:
+            return "scalar"
+        return "element" if x.type.dims == output.type.dims else "channel"
+
+    return Epilogue(fused.formula([output]), tuple(map(read, inputs))), inputs
+
+
+def _number(x: Tensor) -> Number | None:
+    op = x.producer.op
+    if isinstance(op, Constant) and op.value.size == 1:
+        return Number(op.value.item(), x.dtype)
+    return None

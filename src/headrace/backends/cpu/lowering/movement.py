@@ -1,0 +1,191 @@
+"""Lowers the ops that move elements. What lies in one piece already is not copied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.backends.cpu.kernels.formula import Formula
+from headrace.backends.cpu.kernels.mapping import Count, Map, merge_axes
+from headrace.backends.cpu.kernels.sampling import Lookup, Overwrite, Resample
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.elementwise import broadcast_strides
+from headrace.backends.cpu.lowering.ownership import take_over
+from headrace.backends.cpu.lowering.places import InMemory
+from headrace.backends.cpu.lowering.registry import lowers
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import DType
+from headrace.ir.op import Checker, Op
+from headrace.ir.sizes import Dim, product
+from headrace.ir.types import Dims, TensorType, strides_of
+from headrace.ops.elementwise.functions import ADD
+from headrace.ops.image.resize import Resize
+from headrace.ops.indexing.gather import Gather, GatherNd, Scatter, ScatterAdd
+from headrace.ops.indexing.slice import PICK, Slice, SliceAdd
+from headrace.ops.shape.broadcast import BroadcastTo
+from headrace.ops.shape.concat import Concat
+from headrace.ops.shape.pad import Pad
+from headrace.ops.shape.sizes import Iota
+from headrace.ops.shape.transpose import Transpose
+from headrace.ops.shape.views import View
+
+
+def _copy(
+    context: Context, dtype: DType, dims: Dims, target: tuple[int, Dims], source: tuple[int, Dims]
+) -> None:
+    """Each side is a pointer with its strides."""
+    if 0 not in dims:
+        kernel = Map.over(Formula.copy(dtype), dims, [target[1], source[1]])
+        context.launch(kernel, target[0], source[0])
+
+
+def _strided(context: Context, output: Tensor, x: Tensor, offset: Dim, strides: Dims) -> None:
+    dims = output.type.known_dims
+    start = context.moved(context.pointer(x), offset * x.dtype.itemsize)
+    if merge_axes(dims, [strides])[1][0] in ((), (1,)):
+        context.define(output, InMemory((start,), context.memory(x).buffers))
+    else:
+        _copy(
+            context, x.dtype, dims, (context.allocate(output), strides_of(dims)), (start, strides)
+        )
+
+
+@lowers(View)
+def view(context: Context, step: Step, op: View, x: Tensor, *_: Tensor) -> None:
+    context.define(step.outputs[0], context.place(x))
+
+
+@lowers(Transpose)
+def transpose(context: Context, step: Step, op: Transpose, x: Tensor) -> None:
+    strides = strides_of(x.type.known_dims)
+    _strided(context, step.outputs[0], x, 0, tuple(strides[axis] for axis in op.order))
+
+
+@lowers(BroadcastTo)
+def broadcast(context: Context, step: Step, op: BroadcastTo, x: Tensor, shape: Tensor) -> None:
+    (output,) = step.outputs
+    _strided(context, output, x, 0, broadcast_strides(x.type.known_dims, output.type.known_dims))
+
+
+def _slice_layout(op: Slice, x: Tensor, bounds: Sequence[Tensor]) -> tuple[Dim, Dims]:
+    """The offset and the strides of a slice within x."""
+    spans = op.spans(Checker(), x.type, *(bound.type for bound in bounds))
+    axes = list(zip(spans, strides_of(x.type.known_dims), strict=True))
+    offset = sum(span.start * stride for span, stride in axes)
+    return offset, tuple(span.step * stride for span, stride in axes if span.step != PICK)
+
+
+@lowers(Slice)
+def slice_(context: Context, step: Step, op: Slice, x: Tensor, *bounds: Tensor) -> None:
+    _strided(context, step.outputs[0], x, *_slice_layout(op, x, bounds))
+
+
+@lowers(SliceAdd)
+def slice_add(
+    context: Context, step: Step, op: SliceAdd, x: Tensor, part: Tensor, *bounds: Tensor
+) -> None:
+    offset, strides = _slice_layout(op.slice, x, bounds)
+    target = context.moved(take_over(context, step, x).pointers[0], offset * x.dtype.itemsize)
+    dims, add = part.type.known_dims, Formula.binary(ADD, x.dtype)
+    kernel = Map.over(add, dims, [strides, strides, strides_of(dims)])
+    context.launch(kernel, target, target, context.pointer(part))
+
+
+@lowers(Concat)
+def concat(context: Context, step: Step, op: Concat, *parts: Tensor) -> None:
+    (output,) = step.outputs
+    dims = output.type.known_dims
+    axis, strides, target = op.axis % len(dims), strides_of(dims), context.allocate(output)
+    start: Dim = 0
+    for part in parts:
+        length = op.part_dims(Checker(), part.type.known_dims)[axis]
+        own = (*dims[:axis], length, *dims[axis + 1 :])
+        into = context.moved(target, start * strides[axis] * part.dtype.itemsize)
+        _copy(context, part.dtype, own, (into, strides), (context.pointer(part), strides_of(own)))
+        start += length
+
+
+def _mirrors(op: Pad, *_: TensorType) -> str | None:
+    return None if op.mode == "constant" else "it mirrors a scalar"
+
+
+@lowers(Pad, unless=_mirrors)
+def pad(context: Context, step: Step, op: Pad, x: Tensor, widths: Tensor, fill: Tensor) -> None:
+    flat = Checker().integers(widths.type) or ()
+    pairs = list(zip(flat[::2], flat[1::2], strict=True))
+    write_padded(context, context.allocate(step.outputs[0]), x, pairs, context.pointer(fill))
+
+
+def padded_dims(dims: Dims, widths: Sequence[tuple[Dim, Dim]]) -> Dims:
+    return tuple(size + sum(pair) for size, pair in zip(dims, widths, strict=True))
+
+
+def write_padded(
+    context: Context, target: int, x: Tensor, widths: Sequence[tuple[Dim, Dim]], fill: int
+) -> None:
+    """Writes each element once: the borders axis by axis, and then x inside them."""
+    dims = x.type.known_dims
+    whole = padded_dims(dims, widths)
+    strides, still = strides_of(whole), (0,) * len(dims)
+    corner: Dim = 0
+    for axis, (before, after) in enumerate(widths):
+        for start, length in ((0, before), (before + dims[axis], after)):
+            if length != 0:
+                border = (*dims[:axis], length, *whole[axis + 1 :])
+                into = context.moved(target, (corner + start * strides[axis]) * x.dtype.itemsize)
+                _copy(context, x.dtype, border, (into, strides), (fill, still))
+        corner += before * strides[axis]
+    inside = context.moved(target, corner * x.dtype.itemsize)
+    _copy(context, x.dtype, dims, (inside, strides), (context.pointer(x), strides_of(dims)))
+
+
+@lowers(Iota)
+def iota(context: Context, step: Step, op: Iota, count: Tensor) -> None:
+    (output,) = step.outputs
+    context.launch(Count(output.dtype, output.type.count), context.allocate(output))
+
+
+def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor) -> Lookup:
+    dims, index_dims = x.type.known_dims, indices.type.known_dims
+    if isinstance(op, Gather):
+        shared, first, from_end = op.batch_dims, op.axis % len(dims), op.from_end
+        last, count = first + 1, product(index_dims[shared:])
+    else:
+        shared, first, from_end = 0, 0, False
+        assert isinstance(index_dims[-1], int)
+        last, count = index_dims[-1], product(index_dims[:-1])
+    table = product(dims[:shared]), product(dims[shared:first]), dims[first:last]
+    return Lookup(x.dtype, indices.dtype, *table, product(dims[last:]), count, from_end)
+
+
+@lowers(Gather, GatherNd)
+def gather(context: Context, step: Step, op: Gather | GatherNd, x: Tensor, indices: Tensor) -> None:
+    pointers = context.pointer(x), context.pointer(indices), context.allocate(step.outputs[0])
+    with context.rescued(step, context.readers(step.node.inputs)) as rescue:
+        context.launch(_lookup(op, x, indices), *pointers, on_failure=rescue)
+
+
+def unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) -> str | None:
+    if isinstance(op, ScatterAdd) or isinstance(indices.known_dims[-1], int):
+        return None
+    return "the number of axes that it indexes is known only in the run"
+
+
+@lowers(Scatter, unless=unknown_depth)
+def scatter(
+    context: Context, step: Step, op: Scatter, x: Tensor, indices: Tensor, rows: Tensor
+) -> None:
+    inputs = context.readers(step.node.inputs)
+    pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
+    with context.rescued(step, inputs) as rescue:
+        kernel = Overwrite(**vars(_lookup(op.gather, x, indices)), combine=ADD)
+        context.launch(kernel, *pointers, on_failure=rescue)
+
+
+@lowers(Resize)
+def resize(context: Context, step: Step, op: Resize, x: Tensor, size: Tensor) -> None:
+    (output,) = step.outputs
+    images, height, width, channels = x.type.known_dims
+    _, new_height, new_width, _ = output.type.known_dims
+    kernel = Resample(op, x.dtype, images, (height, width), (new_height, new_width), channels)
+    context.launch(kernel, context.pointer(x), context.allocate(output))

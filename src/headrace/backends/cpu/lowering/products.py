@@ -1,0 +1,98 @@
+"""Lowers matrix products."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.mapping import merge_axes
+from headrace.backends.cpu.kernels.packing import PackMatrix, PackPanels
+from headrace.backends.cpu.kernels.product import Batch, Product
+from headrace.backends.cpu.kernels.tiling import Tiling, Walk, choose_tiling, is_worth_packing
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.elementwise import broadcast_strides
+from headrace.backends.cpu.lowering.formulas import epilogue_of
+from headrace.backends.cpu.lowering.registry import lowers
+from headrace.compiler.passes.simplify import is_known
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Tensor
+from headrace.ir.sizes import Dim, ceil_divide, product
+from headrace.ops.linalg.matmul import MatMul
+
+
+class Weights(NamedTuple):
+    """The right operand. Its matrices lie one after another or, if `grouped`, side by side."""
+
+    tensor: Tensor
+    matrices: Dim
+    columns: Dim
+    grouped: bool
+
+
+@contextmanager
+def product_of(
+    context: Context,
+    weights: Weights,
+    walks: tuple[Walk, Walk],
+    batch_for: Callable[[Dim], Batch],
+    epilogue: Epilogue,
+) -> Iterator[tuple[Product, int]]:
+    """The kernel, and the pointer to its weights.
+
+    `batch_for` takes the distance from one matrix of weights to the next.
+    """
+    (rows, depth), (x, count, columns, grouped) = walks, weights
+    height, length = product(rows.dims), product(depth.dims)
+    tiling = choose_tiling(context.target, x.dtype, rows, depth, columns, packed=is_known(x))
+    width = count * columns if grouped else columns
+
+    def kernel(tiling: Tiling, stride: Dim | None, matrix: Dim) -> Product:
+        layout = batch_for(matrix), rows, depth, columns, stride, width
+        return Product(x.dtype, *layout, tiling, epilogue, height, length)
+
+    def packed_size(tiling: Tiling) -> Dim:
+        return length * ceil_divide(columns, tiling.columns) * tiling.columns
+
+    if is_known(x):
+        assert isinstance(count, int) and isinstance(length, int) and isinstance(columns, int)
+        panels = PackPanels((count, length, columns), tiling.columns, grouped)
+        yield kernel(tiling, None, packed_size(tiling)), context.prepared(x, panels)
+    elif (
+        count == 1
+        and isinstance(columns, int)
+        and is_worth_packing(x.dtype, height, length, columns)
+    ):
+        tiling = choose_tiling(context.target, x.dtype, rows, depth, columns, packed=True)
+        with context.temporary(packed_size(tiling) * x.dtype.itemsize) as right:
+            context.launch(
+                PackMatrix(x.dtype, length, columns, tiling.columns), context.pointer(x), right
+            )
+            yield kernel(tiling, None, 0), right
+    else:
+        yield kernel(tiling, width, columns if grouped else length * columns), context.pointer(x)
+
+
+@lowers(MatMul)
+def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> None:
+    *outer, height, columns = step.nodes[0].outputs[0].type.known_dims
+    *left_outer, _, _ = a.type.known_dims
+    *right_outer, depth, _ = b.type.known_dims
+    if all(size == 1 for size in right_outer):  # one matrix serves all, so the batch is more rows
+        outer, left_outer, right_outer, height = [], [], [], product(outer) * height
+
+    def batch_for(matrix: Dim) -> Batch:
+        operands = (left_outer, height * depth), (right_outer, matrix), (outer, height * columns)
+        strides = [
+            tuple(stride * each for stride in broadcast_strides(tuple(own), tuple(outer)))
+            for own, each in (*operands, (outer, 0))
+        ]
+        dims, steps = merge_axes(tuple(outer), strides)
+        return Batch(dims, *steps)
+
+    weights = Weights(b, product(right_outer), columns, grouped=False)
+    walks = Walk((height,), (depth,)), Walk((depth,), (1,))
+    epilogue, finishing = epilogue_of(context, step)
+    with product_of(context, weights, walks, batch_for, epilogue) as (kernel, right):
+        context.launch(kernel, context.pointer(a), right, *finishing)

@@ -1,0 +1,70 @@
+"""Which ops have generated code, and why a node may still be left to NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.places import fits_memory, is_native_dtype
+from headrace.backends.cpu.strings.choosing import packed_kernel
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Node
+from headrace.ir.dtypes import name_of
+from headrace.ir.op import Op
+
+Lowering: TypeAlias = Callable[..., None]  # of (context, step, op, *inputs)
+Objection: TypeAlias = Callable[..., "str | None"]  # of (op, *input types)
+
+
+class _Entry(NamedTuple):
+    lowering: Lowering
+    objection: Objection | None
+    any_values: bool
+
+
+_ENTRIES: dict[type[Op], _Entry] = {}
+
+
+def lowers(
+    *ops: type[Op], unless: Objection | None = None, any_values: bool = False
+) -> Callable[[Lowering], Lowering]:
+    """Registers a lowering. With `any_values` it also copes with values that Python holds."""
+
+    def register(lowering: Lowering) -> Lowering:
+        _ENTRIES.update(dict.fromkeys(ops, _Entry(lowering, unless, any_values)))
+        return lowering
+
+    return register
+
+
+def _entry(op: Op) -> _Entry | None:
+    return next((_ENTRIES[kind] for kind in type(op).__mro__ if kind in _ENTRIES), None)
+
+
+def fallback_reason(node: Node) -> str | None:
+    if packed_kernel(node):
+        return "it works on packed strings, and calls its generated code from Python"
+    entry = _entry(node.op)
+    if entry is None:
+        return "no code is generated for this op"
+    if entry.any_values:
+        return None
+    for x in (*node.inputs, *node.outputs):
+        if not is_native_dtype(x.dtype):
+            return f"no code is generated for {name_of(x.dtype)}"
+        if not fits_memory(x.type):
+            return "a rank is known only in the run"
+    if any(
+        x.type.contents is None for i, x in enumerate(node.inputs) if i in node.op.size_operands
+    ):
+        return "the number of its sizes is known only in the run"
+    return entry.objection(node.op, *(x.type for x in node.inputs)) if entry.objection else None
+
+
+def lower_native(context: Context, step: Step) -> None:
+    """A fused step is lowered by its first node, which is its product if it has one."""
+    first = step.nodes[0]
+    entry = _entry(first.op)
+    assert entry
+    entry.lowering(context, step, first.op, *first.inputs)

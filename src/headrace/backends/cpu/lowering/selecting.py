@@ -1,0 +1,70 @@
+"""Lowers the ops in which values decide a size or an order."""
+
+from __future__ import annotations
+
+from headrace.backends.cpu.kernels import selecting
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.registry import lowers
+from headrace.backends.cpu.vm import instructions
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, INTEGERS
+from headrace.ir.sizes import product
+from headrace.ir.types import TensorType
+from headrace.ops.indexing.mask import ArgWhere
+from headrace.ops.indexing.row_splits import RowIds
+from headrace.ops.indexing.sort import TopK, Unique
+
+
+def _bind_length(context: Context, x: Tensor, word: int) -> None:
+    """Gives the first size of x the value that a kernel left at the pointer `word`."""
+    program = context.program
+    program.add(instructions.Load(INT64), program.bind(x.type.known_dims[0]), word, 0)
+
+
+@lowers(ArgWhere, unless=lambda op, x: None if x.rank else "it has no axis to search")
+def argwhere(context: Context, step: Step, op: ArgWhere, x: Tensor) -> None:
+    (rows,), source = step.outputs, context.pointer(x)
+    with context.temporary(INT64.itemsize) as count:
+        context.launch(selecting.CountNonzero(x.dtype, x.type.count), source, count)
+        _bind_length(context, rows, count)
+    context.launch(
+        selecting.FindNonzero(x.dtype, x.type.known_dims), source, context.allocate(rows)
+    )
+
+
+def _unless_integers(op: Unique, x: TensorType) -> str | None:
+    return None if x.dtype.kind in INTEGERS else "only integers are grouped in generated code"
+
+
+@lowers(Unique, unless=_unless_integers)
+def unique(context: Context, step: Step, op: Unique, x: Tensor) -> None:
+    count = x.type.count
+    for output in step.outputs:  # how many are distinct is not known yet
+        context.settle(output, context.blank_place(output.type))
+        context.program.reserve(context.pointer(output), count * output.dtype.itemsize)
+    with context.temporary((2 * count + 2) * INT64.itemsize) as table:
+        pointers = context.pointer(x), table, *map(context.pointer, step.outputs)
+        context.launch(selecting.Distinct(x.dtype, op.dtype, count), *pointers)
+        _bind_length(context, step.outputs[0], table)
+
+
+@lowers(RowIds)
+def row_ids(context: Context, step: Step, op: RowIds, splits: Tensor, count: Tensor) -> None:
+    (output,), inputs = step.outputs, context.readers(step.node.inputs)
+    (given,) = count.type.contents or ()
+    assert given is not None
+    kernel = selecting.RowOfEach(splits.dtype, splits.type.count - 1, given)
+    pointers = context.pointer(splits), context.allocate(output)
+    with context.rescued(step, inputs) as rescue:
+        context.launch(kernel, *pointers, on_failure=rescue)
+
+
+@lowers(TopK)
+def top_k(context: Context, step: Step, op: TopK, x: Tensor, k: Tensor) -> None:
+    *rows, length = x.type.known_dims
+    kept, inputs = step.outputs[0].type.known_dims[-1], context.readers(step.node.inputs)
+    kernel = selecting.Largest(x.dtype, op.dtype, product(rows), length, kept)
+    pointers = context.pointer(x), *map(context.allocate, step.outputs)
+    with context.rescued(step, inputs) as rescue:
+        context.launch(kernel, *pointers, on_failure=rescue)

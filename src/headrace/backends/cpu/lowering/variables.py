@@ -1,0 +1,54 @@
+"""Lowers reading and assigning variables. They are read where they lie, and written in place."""
+
+from __future__ import annotations
+
+from headrace.backends.cpu.kernels.sampling import Overwrite
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.formulas import COMBINATIONS
+from headrace.backends.cpu.lowering.ownership import copied
+from headrace.backends.cpu.lowering.registry import lowers
+from headrace.backends.cpu.vm.memory import Frame
+from headrace.backends.host import run_node
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Tensor
+from headrace.ir.sizes import product
+from headrace.ir.types import TensorType
+from headrace.ops.sources import Cell
+from headrace.ops.state.variables import Read, Update
+
+
+def unless_set(op: Read | Update, *inputs: TensorType) -> str | None:
+    if op.cell.unset is not None:
+        return "the variable had no value when the plan was made"
+    if len(inputs) > 1 and inputs[0].dims == () and op.cell.latest.ndim + (inputs[1].rank or 0) > 1:
+        return "it spreads one number over rows"
+    return None
+
+
+@lowers(Read, unless=unless_set)
+def read(context: Context, step: Step, op: Read) -> None:
+    define_as_variable(context, step.outputs[0], op.cell)
+
+
+def define_as_variable(context: Context, x: Tensor, cell: Cell) -> None:
+    """x is what the variable holds now."""
+    if cell in context.copied_variables:
+        context.settle(x, copied(context, context.variables[cell], x.type))
+    else:
+        context.define(x, context.variables[cell])
+
+
+def update_rows(context: Context, step: Step, op: Update, rows: Tensor, indices: Tensor) -> None:
+    (output,), inputs = step.outputs, context.readers(step.node.inputs)
+    length, *inner = output.type.known_dims
+    pointers = context.overwrite(op.cell), context.pointer(indices), context.pointer(rows)
+
+    def refuse(frame: Frame) -> None:
+        run_node(step.node, [read(frame) for read in inputs])
+
+    # The first launch moves nothing, so that a bad index is found before any row has changed.
+    for outer in (0, 1):
+        shape = 1, outer, (length,), product(inner), indices.type.count
+        kernel = Overwrite(rows.dtype, indices.dtype, *shape, False, COMBINATIONS.get(op.mode))
+        context.launch(kernel, *pointers, on_failure=refuse)
+    define_as_variable(context, output, op.cell)

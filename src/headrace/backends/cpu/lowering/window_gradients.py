@@ -1,0 +1,123 @@
+"""Lowers the gradients of weights, and those of pooling and depthwise convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.backends.cpu.kernels.nan_check import CopyUnlessNaN
+from headrace.backends.cpu.kernels.outer_sum import OuterSum
+from headrace.backends.cpu.kernels.runs import RUN
+from headrace.backends.cpu.kernels.tiling import Walk, choose_blocking
+from headrace.backends.cpu.kernels.window import axes_of
+from headrace.backends.cpu.kernels.window_reverse import Mode, WindowReverse
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.convolutions import patches, walk
+from headrace.backends.cpu.lowering.reductions import summed_parts
+from headrace.backends.cpu.lowering.registry import lowers
+from headrace.compiler.plan import Step
+from headrace.compiler.plan_ops import TransposedMatMul, UnlessNaN
+from headrace.functional.tensor import Tensor
+from headrace.ir.sizes import Dim, ceil_divide, maximum, minimum, product
+from headrace.ir.types import Dims, TensorType
+from headrace.ops.conv.convolution import ConvBackwardData, ConvBackwardFilter
+from headrace.ops.conv.pooling import Unpool
+
+_LEAST_SHARE = 512  # of the depth, for a part of its own
+_MOST_SHARE = 1 << 17  # so that no more than 1,024 blocks are added up in the operands' dtype
+
+
+def _sum_outer_products(
+    context: Context,
+    output: Tensor,
+    operands: tuple[int, int],
+    walks: tuple[Walk, Walk],
+    groups: tuple[int, Dim] = (1, 0),
+    totals: Sequence[Tensor] = (),
+) -> None:
+    """`groups` is their number, and how far apart they lie in the left operand."""
+    (rows, depth), columns = walks, output.type.known_dims[-1] // groups[0]
+    height, length = product(rows.dims), product(depth.dims)
+    blocking = choose_blocking(context.target, output.dtype, rows, length, columns)
+    most = blocking.parts
+    parts = minimum(maximum(length // _LEAST_SHARE, 1), most) if most > 1 else 1
+    parts = maximum(parts, ceil_divide(length, _MOST_SHARE))
+    sizes = parts, ceil_divide(length, parts), height, length
+    kernel = OuterSum(output.dtype, *groups, rows, depth, columns, blocking, *sizes, bool(totals))
+    starts = [context.pointer(x) for x in totals]
+    spare = [x for x in totals if context.pointer(x) not in operands]
+    with summed_parts(context, output, parts, spare) as target:
+        context.launch(kernel, *operands, target, *starts)
+
+
+@lowers(TransposedMatMul)
+def transposed_matmul(
+    context: Context, step: Step, op: TransposedMatMul, a: Tensor, b: Tensor, *totals: Tensor
+) -> None:
+    depth, height = a.type.known_dims
+    walks = Walk((height,), (1,)), Walk((depth,), (height,))
+    operands = context.pointer(a), context.pointer(b)
+    _sum_outer_products(context, step.outputs[0], operands, walks, totals=totals)
+
+
+def _unusual_filter(op: ConvBackwardData | ConvBackwardFilter, *inputs: TensorType) -> str | None:
+    filter = inputs[1].known_dims if isinstance(op, ConvBackwardData) else inputs[2].contents or ()
+    if isinstance(op, ConvBackwardFilter) and not op.depthwise:
+        return None
+    if op.depthwise and filter[-1] == 1 and all(isinstance(size, int) for size in filter[:-2]):
+        return None
+    return "its filter's sizes are known only in the run"
+
+
+@lowers(ConvBackwardFilter, unless=_unusual_filter)
+def by_filter(
+    context: Context, step: Step, op: ConvBackwardFilter, x: Tensor, dy: Tensor, _: Tensor
+) -> None:
+    (output,) = step.outputs
+    filter, pixels = output.type.known_dims, dy.type.known_dims[:-1]
+    if op.depthwise:
+        kernel = _reverse("by_filter", op, x, dy, filter[:-2])
+        with summed_parts(context, output, pixels[0] * kernel.parts) as target:
+            context.launch(kernel, target, context.pointer(dy), context.pointer(x))
+        return
+    with patches(context, x, op.sliding, filter, op.groups) as (left, spacing, elements):
+        operands, groups = (left, context.pointer(dy)), (op.groups, filter[-2])
+        _sum_outer_products(context, output, operands, (elements, walk(pixels, spacing)), groups)
+
+
+@lowers(ConvBackwardData, unless=_unusual_filter)
+def by_input(
+    context: Context, step: Step, op: ConvBackwardData, dy: Tensor, filter: Tensor, _: Tensor
+) -> None:
+    """A plan has made all others plain convolutions."""
+    (output,) = step.outputs
+    kernel = _reverse("by_input", op, output, dy, filter.type.known_dims[:-2])
+    context.launch(kernel, context.allocate(output), context.pointer(dy), context.pointer(filter))
+
+
+@lowers(UnlessNaN)
+def unless_nan(context: Context, step: Step, op: UnlessNaN, x: Tensor, *inputs: Tensor) -> None:
+    readers, source = context.readers([x, *inputs]), context.pointer(x)
+    target = context.allocate(step.outputs[0], [x])
+    with context.rescued(step, readers) as rescue:
+        context.launch(CopyUnlessNaN(x.dtype, x.type.count), source, target, on_failure=rescue)
+
+
+@lowers(Unpool)
+def unpool(context: Context, step: Step, op: Unpool, dy: Tensor, x: Tensor, y: Tensor) -> None:
+    sources = map(context.pointer, (dy, x, y) if op.name == "max_unpool" else (dy,))
+    kernel = _reverse(op.name, op, x, dy, op.window)
+    context.launch(kernel, context.allocate(step.outputs[0]), *sources)
+
+
+def _reverse(
+    mode: Mode,
+    op: ConvBackwardData | ConvBackwardFilter | Unpool,
+    x: Tensor,
+    dy: Tensor,
+    window: Dims,
+) -> WindowReverse:
+    images, *space, channels = x.type.known_dims
+    axes = axes_of(op.sliding, space, dy.type.known_dims[1:-1], window)
+    pixels = product(axis.outputs for axis in axes)
+    parts = maximum(ceil_divide(pixels, RUN), 1) if mode == "by_filter" else 1
+    return WindowReverse(mode, x.dtype, images, axes, channels, pixels, parts)

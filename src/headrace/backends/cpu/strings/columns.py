@@ -1,0 +1,166 @@
+"""Whole columns of packed strings: hashing, indexing, joining and pooling them."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from headrace.backends.cpu.strings import routines
+from headrace.backends.cpu.vm.memory import BYTE
+from headrace.ir.dtypes import INT64, STRING, Array
+from headrace.ir.packed import Packed
+
+Strings: TypeAlias = Array | Packed
+T = TypeVar("T")
+
+
+def kept_with_its_argument(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Computes once for each array, for as long as that lives.
+
+    A run's own values are new objects, and no array that outlives a run is ever written. So this
+    is what packs a constant once, and indexes a table once, for all plans.
+    """
+    results: dict[int, T] = {}
+
+    @functools.wraps(function)
+    def remembering(array: Any) -> T:
+        if id(array) not in results:
+            results[id(array)] = function(array)
+            weakref.finalize(array, results.pop, id(array), None)
+        return results[id(array)]
+
+    return remembering
+
+
+@kept_with_its_argument
+def _from_objects(x: Array) -> Packed:
+    """Padding, in which all strings are the same, becomes a dictionary of one."""
+    if x.size > 1 and x.flat[0] is x.flat[-1] and len(set(x.flat)) == 1:
+        return Packed.of(x.ravel()[:1]).at(np.zeros(x.shape, INT64))
+    return Packed.of(x)
+
+
+def packed(x: Strings) -> Packed:
+    """An integer counts as the string of its bytes, so that it is hashed by the same code."""
+    if isinstance(x, Packed):
+        return x
+    if x.dtype == STRING:
+        return _from_objects(x)
+    offsets = np.arange(0, x.nbytes + 1, x.itemsize, dtype=INT64)
+    return Packed(offsets, x.flatten().view(BYTE), x.shape)
+
+
+@functools.lru_cache(64)
+def single(text: bytes) -> Packed:
+    return Packed(np.array([0, len(text)], INT64), np.frombuffer(text, BYTE), ())
+
+
+def codes_of(x: Packed) -> Array:
+    return np.arange(x.size, dtype=INT64).reshape(x.shape) if x.codes is None else x.codes
+
+
+def entries_of(x: Packed) -> Packed:
+    return Packed(x.offsets, x.data, (x.entries,))
+
+
+def between(bounds: Array, data: Array) -> Packed:
+    """The strings with these pairs of rising bounds. The gaps become entries that nothing uses."""
+    codes = np.arange(0, len(bounds), 2, dtype=INT64)
+    return Packed(bounds if len(bounds) else np.zeros(1, INT64), data, codes.shape, codes)
+
+
+def joined(tokens: Packed, starts: Array, stops: Array, separator: bytes) -> Packed:
+    """One string for each range of the tokens."""
+    ranges = len(starts), *(np.ascontiguousarray(x, INT64) for x in (starts, stops))
+    offsets = np.empty(len(starts) + 1, INT64)
+    routines.join(tokens, *ranges, single(separator), offsets, None)
+    data = np.empty(offsets[-1], BYTE)
+    routines.join(tokens, *ranges, single(separator), offsets, data)
+    return Packed(offsets, data, starts.shape)
+
+
+def without_codes(x: Packed) -> Packed:
+    if x.codes is None:
+        return x
+    places = np.arange(x.size + 1, dtype=INT64)
+    copy = joined(x, places[:-1], places[1:], b"")
+    return Packed(copy.offsets, copy.data, x.shape)
+
+
+def lean(x: Packed) -> Packed:
+    """x with no more entries than elements, so that work on its entries is never wasted."""
+    return without_codes(x) if x.entries > x.size else x
+
+
+def for_each(x: Packed, function: Callable[[Packed], Array]) -> Array:
+    """Applies what gives a vector for a column. A small dictionary is worked through only once."""
+    if x.codes is not None and x.entries < x.size:
+        return function(entries_of(x)).take(x.codes)
+    return function(x).reshape(x.shape)
+
+
+def pooled(parts: Sequence[Packed]) -> tuple[Packed, list[Array]]:
+    """One dictionary for several tensors, and the codes of each."""
+    if len(parts) == 1:
+        return parts[0], [codes_of(parts[0])]
+    pool, shifted = _pool_of(parts)
+    return pool, [np.asarray(codes + shift) if shift else codes for codes, shift in shifted]
+
+
+def stacked(parts: Sequence[Packed]) -> Packed:
+    """Tensors of one shape along a new first axis."""
+    pool, shifted = _pool_of(parts)
+    rows = np.empty((len(parts), *parts[0].shape), INT64)
+    for row, (codes, shift) in enumerate(shifted):
+        np.add(codes, shift, out=rows[row, ...])
+    return pool.at(rows)
+
+
+def _pool_of(parts: Sequence[Packed]) -> tuple[Packed, list[tuple[Array, int]]]:
+    """The dictionary, and for each tensor its own codes with what must be added to them."""
+    if all(x.offsets is parts[0].offsets and x.data is parts[0].data for x in parts):
+        return parts[0], [(codes_of(x), 0) for x in parts]
+    offsets, data, shifted = [np.zeros(1, INT64)], [], []
+    size = entries = 0
+    for x in map(lean, parts):
+        offsets.append(x.offsets[1:] + (size - x.offsets[0]))
+        data.append(x.data[x.offsets[0] : x.offsets[-1]])
+        shifted.append((codes_of(x), entries))
+        size, entries = size + len(data[-1]), entries + x.entries
+    return Packed(np.concatenate(offsets), np.concatenate(data), (entries,)), shifted
+
+
+def fingerprints(x: Packed) -> Array:
+    def of_all(column: Packed) -> Array:
+        routines.fingerprints(column, hashes := np.empty(column.size, np.uint64))
+        return hashes
+
+    return np.asarray(for_each(x, of_all), order="C")
+
+
+class Index:
+    """A hash table over some keys, at most half full. It numbers the groups of equal ones."""
+
+    def __init__(self, keys: Packed) -> None:
+        self._keys = Packed(keys.offsets, keys.data, keys.shape, keys.codes)  # holds no argument
+        self._slots = np.zeros(2 << keys.size.bit_length(), INT64)
+        self.groups, firsts = np.empty(keys.size, INT64), np.empty(keys.size, INT64)
+        table = self._slots, len(self._slots) - 1
+        self.firsts = firsts[
+            : routines.index(keys, fingerprints(keys), *table, self.groups, firsts)
+        ]
+
+    def positions(self, x: Packed) -> Array:
+        """Of the first key that equals each string, or -1."""
+        found, table = np.empty(x.size, INT64), (self._slots, len(self._slots) - 1)
+        routines.find(self._keys, *table, x, fingerprints(x), found)
+        return found
+
+
+@kept_with_its_argument
+def index_of(keys: Strings) -> Index:
+    return Index(packed(keys))

@@ -1,0 +1,1 @@
+"""The reference back end, which users call "numpy"."""

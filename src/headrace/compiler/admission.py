@@ -1,0 +1,63 @@
+"""The reasons for which a request is refused before anything is planned."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from headrace.analysis.liveness import Liveness
+from headrace.compiler.request import Request
+from headrace.errors import FeedError, GraphError, UnsupportedError
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.names import quoted
+from headrace.ops.foreign import Opaque
+from headrace.ops.sources import Placeholder
+
+
+def require_reachable(request: Request) -> None:
+    for verb, items in (("feed", request.feeds), ("fetch", request.fetches)):
+        for item in items:
+            node = item.producer if isinstance(item, Tensor) else item
+            node.require_present()
+            loop = node.block.loop
+            if loop and loop.owner:
+                outputs = quoted(output.name for output in loop.owner.outputs)
+                raise GraphError(
+                    f"Cannot {verb} '{item.name}': it lies inside the loop '{loop.owner.name}', "
+                    f"and has a value for each iteration. Use the loop's outputs ({outputs}), "
+                    "or record it with hr.listeners.Recorder."
+                )
+
+
+def require_known_ops(live: Liveness) -> None:
+    lacking: defaultdict[str, list[Node]] = defaultdict(list)
+    problems = []
+    for node in live.nodes:
+        if not isinstance(node.op, Opaque):
+            continue
+        if node.op.reason is None:
+            lacking[node.op.foreign_op].append(node)
+        else:
+            problems.append(f"{node.op.foreign_op} at '{node.name}': {node.op.reason.rstrip('.')}")
+    listed = [f"{op} at {quoted((n.name for n in nodes), 2)}" for op, nodes in lacking.items()]
+    if listed or problems:
+        raise UnsupportedError(
+            f"The fetches need ops that headrace cannot run: {'; '.join(listed + problems)}. "
+            "Supply them with hr.load(path, custom={op: function}), or feed their outputs."
+        )
+
+
+def require_feeds(request: Request, live: Liveness) -> None:
+    fed = set(request.feeds)
+    missing = [
+        f"'{node.outputs[0].name}' ({node.outputs[0].type}), for '{live.root_of(node).name}'"
+        for node in live.nodes
+        if isinstance(node.op, Placeholder) and node.outputs[0] not in fed
+    ]
+    if missing:
+        raise FeedError(f"The run needs feeds that were not given: {'; '.join(missing)}.")
+    for node in live.nodes:
+        for tensor in fed.intersection(node.baked):
+            raise FeedError(
+                f"Cannot feed '{tensor.name}': node {node.label} took its value as an attribute "
+                "when the file was loaded."
+            )

@@ -1,0 +1,47 @@
+"""What a back end must offer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+if TYPE_CHECKING:
+    from headrace.compiler.plan import Plan
+    from headrace.functional.tensor import Node
+    from headrace.ops.state.deadlines import Deadline
+
+
+class Limits(NamedTuple):
+    """What one run may use."""
+
+    threads: int
+    deadline: Deadline | None = None
+
+
+class Reading(NamedTuple):
+    """What one step did in one run, over all its calls."""
+
+    nanoseconds: int
+    calls: int
+    flops: int
+    bytes: int
+
+
+class Executable(Protocol):
+    def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
+        """The plan's results, which belong to the caller. The feeds fit the plan's types.
+
+        It is called from several threads at once.
+        """
+
+
+class Backend(Protocol):
+    name: str
+
+    optimises: bool
+    """Whether its plans are folded, rewritten and fused. If not, they hold the user's own nodes."""
+
+    def fallback_reason(self, node: Node) -> str | None:
+        """Why this node is left to its NumPy kernel, if it is. Such a node is not fused."""
+
+    def prepare(self, plan: Plan) -> Executable: ...

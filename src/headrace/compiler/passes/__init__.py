@@ -1,0 +1,1 @@
+"""Rewrites that hold on any machine."""

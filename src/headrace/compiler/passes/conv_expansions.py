@@ -1,0 +1,195 @@
+"""Convolutions, poolings and their gradients, as the few forms that have kernels."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from headrace.compiler.passes.expansions import expands, part
+from headrace.compiler.plan_ops import UnlessNaN
+from headrace.functional.array import reductions
+from headrace.functional.array.manipulation import (
+    broadcast_to,
+    expand_dims,
+    flip,
+    pad,
+    permute_dims,
+    reshape,
+    squeeze,
+)
+from headrace.functional.tensor import Tensor
+from headrace.ir.sizes import Dim, ceil_divide, product
+from headrace.ir.types import Dims
+from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
+from headrace.ops.conv.pooling import Pool
+from headrace.ops.conv.window import WindowAttributes
+from headrace.ops.operands import apply
+from headrace.ops.sources import Constant
+
+if TYPE_CHECKING:
+    from headrace.compiler.passes.simplify import Simplifier
+
+
+def _as_plane(sliding: WindowAttributes) -> WindowAttributes:
+    padding = sliding.padding if sliding.padding == "same" else ((0, 0), *sliding.padding)
+    return WindowAttributes((1, *sliding.strides), (1, *sliding.dilations), padding)
+
+
+@expands(DepthwiseConv)
+def _depthwise(
+    g: Simplifier, op: DepthwiseConv, dims: tuple[Dim, ...], x: Tensor, filter: Tensor
+) -> Tensor | None:
+    """A line is a plane of one row, and a multiplier repeats each channel."""
+    *window, _, multiplier = filter.type.known_dims
+    if op.sliding.rank == 1:
+        plane = apply(DepthwiseConv(_as_plane(op.sliding)), x[:, None], filter[None])
+        return squeeze(plane, 1)
+    if multiplier == 1:
+        return None
+    repeated = broadcast_to(expand_dims(x, -1), g.sizes([*x.type.known_dims, multiplier]))
+    wide = reshape(repeated, g.sizes([*x.type.known_dims[:-1], dims[-1]]))
+    return apply(op, wide, reshape(filter, g.sizes([*window, dims[-1], 1])))
+
+
+@expands(Pool)
+def _pool(g: Simplifier, op: Pool, _: Any, x: Tensor) -> Tensor | None:
+    """A window over the whole image is a reduction, and a line is a plane of one row."""
+    space = x.type.known_dims[1:-1]
+    covers = space == op.window == op.sliding.extents(op.window)
+    if covers and op.sliding.widths(space, op.window) == ((0, 0),) * len(space):
+        reduce = reductions.max if op.name == "max_pool" else reductions.mean
+        return reduce(x, range(1, len(space) + 1), keepdims=True)
+    if op.sliding.rank == 1:
+        return squeeze(apply(Pool(op.name, (1, *op.window), _as_plane(op.sliding)), x[:, None]), 1)
+    return None
+
+
+def _as_groups(
+    op: ConvBackwardData | ConvBackwardFilter, filter: Dims
+) -> tuple[ConvBackwardData | ConvBackwardFilter, Dims] | None:
+    """With a multiplier, a depthwise convolution is a dense one with a group for each channel."""
+    *window, channels, multiplier = filter
+    if not op.depthwise or multiplier == 1 or not isinstance(channels, int) or not channels:
+        return None
+    return replace(op, groups=channels, depthwise=False), (*window, 1, channels * multiplier)
+
+
+@expands(ConvBackwardFilter)
+def _by_filter(
+    g: Simplifier, op: ConvBackwardFilter, dims: Dims, x: Tensor, dy: Tensor, shape: Tensor
+) -> Tensor | None:
+    dense = _as_groups(op, dims)
+    return dense and reshape(apply(dense[0], x, dy, g.sizes(dense[1])), g.sizes(dims))
+
+
+class _Phases(NamedTuple):
+    """One axis of a transposed convolution, as `stride` plain ones whose results take turns."""
+
+    stride: int
+    taps: int  # of each of them
+    dilation: int
+    padding: tuple[int, int]
+    skipped: Dim  # of their interleaved results, before the first that is wanted
+
+
+def _phases(
+    size: Dim, outputs: Dim, window: int, stride: int, dilation: int, before: Dim
+) -> _Phases:
+    extent = (window - 1) * dilation + 1
+    taps, gap = (window, dilation) if stride == 1 else (-(-extent // stride), 1)
+    reach = (taps - 1) * gap
+    unwanted = min(before // stride, reach) if isinstance(before, int) else 0
+    after = ceil_divide(before + size, stride) - outputs
+    padding = reach - unwanted, max(after, 0) if isinstance(after, int) else reach + 1
+    return _Phases(stride, taps, gap, padding, before - unwanted * stride)
+
+
+@expands(ConvBackwardData)
+def _by_input(
+    g: Simplifier, op: ConvBackwardData, dims: Dims, dy: Tensor, filter: Tensor, shape: Tensor
+) -> Tensor | None:
+    """A convolution of the gradient with the filter turned around. No zeros are put between."""
+    if dense := _as_groups(op, filter.type.known_dims):
+        return apply(dense[0], dy, reshape(filter, g.sizes(dense[1])), shape)
+    sliding, space = op.sliding, dims[1:-1]
+    window = [size for size in filter.type.known_dims[:-2] if isinstance(size, int)]
+    if len(window) < sliding.rank or (
+        op.depthwise and (max(sliding.strides) > 1 or len(window) > 2)
+    ):
+        return None
+    before = [pair[0] for pair in sliding.widths(space, window)]
+    counts = dy.type.known_dims[1:-1]
+    axes = list(map(_phases, space, counts, window, sliding.strides, sliding.dilations, before))
+    plain = WindowAttributes(
+        (1,) * len(axes), tuple(x.dilation for x in axes), tuple(x.padding for x in axes)
+    )
+    if not op.depthwise:
+        turned = _turned(g, op, filter, axes)
+        x = _interleaved(g, apply(Conv(plain, op.groups), dy, turned), op.groups, axes, dims[-1])
+    elif filter.type.known_dims[-1] == 1:
+        x = apply(DepthwiseConv(plain), dy, flip(filter, axis=range(len(axes))))
+    else:
+        return None
+    for axis, (phases, size) in enumerate(zip(axes, space, strict=True), 1):
+        if x.type.known_dims[axis] != size:
+            x = part(g, x, axis, phases.skipped, phases.skipped + size)
+    x = reshape(x, g.sizes(dims))
+    return apply(UnlessNaN(op), x, dy, filter, shape) if _may_spread(op, filter, axes) else x
+
+
+def _may_spread(op: ConvBackwardData, filter: Tensor, axes: list[_Phases]) -> bool:
+    """Whether zeros that fill the filter or pad the gradient may meet what is not finite."""
+    if any(x.taps * x.stride != n for x, n in zip(axes, filter.type.known_dims, strict=False)):
+        return True
+    if max(op.sliding.strides) > 1 and max(op.sliding.dilations) > 1:
+        return True
+    is_finite = isinstance(known := filter.producer.op, Constant) and np.isfinite(known.value).all()
+    return not (is_finite or op.depthwise or all(x.padding == (0, 0) for x in axes))
+
+
+def _turned(g: Simplifier, op: ConvBackwardData, filter: Tensor, axes: list[_Phases]) -> Tensor:
+    """[*taps, outputs of a group, groups * phases * inputs], with the taps reversed."""
+    rank = len(axes)
+    *_, inputs, outputs = filter.type.known_dims
+    for axis, (phases, dilation) in enumerate(zip(axes, op.sliding.dilations, strict=True)):
+        if dilation != phases.dilation:
+            filter = _lengthened(g, expand_dims(filter, axis + 1), axis + 1, dilation)
+            dims = filter.type.known_dims
+            filter = reshape(
+                filter, g.sizes([*dims[:axis], dims[axis] * dilation, *dims[axis + 2 :]])
+            )
+        filter = _lengthened(g, filter, axis, phases.taps * phases.stride)
+    split = itertools.chain.from_iterable((x.taps, x.stride) for x in axes)
+    filter = reshape(filter, g.sizes([*split, inputs, op.groups, outputs // op.groups]))
+    taps, turns = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
+    filter = permute_dims(filter, [*taps, 2 * rank + 2, 2 * rank + 1, *turns, 2 * rank])
+    dims = filter.type.known_dims
+    filter = reshape(filter, g.sizes([*dims[: rank + 1], product(dims[rank + 1 :])]))
+    return flip(filter, axis=range(rank))
+
+
+def _lengthened(g: Simplifier, x: Tensor, axis: int, length: int) -> Tensor:
+    """With zeros added at the end of an axis, or cut there."""
+    dims = x.type.known_dims
+    size = dims[axis]
+    assert isinstance(size, int)
+    if size > length:
+        return part(g, x, axis, 0, length)
+    return pad(x, [(0, length - size if i == axis else 0) for i in range(len(dims))])
+
+
+def _interleaved(
+    g: Simplifier, x: Tensor, groups: int, axes: list[_Phases], channels: Dim
+) -> Tensor:
+    """Moves the phases from among the channels into the space."""
+    (batch, *space, _), rank, strides = x.type.known_dims, len(axes), [x.stride for x in axes]
+    if max(strides) == 1:
+        return x
+    x = reshape(x, g.sizes([batch, *space, groups, *strides, channels // groups]))
+    pairs = itertools.chain.from_iterable((i + 1, rank + 2 + i) for i in range(rank))
+    x = permute_dims(x, [0, *pairs, rank + 1, 2 * rank + 2])
+    longer = (size * stride for size, stride in zip(space, strides, strict=True))
+    return reshape(x, g.sizes([batch, *longer, channels]))

@@ -1,0 +1,68 @@
+"""A plan: a tree of steps over a private copy of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from headrace.compiler.assumptions import Assumptions
+from headrace.compiler.plan_ops import Require, Stored
+from headrace.compiler.weights import WeightStore
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ops.sources import Cell, Constant, Variable
+
+
+@dataclass(eq=False)
+class Step:
+    """One node, or several that run as one kernel."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Tensor, ...]  # all that is read as data, in its bodies too
+    outputs: tuple[Tensor, ...]  # of fused nodes, only those that are needed after the step
+    fallback: str | None = None
+    bodies: tuple[Body, ...] = ()
+    releases: tuple[Tensor, ...] = ()  # the tensors of this body that no later step reads
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[-1]
+
+    @property
+    def is_work(self) -> bool:
+        """Whether it is more than a stored value or a check of sizes."""
+        return type(self.node.op) not in (Constant, Variable, Stored, Require)
+
+
+@dataclass(eq=False)
+class Body:
+    parameters: tuple[Tensor, ...]
+    steps: list[Step]
+    results: tuple[Tensor, ...]  # for a loop, the next state
+
+    def walk(self) -> Iterator[Step]:
+        """The steps, each before those of its bodies."""
+        for step in self.steps:
+            yield step
+            for body in step.bodies:
+                yield from body.walk()
+
+
+@dataclass(eq=False)
+class Plan:
+    """The body's parameters are `feeds`, and then the number of the run if it `draws`."""
+
+    body: Body
+    feeds: tuple[Tensor, ...]  # the user's tensors that are fed and needed
+    draws: bool
+    places: Mapping[Tensor, int]  # of each fetched tensor, among the body's results
+    taken: Mapping[Tensor, int]  # for one inside a branch, of the flag that says if it ran
+    originals: Mapping[Node, Node]  # the user's node behind one of the plan's
+    copies: Mapping[Tensor, Tensor]  # the plan's tensor for one of the user's
+    weights: WeightStore
+    assumptions: Assumptions
+    assigned: frozenset[Cell]  # the variables that it may change
+    graph: Builder  # the private one
+
+    def __del__(self) -> None:
+        self.graph.ir.release()

@@ -1,0 +1,123 @@
+"""Ops that only plans hold."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from headrace._immutable import immutable, immutable_by_identity
+from headrace.compiler.weights import Weight
+from headrace.ir.dtypes import Array, DType
+from headrace.ir.op import EVERY, Checker, Op
+from headrace.ir.types import Dims, TensorType
+from headrace.ops.control.flow import require_single
+from headrace.ops.conv.convolution import ConvBackwardData
+from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.elementwise.formula import Lanes
+from headrace.ops.linalg.matmul import MatMul
+
+
+@immutable
+class ExitUnless(Op):
+    """Takes a loop's condition and its state, and ends the loop there if the condition is false."""
+
+    name = "exit_unless"
+    has_effect = True
+    list_operands = EVERY
+
+    def infer(self, check: Checker, going: TensorType, *state: TensorType) -> tuple[()]:
+        require_single(check, going)
+        return ()
+
+
+@immutable_by_identity
+class Stored(Op):
+    """A value that constants and variables decide. It is computed once, and kept by the graph."""
+
+    weight: Weight
+    type: TensorType
+    name = "stored"
+
+    def infer(self, check: Checker) -> TensorType:
+        return self.type
+
+
+@immutable
+class TransposedMatMul(Op):
+    """a.T @ b, of two matrices. A third input, of the result's shape, is added to it."""
+
+    name = "transposed_matmul"
+
+    def infer(self, check: Checker, a: TensorType, b: TensorType, *total: TensorType) -> TensorType:
+        return MatMul().infer(check, a.with_dims(a.known_dims[::-1]), b)
+
+    def evaluate(self, a: Array, b: Array, *total: Array) -> Array:
+        return sum(total, MatMul().evaluate(a.T, b))
+
+
+@immutable
+class MultiplyAdd(Elementwise):
+    """x * factor + addend, with one rounding where the CPU has the instruction."""
+
+    name = "multiply_add"
+
+    def result_dtype(self, check: Checker, *inputs: TensorType) -> DType:
+        return inputs[0].dtype
+
+    def evaluate(self, x: Array, factor: Array, addend: Array) -> Array:
+        return np.asarray(x * factor + addend)
+
+    def emit(self, x: Lanes, factor: Lanes, addend: Lanes) -> Lanes:
+        return x.times_plus(factor, addend)
+
+
+@immutable
+class UnlessNaN(Op):
+    """Takes a fast result of `op` and that op's inputs. If the result has a NaN, `op` runs instead.
+
+    The fast way multiplies added zeros, which make a NaN of any infinity or NaN that they meet.
+    """
+
+    op: ConvBackwardData
+    name = "unless_nan"
+    size_operands = (3,)
+
+    def infer(self, check: Checker, result: TensorType, *inputs: TensorType) -> TensorType:
+        return result
+
+    def evaluate(self, result: Array, *inputs: Array) -> Array:
+        return self.op.evaluate(*inputs) if np.isnan(result).any() else result
+
+
+@immutable
+class Sizes(Op):
+    """A small tensor whose elements are formulas over the run's sizes."""
+
+    type: TensorType
+    name = "sizes"
+
+    def infer(self, check: Checker) -> TensorType:
+        return self.type
+
+
+@immutable
+class BindSizes(Op):
+    """Gives an unknown to each element of a small integer tensor, so that sizes can use it."""
+
+    name = "bind_sizes"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        return TensorType(x.dtype, x.dims, check.integers(x))
+
+
+@immutable_by_identity
+class Require(Op):
+    """The conditions that a node's type rule left open. They outlive any rewrite of that node."""
+
+    guards: Dims
+    op: Op
+    types: tuple[TensorType, ...]
+    name = "require"
+    has_effect = True
+
+    def infer(self, check: Checker) -> tuple[()]:
+        return ()

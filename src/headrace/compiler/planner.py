@@ -1,0 +1,64 @@
+"""The stages from a request to a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from headrace._garbage import uncollected
+from headrace.compiler import admission
+from headrace.compiler.assumptions import Shapes
+from headrace.compiler.backend import Backend
+from headrace.compiler.cut import Cut, live_part
+from headrace.compiler.passes.simplify import Simplifier
+from headrace.compiler.plan import Plan
+from headrace.compiler.request import Request
+from headrace.compiler.rewriter import rewrite
+from headrace.compiler.schedule import schedule
+from headrace.compiler.weights import WeightStore
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
+from headrace.ir.types import TensorType
+from headrace.ops.sources import Placeholder
+
+
+@uncollected()
+def make_plan(
+    request: Request, backend: Backend, weights: WeightStore, example: Shapes = ()
+) -> Plan:
+    """`example` holds the shapes of one run's feeds, for what the plan may assume."""
+    admission.require_reachable(request)
+    live = live_part(request)
+    admission.require_known_ops(live)
+    admission.require_feeds(request, live)
+
+    graph = Simplifier(weights) if backend.optimises else Builder(seed=0)
+    cut = Cut(request, live, graph, example=example if backend.optimises else ())
+    fetched = list(dict.fromkeys(x for x in request.fetches if isinstance(x, Tensor)))
+    root = graph.ir.root
+    root.parameters = tuple(cut.copies[x] for x in cut.feeds)
+    root.parameters += () if cut.run_number is None else (cut.run_number,)
+    root.results = (*(cut.copies[x] for x in fetched), *cut.taken.values())
+    root.effects = tuple(node for node in graph.ir.nodes if node.block is root and node.has_effect)
+    nodes = rewrite(graph) if isinstance(graph, Simplifier) else graph.ir.nodes
+    return Plan(
+        body=schedule(root, nodes, backend),
+        feeds=tuple(cut.feeds),
+        draws=cut.run_number is not None,
+        places={x: place for place, x in enumerate(fetched)},
+        taken={x: place for place, x in enumerate(cut.taken, len(fetched))},
+        originals=cut.originals,
+        copies=cut.copies,
+        weights=weights,
+        assumptions=cut.assumptions,
+        assigned=frozenset(cut.changed),
+        graph=graph,
+    )
+
+
+def infer_types(graph: Builder, given: Mapping[Tensor, TensorType]) -> dict[Tensor, TensorType]:
+    """The types of a graph's tensors when some are given, by the same copy that a plan makes."""
+    feeds = tuple({**dict.fromkeys(graph.ir.sources(Placeholder).values()), **given})
+    outer = [x for node in graph.ir.nodes if node.block is graph.ir.root for x in node.outputs]
+    request = Request(feeds, tuple(x.ndim for x in feeds), tuple(outer))
+    cut = Cut(request, live_part(request), Builder(seed=0), given)
+    return {x: cut.copies[x].type for x in graph.tensors if x in cut.copies}

@@ -1,0 +1,1 @@
+"""ONNX models. These modules need the `onnx` extra, so import them late."""

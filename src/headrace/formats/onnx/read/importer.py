@@ -1,0 +1,247 @@
+"""Turns ONNX nodes into those of a graph, under the names that the file gives them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from google.protobuf.message import Message
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs
+
+from headrace.errors import Error, FormatError, UnsupportedError
+from headrace.formats.onnx.read import halves, standard
+from headrace.formats.onnx.read.ordering import all_nodes, in_order, names_read, source_names
+from headrace.formats.onnx.read.registry import Site
+from headrace.formats.onnx.read.tensors import read_tensor
+from headrace.formats.onnx.read.values import Value, declared_type, tensor_of, typed, with_tensor
+from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom
+from headrace.formats.tensorflow.definitions import NodeDef
+from headrace.functional.array.manipulation import identity
+from headrace.functional.builder import Builder
+from headrace.ir.dtypes import FLOAT32, Array
+from headrace.ir.types import TensorType
+from headrace.ops.foreign import Opaque
+from headrace.ops.sources import Constant, frozen
+
+
+@dataclass(frozen=True)
+class Library:
+    """What all parts of a model share."""
+
+    functions: Mapping[tuple[str, str, str], FunctionProto]  # by domain, name and overload
+    custom: Custom
+    path: Path | None  # of the model, beside which its external data lies
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One building of a graph or of a function. A body within it sees its values."""
+
+    graph: Builder
+    library: Library
+    opsets: Mapping[str, int]
+    prefix: str = ""
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)  # of a function's call
+    callers: tuple[str, ...] = ()
+    values: ChainMap[str, Value | None] = field(default_factory=ChainMap)
+    names: Mapping[str, str] = field(default_factory=dict)  # in the graph, for those in the file
+    declared: Mapping[str, TypeProto] = field(default_factory=dict)
+
+    def build(self, body: GraphProto, inputs: Sequence[Value]) -> list[Value]:
+        """The outputs of a branch, or of the body of a loop."""
+        if len(inputs) != len(body.input):
+            raise UnsupportedError(f"its body takes {len(body.input)} inputs, not {len(inputs)}.")
+        with self.entered(body) as inner:
+            start = len(self.graph.ir.nodes)
+            for declared, x in zip(body.input, inputs, strict=True):
+                inner.define([declared.name], [x], start)
+            inner.add_content(body)
+            return [inner.value(output.name) for output in body.output]
+
+    @contextlib.contextmanager
+    def entered(self, body: GraphProto) -> Iterator[Scope]:
+        declared = {info.name: info.type for info in (*body.value_info, *body.output)}
+        with self._reserved(source_names(body), body.node) as names:
+            yield replace(self, values=self.values.new_child(), names=names, declared=declared)
+
+    def add_content(self, body: GraphProto) -> None:
+        """Adds the initialisers and the nodes."""
+        for tensor in body.initializer:
+            self._add_initialiser(tensor, read_tensor(tensor, self.library.path))
+        for sparse in body.sparse_initializer:
+            self._add_initialiser(sparse.values, read_tensor(sparse, self.library.path))
+        for node in in_order(body.node):
+            self._add(node)
+
+    def _add_initialiser(self, header: TensorProto, array: Array) -> None:
+        start, x = len(self.graph.ir.nodes), self.graph.ir.source(Constant(frozen(array)), None)
+        self.define([header.name], [typed(x, header.data_type)], start)
+
+    def value(self, name: str) -> Value:
+        value = self.values.get(name)
+        if value is None:
+            raise FormatError(f"'{name}' is read, but no node, input or initialiser gives it.")
+        return value
+
+    def define(self, names: Sequence[str], values: Sequence[Value | None], start: int) -> None:
+        """Names the values. One that is older than node `start`, or is shared, gets a copy."""
+        graph = self.graph
+        unclaimed = {x for node in graph.ir.nodes[start:] for x in node.outputs}
+        for name, value in zip(names, values, strict=False):
+            if not name or value is None:
+                continue
+            if name in self.values.maps[0]:
+                raise FormatError(f"the name '{name}' is given twice.")
+            x = tensor_of(value)
+            x = x if x in unclaimed and (len(names) == 1 or not x.readers) else identity(x)
+            unclaimed.discard(x)
+            graph.ir.names.rename_value(x, self.names[name])
+            self.values[name] = with_tensor(value, x)
+
+    @contextlib.contextmanager
+    def _reserved(
+        self, sources: Iterable[str], nodes: Iterable[NodeProto]
+    ) -> Iterator[dict[str, str]]:
+        """The full name of each value, kept from generated ones. Branches may use equal names."""
+        names, full = self.graph.ir.names, {}
+        with names.under(self.prefix):
+            for name in dict.fromkeys((*sources, *(x for node in nodes for x in node.output))):
+                full[name] = names.generated(name)
+                names.reserved.add(full[name])
+        try:
+            yield full
+        finally:
+            names.reserved.difference_update(full.values())
+
+    def _add(self, node: NodeProto) -> None:
+        graph, site = self.graph, Site(self, node, self._attributes(node))
+        inputs = [self._input(name) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        name = self.prefix + (node.name or next(filter(None, node.output), node.op_type))
+        start = len(graph.ir.nodes)
+        with graph.ir.converting(f"'{name}' ({node.op_type})"), graph.ir.names.under(f"{name}/"):
+            self.define(node.output, self._converted(site, inputs), start)
+        given = (self.values.get(output) for output in node.output)
+        producers = dict.fromkeys(tensor_of(x).producer for x in given if x is not None)
+        for producer in producers:
+            producer.baked += tuple(site.baked)
+        if producers and node.name and graph.ir.names.is_free(name):
+            graph.ir.names.rename_node(next(iter(producers)), name)
+
+    def _input(self, name: str) -> Value | None:
+        """None where the node leaves it out, or the call of this function did."""
+        return None if not name or self.values.get(name, ...) is None else self.value(name)
+
+    def _attributes(self, node: NodeProto) -> dict[str, AttributeProto]:
+        return {
+            a.name: self.arguments[a.ref_attr_name] if a.ref_attr_name else a
+            for a in node.attribute
+            if not a.ref_attr_name or a.ref_attr_name in self.arguments
+        }
+
+    def _converted(self, site: Site, inputs: Sequence[Value | None]) -> Sequence[Value | None]:
+        graph, node, start, reason = self.graph, site.node, len(self.graph.ir.nodes), None
+        op = f"{standard.domain_of(node.domain)}.{node.op_type}".lstrip(".")
+        if function := self.library.custom.get(op) or self.library.custom.get(node.op_type):
+            definition = NodeDef(node.name or node.output[0], op, attributes=_plain_options(site))
+            operands = [x if x is None else tensor_of(x) for x in inputs]
+            return call_custom(function, definition, operands, len(node.output))  # type: ignore[arg-type]
+        try:
+            if (outputs := self._meaning(site, inputs)) is not None:
+                for index, name in enumerate(node.output):
+                    if name and (index >= len(outputs) or outputs[index] is None):
+                        raise UnsupportedError(f"its output '{name}' is not supported.")
+                return outputs
+        except (FormatError, CustomError):
+            raise
+        except Error as error:
+            reason = str(error).removeprefix(f"Node {graph.ir.origin}: ")
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            reason = f"its inputs or attributes do not fit the op ({error})."
+        graph.ir.truncate(start)
+        site.baked.clear()
+        outer = sorted(names_read(node).difference(node.input))
+        read = [tensor_of(x) for x in (*inputs, *map(self._input, outer)) if x is not None]
+        guess = TensorType(read[0].dtype if read else FLOAT32, None)
+        types = tuple(self._declared_type(name) or guess for name in node.output)
+        return graph.ir.add(Opaque(op, reason, types, _plain_options(site)), read).outputs
+
+    def _declared_type(self, name: str) -> TensorType | None:
+        with contextlib.suppress(KeyError, UnsupportedError):
+            return declared_type(self.declared[name])
+        return None
+
+    def _meaning(self, site: Site, inputs: Sequence[Value | None]) -> Sequence[Value | None] | None:
+        """The node's outputs, or None if nothing is known of its op."""
+        node = site.node
+        key = standard.domain_of(node.domain), node.op_type, node.overload
+        function = self.library.functions.get(key)
+        if function is None and (schema := standard.schema_of(node, self.opsets)):
+            _require_schema(site, schema, len(inputs))
+            if converter := standard.converter_for(schema):
+                return halves.in_float32(schema, functools.partial(converter, site), inputs)
+            function = standard.definition_of(schema, site, inputs)
+        elif function is not None:
+            _require_declared(site, function)
+        return None if function is None else self._call(function, site, inputs)
+
+    def _call(
+        self, function: FunctionProto, site: Site, inputs: Sequence[Value | None]
+    ) -> list[Value | None]:
+        """Builds a function here. Its inner tensors are named `call/inner`."""
+        label = f"{function.domain}.{function.name}:{function.overload}"
+        if label in self.callers:
+            raise UnsupportedError(f"the function '{function.name}' calls itself.")
+        if len(inputs) > len(function.input):
+            raise UnsupportedError(f"it takes {len(function.input)} inputs, not {len(inputs)}.")
+        given: dict[str, Value | None] = dict.fromkeys(function.input)
+        given.update(zip(function.input, inputs, strict=False))
+        scope = Scope(
+            self.graph,
+            self.library,
+            {**self.opsets, **standard.opsets_of(function.opset_import)},
+            self.graph.ir.names.prefix,
+            {**{default.name: default for default in function.attribute_proto}, **site.attributes},
+            (*self.callers, label),
+            ChainMap(given),
+            declared={info.name: info.type for info in function.value_info},
+        )
+        with scope._reserved((), function.node) as names:
+            scope = replace(scope, names=names)
+            for node in in_order(function.node):
+                scope._add(node)
+        return [given.get(name) for name in function.output]
+
+
+def _require_schema(site: Site, schema: defs.OpSchema, inputs: int) -> None:
+    """One converter serves several ops and versions, and must not take what another one has."""
+    version = f"version {schema.since_version}"
+    for name in site.attributes.keys() - schema.attributes.keys():
+        raise UnsupportedError(f"{version} has no attribute '{name}'.")
+    if inputs > schema.max_input:
+        raise UnsupportedError(f"{version} takes at most {schema.max_input} inputs, not {inputs}.")
+    if any(site.node.output[schema.max_output :]):
+        raise UnsupportedError(f"{version} has at most {schema.max_output} outputs.")
+
+
+def _require_declared(site: Site, function: FunctionProto) -> None:
+    """Some exporters leave out the list, so an attribute that the body refers to counts too."""
+    known = {*function.attribute, *(default.name for default in function.attribute_proto)}
+    if unknown := site.attributes.keys() - known:
+        unknown -= {a.ref_attr_name for node in all_nodes(function.node) for a in node.attribute}
+    if unknown:
+        raise UnsupportedError(f"its function has no attribute '{min(unknown)}'.")
+
+
+def _plain_options(site: Site) -> dict[str, object]:
+    """The attributes that a custom function can be given."""
+    return {
+        name: value
+        for name, value in site.options().items()
+        if not any(isinstance(x, Message) for x in (value if type(value) is tuple else (value,)))
+    }

@@ -1,0 +1,125 @@
+"""ONNX's element types, and the arrays that a file holds or names."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+
+from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError, UnsupportedError
+from headrace.formats.common.files import read_file
+from headrace.formats.common.limits import Allowance
+from headrace.ir.dtypes import FLOAT32, STRING, Array, DType
+from headrace.ir.types import format_dims
+
+
+def is_narrow(code: int) -> bool:
+    """Whether this is a format of 8 bits or fewer that graphs lack, such as int4 or float8."""
+    return code > TensorProto.BFLOAT16
+
+
+def name_of_type(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"
+
+
+def dtype_of(code: int) -> DType:
+    if is_narrow(code) or code <= TensorProto.UNDEFINED:
+        raise UnsupportedError(f"the element type {name_of_type(code)} is not supported.")
+    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+
+
+def code_of(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
+
+
+def holder_of(code: int) -> DType:
+    """The dtype itself, or for a narrow format one that holds all its values."""
+    if not is_narrow(code):
+        return dtype_of(code)
+    name = name_of_type(code)
+    return np.dtype(name.rstrip("24") + "8") if "int" in name else FLOAT32
+
+
+def read_tensor(tensor: TensorProto | SparseTensorProto, model: Path | None) -> Array:
+    """The array, in `holder_of` its type. External data lies beside the file `model`."""
+    if isinstance(tensor, SparseTensorProto):
+        return _read_sparse(tensor, model)
+    subject = f"the tensor '{tensor.name}'" if tensor.name else "a tensor"
+    _require_bounded(tensor, subject)
+    try:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = _external_bytes(tensor, model, subject)
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        if tensor.data_type == TensorProto.STRING:
+            return np.array(list(tensor.string_data), STRING).reshape(tensor.dims)
+        return numpy_helper.to_array(tensor).astype(holder_of(tensor.data_type), copy=False)
+    except FormatError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        declared = name_of_type(tensor.data_type) + format_dims(tensor.dims)
+        raise FormatError(f"the data of {subject} does not fit {declared}: {error}.") from None
+
+
+def _require_bounded(tensor: TensorProto | SparseTensorProto, subject: str) -> None:
+    count = math.prod(size or 1 for size in tensor.dims[:MAX_RANK])
+    if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK or count > MAX_TENSOR_BYTES:
+        raise FormatError(f"{subject} has the impossible shape {format_dims(tensor.dims)}.")
+
+
+def _read_sparse(tensor: SparseTensorProto, model: Path | None) -> Array:
+    subject = f"the sparse tensor '{tensor.values.name}'"
+    _require_bounded(tensor, subject)
+    values, places = read_tensor(tensor.values, model), read_tensor(tensor.indices, model)
+    Allowance(values.nbytes + places.nbytes).spend(math.prod(tensor.dims) * values.itemsize)
+    dense = np.zeros(tensor.dims, values.dtype)
+    if values.dtype == STRING:
+        dense[...] = b""
+    try:
+        positions = np.unravel_index(places, dense.shape) if places.ndim == 1 else tuple(places.T)
+        dense.flat[np.ravel_multi_index(positions, dense.shape)] = values.reshape(len(places))
+    except (TypeError, ValueError) as error:
+        raise FormatError(f"the indices of {subject} do not fit it: {error}.") from None
+    return dense
+
+
+def _external_bytes(tensor: TensorProto, model: Path | None, subject: str) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if model is None:
+        raise FormatError(f"{subject} lies in the file '{location}', so give the model's path.")
+    path = _inside(model, location, subject)
+    size, start = path.stat().st_size, int(entries.get("offset", 0))
+    length = int(entries.get("length", size - start))
+    if not 0 <= start <= start + length <= size:
+        if size < 1024:
+            read_file(path)  # it names a Git LFS pointer
+        raise FormatError(
+            f"{subject} takes the bytes {start} to {start + length} of '{location}', "
+            f"which has {size}. That file is cut off, or belongs to another model."
+        )
+    try:
+        with path.open("rb") as file:
+            file.seek(start)
+            return file.read(length)
+    except OSError as error:
+        raise FormatError(f"the file '{location}' cannot be read: {error.strerror}.") from None
+
+
+def _inside(model: Path, location: str, subject: str) -> Path:
+    """A download cache links a model and its data into one other folder, which is its own too."""
+    stated, path = Path(location), (model.parent / location).resolve()
+    folders = model.parent.resolve(), model.resolve().parent
+    if stated.is_absolute() or ".." in stated.parts or not any(map(path.is_relative_to, folders)):
+        raise FormatError(
+            f"{subject} lies in '{location}', which leads outside the model's folder. "
+            "Put the file itself, and no link, beside the model."
+        )
+    if not path.is_file():
+        raise FormatError(
+            f"{subject} lies in the file '{location}', which does not exist. "
+            "Put it beside the model."
+        )
+    return path

@@ -1,0 +1,233 @@
+"""Puts ONNX's own ops in the place of the compositions that the core has for them.
+
+A rule sees the last step of a composition, and gives what that step becomes. The steps before it
+are dropped if nothing else reads them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from headrace.formats.onnx.write.network import Body, Step, Wire
+from headrace.ir.dtypes import FLOAT32, Array
+
+_LARGE_BIAS = 2**12  # times the most that a filter can make of inputs of size 1
+
+# A step as (op, *inputs), a name for any value, or a number for a scalar constant.
+Pattern: TypeAlias = tuple[Any, ...] | str | float
+Found: TypeAlias = dict[str, Wire]
+
+
+class Replacement(NamedTuple):
+    op: str
+    inputs: Sequence[Wire]
+    attributes: dict[str, Any]
+    absorbs: Wire | None = None  # a value that is computed anew, so nothing else may read it
+
+
+Rule: TypeAlias = Callable[..., Replacement | None]
+
+_RULES: dict[str, list[tuple[Pattern, Rule]]] = {}
+_COMMUTATIVE = ("Add", "Mul", "Max", "Min")
+
+
+def use_standard_ops(body: Body) -> None:
+    reads = Counter(body.reads())
+    for step in body.walk():
+        if step.outputs[0].dtype in (FLOAT32, np.float16):
+            for new in _replacements(step):
+                if new.absorbs is None or reads[new.absorbs] == 1:
+                    step.op, step.inputs, step.attributes = new.op, [*new.inputs], new.attributes
+                    break
+
+
+def _replacements(step: Step) -> Iterator[Replacement]:
+    for pattern, rule in _RULES.get(step.op, ()):
+        for found in _matches(pattern, step.outputs[0], {}):
+            if new := rule(step, **found):
+                yield new
+
+
+def _matches(pattern: Pattern, x: Wire, found: Found) -> Iterator[Found]:
+    if isinstance(pattern, str):
+        if found.get(pattern, x) is x:
+            yield found | {pattern: x}
+    elif not isinstance(pattern, tuple):
+        if (number := _scalar(x)) is not None and math.isclose(number, pattern, rel_tol=1e-7):
+            yield found
+    elif (step := x.made_by(pattern[0])) and step.attributes.get("keepdims", 1):
+        inputs = step.operands
+        if len(inputs) == len(pattern) - 1:
+            for order in (inputs, inputs[::-1])[: 1 + (step.op in _COMMUTATIVE)]:
+                yield from _all_match(pattern[1:], order, found)
+
+
+def _all_match(patterns: Sequence[Pattern], wires: Sequence[Wire], found: Found) -> Iterator[Found]:
+    if not patterns:
+        yield found
+        return
+    for more in _matches(patterns[0], wires[0], found):
+        yield from _all_match(patterns[1:], wires[1:], more)
+
+
+def _rule(*patterns: tuple[Any, ...]) -> Callable[[Rule], Rule]:
+    """Registers a function of the last step, and of the values that the pattern names."""
+
+    def register(rule: Rule) -> Rule:
+        for pattern in patterns:
+            _RULES.setdefault(pattern[0], []).append((pattern, rule))
+        return rule
+
+    return register
+
+
+def _scalar(x: Wire) -> float | None:
+    return float(x.array) if x.array is not None and x.array.ndim == 0 else None
+
+
+@_rule(("Max", "x", 0))
+def relu(step: Step, x: Wire) -> Replacement:
+    return Replacement("Relu", [x], {})
+
+
+@_rule(("Min", ("Relu", "x"), "high"), ("Min", ("Max", "x", "low"), "high"))
+@_rule(("Max", ("Min", "x", "high"), "low"), ("Relu", ("Min", "x", "high")))
+def clip(step: Step, x: Wire, high: Wire, low: Wire | None = None) -> Replacement | None:
+    low = low or x.net.constant(0, x.dtype)
+    least, most = _scalar(low), _scalar(high)
+    if least is None or most is None or not least <= most:
+        return None
+    return Replacement("Clip", [x, low, high], {})
+
+
+@_rule(("Where", ("Less", 0, "x"), "x", ("Mul", "x", "slope")))
+@_rule(("Where", ("Less", "x", 0), ("Mul", "x", "slope"), "x"))
+def leaky_relu(step: Step, x: Wire, slope: Wire) -> Replacement | None:
+    alpha = _scalar(slope)
+    return None if alpha is None else Replacement("LeakyRelu", [x], {"alpha": alpha})
+
+
+_NEGATIVE_PART = ("Min", "x", 0)
+_EXPM1 = ("Mul", ("Tanh", ("Mul", _NEGATIVE_PART, 0.5)), ("Add", ("Exp", _NEGATIVE_PART), 1))
+
+
+@_rule(*(("Where", ("Less", 0, "x"), "x", below) for below in (_EXPM1, ("Mul", _EXPM1, "factor"))))
+def elu(step: Step, x: Wire, factor: Wire | None = None) -> Replacement | None:
+    alpha = _scalar(factor) if factor else 1.0
+    return None if alpha is None else Replacement("Elu", [x], {"alpha": alpha})
+
+
+@_rule(("Mul", "x", math.sqrt(0.5)))
+def gelu_argument(step: Step, x: Wire) -> Replacement:
+    """Runtimes know GELU by this division."""
+    return Replacement("Div", [x, x.net.constant(math.sqrt(2), x.dtype)], {})
+
+
+_SHIFTED = ("Sub", "x", ("ReduceMax", "x", "axes"))
+_TOTAL = ("ReduceSum", ("Exp", _SHIFTED), "axes")
+
+
+@_rule(("Div", ("Exp", _SHIFTED), _TOTAL), ("Sub", _SHIFTED, ("Log", _TOTAL)))
+def softmax(step: Step, x: Wire, axes: Wire) -> Replacement | None:
+    if axes.array is None or axes.array.size != 1:
+        return None
+    op = "Softmax" if step.op == "Div" else "LogSoftmax"
+    return Replacement(op, [x], {"axis": int(axes.array.item())})
+
+
+def _spread(x: Wire, shape: tuple[int, ...]) -> Array | None:
+    """A constant that varies only along the last axes, in their shape."""
+    if x.array is None or x.array.size not in (1, math.prod(shape)):
+        return None
+    if x.array.size > 1 and x.array.shape[-len(shape) :] != shape:
+        return None
+    return np.resize(x.array, shape)
+
+
+def _keeps_rank(step: Step, x: Wire) -> bool:
+    result = step.outputs[0].type
+    return bool(result and x.type and result.rank == x.type.rank)
+
+
+_CENTRED = ("Sub", "x", ("ReduceMean", "x", "axes"))
+_DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Mul", _CENTRED, _CENTRED), "axes"), "epsilon"))
+
+
+@_rule(("Mul", _CENTRED, ("Div", "scale", _DEVIATION)), ("Div", _CENTRED, _DEVIATION))
+def layer_norm(
+    step: Step, x: Wire, axes: Wire, epsilon: Wire, scale: Wire | None = None
+) -> Replacement | None:
+    shape = x.type and x.type.shape
+    if not shape or axes.array is None or _scalar(epsilon) is None or not _keeps_rank(step, x):
+        return None
+    last = tuple(size or 0 for size in shape[-axes.array.size :])
+    if 0 in last or sorted(axes.array % len(shape)) != [*range(len(shape))][-len(last) :]:
+        return None
+    if (gain := _spread(scale or x.net.constant(1, x.dtype), last)) is None:
+        return None
+    inputs = [x, x.net.weight(gain, scale.name if scale else None)]
+    return Replacement(
+        "LayerNormalization", inputs, {"axis": -len(last), "epsilon": _scalar(epsilon)}
+    )
+
+
+@_rule(("Mul", "y", "k"), ("Add", "y", "k"))
+def scaled_layer_norm(step: Step, y: Wire, k: Wire) -> Replacement | None:
+    norm = y.made_by("LayerNormalization")
+    if not norm or len(norm.inputs) > 2 or not _keeps_rank(step, y):
+        return None
+    x, gain = norm.operands
+    if gain.array is None or (values := _spread(k, gain.array.shape)) is None:
+        return None
+    if step.op == "Mul":
+        inputs = [x, x.net.weight(gain.array * values, k.name)]
+    else:
+        inputs = [x, gain, x.net.weight(values, k.name)]
+    return Replacement(norm.op, inputs, norm.attributes, absorbs=y)
+
+
+@_rule(("Add", "y", "bias"))
+def gemm(step: Step, y: Wire, bias: Wire) -> Replacement | None:
+    product, result = y.made_by("MatMul"), step.outputs[0].type
+    if not (product and result and y.type and y.type.rank == 2 and y.type.dims == result.dims):
+        return None
+    if bias.array is None:
+        return None
+    return Replacement("Gemm", [*product.operands, bias], {}, absorbs=y)
+
+
+@_rule(*((op, "y", "k") for op in ("Add", "Sub", "Mul", "Div")))
+def biased_conv(step: Step, y: Wire, k: Wire) -> Replacement | None:
+    """A constant for each channel goes into the convolution before it. This folds batch norm."""
+    if not (conv := y.made_by("Conv")):
+        return None
+    x, weights, *bias = conv.operands
+    filter = weights.array
+    if filter is None or k.array is None or k.array.ndim > filter.ndim:
+        return None
+    values = _spread(k, (len(filter), *[1] * (filter.ndim - 2)))
+    if values is None or not np.isfinite(values).all() or (step.op == "Div" and not values.all()):
+        return None
+    old = bias[0].array if bias else np.zeros(len(filter), x.dtype)
+    assert old is not None
+    # So large a bias rounds the sum, as in (y + c) - c, which folding would undo.
+    gain = np.abs(filter).reshape(len(filter), -1).sum(axis=1, dtype=float)
+    if (np.abs(old) > _LARGE_BIAS * gain.max(initial=0)).any():
+        return None
+    combine = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[step.op]
+    if step.op in ("Mul", "Div"):
+        if x.dtype != FLOAT32:  # the products could leave half precision's range
+            return None
+        try:
+            with np.errstate(over="raise", under="raise"):
+                scaled = combine(filter, values[:, None])
+        except FloatingPointError:
+            return None
+        weights = x.net.weight(scaled, weights.name)
+    shift = x.net.weight(combine(old, values.ravel()), bias[0].name if bias else k.name)
+    return Replacement("Conv", [x, weights, shift], conv.attributes, absorbs=y)

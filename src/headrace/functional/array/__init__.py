@@ -1,0 +1,1 @@
+"""The functions that stand directly under `hr`, grouped as in the array API standard."""

@@ -1,0 +1,53 @@
+"""Functions of the bits of integers, and reading the bits of one dtype as another."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from numpy.typing import DTypeLike
+
+from headrace.functional.array import maths
+from headrace.ir.dtypes import BOOL, as_dtype
+from headrace.ops.elementwise import functions
+from headrace.ops.elementwise.bitwise import (
+    BITWISE_AND,
+    BITWISE_INVERT,
+    BITWISE_OR,
+    BITWISE_XOR,
+    LEFT_SHIFT,
+    RIGHT_SHIFT,
+)
+from headrace.ops.elementwise.family import Function
+from headrace.ops.operands import Operand, alike, apply, first_tensor
+from headrace.ops.shape.bitcast import Bitcast
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+
+def _or_logical(op: Function, logical: Function) -> maths.Binary:
+    def function(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
+        a, b = alike(a, b)
+        return apply(logical if a.dtype == BOOL else op, a, b, name=name)
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = f"`{op.name}` of each pair of integers or booleans, after broadcasting."
+    return function
+
+
+bitwise_and = _or_logical(BITWISE_AND, functions.LOGICAL_AND)
+bitwise_or = _or_logical(BITWISE_OR, functions.LOGICAL_OR)
+bitwise_xor = _or_logical(BITWISE_XOR, functions.LOGICAL_XOR)
+bitwise_left_shift = maths.binary(LEFT_SHIFT)
+bitwise_right_shift = maths.binary(RIGHT_SHIFT)
+
+
+def bitwise_invert(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """Each integer or boolean with all its bits flipped."""
+    op = functions.LOGICAL_NOT if first_tensor(x).dtype == BOOL else BITWISE_INVERT
+    return apply(op, x, name=name)
+
+
+def bitcast(x: Tensor, dtype: DTypeLike, /, *, name: str | None = None) -> Tensor:
+    """The bytes of x as another dtype. Where the widths differ, a last axis holds the parts."""
+    return apply(Bitcast(as_dtype(dtype)), x, name=name)

@@ -1,0 +1,136 @@
+"""Functions that combine the elements along some axes, wholly or as running totals."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from numpy.typing import DTypeLike
+
+from headrace.errors import GraphError
+from headrace.functional.array import creation, maths
+from headrace.functional.array.manipulation import concat, ensure_shape, reshape
+from headrace.ir.dtypes import (
+    INT64,
+    DType,
+    as_dtype,
+)
+from headrace.ops.operands import Axes, apply, as_axes, first_tensor
+from headrace.ops.reduce.cumulative import Cumulative, Total
+from headrace.ops.reduce.reduction import ArgExtreme, Reduce
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+
+def cumulative_sum(
+    x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
+) -> Tensor:
+    """The running sum along an axis. `include_initial` puts a 0 in front. The dtype stays."""
+    return _cumulative("sum", x, axis, include_initial, name)
+
+
+def cumulative_prod(
+    x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
+) -> Tensor:
+    """The running product along an axis. `include_initial` puts a 1 in front. The dtype stays."""
+    return _cumulative("prod", x, axis, include_initial, name)
+
+
+def _cumulative(
+    total: Total, x: Tensor, axis: int | None, include_initial: bool, name: str | None
+) -> Tensor:
+    if axis is None:
+        if first_tensor(x).ndim not in (1, None):
+            raise GraphError(f"'{x.name}' is {x.type} and no vector, so give an axis.")
+        x, axis = ensure_shape(x, [None]), 0
+    op = Cumulative(total, axis)
+    if include_initial:
+        edge = sum(x, axis, keepdims=True)  # only its shape is needed, so it never runs
+        x = concat([creation.full_like(edge, op.neutral), x], axis=axis)
+    return apply(op, x, name=name)
+
+
+class Reduction(Protocol):
+    def __call__(
+        self,
+        x: Tensor,
+        /,
+        axis: Axes | None = None,
+        *,
+        keepdims: bool = False,
+        name: str | None = None,
+    ) -> Tensor: ...
+
+
+def _reduction(kind: str) -> Reduction:
+    def function(
+        x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
+    ) -> Tensor:
+        return apply(Reduce(kind, None if axis is None else as_axes(axis), keepdims), x, name=name)
+
+    function.__name__ = function.__qualname__ = kind
+    function.__doc__ = f"`{kind}` over some axes, by default all. The dtype stays."
+    return function
+
+
+sum = _reduction("sum")
+mean = _reduction("mean")
+prod = _reduction("prod")
+max = _reduction("max")
+min = _reduction("min")
+any = _reduction("any")
+all = _reduction("all")
+
+
+def var(
+    x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """The mean squared distance from the mean."""
+    distance = x - mean(x, axis, keepdims=True)
+    return mean(distance * distance, axis, keepdims=keepdims, name=name)
+
+
+def std(
+    x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    return maths.sqrt(var(x, axis, keepdims=keepdims), name=name)
+
+
+def argmax(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: DTypeLike = INT64,
+    name: str | None = None,
+) -> Tensor:
+    """The first position of the largest element along an axis, by default in the flattened x."""
+    return _position_of("argmax", x, axis, keepdims, as_dtype(dtype), name)
+
+
+def argmin(
+    x: Tensor,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    dtype: DTypeLike = INT64,
+    name: str | None = None,
+) -> Tensor:
+    """The first position of the smallest element along an axis, by default in the flattened x."""
+    return _position_of("argmin", x, axis, keepdims, as_dtype(dtype), name)
+
+
+def _position_of(
+    kind: Literal["argmax", "argmin"],
+    x: Tensor,
+    axis: int | None,
+    keepdims: bool,
+    dtype: DType,
+    name: str | None,
+) -> Tensor:
+    if axis is None:
+        leading = [1] * ((x.ndim or 1) - 1) if keepdims else []
+        x, axis = reshape(x, [*leading, -1]), -1
+    return apply(ArgExtreme(kind, axis, keepdims, dtype), x, name=name)

@@ -1,0 +1,104 @@
+"""Reductions over the rows that share an id, composed of scatters."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import scatter_nd
+from headrace.functional.array.manipulation import (
+    broadcast_to,
+    concat,
+    ensure_shape,
+    expand_dims,
+    reshape,
+    size_operand,
+)
+from headrace.ir.dtypes import INT64
+from headrace.ops.indexing.scatter import REDUCING_MODES
+from headrace.ops.operands import Operand, alike, as_tensor, first_tensor
+from headrace.ops.reduce.reduction import Reduce
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+
+def reduce_segments(
+    kind: str, x: Tensor, ids: Tensor, count: Tensor, start: Operand, name: str | None = None
+) -> Tensor:
+    """A "sum", "prod", "min" or "max" for each of `count` segments, which begins at `start`."""
+    id_axes = creation.shape(creation.shape(ids))[0]
+    shape = concat([reshape(count.astype(INT64), [1]), creation.shape(x, dtype=INT64)[id_axes:]])
+    base = broadcast_to(alike(x, start)[1], shape)
+    return scatter_nd(base, expand_dims(ids, -1), x, mode=REDUCING_MODES[kind], name=name)
+
+
+def segment_count(ids: Tensor) -> Tensor:
+    """As many segments as the largest id needs."""
+    return maths.maximum(reductions.max(ids.astype(INT64)), -1) + 1
+
+
+def segment_sizes(totals: Tensor, ids: Tensor) -> Tensor:
+    """How many rows each segment has, in a shape that broadcasts with their totals."""
+    count = creation.shape(totals, dtype=INT64)[0]
+    members = reduce_segments("sum", creation.ones_like(ids, dtype=INT64), ids, count, 0)
+    return by_rows(members, totals)
+
+
+def by_rows(values: Tensor, x: Tensor) -> Tensor:
+    """Values for the first axes of x, with a size of 1 for each of its others."""
+    given = creation.shape(values, dtype=INT64)
+    ones = creation.ones_like(creation.shape(x, dtype=INT64)[creation.shape(given)[0] :])
+    return reshape(values, concat([given, ones]))
+
+
+class SegmentReduction(Protocol):
+    def __call__(
+        self,
+        x: Tensor,
+        ids: Operand,
+        /,
+        count: int | Tensor | None = None,
+        *,
+        name: str | None = None,
+    ) -> Tensor: ...
+
+
+def _segment_reduction(kind: str) -> SegmentReduction:
+    def function(
+        x: Tensor, ids: Operand, /, count: int | Tensor | None = None, *, name: str | None = None
+    ) -> Tensor:
+        ids = as_tensor(first_tensor(x).graph, ids, INT64)
+        count = segment_count(ids) if count is None else size_operand(x.graph, count)
+        if kind != "mean":
+            neutral = Reduce(kind, None).neutral(x.dtype)
+            return reduce_segments(kind, x, ids, count, neutral, name)
+        totals = reduce_segments("sum", x, ids, count, 0)
+        members = maths.maximum(segment_sizes(totals, ids), 1).astype(x.dtype)
+        return maths.divide(totals, members, name=name)
+
+    function.__name__ = function.__qualname__ = f"segment_{kind}"
+    function.__doc__ = f"`{kind}` over the rows of x that share an id, for each id below `count`."
+    return function
+
+
+segment_sum = _segment_reduction("sum")
+segment_mean = _segment_reduction("mean")
+segment_prod = _segment_reduction("prod")
+segment_max = _segment_reduction("max")
+segment_min = _segment_reduction("min")
+
+
+def bincount(
+    x: Tensor,
+    /,
+    weights: Operand | None = None,
+    *,
+    minlength: int | Tensor = 0,
+    name: str | None = None,
+) -> Tensor:
+    """How often each number from 0 up occurs in a vector, or the sum of its weights."""
+    x = ensure_shape(x, [None])
+    terms = creation.ones_like(x, dtype=INT64) if weights is None else as_tensor(x.graph, weights)
+    count = maths.maximum(segment_count(x), size_operand(x.graph, minlength).astype(INT64))
+    return reduce_segments("sum", terms, x, count, 0, name)

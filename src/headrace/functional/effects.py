@@ -1,0 +1,73 @@
+"""Functions that are run for what they do: assigning variables, and asserting."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import identity
+from headrace.ir.dtypes import BOOL, INT64, INTEGERS
+from headrace.ops.control.effects import Assert
+from headrace.ops.operands import Operand, alike, apply, as_tensor, first_tensor
+from headrace.ops.state.variables import Mode, Update, cell_of
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Node, Tensor
+
+
+def checked(x: Tensor, condition: Tensor, problem: str, *shown: Tensor) -> Tensor:
+    """x, in a run that fails unless all of the condition holds."""
+    if (known := condition.type.integers) is not None and all(known):
+        return x
+    with x.graph.control_dependencies([assert_that(condition, problem, *shown)]):
+        return identity(x)
+
+
+def checked_division(divide: maths.Binary, a: Tensor, b: Tensor) -> Tensor:
+    """A quotient or a remainder, in a run that fails if it divides an integer by zero."""
+    if b.dtype.kind in INTEGERS and not all(b.type.integers or [0]):
+        allowed = maths.not_equal(b, 0)
+        if not a.type.static_count:  # dividing no elements is no error
+            allowed |= reductions.any(maths.equal(creation.shape(a, dtype=INT64), 0))
+        b = checked(b, allowed, "an integer is divided by zero. The divisor is", b)
+    return divide(a, b)
+
+
+def update(
+    variable: Tensor, mode: Mode, value: Operand, rows: Operand | None, name: str | None
+) -> Tensor:
+    indices = [] if rows is None else [as_tensor(variable.graph, rows, INT64)]
+    return apply(Update(cell_of(variable), mode), alike(variable, value)[1], *indices, name=name)
+
+
+def assign(variable: Tensor, value: Operand, /, *, name: str | None = None) -> Tensor:
+    """Sets the variable when the result is fetched or depended on. Gives the new value."""
+    return update(variable, "assign", value, None, name)
+
+
+def assign_add(variable: Tensor, value: Operand, /, *, name: str | None = None) -> Tensor:
+    """Adds to the variable, in one step that other threads cannot split. Gives the new value."""
+    return update(variable, "add", value, None, name)
+
+
+def scatter_assign(
+    variable: Tensor, rows: Operand, values: Operand, /, *, name: str | None = None
+) -> Tensor:
+    """Sets some rows of the variable. Of two values for one row, the later one stays."""
+    return update(variable, "assign", values, rows, name)
+
+
+def scatter_add(
+    variable: Tensor, rows: Operand, values: Operand, /, *, name: str | None = None
+) -> Tensor:
+    """Adds to some rows of the variable. A row that is named twice gets both values."""
+    return update(variable, "add", values, rows, name)
+
+
+def assert_that(
+    condition: Operand, message: str = "", /, *shown: Tensor, name: str | None = None
+) -> Node:
+    """A node that fails the run, showing `message` and some tensors, unless all is true."""
+    graph = first_tensor(condition, *shown).graph
+    op = Assert(f"the assertion failed: {message}".rstrip())
+    return graph.ir.add(op, [as_tensor(graph, condition, BOOL), *shown], name)

@@ -1,0 +1,52 @@
+"""`hr.fft`: Fourier transforms along one axis. `n` is the length of the signal, as in NumPy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+from headrace.functional.array import creation
+from headrace.functional.array.manipulation import identity, size_operand
+from headrace.functional.array.reordering import along_last
+from headrace.ir.dtypes import INT64, complex_dtype, kind_of
+from headrace.ops.linalg.fft import Fft, Ifft, Irfft, Rfft, Transform
+from headrace.ops.operands import apply
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+__all__ = ["fft", "ifft", "irfft", "rfft"]
+
+
+class AlongAxis(Protocol):
+    def __call__(
+        self,
+        x: Tensor,
+        /,
+        *,
+        n: int | Tensor | None = None,
+        axis: int = -1,
+        name: str | None = None,
+    ) -> Tensor: ...
+
+
+def _along_axis(op: Transform, summary: str) -> AlongAxis:
+    def function(
+        x: Tensor, /, *, n: int | Tensor | None = None, axis: int = -1, name: str | None = None
+    ) -> Tensor:
+        if n is None:
+            size = creation.shape(x, dtype=INT64)[axis]
+            n = 2 * (size - 1) if isinstance(op, Irfft) else size
+        if op.accepts == "c" and kind_of(x.dtype) == "f":
+            x = x.astype(complex_dtype(x.dtype))
+        length = size_operand(x.graph, [n])
+        return identity(along_last(x, axis, lambda rows: apply(op, rows, length)), name=name)
+
+    function.__name__ = function.__qualname__ = op.name
+    function.__doc__ = summary
+    return function
+
+
+fft = _along_axis(Fft(), "The spectrum of a signal.")
+ifft = _along_axis(Ifft(), "The signal of a spectrum.")
+rfft = _along_axis(Rfft(), "The first n // 2 + 1 terms of a real signal's spectrum.")
+irfft = _along_axis(Irfft(), "The real signal of which `rfft` gives these terms.")

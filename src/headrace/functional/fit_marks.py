@@ -1,0 +1,33 @@
+"""Functions that attach moving averages and penalties to a tensor, for `hr.fit` to act on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from headrace.ops.control.fit_marks import Regularize, Renew
+from headrace.ops.operands import Operand, alike, apply
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+
+def renewing(
+    y: Tensor,
+    variable: Tensor,
+    target: Tensor,
+    *,
+    momentum: Operand = 0.0,
+    weights: Sequence[Tensor] = (),
+) -> Tensor:
+    """y. A step of `fit` that needs it sets `variable * momentum + target * (1 - momentum)`.
+
+    That is done with the step's other updates, and an optimiser's update comes on top. A layer
+    counts as frozen if the fit trains none of its `weights`. Then nothing is set, and if this is
+    built in a branch on `g.training`, the fit takes the other one.
+    """
+    return apply(Renew(), y, variable, *alike(target, momentum), *weights)
+
+
+def regularized(y: Tensor, regularizer: Mapping[str, Any]) -> Tensor:
+    return apply(Regularize(regularizer), y)

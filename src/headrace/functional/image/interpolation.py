@@ -1,0 +1,128 @@
+"""Resizing in which a new pixel is a weighted sum of several old ones, one axis after the other.
+
+Coordinates are float32, as in the frameworks.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import ensure_shape
+from headrace.ir.dtypes import FLOAT32, INT64
+from headrace.ops.image.resize import Alignment
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+# From an axis and its old and new sizes, to the pixels and weights of each new one: [new, span].
+Spans: TypeAlias = "Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]"
+
+
+def resampled(x: Tensor, size: Tensor, spans: Spans) -> Tensor:
+    """Pixels beyond an edge are read from that edge."""
+    x, size = ensure_shape(x, [None] * 4), ensure_shape(size, [2]).astype(INT64)
+    for axis in (1, 2):
+        old = creation.shape(x, dtype=INT64)[axis]
+        pixels, weights = spans(axis, old, size[axis - 1])
+        parts = take(x, maths.clip(pixels.astype(INT64), 0, old - 1), axis=axis)
+        x = reductions.sum(parts * weights.astype(x.dtype)[(..., *[None] * (3 - axis))], axis + 1)
+    return x
+
+
+def _column(count: Tensor) -> Tensor:
+    return creation.arange(count).astype(FLOAT32)[:, None]
+
+
+def _step(old: Tensor, new: Tensor, alignment: Alignment) -> Tensor:
+    corners = (new > 1).astype(INT64) * (alignment == "align_corners")
+    return (old - corners).astype(FLOAT32) / (new - corners).astype(FLOAT32)
+
+
+def _cubic(distance: Tensor, a: float = -0.5) -> Tensor:
+    """Keys's kernel."""
+    d = maths.minimum(distance, 2)
+    return maths.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, (d - 1) * (d - 2) * (d - 2) * a)
+
+
+def bicubic(alignment: Alignment) -> Spans:
+    """With half-pixel centres, pixels outside do not count. The older grids use a sharper curve."""
+
+    def spans(axis: int, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+        shift = 0.5 * (alignment == "half_pixel")
+        source = (_column(new) + shift) * _step(old, new, alignment) - shift
+        below, offsets = maths.floor(source), [-1.0, 0.0, 1.0, 2.0]
+        share = maths.round((source - below) * 1024) / 1024  # TensorFlow has a table of the kernel
+        pixels, distances = below + offsets, abs(share - offsets)
+        if not shift:
+            return pixels, _cubic(distances, -0.75)
+        return pixels, _normalised(_cubic(distances), pixels, old)
+
+    return spans
+
+
+def area(alignment: Alignment) -> Spans:
+    """Each old pixel counts as much as the new one covers of it."""
+
+    def spans(axis: int, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+        step = _step(old, new, alignment)
+        start, end = _column(new) * step, (_column(new) + 1) * step
+        pixels = maths.floor(start) + creation.arange(maths.ceil(step) + 1)
+        covered = maths.minimum(pixels + 1, end) - maths.maximum(pixels, start)
+        return pixels, maths.maximum(covered, 0) / step
+
+    return spans
+
+
+def _lanczos(radius: int, distance: Tensor) -> Tensor:
+    angle = maths.maximum(distance, 1e-3) * math.pi
+    wave = maths.sin(angle) * maths.sin(angle / radius) * radius / (angle * angle)
+    return maths.where(distance > radius, 0, maths.where(distance <= 1e-3, 1, wave))
+
+
+def _mitchell(distance: Tensor) -> Tensor:
+    d = maths.minimum(distance, 2)
+    return maths.where(d < 1, (d * 21 - 36) * d * d + 16, (d - 2) * (d - 2) * (8 - d * 7)) / 18
+
+
+class Kernel(NamedTuple):
+    radius: float
+    weight: Callable[[Tensor], Tensor]
+
+
+KERNELS = {
+    **{f"lanczos{n}": Kernel(n, functools.partial(_lanczos, n)) for n in (1, 3, 5)},
+    "box": Kernel(1, lambda d: (maths.sign(0.5 - d) + 1) / 2),
+    "gaussian": Kernel(1.5, lambda d: maths.where(d < 1.5, maths.exp(d * d * -2), 0)),
+    "keyscubic": Kernel(2, _cubic),
+    "mitchellcubic": Kernel(2, _mitchell),
+    "triangle": Kernel(1, lambda d: maths.maximum(1 - d, 0)),
+}
+
+
+def filtered(kernel: Kernel, scale: Tensor, shift: Tensor, antialias: bool) -> Spans:
+    """A point p goes to p * scale + shift. Antialiasing widens the kernel where images shrink."""
+
+    def spans(axis: int, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+        step = 1 / scale[axis - 1]
+        source = (_column(new) + 0.5) * step - shift[axis - 1] * step
+        width = maths.maximum(step, 1) if antialias else step.graph.constant(1, FLOAT32)
+        reach = width * kernel.radius
+        count = maths.minimum(maths.ceil(reach).astype(INT64) * 2 + 1, old)
+        first = maths.maximum(maths.ceil(source - reach - 0.5), 0)
+        pixels = first + creation.arange(count).astype(FLOAT32)
+        weights = kernel.weight(abs((pixels + 0.5 - source) * (1 / width)))
+        within = (source >= 0) & (source <= old.astype(FLOAT32))
+        return pixels, _normalised(maths.where(within, weights, 0), pixels, old)
+
+    return spans
+
+
+def _normalised(weights: Tensor, pixels: Tensor, old: Tensor) -> Tensor:
+    weights = maths.where((pixels >= 0) & (pixels < old.astype(FLOAT32)), weights, 0)
+    total = reductions.sum(weights, -1, keepdims=True)
+    return weights / maths.where(maths.equal(total, 0), 1, total)

@@ -1,0 +1,83 @@
+"""`hr.special`: special functions, named as in SciPy. All but `gammaln` need the `scipy` extra."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from headrace.functional.array import maths
+from headrace.ops.elementwise.special import LGAMMA, special
+from headrace.ops.operands import Operand
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+__all__ = [
+    "betainc",
+    "digamma",
+    "erfinv",
+    "gammainc",
+    "gammaincc",
+    "gammaln",
+    "i0e",
+    "i1e",
+    "ndtri",
+    "polygamma",
+    "zeta",
+]
+
+
+def gammaln(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """The logarithm of the gamma function's size."""
+    return lgamma(x, name=name)
+
+
+def digamma(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """The derivative of `gammaln`."""
+    return special("polygamma", 0, x, name=name)
+
+
+def polygamma(n: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
+    """The n-th derivative of `digamma`."""
+    return special("polygamma", n, x, name=name)
+
+
+def zeta(s: Operand, q: Operand = 1, /, *, name: str | None = None) -> Tensor:
+    """The sum of (k + q) ** -s over k from 0."""
+    return special("zeta", s, q, name=name)
+
+
+def gammainc(a: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
+    """The regularised lower incomplete gamma function."""
+    return special("gammainc", a, x, name=name)
+
+
+def gammaincc(a: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
+    """1 - `gammainc`, without the loss of digits."""
+    return special("gammaincc", a, x, name=name)
+
+
+def betainc(a: Operand, b: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
+    """The regularised incomplete beta function."""
+    return special("betainc", a, b, x, name=name)
+
+
+def erfinv(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    return special("erfinv", x, name=name)
+
+
+def ndtri(p: Tensor, /, *, name: str | None = None) -> Tensor:
+    """The quantile of the standard normal distribution."""
+    return special("ndtri", p, name=name)
+
+
+def i0e(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """The modified Bessel function of order 0, times exp(-abs(x))."""
+    return special("i0e", x, name=name)
+
+
+def i1e(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """The same of order 1."""
+    return special("i1e", x, name=name)
+
+
+lgamma = maths.unary(LGAMMA)

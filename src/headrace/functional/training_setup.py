@@ -1,0 +1,29 @@
+"""An optimiser's state for one variable, and the training set-up's types for tensors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from headrace.functional.tensor import Tensor
+from headrace.ir import metadata
+from headrace.ir.metadata import Record as Record
+from headrace.ops.sources import Cell
+
+
+@dataclass
+class Memory:
+    """What an optimiser keeps for one variable."""
+
+    slots: dict[str, Cell]
+    since: int = 0  # the step at which the variable joined, from which averages are corrected
+
+    def copy(self) -> Memory:
+        return Memory(
+            {key: Cell(cell.value, False) for key, cell in self.slots.items()}, self.since
+        )
+
+
+OutputLoss: TypeAlias = metadata.OutputLoss[Tensor]
+FitState: TypeAlias = metadata.FitState[Tensor, Memory]
+TrainingSetup: TypeAlias = metadata.TrainingSetup[Tensor, Memory]

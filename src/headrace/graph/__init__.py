@@ -1,1 +1,0 @@
-"""Values, nodes, types, names and traversal. Knows no particular op."""

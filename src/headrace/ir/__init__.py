@@ -1,0 +1,1 @@
+"""The intermediate representation: values, nodes, blocks, their types and names. It knows no op."""

@@ -1,0 +1,29 @@
+"""What a graph remembers of the file that it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.ir.types import Shape
+
+CLASSES_KEY = "headrace.classes"  # in an ONNX file's metadata, of a JSON list of names
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    name: str
+    kind: str
+    output_shapes: Sequence[Shape]
+    parameters: int
+    activity_regularizer: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`ops` counts those of the file, by their names there. A layer model has `layers`."""
+
+    format: str = "built in Python"
+    ops: Mapping[str, int] | None = None
+    layers: tuple[LayerRow, ...] = ()

@@ -1,0 +1,195 @@
+"""Convolutions, and their backward ops. Each is linear, so its VJP is another of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from headrace._immutable import immutable
+from headrace.ir.dtypes import FLOATS, REALS, Array
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
+from headrace.ops.conv.window import WindowAttributes, padded_zeros
+from headrace.ops.linalg.matmul import widened
+from headrace.ops.operands import apply
+
+if TYPE_CHECKING:
+    from headrace.functional.backward import Backward
+    from headrace.functional.tensor import Tensor
+
+
+@immutable
+class ConvBackward(Op):
+    """The family. The last input is the shape of the operand whose gradient it gives."""
+
+    sliding: WindowAttributes
+    groups: int
+    depthwise: bool
+    size_operands = (2,)
+
+    @property
+    def forward(self) -> Conv | DepthwiseConv:
+        return DepthwiseConv(self.sliding) if self.depthwise else Conv(self.sliding, self.groups)
+
+    def differentiable_inputs(self, count: int) -> range:
+        return range(2)
+
+    def _wanted(self, check: Checker, dy: TensorType, shape: TensorType) -> TensorType:
+        dims = check.integers(shape)
+        return dy.with_dims(check.not_negative(dims or check.unknowns(self.sliding.rank + 2)))
+
+    def _require_result(
+        self, check: Checker, dy: TensorType, x: TensorType, filter: TensorType
+    ) -> None:
+        check.same_shape(dy, self.forward.infer(check, x, filter), "the convolution's result")
+
+    def _grouped(self, filter_shape: Sequence[int]) -> tuple[int, int, int]:
+        """The number of groups, and the inputs and outputs of each."""
+        *_, inputs, outputs = filter_shape
+        if self.depthwise:
+            return inputs, 1, outputs
+        return self.groups, inputs, outputs // self.groups
+
+
+def _by_group(x: Array, groups: int, channels: int) -> Array:
+    """[groups, pixels, channels]."""
+    return widened(x).reshape(math.prod(x.shape[:-1]), groups, channels).swapaxes(0, 1)
+
+
+@immutable
+class ConvBackwardData(ConvBackward):
+    """Takes the result's gradient and the filter. This is also a transposed convolution."""
+
+    name = "conv_by_input"
+
+    def infer(
+        self, check: Checker, dy: TensorType, filter: TensorType, shape: TensorType
+    ) -> TensorType:
+        self._require_result(check, dy, x := self._wanted(check, dy, shape), filter)
+        return x
+
+    def evaluate(self, dy: Array, filter: Array, shape: Array) -> Array:
+        window, (groups, inputs, outputs) = filter.shape[:-2], self._grouped(filter.shape)
+        weights = widened(filter).reshape(*window, inputs, groups, outputs)
+        incoming = _by_group(dy, groups, outputs)
+        total, parts = padded_zeros(self.sliding, shape.ravel().tolist(), window, weights.dtype)
+        for place, part in parts:
+            part += (
+                (incoming @ weights[place].transpose(1, 2, 0)).swapaxes(0, 1).reshape(part.shape)
+            )
+        return total.astype(dy.dtype)
+
+    def vjp(
+        self, b: Backward, dx: Tensor, x: Tensor, dy: Tensor, filter: Tensor, shape: Tensor
+    ) -> Tensor:
+        if b.index == 0:
+            return apply(self.forward, dx, filter)
+        return backward_filter(self.forward, dx, dy, b.shape(filter))
+
+
+@immutable
+class ConvBackwardFilter(ConvBackward):
+    """Takes the convolution's input and its result's gradient."""
+
+    name = "conv_by_filter"
+
+    def infer(self, check: Checker, x: TensorType, dy: TensorType, shape: TensorType) -> TensorType:
+        self._require_result(check, dy, x, filter := self._wanted(check, dy, shape))
+        return filter
+
+    def evaluate(self, x: Array, dy: Array, shape: Array) -> Array:
+        sizes = shape.ravel().tolist()
+        groups, inputs, outputs = self._grouped(sizes)
+        incoming = _by_group(dy, groups, outputs)
+        each = [
+            (_by_group(part, groups, inputs).mT @ incoming).swapaxes(0, 1)
+            for _, part in self.sliding.taps(x, sizes[:-2])
+        ]
+        return np.stack(each).reshape(sizes).astype(x.dtype)
+
+    def vjp(
+        self, b: Backward, dw: Tensor, w: Tensor, x: Tensor, dy: Tensor, shape: Tensor
+    ) -> Tensor:
+        if b.index == 0:
+            return backward_data(self.forward, dy, dw, b.shape(x))
+        return apply(self.forward, x, dw)
+
+
+def _attributes(op: Conv | DepthwiseConv) -> tuple[WindowAttributes, int, bool]:
+    return (op.sliding, op.groups, False) if isinstance(op, Conv) else (op.sliding, 1, True)
+
+
+def backward_data(
+    op: Conv | DepthwiseConv, dy: Tensor, filter: Tensor, shape: Tensor, name: str | None = None
+) -> Tensor:
+    return apply(ConvBackwardData(*_attributes(op)), dy, filter, shape, name=name)
+
+
+def backward_filter(op: Conv | DepthwiseConv, x: Tensor, dy: Tensor, shape: Tensor) -> Tensor:
+    return apply(ConvBackwardFilter(*_attributes(op)), x, dy, shape)
+
+
+@immutable
+class Conv(Op):
+    """The filter is [*window, channels / groups, outputs]."""
+
+    sliding: WindowAttributes
+    groups: int = 1
+    name = "conv"
+
+    def infer(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
+        def problem() -> str:
+            groups = f" in {self.groups} groups" if self.groups > 1 else ""
+            return f"the channels of {x} do not fit the filter {filter}{groups}."
+
+        check.same_dtype(x, filter)
+        check.kind(x, REALS)
+        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
+        *window, inputs, outputs = check.rank(filter, self.sliding.rank + 2, "the filter")
+        check.equal(channels, inputs * self.groups, problem)
+        check.equal(outputs // self.groups * self.groups, outputs, problem)
+        return x.with_dims((batch, *self.sliding.output(check, space, window), outputs))
+
+    def evaluate(self, x: Array, filter: Array) -> Array:
+        *window, inputs, outputs = filter.shape
+        weights = widened(filter).reshape(*window, inputs, self.groups, outputs // self.groups)
+        total = np.zeros((), weights.dtype)
+        for place, part in self.sliding.taps(widened(x), window):
+            pixels = part.reshape(math.prod(part.shape[:-1]), self.groups, inputs)
+            total = total + pixels.swapaxes(0, 1) @ weights[place].swapaxes(0, 1)
+        return total.swapaxes(0, 1).reshape(*part.shape[:-1], outputs).astype(x.dtype, copy=False)
+
+    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
+        return b.through_conv(self, dy, x, filter)
+
+
+@immutable
+class DepthwiseConv(Op):
+    """The filter is [*window, channels, multiplier]; each channel gives `multiplier` outputs."""
+
+    sliding: WindowAttributes
+    name = "depthwise_conv"
+
+    def infer(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
+        check.same_dtype(x, filter)
+        check.kind(x, FLOATS)
+        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
+        *window, inputs, multiplier = check.rank(filter, self.sliding.rank + 2, "the filter")
+        channels = check.equal(
+            channels, inputs, lambda: f"the channels of {x} do not fit the filter {filter}."
+        )
+        space_out = self.sliding.output(check, space, window)
+        return x.with_dims((batch, *space_out, channels * multiplier))
+
+    def evaluate(self, x: Array, filter: Array) -> Array:
+        weights = widened(filter)
+        total = np.zeros((), weights.dtype)
+        for place, part in self.sliding.taps(widened(x), filter.shape[:-2]):
+            total = total + part[..., None] * weights[place]
+        return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:])).astype(x.dtype)
+
+    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
+        return b.through_conv(self, dy, x, filter)

@@ -1,0 +1,1 @@
+"""Ops on images and boxes: resizing, non-max suppression and codecs."""

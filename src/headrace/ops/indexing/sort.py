@@ -1,0 +1,126 @@
+"""Ops that order or group elements by their values. NaN counts as the largest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from headrace._immutable import immutable
+from headrace.ir.dtypes import INT64, REALS, Array, DType
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
+from headrace.ops.linalg.matmul import widened
+from headrace.ops.operands import (
+    rank_of,
+)
+
+if TYPE_CHECKING:
+    from headrace.functional.backward import Backward
+    from headrace.functional.tensor import Tensor
+
+
+@immutable
+class Unique(Op):
+    """Gives a vector's values in the order in which they first occur, each element's place among
+    them, and their counts."""
+
+    dtype: DType
+    name = "unique"
+    no_vjp = "the least change makes equal values distinct"
+
+    def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, ...]:
+        found = check.unknowns(1)
+        places = TensorType(self.dtype, check.rank(x, 1))
+        return x.with_dims(found), places, places.with_dims(found)
+
+    def evaluate(self, x: Array) -> tuple[Array, ...]:
+        _, first, places, counts = np.unique(widened(x), True, True, True, equal_nan=False)
+        order = np.argsort(first)
+        places = np.argsort(order)[places]
+        return x[first[order]], places.astype(self.dtype), counts[order].astype(self.dtype)
+
+
+@immutable
+class TopK(Op):
+    """Gives the k largest along the last axis, and their positions. The earlier of equals leads."""
+
+    dtype: DType
+    name = "top_k"
+    several_outputs = True
+    size_operands = (1,)
+
+    def infer(self, check: Checker, x: TensorType, k: TensorType) -> tuple[TensorType, ...]:
+        check.kind(x, REALS)
+        check.rank(k, 0, "k")
+        (count,) = check.not_negative(check.integers(k) or check.unknowns(1))
+        if x.dims is None:
+            return x, TensorType(self.dtype, None)
+        last = x.dims[check.axis(-1, len(x.dims))]
+        check.at_least(
+            last, count, lambda: f"the last axis of {x} has fewer than {count} elements."
+        )
+        dims = (*x.dims[:-1], count)
+        return x.with_dims(dims), TensorType(self.dtype, dims)
+
+    def evaluate(self, x: Array, k: Array) -> tuple[Array, ...]:
+        count, rows = int(k), widened(x).reshape(math.prod(x.shape[:-1]), x.shape[-1])
+        if 0 < count < rows.shape[1] // 4 and not np.isnan(rows).any():
+            chosen = _largest_unsorted(rows, count)
+            order = np.take_along_axis(chosen, descending(np.take_along_axis(rows, chosen, 1)), 1)
+        else:
+            order = descending(rows)[:, :count]
+        order = order.reshape(*x.shape[:-1], count)
+        return np.take_along_axis(x, order, -1), order.astype(self.dtype)
+
+    def vjp(
+        self, b: Backward, dys: Sequence[Tensor | None], ys: Sequence[Tensor], x: Tensor, k: Tensor
+    ) -> Tensor:
+        last = rank_of(x, "a gradient") - 1
+        return b.scatter_add(b.so_far(), ys[1], b.filled(dys[:1], ys[:1])[0], last, last)
+
+
+def descending(x: Array) -> Array:
+    """The order along the last axis from the largest down, with equals left in their order."""
+    return np.asarray(x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1])
+
+
+def _largest_unsorted(rows: Array, count: int) -> Array:
+    """The positions of each row's largest, in linear time."""
+    least = np.partition(rows, -count)[:, -count, None]
+    above, level = rows > least, rows == least
+    room = count - above.sum(1, keepdims=True)
+    return np.nonzero(above | (level & (level.cumsum(1) <= room)))[1].reshape(-1, count)
+
+
+Side: TypeAlias = Literal["left", "right"]
+
+
+@immutable
+class SearchSorted(Op):
+    """Takes sorted rows and values. One row serves all values; of several, each serves its own."""
+
+    side: Side
+    name = "searchsorted"
+
+    def infer(self, check: Checker, rows: TensorType, values: TensorType) -> TensorType:
+        def problem() -> str:
+            return f"{rows} and the values {values} must share all sizes but the last."
+
+        check.same_dtype(rows, values)
+        check.kind(rows, REALS + "O")
+        if rows.dims is not None and len(rows.dims) != 1:
+            check.axis(-1, len(rows.dims))
+            own = check.rank(values, len(rows.dims), "the values")
+            for a, b in zip(rows.dims[:-1], own, strict=False):
+                check.equal(a, b, problem)
+        return TensorType(INT64, values.dims)
+
+    def evaluate(self, rows: Array, values: Array) -> Array:
+        rows, values = widened(rows), widened(values)
+        places = np.empty(values.shape, INT64)
+        for row in np.ndindex(rows.shape[:-1]):
+            places[row] = np.searchsorted(rows[row], values[(*row, ...)], self.side)
+        return places

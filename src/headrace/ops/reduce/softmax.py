@@ -1,0 +1,42 @@
+"""Softmax."""
+
+from __future__ import annotations
+
+import builtins
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from headrace._immutable import immutable
+from headrace.ir.dtypes import FLOAT32, Array
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
+from headrace.ops.elementwise.family import where
+from headrace.ops.elementwise.functions import EQUAL, ISNAN
+
+if TYPE_CHECKING:
+    from headrace.functional.backward import Backward
+    from headrace.functional.tensor import Tensor
+
+
+@immutable
+class Softmax(Op):
+    """Along the last axis. It is an op of its own so that a kernel can keep each row in cache."""
+
+    name = "softmax"
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        check.kind(x, "f")
+        if x.dims is not None:
+            check.axis(-1, len(x.dims))
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        wide = x.astype(builtins.max(x.dtype, FLOAT32, key=lambda dtype: dtype.itemsize))
+        powers = np.exp(wide - wide.max(-1, keepdims=True, initial=-np.inf))
+        return np.asarray(powers / powers.sum(-1, keepdims=True), x.dtype)
+
+    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        # A fully masked row is NaN. Where nothing uses it, as in attention, it gets no gradient.
+        y = where(ISNAN(y) & EQUAL(dy, 0), 0, y)
+        return y * (dy - b.sum(dy * y, -1, keepdims=True))

@@ -1,0 +1,1 @@
+"""Ops that read a shape, or rearrange elements by their positions alone."""

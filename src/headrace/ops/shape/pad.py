@@ -1,0 +1,73 @@
+"""The op that puts a border around a tensor."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from headrace._immutable import immutable
+from headrace.ir import sizes
+from headrace.ir.dtypes import INT64, Array
+from headrace.ir.op import Checker
+from headrace.ir.types import Dims, TensorType, format_dims
+from headrace.ops.operands import (
+    rank_of,
+)
+from headrace.ops.shape.family import Move
+
+if TYPE_CHECKING:
+    from headrace.functional.backward import Backward
+    from headrace.functional.tensor import Tensor
+
+
+@immutable
+class Pad(Move):
+    """Takes x, the widths as (before, after) for each axis, and the scalar to fill with."""
+
+    mode: Literal["constant", "reflect", "symmetric"]
+    name = "pad"
+    size_operands = (1,)
+
+    def infer(
+        self, check: Checker, x: TensorType, widths: TensorType, fill: TensorType
+    ) -> TensorType:
+        check.same_dtype(x, fill)
+        check.rank(fill, 0, "the value to fill with")
+        flat = check.integers(widths)
+        if flat is None:
+            return x.with_dims(None)
+        check.equal(check.rank(widths, 2, "the widths")[1], 2, lambda: "widths come in pairs.")
+        dims, flat = check.rank(x, len(flat) // 2), check.not_negative(flat)
+        if self.mode != "constant":
+            self._require_room(check, x, dims, flat)
+        return x.with_dims(size + flat[2 * i] + flat[2 * i + 1] for i, size in enumerate(dims))
+
+    def _require_room(self, check: Checker, x: TensorType, dims: Dims, flat: Dims) -> None:
+        for i, width in enumerate(flat):
+            room = sizes.maximum(dims[i // 2] - (self.mode == "reflect"), 0)
+            check.at_least(room, width, lambda: f"{x} is too small to mirror {format_dims(flat)}.")
+
+    def evaluate(self, x: Array, widths: Array, fill: Array) -> Array:
+        if self.mode != "constant" and x.ndim:
+            return np.pad(x, widths.astype(np.int64), self.mode)
+        pairs = list(zip(x.shape, widths.tolist(), strict=True))
+        result = np.full([size + sum(pair) for size, pair in pairs], fill, x.dtype)
+        inner: list[Any] = [slice(pair[0], pair[0] + size) for size, pair in pairs]
+        result[(*inner, ...)] = x
+        return result
+
+    def vjp(
+        self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, widths: Tensor, fill: Tensor
+    ) -> Tensor | None:
+        pairs, rank = widths.astype(INT64), rank_of(y, "a gradient")
+        if self.mode == "constant":
+            inside = dy[tuple(slice(pairs[i, 0], pairs[i, 0] + b.size(x, i)) for i in range(rank))]
+            return inside if b.index == 0 else b.sum(dy) - b.sum(inside)
+        if b.index != 0:
+            return None
+        for axis in range(rank):  # mirroring an axis gathers along it
+            sources = b.pad(b.arange(b.shape(x)[axis]), pairs[axis : axis + 1], mode=self.mode)
+            shape = b.concat([b.shape(x)[: axis + 1], b.shape(y)[axis + 1 :]])
+            dy = b.scatter_add(b.zeros(shape, dy.dtype), sources, dy, axis)
+        return dy

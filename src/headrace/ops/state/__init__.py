@@ -1,0 +1,1 @@
+"""Variables and tables, which keep their values from run to run."""

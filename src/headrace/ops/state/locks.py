@@ -1,0 +1,124 @@
+"""Readers-writer locks on sets of variables, and on whatever else threads take turns at."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Hashable
+from typing import Any, ClassVar, TypeAlias
+
+from headrace.ops.state.deadlines import Deadline, next_wait
+
+Items: TypeAlias = frozenset[Hashable]
+
+_NOTHING: Items = frozenset()
+
+
+class Claim:
+    """A context in which no other thread writes what it `reads`, or claims what it `writes`.
+
+    All items are taken at once, and claims are granted in order. But a thread that holds a claim
+    goes ahead of those that wait, since they may be waiting for it.
+    """
+
+    lock: ClassVar[threading.RLock]
+    """Whoever holds it sees no claim begin or end. All graphs share it, so hold it briefly."""
+
+    _changed: ClassVar[threading.Condition]
+    _queue: ClassVar[list[Claim]]
+    _waiting: ClassVar[set[Claim]]
+
+    __slots__ = ("_deadline", "_granted", "_in_place", "_reads", "_thread", "_writes")
+
+    def __init__(
+        self,
+        reads: Items = _NOTHING,
+        writes: Items = _NOTHING,
+        deadline: Deadline | None = None,
+        *,
+        in_place: bool = False,
+    ) -> None:
+        self._reads, self._writes, self._deadline = reads, writes, deadline
+        self._thread, self._in_place, self._granted = threading.get_ident(), in_place, False
+
+    def __enter__(self) -> Claim:
+        with Claim.lock:
+            try:
+                Claim._queue.append(self)
+                for other in Claim._queue:
+                    if other._thread != self._thread:
+                        self._wait()
+                        break
+                self._granted = True
+            except BaseException:
+                self.__exit__()
+                raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with Claim.lock:
+            self._granted = False
+            if self in Claim._queue:  # a fork empties it
+                Claim._queue.remove(self)
+            if Claim._waiting:
+                Claim._changed.notify_all()
+
+    def end_reading(self) -> None:
+        """Gives up the items that it only reads."""
+        with Claim.lock:
+            self._reads = _NOTHING
+            if Claim._waiting:
+                Claim._changed.notify_all()
+
+    def interrupts(self, item: Hashable) -> bool:
+        """Whether this thread is within a run that writes the item in place."""
+        with Claim.lock:
+            own = (x for x in Claim._queue if x._thread == self._thread)
+            return any(x._in_place and item in x._writes for x in own)
+
+    def _wait(self) -> None:
+        try:
+            Claim._waiting.add(self)
+            while self._is_blocked():
+                Claim._changed.wait(next_wait(self._deadline))
+        finally:
+            Claim._waiting.discard(self)
+
+    def _is_blocked(self) -> bool:
+        queue = Claim._queue
+        nested = any(x._granted and x._thread == self._thread for x in queue)
+        ahead = 0 if nested else queue.index(self)
+        return any(
+            x._thread != self._thread and (x._granted or place < ahead) and self._conflicts(x)
+            for place, x in enumerate(queue)
+        )
+
+    def _conflicts(self, other: Claim) -> bool:
+        return not (
+            self._writes.isdisjoint(other._writes)
+            and self._writes.isdisjoint(other._reads)
+            and self._reads.isdisjoint(other._writes)
+        )
+
+
+_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def lock_freed_by_fork() -> threading.RLock:
+    """For state that is whole at every moment, so that a child can go on where a holder left it."""
+    _locks.add(lock := threading.RLock())
+    return lock
+
+
+def _reset() -> None:
+    """A forked child has none of the threads that held the lock or a claim."""
+    for lock in _locks:
+        lock._at_fork_reinit()
+    Claim.lock = threading.RLock()
+    Claim._changed = threading.Condition(Claim.lock)
+    Claim._queue, Claim._waiting = [], set()
+
+
+_reset()
+os.register_at_fork(after_in_child=_reset)

@@ -1,0 +1,81 @@
+"""Ops that read and assign variables."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import numpy as np
+
+from headrace._immutable import immutable
+from headrace.errors import GraphError
+from headrace.ir.dtypes import INTEGERS, NUMBERS, Array
+from headrace.ir.op import Checker, Op
+from headrace.ir.types import TensorType
+from headrace.ops.indexing.gather import require_within
+from headrace.ops.operands import first_tensor
+from headrace.ops.sources import Cell, Variable
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+Mode: TypeAlias = Literal["assign", "add", "subtract", "multiply", "minimum", "maximum"]
+
+
+@immutable
+class Update(Op):
+    """Takes a variable's operand and, to change only some rows, their indices. Gives its new value.
+
+    The variable is an attribute and no input, since its old value is read only under a claim.
+    """
+
+    cell: Cell
+    mode: Mode
+    name = "assign"
+    no_vjp = "it changes a variable"
+    has_effect = True
+
+    def infer(self, check: Checker, operand: TensorType, *rows: TensorType) -> TensorType:
+        held = Variable(self.cell).infer(check)
+        check.same_dtype(held, operand)
+        if self.mode != "assign":
+            check.kind(held, NUMBERS)
+        expected: TensorType = held
+        for indices in rows:
+            check.kind(indices, INTEGERS)
+            check.axis(0, len(held.known_dims))
+            unchecked = indices.dims is None or operand.dims == ()
+            expected = held.with_dims(
+                None if unchecked else indices.known_dims + held.known_dims[1:]
+            )
+        check.same_shape(operand, expected, "the value")
+        return held
+
+    def evaluate(self, operand: Array, *rows: Array) -> Array:
+        with self.cell.claim():
+            replaces = self.mode == "assign" and not rows
+            value = np.array(self.cell.value if replaces else self.cell.read())
+            for indices in rows:
+                require_within(indices, 0, len(value))
+            if self.mode == "assign":
+                value[rows or ...] = operand
+            elif rows:
+                getattr(np, self.mode).at(value, rows, operand)
+            else:
+                getattr(np, self.mode)(value, operand, out=value)
+            self.cell.replace(value)
+            return self.cell.value
+
+
+@immutable
+class Read(Variable):
+    """What a variable holds at this point of a plan that changes it."""
+
+    name = "read"
+    has_effect = True
+
+
+def cell_of(variable: Tensor) -> Cell:
+    op = first_tensor(variable).producer.op
+    if not isinstance(op, Variable):
+        raise GraphError(f"'{variable.name}' is not a variable, so it cannot be given a value.")
+    return op.cell

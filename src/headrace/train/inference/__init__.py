@@ -1,0 +1,1 @@
+"""Passes of a graph over data that change nothing: `hr.evaluate` and `hr.predict`."""

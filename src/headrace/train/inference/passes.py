@@ -1,0 +1,90 @@
+"""One pass of a graph over data, which `evaluate` and `predict` share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.data.source import Batch, Column, Form, Source, rows_in
+from headrace.errors import FeedError, RunError
+from headrace.functional.builder import Key
+from headrace.functional.tensor import Tensor
+from headrace.model import Graph
+from headrace.train.hooks import Hooks
+from headrace.train.inputs.columns import columns_for, feeding, forms_of
+
+Results = Generator[tuple[int, Batch, list[Any]], None, None]  # rows, their columns and values
+
+
+@dataclass
+class Pass:
+    graph: Graph
+    source: Source
+    hooks: Hooks
+    columns: Mapping[str, Key] | None
+    batch_size: int | None
+    backend: str
+    threads: int | None
+    steps: int = 0
+    rows: int = 0
+    in_hand: int = 0
+    """The rows of the batch that `steps` and `rows` do not count yet."""
+
+    def run(
+        self, fetches: Sequence[Tensor], also: Iterable[Column] = ()
+    ) -> Generator[tuple[Batch, list[Any]], None, None]:
+        """Each batch, with `also` among its columns, and the fetches' values.
+
+        A missing column fails now, and not when the first batch is asked for.
+        """
+        wanted = [*fetches, *self.hooks.tensors]
+        present = columns_for(self.graph, self.source, self.columns)
+        fed = feeding(self.graph, present, wanted, self.columns)
+        # Even fetches that need no feed have a value for each batch.
+        forms = dict.fromkeys(also, Form()) | forms_of(fed) or {self.source.columns[0]: Form()}
+        size = self.source.batch_size_for(forms) if self.batch_size is None else self.batch_size
+        self.source.require_batches(forms, size)
+        return self._steps(self._results(forms, size, fed, wanted), len(fetches))
+
+    def _steps(
+        self, results: Results, count: int
+    ) -> Generator[tuple[Batch, list[Any]], None, None]:
+        self.hooks.call("on_start", step=0)
+        with contextlib.closing(results):
+            while not self.hooks.stopped and (result := next(results, None)) is not None:
+                self.in_hand, batch, values = result
+                yield batch, values[:count]
+                self.steps, self.rows = self.steps + 1, self.rows + self.in_hand
+                if self.hooks.wants_steps:
+                    self.hooks.call("on_step", step=self.steps, values=values[count:])
+
+    def _results(
+        self,
+        forms: Mapping[Column, Form],
+        size: int,
+        fed: Mapping[Column, Tensor],
+        wanted: list[Tensor],
+    ) -> Results:
+        options: dict[str, Any] = {"backend": self.backend, "threads": self.threads}
+        function = self.graph.function(list(fed.values()), wanted, **options)
+        with contextlib.closing(self.source.batches(forms, size)) as batches:
+            for batch in batches:
+                self.in_hand = rows_in(batch)
+                try:
+                    if watching := self.hooks.for_nodes:
+                        feeds = {tensor: batch[column] for column, tensor in fed.items()}
+                        values = self.graph.run(feeds, wanted, listeners=watching, **options)
+                    else:
+                        values = function(*(batch[column] for column in fed))
+                except (FeedError, RunError) as error:
+                    raise type(error)(f"{self.place()}: {error}") from error.__cause__
+                yield self.in_hand, batch, values
+
+    def place(self) -> str:
+        """Where the batch in hand lies, for a message."""
+        return f"Batch {self.steps} (rows {self.rows} to {self.rows + self.in_hand - 1})"
+
+    def end(self, scores: Mapping[str, Any] | None = None) -> None:
+        self.hooks.call("on_end", step=self.steps, scores=scores)

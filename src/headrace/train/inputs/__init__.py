@@ -1,0 +1,1 @@
+"""From the columns of the data to the feeds of a graph."""

@@ -1,0 +1,1 @@
+"""The loop of a fit, with its validation, listeners and history."""

@@ -1,0 +1,159 @@
+"""The loop of a fit: over epochs, and within each over batches."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from typing import Any
+
+from headrace.data.source import Batch, Epoch, Form, Source, rows_in
+from headrace.errors import Error, FeedError
+from headrace.ops.state.snapshots import in_step
+from headrace.runtime.plans import backend_named, limits_for
+from headrace.train.hooks import Hooks
+from headrace.train.inference.evaluate import Tally
+from headrace.train.inputs.columns import forms_of
+from headrace.train.inputs.labels import require_in_bounds, require_in_range
+from headrace.train.loop.history import History
+from headrace.train.loop.interrupts import Interrupts
+from headrace.train.loop.progress import Progress
+from headrace.train.loop.trainer import Trainer
+from headrace.train.loop.validation import Validation
+from headrace.train.metrics.results import Evaluation
+from headrace.train.step.build import TrainStep
+
+
+class Stepper:
+    def __init__(self, trainer: Trainer, hooks: Hooks, backend: str, threads: int | None) -> None:
+        backend_named(backend)
+        self.trainer, self.hooks, self.interrupts = trainer, hooks, Interrupts()
+        self._backend = "numpy" if hooks.watching else backend
+        self._limits, self.turn = limits_for(threads, None), in_step(trainer.graph)
+        self.is_checked = False  # whether all labels were seen to be in range beforehand
+
+    def take(
+        self,
+        step: TrainStep,
+        batch: Batch,
+        place: str = "",
+        position: tuple[int, int] | None = None,
+    ) -> tuple[list[float], list[Any]]:
+        """One step, after which the fit is at `position`: its whole epochs, and batches since.
+
+        Ctrl-C is then held back, until the caller releases it.
+        """
+        state = self.trainer.state
+        try:
+            prepared, arrays = step.bound(batch, self._backend)
+            if step.ranges and not self.is_checked:
+                require_in_bounds(batch, step.ranges)
+            self.interrupts.holding = True
+            with self.turn:
+                results = step.run(prepared, arrays, state, self._limits, self.hooks.watching)
+                state.step += 1
+                state.epoch, state.batch = position or (state.epoch, state.batch)
+        except Error as error:
+            within = place.format(batch=state.batch)
+            raise type(error)(f"Step {state.step + 1}{within}: {error}") from error.__cause__
+        return results
+
+
+class EpochLoop:
+    """Making one finds what it can of the faults that would else come to light in mid-epoch."""
+
+    def __init__(
+        self, stepper: Stepper, source: Source, batch_size: int, shuffle: bool, tally: Tally
+    ) -> None:
+        self._stepper, self._state, self._hooks = stepper, stepper.trainer.state, stepper.hooks
+        self._source, self._size, self._shuffle, self._tally = source, batch_size, shuffle, tally
+        self.validation: Validation | None = None
+        step = stepper.trainer.step()
+        require_in_range(source, step.ranges)
+        columns = (x for bounds in step.ranges for x in bounds[:2] if x is not None)
+        stepper.is_checked = all(source.whole(x) is not None for x in columns)
+        if source.rows is not None:
+            _require_fitting_batches(step, source.rows, batch_size)
+
+    def epochs(self, count: int, validate_every: int, shown: bool) -> History:
+        state, hooks, validation, history = self._state, self._hooks, self.validation, History()
+        if state.batching != (batching := (self._source.rows, self._size)):
+            with self._stepper.turn:  # a place in other batches means nothing
+                state.batching, state.batch = batching, 0
+        last = state.epoch + count
+        with contextlib.closing(Progress(shown, last)) as progress, self._stepper.interrupts:
+            hooks.call("on_start", step=state.step, epoch=state.epoch)
+            while state.epoch < last and not hooks.stopped:
+                began, number = time.perf_counter(), state.epoch + 1
+                scores = self._epoch(progress)
+                whole = state.epoch == number
+                if validation and whole and (number % validate_every == 0 or number == last):
+                    scores |= validation.scores()
+                    hooks.call("on_validation", step=state.step, epoch=number, scores=scores)
+                history._add(number, scores, seconds := time.perf_counter() - began)
+                progress.finish(scores, seconds)
+                if whole:
+                    named = scores | dict.fromkeys(validation.names if validation else ()) | scores
+                    hooks.call("on_epoch", step=state.step, epoch=number, scores=named)
+            final = {name: values[-1] for name, values in history.items() if values}
+            hooks.call("on_end", step=state.step, epoch=state.epoch, scores=final)
+        return history
+
+    def _epoch(self, progress: Progress) -> dict[str, float]:
+        """Goes on with the current epoch, to its end or until a listener stops it."""
+        state, hooks, tally, source = self._state, self._hooks, self._tally, self._source
+        step, take, interrupts = (
+            self._stepper.trainer.step(),
+            self._stepper.take,
+            self._stepper.interrupts,
+        )
+        number, count, done = state.epoch + 1, source.count_batches(self._size), state.batch
+        forms = dict.fromkeys(tally.columns, Form()) | forms_of(step.feeding)
+        epoch = Epoch(state.epoch, state.seed or 0, self._shuffle, done)
+        names, place = step.score_names, f" (batch {{batch}} of epoch {number})"
+        sums, rows, observed = [0.0] * len(names), 0, hooks.wants_steps or bool(tally.gauges)
+        progress.start(number, done, count)
+        with contextlib.closing(source.batches(forms, self._size, epoch)) as batches:
+            for batch in batches:
+                done += 1
+                # What is saved after the last batch needs no empty epoch to resume.
+                position = (number, 0) if done == count else (number - 1, done)
+                scores, values = take(step, batch, place, position)
+                interrupts.release()
+                rows += (weight := rows_in(batch) or 1)
+                for index, score in enumerate(scores):
+                    sums[index] += score * weight
+                if done == progress.due:
+                    progress.draw(done, sums[0] / rows)
+                if observed:
+                    self._observe(number, batch, dict(zip(names, scores, strict=True)), values)
+                    if hooks.stopped:
+                        break
+            else:
+                with self._stepper.turn:
+                    state.epoch, state.batch = number, 0
+        means = dict(zip(names, (x / rows if rows else math.nan for x in sums), strict=True))
+        tallied = Evaluation(tally.results(), rows).scalars()
+        # The tally knows better those losses whose batches do not count by their rows.
+        if "loss" in tallied:  # a part that has the name of the total
+            tallied["loss"] += sum(tallied.get(name, means[name]) for name in names[1:])
+        means["loss"] += sum(tallied[name] - means[name] for name in names[1:] if name in tallied)
+        return means | tallied
+
+    def _observe(
+        self, epoch: int, batch: Batch, scores: dict[str, float], values: list[Any]
+    ) -> None:
+        asked, step = len(self._hooks.tensors), self._state.step
+        self._tally.add(batch, values[asked:], f"Step {step}")
+        self._hooks.call("on_step", step=step, epoch=epoch, scores=scores, values=values[:asked])
+
+
+def _require_fitting_batches(step: TrainStep, rows: int, batch_size: int) -> None:
+    sizes = {min(batch_size, rows), rows % batch_size or batch_size}
+    for x in step.feeding.values():
+        if x.shape and (fixed := x.shape[0]) is not None and sizes != {fixed}:
+            remedy = "hr.edit.free_batch(g)" if fixed == 1 else "whole batches of that size"
+            raise FeedError(
+                f"'{x.name}' is {x.type}, and so takes batches of {fixed} rows, unlike "
+                f"{rows} rows in batches of {batch_size}. Use {remedy}."
+            )

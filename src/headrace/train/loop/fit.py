@@ -1,0 +1,145 @@
+"""`hr.fit` and `hr.fit_batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace.edit.selecting import Selection
+from headrace.errors import FeedError, GraphError
+from headrace.functional.builder import Key
+from headrace.model import Graph
+from headrace.runtime.listeners import Listener
+from headrace.train.hooks import Hooks
+from headrace.train.inference.evaluate import Measures, Tally, bind, divided
+from headrace.train.inputs.columns import columns_for
+from headrace.train.inputs.ragged import source_for
+from headrace.train.loop.epochs import EpochLoop, Stepper
+from headrace.train.loop.history import VALIDATION, History
+from headrace.train.loop.trainer import Losses, Trainer, losses_of
+from headrace.train.loop.validation import Validation
+from headrace.train.optim import Optimizer
+from headrace.train.sngp.heads import heads_in
+from headrace.train.sngp.posterior import Posteriors
+
+
+def fit(
+    graph: Graph,
+    data: Any,
+    *,
+    loss: Losses = None,
+    optimizer: Optimizer | None = None,
+    batch_size: int = 32,
+    epochs: int = 1,
+    shuffle: bool = True,
+    seed: int | None = None,
+    columns: Mapping[str, Key] | None = None,
+    variables: Selection = None,
+    l1: float | None = None,
+    l2: float | None = None,
+    metrics: Measures | None = None,
+    validation: Any = None,
+    validate_every: int = 1,
+    listeners: Iterable[Listener] = (),
+    progress: bool = True,
+    backend: str = "native",
+    threads: int | None = None,
+) -> History:
+    """Trains the graph's variables for `epochs` more passes over the data.
+
+    `loss` is one or several, which are summed: by default those that the graph marks. A column
+    feeds the placeholder of its name, or the tensor that `columns` gives it. `variables` holds
+    tensors, names, scopes or glob patterns. `l1` and `l2` penalise each trained variable. `seed`
+    fixes the shuffling and the dropout. `metrics` are as for `hr.evaluate`.
+
+    `optimizer`, `columns`, `l1` and `l2` default to those of the last fit or of the graph's file.
+    With the same optimiser, or none, a fit goes on where the last stopped, even in mid-epoch.
+    """
+    _require_graph(graph)
+    for name, count, least in (("epochs", epochs, 0), ("validate_every", validate_every, 1)):
+        if not isinstance(count, int | np.integer) or count < least:
+            raise GraphError(f"{name} must be an integer from {least}, not {count!r}.")
+    if not isinstance(seed, int | np.integer | None):
+        raise GraphError(f"seed must be an integer or None, not {seed!r}.")
+    if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise FeedError(f"batch_size must be a positive integer, not {batch_size!r}.")
+    if isinstance(validation, float):
+        raise FeedError(
+            f"validation is data. Hold some out with hr.data.split(data, {validation})."
+        )
+    source, hooks = source_for(graph, data, graph.classes), Hooks(graph, listeners, "fit")
+    source.require_passes(epochs)
+    losses = losses_of(graph, loss)
+    gauges = {name: gauge for name, x in losses.items() if (gauge := divided(x, name))}
+    tally = Tally(gauges | ({} if metrics is None else bind(graph, source, metrics, columns)))
+    rising = [name for name, gauge in tally.gauges.items() if gauge.metric._maximized]
+    hooks.maximized = frozenset(stage + name for name in rising for stage in ("", VALIDATION))
+    trainer = Trainer(
+        graph,
+        columns_for(graph, source, columns),
+        losses=losses,
+        optimizer=optimizer,
+        variables=variables,
+        l1=l1,
+        l2=l2,
+        columns=columns,
+        extras=(*hooks.tensors, *tally.fetches),
+    )
+    if seed is not None:
+        trainer.state.seed = int(seed)
+    run = EpochLoop(
+        Stepper(trainer, hooks, backend, threads), source, int(batch_size), shuffle, tally
+    )
+    if validation is not None:
+        held_out = source_for(graph, validation, getattr(source, "classes", graph.classes))
+        held_out.require_passes(-(-epochs // validate_every))
+        run.validation = Validation(graph, held_out, losses, metrics, batch_size, backend, threads)
+    heads = heads_in(graph, losses.values())
+    posteriors = Posteriors(graph, heads, source, batch_size, columns, backend, threads)
+    posteriors.set_length_scales(passes_between=epochs)
+    history = run.epochs(epochs, validate_every, progress)
+    posteriors.set_covariances(losses.values())
+    return history
+
+
+def fit_batch(
+    graph: Graph,
+    batch: Mapping[Any, Any],
+    *,
+    loss: Losses = None,
+    optimizer: Optimizer | None = None,
+    columns: Mapping[str, Key] | None = None,
+    variables: Selection = None,
+    l1: float | None = None,
+    l2: float | None = None,
+    backend: str = "native",
+    threads: int | None = None,
+) -> dict[str, float]:
+    """One step of `fit`, on one dict of arrays. Gives the "loss" before it, and its named parts."""
+    _require_graph(graph)
+    if not isinstance(batch, Mapping):
+        raise FeedError(f"A batch is a dict of arrays, not a {type(batch).__name__}.")
+    trainer = Trainer(
+        graph,
+        list(batch),
+        losses=losses_of(graph, loss),
+        optimizer=optimizer,
+        variables=variables,
+        l1=l1,
+        l2=l2,
+        columns=columns,
+        extras=(),
+    )
+    stepper, step = Stepper(trainer, Hooks(graph, (), "fit"), backend, threads), trainer.step()
+    # Unlike data, a batch may hold what has no rows, such as a loop's first state.
+    with stepper.interrupts:
+        scores, _ = stepper.take(step, dict(batch))
+    return dict(zip(step.score_names, scores, strict=True))
+
+
+def _require_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise GraphError(f"A fit takes a graph, as hr.load gives one, not {type(graph).__name__}.")
+    graph.session.plans.require_open()

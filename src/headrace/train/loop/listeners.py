@@ -1,0 +1,183 @@
+"""The listeners that come with `fit`. They pay no heed to an evaluation or a prediction."""
+
+from __future__ import annotations
+
+import csv
+import math
+import os
+from pathlib import Path
+
+from headrace.errors import GraphError, as_cell, quoted
+from headrace.formats.hr.files import saving
+from headrace.ir.dtypes import Array
+from headrace.ops.sources import Cell
+from headrace.ops.state.variables import cell_of
+from headrace.runtime.listeners import Event, Listener
+from headrace.train.loop.history import VALIDATION
+from headrace.train.loop.trainer import require_amount
+
+
+class _Best:
+    """The best value so far of one score."""
+
+    def __init__(self, name: str, maximize: bool | None, margin: float = 0.0) -> None:
+        self._name, self._maximize, self._margin = name, maximize, margin
+        self._best = math.inf
+
+    def is_beaten_in(self, event: Event) -> bool | None:
+        """None after an epoch in which it was not measured."""
+        if self._name not in event.scores:
+            hint = " Is there a validation?" if self._name.startswith(VALIDATION) else ""
+            raise GraphError(
+                f"There is no score '{self._name}' to monitor, only {quoted(event.scores)}.{hint}"
+            )
+        if event.scores[self._name] is None:
+            return None
+        maximize = self._name in event._maximized if self._maximize is None else self._maximize
+        value = event.scores[self._name] * (-1 if maximize else 1)
+        if beaten := bool(value < self._best - self._margin):
+            self._best = value
+        return beaten
+
+
+class EarlyStopping(Listener):
+    """Stops a fit when a score has failed `patience` times in a row to improve by `min_delta`.
+
+    When the fit ends, stopped or not, the variables get back their values of `best_epoch`.
+    Unless `maximize` says otherwise, higher is better for accuracy and its like in `hr.metrics`,
+    and lower for all else.
+    """
+
+    def __init__(
+        self,
+        monitor: str = "validation_loss",
+        *,
+        patience: int = 3,
+        min_delta: float = 0.0,
+        maximize: bool | None = None,
+        restore_best: bool = True,
+    ) -> None:
+        _require_count("patience", patience, 0)
+        self._criterion = monitor, maximize, require_amount("min_delta", min_delta)
+        self._patience, self._restores = patience, restore_best
+        self.best_epoch: int | None = None
+
+    def on_start(self, event: Event) -> None:
+        if event.task == "fit":
+            self._best, self._failures, self.best_epoch = _Best(*self._criterion), 0, None
+            self._kept: dict[Cell, Array] = {}
+
+    def on_epoch(self, event: Event) -> None:
+        beaten = self._best.is_beaten_in(event)
+        if beaten:
+            self._failures, self.best_epoch = 0, event.epoch
+            if self._restores:
+                cells = map(cell_of, event.graph.variables.values())
+                self._kept = {cell: cell.value for cell in cells if cell.unset is None}
+        elif beaten is not None:
+            self._failures += 1
+            if self._failures >= self._patience:
+                event.stop()
+
+    def on_end(self, event: Event) -> None:
+        while event.task == "fit" and self._kept:
+            Cell.replace(*self._kept.popitem())
+
+
+class Checkpoint(Listener):
+    """Saves the graph with the state of its fit, after each epoch or every so many `steps`.
+
+    `path` may hold `{epoch}` and `{step}`. With `monitor`, an epoch is saved only if that score is
+    the best so far.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        steps: int | None = None,
+        monitor: str | None = None,
+        maximize: bool | None = None,
+    ) -> None:
+        if steps is not None:
+            _require_count("steps", steps, 1)
+            if monitor is not None:
+                raise GraphError("A Checkpoint monitors whole epochs. Give steps or monitor.")
+        self._pattern, self._steps = os.fspath(path), steps
+        self._best = None if monitor is None else _Best(monitor, maximize)
+        try:
+            fits = self._path(0, 0).suffix.lower() == ".hr"
+        except (LookupError, ValueError):
+            fits = False
+        if not fits:
+            raise GraphError(
+                "A checkpoint's path ends in '.hr', and may hold {epoch} and {step}, "
+                f"unlike '{self._pattern}'."
+            )
+
+    def on_start(self, event: Event) -> None:
+        if event.task == "fit" and "{" not in os.path.dirname(self._pattern):
+            _make_folder_for(Path(self._pattern))  # so that a wrong path costs no training
+
+    def on_step(self, event: Event) -> None:
+        if self._steps and event.task == "fit" and event.step % self._steps == 0:
+            self._save(event)
+
+    def on_epoch(self, event: Event) -> None:
+        if not self._steps and (self._best is None or self._best.is_beaten_in(event)):
+            self._save(event)
+
+    def _path(self, epoch: int, step: int) -> Path:
+        return Path(self._pattern.format(epoch=epoch, step=step))
+
+    def _save(self, event: Event) -> None:
+        path = self._path(event.epoch, event.step)
+        _make_folder_for(path)
+        event.graph.save(path)
+
+
+class CsvLog(Listener):
+    """Writes a row of scores for each epoch. A fit that goes on keeps the earlier epochs' rows."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        self._names: dict[str, None] = {}
+
+    def on_start(self, event: Event) -> None:
+        if event.task == "fit":
+            rows = self._rows() if event.epoch and self._path.is_file() else []
+            earlier = {str(number + 1) for number in range(event.epoch)}
+            rows = [row for row in rows if row.get("epoch") in earlier]
+            self._names = dict.fromkeys(["epoch", "step", *(rows[0] if rows else ())])
+            _make_folder_for(self._path)
+            self._write(rows, "w")
+
+    def on_epoch(self, event: Event) -> None:
+        row: dict[str, object] = {"epoch": event.epoch, "step": event.step}
+        row |= {as_cell(name): score for name, score in event.scores.items()}
+        if row.keys() <= self._names.keys():
+            self._write([row], "a")
+        else:  # the first epoch, or the first with another score
+            self._names |= dict.fromkeys(row)
+            self._write([*self._rows(), row], "w")
+
+    def _rows(self) -> list[dict[str, object]]:
+        with self._path.open(newline="", encoding="utf-8-sig") as file:
+            return list(csv.DictReader(file))
+
+    def _write(self, rows: list[dict[str, object]], mode: str) -> None:
+        with saving(self._path), self._path.open(mode, newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, self._names)
+            if mode == "w":
+                writer.writeheader()
+            writer.writerows(rows)
+
+
+def _make_folder_for(path: Path) -> None:
+    with saving(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise GraphError(f"{name} must be an integer from {least}, not {value!r}.")

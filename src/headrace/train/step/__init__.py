@@ -1,0 +1,1 @@
+"""One step of a fit as a graph: its objective, gradients and updates."""

@@ -1,0 +1,139 @@
+"""Every kind of kernel, compiled for each instruction set, and run with those that this CPU has."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from comparing import floats
+from headrace.backends.cpu.kernels.kernel import Kernel
+from headrace.backends.cpu.llvm import compiler
+from headrace.backends.cpu.llvm.target import Target, current_target
+from headrace.backends.cpu.lowered import Lowered
+from headrace.backends.cpu.strings import routines as string_routines
+from headrace.backends.cpu.strings.calling import Generated
+from headrace.backends.cpu.vm.compiled_loop import CompiledLoop
+
+X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+TARGETS = {
+    "avx2": Target(X86, "x86-64-v3", "", 32, 16),
+    "avx512": Target(X86, "x86-64-v4", "", 64, 32),
+    "neon": Target(ARM, "generic", "", 16, 32),
+}
+WITH_BYTE_PRODUCTS = {
+    "avx2": Target(X86, "x86-64-v3", "+avxvnni", 32, 16),
+    "avx512": Target(X86, "x86-64-v4", "+avx512vnni", 64, 32),
+}
+
+
+def convolutions(feed):
+    x = feed(floats(1, 45, 37, 10))
+    y = hr.nn.relu6(hr.nn.conv(x, floats(1, 1, 10, 48)))
+    y = hr.nn.silu(hr.nn.depthwise_conv(y, floats(3, 3, 48, 1), padding="same"))
+    wide = hr.nn.conv(feed(floats(1, 16, 16, 64)), floats(3, 3, 64, 64), padding="same")
+    return [hr.nn.conv(y, floats(1, 1, 48, 10)), wide, hr.image.resize(x, (7, 9))]
+
+
+def transformer(feed):
+    q = hr.take(feed(floats(9, 20)), feed(np.array([3, 0, 8, 8, 1])), axis=0)
+    y = hr.nn.layer_norm(hr.nn.softmax(q @ feed(floats(20, 7))) @ feed(floats(7, 20)))
+    return [hr.nn.softmax(y), hr.argmax(y, 1), hr.sum(hr.erf(y) + hr.log1p(hr.tanh(y)), 0)]
+
+
+def large_product(feed):
+    return [feed(floats(17, 1030)) @ feed(floats(1030, 260))]
+
+
+def byte_products(feed):
+    rng = np.random.default_rng(0)
+    left, right = rng.integers(256, size=(7, 12), dtype="uint8"), rng.integers(-128, 128, (12, 70))
+    return [(feed(left).astype("float64") @ (right * 1.0)).astype("int32")]
+
+
+def gradients(feed):
+    x, w = feed(floats(2, 6, 6, 20)), feed(floats(20, 3))
+    y = hr.nn.conv(hr.nn.max_pool(x, (2, 2)) @ w, floats(3, 3, 3, 2), strides=2)
+    return hr.grad(hr.sum(y * y), [x, w])
+
+
+def selections(feed):
+    x, ids = feed(floats(9)), feed(np.array([4, 1, 4, 0]))
+    totals = hr.cumulative_sum(hr.abs(x))
+    found = [hr.argwhere(x > 0), *hr.unique(ids), *hr.top_k(x, 3), hr.searchsorted(totals, x)]
+    rows = hr.Ragged.from_lengths(x, ids).row_ids()
+    return [*found, rows, hr.arange(ids[0]), hr.segment_max(x[:4], ids, 5)]
+
+
+def loops(feed):
+    x, n = feed(floats(5, 3)), feed(np.array(4, "int32"))
+    _, sums = hr.scan(lambda total, row: (total + row * row,) * 2, hr.zeros_like(x[0]), x)
+    items = hr.lists.write(x.graph.tensor_list("float32", 0, growing=True), n, x[:n])
+    items = hr.lists.write(items, n - 1, x)
+    return [*hr.grad(sums, [x]), hr.lists.read(hr.lists.resize(items, n + 2), n)]
+
+
+FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
+
+
+def built(family):
+    """A graph, its feeds and its fetches."""
+    g, feeds = hr.Graph(), {}
+
+    def feed(value):
+        feeds[x := g.placeholder(f"x{len(feeds)}", value.dtype, value.shape)] = value
+        return x
+
+    return g, feeds, family(feed)
+
+
+def routines_of(family, target):
+    g, feeds, fetches = built(family)
+    return Lowered(g._plan_for(feeds, fetches, False, "native")[0], target).all_routines
+
+
+def kinds_in(item):
+    if dataclasses.is_dataclass(item):
+        return {type(item)}.union(*map(kinds_in, vars(item).values()))
+    return set().union(*map(kinds_in, item)) if isinstance(item, tuple) else set()
+
+
+def kinds_of(base):
+    """Those that can be launched."""
+    own = {base} if base.task is not Kernel.task else set()
+    return own.union(*map(kinds_of, base.__subclasses__()))
+
+
+def require_compiled(routines, target):
+    compiler.llvm.initialize_all_targets()
+    compiler.llvm.initialize_all_asmprinters()
+    for routine in routines:
+        header = compiler.compile_routine(routine, target)[:20]
+        assert (header[:4], header[18]) == (b"\x7fELF", 62 if target.is_x86 else 183)
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_all_kinds_compile(target):
+    """A new kind of kernel must join one of the families."""
+    routines = {routine for family in FAMILIES for routine in routines_of(family, target)}
+    missing = {CompiledLoop, *kinds_of(Kernel)} - kinds_in(tuple(routines))
+    assert not [kind.__name__ for kind in missing]
+    for_strings = [x for x in vars(string_routines).values() if isinstance(x, Generated)]
+    require_compiled([*routines, *for_strings], target)
+
+
+@pytest.mark.parametrize("target", WITH_BYTE_PRODUCTS.values(), ids=WITH_BYTE_PRODUCTS)
+def test_the_instruction_for_byte_products_compiles(target):
+    require_compiled(routines_of(byte_products, target), target)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_oldest_cpus_get_the_same_values(family, monkeypatch):
+    if current_target().is_x86:
+        monkeypatch.setenv("HEADRACE_ISA", "sse2")
+    g, feeds, fetches = built(family)
+    assert not g.explain(feeds, fetches).fallbacks
+    expected = g.run(feeds, fetches, backend="numpy")
+    for actual, right in zip(g.run(feeds, fetches), expected, strict=True):
+        tolerance = 2e-5 * np.abs(right[np.isfinite(right)]).max() if right.dtype.kind == "f" else 0
+        np.testing.assert_allclose(actual, right, rtol=0, atol=tolerance, strict=True)
