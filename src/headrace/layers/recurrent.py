@@ -65,6 +65,7 @@ def run_cells(
     stack = [cell] if callable(cell) else cell
     states: list[Tensor] = []
     kept: list[Tensor] = []
+    layered: list[Tensor] = []
     for index, build in enumerate(stack):
         own = site.part("cell") if callable(cell) else site.part("cell").part(f"cells/{index}")
         recurrence = build(own, x)
@@ -77,6 +78,11 @@ def run_cells(
             real = expand_dims(mask, range(2, rank_of(x, "a mask")))
             last, x = where(real[:, 0], last, 0), where(real, x, 0)
         states += ends
+        layered.append(x)
+    if old_loop and steps is not None and len(stack) > 1 and dialect.since(2, 2, 3):
+        # A masked step gives the first of all states, which is the lowest cell's.
+        x = where(expand_dims(steps, -1), x, layered[0])
+        last = x[:, -1]
     if given and len(given) != len(states):
         raise ShapeError(f"The layer has {len(states)} states, but was given {len(given)}.")
 
