@@ -9,7 +9,7 @@ import pytest
 import headrace as hr
 import headrace.ops
 from differences import assert_gradients, doubles, weighted_sum
-from headrace.functional.fit_marks import renewing
+from headrace.functional.fit_marks import with_moving_average
 from headrace.ir.op import Op
 from headrace.ops.elementwise import functions
 from headrace.ops.elementwise.family import Carry, Function
@@ -125,7 +125,7 @@ CASES = {
     "list gather": (lambda x: hr.lists.gather(hr.lists.unstack(x), [2, 2, 0]), X),
     "list split": (lambda x: hr.lists.read(hr.lists.split(x, [1, 0, 2]), 2), X),
     "list concat": (lambda x: hr.lists.concat(hr.lists.unstack(x)), IMAGE),
-    "renew": (lambda x: renewing(hr.exp(x), x.graph.variable("v", 0.0), hr.sum(x)), X),
+    "renew": (lambda x: with_moving_average(hr.exp(x), x.graph.variable("v", 0.0), hr.sum(x)), X),
     "regularize": (lambda x: hr.layers.activity_regularization(hr.exp(x), l1=1.0), X),
     "custom_gradient": (lambda x: hr.custom_gradient(hr.exp(x), x, lambda dy: dy * hr.exp(x)), X),
 }

@@ -93,7 +93,9 @@ def test_an_optimisers_state_goes_with_it(backend):
     g, first = network([]), hr.optim.Adam()
     hr.loss.squared_error(g.placeholder("t", shape=[None, 400]), g["y"])
     hr.fit_batch(g, {"x": X, "t": X}, optimizer=first, backend=backend)
-    slots = [owner(x.value) for x in g.session.fit_states[first].memories[g["w"]].slots.values()]
+    slots = [
+        owner(x.value) for x in g.session.fit_states[first].optimizer_states[g["w"]].slots.values()
+    ]
     hr.fit_batch(g, {"x": X, "t": X}, optimizer=hr.optim.SGD(0.0), backend=backend)
     assert alive(slots) == 2
     del first

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.ops.sources import Cell
-from headrace.ops.state.locks import Claim
+from headrace.ops.sources import VariableStorage
+from headrace.ops.state.locks import Lock
 from headrace.train.step.build import TrainStep
 
 ROWS = {"x": np.ones((3, 4), "float32")}
@@ -51,7 +51,7 @@ DUPLICATES = {
 def during(monkeypatch, owner, method, work, look):
     """What `look` gives, if it starts in another thread right after `work` first calls a method."""
     real, looks, held_up = getattr(owner, method), [], threading.Event()
-    is_blocked, worker = Claim._is_blocked, threading.get_ident()
+    is_blocked, worker = Lock._is_blocked, threading.get_ident()
 
     def noting(claim):
         if blocked := is_blocked(claim):
@@ -66,7 +66,7 @@ def during(monkeypatch, owner, method, work, look):
             assert held_up.wait(120)
         return result
 
-    monkeypatch.setattr(Claim, "_is_blocked", noting)
+    monkeypatch.setattr(Lock, "_is_blocked", noting)
     monkeypatch.setattr(owner, method, interrupted)
     with ThreadPoolExecutor(1) as pool:
         work()
@@ -82,7 +82,7 @@ def test_a_duplicate_has_the_weights_and_progress_of_one_step(backend, kind, mon
     g = twins()
     seen = during(
         monkeypatch,
-        *((Cell, "replace") if backend == "numpy" else (TrainStep, "run")),
+        *((VariableStorage, "replace") if backend == "numpy" else (TrainStep, "run")),
         lambda: fit(g, backend, optimizer=hr.optim.SGD(1.0)),
         lambda: DUPLICATES[kind](g, tmp_path),
     )
@@ -98,7 +98,7 @@ def test_a_run_never_sees_half_a_step_of_numpy(backend, monkeypatch):
     g = twins()
     first, second = during(
         monkeypatch,
-        Cell,
+        VariableStorage,
         "replace",
         lambda: fit(g, "numpy", optimizer=hr.optim.SGD(1.0)),
         lambda: levels(g, backend),

@@ -18,7 +18,7 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import kind_of
 from headrace.ir.names import quoted
 from headrace.ops.operands import Operand, alike, first_tensor, is_tensor
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 
 Unconnected = Literal["error", "zeros"]
 
@@ -109,7 +109,7 @@ class GradientCache:
 
 def _trained_by(losses: Sequence[Tensor]) -> dict[str, Tensor]:
     variables = losses[0].graph.variables
-    trainable = {name: x for name, x in variables.items() if cell_of(x).trainable}
+    trainable = {name: x for name, x in variables.items() if storage_of(x).trainable}
     activity = Activity(losses, trainable.values())
     if found := {name: x for name, x in trainable.items() if x in activity}:
         return found

@@ -29,7 +29,7 @@ from headrace.ops.elementwise.family import Carry, Cast
 from headrace.ops.operands import apply
 from headrace.ops.random import MIX, UINT64, RandomBits
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Cell, Placeholder, Training, Variable
+from headrace.ops.sources import Placeholder, Training, Variable, VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 
@@ -73,13 +73,15 @@ class Cut:
         self._members: defaultdict[Block, list[Node]] = defaultdict(list)
         for node in live.nodes:
             self._members[node.block].append(node)
-        self._assigned: defaultdict[Block, set[Cell]] = defaultdict(set)
+        self._assigned: defaultdict[Block, set[VariableStorage]] = defaultdict(set)
         for node in live.nodes:
             if isinstance(node.op, Update):
                 for block in node.block.outward():
                     self._assigned[block].add(node.op.cell)
-        self.changed: set[Cell] = set().union(*self._assigned.values())
-        self._first_values: dict[Cell, Tensor] = {}  # of those that nothing has assigned so far
+        self.changed: set[VariableStorage] = set().union(*self._assigned.values())
+        self._first_values: dict[
+            VariableStorage, Tensor
+        ] = {}  # of those that nothing has assigned so far
         drawing = [node for node in live.nodes if isinstance(node.op, RandomBits)]
         self._drawing = {block for node in drawing for block in node.block.outward()}
         self._lifted: defaultdict[Block, list[Tensor]] = defaultdict(list)

@@ -10,7 +10,7 @@ from headrace.compiler.plan_ops import Require, Stored
 from headrace.compiler.weights import WeightStore
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
-from headrace.ops.sources import Cell, Constant, Variable
+from headrace.ops.sources import Constant, Variable, VariableStorage
 
 
 @dataclass(eq=False)
@@ -61,7 +61,7 @@ class Plan:
     copies: Mapping[Tensor, Tensor]  # the plan's tensor for one of the user's
     weights: WeightStore
     assumptions: Assumptions
-    assigned: frozenset[Cell]  # the variables that it may change
+    assigned: frozenset[VariableStorage]  # the variables that it may change
     graph: Builder  # the private one
 
     def __del__(self) -> None:

@@ -67,7 +67,7 @@ class MultiplyAdd(Elementwise):
         return np.asarray(x * factor + addend)
 
     def emit(self, x: Lanes, factor: Lanes, addend: Lanes) -> Lanes:
-        return x.times_plus(factor, addend)
+        return x.fma(factor, addend)
 
 
 @immutable

@@ -42,7 +42,7 @@ class _Rewriter:
             node.position = position
         return self._pruned()
 
-    def _is_private(self, x: Tensor, /, *readers: Node) -> bool:
+    def _has_one_use(self, x: Tensor, /, *readers: Node) -> bool:
         """Whether these nodes, in the same block, are all that needs x."""
         alone = x.uses.keys() <= set(readers) and x not in self._result_of
         return alone and all(x.producer.block is reader.block for reader in readers)
@@ -56,7 +56,7 @@ class _Rewriter:
         with graph.ir.inside(node.block):
             for rule in RULES[type(node.op)]:
                 graph.shared.clear()  # an equal node may lie later in the order
-                if (result := rule(node, self._is_private)) is not None:
+                if (result := rule(node, self._has_one_use)) is not None:
                     self._replace(node.outputs[0], result)
                     return graph.ir.nodes[start:]
         return None

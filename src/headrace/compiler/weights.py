@@ -11,8 +11,8 @@ import numpy as np
 from headrace.analysis.constants import outputs_of
 from headrace.ir.dtypes import STRING, Array
 from headrace.ir.op import Op
-from headrace.ops.sources import Cell, Constant, Variable
-from headrace.ops.state.locks import Claim
+from headrace.ops.sources import Constant, Variable, VariableStorage
+from headrace.ops.state.locks import Lock
 
 SMALL = 4096  # elements; constants up to this size are compared by value, and folded at once
 
@@ -28,12 +28,12 @@ class Weight:
         self.index = index
         self._serial = next(_serials)
         own = {op.cell} if isinstance(op, Variable) else set()
-        self.cells: frozenset[Cell] = frozenset(own.union(*(x.cells for x in inputs)))
+        self.cells: frozenset[VariableStorage] = frozenset(own.union(*(x.cells for x in inputs)))
         self._kept: tuple[int, Array] | None = None
 
     def array(self) -> Array:
         """The value for the variables as they are now, in C order."""
-        with Claim(self.cells, frozenset([self])):
+        with Lock(self.cells, frozenset([self])):
             version = sum(cell.version for cell in self.cells)  # versions only grow
             if self._kept is None or self._kept[0] != version:
                 self._kept = version, np.require(self.computed(), requirements=["C", "A"])

@@ -22,7 +22,7 @@ from headrace.model import Graph
 from headrace.ops.control.flow import Cond, Loop, Parameter
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.sources import Constant
-from headrace.ops.state.variables import Read, cell_of
+from headrace.ops.state.variables import Read, storage_of
 from headrace.runtime.listeners import describe
 from headrace.runtime.session import Feeds
 from headrace.summary import holds_parameters
@@ -146,7 +146,7 @@ def _gradients(trial: Trial, wrt: Keys | None) -> dict[str, Tensor]:
     if not losses:
         raise GraphError("No result is a float tensor, so there is no backward pass. Fetch one.")
     if wrt is None:
-        trained = [x for x in trial.graph.variables.values() if cell_of(x).trainable]
+        trained = [x for x in trial.graph.variables.values() if storage_of(x).trainable]
         frozen = (x for x in trial.graph.tensors if holds_parameters(x.producer))
         choices = (_active(losses, tensors) for tensors in (trained, trial.feeds, frozen))
         sources = next(filter(None, choices), [])

@@ -22,8 +22,8 @@ from headrace.ir import sizes
 from headrace.ops.operands import as_tensor
 from headrace.ops.random import RandomBits
 from headrace.ops.shape.views import EnsureShape, Identity
-from headrace.ops.sources import Cell, Constant, Variable
-from headrace.ops.state.variables import Update, cell_of
+from headrace.ops.sources import Constant, Variable, VariableStorage
+from headrace.ops.state.variables import Update, storage_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -146,7 +146,7 @@ def _twins(
 
 def _merge(graph: Builder, start: int, twins: Mapping[Tensor, Tensor]) -> None:
     variables = {x: y for x, y in twins.items() if isinstance(y.producer.op, Variable)}
-    cells = {cell_of(x): cell_of(y) for x, y in variables.items()}
+    cells = {storage_of(x): storage_of(y) for x, y in variables.items()}
     producers = {x.producer: y.producer for x, y in twins.items()}
     for node in producers:
         remove(graph, node)
@@ -156,7 +156,9 @@ def _merge(graph: Builder, start: int, twins: Mapping[Tensor, Tensor]) -> None:
         lambda x: None if x in twins else x, lambda x: twins.get(x, x)
     )
     for node in made:
-        node.op = mapped(node.op, lambda x: cells.get(x, x) if isinstance(x, Cell) else x)
+        node.op = mapped(
+            node.op, lambda x: cells.get(x, x) if isinstance(x, VariableStorage) else x
+        )
         node.control_inputs = tuple(producers.get(other, other) for other in node.control_inputs)
         node.baked = tuple(twins.get(x, x) for x in node.baked)
 

@@ -17,7 +17,7 @@ from headrace.ir.names import quoted
 from headrace.ir.sizes import Size
 from headrace.ir.types import TensorType
 from headrace.ops.random import RandomBits
-from headrace.ops.sources import Cell, Constant, Placeholder, Variable
+from headrace.ops.sources import Constant, Placeholder, Variable, VariableStorage
 
 
 def difference(a: Builder, b: Builder, *, names: bool = False, values: bool = True) -> str | None:
@@ -117,7 +117,7 @@ class _Comparison:
         theirs = attributes_of(y.op)
         for name, value in attributes_of(x.op).items():
             if not self._same(value, theirs[name]):
-                if isinstance(value, Cell):
+                if isinstance(value, VariableStorage):
                     return "their variables: in the value, or in being trainable"
                 return f"their {name}: {value} against {theirs[name]}"
         return None
@@ -130,7 +130,7 @@ class _Comparison:
             return False
         if isinstance(x, np.ndarray):
             return self._same_array(x, y)
-        if isinstance(x, Cell):
+        if isinstance(x, VariableStorage):
             alike = (x.trainable, x.unset is None) == (y.trainable, y.unset is None)
             return alike and self._paired(x, y) and self._same_array(x.value, y.value)
         if isinstance(x, TensorType):

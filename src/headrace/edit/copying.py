@@ -11,7 +11,7 @@ from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir import nodes
 from headrace.ir.graph import next_position
-from headrace.ops.sources import Cell
+from headrace.ops.sources import VariableStorage
 from headrace.ops.state.snapshots import at_one_moment
 
 G = TypeVar("G", bound=Builder)
@@ -61,7 +61,9 @@ def copy_nodes(
     for node in source.nodes:
         op = node.op
         if not share_variables:
-            op = mapped(op, lambda item: own_cell(item) if isinstance(item, Cell) else item)
+            op = mapped(
+                op, lambda item: own_cell(item) if isinstance(item, VariableStorage) else item
+            )
         name = target.ir.names.require_free(prefix + node.name)
         new = made[node] = nodes.Node(op, name, block_for(node.block), next_position())
         new.outputs = tuple(Tensor(new, x.index, prefix + x.name, x.type) for x in node.outputs)

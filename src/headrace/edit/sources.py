@@ -18,8 +18,8 @@ from headrace.ir.traversal import dependencies
 from headrace.ir.types import TensorType
 from headrace.ops.foreign import declared_type
 from headrace.ops.shape.views import Default
-from headrace.ops.sources import Cell, Constant, Placeholder, Variable
-from headrace.ops.state.variables import Update, cell_of
+from headrace.ops.sources import Constant, Placeholder, Variable, VariableStorage
+from headrace.ops.state.variables import Update, storage_of
 
 
 def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
@@ -31,13 +31,13 @@ def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
     chosen = selected(graph, which, list(graph.variables.values()), "variable")
     variables = [x for x in chosen if isinstance(x.producer.op, Variable)]
     with editing(graph):
-        _remove_assignments(graph, {cell_of(x): x for x in variables})
+        _remove_assignments(graph, {storage_of(x): x for x in variables})
         for x in variables:
             x.producer.op = Constant(x.value)
     return {x.name: x for x in variables}
 
 
-def _remove_assignments(graph: Builder, variables: dict[Cell, Tensor]) -> None:
+def _remove_assignments(graph: Builder, variables: dict[VariableStorage, Tensor]) -> None:
     results = [*graph.outputs.values(), *graph.ir.losses.values()]
     needed = Liveness(results)
     doomed: set[Node] = set()
@@ -70,7 +70,7 @@ def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
     among the weights, and a tensor or its name any constant.
     """
     variables = list(graph.variables.values())
-    locked = {x for x in variables if cell_of(x).settings.get("role") == "frozen"}
+    locked = {x for x in variables if storage_of(x).settings.get("role") == "frozen"}
     weights, fixtures = weights_and_fixtures(graph)
     candidates = dict.fromkeys([*weights, *(x for x in variables if x not in fixtures)])
     chosen = selected(graph, which, list(candidates), "weight")
@@ -78,7 +78,7 @@ def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
     with editing(graph):
         for x in changed:
             if x in locked:
-                cell = cell_of(x)
+                cell = storage_of(x)
                 cell.settings = {key: item for key, item in cell.settings.items() if key != "role"}
                 cell.trainable = True
             else:
@@ -119,7 +119,7 @@ def make_variable(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
 
 
 def _variable(value: Array) -> Variable:
-    return Variable(Cell(value, trainable=kind_of(value.dtype) in INEXACT))
+    return Variable(VariableStorage(value, trainable=kind_of(value.dtype) in INEXACT))
 
 
 def _with_value(graph: Builder, placeholder: Key, value: ArrayLike) -> tuple[Tensor, Array]:

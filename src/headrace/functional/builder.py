@@ -22,8 +22,8 @@ from headrace.ir.names import unknown_name
 from headrace.ir.types import Dims, TensorType, format_dims
 from headrace.ops.control.effects import Group
 from headrace.ops.lists.access import NewList
-from headrace.ops.sources import Cell, Constant, Placeholder, Training, Variable, frozen
-from headrace.ops.state.variables import cell_of
+from headrace.ops.sources import Constant, Placeholder, Training, Variable, VariableStorage, frozen
+from headrace.ops.state.variables import storage_of
 
 ShapeLike: TypeAlias = Sequence[int | str | None] | None
 Key: TypeAlias = str | Tensor
@@ -100,7 +100,7 @@ class Builder:
                 f"The variable '{name}' has the shape {format_dims(shape)}, "
                 f"but its value has {format_dims(array.shape)}."
             )
-        return self.ir.source(Variable(Cell(array, trainable)), name)
+        return self.ir.source(Variable(VariableStorage(array, trainable)), name)
 
     def set_value(self, source: Key, value: ArrayLike) -> None:
         """Gives a variable or a constant a copy of `value`. Only a constant's needs new plans."""
@@ -214,7 +214,7 @@ class Builder:
         return self.ir.names.nodes[name]
 
     def _store(self, source: Tensor, array: Array) -> None:
-        cell_of(source).replace(array)
+        storage_of(source).replace(array)
 
 
 G = TypeVar("G", bound=Builder)

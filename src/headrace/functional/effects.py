@@ -9,7 +9,7 @@ from headrace.functional.array.manipulation import identity
 from headrace.ir.dtypes import BOOL, INT64, INTEGERS
 from headrace.ops.control.effects import Assert
 from headrace.ops.operands import Operand, alike, apply, as_tensor, first_tensor
-from headrace.ops.state.variables import Mode, Update, cell_of
+from headrace.ops.state.variables import Mode, Update, storage_of
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Node, Tensor
@@ -37,7 +37,7 @@ def update(
     variable: Tensor, mode: Mode, value: Operand, rows: Operand | None, name: str | None
 ) -> Tensor:
     indices = [] if rows is None else [as_tensor(variable.graph, rows, INT64)]
-    return apply(Update(cell_of(variable), mode), alike(variable, value)[1], *indices, name=name)
+    return apply(Update(storage_of(variable), mode), alike(variable, value)[1], *indices, name=name)
 
 
 def assign(variable: Tensor, value: Operand, /, *, name: str | None = None) -> Tensor:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from headrace.ops.control.fit_marks import Regularize, Renew
+from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
 from headrace.ops.operands import Operand, alike, apply
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
 
 
-def renewing(
+def with_moving_average(
     y: Tensor,
     variable: Tensor,
     target: Tensor,
@@ -26,7 +26,7 @@ def renewing(
     counts as frozen if the fit trains none of its `weights`. Then nothing is set, and if this is
     built in a branch on `g.training`, the fit takes the other one.
     """
-    return apply(Renew(), y, variable, *alike(target, momentum), *weights)
+    return apply(MovingAverageUpdate(), y, variable, *alike(target, momentum), *weights)
 
 
 def regularized(y: Tensor, regularizer: Mapping[str, Any]) -> Tensor:

@@ -8,22 +8,23 @@ from typing import TypeAlias
 from headrace.functional.tensor import Tensor
 from headrace.ir import metadata
 from headrace.ir.metadata import Record as Record
-from headrace.ops.sources import Cell
+from headrace.ops.sources import VariableStorage
 
 
 @dataclass
-class Memory:
+class OptimizerState:
     """What an optimiser keeps for one variable."""
 
-    slots: dict[str, Cell]
+    slots: dict[str, VariableStorage]
     since: int = 0  # the step at which the variable joined, from which averages are corrected
 
-    def copy(self) -> Memory:
-        return Memory(
-            {key: Cell(cell.value, False) for key, cell in self.slots.items()}, self.since
+    def copy(self) -> OptimizerState:
+        return OptimizerState(
+            {key: VariableStorage(cell.value, False) for key, cell in self.slots.items()},
+            self.since,
         )
 
 
 OutputLoss: TypeAlias = metadata.OutputLoss[Tensor]
-FitState: TypeAlias = metadata.FitState[Tensor, Memory]
-TrainingSetup: TypeAlias = metadata.TrainingSetup[Tensor, Memory]
+FitState: TypeAlias = metadata.FitState[Tensor, OptimizerState]
+TrainingSetup: TypeAlias = metadata.TrainingSetup[Tensor, OptimizerState]

@@ -93,7 +93,7 @@ class FitState(Generic[V, S]):
     batch: int = 0  # how many of this epoch's are done
     batching: tuple[int | None, int] | None = None  # the rows and the batch size that it counts in
     seed: int | None = None
-    memories: dict[V, S] = field(default_factory=dict)
+    optimizer_states: dict[V, S] = field(default_factory=dict)
 
 
 @dataclass
@@ -196,8 +196,12 @@ class Metadata(Generic[V, S]):
         """The record of a copy of the graph, with an optimiser's state of its own."""
         new = self.remapped(copies.get)
         if state := self.setup.state:
-            kept = {copies[x]: slots.copy() for x, slots in state.memories.items() if x in copies}
-            new.setup.state = replace(state, memories=kept)
+            kept = {
+                copies[x]: slots.copy()
+                for x, slots in state.optimizer_states.items()
+                if x in copies
+            }
+            new.setup.state = replace(state, optimizer_states=kept)
         return new
 
 

@@ -12,7 +12,7 @@ from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange, full, shape
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import broadcast_to, moveaxis, reshape
-from headrace.functional.fit_marks import renewing
+from headrace.functional.fit_marks import with_moving_average
 from headrace.functional.init import Initialiser
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
@@ -81,7 +81,7 @@ def batch_normalization(
             variance = _variance_to_keep(site, x, axes, variance, epsilon)
         for statistic, target in zip(moving, (mean, variance), strict=True):
             target, kept = _over_steps(site, target, momentum)
-            y = renewing(y, statistic, target, momentum=kept, weights=weights)
+            y = with_moving_average(y, statistic, target, momentum=kept, weights=weights)
         return y
 
     # In the separate Keras, freezing stops the updates, but not the use of the batch's statistics.

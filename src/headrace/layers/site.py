@@ -20,7 +20,7 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, Array, DType
 from headrace.layers.dialect import NEEDS_VERSION, Dialect
 from headrace.ops.foreign import Opaque
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 
 
 class Masks(enum.Enum):
@@ -73,13 +73,13 @@ class NewWeights:
 
 def state_variable(graph: Builder, name: str, zeros: Array) -> Tensor:
     variable = graph.variable(name, zeros, trainable=False)
-    cell_of(variable).settings = {"role": "state"}
+    storage_of(variable).settings = {"role": "state"}
     return variable
 
 
 def note(variable: Tensor, **settings: Any) -> None:
     """Adds to what a fit is told about a variable."""
-    cell_of(variable).settings = cell_of(variable).settings | settings
+    storage_of(variable).settings = storage_of(variable).settings | settings
 
 
 def penalized(y: Tensor, regularizer: Mapping[str, Any], dialect: Dialect) -> Tensor:
@@ -114,9 +114,11 @@ class Site:
         A size of None is taken from the file. `learned` is False for statistics.
         """
         variable = self.weights.variable(name, shape, self.dtype, init, learned)
-        if learned and not cell_of(variable).trainable:
+        if learned and not storage_of(variable).trainable:
             note(variable, role="frozen")
-        if not self.dialect.keras3 and (penalty := cell_of(variable).settings.get("regularizer")):
+        if not self.dialect.keras3 and (
+            penalty := storage_of(variable).settings.get("regularizer")
+        ):
             note(variable, regularizer=penalty | {"counts_when_frozen": True})
         if self.adjust_kernel and name in ("kernel", "depthwise_kernel", "embeddings"):
             return self.adjust_kernel(variable)

@@ -11,7 +11,7 @@ from headrace.functional import init
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import concat, flip, reshape
 from headrace.functional.custom_gradient import custom_gradient, stop_gradient
-from headrace.functional.fit_marks import renewing
+from headrace.functional.fit_marks import with_moving_average
 from headrace.functional.tensor import Tensor
 from headrace.layers.cells import as_one_batch, as_sequences
 from headrace.layers.recurrent import flattened
@@ -138,5 +138,5 @@ def _normalised(kernel: Tensor, u: Tensor, iterations: int) -> Tensor:
     divided = kernel / maths.where(largest > 0, largest, 1)
     # The optimiser goes on from the divided kernel, so its gradient is the one to follow.
     y = custom_gradient(divided, kernel, lambda dy: dy)
-    y = renewing(y, kernel, divided, weights=[kernel])
-    return renewing(y, u, maths.where(largest > 0, following, u), weights=[kernel])
+    y = with_moving_average(y, kernel, divided, weights=[kernel])
+    return with_moving_average(y, u, maths.where(largest > 0, following, u), weights=[kernel])

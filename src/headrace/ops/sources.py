@@ -10,7 +10,7 @@ from headrace.errors import RunError
 from headrace.ir.dtypes import BOOL, Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
-from headrace.ops.state.locks import Claim
+from headrace.ops.state.locks import Lock
 
 
 @immutable_by_identity
@@ -34,7 +34,7 @@ class Constant(Op):
         return self.value
 
 
-class Cell:
+class VariableStorage:
     """A variable's value. An array that was handed out is never written, so its holder keeps it.
 
     A run that assigns in place claims the cell, and writes a copy that is the cell's own. That
@@ -53,21 +53,21 @@ class Cell:
 
     @property
     def value(self) -> Array:
-        with Claim(reads=frozenset([self])) as claim:
+        with Lock(reads=frozenset([self])) as claim:
             if self._own is not None and claim.interrupts(self):
                 self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
                 return frozen(self._own.copy())
             self._own = None
             return self.latest
 
-    def __copy__(self) -> Cell:
+    def __copy__(self) -> VariableStorage:
         """A variable of its own, with the value that this one has now."""
-        cell = Cell(self.value, self.trainable, unset=self.unset)
+        cell = VariableStorage(self.value, self.trainable, unset=self.unset)
         cell.settings = dict(self.settings)
         return cell
 
-    def claim(self) -> Claim:
-        return Claim(writes=frozenset([self]))
+    def claim(self) -> Lock:
+        return Lock(writes=frozenset([self]))
 
     def read(self) -> Array:
         if self.unset is not None:
@@ -78,7 +78,7 @@ class Cell:
         return self.value
 
     def replace(self, value: Array) -> None:
-        with self.claim() as claim, Claim.lock:
+        with self.claim() as claim, Lock.mutex:
             if self._own is not None and claim.interrupts(self):  # a run points to it
                 self._own[...] = value
             else:
@@ -95,14 +95,14 @@ class Cell:
         return self._own
 
     def _outdate(self) -> None:
-        with Claim.lock:
+        with Lock.mutex:
             self.version += 1
-            Cell.changes += 1
+            VariableStorage.changes += 1
 
 
 @immutable
 class Variable(Op):
-    cell: Cell
+    cell: VariableStorage
     name = "variable"
 
     def infer(self, check: Checker) -> TensorType:

@@ -25,7 +25,7 @@ from headrace.ir.dtypes import STRING
 from headrace.ir.graph import closed
 from headrace.ir.packed import Packed
 from headrace.ops.state.deadlines import Deadline, uncounted
-from headrace.ops.state.locks import Claim, lock_freed_by_fork
+from headrace.ops.state.locks import Lock, lock_freed_by_fork
 from headrace.runtime.listeners import Listener
 from headrace.runtime.observer import Observer
 
@@ -172,7 +172,7 @@ class PlanCache:
         """The cached plan, or a new one. Only threads that want the same plan wait for it."""
         if found := self._cached(request, backend_name, feeds)[1]:
             return found
-        with Claim(writes=frozenset([(self, request, backend_name)]), deadline=deadline):
+        with Lock(writes=frozenset([(self, request, backend_name)]), deadline=deadline):
             generation, (key, found) = self.generation, self._cached(request, backend_name, feeds)
             if found:
                 return found

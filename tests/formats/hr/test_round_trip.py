@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 import headrace as hr
 from formats.hr.saved import as_bytes, load_bytes, resaved, structure
 from headrace.ir.dtypes import as_dtype
-from headrace.ops.sources import Cell, Constant, Variable
+from headrace.ops.sources import Constant, Variable, VariableStorage
 
 DIGITS = Path(__file__).parents[3] / "examples" / "digits" / "digits.pb"
 DTYPES = ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
@@ -192,7 +192,7 @@ def test_variables_are_shared_again_and_leave_the_file_alone(g, tmp_path, backen
 
 
 def test_a_variable_without_a_value_stays_so(g):
-    g.ir.source(Variable(Cell(np.zeros(2), True, unset="v")), "v")
+    g.ir.source(Variable(VariableStorage(np.zeros(2), True, unset="v")), "v")
     with pytest.raises(hr.RunError, match="'v' has no value yet"):
         resaved(g).run({}, "v")
 

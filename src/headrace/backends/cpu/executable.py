@@ -24,9 +24,9 @@ from headrace.backends.cpu.vm.memory import Frame, aligned_copy
 from headrace.backends.cpu.vm.threads import MAX_THREADS, pool_for
 from headrace.compiler.backend import Limits, Reading
 from headrace.compiler.plan import Step
-from headrace.ops.sources import Cell
+from headrace.ops.sources import VariableStorage
 from headrace.ops.state.deadlines import Deadline, uncounted
-from headrace.ops.state.locks import Claim
+from headrace.ops.state.locks import Lock
 
 Report: TypeAlias = Callable[[Mapping[Step, Reading]], None]
 
@@ -66,16 +66,16 @@ class NativeExecutable:
         for feed, value in zip(self._feeders, feeds, strict=True):
             feed(frame, value)
         if self._assigned:
-            with Claim(self._read, self._assigned, limits.deadline, in_place=True) as claim:
-                if frame.changes != Cell.changes and self._is_outdated(frame):
+            with Lock(self._read, self._assigned, limits.deadline, in_place=True) as claim:
+                if frame.changes != VariableStorage.changes and self._is_outdated(frame):
                     self._point_to_weights(frame, limits.deadline)
                 if self._read:
                     claim.end_reading()
                 self._point_to_variables(frame)
                 results = self._drive(frame, limits)
         else:
-            if frame.changes != Cell.changes and self._is_outdated(frame):
-                with Claim(self._read, deadline=limits.deadline):
+            if frame.changes != VariableStorage.changes and self._is_outdated(frame):
+                with Lock(self._read, deadline=limits.deadline):
                     self._point_to_weights(frame, limits.deadline)
             results = self._drive(frame, limits)
         if self._report:
@@ -108,7 +108,7 @@ class NativeExecutable:
         return [collect(frame) for collect in self._collectors]
 
     def _is_outdated(self, frame: Frame) -> bool:
-        frame.changes = Cell.changes
+        frame.changes = VariableStorage.changes
         return frame.weights_version != sum(cell.version for cell in self._read)
 
     def _point_to_weights(self, frame: Frame, deadline: Deadline | None) -> None:

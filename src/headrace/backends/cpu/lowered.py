@@ -16,7 +16,7 @@ from headrace.backends.cpu.lowering.edges import collector, feeder
 from headrace.backends.cpu.vm import instructions
 from headrace.backends.cpu.vm.threads import SHARED_ROUTINES
 from headrace.compiler.plan import Plan
-from headrace.ops.sources import Cell
+from headrace.ops.sources import VariableStorage
 
 
 class Lowered:
@@ -38,7 +38,7 @@ class Lowered:
         if hasattr(self, "context"):
             self.context.program.clear()
 
-    def _lower(self, copied_variables: Container[Cell], metered: bool) -> None:
+    def _lower(self, copied_variables: Container[VariableStorage], metered: bool) -> None:
         self.context = Context(self.target, self.plan, copied_variables, metered)
         self.feeders = [feeder(self.context, x) for x in self.plan.body.parameters]
         lower_body(self.context, self.plan.body)

@@ -15,9 +15,9 @@ from headrace.compiler.plan_ops import ExitUnless
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
 from headrace.ops.control.flow import Cond, Loop, chosen_body
-from headrace.ops.sources import Cell, Variable
+from headrace.ops.sources import Variable, VariableStorage
 from headrace.ops.state.deadlines import Deadline
-from headrace.ops.state.locks import Claim
+from headrace.ops.state.locks import Lock
 
 Values = Mapping[Tensor, Any]
 Iterations = tuple[tuple[Node, int], ...]  # the loops around a node, outermost first
@@ -50,7 +50,7 @@ class Interpreter:
     ) -> list[Any]:
         # As in generated code, a run sees the variables of one moment, and keeps those that it
         # assigns to itself until it ends.
-        with Claim(self._read, self._plan.assigned, limits.deadline) as claim:
+        with Lock(self._read, self._plan.assigned, limits.deadline) as claim:
             stored = {cell: cell.value for cell in self._read if cell.unset is None}
             claim.end_reading()
             with np.errstate(all="ignore"):
@@ -76,7 +76,10 @@ class _Finished(Exception):
 
 class _Run:
     def __init__(
-        self, stored: Mapping[Cell, Any], deadline: Deadline | None, observer: Observer | None
+        self,
+        stored: Mapping[VariableStorage, Any],
+        deadline: Deadline | None,
+        observer: Observer | None,
     ) -> None:
         self._stored = stored  # of the variables that it only reads
         self._deadline = deadline

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from headrace._immutable import immutable
-from headrace.compiler.passes.folding import IsPrivate, rewrites
-from headrace.compiler.passes.simplify import is_known
+from headrace.compiler.passes.folding import HasOneUse, rewrites
+from headrace.compiler.passes.simplify import is_constant
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64
 from headrace.ir.op import Checker, Op
@@ -57,7 +57,7 @@ class Attention(Op):
 
 
 def _leading_to(
-    x: Tensor, kind: type[Op], reader: Node, is_private: IsPrivate
+    x: Tensor, kind: type[Op], reader: Node, has_one_use: HasOneUse
 ) -> list[Node] | None:
     """A node of this kind, and the elementwise nodes from it to x, if nothing else needs them."""
     steps: set[Node] = set()
@@ -75,7 +75,7 @@ def _leading_to(
     for node in sorted(steps, key=lambda node: node.position):
         if any(y.producer in nodes for y in node.inputs):
             nodes.append(node)
-    if not all(is_private(node.outputs[0], reader, *nodes) for node in nodes):
+    if not all(has_one_use(node.outputs[0], reader, *nodes) for node in nodes):
         return None
     return nodes
 
@@ -109,10 +109,10 @@ def _behind_scale(x: Tensor) -> tuple[Tensor, float]:
 
 
 @rewrites(MatMul)
-def fuse_attention(node: Node, is_private: IsPrivate) -> Tensor | None:
+def fuse_attention(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     shares, values = node.inputs
-    after = _leading_to(shares, Softmax, node, is_private)
-    before = after and _leading_to(after[0].inputs[0], MatMul, after[0], is_private)
+    after = _leading_to(shares, Softmax, node, has_one_use)
+    before = after and _leading_to(after[0].inputs[0], MatMul, after[0], has_one_use)
     if not after or not before:
         return None
     queries, keys = before[0].inputs
@@ -123,7 +123,7 @@ def fuse_attention(node: Node, is_private: IsPrivate) -> Tensor | None:
         or any(x.ndim != shares.ndim or x.dtype != shares.dtype for x in (queries, keys, values))
         or shares.dtype not in _FLOATS
         or before[-1].outputs[0].dtype != shares.dtype
-        or is_known(keys)  # a classifier, whose packed weights serve better
+        or is_constant(keys)  # a classifier, whose packed weights serve better
         or not all(map(_has_formula, (*before[1:], *after[1:])))
         or any(x.dtype.kind not in "biu" and x.dtype not in _FLOATS for x in tensors)
         or after[0].outputs[0].type.dims != shares.type.dims
@@ -143,9 +143,9 @@ def _has_formula(node: Node) -> bool:
 
 
 @rewrites(Transpose)
-def write_transposed(node: Node, is_private: IsPrivate) -> Tensor | None:
+def write_transposed(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     source, turn = node.inputs[0].producer, node.op
-    if not isinstance(source.op, Attention) or not is_private(node.inputs[0], node):
+    if not isinstance(source.op, Attention) or not has_one_use(node.inputs[0], node):
         return None
     assert isinstance(turn, Transpose)
     *read, written = source.op.orders

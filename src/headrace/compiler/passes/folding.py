@@ -7,7 +7,7 @@ from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import Protocol, TypeAlias
 
-from headrace.compiler.passes.simplify import is_known
+from headrace.compiler.passes.simplify import is_constant
 from headrace.compiler.plan_ops import MultiplyAdd, TransposedMatMul
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64
@@ -24,11 +24,11 @@ from headrace.ops.shape.pad import Pad
 from headrace.ops.sources import Constant
 
 
-class IsPrivate(Protocol):
+class HasOneUse(Protocol):
     def __call__(self, x: Tensor, /, *readers: Node) -> bool: ...
 
 
-Rule: TypeAlias = Callable[[Node, IsPrivate], Tensor | None]
+Rule: TypeAlias = Callable[[Node, HasOneUse], Tensor | None]
 
 RULES: defaultdict[type[Op], list[Rule]] = defaultdict(list)
 
@@ -48,47 +48,47 @@ def rewrites(*ops: type[Op]) -> Callable[[Rule], Rule]:
 
 
 @rewrites(Function)
-def fuse_multiply_add(node: Node, is_private: IsPrivate) -> Tensor | None:
+def fuse_multiply_add(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     """A batch norm's scale and offset take one instruction, behind the product that they follow.
 
     Moving them into the weights would save that one too. But the new weights could overflow or
     vanish, and regrouping the shifts would undo a rounding such as that of (y + c) - c.
     """
-    shifted = _with_known(node, (ADD,), is_private)
-    scaled = shifted and _with_known(shifted[0].producer, (MULTIPLY,), is_private)
+    shifted = _with_known(node, (ADD,), has_one_use)
+    scaled = shifted and _with_known(shifted[0].producer, (MULTIPLY,), has_one_use)
     if not shifted or not scaled or scaled[0].dtype not in (FLOAT32, FLOAT64):
         return None
     source = scaled[0].producer
-    while earlier := _with_known(source, (ADD, SUBTRACT), is_private):
+    while earlier := _with_known(source, (ADD, SUBTRACT), has_one_use):
         source = earlier[0].producer
     is_product = isinstance(source.op, Conv | DepthwiseConv | MatMul)
     return apply(MultiplyAdd(), *scaled, shifted[1]) if is_product else None
 
 
 def _with_known(
-    node: Node, ops: Container[Op], is_private: IsPrivate
+    node: Node, ops: Container[Op], has_one_use: HasOneUse
 ) -> tuple[Tensor, Tensor] | None:
     """Splits the inputs of x op k, where only this node reads x, and k is known and fits it."""
     for x, known in (node.inputs, node.inputs[::-1]) if node.op in ops else ():
         fits = x.type.dims and x.type.dims == node.outputs[0].type.dims
-        if fits and is_known(known) and is_private(x, node):
+        if fits and is_constant(known) and has_one_use(x, node):
             return x, known
     return None
 
 
 @rewrites(Function)
-def add_into_total(node: Node, is_private: IsPrivate) -> Tensor | None:
+def add_into_total(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     """A loop's gradient by its weights goes straight into the total of the iterations so far."""
     for x, total in (node.inputs, node.inputs[::-1]) if node.op is ADD else ():
         product = x.producer
         is_bare = isinstance(product.op, TransposedMatMul) and len(product.inputs) == 2
-        if is_bare and total is not x and total.type.dims == x.type.dims and is_private(x, node):
+        if is_bare and total is not x and total.type.dims == x.type.dims and has_one_use(x, node):
             return apply(product.op, *product.inputs, total)
     return None
 
 
 @rewrites(Conv, DepthwiseConv)
-def absorb_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
+def absorb_padding(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     """Zeros around a convolution's input are its own padding."""
     op, pad = node.op, node.inputs[0].producer
     assert isinstance(op, Conv | DepthwiseConv)
@@ -97,7 +97,7 @@ def absorb_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
 
 
 @rewrites(Pool)
-def skip_padding(node: Node, is_private: IsPrivate) -> Tensor | None:
+def skip_padding(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     """Zeros around what a ReLU gave change no maximum, if each window also holds some of that."""
     op, pad = node.op, node.inputs[0].producer
     assert isinstance(op, Pool)

@@ -19,7 +19,7 @@ from headrace.ir.op import Checker
 from headrace.ir.types import Dims
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.reduce.reduction import Reduce
-from headrace.ops.sources import Cell
+from headrace.ops.sources import VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 Returning: TypeAlias = Mapping[Tensor, Sequence[Node]]  # the nodes whose bodies give a tensor
@@ -92,7 +92,7 @@ class _Merger:
     def _set_deadlines(self, compiles: Callable[[Node], bool]) -> None:
         """An assignment may pass what concerns other variables, but no other effect or failure."""
         barrier = failure = math.inf
-        next_use: defaultdict[Cell, float] = defaultdict(lambda: math.inf)
+        next_use: defaultdict[VariableStorage, float] = defaultdict(lambda: math.inf)
         for group in reversed(self._groups):
             node = group.nodes[-1]
             if isinstance(node.op, Read | Update):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.compiler.passes.folding import IsPrivate, rewrites
-from headrace.compiler.passes.simplify import is_known, weight_of
+from headrace.compiler.passes.folding import HasOneUse, rewrites
+from headrace.compiler.passes.simplify import is_constant, weight_of
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import pad
 from headrace.functional.tensor import Node, Tensor
@@ -29,7 +29,7 @@ _MAX_DEPTH = 2**31 // 255**2  # so that no sum overflows
 
 
 @immutable
-class ByteMatMul(MatMul):
+class IntegerMatMul(MatMul):
     """uint8 by a known matrix of int8, summed in int32. The left is padded to whole quads."""
 
     name = "byte_matmul"
@@ -50,7 +50,7 @@ def _bytes_and_zero(x: Tensor) -> tuple[Tensor, Tensor] | None:
     shifted = x.producer.op is SUBTRACT
     minuend, subtrahend = x.producer.inputs if shifted else (x, x.graph.constant(0, INT32))
     values, zero = _bytes_behind(minuend), _bytes_behind(subtrahend)
-    if values is None or zero is None or is_known(values) or values.type.dims != x.type.dims:
+    if values is None or zero is None or is_constant(values) or values.type.dims != x.type.dims:
         return None
     return (values, zero.astype(INT32)) if zero.type.known_dims[-1:] in ((), (1,)) else None
 
@@ -69,13 +69,18 @@ def _column_offsets(weights: Tensor) -> Tensor | None:
 
 
 @rewrites(Cast)
-def multiply_bytes(node: Node, is_private: IsPrivate) -> Tensor | None:
+def multiply_bytes(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     """(a - z) @ (b + c) is a @ b - z * sum(b) + sum(a - z) * c, with z by row and c by column."""
     (total,) = node.inputs
     if node.op != Cast(INT32) or total.producer.op != MatMul() or total.dtype != FLOAT64:
         return None
     left, right = total.producer.inputs
-    if not is_known(right) or right.ndim != 2 or left.ndim is None or not is_private(total, node):
+    if (
+        not is_constant(right)
+        or right.ndim != 2
+        or left.ndim is None
+        or not has_one_use(total, node)
+    ):
         return None
     depth, parts = (right.shape or [0])[0] or 0, _bytes_and_zero(left)
     if parts is None or depth > _MAX_DEPTH or (offsets := _column_offsets(right)) is None:
@@ -86,7 +91,7 @@ def multiply_bytes(node: Node, is_private: IsPrivate) -> Tensor | None:
     b = (right - offsets.astype(FLOAT64)).astype(np.int8)
     quads = pad(a, [*[(0, 0)] * (left.ndim - 1), (0, -depth % QUAD)])
     by_zero = maths.multiply(zero, reductions.sum(b.astype(INT32), 0))
-    result = apply(ByteMatMul(), quads, b) - by_zero
+    result = apply(IntegerMatMul(), quads, b) - by_zero
     if cast(Constant, offsets.producer.op).value.any():
         result += reductions.sum(a.astype(INT32) - zero, -1, keepdims=True) * offsets
     return result

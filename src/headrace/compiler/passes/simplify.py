@@ -9,7 +9,6 @@ from operator import attrgetter
 import numpy as np
 
 from headrace.analysis.constants import outputs_of
-from headrace.compiler.passes import conv_expansions  # noqa: F401  # noqa: F401 (registers them)
 from headrace.compiler.passes.expansions import expand
 from headrace.compiler.passes.reshapes import reshaped_later
 from headrace.compiler.passes.transposes import moved_past
@@ -172,7 +171,7 @@ class Simplifier(Builder):
         return tensor
 
     def _folded(self, node: Node) -> tuple[Tensor, ...] | None:
-        if not all(map(is_known, node.inputs)):
+        if not all(map(is_constant, node.inputs)):
             return None
         ops = [x.producer.op for x in node.inputs]
         counts = [x.type.static_count for x in node.outputs]
@@ -214,7 +213,7 @@ class Simplifier(Builder):
         return block
 
 
-def is_known(x: Tensor) -> bool:
+def is_constant(x: Tensor) -> bool:
     """Whether a plan has the value of x before it runs."""
     return isinstance(x.producer.op, Constant | Stored)
 

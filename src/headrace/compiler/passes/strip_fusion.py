@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Container, Sequence
 from typing import TypeAlias
 
-from headrace.compiler.passes.simplify import is_known
+from headrace.compiler.passes.simplify import is_constant
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import sizes
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
@@ -67,7 +67,7 @@ def _is_light(node: Node, max_depth: float = math.inf) -> bool:
     *window, columns = (size or 0 for size in filter.shape or ())
     depth = math.prod(window)
     weight_bytes = depth * columns * filter.dtype.itemsize
-    return is_known(filter) and depth <= max_depth and 0 < weight_bytes <= _MAX_WEIGHT_BYTES
+    return is_constant(filter) and depth <= max_depth and 0 < weight_bytes <= _MAX_WEIGHT_BYTES
 
 
 def _is_pointwise(node: Node) -> bool:

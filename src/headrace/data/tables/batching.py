@@ -32,7 +32,7 @@ from headrace.data.tables.memory import MemoryPart
 from headrace.data.tables.table import (
     BATCH_ROWS,
     Part,
-    Table,
+    PartitionedTable,
     batch_of,
     cast,
     is_guessed,
@@ -48,7 +48,9 @@ _BLOCK_ROWS = 4096  # that are read and converted at once
 class TableSource(Source):
     is_table = True
 
-    def __init__(self, table: Table, shuffle_bytes: int, *, is_piece: bool = False) -> None:
+    def __init__(
+        self, table: PartitionedTable, shuffle_bytes: int, *, is_piece: bool = False
+    ) -> None:
         self.table = table
         self._is_piece = is_piece  # and so may have no rows
         self._shuffle_bytes = shuffle_bytes
@@ -59,7 +61,7 @@ class TableSource(Source):
 
     def seeking(self, names: Iterable[str]) -> TableSource:
         unseen = (name for name in names if not matching(self.table.schema.names, name))
-        table = functools.reduce(Table.knowing, unseen, self.table)
+        table = functools.reduce(PartitionedTable.knowing, unseen, self.table)
         return self if table is self.table else TableSource(table, self._shuffle_bytes)
 
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:

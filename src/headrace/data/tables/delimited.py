@@ -24,7 +24,7 @@ from headrace.data.tables.table import (
     BATCH_ROWS,
     TELLING_VALUES,
     Misfit,
-    Table,
+    PartitionedTable,
     batch_of,
     column_named,
     gaps_of,
@@ -203,7 +203,7 @@ class DelimitedFile:
                 ) from None
 
 
-def delimited_table(sample: Sample, options: Options) -> Table:
+def delimited_table(sample: Sample, options: Options) -> PartitionedTable:
     text, encoding = sample.decoded(options.encoding)
     dialect = dialect_of(text, sample.path, options)
     names = tuple(name or f"column {n}" for n, name in enumerate(dialect.names, 1))
@@ -229,7 +229,9 @@ def delimited_table(sample: Sample, options: Options) -> Table:
         f"If its header is not line {dialect.skipped}, with cells between {dialect.delimiter!r}, "
         "give hr.data.table a delimiter or a header_line."
     )
-    return Table(f"'{file.path}'", schema, parts, () if sample.is_whole else parts, advice=advice)
+    return PartitionedTable(
+        f"'{file.path}'", schema, parts, () if sample.is_whole else parts, advice=advice
+    )
 
 
 def _rows_named_total(cells: pa.RecordBatch) -> list[int]:

@@ -22,7 +22,7 @@ from headrace.data.tables.stored import with_nulls
 from headrace.data.tables.table import (
     TELLING_VALUES,
     Misfit,
-    Table,
+    PartitionedTable,
     batch_of,
     gaps_of,
     is_text,
@@ -86,7 +86,7 @@ class JsonLines:
         return columns, len(objects)
 
 
-def json_table(sample: Sample, options: Options) -> Table:
+def json_table(sample: Sample, options: Options) -> PartitionedTable:
     text, encoding = sample.decoded(options.encoding)
     columns: dict[str, list[Any]] = {}
     for _, record in _objects(sample.path, io.StringIO(text, newline=""), 1):
@@ -94,7 +94,9 @@ def json_table(sample: Sample, options: Options) -> Table:
             columns.setdefault(key, []).append(value)
     types = {key: _type_of(values, options.missing) for key, values in columns.items()}
     file = JsonLines(sample.path, encoding, tuple(columns), options.missing)
-    return Table(f"'{sample.path}'", pa.schema(types), (file,), () if sample.is_whole else (file,))
+    return PartitionedTable(
+        f"'{sample.path}'", pa.schema(types), (file,), () if sample.is_whole else (file,)
+    )
 
 
 def _type_of(values: list[Any], missing: Sequence[str] | None) -> pa.DataType:

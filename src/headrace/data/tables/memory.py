@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from headrace.data.tables.stored import conformed
 from headrace.data.tables.table import (
     BATCH_ROWS,
-    Table,
+    PartitionedTable,
     is_list,
     is_text,
     plain_schema,
@@ -49,7 +49,7 @@ def is_in_memory(data: object) -> bool:
     return isinstance(data, Mapping) or hasattr(data, "__arrow_c_stream__")
 
 
-def memory_table(data: Any) -> Table:
+def memory_table(data: Any) -> PartitionedTable:
     try:
         table = _from_columns(data) if isinstance(data, Mapping) else pa.table(data)
     except DataError:
@@ -58,7 +58,7 @@ def memory_table(data: Any) -> Table:
         raise DataError(f"Cannot read {_NAME}: {error}.") from None
     batches = table.to_batches(BATCH_ROWS)
     parts = map(MemoryPart, batches, itertools.accumulate(map(len, batches), initial=0))
-    return Table(_NAME, plain_schema(table.schema), tuple(parts))
+    return PartitionedTable(_NAME, plain_schema(table.schema), tuple(parts))
 
 
 def with_fixed_sizes(table: pa.Table) -> pa.Table:

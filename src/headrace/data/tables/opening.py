@@ -20,7 +20,7 @@ from headrace.data.tables.memory import is_in_memory, memory_table
 from headrace.data.tables.options import Options
 from headrace.data.tables.parquet import parquet_table
 from headrace.data.tables.partitions import partitioned
-from headrace.data.tables.table import GUESSED, Table
+from headrace.data.tables.table import GUESSED, PartitionedTable
 from headrace.data.tables.tfrecord import example_table, is_tfrecord
 from headrace.errors import DataError
 
@@ -42,15 +42,15 @@ _JSON_NAME = re.compile(r"(?i)\.(jsonl|ndjson)(\.\w+)?$")  # whose faults are th
 
 def open_table(
     data: Any, *, types: Mapping[str, pa.DataType] | None = None, options: Options | None = None
-) -> Table:
+) -> PartitionedTable:
     """A table in memory, or the files of a path, a glob or a list of them, in order.
 
     The columns named in `types` are read as those, and the others as the data show.
     """
     options = options or Options()
-    if isinstance(data, Table | TableSource):
+    if isinstance(data, PartitionedTable | TableSource):
         options.require_only(["missing"], "a table that is open already")
-        table = data if isinstance(data, Table) else data.table
+        table = data if isinstance(data, PartitionedTable) else data.table
     elif is_in_memory(data):
         options.require_only(["missing"], "a table in memory")
         table = memory_table(data)
@@ -68,7 +68,7 @@ def open_table(
     return table.with_types(types or {})
 
 
-def _files_table(data: Any, options: Options) -> Table:
+def _files_table(data: Any, options: Options) -> PartitionedTable:
     patterns = map(os.fspath, data if isinstance(data, list | tuple) else [data])
     found = [(path, pattern) for pattern in patterns for path in files_named(pattern)]
     paths = [os.path.abspath(path) for path, _ in found]  # a worker has its own working directory
@@ -85,7 +85,7 @@ def _files_table(data: Any, options: Options) -> Table:
     )
 
 
-def _file_table(path: str, sample_bytes: int, options: Options) -> Table:
+def _file_table(path: str, sample_bytes: int, options: Options) -> PartitionedTable:
     """The format is told from the content."""
     start = sample_of(path, 1024)
     if start.data.startswith(b"PAR1"):
@@ -100,7 +100,7 @@ def _file_table(path: str, sample_bytes: int, options: Options) -> Table:
     return read(sample_of(path, sample_bytes), options)
 
 
-def _joined(tables: list[Table], *, is_text: bool) -> Table:
+def _joined(tables: list[PartitionedTable], *, is_text: bool) -> PartitionedTable:
     """Columns are spelt as in the first file that has them."""
     if len(tables) == 1:
         return tables[0]
@@ -121,4 +121,6 @@ def _joined(tables: list[Table], *, is_text: bool) -> Table:
                         f"but {types[column]} in the files before it."
                     ) from None
                 types[column] = pa.string()  # such as codes, which only some files pad with zeros
-    return Table(name, pa.schema(types), parts, tuple(x for t in tables for x in t.sampled))
+    return PartitionedTable(
+        name, pa.schema(types), parts, tuple(x for t in tables for x in t.sampled)
+    )

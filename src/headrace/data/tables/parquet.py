@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from headrace.data.tables.files import blaming
 from headrace.data.tables.stored import conformed
 from headrace.data.tables.table import (
-    Table,
+    PartitionedTable,
     column_named,
     is_text,
     plain_schema,
@@ -52,9 +52,9 @@ def _footer(path: str, *state: int) -> tuple[pq.FileMetaData, pa.Schema]:
     return metadata, metadata.schema.to_arrow_schema()
 
 
-def parquet_table(path: str) -> Table:
+def parquet_table(path: str) -> PartitionedTable:
     with blaming(path), pq.ParquetFile(path) as file:
         counts = [file.metadata.row_group(index).num_rows for index in range(file.num_row_groups)]
         places = enumerate(zip(counts, itertools.accumulate(counts, initial=0), strict=False))
         parts = tuple(RowGroup(path, index, rows, before) for index, (rows, before) in places)
-        return Table(f"'{path}'", plain_schema(file.schema_arrow), parts)
+        return PartitionedTable(f"'{path}'", plain_schema(file.schema_arrow), parts)

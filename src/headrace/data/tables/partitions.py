@@ -12,7 +12,7 @@ import pyarrow as pa
 from headrace.data.source import matching
 from headrace.data.tables.cells import parsed, type_of
 from headrace.data.tables.stored import conformed
-from headrace.data.tables.table import Misfit, Part, Table, batch_of, is_text
+from headrace.data.tables.table import Misfit, Part, PartitionedTable, batch_of, is_text
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -48,7 +48,9 @@ class Partition:
             yield batch_of(columns, schema, len(batch))
 
 
-def partitioned(tables: Sequence[Table], folders: Sequence[Sequence[str]]) -> list[Table]:
+def partitioned(
+    tables: Sequence[PartitionedTable], folders: Sequence[Sequence[str]]
+) -> list[PartitionedTable]:
     """Each file's table, with the columns that its folders name and that it lacks itself."""
     keys = list(map(_keys_of, folders))
     names = dict.fromkeys(name for found in keys for name in found)

@@ -51,7 +51,7 @@ class Sampled(Protocol):
 
 
 @dataclass(frozen=True)
-class Table:
+class PartitionedTable:
     name: str  # as messages give it
     schema: pa.Schema
     parts: tuple[Part, ...]
@@ -60,7 +60,7 @@ class Table:
     advice: str = ""  # for when a column is not found
     is_text: bool = False  # whether all its cells are stored as text, whatever their types
 
-    def knowing(self, column: str) -> Table:
+    def knowing(self, column: str) -> PartitionedTable:
         """With the type of a column that the starts of the files have no value of."""
         names = self.schema.names
         if matching(names, column) and self.field(column).type != pa.null():
@@ -72,7 +72,7 @@ class Table:
                 return dataclasses.replace(self, schema=pa.schema([*others, field]))
         return self
 
-    def select(self, columns: Iterable[str]) -> Table:
+    def select(self, columns: Iterable[str]) -> PartitionedTable:
         """The same rows. Other columns are no longer read."""
         fields = [self.field(column) for column in columns]
         return dataclasses.replace(self, schema=pa.schema(fields))
@@ -82,7 +82,7 @@ class Table:
         place = column_named(self.schema.names, column, self.name, self.advice)
         return self.schema.field(place).with_name(column)
 
-    def with_types(self, types: Mapping[str, pa.DataType]) -> Table:
+    def with_types(self, types: Mapping[str, pa.DataType]) -> PartitionedTable:
         """Some columns with other types, and spelt as here. Those that it lacks are left out."""
         fields = list(self.schema)
         for name, type in types.items():

@@ -16,7 +16,14 @@ from headrace.data.source import matching
 from headrace.data.tables.files import Sample, blaming, opened
 from headrace.data.tables.objects import array_of
 from headrace.data.tables.stored import with_nulls
-from headrace.data.tables.table import Misfit, Table, batch_of, gaps_of, is_list, require_present
+from headrace.data.tables.table import (
+    Misfit,
+    PartitionedTable,
+    batch_of,
+    gaps_of,
+    is_list,
+    require_present,
+)
 from headrace.errors import DataError
 
 _HEADER = struct.Struct("<QI")  # a record's length, and the checksum of that length
@@ -58,7 +65,7 @@ def is_tfrecord(sample: Sample) -> bool:
     return len(start) == _HEADER.size and _HEADER.unpack(start)[1] == _checksum(start[:8])
 
 
-def example_table(sample: Sample) -> Table:
+def example_table(sample: Sample) -> PartitionedTable:
     """A feature that never has several values is a column of single ones."""
     types: dict[str, pa.DataType] = {}
     lists = set()
@@ -69,7 +76,9 @@ def example_table(sample: Sample) -> Table:
                 if len(getattr(feature, kind).value) > 1:
                     lists.add(key)
     schema = pa.schema([(x, pa.list_(types[x]) if x in lists else types[x]) for x in sorted(types)])
-    return Table(f"'{sample.path}'", schema, (ExampleFile(sample.path, tuple(schema.names)),))
+    return PartitionedTable(
+        f"'{sample.path}'", schema, (ExampleFile(sample.path, tuple(schema.names)),)
+    )
 
 
 def _values(feature: Any) -> list[Any] | None:

@@ -16,7 +16,7 @@ from headrace.ir.dtypes import STRING, DType
 from headrace.ir.sizes import Dim, Size
 from headrace.ir.types import ListInfo, TensorType
 from headrace.ops.conv.window import WindowAttributes
-from headrace.ops.sources import Cell
+from headrace.ops.sources import VariableStorage
 
 
 class Writing:
@@ -25,7 +25,7 @@ class Writing:
     def __init__(self, named_sizes: Mapping[str, Size]) -> None:
         self.arrays = ArrayWriter()
         self.sizes: dict[Size, object] = {size: name for name, size in named_sizes.items()}
-        self.cells: dict[Cell, int] = {}
+        self.cells: dict[VariableStorage, int] = {}
         self.variables: list[dict[str, Any]] = []
         self.name = ""  # for the arrays of the node at hand
 
@@ -176,7 +176,7 @@ ARRAY = Kind(
 )
 
 
-def _write_cell(cell: Cell, writing: Writing) -> int:
+def _write_cell(cell: VariableStorage, writing: Writing) -> int:
     if cell not in writing.cells:
         writing.cells[cell] = len(writing.variables)
         record = {"value": ARRAY.write(cell.value, writing), "trainable": bool(cell.trainable)}
@@ -185,15 +185,15 @@ def _write_cell(cell: Cell, writing: Writing) -> int:
     return writing.cells[cell]
 
 
-def _read_variable(record: Any, arrays: ArrayReader) -> Cell:
+def _read_variable(record: Any, arrays: ArrayReader) -> VariableStorage:
     array = arrays.read(member(record, "value", dict))
     unset = member(record, "unset", str) if "unset" in record else None
-    cell = Cell(array, member(record, "trainable", bool), unset=unset)
+    cell = VariableStorage(array, member(record, "trainable", bool), unset=unset)
     cell.settings = member({"settings": {}, **record}, "settings", dict)
     return cell
 
 
-def _read_cell(index: object, reading: Reading) -> Cell:
+def _read_cell(index: object, reading: Reading) -> VariableStorage:
     if count(index) >= len(reading.cells):
         raise FormatError(f"there is no variable number {index}.")
     return reading.cells[count(index)]

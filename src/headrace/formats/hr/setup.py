@@ -9,8 +9,14 @@ from typing import Any
 from headrace.formats.hr.attributes import ARRAY, Reading, Writing
 from headrace.formats.hr.records import checked, count, member, unexpected
 from headrace.functional.tensor import Tensor
-from headrace.functional.training_setup import FitState, Memory, OutputLoss, Record, TrainingSetup
-from headrace.ops.sources import Cell
+from headrace.functional.training_setup import (
+    FitState,
+    OptimizerState,
+    OutputLoss,
+    Record,
+    TrainingSetup,
+)
+from headrace.ops.sources import VariableStorage
 
 Find = Callable[[object], Tensor]
 
@@ -37,7 +43,7 @@ def _write_loss(loss: OutputLoss) -> dict[str, Any]:
 
 def _write_state(state: FitState, writing: Writing) -> dict[str, Any]:
     variables = []
-    for x, memory in state.memories.items():
+    for x, memory in state.optimizer_states.items():
         slots = {}
         for name, cell in memory.slots.items():
             writing.name = f"{x.name}#{name}"
@@ -75,10 +81,10 @@ def _read_state(record: Any, reading: Reading, find: Find) -> FitState:
     if record.get("seed") is not None:
         state.seed = member(record, "seed", int)
     for entry in member(record, "variables", list):
-        memory = state.memories[find(member(entry, "tensor", str))] = Memory({})
+        memory = state.optimizer_states[find(member(entry, "tensor", str))] = OptimizerState({})
         memory.since = count(entry["since"])
         for name, reference in member(entry, "slots", dict).items():
-            memory.slots[name] = Cell(reading.arrays.read(reference), False)
+            memory.slots[name] = VariableStorage(reading.arrays.read(reference), False)
     return state
 
 

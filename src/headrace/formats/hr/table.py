@@ -166,7 +166,7 @@ OPS: dict[str, Entry] = {
     "stop_gradient": _op(StopGradient, 1),
     "custom_gradient": _op(CustomGradient, (2, None)),
     "refused_gradient": _op(RefusedGradient, (1, None), reason=TEXT),
-    "renew": _op(fit_marks.Renew, (4, None)),
+    "renew": _op(fit_marks.MovingAverageUpdate, (4, None)),
     "regularize": _op(fit_marks.Regularize, 1, regularizer=KEYWORDS),
     "cotangent": _op(Cotangent, 1),
     "sum_to": _op(SumTo, 2),

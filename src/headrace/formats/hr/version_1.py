@@ -12,7 +12,7 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.ir.metadata import Bounds, Judgement, LossParts, Mapper, NullMask, SngpHead
 from headrace.ops.shape.views import View
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 
 _BOUNDS = {"labels_from_0_to_1": Bounds(0, 1), "labels_of_either_sign": Bounds(-1, 1)}
 _VOCABULARIES = "vocabularies/"
@@ -47,7 +47,7 @@ def annotate_from_names(graph: Builder) -> None:
             metadata.mappers[result] = Mapper(x, *map(part, Mapper._fields[1:]))
 
     for name, x in graph.variables.items():
-        scope, role = name.rpartition("/")[0], cell_of(x).settings.get("role")
+        scope, role = name.rpartition("/")[0], storage_of(x).settings.get("role")
         if role == "state":
             metadata.states[x] = scope
         elif role == "gaussian process":

@@ -11,7 +11,7 @@ from headrace.formats.keras.configs import Entry, entries_of, read_entry
 
 
 @dataclass(frozen=True)
-class Step:
+class PathSegment:
     """One step from a model down to a layer, or from a layer to one of its parts."""
 
     name: str
@@ -21,7 +21,7 @@ class Step:
     number: int = 0  # how many before it have the same path
 
 
-Address = tuple[Step, ...]
+Address = tuple[PathSegment, ...]
 
 
 @dataclass(frozen=True)
@@ -35,24 +35,24 @@ class Slot:
     trainable: bool
 
 
-def steps_to(entries: Sequence[Entry]) -> Iterator[Step]:
+def steps_to(entries: Sequence[Entry]) -> Iterator[PathSegment]:
     """To each layer of one model. A .keras file numbers the layers of each class."""
     counts: Counter[str] = Counter()
     for index, entry in enumerate(entries):
         kind = "functional" if entry.kind == "Model" else entry.snake_kind
-        yield Step(entry.name, f"layers/{kind}", index, entry, counts[kind])
+        yield PathSegment(entry.name, f"layers/{kind}", index, entry, counts[kind])
         counts[kind] += not entry.is_operation
 
 
-def step_to_part(layer: Entry | None, role: str) -> Step:
+def step_to_part(layer: Entry | None, role: str) -> PathSegment:
     """Stacked cells are numbered by class, as layers are."""
     if layer is not None and role.startswith("cells/"):
         cells = [read_entry(record) for record in layer.config["cells"][: int(role[6:]) + 1]]
         *before, kind = (cell.snake_kind for cell in cells)
-        return Step(role, f"cells/{kind}", None, cells[-1], before.count(kind))
+        return PathSegment(role, f"cells/{kind}", None, cells[-1], before.count(kind))
     record = None if layer is None else layer.config.get(role)
     is_layer = isinstance(record, dict) and isinstance(record.get("config"), dict | list)
-    return Step(role, role, None, read_entry(record) if is_layer else None)
+    return PathSegment(role, role, None, read_entry(record) if is_layer else None)
 
 
 def addresses_under(entry: Entry, address: Address = ()) -> Iterator[Address]:

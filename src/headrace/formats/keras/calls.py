@@ -11,7 +11,7 @@ from typing import Any
 
 from headrace.errors import Error, FormatError, UnsupportedError
 from headrace.formats.keras import configs, loss_terms, origins
-from headrace.formats.keras.addresses import Address, Step
+from headrace.formats.keras.addresses import Address, PathSegment
 from headrace.formats.keras.configs import Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
 from headrace.formats.keras.lapses import with_lapses, with_stale_mask
@@ -47,7 +47,7 @@ class _Place:
     in_doubt: bool = False  # only the file's unstated version tells whether `training` holds
     passes: int = 1  # how often Keras runs it for one call
 
-    def at(self, step: Step) -> _Place:
+    def at(self, step: PathSegment) -> _Place:
         return replace(self, address=(*self.address, step))
 
 
@@ -84,7 +84,7 @@ class LayerBuilder:
         return network.run(inputs, functools.partial(self._named_call, place))
 
     def _named_call(
-        self, outer: _Place, entry: Entry, step: Step, number: int, call: Call, read: int
+        self, outer: _Place, entry: Entry, step: PathSegment, number: int, call: Call, read: int
     ) -> Any:
         """A later call of a shared layer has a number after the layer's name."""
         graph, own = self._graph, entry.name + (f"#{number}" if number else "")
@@ -202,7 +202,7 @@ class LayerBuilder:
             _adjust_kernel: Any = None,
             **config: Any,
         ) -> Any:
-            place = replace(outer.at(Step(name, name, None, entry)), training=training)
+            place = replace(outer.at(PathSegment(name, name, None, entry)), training=training)
             dialect, over_time = self._dialect, wrapper.kind == "TimeDistributed"
             if over_time and entry.is_model and not dialect.keras3 and dialect.since(2, 4):
                 place = replace(place, passes=2)  # once more, to find its mask
@@ -234,7 +234,7 @@ class LayerBuilder:
             if not isinstance(given, dict) or given.get("class_name") == "function":
                 return origins.activation_function(given, self._dialect, self._custom)
             entry = configs.read_entry(given)
-            inner = place.at(Step(role, role, None, entry))
+            inner = place.at(PathSegment(role, role, None, entry))
             return lambda x: configs.leaves(self._call(inner, entry, Call([x], {})))[0]
 
         roles = options.keys() & {"activation", "recurrent_activation"}

@@ -19,7 +19,7 @@ from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.ir.types import TensorType
 from headrace.layers.dialect import Dialect
 from headrace.layers.site import penalized
-from headrace.ops.control.fit_marks import Regularize, Renew
+from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Variable
 
@@ -87,7 +87,7 @@ def zero_of(y: Tensor) -> Tensor:
 
 def _acts_on_fit(op: object) -> bool:
     is_penalized = isinstance(op, Variable) and "regularizer" in op.cell.settings
-    return is_penalized or isinstance(op, Regularize | Renew)
+    return is_penalized or isinstance(op, Regularize | MovingAverageUpdate)
 
 
 def lost_loss(graph: Builder) -> Tensor:

@@ -13,14 +13,14 @@ from typing import Any, TypeAlias
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.common.limits import require_few_nodes, require_shallow
 from headrace.formats.keras import configs
-from headrace.formats.keras.addresses import Step, steps_to
+from headrace.formats.keras.addresses import PathSegment, steps_to
 from headrace.formats.keras.configs import Call, Entry, Use
 from headrace.formats.tfjs.weights import member
 from headrace.functional.tensor import Tensor
 from headrace.ir.names import quoted
 
 # Builds one call: (the layer, its step, the number of the call, arguments, outputs that are read).
-Apply: TypeAlias = Callable[[Entry, Step, int, Call, int], Any]
+Apply: TypeAlias = Callable[[Entry, PathSegment, int, Call, int], Any]
 
 _MODEL_KEYS = {"layers", "input_layers", "output_layers", "build_input_shape"}
 _OF_ADDED_TERMS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "AddLoss", "AddMetric")

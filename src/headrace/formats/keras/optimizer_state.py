@@ -10,10 +10,10 @@ import numpy as np
 
 from headrace.formats.keras.optimizers import Family, FileOptimizer
 from headrace.functional.tensor import Tensor
-from headrace.functional.training_setup import FitState, Memory
+from headrace.functional.training_setup import FitState, OptimizerState
 from headrace.ir.dtypes import FLOAT32, FLOAT64, Array
 from headrace.layers.dialect import Dialect
-from headrace.ops.sources import Cell, frozen
+from headrace.ops.sources import VariableStorage, frozen
 
 Stored: TypeAlias = Sequence[tuple[str, Array]]  # with the names that the file has for them
 Dealt: TypeAlias = Mapping[Tensor, Sequence[Array]]  # each variable's, in the order of its slots
@@ -50,7 +50,7 @@ def state_of(
     for x, arrays in dealt.items():
         slots = {name: _slot(array, x, x.shape) for name, array in zip(names, arrays, strict=True)}
         extra = {} if product is None else {"product": _slot(product, x, ())}
-        state.memories[x] = Memory(slots | extra)
+        state.optimizer_states[x] = OptimizerState(slots | extra)
     return state
 
 
@@ -119,7 +119,9 @@ def _take_product(
     return np.asarray(np.prod(config.get("beta_1", 0.9) * (1 - decays / 2)))
 
 
-def _slot(array: Array, variable: Tensor, shape: object) -> Cell:
+def _slot(array: Array, variable: Tensor, shape: object) -> VariableStorage:
     if array.shape != shape:
         raise ValueError
-    return Cell(frozen(np.asarray(array, FLOAT64 if variable.dtype == FLOAT64 else FLOAT32)), False)
+    return VariableStorage(
+        frozen(np.asarray(array, FLOAT64 if variable.dtype == FLOAT64 else FLOAT32)), False
+    )

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.keras.addresses import Address, Step, label, places
+from headrace.formats.keras.addresses import Address, PathSegment, label, places
 from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.weights import Stored
 
@@ -93,7 +93,7 @@ def _can_be_marked(address: Address) -> bool:
     return not is_part and not any(map(_is_sequential, address[:-2]))
 
 
-def _is_sequential(step: Step) -> bool:
+def _is_sequential(step: PathSegment) -> bool:
     return step.entry is not None and step.entry.kind == "Sequential"
 
 

@@ -13,8 +13,8 @@ from headrace.errors import FormatError, ShapeError
 from headrace.formats.common.limits import Allowance
 from headrace.formats.keras.addresses import (
     Address,
+    PathSegment,
     Slot,
-    Step,
     label,
     layer_of,
     places,
@@ -30,8 +30,8 @@ from headrace.ir.dtypes import Array, DType, as_dtype, kind_of
 from headrace.ir.names import quoted
 from headrace.ir.types import format_dims
 from headrace.layers.site import state_variable
-from headrace.ops.sources import Cell, Variable, frozen
-from headrace.ops.state.variables import cell_of
+from headrace.ops.sources import Variable, VariableStorage, frozen
+from headrace.ops.state.variables import storage_of
 
 
 class Variables:
@@ -78,7 +78,9 @@ class Variables:
                 raise ShapeError(f"the shape of its weight '{name}' cannot be told.")
             pairs = zip(shape, stored.shape, strict=False)
             shape = [found if size is None else size for size, found in pairs]
-        cell = Cell(np.broadcast_to(np.zeros((), dtype), [n or 0 for n in shape]), slot.trainable)
+        cell = VariableStorage(
+            np.broadcast_to(np.zeros((), dtype), [n or 0 for n in shape]), slot.trainable
+        )
         cell.settings = training_settings(weights.config, name)
         part = address[-1].entry
         if part and part.kind.endswith("Cell") and part.config.get("activity_regularizer"):
@@ -96,7 +98,7 @@ class Variables:
             self._stored[address, name], array = stored, stored.array
             if (variable := self.shared(address, name)) is None:
                 trainable = weights.trainable and kind_of(array.dtype) == "f"
-                cell = Cell(frozen(array.astype(as_dtype(array.dtype))), trainable)
+                cell = VariableStorage(frozen(array.astype(as_dtype(array.dtype))), trainable)
                 cell.settings = training_settings(weights.config, name)
                 if unplaced:
                     cell.settings["untrainable"] = (
@@ -107,7 +109,7 @@ class Variables:
             found[name] = variable
         return found
 
-    def _source(self, address: Address, name: str, cell: Cell) -> Tensor:
+    def _source(self, address: Address, name: str, cell: VariableStorage) -> Tensor:
         for end in range(1, len(address) + 1):
             if doubt := self._sharing.doubts.get(address[:end]):
                 cell.settings |= {"untrainable": doubt}
@@ -123,11 +125,11 @@ class Variables:
         self._slots = {key: x for key, x in self._slots.items() if self.shared(*key) is not None}
         self._counts = Counter(address for address, _ in self._slots)
 
-    def sizes_under(self) -> Counter[Step]:
+    def sizes_under(self) -> Counter[PathSegment]:
         """The number of elements in the weights of each of the model's own layers."""
-        sizes: Counter[Step] = Counter()
+        sizes: Counter[PathSegment] = Counter()
         for (address, _), x in self._made.items():
-            if cell_of(x).settings.get("role") != "state":
+            if storage_of(x).settings.get("role") != "state":
                 sizes[address[0]] += x.type.static_count or 0
         return sizes
 
@@ -150,7 +152,7 @@ class Variables:
         values = self._store.assign(list(self._slots.values()), self.layout)
         for key, slot in self._slots.items():
             variable, stored = self._variable(key), values.get(slot)
-            cell = cell_of(variable)
+            cell = storage_of(variable)
             cell.replace(_fitted(variable, slot, stored and stored.array))
             self._stored[key] = values[slot]
             if slot.trainable and not cell.trainable:  # shared with a frozen model
@@ -170,7 +172,7 @@ class Variables:
     def repeat_shared_penalties(self) -> None:
         """Counts the L1 and L2 penalties of a weight once for each model that lists its layer."""
         for variable, count in Counter(map(self._variable, self._slots)).items():
-            if penalty := cell_of(variable).settings.get("regularizer"):
+            if penalty := storage_of(variable).settings.get("regularizer"):
                 norms = penalty["config"].keys() & {"l1", "l2"}
                 penalty["config"] |= {key: penalty["config"][key] * count for key in norms}
 
@@ -205,7 +207,7 @@ def _fitted(variable: Tensor, slot: Slot, array: Array | None) -> Array:
 
 def scope_of(address: Address) -> str:
     """A recurrent layer's weights go by the layer's name, without that of its one cell."""
-    return "".join(f"{step.name}/" for step in address if step != Step("cell", "cell"))
+    return "".join(f"{step.name}/" for step in address if step != PathSegment("cell", "cell"))
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from headrace.errors import FormatError
-from headrace.formats.keras.addresses import Address, Slot, Step, addresses_under, layer_of, places
+from headrace.formats.keras.addresses import (
+    Address,
+    PathSegment,
+    Slot,
+    addresses_under,
+    layer_of,
+    places,
+)
 from headrace.formats.keras.weights import (
     Layout,
     Stored,
@@ -31,9 +38,9 @@ class ByList:
     def __init__(self, groups: Mapping[str, Sequence[tuple[str, Array]]], *, keras3: bool) -> None:
         self._groups = {name: [Stored(*item) for item in group] for name, group in groups.items()}
         self._keras3 = keras3
-        self._owners: dict[Step, Owners] = {}
+        self._owners: dict[PathSegment, Owners] = {}
 
-    def _owners_under(self, top: Step) -> Owners:
+    def _owners_under(self, top: PathSegment) -> Owners:
         if top not in self._owners:
             stored = self._groups.get(top.name, [])
             inner = addresses_under(top.entry, (top,)) if top.entry else ()
@@ -65,7 +72,7 @@ class ByList:
         return {name if distinct else f"{name}_{i}": own[i] for i, name in enumerate(names)}
 
     def assign(self, slots: Sequence[Slot], layout: Layout) -> Mapping[Slot, Stored]:
-        asked: defaultdict[Step, list[Slot]] = defaultdict(list)
+        asked: defaultdict[PathSegment, list[Slot]] = defaultdict(list)
         for slot in sorted(slots, key=lambda slot: places(slot.address)):
             asked[slot.address[0]].append(slot)
         values: dict[Slot, Stored] = {}
@@ -77,7 +84,7 @@ class ByList:
         return values
 
     def _frozen_by_order(
-        self, top: Step, slots: Sequence[Slot], values: Mapping[Slot, Stored]
+        self, top: PathSegment, slots: Sequence[Slot], values: Mapping[Slot, Stored]
     ) -> Collection[Address]:
         """The fewest models that must have been frozen, for the list to have its order."""
         models = _with_open_flags(slots)
@@ -92,7 +99,7 @@ class ByList:
                 return frozen
         return ()
 
-    def _dealt(self, top: Step, slots: Sequence[Slot], layout: Layout) -> dict[Slot, Stored]:
+    def _dealt(self, top: PathSegment, slots: Sequence[Slot], layout: Layout) -> dict[Slot, Stored]:
         stored = [x for x in self._groups.get(top.name, ()) if not is_generator_state(x)]
         skipped = [address for address in layout.skipped if address[0] == top]
         if (named := self._by_owner(top, slots, layout, bool(skipped))) is not None:
@@ -114,7 +121,7 @@ class ByList:
         return {slot: values[first] for slot, first in firsts.items()}
 
     def _by_owner(
-        self, top: Step, slots: Sequence[Slot], layout: Layout, has_custom: bool
+        self, top: PathSegment, slots: Sequence[Slot], layout: Layout, has_custom: bool
     ) -> dict[Slot, Stored] | None:
         """None unless the names give each layer just the weights that it has asked for."""
         asked: defaultdict[Address, list[Slot]] = defaultdict(list)
@@ -132,7 +139,7 @@ class ByList:
         return values if has_custom or all(map(is_generator_state, left)) else None
 
     def _by_order(
-        self, top: Step, slots: Sequence[Slot], stored: Sequence[Stored]
+        self, top: PathSegment, slots: Sequence[Slot], stored: Sequence[Stored]
     ) -> dict[Slot, Stored]:
         """Of the orders that the flags allow, the one that agrees best with the names."""
         best: list[dict[Slot, Stored]] = []
@@ -177,7 +184,7 @@ class ByList:
         return ([], trainable + others) if is_frozen else (trainable, others)
 
 
-def has_open_flag(step: Step) -> bool:
+def has_open_flag(step: PathSegment) -> bool:
     """Whether it leads to a model whose config does not say if it was frozen."""
     return step.entry is not None and step.entry.is_model and "trainable" not in step.entry.config
 

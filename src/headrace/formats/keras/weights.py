@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from headrace.errors import FormatError
-from headrace.formats.keras.addresses import Address, Slot, Step, label, layer_of, places
+from headrace.formats.keras.addresses import Address, PathSegment, Slot, label, layer_of, places
 from headrace.ir.dtypes import Array
 from headrace.ir.names import quoted
 
@@ -220,7 +220,7 @@ _PART_NAMES = {
 }
 
 
-def _names(key: str, step: Step) -> bool:
+def _names(key: str, step: PathSegment) -> bool:
     pattern = _PART_NAMES.get(step.name) or re.escape(step.name.replace("cells/", "RNNCell_")) + "$"
     return any(re.match(pattern, component) for component in key.split("/")[:-1])
 

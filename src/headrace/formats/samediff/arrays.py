@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.samediff.flatbuffer import Table
+from headrace.formats.common.flatbuffer import FlatTable
 from headrace.formats.tensorflow.tensors import checked_count
 from headrace.ir.dtypes import STRING, Array, DType, as_dtype
 
@@ -26,7 +26,7 @@ def read_dtype(code: int) -> DType:
     return as_dtype(_DTYPES[code])
 
 
-def read_array(table: Table, dtype: DType | None = None) -> Array:
+def read_array(table: FlatTable, dtype: DType | None = None) -> Array:
     """`dtype` is that of the array's variable, which an empty array may misstate."""
     info = table.vector(0, "i8").tolist()
     if not info or len(info) != 2 * info[0] + 4:

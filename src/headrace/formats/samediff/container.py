@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from headrace.errors import FormatError
+from headrace.formats.common.flatbuffer import Buffer, FlatTable
 from headrace.formats.common.limits import require_few_nodes
 from headrace.formats.samediff.arrays import read_array, read_dtype
-from headrace.formats.samediff.flatbuffer import Buffer, Table
 from headrace.ir.dtypes import Array, DType
 from headrace.ir.types import Shape
 
@@ -113,7 +113,7 @@ def read_model(data: bytes) -> Model:
     )
 
 
-def _named(read: Any, what: str, table: Table) -> Any:
+def _named(read: Any, what: str, table: FlatTable) -> Any:
     name = table.text(1)
     try:
         return read(table)
@@ -121,11 +121,11 @@ def _named(read: Any, what: str, table: Table) -> Any:
         raise FormatError(f"the {what} '{name}': {error}") from None
 
 
-def _id(table: Table | None) -> Id:
+def _id(table: FlatTable | None) -> Id:
     return (0, 0) if table is None else (table.number(0, "i"), table.number(1, "i"))
 
 
-def _variable(table: Table) -> Variable:
+def _variable(table: FlatTable) -> Variable:
     if (code := table.number(6, "b")) not in range(len(Role)):
         raise FormatError(f"its kind, {'SEQUENCE' if code == 4 else code}, is not supported.")
     role, dtype, value = Role(code), read_dtype(table.number(2, "b")), None
@@ -138,7 +138,7 @@ def _variable(table: Table) -> Variable:
     return Variable(_id(table.table(0)), table.text(1), role, dtype, shape, value, table.texts(7))
 
 
-def _operation(table: Table) -> Operation:
+def _operation(table: FlatTable) -> Operation:
     def listed(slot: int, dtype: str) -> tuple[Any, ...]:
         return tuple(table.vector(slot, dtype).tolist())
 
@@ -163,7 +163,7 @@ def _operation(table: Table) -> Operation:
     )
 
 
-def _property(table: Table) -> Any:
+def _property(table: FlatTable) -> Any:
     """Those that hold arrays only repeat an input, and are left out."""
     numbers = (
         table.vector(slot, dtype).tolist() for slot, dtype in enumerate(("i4", "i8", "f8"), 1)
@@ -173,5 +173,5 @@ def _property(table: Table) -> Any:
     return items if len(table.vector(7, "i4")) else next(iter(items), None)
 
 
-def _state(table: Table) -> dict[str, Array]:
+def _state(table: FlatTable) -> dict[str, Array]:
     return dict(zip(table.texts(1), map(read_array, table.tables(2)), strict=False))

@@ -15,9 +15,9 @@ from headrace.formats.samediff.container import Model
 from headrace.functional.array import reductions
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
-from headrace.functional.training_setup import FitState, Memory, Record, TrainingSetup
+from headrace.functional.training_setup import FitState, OptimizerState, Record, TrainingSetup
 from headrace.ir.dtypes import FLOAT32, Array, kind_of
-from headrace.ops.sources import Cell, Variable, frozen
+from headrace.ops.sources import Variable, VariableStorage, frozen
 
 _MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -234,7 +234,9 @@ def _add_state(
         if len(stored) == len(slots) == 1:
             stored = dict(zip(slots, stored.values(), strict=True))
         if stored.keys() == slots.keys() and all(_fits(array, x) for array in stored.values()):
-            state.memories[x] = Memory({slots[key]: _slot(stored[key], x) for key in slots})
+            state.optimizer_states[x] = OptimizerState(
+                {slots[key]: _slot(stored[key], x) for key in slots}
+            )
         elif stored:
             setup.state_fault = f"The updater's state does not fit '{name}'."
 
@@ -243,6 +245,6 @@ def _fits(array: Array, x: Tensor) -> bool:
     return kind_of(array.dtype) == "f" and array.squeeze().shape == x.value.squeeze().shape
 
 
-def _slot(array: Array, x: Tensor) -> Cell:
+def _slot(array: Array, x: Tensor) -> VariableStorage:
     dtype = FLOAT32 if x.dtype.itemsize < 4 else x.dtype
-    return Cell(frozen(array.astype(dtype).reshape(x.value.shape)), False)
+    return VariableStorage(frozen(array.astype(dtype).reshape(x.value.shape)), False)

@@ -16,7 +16,7 @@ from headrace.ops.shape.views import Identity
 
 
 @immutable
-class Renew(Identity):
+class MovingAverageUpdate(Identity):
     """Takes y, a variable, its target and the momentum, and then the weights of their layer."""
 
     name = "renew"

@@ -29,7 +29,7 @@ class Lanes(Protocol):
     def __invert__(self) -> Self: ...
     def equals(self, other: Self | float) -> Self: ...
 
-    def times_plus(self, factor: Self, addend: Self) -> Self:
+    def fma(self, factor: Self, addend: Self) -> Self:
         """self * factor + addend, which may be rounded only once."""
 
     def divide(self, other: Self) -> Self:

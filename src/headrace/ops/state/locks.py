@@ -15,19 +15,19 @@ Items: TypeAlias = frozenset[Hashable]
 _NOTHING: Items = frozenset()
 
 
-class Claim:
+class Lock:
     """A context in which no other thread writes what it `reads`, or claims what it `writes`.
 
     All items are taken at once, and claims are granted in order. But a thread that holds a claim
     goes ahead of those that wait, since they may be waiting for it.
     """
 
-    lock: ClassVar[threading.RLock]
+    mutex: ClassVar[threading.RLock]
     """Whoever holds it sees no claim begin or end. All graphs share it, so hold it briefly."""
 
     _changed: ClassVar[threading.Condition]
-    _queue: ClassVar[list[Claim]]
-    _waiting: ClassVar[set[Claim]]
+    _queue: ClassVar[list[Lock]]
+    _waiting: ClassVar[set[Lock]]
 
     __slots__ = ("_deadline", "_granted", "_in_place", "_reads", "_thread", "_writes")
 
@@ -42,11 +42,11 @@ class Claim:
         self._reads, self._writes, self._deadline = reads, writes, deadline
         self._thread, self._in_place, self._granted = threading.get_ident(), in_place, False
 
-    def __enter__(self) -> Claim:
-        with Claim.lock:
+    def __enter__(self) -> Lock:
+        with Lock.mutex:
             try:
-                Claim._queue.append(self)
-                for other in Claim._queue:
+                Lock._queue.append(self)
+                for other in Lock._queue:
                     if other._thread != self._thread:
                         self._wait()
                         break
@@ -57,36 +57,36 @@ class Claim:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with Claim.lock:
+        with Lock.mutex:
             self._granted = False
-            if self in Claim._queue:  # a fork empties it
-                Claim._queue.remove(self)
-            if Claim._waiting:
-                Claim._changed.notify_all()
+            if self in Lock._queue:  # a fork empties it
+                Lock._queue.remove(self)
+            if Lock._waiting:
+                Lock._changed.notify_all()
 
     def end_reading(self) -> None:
         """Gives up the items that it only reads."""
-        with Claim.lock:
+        with Lock.mutex:
             self._reads = _NOTHING
-            if Claim._waiting:
-                Claim._changed.notify_all()
+            if Lock._waiting:
+                Lock._changed.notify_all()
 
     def interrupts(self, item: Hashable) -> bool:
         """Whether this thread is within a run that writes the item in place."""
-        with Claim.lock:
-            own = (x for x in Claim._queue if x._thread == self._thread)
+        with Lock.mutex:
+            own = (x for x in Lock._queue if x._thread == self._thread)
             return any(x._in_place and item in x._writes for x in own)
 
     def _wait(self) -> None:
         try:
-            Claim._waiting.add(self)
+            Lock._waiting.add(self)
             while self._is_blocked():
-                Claim._changed.wait(next_wait(self._deadline))
+                Lock._changed.wait(next_wait(self._deadline))
         finally:
-            Claim._waiting.discard(self)
+            Lock._waiting.discard(self)
 
     def _is_blocked(self) -> bool:
-        queue = Claim._queue
+        queue = Lock._queue
         nested = any(x._granted and x._thread == self._thread for x in queue)
         ahead = 0 if nested else queue.index(self)
         return any(
@@ -94,7 +94,7 @@ class Claim:
             for place, x in enumerate(queue)
         )
 
-    def _conflicts(self, other: Claim) -> bool:
+    def _conflicts(self, other: Lock) -> bool:
         return not (
             self._writes.isdisjoint(other._writes)
             and self._writes.isdisjoint(other._reads)
@@ -115,9 +115,9 @@ def _reset() -> None:
     """A forked child has none of the threads that held the lock or a claim."""
     for lock in _locks:
         lock._at_fork_reinit()
-    Claim.lock = threading.RLock()
-    Claim._changed = threading.Condition(Claim.lock)
-    Claim._queue, Claim._waiting = [], set()
+    Lock.mutex = threading.RLock()
+    Lock._changed = threading.Condition(Lock.mutex)
+    Lock._queue, Lock._waiting = [], set()
 
 
 _reset()

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from headrace.ops.sources import Cell
-from headrace.ops.state.locks import Claim
+from headrace.ops.sources import VariableStorage
+from headrace.ops.state.locks import Lock
 
 if TYPE_CHECKING:
     from headrace.functional.builder import Builder
 
 
-def in_step(graph: Builder) -> Claim:
+def in_step(graph: Builder) -> Lock:
     """What a fit holds while it changes the variables, the optimiser's state or its progress."""
-    return Claim(writes=frozenset([graph.ir]))
+    return Lock(writes=frozenset([graph.ir]))
 
 
-def between_steps(graph: Builder) -> Claim:
+def between_steps(graph: Builder) -> Lock:
     """A context in which no other thread's fit is within a step."""
-    return Claim(reads=frozenset([graph.ir]))
+    return Lock(reads=frozenset([graph.ir]))
 
 
-def at_one_moment(graph: Builder) -> Claim:
+def at_one_moment(graph: Builder) -> Lock:
     """A context in which no other thread changes a variable, a table or the state of a fit."""
     held = (item for node in graph.nodes for item in vars(node.op).values())
-    return Claim(reads=frozenset([graph.ir, *(item for item in held if isinstance(item, Cell))]))
+    return Lock(
+        reads=frozenset([graph.ir, *(item for item in held if isinstance(item, VariableStorage))])
+    )

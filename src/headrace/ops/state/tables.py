@@ -12,8 +12,8 @@ from headrace.ir import sizes
 from headrace.ir.dtypes import INT64, Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
-from headrace.ops.sources import Cell
-from headrace.ops.state.locks import Claim
+from headrace.ops.sources import VariableStorage
+from headrace.ops.state.locks import Lock
 
 Change: TypeAlias = Literal["replace", "insert", "remove"]
 
@@ -22,8 +22,8 @@ Change: TypeAlias = Literal["replace", "insert", "remove"]
 class Handle(Op):
     """Stands for a table's cells where a file passes the table around. It gives a mere 0."""
 
-    keys: Cell
-    values: Cell
+    keys: VariableStorage
+    values: VariableStorage
     name = "table"
 
     def infer(self, check: Checker) -> TensorType:
@@ -37,8 +37,8 @@ class Handle(Op):
 class ReadTable(Op):
     """Gives the keys and the values that a table holds at this point of a run."""
 
-    keys: Cell
-    values: Cell
+    keys: VariableStorage
+    values: VariableStorage
     name = "table_read"
     no_vjp = "a table is no weight"
     has_effect = True
@@ -52,7 +52,7 @@ class ReadTable(Op):
         )
 
     def evaluate(self) -> tuple[Array, Array]:
-        with Claim(reads=frozenset([self.keys, self.values])):
+        with Lock(reads=frozenset([self.keys, self.values])):
             if self.keys.unset is not None:
                 raise RunError(
                     f"The table '{self.keys.unset}' is not filled yet. Run its initialiser first."
@@ -64,8 +64,8 @@ class ReadTable(Op):
 class WriteTable(Op):
     """Takes keys and, unless it removes them, their values. Of equal keys the last counts."""
 
-    keys: Cell
-    values: Cell
+    keys: VariableStorage
+    values: VariableStorage
     change: Change
     name = "table_write"
     no_vjp = "it changes a table"
@@ -84,7 +84,7 @@ class WriteTable(Op):
         return ()
 
     def evaluate(self, keys: Array, *values: Array) -> tuple[()]:
-        with Claim(writes=frozenset([self.keys, self.values])):
+        with Lock(writes=frozenset([self.keys, self.values])):
             kept = 0 if self.change == "replace" else None
             old_keys, old_values = self.keys.value[:kept], self.values.value[:kept]
             every_key = np.concatenate([old_keys, keys])

@@ -13,7 +13,7 @@ from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
 from headrace.ops.indexing.gather import require_within
 from headrace.ops.operands import first_tensor
-from headrace.ops.sources import Cell, Variable
+from headrace.ops.sources import Variable, VariableStorage
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
@@ -28,7 +28,7 @@ class Update(Op):
     The variable is an attribute and no input, since its old value is read only under a claim.
     """
 
-    cell: Cell
+    cell: VariableStorage
     mode: Mode
     name = "assign"
     no_vjp = "it changes a variable"
@@ -74,7 +74,7 @@ class Read(Variable):
     has_effect = True
 
 
-def cell_of(variable: Tensor) -> Cell:
+def storage_of(variable: Tensor) -> VariableStorage:
     op = first_tensor(variable).producer.op
     if not isinstance(op, Variable):
         raise GraphError(f"'{variable.name}' is not a variable, so it cannot be given a value.")

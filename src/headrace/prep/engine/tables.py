@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
-from headrace.data.tables.table import Part, Table, is_list
+from headrace.data.tables.table import Part, PartitionedTable, is_list
 from headrace.errors import DataError
 from headrace.prep.engine.sources import Batch, Kind, batch_rows
 
@@ -32,7 +32,7 @@ class _Chunk:
 
 
 class TableRows:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: PartitionedTable) -> None:
         if all(part.rows == 0 for part in table.parts):
             raise DataError(f"There are no rows in {table.name}.")
         self._table = table

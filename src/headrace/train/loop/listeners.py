@@ -10,8 +10,8 @@ from pathlib import Path
 from headrace.errors import GraphError, as_cell, quoted
 from headrace.formats.hr.files import saving
 from headrace.ir.dtypes import Array
-from headrace.ops.sources import Cell
-from headrace.ops.state.variables import cell_of
+from headrace.ops.sources import VariableStorage
+from headrace.ops.state.variables import storage_of
 from headrace.runtime.listeners import Event, Listener
 from headrace.train.loop.history import VALIDATION
 from headrace.train.loop.trainer import require_amount
@@ -65,14 +65,14 @@ class EarlyStopping(Listener):
     def on_start(self, event: Event) -> None:
         if event.task == "fit":
             self._best, self._failures, self.best_epoch = _Best(*self._criterion), 0, None
-            self._kept: dict[Cell, Array] = {}
+            self._kept: dict[VariableStorage, Array] = {}
 
     def on_epoch(self, event: Event) -> None:
         beaten = self._best.is_beaten_in(event)
         if beaten:
             self._failures, self.best_epoch = 0, event.epoch
             if self._restores:
-                cells = map(cell_of, event.graph.variables.values())
+                cells = map(storage_of, event.graph.variables.values())
                 self._kept = {cell: cell.value for cell in cells if cell.unset is None}
         elif beaten is not None:
             self._failures += 1
@@ -81,7 +81,7 @@ class EarlyStopping(Listener):
 
     def on_end(self, event: Event) -> None:
         while event.task == "fit" and self._kept:
-            Cell.replace(*self._kept.popitem())
+            VariableStorage.replace(*self._kept.popitem())
 
 
 class Checkpoint(Listener):

@@ -19,7 +19,7 @@ from headrace.ir.metadata import SngpHead
 from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
 from headrace.ops.operands import first_tensor
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 
 AMPLITUDE = 10.0
 """The prior's standard deviation of a logit. Far from all data the variance is its square."""
@@ -71,7 +71,7 @@ def head(
         logits = identity(basis @ kernel, name="logits")
         # The weights' covariance is root @ root.T, so a variance is a sum of squares.
         root = graph.variable("root", np.eye(random_features, dtype=FLOAT32), trainable=False)
-        cell_of(root).settings = {"role": _ROLE}
+        storage_of(root).settings = {"role": _ROLE}
         graph.ir.metadata.heads[root] = SngpHead(x, basis, scale, kernel, root)
         variance = identity(reductions.sum(maths.square(basis @ root), -1), name="variance")
         damped = logits * maths.rsqrt(1 + _MEAN_FIELD * variance)[:, None]
@@ -83,7 +83,7 @@ def _fourier_basis(
 ) -> tuple[Tensor, Tensor]:
     """Rows whose products come to AMPLITUDE² * exp(-distance² / (2 * scale²)), and that scale."""
     scale = graph.variable("length_scale", length_scale or 1, dtype=FLOAT32, trainable=False)
-    cell_of(scale).settings = {} if length_scale else {"from_data": True}
+    storage_of(scale).settings = {} if length_scale else {"from_data": True}
     directions = graph.variable(
         "directions",
         shape=[width, count],
@@ -101,7 +101,7 @@ def heads_in(graph: Graph, losses: Iterable[Tensor] | None = None) -> list[Parts
     """All of them, or those on whose features the losses depend."""
     heads = []
     for name, root in graph.variables.items():
-        if cell_of(root).settings.get("role") == _ROLE:
+        if storage_of(root).settings.get("role") == _ROLE:
             if root not in graph.ir.metadata.heads:
                 raise GraphError(
                     f"An edit removed a part of the SNGP head of '{name}', so it cannot be "

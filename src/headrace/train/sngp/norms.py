@@ -12,12 +12,12 @@ from headrace.edit.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import reshape
-from headrace.functional.fit_marks import renewing
+from headrace.functional.fit_marks import with_moving_average
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.model import Graph
 from headrace.ops.sources import Variable
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 from headrace.train.sngp.heads import heads_in
 
 _FIRST_ITERATIONS = 100
@@ -33,7 +33,7 @@ def bound_norms(graph: Graph, variables: Selection = None, *, bound: float | Non
     if bound is not None and not 0 < bound < math.inf:
         raise GraphError(f"bound must be a positive number or None, not {bound!r}.")
     own = {head.kernel for head in heads_in(graph)}
-    trainable = (x for x in graph.variables.values() if cell_of(x).trainable and x not in own)
+    trainable = (x for x in graph.variables.values() if storage_of(x).trainable and x not in own)
     kernels = selected(graph, variables, list(filter(_is_kernel, trainable)), "trainable kernel")
     if not kernels:
         raise GraphError("The graph has no trainable kernel. Call hr.edit.unfreeze(g) first.")
@@ -55,7 +55,7 @@ def _is_kernel(x: Tensor) -> bool:
 
 
 def _bounded(graph: Graph, kernel: Tensor, bound: float | None) -> Tensor:
-    value = cell_of(kernel).value
+    value = storage_of(kernel).value
     now = value.reshape(-1, value.shape[-1]).astype(np.float32)
     # Begun at the top singular vector, one iteration a step keeps up with the kernel.
     start = np.random.default_rng(0).standard_normal(now.shape[1], np.float32)
@@ -73,8 +73,8 @@ def _bounded(graph: Graph, kernel: Tensor, bound: float | None) -> Tensor:
     norm = _length(back)
     shrunk = kernel * (limit / maths.maximum(norm, limit)).astype(kernel.dtype)
     following = maths.where(norm > 0, back / maths.maximum(norm, 1e-30), vector)
-    marked = renewing(kernel, kernel, shrunk, weights=[kernel])
-    return renewing(marked, vector, following, weights=[kernel])
+    marked = with_moving_average(kernel, kernel, shrunk, weights=[kernel])
+    return with_moving_average(marked, vector, following, weights=[kernel])
 
 
 def _length(x: Tensor) -> Tensor:

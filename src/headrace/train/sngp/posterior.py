@@ -16,7 +16,7 @@ from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
 from headrace.model import Graph
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 from headrace.train.inference.predict import predict
 from headrace.train.losses.parts import factors_of
 from headrace.train.sngp.heads import Parts
@@ -43,7 +43,7 @@ class Posteriors:
 
     def set_length_scales(self, passes_between: int = 0) -> None:
         """Before training, and only the first time, since the weights depend on the scale."""
-        unset = [x for x in self.heads if "from_data" in cell_of(x.length_scale).settings]
+        unset = [x for x in self.heads if "from_data" in storage_of(x.length_scale).settings]
         self.source.require_passes(len(unset) + passes_between + len(self.heads))
         for head in unset:
             rows, sample = self.source.rows or 0, self.source
@@ -52,7 +52,7 @@ class Posteriors:
             with self._values(head.features, sample) as batches:
                 features = next(_blocks(batches, _SAMPLE_ROWS))[:_SAMPLE_ROWS]
             self.graph.set_value(head.length_scale, _length_scale(features, head))
-            cell_of(head.length_scale).settings = {}
+            storage_of(head.length_scale).settings = {}
 
     def set_covariances(self, losses: Collection[Tensor]) -> None:
         """After training, with the final weights, and from the rows that the losses count."""
@@ -101,7 +101,7 @@ def _length_scale(features: Array, head: Parts) -> float:
 
 def set_covariance(graph: Graph, head: Parts, bases: Iterable[Array]) -> None:
     """From the prior and one pass, so no row is counted twice however often this is done."""
-    precision = np.eye(len(cell_of(head.root).value))
+    precision = np.eye(len(storage_of(head.root).value))
     for block in _blocks(bases, _BLOCK_ROWS):
         basis = _finite(block, head).astype(np.float64)
         precision += CURVATURE * (basis.T @ basis)

@@ -14,7 +14,7 @@ from headrace.errors import DataError, GraphError, quoted
 from headrace.functional.builder import Key
 from headrace.ir.dtypes import Array
 from headrace.model import Graph
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 from headrace.train.hooks import Hooks
 from headrace.train.inference.passes import Pass
 from headrace.train.inputs.columns import SAMPLE_WEIGHT, columns_for
@@ -44,7 +44,7 @@ def solve(
     """
     parts, source = _chosen(graph, head), source_for(graph, data)
     source.require_columns([labels])
-    kernel, scale = cell_of(parts.kernel).value, cell_of(parts.length_scale)
+    kernel, scale = storage_of(parts.kernel).value, storage_of(parts.length_scale)
     before = scale.value, scale.settings
     posteriors = Posteriors(graph, [parts], source, batch_size, columns, backend, threads)
     try:
@@ -62,7 +62,7 @@ def solve(
         graph.set_value(parts.length_scale, before[0])
         scale.settings = before[1]
         raise
-    root = cell_of(parts.root).value
+    root = storage_of(parts.root).value
     solved = _most_probable(np.concatenate(bases), truth, np.concatenate(weights), root)
     graph.set_value(parts.kernel, solved)
 

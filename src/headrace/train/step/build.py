@@ -28,7 +28,7 @@ from headrace.functional.training_setup import FitState
 from headrace.ir.dtypes import FLOAT64, Array
 from headrace.model import Graph
 from headrace.ops.random import RandomBits
-from headrace.ops.sources import Cell, Variable, frozen
+from headrace.ops.sources import Variable, VariableStorage, frozen
 from headrace.runtime import calls
 from headrace.runtime.listeners import Listener, NodeEvent
 from headrace.runtime.plans import Prepared
@@ -76,7 +76,7 @@ class TrainStep:
         self.ranges = ranges_in(needed.nodes, feeding)
         losses = {name: own[x] for name, x in recipe.losses}
         chosen = None if recipe.variables is None else [own[x] for x in recipe.variables]
-        self._counter = Cell(frozen(np.array(state.step, np.int64)), False)
+        self._counter = VariableStorage(frozen(np.array(state.step, np.int64)), False)
         self._scores, trained, self._renewed = objective_of(
             losses, self._feeds, chosen, recipe.l1, recipe.l2, self._counter
         )
@@ -92,7 +92,7 @@ class TrainStep:
         }
         originals = {copied: x for x, copied in own.items()}
         self._memories = {x: memory_for(originals[x], optimizer, state) for x in trained}
-        self._epoch_counter = Cell(frozen(np.array(state.epoch, np.int64)), False)
+        self._epoch_counter = VariableStorage(frozen(np.array(state.epoch, np.int64)), False)
         self._count, self._epoch = state.step, state.epoch
         self._quick = self._ending(careful=False)
         self._careful: Fetches | None = None

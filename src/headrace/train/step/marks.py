@@ -14,10 +14,10 @@ from headrace.functional.array.creation import shape
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
-from headrace.ops.control.fit_marks import Regularize, Renew
+from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
 from headrace.ops.shape.views import View
-from headrace.ops.sources import Cell, Training, Variable
-from headrace.ops.state.variables import cell_of
+from headrace.ops.sources import Training, Variable, VariableStorage
+from headrace.ops.state.variables import storage_of
 from headrace.train.step.gradients import total_of, widened, working_dtype
 from headrace.train.step.penalties import penalties
 
@@ -37,7 +37,7 @@ def freeze_layers(
     """
     frozen = set()
     for node in nodes:
-        if isinstance(node.op, Renew):
+        if isinstance(node.op, MovingAverageUpdate):
             _, variable, _, _, *weights = map(behind_views, node.inputs)
             learns = any(x in trained for x in weights) if weights else variable in chosen
             if not (learns and isinstance(variable.producer.op, Variable)):
@@ -50,18 +50,20 @@ def freeze_layers(
     return frozen
 
 
-def renewed_values(nodes: Sequence[Node], tape: Tape, done: Cell) -> dict[Tensor, Tensor]:
+def renewed_values(
+    nodes: Sequence[Node], tape: Tape, done: VariableStorage
+) -> dict[Tensor, Tensor]:
     """The variables' new values. A layer that runs several times renews them as often.
 
     `done` counts the steps before this one.
     """
     values: dict[Tensor, Tensor] = {}
     for node in nodes:
-        if isinstance(node.op, Renew):
+        if isinstance(node.op, MovingAverageUpdate):
             variable = behind_views(node.inputs[1])
             kept, added = _renewal(node, variable, tape)
             old = values.get(variable, widened(variable))
-            if cell_of(variable).settings.get("debiased"):
+            if storage_of(variable).settings.get("debiased"):
                 # An average that started at zero, over the weight that it has gathered since.
                 steps = variable.graph.ir.source(Variable(done), None).astype(kept.dtype)
                 faded = kept**steps

@@ -15,8 +15,8 @@ from headrace.errors import GraphError, UnsupportedError, quoted
 from headrace.functional.array import reductions
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import kind_of
-from headrace.ops.sources import Cell
-from headrace.ops.state.variables import cell_of
+from headrace.ops.sources import VariableStorage
+from headrace.ops.state.variables import storage_of
 from headrace.train.step.gradients import total_of, widened
 from headrace.train.step.marks import activity_penalties, freeze_layers, renewed_values
 from headrace.train.step.penalties import frozen_penalties, weight_penalties
@@ -36,7 +36,7 @@ def objective_of(
     variables: Sequence[Tensor] | None,
     l1: float,
     l2: float,
-    done: Cell,
+    done: VariableStorage,
 ) -> Objective:
     """Changes the graph, which must be a private one. `done` counts the steps taken."""
     means = {name: widened(x if x.ndim == 0 else reductions.mean(x)) for name, x in losses.items()}
@@ -58,7 +58,7 @@ def objective_of(
     with tape.extending():
         renewed, terms = renewed_values(nodes, tape, done), activity_penalties(nodes, tape)
     for x in trained:
-        if reason := cell_of(x).settings.get("untrainable"):
+        if reason := storage_of(x).settings.get("untrainable"):
             raise UnsupportedError(
                 f"'{x.name}' cannot be trained. {reason}, or leave it out with variables=."
             )
@@ -71,7 +71,7 @@ def objective_of(
 
 
 def _trained(losses: Mapping[str, Tensor], used: Sequence[Tensor]) -> list[Tensor]:
-    wanted = [x for x in used if kind_of(x.dtype) == "f" and cell_of(x).trainable]
+    wanted = [x for x in used if kind_of(x.dtype) == "f" and storage_of(x).trainable]
     activity = Activity(losses.values(), wanted)
     if found := [x for x in wanted if x in activity]:
         return found

@@ -11,7 +11,7 @@ from headrace.errors import UnsupportedError
 from headrace.functional.array import maths, reductions
 from headrace.functional.tensor import Tensor
 from headrace.ops.operands import as_axes
-from headrace.ops.state.variables import cell_of
+from headrace.ops.state.variables import storage_of
 from headrace.train.step.gradients import widened
 
 _EPSILON = 1e-7  # Keras's
@@ -20,14 +20,14 @@ _EPSILON = 1e-7  # Keras's
 def weight_penalties(variable: Tensor, l1: float, l2: float) -> Iterator[Tensor]:
     """That of the fit, and the variable's own."""
     yield from _norms(variable, l1, l2)
-    if record := cell_of(variable).settings.get("regularizer"):
+    if record := storage_of(variable).settings.get("regularizer"):
         yield from penalties(variable, record)
 
 
 def frozen_penalties(variable: Tensor) -> Iterator[Tensor]:
     """Keras 2 counts a frozen weight's penalty in the loss, as a constant."""
-    record = cell_of(variable).settings.get("regularizer")
-    if record and record.get("counts_when_frozen") and not cell_of(variable).trainable:
+    record = storage_of(variable).settings.get("regularizer")
+    if record and record.get("counts_when_frozen") and not storage_of(variable).trainable:
         yield from penalties(variable, record)
 
 
@@ -57,7 +57,7 @@ def _overlap(x: Tensor) -> Tensor:
 
 def constrained(variable: Tensor, value: Tensor) -> Tensor:
     """The variable's new value, brought within its constraint."""
-    if not (record := cell_of(variable).settings.get("constraint")):
+    if not (record := storage_of(variable).settings.get("constraint")):
         return value
     config: Mapping[str, Any] = record["config"]
     if record["class"] == "NonNeg":

@@ -10,33 +10,33 @@ import numpy as np
 from headrace.functional.array.manipulation import identity
 from headrace.functional.effects import update
 from headrace.functional.tensor import Tensor
-from headrace.functional.training_setup import FitState, Memory
+from headrace.functional.training_setup import FitState, OptimizerState
 from headrace.ir.dtypes import DType
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
-from headrace.ops.sources import Cell, Variable, frozen
-from headrace.ops.state.variables import cell_of
+from headrace.ops.sources import Variable, VariableStorage, frozen
+from headrace.ops.state.variables import storage_of
 from headrace.train.optim import Clock, Optimizer
 from headrace.train.optim.schedules import ByEpoch, rate_at
 from headrace.train.step.gradients import Gradient, widened, working_dtype
 from headrace.train.step.penalties import constrained
 
 
-def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> Memory:
+def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> OptimizerState:
     """What the optimiser has kept for the variable, with new slots for any that do not fit."""
-    memory = state.memories.setdefault(variable, Memory({}, state.step))
+    memory = state.optimizer_states.setdefault(variable, OptimizerState({}, state.step))
     dtype = working_dtype(variable)
     for name, slot in optimizer._slots.items():
-        shape = () if slot.scalar else cell_of(variable).latest.shape
+        shape = () if slot.scalar else storage_of(variable).latest.shape
         held = memory.slots[name].latest if name in memory.slots else None
         if held is None or (held.shape, held.dtype) != (shape, dtype):
-            memory.slots[name] = Cell(frozen(np.full(shape, slot.initial, dtype)), False)
+            memory.slots[name] = VariableStorage(frozen(np.full(shape, slot.initial, dtype)), False)
             memory.since = state.step
     return memory
 
 
 def touches_only_used_rows(variable: Tensor, optimizer: Optimizer) -> bool:
-    free = not optimizer.weight_decay and "constraint" not in cell_of(variable).settings
+    free = not optimizer.weight_decay and "constraint" not in storage_of(variable).settings
     rests = optimizer._rests_without_gradient or optimizer.lazy
     return rests and free and variable.dtype == working_dtype(variable)
 
@@ -60,7 +60,9 @@ class Updates:
         rate = rate_at(self._optimizer.learning_rate, self._scheduled.astype(dtype))
         return Clock(rate, (self._done + (1 - since)).astype(dtype))
 
-    def descend(self, variable: Tensor, start: Tensor, gradient: Gradient, memory: Memory) -> None:
+    def descend(
+        self, variable: Tensor, start: Tensor, gradient: Gradient, memory: OptimizerState
+    ) -> None:
         """`start` is the variable, or the value that a layer has given it in this step."""
         optimizer, rows = self._optimizer, gradient.rows
         clock = self._clock(working_dtype(variable), memory.since)

@@ -22,8 +22,8 @@ from headrace.functional.control import scan
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import TrainingSetup
 from headrace.model import Graph
-from headrace.ops.control.fit_marks import Renew
-from headrace.ops.state.variables import cell_of
+from headrace.ops.control.fit_marks import MovingAverageUpdate
+from headrace.ops.state.variables import storage_of
 from headrace.train import metrics, optim, sngp
 from headrace.train.inference.evaluate import evaluate
 from headrace.train.inputs.columns import forms_of
@@ -124,9 +124,11 @@ class Classifier:
         """Batch norm keeps its statistics, which a few examples would only make worse."""
         graph = self.graph
         edit.unfreeze(graph)
-        renewals = (node for node in graph.nodes if isinstance(node.op, Renew))
+        renewals = (node for node in graph.nodes if isinstance(node.op, MovingAverageUpdate))
         norms = {behind_views(x) for node in renewals for x in node.inputs[1:] if x.ndim == 1}
-        trained = [x for x in graph.variables.values() if cell_of(x).trainable and x not in norms]
+        trained = [
+            x for x in graph.variables.values() if storage_of(x).trainable and x not in norms
+        ]
         if self._uncertain:
             sngp.bound_norms(graph)
         steps = epochs * (examples.training.count_batches(self._batch_size) or 1)

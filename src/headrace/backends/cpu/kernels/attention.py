@@ -197,7 +197,7 @@ class _Block:
                 for i, totals in enumerate(sums):
                     element = left.at(top + i, k)
                     for total, vector in zip(totals, vectors, strict=True):
-                        total.value = vector.times_plus(element, total.value)
+                        total.value = vector.fma(element, total.value)
             yield from ((top + i, [x.value for x in totals]) for i, totals in enumerate(sums))
 
     def applied(

@@ -181,7 +181,7 @@ def vectors(count: int, lanes: int) -> list[tuple[int, int]]:
     return [(offset, min(lanes, count - offset)) for offset in range(0, count, lanes)]
 
 
-def across(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def horizontal_reduce(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """All lanes combined into one."""
     while vector.lanes % 2 == 0:
         half = vector.lanes // 2

@@ -8,7 +8,13 @@ from typing import NamedTuple, TypeAlias, cast
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.formula import Formula
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, across, lanes_for, vectors
+from headrace.backends.cpu.kernels.kernel import (
+    Kernel,
+    Scope,
+    horizontal_reduce,
+    lanes_for,
+    vectors,
+)
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
 from headrace.ir.dtypes import FLOAT32, FLOAT64, DType
@@ -90,10 +96,14 @@ def _fold_rows(
             ],
         )
         for i, (total, combine) in enumerate(zip(totals, combines, strict=True)):
-            total.value = across(functools.reduce(combine, folded[i :: len(kinds)]), combine)
+            total.value = horizontal_reduce(
+                functools.reduce(combine, folded[i :: len(kinds)]), combine
+            )
     for position, count in code.tiles(length - groups * width, lanes, groups * width):
         for total, combine, x in zip(totals, combines, load(position, count), strict=True):
-            total.value = combine(total.value, across(x.cast(total.value.dtype), combine))
+            total.value = combine(
+                total.value, horizontal_reduce(x.cast(total.value.dtype), combine)
+            )
     return [total.value for total in totals]
 
 

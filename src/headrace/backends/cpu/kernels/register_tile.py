@@ -34,7 +34,7 @@ def tile_of_sums(
         for line, totals in zip(lines, sums, strict=True):
             element = line[place]
             for total, weight in zip(totals, weights, strict=True):
-                total.value = weight.times_plus(element, total.value)
+                total.value = weight.fma(element, total.value)
     return [
         [total.value.first(lanes) for total, (_, lanes) in zip(totals, parts, strict=True)]
         for totals in sums

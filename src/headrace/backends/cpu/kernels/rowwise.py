@@ -18,7 +18,7 @@ from headrace.ops.reduce.reduction import Reduce
 _TASK_ELEMENTS = 2048
 
 
-class Table(NamedTuple):
+class RowOperand(NamedTuple):
     """A tensor as [rows, length]. A stride is 0 where it is the same along that axis."""
 
     dtype: DType
@@ -26,7 +26,7 @@ class Table(NamedTuple):
     column: int
 
 
-class Pass(NamedTuple):
+class RowPass(NamedTuple):
     formula: Formula
     ops: tuple[Reduce, ...]  # of its last results
     tables: tuple[int, ...]  # for the formula's results, and then its inputs
@@ -39,9 +39,9 @@ class RowPasses(Kernel):
 
     rows: Dim
     length: int
-    tables: tuple[Table, ...]
-    private: tuple[Table, ...]
-    passes: tuple[Pass, ...]
+    tables: tuple[RowOperand, ...]
+    private: tuple[RowOperand, ...]
+    passes: tuple[RowPass, ...]
 
     @property
     def operands(self) -> Sequence[DType]:
@@ -71,7 +71,7 @@ class RowPasses(Kernel):
                 places = [(starts[i] + row * tables[i].row, tables[i].column) for i in each.tables]
                 self._row(code, each, places)
 
-    def _row(self, code: Code, each: Pass, places: Sequence[tuple[Pointer, int]]) -> None:
+    def _row(self, code: Code, each: RowPass, places: Sequence[tuple[Pointer, int]]) -> None:
         results = len(each.formula.results)
         stored, lanes = results - len(each.ops), lanes_for(code, *each.formula.operands)
         inputs = [x if moves else x.load() for x, moves in places[results:]]

@@ -147,7 +147,7 @@ class Resample(Kernel):
         return self._blend(left, right, x)
 
     def _blend(self, low: Value, high: Value, at: _Between) -> Value:
-        return (high - low).times_plus(at.share.cast(self.dtype), low)
+        return (high - low).fma(at.share.cast(self.dtype), low)
 
     def _source(self, scope: Scope, axis: int, index: Index) -> _Between:
         code = scope.code

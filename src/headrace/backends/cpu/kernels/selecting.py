@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, across
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce
 from headrace.backends.cpu.kernels.scanning import is_before
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
@@ -84,7 +84,9 @@ class FindNonzero(_Sequential):
 
 
 def _count_nonzero(vector: Value) -> Value:
-    return across((~vector.equals(0)).cast(np.dtype(np.uint8)), Value.__add__).cast(INT64)
+    return horizontal_reduce((~vector.equals(0)).cast(np.dtype(np.uint8)), Value.__add__).cast(
+        INT64
+    )
 
 
 @immutable

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.gemm import Gemm
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope
-from headrace.backends.cpu.kernels.product import Product
 from headrace.backends.cpu.kernels.window import Window
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, larger, smaller
@@ -27,10 +27,10 @@ class Strips(Kernel):
     few that its first window shares with the strip above.
     """
 
-    before: Product
+    before: Gemm
     spacing: Dims  # of the first product's input, between images and between rows
     window: Window
-    after: Product | None
+    after: Gemm | None
     strips: Dim  # of each image
     work: Dim  # the cycles of all stages
     uses_workspace = True

@@ -177,7 +177,7 @@ class Window(Kernel):
                 for _, pixel, tap in group:
                     total = totals[pixel]
                     if weights:
-                        total.value = x.times_plus(weights[tap], total.value)
+                        total.value = x.fma(weights[tap], total.value)
                     else:
                         largest = self.mode == "max_pool"
                         total.value = total.value.maximum(x) if largest else total.value + x

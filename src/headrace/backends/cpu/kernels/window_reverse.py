@@ -156,7 +156,7 @@ class WindowReverse(Kernel):
             share.value = wins.select(dy.like(0), dy)
         else:
             factor = others[0] + (at.input if self.mode == "by_filter" else at.filter)
-            target.store(factor.load(lanes).times_plus(dy, total))
+            target.store(factor.load(lanes).fma(dy, total))
 
 
 def _nest(scope: Scope, ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:

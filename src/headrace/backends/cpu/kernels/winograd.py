@@ -16,7 +16,7 @@ from typing import NamedTuple
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.cook_toom import Scheme
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, across, vectors
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce, vectors
 from headrace.backends.cpu.kernels.register_tile import tile_of_sums
 from headrace.backends.cpu.kernels.runs import in_runs
 from headrace.backends.cpu.kernels.window import Axis
@@ -227,8 +227,10 @@ class Winograd(Kernel):
             for start, count in code.tiles(self.channels, _CHAINS * lanes):
                 for total, (at, n) in zip(sums, vectors(count, lanes), strict=False):
                     x, weight = ((p + start + at).load(n).widened(lanes) for p in (pixel, weights))
-                    total.value = x.times_plus(weight, total.value)
-        return across(functools.reduce(operator.add, (x.value for x in sums)), operator.add)
+                    total.value = x.fma(weight, total.value)
+        return horizontal_reduce(
+            functools.reduce(operator.add, (x.value for x in sums)), operator.add
+        )
 
 
 def _lanes(code: Code) -> int:
@@ -250,5 +252,5 @@ def _weighted_sum(weights: Sequence[float], values: Sequence[Value]) -> Value:
     (weight, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
     total = total if weight == 1 else total * weight
     for weight, value in rest:
-        total = value.times_plus(weight, total)
+        total = value.fma(weight, total)
     return total

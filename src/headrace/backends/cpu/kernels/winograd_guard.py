@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.kernel import across
+from headrace.backends.cpu.kernels.kernel import horizontal_reduce
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Value
 from headrace.ir.dtypes import FLOAT32, INT32, Array
@@ -74,10 +74,10 @@ class Levels:
             scale = (self._scales + at).load(count).widened(lanes)
             for pixel, total in zip(pixels, sums, strict=True):
                 x = (pixel + at).load(count).widened(lanes) * scale
-                total.value = x.times_plus(x, total.value)
+                total.value = x.fma(x, total.value)
                 self._bits.value |= x.bits_as(INT32)
         for total, counts in zip(sums, inside, strict=True):
-            level = across(total.value, operator.add)
+            level = horizontal_reduce(total.value, operator.add)
             lowest, highest = self._lowest.value, self._highest.value
             is_empty, part = level.equals(0), self._least_part
             part.value = (counts & is_empty).select(level.like(_SPARSE_PART), part.value)
@@ -96,5 +96,5 @@ class Levels:
 
 
 def is_doubtful(results: Value, threshold: Value, scales: Pointer) -> Value:
-    magnitudes = results.times_plus(0, abs(results))  # NaN for an infinity
+    magnitudes = results.fma(0, abs(results))  # NaN for an infinity
     return ~(magnitudes >= scales.load(results.lanes) * threshold)

@@ -189,7 +189,7 @@ class Value:
     def _harmless_divisor(self) -> Value:
         return self if self._is_float else self._would_trap().select(self.like(1), self)
 
-    def times_plus(self, factor: Value | float, addend: Value | float) -> Value:
+    def fma(self, factor: Value | float, addend: Value | float) -> Value:
         """self * factor + addend, in one instruction where the CPU has it."""
         if not self._is_float:
             return self * factor + addend

@@ -38,7 +38,7 @@ def _polynomial(
     *lower, highest = _fit(function, low, high, degree)
     total = x.like(highest)
     for coefficient in reversed(lower):
-        total = total.times_plus(x, coefficient)
+        total = total.fma(x, coefficient)
     return total
 
 
@@ -48,14 +48,14 @@ def _exp_tail(r: float) -> float:
 
 
 def _small_expm1(r: Value, degree: int = 4) -> Value:
-    return (r * r).times_plus(_polynomial(r, _exp_tail, -0.35, 0.35, degree), r)
+    return (r * r).fma(_polynomial(r, _exp_tail, -0.35, 0.35, degree), r)
 
 
 def _split_exponent(x: Value) -> tuple[Value, Value]:
     """n, biased and in the low bits, and r, where x = n ln 2 + r."""
-    rounded = x.times_plus(1 / math.log(2), _ROUNDER + _BIAS)
+    rounded = x.fma(1 / math.log(2), _ROUNDER + _BIAS)
     n = rounded - (_ROUNDER + _BIAS)
-    return rounded.bits_as(INT32), n.times_plus(-_LN2_LOW, n.times_plus(-_LN2_HIGH, x))
+    return rounded.bits_as(INT32), n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
 
 
 def _power_of_two(biased: Value) -> Value:
@@ -74,7 +74,7 @@ def _exp_of_negative(x: Value) -> Value:
     """A cheaper exp for x <= 0, which gives 0 in place of numbers below the normal range."""
     bits, r = _split_exponent(x.maximum(-88))
     scale = _power_of_two(bits)
-    return _small_expm1(r).times_plus(scale, scale)
+    return _small_expm1(r).fma(scale, scale)
 
 
 def expm1(x: Value) -> Value:
@@ -101,7 +101,7 @@ def _tanh_tail(square: float) -> float:
 
 def tanh(x: Value) -> Value:
     size, square = abs(x), x * x
-    near = (size * square).times_plus(_polynomial(square, _tanh_tail, 0, 0.36, 4), size)
+    near = (size * square).fma(_polynomial(square, _tanh_tail, 0, 0.36, 4), size)
     small = _exp_of_negative(size * -2)
     return _with_sign((size < 0.6).select(near, (1 - small) / (small + 1)), x)
 
@@ -120,7 +120,7 @@ def log(x: Value) -> Value:
     n = exponent.cast(FLOAT32) - tiny.select(x.like(24), x.like(0))
     s = (m - 1) / (m + 1)
     tail = s * s * s * _polynomial(s * s, _atanh_tail, 0, 0.03, 2)
-    result = n.times_plus(_LN2_HIGH, s.times_plus(2, n.times_plus(_LN2_LOW, tail)))
+    result = n.fma(_LN2_HIGH, s.fma(2, n.fma(_LN2_LOW, tail)))
     edge = x.equals(0).select(x.like(-math.inf), (x < 0).select(x.like(math.nan), x))
     return ((x > 0) & (x < math.inf)).select(result, edge)
 

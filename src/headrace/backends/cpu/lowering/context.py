@@ -26,7 +26,7 @@ from headrace.backends.cpu.strings.choosing import packed_kernel
 from headrace.backends.cpu.vm.memory import Frame, aligned_copy
 from headrace.backends.cpu.vm.program import Handler, Label, Program
 from headrace.backends.host import out_of_memory, run_checked, run_node
-from headrace.compiler.passes.simplify import is_known, weight_of
+from headrace.compiler.passes.simplify import is_constant, weight_of
 from headrace.compiler.plan import Plan, Step
 from headrace.compiler.weights import Weight
 from headrace.functional.tensor import Tensor
@@ -35,7 +35,7 @@ from headrace.ir.dtypes import Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
-from headrace.ops.sources import Cell, Constant
+from headrace.ops.sources import Constant, VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 _NOMINAL_SIZE = 16  # what an unknown size counts as, when buffers are matched to tensors
@@ -63,7 +63,11 @@ class _Before(NamedTuple):
 
 class Context:
     def __init__(
-        self, target: Target, plan: Plan, copied_variables: Container[Cell], metered: bool
+        self,
+        target: Target,
+        plan: Plan,
+        copied_variables: Container[VariableStorage],
+        metered: bool,
     ) -> None:
         self.target = target
         self.program = Program()
@@ -77,17 +81,17 @@ class Context:
         self._free: tuple[dict[Buffer, None], ...] = {}, {}
         self._before = _Before({}, {})
         # A variable is a buffer that is never free, whose users are itself and its readings.
-        self.variables: dict[Cell, InMemory] = {}
+        self.variables: dict[VariableStorage, InMemory] = {}
         for step in plan.body.walk():
             for op in (node.op for node in step.nodes if not step.fallback):
                 if isinstance(op, Read | Update) and op.cell not in self.variables:
                     buffer = Buffer(self.program.slot(), 0, users=1)
                     self.variables[op.cell] = InMemory.filling(buffer)
         self.copied_variables = copied_variables  # those that are copied as they are read
-        self.overwritten: set[Cell] = set()  # those that should have been
+        self.overwritten: set[VariableStorage] = set()  # those that should have been
 
     def place(self, x: Tensor) -> Place:
-        return InMemory((self.prepared(x, Aligned()),)) if is_known(x) else self._places[x]
+        return InMemory((self.prepared(x, Aligned()),)) if is_constant(x) else self._places[x]
 
     def memory(self, x: Tensor) -> InMemory:
         place = self.place(x)
@@ -205,7 +209,7 @@ class Context:
         self.program.reserve(self.pointer(x), byte_count(x.type))
         return self.pointer(x)
 
-    def overwrite(self, cell: Cell, in_step: Iterable[Tensor] = ()) -> int:
+    def overwrite(self, cell: VariableStorage, in_step: Iterable[Tensor] = ()) -> int:
         """The pointer to a variable that a step changes, each element after reading `in_step`'s."""
         place, self.program.assigns = self.variables[cell], True
         spent = sum(x in self.dying and self._places.get(x) == place for x in in_step)
@@ -220,7 +224,7 @@ class Context:
         return [self._reader(x) for x in tensors]
 
     def _reader(self, x: Tensor) -> Reader:
-        if is_known(x):
+        if is_constant(x):
             slot = self._pointing_to(weight_of(x, self.weights))
             return lambda frame: frame.weights[slot]
         if x not in self._places:  # sizes that no kernel reads from memory

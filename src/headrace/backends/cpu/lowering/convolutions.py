@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 import numpy as np
 
 from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.gemm import Batch, Gemm
 from headrace.backends.cpu.kernels.mapping import merge_axes
-from headrace.backends.cpu.kernels.product import Batch, Product
 from headrace.backends.cpu.kernels.strips import Strips
 from headrace.backends.cpu.kernels.tiling import Walk
 from headrace.backends.cpu.kernels.window import Window, axes_of
@@ -57,7 +57,7 @@ def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor) -> N
 
 def _dense(
     context: Context, filter: Tensor, groups: int, walks: tuple[Walk, Walk], epilogue: Epilogue
-) -> AbstractContextManager[tuple[Product, int]]:
+) -> AbstractContextManager[tuple[Gemm, int]]:
     *_, inputs, outputs = filter.type.known_dims
     columns = outputs // groups
 

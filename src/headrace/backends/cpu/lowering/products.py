@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.gemm import Batch, Gemm
 from headrace.backends.cpu.kernels.mapping import merge_axes
 from headrace.backends.cpu.kernels.packing import PackMatrix, PackPanels
-from headrace.backends.cpu.kernels.product import Batch, Product
 from headrace.backends.cpu.kernels.tiling import Tiling, Walk, choose_tiling, is_worth_packing
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.compiler.passes.simplify import is_known
+from headrace.compiler.passes.simplify import is_constant
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import Dim, ceil_divide, product
@@ -38,24 +38,24 @@ def product_of(
     walks: tuple[Walk, Walk],
     batch_for: Callable[[Dim], Batch],
     epilogue: Epilogue,
-) -> Iterator[tuple[Product, int]]:
+) -> Iterator[tuple[Gemm, int]]:
     """The kernel, and the pointer to its weights.
 
     `batch_for` takes the distance from one matrix of weights to the next.
     """
     (rows, depth), (x, count, columns, grouped) = walks, weights
     height, length = product(rows.dims), product(depth.dims)
-    tiling = choose_tiling(context.target, x.dtype, rows, depth, columns, packed=is_known(x))
+    tiling = choose_tiling(context.target, x.dtype, rows, depth, columns, packed=is_constant(x))
     width = count * columns if grouped else columns
 
-    def kernel(tiling: Tiling, stride: Dim | None, matrix: Dim) -> Product:
+    def kernel(tiling: Tiling, stride: Dim | None, matrix: Dim) -> Gemm:
         layout = batch_for(matrix), rows, depth, columns, stride, width
-        return Product(x.dtype, *layout, tiling, epilogue, height, length)
+        return Gemm(x.dtype, *layout, tiling, epilogue, height, length)
 
     def packed_size(tiling: Tiling) -> Dim:
         return length * ceil_divide(columns, tiling.columns) * tiling.columns
 
-    if is_known(x):
+    if is_constant(x):
         assert isinstance(count, int) and isinstance(length, int) and isinstance(columns, int)
         panels = PackPanels((count, length, columns), tiling.columns, grouped)
         yield kernel(tiling, None, packed_size(tiling)), context.prepared(x, panels)

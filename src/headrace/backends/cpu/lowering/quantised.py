@@ -8,14 +8,14 @@ from headrace.backends.cpu.kernels.byte_product import ByteProduct, PackQuads, t
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.compiler.passes.quantised import QUAD, ByteMatMul
+from headrace.compiler.passes.quantised import QUAD, IntegerMatMul
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import product
 
 
-@lowers(ByteMatMul)
-def byte_matmul(context: Context, step: Step, op: ByteMatMul, a: Tensor, b: Tensor) -> None:
+@lowers(IntegerMatMul)
+def byte_matmul(context: Context, step: Step, op: IntegerMatMul, a: Tensor, b: Tensor) -> None:
     (depth, columns), (height, width) = b.type.known_dims, tile_for(context.target)
     assert isinstance(depth, int) and isinstance(columns, int)
     operands = context.pointer(a), context.prepared(b, PackQuads(width))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.backends.cpu.kernels.rowwise import Pass, RowPasses, Table
+from headrace.backends.cpu.kernels.rowwise import RowOperand, RowPass, RowPasses
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import Fused
 from headrace.compiler.passes.multi_output_fusion import walked_dims
@@ -20,12 +20,12 @@ def lower_rows(context: Context, step: Step, passes: Sequence[Sequence[Node]]) -
     rows, length = map(product, rows_and_columns(whole, step.nodes))
     assert isinstance(length, int)
 
-    def table(x: Tensor) -> Table:
+    def table(x: Tensor) -> RowOperand:
         if isinstance(x.producer.op, Reduce) and x.producer in step.nodes:
-            return Table(x.dtype, 1, 0)
+            return RowOperand(x.dtype, 1, 0)
         height, width = map(product, rows_and_columns(x.type.known_dims, step.nodes))
         across = 1 if width == 1 else length
-        return Table(x.dtype, across if height == rows else 0, int(width != 1))
+        return RowOperand(x.dtype, across if height == rows else 0, int(width != 1))
 
     formulas = [Fused(nodes) for nodes in passes]
     read = list(dict.fromkeys(x for fused in formulas for x in fused.inputs))
@@ -33,13 +33,13 @@ def lower_rows(context: Context, step: Step, passes: Sequence[Sequence[Node]]) -
     private = [x for x in read if x not in inputs and x not in step.outputs]
     tensors = [*inputs, *step.outputs, *private]
 
-    def described(nodes: Sequence[Node], fused: Fused) -> Pass:
+    def described(nodes: Sequence[Node], fused: Fused) -> RowPass:
         made = [x for node in nodes for x in node.outputs if x in tensors]
         totals = {x: op for x in made if isinstance(op := x.producer.op, Reduce)}
         results = [*(x for x in made if x not in totals), *totals]
         ops = tuple(Reduce(op.name, None) for op in totals.values())
         places = tuple(map(tensors.index, [*results, *fused.inputs]))
-        return Pass(fused.formula(results), ops, places, walked_dims(nodes[0]) != whole)
+        return RowPass(fused.formula(results), ops, places, walked_dims(nodes[0]) != whole)
 
     def overwritable(x: Tensor) -> list[Tensor]:
         """What no later pass reads, nor another row. Equal sizes may still lie along other axes."""

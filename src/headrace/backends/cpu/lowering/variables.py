@@ -13,7 +13,7 @@ from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import product
 from headrace.ir.types import TensorType
-from headrace.ops.sources import Cell
+from headrace.ops.sources import VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 
@@ -30,7 +30,7 @@ def read(context: Context, step: Step, op: Read) -> None:
     define_as_variable(context, step.outputs[0], op.cell)
 
 
-def define_as_variable(context: Context, x: Tensor, cell: Cell) -> None:
+def define_as_variable(context: Context, x: Tensor, cell: VariableStorage) -> None:
     """x is what the variable holds now."""
     if cell in context.copied_variables:
         context.settle(x, copied(context, context.variables[cell], x.type))

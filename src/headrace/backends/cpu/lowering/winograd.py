@@ -12,7 +12,7 @@ from headrace.backends.cpu.kernels.winograd_choice import choose_patching
 from headrace.backends.cpu.kernels.winograd_guard import FilterScales
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
-from headrace.compiler.passes.simplify import is_known, weight_of
+from headrace.compiler.passes.simplify import is_constant, weight_of
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32
@@ -25,7 +25,7 @@ _MOST_ZEROS = 0.25  # of a filter's weights
 
 def patching_for(context: Context, step: Step, op: Conv, filter: Tensor) -> Patching | None:
     is_plain = op.groups == 1 and {*op.sliding.strides, *op.sliding.dilations} == {1}
-    if not (is_plain and op.sliding.rank == 2 and is_known(filter) and filter.dtype == FLOAT32):
+    if not (is_plain and op.sliding.rank == 2 and is_constant(filter) and filter.dtype == FLOAT32):
         return None
     height, width, channels, columns = _shape(filter)
     pixels = step.nodes[0].outputs[0].type.known_dims[:-1]

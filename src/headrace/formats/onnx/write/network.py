@@ -31,13 +31,13 @@ class Wire:
 
     net: Network
     dtype: DType
-    step: Step | None = None
+    step: OnnxNode | None = None
     array: Array | None = None
     is_list: bool = False
     name: str | None = None
     type: TensorType | None = None
 
-    def made_by(self, op: str) -> Step | None:
+    def made_by(self, op: str) -> OnnxNode | None:
         return self.step if self.step and self.step.op == op else None
 
     def holds(self, number: float) -> bool:
@@ -68,7 +68,7 @@ class Wire:
 
 
 @dataclass(eq=False)
-class Step:
+class OnnxNode:
     """An ONNX node. `source` names the node of ours that it is a part of."""
 
     op: str
@@ -90,10 +90,10 @@ class Step:
 @dataclass(eq=False)
 class Body:
     inputs: list[Wire] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    steps: list[OnnxNode] = field(default_factory=list)
     outputs: list[Wire] = field(default_factory=list)
 
-    def walk(self) -> Iterator[Step]:
+    def walk(self) -> Iterator[OnnxNode]:
         """All steps, those of inner bodies before their owner."""
         for step in self.steps:
             for body in step.bodies:
@@ -168,13 +168,13 @@ class Network:
         """A step's results, of these dtypes or like these values. Equal steps are made once."""
         key = op, *inputs, len(like), *((name, _key(x)) for name, x in attributes.items())
         if key not in self._made:
-            step = Step(op, list(inputs), attributes, self.source, opset)
+            step = OnnxNode(op, list(inputs), attributes, self.source, opset)
             step.outputs = [self.like(x, step) for x in like]
             self.body.steps.append(step)
             self._made[key] = step.outputs
         return self._made[key]
 
-    def like(self, x: Wire | DType, step: Step | None = None) -> Wire:
+    def like(self, x: Wire | DType, step: OnnxNode | None = None) -> Wire:
         if isinstance(x, Wire):
             return Wire(self, x.dtype, step, is_list=x.is_list)
         return Wire(self, x, step)
@@ -215,7 +215,7 @@ class Network:
         own = set(self.body.steps)
         for x in results:
             if x.step not in own or x in self.body.outputs:
-                copy = Step("Identity", [x], {}, self.source)
+                copy = OnnxNode("Identity", [x], {}, self.source)
                 copy.outputs = [x := self.like(x, copy)]
                 self.body.steps.append(copy)
             self.body.outputs.append(x)

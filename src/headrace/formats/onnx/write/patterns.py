@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace.formats.onnx.write.network import Body, Step, Wire
+from headrace.formats.onnx.write.network import Body, OnnxNode, Wire
 from headrace.ir.dtypes import FLOAT32, Array
 
 _LARGE_BIAS = 2**12  # times the most that a filter can make of inputs of size 1
@@ -46,7 +46,7 @@ def use_standard_ops(body: Body) -> None:
                     break
 
 
-def _replacements(step: Step) -> Iterator[Replacement]:
+def _replacements(step: OnnxNode) -> Iterator[Replacement]:
     for pattern, rule in _RULES.get(step.op, ()):
         for found in _matches(pattern, step.outputs[0], {}):
             if new := rule(step, **found):
@@ -91,13 +91,13 @@ def _scalar(x: Wire) -> float | None:
 
 
 @_rule(("Max", "x", 0))
-def relu(step: Step, x: Wire) -> Replacement:
+def relu(step: OnnxNode, x: Wire) -> Replacement:
     return Replacement("Relu", [x], {})
 
 
 @_rule(("Min", ("Relu", "x"), "high"), ("Min", ("Max", "x", "low"), "high"))
 @_rule(("Max", ("Min", "x", "high"), "low"), ("Relu", ("Min", "x", "high")))
-def clip(step: Step, x: Wire, high: Wire, low: Wire | None = None) -> Replacement | None:
+def clip(step: OnnxNode, x: Wire, high: Wire, low: Wire | None = None) -> Replacement | None:
     low = low or x.net.constant(0, x.dtype)
     least, most = _scalar(low), _scalar(high)
     if least is None or most is None or not least <= most:
@@ -107,7 +107,7 @@ def clip(step: Step, x: Wire, high: Wire, low: Wire | None = None) -> Replacemen
 
 @_rule(("Where", ("Less", 0, "x"), "x", ("Mul", "x", "slope")))
 @_rule(("Where", ("Less", "x", 0), ("Mul", "x", "slope"), "x"))
-def leaky_relu(step: Step, x: Wire, slope: Wire) -> Replacement | None:
+def leaky_relu(step: OnnxNode, x: Wire, slope: Wire) -> Replacement | None:
     alpha = _scalar(slope)
     return None if alpha is None else Replacement("LeakyRelu", [x], {"alpha": alpha})
 
@@ -117,13 +117,13 @@ _EXPM1 = ("Mul", ("Tanh", ("Mul", _NEGATIVE_PART, 0.5)), ("Add", ("Exp", _NEGATI
 
 
 @_rule(*(("Where", ("Less", 0, "x"), "x", below) for below in (_EXPM1, ("Mul", _EXPM1, "factor"))))
-def elu(step: Step, x: Wire, factor: Wire | None = None) -> Replacement | None:
+def elu(step: OnnxNode, x: Wire, factor: Wire | None = None) -> Replacement | None:
     alpha = _scalar(factor) if factor else 1.0
     return None if alpha is None else Replacement("Elu", [x], {"alpha": alpha})
 
 
 @_rule(("Mul", "x", math.sqrt(0.5)))
-def gelu_argument(step: Step, x: Wire) -> Replacement:
+def gelu_argument(step: OnnxNode, x: Wire) -> Replacement:
     """Runtimes know GELU by this division."""
     return Replacement("Div", [x, x.net.constant(math.sqrt(2), x.dtype)], {})
 
@@ -133,7 +133,7 @@ _TOTAL = ("ReduceSum", ("Exp", _SHIFTED), "axes")
 
 
 @_rule(("Div", ("Exp", _SHIFTED), _TOTAL), ("Sub", _SHIFTED, ("Log", _TOTAL)))
-def softmax(step: Step, x: Wire, axes: Wire) -> Replacement | None:
+def softmax(step: OnnxNode, x: Wire, axes: Wire) -> Replacement | None:
     if axes.array is None or axes.array.size != 1:
         return None
     op = "Softmax" if step.op == "Div" else "LogSoftmax"
@@ -149,7 +149,7 @@ def _spread(x: Wire, shape: tuple[int, ...]) -> Array | None:
     return np.resize(x.array, shape)
 
 
-def _keeps_rank(step: Step, x: Wire) -> bool:
+def _keeps_rank(step: OnnxNode, x: Wire) -> bool:
     result = step.outputs[0].type
     return bool(result and x.type and result.rank == x.type.rank)
 
@@ -160,7 +160,7 @@ _DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Mul", _CENTRED, _CENTRED), "axes"
 
 @_rule(("Mul", _CENTRED, ("Div", "scale", _DEVIATION)), ("Div", _CENTRED, _DEVIATION))
 def layer_norm(
-    step: Step, x: Wire, axes: Wire, epsilon: Wire, scale: Wire | None = None
+    step: OnnxNode, x: Wire, axes: Wire, epsilon: Wire, scale: Wire | None = None
 ) -> Replacement | None:
     shape = x.type and x.type.shape
     if not shape or axes.array is None or _scalar(epsilon) is None or not _keeps_rank(step, x):
@@ -177,7 +177,7 @@ def layer_norm(
 
 
 @_rule(("Mul", "y", "k"), ("Add", "y", "k"))
-def scaled_layer_norm(step: Step, y: Wire, k: Wire) -> Replacement | None:
+def scaled_layer_norm(step: OnnxNode, y: Wire, k: Wire) -> Replacement | None:
     norm = y.made_by("LayerNormalization")
     if not norm or len(norm.inputs) > 2 or not _keeps_rank(step, y):
         return None
@@ -192,7 +192,7 @@ def scaled_layer_norm(step: Step, y: Wire, k: Wire) -> Replacement | None:
 
 
 @_rule(("Add", "y", "bias"))
-def gemm(step: Step, y: Wire, bias: Wire) -> Replacement | None:
+def gemm(step: OnnxNode, y: Wire, bias: Wire) -> Replacement | None:
     product, result = y.made_by("MatMul"), step.outputs[0].type
     if not (product and result and y.type and y.type.rank == 2 and y.type.dims == result.dims):
         return None
@@ -202,7 +202,7 @@ def gemm(step: Step, y: Wire, bias: Wire) -> Replacement | None:
 
 
 @_rule(*((op, "y", "k") for op in ("Add", "Sub", "Mul", "Div")))
-def biased_conv(step: Step, y: Wire, k: Wire) -> Replacement | None:
+def biased_conv(step: OnnxNode, y: Wire, k: Wire) -> Replacement | None:
     """A constant for each channel goes into the convolution before it. This folds batch norm."""
     if not (conv := y.made_by("Conv")):
         return None

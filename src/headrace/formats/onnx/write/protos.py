@@ -9,7 +9,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from headrace.errors import UnsupportedError
-from headrace.formats.onnx.write.network import Body, Step, Wire
+from headrace.formats.onnx.write.network import Body, OnnxNode, Wire
 from headrace.formats.onnx.write.ops.text import as_text
 from headrace.ir import sizes
 from headrace.ir.dtypes import STRING, Array
@@ -89,7 +89,7 @@ class _Writer:
         shape: list[int] | None = [] if is_scalar and not x.step else None
         return make(self.names[x], helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
-    def _node(self, step: Step) -> NodeProto:
+    def _node(self, step: OnnxNode) -> NodeProto:
         inputs = [self.names[x] if x else "" for x in step.inputs]
         while inputs and not inputs[-1]:
             inputs.pop()

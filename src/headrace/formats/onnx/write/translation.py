@@ -240,9 +240,9 @@ class Translation:
             for nested in member.bodies
             for x in nested.results
         )
-        is_private = readers <= set(aliases) and len(results) == 1 and not inner
+        has_one_use = readers <= set(aliases) and len(results) == 1 and not inner
         is_even = info is not None and info.element is not None and None not in info.element
-        fits = items is body.parameters[index] and is_private and is_even
+        fits = items is body.parameters[index] and has_one_use and is_even
         return element if fits and self._counts_iterations(loop, counter) else None
 
     def _copies(self, node: Node) -> list[Node]:

@@ -14,7 +14,7 @@ from headrace.functional.array import manipulation
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, Array, DType, kind_of
 from headrace.ir.types import Shape
-from headrace.ops.sources import Cell, Variable, frozen
+from headrace.ops.sources import Variable, VariableStorage, frozen
 
 
 @converts(SOURCES[Role.PLACEHOLDER])
@@ -24,7 +24,7 @@ def placeholder(*, site: Site, Tout: tuple[DType], shape: Shape) -> Tensor:
 
 @converts(SOURCES[Role.VARIABLE])
 def variable(*, site: Site, value: Array) -> Tensor:
-    cell = Cell(frozen(value), trainable=kind_of(value.dtype) == "f")
+    cell = VariableStorage(frozen(value), trainable=kind_of(value.dtype) == "f")
     return site.graph.ir.source(Variable(cell), None)
 
 

@@ -20,7 +20,7 @@ from headrace.ir.dtypes import STRING, DType
 from headrace.ir.types import Shape
 from headrace.ops.operands import apply
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Cell, Variable, frozen
+from headrace.ops.sources import Variable, VariableStorage, frozen
 from headrace.ops.state.variables import Mode, Update
 
 _MODES: dict[str, Mode] = {
@@ -42,15 +42,19 @@ def variable(
 ) -> Tensor:
     """A resource's handle is the variable itself, as an old variable's reference is."""
     if stored := stored_in(site.node):
-        return site.graph.ir.source(Variable(Cell(frozen(stored.value), stored.trainable)), None)
+        return site.graph.ir.source(
+            Variable(VariableStorage(frozen(stored.value), stored.trainable)), None
+        )
     value = None if initial is None else constant_value(initial)
     if value is not None:
-        return site.graph.ir.source(Variable(Cell(frozen(value), trainable=True)), None)
+        return site.graph.ir.source(Variable(VariableStorage(frozen(value), trainable=True)), None)
     require(shape is not None and None not in shape, "a variable of unknown shape")
     sizes = [size or 0 for size in shape or ()]
     checked_count(sizes, dtype)
     blank = np.broadcast_to(np.array(b"" if dtype == STRING else 0, dtype), sizes)
-    return site.graph.ir.source(Variable(Cell(blank, trainable=True, unset=site.node.name)), None)
+    return site.graph.ir.source(
+        Variable(VariableStorage(blank, trainable=True, unset=site.node.name)), None
+    )
 
 
 def source_of(handle: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from headrace.functional.tables import Table
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import STRING, Array, DType
 from headrace.ir.types import Shape
-from headrace.ops.sources import Cell, Constant, Variable, frozen
+from headrace.ops.sources import Constant, Variable, VariableStorage, frozen
 from headrace.ops.state.tables import Change, Handle, ReadTable, WriteTable
 from headrace.ops.text.numbers import parsed
 
@@ -52,8 +52,8 @@ def table(
     if key not in known:
         unset = None if "Mutable" in node.op else node.name
         rows = np.empty((0, *(size or 0 for size in value_shape or ())), value_dtype)
-        keys = Cell(np.empty(0, key_dtype), trainable=False, unset=unset)
-        known[key] = Handle(keys, Cell(rows, trainable=False))
+        keys = VariableStorage(np.empty(0, key_dtype), trainable=False, unset=unset)
+        known[key] = Handle(keys, VariableStorage(rows, trainable=False))
         site.scope.library.reserved_keys[known[key]] = list(map(constant_value, reserved_keys))
     return site.graph.ir.source(known[key], None)
 
@@ -133,7 +133,7 @@ def fill_from_file(
     cells, name = _cells(handle), _file_name(filename)
     lines = _lines(site.scope.library.read_asset(name), name, vocab_size)
 
-    def column(index: int, cell: Cell) -> Tensor:
+    def column(index: int, cell: VariableStorage) -> Tensor:
         try:
             array = _column(lines, index, raw_bytes(delimiter), offset, cell.latest.dtype)
         except RunError as error:

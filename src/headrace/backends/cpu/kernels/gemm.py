@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, across
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, horizontal_reduce
 from headrace.backends.cpu.kernels.register_tile import tile_of_sums
 from headrace.backends.cpu.kernels.runs import in_runs
 from headrace.backends.cpu.kernels.tiling import Tiling, Walk
@@ -38,7 +38,7 @@ class Batch(NamedTuple):
 
 
 @immutable
-class Product(Kernel):
+class Gemm(Kernel):
     """Pointers: left, right, then the epilogue's."""
 
     dtype: DType
@@ -167,5 +167,5 @@ class Product(Kernel):
                 inputs_at = scope.offset((*k, at), self.depth.strides)
                 for line, total in zip(lines, sums, strict=True):
                     inputs = (line + inputs_at).load(count).widened(lanes)
-                    total.value = inputs.times_plus(weight, total.value)
-        return [[across(total.value, operator.add)] for total in sums]
+                    total.value = inputs.fma(weight, total.value)
+        return [[horizontal_reduce(total.value, operator.add)] for total in sums]

@@ -21,8 +21,8 @@ class Buffer:
         self._data = data
         self._allowance = len(data) * _MAX_EXPANSION
 
-    def root(self) -> Table:
-        return Table(self, self.follow(0))
+    def root(self) -> FlatTable:
+        return FlatTable(self, self.follow(0))
 
     def require(self, start: int, size: int) -> None:
         if start < 0 or start + size > len(self._data):
@@ -51,7 +51,7 @@ class Buffer:
         return self.vector(at, "u1").tobytes().decode(errors="replace")
 
 
-class Table:
+class FlatTable:
     """Fields are asked for by their slot. An absent one is 0 or empty."""
 
     def __init__(self, buffer: Buffer, start: int) -> None:
@@ -91,9 +91,9 @@ class Table:
     def texts(self, slot: int) -> tuple[str, ...]:
         return tuple(map(self._buffer.text, self._items(slot)))
 
-    def table(self, slot: int) -> Table | None:
+    def table(self, slot: int) -> FlatTable | None:
         at = self._target(slot)
-        return None if at is None else Table(self._buffer, at)
+        return None if at is None else FlatTable(self._buffer, at)
 
-    def tables(self, slot: int) -> list[Table]:
-        return [Table(self._buffer, at) for at in self._items(slot)]
+    def tables(self, slot: int) -> list[FlatTable]:
+        return [FlatTable(self._buffer, at) for at in self._items(slot)]
