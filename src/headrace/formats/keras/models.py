@@ -49,6 +49,7 @@ class Network:
             self.outputs = configs.ports(model.config.get("output_layers"))
             if any(map(configs.has_keras3_calls, model.config["layers"])):
                 self.outputs = _counted_as_calls(self.outputs, entries)
+                entries = _counted_within(entries)
         self.entries = {entry.name: entry for entry in entries}
         if len(self.entries) < len(entries):
             raise FormatError(f"the model '{model.name}' has two layers of one name.")
@@ -77,8 +78,7 @@ class Network:
         entry = self.entries.get(use.layer)
         if entry is None or not 0 <= number < max(len(entry.calls), 1):
             raise FormatError(
-                f"call {use.call} of a layer '{use.layer}' is used, but is not listed. Keras 2 "
-                "garbles an .h5 file so if nested models share a layer: save the model as .keras."
+                f"call {use.call} of a layer '{use.layer}' is used, but is not listed."
             )
         return use.layer, number
 
@@ -144,6 +144,27 @@ def _counted_as_calls(outputs: Any, entries: Sequence[Entry]) -> Any:
         outputs,
         lambda use: use._replace(call=max(use.call - 1, 0)) if use.layer in shifted else use,
     )
+
+
+def _counted_within(entries: Sequence[Entry]) -> list[Entry]:
+    """In the arguments of a call, Keras 3.0 also counts a layer's calls in other models."""
+    numbers: defaultdict[str, set[int]] = defaultdict(set)
+    calls = [[*call] for entry in entries for call in entry.calls]
+    configs.mapped(calls, lambda use: numbers[use.layer].add(use.call))
+    places = {
+        (entry.name, number): place
+        for entry in entries
+        if len(numbers[entry.name]) == len(entry.calls)
+        for place, number in enumerate(sorted(numbers[entry.name]))
+    }
+
+    def counted(use: Use) -> Use:
+        return use._replace(call=places.get((use.layer, use.call), use.call))
+
+    return [
+        entry._replace(calls=[Call(*configs.mapped([*call], counted)) for call in entry.calls])
+        for entry in entries
+    ]
 
 
 def _first_layer(entry: Entry) -> Entry:

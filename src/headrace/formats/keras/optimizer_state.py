@@ -46,6 +46,8 @@ def state_of(
     if optimizer.family is not Family.RECENT:
         groups = [[name] for group in groups for name in group]
     dealt = _by_name(rest, variables) or _by_order(rest, list(variables), groups, dialect)
+    if optimizer.family is Family.RECENT and len(dealt) < len(variables):
+        raise ValueError  # it was built for other variables, as where the file has lost a flag
     names = [name for group in groups for name in group]
     for x, arrays in dealt.items():
         slots = {name: _slot(array, x, x.shape) for name, array in zip(names, arrays, strict=True)}
