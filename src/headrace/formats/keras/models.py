@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
@@ -21,6 +21,7 @@ from headrace.ir.names import quoted
 
 # Builds one call: (the layer, its step, the number of the call, arguments, outputs that are read).
 Apply: TypeAlias = Callable[[Entry, PathSegment, int, Call, int], Any]
+_Key: TypeAlias = tuple[str, int]  # of a call: its layer's name, and its number
 
 _MODEL_KEYS = {"layers", "input_layers", "output_layers", "build_input_shape"}
 _OF_ADDED_TERMS = ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer", "AddLoss", "AddMetric")
@@ -113,6 +114,7 @@ class Network:
         return configs.mapped(self.outputs, value)
 
     def _order(self) -> list[tuple[str, int]]:
+        """As Keras runs the calls. A shared layer's moving statistics depend on that."""
         needs: dict[tuple[str, int], list[tuple[str, int]]] = {}
         for entry in self.entries.values():
             for number, call in enumerate(entry.calls):
@@ -120,10 +122,33 @@ class Network:
                 configs.mapped([*call], uses.append)
                 needs[entry.name, number] = list(map(self.call_of, uses))
         try:
-            return list(TopologicalSorter(needs).static_order())
+            any_order = list(TopologicalSorter(needs).static_order())
         except CycleError as error:
             names = quoted(dict.fromkeys(name for name, _ in error.args[1]))
             raise FormatError(f"the layers {names} form a cycle.") from None
+        depths = _depths([self.call_of(use) for use in configs.leaves(self.outputs)], needs)
+        deepest_first = sorted(depths, key=lambda call: -depths[call])
+        return deepest_first + [call for call in any_order if call not in depths]
+
+
+def _depths(outputs: Sequence[_Key], needs: Mapping[_Key, Sequence[_Key]]) -> dict[_Key, int]:
+    """Each call's distance from the outputs, and at least that of its layer's later calls."""
+    finished: dict[_Key, None] = {}
+    stack = [(call, False) for call in reversed(outputs)]
+    while stack:
+        call, is_ready = stack.pop()
+        if is_ready:
+            finished[call] = None
+        elif call not in finished:
+            stack += [(call, True), *((other, False) for other in reversed(needs.get(call, ())))]
+    depths: dict[_Key, int] = {}
+    of_layers: dict[str, int] = {}
+    for call in reversed(finished):
+        depth = max(depths.get(call, 0), of_layers.get(call[0], 0))
+        depths[call] = of_layers[call[0]] = depth
+        for other in needs.get(call, ()):
+            depths[other] = max(depth + 1, depths.get(other, 0))
+    return depths
 
 
 def count_calls(model: Entry, depth: int = 0) -> int:
