@@ -18,6 +18,7 @@ REFUSALS = {
     "garbled_wiring_under_a_shared_model": "loses the inputs of such a layer",
     "json_without_its_version": "does not say which one wrote it",
     "mask_merged_with_an_opaque_layer": "does not say which one wrote it",
+    "shared_under_a_garbled_name": "gradient of a shared layer twice",
     "state_of_fewer_variables": "optimiser state does not fit",
 }
 

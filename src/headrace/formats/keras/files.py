@@ -152,12 +152,17 @@ def _store(file: hdf5.Group) -> Store:
         groups = ((name, root.group(name)) for name in layers)
         return ByList(
             {
-                name: [(key, group.array(key)) for key in group.names("weight_names")]
+                name: [(_own_name(key), group.array(key)) for key in group.names("weight_names")]
                 for name, group in groups
             },
             keras3=hdf5.text_of(root.attributes.get("keras_version")).startswith("3"),
         )
     return ByPath(root.arrays(but="optimizer"))
+
+
+def _own_name(key: str) -> str:
+    """Keras 2.3 lists the second weight of one name as `b'dense/kernel:0'_2`."""
+    return re.sub(r"^b'(.*)'_\d+$", r"\1", key)
 
 
 def _compiled(config: Any, file: hdf5.Group | None = None) -> Compiled:
