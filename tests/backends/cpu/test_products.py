@@ -6,7 +6,7 @@ import pytest
 import headrace as hr
 from against_numpy import around, assert_backends_agree, some_axes
 from comparing import floats
-from headrace.backends.cpu.kernels.tiling import Walk, choose_tiling
+from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_tiling
 
 
 def usual_tile(target):

@@ -6,8 +6,8 @@ import pytest
 import headrace as hr
 from against_numpy import assert_backends_agree
 from comparing import floats
-from headrace.backends.cpu.kernels.cook_toom import schemes_for
-from headrace.backends.cpu.lowering import winograd
+from headrace.backends.cpu.kernels.conv.cook_toom import schemes_for
+from headrace.backends.cpu.lowering.ops import winograd
 
 
 @pytest.fixture

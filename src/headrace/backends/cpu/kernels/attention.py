@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope
-from headrace.backends.cpu.kernels.runs import in_runs
 from headrace.backends.cpu.llvm.code import Code, Pointer, Variable
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import DType
@@ -116,15 +116,15 @@ class AttentionBlocks(Kernel):
             block.store(scratch, key, scores)
             _combine(largest, scores, Value.maximum)
         totals = block.variables(0, self.dtype)
-        for (key,) in in_runs(code, totals, [length]):
+        for (key,) in blocked_sum(code, totals, [length]):
             pairs = zip(block.load(scratch, key), largest, strict=True)
             powers = [(score - most.value).call("exp") for score, most in pairs]
             block.store(scratch, key, powers)
             _combine(totals, powers, Value.__add__)
         factors = [total.value.like(1) / total.value for total in totals]
         for key in code.range(0, length):
-            shares = list(map(Value.__mul__, block.load(scratch, key), factors))
-            block.store(scratch, key, block.applied(self.after.formula, late, key, shares))
+            probabilities = list(map(Value.__mul__, block.load(scratch, key), factors))
+            block.store(scratch, key, block.applied(self.after.formula, late, key, probabilities))
 
         results = code.scratch(self.dtype, self.value_size * block.width)
         for d, sums in block.products(self.value_size, length, values.transposed, scratch):
@@ -192,7 +192,7 @@ class _Block:
         """Each row of left @ right, where `right` has a row of the block for each depth."""
         for top, height in self.code.tiles(rows, _SUMS[self.vectors]):
             sums = [self.variables(0, right.dtype) for _ in range(height)]
-            for (k,) in in_runs(self.code, [x for totals in sums for x in totals], [depth]):
+            for (k,) in blocked_sum(self.code, [x for totals in sums for x in totals], [depth]):
                 vectors = self.load(right, k)
                 for i, totals in enumerate(sums):
                     element = left.at(top + i, k)

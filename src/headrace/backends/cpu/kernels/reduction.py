@@ -233,7 +233,7 @@ class Reduction(Kernel):
 
 
 @immutable
-class Position(Kernel):
+class ArgReduce(Kernel):
     """The first largest or smallest along the middle axis of [outer, length, inner]."""
 
     largest: bool

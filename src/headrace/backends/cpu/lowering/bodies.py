@@ -44,7 +44,7 @@ def _leave_to_numpy(context: Context, step: Step) -> None:
         context.overwrite(op.cell)
     for x in step.outputs:
         context.settle(x, context.blank_place(x.type))
-    context.program.add(instructions.Leave(), on_leave=context.in_numpy(step, inputs))
+    context.program.add(instructions.SideExit(), on_leave=context.in_numpy(step, inputs))
 
 
 def _single_value(context: Context, step: Step, x: Tensor) -> int:
@@ -59,7 +59,7 @@ def _single_value(context: Context, step: Step, x: Tensor) -> int:
         require_types(node, node.op, [TensorType.of(value := read(frame))])
         frame.slots[slot] = min(int(value.item()), 2**62)
 
-    context.program.add(instructions.Leave(), on_leave=load)
+    context.program.add(instructions.SideExit(), on_leave=load)
     return slot
 
 

@@ -109,4 +109,4 @@ def _through_python(context: Context, pairs: Sequence[tuple[Tensor, Place]]) -> 
         for write, value in zip(writers, [read(frame) for read in readers], strict=True):
             write(frame, value)
 
-    context.program.add(instructions.Leave(), on_leave=move)
+    context.program.add(instructions.SideExit(), on_leave=move)

@@ -14,12 +14,12 @@ from headrace.ir.dtypes import name_of
 from headrace.ir.op import Op
 
 Lowering: TypeAlias = Callable[..., None]  # of (context, step, op, *inputs)
-Objection: TypeAlias = Callable[..., "str | None"]  # of (op, *input types)
+LegalityCheck: TypeAlias = Callable[..., "str | None"]  # of (op, *input types)
 
 
 class _Entry(NamedTuple):
     lowering: Lowering
-    objection: Objection | None
+    legality_check: LegalityCheck | None
     any_values: bool
 
 
@@ -27,7 +27,7 @@ _ENTRIES: dict[type[Op], _Entry] = {}
 
 
 def lowers(
-    *ops: type[Op], unless: Objection | None = None, any_values: bool = False
+    *ops: type[Op], unless: LegalityCheck | None = None, any_values: bool = False
 ) -> Callable[[Lowering], Lowering]:
     """Registers a lowering. With `any_values` it also copes with values that Python holds."""
 
@@ -59,7 +59,8 @@ def fallback_reason(node: Node) -> str | None:
         x.type.contents is None for i, x in enumerate(node.inputs) if i in node.op.size_operands
     ):
         return "the number of its sizes is known only in the run"
-    return entry.objection(node.op, *(x.type for x in node.inputs)) if entry.objection else None
+    check = entry.legality_check
+    return check(node.op, *(x.type for x in node.inputs)) if check else None
 
 
 def lower_native(context: Context, step: Step) -> None:

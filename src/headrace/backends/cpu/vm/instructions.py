@@ -230,7 +230,7 @@ class Enter(Instruction):
 
 
 @immutable
-class Leave(Instruction):
+class SideExit(Instruction):
     """For work that Python does."""
 
     def write(self, m: Machine) -> None:
@@ -250,6 +250,6 @@ INSTRUCTIONS: tuple[Instruction, ...] = (
     *map(Load, _INTEGERS),
     *map(Store, _INTEGERS),
     *(kind() for kind in (IfNegative, Assign, CopyBytes, ClearBytes, Reserve, Swap, RequireZero)),
-    *(kind() for kind in (Launch, Jump, JumpIfEqual, Poll, Clock, Enter, Leave, Finish)),
+    *(kind() for kind in (Launch, Jump, JumpIfEqual, Poll, Clock, Enter, SideExit, Finish)),
 )
 OPCODES = {instruction: opcode for opcode, instruction in enumerate(INSTRUCTIONS)}

@@ -98,7 +98,7 @@ class Program:
         self.place(end)
         lines = tuple(self._resolved(first))
         # An outer loop, or one that calls Python, spends little of its time in the driver.
-        hands_over = sum(isinstance(line.instruction, op.Enter | op.Leave) for line in lines) > 1
+        hands_over = sum(isinstance(line.instruction, op.Enter | op.SideExit) for line in lines) > 1
         if not hands_over and len(lines) <= _MAX_COMPILED_LINES:
             used = {operand for line in lines for operand in line.operands}
             constants = tuple((slot, n) for n, slot in self._constants.items() if slot in used)

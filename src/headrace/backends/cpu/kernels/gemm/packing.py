@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.gemm.microkernel import whole_vector
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, vectors
-from headrace.backends.cpu.kernels.register_tile import whole_vector
 from headrace.backends.cpu.llvm.values import Index
 from headrace.backends.cpu.vm.memory import aligned_empty
 from headrace.ir.dtypes import Array, DType

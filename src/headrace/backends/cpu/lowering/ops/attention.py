@@ -5,7 +5,7 @@ from __future__ import annotations
 from headrace.backends.cpu.kernels.attention import VECTORS, AttentionBlocks, Stage, Strides
 from headrace.backends.cpu.kernels.formula import Formula, Result, Term
 from headrace.backends.cpu.lowering.context import Context
-from headrace.backends.cpu.lowering.elementwise import broadcast_strides
+from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.compiler.passes import attention
 from headrace.compiler.plan import Step

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from headrace.backends.cpu.kernels.sampling import Overwrite
+from headrace.backends.cpu.kernels.gather_scatter import ScatterRows
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import COMBINATIONS
 from headrace.backends.cpu.lowering.ownership import copied
@@ -49,6 +49,6 @@ def update_rows(context: Context, step: Step, op: Update, rows: Tensor, indices:
     # The first launch moves nothing, so that a bad index is found before any row has changed.
     for outer in (0, 1):
         shape = 1, outer, (length,), product(inner), indices.type.count
-        kernel = Overwrite(rows.dtype, indices.dtype, *shape, False, COMBINATIONS.get(op.mode))
+        kernel = ScatterRows(rows.dtype, indices.dtype, *shape, False, COMBINATIONS.get(op.mode))
         context.launch(kernel, *pointers, on_failure=refuse)
     define_as_variable(context, output, op.cell)

@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from headrace.backends.cpu.kernels import selecting
+from headrace.backends.cpu.kernels.selection import (
+    CountNonzero,
+    FindNonzero,
+    HashUnique,
+    HeapTopK,
+    SplitsToRowIds,
+)
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.vm import instructions
@@ -26,11 +32,9 @@ def _bind_length(context: Context, x: Tensor, word: int) -> None:
 def argwhere(context: Context, step: Step, op: ArgWhere, x: Tensor) -> None:
     (rows,), source = step.outputs, context.pointer(x)
     with context.temporary(INT64.itemsize) as count:
-        context.launch(selecting.CountNonzero(x.dtype, x.type.count), source, count)
+        context.launch(CountNonzero(x.dtype, x.type.count), source, count)
         _bind_length(context, rows, count)
-    context.launch(
-        selecting.FindNonzero(x.dtype, x.type.known_dims), source, context.allocate(rows)
-    )
+    context.launch(FindNonzero(x.dtype, x.type.known_dims), source, context.allocate(rows))
 
 
 def _unless_integers(op: Unique, x: TensorType) -> str | None:
@@ -45,7 +49,7 @@ def unique(context: Context, step: Step, op: Unique, x: Tensor) -> None:
         context.program.reserve(context.pointer(output), count * output.dtype.itemsize)
     with context.temporary((2 * count + 2) * INT64.itemsize) as table:
         pointers = context.pointer(x), table, *map(context.pointer, step.outputs)
-        context.launch(selecting.Distinct(x.dtype, op.dtype, count), *pointers)
+        context.launch(HashUnique(x.dtype, op.dtype, count), *pointers)
         _bind_length(context, step.outputs[0], table)
 
 
@@ -54,7 +58,7 @@ def row_ids(context: Context, step: Step, op: RowIds, splits: Tensor, count: Ten
     (output,), inputs = step.outputs, context.readers(step.node.inputs)
     (given,) = count.type.contents or ()
     assert given is not None
-    kernel = selecting.RowOfEach(splits.dtype, splits.type.count - 1, given)
+    kernel = SplitsToRowIds(splits.dtype, splits.type.count - 1, given)
     pointers = context.pointer(splits), context.allocate(output)
     with context.rescued(step, inputs) as rescue:
         context.launch(kernel, *pointers, on_failure=rescue)
@@ -64,7 +68,7 @@ def row_ids(context: Context, step: Step, op: RowIds, splits: Tensor, count: Ten
 def top_k(context: Context, step: Step, op: TopK, x: Tensor, k: Tensor) -> None:
     *rows, length = x.type.known_dims
     kept, inputs = step.outputs[0].type.known_dims[-1], context.readers(step.node.inputs)
-    kernel = selecting.Largest(x.dtype, op.dtype, product(rows), length, kept)
+    kernel = HeapTopK(x.dtype, op.dtype, product(rows), length, kept)
     pointers = context.pointer(x), *map(context.allocate, step.outputs)
     with context.rescued(step, inputs) as rescue:
         context.launch(kernel, *pointers, on_failure=rescue)

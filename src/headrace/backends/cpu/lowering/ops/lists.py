@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from headrace.backends.cpu.kernels import listing
+from headrace.backends.cpu.kernels import tensor_list
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.ownership import header_word, table_bytes, take_over
 from headrace.backends.cpu.lowering.registry import lowers
@@ -66,7 +66,7 @@ def resize(
 ) -> None:
     table = take_over(context, step, items).pointers[0]
     old, new = header_word(context, table, list_layout.LENGTH), _single(length)
-    context.launch(listing.ReclaimRoom(new, sizes.maximum(old - new, 0)), table)
+    context.launch(tensor_list.ReclaimRoom(new, sizes.maximum(old - new, 0)), table)
     _set_length(context, table, old, new)
 
 
@@ -82,7 +82,7 @@ def write(
     with context.rescued(step, inputs) as rescue:
         if items.type.items and items.type.items.growing:
             with context.temporary(INT64.itemsize) as result:
-                needed = listing.NeededLength(indices.dtype, count)
+                needed = tensor_list.NeededLength(indices.dtype, count)
                 context.launch(needed, table, picked, result, on_failure=rescue)
                 new = header_word(context, result, 0)
             _set_length(context, table, header_word(context, table, list_layout.LENGTH), new)
@@ -93,7 +93,7 @@ def write(
         length = (items.type.items and items.type.items.length) or 0
         expected = sizes.minimum(length * room, _MAX_ADVANCE_BYTES)
         program.reserve(heap, sizes.maximum(used + count * room, expected), keep=True)
-        kernel = listing.WriteElements(indices.dtype, count, dims, element_bytes, room)
+        kernel = tensor_list.WriteElements(indices.dtype, count, dims, element_bytes, room)
         context.launch(kernel, table, picked, heap, context.pointer(rows), on_failure=rescue)
 
 
@@ -110,7 +110,7 @@ def read(
     with context.rescued(step, context.readers(step.node.inputs)) as rescue:
         if unknown:
             with context.temporary(len(dims) * INT64.itemsize) as found:
-                sizing = listing.ElementSizes(indices.dtype, count, len(dims))
+                sizing = tensor_list.ElementSizes(indices.dtype, count, len(dims))
                 context.launch(sizing, table, picked, found, on_failure=rescue)
                 for axis, size in unknown:
                     program.add(instructions.Load(INT64), program.bind(size), found, axis)
@@ -118,11 +118,13 @@ def read(
         program.reserve(context.pointer(output), count * element_bytes)
         peeks = isinstance(op, ListPeek)
         zero_fills = peeks or bool(info and info.uniform)
-        kernel = listing.ReadElements(indices.dtype, count, dims, element_bytes, zero_fills, peeks)
+        kernel = tensor_list.ReadElements(
+            indices.dtype, count, dims, element_bytes, zero_fills, peeks
+        )
         context.launch(kernel, table, picked, heap, context.pointer(output), on_failure=rescue)
 
 
 @lowers(ListErase)
 def erase(context: Context, step: Step, op: ListErase, items: Tensor, indices: Tensor) -> None:
-    kernel = listing.EraseElements(indices.dtype, indices.type.count)
+    kernel = tensor_list.EraseElements(indices.dtype, indices.type.count)
     context.launch(kernel, take_over(context, step, items).pointers[0], context.pointer(indices))

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.backends.cpu.kernels.blocked_sum import BLOCK
+from headrace.backends.cpu.kernels.conv.window import axes_of
+from headrace.backends.cpu.kernels.conv.window_backward import Mode, WindowBackward
+from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_blocking
+from headrace.backends.cpu.kernels.gemm.weight_gradient import WeightGradient
 from headrace.backends.cpu.kernels.nan_check import CopyUnlessNaN
-from headrace.backends.cpu.kernels.outer_sum import OuterSum
-from headrace.backends.cpu.kernels.runs import RUN
-from headrace.backends.cpu.kernels.tiling import Walk, choose_blocking
-from headrace.backends.cpu.kernels.window import axes_of
-from headrace.backends.cpu.kernels.window_reverse import Mode, WindowReverse
 from headrace.backends.cpu.lowering.context import Context
-from headrace.backends.cpu.lowering.convolutions import patches, walk
-from headrace.backends.cpu.lowering.reductions import summed_parts
+from headrace.backends.cpu.lowering.ops.convolutions import patches, walk
+from headrace.backends.cpu.lowering.ops.reductions import summed_parts
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.compiler.plan import Step
 from headrace.compiler.plan_ops import TransposedMatMul, UnlessNaN
@@ -42,7 +42,9 @@ def _sum_outer_products(
     parts = minimum(maximum(length // _LEAST_SHARE, 1), most) if most > 1 else 1
     parts = maximum(parts, ceil_divide(length, _MOST_SHARE))
     sizes = parts, ceil_divide(length, parts), height, length
-    kernel = OuterSum(output.dtype, *groups, rows, depth, columns, blocking, *sizes, bool(totals))
+    kernel = WeightGradient(
+        output.dtype, *groups, rows, depth, columns, blocking, *sizes, bool(totals)
+    )
     starts = [context.pointer(x) for x in totals]
     spare = [x for x in totals if context.pointer(x) not in operands]
     with summed_parts(context, output, parts, spare) as target:
@@ -115,9 +117,9 @@ def _reverse(
     x: Tensor,
     dy: Tensor,
     window: Dims,
-) -> WindowReverse:
+) -> WindowBackward:
     images, *space, channels = x.type.known_dims
     axes = axes_of(op.sliding, space, dy.type.known_dims[1:-1], window)
     pixels = product(axis.outputs for axis in axes)
-    parts = maximum(ceil_divide(pixels, RUN), 1) if mode == "by_filter" else 1
-    return WindowReverse(mode, x.dtype, images, axes, channels, pixels, parts)
+    parts = maximum(ceil_divide(pixels, BLOCK), 1) if mode == "by_filter" else 1
+    return WindowBackward(mode, x.dtype, images, axes, channels, pixels, parts)

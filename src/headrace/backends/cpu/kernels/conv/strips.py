@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.gemm import Gemm
+from headrace.backends.cpu.kernels.conv.window import Window
+from headrace.backends.cpu.kernels.gemm.gemm import Gemm
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope
-from headrace.backends.cpu.kernels.window import Window
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, larger, smaller
 from headrace.ir.dtypes import INT64, DType

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from headrace.backends.cpu.kernels.sampling import Overwrite
-from headrace.backends.cpu.kernels.scanning import Bisect, RunningTotal
+from headrace.backends.cpu.kernels.gather_scatter import ScatterRows
+from headrace.backends.cpu.kernels.scan_search import BinarySearch, PrefixScan
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import COMBINATIONS
-from headrace.backends.cpu.lowering.movement import unknown_depth
+from headrace.backends.cpu.lowering.ops.movement import unknown_depth
 from headrace.backends.cpu.lowering.ownership import take_over
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.compiler.plan import Step
@@ -22,7 +22,7 @@ from headrace.ops.shape.bitcast import Bitcast
 def cumulative(context: Context, step: Step, op: Cumulative, x: Tensor) -> None:
     dims = x.type.known_dims
     axis = op.axis % len(dims)
-    kernel = RunningTotal(op, x.dtype, product(dims[:axis]), dims[axis], product(dims[axis + 1 :]))
+    kernel = PrefixScan(op, x.dtype, product(dims[:axis]), dims[axis], product(dims[axis + 1 :]))
     context.launch(kernel, context.pointer(x), context.allocate(step.outputs[0], [x]))
 
 
@@ -33,7 +33,7 @@ def scatter(
     dims, (*places, depth) = x.type.known_dims, indices.type.known_dims
     assert isinstance(depth, int)
     table = 1, 1, dims[:depth], product(dims[depth:]), product(places)
-    kernel = Overwrite(x.dtype, indices.dtype, *table, False, COMBINATIONS.get(op.mode))
+    kernel = ScatterRows(x.dtype, indices.dtype, *table, False, COMBINATIONS.get(op.mode))
     inputs = context.readers(step.node.inputs)
     pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
     with context.rescued(step, inputs) as rescue:
@@ -44,7 +44,7 @@ def scatter(
 def search(context: Context, step: Step, op: SearchSorted, rows: Tensor, values: Tensor) -> None:
     *batch, length = rows.type.known_dims
     count = product(values.type.known_dims[len(batch) :])
-    kernel = Bisect(op.side == "right", rows.dtype, product(batch), length, count)
+    kernel = BinarySearch(op.side == "right", rows.dtype, product(batch), length, count)
     pointers = context.pointer(rows), context.pointer(values), context.allocate(step.outputs[0])
     context.launch(kernel, *pointers)
 

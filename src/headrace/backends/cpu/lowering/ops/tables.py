@@ -27,4 +27,4 @@ def read_table(context: Context, step: Step, op: ReadTable) -> None:
             set_sizes(frame, array)
             frame.held[slot], frame.slots[slot] = array, array.ctypes.data
 
-    program.add(instructions.Leave(), on_leave=read)
+    program.add(instructions.SideExit(), on_leave=read)

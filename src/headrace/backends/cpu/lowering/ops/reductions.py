@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from headrace.backends.cpu.kernels.reduction import Position, Reduction, RowSoftmax, running_dtype
+from headrace.backends.cpu.kernels.reduction import ArgReduce, Reduction, RowSoftmax, running_dtype
 from headrace.backends.cpu.lowering.context import Context, byte_count
 from headrace.backends.cpu.lowering.formulas import Fused
 from headrace.backends.cpu.lowering.registry import lowers
@@ -98,7 +98,7 @@ def position(context: Context, step: Step, op: ArgExtreme, x: Tensor) -> None:
     dims = x.type.known_dims
     axis = op.axis % len(dims)
     around = map(product, sections(dims, len(dims), range(axis, axis + 1)))
-    kernel = Position(op.name == "argmax", x.dtype, op.dtype, *around)
+    kernel = ArgReduce(op.name == "argmax", x.dtype, op.dtype, *around)
     context.launch(kernel, context.pointer(x), context.allocate(step.outputs[0]))
 
 

@@ -14,21 +14,21 @@ from headrace.backends.cpu.llvm.code import Code, Variable
 from headrace.backends.cpu.llvm.values import Index, smaller
 from headrace.ir.dtypes import FLOAT64
 
-RUN = 2048  # the most additions into one accumulator
+BLOCK = 2048  # the most additions into one accumulator
 
 
-def in_runs(
+def blocked_sum(
     code: Code, sums: Sequence[Variable], dims: Sequence[Index], each: int = 1
 ) -> Iterator[tuple[Index, ...]]:
     """Loops within loops, whose body adds `each` terms to `sums`. Those end as the totals."""
-    is_long = functools.reduce(operator.mul, dims, each) > RUN
+    is_long = functools.reduce(operator.mul, dims, each) > BLOCK
     if is_long is False or not dims or sums[0].value.dtype.kind != "f":
         yield from code.nest(dims)
         return
     axis = len(dims) - 1  # that is cut into runs; the later ones lie within a run
-    while axis and isinstance(size := dims[axis], int) and 0 < each * size <= RUN:
+    while axis and isinstance(size := dims[axis], int) and 0 < each * size <= BLOCK:
         axis, each = axis - 1, each * size
-    share = max(RUN // each, 1)
+    share = max(BLOCK // each, 1)
 
     def if_long() -> AbstractContextManager[None]:
         return nullcontext() if is_long is True else code.when(is_long)

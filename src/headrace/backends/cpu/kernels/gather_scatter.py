@@ -19,7 +19,7 @@ _TASK_INDICES = 64
 
 
 @immutable
-class Lookup(Kernel):
+class GatherRows(Kernel):
     """Takes rows of [batch, outer, *table, inner] by indices of [batch, count, len(table)].
 
     Pointers: the table, the indices and the rows. An index out of range fails the kernel.
@@ -71,7 +71,7 @@ class Lookup(Kernel):
 
 
 @immutable
-class Overwrite(Lookup):
+class ScatterRows(GatherRows):
     """A lookup in reverse, which combines the rows with the table, or replaces its entries."""
 
     combine: Elementwise | None
@@ -101,7 +101,7 @@ class _Between(NamedTuple):
 
 
 @immutable
-class Resample(Kernel):
+class ResizeImages(Kernel):
     """Pointers: the images and the output."""
 
     op: Resize

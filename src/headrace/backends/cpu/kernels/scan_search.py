@@ -20,7 +20,7 @@ _LANES = 16  # of float32, they fill a line of the cache
 
 
 @immutable
-class RunningTotal(Kernel):
+class PrefixScan(Kernel):
     """Along the middle of [outer, length, inner]. Pointers: x and the output, which may be x."""
 
     op: Cumulative
@@ -58,7 +58,7 @@ class RunningTotal(Kernel):
 
 
 @immutable
-class Bisect(Kernel):
+class BinarySearch(Kernel):
     """Pointers: sorted rows of [batch, length], values of [batch, count], and their places."""
 
     right: bool

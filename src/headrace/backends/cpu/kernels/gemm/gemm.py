@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.gemm.microkernel import microkernel
+from headrace.backends.cpu.kernels.gemm.tiling import Tiling, Walk
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, horizontal_reduce
-from headrace.backends.cpu.kernels.register_tile import tile_of_sums
-from headrace.backends.cpu.kernels.runs import in_runs
-from headrace.backends.cpu.kernels.tiling import Tiling, Walk
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
 from headrace.ir.dtypes import DType
@@ -108,7 +108,7 @@ class Gemm(Kernel):
                     fetched = (tile, share) if prefetches else None
                     step = functools.partial(self._step, scope, panel, fetched)
                     dims = [*map(scope, self.depth.dims)]
-                    sums = tile_of_sums(scope.code, lines, width, dims, step, padded=self._packed)
+                    sums = microkernel(scope.code, lines, width, dims, step, padded=self._packed)
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
                     scope.code, finishing, sums, corner, stride, channel + column, present
@@ -159,7 +159,7 @@ class Gemm(Kernel):
         assert isinstance(run, int)
         each = min(-(-run // lanes), _PIECE_VECTORS)
         pieces = -(-run // (each * lanes))
-        for *k, piece in in_runs(code, sums, [*map(scope, outer), pieces], each):
+        for *k, piece in blocked_sum(code, sums, [*map(scope, outer), pieces], each):
             for at, count in scope.tiles(*scope.block(piece, each * lanes, run), lanes, run):
                 weight = (
                     (weights + scope.ravel((*k, at), self.depth.dims)).load(count).widened(lanes)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.blocked_sum import BLOCK, blocked_sum
 from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span
-from headrace.backends.cpu.kernels.runs import RUN, in_runs
 from headrace.backends.cpu.llvm.code import Pointer, Variable
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
 from headrace.ir.dtypes import DType
@@ -140,9 +140,9 @@ class Window(Kernel):
         self, scope: Scope, totals: Sequence[Variable], first: Index, last: Index
     ) -> Iterator[Index]:
         """The loop over a window's rows."""
-        if self.mode == "max_pool" or self.down.window * self.along.window <= RUN:
+        if self.mode == "max_pool" or self.down.window * self.along.window <= BLOCK:
             return scope.code.range(first, last)
-        rows = in_runs(scope.code, totals, [last - first], self.along.window)
+        rows = blocked_sum(scope.code, totals, [last - first], self.along.window)
         return (first + row for (row,) in rows)
 
     @property

@@ -14,13 +14,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.cook_toom import Scheme
+from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
+from headrace.backends.cpu.kernels.conv.cook_toom import Scheme
+from headrace.backends.cpu.kernels.conv.window import Axis
+from headrace.backends.cpu.kernels.conv.winograd_guard import Levels, is_doubtful
 from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.gemm.microkernel import microkernel
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce, vectors
-from headrace.backends.cpu.kernels.register_tile import tile_of_sums
-from headrace.backends.cpu.kernels.runs import in_runs
-from headrace.backends.cpu.kernels.window import Axis
-from headrace.backends.cpu.kernels.winograd_guard import Levels, is_doubtful
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
 from headrace.ir.dtypes import FLOAT32, Array, DType
@@ -171,7 +171,7 @@ class Winograd(Kernel):
             for first in code.range(0, patches, patching.rows):
                 lines = [inputs.row(point, first + i) for i in range(patching.rows)]
                 each = functools.partial(step, panel + point * block, first // patching.rows)
-                for i, totals in enumerate(tile_of_sums(code, lines, width, [self.channels], each)):
+                for i, totals in enumerate(microkernel(code, lines, width, [self.channels], each)):
                     sums.row(point, first + i).store_all(totals)
 
     def _to_pixels(self, code: Code, sums: _Planes, patch: Index, width: int) -> None:
@@ -220,7 +220,7 @@ class Winograd(Kernel):
         code, (image, top, left), lanes = scope.code, place, _lanes(scope.code)
         window = self.down.window, self.along.window
         sums = [code.variable(code.constant(0, FLOAT32, lanes)) for _ in range(_CHAINS)]
-        for i, j in in_runs(code, sums, window, math.ceil(self.channels / (_CHAINS * lanes))):
+        for i, j in blocked_sum(code, sums, window, math.ceil(self.channels / (_CHAINS * lanes))):
             pixel, _ = self._pixel(scope, image, top + i, left + j, zeros)
             tap = (column * window[0] + i) * window[1] + j
             weights = scope.pointers[3] + tap * self.channels

@@ -6,10 +6,10 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from headrace.backends.cpu.kernels.cook_toom import Scheme, schemes_for
+from headrace.backends.cpu.kernels.conv.cook_toom import Scheme, schemes_for
+from headrace.backends.cpu.kernels.conv.winograd import Patching
+from headrace.backends.cpu.kernels.gemm.tiling import evened, tile_cycles, tile_shapes
 from headrace.backends.cpu.kernels.kernel import WORKSPACE_BYTES
-from headrace.backends.cpu.kernels.tiling import evened, tile_cycles, tile_shapes
-from headrace.backends.cpu.kernels.winograd import Patching
 from headrace.backends.cpu.llvm.target import Target
 from headrace.ir import sizes
 from headrace.ir.dtypes import FLOAT32

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from headrace.backends.cpu.kernels.mapping import Map
+from headrace.backends.cpu.kernels.elementwise import Map
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import Fused
-from headrace.backends.cpu.lowering.reductions import reduce_formula
+from headrace.backends.cpu.lowering.ops.reductions import reduce_formula
+from headrace.backends.cpu.lowering.ops.rowwise import lower_rows
+from headrace.backends.cpu.lowering.ops.variables import define_as_variable, unless_set, update_rows
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.backends.cpu.lowering.rowwise import lower_rows
-from headrace.backends.cpu.lowering.variables import define_as_variable, unless_set, update_rows
 from headrace.compiler.passes.multi_output_fusion import walked_dims
 from headrace.compiler.passes.rowwise_fusion import passes_of
 from headrace.compiler.plan import Step

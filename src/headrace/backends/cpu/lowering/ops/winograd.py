@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from headrace.backends.cpu.kernels.cook_toom import FilterAtPoints
-from headrace.backends.cpu.kernels.packing import PackPanels
-from headrace.backends.cpu.kernels.window import axes_of
-from headrace.backends.cpu.kernels.winograd import Patching, Winograd
-from headrace.backends.cpu.kernels.winograd_choice import choose_patching
-from headrace.backends.cpu.kernels.winograd_guard import FilterScales
+from headrace.backends.cpu.kernels.conv.cook_toom import FilterAtPoints
+from headrace.backends.cpu.kernels.conv.window import axes_of
+from headrace.backends.cpu.kernels.conv.winograd import Patching, Winograd
+from headrace.backends.cpu.kernels.conv.winograd_choice import choose_patching
+from headrace.backends.cpu.kernels.conv.winograd_guard import FilterScales
+from headrace.backends.cpu.kernels.gemm.packing import PackPanels
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.compiler.passes.simplify import is_constant, weight_of

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.gemm import Batch, Gemm
-from headrace.backends.cpu.kernels.mapping import merge_axes
-from headrace.backends.cpu.kernels.packing import PackMatrix, PackPanels
-from headrace.backends.cpu.kernels.tiling import Tiling, Walk, choose_tiling, is_worth_packing
+from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
+from headrace.backends.cpu.kernels.gemm.packing import PackMatrix, PackPanels
+from headrace.backends.cpu.kernels.gemm.tiling import Tiling, Walk, choose_tiling, is_worth_packing
 from headrace.backends.cpu.lowering.context import Context
-from headrace.backends.cpu.lowering.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.formulas import epilogue_of
+from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.compiler.passes.simplify import is_constant
 from headrace.compiler.plan import Step
@@ -32,7 +32,7 @@ class Weights(NamedTuple):
 
 
 @contextmanager
-def product_of(
+def gemm_for(
     context: Context,
     weights: Weights,
     walks: tuple[Walk, Walk],
@@ -94,5 +94,5 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
     weights = Weights(b, product(right_outer), columns, grouped=False)
     walks = Walk((height,), (depth,)), Walk((depth,), (1,))
     epilogue, finishing = epilogue_of(context, step)
-    with product_of(context, weights, walks, batch_for, epilogue) as (kernel, right):
+    with gemm_for(context, weights, walks, batch_for, epilogue) as (kernel, right):
         context.launch(kernel, context.pointer(a), right, *finishing)

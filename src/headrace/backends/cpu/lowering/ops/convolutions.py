@@ -7,18 +7,18 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import numpy as np
 
+from headrace.backends.cpu.kernels.conv.strips import Strips
+from headrace.backends.cpu.kernels.conv.window import Window, axes_of
+from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.gemm import Batch, Gemm
-from headrace.backends.cpu.kernels.mapping import merge_axes
-from headrace.backends.cpu.kernels.strips import Strips
-from headrace.backends.cpu.kernels.tiling import Walk
-from headrace.backends.cpu.kernels.window import Window, axes_of
+from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
+from headrace.backends.cpu.kernels.gemm.tiling import Walk
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import ending_of, epilogue_of
-from headrace.backends.cpu.lowering.movement import padded_dims, write_padded
-from headrace.backends.cpu.lowering.products import Weights, product_of
+from headrace.backends.cpu.lowering.ops.matmul import Weights, gemm_for
+from headrace.backends.cpu.lowering.ops.movement import padded_dims, write_padded
+from headrace.backends.cpu.lowering.ops.winograd import patching_for, winograd
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.backends.cpu.lowering.winograd import patching_for, winograd
 from headrace.compiler.passes.strip_fusion import stages_of
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
@@ -66,7 +66,7 @@ def _dense(
         return Batch(dims, *strides)
 
     weights = Weights(filter, groups, columns, grouped=True)
-    return product_of(context, weights, walks, batch_for, epilogue)
+    return gemm_for(context, weights, walks, batch_for, epilogue)
 
 
 @contextmanager

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.backends.cpu.kernels.elementwise import Arange, Map, merge_axes
 from headrace.backends.cpu.kernels.formula import Formula
-from headrace.backends.cpu.kernels.mapping import Count, Map, merge_axes
-from headrace.backends.cpu.kernels.sampling import Lookup, Overwrite, Resample
+from headrace.backends.cpu.kernels.gather_scatter import GatherRows, ResizeImages, ScatterRows
 from headrace.backends.cpu.lowering.context import Context
-from headrace.backends.cpu.lowering.elementwise import broadcast_strides
+from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.ownership import take_over
 from headrace.backends.cpu.lowering.places import InMemory
 from headrace.backends.cpu.lowering.registry import lowers
@@ -142,10 +142,10 @@ def write_padded(
 @lowers(Iota)
 def iota(context: Context, step: Step, op: Iota, count: Tensor) -> None:
     (output,) = step.outputs
-    context.launch(Count(output.dtype, output.type.count), context.allocate(output))
+    context.launch(Arange(output.dtype, output.type.count), context.allocate(output))
 
 
-def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor) -> Lookup:
+def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor) -> GatherRows:
     dims, index_dims = x.type.known_dims, indices.type.known_dims
     if isinstance(op, Gather):
         shared, first, from_end = op.batch_dims, op.axis % len(dims), op.from_end
@@ -155,7 +155,7 @@ def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor) -> Lookup:
         assert isinstance(index_dims[-1], int)
         last, count = index_dims[-1], product(index_dims[:-1])
     table = product(dims[:shared]), product(dims[shared:first]), dims[first:last]
-    return Lookup(x.dtype, indices.dtype, *table, product(dims[last:]), count, from_end)
+    return GatherRows(x.dtype, indices.dtype, *table, product(dims[last:]), count, from_end)
 
 
 @lowers(Gather, GatherNd)
@@ -178,7 +178,7 @@ def scatter(
     inputs = context.readers(step.node.inputs)
     pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
     with context.rescued(step, inputs) as rescue:
-        kernel = Overwrite(**vars(_lookup(op.gather, x, indices)), combine=ADD)
+        kernel = ScatterRows(**vars(_lookup(op.gather, x, indices)), combine=ADD)
         context.launch(kernel, *pointers, on_failure=rescue)
 
 
@@ -187,5 +187,5 @@ def resize(context: Context, step: Step, op: Resize, x: Tensor, size: Tensor) ->
     (output,) = step.outputs
     images, height, width, channels = x.type.known_dims
     _, new_height, new_width, _ = output.type.known_dims
-    kernel = Resample(op, x.dtype, images, (height, width), (new_height, new_width), channels)
+    kernel = ResizeImages(op, x.dtype, images, (height, width), (new_height, new_width), channels)
     context.launch(kernel, context.pointer(x), context.allocate(output))

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.blocked_sum import BLOCK
+from headrace.backends.cpu.kernels.conv.window import Axis, taps_inside
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, vectors
-from headrace.backends.cpu.kernels.runs import RUN
-from headrace.backends.cpu.kernels.window import Axis, taps_inside
 from headrace.backends.cpu.llvm.code import Pointer, Variable
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
 from headrace.ir.dtypes import DType
@@ -31,7 +31,7 @@ class _Spot(NamedTuple):
 
 
 @immutable
-class WindowReverse(Kernel):
+class WindowBackward(Kernel):
     """Pointers: the output, the incoming gradient, then the mode's other operands.
 
     "by_input" takes the filter, "by_filter" the images, and "max_unpool" the images and their
@@ -75,7 +75,7 @@ class WindowReverse(Kernel):
         for tap in scope.code.range(0, taps):
             self._clear(scope, filter + tap * scope(self.channels), *channels)
         own, outputs = scope.with_pointers([filter, *scope.pointers[1:]]), self._outputs
-        first, count = scope.block(part, RUN, self.pixels)
+        first, count = scope.block(part, BLOCK, self.pixels)
         for pixel in scope.code.range(first, first + count) if self.pixels != 0 else ():
             self._pixel(own, image, scope.unravel(pixel, outputs), channels)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce
-from headrace.backends.cpu.kernels.scanning import is_before
+from headrace.backends.cpu.kernels.scan_search import is_before
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import INT64, DType
@@ -90,7 +90,7 @@ def _count_nonzero(vector: Value) -> Value:
 
 
 @immutable
-class Distinct(_Sequential):
+class HashUnique(_Sequential):
     """Groups equal integers through a hash table that is less than half full.
 
     Pointers: x; the table, after one word for the number of groups; and the groups' values, each
@@ -145,7 +145,7 @@ def _slot_for(key: Value, table: Pointer, capacity: Value, values: Pointer) -> V
 
 
 @immutable
-class RowOfEach(_Sequential):
+class SplitsToRowIds(_Sequential):
     """Pointers: row splits, and the row of each of `count` values."""
 
     dtype: DType
@@ -172,7 +172,7 @@ class RowOfEach(_Sequential):
 
 
 @immutable
-class Largest(Kernel):
+class HeapTopK(Kernel):
     """The `kept` largest of each row, in order. Pointers: x, the values and their positions.
 
     It refuses to sort many that are out of order.

@@ -9,9 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.gemm.microkernel import microkernel, whole_vector
+from headrace.backends.cpu.kernels.gemm.tiling import Blocking, Walk
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, vectors
-from headrace.backends.cpu.kernels.register_tile import tile_of_sums, whole_vector
-from headrace.backends.cpu.kernels.tiling import Blocking, Walk
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
 from headrace.ir.dtypes import INT64, DType
@@ -22,7 +22,7 @@ _BLOCK_DEPTH = 128
 
 
 @immutable
-class OuterSum(Kernel):
+class WeightGradient(Kernel):
     """Pointers: left, right of [depth, groups * columns], and [parts, rows, groups * columns].
 
     Each of the `parts` is the sum over one `share` of the depth. If it `adds`, the first part
@@ -79,7 +79,7 @@ class OuterSum(Kernel):
                 for row, height in scope.tiles(*own_rows, blocking.rows, self.row_count):
                     starts = (scope.unravel(row + i, self.rows.dims) for i in range(height))
                     lines = [left + scope.offset(start, self.rows.strides) for start in starts]
-                    sums = tile_of_sums(
+                    sums = microkernel(
                         code,
                         lines,
                         width,

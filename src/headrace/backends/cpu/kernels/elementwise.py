@@ -110,7 +110,7 @@ def merge_axes(dims: Dims, strides: Sequence[Dims]) -> tuple[Dims, list[Dims]]:
 
 
 @immutable
-class Count(Kernel):
+class Arange(Kernel):
     """Writes 0, 1, 2 and so on."""
 
     dtype: DType

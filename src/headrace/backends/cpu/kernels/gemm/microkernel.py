@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.kernel import vectors
-from headrace.backends.cpu.kernels.runs import in_runs
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 
 
-def tile_of_sums(
+def microkernel(
     code: Code,
     lines: Sequence[Pointer],
     width: int,
@@ -28,7 +28,7 @@ def tile_of_sums(
     parts = vectors(width, code.target.lanes(dtype))
     loaded = [(at, whole_vector(lanes) if padded else lanes) for at, lanes in parts]
     sums = [[code.variable(code.constant(0, dtype, lanes)) for _, lanes in loaded] for _ in lines]
-    for k in in_runs(code, [total for totals in sums for total in totals], depth):
+    for k in blocked_sum(code, [total for totals in sums for total in totals], depth):
         place, row = step(*k)
         weights = row.load_all(loaded)
         for line, totals in zip(lines, sums, strict=True):

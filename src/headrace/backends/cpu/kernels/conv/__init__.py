@@ -1,0 +1,1 @@
+"""Sliding-window kernels other than the plain GEMM: depthwise, pooling and Winograd."""

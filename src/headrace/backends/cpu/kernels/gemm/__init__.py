@@ -1,0 +1,1 @@
+"""GEMM: matrix products and convolutions, their tiling, packing and microkernel."""

@@ -1,0 +1,1 @@
+"""The lowering rule of each op, by family."""
