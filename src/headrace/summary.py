@@ -16,7 +16,8 @@ from headrace.ir.provenance import LayerRow, Provenance
 from headrace.ir.types import format_dims
 from headrace.ops.foreign import Opaque
 from headrace.ops.shape.sizes import ShapeOf
-from headrace.ops.sources import Constant, Training, Variable
+from headrace.ops.sources import Constant, Training
+from headrace.ops.state.variables import Variable
 from headrace.runtime.explain import format_bytes
 
 
@@ -116,7 +117,7 @@ def _is_control_flow(node: Node) -> bool:
 def holds_parameters(node: Node) -> bool:
     if isinstance(node.op, Constant):
         return kind_of(node.outputs[0].dtype) in "fc" and node.outputs[0].shape != ()
-    return isinstance(node.op, Variable) and node.op.cell.unset is None
+    return isinstance(node.op, Variable) and node.op.storage.unset is None
 
 
 def _has_data_dependent_sizes(nodes: tuple[Node, ...]) -> bool:

@@ -12,10 +12,10 @@ def test_a_renamed_tensor_is_the_same_tensor(backend):
     g = dense()
     g.inputs, g.outputs, g.losses = ["x"], ["y"], ["y"]
     w, f = g["dense/w"], g.function(backend=backend)
-    cell = w.producer.op.cell
+    cell = w.producer.op.storage
     for old, new in [("x", "features"), (w, "kernel"), ("y", "scores")]:
         hr.edit.rename(g, old, new)
-    assert g["kernel"] is w and w.producer.op.cell is cell and "dense/w" not in g
+    assert g["kernel"] is w and w.producer.op.storage is cell and "dense/w" not in g
     assert [*g.inputs, *g.variables] == ["features", "kernel"]
     assert list(g.outputs) == list(g.losses) == ["scores"]
     assert_allclose(g.run({"features": X}, backend=backend)["scores"], 2 * HIDDEN)

@@ -11,7 +11,8 @@ import pytest
 import headrace as hr
 from fuzzing.seeds import MODELS
 from fuzzing.trials import write_model
-from headrace.ops.sources import Constant, Variable
+from headrace.ops.sources import Constant
+from headrace.ops.state.variables import Variable
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -37,7 +38,7 @@ def test_dropping_frees_the_weights_without_the_collector(format, tmp_path):
     try:
         g = hr.load(path)
         ops = (node.op for node in g.nodes if isinstance(node.op, Constant | Variable))
-        held = [weakref.ref(x) for x in (g, *(getattr(op, "cell", op) for op in ops))]
+        held = [weakref.ref(x) for x in (g, *(getattr(op, "storage", op) for op in ops))]
         del g
         assert [x() for x in held] == [None] * len(held)
     finally:

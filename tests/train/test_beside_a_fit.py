@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.ops.sources import VariableStorage
 from headrace.ops.state.locks import Lock
+from headrace.ops.state.storage import VariableStorage
 from headrace.train.step.build import TrainStep
 
 ROWS = {"x": np.ones((3, 4), "float32")}
@@ -53,8 +53,8 @@ def during(monkeypatch, owner, method, work, look):
     real, looks, held_up = getattr(owner, method), [], threading.Event()
     is_blocked, worker = Lock._is_blocked, threading.get_ident()
 
-    def noting(claim):
-        if blocked := is_blocked(claim):
+    def noting(lock):
+        if blocked := is_blocked(lock):
             held_up.set()
         return blocked
 

@@ -26,8 +26,7 @@ from headrace.ops.control.flow import Parameter, extend_cond, extend_loop, uncha
 from headrace.ops.lists.access import ListSize
 from headrace.ops.random import RandomBits
 from headrace.ops.shape.sizes import ShapeOf
-from headrace.ops.sources import Variable
-from headrace.ops.state.variables import Update
+from headrace.ops.state.variables import Update, Variable
 
 _MAX_RECOMPUTED_DEPTH = 8
 
@@ -50,7 +49,7 @@ class Tape:
         self._measures: dict[tuple[Op, Tensor], Tensor] = {}
         self._recalled: dict[Tensor, Tensor] = {}
         self._outer_sizes: dict[Dim, tuple[Tensor, int]] = {}
-        self._assigned = {node.op.cell for node in graph.ir.nodes if isinstance(node.op, Update)}
+        self._assigned = {node.op.storage for node in graph.ir.nodes if isinstance(node.op, Update)}
         visible = set(self._home.outward())
         # The holder of a size nearest to the losses needs no feed that they can do without.
         needed = reachable([loss.producer for loss in losses], dependencies)
@@ -220,4 +219,4 @@ class Tape:
 
     def _may_change(self, x: Tensor) -> bool:
         """Whether x is a variable that the forward pass may assign."""
-        return isinstance(x.producer.op, Variable) and x.producer.op.cell in self._assigned
+        return isinstance(x.producer.op, Variable) and x.producer.op.storage in self._assigned

@@ -29,8 +29,9 @@ from headrace.ops.elementwise.family import Carry, Cast
 from headrace.ops.operands import apply
 from headrace.ops.random import MIX, UINT64, RandomBits
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Placeholder, Training, Variable, VariableStorage
-from headrace.ops.state.variables import Read, Update
+from headrace.ops.sources import Placeholder, Training
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Read, Update, Variable
 
 
 def live_part(request: Request) -> Liveness:
@@ -77,7 +78,7 @@ class Cut:
         for node in live.nodes:
             if isinstance(node.op, Update):
                 for block in node.block.outward():
-                    self._assigned[block].add(node.op.cell)
+                    self._assigned[block].add(node.op.storage)
         self.changed: set[VariableStorage] = set().union(*self._assigned.values())
         self._first_values: dict[
             VariableStorage, Tensor
@@ -123,17 +124,17 @@ class Cut:
             op = Cast(op.dtype)
         if isinstance(op, RandomBits) and key is not None:
             inputs.append(apply(MIX, self.graph.constant(np.uint64(op.stream)), key))
-        if isinstance(op, Variable) and op.cell in self.changed:
-            if op.cell.unset is not None and node.outputs[0] not in self._request.fetches:
+        if isinstance(op, Variable) and op.storage in self.changed:
+            if op.storage.unset is not None and node.outputs[0] not in self._request.fetches:
                 return  # its readers read it, and it may have no value before they do
-            op = Read(op.cell)
+            op = Read(op.storage)
         self._size_checks.add(self.graph, node, inputs)
         count = len(self.graph.ir.nodes)
         self._bind(node.outputs, outputs := self.graph.ir.apply(op, inputs))
         if isinstance(op, Read):
-            self._first_values[op.cell] = outputs[0]
+            self._first_values[op.storage] = outputs[0]
         elif isinstance(op, Update):
-            self._first_values.pop(op.cell, None)
+            self._first_values.pop(op.storage, None)
         if len(self.graph.ir.nodes) > count:
             self.originals[self.graph.ir.nodes[-1]] = node
 
@@ -149,9 +150,9 @@ class Cut:
     def _read(self, tensor: Tensor) -> Tensor:
         """A variable that this plan changes is read at the moment when its reader runs."""
         op = tensor.producer.op
-        if isinstance(op, Variable) and op.cell in self.changed and tensor not in self._fed:
-            first = self._first_values.get(op.cell)
-            return self.graph.ir.apply(Read(op.cell))[0] if first is None else first
+        if isinstance(op, Variable) and op.storage in self.changed and tensor not in self._fed:
+            first = self._first_values.get(op.storage)
+            return self.graph.ir.apply(Read(op.storage))[0] if first is None else first
         return self.copies[tensor]
 
     def _bind(self, originals: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
@@ -238,8 +239,8 @@ class Cut:
 
         first = [self._read(node.inputs[i]) for i in moving]
         first += [self.graph.constant(np.uint64(0))] * counted
-        for cell in self._assigned[body]:
-            self._first_values.pop(cell, None)
+        for storage in self._assigned[body]:
+            self._first_values.pop(storage, None)
         copy = add_loop(self.graph, first, step)
         self.originals[copy] = node
         for parameter, i in zip(copy.bodies[0].parameters, moving, strict=False):

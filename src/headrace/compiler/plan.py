@@ -10,7 +10,9 @@ from headrace.compiler.plan_ops import Require, Stored
 from headrace.compiler.weights import WeightStore
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
-from headrace.ops.sources import Constant, Variable, VariableStorage
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Variable
 
 
 @dataclass(eq=False)

@@ -11,8 +11,10 @@ import numpy as np
 from headrace.analysis.constants import outputs_of
 from headrace.ir.dtypes import STRING, Array
 from headrace.ir.op import Op
-from headrace.ops.sources import Constant, Variable, VariableStorage
+from headrace.ops.sources import Constant
 from headrace.ops.state.locks import Lock
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Variable
 
 SMALL = 4096  # elements; constants up to this size are compared by value, and folded at once
 
@@ -27,14 +29,16 @@ class Weight:
         self.inputs = inputs
         self.index = index
         self._serial = next(_serials)
-        own = {op.cell} if isinstance(op, Variable) else set()
-        self.cells: frozenset[VariableStorage] = frozenset(own.union(*(x.cells for x in inputs)))
+        own = {op.storage} if isinstance(op, Variable) else set()
+        self.storages: frozenset[VariableStorage] = frozenset(
+            own.union(*(x.storages for x in inputs))
+        )
         self._kept: tuple[int, Array] | None = None
 
     def array(self) -> Array:
         """The value for the variables as they are now, in C order."""
-        with Lock(self.cells, frozenset([self])):
-            version = sum(cell.version for cell in self.cells)  # versions only grow
+        with Lock(self.storages, frozenset([self])):
+            version = sum(storage.version for storage in self.storages)  # versions only grow
             if self._kept is None or self._kept[0] != version:
                 self._kept = version, np.require(self.computed(), requirements=["C", "A"])
             return self._kept[1]

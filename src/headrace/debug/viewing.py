@@ -12,7 +12,8 @@ from headrace.backends.reference.interpreter import Iterations, Values
 from headrace.debug.trial import Keys, Stepwise, Trial, require_graph
 from headrace.functional.tensor import Node, Tensor
 from headrace.model import Graph
-from headrace.ops.sources import Constant, Variable
+from headrace.ops.sources import Constant
+from headrace.ops.state.variables import Variable
 from headrace.runtime.plans import backend_named
 from headrace.runtime.profile import StepProfile
 from headrace.runtime.session import Feeds

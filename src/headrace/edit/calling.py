@@ -22,8 +22,9 @@ from headrace.ir import sizes
 from headrace.ops.operands import as_tensor
 from headrace.ops.random import RandomBits
 from headrace.ops.shape.views import EnsureShape, Identity
-from headrace.ops.sources import Constant, Variable, VariableStorage
-from headrace.ops.state.variables import Update, storage_of
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Update, Variable, storage_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -121,7 +122,7 @@ def _twins(
     graph: Builder, made: Sequence[Node], prefix: str, first: dict[str, Tensor]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Pairs the sources of a call with those of an earlier one, and records the new ones."""
-    assigned = {node.op.cell for node in made if isinstance(node.op, Update)}
+    assigned = {node.op.storage for node in made if isinstance(node.op, Update)}
     for node in made:
         is_source = isinstance(node.op, Constant | Variable) and node.block is graph.ir.root
         if not is_source or node.control_inputs or not node.name.startswith(prefix):
@@ -137,7 +138,7 @@ def _twins(
                     f"The variable '{earlier.name}' is {earlier.type}, but this call makes it "
                     f"{x.type}. Calls share their variables; define another function."
                 )
-            if isinstance(earlier.producer.op, Constant) and node.op.cell in assigned:
+            if isinstance(earlier.producer.op, Constant) and node.op.storage in assigned:
                 raise GraphError(f"This call assigns to '{earlier.name}'. Unfreeze that first.")
             yield x, earlier
         elif node.op is earlier.producer.op:  # a weight of one frozen graph, called twice
@@ -146,7 +147,7 @@ def _twins(
 
 def _merge(graph: Builder, start: int, twins: Mapping[Tensor, Tensor]) -> None:
     variables = {x: y for x, y in twins.items() if isinstance(y.producer.op, Variable)}
-    cells = {storage_of(x): storage_of(y) for x, y in variables.items()}
+    storages = {storage_of(x): storage_of(y) for x, y in variables.items()}
     producers = {x.producer: y.producer for x, y in twins.items()}
     for node in producers:
         remove(graph, node)
@@ -157,7 +158,7 @@ def _merge(graph: Builder, start: int, twins: Mapping[Tensor, Tensor]) -> None:
     )
     for node in made:
         node.op = mapped(
-            node.op, lambda x: cells.get(x, x) if isinstance(x, VariableStorage) else x
+            node.op, lambda x: storages.get(x, x) if isinstance(x, VariableStorage) else x
         )
         node.control_inputs = tuple(producers.get(other, other) for other in node.control_inputs)
         node.baked = tuple(twins.get(x, x) for x in node.baked)

@@ -17,7 +17,9 @@ from headrace.ir.names import quoted
 from headrace.ir.sizes import Size
 from headrace.ir.types import TensorType
 from headrace.ops.random import RandomBits
-from headrace.ops.sources import Constant, Placeholder, Variable, VariableStorage
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Variable
 
 
 def difference(a: Builder, b: Builder, *, names: bool = False, values: bool = True) -> str | None:
@@ -40,7 +42,7 @@ class _Different(Exception):
 class _Comparison:
     def __init__(self, names: bool, values: bool) -> None:
         self._names, self._values = names, values
-        self._left: dict[object, object] = {}  # nodes, cells and unknown sizes, with their partners
+        self._left: dict[object, object] = {}  # nodes, variables and unknowns, to their partners
         self._right: dict[object, object] = {}
         self._pending: deque[tuple[Node, Node]] = deque()
 

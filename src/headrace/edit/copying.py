@@ -11,8 +11,8 @@ from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir import nodes
 from headrace.ir.graph import next_position
-from headrace.ops.sources import VariableStorage
 from headrace.ops.state.snapshots import at_one_moment
+from headrace.ops.state.storage import VariableStorage
 
 G = TypeVar("G", bound=Builder)
 
@@ -46,7 +46,7 @@ def copy_nodes(
 ) -> dict[Tensor, Tensor]:
     """Adds the nodes, with their types as they are, to the block that `target` is building.
 
-    Arrays are shared, since nothing writes them. Unless told, each variable gets its own cell.
+    Arrays are shared, since nothing writes them. Unless told, each variable gets its own storage.
     """
     tensors: dict[Tensor, Tensor] = {}
     made: dict[Node, Node] = {}

@@ -20,7 +20,9 @@ from headrace.ops.elementwise.family import Cast
 from headrace.ops.random import RandomBits
 from headrace.ops.shape.bitcast import Bitcast
 from headrace.ops.shape.sizes import ShapeOf
-from headrace.ops.sources import Constant, Placeholder, Variable, frozen
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.storage import frozen
+from headrace.ops.state.variables import Variable
 
 
 def set_dtype(
@@ -147,13 +149,13 @@ def _convert(node: Node, target: DType, *, only_floats: bool = False) -> None:
         node.op = mapped(node.op, change)
     elif node.outputs[0].dtype == target:
         return
-    elif isinstance(node.op, Variable) and node.op.cell.unset is not None:
-        cell = node.op.cell
-        cell.latest = np.broadcast_to(np.zeros((), target), cell.latest.shape)
+    elif isinstance(node.op, Variable) and node.op.storage.unset is not None:
+        storage = node.op.storage
+        storage.latest = np.broadcast_to(np.zeros((), target), storage.latest.shape)
     else:
         value = _converted(node.outputs[0], target)
         if isinstance(node.op, Variable):
-            node.op.cell.replace(value)
+            node.op.storage.replace(value)
         else:
             node.op = Constant(value)
 

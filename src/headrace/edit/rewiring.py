@@ -10,7 +10,8 @@ from headrace.functional.builder import Builder, Key, unread_results
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import nodes
 from headrace.ir.traversal import dependencies, reachable
-from headrace.ops.sources import Placeholder, Variable
+from headrace.ops.sources import Placeholder
+from headrace.ops.state.variables import Variable
 
 
 def rename(graph: Builder, tensor: Key, name: str) -> None:
@@ -34,8 +35,8 @@ def rename(graph: Builder, tensor: Key, name: str) -> None:
             node.origin = node.origin and node.origin.replace(f"'{node.name}'", f"'{name}'")
             node.name = name
         names.enter(node)
-        if isinstance(node.op, Variable) and node.op.cell.unset is not None:
-            node.op.cell.unset = name
+        if isinstance(node.op, Variable) and node.op.storage.unset is not None:
+            node.op.storage.unset = name
         graph.ir.inputs = graph.ir.inputs and rekeyed(graph.ir.inputs)
         graph.ir.outputs = graph.ir.outputs and rekeyed(graph.ir.outputs)
         graph.ir.losses, names.aliases = rekeyed(graph.ir.losses), rekeyed(names.aliases)

@@ -10,7 +10,8 @@ from headrace.functional.builder import Builder, Key, listed
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.traversal import reachable
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Constant, Variable
+from headrace.ops.sources import Constant
+from headrace.ops.state.variables import Variable
 
 Selection = Key | Iterable[Key] | None
 

@@ -18,8 +18,9 @@ from headrace.ir.traversal import dependencies
 from headrace.ir.types import TensorType
 from headrace.ops.foreign import declared_type
 from headrace.ops.shape.views import Default
-from headrace.ops.sources import Constant, Placeholder, Variable, VariableStorage
-from headrace.ops.state.variables import Update, storage_of
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Update, Variable, storage_of
 
 
 def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
@@ -42,12 +43,12 @@ def _remove_assignments(graph: Builder, variables: dict[VariableStorage, Tensor]
     needed = Liveness(results)
     doomed: set[Node] = set()
     for node in graph.ir.nodes:
-        if isinstance(node.op, Update) and node.op.cell in variables:
+        if isinstance(node.op, Update) and node.op.storage in variables:
             if node in needed:
                 raise GraphError(
-                    f"Cannot freeze '{variables[node.op.cell].name}': node {node.label} assigns to "
-                    f"it, for '{needed.root_of(node).name}'. Leave that out of g.outputs, or "
-                    "freeze only other variables."
+                    f"Cannot freeze '{variables[node.op.storage].name}': node {node.label} "
+                    f"assigns to it, for '{needed.root_of(node).name}'. Leave that out of "
+                    "g.outputs, or freeze only other variables."
                 )
             doomed.add(node)
         elif not doomed.isdisjoint(dependencies(node)):
@@ -78,9 +79,11 @@ def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
     with editing(graph):
         for x in changed:
             if x in locked:
-                cell = storage_of(x)
-                cell.settings = {key: item for key, item in cell.settings.items() if key != "role"}
-                cell.trainable = True
+                storage = storage_of(x)
+                storage.settings = {
+                    key: item for key, item in storage.settings.items() if key != "role"
+                }
+                storage.trainable = True
             else:
                 _become(graph, x.producer, _variable(x.value))
     return {x.name: x for x in changed}

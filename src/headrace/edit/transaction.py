@@ -13,7 +13,7 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import nodes
 from headrace.ops.shape.sizes import ShapeOf
-from headrace.ops.sources import Variable
+from headrace.ops.state.variables import Variable
 
 _TABLES = ("inputs", "outputs", "losses", "named_sizes", "output_changes")
 _NAME_TABLES = ("nodes", "values", "aliases")
@@ -81,7 +81,7 @@ class _Snapshot:
             for body in node.bodies:
                 self._states[body] = {slot: getattr(body, slot) for slot in nodes.Block.__slots__}
             if isinstance(node.op, Variable):
-                self._states[node.op.cell] = dict(vars(node.op.cell))
+                self._states[node.op.storage] = dict(vars(node.op.storage))
 
     def has_same_value(self, tensor: Tensor) -> bool:
         """For a tensor that constants and sizes decide, if the same holds for its operands."""

@@ -21,7 +21,8 @@ from headrace.ops.shape.concat import Concat
 from headrace.ops.shape.family import Move
 from headrace.ops.shape.sizes import ShapeOf
 from headrace.ops.shape.views import Default, View
-from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.variables import Variable
 
 _PRODUCTS = (MatMul, Conv, DepthwiseConv, ConvBackwardData)
 _LOOKUPS = (Gather, GatherNd)

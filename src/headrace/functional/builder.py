@@ -22,8 +22,9 @@ from headrace.ir.names import unknown_name
 from headrace.ir.types import Dims, TensorType, format_dims
 from headrace.ops.control.effects import Group
 from headrace.ops.lists.access import NewList
-from headrace.ops.sources import Constant, Placeholder, Training, Variable, VariableStorage, frozen
-from headrace.ops.state.variables import storage_of
+from headrace.ops.sources import Constant, Placeholder, Training
+from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.variables import Variable, storage_of
 
 ShapeLike: TypeAlias = Sequence[int | str | None] | None
 Key: TypeAlias = str | Tensor

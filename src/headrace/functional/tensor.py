@@ -18,8 +18,8 @@ from headrace.ir import nodes
 from headrace.ir.dtypes import BOOL, FLOAT32, STRING, Array, default_dtype
 from headrace.ops.operands import Operand, is_tensor, rank_of
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Constant, Variable
-from headrace.ops.state.variables import Update, storage_of
+from headrace.ops.sources import Constant
+from headrace.ops.state.variables import Update, Variable, storage_of
 
 if TYPE_CHECKING:
     from headrace.functional.builder import Builder
@@ -193,11 +193,12 @@ class Comparison(Tensor):
         graph = a.graph
         if block.owner is not None:
             raise _too_late(a, "its branch or loop was built")
-        cells = {
+        storages = {
             storage_of(x) for x in (a, b) if is_tensor(x) and isinstance(x.producer.op, Variable)
         }
-        if cells and any(
-            isinstance(node.op, Update) and node.op.cell in cells for node in graph.ir.nodes[count:]
+        if storages and any(
+            isinstance(node.op, Update) and node.op.storage in storages
+            for node in graph.ir.nodes[count:]
         ):
             raise _too_late(a, "an assignment to its variable")
         with (

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from headrace.functional.tensor import Tensor
 from headrace.ir import metadata
 from headrace.ir.metadata import Record as Record
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 
 
 @dataclass
@@ -20,7 +20,7 @@ class OptimizerState:
 
     def copy(self) -> OptimizerState:
         return OptimizerState(
-            {key: VariableStorage(cell.value, False) for key, cell in self.slots.items()},
+            {key: VariableStorage(storage.value, False) for key, storage in self.slots.items()},
             self.since,
         )
 

@@ -26,7 +26,7 @@ from headrace.layers.dialect import Dialect
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
 from headrace.ops.operands import is_tensor, rank_of
-from headrace.ops.sources import Variable
+from headrace.ops.state.variables import Variable
 
 _NO_EFFECT = ["implementation", "use_cudnn", "input_length", "input_dim"]
 

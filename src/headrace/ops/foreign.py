@@ -14,7 +14,7 @@ from headrace.ir.dtypes import Array, convert
 from headrace.ir.op import EVERY, Checker, Op
 from headrace.ir.sizes import unknown
 from headrace.ir.types import Shape, TensorType, format_dims
-from headrace.ops.sources import frozen
+from headrace.ops.state.storage import frozen
 
 
 @immutable_by_identity

@@ -12,7 +12,8 @@ from headrace.errors import GraphError, ShapeError
 from headrace.ir.dtypes import DType, convert, default_dtype
 from headrace.ir.nodes import Value
 from headrace.ir.op import Op
-from headrace.ops.sources import Constant, frozen
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import frozen
 
 if TYPE_CHECKING:
     from headrace.functional.builder import Builder

@@ -1,16 +1,11 @@
-"""Ops without inputs: placeholders, constants, variables and the training flag."""
+"""Ops without inputs: placeholders, constants and the training flag."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, ClassVar
-
 from headrace._immutable import immutable, immutable_by_identity
-from headrace.errors import RunError
 from headrace.ir.dtypes import BOOL, Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
-from headrace.ops.state.locks import Lock
 
 
 @immutable_by_identity
@@ -34,84 +29,6 @@ class Constant(Op):
         return self.value
 
 
-class VariableStorage:
-    """A variable's value. An array that was handed out is never written, so its holder keeps it.
-
-    A run that assigns in place claims the cell, and writes a copy that is the cell's own. That
-    copy serves run after run, until the value is next asked for.
-    """
-
-    changes: ClassVar[int] = 0  # of all cells, so that one comparison shows a plan to be current
-
-    def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
-        self.latest = value  # a run may be writing it, so it serves only for the dtype and shape
-        self.unset = unset  # the variable's name, as long as `value` gives only its type
-        self.trainable = trainable
-        self.settings: dict[str, Any] = {}  # plain data: its role, regulariser and constraint
-        self.version = 0
-        self._own: Array | None = None
-
-    @property
-    def value(self) -> Array:
-        with Lock(reads=frozenset([self])) as claim:
-            if self._own is not None and claim.interrupts(self):
-                self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
-                return frozen(self._own.copy())
-            self._own = None
-            return self.latest
-
-    def __copy__(self) -> VariableStorage:
-        """A variable of its own, with the value that this one has now."""
-        cell = VariableStorage(self.value, self.trainable, unset=self.unset)
-        cell.settings = dict(self.settings)
-        return cell
-
-    def claim(self) -> Lock:
-        return Lock(writes=frozenset([self]))
-
-    def read(self) -> Array:
-        if self.unset is not None:
-            raise RunError(
-                f"The variable '{self.unset}' has no value yet. "
-                "Run its initialiser first, or give it one with g.set_value."
-            )
-        return self.value
-
-    def replace(self, value: Array) -> None:
-        with self.claim() as claim, Lock.mutex:
-            if self._own is not None and claim.interrupts(self):  # a run points to it
-                self._own[...] = value
-            else:
-                self.latest, self._own = frozen(value), None
-            self.unset = None
-            self._outdate()
-
-    def writable(self, copy: Callable[[Array], Array]) -> Array:
-        """The array to change while the cell is claimed. `copy` makes it, if that is needed."""
-        if self._own is None:
-            self._own = copy(self.value)
-            self.latest = frozen(self._own)
-        self._outdate()
-        return self._own
-
-    def _outdate(self) -> None:
-        with Lock.mutex:
-            self.version += 1
-            VariableStorage.changes += 1
-
-
-@immutable
-class Variable(Op):
-    cell: VariableStorage
-    name = "variable"
-
-    def infer(self, check: Checker) -> TensorType:
-        return TensorType(self.cell.latest.dtype, self.cell.latest.shape)
-
-    def evaluate(self) -> Array:
-        return self.cell.read()
-
-
 @immutable
 class Training(Op):
     """Becomes a constant in each plan."""
@@ -120,10 +37,3 @@ class Training(Op):
 
     def infer(self, check: Checker) -> TensorType:
         return TensorType(BOOL, ())
-
-
-def frozen(array: Array) -> Array:
-    """The same memory, seen through an array that cannot be written."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

@@ -11,7 +11,9 @@ from headrace.backends.reference.interpreter import Iterations, Values
 from headrace.compiler.plan import Plan
 from headrace.functional.tensor import Node, Tensor
 from headrace.ops.lists.items import Items
-from headrace.ops.sources import Constant, Variable, frozen
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import frozen
+from headrace.ops.state.variables import Variable
 from headrace.runtime.listeners import Listener, NodeEvent
 
 

@@ -25,7 +25,7 @@ from headrace.ir.dtypes import STRING
 from headrace.ir.graph import closed
 from headrace.ir.packed import Packed
 from headrace.ops.state.deadlines import Deadline, uncounted
-from headrace.ops.state.locks import Lock, lock_freed_by_fork
+from headrace.ops.state.locks import ForkSafeMutex, Lock
 from headrace.runtime.listeners import Listener
 from headrace.runtime.observer import Observer
 
@@ -60,10 +60,10 @@ class RunCounter:
 
     def __init__(self) -> None:
         self.count = 0
-        self._lock = lock_freed_by_fork()
+        self._lock = ForkSafeMutex()
 
     def take(self) -> int:
-        with self._lock:
+        with self._lock.mutex:
             self.count += 1
             return self.count - 1
 
@@ -154,7 +154,7 @@ class PlanCache:
         self._plans: OrderedDict[_Key, Prepared] = OrderedDict()
         self._alive: weakref.WeakSet[Prepared] = weakref.WeakSet()  # functions keep theirs
         self.runs = RunCounter()
-        self._lock = lock_freed_by_fork()
+        self._lock = ForkSafeMutex()
         self._closed = False
         self.generation = 0  # of the graph: each edit starts a new one
 
@@ -180,7 +180,7 @@ class PlanCache:
                 backend = backend_named(backend_name)
                 plan = make_plan(request, backend, self.weights, shapes_of(feeds))
                 prepared = Prepared(request, plan, backend, self.runs)
-            with self._lock:
+            with self._lock.mutex:
                 self.require_open()
                 self._alive.add(prepared)
                 if generation == self.generation:
@@ -194,7 +194,7 @@ class PlanCache:
     ) -> tuple[_Key, Prepared | None]:
         """A request has several plans only where one makes assumptions that these feeds break."""
         key = request, backend_name, 0
-        with self._lock:
+        with self._lock.mutex:
             self.require_open()
             while found := self._plans.get(key):
                 if found.serves(feeds):
@@ -204,12 +204,12 @@ class PlanCache:
         return key, found
 
     def forget(self) -> None:
-        with self._lock:
+        with self._lock.mutex:
             self._plans.clear()
             self.generation += 1
 
     def close(self) -> None:
-        with self._lock:
+        with self._lock.mutex:
             self._closed = True
             self._plans.clear()
             for prepared in list(self._alive):

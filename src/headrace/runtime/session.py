@@ -23,7 +23,8 @@ from headrace.ir.graph import Dataflow
 from headrace.ir.names import quoted
 from headrace.ir.packed import Packed
 from headrace.ops.shape.views import Default
-from headrace.ops.sources import Constant, Variable
+from headrace.ops.sources import Constant
+from headrace.ops.state.variables import Variable
 from headrace.runtime import calls, records
 from headrace.runtime.feeds import require_exact
 from headrace.runtime.listeners import Listener
@@ -67,7 +68,7 @@ class Session:
         self.steps.clear()
         ops = [node.op for node in self._ir.nodes]
         arrays = [op.value for op in ops if isinstance(op, Constant)]
-        arrays += [op.cell.latest for op in ops if isinstance(op, Variable)]
+        arrays += [op.storage.latest for op in ops if isinstance(op, Variable)]
         return sum(array.nbytes for array in arrays)
 
     def close(self) -> None:

@@ -24,7 +24,8 @@ from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.reduce.reduction import ArgExtreme, Reduce
 from headrace.ops.reduce.softmax import Softmax
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.variables import Variable
 from headrace.summary import Summary, holds_parameters
 from headrace.viz.folding import Edge, Folding, Item, origin_of
 from headrace.viz.statistics import Statistics
@@ -207,14 +208,14 @@ def _family(node: Node) -> str:
 
 def _held(node: Node) -> Array | None:
     if isinstance(node.op, Variable):
-        return None if node.op.cell.unset else node.op.cell.value
+        return None if node.op.storage.unset else node.op.storage.value
     return node.op.value if isinstance(node.op, Constant) else None
 
 
 def _attributes(op: Any) -> Iterator[tuple[str, Any]]:
     """Those that say more than the node's op and types do."""
     if isinstance(op, Variable):
-        yield from {"trainable": op.cell.trainable, **op.cell.settings}.items()
+        yield from {"trainable": op.storage.trainable, **op.storage.settings}.items()
     elif isinstance(op, Opaque):
         yield "unsupported", op.reason or "headrace lacks this op"
         yield from op.attributes.items()

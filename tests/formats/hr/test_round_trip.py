@@ -13,7 +13,9 @@ from safetensors.numpy import load_file
 import headrace as hr
 from formats.hr.saved import as_bytes, load_bytes, resaved, structure
 from headrace.ir.dtypes import as_dtype
-from headrace.ops.sources import Constant, Variable, VariableStorage
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Variable
 
 DIGITS = Path(__file__).parents[3] / "examples" / "digits" / "digits.pb"
 DTYPES = ["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
@@ -186,7 +188,7 @@ def test_variables_are_shared_again_and_leave_the_file_alone(g, tmp_path, backen
     g.save(tmp_path / "m.hr")
     again = hr.load(tmp_path / "m.hr")
     again.run({}, "step", backend=backend)
-    assert [x.producer.op.cell.trainable for x in again.variables.values()] == [False, True]
+    assert [x.producer.op.storage.trainable for x in again.variables.values()] == [False, True]
     values = [graph["count"].value[-1] for graph in (again, g, hr.load(tmp_path / "m.hr"))]
     assert values == [2, 1, 1]
 

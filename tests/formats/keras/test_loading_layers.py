@@ -90,7 +90,7 @@ def test_the_table_of_layers_and_what_fitting_needs_survive_saving(load):
     plain = {"class": "L2", "config": {"l2": 0.5}}
     assert g.summary().layers[1].activity_regularizer == plain
     kept = {"regularizer": plain | {"counts_when_frozen": True}, "role": "frozen"}
-    assert g["first/kernel"].producer.op.cell.settings == kept
+    assert g["first/kernel"].producer.op.storage.settings == kept
     assert list(g.run_with_gradients({"x": X}, of="last")[1]) == ["last/kernel"]
 
 

@@ -24,9 +24,9 @@ from headrace.backends.cpu.vm.memory import Frame, aligned_copy
 from headrace.backends.cpu.vm.threads import MAX_THREADS, pool_for
 from headrace.compiler.backend import Limits, Reading
 from headrace.compiler.plan import Step
-from headrace.ops.sources import VariableStorage
 from headrace.ops.state.deadlines import Deadline, uncounted
 from headrace.ops.state.locks import Lock
+from headrace.ops.state.storage import VariableStorage
 
 Report: TypeAlias = Callable[[Mapping[Step, Reading]], None]
 
@@ -54,9 +54,13 @@ class NativeExecutable:
         for slot, routine in routines.items():
             first[slot] = self._library.address(routine)
         self._frames: list[Frame] = []
-        self._read = frozenset(cell for weight in program.weights.values() for cell in weight.cells)
+        self._read = frozenset(
+            storage for weight in program.weights.values() for storage in weight.storages
+        )
         self._assigned = plan.assigned
-        self._variables = [(place.pointers[0], cell) for cell, place in context.variables.items()]
+        self._variables = [
+            (place.pointers[0], storage) for storage, place in context.variables.items()
+        ]
 
     def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
         try:
@@ -66,11 +70,11 @@ class NativeExecutable:
         for feed, value in zip(self._feeders, feeds, strict=True):
             feed(frame, value)
         if self._assigned:
-            with Lock(self._read, self._assigned, limits.deadline, in_place=True) as claim:
+            with Lock(self._read, self._assigned, limits.deadline, in_place=True) as lock:
                 if frame.changes != VariableStorage.changes and self._is_outdated(frame):
                     self._point_to_weights(frame, limits.deadline)
                 if self._read:
-                    claim.end_reading()
+                    lock.end_reading()
                 self._point_to_variables(frame)
                 results = self._drive(frame, limits)
         else:
@@ -109,19 +113,19 @@ class NativeExecutable:
 
     def _is_outdated(self, frame: Frame) -> bool:
         frame.changes = VariableStorage.changes
-        return frame.weights_version != sum(cell.version for cell in self._read)
+        return frame.weights_version != sum(storage.version for storage in self._read)
 
     def _point_to_weights(self, frame: Frame, deadline: Deadline | None) -> None:
-        """Their variables must be claimed."""
-        frame.weights_version = sum(cell.version for cell in self._read)
+        """Their variables must be locked."""
+        frame.weights_version = sum(storage.version for storage in self._read)
         with uncounted(deadline):
             frame.weights = self._program.weight_arrays()
         for slot, array in frame.weights.items():
             frame.slots[slot] = array.ctypes.data
 
     def _point_to_variables(self, frame: Frame) -> None:
-        for slot, cell in self._variables:
-            if (array := cell.writable(aligned_copy)) is not frame.variables.get(slot):
+        for slot, storage in self._variables:
+            if (array := storage.writable(aligned_copy)) is not frame.variables.get(slot):
                 frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
 
     def _take_over(self, frame: Frame, position: int) -> int:

@@ -16,7 +16,7 @@ from headrace.backends.cpu.lowering.edges import collector, feeder
 from headrace.backends.cpu.vm import instructions
 from headrace.backends.cpu.vm.threads import SHARED_ROUTINES
 from headrace.compiler.plan import Plan
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 
 
 class Lowered:

@@ -15,9 +15,10 @@ from headrace.compiler.plan_ops import ExitUnless
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
 from headrace.ops.control.flow import Cond, Loop, chosen_body
-from headrace.ops.sources import Variable, VariableStorage
 from headrace.ops.state.deadlines import Deadline
 from headrace.ops.state.locks import Lock
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Variable
 
 Values = Mapping[Tensor, Any]
 Iterations = tuple[tuple[Node, int], ...]  # the loops around a node, outermost first
@@ -43,16 +44,16 @@ class Interpreter:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._body = plan, plan.body
         ops = (step.node.op for step in plan.body.walk())
-        self._read = frozenset(op.cell for op in ops if type(op) is Variable)
+        self._read = frozenset(op.storage for op in ops if type(op) is Variable)
 
     def run(
         self, feeds: Sequence[Any], limits: Limits, observer: Observer | None = None
     ) -> list[Any]:
         # As in generated code, a run sees the variables of one moment, and keeps those that it
         # assigns to itself until it ends.
-        with Lock(self._read, self._plan.assigned, limits.deadline) as claim:
-            stored = {cell: cell.value for cell in self._read if cell.unset is None}
-            claim.end_reading()
+        with Lock(self._read, self._plan.assigned, limits.deadline) as lock:
+            stored = {storage: storage.value for storage in self._read if storage.unset is None}
+            lock.end_reading()
             with np.errstate(all="ignore"):
                 results = _Run(stored, limits.deadline, observer).body(self._body, list(feeds), ())
         # A listener may have kept the arrays.
@@ -117,8 +118,8 @@ class _Run:
 
     def _outputs(self, step: Step, iterations: Iterations) -> Sequence[Any]:
         node = step.node
-        if type(node.op) is Variable and node.op.cell in self._stored:
-            return (self._stored[node.op.cell],)
+        if type(node.op) is Variable and node.op.storage in self._stored:
+            return (self._stored[node.op.storage],)
         inputs = [self._values[x] for x in node.inputs]
         if isinstance(node.op, Loop):
             return self._loop(step, inputs, iterations)

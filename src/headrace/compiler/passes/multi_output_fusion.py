@@ -19,7 +19,7 @@ from headrace.ir.op import Checker
 from headrace.ir.types import Dims
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.reduce.reduction import Reduce
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 Returning: TypeAlias = Mapping[Tensor, Sequence[Node]]  # the nodes whose bodies give a tensor
@@ -96,10 +96,10 @@ class _Merger:
         for group in reversed(self._groups):
             node = group.nodes[-1]
             if isinstance(node.op, Read | Update):
-                group.deadline = min(barrier, next_use[node.op.cell])
+                group.deadline = min(barrier, next_use[node.op.storage])
                 if isinstance(node.op, Update):
                     group.deadline = min(group.deadline, failure)
-                next_use[node.op.cell] = group.place
+                next_use[node.op.storage] = group.place
             elif node.has_effect:
                 barrier = group.place
             if not compiles(node) or _may_fail(node):

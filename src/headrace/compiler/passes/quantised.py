@@ -58,7 +58,7 @@ def _bytes_and_zero(x: Tensor) -> tuple[Tensor, Tensor] | None:
 def _column_offsets(weights: Tensor) -> Tensor | None:
     """What to take from each column so that it fits int8, if there is such a thing."""
     weight = weight_of(weights, cast("Simplifier", weights.graph).weights)
-    if weight.cells or not weights.type.count:  # a variable may come to hold anything
+    if weight.storages or not weights.type.count:  # a variable may come to hold anything
         return None
     values = weight.computed()
     low, high = values.min(0), values.max(0)

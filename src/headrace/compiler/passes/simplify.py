@@ -31,7 +31,8 @@ from headrace.ops.shape.broadcast import BroadcastTo, Tile
 from headrace.ops.shape.concat import Concat
 from headrace.ops.shape.pad import Pad
 from headrace.ops.shape.views import Identity, View
-from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.variables import Variable
 
 # A folded value may outgrow its inputs by this many elements; a larger one is made in each run.
 _MAX_GROWTH = 1 << 20

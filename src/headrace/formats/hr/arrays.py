@@ -13,7 +13,7 @@ from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
 from headrace.formats.hr.container import CODES, METADATA, Entry, checksum_of
 from headrace.formats.hr.records import checked, count, counts, member, unexpected
 from headrace.ir.dtypes import STRING, Array, DType, as_dtype, name_of
-from headrace.ops.sources import frozen
+from headrace.ops.state.storage import frozen
 
 # Up to this many bytes a tensor is written whole under its own name.
 SMALL = 1 << 14

@@ -16,7 +16,7 @@ from headrace.ir.dtypes import STRING, DType
 from headrace.ir.sizes import Dim, Size
 from headrace.ir.types import ListInfo, TensorType
 from headrace.ops.conv.window import WindowAttributes
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 
 
 class Writing:
@@ -25,7 +25,7 @@ class Writing:
     def __init__(self, named_sizes: Mapping[str, Size]) -> None:
         self.arrays = ArrayWriter()
         self.sizes: dict[Size, object] = {size: name for name, size in named_sizes.items()}
-        self.cells: dict[VariableStorage, int] = {}
+        self.storages: dict[VariableStorage, int] = {}
         self.variables: list[dict[str, Any]] = []
         self.name = ""  # for the arrays of the node at hand
 
@@ -39,13 +39,14 @@ class Reading:
         self.arrays = arrays
         self.named_sizes = named_sizes
         self.unknowns: dict[int, Size] = {}
-        self.cells = [_read_variable(record, arrays) for record in variables]
+        self.storages = [_read_variable(record, arrays) for record in variables]
 
 
 class Kind(NamedTuple):
     name: str
     write: Callable[[Any, Writing], Any]
     read: Callable[[Any, Reading], Any]
+    field: str | None = None  # of the op, where the file calls the attribute otherwise
 
 
 def _simple(name: str, write: Callable[[Any], Any], read: Callable[[Any], Any]) -> Kind:
@@ -176,30 +177,33 @@ ARRAY = Kind(
 )
 
 
-def _write_cell(cell: VariableStorage, writing: Writing) -> int:
-    if cell not in writing.cells:
-        writing.cells[cell] = len(writing.variables)
-        record = {"value": ARRAY.write(cell.value, writing), "trainable": bool(cell.trainable)}
-        optional = {"unset": cell.unset, "settings": cell.settings or None}
+def _write_storage(storage: VariableStorage, writing: Writing) -> int:
+    if storage not in writing.storages:
+        writing.storages[storage] = len(writing.variables)
+        record = {
+            "value": ARRAY.write(storage.value, writing),
+            "trainable": bool(storage.trainable),
+        }
+        optional = {"unset": storage.unset, "settings": storage.settings or None}
         writing.variables.append(record | {key: x for key, x in optional.items() if x is not None})
-    return writing.cells[cell]
+    return writing.storages[storage]
 
 
 def _read_variable(record: Any, arrays: ArrayReader) -> VariableStorage:
     array = arrays.read(member(record, "value", dict))
     unset = member(record, "unset", str) if "unset" in record else None
-    cell = VariableStorage(array, member(record, "trainable", bool), unset=unset)
-    cell.settings = member({"settings": {}, **record}, "settings", dict)
-    return cell
+    storage = VariableStorage(array, member(record, "trainable", bool), unset=unset)
+    storage.settings = member({"settings": {}, **record}, "settings", dict)
+    return storage
 
 
-def _read_cell(index: object, reading: Reading) -> VariableStorage:
-    if count(index) >= len(reading.cells):
+def _read_storage(index: object, reading: Reading) -> VariableStorage:
+    if count(index) >= len(reading.storages):
         raise FormatError(f"there is no variable number {index}.")
-    return reading.cells[count(index)]
+    return reading.storages[count(index)]
 
 
-VARIABLE = Kind("variable", _write_cell, _read_cell)
+VARIABLE = Kind("variable", _write_storage, _read_storage)
 
 
 def write_data(value: object, writing: Writing) -> object:

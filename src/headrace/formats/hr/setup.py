@@ -16,7 +16,7 @@ from headrace.functional.training_setup import (
     Record,
     TrainingSetup,
 )
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 
 Find = Callable[[object], Tensor]
 
@@ -45,9 +45,9 @@ def _write_state(state: FitState, writing: Writing) -> dict[str, Any]:
     variables = []
     for x, memory in state.optimizer_states.items():
         slots = {}
-        for name, cell in memory.slots.items():
+        for name, storage in memory.slots.items():
             writing.name = f"{x.name}#{name}"
-            slots[name] = ARRAY.write(cell.value, writing)
+            slots[name] = ARRAY.write(storage.value, writing)
         variables.append({"tensor": x.name, "since": memory.since, "slots": slots})
     counters = {key: getattr(state, key) for key in ("step", "epoch", "batch", "batching", "seed")}
     return counters | {"variables": variables}

@@ -86,7 +86,7 @@ from headrace.ops.shape.sizes import Iota, ShapeOf
 from headrace.ops.shape.split import Split, Unstack
 from headrace.ops.shape.transpose import SwapLast, Transpose
 from headrace.ops.state import tables
-from headrace.ops.state.variables import Update
+from headrace.ops.state.variables import Update, Variable
 from headrace.ops.text import editing, hashing, numbers, printing, records, tokens, unicode
 from headrace.ops.text.ragged_encoding import RowsToStrings, StringsToRows
 
@@ -129,7 +129,8 @@ _LAYOUT = choice("dense", "ragged", "sparse")
 _PART = choice("cells", "values", "row_splits", "indices", "dense_shape")
 _MODE = choice("assign", "add", "subtract", "multiply", "minimum", "maximum")
 _UNIT = choice("byte", "character")
-_CELLS = {"keys": VARIABLE, "values": VARIABLE}
+_STORAGE = VARIABLE._replace(field="storage")
+_TABLE = {"keys": VARIABLE, "values": VARIABLE}
 _CODEC = {
     "encoding": choice(*get_args(unicode.Encoding))._replace(name="encoding"),
     "errors": choice(*get_args(unicode.Errors)),
@@ -150,7 +151,7 @@ OPS: dict[str, Entry] = {
         gaps=optional(list_of(TEXT)),
     ),
     "constant": _op(sources.Constant, 0, value=ARRAY),
-    "variable": _op(sources.Variable, 0, cell=VARIABLE),
+    "variable": _op(Variable, 0, cell=_STORAGE),
     "training": _op(sources.Training, 0),
     "default": _op(views.Default, 1, dims=SIZES),
     "if_fed": _op(views.IfFed, 3),
@@ -161,7 +162,7 @@ OPS: dict[str, Entry] = {
     "state": _op(Parameter, 0)._replace(make=None),
     "group": _op(effects.Group, 0),
     "assert": _op(effects.Assert, (1, None), message=TEXT),
-    "assign": _op(Update, (1, 2), cell=VARIABLE, mode=_MODE),
+    "assign": _op(Update, (1, 2), cell=_STORAGE, mode=_MODE),
     # Gradients
     "stop_gradient": _op(StopGradient, 1),
     "custom_gradient": _op(CustomGradient, (2, None)),
@@ -304,10 +305,10 @@ OPS: dict[str, Entry] = {
     "decode_csv": _op(records.DecodeCsv, (4, None), quoted=FLAG, columns=optional(list_of(COUNT))),
     # Tables and ragged rows
     "lookup": _op(Lookup, 4),
-    "table": _op(tables.Handle, 0, **_CELLS),
-    "table_read": _op(tables.ReadTable, 0, **_CELLS),
+    "table": _op(tables.Handle, 0, **_TABLE),
+    "table_read": _op(tables.ReadTable, 0, **_TABLE),
     "table_write": _op(
-        tables.WriteTable, (1, 2), **_CELLS, change=choice(*get_args(tables.Change))
+        tables.WriteTable, (1, 2), **_TABLE, change=choice(*get_args(tables.Change))
     ),
     "rows_to_strings": _op(RowsToStrings, (2, None)),
     "strings_to_rows": _op(StringsToRows, 1, dtype=DTYPE, levels=POSITIVE, shape=optional(SHAPE)),
@@ -411,7 +412,7 @@ def write_op(op: Op, writing: Writing) -> tuple[str, dict[str, Any]]:
         raise FormatError(f"the file has no op '{op.name}'.")
     name = _NAMES[key_of(op)]
     kinds = OPS[name].attributes
-    return name, {key: kind.write(getattr(op, key), writing) for key, kind in kinds.items()}
+    return name, {k: kind.write(getattr(op, kind.field or k), writing) for k, kind in kinds.items()}
 
 
 def read_op(name: str, given: Mapping[str, Any], inputs: int, reading: Reading) -> Op | None:
@@ -425,4 +426,5 @@ def read_op(name: str, given: Mapping[str, Any], inputs: int, reading: Reading) 
         raise FormatError(f"this release has no attribute {quoted(unknown)}. Upgrade headrace.")
     if missing := [key for key in kinds if key not in given]:
         raise FormatError(f"it lacks the attribute {quoted(missing)}.")
-    return make and make(**{key: kind.read(given[key], reading) for key, kind in kinds.items()})
+    fields = {kind.field or key: kind.read(given[key], reading) for key, kind in kinds.items()}
+    return make and make(**fields)

@@ -21,7 +21,7 @@ from headrace.layers.dialect import Dialect
 from headrace.layers.site import penalized
 from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
 from headrace.ops.foreign import Opaque
-from headrace.ops.sources import Variable
+from headrace.ops.state.variables import Variable
 
 
 def activity_regularizer(entry: Entry) -> dict[str, Any] | None:
@@ -86,7 +86,7 @@ def zero_of(y: Tensor) -> Tensor:
 
 
 def _acts_on_fit(op: object) -> bool:
-    is_penalized = isinstance(op, Variable) and "regularizer" in op.cell.settings
+    is_penalized = isinstance(op, Variable) and "regularizer" in op.storage.settings
     return is_penalized or isinstance(op, Regularize | MovingAverageUpdate)
 
 

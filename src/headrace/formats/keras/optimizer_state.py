@@ -13,7 +13,7 @@ from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import FitState, OptimizerState
 from headrace.ir.dtypes import FLOAT32, FLOAT64, Array
 from headrace.layers.dialect import Dialect
-from headrace.ops.sources import VariableStorage, frozen
+from headrace.ops.state.storage import VariableStorage, frozen
 
 Stored: TypeAlias = Sequence[tuple[str, Array]]  # with the names that the file has for them
 Dealt: TypeAlias = Mapping[Tensor, Sequence[Array]]  # each variable's, in the order of its slots

@@ -30,8 +30,8 @@ from headrace.ir.dtypes import Array, DType, as_dtype, kind_of
 from headrace.ir.names import quoted
 from headrace.ir.types import format_dims
 from headrace.layers.site import state_variable
-from headrace.ops.sources import Variable, VariableStorage, frozen
-from headrace.ops.state.variables import storage_of
+from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.variables import Variable, storage_of
 
 
 class Variables:
@@ -78,16 +78,16 @@ class Variables:
                 raise ShapeError(f"the shape of its weight '{name}' cannot be told.")
             pairs = zip(shape, stored.shape, strict=False)
             shape = [found if size is None else size for size, found in pairs]
-        cell = VariableStorage(
+        storage = VariableStorage(
             np.broadcast_to(np.zeros((), dtype), [n or 0 for n in shape]), slot.trainable
         )
-        cell.settings = training_settings(weights.config, name)
+        storage.settings = training_settings(weights.config, name)
         part = address[-1].entry
         if part and part.kind.endswith("Cell") and part.config.get("activity_regularizer"):
-            cell.settings["untrainable"] = (
+            storage.settings["untrainable"] = (
                 "Its cell has an activity regulariser, which headrace lacks. Put that on the layer"
             )
-        return self._source(address, name, cell)
+        return self._source(address, name, storage)
 
     def custom(self, weights: FileWeights) -> dict[str, Tensor]:
         """All that the file holds for a layer."""
@@ -98,23 +98,23 @@ class Variables:
             self._stored[address, name], array = stored, stored.array
             if (variable := self.shared(address, name)) is None:
                 trainable = weights.trainable and kind_of(array.dtype) == "f"
-                cell = VariableStorage(frozen(array.astype(as_dtype(array.dtype))), trainable)
-                cell.settings = training_settings(weights.config, name)
+                storage = VariableStorage(frozen(array.astype(as_dtype(array.dtype))), trainable)
+                storage.settings = training_settings(weights.config, name)
                 if unplaced:
-                    cell.settings["untrainable"] = (
+                    storage.settings["untrainable"] = (
                         f"The file does not tell which weights {quoted(unplaced)} of the layer "
                         f"'{label(address)}' is for. Rebuild it of built-in layers"
                     )
-                variable = self._source(address, name, cell)
+                variable = self._source(address, name, storage)
             found[name] = variable
         return found
 
-    def _source(self, address: Address, name: str, cell: VariableStorage) -> Tensor:
+    def _source(self, address: Address, name: str, storage: VariableStorage) -> Tensor:
         for end in range(1, len(address) + 1):
             if doubt := self._sharing.doubts.get(address[:end]):
-                cell.settings |= {"untrainable": doubt}
+                storage.settings |= {"untrainable": doubt}
         with self.graph.ir.names.under(""):
-            variable = self.graph.ir.source(Variable(cell), f"{scope_of(address)}{name}")
+            variable = self.graph.ir.source(Variable(storage), f"{scope_of(address)}{name}")
         return self.add(address, name, variable)
 
     def skip(self, address: Address) -> None:
@@ -152,12 +152,12 @@ class Variables:
         values = self._store.assign(list(self._slots.values()), self.layout)
         for key, slot in self._slots.items():
             variable, stored = self._variable(key), values.get(slot)
-            cell = storage_of(variable)
-            cell.replace(_fitted(variable, slot, stored and stored.array))
+            storage = storage_of(variable)
+            storage.replace(_fitted(variable, slot, stored and stored.array))
             self._stored[key] = values[slot]
-            if slot.trainable and not cell.trainable:  # shared with a frozen model
-                cell.trainable = True
-                cell.settings.pop("role", None)
+            if slot.trainable and not storage.trainable:  # shared with a frozen model
+                storage.trainable = True
+                storage.settings.pop("role", None)
             if (
                 self._sharing.firsts
                 and (name := scope_of(slot.address) + slot.name) != variable.name

@@ -17,7 +17,8 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import FitState, OptimizerState, Record, TrainingSetup
 from headrace.ir.dtypes import FLOAT32, Array, kind_of
-from headrace.ops.sources import Variable, VariableStorage, frozen
+from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.variables import Variable
 
 _MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 

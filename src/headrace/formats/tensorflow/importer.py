@@ -25,8 +25,9 @@ from headrace.ir import nodes
 from headrace.ir.dtypes import Array
 from headrace.ops.control.effects import Assert
 from headrace.ops.foreign import Opaque
-from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.state.tables import Handle
+from headrace.ops.state.variables import Variable
 
 Convert: TypeAlias = Callable[[Site, Sequence[Tensor]], Tensor | Sequence[Tensor] | Node]
 

@@ -14,7 +14,7 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node
 from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.foreign import Opaque
-from headrace.ops.sources import Variable
+from headrace.ops.state.variables import Variable
 
 
 class _Runs(Protocol):
@@ -46,9 +46,9 @@ def initialised(
         raise FormatError(f"its initialiser failed: {error}") from None
     for node in own.values():
         op = graph.node(node.name).op if node.op in VARIABLES else None
-        if isinstance(op, Variable) and op.cell.version:
+        if isinstance(op, Variable) and op.storage.version:
             before = stored_in(node)
-            stored = Stored(op.cell.value, bool(before and before.trainable))
+            stored = Stored(op.storage.value, bool(before and before.trainable))
             changes[_identity(node)] = {STORED: stored}
     for step in filter(refusals.get, steps):
         for node in filter(_holds_state, needed_by([step], own)):

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections.abc import Hashable
-from typing import Any, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
 from headrace.ops.state.deadlines import Deadline, next_wait
 
@@ -16,14 +16,14 @@ _NOTHING: Items = frozenset()
 
 
 class Lock:
-    """A context in which no other thread writes what it `reads`, or claims what it `writes`.
+    """A context in which no other thread writes what it `reads`, or locks what it `writes`.
 
-    All items are taken at once, and claims are granted in order. But a thread that holds a claim
+    All items are taken at once, and locks are granted in order. But a thread that holds a lock
     goes ahead of those that wait, since they may be waiting for it.
     """
 
     mutex: ClassVar[threading.RLock]
-    """Whoever holds it sees no claim begin or end. All graphs share it, so hold it briefly."""
+    """Whoever holds it sees no lock begin or end. All graphs share it, so hold it briefly."""
 
     _changed: ClassVar[threading.Condition]
     _queue: ClassVar[list[Lock]]
@@ -102,19 +102,21 @@ class Lock:
         )
 
 
-_locks: weakref.WeakSet[Any] = weakref.WeakSet()
+class ForkSafeMutex:
+    """A reentrant mutex that is free in a forked child, for state that is whole at every moment."""
+
+    def __init__(self) -> None:
+        self.mutex = threading.RLock()
+        _fork_safe.add(self)
 
 
-def lock_freed_by_fork() -> threading.RLock:
-    """For state that is whole at every moment, so that a child can go on where a holder left it."""
-    _locks.add(lock := threading.RLock())
-    return lock
+_fork_safe: weakref.WeakSet[ForkSafeMutex] = weakref.WeakSet()
 
 
 def _reset() -> None:
-    """A forked child has none of the threads that held the lock or a claim."""
-    for lock in _locks:
-        lock._at_fork_reinit()
+    """A forked child has none of the threads that held a mutex or a lock."""
+    for holder in _fork_safe:
+        holder.mutex = threading.RLock()
     Lock.mutex = threading.RLock()
     Lock._changed = threading.Condition(Lock.mutex)
     Lock._queue, Lock._waiting = [], set()

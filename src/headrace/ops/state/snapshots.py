@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from headrace.ops.sources import VariableStorage
 from headrace.ops.state.locks import Lock
+from headrace.ops.state.storage import VariableStorage
 
 if TYPE_CHECKING:
     from headrace.functional.builder import Builder

@@ -12,15 +12,15 @@ from headrace.ir import sizes
 from headrace.ir.dtypes import INT64, Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
-from headrace.ops.sources import VariableStorage
 from headrace.ops.state.locks import Lock
+from headrace.ops.state.storage import VariableStorage
 
 Change: TypeAlias = Literal["replace", "insert", "remove"]
 
 
 @immutable
 class Handle(Op):
-    """Stands for a table's cells where a file passes the table around. It gives a mere 0."""
+    """Stands for a table's storages where a file passes the table around. It gives a mere 0."""
 
     keys: VariableStorage
     values: VariableStorage

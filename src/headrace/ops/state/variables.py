@@ -13,7 +13,7 @@ from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
 from headrace.ops.indexing.gather import require_within
 from headrace.ops.operands import first_tensor
-from headrace.ops.sources import Variable, VariableStorage
+from headrace.ops.state.storage import VariableStorage
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
@@ -22,20 +22,34 @@ Mode: TypeAlias = Literal["assign", "add", "subtract", "multiply", "minimum", "m
 
 
 @immutable
+class Variable(Op):
+    """A variable's value when the run began."""
+
+    storage: VariableStorage
+    name = "variable"
+
+    def infer(self, check: Checker) -> TensorType:
+        return TensorType(self.storage.latest.dtype, self.storage.latest.shape)
+
+    def evaluate(self) -> Array:
+        return self.storage.read()
+
+
+@immutable
 class Update(Op):
     """Takes a variable's operand and, to change only some rows, their indices. Gives its new value.
 
-    The variable is an attribute and no input, since its old value is read only under a claim.
+    The variable is an attribute and no input, since its old value is read only under a lock.
     """
 
-    cell: VariableStorage
+    storage: VariableStorage
     mode: Mode
     name = "assign"
     no_vjp = "it changes a variable"
     has_effect = True
 
     def infer(self, check: Checker, operand: TensorType, *rows: TensorType) -> TensorType:
-        held = Variable(self.cell).infer(check)
+        held = Variable(self.storage).infer(check)
         check.same_dtype(held, operand)
         if self.mode != "assign":
             check.kind(held, NUMBERS)
@@ -51,9 +65,9 @@ class Update(Op):
         return held
 
     def evaluate(self, operand: Array, *rows: Array) -> Array:
-        with self.cell.claim():
+        with self.storage.lock():
             replaces = self.mode == "assign" and not rows
-            value = np.array(self.cell.value if replaces else self.cell.read())
+            value = np.array(self.storage.value if replaces else self.storage.read())
             for indices in rows:
                 require_within(indices, 0, len(value))
             if self.mode == "assign":
@@ -62,8 +76,8 @@ class Update(Op):
                 getattr(np, self.mode).at(value, rows, operand)
             else:
                 getattr(np, self.mode)(value, operand, out=value)
-            self.cell.replace(value)
-            return self.cell.value
+            self.storage.replace(value)
+            return self.storage.value
 
 
 @immutable
@@ -78,4 +92,4 @@ def storage_of(variable: Tensor) -> VariableStorage:
     op = first_tensor(variable).producer.op
     if not isinstance(op, Variable):
         raise GraphError(f"'{variable.name}' is not a variable, so it cannot be given a value.")
-    return op.cell
+    return op.storage

@@ -19,7 +19,8 @@ from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
 from headrace.ops.control.flow import Loop, Parameter, unchanged_state
 from headrace.ops.indexing.lookup import Lookup
-from headrace.ops.sources import Constant, Placeholder, frozen
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.storage import frozen
 from headrace.prep.summaries.analyzer import Analysis
 
 

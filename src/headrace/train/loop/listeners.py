@@ -10,7 +10,7 @@ from pathlib import Path
 from headrace.errors import GraphError, as_cell, quoted
 from headrace.formats.hr.files import saving
 from headrace.ir.dtypes import Array
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import storage_of
 from headrace.runtime.listeners import Event, Listener
 from headrace.train.loop.history import VALIDATION
@@ -72,8 +72,10 @@ class EarlyStopping(Listener):
         if beaten:
             self._failures, self.best_epoch = 0, event.epoch
             if self._restores:
-                cells = map(storage_of, event.graph.variables.values())
-                self._kept = {cell: cell.value for cell in cells if cell.unset is None}
+                storages = map(storage_of, event.graph.variables.values())
+                self._kept = {
+                    storage: storage.value for storage in storages if storage.unset is None
+                }
         elif beaten is not None:
             self._failures += 1
             if self._failures >= self._patience:

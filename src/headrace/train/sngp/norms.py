@@ -16,8 +16,7 @@ from headrace.functional.fit_marks import with_moving_average
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.model import Graph
-from headrace.ops.sources import Variable
-from headrace.ops.state.variables import storage_of
+from headrace.ops.state.variables import Variable, storage_of
 from headrace.train.sngp.heads import heads_in
 
 _FIRST_ITERATIONS = 100

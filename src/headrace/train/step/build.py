@@ -28,7 +28,8 @@ from headrace.functional.training_setup import FitState
 from headrace.ir.dtypes import FLOAT64, Array
 from headrace.model import Graph
 from headrace.ops.random import RandomBits
-from headrace.ops.sources import Variable, VariableStorage, frozen
+from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.variables import Variable
 from headrace.runtime import calls
 from headrace.runtime.listeners import Listener, NodeEvent
 from headrace.runtime.plans import Prepared

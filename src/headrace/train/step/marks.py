@@ -16,8 +16,9 @@ from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
 from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
 from headrace.ops.shape.views import View
-from headrace.ops.sources import Training, Variable, VariableStorage
-from headrace.ops.state.variables import storage_of
+from headrace.ops.sources import Training
+from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.variables import Variable, storage_of
 from headrace.train.step.gradients import total_of, widened, working_dtype
 from headrace.train.step.penalties import penalties
 

@@ -15,7 +15,7 @@ from headrace.errors import GraphError, UnsupportedError, quoted
 from headrace.functional.array import reductions
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import kind_of
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import storage_of
 from headrace.train.step.gradients import total_of, widened
 from headrace.train.step.marks import activity_penalties, freeze_layers, renewed_values

@@ -14,8 +14,8 @@ from headrace.functional.training_setup import FitState, OptimizerState
 from headrace.ir.dtypes import DType
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
-from headrace.ops.sources import Variable, VariableStorage, frozen
-from headrace.ops.state.variables import storage_of
+from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.variables import Variable, storage_of
 from headrace.train.optim import Clock, Optimizer
 from headrace.train.optim.schedules import ByEpoch, rate_at
 from headrace.train.step.gradients import Gradient, widened, working_dtype

@@ -17,7 +17,7 @@ def resaved(g):
 
 
 def trainable(g):
-    return {name for name, x in g.variables.items() if x.producer.op.cell.trainable}
+    return {name for name, x in g.variables.items() if x.producer.op.storage.trainable}
 
 
 @pytest.mark.parametrize("name", ["classifier", "classifier/saved_model.pb", "sharded"])

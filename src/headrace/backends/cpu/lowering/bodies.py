@@ -40,8 +40,8 @@ def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> 
 
 def _leave_to_numpy(context: Context, step: Step) -> None:
     inputs, op = context.readers(step.node.inputs), step.node.op
-    if isinstance(op, Update) and op.cell in context.variables:
-        context.overwrite(op.cell)
+    if isinstance(op, Update) and op.storage in context.variables:
+        context.overwrite(op.storage)
     for x in step.outputs:
         context.settle(x, context.blank_place(x.type))
     context.program.add(instructions.SideExit(), on_leave=context.in_numpy(step, inputs))

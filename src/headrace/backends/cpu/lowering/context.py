@@ -35,7 +35,8 @@ from headrace.ir.dtypes import Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
-from headrace.ops.sources import Constant, VariableStorage
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 _NOMINAL_SIZE = 16  # what an unknown size counts as, when buffers are matched to tensors
@@ -84,9 +85,9 @@ class Context:
         self.variables: dict[VariableStorage, InMemory] = {}
         for step in plan.body.walk():
             for op in (node.op for node in step.nodes if not step.fallback):
-                if isinstance(op, Read | Update) and op.cell not in self.variables:
+                if isinstance(op, Read | Update) and op.storage not in self.variables:
                     buffer = Buffer(self.program.slot(), 0, users=1)
-                    self.variables[op.cell] = InMemory.filling(buffer)
+                    self.variables[op.storage] = InMemory.filling(buffer)
         self.copied_variables = copied_variables  # those that are copied as they are read
         self.overwritten: set[VariableStorage] = set()  # those that should have been
 
@@ -209,12 +210,12 @@ class Context:
         self.program.reserve(self.pointer(x), byte_count(x.type))
         return self.pointer(x)
 
-    def overwrite(self, cell: VariableStorage, in_step: Iterable[Tensor] = ()) -> int:
+    def overwrite(self, storage: VariableStorage, in_step: Iterable[Tensor] = ()) -> int:
         """The pointer to a variable that a step changes, each element after reading `in_step`'s."""
-        place, self.program.assigns = self.variables[cell], True
+        place, self.program.assigns = self.variables[storage], True
         spent = sum(x in self.dying and self._places.get(x) == place for x in in_step)
         if place.buffers[0].users > 1 + spent:
-            self.overwritten.add(cell)
+            self.overwritten.add(storage)
         return place.pointers[0]
 
     def launch(self, kernel: Kernel, *pointers: int, on_failure: Handler | None = None) -> None:

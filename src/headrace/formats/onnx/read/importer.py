@@ -25,7 +25,8 @@ from headrace.functional.builder import Builder
 from headrace.ir.dtypes import FLOAT32, Array
 from headrace.ir.types import TensorType
 from headrace.ops.foreign import Opaque
-from headrace.ops.sources import Constant, frozen
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import frozen
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,9 @@ from headrace.ops.foreign import NumpyCall, Opaque
 from headrace.ops.lists.access import ListWrite
 from headrace.ops.random import RandomBits
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Constant, Placeholder, Variable
+from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.state.tables import Handle, ReadTable
+from headrace.ops.state.variables import Variable
 
 Value: TypeAlias = Wire | Listed
 

@@ -14,7 +14,8 @@ from headrace.functional.array import manipulation
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, Array, DType, kind_of
 from headrace.ir.types import Shape
-from headrace.ops.sources import Variable, VariableStorage, frozen
+from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.variables import Variable
 
 
 @converts(SOURCES[Role.PLACEHOLDER])
@@ -24,8 +25,8 @@ def placeholder(*, site: Site, Tout: tuple[DType], shape: Shape) -> Tensor:
 
 @converts(SOURCES[Role.VARIABLE])
 def variable(*, site: Site, value: Array) -> Tensor:
-    cell = VariableStorage(frozen(value), trainable=kind_of(value.dtype) == "f")
-    return site.graph.ir.source(Variable(cell), None)
+    storage = VariableStorage(frozen(value), trainable=kind_of(value.dtype) == "f")
+    return site.graph.ir.source(Variable(storage), None)
 
 
 converts(SOURCES[Role.CONSTANT])(sources.const)

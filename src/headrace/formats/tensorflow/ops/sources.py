@@ -21,7 +21,8 @@ from headrace.ops.control.custom_gradient import RefusedGradient
 from headrace.ops.foreign import declared_type
 from headrace.ops.operands import apply
 from headrace.ops.shape import views
-from headrace.ops.sources import Constant, Placeholder, frozen
+from headrace.ops.sources import Constant, Placeholder
+from headrace.ops.state.storage import frozen
 
 
 @converts("Placeholder", "PlaceholderV2")

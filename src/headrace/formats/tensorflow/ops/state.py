@@ -20,8 +20,8 @@ from headrace.ir.dtypes import STRING, DType
 from headrace.ir.types import Shape
 from headrace.ops.operands import apply
 from headrace.ops.shape.views import Identity
-from headrace.ops.sources import Variable, VariableStorage, frozen
-from headrace.ops.state.variables import Mode, Update
+from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.variables import Mode, Update, Variable
 
 _MODES: dict[str, Mode] = {
     "": "assign",
@@ -77,7 +77,7 @@ def read(handle: Tensor) -> Tensor:
 def has_value(handle: Tensor, *, site: Site) -> Tensor:
     op = source_of(handle).producer.op
     require(
-        isinstance(op, Variable) and not op.cell.unset, "a variable that starts without a value"
+        isinstance(op, Variable) and not op.storage.unset, "a variable that starts without a value"
     )
     return site.graph.constant(True)
 
@@ -102,7 +102,7 @@ def update(handle: Tensor, mode: Mode, value: Tensor, *rows: Tensor) -> Tensor:
     if not isinstance(op, Variable | Update):
         raise UnsupportedError(f"'{handle.name}' does not lead to one variable.")
     with handle.graph.control_dependencies([handle]):
-        return apply(Update(op.cell, mode), value, *rows)
+        return apply(Update(op.storage, mode), value, *rows)
 
 
 @converts(*_ASSIGNMENTS, *(f"{op}VariableOp" for op in _ASSIGNMENTS), ignoring=["validate_shape"])

@@ -15,8 +15,10 @@ from headrace.functional.tables import Table
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import STRING, Array, DType
 from headrace.ir.types import Shape
-from headrace.ops.sources import Constant, Variable, VariableStorage, frozen
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.tables import Change, Handle, ReadTable, WriteTable
+from headrace.ops.state.variables import Variable
 from headrace.ops.text.numbers import parsed
 
 _KINDS = ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
@@ -58,7 +60,7 @@ def table(
     return site.graph.ir.source(known[key], None)
 
 
-def _cells(handle: Tensor) -> Handle:
+def _storages(handle: Tensor) -> Handle:
     op = source_of(handle).producer.op
     if not isinstance(op, Handle):
         raise UnsupportedError(f"'{handle.name}' does not lead to one table.")
@@ -66,17 +68,17 @@ def _cells(handle: Tensor) -> Handle:
 
 
 def _contents(handle: Tensor) -> Table:
-    cells = _cells(handle)
+    storages = _storages(handle)
     with handle.graph.control_dependencies([handle]):
-        return Table(*handle.graph.ir.apply(ReadTable(cells.keys, cells.values)))
+        return Table(*handle.graph.ir.apply(ReadTable(storages.keys, storages.values)))
 
 
 def _write(handle: Tensor, change: Change, keys: Tensor, *values: Tensor) -> Node:
-    cells, graph = _cells(handle), handle.graph
-    rows = [reshape(x, [-1, *cells.values.latest.shape[1:]]) for x in values]
+    storages, graph = _storages(handle), handle.graph
+    rows = [reshape(x, [-1, *storages.values.latest.shape[1:]]) for x in values]
     with graph.control_dependencies([handle]):
         return graph.ir.add(
-            WriteTable(cells.keys, cells.values, change), [reshape(keys, [-1]), *rows]
+            WriteTable(storages.keys, storages.values, change), [reshape(keys, [-1]), *rows]
         )
 
 
@@ -99,7 +101,7 @@ def export(handle: Tensor) -> Sequence[Tensor]:
 def fill(handle: Tensor, keys: Tensor, values: Tensor, *, site: Site) -> Node:
     """A dense table is saved with its unused buckets, which hold its reserved keys."""
     filled = _write(handle, "replace", keys, values)
-    for key in site.scope.library.reserved_keys[_cells(handle)]:
+    for key in site.scope.library.reserved_keys[_storages(handle)]:
         if key is None:
             raise UnsupportedError("the table's reserved keys must be constants.")
         with site.graph.control_dependencies([filled]):
@@ -130,17 +132,19 @@ def fill_from_file(
     offset: int = 0,
 ) -> Node:
     """The file is read while the model is loaded, so that no run touches the disk."""
-    cells, name = _cells(handle), _file_name(filename)
+    storages, name = _storages(handle), _file_name(filename)
     lines = _lines(site.scope.library.read_asset(name), name, vocab_size)
 
-    def column(index: int, cell: VariableStorage) -> Tensor:
+    def column(index: int, storage: VariableStorage) -> Tensor:
         try:
-            array = _column(lines, index, raw_bytes(delimiter), offset, cell.latest.dtype)
+            array = _column(lines, index, raw_bytes(delimiter), offset, storage.latest.dtype)
         except RunError as error:
             raise FormatError(f"in the asset '{name}', {error}") from None
         return site.graph.ir.source(Constant(frozen(array)), None)
 
-    return fill(handle, column(key_index, cells.keys), column(value_index, cells.values), site=site)
+    return fill(
+        handle, column(key_index, storages.keys), column(value_index, storages.values), site=site
+    )
 
 
 def _file_name(filename: Tensor) -> str:

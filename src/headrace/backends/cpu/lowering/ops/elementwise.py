@@ -38,9 +38,9 @@ def elementwise(context: Context, step: Step, *_: object) -> None:
     stored = [x for x in step.outputs if isinstance(x.producer.op, Elementwise)]
     aligned = [x for x in fused.inputs if x.type.dims == dims]
     sources = [*map(context.pointer, fused.inputs)]
-    sources += [context.variables[op.cell].pointers[0] for op, _ in fused.combining]
+    sources += [context.variables[op.storage].pointers[0] for op, _ in fused.combining]
     targets = [context.allocate(x, fused.inputs) for x in stored]
-    targets += [context.overwrite(op.cell, aligned) for op, _ in fused.updates]
+    targets += [context.overwrite(op.storage, aligned) for op, _ in fused.updates]
 
     shapes = [dims] * len(targets) + [x.type.known_dims for x in fused.inputs]
     strides = [broadcast_strides(own, dims) for own in shapes + [dims] * len(fused.combining)]
@@ -48,7 +48,7 @@ def elementwise(context: Context, step: Step, *_: object) -> None:
     context.launch(Map.over(formula, dims, strides), *targets, *sources)
     for op, node in fused.updates:
         if node.outputs[0] in step.outputs:
-            define_as_variable(context, node.outputs[0], op.cell)
+            define_as_variable(context, node.outputs[0], op.storage)
 
 
 @lowers(Update, unless=unless_set)

@@ -13,35 +13,39 @@ from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import product
 from headrace.ir.types import TensorType
-from headrace.ops.sources import VariableStorage
+from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 
 def unless_set(op: Read | Update, *inputs: TensorType) -> str | None:
-    if op.cell.unset is not None:
+    if op.storage.unset is not None:
         return "the variable had no value when the plan was made"
-    if len(inputs) > 1 and inputs[0].dims == () and op.cell.latest.ndim + (inputs[1].rank or 0) > 1:
+    if (
+        len(inputs) > 1
+        and inputs[0].dims == ()
+        and op.storage.latest.ndim + (inputs[1].rank or 0) > 1
+    ):
         return "it spreads one number over rows"
     return None
 
 
 @lowers(Read, unless=unless_set)
 def read(context: Context, step: Step, op: Read) -> None:
-    define_as_variable(context, step.outputs[0], op.cell)
+    define_as_variable(context, step.outputs[0], op.storage)
 
 
-def define_as_variable(context: Context, x: Tensor, cell: VariableStorage) -> None:
+def define_as_variable(context: Context, x: Tensor, storage: VariableStorage) -> None:
     """x is what the variable holds now."""
-    if cell in context.copied_variables:
-        context.settle(x, copied(context, context.variables[cell], x.type))
+    if storage in context.copied_variables:
+        context.settle(x, copied(context, context.variables[storage], x.type))
     else:
-        context.define(x, context.variables[cell])
+        context.define(x, context.variables[storage])
 
 
 def update_rows(context: Context, step: Step, op: Update, rows: Tensor, indices: Tensor) -> None:
     (output,), inputs = step.outputs, context.readers(step.node.inputs)
     length, *inner = output.type.known_dims
-    pointers = context.overwrite(op.cell), context.pointer(indices), context.pointer(rows)
+    pointers = context.overwrite(op.storage), context.pointer(indices), context.pointer(rows)
 
     def refuse(frame: Frame) -> None:
         run_node(step.node, [read(frame) for read in inputs])
@@ -51,4 +55,4 @@ def update_rows(context: Context, step: Step, op: Update, rows: Tensor, indices:
         shape = 1, outer, (length,), product(inner), indices.type.count
         kernel = ScatterRows(rows.dtype, indices.dtype, *shape, False, COMBINATIONS.get(op.mode))
         context.launch(kernel, *pointers, on_failure=refuse)
-    define_as_variable(context, output, op.cell)
+    define_as_variable(context, output, op.storage)

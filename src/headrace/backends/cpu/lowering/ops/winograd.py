@@ -36,7 +36,7 @@ def patching_for(context: Context, step: Step, op: Conv, filter: Tensor) -> Patc
 def _is_better_direct(context: Context, filter: Tensor) -> bool:
     """Whole numbers can give exact counts, and with many zeros the guard would doubt too much."""
     weight = weight_of(filter, context.weights)
-    if weight.cells:
+    if weight.storages:
         return False
     values = weight.computed()
     is_sparse = np.count_nonzero(values == 0) > _MOST_ZEROS * values.size

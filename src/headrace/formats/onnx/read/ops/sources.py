@@ -22,7 +22,8 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, STRING, Array
 from headrace.ops.operands import SizesLike, apply
 from headrace.ops.shape.sizes import Iota
-from headrace.ops.sources import Constant, frozen
+from headrace.ops.sources import Constant
+from headrace.ops.state.storage import frozen
 
 
 @converts("Constant")

@@ -1,0 +1,83 @@
+"""The mutable value behind a variable, which graphs, plans and threads share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from headrace.errors import RunError
+from headrace.ir.dtypes import Array
+from headrace.ops.state.locks import Lock
+
+
+class VariableStorage:
+    """A variable's value. An array that was handed out is never written, so its holder keeps it.
+
+    A run that assigns in place locks the storage, and writes a copy that is the storage's own. That
+    copy serves run after run, until the value is next asked for.
+    """
+
+    changes: ClassVar[int] = 0  # of all storages, so that one comparison shows a plan to be current
+
+    def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
+        self.latest = value  # a run may be writing it, so it serves only for the dtype and shape
+        self.unset = unset  # the variable's name, as long as `value` gives only its type
+        self.trainable = trainable
+        self.settings: dict[str, Any] = {}  # plain data: its role, regulariser and constraint
+        self.version = 0
+        self._own: Array | None = None
+
+    @property
+    def value(self) -> Array:
+        with Lock(reads=frozenset([self])) as lock:
+            if self._own is not None and lock.interrupts(self):
+                self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
+                return frozen(self._own.copy())
+            self._own = None
+            return self.latest
+
+    def __copy__(self) -> VariableStorage:
+        """A variable of its own, with the value that this one has now."""
+        storage = VariableStorage(self.value, self.trainable, unset=self.unset)
+        storage.settings = dict(self.settings)
+        return storage
+
+    def lock(self) -> Lock:
+        return Lock(writes=frozenset([self]))
+
+    def read(self) -> Array:
+        if self.unset is not None:
+            raise RunError(
+                f"The variable '{self.unset}' has no value yet. "
+                "Run its initialiser first, or give it one with g.set_value."
+            )
+        return self.value
+
+    def replace(self, value: Array) -> None:
+        with self.lock() as lock, Lock.mutex:
+            if self._own is not None and lock.interrupts(self):  # a run points to it
+                self._own[...] = value
+            else:
+                self.latest, self._own = frozen(value), None
+            self.unset = None
+            self._outdate()
+
+    def writable(self, copy: Callable[[Array], Array]) -> Array:
+        """The array to change while the storage is locked. `copy` makes it, if that is needed."""
+        if self._own is None:
+            self._own = copy(self.value)
+            self.latest = frozen(self._own)
+        self._outdate()
+        return self._own
+
+    def _outdate(self) -> None:
+        with Lock.mutex:
+            self.version += 1
+            VariableStorage.changes += 1
+
+
+def frozen(array: Array) -> Array:
+    """The same memory, seen through an array that cannot be written."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
