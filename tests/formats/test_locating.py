@@ -10,7 +10,7 @@ import tempfile
 import pytest
 
 import headrace as hr
-from formats.recorded import node, placeholder
+from formats.tensorflow.recorded import node, placeholder
 from fuzzing.damage import unzipped, zipped
 from fuzzing.seeds import MODELS
 from fuzzing.trials import seeds_of

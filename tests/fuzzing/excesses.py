@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from formats.hr.saved import as_bytes, document_of, load_bytes, with_document
 from formats.onnx.read.texts import parsed
-from formats.recorded import const, dims, function, library, node, placeholder
+from formats.tensorflow.recorded import const, dims, function, library, node, placeholder
 from headrace.errors import MAX_FILES, MAX_NESTING, MAX_NODES, MAX_UNPACKED_BYTES
 from headrace.formats.tensorflow.graphdef import parse_text
 from keras_files import layer, sequential, write_h5

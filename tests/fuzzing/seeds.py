@@ -26,8 +26,8 @@ from formats.samediff.test_control_flow import counting
 from formats.samediff.test_training import ADAM, bowl, of
 from formats.samediff.writing import File
 from fuzzing.damage import SOUND, unzipped, zipped
+from headrace.formats.dataflow.definitions import Ref
 from headrace.formats.samediff.container import Role, read_model
-from headrace.formats.tensorflow.definitions import Ref
 from headrace.formats.tensorflow.graphdef import FunctionLibrary, parse_binary, read_nodes
 from headrace.formats.tensorflow.schema import new_message
 from headrace.formats.tensorflow.tensors import read_tensor
@@ -63,7 +63,7 @@ def _small_graphs():
     """For each set of ops in the recorded graphs, one result with the nodes that it needs."""
     seen = set()
     for family in ("graphs", "maths", "networks", "text", "uneven"):
-        with np.load(TESTS / f"formats/fixtures/{family}.npz") as cases:
+        with np.load(TESTS / f"formats/tensorflow/fixtures/{family}.npz") as cases:
             recorded = [np.load(io.BytesIO(case.tobytes())) for case in cases.values()]
         for case in recorded:
             whole = parse_binary(case["graph"].tobytes())
@@ -122,7 +122,7 @@ def _tfjs(topology, weights):
 
 
 def tfjs_graph():
-    recorded = _folder(TESTS / "formats/fixtures/tfjs", "model.json")
+    recorded = _folder(TESTS / "formats/tensorflow/fixtures/tfjs", "model.json")
     for graph in _small_graphs():
         held = {x.name: read_tensor(x.attr["value"].tensor) for x in graph.node if x.op == "Const"}
         plain = all(getattr(x, "dtype", None) in ("float32", "int32") for x in held.values())
@@ -230,7 +230,7 @@ def _text_tables(suffix):
 
 
 def archive():
-    files = _folder(TESTS / "formats/fixtures/tfjs", "model.json")
+    files = _folder(TESTS / "formats/tensorflow/fixtures/tfjs", "model.json")
     files = {f"modèle/{name}": data for name, data in files.items()}
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
         yield {"model.zip": zipped(files, method)}

@@ -9,7 +9,7 @@ import pytest
 
 import headrace as hr
 from formats.hr.saved import load_bytes, resaved
-from formats.recorded import const, node, placeholder
+from formats.tensorflow.recorded import const, node, placeholder
 from fuzzing import excesses
 from headrace.errors import MAX_NESTING
 

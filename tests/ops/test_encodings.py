@@ -1,4 +1,4 @@
-"""Decoding and encoding. TensorFlow's own pixels are in tests/formats/test_networks.py."""
+"""Decoding and encoding. tests/formats/tensorflow/ops/test_networks.py has TensorFlow's pixels."""
 
 import io
 import wave
@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import headrace as hr
-from formats.recorded import FIXTURES, Case, node, placeholder
+from formats.tensorflow.recorded import FIXTURES, Case, node, placeholder
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 2, 3), "u1")
 

@@ -5,7 +5,7 @@ import numpy as np
 import headrace as hr
 from formats.hr.saved import load_bytes, resaved
 from formats.onnx.read.texts import loaded
-from formats.recorded import const, dims, function, library, node, placeholder
+from formats.tensorflow.recorded import const, dims, function, library, node, placeholder
 from stress import guard_pages
 
 CLAIMED = 1000  # each graph says that a vector has this size, and then squares it

@@ -19,8 +19,8 @@ from headrace.functional.builder import Builder
 from headrace.ir.provenance import Provenance
 
 if TYPE_CHECKING:
-    from headrace.formats.tensorflow.custom import Custom
-    from headrace.formats.tensorflow.definitions import GraphDef
+    from headrace.formats.common.custom import Custom
+    from headrace.formats.dataflow.definitions import GraphDef
 
 _READ = (
     "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras, SameDiff and ONNX models "

@@ -7,7 +7,7 @@ import pytest
 
 import headrace as hr
 from formats.hr.saved import resaved
-from formats.recorded import FIXTURES, Case, node, placeholder
+from formats.tensorflow.recorded import FIXTURES, Case, node, placeholder
 
 CASES = {}
 for file in ("text.npz", "uneven.npz", "serving.npz"):

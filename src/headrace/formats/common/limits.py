@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -10,9 +11,12 @@ from headrace.errors import (
     MAX_EXPANSION,
     MAX_NESTING,
     MAX_NODES,
+    MAX_RANK,
+    MAX_TENSOR_BYTES,
     MAX_UNPACKED_BYTES,
     FormatError,
 )
+from headrace.ir.dtypes import DType
 
 TOO_DEEP = f"it exceeds the limit of {MAX_NESTING} levels of nesting."
 
@@ -60,3 +64,14 @@ class Allowance:
     def spend(self, count: int) -> None:
         self.require(count)
         self._left -= count
+
+
+def checked_count(shape: Sequence[int], dtype: DType) -> int:
+    """The number of elements of a stored tensor, if its shape is within the limits."""
+    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
+        raise FormatError(f"{list(shape)} is no shape for a stored tensor.")
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_TENSOR_BYTES:
+        raise FormatError(
+            f"the shape {list(shape)} exceeds the limit of {MAX_TENSOR_BYTES >> 30} GiB a tensor."
+        )
+    return math.prod(shape)

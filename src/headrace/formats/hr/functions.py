@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from headrace._immutable import immutable_by_identity
-from headrace.formats.tensorflow.custom import CustomError, call_custom
-from headrace.formats.tensorflow.definitions import NodeDef
+from headrace.formats.common.custom import CustomError, call_custom
+from headrace.formats.dataflow.definitions import NodeDef
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.numpy_function import NumpyFunction

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.errors import Error, FormatError
+from headrace.formats.common.custom import Custom, CustomError
 from headrace.formats.common.limits import require_few_nodes
 from headrace.formats.hr.annotations import read_annotations
 from headrace.formats.hr.arrays import ArrayReader
@@ -21,7 +22,6 @@ from headrace.formats.hr.setup import read_setup
 from headrace.formats.hr.table import read_op
 from headrace.formats.hr.version_1 import annotate_from_names
 from headrace.formats.hr.writer import History
-from headrace.formats.tensorflow.custom import Custom, CustomError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.op import Op

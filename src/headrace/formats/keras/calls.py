@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from headrace.errors import Error, FormatError, UnsupportedError
+from headrace.formats.common.custom import Custom, CustomError
 from headrace.formats.keras import configs, loss_terms, origins
 from headrace.formats.keras.addresses import Address, PathSegment
 from headrace.formats.keras.configs import Call, Entry
@@ -18,7 +19,6 @@ from headrace.formats.keras.lapses import with_lapses, with_stale_mask
 from headrace.formats.keras.models import Network
 from headrace.formats.keras.outputs import narrow_outputs
 from headrace.formats.keras.variables import FileWeights, Variables
-from headrace.formats.tensorflow.custom import Custom, CustomError
 from headrace.functional.array.creation import shape
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.errors import FormatError, UnsupportedError
-from headrace.formats.tfjs.weights import member
+from headrace.formats.common.json_fields import member
 from headrace.ir.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 
 PACKAGES = ("keras", "tf_keras", "tensorflow")

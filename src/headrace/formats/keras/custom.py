@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace.errors import Error
+from headrace.formats.common.custom import CustomError
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Call, Entry
-from headrace.formats.tensorflow.custom import CustomError
 from headrace.functional.builder import Builder
 from headrace.functional.numpy_function import NumpyFunction
 from headrace.functional.tensor import Tensor

@@ -14,12 +14,13 @@ from typing import Any, NamedTuple
 from headrace.errors import FormatError
 from headrace.formats import archives
 from headrace.formats.common.files import read_file
+from headrace.formats.common.json_fields import member
 from headrace.formats.common.limits import Allowance
 from headrace.formats.keras import hdf5
 from headrace.formats.keras.configs import read_entry
 from headrace.formats.keras.weight_lists import ByList
 from headrace.formats.keras.weights import ByName, ByPath, Store
-from headrace.formats.tfjs.weights import member, read_weights
+from headrace.formats.tfjs.weights import read_weights
 from headrace.ir.dtypes import Array
 from headrace.layers.dialect import Dialect
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from headrace.errors import Error, FormatError
+from headrace.formats.common.custom import Custom
 from headrace.formats.common.limits import require_few_nodes
 from headrace.formats.keras import configs
 from headrace.formats.keras.addresses import Address, addresses_under
@@ -18,7 +19,6 @@ from headrace.formats.keras.sharing import Sharing, require_own_wiring, sharing_
 from headrace.formats.keras.variables import Variables
 from headrace.formats.keras.weight_lists import ByList, has_open_flag
 from headrace.formats.keras.weights import ByPath, Layout
-from headrace.formats.tensorflow.custom import Custom
 from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Tensor
 from headrace.ir.provenance import LayerRow, Provenance

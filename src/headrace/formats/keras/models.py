@@ -11,11 +11,11 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeAlias
 
 from headrace.errors import FormatError, UnsupportedError
+from headrace.formats.common.json_fields import member
 from headrace.formats.common.limits import require_few_nodes, require_shallow
 from headrace.formats.keras import configs
 from headrace.formats.keras.addresses import PathSegment, steps_to
 from headrace.formats.keras.configs import Call, Entry, Use
-from headrace.formats.tfjs.weights import member
 from headrace.functional.tensor import Tensor
 from headrace.ir.names import quoted
 

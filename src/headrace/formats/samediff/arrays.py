@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.errors import FormatError
 from headrace.formats.common.flatbuffer import FlatTable
-from headrace.formats.tensorflow.tensors import checked_count
+from headrace.formats.common.limits import checked_count
 from headrace.ir.dtypes import STRING, Array, DType, as_dtype
 
 _DTYPES = {1: "bool", 3: "float16", 5: "float32", 6: "float64", 17: "bfloat16", 50: "string"}

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import headrace.formats.samediff.ops  # noqa: F401 (it registers the converters)
 from headrace.errors import FormatError, quoted
+from headrace.formats.common.custom import Custom
+from headrace.formats.dataflow.definitions import Body, NodeDef, no_asset
 from headrace.formats.samediff import training
 from headrace.formats.samediff.container import Model, Role
 from headrace.formats.samediff.ops.losses import JUDGED
 from headrace.formats.samediff.registry import CONVERTERS
 from headrace.formats.samediff.translation import FLOW, SOURCES, Translation
 from headrace.formats.tensorflow import registry as tensorflow
-from headrace.formats.tensorflow.custom import Custom
-from headrace.formats.tensorflow.definitions import Body, NodeDef, no_asset
 from headrace.formats.tensorflow.importer import Library, built_body
 from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Tensor

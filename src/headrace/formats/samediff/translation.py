@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from headrace.errors import MAX_OUTPUTS, FormatError, quoted
+from headrace.formats.dataflow.definitions import NodeDef, Ref
 from headrace.formats.samediff.container import Model, Operation, Role, Variable
-from headrace.formats.tensorflow.definitions import NodeDef, Ref
 from headrace.ir.dtypes import DType
 
 FLOW = {

@@ -1,6 +1,6 @@
 """The attributes that need no converter to read them, and the words that some others may hold.
 
-`tests/formats/test_attributes.py` holds these lists to TensorFlow's registry of ops.
+`tests/formats/tensorflow/test_attributes.py` holds these lists to TensorFlow's registry of ops.
 """
 
 from __future__ import annotations

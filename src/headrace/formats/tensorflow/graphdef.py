@@ -12,15 +12,8 @@ from google.protobuf.message import DecodeError
 
 from headrace.errors import FormatError
 from headrace.formats.common.limits import require_bounded_calls, require_few_nodes
-from headrace.formats.tensorflow.definitions import (
-    GRADIENT,
-    Body,
-    GraphDef,
-    NodeDef,
-    Ref,
-    Unreadable,
-)
-from headrace.formats.tensorflow.saved_gradients import SavedGradients
+from headrace.formats.dataflow.definitions import GRADIENT, Body, GraphDef, NodeDef, Ref, Unreadable
+from headrace.formats.tensorflow.gradient_lookup import SavedGradients
 from headrace.formats.tensorflow.schema import new_message
 from headrace.formats.tensorflow.tensors import read_dtype, read_shape, read_tensor
 

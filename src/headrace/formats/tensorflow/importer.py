@@ -10,14 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
 from headrace.errors import Error, FormatError, UnsupportedError
-from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom, plain_attributes
-from headrace.formats.tensorflow.definitions import REFUSAL, Body, GraphDef, NodeDef, Ref
+from headrace.formats.common.custom import Custom, CustomError, call_custom, plain_attributes
+from headrace.formats.dataflow.definitions import REFUSAL, Body, GraphDef, NodeDef, Ref
+from headrace.formats.dataflow.structure import resolved, structured
+from headrace.formats.dataflow.uses import Uses
+from headrace.formats.tensorflow.gradient_override import is_overridden, overridden
 from headrace.formats.tensorflow.graphdef import require_bounded
 from headrace.formats.tensorflow.initialising import initialised
-from headrace.formats.tensorflow.opaque import Uses
-from headrace.formats.tensorflow.overriding import is_overridden, overridden
 from headrace.formats.tensorflow.registry import CONVERTERS, Site
-from headrace.formats.tensorflow.structure import resolved, structured
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Node, Tensor

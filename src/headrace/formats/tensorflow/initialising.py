@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Protocol, cast
 
 from headrace.errors import MAX_INITIALISER_SECONDS, FeedError, FormatError, RunError, Timeout
-from headrace.formats.tensorflow.definitions import REFUSAL, Body, NodeDef
+from headrace.formats.dataflow.definitions import REFUSAL, Body, NodeDef
+from headrace.formats.dataflow.wiring import Nodes, needed_by
 from headrace.formats.tensorflow.variables import STORED, VARIABLES, Stored, stored_in
-from headrace.formats.tensorflow.wiring import Nodes, needed_by
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node
 from headrace.ir.traversal import dependencies, reachable

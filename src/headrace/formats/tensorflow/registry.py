@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from headrace._immutable import immutable
 from headrace.analysis.constants import constant_value, sources_of_constant
 from headrace.errors import MAX_OUTPUTS, UnsupportedError
+from headrace.formats.dataflow.definitions import NodeDef, Unreadable
 from headrace.formats.tensorflow.attributes import WITHOUT_EFFECT, WORDS
-from headrace.formats.tensorflow.definitions import NodeDef, Unreadable
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 

@@ -27,7 +27,7 @@ class ParseTensor(Op):
         return TensorType(self.dtype, None)
 
     def evaluate(self, record: Array) -> Array:
-        from headrace.formats.tensorflow.definitions import Unreadable
+        from headrace.formats.dataflow.definitions import Unreadable
         from headrace.formats.tensorflow.graphdef import parse_binary
         from headrace.formats.tensorflow.tensors import read_tensor
 

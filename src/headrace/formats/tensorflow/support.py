@@ -1,6 +1,6 @@
 """The TensorFlow ops that are read, and the better known of those that are not."""
 
-from headrace.formats.tensorflow import frames
+from headrace.formats.dataflow import frames
 from headrace.formats.tensorflow.registry import CONVERTERS
 
 # The importer's own ops have names that no file can hold. An Exit is gone before it is converted.

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError
-from headrace.formats.tensorflow.definitions import Unreadable
+from headrace.errors import FormatError
+from headrace.formats.common.limits import checked_count
+from headrace.formats.dataflow.definitions import Unreadable
 from headrace.formats.tensorflow.schema import DATA_TYPES, REFERENCE_OFFSET, new_message
 from headrace.ir.dtypes import STRING, Array, DType, as_dtype, name_of
 from headrace.ir.types import Shape
@@ -67,17 +67,6 @@ def read_shape(shape: Any) -> Shape:
     if shape.unknown_rank:
         return None
     return tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
-
-
-def checked_count(shape: Sequence[int], dtype: DType) -> int:
-    """The number of elements of a stored tensor, if its shape is within the limits."""
-    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
-        raise FormatError(f"{list(shape)} is no shape for a stored tensor.")
-    if math.prod(size or 1 for size in shape) * dtype.itemsize > MAX_TENSOR_BYTES:
-        raise FormatError(
-            f"the shape {list(shape)} exceeds the limit of {MAX_TENSOR_BYTES >> 30} GiB a tensor."
-        )
-    return math.prod(shape)
 
 
 def read_tensor(tensor: Any) -> Array | Unreadable:

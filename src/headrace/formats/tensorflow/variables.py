@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
+from headrace.formats.dataflow.definitions import Body, NodeDef, Ref
 from headrace.ir.dtypes import Array
 
 _OLD_VARIABLES = ("Variable", "VariableV2")

@@ -11,13 +11,14 @@ import numpy as np
 from google.protobuf import json_format
 
 from headrace.errors import FormatError
+from headrace.formats.common.json_fields import member
 from headrace.formats.common.limits import require_few_nodes
-from headrace.formats.tensorflow.definitions import Body, GraphDef, NodeDef, Ref
+from headrace.formats.dataflow.definitions import Body, GraphDef, NodeDef, Ref
+from headrace.formats.dataflow.wiring import Nodes, ends, source_of
 from headrace.formats.tensorflow.graphdef import read_graph
 from headrace.formats.tensorflow.initialising import is_table, with_shared_name
 from headrace.formats.tensorflow.schema import new_message
-from headrace.formats.tensorflow.wiring import Nodes, ends, source_of
-from headrace.formats.tfjs.weights import member, read_weights
+from headrace.formats.tfjs.weights import read_weights
 from headrace.ir.dtypes import STRING, Array
 
 

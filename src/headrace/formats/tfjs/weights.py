@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from headrace.errors import FormatError
 from headrace.formats.common.files import file_beside, read_file
-from headrace.formats.tensorflow.tensors import checked_count
+from headrace.formats.common.json_fields import member
+from headrace.formats.common.limits import checked_count
 from headrace.ir.dtypes import FLOAT32, STRING, Array, DType, as_dtype
 
 _DTYPES = ("float32", "int32", "bool", "complex64", "string")
 _QUANTISED = ("float16", "uint8", "uint16")
-_KINDS = {str: "string", list: "list", dict: "object", float: "number"}
-
-T = TypeVar("T")
-
-
-def member(parent: object, key: str, kind: type[T], owner: str) -> T:
-    """A field of a JSON object, which must be there and of this kind."""
-    value = parent.get(key) if isinstance(parent, dict) else None
-    if kind is float and isinstance(value, int | float):
-        value = float(value) if abs(value) <= sys.float_info.max else None  # JSON has no bound
-    if not isinstance(value, kind):
-        raise FormatError(f"{owner} needs the field '{key}', as a JSON {_KINDS[kind]}.")
-    return value
 
 
 def read_weights(manifest: list[Any], model: Path) -> dict[str, Array]:

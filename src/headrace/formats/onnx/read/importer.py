@@ -13,13 +13,13 @@ from google.protobuf.message import Message
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs
 
 from headrace.errors import Error, FormatError, UnsupportedError
+from headrace.formats.common.custom import Custom, CustomError, call_custom
+from headrace.formats.dataflow.definitions import NodeDef
 from headrace.formats.onnx.read import halves, standard
 from headrace.formats.onnx.read.ordering import all_nodes, in_order, names_read, source_names
 from headrace.formats.onnx.read.registry import Site
 from headrace.formats.onnx.read.tensors import read_tensor
 from headrace.formats.onnx.read.values import Value, declared_type, tensor_of, typed, with_tensor
-from headrace.formats.tensorflow.custom import Custom, CustomError, call_custom
-from headrace.formats.tensorflow.definitions import NodeDef
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.ir.dtypes import FLOAT32, Array

@@ -12,12 +12,12 @@ from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto
 
 from headrace.errors import FormatError, GraphError
+from headrace.formats.common.custom import Custom
 from headrace.formats.common.limits import require_bounded_calls, require_few_nodes
 from headrace.formats.onnx.read.importer import Library, Scope
 from headrace.formats.onnx.read.ordering import all_nodes, source_names
 from headrace.formats.onnx.read.standard import domain_of, opsets_of
 from headrace.formats.onnx.read.values import Maybe, Value, new_input, tensor_of
-from headrace.formats.tensorflow.custom import Custom
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.control import stand_in

@@ -7,7 +7,7 @@ from typing import Literal
 
 from headrace.formats.samediff.ops.arithmetic import alike
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
-from headrace.formats.tensorflow.ops import arrays as tensorflow, slicing
+from headrace.formats.tensorflow.ops.array import shapes, slicing
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation, manipulation
@@ -40,7 +40,7 @@ def shape(x: Tensor, *, ints: Ints) -> Tensor:
 
 @converts("size")
 def size(x: Tensor) -> Tensor:
-    return tensorflow.size(x, out_type=INT64)
+    return shapes.size(x, out_type=INT64)
 
 
 @converts("size_at")
@@ -51,7 +51,7 @@ def size_at(x: Tensor, *, ints: Ints) -> Tensor:
 
 @converts("rank")
 def rank(x: Tensor) -> Tensor:
-    return tensorflow.rank(x)
+    return shapes.rank(x)
 
 
 @converts("zeroslike", "zeros_like", "zeros_as")
@@ -68,7 +68,7 @@ def ones_like(x: Tensor) -> Tensor:
 def fill(sizes: Tensor, value: Tensor | None = None, *, ints: Ints, floats: Floats) -> Tensor:
     if value is None:
         value = sizes.graph.constant((*floats, *ints)[0], "float64" if floats else INT64)
-    return tensorflow.fill(sizes, manipulation.reshape(value, []))
+    return shapes.fill(sizes, manipulation.reshape(value, []))
 
 
 @converts("range")
@@ -144,7 +144,7 @@ def reverse(x: Tensor, axes: Tensor | None = None, *, site: Site, ints: Ints) ->
 @converts("reverse_sequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, *, ints: Ints) -> Tensor:
     steps, batch = ints
-    return tensorflow.reverse_sequence(x, lengths, seq_dim=steps, batch_dim=batch)
+    return shapes.reverse_sequence(x, lengths, seq_dim=steps, batch_dim=batch)
 
 
 @converts("pad")

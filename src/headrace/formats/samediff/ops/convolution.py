@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from headrace.formats.samediff.registry import Ints, converts, filled
-from headrace.formats.tensorflow.ops import arrays as tensorflow
+from headrace.formats.tensorflow.ops.array import shapes
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation
@@ -126,12 +126,12 @@ def upsample(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
 @converts("space_to_depth", "depth_to_space")
 def with_depth(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
     (block, last), to_depth = ints, site.node.op == "space_to_depth"
-    move = tensorflow.space_to_depth if to_depth else tensorflow.depth_to_space
+    move = shapes.space_to_depth if to_depth else shapes.depth_to_space
     return move(x, block_size=block, data_format="NHWC" if last == 1 else "NCHW")
 
 
 @converts("space_to_batch", "batch_to_space")
 def with_batch(x: Tensor, margins: Tensor, *, site: Site, ints: Ints) -> Tensor:
     (block,), to_batch = ints, site.node.op == "space_to_batch"
-    move = tensorflow.space_to_batch if to_batch else tensorflow.batch_to_space
+    move = shapes.space_to_batch if to_batch else shapes.batch_to_space
     return move(x, margins, block_size=block)

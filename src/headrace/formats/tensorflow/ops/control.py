@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow import branches, frames, guards
-from headrace.formats.tensorflow.definitions import Body, Ref
+from headrace.formats.dataflow import branches, frames, guards
+from headrace.formats.dataflow.definitions import Body, Ref
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import identity

@@ -11,8 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.autodiff.pullback import pullback
-from headrace.formats.tensorflow.ops import images, nn
-from headrace.formats.tensorflow.ops.arrays import channels_last, in_format
+from headrace.formats.tensorflow.ops import nn
+from headrace.formats.tensorflow.ops.array.shapes import channels_last, in_format
+from headrace.formats.tensorflow.ops.media import images
 from headrace.formats.tensorflow.registry import CONVERTERS, Site, converts
 from headrace.functional import nn as activations
 from headrace.functional.array import creation, maths, reductions

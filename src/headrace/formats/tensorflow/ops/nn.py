@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from headrace.formats.tensorflow.ops.arrays import (
+from headrace.formats.tensorflow.ops.array.shapes import (
     channels_first,
     channels_last,
     in_format,
     mirror_pad,
 )
 from headrace.formats.tensorflow.ops.axes import sizes_of
-from headrace.formats.tensorflow.ops.products import mat_mul
-from headrace.formats.tensorflow.ops.special_points import with_gradients
+from headrace.formats.tensorflow.ops.maths.no_nan import with_gradients
+from headrace.formats.tensorflow.ops.maths.products import mat_mul
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions

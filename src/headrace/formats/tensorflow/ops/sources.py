@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.errors import UnsupportedError
-from headrace.formats.tensorflow.definitions import Unreadable
+from headrace.formats.dataflow.definitions import Unreadable
 from headrace.formats.tensorflow.registry import Site, converts
 from headrace.formats.tensorflow.tensors import Padded
 from headrace.functional import custom_gradient, effects

@@ -8,10 +8,10 @@ import numpy as np
 
 from headrace.analysis.constants import constant_value
 from headrace.errors import UnsupportedError
-from headrace.formats.tensorflow.ops import scatters
-from headrace.formats.tensorflow.ops.slicing import MASKS, gather, gather_nd
+from headrace.formats.common.limits import checked_count
+from headrace.formats.tensorflow.ops.array import scatters
+from headrace.formats.tensorflow.ops.array.slicing import MASKS, gather, gather_nd
 from headrace.formats.tensorflow.registry import Site, converts, require
-from headrace.formats.tensorflow.tensors import checked_count
 from headrace.formats.tensorflow.variables import VARIABLES, stored_in
 from headrace.functional.array import creation
 from headrace.functional.array.manipulation import identity

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow.definitions import Unreadable
+from headrace.formats.dataflow.definitions import Unreadable
 from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.formats.tensorflow.serialized import ParseTensor, SerializeTensor
 from headrace.formats.tensorflow.tensors import VARIANT

@@ -10,9 +10,9 @@ import numpy as np
 
 from headrace.errors import FormatError
 from headrace.formats.common.files import file_beside, read_file
-from headrace.formats.tensorflow.definitions import NodeDef, Ref, no_asset
+from headrace.formats.dataflow.definitions import NodeDef, Ref, no_asset
+from headrace.formats.dataflow.wiring import Nodes
 from headrace.formats.tensorflow.graphdef import parse_binary
-from headrace.formats.tensorflow.wiring import Nodes
 from headrace.ir.dtypes import STRING
 
 _COLLECTION = "saved_model_assets"

@@ -12,11 +12,12 @@ import numpy as np
 
 from headrace.errors import FormatError
 from headrace.formats.common.files import OpenFile, file_beside, read_file
-from headrace.formats.tensorflow.definitions import Unreadable
+from headrace.formats.common.limits import checked_count
+from headrace.formats.dataflow.definitions import Unreadable
 from headrace.formats.tensorflow.graphdef import parse_binary
 from headrace.formats.tensorflow.saved import slices
 from headrace.formats.tensorflow.saved.index import Cursor, checksum, read_index
-from headrace.formats.tensorflow.tensors import checked_count, read_dtype
+from headrace.formats.tensorflow.tensors import read_dtype
 from headrace.ir.dtypes import STRING, Array, DType
 
 _CHUNK_BYTES = 1 << 18

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from headrace.errors import FormatError
-from headrace.formats.tensorflow.definitions import Body, NodeDef, Ref
+from headrace.formats.dataflow.definitions import Body, NodeDef, Ref
+from headrace.formats.dataflow.structure import resolved
+from headrace.formats.dataflow.wiring import Nodes, needed_by
+from headrace.formats.tensorflow.gradient_lookup import CALLS
 from headrace.formats.tensorflow.graphdef import FunctionLibrary, require_bounded
-from headrace.formats.tensorflow.saved_gradients import CALLS
-from headrace.formats.tensorflow.structure import resolved
-from headrace.formats.tensorflow.wiring import Nodes, needed_by
 
 
 def inline_calls(roots: Iterable[str], nodes: Nodes, library: FunctionLibrary) -> None:

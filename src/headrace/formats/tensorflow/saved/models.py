@@ -12,7 +12,9 @@ from typing import Any
 from headrace.errors import FormatError
 from headrace.formats.common.choice import Choice
 from headrace.formats.common.files import read_file
-from headrace.formats.tensorflow.definitions import Body, GraphDef, Ref
+from headrace.formats.dataflow.definitions import Body, GraphDef, Ref
+from headrace.formats.dataflow.structure import require_names
+from headrace.formats.dataflow.wiring import Nodes, needed_by
 from headrace.formats.tensorflow.graphdef import (
     FunctionLibrary,
     parse_binary,
@@ -23,8 +25,6 @@ from headrace.formats.tensorflow.saved import assets, selecting, signatures
 from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
 from headrace.formats.tensorflow.saved.inlining import inline_calls
 from headrace.formats.tensorflow.saved.restoring import restore
-from headrace.formats.tensorflow.structure import require_names
-from headrace.formats.tensorflow.wiring import Nodes, needed_by
 
 _SAVED_MODEL, _META_GRAPH = "TensorFlow SavedModel", "TensorFlow meta graph"
 _INITIALISER = "__saved_model_init_op"

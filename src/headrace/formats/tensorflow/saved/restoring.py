@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.tensorflow.definitions import NodeDef, Ref, Unreadable
+from headrace.formats.dataflow.definitions import NodeDef, Ref, Unreadable
+from headrace.formats.dataflow.wiring import Nodes, needed_by, source_of
 from headrace.formats.tensorflow.graphdef import parse_binary
 from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
 from headrace.formats.tensorflow.variables import ASSIGNMENTS, STORED, VARIABLES, Stored
-from headrace.formats.tensorflow.wiring import Nodes, needed_by, source_of
 from headrace.ir.dtypes import STRING, Array, kind_of, name_of
 from headrace.ir.types import format_dims
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace.errors import FormatError
-from headrace.formats.tensorflow.definitions import NodeDef, Ref
+from headrace.formats.dataflow.definitions import NodeDef, Ref
+from headrace.formats.dataflow.wiring import Nodes, ends, following, needed_by
 from headrace.formats.tensorflow.registry import CONVERTERS
 from headrace.formats.tensorflow.variables import VARIABLES
-from headrace.formats.tensorflow.wiring import Nodes, ends, following, needed_by
 
 _SAVING = ("Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice")
 _GRADIENT = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.*)")  # the scope that tf.gradients opens

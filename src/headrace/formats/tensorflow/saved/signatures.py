@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from headrace.errors import FormatError
-from headrace.formats.tensorflow.definitions import Ref
+from headrace.formats.dataflow.definitions import Ref
 from headrace.ir.names import quoted
 
 _DEFAULT_TAGS = frozenset({"serve"})

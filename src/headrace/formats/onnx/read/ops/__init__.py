@@ -6,22 +6,18 @@ from headrace.formats.onnx.read.ops import (
     control,
     convolution,
     features,
-    indexing,
     normalisation,
     pooling,
     quantisation,
     recurrent,
     reductions,
-    resizing,
-    sampling,
-    selection,
     sequences,
-    shapes,
     signals,
-    slicing,
     sources,
     text,
 )
+from headrace.formats.onnx.read.ops.array import indexing, selection, shapes, slicing
+from headrace.formats.onnx.read.ops.image import resizing, sampling
 
 __all__ = [
     "arithmetic",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from headrace.formats.onnx.read.ops.array.shapes import flatten
 from headrace.formats.onnx.read.ops.operands import along_axis, as_type, shape, widened
-from headrace.formats.onnx.read.ops.shapes import flatten
 from headrace.formats.onnx.read.registry import Site, converts, require
 from headrace.formats.onnx.read.tensors import dtype_of
 from headrace.functional import nn

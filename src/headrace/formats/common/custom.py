@@ -1,0 +1,99 @@
+"""Calls the functions that the user supplies with `custom=`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from headrace.errors import Error, GraphError
+from headrace.formats.dataflow.definitions import Body, NodeDef, Unreadable
+from headrace.formats.dataflow.structure import READ_ARGUMENTS
+from headrace.functional.numpy_function import NumpyFunction
+from headrace.functional.tensor import Tensor
+from headrace.ir.names import quoted
+from headrace.ops.operands import is_tensor
+
+Custom: TypeAlias = Mapping[str, Callable[..., Any]]
+
+_WRAP_IT = "If it works on NumPy arrays, wrap it: hr.numpy_function(function)."
+
+
+class CustomError(GraphError):
+    """A fault in the user's own function, which fails the load and makes no opaque node."""
+
+
+def call_custom(
+    function: Callable[..., Any], node: NodeDef, inputs: Sequence[Tensor], needed: int
+) -> list[Tensor]:
+    """The node's outputs, of which the graph reads the first `needed`."""
+    subject = f"The custom function for {node.op}, at node '{node.name}',"
+    if isinstance(function, NumpyFunction):  # so that a saved graph asks for it by the op's name
+        function = NumpyFunction(function.function, function.outputs, node.op)
+    try:
+        returned = function(*inputs, **_accepted(function, node, len(inputs)))
+    except Error as error:
+        raise CustomError(f"{subject} failed: {error} {_WRAP_IT}") from error
+    except Exception as error:
+        problem = f"{type(error).__name__}: {str(error).rstrip('.')}."
+        raise CustomError(f"{subject} failed on tensors: {problem} {_WRAP_IT}") from error
+    results = _in_order(returned, node.attributes.get(READ_ARGUMENTS, ()), subject)
+    if not all(map(is_tensor, results)):
+        raise CustomError(f"{subject} must give tensors, not {type(returned).__name__}. {_WRAP_IT}")
+    if len(results) < needed:
+        raise CustomError(f"{subject} gave {len(results)} results, but the graph reads {needed}.")
+    return results
+
+
+def _accepted(function: Callable[..., Any], node: NodeDef, count: int) -> dict[str, Any]:
+    """The attributes that the function takes by keyword, after `count` inputs."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except ValueError:  # some compiled functions tell none
+        return {}
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    named = {
+        p.name
+        for place, p in enumerate(parameters)
+        if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and place >= count)
+    }
+    # A ufunc's keywords, such as `dtype` and `axis`, are NumPy's and not the op's.
+    if hasattr(inspect.unwrap(function), "nin"):
+        return {}
+    return {
+        name: value
+        for name, value in plain_attributes(node).items()
+        if name in named or (takes_all and not name.startswith("_"))
+    }
+
+
+def plain_attributes(node: NodeDef) -> dict[str, Any]:
+    """The attributes that a custom function can be given."""
+    return {
+        name: value
+        for name, value in node.attributes.items()
+        if not any(isinstance(item, Unreadable | Body) for item in _listed(value))
+    }
+
+
+def _in_order(returned: Any, arguments: tuple[str, ...], subject: str) -> list[Any]:
+    """In a file's functions, outputs are read by names whose order only the op's author knows."""
+    names = list(dict.fromkeys(arguments))
+    if isinstance(returned, dict):
+        if missing := [name for name in names if name not in returned]:
+            raise CustomError(f"{subject} gave no result named {quoted(missing)}.")
+        return [
+            x
+            for name in names or returned
+            for x in _listed(returned[name])[: arguments.count(name) or None]
+        ]
+    results = _listed(returned)
+    if len(names) > 1 or (names and len(results) > len(arguments)):
+        raise CustomError(
+            f"{subject} must give a dict of its results: they are read as {quoted(names)}."
+        )
+    return results
+
+
+def _listed(returned: Any) -> list[Any]:
+    return list(returned) if isinstance(returned, list | tuple) else [returned]

@@ -1,0 +1,1 @@
+"""Flat graphs with control edges, Switch, Merge and frames, as TensorFlow and SameDiff have."""

@@ -1,0 +1,1 @@
+"""Converters of feature preprocessing: strings, tables, records, sparse and ragged tensors."""

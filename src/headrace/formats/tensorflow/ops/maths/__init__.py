@@ -1,0 +1,1 @@
+"""Converters of elementwise maths, reductions, linear algebra and transforms."""

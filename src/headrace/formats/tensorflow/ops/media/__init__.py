@@ -1,0 +1,1 @@
+"""Converters of the ops on images and audio."""
