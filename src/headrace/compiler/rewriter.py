@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from headrace.compiler.passes import (
     attention,  # noqa: F401
+    conv_expansions,  # noqa: F401
     quantised,  # noqa: F401  # noqa: F401 (they register their rules)
 )
 from headrace.compiler.passes.folding import DISPOSABLE, RULES

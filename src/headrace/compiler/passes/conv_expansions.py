@@ -40,9 +40,16 @@ def _as_plane(sliding: WindowAttributes) -> WindowAttributes:
 
 @expands(DepthwiseConv)
 def _depthwise(
-    g: Simplifier, op: DepthwiseConv, dims: tuple[Dim, ...], x: Tensor, filter: Tensor
+    g: Simplifier,
+    op: DepthwiseConv,
+    dims: tuple[Dim, ...],
+    x: Tensor,
+    filter: Tensor,
+    *zeros: Tensor,
 ) -> Tensor | None:
     """A line is a plane of one row, and a multiplier repeats each channel."""
+    if zeros:
+        return None
     *window, _, multiplier = filter.type.known_dims
     if op.sliding.rank == 1:
         plane = apply(DepthwiseConv(_as_plane(op.sliding)), x[:, None], filter[None])

@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 Expansion: TypeAlias = Callable[..., "tuple[Tensor, ...] | Tensor | None"]
 
-_EXPANSIONS: dict[type[Op], Expansion] = {}
+_EXPANSIONS: dict[type[Op], list[Expansion]] = {}
 
 
 def expand(graph: Simplifier, node: Node) -> tuple[Tensor, ...] | None:
@@ -54,10 +54,11 @@ def expand(graph: Simplifier, node: Node) -> tuple[Tensor, ...] | None:
         return None
     if isinstance(node.op, Elementwise) and any(map(_is_repeated, node.inputs)):
         return (_before_broadcasting(graph, node),)
-    if (expansion := _EXPANSIONS.get(type(node.op))) is None:
-        return None
-    result = expansion(graph, node.op, node.outputs[0].type.known_dims, *node.inputs)
-    return (result,) if isinstance(result, Tensor) else result
+    for expansion in _EXPANSIONS.get(type(node.op), ()):
+        result = expansion(graph, node.op, node.outputs[0].type.known_dims, *node.inputs)
+        if result is not None:
+            return (result,) if isinstance(result, Tensor) else result
+    return None
 
 
 def _is_repeated(x: Tensor) -> bool:
@@ -74,9 +75,15 @@ def _before_broadcasting(g: Simplifier, node: Node) -> Tensor:
     return broadcast_to(apply(node.op, *inputs), g.sizes(node.outputs[0].type.known_dims))
 
 
-def expands(op: type[Op]) -> Callable[[Expansion], Expansion]:
+def expands(*ops: type[Op]) -> Callable[[Expansion], Expansion]:
     """Registers a function of (graph, op, the first output's sizes, *inputs)."""
-    return lambda expansion: _EXPANSIONS.setdefault(op, expansion)
+
+    def register(expansion: Expansion) -> Expansion:
+        for op in ops:
+            _EXPANSIONS.setdefault(op, []).append(expansion)
+        return expansion
+
+    return register
 
 
 def part(g: Simplifier, x: Tensor, axis: int, start: Dim, stop: Dim, step: int = 1) -> Tensor:
@@ -116,11 +123,11 @@ def _transpose(g: Simplifier, op: Transpose, dims: tuple[Dim, ...], x: Tensor) -
 
 @expands(MatMul)
 def _matmul(
-    g: Simplifier, op: MatMul, dims: tuple[Dim, ...], a: Tensor, b: Tensor
+    g: Simplifier, op: MatMul, dims: tuple[Dim, ...], a: Tensor, b: Tensor, *zeros: Tensor
 ) -> Tensor | None:
     """The gradient of a layer's weights needs no transposed copy of its input."""
     is_weight = isinstance(b.producer.op, Constant | Stored)
-    if len(dims) != 2 or not isinstance(a.producer.op, Transpose) or is_weight:
+    if len(dims) != 2 or not isinstance(a.producer.op, Transpose) or is_weight or zeros:
         return None
     return apply(TransposedMatMul(), a.producer.inputs[0], b)
 

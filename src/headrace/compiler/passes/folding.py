@@ -92,7 +92,7 @@ def absorb_padding(node: Node, has_one_use: HasOneUse) -> Tensor | None:
     """Zeros around a convolution's input are its own padding."""
     op, pad = node.op, node.inputs[0].producer
     assert isinstance(op, Conv | DepthwiseConv)
-    sliding = _with_zeros_of(pad, op.sliding)
+    sliding = _with_zeros_of(pad, op.sliding) if op.accumulate is None else None
     return apply(replace(op, sliding=sliding), pad.inputs[0], node.inputs[1]) if sliding else None
 
 

@@ -47,6 +47,7 @@ class Kind(NamedTuple):
     write: Callable[[Any, Writing], Any]
     read: Callable[[Any, Reading], Any]
     field: str | None = None  # of the op, where the file calls the attribute otherwise
+    omissible: bool = False  # whether None is written by leaving the attribute out
 
 
 def _simple(name: str, write: Callable[[Any], Any], read: Callable[[Any], Any]) -> Kind:
@@ -77,6 +78,11 @@ def optional(kind: Kind) -> Kind:
         lambda value, writing: None if value is None else kind.write(value, writing),
         lambda value, reading: None if value is None else kind.read(value, reading),
     )
+
+
+def omissible(kind: Kind) -> Kind:
+    """For an attribute that an op gained later, and that older files therefore lack."""
+    return kind._replace(name=f"{kind.name} or absent", omissible=True)
 
 
 def list_of(kind: Kind, name: str | None = None) -> Kind:

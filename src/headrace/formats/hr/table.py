@@ -32,6 +32,7 @@ from headrace.formats.hr.attributes import (
     Writing,
     choice,
     list_of,
+    omissible,
     optional,
 )
 from headrace.formats.hr.functions import MissingFunction, missing_function
@@ -123,6 +124,7 @@ _AXES = optional(INTEGERS)
 _TYPES = list_of(TYPE)
 _REDUCTION = {"axes": _AXES, "keepdims": FLAG}
 _POSITION = {"axis": INTEGER, "keepdims": FLAG, "dtype": NUMERIC_DTYPE}
+_ACCUMULATE = omissible(NUMERIC_DTYPE)
 _CONV_GRADIENT = {"sliding": SLIDING, "groups": POSITIVE, "depthwise": FLAG}
 _POOL = {"window": list_of(POSITIVE), "sliding": SLIDING}
 _LAYOUT = choice("dense", "ragged", "sparse")
@@ -238,9 +240,9 @@ OPS: dict[str, Entry] = {
         reverse=FLAG,
     ),
     "softmax": _op(Softmax, 1),
-    "matmul": _op(MatMul, 2),
-    "conv": _op(Conv, 2, sliding=SLIDING, groups=POSITIVE),
-    "depthwise_conv": _op(DepthwiseConv, 2, sliding=SLIDING),
+    "matmul": _op(MatMul, (2, 4), accumulate=_ACCUMULATE),
+    "conv": _op(Conv, (2, 4), sliding=SLIDING, groups=POSITIVE, accumulate=_ACCUMULATE),
+    "depthwise_conv": _op(DepthwiseConv, (2, 4), sliding=SLIDING, accumulate=_ACCUMULATE),
     "max_pool": _member(Pool, "max_pool", **_POOL),
     "avg_pool": _member(Pool, "avg_pool", **_POOL),
     "conv_by_input": _op(ConvBackwardData, 3, **_CONV_GRADIENT),
@@ -412,7 +414,9 @@ def write_op(op: Op, writing: Writing) -> tuple[str, dict[str, Any]]:
         raise FormatError(f"the file has no op '{op.name}'.")
     name = _NAMES[key_of(op)]
     kinds = OPS[name].attributes
-    return name, {k: kind.write(getattr(op, kind.field or k), writing) for k, kind in kinds.items()}
+    values = {key: getattr(op, kind.field or key) for key, kind in kinds.items()}
+    stated = (key for key, x in values.items() if x is not None or not kinds[key].omissible)
+    return name, {key: kinds[key].write(values[key], writing) for key in stated}
 
 
 def read_op(name: str, given: Mapping[str, Any], inputs: int, reading: Reading) -> Op | None:
@@ -424,7 +428,7 @@ def read_op(name: str, given: Mapping[str, Any], inputs: int, reading: Reading) 
         raise FormatError(f"it cannot have {inputs} inputs.")
     if unknown := [key for key in given if key not in kinds]:
         raise FormatError(f"this release has no attribute {quoted(unknown)}. Upgrade headrace.")
-    if missing := [key for key in kinds if key not in given]:
+    if missing := [key for key in kinds if key not in given and not kinds[key].omissible]:
         raise FormatError(f"it lacks the attribute {quoted(missing)}.")
-    fields = {kind.field or key: kind.read(given[key], reading) for key, kind in kinds.items()}
+    fields = {kinds[key].field or key: kinds[key].read(x, reading) for key, x in given.items()}
     return make and make(**fields)

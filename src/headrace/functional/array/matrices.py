@@ -99,10 +99,17 @@ def adjoint(x: Tensor) -> Tensor:
 
 def matmul(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
     """NumPy's matmul: batches broadcast, and a vector counts as a row or a column."""
-    a, b = alike(a, b)
+    left, right = alike(a, b)
+    return apply_matmul(MatMul(), left, right, name=name)
+
+
+def apply_matmul(
+    op: MatMul, a: Tensor, b: Tensor, *zero_points: Tensor, name: str | None = None
+) -> Tensor:
+    """Applies a matrix product to operands of which either may be a vector."""
     added = [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1)
     if not added:
-        return apply(MatMul(), a, b, name=name)
+        return apply(op, a, b, *zero_points, name=name)
     left = expand_dims(a, 0) if a.ndim == 1 else a
     right = expand_dims(b, 1) if b.ndim == 1 else b
-    return squeeze(apply(MatMul(), left, right), added, name=name)
+    return squeeze(apply(op, left, right, *zero_points), added, name=name)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.ir.dtypes import FLOATS, REALS, Array
+from headrace.ir.dtypes import FLOATS, REALS, Array, DType
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
 from headrace.ops.conv.window import WindowAttributes, padded_zeros
-from headrace.ops.linalg.matmul import widened
+from headrace.ops.linalg.matmul import Contraction, widened
 from headrace.ops.operands import apply
 
 if TYPE_CHECKING:
@@ -132,20 +132,35 @@ def backward_filter(op: Conv | DepthwiseConv, x: Tensor, dy: Tensor, shape: Tens
     return apply(ConvBackwardFilter(*_attributes(op)), x, dy, shape)
 
 
+class Convolution(Contraction):
+    """A contraction over a sliding window. Padding adds no terms, whatever the zero point."""
+
+    sliding: WindowAttributes
+
+    def infer(self, check: Checker, a: TensorType, b: TensorType, *zeros: TensorType) -> TensorType:
+        if zeros:
+            check.rank(zeros[0], 0, "the input's zero point")
+        return super().infer(check, a, b, *zeros)
+
+    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
+        assert isinstance(self, Conv | DepthwiseConv)
+        return b.through_conv(self, dy, x, filter)
+
+
 @immutable
-class Conv(Op):
-    """The filter is [*window, channels / groups, outputs]."""
+class Conv(Convolution):
+    """A dense or grouped convolution. The filter is [*window, channels / groups, outputs]."""
 
     sliding: WindowAttributes
     groups: int = 1
+    accumulate: DType | None = None
     name = "conv"
 
-    def infer(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
+    def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
         def problem() -> str:
             groups = f" in {self.groups} groups" if self.groups > 1 else ""
             return f"the channels of {x} do not fit the filter {filter}{groups}."
 
-        check.same_dtype(x, filter)
         check.kind(x, REALS)
         batch, *space, channels = check.rank(x, self.sliding.rank + 2)
         *window, inputs, outputs = check.rank(filter, self.sliding.rank + 2, "the filter")
@@ -153,29 +168,27 @@ class Conv(Op):
         check.equal(outputs // self.groups * self.groups, outputs, problem)
         return x.with_dims((batch, *self.sliding.output(check, space, window), outputs))
 
-    def evaluate(self, x: Array, filter: Array) -> Array:
+    def contract(self, x: Array, filter: Array) -> Array:
         *window, inputs, outputs = filter.shape
-        weights = widened(filter).reshape(*window, inputs, self.groups, outputs // self.groups)
+        weights = filter.reshape(*window, inputs, self.groups, outputs // self.groups)
         total = np.zeros((), weights.dtype)
-        for place, part in self.sliding.taps(widened(x), window):
+        for place, part in self.sliding.taps(x, window):
             pixels = part.reshape(math.prod(part.shape[:-1]), self.groups, inputs)
             total = total + pixels.swapaxes(0, 1) @ weights[place].swapaxes(0, 1)
-        return total.swapaxes(0, 1).reshape(*part.shape[:-1], outputs).astype(x.dtype, copy=False)
-
-    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
-        return b.through_conv(self, dy, x, filter)
+        return total.swapaxes(0, 1).reshape(*part.shape[:-1], outputs)
 
 
 @immutable
-class DepthwiseConv(Op):
-    """The filter is [*window, channels, multiplier]; each channel gives `multiplier` outputs."""
+class DepthwiseConv(Convolution):
+    """A convolution of each channel by itself. The filter is [*window, channels, multiplier]."""
 
     sliding: WindowAttributes
+    accumulate: DType | None = None
     name = "depthwise_conv"
 
-    def infer(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
-        check.same_dtype(x, filter)
-        check.kind(x, FLOATS)
+    def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
+        if self.accumulate is None:
+            check.kind(x, FLOATS)
         batch, *space, channels = check.rank(x, self.sliding.rank + 2)
         *window, inputs, multiplier = check.rank(filter, self.sliding.rank + 2, "the filter")
         channels = check.equal(
@@ -184,12 +197,8 @@ class DepthwiseConv(Op):
         space_out = self.sliding.output(check, space, window)
         return x.with_dims((batch, *space_out, channels * multiplier))
 
-    def evaluate(self, x: Array, filter: Array) -> Array:
-        weights = widened(filter)
-        total = np.zeros((), weights.dtype)
-        for place, part in self.sliding.taps(widened(x), filter.shape[:-2]):
-            total = total + part[..., None] * weights[place]
-        return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:])).astype(x.dtype)
-
-    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
-        return b.through_conv(self, dy, x, filter)
+    def contract(self, x: Array, filter: Array) -> Array:
+        total = np.zeros((), filter.dtype)
+        for place, part in self.sliding.taps(x, filter.shape[:-2]):
+            total = total + part[..., None] * filter[place]
+        return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:]))

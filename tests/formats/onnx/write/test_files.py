@@ -234,3 +234,20 @@ def test_quantised_products_stay_in_bytes(exported, tmp_path, dtype):
     model = exported(hr.load(tmp_path / "source.onnx"))
     assert (model.ops["MatMulInteger"], model.ops["ConvInteger"]) == (1, 1)
     model.agrees(x=normal(4, 2, 3, 2))
+
+
+def test_zero_points_by_row_and_by_channel_survive_both_formats(exported, tmp_path):
+    text = """<ir_version: 8, opset_import: ["" : 18]>
+    g (float[N, 2, H, 2] x) => (int32[N, 2, H, 2] product, int32[N, 4, ?, ?] image)
+    <int8[2, 2] w = {-128, 127, 5, -3}, int8[2] columns = {127, -128}, uint8[2, 1, 1] rows = {0, 9},
+    int8[4, 1, 1, 2] filter = {-128, 127, 0, 1, 2, 3, 4, 5}, int8[4] channels = {1, -128, 127, 0},
+    float scale = {0.01}, uint8 zero = {7}>
+    {
+        q = QuantizeLinear(x, scale, zero)
+        product = MatMulInteger(q, w, rows, columns)
+        image = ConvInteger<auto_pad = "SAME_UPPER", strides = [2, 1], group = 2>(
+            q, filter, zero, channels)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "source.onnx")
+    hr.load(tmp_path / "source.onnx").save(tmp_path / "saved.hr")
+    exported(hr.load(tmp_path / "saved.hr")).agrees(x=normal(4, 2, 3, 2))

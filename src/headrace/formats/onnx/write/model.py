@@ -16,7 +16,6 @@ from headrace.formats.hr.files import replace_file, saving
 from headrace.formats.onnx.write.network import Body, Network, Wire
 from headrace.formats.onnx.write.patterns import use_standard_ops
 from headrace.formats.onnx.write.protos import model_of
-from headrace.formats.onnx.write.quantised import use_integer_products
 from headrace.formats.onnx.write.translation import REFUSED, Problem, Translation
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
@@ -83,7 +82,6 @@ def _network_of(graph: Builder) -> Body:
     if refused or translation.effects:
         raise UnsupportedError(_listed([*refused, *translation.effects]))
     use_standard_ops(net.body)
-    use_integer_products(net.body)
     net.body.prune(set())
     for x, wire in inputs.items():  # only now, so that nothing is folded with it
         wire.array = constant_value(x.producer.inputs[0]) if _has_plain_default(x) else None

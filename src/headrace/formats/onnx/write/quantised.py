@@ -1,54 +1,47 @@
-"""Products of bytes, which the core has as exact products in float64, become ONNX's own again."""
+"""Products of bytes as MatMulInteger and ConvInteger, in the forms that runtimes accept."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from headrace.formats.onnx.write.network import Body, Wire
-from headrace.ir.dtypes import FLOAT64, INT32, Array
+from headrace.formats.onnx.write.building import cast, shape_of
+from headrace.formats.onnx.write.network import Wire
+from headrace.ir.dtypes import INT32
+from headrace.ir.types import TensorType
 
-_INTEGER_OPS = {"MatMul": "MatMulInteger", "Conv": "ConvInteger"}
-
-
-def use_integer_products(body: Body) -> None:
-    for step in body.walk():
-        product = step.operands[0].step if step.op == "Cast" else None
-        if product and product.op in _INTEGER_OPS and step.outputs[0].dtype == INT32:
-            left, right = (_as_bytes(x) for x in product.operands[:2])
-            if left and right and len(product.operands) == 2:
-                step.op, step.attributes = _INTEGER_OPS[product.op], product.attributes
-                step.inputs = [left[0], right[0], left[1], right[1]]
+_UINT8 = np.dtype(np.uint8)
 
 
-def _as_bytes(x: Wire) -> tuple[Wire, Wire] | None:
-    """The bytes and the one zero point whose difference x is."""
-    if x.dtype != FLOAT64:
-        return None
+def integer_product(op: str, a: Wire, b: Wire, a_zero: Wire, b_zero: Wire, **options: Any) -> Wire:
+    """One such node, or a difference of them where a zero point is no single number."""
+    net = a.net
+    if (single := single_zero(a_zero)) is None:
+        nought, spread = net.constant(0, a.dtype), net.add("Expand", a_zero, shape_of(a))
+        whole, part = (integer_product(op, x, b, nought, b_zero, **options) for x in (a, spread))
+        return whole - part
+    b, b_zero = _unsigned(b), _unsigned(b_zero)
+    if (zero := single_zero(b_zero)) is not None:
+        return net.add(op, a, b, single, zero, dtype=INT32, **options)
+    spread = net.add("Expand", b_zero, shape_of(b))
+    whole, part = (net.add(op, a, x, single, dtype=INT32, **options) for x in (b, spread))
+    return whole - part
+
+
+def single_zero(zero: Wire) -> Wire | None:
+    """A zero point as a scalar, if all its elements are known to be equal."""
+    if zero.array is not None and len(values := np.unique(zero.array)) == 1:
+        return zero.net.constant(values[0])
+    return zero if zero.type and zero.type.rank == 0 else None
+
+
+def _unsigned(x: Wire) -> Wire:
+    """Shifts int8 by 128, since ONNX Runtime's sums of mixed bytes saturate without VNNI."""
+    if x.dtype == _UINT8:
+        return x
     if x.array is not None:
-        return _stored_as_bytes(x, x.array)
-    nought = x.net.constant(0, FLOAT64)
-    values, zero = step.operands if (step := x.made_by("Sub")) else (x, nought)
-    if not (data := _before_cast(values)):
-        return None
-    if zero.array is None:
-        point = _before_cast(zero)
-        fits = point and point.dtype == data.dtype and zero.type and zero.type.rank == 0
-        return (data, point) if point and fits else None
-    limits = np.iinfo(data.dtype)
-    if zero.array.ndim or float(zero.array) not in range(limits.min, limits.max + 1):
-        return None
-    return data, x.net.constant(zero.array, data.dtype)
-
-
-def _before_cast(x: Wire) -> Wire | None:
-    narrow = step.operands[0] if (step := x.made_by("Cast")) else None
-    return narrow if narrow and narrow.dtype in (np.int8, np.uint8) else None
-
-
-def _stored_as_bytes(x: Wire, array: Array) -> tuple[Wire, Wire] | None:
-    """Unsigned, since ONNX Runtime's sums of mixed bytes saturate on CPUs without VNNI."""
-    zero = -array.min(initial=0)
-    if not array.max(initial=0) + zero <= 255 or (array % 1).any():
-        return None
-    data = x.net.weight((array + zero).astype(np.uint8), x.name)
-    return data, x.net.constant(zero, data.dtype)
+        return x.net.weight(np.asarray(x.array.view(_UINT8) ^ 128), x.name)
+    shifted = cast(cast(x, INT32) + 128, _UINT8)
+    shifted.type = x.type and TensorType(_UINT8, x.type.dims)
+    return shifted

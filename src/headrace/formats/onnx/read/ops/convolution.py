@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from headrace.errors import UnsupportedError
 from headrace.formats.onnx.read.ops.operands import (
     Ints,
@@ -15,7 +18,8 @@ from headrace.formats.onnx.read.registry import converts, require
 from headrace.functional import nn
 from headrace.functional.array.manipulation import pad, permute_dims
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import kind_of
+from headrace.ir.dtypes import INT32, kind_of
+from headrace.ir.op import Op
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.operands import apply
 
@@ -31,10 +35,15 @@ def window_sizes(filter: Tensor, kernel_shape: Ints) -> Ints:
 
 
 @converts("Conv")
-def conv(
+def conv(x: Tensor, filter: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+    y, rank = convolve(x, filter, (), **options)
+    return channels_first(y if bias is None else y + bias, rank)
+
+
+def convolve(
     x: Tensor,
     filter: Tensor,
-    bias: Tensor | None = None,
+    zero_points: Sequence[Tensor],
     *,
     auto_pad: str = "NOTSET",
     dilations: Ints = (),
@@ -42,19 +51,23 @@ def conv(
     kernel_shape: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
-) -> Tensor:
+) -> tuple[Tensor, int]:
+    """The convolution with its channels last, and the rank of its window.
+
+    Bytes come with `zero_points`: a scalar for x, and a scalar or a vector for the filter.
+    """
     require(group > 0, f"group = {group}")
     window = Window.of(window_sizes(filter, kernel_shape), strides, dilations, pads, auto_pad)
-    x = channels_last(x, window.rank)
+    x, accumulate = channels_last(x, window.rank), INT32 if zero_points else None
     if (window := window.settled(x)).lower:
-        x, window = window.padded(x)
+        x, window = window.padded(x, *zero_points[:1])
     weights = permute_dims(filter, [*range(2, window.rank + 2), 1, 0])
-    if group > 1 and (weights.shape or ())[-2] == 1 and kind_of(x.dtype) == "f":
+    op: Op = Conv(window.sliding, group, accumulate)
+    if group > 1 and (weights.shape or ())[-2] == 1 and (zero_points or kind_of(x.dtype) == "f"):
+        op = DepthwiseConv(window.sliding, accumulate)
         weights = shaped(weights, *window.sizes, group, shape(filter)[0] // group)
-        y = apply(DepthwiseConv(window.sliding), x, weights)
-    else:
-        y = apply(Conv(window.sliding, group), x, weights)
-    return channels_first(y if bias is None else y + bias, window.rank)
+        zero_points = [zero if zero.ndim == 0 else shaped(zero, group, -1) for zero in zero_points]
+    return apply(op, x, weights, *zero_points), window.rank
 
 
 @converts("ConvTranspose")

@@ -1,19 +1,29 @@
-"""Quantised ops. Products of integers are formed in float64, which holds their sums exactly."""
+"""Quantisation, and the products of bytes that are summed in int32."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from headrace.formats.onnx.read.ops.convolution import conv
-from headrace.formats.onnx.read.ops.operands import Ints, along_axis, as_type, scalar, shape
+from headrace.formats.onnx.read.ops.convolution import convolve
+from headrace.formats.onnx.read.ops.operands import (
+    along_axis,
+    as_type,
+    channels_first,
+    scalar,
+    shape,
+)
 from headrace.formats.onnx.read.registry import converts, require
 from headrace.formats.onnx.read.tensors import code_of, dtype_of, holder_of, name_of_type
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of, typed
 from headrace.functional.array import maths
 from headrace.functional.array.creation import arange
 from headrace.functional.array.indexing import take
+from headrace.functional.array.matrices import apply_matmul
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT32
+from headrace.ops.linalg.matmul import MatMul
 
 
 def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -73,8 +83,10 @@ def dequantise(
     return y.astype(dtype_of(output_dtype)) if output_dtype else as_type(y, step)
 
 
-def _centred(x: Tensor, zero: Tensor | None) -> Tensor:
-    return x.astype(FLOAT64) if zero is None else x.astype(FLOAT64) - zero.astype(FLOAT64)
+def _zero_point(x: Tensor, zero: Tensor | None) -> Tensor:
+    if zero is None:
+        return x.graph.constant(0, x.dtype)
+    return scalar(zero) if zero.type.static_count == 1 else zero
 
 
 def _by_row(values: Tensor) -> Tensor:
@@ -85,8 +97,8 @@ def _by_row(values: Tensor) -> Tensor:
 def integer_product(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    left = _centred(a, None if a_zero is None else _by_row(a_zero))
-    return (left @ _centred(b, b_zero)).astype(INT32)
+    zero_points = _by_row(_zero_point(a, a_zero)), _zero_point(b, b_zero)
+    return apply_matmul(MatMul(INT32), a, b, *zero_points)
 
 
 @converts("QLinearMatMul")
@@ -111,10 +123,10 @@ def integer_conv(
     filter: Tensor,
     x_zero: Tensor | None = None,
     filter_zero: Tensor | None = None,
-    **options: Ints,
+    **options: Any,
 ) -> Tensor:
-    weights = _centred(filter, None if filter_zero is None else _spread(filter_zero, filter, 0))
-    return conv(_centred(x, x_zero), weights, **options).astype(INT32)  # type: ignore[arg-type]
+    zero_points = scalar(_zero_point(x, x_zero)), _zero_point(filter, filter_zero)
+    return channels_first(*convolve(x, filter, zero_points, **options))
 
 
 @converts("QLinearConv")
@@ -128,7 +140,7 @@ def quantised_conv(
     y_scale: Tensor,
     y_zero: Tensor,
     bias: Tensor | None = None,
-    **options: Ints,
+    **options: Any,
 ) -> Tensor:
     total = integer_conv(x, filter, x_zero, filter_zero, **options)
     if bias is not None:

@@ -56,7 +56,7 @@ class Window:
             return self
         return self.with_padding([(b, a) if self.lower else (a, b) for a, b in pairs])
 
-    def padded(self, x: Tensor, fill: float = 0) -> tuple[Tensor, Window]:
+    def padded(self, x: Tensor, fill: Tensor | float = 0) -> tuple[Tensor, Window]:
         """x, channels last, with the padding written out, and the window that then has none."""
         bare = self.with_padding([(0, 0)] * self.rank)
         if self.sliding.padding != "same":

@@ -5,6 +5,7 @@ from __future__ import annotations
 from headrace.formats.onnx.write.building import cast, squeezed, widened
 from headrace.formats.onnx.write.layouts import Layout
 from headrace.formats.onnx.write.network import Network, Wire
+from headrace.formats.onnx.write.quantised import integer_product
 from headrace.formats.onnx.write.registry import exports
 from headrace.functional.tensor import Node
 from headrace.ir.dtypes import BOOL, FLOAT32, INT64
@@ -52,5 +53,7 @@ def softmax(net: Network, node: Node, op: Op, x: Wire) -> Wire:
 
 
 @exports("matmul")
-def matmul(net: Network, node: Node, op: Op, a: Wire, b: Wire) -> Wire:
+def matmul(net: Network, node: Node, op: Op, a: Wire, b: Wire, *zeros: Wire) -> Wire:
+    if zeros:
+        return integer_product("MatMulInteger", a, b, *zeros)
     return cast(net.add("MatMul", widened(a), widened(b)), a.dtype)

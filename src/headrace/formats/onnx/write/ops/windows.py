@@ -26,6 +26,7 @@ from headrace.formats.onnx.write.building import (
 )
 from headrace.formats.onnx.write.layouts import Layout, channels_first, channels_last
 from headrace.formats.onnx.write.network import Network, Wire
+from headrace.formats.onnx.write.quantised import integer_product, single_zero
 from headrace.formats.onnx.write.registry import exports
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, kind_of
@@ -60,9 +61,9 @@ def _widths(sliding: WindowAttributes, sizes: Wire, window: Sequence[int]) -> tu
     return total / 2, total - total / 2
 
 
-def _padded(x: Wire, before: Wire, after: Wire, fill: float = 0) -> Wire:
+def _padded(x: Wire, before: Wire, after: Wire, fill: Wire | float = 0) -> Wire:
     widths = joined(x.net, [[0, 0], before, [0, 0], after])
-    return x.net.add("Pad", x, widths, x.net.constant(fill, x.dtype))
+    return x.net.add("Pad", x, widths, x.net.wire(fill, x.dtype))
 
 
 def _moves(sliding: WindowAttributes, window: Sequence[int]) -> dict[str, Any]:
@@ -84,22 +85,34 @@ def _filter(op: Conv | DepthwiseConv, x: Wire, tensor: Tensor) -> tuple[Wire, li
         raise UnsupportedError("the shape of its filter must be known")
     *window, inputs, outputs = sizes
     x = x if isinstance(op, Conv) else reshaped(x, [*window, 1, inputs * outputs])
-    turned = transposed(widened(x), [len(window) + 1, len(window), *range(len(window))])
+    turned = transposed(x, [len(window) + 1, len(window), *range(len(window))])
     return turned, window, op.groups if isinstance(op, Conv) else inputs
 
 
 @exports("conv", "depthwise_conv")
-def conv(net: Network, node: Node, op: Conv | DepthwiseConv, x: Wire, filter: Wire) -> Wire:
-    if kind_of(x.dtype) != "f":
+def conv(
+    net: Network, node: Node, op: Conv | DepthwiseConv, x: Wire, filter: Wire, *zeros: Wire
+) -> Wire:
+    if kind_of(x.dtype) != "f" and not zeros:
         raise UnsupportedError("ONNX convolves only floats")
     weights, window, groups = _filter(op, filter, node.inputs[1])
-    first = widened(channels_first(x, len(window) + 2))
+    rank = len(window) + 2
+    first = channels_first(x, rank) if zeros else widened(channels_first(x, rank))
     if (padding := _padding(op.sliding, node.inputs[0], window)) is None:
-        first = _padded(first, *_widths(op.sliding, part(shape_of(first), 2), window))
-    result = net.add(
-        "Conv", first, weights, group=groups, **_moves(op.sliding, window), **padding or {}
+        before, after = _widths(op.sliding, part(shape_of(first), 2), window)
+        first = _padded(first, before, after, *zeros[:1])
+    options = {"group": groups, **_moves(op.sliding, window), **(padding or {})}
+    if not zeros:
+        result = cast(net.add("Conv", first, widened(weights), **options), x.dtype)
+        return channels_last(result, rank)
+    x_zero, zero = zeros
+    zero = (
+        single_zero(zero)
+        or _filter(op, net.add("Expand", zero, shape_of(filter)), node.inputs[1])[0]
     )
-    return channels_last(cast(result, x.dtype), len(window) + 2)
+    return channels_last(
+        integer_product("ConvInteger", first, weights, x_zero, zero, **options), rank
+    )
 
 
 @exports("conv_by_input")
@@ -109,7 +122,9 @@ def conv_by_input(
     """All that the windows reach, cut or padded to the sizes of the input."""
     weights, window, groups = _filter(op.forward, filter, node.inputs[1])
     first = widened(channels_first(dy, len(window) + 2))
-    reach = net.add("ConvTranspose", first, weights, group=groups, **_moves(op.sliding, window))
+    reach = net.add(
+        "ConvTranspose", first, widened(weights), group=groups, **_moves(op.sliding, window)
+    )
     space = part(as_sizes(sizes), 1, -1)
     before, _ = _widths(op.sliding, space, window)
     result = _padded(reach, 0 - before, space + before - part(shape_of(reach), 2))
