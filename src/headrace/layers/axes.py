@@ -9,8 +9,8 @@ import numpy as np
 from headrace.errors import GraphError, UnsupportedError
 from headrace.functional.array.creation import arange, shape
 from headrace.functional.array.indexing import take
-from headrace.functional.array.manipulation import expand_dims, moveaxis
-from headrace.functional.nn import PerAxis
+from headrace.functional.array.manipulation import channels_first, channels_last, expand_dims
+from headrace.functional.nn.windows import PerAxis
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ir.op import Checker
@@ -44,7 +44,7 @@ def per_axis(what: str, given: PerAxis, x: Tensor) -> tuple[int, ...]:
     return values * (count // len(values))
 
 
-def channels_first(data_format: str) -> bool:
+def is_channels_first(data_format: str) -> bool:
     if data_format in ("channels_first", "channelsFirst"):
         return True
     if data_format not in ("channels_last", "channelsLast"):
@@ -53,11 +53,11 @@ def channels_first(data_format: str) -> bool:
 
 
 def to_channels_last(x: Tensor, data_format: str) -> Tensor:
-    return moveaxis(x, 1, -1) if channels_first(data_format) else x
+    return channels_last(x) if is_channels_first(data_format) else x
 
 
 def from_channels_last(y: Tensor, data_format: str) -> Tensor:
-    return moveaxis(y, -1, 1) if channels_first(data_format) else y
+    return channels_first(y) if is_channels_first(data_format) else y
 
 
 def in_format(x: Tensor, data_format: str, function: Callable[[Tensor], Tensor]) -> Tensor:

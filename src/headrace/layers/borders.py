@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from headrace.errors import UnsupportedError
 from headrace.functional.array.manipulation import flip
-from headrace.functional.nn import PaddingLike
+from headrace.functional.nn.windows import PaddingLike
 from headrace.functional.tensor import Tensor
 from headrace.layers.axes import rank
 from headrace.layers.site import Site

@@ -1,16 +1,19 @@
-"""One step of each kind of recurrent layer."""
+"""Keras's recurrent cells: the weights, input projection and step of each kind."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from headrace.functional import init, nn
 from headrace.functional.array.creation import full, ones_like, shape
-from headrace.functional.array.manipulation import concat, reshape, split
+from headrace.functional.array.manipulation import concat, reshape
 from headrace.functional.init import Initialiser
+from headrace.functional.nn.recurrent import States, gru_step, lstm_step
+from headrace.functional.nn.windows import PerAxis
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
 from headrace.layers.activations import Activation, activate
@@ -19,8 +22,6 @@ from headrace.layers.borders import conv_padding, for_correlation
 from headrace.layers.core import channels
 from headrace.layers.site import Site
 from headrace.ops.operands import rank_of
-
-States: TypeAlias = Sequence[Tensor]
 
 
 class Recurrence(NamedTuple):
@@ -54,9 +55,12 @@ def zero_state(site: Site, inputs: Tensor, units: int) -> Tensor:
     return full(concat([sizes[:1], sizes[2:-1], [units]]), 0, dtype=site.dtype)
 
 
-def gate_activation(site: Site, given: Activation) -> Activation:
-    """Files before Keras 2.3 always name it; one from TF.js may leave its default out."""
-    return given or ("hard_sigmoid" if site.dialect.tfjs else "sigmoid")
+def _activations(
+    site: Site, activation: Activation, gating: Activation
+) -> list[Callable[[Tensor], Tensor]]:
+    """The gates' and the candidate's. Only a file from TF.js may leave out an old default."""
+    gating = gating or ("hard_sigmoid" if site.dialect.tfjs else "sigmoid")
+    return [lambda x: activate(site, x, gating), lambda x: activate(site, x, activation)]
 
 
 def lstm_bias(unit_forget_bias: bool) -> Initialiser:
@@ -69,10 +73,8 @@ def lstm_bias(unit_forget_bias: bool) -> Initialiser:
 def lstm_update(
     site: Site, gates: Tensor, c: Tensor, activation: Activation, gating: Activation
 ) -> States:
-    i, f, candidate, o = split(gates, 4, axis=-1)
-    i, f, o = (activate(site, gate, gate_activation(site, gating)) for gate in (i, f, o))
-    c = f * c + i * activate(site, candidate, activation)
-    return o * activate(site, c, activation), c
+    gate, squash = _activations(site, activation, gating)
+    return lstm_step(gates, c, "ifco", activations=(gate, squash, squash)).states
 
 
 def _kernels(site: Site, x: Tensor, units: int, gates: int) -> tuple[Tensor, Tensor]:
@@ -128,15 +130,11 @@ def gru_cell(
         inputs, state_bias = (inputs + bias[0], bias[1]) if after else (inputs + bias, None)
     zeros = zero_state(site, inputs, units)
     thinned = state_dropout(site, zeros, recurrent_dropout, seed)
-    gating = gate_activation(site, recurrent_activation)
+    functions = _activations(site, activation, recurrent_activation)
+    gru = functools.partial(gru_step, reset_after=after, bias=state_bias, activations=functions)
 
     def step(x: Tensor, states: States) -> States:
-        h, gated = thinned(states[0]), 2 * units
-        seen = h @ (recurrent if after else recurrent[:, :gated])
-        seen = seen if state_bias is None else seen + state_bias
-        z, r = split(activate(site, x[:, :gated] + seen[:, :gated], gating), 2, axis=-1)
-        past = r * seen[:, gated:] if after else (r * h) @ recurrent[:, gated:]
-        return [z * states[0] + (1 - z) * activate(site, x[:, gated:] + past, activation)]
+        return [gru(x, states[0], recurrent, "zr", dropped=thinned(states[0])).hidden]
 
     return Recurrence(inputs, step, [zeros])
 
@@ -172,11 +170,11 @@ def conv_lstm_cell(
     site: Site,
     x: Tensor,
     filters: int,
-    kernel_size: nn.PerAxis,
+    kernel_size: PerAxis,
     *,
-    strides: nn.PerAxis = 1,
+    strides: PerAxis = 1,
     padding: Literal["valid", "same"] = "valid",
-    dilation_rate: nn.PerAxis = 1,
+    dilation_rate: PerAxis = 1,
     activation: Activation = "tanh",
     recurrent_activation: Activation = None,
     use_bias: bool = True,

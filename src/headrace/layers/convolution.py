@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from headrace.errors import GraphError, UnsupportedError
 from headrace.functional import init, nn
-from headrace.functional.nn import PerAxis
+from headrace.functional.nn.windows import PerAxis
 from headrace.functional.tensor import Tensor
 from headrace.layers.activations import Activation, activate
 from headrace.layers.axes import from_channels_last, per_axis, size, to_channels_last

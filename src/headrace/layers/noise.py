@@ -11,7 +11,7 @@ from headrace.functional.array import maths
 from headrace.functional.array.creation import shape
 from headrace.functional.array.manipulation import size_operand
 from headrace.functional.tensor import Tensor
-from headrace.layers.axes import channels_first, rank, size
+from headrace.layers.axes import is_channels_first, rank, size
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site, penalized
@@ -49,7 +49,7 @@ def spatial_dropout(
 ) -> Tensor:
     """Dropout of whole channels."""
     space = [1] * (rank(x) - 2)
-    draws = [None, None, *space] if channels_first(data_format) else [None, *space, None]
+    draws = [None, None, *space] if is_channels_first(data_format) else [None, *space, None]
     return site.dropped(x, _share(rate), seed, _draws(x, draws))
 
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from headrace.functional import nn
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import expand_dims
-from headrace.functional.nn import PerAxis
+from headrace.functional.nn.windows import PerAxis
 from headrace.functional.tensor import Tensor
-from headrace.layers.axes import channels_first, in_format, per_axis, rank
+from headrace.layers.axes import in_format, is_channels_first, per_axis, rank
 from headrace.layers.borders import pool_padding
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
@@ -60,7 +60,7 @@ def global_average_pooling(
     axes, mask = _space(x, data_format), site.mask_of(x)
     if mask is None or len(axes) > 1 or site.dialect.tfjs:
         return reductions.mean(x, axes, keepdims=keepdims)
-    real = expand_dims(mask, 1 if channels_first(data_format) else 2)
+    real = expand_dims(mask, 1 if is_channels_first(data_format) else 2)
     total = reductions.sum(maths.where(real, x, 0), axes, keepdims=keepdims)
     return total / reductions.sum(real.astype(x.dtype), axes, keepdims=keepdims)
 
@@ -81,4 +81,4 @@ def _pooled(
 
 
 def _space(x: Tensor, data_format: str) -> range:
-    return range(2, rank(x)) if channels_first(data_format) else range(1, rank(x) - 1)
+    return range(2, rank(x)) if is_channels_first(data_format) else range(1, rank(x) - 1)

@@ -13,15 +13,22 @@ import numpy as np
 from headrace.errors import GraphError, ShapeError, UnsupportedError
 from headrace.functional.array import reductions
 from headrace.functional.array.creation import zeros_like
-from headrace.functional.array.manipulation import expand_dims, flip, identity, moveaxis
+from headrace.functional.array.manipulation import (
+    channels_last,
+    expand_dims,
+    flip,
+    identity,
+    moveaxis,
+)
 from headrace.functional.array.maths import not_equal, where
 from headrace.functional.builder import Builder
-from headrace.functional.control import scan
 from headrace.functional.effects import assign
+from headrace.functional.nn.recurrent import States, masked_scan
 from headrace.functional.tensor import Tensor
 from headrace.ir.names import quoted
 from headrace.layers import cells
-from headrace.layers.cells import Cell, Recurrence, States
+from headrace.layers.axes import over
+from headrace.layers.cells import Cell, Recurrence
 from headrace.layers.dialect import Dialect
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
@@ -137,30 +144,12 @@ def _first_states(
 def _run(
     recurrence: Recurrence, first: States, before: Tensor, mask: Tensor | None, zeroes: bool
 ) -> tuple[Tensor, Tensor, States]:
-    """The last output, all outputs, and the last states.
-
-    A masked step keeps the states, and repeats the output before it or else gives zeros.
-    `before` stands for the output before the first step.
-    """
+    """`masked_scan`, with the batch before the time."""
     inputs = moveaxis(recurrence.inputs, 1, 0)
-
-    def plain(states: States, x: Tensor) -> tuple[States, Tensor]:
-        following = recurrence.step(x, states)
-        return following, following[0]
-
-    def masked(held: States, step: tuple[Tensor, Tensor]) -> tuple[States, Tensor]:
-        (before, *states), (x, real) = held, step
-        following = recurrence.step(x, states)
-        output = where(real, following[0], 0 if zeroes else before)
-        return [output, *map(functools.partial(where, real), following, states)], output
-
-    if mask is None:
-        states, outputs = scan(plain, list(first), inputs)
-        return states[0], moveaxis(outputs, 0, 1), states
-    real = expand_dims(
-        moveaxis(mask, 1, 0), range(rank_of(mask, "a mask"), rank_of(inputs, "a mask"))
+    real = None if mask is None else over(moveaxis(mask, 1, 0), inputs)
+    last, outputs, states = masked_scan(
+        recurrence.step, inputs, first, real, before=before, zeroes=zeroes
     )
-    (last, *states), outputs = scan(masked, [before, *first], (inputs, real))
     return last, moveaxis(outputs, 0, 1), states
 
 
@@ -215,7 +204,7 @@ def conv_lstm(
     if data_format == "channels_last":
         return _with_cell(site, cells.conv_lstm_cell, [x, *states], options)
     turned = [site.masked(moveaxis(x, 2, -1), site.mask_of(x))]
-    turned += [moveaxis(state, 1, -1) for state in states]
+    turned += [channels_last(state) for state in states]
     results = [
         site.masked(moveaxis(y, -1, 2 if y.ndim == x.ndim else 1), site.mask_of(y))
         for y in flattened(_with_cell(site, cells.conv_lstm_cell, turned, options))

@@ -10,16 +10,9 @@ from headrace.errors import GraphError, UnsupportedError
 from headrace.functional import image
 from headrace.functional.array import manipulation
 from headrace.functional.array.manipulation import expand_dims, pad, permute_dims, tile
-from headrace.functional.nn import PerAxis
+from headrace.functional.nn.windows import PerAxis
 from headrace.functional.tensor import Tensor
-from headrace.layers.axes import (
-    in_format,
-    per_axis,
-    rank,
-    repeated,
-    sizes,
-    to_channels_last,
-)
+from headrace.layers.axes import in_format, per_axis, rank, repeated, sizes, to_channels_last
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Site

@@ -90,6 +90,16 @@ def moveaxis(x: Tensor, source: Axes, destination: Axes, /, *, name: str | None 
     return permute_dims(x, order, name=name)
 
 
+def channels_last(x: Tensor, space: int | None = None) -> Tensor:
+    """From NCHW to NHWC, with `space` spatial axes or as many as x has. Plans cancel the pairs."""
+    return moveaxis(x, 1, -1) if space is None else permute_dims(x, [0, *range(2, space + 2), 1])
+
+
+def channels_first(x: Tensor, space: int | None = None) -> Tensor:
+    """The inverse of `channels_last`."""
+    return moveaxis(x, -1, 1) if space is None else permute_dims(x, [0, -1, *range(1, space + 1)])
+
+
 def broadcast_to(x: Tensor, /, shape: SizesLike, *, name: str | None = None) -> Tensor:
     return apply(BroadcastTo(), x, size_operand(first_tensor(x).graph, shape), name=name)
 

@@ -1,4 +1,4 @@
-"""Resizing in which a new pixel is a weighted sum of several old ones, one axis after the other.
+"""Image resizing. Beyond the primitive's nearest and bilinear, it is a separable filter.
 
 Coordinates are float32, as in the frameworks.
 """
@@ -8,13 +8,16 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from headrace.errors import GraphError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import take
-from headrace.functional.array.manipulation import ensure_shape
-from headrace.ir.dtypes import FLOAT32, INT64
-from headrace.ops.image.resize import Alignment
+from headrace.functional.array.manipulation import ensure_shape, identity, size_operand
+from headrace.ir.dtypes import FLOAT32, FLOATS, INT64
+from headrace.ir.op import Checker
+from headrace.ops.image.resize import Alignment, Resize
+from headrace.ops.operands import SizesLike, apply, first_tensor, rank_of, require_choice
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
@@ -23,15 +26,60 @@ if TYPE_CHECKING:
 Spans: TypeAlias = "Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]"
 
 
+ResizeMethod: TypeAlias = Literal[
+    "bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic"
+]
+
+
+def resize(
+    x: Tensor,
+    size: SizesLike,
+    *,
+    method: ResizeMethod = "bilinear",
+    alignment: Alignment = "half_pixel",
+    antialias: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The images at a new (height, width). All methods but "nearest" take floats.
+
+    `alignment` says what the old and new grids share: their outer edges ("half_pixel"), their
+    corner pixels ("align_corners"), or only their first pixel ("asymmetric"). `antialias` blurs
+    what shrinks, except for "nearest" and "area".
+    """
+    require_choice(method, ResizeMethod)
+    require_choice(alignment, Alignment)
+    size = size_operand(first_tensor(x).graph, size)
+    if method == "nearest" or (method == "bilinear" and not antialias):
+        return apply(Resize(method, alignment), x, size, name=name)
+    Checker().kind(x.type, FLOATS)
+    if method == "area":
+        spans = area(alignment)
+    elif method == "bicubic" and not antialias:
+        spans = bicubic(alignment)
+    elif alignment == "half_pixel":
+        kernel = {"bilinear": "triangle", "bicubic": "keyscubic"}.get(method, method)
+        scale = size.astype(FLOAT32) / creation.shape(x)[1:3].astype(FLOAT32)
+        spans = filtered(KERNELS[kernel], scale, scale * 0, antialias)
+    else:
+        what = "Antialiasing" if antialias else f"The method {method!r}"
+        raise GraphError(f"{what} needs alignment='half_pixel', not {alignment!r}.")
+    return identity(resampled(x, size, spans), name=name)
+
+
 def resampled(x: Tensor, size: Tensor, spans: Spans) -> Tensor:
-    """Pixels beyond an edge are read from that edge."""
     x, size = ensure_shape(x, [None] * 4), ensure_shape(size, [2]).astype(INT64)
     for axis in (1, 2):
         old = creation.shape(x, dtype=INT64)[axis]
-        pixels, weights = spans(axis, old, size[axis - 1])
-        parts = take(x, maths.clip(pixels.astype(INT64), 0, old - 1), axis=axis)
-        x = reductions.sum(parts * weights.astype(x.dtype)[(..., *[None] * (3 - axis))], axis + 1)
+        x = interpolated(x, axis, *spans(axis, old, size[axis - 1]))
     return x
+
+
+def interpolated(x: Tensor, axis: int, pixels: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums along one axis, of [new, span] pixels. Those beyond an edge read that edge."""
+    last = creation.shape(x, dtype=INT64)[axis] - 1
+    parts = take(x, maths.clip(pixels.astype(INT64), 0, last), axis=axis)
+    later = [None] * (rank_of(x, "resizing") - 1 - axis)
+    return reductions.sum(parts * weights.astype(x.dtype)[(..., *later)], axis + 1)
 
 
 def _column(count: Tensor) -> Tensor:
@@ -43,8 +91,8 @@ def _step(old: Tensor, new: Tensor, alignment: Alignment) -> Tensor:
     return (old - corners).astype(FLOAT32) / (new - corners).astype(FLOAT32)
 
 
-def _cubic(distance: Tensor, a: float = -0.5) -> Tensor:
-    """Keys's kernel."""
+def cubic(distance: Tensor, a: float = -0.5) -> Tensor:
+    """Keys's cubic convolution kernel, with the coefficient a."""
     d = maths.minimum(distance, 2)
     return maths.where(d < 1, ((a + 2) * d - (a + 3)) * d * d + 1, (d - 1) * (d - 2) * (d - 2) * a)
 
@@ -59,8 +107,8 @@ def bicubic(alignment: Alignment) -> Spans:
         share = maths.round((source - below) * 1024) / 1024  # TensorFlow has a table of the kernel
         pixels, distances = below + offsets, abs(share - offsets)
         if not shift:
-            return pixels, _cubic(distances, -0.75)
-        return pixels, _normalised(_cubic(distances), pixels, old)
+            return pixels, cubic(distances, -0.75)
+        return pixels, _normalised(cubic(distances), pixels, old)
 
     return spans
 
@@ -90,6 +138,8 @@ def _mitchell(distance: Tensor) -> Tensor:
 
 
 class Kernel(NamedTuple):
+    """A resampling filter: the weight of a pixel by its distance, which is 0 beyond `radius`."""
+
     radius: float
     weight: Callable[[Tensor], Tensor]
 
@@ -98,7 +148,7 @@ KERNELS = {
     **{f"lanczos{n}": Kernel(n, functools.partial(_lanczos, n)) for n in (1, 3, 5)},
     "box": Kernel(1, lambda d: (maths.sign(0.5 - d) + 1) / 2),
     "gaussian": Kernel(1.5, lambda d: maths.where(d < 1.5, maths.exp(d * d * -2), 0)),
-    "keyscubic": Kernel(2, _cubic),
+    "keyscubic": Kernel(2, cubic),
     "mitchellcubic": Kernel(2, _mitchell),
     "triangle": Kernel(1, lambda d: maths.maximum(1 - d, 0)),
 }

@@ -1,4 +1,4 @@
-"""What is computed from each window's own elements: patches, dilation, the place of a maximum."""
+"""im2col as gathers, and what is built on it: morphological dilation and max pooling's argmax."""
 
 from __future__ import annotations
 

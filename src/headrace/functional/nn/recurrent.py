@@ -1,20 +1,25 @@
-"""One step of an LSTM or a GRU, with the gates that some file formats also give as results."""
+"""The LSTM step, the GRU step and the masked scan, from which every recurrent layer is built."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from headrace.functional.array import maths
+from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import concat, split
+from headrace.functional.control import scan
+from headrace.ops.operands import Operand, alike
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
 
 Activation: TypeAlias = "Callable[[Tensor], Tensor]"
+States: TypeAlias = "Sequence[Tensor]"  # of a cell; the first is its output
 
 
 class LstmStep(NamedTuple):
+    """All values of an LSTM step, in the order of TensorFlow's `LSTMBlockCell`."""
+
     input_gate: Tensor
     cell: Tensor
     forget_gate: Tensor
@@ -23,8 +28,14 @@ class LstmStep(NamedTuple):
     squashed_cell: Tensor
     hidden: Tensor
 
+    @property
+    def states(self) -> tuple[Tensor, Tensor]:
+        return self.hidden, self.cell
+
 
 class GruStep(NamedTuple):
+    """All values of a GRU step, in the order of TensorFlow's `GRUBlockCell`."""
+
     reset_gate: Tensor
     update_gate: Tensor
     candidate: Tensor
@@ -38,21 +49,23 @@ def lstm_step(
     *,
     forget_bias: float = 0.0,
     clip: float = 0.0,
+    coupled: bool = False,
     peepholes: Sequence[Tensor] = (),
     activations: Sequence[Activation] = (maths.sigmoid, maths.tanh, maths.tanh),
 ) -> LstmStep:
     """`sums` holds the four gates before their activations, in an order such as "ifco".
 
     Peepholes are those of i, f and o, and activations those of the gates, the candidate and the
-    cell. A `clip` that is not positive leaves the cell unbounded.
+    cell. A `clip` that is not positive leaves the cell unbounded. If `coupled`, f is 1 - i.
     """
     parts = dict(zip(order, split(sums, 4, axis=-1), strict=True))
     i, f, c, o = (parts[letter] for letter in "ifco")
     gate, propose, squash = activations
     if peepholes:
         i, f = i + cell * peepholes[0], f + cell * peepholes[1]
-    i, f, c = gate(i), gate(f + forget_bias), propose(c)
-    cell = i * c + f * cell
+    i, c = gate(i), propose(c)
+    f = 1 - i if coupled else gate(f + forget_bias if forget_bias else f)
+    cell = f * cell + i * c
     if clip > 0:
         cell = maths.clip(cell, -clip, clip)
     o, squashed = gate(o + cell * peepholes[2] if peepholes else o), squash(cell)
@@ -60,10 +73,88 @@ def lstm_step(
 
 
 def gru_step(
-    x: Tensor, hidden: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor]
+    sums: Tensor,
+    hidden: Tensor,
+    recurrent: Tensor,
+    order: str,
+    *,
+    reset_after: bool = False,
+    bias: Tensor | None = None,
+    dropped: Tensor | None = None,
+    activations: Sequence[Activation] = (maths.sigmoid, maths.tanh),
 ) -> GruStep:
-    """Weights and biases are those of both gates, then of the candidate. The reset comes first."""
-    gates = maths.sigmoid(concat([x, hidden], axis=-1) @ weights[0] + biases[0])
-    reset, update = split(gates, 2, axis=-1)
-    candidate = maths.tanh(concat([x, hidden * reset], axis=-1) @ weights[1] + biases[1])
-    return GruStep(reset, update, candidate, update * (hidden - candidate) + candidate)
+    """`sums` is the input's part of both gates, in the order "rz" or "zr", and of the candidate.
+
+    With `reset_after`, the reset gate scales the recurrent product and its `bias`, and not the
+    state. `dropped` is the state after dropout, which only the products see.
+    """
+    (gate, propose), seen = activations, hidden if dropped is None else dropped
+    if reset_after:
+        past = split(seen @ recurrent if bias is None else seen @ recurrent + bias, 3, axis=-1)
+    else:
+        gated = creation.shape(recurrent)[-2] * 2
+        past = split(seen @ recurrent[..., :gated], 2, axis=-1)
+    given = split(sums, 3, axis=-1)
+    r, z = (gate(given[i] + past[i]) for i in map(order.index, "rz"))
+    carried = r * past[2] if reset_after else (r * seen) @ recurrent[..., gated:]
+    candidate = propose(given[2] + carried)
+    return GruStep(r, z, candidate, z * hidden + (1 - z) * candidate)
+
+
+def masked_scan(
+    step: Callable[[Tensor, States], States],
+    inputs: Tensor,
+    first: States,
+    mask: Tensor | None,
+    *,
+    reverse: bool = False,
+    before: Tensor | None = None,
+    zeroes: bool = True,
+    inline_one: bool = False,
+) -> tuple[Tensor, Tensor, States]:
+    """Runs a cell over [time, batch, ...]. Gives its last output, all outputs and last states.
+
+    Where `mask` is false, a step keeps the states and gives zeros or else the output before it,
+    for which `before` stands at first. `inline_one` builds no loop for one step, as in streaming.
+    """
+
+    def advance(held: States, now: tuple[Tensor, Tensor | None]) -> tuple[States, Tensor]:
+        x, real = now
+        if real is None:
+            return (following := step(x, held)), following[0]
+        output, *states = held
+        following = step(x, states)
+        output = maths.where(real, following[0], 0 if zeroes else output)
+        kept = (maths.where(real, *pair) for pair in zip(following, states, strict=True))
+        return [output, *kept], output
+
+    held = first if mask is None else [first[0] if before is None else before, *first]
+    if inline_one and inputs.shape and inputs.shape[0] == 1:
+        held, output = advance(held, (inputs[0], None if mask is None else mask[0]))
+        outputs = output[None]
+    else:
+        held, outputs = scan(advance, held, (inputs, mask), reverse=reverse)
+    return held[0], outputs, held[-len(first) :]
+
+
+def lstm_cell(
+    x: Tensor, state: Sequence[Tensor], weights: Operand, bias: Operand = 0
+) -> tuple[Tensor, Tensor]:
+    """The next (hidden, cell). `weights` takes x and hidden, joined, to the gates i, f, c and o."""
+    hidden, cell = state
+    return lstm_step(concat([x, hidden], axis=-1) @ weights + bias, cell, "ifco").states
+
+
+def gru_cell(x: Tensor, hidden: Tensor, weights: Operand, bias: Operand = 0) -> Tensor:
+    """The next hidden. `weights` takes x and hidden, joined, to reset, update and candidate.
+
+    The reset applies before the candidate's product.
+    """
+    return joined_gru_step(x, hidden, alike(x, weights)[1], bias).hidden
+
+
+def joined_gru_step(x: Tensor, hidden: Tensor, weights: Tensor, bias: Operand) -> GruStep:
+    """`gru_step` for one matrix of weights, whose rows are those for x and then for the state."""
+    features = creation.shape(x)[-1]
+    sums = x @ weights[..., :features, :] + bias
+    return gru_step(sums, hidden, weights[..., features:, :], "rz")

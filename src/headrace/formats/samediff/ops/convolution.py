@@ -14,12 +14,19 @@ from headrace.formats.tensorflow.ops.array import shapes
 from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation
-from headrace.functional.array.manipulation import ensure_shape, moveaxis, permute_dims, reshape
+from headrace.functional.array.manipulation import (
+    channels_first,
+    channels_last,
+    ensure_shape,
+    permute_dims,
+    reshape,
+)
 from headrace.functional.array.reordering import repeat
+from headrace.functional.nn.windows import PaddingLike
 from headrace.functional.tensor import Tensor
 
 
-def _sliding(ints: Ints, window: Sequence[int]) -> tuple[Ints, nn.PaddingLike, Ints]:
+def _sliding(ints: Ints, window: Sequence[int]) -> tuple[Ints, PaddingLike, Ints]:
     """The strides, the padding and the dilations."""
     rank = len(window)
     strides, widths, dilations = (ints[i * rank : (i + 1) * rank] for i in (1, 2, 3))
@@ -44,13 +51,12 @@ def _rank(site: Site) -> int:
     return next(rank for rank in (1, 2, 3) if f"{rank}d" in site.node.op)
 
 
-def _channels_last(x: Tensor, rank: int, already: int) -> Tensor:
-    x = ensure_shape(x, [None] * (rank + 2))
-    return x if already else moveaxis(x, 1, -1)
+def _from_given(x: Tensor, rank: int, already: int) -> Tensor:
+    return ensure_shape(x, [None] * (rank + 2)) if already else channels_last(x, rank)
 
 
 def _as_given(y: Tensor, last: int) -> Tensor:
-    return y if last else moveaxis(y, -1, 1)
+    return y if last else channels_first(y)
 
 
 def _filter(weights: Tensor, rank: int, layout: int) -> Tensor:
@@ -71,7 +77,7 @@ def conv(x: Tensor, weights: Tensor, *more: Tensor, site: Site, ints: Ints) -> T
     """After the weights comes the bias, and for `sconv2d` perhaps a pointwise filter before it."""
     op, rank = site.node.op, _rank(site)
     last, layout = _options(ints, rank)
-    x, filter = _channels_last(x, rank, last).astype(weights.dtype), _filter(weights, rank, layout)
+    x, filter = _from_given(x, rank, last).astype(weights.dtype), _filter(weights, rank, layout)
     held = filter.shape or (None,) * rank  # the arguments may leave the window to the weights
     window = [size or given for size, given in zip(held, ints[:rank], strict=False)]
     strides, padding, dilations = _sliding(ints, window)
@@ -88,7 +94,7 @@ def pool(x: Tensor, *, site: Site, ints: Ints) -> Tensor:
     window, (counts_padding, last) = ints[:rank], _options(ints, rank)
     strides, padding, dilations = _sliding(ints, window)
     require(set(dilations) == {1}, "a dilated pool")
-    x = _channels_last(x, rank, last)
+    x = _from_given(x, rank, last)
     if site.node.op.startswith("max"):
         y = nn.max_pool(x, window, strides=strides, padding=padding)
     elif counts_padding:
@@ -105,7 +111,7 @@ def windows(x: Tensor, *, ints: Ints) -> Tensor:
     """From [batch, channels, *space] to [batch, channels, *window, *windows]."""
     require(ints[8:] == (0,), "'same' padding")  # its kernel and its shape rule pad differently
     window, (strides, padding, dilations) = ints[:2], _sliding(ints, ints[:2])
-    x = _channels_last(x, 2, already=0)
+    x = channels_last(x, 2)
     y = nn.extract_patches(x, window, strides=strides, padding=padding, dilations=dilations)
     batch, rows, columns, _ = creation.shape(y)
     sizes: Sequence[int | Tensor] = [batch, rows, columns, *window, creation.shape(x)[-1]]

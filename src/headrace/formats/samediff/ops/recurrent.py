@@ -12,8 +12,7 @@ from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, permute_dims, split, stack
-from headrace.functional.control import scan
-from headrace.functional.nn.recurrent import Activation, lstm_step
+from headrace.functional.nn.recurrent import Activation, States, gru_step, lstm_step, masked_scan
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 
@@ -52,12 +51,12 @@ def _activation(number: int, floats: Iterator[float]) -> Activation:
 
 @dataclass(frozen=True)
 class _Lstm:
-    """What both directions share. `real`, [time, batch, 1], tells the steps that count."""
+    """An LSTM layer without its weights. `real`, [time, batch, 1], tells the steps that count."""
 
     x: Tensor
     real: Tensor | None
     clip: float
-    activations: Sequence[Activation]
+    functions: Sequence[Activation]
 
     def run(self, given: Sequence[Tensor | None], reverse: bool) -> list[Tensor]:
         """Every hidden state, the last one and the last cell."""
@@ -68,20 +67,14 @@ class _Lstm:
         first = [zeros if part is None else part + zeros for part in (hidden, cell)]
         seen = () if peepholes is None else split(peepholes, 3)
 
-        def step(state: Sequence[Tensor], now: Sequence[Tensor]) -> tuple[object, Tensor]:
-            sums = now[0] + state[0] @ recurrent
-            new = lstm_step(
-                sums, state[1], "ifco", clip=self.clip, peepholes=seen, activations=self.activations
-            )
-            if self.real is None:
-                return (new.hidden, new.cell), new.hidden
-            pairs = zip((new.hidden, new.cell), state, strict=True)
-            return [maths.where(now[1], *pair) for pair in pairs], maths.where(
-                now[1], new.hidden, 0
-            )
+        def step(projected: Tensor, states: States) -> States:
+            sums = projected + states[0] @ recurrent
+            return lstm_step(
+                sums, states[1], "ifco", clip=self.clip, peepholes=seen, activations=self.functions
+            ).states
 
         projected = nn.linear(self.x, weights, bias)
-        last, every = scan(step, first, [projected, self.real], reverse=reverse)
+        _, every, last = masked_scan(step, projected, first, self.real, reverse=reverse)
         if self.real is not None:  # a sequence without steps ends in zeros
             last = [maths.where(reductions.any(self.real, 0), part, 0) for part in last]
         return [every, *last]
@@ -158,11 +151,7 @@ def gru(
     """Over [time, batch, features]. Unlike the cell, it resets after the recurrent product."""
     require(not any(flags), "linearBeforeReset")
 
-    def step(old: Tensor, projected: Tensor) -> tuple[Tensor, Tensor]:
-        given, kept = (split(part, 3, axis=-1) for part in (projected, old @ recurrent))
-        reset, update = (maths.sigmoid(given[i] + kept[i]) for i in (0, 1))
-        new = update * old + (1 - update) * maths.tanh(given[2] + reset * kept[2])
-        return new, new
+    def step(projected: Tensor, states: States) -> States:
+        return [gru_step(projected, states[0], recurrent, "rz", reset_after=True).hidden]
 
-    every: Tensor = scan(step, hidden, x @ weights + bias)[1]
-    return every
+    return masked_scan(step, x @ weights + bias, [hidden], None)[1]

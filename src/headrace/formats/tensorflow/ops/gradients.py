@@ -12,7 +12,7 @@ from typing import Any
 
 from headrace.autodiff.pullback import pullback
 from headrace.formats.tensorflow.ops import nn
-from headrace.formats.tensorflow.ops.array.shapes import channels_last, in_format
+from headrace.formats.tensorflow.ops.array.shapes import from_format, in_format
 from headrace.formats.tensorflow.ops.media import images
 from headrace.formats.tensorflow.registry import CONVERTERS, Site, converts
 from headrace.functional import nn as activations
@@ -144,7 +144,7 @@ def fused_batch_norm_grad(
     is_training: bool = True,
 ) -> Sequence[Tensor]:
     axes, dtype = range(len(data_format) - 1), x.dtype
-    dy, x = (channels_last(part.astype(scale.dtype), data_format) for part in (dy, x))
+    dy, x = (from_format(part.astype(scale.dtype), data_format) for part in (dy, x))
     inverse = maths.rsqrt(variance + epsilon)
     unit, kept = (x - mean) * inverse, dy
     if is_training:  # x also moves the statistics

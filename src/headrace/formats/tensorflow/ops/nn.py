@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from headrace.formats.tensorflow.ops.array.shapes import (
-    channels_first,
-    channels_last,
+    from_format,
     in_format,
+    is_channels_first,
     mirror_pad,
 )
 from headrace.formats.tensorflow.ops.axes import sizes_of
@@ -18,6 +18,7 @@ from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import broadcast_to, ensure_shape, expand_dims, reshape
+from headrace.functional.nn.windows import PaddingLike
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, DType
 from headrace.ops.indexing.gather import Gather
@@ -39,12 +40,12 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 def _spatial(values: Sequence[int], data_format: str, neutral: int = 1) -> Ints:
     """Of one value for each axis, those of the space. No values at all are neutral ones."""
     batch, *rest = values or [neutral] * len(data_format)
-    channels = rest.pop(0 if channels_first(data_format) else -1)
+    channels = rest.pop(0 if is_channels_first(data_format) else -1)
     require(batch == channels == neutral, "a window that moves over the batch or the channels")
     return tuple(rest)
 
 
-def _padding(padding: str, explicit: Ints, data_format: str) -> nn.PaddingLike:
+def _padding(padding: str, explicit: Ints, data_format: str) -> PaddingLike:
     if padding != "EXPLICIT":
         require(padding in ("SAME", "VALID"), f"the padding '{padding}'")
         return "same" if padding == "SAME" else "valid"
@@ -79,7 +80,7 @@ def conv(
 ) -> Tensor:
     require(filter_format == "HWIO", f"the filter format '{filter_format}'")
     layout = _format(site, data_format)
-    x, filter = channels_last(_ranked(x, len(layout)), layout), _ranked(filter, len(layout))
+    x, filter = from_format(_ranked(x, len(layout)), layout), _ranked(filter, len(layout))
     steps, gaps = _spatial(strides, layout), _spatial(dilations, layout)
     widths = _padding(padding, explicit_paddings, layout)
     if "Depthwise" in site.node.op:
@@ -184,8 +185,8 @@ def conv_transpose(
     layout = _format(site, data_format)
     rank = len(layout)
     whole = sizes.type.static_count != rank - 2  # else the sizes are only those of the space
-    first = (2 if channels_first(layout) else 1) * whole
-    x, filter = channels_last(_ranked(x, rank), layout), _ranked(filter, rank)
+    first = (2 if is_channels_first(layout) else 1) * whole
+    x, filter = from_format(_ranked(x, rank), layout), _ranked(filter, rank)
     stated = (sizes.type.contents or [None] * rank)[1 if first == 2 else -1] if whole else None
     each = filter.type.known_dims[-2]
     groups = stated // each if isinstance(stated, int) and isinstance(each, int) and each else 1
@@ -230,7 +231,7 @@ def pool(
 ) -> Tensor:
     layout = _format(site, data_format)
     pooled = (nn.max_pool if site.node.op.startswith("Max") else nn.avg_pool)(
-        channels_last(x, layout),
+        from_format(x, layout),
         _spatial(ksize, layout),
         strides=_spatial(strides, layout),
         padding=_padding(padding, explicit_paddings, layout),
@@ -278,7 +279,7 @@ def example_starts(x: Tensor) -> Tensor:
 
 @converts("BiasAdd", "BiasAddV1")
 def bias_add(x: Tensor, bias: Tensor, *, data_format: str = "NHWC") -> Tensor:
-    if channels_first(data_format):
+    if is_channels_first(data_format):
         bias = expand_dims(bias, range(1, rank_of(x, "a bias in NCHW") - 1))
     return x + bias
 
@@ -301,7 +302,7 @@ def fused_batch_norm(
     data_format: str = "NHWC",
     is_training: bool = True,
 ) -> Sequence[Tensor]:
-    wide = channels_last(x if x.dtype == scale.dtype else x.astype(scale.dtype), data_format)
+    wide = from_format(x if x.dtype == scale.dtype else x.astype(scale.dtype), data_format)
     running = [mean, variance]
     if is_training:
         axes = range(len(data_format) - 1)

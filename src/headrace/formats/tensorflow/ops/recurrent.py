@@ -10,7 +10,7 @@ from headrace.functional.array.manipulation import concat, ensure_shape, pad, re
 from headrace.functional.array.reductions import cumulative_sum
 from headrace.functional.array.searching import argwhere, boolean_mask
 from headrace.functional.control import scan
-from headrace.functional.nn.recurrent import LstmStep, gru_step, lstm_step
+from headrace.functional.nn.recurrent import LstmStep, joined_gru_step, lstm_step
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 
@@ -165,7 +165,8 @@ def block_lstm_grad(
 
 @converts("GRUBlockCell", outputs=["r", "u", "c", "h"])
 def gru_cell(x: Tensor, hidden: Tensor, *parameters: Tensor) -> Sequence[Tensor]:
-    return gru_step(x, hidden, parameters[:2], parameters[2:])
+    weights, bias = concat(parameters[:2], axis=-1), concat(parameters[2:], axis=-1)
+    return joined_gru_step(x, hidden, weights, bias)
 
 
 @converts("GRUBlockCellGrad", outputs=["d_x", "d_h_prev", "d_c_bar", "d_r_bar_u_bar"])

@@ -6,17 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace.errors import UnsupportedError
-from headrace.formats.onnx.read.ops.operands import (
-    Ints,
-    channels_first,
-    channels_last,
-    shape,
-    shaped,
-)
+from headrace.formats.onnx.read.ops.operands import Ints, shape, shaped
 from headrace.formats.onnx.read.ops.windows import Window
 from headrace.formats.onnx.read.registry import converts, require
 from headrace.functional import nn
-from headrace.functional.array.manipulation import pad, permute_dims
+from headrace.functional.array.manipulation import channels_first, channels_last, pad, permute_dims
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT32, kind_of
 from headrace.ir.op import Op

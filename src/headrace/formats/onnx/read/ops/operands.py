@@ -9,7 +9,7 @@ import numpy as np
 from headrace.errors import UnsupportedError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import take
-from headrace.functional.array.manipulation import concat, permute_dims, reshape
+from headrace.functional.array.manipulation import concat, reshape
 from headrace.functional.array.searching import top_k
 from headrace.functional.effects import checked
 from headrace.functional.tensor import Tensor
@@ -96,12 +96,3 @@ def along_axis(values: Tensor, x: Tensor, axis: int) -> Tensor:
     if x.ndim is not None:
         return reshape(values, [-1, *[1] * (len(range(x.ndim)[axis:]) - 1)])
     return reshape(values, concat([[-1], shape(x)[axis:][1:] * 0 + 1]))
-
-
-def channels_last(x: Tensor, space: int) -> Tensor:
-    """The layout of the core's windows. Plans cancel these transposes against those back."""
-    return permute_dims(x, [0, *range(2, space + 2), 1])
-
-
-def channels_first(x: Tensor, space: int) -> Tensor:
-    return permute_dims(x, [0, space + 1, *range(1, space + 1)])

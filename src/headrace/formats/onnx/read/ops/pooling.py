@@ -7,19 +7,17 @@ from typing import Literal
 
 import numpy as np
 
-from headrace.formats.onnx.read.ops.operands import (
-    Ints,
-    as_type,
-    channels_first,
-    channels_last,
-    shape,
-    widened,
-)
+from headrace.formats.onnx.read.ops.operands import Ints, as_type, shape, widened
 from headrace.formats.onnx.read.ops.windows import Window
 from headrace.formats.onnx.read.registry import Site, converts
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange, ones_like
-from headrace.functional.array.manipulation import permute_dims, reshape
+from headrace.functional.array.manipulation import (
+    channels_first,
+    channels_last,
+    permute_dims,
+    reshape,
+)
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.conv.pooling import Pool

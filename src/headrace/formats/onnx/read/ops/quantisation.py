@@ -7,19 +7,14 @@ from typing import Any
 import numpy as np
 
 from headrace.formats.onnx.read.ops.convolution import convolve
-from headrace.formats.onnx.read.ops.operands import (
-    along_axis,
-    as_type,
-    channels_first,
-    scalar,
-    shape,
-)
+from headrace.formats.onnx.read.ops.operands import along_axis, as_type, scalar, shape
 from headrace.formats.onnx.read.registry import converts, require
 from headrace.formats.onnx.read.tensors import code_of, dtype_of, holder_of, name_of_type
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of, typed
 from headrace.functional.array import maths
 from headrace.functional.array.creation import arange
 from headrace.functional.array.indexing import take
+from headrace.functional.array.manipulation import channels_first
 from headrace.functional.array.matrices import apply_matmul
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT32

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from operator import itemgetter
 
 from headrace.formats.onnx.read.ops.arithmetic import hard_sigmoid, thresholded_relu
 from headrace.formats.onnx.read.ops.operands import shape
@@ -20,13 +21,10 @@ from headrace.functional.array.manipulation import (
     split,
     stack,
 )
-from headrace.functional.control import scan
 from headrace.functional.effects import checked
+from headrace.functional.nn.recurrent import Activation, States, gru_step, lstm_step, masked_scan
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
-
-Activation: TypeAlias = Callable[[Tensor], Tensor]
-States: TypeAlias = Sequence[Tensor]
 
 # Each with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -52,40 +50,25 @@ class Cell:
 
     recurrent: Tensor  # [hidden, gates * hidden]
     late_bias: Tensor | None  # what a GRU adds before its reset gate acts
-    peepholes: Tensor | None
+    peepholes: Sequence[Tensor]  # of the input, forget and output gates
     activations: Sequence[Activation]
-    clip: float | None
     variant: bool  # linear_before_reset of a GRU, input_forget of an LSTM
 
-    def _gate(self, which: int, total: Tensor) -> Tensor:
-        held = total if self.clip is None else maths.clip(total, -self.clip, self.clip)
-        return self.activations[which](held)
+    def rnn(self, x: Tensor, states: States) -> States:
+        return [self.activations[0](states[0] @ self.recurrent + x)]
 
-    def rnn(self, x: Tensor, h: Tensor) -> States:
-        return [self._gate(0, h @ self.recurrent + x)]
+    def gru(self, x: Tensor, states: States) -> States:
+        step = partial(gru_step, reset_after=self.variant, activations=self.activations)
+        return [step(x, states[0], self.recurrent, "zr", bias=self.late_bias).hidden]
 
-    def gru(self, x: Tensor, h: Tensor) -> States:
-        from_x, weights = split(x, 3, axis=1), split(self.recurrent, 3, axis=1)
-        from_h = split(h @ self.recurrent, 3, axis=1) if self.variant else [h @ w for w in weights]
-        update, reset = (self._gate(0, from_h[i] + from_x[i]) for i in (0, 1))
-        if self.variant:
-            carried = reset * (from_h[2] if self.late_bias is None else from_h[2] + self.late_bias)
-        else:
-            carried = (reset * h) @ weights[2]
-        return [(1 - update) * self._gate(1, carried + from_x[2]) + update * h]
+    def lstm(self, x: Tensor, states: States) -> States:
+        step = partial(lstm_step, coupled=self.variant, activations=self.activations)
+        sums = states[0] @ self.recurrent + x
+        return step(sums, states[1], "iofc", peepholes=self.peepholes).states
 
-    def lstm(self, x: Tensor, h: Tensor, c: Tensor) -> States:
-        *totals, candidate = split(h @ self.recurrent + x, 4, axis=1)  # input, output, forget
 
-        def gate(which: int, seen: Tensor) -> Tensor:
-            if self.peepholes is None:
-                return self._gate(0, totals[which])
-            return self._gate(0, totals[which] + split(self.peepholes, 3)[which] * seen)
-
-        admitted = gate(0, c)
-        kept = 1 - admitted if self.variant else gate(2, c)
-        c = kept * c + admitted * self._gate(1, candidate)
-        return [gate(1, c) * self.activations[2](c), c]
+def _clipped(function: Activation, clip: float | None) -> Activation:
+    return function if clip is None else lambda x: function(maths.clip(x, -clip, clip))
 
 
 def _activations(
@@ -126,7 +109,7 @@ def layer(
 ) -> list[Tensor]:
     """Gives the outputs of all steps, and then the last states."""
     kind, backwards = site.node.op_type, chosen(_BACKWARDS, direction, "direction")
-    usual = _USUAL[kind]
+    usual, variant = _USUAL[kind], bool(input_forget or linear_before_reset)
     names = activations or usual * len(backwards)
     require(len(names) >= len(usual) * len(backwards), f"a list of {len(names)} activations")
     functions = _activations(names, activation_alpha, activation_beta)
@@ -142,22 +125,23 @@ def layer(
     # In the sizes of x, so that the plan knows the two batches to be one.
     sizes = concat([[len(backwards)], shape(zeros)])
     initial = [None if state is None else _exactly(time_first(state), sizes) for state in given]
+    real = None
+    if lengths is not None:
+        real = (arange(shape(x)[0])[:, None] < lengths.astype(INT64))[..., None]
     results = []
     for i, backward in enumerate(backwards):
         inputs, late_bias = x @ weights[i].mT, None
         if biases is not None:
-            early, late_bias = _biases(ensure_shape(biases, [None] * 2)[i], linear_before_reset)
-            inputs = inputs + early
-        cell = Cell(
-            recurrent[i].mT,
-            late_bias,
-            None if peepholes is None else peepholes[i],
-            [next(functions) for _ in usual],
-            clip,
-            bool(input_forget or linear_before_reset),
-        )
+            of_x, of_h = split(ensure_shape(biases, [None] * 2)[i], 2)
+            inputs += of_x if linear_before_reset else of_x + of_h
+            late_bias = of_h if linear_before_reset else None
+        seen = () if peepholes is None else itemgetter(0, 2, 1)(split(peepholes[i], 3))
+        own = [_clipped(next(functions), clip if k < 2 else None) for k in range(len(usual))]
+        cell = Cell(recurrent[i].mT, late_bias, seen, own, variant)
         first = [zeros if state is None else state[i] for state in initial]
-        results.append(_run(getattr(cell, kind.lower()), inputs, first, lengths, backward))
+        step = getattr(cell, kind.lower())
+        _, ys, ends = masked_scan(step, inputs, first, real, reverse=backward, inline_one=True)
+        results.append([ys, *ends])
     steps, *states = map(list, zip(*results, strict=True))
     y = stack(steps, axis=1)
     if lengths is not None:  # ONNX Runtime ends an empty sequence in zeros, whatever it began with
@@ -170,37 +154,3 @@ def _exactly(state: Tensor, sizes: Tensor) -> Tensor:
     problem = "the first states must be [directions, batch, hidden]:"
     fits = maths.equal(shape(state), sizes)
     return reshape(checked(state, fits, problem, shape(state), sizes), sizes)
-
-
-def _biases(both: Tensor, linear_before_reset: int) -> tuple[Tensor, Tensor | None]:
-    """What can be added to the inputs of all steps at once, and what cannot."""
-    of_x, of_h = split(both, 2)
-    if not linear_before_reset:
-        return of_x + of_h, None
-    gates = shape(of_h)[0] // 3 * 2
-    return of_x + maths.where(arange(shape(of_h)[0]) < gates, of_h, 0), of_h[gates:]
-
-
-def _run(
-    advance: Callable[..., States],
-    inputs: Tensor,
-    first: States,
-    lengths: Tensor | None,
-    backward: bool,
-) -> list[Tensor]:
-    """Past its length, a sequence keeps its states and gives zeros."""
-
-    def step(states: States, item: Sequence[Tensor]) -> tuple[States, Tensor]:
-        following = advance(item[0], *states)
-        if lengths is None:
-            return following, following[0]
-        inside = (item[1] < lengths.astype(INT64))[:, None]
-        pairs = zip(following, states, strict=True)
-        return [maths.where(inside, *pair) for pair in pairs], maths.where(inside, following[0], 0)
-
-    items = [inputs] if lengths is None else [inputs, arange(shape(inputs)[0])]
-    if (inputs.shape or [None])[0] == 1:  # a streaming model takes one step a run
-        last, y = step(first, [item[0] for item in items])
-        return [y[None], *last]
-    last, ys = scan(step, first, items, reverse=backward)
-    return [ys, *last]

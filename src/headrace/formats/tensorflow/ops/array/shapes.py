@@ -18,6 +18,8 @@ from headrace.formats.tensorflow.registry import Site, converts, require
 from headrace.functional import nn
 from headrace.functional.array import creation, manipulation, maths, reductions, reordering
 from headrace.functional.array.manipulation import (
+    channels_first,
+    channels_last,
     ensure_shape,
     flip,
     moveaxis,
@@ -239,19 +241,17 @@ def parallel_concat(*parts: Tensor) -> Tensor:
     return manipulation.concat(parts)
 
 
-def channels_last(x: Tensor, data_format: str) -> Tensor:
+def from_format(x: Tensor, data_format: str) -> Tensor:
     """x, which is laid out as `data_format` says, with its channels last."""
-    rank = len(data_format)
-    return permute_dims(x, [0, *range(2, rank), 1]) if channels_first(data_format) else x
+    return channels_last(x, len(data_format) - 2) if is_channels_first(data_format) else x
 
 
 def in_format(x: Tensor, data_format: str) -> Tensor:
-    """The reverse of `channels_last`."""
-    last = len(data_format) - 1
-    return permute_dims(x, [0, last, *range(1, last)]) if channels_first(data_format) else x
+    """The reverse of `from_format`."""
+    return channels_first(x, len(data_format) - 2) if is_channels_first(data_format) else x
 
 
-def channels_first(data_format: str) -> bool:
+def is_channels_first(data_format: str) -> bool:
     require(data_format in ("NHWC", "NCHW", "NDHWC", "NCDHW"), f"the data format '{data_format}'")
     return data_format[1] == "C"
 
@@ -266,7 +266,7 @@ def _sizes(x: Tensor, rank: int) -> tuple[Tensor, ...]:
 
 @converts("SpaceToDepth")
 def space_to_depth(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
-    x, block = channels_last(x, data_format), block_size
+    x, block = from_format(x, data_format), block_size
     batch, height, width, depth = _sizes(x, 4)
     rows, columns = height // block, width // block
     tiles = reshaped(x, batch, rows, block, columns, block * depth)
@@ -276,7 +276,7 @@ def space_to_depth(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> 
 
 @converts("DepthToSpace")
 def depth_to_space(x: Tensor, *, block_size: int, data_format: str = "NHWC") -> Tensor:
-    x, block = channels_last(x, data_format), block_size
+    x, block = from_format(x, data_format), block_size
     batch, rows, columns, channels = _sizes(x, 4)
     depth = channels // block**2
     tiles = reshaped(x, batch, rows, columns, block, block * depth)

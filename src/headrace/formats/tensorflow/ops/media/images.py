@@ -10,7 +10,7 @@ from headrace.functional import image, random
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, pad, reshape
 from headrace.functional.image import warping
-from headrace.functional.image.interpolation import KERNELS, filtered, resampled
+from headrace.functional.image.interpolation import KERNELS, ResizeMethod, filtered, resampled
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64
 from headrace.ops.image.resize import Alignment, Method
@@ -32,7 +32,7 @@ def resize(
     if method == "nearestneighbor":
         return image.resize(x, size, method="nearest", alignment=alignment)
     return image.resize(
-        x.astype(FLOAT32), size, method=cast(image.ResizeMethod, method), alignment=alignment
+        x.astype(FLOAT32), size, method=cast(ResizeMethod, method), alignment=alignment
     )
 
 

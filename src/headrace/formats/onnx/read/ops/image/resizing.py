@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from headrace.errors import UnsupportedError
-from headrace.formats.onnx.read.ops.operands import (
-    Ints,
-    as_type,
-    channels_first,
-    channels_last,
-    count_of,
-    shape,
-    widened,
-)
+from headrace.formats.onnx.read.ops.operands import Ints, as_type, count_of, shape, widened
 from headrace.formats.onnx.read.registry import Site, chosen, converts, require
 from headrace.functional import image
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange
 from headrace.functional.array.indexing import take
-from headrace.functional.array.manipulation import ensure_shape, reshape
+from headrace.functional.array.manipulation import (
+    channels_first,
+    channels_last,
+    ensure_shape,
+    reshape,
+)
+from headrace.functional.image.interpolation import cubic, interpolated
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64, kind_of
 from headrace.ops.image.resize import Alignment
@@ -86,39 +83,22 @@ def _nearest(sources: Tensor, stretch: Stretch, mode: str) -> Tensor:
     return chosen(_NEAREST, mode, "nearest_mode")(sources)
 
 
-@dataclass(frozen=True)
-class Filter:
-    """Linear, or cubic with a coefficient."""
-
-    cubic: float | None
-    antialias: bool
-    exclude_outside: bool
-
-    def weights(self, distance: Tensor) -> Tensor:
-        if (a := self.cubic) is None:
-            return maths.maximum(1 - distance, 0)
-        near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-        far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-        return maths.where(distance <= 1, near, maths.where(distance < 2, far, 0))
-
-    def along(self, x: Tensor, stretch: Stretch, sources: Tensor) -> Tensor:
-        squeeze = maths.minimum(stretch.scale, 1) if self.antialias else x.graph.constant(1.0)
-        reach = x.graph.constant(1 if self.cubic is None else 2, INT64)
-        if self.antialias:
-            reach = maths.ceil(reach.astype(FLOAT32) / squeeze).astype(INT64)
-        taps = maths.floor(sources).astype(INT64)[:, None] + arange(1 - reach, reach + 1)
-        shares = self.weights(abs(taps.astype(FLOAT32) - sources[:, None]) * squeeze)
-        if self.exclude_outside:
-            shares = maths.where((taps >= 0) & (taps < stretch.old), shares, 0)
-        if self.exclude_outside or self.antialias:
-            shares = shares / reductions.sum(shares, 1, keepdims=True)
-        met = take(x, maths.clip(taps, 0, stretch.old - 1), axis=stretch.axis)
-        return reductions.sum(met * _before_rest(as_type(shares, x), x, stretch), stretch.axis + 1)
-
-
-def _before_rest(values: Tensor, x: Tensor, stretch: Stretch) -> Tensor:
-    """Values that go by the new axis, shaped to broadcast over the axes after it."""
-    return values[(..., *[None] * (rank_of(x, "Resize") - stretch.axis - 1))]
+def _filtered(
+    x: Tensor, stretch: Stretch, sources: Tensor, a: float | None, antialias: int, inside: int
+) -> Tensor:
+    """Linear, or cubic with the coefficient a. With `inside`, pixels outside have no weight."""
+    squeeze = maths.minimum(stretch.scale, 1) if antialias else x.graph.constant(1.0)
+    reach = x.graph.constant(1 if a is None else 2, INT64)
+    if antialias:
+        reach = maths.ceil(reach.astype(FLOAT32) / squeeze).astype(INT64)
+    taps = maths.floor(sources).astype(INT64)[:, None] + arange(1 - reach, reach + 1)
+    distance = abs(taps.astype(FLOAT32) - sources[:, None]) * squeeze
+    weights = maths.maximum(1 - distance, 0) if a is None else cubic(distance, a)
+    if inside:
+        weights = maths.where((taps >= 0) & (taps < stretch.old), weights, 0)
+    if inside or antialias:
+        weights = weights / reductions.sum(weights, 1, keepdims=True)
+    return interpolated(x, stretch.axis, taps, weights)
 
 
 def _by_scales(site: Site, x: Tensor, scales: Tensor, axes: Ints) -> list[Stretch]:
@@ -202,7 +182,7 @@ def resize(
         starts, ends = reshape(roi, [2, len(axes)]).astype(FLOAT32)
         stretches = [s._replace(crop=(starts[i], ends[i])) for i, s in enumerate(stretches)]
     stretches = [stretch for stretch in stretches if not _keeps(stretch)]
-    cubic = chosen({"nearest": None, "linear": None, "cubic": cubic_coeff_a}, mode, "mode")
+    a = chosen({"nearest": None, "linear": None, "cubic": cubic_coeff_a}, mode, "mode")
     y = x if mode == "nearest" else widened(x) if kind_of(x.dtype) == "f" else x.astype(FLOAT32)
     if mode == "linear" and not antialias and (whole := _as_image(y, stretches, rule)) is not None:
         return as_type(whole, x)
@@ -213,10 +193,10 @@ def resize(
             nearest = _nearest(sources, stretch, nearest_mode).astype(INT64)
             y = take(y, maths.clip(nearest, 0, stretch.old - 1), axis=stretch.axis)
         else:
-            y = Filter(cubic, bool(antialias), bool(exclude_outside)).along(y, stretch, sources)
+            y = _filtered(y, stretch, sources, a, antialias, exclude_outside)
         if stretch.crop:
             beyond = (sources < 0) | (sources > (stretch.old - 1).astype(FLOAT32))
-            outside.append(_before_rest(beyond, x, stretch))
+            outside.append(beyond[(..., *[None] * (rank - stretch.axis - 1))])
     for beyond in outside:
         y = maths.where(beyond, np.array(extrapolation_value).astype(y.dtype), y)
     return as_type(y, x)

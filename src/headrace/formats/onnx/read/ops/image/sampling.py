@@ -11,24 +11,22 @@ from typing import TypeAlias
 import numpy as np
 
 from headrace.formats.onnx.read.ops.convolution import window_sizes
-from headrace.formats.onnx.read.ops.image.resizing import Filter
-from headrace.formats.onnx.read.ops.operands import (
-    Ints,
-    as_type,
-    channels_first,
-    channels_last,
-    count_of,
-    shape,
-    shaped,
-    widened,
-)
+from headrace.formats.onnx.read.ops.operands import Ints, as_type, count_of, shape, shaped, widened
 from headrace.formats.onnx.read.ops.windows import Window
 from headrace.formats.onnx.read.registry import chosen, converts, require
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange, full
 from headrace.functional.array.indexing import scatter_nd, take
-from headrace.functional.array.manipulation import concat, ensure_shape, permute_dims, reshape
+from headrace.functional.array.manipulation import (
+    channels_first,
+    channels_last,
+    concat,
+    ensure_shape,
+    permute_dims,
+    reshape,
+)
 from headrace.functional.control import scan
+from headrace.functional.image.interpolation import cubic
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, kind_of
 from headrace.ops.operands import rank_of
@@ -44,7 +42,7 @@ def _linear(place: Tensor) -> Taps:
 
 def _cubic(place: Tensor) -> Taps:
     pixels = [maths.floor(place) + step for step in range(-1, 3)]
-    return [(pixel, Filter(-0.75, False, False).weights(abs(pixel - place))) for pixel in pixels]
+    return [(pixel, cubic(abs(pixel - place), -0.75)) for pixel in pixels]
 
 
 def _nearest(place: Tensor) -> Taps:

@@ -1,0 +1,60 @@
+"""Batch, layer and local response normalisation."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import pad, reshape
+from headrace.functional.nn.windows import avg_pool
+from headrace.ir.dtypes import INT64
+from headrace.ops.operands import Axes, Operand, alike
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
+
+
+def batch_norm(
+    x: Tensor,
+    mean: Operand,
+    variance: Operand,
+    *,
+    scale: Operand = 1,
+    offset: Operand = 0,
+    epsilon: float = 1e-3,
+    name: str | None = None,
+) -> Tensor:
+    """(x - mean) / sqrt(variance + epsilon) * scale + offset, with the statistics given."""
+    x, mean, variance, scale, offset = alike(x, mean, variance, scale, offset)
+    return maths.add((x - mean) * (scale / maths.sqrt(variance + epsilon)), offset, name=name)
+
+
+def layer_norm(
+    x: Tensor,
+    *,
+    axis: Axes = -1,
+    scale: Operand = 1,
+    offset: Operand = 0,
+    epsilon: float = 1e-3,
+    name: str | None = None,
+) -> Tensor:
+    """x normalised by its own mean and variance along some axes."""
+    mean, variance = reductions.mean(x, axis, keepdims=True), reductions.var(x, axis, keepdims=True)
+    return batch_norm(x, mean, variance, scale=scale, offset=offset, epsilon=epsilon, name=name)
+
+
+def local_response_norm(
+    x: Tensor,
+    *,
+    radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+    name: str | None = None,
+) -> Tensor:
+    """x / (bias + alpha * s) ** beta, where s sums the squares of the channels within `radius`."""
+    sizes, window = creation.shape(x, dtype=INT64), 2 * radius + 1
+    # The channels become the one axis of a space, over which a pool can slide.
+    rows = reshape(x * x, (reductions.prod(sizes[:-1]), sizes[-1], 1))
+    means = avg_pool(pad(rows, [(0, 0), (radius, radius), (0, 0)]), window, strides=1)
+    return maths.multiply(x, (reshape(means, sizes) * (alpha * window) + bias) ** -beta, name=name)
