@@ -1,4 +1,9 @@
-"""Keeps the garbage collector from walking a growing graph again and again."""
+"""Pauses the cyclic garbage collector while a graph is loaded, differentiated or compiled.
+
+Python has no such switch for one thread, so the pause holds for the whole process, and is undone at
+its end. Without it the collector walks the growing graph again and again, which adds about 4% to
+the time until MobileNetV2's first result, and 20% to planning 20,000 nodes.
+"""
 
 from __future__ import annotations
 

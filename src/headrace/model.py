@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
-from headrace._garbage import uncollected
 from headrace.autodiff.gradients import has_gradient
 from headrace.compiler.backend import Limits
 from headrace.compiler.planner import infer_types
@@ -272,7 +271,7 @@ class Graph(Builder):
                 from headrace.formats.onnx.write.model import export
             from headrace.edit.copying import copy
 
-            with uncollected(), copy(self) as snapshot:  # of one moment, even during a fit
+            with copy(self) as snapshot:  # of one moment, even during a fit
                 export(snapshot, Path(path))
         else:
             save(path, lambda: hr_pieces(self, optimizer_state))
@@ -289,8 +288,7 @@ class Graph(Builder):
     def _restored(cls, data: bytes, source: str, custom: Mapping[str, Callable[..., Any]]) -> Graph:
         """What pickles call, and so its name and arguments stay."""
         try:
-            with uncollected():
-                return read_hr(memoryview(data), custom)
+            return read_hr(memoryview(data), custom)
         except FormatError as error:
             raise FormatError(f"Cannot load {source}: {error}") from None
 

@@ -19,6 +19,7 @@ from headrace.ops.shape.sizes import ShapeOf
 from headrace.ops.sources import Constant, Training
 from headrace.ops.state.variables import Variable
 from headrace.runtime.explain import format_bytes
+from headrace.terminal import table_lines
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,7 @@ class Summary:
                 *ports(self.inputs),
                 "outputs:",
                 *ports(self.outputs),
-                *["layers:"] * bool(self.layers),
-                *_layer_table(self.layers),
+                *(_layer_table(self.layers) if self.layers else ()),
                 f"parameters: {self.parameters:,} ({format_bytes(self.parameter_bytes)})",
                 f"ops: {counts(self.ops)}",
                 f"unsupported ops: {counts(self.unsupported)}",
@@ -94,15 +94,11 @@ def summarise(graph: Builder, provenance: Provenance) -> Summary:
 
 
 def _layer_table(layers: list[LayerRow]) -> list[str]:
-    rows = [("layer", "class", "output shape", "parameters")] * bool(layers)
+    rows = [("layer", "class", "output shape", "parameters")]
     for row in layers:
         shapes = ", ".join(map(format_dims, row.output_shapes))
         rows.append((row.name, row.kind, shapes, f"{row.parameters:,}"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  " + "  ".join([*map(str.ljust, row[:3], widths), row[3].rjust(widths[3])])
-        for row in rows
-    ]
+    return ["layers:", *(f"  {line}" for line in table_lines(rows, "<<<>"))]
 
 
 def _port(x: Tensor) -> Port:

@@ -147,7 +147,10 @@ def test_a_run_sees_the_new_weights_and_an_old_value_stays(backend):
 def test_progress_is_a_bar_only_on_a_terminal(terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     screen.isatty = lambda: terminal
+    monkeypatch.setattr("headrace.terminal._REDRAW_SECONDS", 0)
+    monkeypatch.setattr("os.environ", {"TERM": "xterm", "NO_COLOR": "1"})
     history = fit(line(), optimizer=hr.optim.SGD(), epochs=2, progress=True)
-    assert ("\r" in screen.getvalue()) == ("] 1/3" in screen.getvalue()) == terminal
-    shown = [line.split("\r")[-1].split()[:4] for line in screen.getvalue().split("\n")[:-1]]
+    assert ("\x1b" in screen.getvalue()) == ("1/3" in screen.getvalue()) == terminal
+    lines = [x.split("\x1b[2K")[-1] for x in screen.getvalue().splitlines() if x.endswith(" s)")]
+    shown = [line.split()[:4] for line in lines]
     assert shown == [["epoch", f"{n}/2", "loss", f"{history.loss[n - 1]:.4g}"] for n in (1, 2)]

@@ -14,7 +14,7 @@ import headrace as hr
 from headrace.data.paths import is_table_folder, is_table_name
 from headrace.data.source import Source
 from headrace.errors import extra
-from headrace.prep.engine.progress import Progress
+from headrace.terminal import ProgressBar
 from headrace.train.hooks import Hooks
 from headrace.train.inference.passes import Pass
 from headrace.train.inputs.ragged import source_for
@@ -107,17 +107,17 @@ def write_scores(
         from headrace.prep.engine.layout import Layout
         from headrace.prep.engine.writing import Writer
     layout, hooks = Layout.of(wanted, None), Hooks(graph, (), "predict")
-    journey = Pass(graph, source_for(graph, table), hooks, None, _size(graph), **options)
+    inference = Pass(graph, source_for(graph, table), hooks, None, _size(graph), **options)
 
     def batches() -> Iterator[Any]:
         with contextlib.closing(
-            journey.run([graph.ir.names.values[x] for x in layout.fetches])
+            inference.run([graph.ir.names.values[x] for x in layout.fetches])
         ) as steps:
             for _, values in steps:
-                yield layout.batch(journey.in_hand, values)
+                yield layout.batch(inference.in_hand, values)
 
-    Writer(path, layout).write(batches(), Progress(False, "", 0))
-    return journey.rows
+    Writer(path, layout).write(batches(), ProgressBar())
+    return inference.rows
 
 
 def _size(graph: hr.Graph) -> int | None:

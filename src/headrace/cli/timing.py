@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from headrace.cli.inputs import read_feeds, split_name, tensor_for
-from headrace.errors import FeedError, printable_lines
+from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array, kind_of
 from headrace.ir.types import format_dims
 from headrace.model import Graph
 from headrace.runtime.feeds import fitted, require_shape
+from headrace.terminal import table_lines
 
 SECONDS = 2
 _FEWEST_RUNS = 5
@@ -37,16 +38,15 @@ class Report:
         return asdict(self)
 
     def __str__(self) -> str:
-        return printable_lines(
-            [
-                *(f"input:     {name} {format_dims(shape)}" for name, shape in self.inputs.items()),
-                f"load:      {self.load_ms:.1f} ms",
-                f"first run: {self.first_run_ms:.1f} ms",
-                f"median:    {self.median_ms:.4g} ms of {self.runs:,} runs",
-                f"spread:    80% in {self.p10_ms:.4g} to {self.p90_ms:.4g} ms, "
-                f"fastest {self.min_ms:.4g} ms",
-            ]
-        )
+        spread = f"80% in {self.p10_ms:.4g} to {self.p90_ms:.4g} ms, fastest {self.min_ms:.4g} ms"
+        rows = [
+            *(("input:", f"{name} {format_dims(shape)}") for name, shape in self.inputs.items()),
+            ("load:", f"{self.load_ms:.1f} ms"),
+            ("first run:", f"{self.first_run_ms:.1f} ms"),
+            ("median:", f"{self.median_ms:.4g} ms of {self.runs:,} runs"),
+            ("spread:", spread),
+        ]
+        return "\n".join(table_lines(rows, "<<"))
 
 
 def completed(

@@ -49,7 +49,7 @@ def weights_and_fixtures(graph: Builder) -> tuple[list[Tensor], set[Tensor]]:
     statistics are neither.
     """
     uses = _Uses(graph)
-    found = list(uses.judged())
+    found = list(uses.classified())
     weights = {x for x, is_weight in found if is_weight}
     in_order = sorted(weights, key=lambda x: x.producer.position)
     return in_order, {x for x, _ in found} - weights
@@ -60,7 +60,7 @@ class _Uses:
         self._graph, self._data = graph, data_nodes(graph)
         self._statistics = _batch_statistics(graph, self._data)
 
-    def judged(self) -> Iterator[tuple[Tensor, bool]]:
+    def classified(self) -> Iterator[tuple[Tensor, bool]]:
         """Each use of a source, and whether it is that of a weight."""
         nodes = [node for node in self._graph.ir.nodes if node in self._data]
         layers, banks = set[Node](), set[Node]()

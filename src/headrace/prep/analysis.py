@@ -15,13 +15,13 @@ from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.prep.engine.cache import Cache
 from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree
-from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.sources import Chunk, rows_of
 from headrace.prep.engine.tasks import Job, Pass, Summary
 from headrace.prep.functions.vocabularies import vocabulary_tensors
 from headrace.prep.tracing.phases import Phase, awaited_in, hoisted, phases_of, resolve
 from headrace.prep.tracing.row import Function, traced
 from headrace.runtime.plans import limits_for
+from headrace.terminal import ProgressBar, counting_rows
 
 
 def analyze(
@@ -49,7 +49,9 @@ def analyze(
         for phase in passes:
             task = Pass.of(analysed, phase.analyzers)
             chunks = rows.chunks(task.evaluation.kinds)
-            with Progress(progress, f"phase {phase.number}/{len(passes)}", len(chunks)) as shown:
+            with counting_rows(
+                f"phase {phase.number}/{len(passes)}", len(chunks), shown=progress
+            ) as shown:
                 summary = _summary(task, chunks, workers, Cache(cache, task), shown)
                 shown.rows = summary.rows
             # What no later phase needs, such as most vocabularies, is finished beside those.
@@ -75,13 +77,13 @@ def _in_turn(
 
     def urgency(pair: tuple[Job, Any]) -> tuple[bool, int]:
         job, summary = pair
-        return job.name in awaited, job.op.analyzer._size_of(summary)
+        return job.name in awaited, job.op.analyzer.finishing_cost(summary)
 
     return sorted(summaries, key=urgency, reverse=True)
 
 
 def _summary(
-    task: Pass, chunks: Sequence[Chunk], engine: Engine, cache: Cache, progress: Progress
+    task: Pass, chunks: Sequence[Chunk], engine: Engine, cache: Cache, progress: ProgressBar
 ) -> Summary:
     """A tree over each file's chunks, and a tree over the files."""
     merge = functools.partial(engine.merged, task)

@@ -13,10 +13,10 @@ from headrace.data.source import Source
 from headrace.errors import GraphError, extra
 from headrace.model import Graph
 from headrace.prep.engine.engines import engine_for
-from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.sources import rows_of
 from headrace.prep.engine.tasks import Evaluation
 from headrace.runtime.codes import require_codes_as_text
+from headrace.terminal import counting_rows
 
 
 def apply(
@@ -46,7 +46,7 @@ def apply(
         require_codes_as_text(evaluation.graph, data)
     chunks = rows_of(data, kinds).chunks(kinds)
     with (
-        Progress(progress, "apply", len(chunks)) as shown,
+        counting_rows("apply", len(chunks), shown=progress) as shown,
         contextlib.closing(workers.results(transform.pieces, chunks, shown)) as pieces,
     ):
         writer.write(pieces, shown)

@@ -51,7 +51,7 @@ class Event:
     values: Mapping[str | Tensor, Any]
     """After a step, those of the listeners' `tensors`, as its forward pass had them."""
     stopped: bool = False
-    _maximized: frozenset[str] = frozenset()  # the scores that are better when higher
+    maximized: frozenset[str] = frozenset()  # the scores that are better when higher
 
     def stop(self) -> None:
         """Ends the task once all listeners have had this event. It gives its results so far."""

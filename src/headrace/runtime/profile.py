@@ -15,9 +15,10 @@ from headrace.compiler.backend import Reading
 from headrace.compiler.plan import Step
 from headrace.compiler.planner import make_plan
 from headrace.compiler.request import Request
-from headrace.errors import FormatError, GraphError, printable_lines
+from headrace.errors import FormatError, GraphError
 from headrace.runtime.explain import StepReport, step_reports
 from headrace.runtime.plans import PlanCache, Prepared, limits_for
+from headrace.terminal import table_lines
 
 _SECONDS = 1
 _FEWEST_RUNS, _MOST_RUNS = 5, 1000
@@ -80,19 +81,17 @@ class Profile:
 
     def __str__(self) -> str:
         total, flops = self.ms, sum(step.flops for step in self.steps)
-        lines = [
+        head = (
             f"{len(self.steps)} steps, {flops / 1e9:.3g} GFLOP in {total:.4g} ms. "
-            f"Medians of {self.runs:,} runs, with threads={self.threads}.",
-            "step        ms  share  GFLOP/s    GB/s   calls",
-        ]
+            f"Medians of {self.runs:,} runs, with threads={self.threads}."
+        )
+        rows = [["step", "ms", "share", "GFLOP/s", "GB/s", "calls", ""]]
         for number, step in enumerate(self.steps, 1):
             rate = f"{step.gflops_per_s:.1f}" if step.flops else "-"
             traffic = f"{step.gb_per_s:.1f}" if step.bytes else "-"
-            lines.append(
-                f"{number:4} {step.ms:9.4f} {step.ms / (total or 1):6.1%} {rate:>8} {traffic:>7} "
-                f"{step.calls:7}  {'    ' * step.depth}{step}"
-            )
-        return printable_lines(lines)
+            figures = f"{step.ms:.4f}", f"{step.ms / (total or 1):.1%}", rate, traffic
+            rows.append([str(number), *figures, str(step.calls), f"{'    ' * step.depth}{step}"])
+        return "\n".join([head, *table_lines(rows, ">>>>>><")])
 
     __repr__ = __str__
 

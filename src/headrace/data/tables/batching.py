@@ -114,9 +114,9 @@ class TableSource(Source):
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         with contextlib.closing(read_ahead(self._blocks(forms, size, epoch))) as blocks:
             for block in blocks:
-                uneven = [x for x, form in forms.items() if _is_uneven(block[x], form)]
+                ragged = [x for x, form in forms.items() if _is_ragged(block[x], form)]
                 for batch in cut(block, size, 0, rows_in(block)):
-                    yield batch | {x: self._stacked(batch[x], x, forms[x]) for x in uneven}
+                    yield batch | {x: self._stacked(batch[x], x, forms[x]) for x in ragged}
 
     def _blocks(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         """Whole batches, many at a time."""
@@ -247,7 +247,7 @@ def _in_shape(array: Array, form: Form) -> Array:
     return array.reshape(len(array), *known) if math.prod(known) == array[:1].size else array
 
 
-def _is_uneven(values: Array, form: Form) -> bool:
+def _is_ragged(values: Array, form: Form) -> bool:
     """Whether rows of varying shapes are to feed a dense tensor."""
     is_objects = values.dtype == object and values.ndim == 1 and len(form.shape or ()) > 1
     return is_objects and any(isinstance(row, np.ndarray) for row in values)

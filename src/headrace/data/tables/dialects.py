@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import collections
-import csv
 import io
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from headrace.data.tables.options import Options
 from headrace.errors import DataError, extra
@@ -38,17 +37,26 @@ class Dialect:
 def records(
     lines: Iterable[str], delimiter: str, quoted: bool, *, strict: bool = False
 ) -> Iterator[tuple[int, int, list[str]]]:
-    """Each row's first line, last line and cells. It is slow, and serves to find places."""
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=strict)
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    last = 0
-    try:
-        for cells in reader:
-            yield last + 1, reader.line_num, cells
-            last = reader.line_num
-    except csv.Error as error:
-        raise UnclosedQuote(last + 1) from error
+    """Each row's first line, last line and cells. It is slow, and serves to find places.
+
+    It splits as `csv.reader` does, whose limit on a cell can be raised only for the whole process.
+    """
+    mark = re.escape(delimiter)
+    # Of each cell: an opening quote, the text within, a closing quote, and the text outside.
+    cells_in = re.compile(rf'{mark}(?:(")([^"]*(?:""[^"]*)*)("?))?([^{mark}\r\n]*)').findall
+    numbered = enumerate(lines, 1)
+    for first, line in numbered:
+        if not quoted or '"' not in line:
+            yield first, first, text.split(delimiter) if (text := line.rstrip("\r\n")) else []
+            continue
+        row, cells = [delimiter + line], cells_in(delimiter + line)
+        while cells[-1][0] != cells[-1][2] and (more := next(numbered, None)):
+            row.append(more[1])
+            cells = cells_in(f'{delimiter}"{more[1]}')
+        cells = cells_in("".join(row)) if len(row) > 1 else cells
+        if strict and any(opens and (rest or not closes) for opens, _, closes, rest in cells):
+            raise UnclosedQuote(first)
+        yield first, first + len(row) - 1, [x.replace('""', '"') + rest for _, x, _, rest in cells]
 
 
 class UnclosedQuote(Exception):

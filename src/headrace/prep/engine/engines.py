@@ -12,11 +12,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from headrace.errors import GraphError, extra
-from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.sources import Chunk
 from headrace.prep.engine.tasks import Pass, Summary
 from headrace.prep.engine.threads import in_order
 from headrace.runtime.plans import limits_for
+from headrace.terminal import ProgressBar
 
 T = TypeVar("T")
 Work: TypeAlias = Callable[[Any, int], Generator[T, None, None]]  # takes a chunk, and threads
@@ -25,12 +25,12 @@ Held: TypeAlias = Any  # a summary, wherever the engine keeps it
 
 class Engine(Protocol):
     def results(
-        self, work: Work[T], chunks: Sequence[Any], progress: Progress
+        self, work: Work[T], chunks: Sequence[Any], progress: ProgressBar
     ) -> Generator[T, None, None]:
         """All that the work gives, in the order of the chunks."""
 
     def summaries(
-        self, task: Pass, chunks: Sequence[Chunk], progress: Progress
+        self, task: Pass, chunks: Sequence[Chunk], progress: ProgressBar
     ) -> Generator[Held, None, None]:
         """One for each chunk."""
 
@@ -57,7 +57,7 @@ def merged_in_tree(items: Iterable[T], merge: Callable[[T, T], T]) -> T:
 
 class Threads:
     def results(
-        self, work: Work[T], chunks: Sequence[Any], progress: Progress
+        self, work: Work[T], chunks: Sequence[Any], progress: ProgressBar
     ) -> Generator[T, None, None]:
         cores = limits_for(None, None).threads
 
@@ -68,7 +68,7 @@ class Threads:
         return in_order(map(counted, chunks), cores)
 
     def summaries(
-        self, task: Pass, chunks: Sequence[Chunk], progress: Progress
+        self, task: Pass, chunks: Sequence[Chunk], progress: ProgressBar
     ) -> Generator[Held, None, None]:
         def work(chunk: Chunk, threads: int) -> Generator[Summary | None, None, None]:
             for item in task.summarising(chunk, threads):
@@ -100,7 +100,7 @@ class Cluster:
         self._sent: tuple[object, Any] | None = None
 
     def results(
-        self, work: Work[T], chunks: Iterable[Any], progress: Progress
+        self, work: Work[T], chunks: Iterable[Any], progress: ProgressBar
     ) -> Generator[T, None, None]:
         window, running = 2 * max(1, sum(self._client.nthreads().values())), deque[Any]()
 
@@ -116,7 +116,7 @@ class Cluster:
             yield from next_done()
 
     def summaries(
-        self, task: Pass, chunks: Sequence[Chunk], progress: Progress
+        self, task: Pass, chunks: Sequence[Chunk], progress: ProgressBar
     ) -> Generator[Held, None, None]:
         futures = deque(self._submit(_summary, self._send(task), _pickled(x)) for x in chunks)
         for future in futures:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace._garbage import uncollected
 from headrace.compiler.request import Request
 from headrace.edit.pruning import extract
 from headrace.errors import DataError, Error, GraphError, quoted
@@ -36,7 +35,6 @@ class Evaluation:
     graph: Graph
 
     @staticmethod
-    @uncollected()
     def of(graph: Graph, fetches: Sequence[Tensor]) -> Evaluation:
         """With a graph of its own, which has only the columns that the fetches need."""
         part = extract(graph, None, {str(place): x for place, x in enumerate(fetches)})
@@ -91,7 +89,7 @@ class Job(NamedTuple):
         if self.op.masked and (missing := batch.pop()).any():
             kept = np.flatnonzero(~missing)
             batch = [taken(x, kept) for x in batch]
-        if not self.op.analyzer._takes_packed:
+        if not self.op.analyzer.takes_packed:
             batch = [unpacked(x) for x in batch]
         with self._named():
             return self.op.analyzer.add(summary, *batch)

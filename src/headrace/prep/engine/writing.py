@@ -18,10 +18,10 @@ from pyarrow import csv
 from headrace.errors import FORMULA, DataError, as_cell
 from headrace.prep.engine import row_groups
 from headrace.prep.engine.layout import Layout
-from headrace.prep.engine.progress import Progress
 from headrace.prep.engine.replacing import replacing
 from headrace.prep.engine.sources import BATCH_ROWS, Chunk
 from headrace.prep.engine.tasks import Evaluation
+from headrace.terminal import ProgressBar
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -90,7 +90,7 @@ class Writer:
         is_full = _fill_a_group(batch.num_rows, batch.get_total_buffer_size())
         return self._encoded([batch]) if is_full else batch
 
-    def write(self, pieces: Iterator[Piece], progress: Progress) -> None:
+    def write(self, pieces: Iterator[Piece], progress: ProgressBar) -> None:
         with replacing(self._path) as temporary:
             if (first := next(pieces, None)) is None:
                 raise DataError("The data has no rows.")
@@ -175,7 +175,7 @@ def _as_cells(column: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(column, f"({FORMULA})", r"'\1")
 
 
-def _alike(first: Piece, others: Iterable[Piece], progress: Progress) -> Iterator[Piece]:
+def _alike(first: Piece, others: Iterable[Piece], progress: ProgressBar) -> Iterator[Piece]:
     for piece in itertools.chain([first], others):
         for expected, field in zip(first.schema, piece.schema, strict=True):
             if field.type != expected.type:

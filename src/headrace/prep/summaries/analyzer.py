@@ -7,14 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
-from headrace.errors import GraphError, RunError
+import numpy as np
+
+from headrace.errors import DataError, GraphError, RunError
 from headrace.functional.numpy_function import Declared
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import FLOAT64, DType, as_dtype
+from headrace.ir.dtypes import FLOAT64, STRING, Array, DType, as_dtype, convert
 from headrace.ir.op import Checker, Op
+from headrace.ir.packed import Packed, unpacked
 from headrace.ir.types import Shape, TensorType
 from headrace.ops.foreign import declared_type
 from headrace.ops.operands import first_tensor, is_tensor
+from headrace.prep.summaries.keys import as_array, distinct, text_order
 
 
 class Analyzer(abc.ABC):
@@ -25,7 +29,7 @@ class Analyzer(abc.ABC):
     left out; a missing float is NaN.
     """
 
-    _takes_packed: ClassVar[bool] = False  # strings in Arrow's layout, rather than as `bytes`
+    takes_packed: ClassVar[bool] = False  # strings in Arrow's layout, rather than as `bytes`
 
     @abc.abstractmethod
     def start(self) -> Any:
@@ -53,10 +57,7 @@ class Analyzer(abc.ABC):
         With a `key` for each row, the distinct keys come first, and each result has a row a key.
         """
         if key is not None:
-            from headrace.prep.summaries.keyed import PerKey
-
-            declared = _declared(self, inputs)
-            return PerKey(self, declared)(key, *inputs, name=name)
+            return PerKey(self, _declared(self, inputs))(key, *inputs, name=name)
         op = Analysis(self, _declared(self, inputs))
         graph = first_tensor(*inputs).graph
         alike = (node for node in inputs[0].readers if node.block is graph.ir.block)
@@ -64,7 +65,7 @@ class Analyzer(abc.ABC):
         results = twin.outputs if twin and name is None else graph.ir.apply(op, inputs, name)
         return results[0] if len(results) == 1 else results
 
-    def _size_of(self, summary: Any, /) -> int:
+    def finishing_cost(self, summary: Any, /) -> int:
         # A measure of the work that finishing it takes, where that is much.
         return 0
 
@@ -80,6 +81,45 @@ def _declared(analyzer: Analyzer, inputs: Sequence[Tensor]) -> tuple[tuple[DType
         (as_dtype(dtype), None if shape is None else tuple(shape))
         for dtype, shape in analyzer.outputs(*inputs)
     )
+
+
+@dataclass(frozen=True)
+class PerKey(Analyzer):
+    """Any analyzer, with a summary of its own for each key. That takes a Python call a key."""
+
+    inner: Analyzer
+    declared: tuple[tuple[DType, Shape], ...]
+    takes_packed = True
+
+    def outputs(self, *inputs: Tensor) -> Declared:
+        stacked = [(dtype, None if s is None else (None, *s)) for dtype, s in self.declared]
+        return [(inputs[0].dtype, [None]), *stacked]
+
+    def start(self) -> dict[Any, Any]:
+        return {}
+
+    def add(self, summary: dict[Any, Any], /, *batch: Any) -> dict[Any, Any]:
+        keys, groups = distinct([batch[0]])
+        order, ends = np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]
+        pieces = (np.split(unpacked(x)[order], ends) for x in batch[1:])
+        for key, *rows in zip(as_array(keys).tolist(), *pieces, strict=False):
+            so_far = summary[key] if key in summary else self.inner.start()
+            summary[key] = self.inner.add(so_far, *rows)
+        return summary
+
+    def merge(self, earlier: dict[Any, Any], later: dict[Any, Any], /) -> dict[Any, Any]:
+        both = earlier.keys() & later.keys()
+        return earlier | later | {key: self.inner.merge(earlier[key], later[key]) for key in both}
+
+    def finish(self, summary: dict[Any, Any], /) -> tuple[Array, ...]:
+        if not summary:
+            raise DataError("every row's key or value is missing.")
+        keys = np.array(list(summary), STRING if isinstance(next(iter(summary)), bytes) else None)
+        keys = keys[text_order(Packed.of(keys) if keys.dtype == STRING else keys)]
+        finished = (self.inner.finish(summary[key]) for key in keys.tolist())
+        columns = zip(*(x if isinstance(x, tuple) else (x,) for x in finished), strict=True)
+        pairs = zip(columns, self.declared, strict=True)
+        return keys, *(convert(list(column), dtype) for column, (dtype, _) in pairs)
 
 
 class Fold(Analyzer):

@@ -8,12 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from headrace.errors import DataError
 from headrace.functional.numpy_function import Declared
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import FLOAT64, INT64, STRING, Array, DType, convert
-from headrace.ir.packed import Packed, unpacked
-from headrace.ir.types import Shape
+from headrace.ir.dtypes import FLOAT64, INT64, Array, DType
 from headrace.prep.summaries.analyzer import Analyzer
 from headrace.prep.summaries.keys import Keys, as_array, distinct, grouped, taken, text_order
 from headrace.prep.summaries.moments import (
@@ -32,7 +29,7 @@ _LOOSE_KEYS = 1 << 20  # so many may wait to be hashed together
 class Keyed(Analyzer):
     """Takes keys and then values. The summary is a list of pieces, in which keys may repeat."""
 
-    _takes_packed = True
+    takes_packed = True
 
     def of_rows(self, *values: Array) -> Arrays:
         """The statistics of each row by itself."""
@@ -66,7 +63,7 @@ class Keyed(Analyzer):
         order = order[counts[order] > 0]
         return self.results(taken(keys, order), counts[order], *(x[order] for x in statistics))
 
-    def _size_of(self, summary: list[Piece], /) -> int:
+    def finishing_cost(self, summary: list[Piece], /) -> int:
         return sum(piece[0].size for piece in summary)
 
     def _compacted(self, pieces: list[Piece]) -> Piece:
@@ -185,42 +182,3 @@ class MomentsPerKey(Keyed):
     def results(self, keys: Keys, counts: Array, *statistics: Array) -> Arrays:
         size, mean, squares = statistics
         return as_array(keys), mean, squares / np.maximum(size, 1)
-
-
-@dataclass(frozen=True)
-class PerKey(Analyzer):
-    """Any analyzer, with a summary of its own for each key. That takes a Python call a key."""
-
-    inner: Analyzer
-    declared: tuple[tuple[DType, Shape], ...]
-    _takes_packed = True
-
-    def outputs(self, *inputs: Tensor) -> Declared:
-        stacked = [(dtype, None if s is None else (None, *s)) for dtype, s in self.declared]
-        return [(inputs[0].dtype, [None]), *stacked]
-
-    def start(self) -> dict[Any, Any]:
-        return {}
-
-    def add(self, summary: dict[Any, Any], /, *batch: Any) -> dict[Any, Any]:
-        keys, groups = distinct([batch[0]])
-        order, ends = np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1]
-        pieces = (np.split(unpacked(x)[order], ends) for x in batch[1:])
-        for key, *rows in zip(as_array(keys).tolist(), *pieces, strict=False):
-            so_far = summary[key] if key in summary else self.inner.start()
-            summary[key] = self.inner.add(so_far, *rows)
-        return summary
-
-    def merge(self, earlier: dict[Any, Any], later: dict[Any, Any], /) -> dict[Any, Any]:
-        both = earlier.keys() & later.keys()
-        return earlier | later | {key: self.inner.merge(earlier[key], later[key]) for key in both}
-
-    def finish(self, summary: dict[Any, Any], /) -> Arrays:
-        if not summary:
-            raise DataError("every row's key or value is missing.")
-        keys = np.array(list(summary), STRING if isinstance(next(iter(summary)), bytes) else None)
-        keys = keys[text_order(Packed.of(keys) if keys.dtype == STRING else keys)]
-        finished = (self.inner.finish(summary[key]) for key in keys.tolist())
-        columns = zip(*(x if isinstance(x, tuple) else (x,) for x in finished), strict=True)
-        pairs = zip(columns, self.declared, strict=True)
-        return keys, *(convert(list(column), dtype) for column, (dtype, _) in pairs)

@@ -78,14 +78,14 @@ class _Mixers:
         return mixes_rows(node, self.batch) and not self._keeps_layout(node)
 
     def _keeps_layout(self, node: Node) -> bool:
-        """Whether it works on the layout of uneven rows, or takes the rows in turn in a loop."""
+        """Whether it works on the layout of ragged rows, or takes the rows in turn in a loop."""
         if isinstance(node.op, Gather | Slice) and any(
             block.owner and isinstance(block.owner.op, Loop) for block in node.block.outward()
         ):
             return True
-        return any(x.producer in self._row_ids or self._is_uneven(x) for x in node.inputs)
+        return any(x.producer in self._row_ids or self._is_ragged(x) for x in node.inputs)
 
-    def _is_uneven(self, x: Tensor) -> bool:
+    def _is_ragged(self, x: Tensor) -> bool:
         return x.type.static_count is None and not self.batch.is_laid_out_in(x)
 
 

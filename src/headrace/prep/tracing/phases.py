@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from headrace._garbage import uncollected
 from headrace.analysis.liveness import Liveness
 from headrace.edit.copying import copy
 from headrace.edit.pruning import remove
@@ -42,7 +41,6 @@ class Phase:
         return f"phase {self.number}{''.join(lines)}"
 
 
-@uncollected()
 def hoisted(graph: Graph) -> Graph:
     """A copy in which the analyzers, and all that they need, lie outside branches and loops.
 
@@ -147,7 +145,6 @@ def _filled_from_row(table: Node) -> GraphError:
     )
 
 
-@uncollected()
 def resolve(
     graph: Graph, results: Mapping[str, Sequence[Array]], *, keeps_types: bool = False
 ) -> None:

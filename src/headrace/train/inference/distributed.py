@@ -13,7 +13,7 @@ from headrace.errors import DataError, GraphError
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.prep.engine.engines import Cluster
-from headrace.prep.engine.progress import Progress
+from headrace.terminal import ProgressBar
 from headrace.train.inference.passes import Pass, Results
 
 _SENT_ROWS = 4096  # in one task, of data that the workers cannot read themselves
@@ -44,7 +44,7 @@ class SpreadPass(Pass):
         )
         count = max(1, _SENT_ROWS // size)
         pieces = self.source.pieces() or _parcels(self.source.batches(forms, size), count)
-        yield from Cluster(self.client).results(scoring, pieces, Progress(False, "", 0))
+        yield from Cluster(self.client).results(scoring, pieces, ProgressBar())
         if not self.rows:
             raise DataError("The data has no rows.")
 

@@ -26,7 +26,7 @@ from headrace.train.inference.passes import Pass
 from headrace.train.inputs.columns import SAMPLE_WEIGHT, column_as, columns_for, feeding
 from headrace.train.inputs.ragged import source_for
 from headrace.train.losses.from_file import build_file_losses
-from headrace.train.losses.parts import behind_casts, divisor_of, judgement_of
+from headrace.train.losses.parts import behind_casts, divisor_of, labels_and_mask_of
 from headrace.train.losses.sample_weights import attach_sample_weights
 from headrace.train.metrics import Metric
 from headrace.train.metrics.results import Evaluation
@@ -70,16 +70,16 @@ def evaluate(
     """
     source = source_for(graph, data, graph.classes)
     metrics, parts = _with_losses(graph, metrics)
-    tally = Tally(bind(graph, source, metrics, columns))
+    accumulator = Tally(bind(graph, source, metrics, columns))
     marked = {*graph.losses.values(), *graph.ir.metadata.losses}
-    losses = [x for x in tally.averaged if x in marked]
+    losses = [x for x in accumulator.averaged if x in marked]
     attach_sample_weights(graph, losses, columns_for(graph, source, columns), columns)
     hooks = Hooks(graph, listeners, "evaluate")
-    journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
-    results = tally.over(journey)
+    inference = Pass(graph, source, hooks, columns, batch_size, backend, threads)
+    results = accumulator.over(inference)
     total = {"loss": sum(results[name] for name in parts)} if parts else {}
-    evaluation = Evaluation(total | results, journey.rows)
-    journey.end(evaluation)
+    evaluation = Evaluation(total | results, inference.rows)
+    inference.end(evaluation)
     return evaluation
 
 
@@ -113,24 +113,24 @@ def _losses(graph: Graph) -> Mapping[str, Tensor]:
 class Tally:
     """The summaries of some metrics. They need `fetches` from each run, and `columns`."""
 
-    def __init__(self, gauges: Mapping[str, Gauge]) -> None:
-        self.gauges = gauges
-        origins = dict.fromkeys(x for gauge in gauges.values() for x in gauge.origins)
+    def __init__(self, bindings: Mapping[str, Gauge]) -> None:
+        self.bindings = bindings
+        origins = dict.fromkeys(x for binding in bindings.values() for x in binding.origins)
         self.fetches = [x.tensor for x in origins if isinstance(x, _Fetched)]
         self.columns = [x for x in origins if x is not None and not isinstance(x, _Fetched)]
-        self.averaged = [x.origins[1].tensor for x in gauges.values() if isinstance(x[0], m.Mean)]
+        self.averaged = [x.origins[1].tensor for x in bindings.values() if isinstance(x[0], m.Mean)]
         self._summaries: dict[str, Any] = {}
 
-    def over(self, journey: Pass) -> dict[str, Any]:
-        with contextlib.closing(journey.run(self.fetches, self.columns)) as steps:
+    def over(self, inference: Pass) -> dict[str, Any]:
+        with contextlib.closing(inference.run(self.fetches, self.columns)) as steps:
             for batch, values in steps:
-                self.add(batch, values, journey.place())
+                self.add(batch, values, inference.place())
         return self.results()
 
     def add(self, batch: Batch, values: Sequence[Any], place: str) -> None:
         rows, summaries = rows_in(batch), self._summaries
         at_hand = batch | {_Fetched(x): y for x, y in zip(self.fetches, values, strict=True)}
-        for name, (metric, needed) in self.gauges.items():
+        for name, (metric, needed) in self.bindings.items():
             with _blaming(f"{place}, metric '{name}'"):
                 new = metric.summarise(*(_for_each_row(at_hand.get(x), rows) for x in needed))
                 summaries[name] = metric.merge(summaries[name], new) if name in summaries else new
@@ -140,7 +140,7 @@ class Tally:
         summaries, self._summaries, results = self._summaries, {}, {}
         for name, summary in summaries.items():
             with _blaming(f"The metric '{name}'"):
-                results[name] = self.gauges[name].metric.finish(summary)
+                results[name] = self.bindings[name].metric.finish(summary)
         return results
 
 
@@ -161,15 +161,15 @@ def bind(
 ) -> dict[str, Gauge]:
     """Each metric by name, with what it reads. All that can be checked without a pass is."""
     if isinstance(metrics, Mapping):
-        gauges = {name: _gauge(graph, source, x, columns) for name, x in metrics.items()}
+        bindings = {name: _binding(graph, source, x, columns) for name, x in metrics.items()}
     else:
-        gauges = _named(graph, [_gauge(graph, source, x, columns) for x in _listed(metrics)])
-    if not gauges:
+        bindings = _named(graph, [_binding(graph, source, x, columns) for x in _listed(metrics)])
+    if not bindings:
         raise GraphError("There is nothing to evaluate. Name some metrics, as in ['accuracy'].")
-    return gauges
+    return bindings
 
 
-def _gauge(
+def _binding(
     graph: Graph, source: Source, measure: Measure, columns: Mapping[str, Key] | None
 ) -> Gauge:
     metric = _as_metric(graph, measure)
@@ -178,8 +178,8 @@ def _gauge(
         metric = dataclasses.replace(metric, classes=classes or None)
     predictions = _predictions(graph, metric)
     is_plain_mean = type(metric) is m.Mean and metric.mask is None
-    if is_plain_mean and (gauge := divided(predictions, metric.name)):
-        return gauge
+    if is_plain_mean and (binding := weighted_loss(predictions, metric.name)):
+        return binding
     mask = None if metric.mask is None else _origin(graph, source, metric.mask)
     if metric.labels is None:
         own_labels, own_mask = _as_the_loss(graph, source, predictions, columns)
@@ -201,7 +201,7 @@ def _gauge(
 
 
 def _require_other_than(predictions: Tensor, labels: Column, source: Source, name: str) -> None:
-    """A layer that has the name of an absent column must not be judged against itself."""
+    """A layer that has the name of an absent column must not be scored against itself."""
     if isinstance(labels, _Fetched):
         x = predictions
         while x is not labels.tensor and isinstance(x.producer.op, Move | Cast):
@@ -210,7 +210,7 @@ def _require_other_than(predictions: Tensor, labels: Column, source: Source, nam
             source.require_columns([name])
 
 
-def divided(loss: Tensor, name: str) -> Gauge | None:
+def weighted_loss(loss: Tensor, name: str) -> Gauge | None:
     """For a loss whose batches count by their masks or weights, and not by their rows."""
     if (divisor := divisor_of(loss)) is None:
         return None
@@ -232,7 +232,7 @@ def _as_the_loss(
             return None
         return next((c for c, fed_x in fed.items() if fed_x is behind_casts(x)), _Fetched(x))
 
-    labels, mask = judgement_of(graph, predictions)
+    labels, mask = labels_and_mask_of(graph, predictions)
     return origin(labels), None if origin(mask) is None or mask is None else _Fetched(mask)
 
 
@@ -290,17 +290,17 @@ def _origin(graph: Graph, source: Source, key: Key) -> Column:
     return _Fetched(graph.ir.find(key, graph.ir.outputs))
 
 
-def _named(graph: Graph, gauges: list[Gauge]) -> dict[str, Gauge]:
+def _named(graph: Graph, bindings: list[Gauge]) -> dict[str, Gauge]:
     """Metrics of one kind are told apart by their outputs."""
-    counts = collections.Counter(gauge.metric.name for gauge in gauges)
+    counts = collections.Counter(binding.metric.name for binding in bindings)
     keys = {x: name for name, x in graph.outputs.items()}
     named = {}
-    for gauge in gauges:
-        name, output = gauge.metric.name, gauge.origins[1].tensor
+    for binding in bindings:
+        name, output = binding.metric.name, binding.origins[1].tensor
         name = name if counts[name] == 1 else f"{keys.get(output, output.name)}/{name}"
         if name in named:
             raise GraphError(f"Two metrics are named '{name}'. Give a dict, which names each.")
-        named[name] = gauge
+        named[name] = binding
     return named
 
 

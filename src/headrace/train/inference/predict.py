@@ -46,9 +46,11 @@ def predict(
     tensors, formed = _wanted(graph, fetches)
     hooks = Hooks(graph, listeners, "predict")
     settings = graph, source_for(graph, data), hooks, columns, batch_size, backend, threads
-    journey = Pass(*settings) if engine is None else SpreadPass(*settings, client=engine)
-    steps = journey.run(tensors)
-    return _each(journey, steps, formed) if by_batch else formed(_joined(journey, steps, tensors))
+    inference = Pass(*settings) if engine is None else SpreadPass(*settings, client=engine)
+    steps = inference.run(tensors)
+    return (
+        _each(inference, steps, formed) if by_batch else formed(_joined(inference, steps, tensors))
+    )
 
 
 def _wanted(
@@ -66,28 +68,28 @@ def _wanted(
 
 
 def _each(
-    journey: Pass, steps: Steps, formed: Callable[[list[Any]], Any]
+    inference: Pass, steps: Steps, formed: Callable[[list[Any]], Any]
 ) -> Generator[Any, None, None]:
     with contextlib.closing(steps):
         for _, values in steps:
             yield formed(values)
-    journey.end()
+    inference.end()
 
 
-def _joined(journey: Pass, steps: Steps, tensors: list[Tensor]) -> list[Array]:
+def _joined(inference: Pass, steps: Steps, tensors: list[Tensor]) -> list[Array]:
     pieces: list[list[Array]] = [[] for _ in tensors]
     with contextlib.closing(steps):
         for _, values in steps:
             for tensor, value, earlier in zip(tensors, values, pieces, strict=True):
                 shape = value.shape if isinstance(value, np.ndarray) else ()
-                if shape != (journey.in_hand, *(earlier[0].shape if earlier else shape)[1:]):
+                if shape != (inference.in_hand, *(earlier[0].shape if earlier else shape)[1:]):
                     before = f", after {describe(earlier[0])}" if earlier else ""
                     raise ShapeError(
-                        f"{journey.place()}: '{tensor.name}' is {describe(value)}{before}, "
+                        f"{inference.place()}: '{tensor.name}' is {describe(value)}{before}, "
                         "which cannot be joined row by row. Give by_batch=True."
                     )
                 earlier.append(value)
-    journey.end()
+    inference.end()
     return [
         np.concatenate(arrays) if arrays else np.empty(0, tensor.dtype)
         for tensor, arrays in zip(tensors, pieces, strict=True)

@@ -25,15 +25,15 @@ def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     columns = columns_of(graph)
     if columns and isinstance(data, Mapping):
         data = {**data, **respelt(data, columns)}
-    uneven = {name: parts for name, parts in columns.items() if "cells" not in parts}
+    ragged = {name: parts for name, parts in columns.items() if "cells" not in parts}
     if isinstance(data, _InParts):
         return data
     if isinstance(data, Mapping):
-        data = {name: _one_a_row(x) if name in uneven else x for name, x in data.items()}
+        data = {name: _one_a_row(x) if name in ragged else x for name, x in data.items()}
     source = as_source(data, classes, with_lists=bool(graph.ir.metadata.header)).seeking(columns)
     require_codes_as_text(graph, source)
-    if uneven:
-        return _InParts(source, uneven)
+    if ragged:
+        return _InParts(source, ragged)
     label = graph.ir.metadata.setup.columns.get(LABEL, graph.ir.lookup(LABEL))
     takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
     return with_numbered_labels(source, classes) if classes and takes_numbers else source
@@ -49,17 +49,17 @@ def _in_parts(source: Source, graph: Graph, names: Sequence[str]) -> _InParts:
 
 
 class _InParts(Source):
-    def __init__(self, source: Source, uneven: Mapping[str, Parts]) -> None:
-        self._source, self._uneven = source, uneven
-        present = set(source.columns_spelt_as(uneven))
+    def __init__(self, source: Source, ragged: Mapping[str, Parts]) -> None:
+        self._source, self._ragged = source, ragged
+        present = set(source.columns_spelt_as(ragged))
         self._owners = {
-            x.name: name for name in uneven if name in present for x in uneven[name].values()
+            x.name: name for name in ragged if name in present for x in ragged[name].values()
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A tensor cannot be pickled, so the worker finds its own in the graph."""
-        (graph,) = {x.graph for parts in self._uneven.values() for x in parts.values()}
-        return _in_parts, (self._source, graph, tuple(self._uneven))
+        (graph,) = {x.graph for parts in self._ragged.values() for x in parts.values()}
+        return _in_parts, (self._source, graph, tuple(self._ragged))
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -85,11 +85,11 @@ class _InParts(Source):
         self._source.require_columns(x for x in wanted if x not in self._owners)
 
     def share(self, share: Share) -> Source:
-        return _InParts(self._source.share(share), self._uneven)
+        return _InParts(self._source.share(share), self._ragged)
 
     def pieces(self) -> list[Source] | None:
         pieces = self._source.pieces()
-        return pieces and [_InParts(piece, self._uneven) for piece in pieces]
+        return pieces and [_InParts(piece, self._ragged) for piece in pieces]
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         """The columns stay in front of their parts, since the first tells the number of rows."""
@@ -98,6 +98,6 @@ class _InParts(Source):
         with contextlib.closing(self._source.batches(own | {**owners}, size, epoch)) as batches:
             for batch in batches:
                 for name in owners:
-                    feeds = column_feeds(self._uneven[name], batch[name])
+                    feeds = column_feeds(self._ragged[name], batch[name])
                     batch |= {x.name: values for x, values in feeds.items()}
                 yield batch

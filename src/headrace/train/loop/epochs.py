@@ -11,13 +11,13 @@ from headrace.data.source import Batch, Epoch, Form, Source, rows_in
 from headrace.errors import Error, FeedError
 from headrace.ops.state.snapshots import in_step
 from headrace.runtime.plans import backend_named, limits_for
+from headrace.terminal import ProgressBar
 from headrace.train.hooks import Hooks
 from headrace.train.inference.evaluate import Tally
 from headrace.train.inputs.columns import forms_of
 from headrace.train.inputs.labels import require_in_bounds, require_in_range
-from headrace.train.loop.history import History
+from headrace.train.loop.history import History, distinct
 from headrace.train.loop.interrupts import Interrupts
-from headrace.train.loop.progress import Progress
 from headrace.train.loop.trainer import Trainer
 from headrace.train.loop.validation import Validation
 from headrace.train.metrics.results import Evaluation
@@ -63,10 +63,15 @@ class EpochLoop:
     """Making one finds what it can of the faults that would else come to light in mid-epoch."""
 
     def __init__(
-        self, stepper: Stepper, source: Source, batch_size: int, shuffle: bool, tally: Tally
+        self, stepper: Stepper, source: Source, batch_size: int, shuffle: bool, accumulator: Tally
     ) -> None:
         self._stepper, self._state, self._hooks = stepper, stepper.trainer.state, stepper.hooks
-        self._source, self._size, self._shuffle, self._tally = source, batch_size, shuffle, tally
+        self._source, self._size, self._shuffle, self._accumulator = (
+            source,
+            batch_size,
+            shuffle,
+            accumulator,
+        )
         self.validation: Validation | None = None
         step = stepper.trainer.step()
         require_in_range(source, step.ranges)
@@ -81,17 +86,22 @@ class EpochLoop:
             with self._stepper.turn:  # a place in other batches means nothing
                 state.batching, state.batch = batching, 0
         last = state.epoch + count
-        with contextlib.closing(Progress(shown, last)) as progress, self._stepper.interrupts:
+        with self._stepper.interrupts:
             hooks.call("on_start", step=state.step, epoch=state.epoch)
             while state.epoch < last and not hooks.stopped:
                 began, number = time.perf_counter(), state.epoch + 1
-                scores = self._epoch(progress)
+                title = f"epoch {number:{len(str(last))}}/{last}"
+                bar = ProgressBar(title, self._source.count_batches(self._size), shown=shown)
+                with contextlib.closing(bar):
+                    scores = self._epoch(bar)
                 whole = state.epoch == number
                 if validation and whole and (number % validate_every == 0 or number == last):
                     scores |= validation.scores()
                     hooks.call("on_validation", step=state.step, epoch=number, scores=scores)
-                history._add(number, scores, seconds := time.perf_counter() - began)
-                progress.finish(scores, seconds)
+                history.append_epoch(number, scores, seconds := time.perf_counter() - began)
+                if shown:
+                    listed = "  ".join(f"{name} {x:.4g}" for name, x in distinct(scores).items())
+                    bar.finish(f"{listed}  ({seconds:.2f} s)")
                 if whole:
                     named = scores | dict.fromkeys(validation.names if validation else ()) | scores
                     hooks.call("on_epoch", step=state.step, epoch=number, scores=named)
@@ -99,20 +109,28 @@ class EpochLoop:
             hooks.call("on_end", step=state.step, epoch=state.epoch, scores=final)
         return history
 
-    def _epoch(self, progress: Progress) -> dict[str, float]:
+    def _epoch(self, bar: ProgressBar) -> dict[str, float]:
         """Goes on with the current epoch, to its end or until a listener stops it."""
-        state, hooks, tally, source = self._state, self._hooks, self._tally, self._source
+        state, hooks, accumulator, source = (
+            self._state,
+            self._hooks,
+            self._accumulator,
+            self._source,
+        )
         step, take, interrupts = (
             self._stepper.trainer.step(),
             self._stepper.take,
             self._stepper.interrupts,
         )
         number, count, done = state.epoch + 1, source.count_batches(self._size), state.batch
-        forms = dict.fromkeys(tally.columns, Form()) | forms_of(step.feeding)
+        forms = dict.fromkeys(accumulator.columns, Form()) | forms_of(step.feeding)
         epoch = Epoch(state.epoch, state.seed or 0, self._shuffle, done)
         names, place = step.score_names, f" (batch {{batch}} of epoch {number})"
-        sums, rows, observed = [0.0] * len(names), 0, hooks.wants_steps or bool(tally.gauges)
-        progress.start(number, done, count)
+        sums, rows, observed = (
+            [0.0] * len(names),
+            0,
+            hooks.wants_steps or bool(accumulator.bindings),
+        )
         with contextlib.closing(source.batches(forms, self._size, epoch)) as batches:
             for batch in batches:
                 done += 1
@@ -123,8 +141,8 @@ class EpochLoop:
                 rows += (weight := rows_in(batch) or 1)
                 for index, score in enumerate(scores):
                     sums[index] += score * weight
-                if done == progress.due:
-                    progress.draw(done, sums[0] / rows)
+                if time.perf_counter() >= bar.due:
+                    bar.draw(done, f"loss {sums[0] / rows:.4g}")
                 if observed:
                     self._observe(number, batch, dict(zip(names, scores, strict=True)), values)
                     if hooks.stopped:
@@ -133,18 +151,18 @@ class EpochLoop:
                 with self._stepper.turn:
                     state.epoch, state.batch = number, 0
         means = dict(zip(names, (x / rows if rows else math.nan for x in sums), strict=True))
-        tallied = Evaluation(tally.results(), rows).scalars()
-        # The tally knows better those losses whose batches do not count by their rows.
-        if "loss" in tallied:  # a part that has the name of the total
-            tallied["loss"] += sum(tallied.get(name, means[name]) for name in names[1:])
-        means["loss"] += sum(tallied[name] - means[name] for name in names[1:] if name in tallied)
-        return means | tallied
+        measured = Evaluation(accumulator.results(), rows).scalars()
+        # The accumulator knows better those losses whose batches do not count by their rows.
+        if "loss" in measured:  # a part that has the name of the total
+            measured["loss"] += sum(measured.get(name, means[name]) for name in names[1:])
+        means["loss"] += sum(measured[name] - means[name] for name in names[1:] if name in measured)
+        return means | measured
 
     def _observe(
         self, epoch: int, batch: Batch, scores: dict[str, float], values: list[Any]
     ) -> None:
         asked, step = len(self._hooks.tensors), self._state.step
-        self._tally.add(batch, values[asked:], f"Step {step}")
+        self._accumulator.add(batch, values[asked:], f"Step {step}")
         self._hooks.call("on_step", step=step, epoch=epoch, scores=scores, values=values[:asked])
 
 

@@ -13,7 +13,7 @@ from headrace.functional.builder import Key
 from headrace.model import Graph
 from headrace.runtime.listeners import Listener
 from headrace.train.hooks import Hooks
-from headrace.train.inference.evaluate import Measures, Tally, bind, divided
+from headrace.train.inference.evaluate import Measures, Tally, bind, weighted_loss
 from headrace.train.inputs.columns import columns_for
 from headrace.train.inputs.ragged import source_for
 from headrace.train.loop.epochs import EpochLoop, Stepper
@@ -72,9 +72,13 @@ def fit(
     source, hooks = source_for(graph, data, graph.classes), Hooks(graph, listeners, "fit")
     source.require_passes(epochs)
     losses = losses_of(graph, loss)
-    gauges = {name: gauge for name, x in losses.items() if (gauge := divided(x, name))}
-    tally = Tally(gauges | ({} if metrics is None else bind(graph, source, metrics, columns)))
-    rising = [name for name, gauge in tally.gauges.items() if gauge.metric._maximized]
+    bindings = {name: binding for name, x in losses.items() if (binding := weighted_loss(x, name))}
+    accumulator = Tally(
+        bindings | ({} if metrics is None else bind(graph, source, metrics, columns))
+    )
+    rising = [
+        name for name, binding in accumulator.bindings.items() if binding.metric.higher_is_better
+    ]
     hooks.maximized = frozenset(stage + name for name in rising for stage in ("", VALIDATION))
     trainer = Trainer(
         graph,
@@ -85,12 +89,12 @@ def fit(
         l1=l1,
         l2=l2,
         columns=columns,
-        extras=(*hooks.tensors, *tally.fetches),
+        extras=(*hooks.tensors, *accumulator.fetches),
     )
     if seed is not None:
         trainer.state.seed = int(seed)
     run = EpochLoop(
-        Stepper(trainer, hooks, backend, threads), source, int(batch_size), shuffle, tally
+        Stepper(trainer, hooks, backend, threads), source, int(batch_size), shuffle, accumulator
     )
     if validation is not None:
         held_out = source_for(graph, validation, getattr(source, "classes", graph.classes))

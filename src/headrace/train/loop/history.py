@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from headrace.errors import UnknownNameError, extra, printable_lines, quoted
+from headrace.errors import UnknownNameError, extra, quoted
+from headrace.terminal import table_lines
 from headrace.viz.notebook import chart, side_by_side, table, titled
 
 VALIDATION = "validation_"
@@ -33,7 +34,7 @@ class History(Mapping[str, list[float]]):
     def validation_loss(self) -> list[float]:
         return self[VALIDATION + "loss"]
 
-    def _add(self, epoch: int, scores: Mapping[str, float], seconds: float) -> None:
+    def append_epoch(self, epoch: int, scores: Mapping[str, float], seconds: float) -> None:
         for name in scores:
             self._scores.setdefault(name, [math.nan] * len(self.epochs))
         for name, values in self._scores.items():
@@ -75,9 +76,7 @@ class History(Mapping[str, list[float]]):
 
     def __repr__(self) -> str:
         columns = self._columns()
-        widths = [max(map(len, column)) for column in columns]
-        rows = zip(*columns, strict=True)
-        return printable_lines("  ".join(map(str.rjust, row, widths)) for row in rows)
+        return "\n".join(table_lines(zip(*columns, strict=True), ">" * len(columns)))
 
     def plot(self) -> Any:
         """A Matplotlib figure, with a panel for each score and its held-out twin."""

@@ -33,7 +33,7 @@ class _Best:
             )
         if event.scores[self._name] is None:
             return None
-        maximize = self._name in event._maximized if self._maximize is None else self._maximize
+        maximize = self._name in event.maximized if self._maximize is None else self._maximize
         value = event.scores[self._name] * (-1 if maximize else 1)
         if beaten := bool(value < self._best - self._margin):
             self._best = value

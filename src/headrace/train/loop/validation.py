@@ -43,20 +43,22 @@ class Validation:
             require_in_range(source, ranges_in(Liveness(losses.values(), fed.values()).nodes, fed))
             if source.rows is not None:  # a stream may not have a batch to spare
                 _require_feedable(source, fed, batch_size)
-            gauges = {} if metrics is None else bind(graph, source, metrics, None)
+            bindings = {} if metrics is None else bind(graph, source, metrics, None)
         except (DataError, FeedError) as error:
             raise type(error)(f"In the validation: {error}") from None
-        self._tally = Tally(bind(graph, source, losses, None) | gauges)
-        self.names = [VALIDATION + name for name in dict.fromkeys(["loss", *self._tally.gauges])]
+        self._accumulator = Tally(bind(graph, source, losses, None) | bindings)
+        self.names = [
+            VALIDATION + name for name in dict.fromkeys(["loss", *self._accumulator.bindings])
+        ]
 
     def scores(self) -> dict[str, float]:
         hooks = Hooks(self._graph, (), "evaluate")
-        journey = Pass(self._graph, self._source, hooks, None, *self._options)
+        inference = Pass(self._graph, self._source, hooks, None, *self._options)
         try:
-            results = Evaluation(self._tally.over(journey), journey.rows).scalars()
+            results = Evaluation(self._accumulator.over(inference), inference.rows).scalars()
         except (DataError, FeedError, RunError) as error:
             raise type(error)(f"In the validation: {error}") from error.__cause__
-        journey.end(results)
+        inference.end(results)
         total = sum(results[name] for name in self._losses)
         scores = {"loss": total} | {name: x for name, x in results.items() if name != "loss"}
         return {VALIDATION + name: value for name, value in scores.items()}

@@ -99,9 +99,9 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
         return x if axis in (-1, (x.ndim or 0) - 1) else moveaxis(x, axis, -1)
 
     logits = _logits(y, kind, config)
-    logits, judged = None if logits is None else classes_last(logits), classes_last(y)
+    logits, scores = None if logits is None else classes_last(logits), classes_last(y)
     if kind == _SPARSE:
-        labels = reshape(labels, shape(judged)[:-1])
+        labels = reshape(labels, shape(scores)[:-1])
     else:
         labels = classes_last(reshape(labels, shape(y)))
     ignored = config.get("ignore_class")
@@ -130,7 +130,7 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
         kind,
         terms,
         labels,
-        judged,
+        scores,
         sparse=kind == _SPARSE,
         weights=weights,
         mask=mask,

@@ -23,7 +23,7 @@ def divisor_of(x: Tensor) -> Tensor | None:
     return None if parts is None else parts.divisor
 
 
-def judgements_in(graph: Graph) -> list[Judgement[Tensor]]:
+def loss_operands_in(graph: Graph) -> list[Judgement[Tensor]]:
     """Those of the graph's losses, also where one was scaled by a constant."""
     table, found = graph.ir.metadata.judgements, []
     for x in graph.losses.values():
@@ -37,11 +37,11 @@ def judgements_in(graph: Graph) -> list[Judgement[Tensor]]:
     return found
 
 
-def judgement_of(graph: Graph, predictions: Tensor) -> tuple[Tensor | None, Tensor | None]:
-    """The labels and the mask of the one loss which judges these predictions or their logits."""
+def labels_and_mask_of(graph: Graph, predictions: Tensor) -> tuple[Tensor | None, Tensor | None]:
+    """The labels and the mask of the one loss which scores these predictions or their logits."""
     scores = _same_scores(predictions)
     found: list[tuple[Tensor | None, Tensor | None]] = [
-        (x.labels, x.mask) for x in judgements_in(graph) if scores & _same_scores(x.predictions)
+        (x.labels, x.mask) for x in loss_operands_in(graph) if scores & _same_scores(x.predictions)
     ]
     unbuilt = graph.ir.metadata.setup.losses
     found = found or [(None, x.mask) for x in unbuilt if scores & _same_scores(x.output)]
@@ -49,10 +49,10 @@ def judgement_of(graph: Graph, predictions: Tensor) -> tuple[Tensor | None, Tens
 
 
 def factors_of(graph: Graph, losses: Iterable[Tensor], scores: Tensor) -> list[Tensor]:
-    """The mask and the weights of the one loss, among or within these, that judges the scores."""
+    """The mask and the weights of the one loss, among or within these, that scores the scores."""
     live, metadata = Liveness(losses), graph.ir.metadata
-    judging = (x for loss, x in metadata.judgements.items() if loss in live)
-    found = [x for x in judging if scores in _same_scores(x.predictions)]
+    operands = (x for loss, x in metadata.judgements.items() if loss in live)
+    found = [x for x in operands if scores in _same_scores(x.predictions)]
     if len(found) != 1:
         return []
     factors = found[0].mask, found[0].weights, metadata.setup.columns.get(SAMPLE_WEIGHT)

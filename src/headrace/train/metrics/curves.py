@@ -123,7 +123,7 @@ class Calibration(ClassMetric):
     It bins the probability of the top class, or for a single score that of class 1.
     """
 
-    _maximized = False
+    higher_is_better = False
     _: KW_ONLY
     bins: int = 15
 

@@ -26,7 +26,7 @@ class Metric(abc.ABC):
     predictions: Key | None = None
     _: KW_ONLY
     mask: Key | None = None
-    _maximized: ClassVar[bool] = False
+    higher_is_better: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

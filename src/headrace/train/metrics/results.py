@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
-from headrace.errors import GraphError, UnknownNameError, extra, printable, printable_lines, quoted
+from headrace.errors import GraphError, UnknownNameError, extra, printable_lines, quoted
 from headrace.ir.dtypes import Array
+from headrace.terminal import table_lines
 from headrace.viz.notebook import Html, chart, side_by_side, table, tag, titled
 
 if TYPE_CHECKING:
@@ -51,10 +52,7 @@ class Confusion(_Drawn):
             return self._commonest_errors()
         rows = [["true \\ predicted", *self.classes]]
         rows += [[x, *map(_short, row)] for x, row in zip(self.classes, self.counts, strict=True)]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return printable_lines(
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
-        )
+        return "\n".join(table_lines(rows, "<" + ">" * len(self.classes)))
 
     def _commonest_errors(self) -> str:
         errors, names = self.counts - np.diag(self.counts.diagonal()), self.classes
@@ -193,9 +191,12 @@ class Evaluation(Mapping[str, Any]):
         return {name: float(x) for name, x in numbers.items() if not getattr(x, "ndim", 0)}
 
     def __repr__(self) -> str:
-        width = max(map(len, self), default=0) + 2
-        texts = {name: _short(x).replace("\n", "\n" + " " * width) for name, x in self.items()}
-        return "\n".join(printable(name).ljust(width) + text for name, text in texts.items())
+        rows = (
+            ("" if number else name, line)
+            for name, x in self.items()
+            for number, line in enumerate(_short(x).split("\n"))
+        )
+        return "\n".join(table_lines(rows, "<<"))
 
     def _repr_html_(self) -> str:
         drawn = {name: x for name, x in self.items() if isinstance(x, _Drawn)}

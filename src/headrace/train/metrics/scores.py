@@ -39,7 +39,7 @@ class ClassMetric(Metric):
 
     _: KW_ONLY
     from_logits: bool = False
-    _maximized = True
+    higher_is_better = True
 
     def _examples(self, labels: Array, predictions: Array, mask: Array | None) -> Examples:
         truth, scores = numbers(labels, "labels"), numbers(predictions, "predictions")

@@ -89,7 +89,7 @@ class R2(Metric):
     For a constant label it is 1 where the predictions are right, and 0 otherwise.
     """
 
-    _maximized = True
+    higher_is_better = True
 
     def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> _Moments:
         weights, truth, errors = _errors(labels, predictions, mask)

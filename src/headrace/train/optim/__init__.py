@@ -110,17 +110,18 @@ class Optimizer:
         if len(clips) > 1:
             raise GraphError(f"Choose one kind of clipping, not {' and '.join(clips)}.")
 
+    # These three are for the train step. A docstring would list them in the API reference.
     @property
-    def _slots(self) -> dict[str, Slot]:
+    def slots(self) -> dict[str, Slot]:
         raise NotImplementedError
 
     @property
-    def _rests_without_gradient(self) -> bool:
-        """Whether a gradient of 0 changes nothing, so that unused rows need no update."""
+    def rests_without_gradient(self) -> bool:
+        # Whether a gradient of 0 changes nothing, so that unused rows need no update.
         return False
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
-        """What to subtract from the variable, and the slots' new values."""
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+        # What to subtract from the variable, and the slots' new values.
         raise NotImplementedError
 
 
@@ -138,14 +139,14 @@ class SGD(Optimizer):
     nesterov: bool = False
 
     @property
-    def _slots(self) -> dict[str, Slot]:
+    def slots(self) -> dict[str, Slot]:
         return {"velocity": Slot()} if self.momentum else {}
 
     @property
-    def _rests_without_gradient(self) -> bool:
+    def rests_without_gradient(self) -> bool:
         return not self.momentum
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         plain = gradient * clock.rate
         if not self.momentum:
             return plain, {}
@@ -163,7 +164,7 @@ class Adam(Optimizer):
     epsilon: float = 1e-7
 
     @property
-    def _slots(self) -> dict[str, Slot]:
+    def slots(self) -> dict[str, Slot]:
         return {"mean": Slot(), "square": Slot()}
 
     def _averages(self, gradient: Tensor, old: Slots) -> dict[str, Tensor]:
@@ -176,7 +177,7 @@ class Adam(Optimizer):
         rate = clock.rate * maths.sqrt(clock.filled(self.beta_2)) / clock.filled(self.beta_1)
         return mean * rate / (maths.sqrt(square) + self.epsilon)
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         new = self._averages(gradient, old)
         return self._scaled(new["mean"], new["square"], clock), new
 
@@ -193,10 +194,10 @@ class AMSGrad(Adam):
     """Adam, dividing by the largest average of squares so far."""
 
     @property
-    def _slots(self) -> dict[str, Slot]:
-        return super()._slots | {"largest": Slot()}
+    def slots(self) -> dict[str, Slot]:
+        return super().slots | {"largest": Slot()}
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         new = self._averages(gradient, old)
         new["largest"] = maths.maximum(old["largest"], new["square"])
         return self._scaled(new["mean"], new["largest"], clock), new
@@ -207,10 +208,10 @@ class AdaMax(Adam):
     """Adam, dividing by a fading maximum of the gradients' sizes."""
 
     @property
-    def _slots(self) -> dict[str, Slot]:
+    def slots(self) -> dict[str, Slot]:
         return {"mean": Slot(), "largest": Slot()}
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         mean = _averaged(old["mean"], gradient, self.beta_1)
         largest = maths.maximum(old["largest"] * self.beta_2, abs(gradient))
         rate = clock.rate / clock.filled(self.beta_1)
@@ -224,10 +225,10 @@ class Nadam(Adam):
     momentum_decay: float = 0.004
 
     @property
-    def _slots(self) -> dict[str, Slot]:
-        return super()._slots | {"product": Slot(1.0, scalar=True)}
+    def slots(self) -> dict[str, Slot]:
+        return super().slots | {"product": Slot(1.0, scalar=True)}
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         now, following = (
             (1 - maths.exp(number * (math.log(0.96) * self.momentum_decay)) * 0.5) * self.beta_1
             for number in (clock.number, clock.number + 1)
@@ -244,7 +245,7 @@ class Nadam(Adam):
 class PlainNadam(Adam):
     """SameDiff's Nadam: its momentum is constant, and its squares are not corrected."""
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         new = self._averages(gradient, old)
         ahead = _averaged(new["mean"], gradient, self.beta_1)
         rate = clock.rate / clock.filled(self.beta_1)
@@ -277,12 +278,12 @@ class RMSProp(Optimizer):
     epsilon_in_root: bool = True
 
     @property
-    def _slots(self) -> dict[str, Slot]:
+    def slots(self) -> dict[str, Slot]:
         wanted = {"velocity": self.momentum, "mean": self.centered}
         further = {name: Slot() for name in wanted if wanted[name]}
         return {"square": Slot(self.initial_accumulator)} | further
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         spread = _averaged(old["square"], gradient * gradient, self.rho)
         new = {"square": spread}
         if self.centered:
@@ -303,14 +304,14 @@ class Adagrad(Optimizer):
     epsilon_in_root: bool = True
 
     @property
-    def _slots(self) -> dict[str, Slot]:
+    def slots(self) -> dict[str, Slot]:
         return {"square": Slot(self.initial_accumulator)}
 
     @property
-    def _rests_without_gradient(self) -> bool:
+    def rests_without_gradient(self) -> bool:
         return True
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         square = old["square"] + gradient * gradient
         spread = _root(square, self.epsilon, self.epsilon_in_root)
         return gradient * clock.rate / spread, {"square": square}
@@ -326,10 +327,10 @@ class Adadelta(Optimizer):
     epsilon: float = 1e-7
 
     @property
-    def _slots(self) -> dict[str, Slot]:
+    def slots(self) -> dict[str, Slot]:
         return {"square": Slot(), "step_square": Slot()}
 
-    def _descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
+    def descent(self, gradient: Tensor, old: Slots, clock: Clock) -> tuple[Tensor, Slots]:
         square = _averaged(old["square"], gradient * gradient, self.rho)
         step = gradient * maths.sqrt((old["step_square"] + self.epsilon) / (square + self.epsilon))
         step_square = _averaged(old["step_square"], step * step, self.rho)

@@ -50,12 +50,12 @@ def solve(
     try:
         posteriors.set_length_scales()
         hooks = Hooks(graph, (), "predict")
-        journey = Pass(graph, source, hooks, columns, batch_size, backend, threads)
+        inference = Pass(graph, source, hooks, columns, batch_size, backend, threads)
         read = [labels, *{SAMPLE_WEIGHT}.intersection(columns_for(graph, source, columns))]
-        with contextlib.closing(journey.run([parts.basis], read)) as steps:
+        with contextlib.closing(inference.run([parts.basis], read)) as steps:
             rows = ((x, batch[labels], _weights_in(batch, len(x))) for batch, (x,) in steps)
             bases, given, weights = zip(*rows, strict=True)
-        journey.end()
+        inference.end()
         truth = _classes(np.concatenate(given), kernel.shape[1], labels)
         set_covariance(graph, parts, (x * (w > 0) for x, w in zip(bases, weights, strict=True)))
     except BaseException:

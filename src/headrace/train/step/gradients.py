@@ -85,7 +85,7 @@ def _clips_by_length(optimizer: Optimizer) -> bool:
 def squares_unclipped(optimizer: Optimizer) -> bool:
     """If so, a finite gradient can overflow its state, which the next step turns into NaN."""
     clips = _clips_by_length(optimizer) or optimizer.clip_value is not None
-    return "square" in optimizer._slots and not clips
+    return "square" in optimizer.slots and not clips
 
 
 def clipped(

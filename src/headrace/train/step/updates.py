@@ -26,7 +26,7 @@ def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> Optim
     """What the optimiser has kept for the variable, with new slots for any that do not fit."""
     memory = state.optimizer_states.setdefault(variable, OptimizerState({}, state.step))
     dtype = working_dtype(variable)
-    for name, slot in optimizer._slots.items():
+    for name, slot in optimizer.slots.items():
         shape = () if slot.scalar else storage_of(variable).latest.shape
         held = memory.slots[name].latest if name in memory.slots else None
         if held is None or (held.shape, held.dtype) != (shape, dtype):
@@ -37,14 +37,14 @@ def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> Optim
 
 def touches_only_used_rows(variable: Tensor, optimizer: Optimizer) -> bool:
     free = not optimizer.weight_decay and "constraint" not in storage_of(variable).settings
-    rests = optimizer._rests_without_gradient or optimizer.lazy
+    rests = optimizer.rests_without_gradient or optimizer.lazy
     return rests and free and variable.dtype == working_dtype(variable)
 
 
 def needs_distinct_rows(optimizer: Optimizer) -> bool:
     """Plain descent is linear, so a row that is used twice can be updated twice."""
     clips = (optimizer.clip_value, optimizer.clip_norm, optimizer.clip_global_norm)
-    return bool(optimizer._slots) or any(clips)
+    return bool(optimizer.slots) or any(clips)
 
 
 class Updates:
@@ -68,9 +68,9 @@ class Updates:
         clock = self._clock(working_dtype(variable), memory.since)
         slots = {
             name: variable.graph.ir.source(Variable(memory.slots[name]), None)
-            for name in optimizer._slots
+            for name in optimizer.slots
         }
-        descent, new = optimizer._descent(gradient.values, _read(slots, rows), clock)
+        descent, new = optimizer.descent(gradient.values, _read(slots, rows), clock)
         if rows is None:
             set_whole(variable, constrained(variable, self._decayed(start, clock) - descent))
         else:
