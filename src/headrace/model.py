@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 
 class Progress(NamedTuple):
+    """The steps and whole epochs that an optimiser has done."""
+
     steps: int
     epochs: int
 

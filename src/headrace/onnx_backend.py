@@ -22,7 +22,7 @@ with extra("onnx", "headrace.onnx_backend"):
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
 
-class Prepared(base.BackendRep):
+class PreparedModel(base.BackendRep):
     """A loaded model. `graph` is what `hr.load` would give."""
 
     def __init__(self, graph: Graph, options: Mapping[str, Any]) -> None:
@@ -55,6 +55,8 @@ def _with_text(value: Any) -> Any:
 
 
 class Backend(base.Backend):
+    """The `onnx.backend` entry points."""
+
     @classmethod
     def supports_device(cls, device: str) -> bool:
         return device.partition(":")[0] == "CPU"
@@ -69,13 +71,13 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    def prepare(cls, model: ModelProto, device: str = "CPU", **options: Any) -> Prepared:
+    def prepare(cls, model: ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
         """The options are `custom`, as for `hr.load`, and those of `g.run`."""
         if not cls.supports_device(device):
             raise UnsupportedError(f"The device must be 'CPU', not {device!r}.")
         graph = Graph()
         graph.ir.provenance = import_model(graph, model, None, options.pop("custom", None) or {})
-        return Prepared(graph, options)
+        return PreparedModel(graph, options)
 
     @classmethod
     def run_node(

@@ -24,6 +24,8 @@ from headrace.terminal import table_lines
 
 @dataclass(frozen=True)
 class Port:
+    """An input or output of a graph."""
+
     tensor: str
     dtype: str
     shape: list[int | None] | None
@@ -31,6 +33,8 @@ class Port:
 
 @dataclass(frozen=True)
 class Summary:
+    """A graph's format, inputs, outputs, parameters and ops."""
+
     format: str
     inputs: dict[str, Port]
     outputs: dict[str, Port]

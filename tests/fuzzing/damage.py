@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 
 import headrace as hr
 from fuzzing.mutations import FLOATS, INTEGERS, TEXTS, in_bytes, in_json, in_message, in_text
-from headrace.data.examples import message_class
+from headrace.data.tf_example import message_class
 from headrace.formats.catalogue import FORMATS
 from headrace.formats.hr import container
 from headrace.formats.tensorflow.graphdef import parse_text

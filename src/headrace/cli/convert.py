@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 import headrace as hr
-from headrace.cli.choosing import choosing
 from headrace.cli.images import ANY_RANGE
 from headrace.cli.inputs import read_feeds
+from headrace.cli.options import choosing
 from headrace.cli.verifying import Answers
 from headrace.errors import printable
 

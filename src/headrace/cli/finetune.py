@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from headrace.cli.choosing import choosing, computing
+from headrace.cli.options import choosing, computing
 from headrace.data.scalings import SCALINGS
 
 _PATH = click.Path(path_type=Path)
@@ -80,6 +80,6 @@ def finetune(**options: Any) -> None:
 
     DATA is a folder with a subfolder of images for each class, a .npz file or a table.
     """
-    from headrace.cli.tuning import tune  # late, so that no other command waits for it
+    from headrace.cli.finetune_run import tune  # late, so that no other command waits for it
 
     tune(**options)

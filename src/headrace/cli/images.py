@@ -15,7 +15,7 @@ ANY_RANGE = "0..1"  # for commands that only time, compile or convert
 
 def read_image(path: Path, tensor: Tensor, pixel_range: str | None) -> tuple[Array, str]:
     """The feed for `tensor`, and a line that says how it was made."""
-    from headrace.train.transfer.ranges import own_range  # late, as few commands need it
+    from headrace.train.transfer.pixel_range import own_range  # late, as few commands need it
 
     image = upright(
         path,

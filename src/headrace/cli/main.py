@@ -14,12 +14,12 @@ import click
 
 import headrace as hr
 from headrace.cli import results, tables, timing
-from headrace.cli.choosing import choosing, computing
 from headrace.cli.convert import convert
 from headrace.cli.finetune import finetune
 from headrace.cli.images import ANY_RANGE
 from headrace.cli.inputs import read_arrays, read_feeds, split_name
 from headrace.cli.ops import ops
+from headrace.cli.options import choosing, computing
 from headrace.cli.prep import prep
 from headrace.data.scalings import SCALINGS
 from headrace.errors import printable, printable_lines
@@ -72,6 +72,8 @@ _shapes = click.option(
 
 
 class _Commands(click.Group):
+    """The group of commands, which shows our errors without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -16,7 +16,7 @@ from headrace.data.source import Source
 from headrace.errors import extra
 from headrace.terminal import ProgressBar
 from headrace.train.hooks import Hooks
-from headrace.train.inference.passes import Pass
+from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.ragged import source_for
 
 _BATCH_ROWS = 1024
@@ -104,10 +104,10 @@ def write_scores(
 ) -> int:
     """A batch at a time. Gives the number of rows."""
     with extra("data", "Writing a table"):
-        from headrace.prep.engine.layout import Layout
+        from headrace.prep.engine.output_schema import OutputSchema
         from headrace.prep.engine.writing import Writer
-    layout, hooks = Layout.of(wanted, None), Hooks(graph, (), "predict")
-    inference = Pass(graph, source_for(graph, table), hooks, None, _size(graph), **options)
+    layout, hooks = OutputSchema.of(wanted, None), Hooks(graph, (), "predict")
+    inference = InferenceLoop(graph, source_for(graph, table), hooks, None, _size(graph), **options)
 
     def batches() -> Iterator[Any]:
         with contextlib.closing(

@@ -24,6 +24,8 @@ _FEWEST_RUNS = 5
 
 @dataclass(frozen=True)
 class Report:
+    """The timings of `headrace bench`."""
+
     inputs: dict[str, list[int]]
     load_ms: float
     first_run_ms: float

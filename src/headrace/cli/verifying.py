@@ -24,7 +24,7 @@ _SECONDS = 300  # for a run, since a random input can make a loop endless
 
 
 class Answers:
-    """Taken before the new file is written, since it may replace the old."""
+    """A graph's reference results, taken before the new file may replace the old."""
 
     def __init__(self, graph: hr.Graph, given: Mapping[Tensor, Any]) -> None:
         self._names = list(graph.outputs)

@@ -51,6 +51,8 @@ def _is_label(column: Column) -> bool:
 
 
 class _Numbered(Source):
+    """A source whose class names are replaced by their indices."""
+
     def __init__(self, source: Source, classes: Sequence[str]) -> None:
         self._source, self._classes = source, classes
         self._numbers = {key: n for n, name in enumerate(classes) for key in (name, name.encode())}

@@ -14,7 +14,7 @@ from headrace.data.background import read_ahead
 from headrace.data.pictures import (
     MODES,
     Box,
-    Layout,
+    ImageLayout,
     image_suffixes,
     layouts_of,
     pixels_of,
@@ -62,13 +62,13 @@ def images(
     root = Path(folder)
     paths = _files_under(root)
     names, labels = _labelled(root, paths, classes)
-    recipe = _Recipe(size, channels, pixel_range, flip, crop, transform)
+    recipe = _ImageDecoder(size, channels, pixel_range, flip, crop, transform)
     return ImageFolder(np.array(paths, object), labels, names, recipe)
 
 
 @dataclasses.dataclass(frozen=True)
-class _Recipe:
-    """How a file becomes an array."""
+class _ImageDecoder:
+    """The settings by which an image file is decoded into an array."""
 
     size: tuple[int, int] | None
     channels: int | None
@@ -78,7 +78,7 @@ class _Recipe:
     transform: Callable[[Array], Array] | None
     for_floats: bool = False
 
-    def layout_for(self, form: Form) -> Layout:
+    def layout_for(self, form: Form) -> ImageLayout:
         layouts = [layout for layout in layouts_of(form.shape) if "n" in layout.axes]
         if not layouts:
             raise DataError(
@@ -87,9 +87,9 @@ class _Recipe:
         layout = layouts[0]
         declared = (None, None) if self.transform else (layout.height, layout.width)
         height, width = self.size or declared
-        return Layout(layout.axes, None, height, width, self.channels or layout.channels)
+        return ImageLayout(layout.axes, None, height, width, self.channels or layout.channels)
 
-    def settled(self, form: Form, example: Path) -> _Recipe:
+    def settled(self, form: Form, example: Path) -> _ImageDecoder:
         """For floats, with the range that the model tells. A transform scales by itself."""
         if self.transform or form.dtype is None or form.dtype.kind in "iu":
             return self
@@ -102,7 +102,7 @@ class _Recipe:
             raise unknown_range("its input")
         return dataclasses.replace(self, pixel_range=found, for_floats=True)
 
-    def read(self, path: Path, layout: Layout, random: np.random.Generator | None) -> Array:
+    def read(self, path: Path, layout: ImageLayout, random: np.random.Generator | None) -> Array:
         image = upright(path, for_floats=self.for_floats)
         box = _random_box(image.size, self.crop, random) if random and self.crop else None
         pixels = pixels_of(image, layout, box)
@@ -120,7 +120,7 @@ class ImageFolder(Source):
     """What `images` gives. `classes` names the labels."""
 
     def __init__(
-        self, paths: Array, labels: Array | None, classes: tuple[str, ...], recipe: _Recipe
+        self, paths: Array, labels: Array | None, classes: tuple[str, ...], recipe: _ImageDecoder
     ) -> None:
         self.classes = classes
         self._paths, self._labels, self._recipe = paths, labels, recipe

@@ -1,4 +1,4 @@
-"""From whatever is given as `data` to a source."""
+"""Opens whatever is given as `data` as a source of batches."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from headrace.data.hugging_face import stored_table
 from headrace.data.paths import is_paths, is_table_folder
 from headrace.data.source import Source
 from headrace.data.splitting import Share
-from headrace.data.streams import Stream
+from headrace.data.streams import IterableSource
 from headrace.errors import DataError
 
 
@@ -33,7 +33,7 @@ def as_source(data: Any, classes: Sequence[str] = (), *, with_lists: bool = Fals
     if is_paths(data) or hasattr(data, "__arrow_c_stream__"):
         return table(data)
     if isinstance(data, Iterable) and not isinstance(data, np.ndarray | bytes):
-        return Stream(data, with_lists=with_lists)
+        return IterableSource(data, with_lists=with_lists)
     raise DataError(
         "Data is a dict of arrays such as {'x': x, 'label': y}, an iterable of such dicts, "
         f"a table or a path, not a {type(data).__name__}."
@@ -63,11 +63,11 @@ def table(
     """
     from headrace.data.tables.batching import TableSource
     from headrace.data.tables.opening import open_table
-    from headrace.data.tables.options import Options, arrow_type
+    from headrace.data.tables.options import ReadOptions, arrow_type
 
     if missing is not None and not isinstance(missing, str):
         missing = list(map(str, missing))  # -999 may be given as a number
-    options = Options(encoding, delimiter, quoted, decimal, header_line, names, missing)
+    options = ReadOptions(encoding, delimiter, quoted, decimal, header_line, names, missing)
     stated = {name: arrow_type(spec) for name, spec in (types or {}).items()}
     opened = open_table(columns_of_records(stored_table(data)), types=stated, options=options)
     opened.select(stated)  # a type for a column that is not there is a slip

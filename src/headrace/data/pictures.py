@@ -24,7 +24,7 @@ _OTHER_SUFFIXES = {".avif", ".heic", ".heif", ".jxl"}
 _NO_IMAGES = {".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".ico", ".icns"}
 
 
-class Layout(NamedTuple):
+class ImageLayout(NamedTuple):
     """The meaning of an input's axes, and the sizes that it declares."""
 
     axes: str
@@ -40,13 +40,13 @@ class Layout(NamedTuple):
         return pixels.reshape(pixels.shape[len(dropped) :])
 
 
-def layouts_of(shape: tuple[int | None, ...] | None) -> list[Layout]:
+def layouts_of(shape: tuple[int | None, ...] | None) -> list[ImageLayout]:
     """The ways in which an input of this shape can hold images, the likeliest first."""
     shape = (None,) * 4 if shape is None else shape
     found = []
     for axes in _AXES.get(len(shape), []):
         sizes = dict(zip(axes, shape, strict=True))
-        layout = Layout(axes, *(sizes.get(axis, 1) for axis in "nhwc"))
+        layout = ImageLayout(axes, *(sizes.get(axis, 1) for axis in "nhwc"))
         is_rows_of_features = axes == "hw" and layout.height in (1, None) and layout.width
         if layout.channels in (*MODES, None) and not is_rows_of_features:
             found.append(layout)
@@ -80,7 +80,7 @@ def upright(path: Path, *, for_floats: bool = False, if_no_image: str = "") -> I
     return image
 
 
-def pixels_of(image: Image, layout: Layout, box: Box | None = None) -> Array:
+def pixels_of(image: Image, layout: ImageLayout, box: Box | None = None) -> Array:
     """Pixels of shape [height, width, channels]. `box` is a part: left, top, right and bottom."""
     import PIL.Image
 

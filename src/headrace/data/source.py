@@ -1,4 +1,4 @@
-"""What every kind of data offers: named columns, read in batches."""
+"""The interface of all data sets: named columns, read in batches."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Batches: TypeAlias = Generator[Batch, None, None]
 
 
 class Form(NamedTuple):
-    """The tensor that a column feeds. Text is parsed and images are sized to suit it."""
+    """The type of the tensor that a column feeds, to which text and images are fitted."""
 
     dtype: np.dtype[Any] | None = None
     shape: tuple[int | None, ...] | None = None
@@ -40,7 +40,7 @@ Forms: TypeAlias = Mapping[Column, Form]
 
 
 class Epoch(NamedTuple):
-    """A pass that trains. Its batches follow from these fields, so it can be resumed."""
+    """The order of one training epoch. Its batches follow from these fields, so it can resume."""
 
     number: int = 0
     seed: int = 0

@@ -1,4 +1,4 @@
-"""Which rows are held out. It follows from a row's number alone, so all sources agree."""
+"""Train and test splits. A row's side follows from its number alone, so all sources agree."""
 
 from __future__ import annotations
 

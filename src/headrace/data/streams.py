@@ -32,7 +32,7 @@ from headrace.errors import DataError
 _BLOCK_RECORDS = 256  # the first so many tell the columns and their types
 
 
-class Stream(Source):
+class IterableSource(Source):
     """An iterable of dicts, in their order. Batches keep their sizes, and records are batched."""
 
     def __init__(
@@ -74,9 +74,9 @@ class Stream(Source):
                 "whose __iter__ starts again."
             )
 
-    def share(self, share: Share) -> Stream:
+    def share(self, share: Share) -> IterableSource:
         self.require_passes(2)
-        return Stream(self._iterable, (*self._shares, share), with_lists=self._with_lists)
+        return IterableSource(self._iterable, (*self._shares, share), with_lists=self._with_lists)
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         self.require_passes(1)

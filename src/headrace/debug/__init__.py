@@ -1,7 +1,7 @@
 """`hr.debug`: finding where a model's numbers go wrong. No call here changes the graph."""
 
 from headrace.debug.checking import Check, Fault, check
-from headrace.debug.comparing import Diff, Parting, diff
+from headrace.debug.divergence import Diff, Parting, diff
 from headrace.debug.viewing import view
 from headrace.viz.page import Page
 

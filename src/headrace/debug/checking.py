@@ -165,7 +165,7 @@ def _active(losses: list[Tensor], candidates: Iterable[Tensor]) -> list[Tensor]:
 
 
 class _Watch:
-    """Notes which of a plan's tensors were ever spoilt, and where that began."""
+    """An observer that notes which tensors ever held NaN or infinity, and where that began."""
 
     def __init__(self, stepwise: Stepwise) -> None:
         self._plan = plan = stepwise.plan

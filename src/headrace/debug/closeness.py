@@ -12,6 +12,8 @@ from headrace.runtime.listeners import describe
 
 
 class Gap(NamedTuple):
+    """The difference between two values."""
+
     problem: str | None = None
     """How they part, if they do."""
     largest: float = 0.0

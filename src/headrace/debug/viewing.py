@@ -50,7 +50,7 @@ def view(
 
 
 class _Meter:
-    """Its own time, and that of the nodes in a body, counts for no node around it."""
+    """An observer that times nodes. Its own time, and a body's, counts for no node around it."""
 
     def __init__(self, stepwise: Stepwise, run: Measurements) -> None:
         self._originals, self._run = stepwise.plan.originals, run

@@ -4,10 +4,10 @@ An edit that is refused leaves the graph as it was. After one that is not, the t
 caller holds are still those of the graph, and plans are made anew.
 """
 
-from headrace.edit.batching import free_batch
+from headrace.edit.batch_size import free_batch
 from headrace.edit.calling import call, define
-from headrace.edit.comparing import difference
 from headrace.edit.copying import copy
+from headrace.edit.equivalence import difference
 from headrace.edit.precision import set_dtype, set_precision
 from headrace.edit.pruning import extract, prune
 from headrace.edit.rewiring import rename, replace, replace_input

@@ -1,4 +1,4 @@
-"""Tells the values that a formula has made from those that training has.
+"""Tells computed constants, such as ranges and masks, from trained weights.
 
 Training leaves noise in every weight. So a weight is never exactly symmetric, repetitive or
 confined to a band of frequencies, as filter banks, windows, masks and grids are. An array whose

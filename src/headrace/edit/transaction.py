@@ -1,4 +1,4 @@
-"""What every edit in place shares: it is checked as a whole, and taken back if it fails."""
+"""The transaction around an in-place edit: it is checked as a whole, and undone if it fails."""
 
 from __future__ import annotations
 

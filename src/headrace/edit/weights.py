@@ -56,6 +56,8 @@ def weights_and_fixtures(graph: Builder) -> tuple[list[Tensor], set[Tensor]]:
 
 
 class _Uses:
+    """Classifies constants by the ops that read them."""
+
     def __init__(self, graph: Builder) -> None:
         self._graph, self._data = graph, data_nodes(graph)
         self._statistics = _batch_statistics(graph, self._data)

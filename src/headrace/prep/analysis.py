@@ -14,9 +14,10 @@ from headrace.errors import DataError
 from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.prep.engine.cache import Cache
+from headrace.prep.engine.chunks import Chunk
 from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree
-from headrace.prep.engine.sources import Chunk, rows_of
-from headrace.prep.engine.tasks import Job, Pass, Summary
+from headrace.prep.engine.sources import rows_of
+from headrace.prep.engine.tasks import AnalysisTask, ChunkSummary, Job
 from headrace.prep.functions.vocabularies import vocabulary_tensors
 from headrace.prep.tracing.phases import Phase, awaited_in, hoisted, phases_of, resolve
 from headrace.prep.tracing.row import Function, traced
@@ -47,7 +48,7 @@ def analyze(
     awaited, results = awaited_in(analysed), dict[str, Future[list[Array]]]()
     with ThreadPoolExecutor(limits_for(None, None).threads) as pool:
         for phase in passes:
-            task = Pass.of(analysed, phase.analyzers)
+            task = AnalysisTask.of(analysed, phase.analyzers)
             chunks = rows.chunks(task.evaluation.kinds)
             with counting_rows(
                 f"phase {phase.number}/{len(passes)}", len(chunks), shown=progress
@@ -83,8 +84,8 @@ def _in_turn(
 
 
 def _summary(
-    task: Pass, chunks: Sequence[Chunk], engine: Engine, cache: Cache, progress: ProgressBar
-) -> Summary:
+    task: AnalysisTask, chunks: Sequence[Chunk], engine: Engine, cache: Cache, progress: ProgressBar
+) -> ChunkSummary:
     """A tree over each file's chunks, and a tree over the files."""
     merge = functools.partial(engine.merged, task)
     files = [list(group) for _, group in itertools.groupby(chunks, lambda chunk: chunk.path)]

@@ -14,7 +14,7 @@ from headrace.errors import GraphError, extra
 from headrace.model import Graph
 from headrace.prep.engine.engines import engine_for
 from headrace.prep.engine.sources import rows_of
-from headrace.prep.engine.tasks import Evaluation
+from headrace.prep.engine.tasks import ChunkEvaluator
 from headrace.runtime.codes import require_codes_as_text
 from headrace.terminal import counting_rows
 
@@ -33,14 +33,14 @@ def apply(
     `outputs` chooses among them, and the data then needs only the columns that those read.
     """
     with extra("data", "Writing a table"):
-        from headrace.prep.engine.layout import Layout
-        from headrace.prep.engine.writing import Transform, Writer
+        from headrace.prep.engine.output_schema import OutputSchema
+        from headrace.prep.engine.writing import ApplyTask, Writer
     if not isinstance(graph, Graph):
         raise GraphError(f"apply takes a graph, as from hr.prep.analyze, not {graph!r}.")
-    layout, workers = Layout.of(graph.outputs, outputs), engine_for(engine)
-    evaluation = Evaluation.of(graph, [graph.ir.names.values[name] for name in layout.fetches])
+    layout, workers = OutputSchema.of(graph.outputs, outputs), engine_for(engine)
+    evaluation = ChunkEvaluator.of(graph, [graph.ir.names.values[name] for name in layout.fetches])
     writer, kinds = Writer(path, layout), evaluation.kinds
-    transform = Transform(evaluation, layout, writer)
+    transform = ApplyTask(evaluation, layout, writer)
     if is_paths(data) or isinstance(data, Source) or hasattr(data, "__arrow_c_stream__"):
         data = data if isinstance(data, Source) else table(data)
         require_codes_as_text(evaluation.graph, data)

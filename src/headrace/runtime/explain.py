@@ -22,6 +22,8 @@ Shapes: TypeAlias = Mapping[Tensor, Sequence[int | None] | None]
 
 @dataclass(frozen=True)
 class StepReport:
+    """One step of a plan, described for a reader."""
+
     ops: tuple[str, ...]
     """More than one where nodes were fused."""
     node: str
@@ -41,6 +43,8 @@ class StepReport:
 
 @dataclass(frozen=True)
 class Explanation:
+    """A plan's steps and its peak memory."""
+
     backend: str
     steps: tuple[StepReport, ...]
     peak_bytes: int

@@ -1,4 +1,4 @@
-"""What a listener is told, and the listeners that watch nodes."""
+"""The listener interface, its events, and the listeners that watch nodes."""
 
 from __future__ import annotations
 

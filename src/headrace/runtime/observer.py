@@ -22,7 +22,9 @@ def watches_nodes(listener: Listener) -> bool:
     return any(getattr(type(listener), hook) is not getattr(Listener, hook) for hook in hooks)
 
 
-class Observer:
+class ListenerDispatcher:
+    """The interpreter's observer that passes each node's events on to listeners."""
+
     def __init__(self, plan: Plan, listeners: Sequence[Listener]) -> None:
         self._plan = plan
         self._listeners = listeners

@@ -27,7 +27,7 @@ from headrace.ir.packed import Packed
 from headrace.ops.state.deadlines import Deadline, uncounted
 from headrace.ops.state.locks import ForkSafeMutex, Lock
 from headrace.runtime.listeners import Listener
-from headrace.runtime.observer import Observer
+from headrace.runtime.observer import ListenerDispatcher
 
 MAX_PLANS = 32
 ABSENT: Any = object()  # in place of a tensor in a branch that was not taken
@@ -107,7 +107,7 @@ class Prepared:
         if plan.draws:
             arguments.append(np.array(self._runs.take(), np.uint64))
         if listeners and isinstance(executable, Interpreter):
-            results = executable.run(arguments, limits, Observer(plan, listeners))
+            results = executable.run(arguments, limits, ListenerDispatcher(plan, listeners))
         else:
             results = executable.run(arguments, limits)
         return results if self.is_direct else self._by_fetch(plan, results)
@@ -149,6 +149,8 @@ def not_taken(fetch: Tensor) -> RunError:
 
 
 class PlanCache:
+    """A graph's prepared plans, by request and back end."""
+
     def __init__(self) -> None:
         self.weights = WeightStore()
         self._plans: OrderedDict[_Key, Prepared] = OrderedDict()

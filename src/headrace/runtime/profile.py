@@ -26,6 +26,8 @@ _FEWEST_RUNS, _MOST_RUNS = 5, 1000
 
 @dataclass(frozen=True)
 class StepProfile(StepReport):
+    """A step, with its measured time and work."""
+
     calls: int
     """How often it ran in one run. The other figures are totals over those calls."""
     ms: float
@@ -47,7 +49,7 @@ class StepProfile(StepReport):
 
 @dataclass(frozen=True)
 class Profile:
-    """Each figure is the median over `runs`."""
+    """The measured steps of a plan. Each figure is the median over `runs`."""
 
     steps: tuple[StepProfile, ...]
     runs: int

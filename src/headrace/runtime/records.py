@@ -168,7 +168,7 @@ def _misfit(op: Column, item: object) -> ValueError:
 
 
 def _parsed(op: Column, text: str) -> object:
-    from headrace.data.gaps import is_missing_value
+    from headrace.data.missing_values import is_missing_value
 
     if is_missing_value(text) or is_missing_value(text, op.gaps):
         return None

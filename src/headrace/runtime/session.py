@@ -44,7 +44,7 @@ Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
 
 
 class Session:
-    """What a graph keeps for its runs. A user's `Graph` has it as `session`."""
+    """A graph's caches of plans and calls. A user's `Graph` has it as `session`."""
 
     def __init__(self, ir: Dataflow[Tensor]) -> None:
         self._ir = ir

@@ -15,7 +15,7 @@ Hook = Literal["on_start", "on_step", "on_validation", "on_epoch", "on_end"]
 
 
 class Hooks:
-    """The graph's own listeners, and those of one call. Each step must also fetch `tensors`."""
+    """Dispatches events to the graph's listeners and a call's. Each step must fetch `tensors`."""
 
     def __init__(
         self,

@@ -48,7 +48,7 @@ _LONGEST_TEXT = 400
 
 @dataclass
 class Seen:
-    """What a tensor was in a run, over all iterations."""
+    """The shape and statistics that a tensor had in a run, over all iterations."""
 
     first: Any
     """Its first value if that is small, and else None."""
@@ -69,7 +69,10 @@ class Seen:
 
 @dataclass
 class Measurements:
-    """Of one run, by name. The time of a branch or a loop leaves out the nodes inside."""
+    """One run's times and values, by name.
+
+    A branch's or loop's time leaves out the nodes inside.
+    """
 
     backend: str
     tensors: dict[str, Seen] = field(default_factory=dict)
@@ -81,7 +84,10 @@ class Measurements:
 
 
 class Content:
-    """Weights, and the nodes that only hand them on, get no box: their readers show them."""
+    """Builds a page's data.
+
+    Weights, and nodes that only hand them on, are shown by their readers.
+    """
 
     def __init__(self, graph: Builder, run: Measurements | None) -> None:
         self._graph, self._run = graph, run

@@ -63,7 +63,7 @@ def origin_of(node: Node) -> Origin | None:
 
 
 class Folding:
-    """`outside` nodes, such as the inputs, lie in no scope."""
+    """The tree of a graph's groups. `outside` nodes, such as the inputs, lie in no scope."""
 
     def __init__(self, nodes: Sequence[Node], edges: Iterable[Edge], outside: Collection[Node]):
         self._members: defaultdict[Block | None, list[Node]] = defaultdict(list)

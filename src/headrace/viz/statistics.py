@@ -15,7 +15,7 @@ _CHUNK = 1 << 18  # elements that are widened to float64 at a time
 
 @dataclass
 class Statistics:
-    """Of real numbers. The range, the mean and the deviation are those of the finite ones."""
+    """A summary of real numbers. The range, mean and deviation are those of the finite ones."""
 
     count: int = 0
     nans: int = 0

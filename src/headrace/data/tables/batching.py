@@ -46,6 +46,8 @@ _BLOCK_ROWS = 4096  # that are read and converted at once
 
 
 class TableSource(Source):
+    """A table as a source of batches."""
+
     is_table = True
 
     def __init__(

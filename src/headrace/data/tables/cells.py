@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.data.gaps import MISSING, MISSING_VALUE
+from headrace.data.missing_values import MISSING, MISSING_VALUE
 from headrace.data.tables.table import Misfit, cast, is_list, is_text
 
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}

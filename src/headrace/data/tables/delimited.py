@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from headrace.data.source import matching
+from headrace.data.tables.casting import with_nulls
 from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, require_no_codes, type_of
-from headrace.data.tables.dialects import Dialect, UnclosedQuote, dialect_of, records
+from headrace.data.tables.dialects import CsvDialect, UnclosedQuote, dialect_of, records
 from headrace.data.tables.files import Sample, blaming, opened, opened_as_text, undecodable
-from headrace.data.tables.options import Options
-from headrace.data.tables.stored import with_nulls
+from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.table import (
     BATCH_ROWS,
     TELLING_VALUES,
@@ -42,9 +42,11 @@ _LAST_ROWS = 4  # among which totals are sought, since notes may follow them
 
 @dataclass(frozen=True)
 class DelimitedFile:
+    """A CSV or TSV file, as one part of a table."""
+
     path: str
     encoding: str
-    dialect: Dialect
+    dialect: CsvDialect
     missing: Sequence[str] | None
     decimals: tuple[str | None, ...] = ()
     """Each column's decimal mark, or None where the file leaves it open."""
@@ -203,7 +205,7 @@ class DelimitedFile:
                 ) from None
 
 
-def delimited_table(sample: Sample, options: Options) -> PartitionedTable:
+def delimited_table(sample: Sample, options: ReadOptions) -> PartitionedTable:
     text, encoding = sample.decoded(options.encoding)
     dialect = dialect_of(text, sample.path, options)
     names = tuple(name or f"column {n}" for n, name in enumerate(dialect.names, 1))
@@ -262,7 +264,7 @@ def _decimals(
     return tuple(own.pop() if own else unshown(cells) for own, cells in pairs)
 
 
-def _without_headers(cells: pa.RecordBatch, dialect: Dialect) -> pa.RecordBatch:
+def _without_headers(cells: pa.RecordBatch, dialect: CsvDialect) -> pa.RecordBatch:
     """Files that were joined end to end repeat theirs."""
     if cells.num_columns == 1:
         return cells

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from headrace.data.tables.options import Options
+from headrace.data.tables.options import ReadOptions
 from headrace.errors import DataError, extra
 
 _FIRST_LINES = 60  # in which the delimiter and the header are sought
@@ -17,7 +17,9 @@ _FIRST_CHARACTERS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Dialect:
+class CsvDialect:
+    """A CSV file's delimiter, quoting and header."""
+
     delimiter: str
     quoted: bool
     skipped: int
@@ -60,11 +62,13 @@ def records(
 
 
 class UnclosedQuote(Exception):
+    """A quoted cell that starts in this line's row does not end as it should."""
+
     def __init__(self, line: int) -> None:
         self.line = line
 
 
-def dialect_of(text: str, path: str, options: Options) -> Dialect:
+def dialect_of(text: str, path: str, options: ReadOptions) -> CsvDialect:
     delimiter = options.delimiter or _delimiter(text, (options.header_line or 1) - 1)
     found = records(io.StringIO(text, newline=""), delimiter, options.quoted)
     filled = (x for x in found if x[0] >= (options.header_line or 1) and "".join(x[2]).strip())
@@ -72,13 +76,13 @@ def dialect_of(text: str, path: str, options: Options) -> Dialect:
     if not rows:
         raise DataError(f"'{path}' has no header and no rows.")
     if options.names is not None and not options.header_line:
-        return Dialect(delimiter, options.quoted, 0, tuple(options.names))
+        return CsvDialect(delimiter, options.quoted, 0, tuple(options.names))
     table = [[cell.strip() for cell in cells] for _, _, cells in rows]
     place = 0 if options.header_line else _header_among(table)
     names, body = list(options.names or table[place]), table[place + 1 :]
     if body and all(row[len(names) :] == [""] for row in body):  # rows that end in a delimiter
         names.append("")
-    return Dialect(delimiter, options.quoted, rows[place][1], tuple(names))
+    return CsvDialect(delimiter, options.quoted, rows[place][1], tuple(names))
 
 
 def _delimiter(text: str, first_line: int) -> str:

@@ -13,12 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from headrace.data.gaps import is_missing_value
+from headrace.data.missing_values import is_missing_value
 from headrace.data.source import matching
+from headrace.data.tables.casting import with_nulls
 from headrace.data.tables.files import Sample, blaming, opened_as_text, undecodable
 from headrace.data.tables.objects import array_of, type_of_objects
-from headrace.data.tables.options import Options
-from headrace.data.tables.stored import with_nulls
+from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.table import (
     TELLING_VALUES,
     Misfit,
@@ -36,6 +36,8 @@ _BLOCK_CHARACTERS = 1 << 22
 
 @dataclass(frozen=True)
 class JsonLines:
+    """A JSON Lines file, as one part of a table."""
+
     path: str
     encoding: str
     keys: tuple[str, ...]
@@ -86,7 +88,7 @@ class JsonLines:
         return columns, len(objects)
 
 
-def json_table(sample: Sample, options: Options) -> PartitionedTable:
+def json_table(sample: Sample, options: ReadOptions) -> PartitionedTable:
     text, encoding = sample.decoded(options.encoding)
     columns: dict[str, list[Any]] = {}
     for _, record in _objects(sample.path, io.StringIO(text, newline=""), 1):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.data.tables.stored import conformed
+from headrace.data.tables.casting import conformed
 from headrace.data.tables.table import (
     BATCH_ROWS,
     PartitionedTable,
@@ -28,6 +28,8 @@ _NAME = "the table"
 
 @dataclass(frozen=True)
 class MemoryPart:
+    """A slice of an Arrow table, as one part of a table."""
+
     batch: pa.RecordBatch
     before: int  # the table's earlier rows
     path = None

@@ -1,4 +1,4 @@
-"""From what a user calls data to a table."""
+"""Opens files and in-memory data as a table."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from headrace.data.tables.delimited import DelimitedFile, delimited_table
 from headrace.data.tables.files import sample_of
 from headrace.data.tables.json_lines import JsonLines, json_table
 from headrace.data.tables.memory import is_in_memory, memory_table
-from headrace.data.tables.options import Options
+from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.parquet import parquet_table
 from headrace.data.tables.partitions import partitioned
 from headrace.data.tables.table import GUESSED, PartitionedTable
@@ -41,13 +41,13 @@ _JSON_NAME = re.compile(r"(?i)\.(jsonl|ndjson)(\.\w+)?$")  # whose faults are th
 
 
 def open_table(
-    data: Any, *, types: Mapping[str, pa.DataType] | None = None, options: Options | None = None
+    data: Any, *, types: Mapping[str, pa.DataType] | None = None, options: ReadOptions | None = None
 ) -> PartitionedTable:
     """A table in memory, or the files of a path, a glob or a list of them, in order.
 
     The columns named in `types` are read as those, and the others as the data show.
     """
-    options = options or Options()
+    options = options or ReadOptions()
     if isinstance(data, PartitionedTable | TableSource):
         options.require_only(["missing"], "a table that is open already")
         table = data if isinstance(data, PartitionedTable) else data.table
@@ -68,7 +68,7 @@ def open_table(
     return table.with_types(types or {})
 
 
-def _files_table(data: Any, options: Options) -> PartitionedTable:
+def _files_table(data: Any, options: ReadOptions) -> PartitionedTable:
     patterns = map(os.fspath, data if isinstance(data, list | tuple) else [data])
     found = [(path, pattern) for pattern in patterns for path in files_named(pattern)]
     paths = [os.path.abspath(path) for path, _ in found]  # a worker has its own working directory
@@ -85,7 +85,7 @@ def _files_table(data: Any, options: Options) -> PartitionedTable:
     )
 
 
-def _file_table(path: str, sample_bytes: int, options: Options) -> PartitionedTable:
+def _file_table(path: str, sample_bytes: int, options: ReadOptions) -> PartitionedTable:
     """The format is told from the content."""
     start = sample_of(path, 1024)
     if start.data.startswith(b"PAR1"):

@@ -1,4 +1,4 @@
-"""What a user may say about a file, where it does not say so itself."""
+"""The options for reading a table's files."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ _TYPES = {"string": pa.string(), "binary": pa.binary(), "timestamp": pa.timestam
 
 
 @dataclass(frozen=True)
-class Options:
-    """None leaves a thing to be found from the file. `hr.data.table` describes them."""
+class ReadOptions:
+    """The options of `hr.data.table`. None leaves a thing to be detected from the file."""
 
     encoding: str | None = None
     delimiter: str | None = None

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from headrace.data.tables.casting import conformed
 from headrace.data.tables.files import blaming
-from headrace.data.tables.stored import conformed
 from headrace.data.tables.table import (
     PartitionedTable,
     column_named,
@@ -24,6 +24,8 @@ from headrace.data.tables.table import (
 
 @dataclass(frozen=True)
 class RowGroup:
+    """A Parquet row group, as one part of a table."""
+
     path: str
     index: int
     rows: int

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from headrace.data.source import matching
+from headrace.data.tables.casting import conformed
 from headrace.data.tables.cells import parsed, type_of
-from headrace.data.tables.stored import conformed
 from headrace.data.tables.table import Misfit, Part, PartitionedTable, batch_of, is_text
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"

@@ -52,6 +52,8 @@ class Sampled(Protocol):
 
 @dataclass(frozen=True)
 class PartitionedTable:
+    """A schema, and the parts that hold its rows."""
+
     name: str  # as messages give it
     schema: pa.Schema
     parts: tuple[Part, ...]

@@ -11,11 +11,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.data.examples import message_class
 from headrace.data.source import matching
+from headrace.data.tables.casting import with_nulls
 from headrace.data.tables.files import Sample, blaming, opened
 from headrace.data.tables.objects import array_of
-from headrace.data.tables.stored import with_nulls
 from headrace.data.tables.table import (
     Misfit,
     PartitionedTable,
@@ -24,6 +23,7 @@ from headrace.data.tables.table import (
     is_list,
     require_present,
 )
+from headrace.data.tf_example import message_class
 from headrace.errors import DataError
 
 _HEADER = struct.Struct("<QI")  # a record's length, and the checksum of that length
@@ -34,6 +34,8 @@ _KINDS = {"bytes_list": pa.binary(), "float_list": pa.float32(), "int64_list": p
 
 @dataclass(frozen=True)
 class ExampleFile:
+    """A TFRecord file, as one part of a table."""
+
     path: str
     keys: tuple[str, ...]
     rows = None

@@ -26,7 +26,7 @@ _LISTS = {STRING: "bytes_list", FLOAT32: "float_list", INT64: "int64_list"}
 def _messages(records: Array, kind: str) -> Iterator[Any]:
     from google.protobuf.message import DecodeError
 
-    from headrace.data.examples import message_class
+    from headrace.data.tf_example import message_class
 
     for place, record in enumerate(records.tolist()):
         try:

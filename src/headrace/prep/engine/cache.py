@@ -14,10 +14,10 @@ from typing import Any
 from headrace.errors import DataError
 from headrace.model import hr_pieces
 from headrace.ops.foreign import NumpyCall
+from headrace.prep.engine.chunks import Chunk
 from headrace.prep.engine.digests import digest
 from headrace.prep.engine.replacing import replacing
-from headrace.prep.engine.sources import Chunk
-from headrace.prep.engine.tasks import Pass, Summary
+from headrace.prep.engine.tasks import AnalysisTask, ChunkSummary
 from headrace.version import __version__
 
 # All that an entry may name, so that reading one runs no code of the file's choosing.
@@ -32,6 +32,8 @@ _PLAIN = {
 
 
 class _PlainData(pickle.Unpickler):
+    """An unpickler that makes only plain data and arrays."""
+
     def find_class(self, module: str, name: str) -> Any:
         if name not in _PLAIN.get(module, ()):
             raise pickle.UnpicklingError(f"{module}.{name} is no plain data")
@@ -39,9 +41,9 @@ class _PlainData(pickle.Unpickler):
 
 
 class Cache:
-    """Without a folder it keeps nothing."""
+    """The summaries of files, on disk. Without a folder it keeps nothing."""
 
-    def __init__(self, folder: str | os.PathLike[str] | None, task: Pass) -> None:
+    def __init__(self, folder: str | os.PathLike[str] | None, task: AnalysisTask) -> None:
         self._folder = None if folder is None else Path(folder)
         if self._folder:
             graph = task.evaluation.graph
@@ -56,14 +58,14 @@ class Cache:
         state = file.st_size, file.st_mtime_ns, file.st_ctime_ns
         return self._folder / f"{digest([self._task, state, chunks]).hex()}.summary"
 
-    def read(self, entry: Path | None) -> Summary | None:
+    def read(self, entry: Path | None) -> ChunkSummary | None:
         """A damaged entry counts as none."""
         with contextlib.suppress(OSError, pickle.UnpicklingError):
             if entry and (data := entry.read_bytes())[:32] == _checksum(entry, data[32:]):
-                return Summary(*_PlainData(io.BytesIO(data[32:])).load())
+                return ChunkSummary(*_PlainData(io.BytesIO(data[32:])).load())
         return None
 
-    def write(self, entry: Path, summary: Summary) -> None:
+    def write(self, entry: Path, summary: ChunkSummary) -> None:
         try:
             data = pickle.dumps(tuple(summary))
             _PlainData(io.BytesIO(data)).load()

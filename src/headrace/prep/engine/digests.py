@@ -26,7 +26,7 @@ def digest(description: object) -> bytes:
 
 
 class _Description(pickle.Pickler):
-    """Never read back. Installed code counts by its name, and the user's by what it does."""
+    """A pickler for hashing. Installed code counts by its name, and the user's by what it does."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)

@@ -12,8 +12,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from headrace.errors import GraphError, extra
-from headrace.prep.engine.sources import Chunk
-from headrace.prep.engine.tasks import Pass, Summary
+from headrace.prep.engine.chunks import Chunk
+from headrace.prep.engine.tasks import AnalysisTask, ChunkSummary
 from headrace.prep.engine.threads import in_order
 from headrace.runtime.plans import limits_for
 from headrace.terminal import ProgressBar
@@ -24,21 +24,23 @@ Held: TypeAlias = Any  # a summary, wherever the engine keeps it
 
 
 class Engine(Protocol):
+    """An executor of tasks over chunks."""
+
     def results(
         self, work: Work[T], chunks: Sequence[Any], progress: ProgressBar
     ) -> Generator[T, None, None]:
         """All that the work gives, in the order of the chunks."""
 
     def summaries(
-        self, task: Pass, chunks: Sequence[Chunk], progress: ProgressBar
+        self, task: AnalysisTask, chunks: Sequence[Chunk], progress: ProgressBar
     ) -> Generator[Held, None, None]:
         """One for each chunk."""
 
-    def merged(self, task: Pass, earlier: Held, later: Held) -> Held: ...
+    def merged(self, task: AnalysisTask, earlier: Held, later: Held) -> Held: ...
 
-    def fetched(self, held: Held) -> Summary: ...
+    def fetched(self, held: Held) -> ChunkSummary: ...
 
-    def held(self, summary: Summary) -> Held: ...
+    def held(self, summary: ChunkSummary) -> Held: ...
 
 
 def engine_for(client: Any) -> Engine:
@@ -56,6 +58,8 @@ def merged_in_tree(items: Iterable[T], merge: Callable[[T, T], T]) -> T:
 
 
 class Threads:
+    """The engine on this process's threads."""
+
     def results(
         self, work: Work[T], chunks: Sequence[Any], progress: ProgressBar
     ) -> Generator[T, None, None]:
@@ -68,9 +72,9 @@ class Threads:
         return in_order(map(counted, chunks), cores)
 
     def summaries(
-        self, task: Pass, chunks: Sequence[Chunk], progress: ProgressBar
+        self, task: AnalysisTask, chunks: Sequence[Chunk], progress: ProgressBar
     ) -> Generator[Held, None, None]:
-        def work(chunk: Chunk, threads: int) -> Generator[Summary | None, None, None]:
+        def work(chunk: Chunk, threads: int) -> Generator[ChunkSummary | None, None, None]:
             for item in task.summarising(chunk, threads):
                 if isinstance(item, int):
                     progress.advance(rows=item)
@@ -78,18 +82,20 @@ class Threads:
 
         return self.results(work, chunks, progress)
 
-    def merged(self, task: Pass, earlier: Summary, later: Summary) -> Summary:
+    def merged(
+        self, task: AnalysisTask, earlier: ChunkSummary, later: ChunkSummary
+    ) -> ChunkSummary:
         return task.merged(earlier, later)
 
-    def fetched(self, held: Summary) -> Summary:
+    def fetched(self, held: ChunkSummary) -> ChunkSummary:
         return held
 
-    def held(self, summary: Summary) -> Summary:
+    def held(self, summary: ChunkSummary) -> ChunkSummary:
         return summary
 
 
 class Cluster:
-    """Tasks take and give pickles, which nothing can change, so a lost one can be run again."""
+    """The engine on Dask. Tasks take and give immutable pickles, so a lost one can run again."""
 
     def __init__(self, client: Any) -> None:
         with extra("dask", "engine="):
@@ -116,7 +122,7 @@ class Cluster:
             yield from next_done()
 
     def summaries(
-        self, task: Pass, chunks: Sequence[Chunk], progress: ProgressBar
+        self, task: AnalysisTask, chunks: Sequence[Chunk], progress: ProgressBar
     ) -> Generator[Held, None, None]:
         futures = deque(self._submit(_summary, self._send(task), _pickled(x)) for x in chunks)
         for future in futures:
@@ -124,14 +130,14 @@ class Cluster:
         while futures:
             yield futures.popleft()
 
-    def merged(self, task: Pass, earlier: Held, later: Held) -> Held:
+    def merged(self, task: AnalysisTask, earlier: Held, later: Held) -> Held:
         return self._submit(_merged, self._send(task), earlier, later)
 
-    def fetched(self, held: Held) -> Summary:
-        summary: Summary = pickle.loads(held if isinstance(held, bytes) else held.result())
+    def fetched(self, held: Held) -> ChunkSummary:
+        summary: ChunkSummary = pickle.loads(held if isinstance(held, bytes) else held.result())
         return summary
 
-    def held(self, summary: Summary) -> bytes:
+    def held(self, summary: ChunkSummary) -> bytes:
         return _pickled(summary)
 
     def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:

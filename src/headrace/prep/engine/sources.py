@@ -1,12 +1,12 @@
-"""The data as analysis sees it: typed columns, in chunks that can be read apart."""
+"""Opens dicts of arrays and sources of batches as rows for analysis."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,50 +15,15 @@ from headrace.data.hugging_face import stored_table
 from headrace.data.opening import as_source
 from headrace.data.paths import is_paths
 from headrace.data.source import Form, Source, listed, require_columns
-from headrace.data.streams import Stream
+from headrace.data.streams import IterableSource
 from headrace.errors import DataError
 from headrace.functional.ragged import Ragged, Sparse
 from headrace.ir.dtypes import as_dtype, name_of
-from headrace.ops.columns import Layout
+from headrace.prep.engine.chunks import Batch, ColumnType, Rows, batch_rows
 from headrace.runtime.records import is_arrow, is_null
 
-BATCH_ROWS = 1 << 17
-_BATCH_CELLS = 1 << 23  # so that wide rows, such as images, come in shorter batches
 
-Batch: TypeAlias = tuple[int, Mapping[str, Any]]  # a number of rows, and their cells by column
-
-
-class Kind(NamedTuple):
-    """A column's type, in the terms of `Column`. `shape` is that of one row or one value."""
-
-    cell: str
-    shape: tuple[int, ...] = ()
-    layout: Layout = "dense"
-    gaps: tuple[str, ...] | None = None
-
-
-class Chunk(Protocol):
-    """Consecutive rows, which can be pickled."""
-
-    @property
-    def path(self) -> str | None: ...
-
-    def batches(self) -> Iterator[Batch]: ...
-
-
-class Rows(Protocol):
-    @property
-    def header(self) -> Sequence[str]: ...
-
-    def kind(self, column: str) -> Kind: ...
-
-    def chunks(self, kinds: Mapping[str, Kind]) -> Sequence[Chunk]:
-        """For one pass that reads only these columns, as these types."""
-
-    def require_passes(self, count: int) -> None: ...
-
-
-def rows_of(data: Any, kinds: Mapping[str, Kind] | None = None) -> Rows:
+def rows_of(data: Any, kinds: Mapping[str, ColumnType] | None = None) -> Rows:
     """With `kinds`, those columns are read as they were in an earlier analysis."""
     data = columns_of_records(stored_table(data))
     if isinstance(data, Mapping):
@@ -67,19 +32,16 @@ def rows_of(data: Any, kinds: Mapping[str, Kind] | None = None) -> Rows:
     elif not is_paths(data) and not hasattr(data, "__arrow_c_stream__"):
         source = as_source(data, with_lists=True)
         if not source.is_table:
-            return _Stream(source)
-    from headrace.prep.engine.tables import TableRows
+            return _SourceRows(source)
+    from headrace.prep.engine.table_rows import TableRows
 
     return TableRows.open(data, kinds or {})
 
 
-def batch_rows(kinds: Mapping[str, Kind]) -> int:
-    cells = sum(int(np.prod(kind.shape)) for kind in kinds.values())
-    return max(1, min(BATCH_ROWS, _BATCH_CELLS // max(cells, 1)))
-
-
 @dataclass(frozen=True)
 class _Slice:
+    """A chunk of columns in memory."""
+
     rows: int
     cells: Mapping[str, Any]
     path = None
@@ -102,11 +64,11 @@ class _Columns:
         if not self._rows:
             raise DataError("The data has no rows.")
 
-    def kind(self, column: str) -> Kind:
+    def kind(self, column: str) -> ColumnType:
         require_columns(self.header, [column], "The data")
         return _kind_of(column, self._columns[column])
 
-    def chunks(self, kinds: Mapping[str, Kind]) -> list[_Slice]:
+    def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Slice]:
         require_columns(self.header, kinds, "The data")
         bounds = itertools.pairwise([*range(0, self._rows, batch_rows(kinds)), self._rows])
         return [
@@ -119,9 +81,11 @@ class _Columns:
 
 
 @dataclass(frozen=True)
-class _Pass:
+class _SourceChunk:
+    """A whole source of batches, as one chunk."""
+
     source: Source
-    kinds: Mapping[str, Kind]
+    kinds: Mapping[str, ColumnType]
     path = None
 
     def batches(self) -> Iterator[Batch]:
@@ -132,26 +96,26 @@ class _Pass:
                 yield len(next(iter(batch.values()))), {name: batch[name] for name in self.kinds}
 
 
-class _Stream:
-    """Any other source of batches, as one chunk."""
+class _SourceRows:
+    """The rows of any other source of batches."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.header = tuple(map(str, source.columns))
         self.require_passes = source.require_passes
-        if isinstance(source, Stream):
+        if isinstance(source, IterableSource):
             _require_no_scalars(source)
 
-    def kind(self, column: str) -> Kind:
+    def kind(self, column: str) -> ColumnType:
         self._source.require_columns([column])
         return _kind_of(column, self._source.sample(column))
 
-    def chunks(self, kinds: Mapping[str, Kind]) -> list[_Pass]:
+    def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_SourceChunk]:
         self._source.require_columns(kinds)
-        return [_Pass(self._source, kinds)]
+        return [_SourceChunk(self._source, kinds)]
 
 
-def _require_no_scalars(stream: Stream) -> None:
+def _require_no_scalars(stream: IterableSource) -> None:
     """A vector beside a single value may be one row, whose elements would each count as a row."""
     if scalars := [column for column in stream.columns if not stream.sample(column).ndim]:
         raise DataError(
@@ -195,19 +159,19 @@ def _cut(values: Any, start: int, stop: int) -> Any:
     return values[start:stop]
 
 
-def _kind_of(column: str, values: Any) -> Kind:
+def _kind_of(column: str, values: Any) -> ColumnType:
     """Lists of numbers that are all equally long are a matrix, and other lists are ragged."""
     if isinstance(values, Ragged | Sparse):
         layout: Any = type(values).__name__.lower()
         return _kind_of(column, values.values)._replace(layout=layout)
     if isinstance(values, np.ndarray) and values.dtype != object:
         cell = "timestamp" if values.dtype.kind == "M" else name_of(as_dtype(values.dtype))
-        return Kind(cell, values.shape[1:])
+        return ColumnType(cell, values.shape[1:])
     if isinstance(values, np.ndarray) and values.ndim > 1:
         return _kind_of(column, values.ravel())._replace(shape=values.shape[1:])
     types = set(map(type, values))
     if types.isdisjoint((dict, list, tuple, np.ndarray)):
-        return Kind(_cell_of(column, values, types))
+        return ColumnType(_cell_of(column, values, types))
     rows = [row for row in values if not is_null(row)]
     if all(isinstance(row, dict) and "values" in row for row in rows):
         return _kind_of(column, [x for row in rows for x in row["values"]])._replace(

@@ -20,7 +20,7 @@ from headrace.model import Graph
 from headrace.ops.columns import Column
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Placeholder
-from headrace.prep.engine.sources import Chunk, Kind
+from headrace.prep.engine.chunks import Chunk, ColumnType
 from headrace.prep.summaries.analyzer import Analysis
 from headrace.prep.summaries.keys import taken
 from headrace.runtime.feeds import fitted
@@ -29,13 +29,13 @@ from headrace.runtime.records import column_feeds, columns_of
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class ChunkEvaluator:
     """Computes a graph's outputs from batches of raw cells."""
 
     graph: Graph
 
     @staticmethod
-    def of(graph: Graph, fetches: Sequence[Tensor]) -> Evaluation:
+    def of(graph: Graph, fetches: Sequence[Tensor]) -> ChunkEvaluator:
         """With a graph of its own, which has only the columns that the fetches need."""
         part = extract(graph, None, {str(place): x for place, x in enumerate(fetches)})
         part.ir.inputs = None
@@ -44,17 +44,17 @@ class Evaluation:
                 f"No column feeds {quoted(plain)}. Here the inputs must be those that "
                 "hr.prep.analyze makes from a row; other models are scored with hr.predict."
             )
-        return Evaluation(part)
+        return ChunkEvaluator(part)
 
     @property
-    def kinds(self) -> dict[str, Kind]:
+    def kinds(self) -> dict[str, ColumnType]:
         kinds = {}
         for column, parts in columns_of(self.graph).items():
             x = parts.get("cells", parts.get("values", next(iter(parts.values()))))
             op = x.producer.op
             assert isinstance(op, Column)
             shape = tuple(n or 0 for n in (x.shape or ())[1:] if op.part in ("cells", "values"))
-            kinds[column] = Kind(op.cell, shape, op.layout, op.gaps)
+            kinds[column] = ColumnType(op.cell, shape, op.layout, op.gaps)
         return kinds
 
     def batches(self, chunk: Chunk, threads: int) -> Iterator[tuple[int, list[Any]]]:
@@ -120,20 +120,22 @@ class Job(NamedTuple):
             raise DataError(f"The analyzer '{self.name}' failed: {error}") from None
 
 
-class Summary(NamedTuple):
+class ChunkSummary(NamedTuple):
+    """A number of rows, and each analyzer's summary of them."""
+
     rows: int
     of_jobs: list[Any]
 
 
 @dataclass(frozen=True)
-class Pass:
-    """All the analyzers of one phase."""
+class AnalysisTask:
+    """The task that runs all the analyzers of one phase over a chunk."""
 
-    evaluation: Evaluation
+    evaluation: ChunkEvaluator
     jobs: tuple[Job, ...]
 
     @staticmethod
-    def of(graph: Graph, names: Sequence[str]) -> Pass:
+    def of(graph: Graph, names: Sequence[str]) -> AnalysisTask:
         nodes = [graph.node(name) for name in names]
         inputs = list(dict.fromkeys(x for node in nodes for x in node.inputs))
         places = {x: place for place, x in enumerate(inputs)}
@@ -142,21 +144,21 @@ class Pass:
             for node in nodes
             if isinstance(node.op, Analysis)
         )
-        return Pass(Evaluation.of(graph, inputs), tuple(jobs))
+        return AnalysisTask(ChunkEvaluator.of(graph, inputs), tuple(jobs))
 
-    def summarising(self, chunk: Chunk, threads: int) -> Generator[int | Summary, None, None]:
+    def summarising(self, chunk: Chunk, threads: int) -> Generator[int | ChunkSummary, None, None]:
         """The number of rows of each batch as it is done, and then the chunk's summary."""
         total, summaries = 0, [job.op.analyzer.start() for job in self.jobs]
         for rows, values in self.evaluation.batches(chunk, threads):
             pairs = zip(self.jobs, summaries, strict=True)
             total, summaries = total + rows, [job.add(summary, values) for job, summary in pairs]
             yield rows
-        yield Summary(total, summaries)
+        yield ChunkSummary(total, summaries)
 
-    def merged(self, earlier: Summary, later: Summary) -> Summary:
+    def merged(self, earlier: ChunkSummary, later: ChunkSummary) -> ChunkSummary:
         triples = zip(self.jobs, earlier.of_jobs, later.of_jobs, strict=True)
         summaries = [job.op.analyzer.merge(a, b) for job, a, b in triples]
-        return Summary(earlier.rows + later.rows, summaries)
+        return ChunkSummary(earlier.rows + later.rows, summaries)
 
 
 @contextlib.contextmanager

@@ -17,10 +17,10 @@ from pyarrow import csv
 
 from headrace.errors import FORMULA, DataError, as_cell
 from headrace.prep.engine import row_groups
-from headrace.prep.engine.layout import Layout
+from headrace.prep.engine.chunks import BATCH_ROWS, Chunk
+from headrace.prep.engine.output_schema import OutputSchema
 from headrace.prep.engine.replacing import replacing
-from headrace.prep.engine.sources import BATCH_ROWS, Chunk
-from headrace.prep.engine.tasks import Evaluation
+from headrace.prep.engine.tasks import ChunkEvaluator
 from headrace.terminal import ProgressBar
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -29,7 +29,7 @@ _GROUP_ROWS, _GROUP_BYTES = BATCH_ROWS // 2, 1 << 25
 _ENCODED_AT_ONCE = 1 << 14  # values of a column
 
 
-class _Group(NamedTuple):
+class _EncodedRows(NamedTuple):
     """Rows in the file's encoding."""
 
     schema: pa.Schema
@@ -37,11 +37,11 @@ class _Group(NamedTuple):
     data: pa.Buffer
 
 
-Piece: TypeAlias = pa.RecordBatch | _Group
+Piece: TypeAlias = pa.RecordBatch | _EncodedRows
 
 
 @dataclass(frozen=True)
-class _Parquet:
+class _ParquetEncoder:
     def encode(self, batches: Sequence[pa.RecordBatch], sink: pa.NativeFile) -> None:
         table = pa.Table.from_batches(batches)
         # Dictionaries of numbers would take most of the time, and save no more than deltas.
@@ -63,7 +63,7 @@ class _Parquet:
 
 
 @dataclass(frozen=True)
-class _Text:
+class _CsvEncoder:
     delimiter: str
     compression: str | None
 
@@ -80,9 +80,12 @@ class _Text:
 
 
 class Writer:
-    """What the name cannot hold is refused at once. The file appears only when it is whole."""
+    """Writes batches to a file, which appears only once whole.
 
-    def __init__(self, path: str | os.PathLike[str], layout: Layout) -> None:
+    An unfit format is refused at once.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], layout: OutputSchema) -> None:
         self._path, self._format = path, _format(path, layout)
 
     def piece_of(self, batch: pa.RecordBatch) -> Piece:
@@ -97,24 +100,24 @@ class Writer:
             groups = self._groups(_alike(first, pieces, progress))
             self._format.join(first.schema, (group.data for group in groups), temporary)
 
-    def _groups(self, pieces: Iterable[Piece]) -> Iterator[_Group]:
-        for are_encoded, run in itertools.groupby(pieces, lambda x: isinstance(x, _Group)):
+    def _groups(self, pieces: Iterable[Piece]) -> Iterator[_EncodedRows]:
+        for are_encoded, run in itertools.groupby(pieces, lambda x: isinstance(x, _EncodedRows)):
             if are_encoded:
                 yield from run
             else:
                 yield from map(self._encoded, _gathered(run))
 
-    def _encoded(self, batches: Sequence[pa.RecordBatch]) -> _Group:
+    def _encoded(self, batches: Sequence[pa.RecordBatch]) -> _EncodedRows:
         self._format.encode(batches, sink := pa.BufferOutputStream())
-        return _Group(batches[0].schema, sum(map(len, batches)), sink.getvalue())
+        return _EncodedRows(batches[0].schema, sum(map(len, batches)), sink.getvalue())
 
 
 @dataclass(frozen=True)
-class Transform:
+class ApplyTask:
     """The work of `apply` on one chunk."""
 
-    evaluation: Evaluation
-    layout: Layout
+    evaluation: ChunkEvaluator
+    layout: OutputSchema
     writer: Writer
 
     def pieces(self, chunk: Chunk, threads: int) -> Generator[Piece, None, None]:
@@ -122,12 +125,12 @@ class Transform:
             yield self.writer.piece_of(self.layout.batch(rows, values))
 
 
-def _format(path: str | os.PathLike[str], layout: Layout) -> _Parquet | _Text:
+def _format(path: str | os.PathLike[str], layout: OutputSchema) -> _ParquetEncoder | _CsvEncoder:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes]
     compression = _COMPRESSIONS.get(suffixes[-1]) if suffixes else None
     suffix = "".join(suffixes[-2:-1] if compression else suffixes[-1:])
     if suffix in (".parquet", ".pq") and not compression:
-        return _Parquet()
+        return _ParquetEncoder()
     if suffix not in _DELIMITERS:
         raise DataError(
             f"Cannot tell what to write as '{path}'. End the name in .parquet, or in .csv or .tsv, "
@@ -136,7 +139,7 @@ def _format(path: str | os.PathLike[str], layout: Layout) -> _Parquet | _Text:
     for name, places in layout.fields:
         if not places.keys() <= {"values", "missing"}:
             raise DataError(f"The output '{name}' has rows of uneven length. Write Parquet.")
-    return _Text(_DELIMITERS[suffix], compression)
+    return _CsvEncoder(_DELIMITERS[suffix], compression)
 
 
 def _fill_a_group(rows: int, size: int) -> bool:

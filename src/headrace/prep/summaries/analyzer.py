@@ -1,4 +1,4 @@
-"""What an analyzer is, and the node that stands for its results until they are known."""
+"""The analyzer interface, and the op that stands for its results until they are known."""
 
 from __future__ import annotations
 
@@ -145,7 +145,7 @@ class Fold(Analyzer):
 
 @dataclass(frozen=True)
 class Analysis(Op):
-    """With `masked`, its last input tells which rows of the others to leave out."""
+    """The op of an analyzer. With `masked`, its last input tells which rows to leave out."""
 
     analyzer: Analyzer
     results: tuple[tuple[DType, Shape], ...]

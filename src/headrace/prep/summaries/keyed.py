@@ -27,7 +27,10 @@ _LOOSE_KEYS = 1 << 20  # so many may wait to be hashed together
 
 
 class Keyed(Analyzer):
-    """Takes keys and then values. The summary is a list of pieces, in which keys may repeat."""
+    """A group-by analyzer of keys and values.
+
+    Its summary is a list of pieces, where keys may repeat.
+    """
 
     takes_packed = True
 
@@ -97,7 +100,7 @@ class Counts(Keyed):
 
 @dataclass(frozen=True)
 class Vocabulary(Keyed):
-    """Takes tokens, and perhaps their weights."""
+    """The analyzer that ranks tokens by their counts, or by their weights."""
 
     top_k: int | None
     threshold: float | None

@@ -29,7 +29,7 @@ EXACT_VALUES = 1 << 14
 
 @dataclass(frozen=True)
 class Sketched(Fold):
-    """Takes values, and perhaps a weight for each. Each element of a row has a sketch."""
+    """An analyzer of perhaps weighted values, with a quantile sketch for each element of a row."""
 
     epsilon: float
 

@@ -63,6 +63,8 @@ def stored_and_missing(output: Tensor) -> tuple[Tensor, Tensor] | None:
 
 
 class _Follower:
+    """Propagates the masks of missing values from node to node."""
+
     def __init__(self, graph: Builder) -> None:
         self._graph = graph
         self._gaps: dict[Tensor, _Gaps] = {}

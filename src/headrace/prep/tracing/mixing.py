@@ -55,6 +55,8 @@ def require_own_rows(graph: Builder, rows: sizes.Size) -> None:
 
 
 class _Mixers:
+    """Finds the nodes that mix the rows of a batch."""
+
     def __init__(self, graph: Builder, batch: Batch) -> None:
         self.batch = batch
         ids = (node for node in graph.nodes if isinstance(node.op, RowIds))

@@ -19,7 +19,7 @@ from headrace.ir.types import TensorType
 from headrace.model import Graph
 from headrace.ops.columns import Column, Part, cell_dtype, fed_dtype
 from headrace.ops.operands import is_tensor
-from headrace.prep.engine.sources import Kind, Rows
+from headrace.prep.engine.chunks import ColumnType, Rows
 from headrace.prep.functions.structures import Feature
 from headrace.prep.functions.vocabularies import vocabulary_tensors
 from headrace.prep.tracing.missing import follow_missing
@@ -60,7 +60,7 @@ class Row(Mapping[str, Feature]):
     def __len__(self) -> int:
         return len(self._rows.header)
 
-    def _cells(self, column: str, part: Part, kind: Kind, shape: list[int | str]) -> Tensor:
+    def _cells(self, column: str, part: Part, kind: ColumnType, shape: list[int | str]) -> Tensor:
         x = self._part(column, part, kind, fed_dtype(kind.cell, len(shape)), shape)
         op = x.producer.op
         assert isinstance(op, Column)
@@ -69,7 +69,9 @@ class Row(Mapping[str, Feature]):
                 x = maths.where(maths.equal(x, value), math.nan, x)
         return x if x.dtype == cell_dtype(kind.cell) else x.astype(cell_dtype(kind.cell))
 
-    def _part(self, column: str, part: Part, kind: Kind, dtype: DType, shape: ShapeLike) -> Tensor:
+    def _part(
+        self, column: str, part: Part, kind: ColumnType, dtype: DType, shape: ShapeLike
+    ) -> Tensor:
         graph, name = self._graph, column if part == "cells" else f"{column}/{part}"
         known = graph.ir.names.values.get(name)
         if known is not None and isinstance(known.producer.op, Column):

@@ -1,4 +1,4 @@
-"""A pass whose batches are run by the workers of a Dask cluster."""
+"""An inference loop whose batches are run by the workers of a Dask cluster."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.prep.engine.engines import Cluster
 from headrace.terminal import ProgressBar
-from headrace.train.inference.passes import Pass, Results
+from headrace.train.inference.loop import InferenceLoop, Results
 
 _SENT_ROWS = 4096  # in one task, of data that the workers cannot read themselves
 
 
 @dataclass
-class SpreadPass(Pass):
-    """The batches stay with the workers, so only the fetches' values come back."""
+class DistributedLoop(InferenceLoop):
+    """An inference loop on Dask. Batches stay with the workers, and only fetches come back."""
 
     client: Any = None
 
@@ -51,7 +51,7 @@ class SpreadPass(Pass):
 
 @dataclass(frozen=True)
 class _Scoring:
-    """It can be pickled, and so holds names in place of tensors."""
+    """A worker's task. It is pickled, and so holds names in place of tensors."""
 
     graph: Graph
     feeds: dict[str, str]

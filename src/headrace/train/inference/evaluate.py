@@ -1,4 +1,4 @@
-"""`hr.evaluate`."""
+"""`hr.evaluate`: binds metrics to tensors and columns, and accumulates them over batches."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from headrace.ops.shape.family import Move
 from headrace.runtime.listeners import Listener
 from headrace.train import metrics as m
 from headrace.train.hooks import Hooks
+from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inference.outputs import model_outputs
-from headrace.train.inference.passes import Pass
 from headrace.train.inputs.columns import SAMPLE_WEIGHT, column_as, columns_for, feeding
 from headrace.train.inputs.ragged import source_for
 from headrace.train.losses.from_file import build_file_losses
@@ -70,12 +70,12 @@ def evaluate(
     """
     source = source_for(graph, data, graph.classes)
     metrics, parts = _with_losses(graph, metrics)
-    accumulator = Tally(bind(graph, source, metrics, columns))
+    accumulator = MetricAccumulator(bind(graph, source, metrics, columns))
     marked = {*graph.losses.values(), *graph.ir.metadata.losses}
     losses = [x for x in accumulator.averaged if x in marked]
     attach_sample_weights(graph, losses, columns_for(graph, source, columns), columns)
     hooks = Hooks(graph, listeners, "evaluate")
-    inference = Pass(graph, source, hooks, columns, batch_size, backend, threads)
+    inference = InferenceLoop(graph, source, hooks, columns, batch_size, backend, threads)
     results = accumulator.over(inference)
     total = {"loss": sum(results[name] for name in parts)} if parts else {}
     evaluation = Evaluation(total | results, inference.rows)
@@ -110,10 +110,10 @@ def _losses(graph: Graph) -> Mapping[str, Tensor]:
     return graph.ir.metadata.with_added_losses(graph.losses)
 
 
-class Tally:
-    """The summaries of some metrics. They need `fetches` from each run, and `columns`."""
+class MetricAccumulator:
+    """The running summaries of some metrics, which need `fetches` and `columns` of each batch."""
 
-    def __init__(self, bindings: Mapping[str, Gauge]) -> None:
+    def __init__(self, bindings: Mapping[str, BoundMetric]) -> None:
         self.bindings = bindings
         origins = dict.fromkeys(x for binding in bindings.values() for x in binding.origins)
         self.fetches = [x.tensor for x in origins if isinstance(x, _Fetched)]
@@ -121,7 +121,7 @@ class Tally:
         self.averaged = [x.origins[1].tensor for x in bindings.values() if isinstance(x[0], m.Mean)]
         self._summaries: dict[str, Any] = {}
 
-    def over(self, inference: Pass) -> dict[str, Any]:
+    def over(self, inference: InferenceLoop) -> dict[str, Any]:
         with contextlib.closing(inference.run(self.fetches, self.columns)) as steps:
             for batch, values in steps:
                 self.add(batch, values, inference.place())
@@ -150,7 +150,9 @@ class _Fetched(NamedTuple):
     tensor: Tensor
 
 
-class Gauge(NamedTuple):
+class BoundMetric(NamedTuple):
+    """A metric, with the columns and tensors that it reads."""
+
     metric: Metric
     origins: tuple[Column, _Fetched, Column | None]
     """Of the labels, the predictions and the mask."""
@@ -158,7 +160,7 @@ class Gauge(NamedTuple):
 
 def bind(
     graph: Graph, source: Source, metrics: Measures, columns: Mapping[str, Key] | None
-) -> dict[str, Gauge]:
+) -> dict[str, BoundMetric]:
     """Each metric by name, with what it reads. All that can be checked without a pass is."""
     if isinstance(metrics, Mapping):
         bindings = {name: _binding(graph, source, x, columns) for name, x in metrics.items()}
@@ -171,7 +173,7 @@ def bind(
 
 def _binding(
     graph: Graph, source: Source, measure: Measure, columns: Mapping[str, Key] | None
-) -> Gauge:
+) -> BoundMetric:
     metric = _as_metric(graph, measure)
     if isinstance(metric, m.ConfusionMatrix) and not metric.classes:
         classes = source.classes if isinstance(source, ImageFolder) else graph.classes
@@ -197,7 +199,7 @@ def _binding(
         )
         if isinstance(metric.labels, str) and not isinstance(metric, m.Mean):
             _require_other_than(predictions, labels, source, metric.labels)
-    return Gauge(metric, (labels, _Fetched(predictions), mask))
+    return BoundMetric(metric, (labels, _Fetched(predictions), mask))
 
 
 def _require_other_than(predictions: Tensor, labels: Column, source: Source, name: str) -> None:
@@ -210,11 +212,11 @@ def _require_other_than(predictions: Tensor, labels: Column, source: Source, nam
             source.require_columns([name])
 
 
-def weighted_loss(loss: Tensor, name: str) -> Gauge | None:
+def weighted_loss(loss: Tensor, name: str) -> BoundMetric | None:
     """For a loss whose batches count by their masks or weights, and not by their rows."""
     if (divisor := divisor_of(loss)) is None:
         return None
-    return Gauge(MeanLoss(name), (_Fetched(loss), _Fetched(loss), _Fetched(divisor)))
+    return BoundMetric(MeanLoss(name), (_Fetched(loss), _Fetched(loss), _Fetched(divisor)))
 
 
 def _as_the_loss(
@@ -290,7 +292,7 @@ def _origin(graph: Graph, source: Source, key: Key) -> Column:
     return _Fetched(graph.ir.find(key, graph.ir.outputs))
 
 
-def _named(graph: Graph, bindings: list[Gauge]) -> dict[str, Gauge]:
+def _named(graph: Graph, bindings: list[BoundMetric]) -> dict[str, BoundMetric]:
     """Metrics of one kind are told apart by their outputs."""
     counts = collections.Counter(binding.metric.name for binding in bindings)
     keys = {x: name for name, x in graph.outputs.items()}

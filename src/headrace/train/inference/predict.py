@@ -1,4 +1,4 @@
-"""`hr.predict`."""
+"""`hr.predict`: a graph's outputs for all rows of the data."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.runtime.listeners import Listener, describe
 from headrace.train.hooks import Hooks
-from headrace.train.inference.distributed import SpreadPass
+from headrace.train.inference.distributed import DistributedLoop
+from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inference.outputs import model_outputs
-from headrace.train.inference.passes import Pass
 from headrace.train.inputs.ragged import source_for
 
 Steps = Generator[tuple[Batch, list[Any]], None, None]
@@ -46,7 +46,9 @@ def predict(
     tensors, formed = _wanted(graph, fetches)
     hooks = Hooks(graph, listeners, "predict")
     settings = graph, source_for(graph, data), hooks, columns, batch_size, backend, threads
-    inference = Pass(*settings) if engine is None else SpreadPass(*settings, client=engine)
+    inference = (
+        InferenceLoop(*settings) if engine is None else DistributedLoop(*settings, client=engine)
+    )
     steps = inference.run(tensors)
     return (
         _each(inference, steps, formed) if by_batch else formed(_joined(inference, steps, tensors))
@@ -68,7 +70,7 @@ def _wanted(
 
 
 def _each(
-    inference: Pass, steps: Steps, formed: Callable[[list[Any]], Any]
+    inference: InferenceLoop, steps: Steps, formed: Callable[[list[Any]], Any]
 ) -> Generator[Any, None, None]:
     with contextlib.closing(steps):
         for _, values in steps:
@@ -76,7 +78,7 @@ def _each(
     inference.end()
 
 
-def _joined(inference: Pass, steps: Steps, tensors: list[Tensor]) -> list[Array]:
+def _joined(inference: InferenceLoop, steps: Steps, tensors: list[Tensor]) -> list[Array]:
     pieces: list[list[Array]] = [[] for _ in tensors]
     with contextlib.closing(steps):
         for _, values in steps:

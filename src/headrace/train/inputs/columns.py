@@ -16,7 +16,7 @@ from headrace.model import Graph
 from headrace.ops.columns import Column as ColumnOp
 from headrace.ops.shape.views import Default
 from headrace.ops.sources import Placeholder
-from headrace.train.transfer.ranges import own_range
+from headrace.train.transfer.pixel_range import own_range
 
 Feeding = dict[Column, Tensor]
 

@@ -16,8 +16,8 @@ from headrace.ops.shape.views import View
 from headrace.train.inputs.columns import Feeding
 
 
-class Range(NamedTuple):
-    """What a column must lie in, wherever the column `mask` is true."""
+class LabelRange(NamedTuple):
+    """The bounds of a column's values, which hold wherever the column `mask` is true."""
 
     column: Column
     mask: Column | None
@@ -30,7 +30,7 @@ class Range(NamedTuple):
 _ROUNDING = 1e-6
 
 
-def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
+def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[LabelRange]:
     """Of the losses and look-ups that are sure to run. Other look-ups check when they do."""
     columns = {x: column for column, x in fed.items()}
 
@@ -47,7 +47,7 @@ def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
             mask, values, _ = map(behind, values.producer.inputs)
         if values in columns and (mask is None or mask in columns):
             masking = None if mask is None else columns[mask]
-            found.append(Range(columns[values], masking, low, high, slack))
+            found.append(LabelRange(columns[values], masking, low, high, slack))
 
     for node in (node for node in nodes if node.block.parent is None):
         if isinstance(op := node.op, Gather):
@@ -60,17 +60,17 @@ def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[Range]:
     return found
 
 
-def require_in_range(source: Source, ranges: Iterable[Range]) -> None:
+def require_in_range(source: Source, ranges: Iterable[LabelRange]) -> None:
     """Checks the columns that are at hand as whole arrays."""
     _require(source.whole, ranges, ". Nothing was changed.")
 
 
-def require_in_bounds(batch: Batch, ranges: Iterable[Range]) -> None:
+def require_in_bounds(batch: Batch, ranges: Iterable[LabelRange]) -> None:
     """Checks one batch against the losses' bounds. A look-up checks its own indices as it runs."""
     _require(batch.get, (x for x in ranges if x.slack == _ROUNDING), ".")
 
 
-def _require(cells: Callable[[Column], Any], ranges: Iterable[Range], ending: str) -> None:
+def _require(cells: Callable[[Column], Any], ranges: Iterable[LabelRange], ending: str) -> None:
     for column, masking, low, high, slack in ranges:
         given = cells(column), True if masking is None else cells(masking)
         values, mask = map(np.asarray, given)

@@ -26,14 +26,14 @@ def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     if columns and isinstance(data, Mapping):
         data = {**data, **respelt(data, columns)}
     ragged = {name: parts for name, parts in columns.items() if "cells" not in parts}
-    if isinstance(data, _InParts):
+    if isinstance(data, _ComponentSource):
         return data
     if isinstance(data, Mapping):
         data = {name: _one_a_row(x) if name in ragged else x for name, x in data.items()}
     source = as_source(data, classes, with_lists=bool(graph.ir.metadata.header)).seeking(columns)
     require_codes_as_text(graph, source)
     if ragged:
-        return _InParts(source, ragged)
+        return _ComponentSource(source, ragged)
     label = graph.ir.metadata.setup.columns.get(LABEL, graph.ir.lookup(LABEL))
     takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
     return with_numbered_labels(source, classes) if classes and takes_numbers else source
@@ -43,12 +43,14 @@ def _one_a_row(rows: Any) -> Any:
     return np.fromiter(rows, object, len(rows)) if isinstance(rows, list | tuple) else rows
 
 
-def _in_parts(source: Source, graph: Graph, names: Sequence[str]) -> _InParts:
+def _in_parts(source: Source, graph: Graph, names: Sequence[str]) -> _ComponentSource:
     columns = columns_of(graph)
-    return _InParts(source, {name: columns[name] for name in names})
+    return _ComponentSource(source, {name: columns[name] for name in names})
 
 
-class _InParts(Source):
+class _ComponentSource(Source):
+    """A source whose ragged and sparse columns are split into their component arrays."""
+
     def __init__(self, source: Source, ragged: Mapping[str, Parts]) -> None:
         self._source, self._ragged = source, ragged
         present = set(source.columns_spelt_as(ragged))
@@ -85,11 +87,11 @@ class _InParts(Source):
         self._source.require_columns(x for x in wanted if x not in self._owners)
 
     def share(self, share: Share) -> Source:
-        return _InParts(self._source.share(share), self._ragged)
+        return _ComponentSource(self._source.share(share), self._ragged)
 
     def pieces(self) -> list[Source] | None:
         pieces = self._source.pieces()
-        return pieces and [_InParts(piece, self._ragged) for piece in pieces]
+        return pieces and [_ComponentSource(piece, self._ragged) for piece in pieces]
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         """The columns stay in front of their parts, since the first tells the number of rows."""

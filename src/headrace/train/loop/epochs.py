@@ -13,7 +13,7 @@ from headrace.ops.state.snapshots import in_step
 from headrace.runtime.plans import backend_named, limits_for
 from headrace.terminal import ProgressBar
 from headrace.train.hooks import Hooks
-from headrace.train.inference.evaluate import Tally
+from headrace.train.inference.evaluate import MetricAccumulator
 from headrace.train.inputs.columns import forms_of
 from headrace.train.inputs.labels import require_in_bounds, require_in_range
 from headrace.train.loop.history import History, distinct
@@ -25,6 +25,8 @@ from headrace.train.step.build import TrainStep
 
 
 class Stepper:
+    """Runs single train steps, under the graph's lock and with Ctrl-C deferred."""
+
     def __init__(self, trainer: Trainer, hooks: Hooks, backend: str, threads: int | None) -> None:
         backend_named(backend)
         self.trainer, self.hooks, self.interrupts = trainer, hooks, Interrupts()
@@ -60,10 +62,15 @@ class Stepper:
 
 
 class EpochLoop:
-    """Making one finds what it can of the faults that would else come to light in mid-epoch."""
+    """Runs the epochs of one fit. Labels and batch sizes are checked before the first step."""
 
     def __init__(
-        self, stepper: Stepper, source: Source, batch_size: int, shuffle: bool, accumulator: Tally
+        self,
+        stepper: Stepper,
+        source: Source,
+        batch_size: int,
+        shuffle: bool,
+        accumulator: MetricAccumulator,
     ) -> None:
         self._stepper, self._state, self._hooks = stepper, stepper.trainer.state, stepper.hooks
         self._source, self._size, self._shuffle, self._accumulator = (

@@ -13,14 +13,14 @@ from headrace.functional.builder import Key
 from headrace.model import Graph
 from headrace.runtime.listeners import Listener
 from headrace.train.hooks import Hooks
-from headrace.train.inference.evaluate import Measures, Tally, bind, weighted_loss
+from headrace.train.inference.evaluate import Measures, MetricAccumulator, bind, weighted_loss
 from headrace.train.inputs.columns import columns_for
 from headrace.train.inputs.ragged import source_for
 from headrace.train.loop.epochs import EpochLoop, Stepper
 from headrace.train.loop.history import VALIDATION, History
 from headrace.train.loop.trainer import Losses, Trainer, losses_of
 from headrace.train.loop.validation import Validation
-from headrace.train.optim import Optimizer
+from headrace.train.optim.optimizer import Optimizer
 from headrace.train.sngp.heads import heads_in
 from headrace.train.sngp.posterior import Posteriors
 
@@ -73,7 +73,7 @@ def fit(
     source.require_passes(epochs)
     losses = losses_of(graph, loss)
     bindings = {name: binding for name, x in losses.items() if (binding := weighted_loss(x, name))}
-    accumulator = Tally(
+    accumulator = MetricAccumulator(
         bindings | ({} if metrics is None else bind(graph, source, metrics, columns))
     )
     rising = [

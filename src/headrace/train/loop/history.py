@@ -1,4 +1,4 @@
-"""What a fit gives back."""
+"""The scores of each epoch, which `fit` returns."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """Inside `with`, set `holding` before a step, and call `release` after it.
+    """A SIGINT handler for a `with` block. Set `holding` before a step, and `release` after it.
 
     The handler is set once, since setting it costs as much as a small step.
     """

@@ -20,9 +20,9 @@ from headrace.ops.state.variables import Variable
 from headrace.train.inputs.columns import Feeding, feeding, stated
 from headrace.train.losses.from_file import build_file_losses
 from headrace.train.losses.sample_weights import attach_sample_weights
-from headrace.train.optim import Optimizer
-from headrace.train.optim.records import optimizer_from, record_of
-from headrace.train.step.build import Recipe, TrainStep
+from headrace.train.optim.optimizer import Optimizer
+from headrace.train.optim.serialization import optimizer_from, record_of
+from headrace.train.step.build import StepSpec, TrainStep
 
 Losses: TypeAlias = Key | Iterable[Key] | Mapping[str, Key] | None
 
@@ -30,7 +30,7 @@ _MAX_STEPS = 4  # plans that are kept for one optimiser
 
 
 class Trainer:
-    """The graph keeps the choices as its next defaults, once a step could be built from them."""
+    """The settings and the step of a fit. Once a step is built, they are the graph's defaults."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Trainer:
         self.graph, self._present = graph, tuple(present)
         self.optimizer, self.state = _optimizer_and_state(graph, optimizer)
         self._columns, setup = stated(graph, columns), graph.ir.metadata.setup
-        self._recipe = Recipe(
+        self._recipe = StepSpec(
             tuple(losses.items()),
             None if variables is None else _variables(graph, variables),
             require_amount("l1", setup.l1 if l1 is None else l1),

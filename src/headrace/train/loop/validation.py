@@ -12,8 +12,8 @@ from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.runtime.calls import request_for
 from headrace.train.hooks import Hooks
-from headrace.train.inference.evaluate import Measures, Tally, bind
-from headrace.train.inference.passes import Pass
+from headrace.train.inference.evaluate import Measures, MetricAccumulator, bind
+from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.columns import Feeding, columns_for, feeding, forms_of
 from headrace.train.inputs.labels import ranges_in, require_in_range
 from headrace.train.loop.history import VALIDATION
@@ -22,7 +22,7 @@ from headrace.train.metrics.results import Evaluation
 
 
 class Validation:
-    """Its loss is that of inference, and holds no penalty."""
+    """Evaluates held-out data. Its loss is that of inference, and holds no penalty."""
 
     def __init__(
         self,
@@ -46,14 +46,14 @@ class Validation:
             bindings = {} if metrics is None else bind(graph, source, metrics, None)
         except (DataError, FeedError) as error:
             raise type(error)(f"In the validation: {error}") from None
-        self._accumulator = Tally(bind(graph, source, losses, None) | bindings)
+        self._accumulator = MetricAccumulator(bind(graph, source, losses, None) | bindings)
         self.names = [
             VALIDATION + name for name in dict.fromkeys(["loss", *self._accumulator.bindings])
         ]
 
     def scores(self) -> dict[str, float]:
         hooks = Hooks(self._graph, (), "evaluate")
-        inference = Pass(self._graph, self._source, hooks, None, *self._options)
+        inference = InferenceLoop(self._graph, self._source, hooks, None, *self._options)
         try:
             results = Evaluation(self._accumulator.over(inference), inference.rows).scalars()
         except (DataError, FeedError, RunError) as error:

@@ -28,7 +28,7 @@ from headrace.ops.elementwise.family import Cast
 from headrace.ops.foreign import declared_type
 from headrace.ops.operands import apply
 from headrace.ops.shape.views import Default, Identity
-from headrace.train.losses.keras_terms import EPSILON, TERMS, Judged
+from headrace.train.losses.keras_terms import EPSILON, TERMS, LossArguments
 
 _SPARSE = "sparsecategoricalcrossentropy"
 _ALIASES = {
@@ -121,7 +121,7 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
             weights = weights / maths.maximum(share(kept), EPSILON)
 
     def terms(labels: Tensor, outputs: Tensor) -> Tensor:
-        values = TERMS[kind](Judged(labels, outputs, logits, config))
+        values = TERMS[kind](LossArguments(labels, outputs, logits, config))
         means = reductions.mean(values, -1) if values.ndim == y.ndim else values
         # The last axis of a vector is the batch's, so Keras weighs one mean by each example.
         return broadcast_to(means, shape(y)) if y.ndim == 1 else means

@@ -13,7 +13,7 @@ from headrace.errors import DataError, GraphError, quoted
 from headrace.ir.dtypes import Array
 from headrace.train.metrics.metric import mean_of, require_weight
 from headrace.train.metrics.results import Confusion
-from headrace.train.metrics.scores import ClassMetric, Examples, require_scores
+from headrace.train.metrics.scores import ClassifiedBatch, ClassMetric, require_scores
 
 Average: TypeAlias = Literal["macro", "micro", "weighted", "none"]
 
@@ -22,7 +22,7 @@ _MOST_CONFUSED = 1 << 13  # classes, whose matrix takes 512 MiB
 
 @dataclass(frozen=True)
 class _Decision(ClassMetric):
-    """The class is that of the top score. A single score says yes above `threshold`."""
+    """A metric of predicted classes: the argmax, or for a single score, above `threshold`."""
 
     _: KW_ONLY
     threshold: float = 0.5
@@ -31,7 +31,7 @@ class _Decision(ClassMetric):
         if not 0 <= self.threshold <= 1:
             raise GraphError(f"threshold must be a probability, not {self.threshold!r}.")
 
-    def _chosen(self, examples: Examples) -> tuple[Array, int]:
+    def _chosen(self, examples: ClassifiedBatch) -> tuple[Array, int]:
         """The class of each example, and how many classes there are."""
         _, truth, scores = examples
         if scores.ndim == 1:
@@ -108,7 +108,7 @@ class TopK(ClassMetric):
 
 @dataclass(frozen=True)
 class _HitRate(_Decision):
-    """By default that of class 1 among two, and the "macro" mean over more classes.
+    """The base of precision, recall and F1: by default of class 1 among two, else the macro mean.
 
     "micro" pools the classes, "weighted" weighs them by their examples, and "none" gives an array.
     """

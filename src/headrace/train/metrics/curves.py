@@ -12,7 +12,7 @@ from headrace.errors import DataError, GraphError
 from headrace.ir.dtypes import Array
 from headrace.train.metrics.metric import require_weight
 from headrace.train.metrics.results import Curve, Curves, Reliability
-from headrace.train.metrics.scores import ClassMetric, Questions, require_scores
+from headrace.train.metrics.scores import ClassMetric, OneVsRest, require_scores
 
 # A class keeps its share of all points, within these bounds. Beyond that, neighbours are joined.
 _ALL_POINTS, _FEWEST_POINTS, _MOST_POINTS = 1 << 20, 1 << 11, 1 << 17
@@ -33,7 +33,7 @@ class _Ranking(ClassMetric):
         weights, truth, scores = ask(labels, predictions, mask)
         return [np.stack([scores.T, (weights * truth).T, (weights * (1 - truth)).T], 1)]
 
-    def _one_against_the_rest(self, labels: Array, given: Array, mask: Array | None) -> Questions:
+    def _one_against_the_rest(self, labels: Array, given: Array, mask: Array | None) -> OneVsRest:
         examples = self._examples(labels, given, mask)
         scores, truth = require_scores(examples), examples.truth[:, None]
         width = scores.shape[1]
@@ -41,7 +41,7 @@ class _Ranking(ClassMetric):
             scores = self._probabilities(scores, exclusive=True)
         if width > 2:
             truth = (truth == np.arange(width)).astype(np.intp)
-        return Questions(examples.weights[:, None], truth, scores[:, 1:] if width == 2 else scores)
+        return OneVsRest(examples.weights[:, None], truth, scores[:, 1:] if width == 2 else scores)
 
     def merge(self, first: list[Array], second: list[Array]) -> list[Array]:
         classes = len(first[0])

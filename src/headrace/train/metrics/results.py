@@ -1,4 +1,4 @@
-"""What metrics give. Each prints in brief, and draws itself."""
+"""The result types of metrics. Each prints in brief, and draws itself."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ _MOST_SHOWN = 20  # classes that are printed or labelled one by one
 
 
 class _Drawn(abc.ABC):
+    """A result that can be plotted, and shown in a notebook."""
+
     def plot(self, axes: Axes | None = None) -> Axes:
         """Draws on the axes, or in a new figure."""
         axes = axes or _panels(1)[1][0]
@@ -39,7 +41,7 @@ class _Drawn(abc.ABC):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Confusion(_Drawn):
-    """`counts[i, j]` examples of class i were taken for class j."""
+    """A confusion matrix: `counts[i, j]` examples of class i were taken for class j."""
 
     counts: Array
     classes: tuple[str, ...]
@@ -90,7 +92,7 @@ class Confusion(_Drawn):
 
 
 class Curve(NamedTuple):
-    """Point i is what one gets by saying yes to each score from `thresholds[i]` up."""
+    """A ROC or PR curve. Point i counts each score from `thresholds[i]` up as positive."""
 
     x: Array
     y: Array
@@ -100,7 +102,7 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Curves(_Drawn):
-    """`curves` has each class that is right for some examples and wrong for others."""
+    """One-vs-rest curves, for each class that has both positive and negative examples."""
 
     curves: Mapping[int, Curve]
     x_label: str
@@ -140,7 +142,7 @@ class Curves(_Drawn):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Reliability(_Drawn):
-    """For each bin in use: the mean probability, how often it came true, and the examples."""
+    """A reliability diagram: each used bin's mean probability, observed frequency and count."""
 
     probabilities: Array
     frequencies: Array

@@ -1,4 +1,4 @@
-"""The ways in which classifiers give their answers, brought to one form."""
+"""Brings a classifier's labels and scores to one form, for the metrics."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from headrace.ir.dtypes import Array, kind_of
 from headrace.train.metrics.metric import Metric, counted, misfit, numbers, require_numbers, spread
 
 
-class Examples(NamedTuple):
-    """Those of a batch that count, each with one class."""
+class ClassifiedBatch(NamedTuple):
+    """The unmasked examples of a batch, each with one class."""
 
     weights: Array
     truth: Array
@@ -21,8 +21,8 @@ class Examples(NamedTuple):
     """[examples, classes]; or [examples, 1] for a yes or no; or [examples], the chosen classes."""
 
 
-class Questions(NamedTuple):
-    """Examples as a yes or no for each class. All are [examples, classes]."""
+class OneVsRest(NamedTuple):
+    """Examples as a binary problem for each class. All arrays are [examples, classes]."""
 
     weights: Array
     truth: Array
@@ -31,7 +31,7 @@ class Questions(NamedTuple):
 
 @dataclass(frozen=True)
 class ClassMetric(Metric):
-    """Labels are class numbers or one-hot rows. Predictions are scores or class numbers.
+    """A classification metric. Labels are indices or one-hot; predictions, scores or indices.
 
     A single score is the probability of class 1. `from_logits` says that scores are logits, which
     matters wherever more than their order does.
@@ -41,14 +41,16 @@ class ClassMetric(Metric):
     from_logits: bool = False
     higher_is_better = True
 
-    def _examples(self, labels: Array, predictions: Array, mask: Array | None) -> Examples:
+    def _examples(self, labels: Array, predictions: Array, mask: Array | None) -> ClassifiedBatch:
         truth, scores = numbers(labels, "labels"), numbers(predictions, "predictions")
         if truth.shape == (*scores.shape, 1):
             truth = truth[..., 0]
         is_chosen = kind_of(predictions.dtype) != "f" and scores.size == truth.size
         if is_chosen and truth.shape in (scores.shape, scores.shape[:-1]):
             weights, truth, chosen = counted(mask, truth.shape, truth, scores.reshape(truth.shape))
-            return Examples(weights, _classes(truth, "label"), _classes(chosen, "prediction"))
+            return ClassifiedBatch(
+                weights, _classes(truth, "label"), _classes(chosen, "prediction")
+            )
         scores = scores[:, None] if scores.ndim == 1 else scores
         *shape, width = scores.shape
         if list(truth.shape) == shape:
@@ -58,9 +60,9 @@ class ClassMetric(Metric):
         weights, truth, scores = counted(mask, tuple(shape), truth, scores)
         require_numbers(scores, "predictions")
         truth = truth[:, 0] if truth.shape[1] == 1 else _from_one_hot(truth)
-        return Examples(weights, _classes(truth, "label", max(width, 2)), scores)
+        return ClassifiedBatch(weights, _classes(truth, "label", max(width, 2)), scores)
 
-    def _questions(self, labels: Array, predictions: Array, mask: Array | None) -> Questions:
+    def _questions(self, labels: Array, predictions: Array, mask: Array | None) -> OneVsRest:
         """For examples that have any number of classes."""
         if labels.shape != predictions.shape:
             raise misfit(labels, predictions)
@@ -69,7 +71,7 @@ class ClassMetric(Metric):
         scores = np.where(weights, numbers(predictions, "predictions"), 0)
         require_numbers(scores, "predictions")
         width = labels.shape[-1] if labels.ndim > 1 else 1
-        return Questions(*(array.reshape(-1, width) for array in (weights, truth, scores)))
+        return OneVsRest(*(array.reshape(-1, width) for array in (weights, truth, scores)))
 
     def _probabilities(self, scores: Array, *, exclusive: bool) -> Array:
         """`exclusive` scores are those of classes of which just one is right."""
@@ -87,7 +89,7 @@ class ClassMetric(Metric):
         return np.asarray(powers / powers.sum(1, keepdims=True))
 
 
-def require_scores(examples: Examples) -> Array:
+def require_scores(examples: ClassifiedBatch) -> Array:
     if examples.scores.ndim == 1:
         raise DataError("the predictions are class numbers, but it needs the classes' scores.")
     return examples.scores

@@ -75,7 +75,7 @@ class MAE(Metric):
 
 
 class _Moments(NamedTuple):
-    """For each output. Sums about the mean lose nothing when the labels lie far from zero."""
+    """Each output's moments. Sums about the mean lose nothing when labels lie far from zero."""
 
     weight: Array
     mean: Array

@@ -16,7 +16,7 @@ from headrace.ir.dtypes import FLOAT64
 
 
 class Schedule:
-    """Goes in the place of an optimiser's learning rate."""
+    """A learning rate as a function of the step."""
 
     def __call__(self, step: Tensor) -> Tensor:
         """The rate at each of these steps, which are floats."""

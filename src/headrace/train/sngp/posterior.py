@@ -1,4 +1,4 @@
-"""What a head takes from the data, beside its weights: the length scale and the covariance."""
+"""Sets a Gaussian-process head's length scale and covariance from the data."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.ops.state.variables import storage_of
 from headrace.train.hooks import Hooks
-from headrace.train.inference.passes import Pass
+from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.columns import SAMPLE_WEIGHT, columns_for
 from headrace.train.inputs.ragged import source_for
 from headrace.train.sngp.heads import Head, Parts, heads_in
@@ -50,7 +50,7 @@ def solve(
     try:
         posteriors.set_length_scales()
         hooks = Hooks(graph, (), "predict")
-        inference = Pass(graph, source, hooks, columns, batch_size, backend, threads)
+        inference = InferenceLoop(graph, source, hooks, columns, batch_size, backend, threads)
         read = [labels, *{SAMPLE_WEIGHT}.intersection(columns_for(graph, source, columns))]
         with contextlib.closing(inference.run([parts.basis], read)) as steps:
             rows = ((x, batch[labels], _weights_in(batch, len(x))) for batch, (x,) in steps)
@@ -120,7 +120,7 @@ def _most_probable(basis: Array, truth: Array, counts: Array, root: Array) -> Ar
         return np.asarray(root @ (root.T @ gradient.astype(root.dtype)), np.float64)
 
     weights = np.zeros((basis.shape[1], truth.shape[1]))
-    (loss, gradient), memory = measured(weights), _Memory(by_covariance)
+    (loss, gradient), memory = measured(weights), _LbfgsHistory(by_covariance)
     for _ in range(_MOST_STEPS):
         step = -memory.direction(gradient)
         if (slope := float(np.vdot(step, gradient))) > -(_TOLERANCE**2):
@@ -137,8 +137,8 @@ def _most_probable(basis: Array, truth: Array, counts: Array, root: Array) -> Ar
     return weights
 
 
-class _Memory:
-    """The last steps and their changes of the gradient, which stand for the inverse Hessian."""
+class _LbfgsHistory:
+    """L-BFGS's last steps and changes of the gradient, which stand for the inverse Hessian."""
 
     def __init__(self, first_guess: Callable[[Array], Array]) -> None:
         self._first_guess = first_guess

@@ -35,14 +35,14 @@ from headrace.runtime.listeners import Listener, NodeEvent
 from headrace.runtime.plans import Prepared
 from headrace.train.inputs.columns import Feeding
 from headrace.train.inputs.labels import ranges_in
-from headrace.train.optim import Optimizer
+from headrace.train.optim.optimizer import Optimizer
 from headrace.train.step import gradients
 from headrace.train.step.gradients import Gradient, total_of, widened
 from headrace.train.step.objective import objective_of
 from headrace.train.step.updates import (
     Updates,
-    memory_for,
     needs_distinct_rows,
+    optimizer_state_for,
     set_whole,
     touches_only_used_rows,
 )
@@ -50,8 +50,8 @@ from headrace.train.step.updates import (
 Fetches = tuple[Tensor, ...]
 
 
-class Recipe(NamedTuple):
-    """All that decides a step's nodes, but for the optimiser, in tensors of the user's graph."""
+class StepSpec(NamedTuple):
+    """What a train step is built from, but for the optimiser, in tensors of the user's graph."""
 
     losses: tuple[tuple[str, Tensor], ...]
     variables: tuple[Tensor, ...] | None
@@ -61,10 +61,18 @@ class Recipe(NamedTuple):
 
 
 class TrainStep:
-    """It holds no reference to the state, so that it goes when that does."""
+    """A train step's graph and plans.
+
+    It does not refer to the fit's state, so it goes with that.
+    """
 
     def __init__(
-        self, graph: Graph, recipe: Recipe, feeding: Feeding, optimizer: Optimizer, state: FitState
+        self,
+        graph: Graph,
+        recipe: StepSpec,
+        feeding: Feeding,
+        optimizer: Optimizer,
+        state: FitState,
     ) -> None:
         self._graph = private = blank_like(graph)
         private.session.plans.runs = graph.session.plans.runs
@@ -92,7 +100,7 @@ class TrainStep:
             for x, whole in zip(trained, grad(self._scores["loss"], trained), strict=True)
         }
         originals = {copied: x for x, copied in own.items()}
-        self._memories = {x: memory_for(originals[x], optimizer, state) for x in trained}
+        self._memories = {x: optimizer_state_for(originals[x], optimizer, state) for x in trained}
         self._epoch_counter = VariableStorage(frozen(np.array(state.epoch, np.int64)), False)
         self._count, self._epoch = state.step, state.epoch
         self._quick = self._ending(careful=False)
@@ -199,7 +207,7 @@ class TrainStep:
 
 
 class _Relay(Listener):
-    """Tells a listener of the user's own nodes, in place of their copies in the step."""
+    """A listener that passes events on, with the user's nodes in place of their copies."""
 
     def __init__(self, listener: Listener, originals: Mapping[Node, Node]) -> None:
         self._listener, self._originals = listener, originals

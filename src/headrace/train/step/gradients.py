@@ -18,10 +18,12 @@ from headrace.ops.indexing.gather import ScatterAdd
 from headrace.ops.operands import apply
 from headrace.ops.shape.broadcast import BroadcastTo
 from headrace.ops.shape.views import EnsureShape
-from headrace.train.optim import Optimizer
+from headrace.train.optim.optimizer import Optimizer
 
 
 class Gradient(NamedTuple):
+    """A variable's gradient: dense, or for an embedding only that of some `rows`."""
+
     values: Tensor
     rows: Tensor | None = None  # if `values` holds only these, and the others are 0
 

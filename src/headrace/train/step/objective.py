@@ -1,4 +1,4 @@
-"""What a step lowers, by which variables, and what else its forward pass changes."""
+"""The objective of a train step, its trained variables, and the forward pass's own updates."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ from headrace.train.step.penalties import frozen_penalties, weight_penalties
 
 
 class Objective(NamedTuple):
+    """The loss that a step minimises, with its parts and the variables that it trains."""
+
     scores: dict[str, Tensor]
     """The total "loss" first, and then its parts."""
     trained: list[Tensor]

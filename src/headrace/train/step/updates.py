@@ -16,23 +16,23 @@ from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.variables import Variable, storage_of
-from headrace.train.optim import Clock, Optimizer
+from headrace.train.optim.optimizer import Optimizer, UpdateScalars
 from headrace.train.optim.schedules import ByEpoch, rate_at
 from headrace.train.step.gradients import Gradient, widened, working_dtype
 from headrace.train.step.penalties import constrained
 
 
-def memory_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> OptimizerState:
+def optimizer_state_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> OptimizerState:
     """What the optimiser has kept for the variable, with new slots for any that do not fit."""
-    memory = state.optimizer_states.setdefault(variable, OptimizerState({}, state.step))
+    kept = state.optimizer_states.setdefault(variable, OptimizerState({}, state.step))
     dtype = working_dtype(variable)
     for name, slot in optimizer.slots.items():
         shape = () if slot.scalar else storage_of(variable).latest.shape
-        held = memory.slots[name].latest if name in memory.slots else None
+        held = kept.slots[name].latest if name in kept.slots else None
         if held is None or (held.shape, held.dtype) != (shape, dtype):
-            memory.slots[name] = VariableStorage(frozen(np.full(shape, slot.initial, dtype)), False)
-            memory.since = state.step
-    return memory
+            kept.slots[name] = VariableStorage(frozen(np.full(shape, slot.initial, dtype)), False)
+            kept.since = state.step
+    return kept
 
 
 def touches_only_used_rows(variable: Tensor, optimizer: Optimizer) -> bool:
@@ -53,36 +53,36 @@ class Updates:
     def __init__(self, optimizer: Optimizer, counter: Tensor, epochs: Tensor) -> None:
         self._optimizer, self._done = optimizer, identity(counter)
         self._scheduled = epochs if isinstance(optimizer.learning_rate, ByEpoch) else self._done
-        self._clock = functools.cache(self._new_clock)
+        self._scalars = functools.cache(self._new_scalars)
         update(counter, "assign", self._done + 1, None, None)
 
-    def _new_clock(self, dtype: DType, since: int) -> Clock:
+    def _new_scalars(self, dtype: DType, since: int) -> UpdateScalars:
         rate = rate_at(self._optimizer.learning_rate, self._scheduled.astype(dtype))
-        return Clock(rate, (self._done + (1 - since)).astype(dtype))
+        return UpdateScalars(rate, (self._done + (1 - since)).astype(dtype))
 
     def descend(
-        self, variable: Tensor, start: Tensor, gradient: Gradient, memory: OptimizerState
+        self, variable: Tensor, start: Tensor, gradient: Gradient, kept: OptimizerState
     ) -> None:
         """`start` is the variable, or the value that a layer has given it in this step."""
         optimizer, rows = self._optimizer, gradient.rows
-        clock = self._clock(working_dtype(variable), memory.since)
+        scalars = self._scalars(working_dtype(variable), kept.since)
         slots = {
-            name: variable.graph.ir.source(Variable(memory.slots[name]), None)
+            name: variable.graph.ir.source(Variable(kept.slots[name]), None)
             for name in optimizer.slots
         }
-        descent, new = optimizer.descent(gradient.values, _read(slots, rows), clock)
+        descent, new = optimizer.descent(gradient.values, _read(slots, rows), scalars)
         if rows is None:
-            set_whole(variable, constrained(variable, self._decayed(start, clock) - descent))
+            set_whole(variable, constrained(variable, self._decayed(start, scalars) - descent))
         else:
             update(variable, "add", -descent, rows, None)
         for name, slot in slots.items():
             update(slot, "assign", new[name], rows if slot.ndim else None, None)
 
-    def _decayed(self, start: Tensor, clock: Clock) -> Tensor:
+    def _decayed(self, start: Tensor, scalars: UpdateScalars) -> Tensor:
         value = widened(identity(start))
         if not (decay := self._optimizer.weight_decay):
             return value
-        return value - value * (clock.rate * decay if self._optimizer.scale_decay else decay)
+        return value - value * (scalars.rate * decay if self._optimizer.scale_decay else decay)
 
 
 def set_whole(variable: Tensor, value: Tensor) -> None:

@@ -24,14 +24,16 @@ from headrace.functional.training_setup import TrainingSetup
 from headrace.model import Graph
 from headrace.ops.control.fit_marks import MovingAverageUpdate
 from headrace.ops.state.variables import storage_of
-from headrace.train import metrics, optim, sngp
+from headrace.train import metrics, sngp
 from headrace.train.inference.evaluate import evaluate
 from headrace.train.inputs.columns import forms_of
 from headrace.train.loop.fit import fit
 from headrace.train.metrics.results import Evaluation
+from headrace.train.optim import Adam, CosineDecay, WarmUp
+from headrace.train.optim.optimizer import Optimizer
 from headrace.train.sngp.heads import AMPLITUDE
 from headrace.train.step.marks import behind_views
-from headrace.train.transfer.examples import LABEL, Examples, labels_of
+from headrace.train.transfer.datasets import LABEL, LabelledSplit, labels_of
 from headrace.train.transfer.features import as_rows
 from headrace.train.transfer.pixels import Pixels
 
@@ -39,7 +41,10 @@ _HEAD_STEPS, _HEAD_EPOCHS = 2000, 10  # at least so many of each
 
 
 class Classifier:
-    """`running` holds the back end and the threads. Without `pixels` the inputs stay the same."""
+    """A backbone with a new head. `running` holds the back end and the threads.
+
+    Without `pixels` the inputs stay the same.
+    """
 
     def __init__(
         self,
@@ -117,10 +122,10 @@ class Classifier:
         batches = math.ceil(rows / self._batch_size)
         epochs = max(math.ceil(_HEAD_STEPS / batches), _HEAD_EPOCHS)
         # A step can then change a logit by about 1.
-        rate = optim.CosineDecay(1 / (AMPLITUDE * math.sqrt(width)), epochs * batches)
-        self._fit(known, optim.Adam(rate), epochs, l2=0.5 / rows, progress=False)
+        rate = CosineDecay(1 / (AMPLITUDE * math.sqrt(width)), epochs * batches)
+        self._fit(known, Adam(rate), epochs, l2=0.5 / rows, progress=False)
 
-    def train_backbone(self, examples: Examples, epochs: int, rate: float) -> None:
+    def train_backbone(self, examples: LabelledSplit, epochs: int, rate: float) -> None:
         """Batch norm keeps its statistics, which a few examples would only make worse."""
         graph = self.graph
         edit.unfreeze(graph)
@@ -133,16 +138,16 @@ class Classifier:
             sngp.bound_norms(graph)
         steps = epochs * (examples.training.count_batches(self._batch_size) or 1)
         warming = math.ceil(steps / 10)
-        schedule = optim.WarmUp(optim.CosineDecay(rate, steps), warming, initial=rate / 10)
+        schedule = WarmUp(CosineDecay(rate, steps), warming, initial=rate / 10)
         self._fit(
             examples.training,
-            optim.Adam(schedule, clip_global_norm=1.0),
+            Adam(schedule, clip_global_norm=1.0),
             epochs,
             variables=trained,
             l2=0.0,
         )
 
-    def _fit(self, data: Any, optimizer: optim.Optimizer, epochs: int, **options: Any) -> None:
+    def _fit(self, data: Any, optimizer: Optimizer, epochs: int, **options: Any) -> None:
         options |= {"batch_size": self._batch_size, "seed": self._seed, **self._running}
         fit(self.graph, _with_places(data), optimizer=optimizer, epochs=epochs, **options)
         # A spent schedule is no default for the user's next fit.

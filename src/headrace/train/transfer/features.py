@@ -1,4 +1,4 @@
-"""Where a classifier's backbone ends."""
+"""Finds the feature tensor at which a classifier's backbone ends."""
 
 from __future__ import annotations
 

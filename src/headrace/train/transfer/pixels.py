@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from headrace.data.pictures import MODES, Layout, layouts_of
+from headrace.data.pictures import MODES, ImageLayout, layouts_of
 from headrace.data.scalings import BYTES, SCALINGS, unknown_range
 from headrace.errors import ShapeError
 from headrace.functional import image
@@ -15,7 +15,7 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.ir.traversal import reachable
 from headrace.model import Graph
-from headrace.train.transfer.ranges import own_range
+from headrace.train.transfer.pixel_range import own_range
 
 USUAL_SIZE = 224, 224
 
@@ -73,7 +73,7 @@ def pixels_for(backbone: Graph, size: tuple[int, int] | None, range: str | None)
     return Pixels(found.axes, size, channels, chosen, (size_note, range_note))
 
 
-def _layout_of(x: Tensor, size: tuple[int, int] | None) -> Layout:
+def _layout_of(x: Tensor, size: tuple[int, int] | None) -> ImageLayout:
     if kind_of(x.dtype) in "iuf":
         for found in layouts_of(x.shape):
             if "n" in found.axes:
@@ -82,14 +82,14 @@ def _layout_of(x: Tensor, size: tuple[int, int] | None) -> Layout:
             for channels in MODES:
                 height, width = size or (math.isqrt(count // channels),) * 2
                 if height * width * channels == count:
-                    return Layout("nf", x.shape[0], height, width, channels)
+                    return ImageLayout("nf", x.shape[0], height, width, channels)
     raise ShapeError(
         f"The data is images, but the input '{x.name}' is {x.type}, which is no batch of them. "
         "If a later tensor is, name it with --input."
     )
 
 
-def _own_size(x: Tensor, found: Layout) -> tuple[int, int] | None:
+def _own_size(x: Tensor, found: ImageLayout) -> tuple[int, int] | None:
     """That which the input declares, or to which the model itself brings it first."""
     if found.height and found.width:
         return found.height, found.width

@@ -1,4 +1,4 @@
-"""How text says that there is no value, in a file or in a record."""
+"""The spellings of a missing value in text."""
 
 from __future__ import annotations
 

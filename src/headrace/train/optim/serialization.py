@@ -9,7 +9,7 @@ import numpy as np
 from headrace.errors import FormatError, GraphError, UnsupportedError
 from headrace.functional.training_setup import Record
 from headrace.train import optim
-from headrace.train.optim import Optimizer
+from headrace.train.optim.optimizer import Optimizer
 from headrace.train.optim.schedules import Schedule
 
 

@@ -94,12 +94,12 @@ def diff(
         raise GraphError(f"tolerance must be a number from 0 up, or None, not {tolerance!r}.")
     fed, results = a.session.fed(a.session.as_feeds(feeds)), dict(results_of(a, fetches))
     options = {"training": training, "backend": backend, "threads": threads, "timeout": timeout}
-    other: _Run | _Saved
+    other: _Side | _Saved
     if isinstance(b, str):
         backend_named(b)
         if b == backend:
             raise GraphError(f"Both sides would run on the {b} back end. Name the other for one.")
-        other = _Run(a, a, fed, results, options | {"backend": b})
+        other = _Side(a, a, fed, results, options | {"backend": b})
     elif isinstance(b, Mapping):
         other = _Saved(a, b)
         fed = {x: other.arrays[x] for x in a.inputs.values() if x in other.arrays} | fed
@@ -107,12 +107,12 @@ def diff(
             results = other.results(results, fed)
     else:
         require_graph(b)
-        other = _Run(a, b, fed, results, options)
-    return _Comparison(_Run(a, a, fed, results, options), other, results, tolerance).report()
+        other = _Side(a, b, fed, results, options)
+    return _RunComparison(_Side(a, a, fed, results, options), other, results, tolerance).report()
 
 
-class _Run:
-    """One side. It is asked, and it answers, in terms of the tensors of the first graph."""
+class _Side:
+    """One of the two runs. It is asked, and answers, in terms of the first graph's tensors."""
 
     def __init__(
         self,
@@ -185,9 +185,11 @@ class _Saved:
         return self.arrays
 
 
-class _Comparison:
+class _RunComparison:
+    """Compares two runs, tensor by tensor."""
+
     def __init__(
-        self, a: _Run, b: _Run | _Saved, results: Mapping[str, Tensor], tolerance: float | None
+        self, a: _Side, b: _Side | _Saved, results: Mapping[str, Tensor], tolerance: float | None
     ) -> None:
         self._a, self._b, self._tolerance = a, b, tolerance
         self._results = {name: x for name, x in results.items() if x in b.twins}
@@ -241,7 +243,7 @@ class _Comparison:
     def _within_loop(self, x: Tensor) -> Parting | None:
         """Only NumPy shows a loop's inside, so this serves for two graphs, not two back ends."""
         a, b = self._a, self._b
-        if not x.producer.bodies or not isinstance(b, _Run) or b.graph is a.graph:
+        if not x.producer.bodies or not isinstance(b, _Side) or b.graph is a.graph:
             return None
         expected = b.inside(x.producer)
         for (y, counts), value in a.inside(x.producer).items():

@@ -1,4 +1,4 @@
-"""Typed cells, as in Parquet or in memory, as the columns that are asked for."""
+"""Casts typed Arrow columns, from Parquet or memory, to the types that are asked for."""
 
 from __future__ import annotations
 

@@ -21,8 +21,8 @@ LABEL = "label"
 _BLOCK_ROWS = 4096
 
 
-class Examples(NamedTuple):
-    """The column LABEL of each source numbers the classes."""
+class LabelledSplit(NamedTuple):
+    """Training and held-out data. The column LABEL of each source numbers the classes."""
 
     training: Source
     held_out: Source
@@ -37,23 +37,23 @@ class Examples(NamedTuple):
 
 def examples_of(
     source: Source, classes: tuple[str, ...], held_out: Source | float, seed: int
-) -> Examples:
+) -> LabelledSplit:
     """`held_out` is other data, or the fraction to take from this."""
     if not isinstance(held_out, Source):
         labels = labels_of(source)
         source, held_out = (
-            source.share(_OfEachClass(held_out, seed, side, labels)) for side in (False, True)
+            source.share(_StratifiedShare(held_out, seed, side, labels)) for side in (False, True)
         )
     counts = np.bincount(labels_of(source), minlength=len(classes))
     if empty := [name for name, count in zip(classes, counts, strict=True) if not count]:
         raise DataError(f"The class {quoted(empty)} has no examples. Add some, or remove it.")
     if len(classes) < 2:
         raise DataError("A classifier needs examples of two classes or more to train on.")
-    return Examples(source, held_out, classes)
+    return LabelledSplit(source, held_out, classes)
 
 
 @dataclass(frozen=True)
-class _OfEachClass(Share):
+class _StratifiedShare(Share):
     """Holds out the fraction of each class, to within a row, but never its last example."""
 
     labels: Array

@@ -40,6 +40,8 @@ class _Different(Exception):
 
 
 class _Comparison:
+    """Matches the nodes of two graphs."""
+
     def __init__(self, names: bool, values: bool) -> None:
         self._names, self._values = names, values
         self._left: dict[object, object] = {}  # nodes, variables and unknowns, to their partners

@@ -1,4 +1,4 @@
-"""One pass of a graph over data, which `evaluate` and `predict` share."""
+"""The loop over batches that `evaluate` and `predict` share."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ Results = Generator[tuple[int, Batch, list[Any]], None, None]  # rows, their col
 
 
 @dataclass
-class Pass:
+class InferenceLoop:
+    """Runs a graph over each batch of a source once, and calls the listeners."""
+
     graph: Graph
     source: Source
     hooks: Hooks

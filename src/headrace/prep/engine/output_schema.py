@@ -30,14 +30,14 @@ class _Field(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The columns of the file, and the names of the tensors that they are made of."""
+class OutputSchema:
+    """The columns of an output file, and the names of the tensors that they are made of."""
 
     fields: tuple[_Field, ...]
     fetches: tuple[str, ...]
 
     @staticmethod
-    def of(outputs: Mapping[str, Tensor], names: Iterable[str] | None) -> Layout:
+    def of(outputs: Mapping[str, Tensor], names: Iterable[str] | None) -> OutputSchema:
         features, fetches, fields = _features(outputs), list[str](), []
         for name in features if names is None else [names] if isinstance(names, str) else names:
             if name not in features:
@@ -50,7 +50,7 @@ class Layout:
             fetches += (x.name for x in parts.values())
         if not fields:
             raise DataError("There is no output to write.")
-        return Layout(tuple(fields), tuple(fetches))
+        return OutputSchema(tuple(fields), tuple(fetches))
 
     def batch(self, rows: int, values: Sequence[Any]) -> pa.RecordBatch:
         columns = [

@@ -15,7 +15,12 @@ from headrace.data.paths import is_table_folder
 from headrace.data.source import Source
 from headrace.errors import quoted
 from headrace.train.transfer.classifier import Classifier
-from headrace.train.transfer.examples import Examples, examples_of, labelled_rows, require_labelled
+from headrace.train.transfer.datasets import (
+    LabelledSplit,
+    examples_of,
+    labelled_rows,
+    require_labelled,
+)
 from headrace.train.transfer.features import find_features
 from headrace.train.transfer.pixels import Pixels, pixels_for
 
@@ -97,7 +102,7 @@ def _require_one_input(backbone: hr.Graph) -> None:
 
 def _images(
     folder: Path, held_out: Path | float, pixels: Pixels, seed: int, **altering: Any
-) -> Examples:
+) -> LabelledSplit:
     form: dict[str, Any] = {"size": pixels.size, "channels": pixels.channels}
     source = require_labelled(hr.data.images(folder, **form, **altering), folder)
     if isinstance(held_out, float):
@@ -108,7 +113,7 @@ def _images(
 
 def _rows(
     path: Path, held_out: Path | float, backbone: hr.Graph, label: str, seed: int
-) -> Examples:
+) -> LabelledSplit:
     def read(path: Path, classes: tuple[str, ...] | None) -> tuple[Source, tuple[str, ...]]:
         is_arrays = path.suffix.lower() == ".npz"
         return labelled_rows(
@@ -134,7 +139,7 @@ def _require_savable(graph: hr.Graph, path: Path) -> None:
         raise hr.FormatError(f"Cannot save '{path}': {error.strerror}.") from None
 
 
-def _report(stage: str, classifier: Classifier, examples: Examples) -> None:
+def _report(stage: str, classifier: Classifier, examples: LabelledSplit) -> None:
     click.echo(
         f"\nheld out, {stage}:\n{classifier.report(classifier.features_of(examples.held_out))}"
     )

@@ -10,13 +10,15 @@ from typing import Any
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
 from headrace.data.tables.table import Part, PartitionedTable, is_list
 from headrace.errors import DataError
-from headrace.prep.engine.sources import Batch, Kind, batch_rows
+from headrace.prep.engine.chunks import Batch, ColumnType, batch_rows
 
 import pyarrow as pa  # isort: skip
 
 
 @dataclass(frozen=True)
 class _Chunk:
+    """One part of a table, as a chunk."""
+
     part: Part
     schema: pa.Schema
     columns: tuple[str, ...]
@@ -32,6 +34,8 @@ class _Chunk:
 
 
 class TableRows:
+    """The rows of a table, with a chunk for each of its parts."""
+
     def __init__(self, table: PartitionedTable) -> None:
         if all(part.rows == 0 for part in table.parts):
             raise DataError(f"There are no rows in {table.name}.")
@@ -39,11 +43,11 @@ class TableRows:
         self.header = tuple(table.schema.names)
 
     @staticmethod
-    def open(data: Any, kinds: Mapping[str, Kind]) -> TableRows:
+    def open(data: Any, kinds: Mapping[str, ColumnType]) -> TableRows:
         types = {column: _arrow_type(kind) for column, kind in kinds.items()}
         return TableRows(open_table(data, types={c: t for c, t in types.items() if t is not None}))
 
-    def kind(self, column: str) -> Kind:
+    def kind(self, column: str) -> ColumnType:
         self._table = self._table.knowing(column)
         type = self._table.field(column).type
         if (kind := _kind_of(type)) is None:
@@ -53,7 +57,7 @@ class TableRows:
             )
         return kind._replace(gaps=self._table.gaps)
 
-    def chunks(self, kinds: Mapping[str, Kind]) -> list[_Chunk]:
+    def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Chunk]:
         table = self._table
         schema = pa.schema(table.with_gaps(table.field(x), kind.gaps) for x, kind in kinds.items())
         return [_Chunk(part, schema, tuple(kinds), batch_rows(kinds)) for part in table.parts]
@@ -62,7 +66,7 @@ class TableRows:
         pass
 
 
-def _kind_of(type: pa.DataType) -> Kind | None:
+def _kind_of(type: pa.DataType) -> ColumnType | None:
     is_sparse = pa.types.is_struct(type) and {"size", "indices", "values"} <= set(type.names)
     if is_sparse or is_list(type):
         lists = type["values"].type if is_sparse else type
@@ -73,16 +77,16 @@ def _kind_of(type: pa.DataType) -> Kind | None:
             return inner._replace(shape=(type.list_size, *inner.shape))
         return inner._replace(layout="sparse" if is_sparse else "ragged")
     if pa.types.is_timestamp(type) or pa.types.is_date(type):
-        return Kind("timestamp")
+        return ColumnType("timestamp")
     if pa.types.is_decimal(type):
-        return Kind("float64")
+        return ColumnType("float64")
     if pa.types.is_null(type) or type in (pa.string(), pa.binary()):
-        return Kind("binary" if type == pa.binary() else "string")
+        return ColumnType("binary" if type == pa.binary() else "string")
     is_number = pa.types.is_integer(type) or pa.types.is_floating(type) or type == pa.bool_()
-    return Kind(type.to_pandas_dtype().__name__) if is_number else None
+    return ColumnType(type.to_pandas_dtype().__name__) if is_number else None
 
 
-def _arrow_type(kind: Kind) -> pa.DataType | None:
+def _arrow_type(kind: ColumnType) -> pa.DataType | None:
     """None where the source's own type serves, since a column takes several."""
     if kind.cell == "timestamp" or kind.layout == "sparse":
         return None
