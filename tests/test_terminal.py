@@ -19,7 +19,9 @@ assert "rich" not in sys.modules
 
 @pytest.mark.parametrize("terminal", ["xterm", "dumb"])
 def test_a_table_is_plain_and_whole_on_a_narrow_terminal(terminal, monkeypatch):
-    monkeypatch.setattr("os.environ", {"TERM": terminal, "COLUMNS": "9", "FORCE_COLOR": "1"})
+    monkeypatch.setenv("TERM", terminal)
+    monkeypatch.setenv("COLUMNS", "9")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     rows = [["[red]:smile:", "1", "  x " * 99 + "y"], ["猫\x1b\n", "100", ""]]
     assert table_lines(rows, "<><") == [
         "[red]:smile:    1  " + "  x " * 99 + "y",
@@ -28,7 +30,8 @@ def test_a_table_is_plain_and_whole_on_a_narrow_terminal(terminal, monkeypatch):
 
 
 def test_a_bar_shows_text_as_it_is_and_leaves_the_streams_alone(monkeypatch):
-    monkeypatch.setattr("os.environ", {"TERM": "xterm", "COLUMNS": "99"})
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "99")
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     screen.isatty, stdout = lambda: True, sys.stdout
     bar = ProgressBar("[/red]:smile:", 4, shown=True)

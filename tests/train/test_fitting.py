@@ -148,7 +148,8 @@ def test_progress_is_a_bar_only_on_a_terminal(terminal, monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     screen.isatty = lambda: terminal
     monkeypatch.setattr("headrace.terminal._REDRAW_SECONDS", 0)
-    monkeypatch.setattr("os.environ", {"TERM": "xterm", "NO_COLOR": "1"})
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "99")
     history = fit(line(), optimizer=hr.optim.SGD(), epochs=2, progress=True)
     assert ("\x1b" in screen.getvalue()) == ("1/3" in screen.getvalue()) == terminal
     lines = [x.split("\x1b[2K")[-1] for x in screen.getvalue().splitlines() if x.endswith(" s)")]
