@@ -1,4 +1,4 @@
-"""Shows from the types that a graph treats each row of a batch by itself, or that it does not."""
+"""Batch independence: proves from types and the ops' batch rules that rows do not interact."""
 
 from __future__ import annotations
 
@@ -10,71 +10,17 @@ from headrace.errors import GraphError
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import sizes
 from headrace.ir.dtypes import BOOL
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Rows
 from headrace.ir.sizes import Dim
 from headrace.ops.control.effects import Assert
 from headrace.ops.control.flow import Cond, Loop, Parameter
-from headrace.ops.conv.convolution import Conv, ConvBackwardData, DepthwiseConv
-from headrace.ops.conv.pooling import Pool
 from headrace.ops.elementwise.family import Elementwise
-from headrace.ops.image.codecs import EncodeBase64, EncodeImage
-from headrace.ops.image.resize import Resize
-from headrace.ops.indexing.gather import Gather, GatherNd, Scatter
-from headrace.ops.indexing.lookup import Lookup
+from headrace.ops.indexing.gather import Scatter
 from headrace.ops.indexing.scatter import ScatterNd
-from headrace.ops.indexing.slice import Slice
-from headrace.ops.indexing.sort import SearchSorted, TopK, Unique
-from headrace.ops.linalg.fft import Transform
-from headrace.ops.linalg.lapack import MatrixOp
-from headrace.ops.linalg.matmul import MatMul
-from headrace.ops.lists.access import (
-    ListGather,
-    ListRead,
-    ListScatter,
-    ListSize,
-    ListWrite,
-    NewList,
-)
-from headrace.ops.random import RandomBits
+from headrace.ops.lists.access import ListSize
 from headrace.ops.reduce.cumulative import Cumulative
-from headrace.ops.reduce.reduction import ArgExtreme, Reduce
-from headrace.ops.reduce.softmax import Softmax
-from headrace.ops.shape.bitcast import Bitcast
-from headrace.ops.shape.broadcast import BroadcastTo, Tile
-from headrace.ops.shape.concat import Concat, Stack
-from headrace.ops.shape.pad import Pad
 from headrace.ops.shape.sizes import Iota, ShapeOf
-from headrace.ops.shape.split import Split, Unstack
-from headrace.ops.shape.transpose import SwapLast, Transpose
-from headrace.ops.shape.views import Reshape, View
-from headrace.ops.text.editing import Substring
-from headrace.ops.text.family import PerString
-from headrace.ops.text.numbers import DecodeRaw, FromNumber
-from headrace.ops.text.tokens import Join
-
-# If one of these mixes rows, the batch's axis is missing from its result, or is there twice.
-_TOLD_BY_TYPES = (
-    *(ArgExtreme, BroadcastTo, Elementwise, ListGather, ListRead, ListScatter, ListWrite),
-    *(MatMul, Reduce, Stack, SwapLast, Transpose, Unstack, View),
-    *(Bitcast, DecodeRaw, EncodeBase64, FromNumber, Join, PerString, Substring),
-)
-# These work on so many last axes of their first input. Those before are a batch.
-_LAST_AXES: dict[type[Op], int] = {Softmax: 1, TopK: 1, Transform: 1, EncodeImage: 3}
-_SIZED_BY_THE_BATCH = (
-    BroadcastTo,
-    ConvBackwardData,
-    ListGather,
-    NewList,
-    RandomBits,
-    Reshape,
-    Slice,
-    Tile,
-)
-# If one of these cannot be shown to keep rows apart, then it does combine or reorder them.
-_WELL_KNOWN = (
-    *(ArgExtreme, Gather, MatMul, MatrixOp, Reduce, SearchSorted, Slice),
-    *(Conv, DepthwiseConv, Pool, Resize, Unique, *_LAST_AXES),
-)
+from headrace.ops.shape.views import Reshape
 
 
 @dataclass(frozen=True)
@@ -131,7 +77,7 @@ def mixes_rows(node: Node, batch: Batch) -> bool:
     holds_rows = all(batch.axis_of(y) is not None for y in node.outputs)
     if isinstance(op, Elementwise):  # unless it pairs each row with each
         return sum(batch.is_in([size]) for size in _dims(node.outputs[0])) > 1
-    return isinstance(op, _WELL_KNOWN) and not (holds_rows and _keeps_rows_apart(node, batch))
+    return op.batch_rule_is_exact and not (holds_rows and _keeps_rows_apart(node, batch))
 
 
 def _problem(node: Node, live: Liveness, batch: Batch) -> str | None:
@@ -150,7 +96,7 @@ def _problem(node: Node, live: Liveness, batch: Batch) -> str | None:
     kept = bool(node.outputs) and all(map(batch.is_laid_out_in, node.outputs))
     # A reshape's guards name the batch wherever other sizes are unknown too.
     kept &= isinstance(op, Reshape) or not batch.is_in(node.guards)
-    if kept and (_keeps_rows_apart(node, batch) if rows else _repeats_one_row(node)):
+    if kept and (_keeps_rows_apart(node, batch) if rows else not node.inputs or op.fills_batch):
         return None
     taken = " and ".join(str(x.type) for x in rows or node.inputs)
     return f"cannot be shown to treat each row of {taken} as it would alone"
@@ -158,62 +104,14 @@ def _problem(node: Node, live: Liveness, batch: Batch) -> str | None:
 
 def _takes_as_size(node: Node, index: int) -> bool:
     """Whether the batch size only sets a shape, or flows into sizes that are followed in turn."""
-    if isinstance(node.op, _SIZED_BY_THE_BATCH):
-        is_hint = isinstance(node.op, ListGather) and index == 2
-        is_length = isinstance(node.op, NewList) and index == 0
-        if is_hint or (index in node.op.size_operands and not is_length):
-            return True
+    if index in node.op.batch_size_operands:
+        return True
     return all(x.type.contents is not None and None not in x.type.contents for x in node.outputs)
 
 
-def _repeats_one_row(node: Node) -> bool:
-    return not node.inputs or isinstance(node.op, BroadcastTo | NewList | RandomBits | Tile)
-
-
 def _keeps_rows_apart(node: Node, batch: Batch) -> bool:
-    """For a node whose results hold the batch. An op that is not known here does not."""
-    op, x, y = node.op, node.inputs[0], node.outputs[0]
-    axis, rank = batch.axis_of(x), len(_dims(x))
-    only_first = all(batch.axis_of(other) is None for other in node.inputs[1:])
-    if isinstance(op, Gather | GatherNd) and axis is None:
-        return True
-    if isinstance(op, Lookup):
-        return [batch.axis_of(z) is not None for z in node.inputs] == [False, False, True, False]
-    if isinstance(op, SearchSorted):
-        return _searches_by_row(node, batch)
-    if isinstance(op, ListWrite | ListScatter):
-        return batch.axis_of(node.inputs[2]) is not None or only_first
-    if isinstance(op, _TOLD_BY_TYPES) and not isinstance(op, Reshape):
-        return True
-    if axis is None:
-        return False
-    if isinstance(op, Gather | Cumulative):
-        return axis != op.axis % rank
-    if isinstance(op, Concat | Split):
-        return axis != op.axis % rank and (only_first or isinstance(op, Concat))
-    if isinstance(op, MatrixOp):
-        return not any(batch.is_in(_dims(z)[-2:]) for z in node.inputs)
-    if not only_first:
-        return False
-    if isinstance(op, Reshape):
-        before = [sizes.product(z.type.known_dims[: batch.axis_of(z)]) for z in (x, y)]
-        return before[0] == before[1]
-    if isinstance(op, Slice):
-        span = op.spans(Checker(), *(operand.type for operand in node.inputs))[axis]
-        return span == (0, _dims(x)[axis], 1)
-    if isinstance(op, Pad | Tile):
-        return _dims(x)[axis] == _dims(y)[axis]
-    for kind, count in _LAST_AXES.items():
-        if isinstance(op, kind):
-            return axis < rank - count
-    return isinstance(op, ConvBackwardData | Conv | DepthwiseConv | Pool | Resize) and axis == 0
-
-
-def _searches_by_row(node: Node, batch: Batch) -> bool:
-    """Whether all rows search the same sorted values, or each its own."""
-    ordered, values = node.inputs
-    axis = batch.axis_of(ordered)
-    return axis is None or axis == batch.axis_of(values) != len(_dims(ordered)) - 1
+    types, axes, y = [x.type for x in node.inputs], map(batch.axis_of, node.inputs), node.outputs[0]
+    return node.op.keeps_rows_apart(Rows(types, list(axes), y.type, batch.axis_of(y)))
 
 
 def _control_problem(node: Node, live: Liveness, batch: Batch) -> str | None:

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import zip_longest
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from headrace.errors import MAX_OUTPUTS, MAX_RANK, ShapeError
 from headrace.ir import sizes
@@ -44,6 +44,21 @@ class Op:
     no_vjp: ClassVar[str | None] = None
     """Why an op that takes and gives floats has no `vjp`."""
 
+    batch_axes: ClassVar[slice | None] = slice(0)
+    """The axes of the first input along which it works on each slice by itself.
+
+    None allows any axis of any input, for an op whose result's type shows if it mixed rows.
+    """
+
+    batch_rule_is_exact: ClassVar[bool] = False
+    """Whether it surely mixes or reorders rows wherever `keeps_rows_apart` is false."""
+
+    batch_size_operands: ClassVar[tuple[int, ...]] = ()
+    """The inputs in which the batch size only sets the result's shape."""
+
+    fills_batch: ClassVar[bool] = False
+    """Whether it makes each row as it would alone, where only such an input brings in the batch."""
+
     def infer(self, *args: Any, **kwargs: Any) -> TensorType | tuple[TensorType, ...]:
         """The type rule: (checker, *input types) to the type of each output."""
         raise NotImplementedError
@@ -69,6 +84,30 @@ class Op:
     def infer_values(self, result: TensorType, *inputs: TensorType) -> Contents | None:
         """The elements of a small integer result, as far as those of the inputs tell."""
         return None
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        """The batch rule: whether each row of the results follows from that row of the inputs."""
+        if self.batch_axes is None:
+            return True
+        return rows.sole_axis in range(rows.inputs[0].rank or 0)[self.batch_axes]
+
+
+class Rows(NamedTuple):
+    """The types of a node's inputs and first result, and the axis of each that holds the batch."""
+
+    inputs: Sequence[TensorType]
+    axes: Sequence[int | None]
+    result: TensorType
+    result_axis: int | None
+
+    @property
+    def sole_axis(self) -> int | None:
+        """The first input's, unless another input holds the batch too."""
+        return self.axes[0] if all(axis is None for axis in self.axes[1:]) else None
+
+    def lie_across(self, axis: int) -> bool:
+        """Whether the first input holds the batch, on another axis than this."""
+        return self.axes[0] is not None and self.axes[0] != axis % len(self.inputs[0].known_dims)
 
 
 class Checker:

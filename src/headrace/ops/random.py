@@ -33,7 +33,8 @@ class RandomBits(Op):
 
     stream: int
     name = "random_bits"
-    size_operands = (0,)
+    size_operands = batch_size_operands = (0,)
+    fills_batch = True
 
     def infer(self, check: Checker, shape: TensorType, *key: TensorType) -> TensorType:
         dims = check.integers(shape)

@@ -64,6 +64,8 @@ class ConvBackwardData(ConvBackward):
     """Takes the result's gradient and the filter. This is also a transposed convolution."""
 
     name = "conv_by_input"
+    batch_axes = slice(1)
+    batch_size_operands = (2,)
 
     def infer(
         self, check: Checker, dy: TensorType, filter: TensorType, shape: TensorType
@@ -155,6 +157,8 @@ class Conv(Convolution):
     groups: int = 1
     accumulate: DType | None = None
     name = "conv"
+    batch_axes = slice(1)
+    batch_rule_is_exact = True
 
     def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
         def problem() -> str:
@@ -185,6 +189,8 @@ class DepthwiseConv(Convolution):
     sliding: WindowAttributes
     accumulate: DType | None = None
     name = "depthwise_conv"
+    batch_axes = slice(1)
+    batch_rule_is_exact = True
 
     def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
         if self.accumulate is None:

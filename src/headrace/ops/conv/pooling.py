@@ -116,6 +116,8 @@ class Pool(Op):
     name: Literal["max_pool", "avg_pool"]
     window: tuple[int, ...]
     sliding: WindowAttributes
+    batch_axes = slice(1)
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         check.kind(x, REALS if self.name == "max_pool" else FLOATS)

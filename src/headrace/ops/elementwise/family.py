@@ -27,6 +27,8 @@ Vjp: TypeAlias = "Callable[..., Tensor]"
 class Elementwise(Op):
     """The family: inputs broadcast, and each element of the result needs one of each input."""
 
+    batch_axes = None
+
     def result_dtype(self, check: Checker, *inputs: TensorType) -> DType:
         raise NotImplementedError
 

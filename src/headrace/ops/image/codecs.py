@@ -115,6 +115,8 @@ class EncodeImage(Op):
     subsampled: bool = True
     name = "encode_image"
     checks_values = True
+    batch_axes = slice(-3)
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType, quality: TensorType) -> TensorType:
         if x.dtype != UINT8 or x.rank in (0, 1, 2):
@@ -140,6 +142,7 @@ class EncodeBase64(Op):
 
     padded: bool
     name = "encode_base64"
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         _require_strings(check, x)

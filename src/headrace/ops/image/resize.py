@@ -31,6 +31,8 @@ class Resize(Op):
     alignment: Alignment
     name = "resize"
     size_operands = (1,)
+    batch_axes = slice(1)
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType, size: TensorType) -> TensorType:
         check.kind(x, FLOATS if self.method == "bilinear" else ANY)

@@ -10,7 +10,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.ir.dtypes import INT64, INTEGERS, NUMBERS, Array
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import TensorType
 from headrace.ops.operands import apply
 from headrace.ops.shape.family import Move
@@ -29,6 +29,7 @@ class Gather(Move):
     from_end: bool = False  # whether negative indices count from the end, or are errors
     name = "gather"
     checks_values = True
+    batch_rule_is_exact = True
 
     def positions(self) -> tuple[int, ...]:
         return (1,)
@@ -59,6 +60,9 @@ class Gather(Move):
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Tensor:
         return apply(ScatterAdd(self.axis, self.batch_dims, self.from_end), b.so_far(), indices, dy)
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return rows.axes[0] is None or rows.lie_across(self.axis)
 
 
 @immutable
@@ -101,6 +105,9 @@ class GatherNd(Move):
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, indices: Tensor) -> Tensor:
         return apply(ScatterAddNd(), b.so_far(), indices, dy)
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return rows.axes[0] is None
 
 
 class Scatter(Op):

@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.ir.dtypes import INT64, Array
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import TensorType
 
 _KEYS = "biuO"
@@ -45,6 +45,9 @@ class Lookup(Op):
 
     def evaluate(self, keys: Array, values: Array, x: Array, default: Array) -> Array:
         return rows_at(values, found_in(places_of(keys), x), default)
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return [axis is not None for axis in rows.axes] == [False, False, True, False]
 
 
 def places_of(keys: Array) -> dict[object, int]:

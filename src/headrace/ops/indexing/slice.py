@@ -9,12 +9,10 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir import sizes
 from headrace.ir.dtypes import NUMBERS, Array
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims, TensorType
-from headrace.ops.operands import (
-    apply,
-)
+from headrace.ops.operands import apply
 from headrace.ops.shape.family import Move
 
 if TYPE_CHECKING:
@@ -40,7 +38,8 @@ class Slice(Move):
     axes: tuple[int, ...]
     steps: tuple[int, ...]
     name = "slice"
-    size_operands = (1, 2)
+    size_operands = batch_size_operands = (1, 2)
+    batch_rule_is_exact = True
 
     def spans(
         self, check: Checker, x: TensorType, starts: TensorType, stops: TensorType
@@ -81,6 +80,11 @@ class Slice(Move):
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, *bounds: Tensor) -> Tensor:
         return apply(SliceAdd(self.axes, self.steps), b.so_far(), dy, *bounds)
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        if (axis := rows.sole_axis) is None:
+            return False
+        return self.spans(Checker(), *rows.inputs)[axis] == (0, rows.inputs[0].known_dims[axis], 1)
 
 
 @immutable

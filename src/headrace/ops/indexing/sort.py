@@ -10,12 +10,10 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.ir.dtypes import INT64, REALS, Array, DType
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import TensorType
 from headrace.ops.linalg.matmul import widened
-from headrace.ops.operands import (
-    rank_of,
-)
+from headrace.ops.operands import rank_of
 
 if TYPE_CHECKING:
     from headrace.functional.backward import Backward
@@ -30,6 +28,7 @@ class Unique(Op):
     dtype: DType
     name = "unique"
     no_vjp = "the least change makes equal values distinct"
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, ...]:
         found = check.unknowns(1)
@@ -51,6 +50,8 @@ class TopK(Op):
     name = "top_k"
     several_outputs = True
     size_operands = (1,)
+    batch_axes = slice(-1)
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType, k: TensorType) -> tuple[TensorType, ...]:
         check.kind(x, REALS)
@@ -104,6 +105,7 @@ class SearchSorted(Op):
 
     side: Side
     name = "searchsorted"
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, rows: TensorType, values: TensorType) -> TensorType:
         def problem() -> str:
@@ -124,3 +126,7 @@ class SearchSorted(Op):
         for row in np.ndindex(rows.shape[:-1]):
             places[row] = np.searchsorted(rows[row], values[(*row, ...)], self.side)
         return places
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        """All rows search the same sorted values, or each its own."""
+        return rows.axes[0] is None or (rows.axes[0] == rows.axes[1] and rows.lie_across(-1))

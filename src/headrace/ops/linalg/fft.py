@@ -17,6 +17,8 @@ class Transform(Op):
     no_vjp = "complex numbers have none"
     size_operands = (1,)
     accepts = "c"
+    batch_axes = slice(-1)
+    batch_rule_is_exact = True
 
     def result_dtype(self, dtype: DType) -> DType:
         return dtype

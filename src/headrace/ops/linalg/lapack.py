@@ -11,7 +11,7 @@ from headrace._immutable import immutable
 from headrace.errors import RunError, UnsupportedError
 from headrace.ir import sizes
 from headrace.ir.dtypes import INEXACT, INT64, Array, DType, complex_dtype, real_dtype
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.elementwise.family import where
 from headrace.ops.elementwise.functions import EQUAL
@@ -33,6 +33,7 @@ class MatrixOp(Op):
     checks_values = True
     square = True
     failure = "the method did not converge. Is a value NaN or infinite?"
+    batch_rule_is_exact = True
 
     def results(self, dtype: DType, rows: sizes.Dim, columns: sizes.Dim) -> list[TensorType]:
         raise NotImplementedError
@@ -65,6 +66,12 @@ class MatrixOp(Op):
         types = self.infer(Checker(), *map(TensorType.of, arrays))
         listed = results if isinstance(results, tuple) else (results,)
         return tuple(np.asarray(y, type.dtype) for y, type in zip(listed, types, strict=True))
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        pairs = zip(rows.axes, rows.inputs, strict=True)
+        return rows.axes[0] is not None and all(
+            axis is None or axis < len(x.known_dims) - 2 for axis, x in pairs
+        )
 
 
 @immutable

@@ -61,6 +61,8 @@ class MatMul(Contraction):
 
     accumulate: DType | None = None
     name = "matmul"
+    batch_axes = None
+    batch_rule_is_exact = True
 
     def contracted_type(self, check: Checker, a: TensorType, b: TensorType) -> TensorType:
         check.kind(a, NUMBERS)

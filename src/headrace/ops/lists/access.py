@@ -12,7 +12,7 @@ from headrace._immutable import immutable
 from headrace.errors import RunError
 from headrace.ir import sizes
 from headrace.ir.dtypes import INT32, INTEGERS, Array, DType
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims, ListInfo, Shape, TensorType, format_dims
 from headrace.ops.control.flow import covering_list
@@ -86,6 +86,8 @@ class NewList(Op):
     uniform: bool = True
     name = "tensor_list"
     size_operands = (0, 1)
+    batch_size_operands = (1,)
+    fills_batch = True
 
     def infer(self, check: Checker, length: TensorType, *shape: TensorType) -> TensorType:
         element = _stated(check, shape[0]) if shape else None
@@ -131,6 +133,7 @@ class ListRead(ListOp):
 
     shape: Shape = None
     name = "list_read"
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType, index: TensorType) -> TensorType:
         _require_index(check, index, 0)
@@ -163,12 +166,17 @@ class ListWrite(ListOp):
             return apply(ListErase(), dy, index)
         return apply(ListPeek(), dy, index, b.shape(element))
 
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return rows.axes[2] is not None or rows.axes[1] is None
+
 
 @immutable
 class ListGather(ListOp):
     """Stacks the elements at some indices. A third input is the shape of an unwritten one."""
 
     name = "list_gather"
+    batch_axes = None
+    batch_size_operands = (2,)
 
     def infer(
         self, check: Checker, x: TensorType, indices: TensorType, *shape: TensorType
@@ -223,6 +231,9 @@ class ListScatter(ListOp):
         gradient = apply(ListPeek(), dy, indices, b.shape(rows))
         by_row = b.concat([b.shape(rows)[:1], b.shape(rows)[1:] * 0 + 1])
         return where(b.reshape(stays, by_row), gradient, 0)
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return rows.axes[2] is not None or rows.axes[1] is None
 
 
 @immutable

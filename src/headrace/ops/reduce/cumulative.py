@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.ir.dtypes import FLOAT64, INT64, NUMBERS, Array, kind_of
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import TensorType
 from headrace.ops.elementwise.family import Function, where
 from headrace.ops.elementwise.functions import EQUAL
@@ -68,3 +68,6 @@ class Cumulative(Op):
             others = apply(self, where(here, 1, x))
             dx = where(here, apply(back, dy * others), dx)
         return dx
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return rows.lie_across(self.axis)

@@ -41,6 +41,8 @@ class Reduce(Op):
     name: str
     axes: tuple[int, ...] | None
     keepdims: bool = False
+    batch_axes = None
+    batch_rule_is_exact = True
 
     @property
     def combine(self) -> Function:
@@ -130,6 +132,8 @@ class ArgExtreme(Op):
     axis: int
     keepdims: bool
     dtype: DType
+    batch_axes = None
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         check.kind(x, REALS + "b")

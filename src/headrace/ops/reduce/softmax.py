@@ -24,6 +24,8 @@ class Softmax(Op):
     """Along the last axis. It is an op of its own so that a kernel can keep each row in cache."""
 
     name = "softmax"
+    batch_axes = slice(-1)
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         check.kind(x, "f")

@@ -19,6 +19,7 @@ class Bitcast(Op):
     dtype: DType
     name = "bitcast"
     no_vjp = "it reads the bits of a number as another"
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         result, old, new = TensorType(self.dtype, x.dims), x.dtype.itemsize, self.dtype.itemsize

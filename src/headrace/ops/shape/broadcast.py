@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.ir.dtypes import INT64, NUMBERS, Array, kind_of
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import Dims, TensorType, format_dims
 from headrace.ops.shape.family import Move
 
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 @immutable
 class BroadcastTo(Move):
     name = "broadcast_to"
-    size_operands = (1,)
+    size_operands = batch_size_operands = (1,)
+    batch_axes = None
+    fills_batch = True
 
     def infer(self, check: Checker, x: TensorType, shape: TensorType) -> TensorType:
         target = check.integers(shape)
@@ -76,7 +78,8 @@ def _require_broadcast(check: Checker, x: TensorType, dims: Dims) -> None:
 @immutable
 class Tile(Move):
     name = "tile"
-    size_operands = (1,)
+    size_operands = batch_size_operands = (1,)
+    fills_batch = True
 
     def infer(self, check: Checker, x: TensorType, repeats: TensorType) -> TensorType:
         counts = check.integers(repeats)
@@ -95,3 +98,7 @@ class Tile(Move):
         counts = repeats.astype(INT64)
         summed = b.sum_to(b.reshape(dy, interleaved(counts)), interleaved(counts * 0 + 1))
         return b.reshape(summed, b.shape(x))
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        axis = rows.sole_axis
+        return axis is not None and rows.inputs[0].known_dims[axis] == rows.result.known_dims[axis]

@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.ir.dtypes import Array
-from headrace.ir.op import Checker
+from headrace.ir.op import Checker, Rows
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.shape.family import Move
 
@@ -52,6 +52,9 @@ class Concat(Move):
         )
         return pieces[b.index]
 
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return rows.lie_across(self.axis)
+
 
 @immutable
 class Stack(Concat):
@@ -66,3 +69,6 @@ class Stack(Concat):
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
         return b.once(lambda: b.unstack(dy, self.axis, len(parts)))[b.index]
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return True

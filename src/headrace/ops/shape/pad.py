@@ -9,11 +9,9 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir import sizes
 from headrace.ir.dtypes import INT64, Array
-from headrace.ir.op import Checker
+from headrace.ir.op import Checker, Rows
 from headrace.ir.types import Dims, TensorType, format_dims
-from headrace.ops.operands import (
-    rank_of,
-)
+from headrace.ops.operands import rank_of
 from headrace.ops.shape.family import Move
 
 if TYPE_CHECKING:
@@ -71,3 +69,7 @@ class Pad(Move):
             shape = b.concat([b.shape(x)[: axis + 1], b.shape(y)[axis + 1 :]])
             dy = b.scatter_add(b.zeros(shape, dy.dtype), sources, dy, axis)
         return dy
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        axis = rows.sole_axis
+        return axis is not None and rows.inputs[0].known_dims[axis] == rows.result.known_dims[axis]

@@ -10,7 +10,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir import sizes
 from headrace.ir.dtypes import Array
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims, TensorType, format_dims
 
@@ -57,6 +57,9 @@ class Split(Op):
     ) -> Tensor:
         return b.concat(b.filled(dys, ys), axis=self.axis)
 
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        return rows.sole_axis is not None and rows.lie_across(self.axis)
+
 
 @immutable
 class Unstack(Op):
@@ -64,6 +67,7 @@ class Unstack(Op):
     count: int
     name = "unstack"
     several_outputs = True
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType) -> tuple[TensorType, ...]:
         check.outputs(self.count)

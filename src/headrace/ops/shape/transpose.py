@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 class Transpose(Move):
     order: tuple[int, ...]
     name = "transpose"
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         dims = check.rank(x, len(self.order))
@@ -38,6 +39,7 @@ class SwapLast(Move):
     """The transpose of each matrix in a batch of any rank."""
 
     name = "matrix_transpose"
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         if x.dims is None:

@@ -11,7 +11,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir import sizes
 from headrace.ir.dtypes import Array
-from headrace.ir.op import Checker
+from headrace.ir.op import Checker, Rows
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Contents, Dims, TensorType, format_dims
 from headrace.ops.shape.family import Move
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 class View(Move):
     """The family. A back end need not copy anything."""
+
+    batch_axes = None
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, *_: Tensor) -> Tensor:
         return b.reshape(dy, b.shape(x))
@@ -103,7 +105,7 @@ class Reshape(View):
     """One size may be -1, and is then worked out: beside a 0, from the sizes that are not 0."""
 
     name = "reshape"
-    size_operands = (1,)
+    size_operands = batch_size_operands = (1,)
 
     def infer(self, check: Checker, x: TensorType, shape: TensorType) -> TensorType:
         target = check.integers(shape)
@@ -132,6 +134,12 @@ class Reshape(View):
             rest = _without_zeros(x.shape) // _without_zeros(target)
             target = [rest if size < 0 else size for size in target]
         return x.reshape(target)
+
+    def keeps_rows_apart(self, rows: Rows) -> bool:
+        if rows.sole_axis is None:
+            return False
+        before = sizes.product(rows.inputs[0].known_dims[: rows.sole_axis])
+        return before == sizes.product(rows.result.known_dims[: rows.result_axis])
 
 
 def _quotient(dims: Dims, target: Dims) -> Dim | None:

@@ -66,6 +66,7 @@ class Substring(Op):
     unit: Unit
     name = "substring"
     checks_values = True
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType, *span: TensorType) -> TensorType:
         check.kind(x, "O")

@@ -15,6 +15,8 @@ from headrace.ir.types import TensorType
 class PerString(Op):
     """The family of ops that map each string by itself. Any further input is a single string."""
 
+    batch_axes = None
+
     @property
     def result_dtype(self) -> DType:
         return STRING

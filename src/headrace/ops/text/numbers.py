@@ -57,6 +57,7 @@ class FromNumber(Op):
 
     format: str
     name = "from_number"
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         match = _FORMAT.fullmatch(self.format)
@@ -83,6 +84,7 @@ class DecodeRaw(Op):
     little_endian: bool
     name = "decode_raw"
     checks_values = True
+    batch_axes = None
 
     def infer(self, check: Checker, x: TensorType, *length: TensorType) -> TensorType:
         check.kind(x, "O")

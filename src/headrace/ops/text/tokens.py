@@ -96,6 +96,7 @@ class Join(Op):
     """Takes a separator, and tensors that broadcast."""
 
     name = "join"
+    batch_axes = None
 
     def infer(self, check: Checker, separator: TensorType, *parts: TensorType) -> TensorType:
         require_settings(check, separator)
