@@ -7,10 +7,11 @@ import pytest
 
 import headrace as hr
 from comparing import floats
+from headrace.backends.cpu.executable import routines_for
 from headrace.backends.cpu.kernels.kernel import Kernel
 from headrace.backends.cpu.llvm import compiler
 from headrace.backends.cpu.llvm.target import Target, current_target
-from headrace.backends.cpu.lowered import Lowered
+from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.strings import routines as string_routines
 from headrace.backends.cpu.strings.calling import Generated
 from headrace.backends.cpu.vm.compiled_loop import CompiledLoop
@@ -89,7 +90,7 @@ def built(family):
 
 def routines_of(family, target):
     g, feeds, fetches = built(family)
-    return Lowered(g._plan_for(feeds, fetches, False, "native")[0], target).all_routines
+    return routines_for(lower(g.session.plan_for(feeds, fetches, False, "native")[0], target))
 
 
 def kinds_in(item):

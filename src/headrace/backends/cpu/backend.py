@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from headrace.backends.cpu.executable import NativeExecutable, Report
+from collections.abc import Callable, Mapping
+
+from headrace.backends.cpu.executable import NativeExecutable, routines_for
+from headrace.backends.cpu.llvm.compiler import is_cached
 from headrace.backends.cpu.llvm.target import current_target, warmed_targets
-from headrace.backends.cpu.lowered import Lowered
 from headrace.backends.cpu.lowering import registry
-from headrace.compiler.plan import Plan
+from headrace.backends.cpu.lowering.lower import lower
+from headrace.backends.cpu.lowering.metering import Meters
+from headrace.backends.cpu.vm.program import Program
+from headrace.compiler.backend import Reading
+from headrace.compiler.plan import Plan, Step
 from headrace.functional.tensor import Node
 
 
@@ -14,20 +20,22 @@ class NativeBackend:
     name = "native"
     optimises = True
 
-    def __init__(self, *, report: Report | None = None) -> None:
+    def __init__(self, *, report: Callable[[Mapping[Step, Reading]], None] | None = None) -> None:
         self._report = report
 
     def fallback_reason(self, node: Node) -> str | None:
         return registry.fallback_reason(node)
 
     def prepare(self, plan: Plan) -> NativeExecutable:
-        return NativeExecutable(self._lowered(plan), self._report)
+        if (report := self._report) is None:
+            return NativeExecutable(_lowered(plan))
+        meters = Meters()
+        return NativeExecutable(_lowered(plan, meters), lambda frame: report(meters.take(frame)))
 
-    def _lowered(self, plan: Plan) -> Lowered:
-        """For a target that this plan's code was warmed for, or else for this very CPU."""
-        metered = self._report is not None
-        for target in warmed_targets():
-            lowered = Lowered(plan, target, metered=metered)
-            if lowered.is_cached():
-                return lowered
-        return Lowered(plan, current_target(), metered=metered)
+
+def _lowered(plan: Plan, meters: Meters | None = None) -> Program:
+    """For a target that this plan's code was warmed for, or else for this very CPU."""
+    for target in warmed_targets():
+        if is_cached(routines_for(program := lower(plan, target, meters)), target):
+            return program
+    return lower(plan, current_target(), meters)

@@ -1,14 +1,13 @@
-"""A plan as a linked program, and the Python side of running it."""
+"""A program linked with its machine code, ready to be called from Python."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from headrace.backends.cpu.llvm.compiler import Library
-from headrace.backends.cpu.lowered import Lowered
+from headrace.backends.cpu.llvm.compiler import Library, Routine
 from headrace.backends.cpu.vm import instructions
 from headrace.backends.cpu.vm.instructions import (
     BUDGET,
@@ -20,55 +19,54 @@ from headrace.backends.cpu.vm.instructions import (
     SLICE,
     THREADS,
 )
+from headrace.backends.cpu.vm.interpreter import HostInterpreter, collect
 from headrace.backends.cpu.vm.memory import Frame, aligned_copy
-from headrace.backends.cpu.vm.threads import MAX_THREADS, pool_for
-from headrace.compiler.backend import Limits, Reading
-from headrace.compiler.plan import Step
+from headrace.backends.cpu.vm.program import Program
+from headrace.backends.cpu.vm.threads import MAX_THREADS, SHARED_ROUTINES, pool_for
+from headrace.compiler.backend import Limits
+from headrace.errors import RunError
 from headrace.ops.state.deadlines import Deadline, uncounted
 from headrace.ops.state.locks import Lock
 from headrace.ops.state.storage import VariableStorage
-
-Report: TypeAlias = Callable[[Mapping[Step, Reading]], None]
 
 _CYCLES_PER_SECOND = 1e8  # far fewer than a core does, since the costs of kernels are rough
 _MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
 
 
-class NativeExecutable:
-    _report: Callable[[Frame], None] | None = None
+def routines_for(program: Program) -> list[Routine]:
+    """All code that a run needs: the program's own, the driver and the thread pool."""
+    return [*program.routines.values(), *SHARED_ROUTINES]
 
-    def __init__(self, lowered: Lowered, report: Report | None = None) -> None:
-        """`report` gets the readings of each run of a metered program."""
-        plan, context, routines = lowered.plan, lowered.context, lowered.routines
-        self._feeders, self._collectors = lowered.feeders, lowered.collectors
-        if report and (meters := context.meters):
-            self._report = lambda frame: report(meters.take(frame))
-        self._program = program = context.program
-        self._pool = pool_for(lowered.target)
-        self._library = Library(routines.values(), lowered.target)
-        self._lowered = lowered  # the program lasts as long as this
-        first = program.first_values
-        first[instructions.PROGRAM] = lowered.words.ctypes.data
+
+class NativeExecutable:
+    """Runs a program: it locks the variables, calls the driver and serves its side exits."""
+
+    def __init__(self, program: Program, report: Callable[[Frame], None] | None = None) -> None:
+        """`report` sees the frame after each run."""
+        self._program, self._report, self._host = program, report, HostInterpreter(program)
+        self._pool = pool_for(program.target)
+        self._library = Library(program.routines.values(), program.target)
+        self._first_values = first = list(program.first_values)
+        first[instructions.PROGRAM] = program.words.ctypes.data
         first[instructions.FORK_JOIN] = self._pool.fork_join
         first[instructions.POOL] = self._pool.address
-        for slot, routine in routines.items():
+        for slot, routine in program.routines.items():
             first[slot] = self._library.address(routine)
         self._frames: list[Frame] = []
-        self._read = frozenset(
-            storage for weight in program.weights.values() for storage in weight.storages
+        self._read = frozenset(storage for x in program.weights for storage in x.weight.storages)
+        self._feeds, self._results, self._assigned = (
+            program.feeds,
+            program.results,
+            program.assigned,
         )
-        self._assigned = plan.assigned
-        self._variables = [
-            (place.pointers[0], storage) for storage, place in context.variables.items()
-        ]
 
     def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
         try:
             frame = self._frames.pop()
         except IndexError:
-            frame = Frame(self._program.first_values)
-        for feed, value in zip(self._feeders, feeds, strict=True):
-            feed(frame, value)
+            frame = Frame(self._first_values)
+        for index, sink in enumerate(self._feeds):
+            self._host.write(frame, sink, feeds[index])
         if self._assigned:
             with Lock(self._read, self._assigned, limits.deadline, in_place=True) as lock:
                 if frame.changes != VariableStorage.changes and self._is_outdated(frame):
@@ -104,12 +102,12 @@ class NativeExecutable:
                     if deadline:
                         slots[SLICE] = _slice_before(deadline)
                     if not slots[NEXT_TASK]:
-                        position = self._take_over(frame, position)
+                        position = self._host.side_exit(frame, position)
                     slots[POSITION], slots[BUDGET] = position, slots[SLICE]
                     position = drive(frame.address)
         if deadline:
             slots[SLICE] = LONGEST_SLICE
-        return [collect(frame) for collect in self._collectors]
+        return [collect(frame, result) for result in self._results]
 
     def _is_outdated(self, frame: Frame) -> bool:
         frame.changes = VariableStorage.changes
@@ -119,20 +117,18 @@ class NativeExecutable:
         """Their variables must be locked."""
         frame.weights_version = sum(storage.version for storage in self._read)
         with uncounted(deadline):
-            frame.weights = self._program.weight_arrays()
-        for slot, array in frame.weights.items():
-            frame.slots[slot] = array.ctypes.data
+            for x in self._program.weights:
+                try:
+                    array = frame.weights[x.slot] = x.weight.array()
+                except MemoryError as error:
+                    message = f"Node {x.label}: out of memory, for a constant. {error}"
+                    raise RunError(message) from None
+                frame.slots[x.slot] = array.ctypes.data
 
     def _point_to_variables(self, frame: Frame) -> None:
-        for slot, storage in self._variables:
+        for slot, storage in self._program.variables:
             if (array := storage.writable(aligned_copy)) is not frame.variables.get(slot):
                 frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
-
-    def _take_over(self, frame: Frame, position: int) -> int:
-        """Does what an instruction left for, and gives the position to go on from."""
-        handler, following = self._program.handlers[position]
-        resumed = handler(frame)
-        return following if resumed is None else resumed
 
 
 def _slice_before(deadline: Deadline) -> int:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from headrace.backends.cpu.executable import routines_for
 from headrace.backends.cpu.llvm import cache
 from headrace.backends.cpu.llvm.compiler import is_cached, object_code
 from headrace.backends.cpu.llvm.target import target_named
-from headrace.backends.cpu.lowered import Lowered
+from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.strings.calling import GENERATED
-from headrace.backends.cpu.strings.choosing import packed_kernel
+from headrace.backends.cpu.strings.choosing import works_on_packed
 from headrace.compiler.plan import Plan
 from headrace.errors import RunError
 
@@ -23,8 +24,8 @@ def warm(plan: Plan, cpu: str) -> Path:
         raise RunError(
             f"Cannot write the code cache: {error}. Set HEADRACE_CACHE to a folder of your own."
         ) from None
-    routines = Lowered(plan, target).all_routines
-    if any(packed_kernel(step.node) for step in plan.body.walk()):
+    routines = routines_for(lower(plan, target))
+    if any(works_on_packed(step.node) for step in plan.body.walk()):
         routines += GENERATED  # which of them a step calls depends on its values
     object_code(routines, target)
     if not is_cached(routines, target):

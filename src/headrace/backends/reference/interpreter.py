@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from headrace.backends.host import for_caller, require_types, run_node
+from headrace.backends.host import for_caller, require_types, run_op
 from headrace.compiler.backend import Limits
 from headrace.compiler.plan import Body, Plan, Step
 from headrace.compiler.plan_ops import ExitUnless
@@ -60,7 +60,7 @@ class Interpreter:
         return [
             value
             if not observer and self._is_fresh(value, results, feeds)
-            else for_caller(x, value)
+            else for_caller(x.producer.label, value)
             for x, value in zip(self._body.results, results, strict=True)
         ]
 
@@ -124,10 +124,11 @@ class _Run:
         if isinstance(node.op, Loop):
             return self._loop(step, inputs, iterations)
         if not isinstance(node.op, Cond | ExitUnless):
-            return run_node(node, inputs)
+            unranked = any(x.type.dims is None for x in (*node.inputs, *node.outputs))
+            return run_op(node.label, node.op, inputs, unranked or bool(node.guards))
         choice = inputs[0]
         if choice.size != 1:
-            require_types(node, node.op, [TensorType.of(choice)])
+            require_types(node.label, node.op, [TensorType.of(choice)])
         if isinstance(node.op, Cond):
             index = chosen_body(int(choice.item()), choice.dtype == bool, len(step.bodies))
             return self.body(step.bodies[index], [], iterations)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from headrace._immutable import immutable
@@ -50,12 +50,12 @@ class Scope:
     """What a task is written with: the code, the kernel's pointers and the values of its sizes."""
 
     def __init__(
-        self, code: Code, pointers: list[Pointer], sizes: Sequence[Index], workspace: Index
+        self, code: Code, pointers: list[Pointer], sizes: Mapping[Size, Index], workspace: Index
     ) -> None:
         self._workspace = workspace
         self.code = code
         self.pointers = pointers
-        self._sizes = {_parameter(index): size for index, size in enumerate(sizes)}
+        self._sizes = sizes
 
     def __call__(self, size: Dim) -> Index:
         return size if isinstance(size, int) else self._sizes[size]
@@ -129,7 +129,7 @@ class KernelRoutine:
 
     kernel: Kernel
     grid: Dims
-    size_count: int
+    parameters: tuple[Size, ...]
     arity = 4
 
     @staticmethod
@@ -139,18 +139,19 @@ class KernelRoutine:
         general, grid = _with_sizes(
             (kernel, kernel.grid), lambda size: numbered.setdefault(size, _parameter(len(numbered)))
         )
-        return KernelRoutine(general, grid, len(numbered)), list(numbered)
+        return KernelRoutine(general, grid, tuple(numbered.values())), list(numbered)
 
     def write(self, code: Code) -> None:
         address, *tasks = code.arguments
-        count = len(self.kernel.operands) + self.size_count
+        count = len(self.kernel.operands) + len(self.parameters)
         self.write_tasks(code, [code.pointer(address)[i] for i in range(count)], *tasks)
 
     def write_tasks(
         self, code: Code, arguments: Sequence[Index], begin: Index, end: Index, workspace: Index
     ) -> None:
         pointers = list(map(code.pointer, arguments, self.kernel.operands))
-        scope = Scope(code, pointers, arguments[len(pointers) :], workspace)
+        passed = dict(zip(self.parameters, arguments[len(pointers) :], strict=True))
+        scope = Scope(code, pointers, passed, workspace)
         for task in code.range(begin, end) if 0 not in self.grid else ():
             self.kernel.task(scope, *scope.unravel(task, self.grid))
 

@@ -10,9 +10,8 @@ from headrace.backends.cpu.lowering.ownership import hand_over
 from headrace.backends.cpu.lowering.places import InMemory, Place
 from headrace.backends.cpu.lowering.registry import lower_native, lowers
 from headrace.backends.cpu.vm import instructions
-from headrace.backends.cpu.vm.memory import Frame
-from headrace.backends.cpu.vm.program import Label
-from headrace.backends.host import require_types
+from headrace.backends.cpu.vm.builder import Label
+from headrace.backends.cpu.vm.program import LoadCondition
 from headrace.compiler.plan import Body, Step
 from headrace.compiler.plan_ops import ExitUnless
 from headrace.functional.tensor import Tensor
@@ -29,22 +28,22 @@ def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> 
         spent = [x for x in step.inputs if last_reader.get(x) is step and x not in body.results]
         releases = (*step.releases, *spent)
         context.dying, context.program.node_label = frozenset(releases), step.node.label
-        with context.meters.around(step) if context.meters else nullcontext():
+        with context.meters.around(context.program, step) if context.meters else nullcontext():
             if step.fallback:
-                _leave_to_numpy(context, step)
+                _lower_on_host(context, step)
             else:
                 lower_native(context, step)
         context.release(releases)
         context.program.assigns = False
 
 
-def _leave_to_numpy(context: Context, step: Step) -> None:
-    inputs, op = context.readers(step.node.inputs), step.node.op
+def _lower_on_host(context: Context, step: Step) -> None:
+    op = step.node.op
     if isinstance(op, Update) and op.storage in context.variables:
         context.overwrite(op.storage)
     for x in step.outputs:
         context.settle(x, context.blank_place(x.type))
-    context.program.add(instructions.SideExit(), on_leave=context.in_numpy(step, inputs))
+    context.program.add(instructions.SideExit(), exit=context.host_call(step))
 
 
 def _single_value(context: Context, step: Step, x: Tensor) -> int:
@@ -52,14 +51,9 @@ def _single_value(context: Context, step: Step, x: Tensor) -> int:
     slot, place, node = context.program.slot(), context.place(x), step.node
     if isinstance(place, InMemory):
         context.program.add(instructions.Load(x.dtype), slot, place.pointers[0], 0)
-        return slot
-    (read,) = context.readers([x])
-
-    def load(frame: Frame) -> None:
-        require_types(node, node.op, [TensorType.of(value := read(frame))])
-        frame.slots[slot] = min(int(value.item()), 2**62)
-
-    context.program.add(instructions.SideExit(), on_leave=load)
+    else:
+        load = LoadCondition(node.label, node.op, context.source(x), slot)
+        context.program.add(instructions.SideExit(), exit=load)
     return slot
 
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
-
-import numpy as np
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.kernel import Kernel
@@ -17,18 +15,16 @@ from headrace.backends.cpu.lowering.places import (
     InMemory,
     InPython,
     Place,
-    Reader,
     fits_memory,
-    reader,
-    writer,
+    sink_of,
+    source_of,
 )
-from headrace.backends.cpu.strings.choosing import packed_kernel
-from headrace.backends.cpu.vm.memory import Frame, aligned_copy
-from headrace.backends.cpu.vm.program import Handler, Label, Program
-from headrace.backends.host import out_of_memory, run_checked, run_node
+from headrace.backends.cpu.strings.choosing import works_on_packed
+from headrace.backends.cpu.vm.builder import Label, ProgramBuilder
+from headrace.backends.cpu.vm.memory import aligned_copy
+from headrace.backends.cpu.vm.program import Exit, HeldValue, HostCall, SizesValue, Source
 from headrace.compiler.passes.simplify import is_constant, weight_of
 from headrace.compiler.plan import Plan, Step
-from headrace.compiler.weights import Weight
 from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
 from headrace.ir.dtypes import Array
@@ -63,21 +59,22 @@ class _Before(NamedTuple):
 
 
 class Context:
+    """The state of one lowering, with the buffer allocator that all lowering rules use."""
+
     def __init__(
         self,
         target: Target,
         plan: Plan,
         copied_variables: Container[VariableStorage],
-        metered: bool,
+        meters: Meters | None,
     ) -> None:
         self.target = target
-        self.program = Program()
-        self.meters = Meters(self.program) if metered else None
+        self.program = ProgramBuilder()
+        self.meters = meters
         self.weights = plan.weights
         self.dying: frozenset[Tensor] = frozenset()  # what the current step is the last to read
         self.loop_ends: list[Label] = []
         self._places: dict[Tensor, Place] = {}
-        self._weight_slots: dict[Weight, int] = {}
         # The small and the large buffers that are free, in the order in which they were freed.
         self._free: tuple[dict[Buffer, None], ...] = {}, {}
         self._before = _Before({}, {})
@@ -107,17 +104,10 @@ class Context:
         weight = weight_of(x, self.weights)
         for op in ops:
             weight = self.weights.derive(op, [weight])
-        return self._pointing_to(weight)
+        return self.program.weight(weight)
 
     def constant(self, value: Array) -> int:
-        return self._pointing_to(self.weights.derive(Constant(value)))
-
-    def _pointing_to(self, weight: Weight) -> int:
-        if weight not in self._weight_slots:
-            self._weight_slots[weight] = self.program.slot()
-            self.program.weights[self._weight_slots[weight]] = weight
-            self.program.weight_readers[weight] = self.program.node_label
-        return self._weight_slots[weight]
+        return self.program.weight(self.weights.derive(Constant(value)))
 
     def moved(self, pointer: int, byte_offset: Dim) -> int:
         return (
@@ -218,64 +208,38 @@ class Context:
             self.overwritten.add(storage)
         return place.pointers[0]
 
-    def launch(self, kernel: Kernel, *pointers: int, on_failure: Handler | None = None) -> None:
+    def launch(self, kernel: Kernel, *pointers: int, on_failure: Exit | None = None) -> None:
         self.program.launch(kernel, pointers, on_failure)
 
-    def readers(self, tensors: Iterable[Tensor]) -> list[Reader]:
-        return [self._reader(x) for x in tensors]
-
-    def _reader(self, x: Tensor) -> Reader:
+    def source(self, x: Tensor) -> Source:
         if is_constant(x):
-            slot = self._pointing_to(weight_of(x, self.weights))
-            return lambda frame: frame.weights[slot]
+            return HeldValue(self.program.weight(weight_of(x, self.weights)), is_weight=True)
         if x not in self._places:  # sizes that no kernel reads from memory
-            slots = [self.program.size(size) for size in Checker().integers(x.type) or ()]
-            dtype, shape = x.dtype, [size or 0 for size in x.shape or ()]
-            return lambda frame: np.array([frame.slots[n] for n in slots], dtype).reshape(shape)
-        return reader(self.program, self._places[x], x.type)
+            slots = tuple(map(self.program.size, Checker().integers(x.type) or ()))
+            return SizesValue(slots, tuple(size or 0 for size in x.shape or ()), x.dtype)
+        return source_of(self.program, self._places[x], x.type)
 
-    def in_numpy(self, step: Step, inputs: Sequence[Reader]) -> Callable[[Frame], None]:
-        """Runs a step's node by its NumPy kernel. The outputs must have places."""
-        node, kernel = step.node, packed_kernel(step.node)
+    def host_call(self, step: Step) -> HostCall:
+        """The side exit that runs a step's node on the host. The outputs must have places."""
+        node, program = step.node, self.program
+        inputs = tuple(map(self.source, node.inputs))
         needed = [*node.guards, *(n for x in step.outputs for n in x.type.dims or ())]
-        at_hand = {n: self.program.size(n) for n in needed if self.program.is_bound(n)}
-        outputs = [writer(self.program, self._places[x], x.type, at_hand) for x in step.outputs]
+        at_hand = {n: program.size(n) for n in needed if program.is_bound(n)}
+        outputs = tuple(sink_of(program, self._places[x], x.type, at_hand) for x in step.outputs)
         ranked = all(x.type.dims is not None or x.type.items for x in (*node.inputs, *node.outputs))
         decided = ranked and all(guard in at_hand for guard in node.guards)
-        guards = [at_hand[guard] for guard in node.guards] if decided else []
+        guards = tuple(at_hand[guard] for guard in node.guards) if decided else None
         places = (self._places[x] for x in self.dying if x in node.inputs and x in self._places)
-        spent = [place.key for place in places if isinstance(place, InPython)]
-        keeps_inputs = any(x.type.items for x in step.outputs)  # their buffers will be reused
-
-        def run(frame: Frame) -> None:
-            values = [read(frame) for read in inputs]
-            if keeps_inputs:
-                values = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
-            passed = decided and not any(map(frame.slots.__getitem__, guards))
-            results = (run_checked if passed else run_node)(node, values, kernel)
-            try:
-                for write, result in zip(outputs, results, strict=True):
-                    write(frame, result)
-            except MemoryError as error:
-                raise out_of_memory(node, error) from None
-            for key in spent:
-                del frame.held[key]
-
-        return run
+        frees = tuple(place.key for place in places if isinstance(place, InPython))
+        copies = any(x.type.items for x in step.outputs)  # the inputs' buffers will be reused
+        packed = works_on_packed(node)
+        return HostCall(node.label, node.op, inputs, outputs, guards, frees, copies, packed)
 
     @contextmanager
-    def rescued(self, step: Step, inputs: Sequence[Reader]) -> Iterator[Handler]:
-        """For kernels that may refuse their values: NumPy raises the error, or does the step."""
-        run = self.in_numpy(step, inputs)
-        done = Label()
-
-        def rescue(frame: Frame) -> int:
-            run(frame)
-            return done.position
-
-        with self.program.nested():  # a rescue skips what is computed in here
-            yield rescue
-        self.program.place(done)
+    def fallback(self, step: Step) -> Iterator[Exit]:
+        """A side exit for kernels that may fail: NumPy then raises the error, or does the step."""
+        with self.program.skipped_by(call := self.host_call(step)):
+            yield call
 
 
 def byte_count(type: TensorType) -> Dim:

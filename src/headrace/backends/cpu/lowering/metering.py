@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from headrace.backends.cpu.vm.builder import ProgramBuilder
 from headrace.backends.cpu.vm.instructions import Arithmetic, Clock
 from headrace.backends.cpu.vm.memory import Frame
-from headrace.backends.cpu.vm.program import Program
 from headrace.compiler.backend import Reading
 from headrace.compiler.cost import bytes_of, flops_of
 from headrace.compiler.plan import Step
@@ -19,16 +19,14 @@ _WORDS = len(Reading._fields)
 class Meters:
     """The slots of a `Reading` for each step."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self) -> None:
         self._slots: dict[Step, int] = {}
 
     @contextmanager
-    def around(self, step: Step) -> Iterator[None]:
+    def around(self, program: ProgramBuilder, step: Step) -> Iterator[None]:
         if not step.is_work or isinstance(step.node.op, ExitUnless):  # it would jump past its meter
             yield
             return
-        program = self._program
         time = self._slots[step] = program.slot(*[0] * _WORDS)
         program.add(Clock(), time)
         yield

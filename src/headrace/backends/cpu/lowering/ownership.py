@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from headrace.backends.cpu.lowering.context import Context, byte_count
-from headrace.backends.cpu.lowering.places import InMemory, InPython, Place, writer
+from headrace.backends.cpu.lowering.places import InMemory, InPython, Place, sink_of
 from headrace.backends.cpu.vm import instructions, list_layout
-from headrace.backends.cpu.vm.memory import Frame
+from headrace.backends.cpu.vm.program import MoveValues
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
@@ -100,13 +100,7 @@ def hand_over(
 
 
 def _through_python(context: Context, pairs: Sequence[tuple[Tensor, Place]]) -> None:
-    if not pairs:
-        return
-    readers = context.readers(x for x, _ in pairs)
-    writers = [writer(context.program, place, x.type.with_dims(None)) for x, place in pairs]
-
-    def move(frame: Frame) -> None:
-        for write, value in zip(writers, [read(frame) for read in readers], strict=True):
-            write(frame, value)
-
-    context.program.add(instructions.SideExit(), on_leave=move)
+    if pairs:
+        sources = tuple(context.source(x) for x, _ in pairs)
+        sinks = tuple(sink_of(context.program, place, x.type.with_dims(None)) for x, place in pairs)
+        context.program.add(instructions.SideExit(), exit=MoveValues(sources, sinks))

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.places import fits_memory, is_native_dtype
-from headrace.backends.cpu.strings.choosing import packed_kernel
+from headrace.backends.cpu.strings.choosing import works_on_packed
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node
 from headrace.ir.dtypes import name_of
@@ -43,7 +43,7 @@ def _entry(op: Op) -> _Entry | None:
 
 
 def fallback_reason(node: Node) -> str | None:
-    if packed_kernel(node):
+    if works_on_packed(node):
         return "it works on packed strings, and calls its generated code from Python"
     entry = _entry(node.op)
     if entry is None:

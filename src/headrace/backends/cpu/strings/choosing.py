@@ -7,13 +7,18 @@ from typing import Any
 
 from headrace.functional.tensor import Node
 from headrace.ir.dtypes import STRING
+from headrace.ir.op import Op
 from headrace.ops.indexing.lookup import Lookup
 
 
-def packed_kernel(node: Node) -> Callable[..., Any] | None:
-    """What computes a node from packed strings, if anything does."""
+def works_on_packed(node: Node) -> bool:
     if not isinstance(node.op, Lookup) and all(x.dtype != STRING for x in node.inputs):
-        return None
+        return False
+    return packed_kernel(node.op, any(x.type.items for x in node.inputs)) is not None
+
+
+def packed_kernel(op: Op, takes_lists: bool = False) -> Callable[..., Any] | None:
+    """What computes an op from packed strings, if anything does."""
     from headrace.backends.cpu.strings.kernels import kernel_for
 
-    return kernel_for(node)
+    return kernel_for(op, takes_lists)

@@ -11,7 +11,6 @@ import numpy as np
 from headrace.analysis.constants import outputs_of
 from headrace.backends.cpu.strings import columns, routines
 from headrace.backends.cpu.strings.columns import Strings, lean, packed
-from headrace.functional.tensor import Node
 from headrace.ir.dtypes import BOOL, INT32, INT64, STRING, Array
 from headrace.ir.op import Op
 from headrace.ir.packed import Packed, unpacked
@@ -36,14 +35,13 @@ _SPACES = b" \t\n\v\f\r"
 _KERNELS: dict[type[Op], tuple[Kernel, Callable[[Any], bool]]] = {}
 
 
-def kernel_for(node: Node) -> Kernel | None:
-    """Of a lookup, or a node that takes strings."""
-    op = node.op
+def kernel_for(op: Op, takes_lists: bool) -> Kernel | None:
+    """The kernel of a lookup, or of an op that takes strings."""
     if isinstance(op, Lookup):
         return _lookup
     if type(op) in _LIST_KERNELS:
         return functools.partial(_LIST_KERNELS[type(op)], op)
-    if any(x.type.items for x in node.inputs):
+    if takes_lists:
         return None
     for kind in type(op).__mro__:
         if kind in _KERNELS and _KERNELS[kind][1](op):

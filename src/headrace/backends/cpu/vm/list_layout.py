@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from headrace.backends.cpu.vm.memory import BYTE, array_at
 from headrace.ir.dtypes import INT64, Array
 from headrace.ir.types import TensorType
 from headrace.ops.lists.items import Items
@@ -23,20 +24,18 @@ OFFSET, ROOM, SIZES = range(3)
 ROW_WORDS = SIZES + MAX_RANK
 
 
-def to_items(type: TensorType, table: Array, heap: Array) -> Items:
+def to_items(type: TensorType, table_address: int, heap_address: int) -> Items:
     assert type.items
+    length = array_at(table_address, [HEADER_WORDS], INT64).item(LENGTH)
+    table = array_at(table_address, [HEADER_WORDS + length * ROW_WORDS], INT64)
     rank = len(type.items.element or ())
     stated = table[DECLARED_SIZES : DECLARED_SIZES + max(table[DECLARED_RANK], 0)].tolist()
     declared = None if table[DECLARED_RANK] < 0 else tuple(n if n >= 0 else None for n in stated)
     blank = Items(
-        type.dtype,
-        int(table[LENGTH]),
-        declared,
-        growing=type.items.growing,
-        uniform=type.items.uniform,
+        type.dtype, length, declared, growing=type.items.growing, uniform=type.items.uniform
     )
     rows = table[HEADER_WORDS:].reshape(-1, ROW_WORDS).tolist()
-    heap = heap.copy()
+    heap = array_at(heap_address, [table.item(HEAP_BYTES)], BYTE).copy()
     return blank.written(
         (index, np.ndarray(row[SIZES : SIZES + rank], type.dtype, heap, row[OFFSET]))
         for index, row in enumerate(rows)

@@ -98,10 +98,10 @@ def by_input(
 
 @lowers(UnlessNaN)
 def unless_nan(context: Context, step: Step, op: UnlessNaN, x: Tensor, *inputs: Tensor) -> None:
-    readers, source = context.readers([x, *inputs]), context.pointer(x)
+    source = context.pointer(x)
     target = context.allocate(step.outputs[0], [x])
-    with context.rescued(step, readers) as rescue:
-        context.launch(CopyUnlessNaN(x.dtype, x.type.count), source, target, on_failure=rescue)
+    with context.fallback(step) as fallback:
+        context.launch(CopyUnlessNaN(x.dtype, x.type.count), source, target, on_failure=fallback)
 
 
 @lowers(Unpool)

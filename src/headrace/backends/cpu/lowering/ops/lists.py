@@ -75,15 +75,14 @@ def write(
     context: Context, step: Step, op: object, items: Tensor, indices: Tensor, rows: Tensor
 ) -> None:
     program = context.program
-    inputs = context.readers(step.node.inputs)
     table, heap = take_over(context, step, items).pointers
     count, dims = indices.type.count, rows.type.known_dims[len(indices.type.known_dims) :]
     picked = context.pointer(indices)
-    with context.rescued(step, inputs) as rescue:
+    with context.fallback(step) as fallback:
         if items.type.items and items.type.items.growing:
             with context.temporary(INT64.itemsize) as result:
                 needed = tensor_list.NeededLength(indices.dtype, count)
-                context.launch(needed, table, picked, result, on_failure=rescue)
+                context.launch(needed, table, picked, result, on_failure=fallback)
                 new = header_word(context, result, 0)
             _set_length(context, table, header_word(context, table, list_layout.LENGTH), new)
         element_bytes = sizes.product(dims) * rows.dtype.itemsize
@@ -94,7 +93,7 @@ def write(
         expected = sizes.minimum(length * room, _MAX_ADVANCE_BYTES)
         program.reserve(heap, sizes.maximum(used + count * room, expected), keep=True)
         kernel = tensor_list.WriteElements(indices.dtype, count, dims, element_bytes, room)
-        context.launch(kernel, table, picked, heap, context.pointer(rows), on_failure=rescue)
+        context.launch(kernel, table, picked, heap, context.pointer(rows), on_failure=fallback)
 
 
 @lowers(access.ListRead, access.ListGather, ListPeek)
@@ -107,11 +106,11 @@ def read(
     unknown = [(axis, size) for axis, size in enumerate(dims) if not program.is_bound(size)]
     context.settle(output, context.blank_place(output.type))
     picked, info = context.pointer(indices), items.type.items
-    with context.rescued(step, context.readers(step.node.inputs)) as rescue:
+    with context.fallback(step) as fallback:
         if unknown:
             with context.temporary(len(dims) * INT64.itemsize) as found:
                 sizing = tensor_list.ElementSizes(indices.dtype, count, len(dims))
-                context.launch(sizing, table, picked, found, on_failure=rescue)
+                context.launch(sizing, table, picked, found, on_failure=fallback)
                 for axis, size in unknown:
                     program.add(instructions.Load(INT64), program.bind(size), found, axis)
         element_bytes = sizes.product(dims) * output.dtype.itemsize
@@ -121,7 +120,7 @@ def read(
         kernel = tensor_list.ReadElements(
             indices.dtype, count, dims, element_bytes, zero_fills, peeks
         )
-        context.launch(kernel, table, picked, heap, context.pointer(output), on_failure=rescue)
+        context.launch(kernel, table, picked, heap, context.pointer(output), on_failure=fallback)
 
 
 @lowers(ListErase)

@@ -161,8 +161,8 @@ def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor) -> GatherRows:
 @lowers(Gather, GatherNd)
 def gather(context: Context, step: Step, op: Gather | GatherNd, x: Tensor, indices: Tensor) -> None:
     pointers = context.pointer(x), context.pointer(indices), context.allocate(step.outputs[0])
-    with context.rescued(step, context.readers(step.node.inputs)) as rescue:
-        context.launch(_lookup(op, x, indices), *pointers, on_failure=rescue)
+    with context.fallback(step) as fallback:
+        context.launch(_lookup(op, x, indices), *pointers, on_failure=fallback)
 
 
 def unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) -> str | None:
@@ -175,11 +175,10 @@ def unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) 
 def scatter(
     context: Context, step: Step, op: Scatter, x: Tensor, indices: Tensor, rows: Tensor
 ) -> None:
-    inputs = context.readers(step.node.inputs)
     pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
-    with context.rescued(step, inputs) as rescue:
+    with context.fallback(step) as fallback:
         kernel = ScatterRows(**vars(_lookup(op.gather, x, indices)), combine=ADD)
-        context.launch(kernel, *pointers, on_failure=rescue)
+        context.launch(kernel, *pointers, on_failure=fallback)
 
 
 @lowers(Resize)

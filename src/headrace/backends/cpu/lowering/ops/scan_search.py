@@ -34,10 +34,9 @@ def scatter(
     assert isinstance(depth, int)
     table = 1, 1, dims[:depth], product(dims[depth:]), product(places)
     kernel = ScatterRows(x.dtype, indices.dtype, *table, False, COMBINATIONS.get(op.mode))
-    inputs = context.readers(step.node.inputs)
     pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
-    with context.rescued(step, inputs) as rescue:
-        context.launch(kernel, *pointers, on_failure=rescue)
+    with context.fallback(step) as fallback:
+        context.launch(kernel, *pointers, on_failure=fallback)
 
 
 @lowers(SearchSorted)

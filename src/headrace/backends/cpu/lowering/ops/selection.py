@@ -55,20 +55,20 @@ def unique(context: Context, step: Step, op: Unique, x: Tensor) -> None:
 
 @lowers(RowIds)
 def row_ids(context: Context, step: Step, op: RowIds, splits: Tensor, count: Tensor) -> None:
-    (output,), inputs = step.outputs, context.readers(step.node.inputs)
+    (output,) = step.outputs
     (given,) = count.type.contents or ()
     assert given is not None
     kernel = SplitsToRowIds(splits.dtype, splits.type.count - 1, given)
     pointers = context.pointer(splits), context.allocate(output)
-    with context.rescued(step, inputs) as rescue:
-        context.launch(kernel, *pointers, on_failure=rescue)
+    with context.fallback(step) as fallback:
+        context.launch(kernel, *pointers, on_failure=fallback)
 
 
 @lowers(TopK)
 def top_k(context: Context, step: Step, op: TopK, x: Tensor, k: Tensor) -> None:
     *rows, length = x.type.known_dims
-    kept, inputs = step.outputs[0].type.known_dims[-1], context.readers(step.node.inputs)
+    kept = step.outputs[0].type.known_dims[-1]
     kernel = HeapTopK(x.dtype, op.dtype, product(rows), length, kept)
     pointers = context.pointer(x), *map(context.allocate, step.outputs)
-    with context.rescued(step, inputs) as rescue:
-        context.launch(kernel, *pointers, on_failure=rescue)
+    with context.fallback(step) as fallback:
+        context.launch(kernel, *pointers, on_failure=fallback)

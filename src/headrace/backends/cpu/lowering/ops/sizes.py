@@ -5,11 +5,9 @@ from __future__ import annotations
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.vm import instructions
-from headrace.backends.cpu.vm.memory import Frame
-from headrace.backends.host import require_types
+from headrace.backends.cpu.vm.program import RaiseShapeError
 from headrace.compiler.plan import Step
 from headrace.compiler.plan_ops import BindSizes, Require, Sizes, Stored
-from headrace.errors import ShapeError
 from headrace.functional.tensor import Tensor
 from headrace.ir.op import Checker
 from headrace.ir.sizes import unknown
@@ -42,15 +40,9 @@ def load_sizes(context: Context, step: Step, op: BindSizes, x: Tensor) -> None:
 
 @lowers(Require, any_values=True)
 def require(context: Context, step: Step, op: Require) -> None:
-    program, node = context.program, step.node
-
-    def refuse(frame: Frame) -> None:
-        types = [type.bound(lambda atom: program.value_of(frame, atom)) for type in op.types]
-        require_types(node, op.op, types)
-        raise ShapeError(f"Node {node.label}: it cannot take {', '.join(map(str, types))}.")
-
+    program, refuse = context.program, RaiseShapeError(step.node.label, op.op, op.types)
     for guard in op.guards:
-        program.add(instructions.RequireZero(), program.size(guard), on_leave=refuse)
+        program.add(instructions.RequireZero(), program.size(guard), exit=refuse)
 
 
 @lowers(Assert, any_values=True)
@@ -58,5 +50,5 @@ def assert_that(context: Context, step: Step, op: Assert, holds: Tensor, *_: Ten
     """Only a failure returns to Python, where the NumPy kernel words it."""
     program, truth = context.program, unknown()
     program.add(instructions.Load(holds.dtype), program.bind(truth), context.pointer(holds), 0)
-    refuse = context.in_numpy(step, context.readers(step.node.inputs))
-    program.add(instructions.RequireZero(), program.size(1 - truth), on_leave=refuse)
+    refuse = context.host_call(step)
+    program.add(instructions.RequireZero(), program.size(1 - truth), exit=refuse)

@@ -7,8 +7,7 @@ from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import COMBINATIONS
 from headrace.backends.cpu.lowering.ownership import copied
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.backends.cpu.vm.memory import Frame
-from headrace.backends.host import run_node
+from headrace.backends.cpu.vm.program import HostCall
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import product
@@ -43,13 +42,10 @@ def define_as_variable(context: Context, x: Tensor, storage: VariableStorage) ->
 
 
 def update_rows(context: Context, step: Step, op: Update, rows: Tensor, indices: Tensor) -> None:
-    (output,), inputs = step.outputs, context.readers(step.node.inputs)
+    (output,) = step.outputs
+    refuse = HostCall(step.node.label, op, tuple(map(context.source, step.node.inputs)))
     length, *inner = output.type.known_dims
     pointers = context.overwrite(op.storage), context.pointer(indices), context.pointer(rows)
-
-    def refuse(frame: Frame) -> None:
-        run_node(step.node, [read(frame) for read in inputs])
-
     # The first launch moves nothing, so that a bad index is found before any row has changed.
     for outer in (0, 1):
         shape = 1, outer, (length,), product(inner), indices.type.count
