@@ -1,18 +1,14 @@
 """Every op's gradient, and that gradient's own, against finite differences."""
 
-import importlib
-import pkgutil
-
 import numpy as np
 import pytest
 
 import headrace as hr
-import headrace.ops
 from differences import assert_gradients, doubles, weighted_sum
+from headrace.formats.hr.table import OPS
 from headrace.functional.fit_marks import with_moving_average
 from headrace.ir.op import Op
-from headrace.ops.elementwise import functions
-from headrace.ops.elementwise.family import Carry, Function
+from headrace.ops.elementwise.family import Carry
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
 from headrace.ops.shape.views import IfFed
@@ -141,26 +137,24 @@ def test_gradients_where_sizes_are_unknown(backend, name):
     assert_gradients(backend, *CASES[name], declared="rank", order=1)
 
 
-def all_ops():
-    for module in pkgutil.walk_packages(headrace.ops.__path__, "headrace.ops."):
-        for item in vars(importlib.import_module(module.name)).values():
-            if isinstance(item, type) and issubclass(item, Op) and "name" in vars(item):
-                yield item
-
+# By their names in files. That table is held to be complete by a test of its own.
+OP_CLASSES = {name: entry.key[0] for name, entry in OPS.items() if isinstance(entry.key, tuple)}
 
 # These give no float from a float, or are differentiated through their bodies.
-NOT_FLOAT_TO_FLOAT = {"placeholder", "constant", "variable", "read", "training", "state", "group"}
-NOT_FLOAT_TO_FLOAT |= {"assert", "shape", "iota", "argwhere", "random_bits", "tensor_list"}
-NOT_FLOAT_TO_FLOAT |= {"list_size", "searchsorted", "cond", "while_loop"}
-NOT_FLOAT_TO_FLOAT |= {"table", "row_ids", "column"}
-NOT_FLOAT_TO_FLOAT |= {"decode_image", "encode_image", "decode_wav"}
-NOT_FLOAT_TO_FLOAT |= {"decode_base64", "encode_base64"}
+NOT_FLOAT_TO_FLOAT = set(
+    """placeholder constant variable training state group assert shape iota argwhere random_bits
+    tensor_list list_size searchsorted cond while_loop table row_ids column argmax argmin
+    decode_image encode_image decode_wav decode_base64 encode_base64 string_length change_case strip
+    substring regex_match regex_replace split_at split_at_any join join_rows ngrams fingerprint
+    siphash murmurhash to_number from_number decode_raw unicode_decode unicode_encode
+    parse_sequences""".split()  # noqa: SIM905
+)
 
 
-def test_each_float_op_has_a_gradient_or_says_why_not():
-    for op in set(all_ops()):
-        if op.name not in NOT_FLOAT_TO_FLOAT:
-            assert (op.vjp is Op.vjp) == bool(op.no_vjp), op.name
+def test_each_float_op_has_a_vjp_or_says_why_not():
+    silent = {name for name, op in OP_CLASSES.items() if op.vjp is Op.vjp and not op.no_vjp}
+    assert silent == NOT_FLOAT_TO_FLOAT
+    assert not [name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp and op.no_vjp]
 
 
 def test_the_cases_cover_every_gradient():
@@ -174,9 +168,6 @@ def test_the_cases_cover_every_gradient():
             unconnected="zeros",
         )
         covered.update(node.kind for node in g.nodes)
-    ops = {op.name for op in all_ops() if op.vjp is not Op.vjp}
-    on_floats = [
-        f for f in vars(functions).values() if isinstance(f, Function) and "f" in f.accepts
-    ]
-    ops.update(f.name for f in on_floats if f.yields(X.dtype) == X.dtype)
-    assert ops - covered == {"stop_gradient", "default"}  # differences cannot tell these
+    ops = {name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp}
+    # Differences cannot tell the first three, and the others take booleans.
+    assert ops - covered == {"stop_gradient", "default", "refused_gradient", "any", "all"}

@@ -1,8 +1,6 @@
 """What was written once stays readable, and the table, the ops and the docs agree."""
 
 import dataclasses
-import importlib
-import pkgutil
 import re
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-import headrace.ops
+from every_op import CLASSES, FUNCTIONS
 from formats.hr.saved import as_bytes, document_of
 from headrace.formats.hr.table import OPS
 from headrace.ir.op import Op
@@ -46,22 +44,16 @@ def test_a_file_of_version_1_is_written_again_as_the_same_graph():
 
 def test_the_fixtures_use_every_op():
     documents = [document_of(path.read_bytes()) for path in FIXTURES.glob("*.hr")]
-    assert {node["op"] for document in documents for node in document["nodes"]} == set(OPS)
-
-
-def members_of_ops():
-    for module in pkgutil.walk_packages(headrace.ops.__path__, "headrace.ops."):
-        yield from vars(importlib.import_module(module.name)).values()
+    used = {node["op"] for document in documents for node in document["nodes"]}
+    assert used | set(FUNCTIONS) == set(OPS)  # a function is only its name, which the docs pin
 
 
 def test_every_op_has_an_entry():
-    members = list(members_of_ops())
-    classes = {x for x in members if isinstance(x, type) and issubclass(x, Op)}
-    bases = {x for x in classes if x.__subclasses__()}
+    bases = {x for x in CLASSES if x.__subclasses__()}
     families = {x for x in bases if not dataclasses.is_dataclass(x) or x.infer is Op.infer}
     # Only plans hold a Read, a NumpyCall is written without its code, and functions are listed.
-    classes -= {*families, Read, NumpyCall, Function}
-    functions = {x for x in members if isinstance(x, Function)}
+    classes = CLASSES - {*families, Read, NumpyCall, Function}
+    functions = set(FUNCTIONS.values())
     keys = [entry.key for entry in OPS.values()]
     assert len(functions) > 40 and len(set(keys)) == len(keys)
     assert classes | functions <= {key[0] if isinstance(key, tuple) else key for key in keys}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from every_op import FUNCTIONS
 from headrace.formats.hr.table import OPS
 from headrace.formats.onnx.write.ops.inexpressible import INEXPRESSIBLE
 from headrace.formats.onnx.write.registry import EXPORTERS
@@ -24,7 +25,9 @@ IMAGE = normal(2, 7, 6, 4)
 def test_each_core_op_is_exported_or_named_as_inexpressible():
     sources = {"placeholder", "column", "constant", "variable", "table", "table_read"}
     walked = [*sources, "cond", "while_loop", "state"]
-    assert sorted([*EXPORTERS, *INEXPRESSIBLE, *walked]) == sorted(OPS)
+    listed = [*EXPORTERS, *INEXPRESSIBLE, *walked]
+    traced = [name for name, f in FUNCTIONS.items() if f.formula and name not in listed]
+    assert sorted([*listed, *traced]) == sorted(OPS)
 
 
 def test_functions_of_one_float(check):

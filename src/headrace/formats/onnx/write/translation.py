@@ -15,6 +15,7 @@ from headrace.errors import Error, UnsupportedError
 from headrace.formats.onnx.write.building import as_scalar, cast
 from headrace.formats.onnx.write.network import Network, Wire
 from headrace.formats.onnx.write.ops.complex_numbers import as_floats, export_complex, from_floats
+from headrace.formats.onnx.write.ops.elementwise import export_elementwise
 from headrace.formats.onnx.write.ops.inexpressible import INEXPRESSIBLE
 from headrace.formats.onnx.write.ops.lists import Listed
 from headrace.formats.onnx.write.registry import EXPORTERS
@@ -25,6 +26,7 @@ from headrace.ir.types import TensorType
 from headrace.ops.columns import MISSING_TEXT, Column
 from headrace.ops.control.flow import Cond, Loop, Parameter, unchanged_state
 from headrace.ops.elementwise import functions
+from headrace.ops.elementwise.family import Function
 from headrace.ops.foreign import NumpyCall, Opaque
 from headrace.ops.lists.access import ListWrite
 from headrace.ops.random import RandomBits
@@ -100,11 +102,13 @@ class Translation:
     def _exported(self, node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         if isinstance(node.op, Placeholder):
             raise UnsupportedError("it is not among the graph's inputs")
-        if node.kind not in EXPORTERS:
+        has_formula = isinstance(node.op, Function) and node.op.formula is not None
+        export = EXPORTERS.get(node.kind, export_elementwise if has_formula else None)
+        if export is None or node.kind in INEXPRESSIBLE:
             raise UnsupportedError(INEXPRESSIBLE.get(node.kind, "ONNX has no such op"))
         if any(x.dtype.kind == "c" for x in (*node.inputs, *node.outputs)):
             return export_complex(self._net, node, *_flattened(inputs))
-        result = EXPORTERS[node.kind](self._net, node, node.op, *inputs)
+        result = export(self._net, node, node.op, *inputs)
         results: Sequence[Value] = result if isinstance(result, list) else [result]
         return results
 
