@@ -1,4 +1,4 @@
-"""What a back end must offer."""
+"""The interface of a back end: its passes, its legality check, and the plans that it runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
+    from headrace.compiler.passes.expansions import Expansion
+    from headrace.compiler.passes.fusion import FusionPass
     from headrace.compiler.plan import Plan
+    from headrace.compiler.rewriter import Rule
     from headrace.functional.tensor import Node
     from headrace.ops.state.deadlines import Deadline
 
@@ -35,11 +38,20 @@ class Executable(Protocol):
         """
 
 
+class Pipeline(NamedTuple):
+    """The passes of an optimising back end, each kind in the order in which they are tried."""
+
+    expansions: Sequence[Expansion]  # as each node is added, once its ranks are known
+    rules: Sequence[Rule]  # over the whole graph
+    fusions: Sequence[FusionPass]  # over the steps of each block
+
+
 class Backend(Protocol):
     name: str
 
-    optimises: bool
-    """Whether its plans are folded, rewritten and fused. If not, they hold the user's own nodes."""
+    @property
+    def pipeline(self) -> Pipeline | None:
+        """Without one, its plans are not optimised at all, and hold the user's own nodes."""
 
     def fallback_reason(self, node: Node) -> str | None:
         """Why this node is left to its NumPy kernel, if it is. Such a node is not fused."""

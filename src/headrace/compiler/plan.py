@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from headrace.compiler.assumptions import Assumptions
 from headrace.compiler.plan_ops import Require, Stored
@@ -17,17 +17,32 @@ from headrace.ops.state.variables import Variable
 
 @dataclass(eq=False)
 class Step:
-    """One node, or several that run as one kernel."""
+    """A unit of a plan's work. This class holds one node, and its subclasses fused ones.
+
+    Fusion passes make steps, and the schedule then fills in what they read and give.
+    """
 
     nodes: tuple[Node, ...]
-    inputs: tuple[Tensor, ...]  # all that is read as data, in its bodies too
-    outputs: tuple[Tensor, ...]  # of fused nodes, only those that are needed after the step
+    _: KW_ONLY
     fallback: str | None = None
+    inputs: tuple[Tensor, ...] = ()  # all that is read as data, in its bodies too
+    outputs: tuple[Tensor, ...] = ()  # of fused nodes, only those that are needed after the step
     bodies: tuple[Body, ...] = ()
     releases: tuple[Tensor, ...] = ()  # the tensors of this body that no later step reads
 
     @property
+    def anchor(self) -> Node:
+        """The first node. Unless the step's type has a kernel, this one's op decides it."""
+        return self.nodes[0]
+
+    @property
+    def epilogue(self) -> tuple[Node, ...]:
+        """The elementwise nodes that the anchor's kernel applies before it stores."""
+        return ()
+
+    @property
     def node(self) -> Node:
+        """The last node, after which the step is named."""
         return self.nodes[-1]
 
     @property
@@ -52,7 +67,10 @@ class Body:
 
 @dataclass(eq=False)
 class Plan:
-    """The body's parameters are `feeds`, and then the number of the run if it `draws`."""
+    """The scheduled steps of one request.
+
+    The body's parameters are `feeds`, and then the number of the run if it `draws`.
+    """
 
     body: Body
     feeds: tuple[Tensor, ...]  # the user's tensors that are fed and needed

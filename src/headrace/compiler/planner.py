@@ -25,21 +25,24 @@ from headrace.ops.sources import Placeholder
 def make_plan(
     request: Request, backend: Backend, weights: WeightStore, example: Shapes = ()
 ) -> Plan:
-    """`example` holds the shapes of one run's feeds, for what the plan may assume."""
+    """Plans a request. `example` holds the shapes of one run's feeds, which it may assume."""
     admission.require_reachable(request)
     live = live_part(request)
     admission.require_known_ops(live)
     admission.require_feeds(request, live)
 
-    graph = Simplifier(weights) if backend.optimises else Builder(seed=0)
-    cut = Cut(request, live, graph, example=example if backend.optimises else ())
+    pipeline = backend.pipeline
+    graph = Simplifier(weights, pipeline.expansions) if pipeline else Builder(seed=0)
+    cut = Cut(request, live, graph, example=example if pipeline else ())
     fetched = list(dict.fromkeys(x for x in request.fetches if isinstance(x, Tensor)))
     root = graph.ir.root
     root.parameters = tuple(cut.copies[x] for x in cut.feeds)
     root.parameters += () if cut.run_number is None else (cut.run_number,)
     root.results = (*(cut.copies[x] for x in fetched), *cut.taken.values())
     root.effects = tuple(node for node in graph.ir.nodes if node.block is root and node.has_effect)
-    nodes = rewrite(graph) if isinstance(graph, Simplifier) else graph.ir.nodes
+    nodes = graph.ir.nodes
+    if pipeline and isinstance(graph, Simplifier):
+        nodes = rewrite(graph, pipeline.rules)
     return Plan(
         body=schedule(root, nodes, backend),
         feeds=tuple(cut.feeds),

@@ -1,28 +1,75 @@
-"""Applies the rules that need to know a tensor's readers, and drops what nothing needs."""
+"""Rewrite rules, and the pass that applies them and drops what nothing needs."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, TypeAlias
 
-from headrace.compiler.passes import (
-    attention,  # noqa: F401
-    conv_expansions,  # noqa: F401
-    quantised,  # noqa: F401  # noqa: F401 (they register their rules)
-)
-from headrace.compiler.passes.folding import DISPOSABLE, RULES
+from headrace.analysis.patterns import Matcher, OpPattern
 from headrace.compiler.passes.simplify import Simplifier
+from headrace.compiler.plan_ops import TransposedMatMul
 from headrace.functional.tensor import Block, Node, Tensor
+from headrace.ir.op import Op
 from headrace.ir.traversal import dependencies, reachable
+from headrace.ops.conv.pooling import Pool
+from headrace.ops.elementwise.family import Function
+from headrace.ops.elementwise.functions import ADD, MAXIMUM, MINIMUM, MULTIPLY
+from headrace.ops.linalg.matmul import Contraction
+from headrace.ops.shape.pad import Pad
+from headrace.ops.sources import Constant
+
+# The ops that a rule can leave without readers.
+_DISPOSABLE = (Function, Contraction, TransposedMatMul, Pad, Pool)
 
 
-def rewrite(graph: Simplifier) -> list[Node]:
+class HasOneUse(Protocol):
+    def __call__(self, x: Tensor, /, *readers: Node) -> bool: ...
+
+
+Replace: TypeAlias = Callable[..., Tensor | None]
+
+
+class Rule(NamedTuple):
+    """A rewrite of the nodes that fit a pattern, whose ops are op classes or particular ops.
+
+    `replace` takes the node, a `HasOneUse` and the tensors that the pattern names. It gives the
+    node's new result, or None if the rule does not hold.
+    """
+
+    patterns: tuple[OpPattern, ...]
+    replace: Replace
+
+
+def rewrites(*patterns: OpPattern) -> Callable[[Replace], Rule]:
+    return lambda replace: Rule(patterns, replace)
+
+
+def rewrite(graph: Simplifier, rules: Sequence[Rule]) -> list[Node]:
     """Rewrites a plan's graph in place, and gives the nodes that must run, in order."""
-    return _Rewriter(graph).run()
+    return _Rewriter(graph, rules).run()
+
+
+def _inputs_of(x: Tensor, op: Op | type[Op]) -> Sequence[Tensor] | None:
+    node = x.producer
+    return node.inputs if type(node.op) is op or node.op == op else None
+
+
+def _is_all(x: Tensor, number: float) -> bool:
+    return isinstance(op := x.producer.op, Constant) and bool((op.value == number).all())
+
+
+_MATCHER = Matcher(_inputs_of, _is_all, commutative=(ADD, MULTIPLY, MAXIMUM, MINIMUM))
 
 
 class _Rewriter:
-    def __init__(self, graph: Simplifier) -> None:
+    def __init__(self, graph: Simplifier, rules: Sequence[Rule]) -> None:
         self._graph = graph
+        self._rules: defaultdict[type, list[tuple[OpPattern, Replace]]] = defaultdict(list)
+        for rule in rules:
+            for pattern in rule.patterns:
+                kind = pattern[0] if isinstance(pattern[0], type) else type(pattern[0])
+                self._rules[kind].append((pattern, rule.replace))
         self._nodes = self._pruned()
         self._result_of: defaultdict[Tensor, list[Block]] = defaultdict(list)
         for block in [graph.ir.root, *(body for node in self._nodes for body in node.bodies)]:
@@ -51,13 +98,13 @@ class _Rewriter:
     def _apply_rules(self, node: Node) -> list[Node] | None:
         """The nodes that replace this one, if a rule fits."""
         graph, start = self._graph, len(self._graph.ir.nodes)
-        if type(node.op) not in RULES:
-            return None
-        graph.ir.origin = node.origin
-        with graph.ir.inside(node.block):
-            for rule in RULES[type(node.op)]:
+        for pattern, replace in self._rules[type(node.op)]:
+            for bound in _MATCHER.matches(pattern, node.outputs[0], {}):
+                graph.ir.origin = node.origin
                 graph.shared.clear()  # an equal node may lie later in the order
-                if (result := rule(node, self._has_one_use)) is not None:
+                with graph.ir.inside(node.block):
+                    result = replace(node, self._has_one_use, **bound)
+                if result is not None:
                     self._replace(node.outputs[0], result)
                     return graph.ir.nodes[start:]
         return None
@@ -75,7 +122,7 @@ class _Rewriter:
             unread += [x.producer for x in inputs if self._is_unread(x)]
 
     def _is_unread(self, x: Tensor) -> bool:
-        disposable = type(x.producer.op) in DISPOSABLE
+        disposable = isinstance(x.producer.op, _DISPOSABLE)
         return disposable and not x.uses and x not in self._result_of
 
     def _pruned(self) -> list[Node]:

@@ -1,4 +1,4 @@
-"""Puts a plan's nodes into steps, and finds the last reader of each tensor."""
+"""The schedule: puts a plan's nodes into steps, and finds the last reader of each tensor."""
 
 from __future__ import annotations
 
@@ -6,10 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from headrace.compiler.backend import Backend
-from headrace.compiler.passes.fusion import fuse, operands_of
-from headrace.compiler.passes.multi_output_fusion import merge
-from headrace.compiler.passes.rowwise_fusion import chain_rows
-from headrace.compiler.passes.strip_fusion import chain
+from headrace.compiler.fused_steps import operands_of
 from headrace.compiler.plan import Body, Step
 from headrace.compiler.plan_ops import Sizes
 from headrace.functional.tensor import Block, Node, Tensor
@@ -21,7 +18,7 @@ def schedule(root: Block, nodes: Sequence[Node], backend: Backend) -> Body:
 
 class _Scheduler:
     def __init__(self, root: Block, nodes: Sequence[Node], backend: Backend) -> None:
-        self._backend = backend
+        self._pipeline = backend.pipeline
         self._fallbacks = {node: backend.fallback_reason(node) for node in nodes}
         self._members: defaultdict[Block, list[Node]] = defaultdict(list)
         blocks = [root, *(body for node in nodes for body in node.bodies)]
@@ -29,54 +26,48 @@ class _Scheduler:
         for node in nodes:
             if node not in parameters:
                 self._members[node.block].append(node)
-        self._results = {x for block in blocks for x in block.results}
-        self._returning: defaultdict[Tensor, list[Node]] = defaultdict(list)
+        self._results: dict[Tensor, list[Node]] = {x: [] for x in root.results}
         for node in nodes:
             for x in (x for body in node.bodies for x in body.results):
-                self._returning[x].append(node)
-        self._read = self._results.union(*map(self._data_inputs, nodes))
+                self._results.setdefault(x, []).append(node)
+        self._read = set(self._results).union(*map(self._data_inputs, nodes))
 
     def body(self, block: Block) -> Body:
         # Sizes that only shape other tensors need no memory.
-        nodes = [
-            node
+        steps = [
+            Step((node,), fallback=self._fallbacks[node])
             for node in self._members[block]
             if not isinstance(node.op, Sizes) or node.outputs[0] in self._read
         ]
-        groups: list[tuple[Node, ...]] = [(node,) for node in nodes]
-        if self._backend.optimises:
-            groups = fuse(nodes, self._results, self._compiles)
-            groups = merge(groups, self._returning, self._compiles)
-            groups = chain(groups, self._results, self._compiles)
-            groups = chain_rows(groups, self._compiles)
+        for fuse in self._pipeline.fusions if self._pipeline else ():
+            steps = fuse(steps, self._results)
+        for step in steps:
+            self._connect(step)
         results = block.results[1:] if block.repeats else block.results
-        body = Body(block.parameters, [self._step(group) for group in groups], results)
+        body = Body(block.parameters, steps, results)
         _mark_releases(body)
         return body
 
-    def _compiles(self, node: Node) -> bool:
-        return self._fallbacks[node] is None
-
     def _data_inputs(self, node: Node) -> list[Tensor]:
         """Generated code has a size operand's elements as formulas, and does not read it."""
-        as_formulas = self._backend.optimises and self._fallbacks[node] is None
+        as_formulas = self._pipeline is not None and self._fallbacks[node] is None
         skipped = node.op.size_operands if as_formulas else ()
         return [x for index, x in enumerate(node.inputs) if index not in skipped]
 
-    def _step(self, nodes: tuple[Node, ...]) -> Step:
-        last = nodes[-1]
-        bodies = tuple(map(self.body, last.bodies))
+    def _connect(self, step: Step) -> None:
+        nodes, last = step.nodes, step.node
+        step.bodies = tuple(map(self.body, last.bodies))
         inputs = list(operands_of(nodes)) if len(nodes) > 1 else self._data_inputs(last)
-        for block, body in zip(last.bodies, bodies, strict=True):
-            read = [*(x for step in body.steps for x in step.inputs), *body.results]
+        for block, body in zip(last.bodies, step.bodies, strict=True):
+            read = [*(x for inner in body.steps for x in inner.inputs), *body.results]
             inputs += [x for x in read if x.producer.block is not block]
-        outputs = tuple(
+        step.inputs = tuple(dict.fromkeys(inputs))
+        step.outputs = tuple(
             x
             for node in nodes
             for x in node.outputs
             if node is last or x in self._results or any(other not in nodes for other in x.readers)
         )
-        return Step(nodes, tuple(dict.fromkeys(inputs)), outputs, self._fallbacks[last], bodies)
 
 
 def _mark_releases(body: Body) -> None:

@@ -6,7 +6,7 @@ import pytest
 import headrace as hr
 from against_numpy import assert_backends_agree, some_axes
 from comparing import floats
-from headrace.compiler.passes import strip_fusion as chaining
+from headrace.backends.cpu.passes import strip_fusion as chaining
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from headrace.backends.cpu.llvm.target import current_target, warmed_targets
 from headrace.backends.cpu.lowering import registry
 from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.lowering.metering import Meters
+from headrace.backends.cpu.passes.pipeline import PIPELINE
 from headrace.backends.cpu.vm.program import Program
 from headrace.compiler.backend import Reading
 from headrace.compiler.plan import Plan, Step
@@ -18,7 +19,7 @@ from headrace.functional.tensor import Node
 
 class NativeBackend:
     name = "native"
-    optimises = True
+    pipeline = PIPELINE
 
     def __init__(self, *, report: Callable[[Mapping[Step, Reading]], None] | None = None) -> None:
         self._report = report

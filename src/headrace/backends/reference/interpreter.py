@@ -31,7 +31,7 @@ class Observer(Protocol):
 
 class NumpyBackend:
     name = "numpy"
-    optimises = False
+    pipeline = None
 
     def fallback_reason(self, node: Node) -> str | None:
         return None

@@ -1,4 +1,4 @@
-"""Finds attention, softmax(q @ k) @ v with elementwise work between, and makes it one node.
+"""Attention fusion: softmax(q @ k) @ v, with elementwise work between, becomes one node.
 
 Its kernel holds the scores of a few queries at a time, and reads its operands in any order of axes.
 So the plan needs neither the whole matrix of scores nor the transposes between heads and tokens.
@@ -6,12 +6,14 @@ So the plan needs neither the whole matrix of scores nor the transposes between 
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
 from headrace._immutable import immutable
-from headrace.compiler.passes.folding import HasOneUse, rewrites
+from headrace.analysis.patterns import Named
 from headrace.compiler.passes.simplify import is_constant
+from headrace.compiler.rewriter import HasOneUse, Rule, rewrites
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64
 from headrace.ir.op import Checker, Op
@@ -27,11 +29,13 @@ from headrace.ops.sources import Constant
 _FLOATS = (FLOAT32, FLOAT64)
 _MAX_STEPS = 12
 _LEAST_SCALE = 2**-10  # so that moving it cannot matter beyond rounding
-_MAX_HEAD_SIZE = 256  # a block of queries lies on the stack
 
 
 class Stage(NamedTuple):
-    """Elementwise steps. Their arguments count the value so far, the operands, and the steps."""
+    """The elementwise ops on one side of the softmax.
+
+    An op's arguments are indices into: the incoming value, the operands, and the ops' results.
+    """
 
     operands: tuple[int, ...]  # among the node's inputs
     steps: tuple[tuple[Elementwise, tuple[int, ...]], ...]
@@ -39,7 +43,7 @@ class Stage(NamedTuple):
 
 @immutable
 class Attention(Op):
-    """Takes queries, keys and values, and the operands of what is done around the softmax.
+    """Fused attention, of queries, keys, values and the operands of the two stages.
 
     `orders` are the transposes that make the three into the operands of the two products, and
     the one that follows them.
@@ -81,7 +85,7 @@ def _leading_to(
 
 
 def _stage(nodes: list[Node], inputs: list[Tensor]) -> Stage:
-    """Adds its operands to `inputs`."""
+    """The stage that follows the first of these nodes. Its operands are added to `inputs`."""
     first, *steps = nodes
     operands = list(dict.fromkeys(x for n in steps for x in n.inputs if x.producer not in nodes))
     values = [*first.outputs, *operands, *(node.outputs[0] for node in steps)]
@@ -99,7 +103,10 @@ def _behind_transpose(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
 
 
 def _behind_scale(x: Tensor) -> tuple[Tensor, float]:
-    """PyTorch scales the keys too, which would copy a decoder's whole cache for each token."""
+    """Splits off a constant factor.
+
+    PyTorch scales the keys too, which would copy a decoder's whole cache for each token.
+    """
     if x.producer.op is MULTIPLY:
         source, scale = x.producer.inputs
         op, is_number = scale.producer.op, scale.type.count == 1 and source.ndim == x.ndim
@@ -108,25 +115,34 @@ def _behind_scale(x: Tensor) -> tuple[Tensor, float]:
     return x, 1.0
 
 
-@rewrites(MatMul)
-def fuse_attention(node: Node, has_one_use: HasOneUse) -> Tensor | None:
-    shares, values = node.inputs
-    after = _leading_to(shares, Softmax, node, has_one_use)
+def attention_rules(max_head_size: int) -> tuple[Rule, ...]:
+    """The rules for a kernel that takes heads up to this size."""
+    fuse = functools.partial(_fuse_attention, max_head_size)
+    return rewrites((MatMul, "probabilities", "values"))(fuse), _write_transposed
+
+
+def _fuse_attention(
+    max_head_size: int, node: Node, has_one_use: HasOneUse, probabilities: Tensor, values: Tensor
+) -> Tensor | None:
+    after = _leading_to(probabilities, Softmax, node, has_one_use)
     before = after and _leading_to(after[0].inputs[0], MatMul, after[0], has_one_use)
     if not after or not before:
         return None
-    queries, keys = before[0].inputs
+    queries, keys, *_ = before[0].inputs
     head_sizes = [(x.shape or [None])[-1] for x in (queries, values)]
     tensors = [x for step in (*before, *after, node) for x in step.inputs]
     if (
-        not all(size and size <= _MAX_HEAD_SIZE for size in head_sizes)
-        or any(x.ndim != shares.ndim or x.dtype != shares.dtype for x in (queries, keys, values))
-        or shares.dtype not in _FLOATS
-        or before[-1].outputs[0].dtype != shares.dtype
+        not all(size and size <= max_head_size for size in head_sizes)
+        or any(
+            x.ndim != probabilities.ndim or x.dtype != probabilities.dtype
+            for x in (queries, keys, values)
+        )
+        or probabilities.dtype not in _FLOATS
+        or before[-1].outputs[0].dtype != probabilities.dtype
         or is_constant(keys)  # a classifier, whose packed weights serve better
         or not all(map(_has_formula, (*before[1:], *after[1:])))
         or any(x.dtype.kind not in "biu" and x.dtype not in _FLOATS for x in tensors)
-        or after[0].outputs[0].type.dims != shares.type.dims
+        or after[0].outputs[0].type.dims != probabilities.type.dims
         or values.producer in (*before, *after)
     ):
         return None
@@ -142,12 +158,12 @@ def _has_formula(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and node.op.has_formula(node.inputs[0].dtype)
 
 
-@rewrites(Transpose)
-def write_transposed(node: Node, has_one_use: HasOneUse) -> Tensor | None:
-    source, turn = node.inputs[0].producer, node.op
-    if not isinstance(source.op, Attention) or not has_one_use(node.inputs[0], node):
+@rewrites((Transpose, Named("x", (Attention, ...))))
+def _write_transposed(node: Node, has_one_use: HasOneUse, x: Tensor) -> Tensor | None:
+    source, turn = x.producer, node.op
+    assert isinstance(source.op, Attention) and isinstance(turn, Transpose)
+    if not has_one_use(x, node):
         return None
-    assert isinstance(turn, Transpose)
     *read, written = source.op.orders
     orders = (*read, tuple(written[axis] for axis in turn.order))
     return apply(replace(source.op, orders=orders), *source.inputs)

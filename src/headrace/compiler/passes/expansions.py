@@ -6,7 +6,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -42,9 +42,21 @@ from headrace.ops.sources import Constant
 if TYPE_CHECKING:
     from headrace.compiler.passes.simplify import Simplifier
 
-Expansion: TypeAlias = Callable[..., "tuple[Tensor, ...] | Tensor | None"]
+Expand: TypeAlias = Callable[..., "tuple[Tensor, ...] | Tensor | None"]
 
-_EXPANSIONS: dict[type[Op], list[Expansion]] = {}
+
+class Expansion(NamedTuple):
+    """A decomposition of some ops into others.
+
+    `expand` takes the graph, the op, its first output's sizes and its inputs, and may give None.
+    """
+
+    ops: tuple[type[Op], ...]
+    expand: Expand
+
+
+def expands(*ops: type[Op]) -> Callable[[Expand], Expansion]:
+    return lambda expand: Expansion(ops, expand)
 
 
 def expand(graph: Simplifier, node: Node) -> tuple[Tensor, ...] | None:
@@ -54,7 +66,7 @@ def expand(graph: Simplifier, node: Node) -> tuple[Tensor, ...] | None:
         return None
     if isinstance(node.op, Elementwise) and any(map(_is_repeated, node.inputs)):
         return (_before_broadcasting(graph, node),)
-    for expansion in _EXPANSIONS.get(type(node.op), ()):
+    for expansion in graph.expansions[type(node.op)]:
         result = expansion(graph, node.op, node.outputs[0].type.known_dims, *node.inputs)
         if result is not None:
             return (result,) if isinstance(result, Tensor) else result
@@ -73,17 +85,6 @@ def _before_broadcasting(g: Simplifier, node: Node) -> Tensor:
     """An elementwise op broadcasts by itself, so that nothing need be repeated in memory."""
     inputs = (x.producer.inputs[0] if _is_repeated(x) else x for x in node.inputs)
     return broadcast_to(apply(node.op, *inputs), g.sizes(node.outputs[0].type.known_dims))
-
-
-def expands(*ops: type[Op]) -> Callable[[Expansion], Expansion]:
-    """Registers a function of (graph, op, the first output's sizes, *inputs)."""
-
-    def register(expansion: Expansion) -> Expansion:
-        for op in ops:
-            _EXPANSIONS.setdefault(op, []).append(expansion)
-        return expansion
-
-    return register
 
 
 def part(g: Simplifier, x: Tensor, axis: int, start: Dim, stop: Dim, step: int = 1) -> Tensor:
@@ -220,3 +221,18 @@ def _function(g: Simplifier, op: Function, _: Any, *inputs: Tensor) -> Tensor | 
         return inputs[0]
     is_product = op is functions.POW and last.value in (2, 3)
     return functools.reduce(operator.mul, inputs[:1] * int(last.value)) if is_product else None
+
+
+EXPANSIONS = (
+    _split,
+    _unstack,
+    _swap_last,
+    _transpose,
+    _matmul,
+    _tile,
+    _mirror,
+    _reduce,
+    _sum_to,
+    _random_bits,
+    _function,
+)

@@ -1,50 +1,51 @@
-"""Groups the nodes that can run as one kernel."""
+"""Elementwise fusion: joins elementwise nodes into loops, and into the epilogues of products."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import TypeAlias
 
+from headrace.compiler.fused_steps import WithEpilogue, loop_over, operands_of, walked_dims
+from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
-from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.elementwise.family import Elementwise
-from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.linalg.matmul import Contraction
 
-# A longer formula compiles slowly, and no longer fits the registers.
-_MAX_NODES = 32
+# The results of all blocks, each with the branches and loops whose bodies give it.
+Results: TypeAlias = Mapping[Tensor, Sequence[Node]]
+# From the steps of one block to fewer. A step that has a fallback is left as it is.
+FusionPass: TypeAlias = Callable[[Sequence[Step], Results], list[Step]]
 
 
-def fuse(
-    nodes: Sequence[Node], results: Container[Tensor], compiles: Callable[[Node], bool]
-) -> list[tuple[Node, ...]]:
-    """The nodes of one block in groups, each at the place of its last node.
-
-    A group is a formula of elementwise nodes with one result. It may begin with a convolution or
-    a matrix product, whose kernel then applies the formula before it stores.
-    """
-    groups: list[list[Node]] = []
+def fuse_elementwise(steps: Sequence[Step], results: Results, *, max_nodes: int) -> list[Step]:
+    """Fuses single nodes into steps with one result, each at the place of its last node."""
+    nodes = [step.node for step in reversed(steps) if not step.fallback]
+    groups: dict[Node, list[Node]] = {}  # by their last node, and in reverse
     open_group: dict[Node, list[Node]] = {}
-    for node in reversed(nodes):
-        group = _only_reader(node, results, open_group) if compiles(node) else None
-        if group and isinstance(node.op, Elementwise) and len(group) < _MAX_NODES:
+    for node in nodes:
+        is_elementwise = isinstance(node.op, Elementwise)
+        group = _only_reader(node, results, open_group) if is_elementwise else None
+        if group and len(group) < max_nodes:
             group.append(node)
         else:
-            groups.append(group := [node])
-        if isinstance(node.op, Elementwise) and compiles(node):
+            groups[node] = group = [node]
+        if is_elementwise:
             open_group[node] = group
 
-    absorbed = set()
-    for node in reversed(nodes):
-        if isinstance(node.op, Conv | DepthwiseConv | MatMul) and compiles(node):
-            group = _only_reader(node, results, open_group)
-            if group and isinstance(group[-1].op, Elementwise) and _fits_a_tile(group):
-                group.append(node)
-                absorbed.add(node)
-    return [tuple(reversed(group)) for group in reversed(groups) if group[0] not in absorbed]
+    for node in nodes:
+        group = (
+            _only_reader(node, results, open_group) if isinstance(node.op, Contraction) else None
+        )
+        if group and isinstance(group[-1].op, Elementwise) and _is_epilogue(group):
+            group += groups.pop(node)
+    kept = (step for step in steps if step.fallback or step.node in groups)
+    return [step if step.fallback else _step_of(groups[step.node][::-1]) for step in kept]
 
 
-def operands_of(nodes: Sequence[Node]) -> tuple[Tensor, ...]:
-    """What some nodes read from outside themselves."""
-    return tuple(dict.fromkeys(x for node in nodes for x in node.inputs if x.producer not in nodes))
+def _step_of(nodes: Sequence[Node]) -> Step:
+    if isinstance(nodes[0].op, Contraction):
+        return WithEpilogue(tuple(nodes))
+    return Step(tuple(nodes)) if walked_dims(nodes[0]) is None else loop_over(nodes)
 
 
 def _only_reader(
@@ -60,7 +61,7 @@ def _only_reader(
     return group if group[0].outputs[0].type.dims == output.type.dims else None
 
 
-def _fits_a_tile(group: Sequence[Node]) -> bool:
+def _is_epilogue(group: Sequence[Node]) -> bool:
     """Whether each operand is a scalar, goes by channel, or has the result's shape."""
     dims = group[0].outputs[0].type.known_dims
     return all(

@@ -1,4 +1,4 @@
-"""Joins reshapes, and moves them out from between a product and the formula that follows it.
+"""Joins reshapes, and moves them out from between a contraction and its epilogue.
 
 Exporters flatten a batch of tokens for each dense layer, and restore it before the activation.
 """
@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.sizes import product
-from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.elementwise.family import Elementwise
-from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.linalg.matmul import Contraction
 from headrace.ops.operands import apply
 from headrace.ops.shape.views import View
 
 if TYPE_CHECKING:
     from headrace.compiler.passes.simplify import Simplifier
 
-_MAX_FORMULA = 32  # nodes that are searched for the product
+_MAX_EPILOGUE = 32  # nodes that are searched for the product
 
 
 def reshaped_later(g: Simplifier, node: Node) -> tuple[Tensor] | None:
@@ -57,9 +56,9 @@ def _beside_product(g: Simplifier, node: Node) -> Tensor | None:
 def _follows_product(x: Tensor) -> bool:
     nodes = [x.producer]
     for node in nodes:
-        if isinstance(node.op, Conv | DepthwiseConv | MatMul):
+        if isinstance(node.op, Contraction):
             return True
-        if isinstance(node.op, Elementwise) and len(nodes) < _MAX_FORMULA:
+        if isinstance(node.op, Elementwise) and len(nodes) < _MAX_EPILOGUE:
             whole = dict.fromkeys(y.producer for y in node.inputs if y.type.dims == x.type.dims)
             nodes += [other for other in whole if other not in nodes]
     return False

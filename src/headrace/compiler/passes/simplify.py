@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
@@ -9,7 +10,7 @@ from operator import attrgetter
 import numpy as np
 
 from headrace.analysis.constants import outputs_of
-from headrace.compiler.passes.expansions import expand
+from headrace.compiler.passes.expansions import Expand, Expansion, expand
 from headrace.compiler.passes.reshapes import reshaped_later
 from headrace.compiler.passes.transposes import moved_past
 from headrace.compiler.plan_ops import BindSizes, Require, Sizes, Stored
@@ -42,11 +43,15 @@ _SIZE_ARITHMETIC = (functions.ADD, functions.SUBTRACT)
 
 
 class Simplifier(Builder):
-    """It has no control dependencies: effects keep their order, and are never dropped."""
+    """A plan's builder. It has no control dependencies: effects keep their order, and all stay."""
 
-    def __init__(self, weights: WeightStore) -> None:
+    def __init__(self, weights: WeightStore, expansions: Iterable[Expansion]) -> None:
         super().__init__(seed=0)
         self.weights = weights
+        self.expansions: defaultdict[type[Op], list[Expand]] = defaultdict(list)
+        for expansion in expansions:
+            for op in expansion.ops:
+                self.expansions[op].append(expansion.expand)
         self.shared: dict[Hashable, tuple[Node, tuple[Tensor, ...]]] = {}
         self._definers: dict[Atom, Node] = {}
         self._required: dict[Dim, Node] = {}
@@ -220,7 +225,7 @@ def is_constant(x: Tensor) -> bool:
 
 
 def weight_of(x: Tensor, weights: WeightStore) -> Weight:
-    """The recipe of a known tensor."""
+    """The recipe of a constant tensor."""
     op = x.producer.op
     return op.weight if isinstance(op, Stored) else weights.derive(op)
 

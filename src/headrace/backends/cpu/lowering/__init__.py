@@ -12,6 +12,7 @@ from headrace.backends.cpu.lowering.ops import (
     matmul,
     movement,
     reductions,
+    rowwise,
     scan_search,
     selection,
     sizes,

@@ -7,7 +7,7 @@ from typing import Literal
 
 from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
 from headrace.backends.cpu.lowering.context import Context
-from headrace.compiler.passes.fusion import operands_of
+from headrace.compiler.fused_steps import operands_of
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
 from headrace.ops.elementwise.family import Elementwise
@@ -56,16 +56,16 @@ class Fused:
 
 
 def epilogue_of(context: Context, step: Step) -> tuple[Epilogue, list[int]]:
-    """What follows a step's first node, and its pointers. Allocates the step's output."""
-    epilogue, inputs = ending_of(step.nodes)
+    """A step's epilogue, and its pointers. Allocates the step's output."""
+    epilogue, inputs = describe_epilogue(step)
     pointers = [context.pointer(x) for x in inputs]
-    overwritable = [x for x in inputs if x not in step.nodes[0].inputs]
+    overwritable = [x for x in inputs if x not in step.anchor.inputs]
     return epilogue, [context.allocate(step.outputs[0], overwritable), *pointers]
 
 
-def ending_of(nodes: Sequence[Node]) -> tuple[Epilogue, list[Tensor]]:
-    """What follows the first of some nodes, and the other tensors that it reads."""
-    fused, (output,) = Fused(nodes[1:], nodes[0].outputs), nodes[-1].outputs
+def describe_epilogue(step: Step) -> tuple[Epilogue, list[Tensor]]:
+    """A step's epilogue, and the tensors that it reads beside the anchor's result."""
+    fused, (output,) = Fused(step.epilogue, step.anchor.outputs), step.node.outputs
     inputs = fused.inputs[1:]
 
     def read(x: Tensor) -> Literal["scalar", "channel", "element"]:

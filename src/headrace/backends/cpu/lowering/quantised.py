@@ -8,7 +8,7 @@ from headrace.backends.cpu.kernels.byte_product import ByteProduct, PackQuads, t
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.compiler.passes.quantised import QUAD, IntegerMatMul
+from headrace.backends.cpu.passes.quantised import QUAD, IntegerMatMul
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import product

@@ -18,12 +18,13 @@ LegalityCheck: TypeAlias = Callable[..., "str | None"]  # of (op, *input types)
 
 
 class _Entry(NamedTuple):
-    lowering: Lowering
+    lowering: Lowering | None  # None for an op that only loops hold
     legality_check: LegalityCheck | None
     any_values: bool
 
 
 _ENTRIES: dict[type[Op], _Entry] = {}
+_STEP_LOWERINGS: dict[type[Step], Lowering] = {}
 
 
 def lowers(
@@ -36,6 +37,16 @@ def lowers(
         return lowering
 
     return register
+
+
+def lowers_step(kind: type[Step]) -> Callable[[Lowering], Lowering]:
+    """Registers a function of (context, step) for a kind of fused step that has its own kernel."""
+    return lambda lowering: _STEP_LOWERINGS.setdefault(kind, lowering)
+
+
+def runs_in_loops(op: type[Op], unless: LegalityCheck | None = None) -> None:
+    """Registers an op whose code is written by the loop that holds it."""
+    _ENTRIES[op] = _Entry(None, unless, any_values=False)
 
 
 def _entry(op: Op) -> _Entry | None:
@@ -64,8 +75,10 @@ def fallback_reason(node: Node) -> str | None:
 
 
 def lower_native(context: Context, step: Step) -> None:
-    """A fused step is lowered by its first node, which is its product if it has one."""
-    first = step.nodes[0]
-    entry = _entry(first.op)
-    assert entry
-    entry.lowering(context, step, first.op, *first.inputs)
+    """Lowers a step by its type if that has a kernel, and else by its anchor's op."""
+    if lowering := _STEP_LOWERINGS.get(type(step)):
+        lowering(context, step)
+        return
+    entry = _entry(step.anchor.op)
+    assert entry and entry.lowering
+    entry.lowering(context, step, step.anchor.op, *step.anchor.inputs)

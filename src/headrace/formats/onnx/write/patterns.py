@@ -1,4 +1,4 @@
-"""Puts ONNX's own ops in the place of the compositions that the core has for them.
+"""Rewrite rules that replace the core's compositions by ONNX's own ops.
 
 A rule sees the last step of a composition, and gives what that step becomes. The steps before it
 are dropped if nothing else reads them.
@@ -13,14 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from headrace.analysis.patterns import Matcher, OpPattern
 from headrace.formats.onnx.write.network import Body, OnnxNode, Wire
 from headrace.ir.dtypes import FLOAT32, Array
 
 _LARGE_BIAS = 2**12  # times the most that a filter can make of inputs of size 1
-
-# A step as (op, *inputs), a name for any value, or a number for a scalar constant.
-Pattern: TypeAlias = tuple[Any, ...] | str | float
-Found: TypeAlias = dict[str, Wire]
 
 
 class Replacement(NamedTuple):
@@ -32,8 +29,7 @@ class Replacement(NamedTuple):
 
 Rule: TypeAlias = Callable[..., Replacement | None]
 
-_RULES: dict[str, list[tuple[Pattern, Rule]]] = {}
-_COMMUTATIVE = ("Add", "Mul", "Max", "Min")
+_RULES: dict[str, list[tuple[OpPattern, Rule]]] = {}
 
 
 def use_standard_ops(body: Body) -> None:
@@ -48,34 +44,24 @@ def use_standard_ops(body: Body) -> None:
 
 def _replacements(step: OnnxNode) -> Iterator[Replacement]:
     for pattern, rule in _RULES.get(step.op, ()):
-        for found in _matches(pattern, step.outputs[0], {}):
+        for found in _MATCHER.matches(pattern, step.outputs[0], {}):
             if new := rule(step, **found):
                 yield new
 
 
-def _matches(pattern: Pattern, x: Wire, found: Found) -> Iterator[Found]:
-    if isinstance(pattern, str):
-        if found.get(pattern, x) is x:
-            yield found | {pattern: x}
-    elif not isinstance(pattern, tuple):
-        if (number := _scalar(x)) is not None and math.isclose(number, pattern, rel_tol=1e-7):
-            yield found
-    elif (step := x.made_by(pattern[0])) and step.attributes.get("keepdims", 1):
-        inputs = step.operands
-        if len(inputs) == len(pattern) - 1:
-            for order in (inputs, inputs[::-1])[: 1 + (step.op in _COMMUTATIVE)]:
-                yield from _all_match(pattern[1:], order, found)
+def _inputs_of(x: Wire, op: str) -> list[Wire] | None:
+    step = x.made_by(op)
+    return step.operands if step and step.attributes.get("keepdims", 1) else None
 
 
-def _all_match(patterns: Sequence[Pattern], wires: Sequence[Wire], found: Found) -> Iterator[Found]:
-    if not patterns:
-        yield found
-        return
-    for more in _matches(patterns[0], wires[0], found):
-        yield from _all_match(patterns[1:], wires[1:], more)
+def _is_close(x: Wire, number: float) -> bool:
+    return (value := _scalar(x)) is not None and math.isclose(value, number, rel_tol=1e-7)
 
 
-def _rule(*patterns: tuple[Any, ...]) -> Callable[[Rule], Rule]:
+_MATCHER = Matcher(_inputs_of, _is_close, commutative=("Add", "Mul", "Max", "Min"))
+
+
+def _rule(*patterns: OpPattern) -> Callable[[Rule], Rule]:
     """Registers a function of the last step, and of the values that the pattern names."""
 
     def register(rule: Rule) -> Rule:

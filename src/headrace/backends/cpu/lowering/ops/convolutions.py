@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 import numpy as np
@@ -14,12 +14,12 @@ from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
 from headrace.backends.cpu.kernels.gemm.tiling import Walk
 from headrace.backends.cpu.lowering.context import Context
-from headrace.backends.cpu.lowering.formulas import ending_of, epilogue_of
+from headrace.backends.cpu.lowering.formulas import describe_epilogue, epilogue_of
 from headrace.backends.cpu.lowering.ops.matmul import Weights, gemm_for
 from headrace.backends.cpu.lowering.ops.movement import padded_dims, write_padded
 from headrace.backends.cpu.lowering.ops.winograd import patching_for, winograd
-from headrace.backends.cpu.lowering.registry import lowers
-from headrace.compiler.passes.strip_fusion import stages_of
+from headrace.backends.cpu.lowering.registry import lowers, lowers_step
+from headrace.backends.cpu.passes.strip_fusion import StripChain
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.sizes import Dim, ceil_divide, if_negative, maximum, minimum, product
@@ -40,15 +40,11 @@ def walk(dims: Dims, strides: Dims) -> Walk:
 
 @lowers(Conv)
 def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor) -> None:
-    pixels, dims = step.nodes[0].outputs[0].type.known_dims[:-1], filter.type.known_dims
-    is_chain = len(stages := stages_of(step.nodes)) > 1
-    if not is_chain and (patching := patching_for(context, step, op, filter)):
+    pixels, dims = step.anchor.outputs[0].type.known_dims[:-1], filter.type.known_dims
+    if patching := patching_for(context, step, op, filter):
         winograd(context, step, op, x, filter, patching)
         return
     with patches(context, x, op.sliding, dims, op.groups) as (left, spacing, depth):
-        if is_chain:
-            _strips(context, stages, left, spacing, depth)
-            return
         epilogue, finishing = epilogue_of(context, step)
         walks = walk(pixels, spacing), depth
         with _dense(context, filter, op.groups, walks, epilogue) as (kernel, right):
@@ -107,7 +103,7 @@ def _unusual_window(op: DepthwiseConv | Pool, x: TensorType, *filter: TensorType
 @lowers(DepthwiseConv, Pool, unless=_unusual_window)
 def window(context: Context, step: Step, op: DepthwiseConv | Pool, *inputs: Tensor) -> None:
     epilogue, finishing = epilogue_of(context, step)
-    context.launch(_window(step.nodes[0], epilogue), *map(context.pointer, inputs), *finishing)
+    context.launch(_window(step.anchor, epilogue), *map(context.pointer, inputs), *finishing)
 
 
 def _window(node: Node, epilogue: Epilogue) -> Window:
@@ -120,21 +116,22 @@ def _window(node: Node, epilogue: Epilogue) -> Window:
     return Window(mode, x.dtype, images, down, along, channels, epilogue)
 
 
-def _strips(
-    context: Context, stages: Sequence[Sequence[Node]], left: int, spacing: Dims, depth: Walk
-) -> None:
-    """`left`, `spacing` and `depth` are the first convolution's patches."""
-    (first, middle, *last), endings = [nodes[0] for nodes in stages], [*map(ending_of, stages)]
-    output = context.allocate(stages[-1][-1].outputs[0])
-    finishing = [[output, *map(context.pointer, others)] for _, others in endings]
-
+@lowers_step(StripChain)
+def strips(context: Context, step: StripChain) -> None:
+    first, middle, *last = (stage.anchor for stage in step.stages)
+    op, (x, filter) = first.op, first.inputs
+    assert isinstance(op, Conv)
+    endings = [*map(describe_epilogue, step.stages)]
     window = _window(middle, endings[1][0])
     images, rows, channels = window.images, window.down.outputs, window.channels
     with ExitStack() as stack:
-        walks = walk((window.along.size,), spacing[2:]), depth
-        before, right = stack.enter_context(
-            _dense(context, first.inputs[1], 1, walks, endings[0][0])
+        left, spacing, depth = stack.enter_context(
+            patches(context, x, op.sliding, filter.type.known_dims, op.groups)
         )
+        output = context.allocate(step.node.outputs[0])
+        finishing = [[output, *map(context.pointer, others)] for _, others in endings]
+        walks = walk((window.along.size,), spacing[2:]), depth
+        before, right = stack.enter_context(_dense(context, filter, 1, walks, endings[0][0]))
         pointers = [left, right, *finishing[0]]
         pointers += [output, *map(context.pointer, middle.inputs[1:]), *finishing[1]]
         work, after = images * window.down.size * before.cycles + window.cycles, None

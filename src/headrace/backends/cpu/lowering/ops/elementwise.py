@@ -1,40 +1,28 @@
-"""Lowers a pass over elements: a formula, whose values are stored, assigned or reduced."""
+"""Lowers an elementwise loop: a formula, whose values are stored or assigned."""
 
 from __future__ import annotations
 
 from headrace.backends.cpu.kernels.elementwise import Map
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import Fused
-from headrace.backends.cpu.lowering.ops.reductions import reduce_formula
-from headrace.backends.cpu.lowering.ops.rowwise import lower_rows
-from headrace.backends.cpu.lowering.ops.variables import define_as_variable, unless_set, update_rows
-from headrace.backends.cpu.lowering.registry import lowers
-from headrace.compiler.passes.multi_output_fusion import walked_dims
-from headrace.compiler.passes.rowwise_fusion import passes_of
-from headrace.compiler.plan import Step
-from headrace.functional.tensor import Tensor
+from headrace.backends.cpu.lowering.ops.variables import define_as_variable
+from headrace.backends.cpu.lowering.registry import lowers_step, runs_in_loops
+from headrace.compiler.fused_steps import ElementwiseLoop
 from headrace.ir import sizes
 from headrace.ir.types import Dims, TensorType, strides_of
 from headrace.ops.elementwise.family import Elementwise
-from headrace.ops.reduce.reduction import Reduce
-from headrace.ops.state.variables import Update
 
 
 def _without_formula(op: Elementwise, *inputs: TensorType) -> str | None:
     return None if op.has_formula(inputs[0].dtype) else f"it has no formula for {inputs[0].dtype}"
 
 
-@lowers(Elementwise, unless=_without_formula)
-@lowers(Reduce)
-def elementwise(context: Context, step: Step, *_: object) -> None:
-    if len(passes := passes_of(step.nodes)) > 1:
-        lower_rows(context, step, passes)
-        return
-    fused, dims = Fused(step.nodes), walked_dims(step.nodes[0])
-    assert dims is not None
-    if any(isinstance(node.op, Reduce) for node in step.nodes):
-        reduce_formula(context, step, fused, dims)
-        return
+runs_in_loops(Elementwise, unless=_without_formula)
+
+
+@lowers_step(ElementwiseLoop)
+def elementwise(context: Context, step: ElementwiseLoop) -> None:
+    fused, dims = Fused(step.nodes), step.dims
     stored = [x for x in step.outputs if isinstance(x.producer.op, Elementwise)]
     aligned = [x for x in fused.inputs if x.type.dims == dims]
     sources = [*map(context.pointer, fused.inputs)]
@@ -49,14 +37,6 @@ def elementwise(context: Context, step: Step, *_: object) -> None:
     for op, node in fused.updates:
         if node.outputs[0] in step.outputs:
             define_as_variable(context, node.outputs[0], op.storage)
-
-
-@lowers(Update, unless=unless_set)
-def update(context: Context, step: Step, op: Update, value: Tensor, *rows: Tensor) -> None:
-    if rows:
-        update_rows(context, step, op, value, *rows)
-    else:
-        elementwise(context, step)
 
 
 def broadcast_strides(dims: Dims, target: Dims, strides: Dims | None = None) -> Dims:

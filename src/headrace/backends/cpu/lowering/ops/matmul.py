@@ -76,7 +76,7 @@ def gemm_for(
 
 @lowers(MatMul)
 def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> None:
-    *outer, height, columns = step.nodes[0].outputs[0].type.known_dims
+    *outer, height, columns = step.anchor.outputs[0].type.known_dims
     *left_outer, _, _ = a.type.known_dims
     *right_outer, depth, _ = b.type.known_dims
     if all(size == 1 for size in right_outer):  # one matrix serves all, so the batch is more rows

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from headrace.backends.cpu.kernels.reduction import ArgReduce, Reduction, RowSoftmax, running_dtype
 from headrace.backends.cpu.lowering.context import Context, byte_count
 from headrace.backends.cpu.lowering.formulas import Fused
-from headrace.backends.cpu.lowering.registry import lowers
-from headrace.compiler.passes.multi_output_fusion import reduced_span, sections
+from headrace.backends.cpu.lowering.registry import lowers, lowers_step, runs_in_loops
+from headrace.compiler.fused_steps import ReductionLoop, sections
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import DType
@@ -25,16 +25,20 @@ _FEWEST_ROWS = 64
 _NOMINAL_SIZE = 16  # what an unknown size counts as
 
 
-def reduce_formula(context: Context, step: Step, fused: Fused, dims: Dims) -> None:
+runs_in_loops(Reduce)
+
+
+@lowers_step(ReductionLoop)
+def reduction(context: Context, step: ReductionLoop) -> None:
     """One pass stores some values of a formula, and reduces others along the same axes."""
     stored = [x for x in step.outputs if not isinstance(x.producer.op, Reduce)]
     totals = {x: op for x in step.outputs if isinstance(op := x.producer.op, Reduce)}
-    span = reduced_span(next(iter(totals)).producer)
+    fused = Fused(step.nodes)
 
     def three_axes(own: Dims) -> Dims:
-        return tuple(map(product, sections(own, len(dims), span)))
+        return tuple(map(product, sections(own, len(step.dims), step.axes)))
 
-    outer, length, inner = three_axes(dims)
+    outer, length, inner = three_axes(step.dims)
     walked = outer, length, inner
     formula, ops = (
         fused.formula([*stored, *totals]),

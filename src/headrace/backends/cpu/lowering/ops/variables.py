@@ -16,7 +16,7 @@ from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 
-def unless_set(op: Read | Update, *inputs: TensorType) -> str | None:
+def _unless_set(op: Read | Update, *inputs: TensorType) -> str | None:
     if op.storage.unset is not None:
         return "the variable had no value when the plan was made"
     if (
@@ -28,7 +28,7 @@ def unless_set(op: Read | Update, *inputs: TensorType) -> str | None:
     return None
 
 
-@lowers(Read, unless=unless_set)
+@lowers(Read, unless=_unless_set)
 def read(context: Context, step: Step, op: Read) -> None:
     define_as_variable(context, step.outputs[0], op.storage)
 
@@ -41,7 +41,9 @@ def define_as_variable(context: Context, x: Tensor, storage: VariableStorage) ->
         context.define(x, context.variables[storage])
 
 
+@lowers(Update, unless=_unless_set)
 def update_rows(context: Context, step: Step, op: Update, rows: Tensor, indices: Tensor) -> None:
+    """An update of some rows. That of a whole variable is part of an elementwise loop."""
     (output,) = step.outputs
     refuse = HostCall(step.node.label, op, tuple(map(context.source, step.node.inputs)))
     length, *inner = output.type.known_dims

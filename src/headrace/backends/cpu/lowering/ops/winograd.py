@@ -28,7 +28,7 @@ def patching_for(context: Context, step: Step, op: Conv, filter: Tensor) -> Patc
     if not (is_plain and op.sliding.rank == 2 and is_constant(filter) and filter.dtype == FLOAT32):
         return None
     height, width, channels, columns = _shape(filter)
-    pixels = step.nodes[0].outputs[0].type.known_dims[:-1]
+    pixels = step.anchor.outputs[0].type.known_dims[:-1]
     patching = choose_patching(context.target, pixels, (height, width), channels, columns)
     return None if patching is None or _is_better_direct(context, filter) else patching
 
@@ -46,7 +46,7 @@ def _is_better_direct(context: Context, filter: Tensor) -> bool:
 def winograd(
     context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor, patching: Patching
 ) -> None:
-    images, *counts, _ = step.nodes[0].outputs[0].type.known_dims
+    images, *counts, _ = step.anchor.outputs[0].type.known_dims
     *window, channels, columns = _shape(filter)
     down, along = axes_of(op.sliding, x.type.known_dims[1:-1], counts, window)
     panels = PackPanels((1, patching.points * channels, columns), patching.columns, grouped=False)

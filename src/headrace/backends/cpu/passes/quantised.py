@@ -35,7 +35,7 @@ class IntegerMatMul(MatMul):
 
 
 @expands(MatMul)
-def byte_gemm(
+def _byte_gemm(
     g: Simplifier, op: MatMul, dims: Dims, a: Tensor, b: Tensor, *zeros: Tensor
 ) -> Tensor | None:
     """(a - z) @ (b + c) is a @ b - z * sum(b) + sum(a - z) * c, with z by row and c by column."""
@@ -66,7 +66,7 @@ def byte_gemm(
 
 
 @expands(MatMul, Conv, DepthwiseConv)
-def in_float64(
+def _in_float64(
     g: Simplifier, op: MatMul | Conv | DepthwiseConv, _: Dims, *inputs: Tensor
 ) -> Tensor | None:
     """An integer product that has no kernel, in floats that hold its sums exactly."""
@@ -77,3 +77,6 @@ def in_float64(
     depth = b.type.known_dims[-2] if isinstance(op, MatMul) else product(b.type.known_dims[:-1])
     may_wrap = not isinstance(depth, int) or depth > _MAX_DEPTH
     return (total.astype(INT64) if may_wrap else total).astype(op.accumulate)
+
+
+EXPANSIONS = (_byte_gemm, _in_float64)

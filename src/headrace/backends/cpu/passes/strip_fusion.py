@@ -1,4 +1,4 @@
-"""Joins a depthwise convolution or a pooling with the convolutions around it.
+"""Strip fusion: joins a depthwise convolution or a pooling with the convolutions around it.
 
 The images between them are large for the little arithmetic that each pixel needs. In one step they
 are made and used up a few rows at a time, and never travel through memory.
@@ -7,16 +7,16 @@ are made and used up a few rows at a time, and never travel through memory.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from headrace.compiler.passes.fusion import Results
 from headrace.compiler.passes.simplify import is_constant
-from headrace.functional.tensor import Node, Tensor
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Node
 from headrace.ir import sizes
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.conv.pooling import Pool
-
-Group: TypeAlias = tuple[Node, ...]
 
 _MAX_ROWS_BYTES = 384 << 10  # of the rows that are held at once
 _MAX_WEIGHT_BYTES = 128 << 10  # of one convolution, since each row reads them all
@@ -24,42 +24,40 @@ _MAX_DEPTH = 256  # a deeper convolution spends its time on arithmetic
 _LEAST_IMAGE_BYTES = 256 << 10  # a smaller tensor stays in cache by itself
 
 
-def chain(
-    groups: Sequence[Group], results: Container[Tensor], compiles: Callable[[Node], bool]
-) -> list[Group]:
-    """The groups of one block, with each chain at the place of its last group."""
-    starting = {group[0]: group for group in groups if compiles(group[0])}
+@dataclass(eq=False)
+class StripChain(Step):
+    """A convolution, a window and maybe a 1 x 1 convolution, each with its epilogue."""
 
-    def only_reader(group: Group) -> Group | None:
-        x = group[-1].outputs[0]
-        if x in results or len(x.readers) != 1 or x.dtype != group[0].inputs[0].dtype:
+    stages: tuple[Step, ...]
+
+
+def chain_strips(steps: Sequence[Step], results: Results) -> list[Step]:
+    """The steps of one block, with each chain at the place of its last stage."""
+    starting = {step.anchor: step for step in steps if not step.fallback}
+
+    def only_reader(step: Step) -> Step | None:
+        x = step.node.outputs[0]
+        if x in results or len(x.readers) != 1 or x.dtype != step.anchor.inputs[0].dtype:
             return None
         (reader,) = x.readers
         return starting.get(reader) if x not in reader.inputs[1:] else None
 
-    placed: dict[Group, Group] = {}
-    for before in groups:
-        is_first = (
-            before not in placed and before[0] in starting and _is_light(before[0], _MAX_DEPTH)
-        )
+    placed: dict[Step, Step | None] = {}
+    for before in starting.values():
+        is_first = before not in placed and _is_light(before.anchor, _MAX_DEPTH)
         window = only_reader(before) if is_first else None
-        if window and _is_worth_strips(window[0]):
-            stages = [before, window]
-            if (after := only_reader(window)) and _is_pointwise(after[0]):
-                stages.append(after)
-            placed |= dict.fromkeys(stages, ())
-            placed[stages[-1]] = sum(stages, ())
-    return [joined for group in groups if (joined := placed.get(group, group))]
-
-
-def stages_of(nodes: Group) -> list[Group]:
-    """The groups that a step was made of."""
-    starts = [i for i, node in enumerate(nodes) if isinstance(node.op, Conv | DepthwiseConv | Pool)]
-    return [nodes[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
+        if window and _is_worth_strips(window.anchor):
+            stages: tuple[Step, ...] = before, window
+            if (after := only_reader(window)) and _is_pointwise(after.anchor):
+                stages += (after,)
+            placed |= dict.fromkeys(stages)
+            nodes = tuple(node for stage in stages for node in stage.nodes)
+            placed[stages[-1]] = StripChain(nodes, stages)
+    return [joined for step in steps if (joined := placed.get(step, step))]
 
 
 def _is_light(node: Node, max_depth: float = math.inf) -> bool:
-    """Whether it is a plain convolution with few, known weights."""
+    """Whether it is a plain convolution with few, constant weights."""
     op = node.op
     if not (isinstance(op, Conv) and op.groups == 1 and op.sliding.rank == 2):
         return False

@@ -1,14 +1,15 @@
-"""Convolutions, poolings and their gradients, as the few forms that have kernels."""
+"""Expands convolutions, poolings and their backward ops into the few forms that have kernels."""
 
 from __future__ import annotations
 
 import itertools
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from headrace.compiler.passes.expansions import expands, part
+from headrace.compiler.passes.simplify import Simplifier
 from headrace.compiler.plan_ops import UnlessNaN
 from headrace.functional.array import reductions
 from headrace.functional.array.manipulation import (
@@ -28,9 +29,6 @@ from headrace.ops.conv.pooling import Pool
 from headrace.ops.conv.window import WindowAttributes
 from headrace.ops.operands import apply
 from headrace.ops.sources import Constant
-
-if TYPE_CHECKING:
-    from headrace.compiler.passes.simplify import Simplifier
 
 
 def _as_plane(sliding: WindowAttributes) -> WindowAttributes:
@@ -85,7 +83,7 @@ def _as_groups(
 
 
 @expands(ConvBackwardFilter)
-def _by_filter(
+def _backward_filter(
     g: Simplifier, op: ConvBackwardFilter, dims: Dims, x: Tensor, dy: Tensor, shape: Tensor
 ) -> Tensor | None:
     dense = _as_groups(op, dims)
@@ -115,7 +113,7 @@ def _phases(
 
 
 @expands(ConvBackwardData)
-def _by_input(
+def _backward_data(
     g: Simplifier, op: ConvBackwardData, dims: Dims, dy: Tensor, filter: Tensor, shape: Tensor
 ) -> Tensor | None:
     """A convolution of the gradient with the filter turned around. No zeros are put between."""
@@ -200,3 +198,6 @@ def _interleaved(
     x = permute_dims(x, [0, *pairs, rank + 1, 2 * rank + 2])
     longer = (size * stride for size, stride in zip(space, strides, strict=True))
     return reshape(x, g.sizes([batch, *longer, channels]))
+
+
+EXPANSIONS = (_depthwise, _pool, _backward_filter, _backward_data)

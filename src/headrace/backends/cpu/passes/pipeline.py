@@ -1,0 +1,28 @@
+"""The passes that the CPU back end runs, in their order, with its limits for the general ones."""
+
+from __future__ import annotations
+
+import functools
+
+from headrace.backends.cpu.passes import conv_expansions, quantised
+from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
+from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
+from headrace.backends.cpu.passes.strip_fusion import chain_strips
+from headrace.compiler.backend import Pipeline
+from headrace.compiler.passes import expansions, folding
+from headrace.compiler.passes.attention import attention_rules
+from headrace.compiler.passes.fusion import fuse_elementwise
+
+_MAX_HEAD_SIZE = 256  # a block of queries lies on the stack
+_MAX_FUSED_NODES = 32  # a longer formula compiles slowly, and no longer fits the registers
+
+PIPELINE = Pipeline(
+    expansions=(*expansions.EXPANSIONS, *conv_expansions.EXPANSIONS, *quantised.EXPANSIONS),
+    rules=(*folding.RULES, *attention_rules(_MAX_HEAD_SIZE)),
+    fusions=(
+        functools.partial(fuse_elementwise, max_nodes=_MAX_FUSED_NODES),
+        merge_loops,
+        chain_strips,
+        chain_rows,
+    ),
+)
