@@ -28,7 +28,7 @@ class Weight:
         self.op = op
         self.inputs = inputs
         self.index = index
-        self._serial = next(_serials)
+        self.serial = next(_serials)
         own = {op.storage} if isinstance(op, Variable) else set()
         self.storages: frozenset[VariableStorage] = frozenset(
             own.union(*(x.storages for x in inputs))
@@ -51,7 +51,7 @@ class Weight:
                 uses[part] = uses.get(part, 0) + 1
                 pending += [part] * (uses[part] == 1)
         values: dict[Weight, Array] = {}
-        for weight in sorted(uses, key=lambda weight: weight._serial):
+        for weight in sorted(uses, key=lambda weight: weight.serial):
             with np.errstate(all="ignore"):
                 values[weight] = outputs_of(weight.op, map(values.get, weight.inputs))[weight.index]
             for part in weight.inputs:
@@ -68,7 +68,7 @@ class WeightStore:
         self._weights: weakref.WeakValueDictionary[Hashable, Weight] = weakref.WeakValueDictionary()
 
     def derive(self, op: Op, inputs: Sequence[Weight] = (), index: int = 0) -> Weight:
-        key = identity_of(op), tuple(weight._serial for weight in inputs), index
+        key = identity_of(op), tuple(weight.serial for weight in inputs), index
         return self._weights.setdefault(key, Weight(op, tuple(inputs), index))
 
 
