@@ -154,7 +154,8 @@ NOT_FLOAT_TO_FLOAT = set(
 def test_each_float_op_has_a_vjp_or_says_why_not():
     silent = {name for name, op in OP_CLASSES.items() if op.vjp is Op.vjp and not op.no_vjp}
     assert silent == NOT_FLOAT_TO_FLOAT
-    assert not [name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp and op.no_vjp]
+    both = {name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp and op.no_vjp}
+    assert both == {"refused_gradient"}  # an identity, whose VJP it inherits and refuses
 
 
 def test_the_cases_cover_every_gradient():
