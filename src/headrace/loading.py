@@ -36,7 +36,8 @@ def load(
     `signature` its inputs and outputs (by default the only one, else "serving_default").
     Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
     """
-    from headrace.formats.hr.files import name_of_file, opened_if_ours, read_all
+    from headrace.formats.common.writing import name_of_file
+    from headrace.formats.hr.files import opened_if_ours, read_all
     from headrace.formats.locating import located
 
     if not isinstance(path, str | os.PathLike) and not hasattr(path, "read"):

@@ -14,7 +14,7 @@ from importlib import resources
 from pathlib import Path
 
 from headrace.errors import FormatError, printable
-from headrace.formats.hr.files import replace_file, saving
+from headrace.formats.common.writing import replace_file, saving
 from headrace.functional.builder import Builder
 from headrace.summary import Summary
 from headrace.viz.content import Content, Measurements

@@ -7,7 +7,7 @@ import pytest
 import headrace as hr
 from formats.tensorflow.recorded import FIXTURES, const, node, placeholder
 from headrace.formats.tensorflow.attributes import WITHOUT_EFFECT
-from headrace.formats.tensorflow.registry import CONVERTERS
+from headrace.formats.tensorflow.ops import CONVERTERS
 
 REGISTRY = json.loads((FIXTURES / "registry.json").read_text())
 

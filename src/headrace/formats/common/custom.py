@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from headrace.errors import Error, GraphError
-from headrace.formats.dataflow.definitions import Body, NodeDef, Unreadable
-from headrace.formats.dataflow.structure import READ_ARGUMENTS
 from headrace.functional.numpy_function import NumpyFunction
 from headrace.functional.tensor import Tensor
 from headrace.ir.names import quoted
@@ -24,20 +22,28 @@ class CustomError(GraphError):
 
 
 def call_custom(
-    function: Callable[..., Any], node: NodeDef, inputs: Sequence[Tensor], needed: int
+    function: Callable[..., Any],
+    op: str,
+    name: str,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, Any],
+    needed: int,
+    read_as: tuple[str, ...] = (),
 ) -> list[Tensor]:
-    """The node's outputs, of which the graph reads the first `needed`."""
-    subject = f"The custom function for {node.op}, at node '{node.name}',"
+    """A node's outputs. The graph reads the first `needed`, by the names `read_as` if any."""
+    subject = f"The custom function for {op}, at node '{name}',"
     if isinstance(function, NumpyFunction):  # so that a saved graph asks for it by the op's name
-        function = NumpyFunction(function.function, function.outputs, node.op)
+        function = NumpyFunction(function.function, function.outputs, op)
+    named, takes_all = keywords_of(function, len(inputs))
+    options = {k: x for k, x in attributes.items() if k in named or (takes_all and k[:1] != "_")}
     try:
-        returned = function(*inputs, **_accepted(function, node, len(inputs)))
+        returned = function(*inputs, **options)
     except Error as error:
         raise CustomError(f"{subject} failed: {error} {_WRAP_IT}") from error
     except Exception as error:
         problem = f"{type(error).__name__}: {str(error).rstrip('.')}."
         raise CustomError(f"{subject} failed on tensors: {problem} {_WRAP_IT}") from error
-    results = _in_order(returned, node.attributes.get(READ_ARGUMENTS, ()), subject)
+    results = _in_order(returned, read_as, subject)
     if not all(map(is_tensor, results)):
         raise CustomError(f"{subject} must give tensors, not {type(returned).__name__}. {_WRAP_IT}")
     if len(results) < needed:
@@ -45,34 +51,29 @@ def call_custom(
     return results
 
 
-def _accepted(function: Callable[..., Any], node: NodeDef, count: int) -> dict[str, Any]:
-    """The attributes that the function takes by keyword, after `count` inputs."""
+def keywords_of(function: Callable[..., Any], count: int) -> tuple[set[str], bool]:
+    """The keywords that a function names after `count` inputs, and whether it takes any other."""
+    # A ufunc's keywords, such as `dtype` and `axis`, are NumPy's and not the op's.
+    if hasattr(inspect.unwrap(function), "nin"):
+        return set(), False
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = inspect.signature(function).parameters.values()
     except ValueError:  # some compiled functions tell none
-        return {}
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        return set(), False
     named = {
         p.name
         for place, p in enumerate(parameters)
         if p.kind is p.KEYWORD_ONLY or (p.kind is p.POSITIONAL_OR_KEYWORD and place >= count)
     }
-    # A ufunc's keywords, such as `dtype` and `axis`, are NumPy's and not the op's.
-    if hasattr(inspect.unwrap(function), "nin"):
-        return {}
-    return {
-        name: value
-        for name, value in plain_attributes(node).items()
-        if name in named or (takes_all and not name.startswith("_"))
-    }
+    return named, any(p.kind is p.VAR_KEYWORD for p in parameters)
 
 
-def plain_attributes(node: NodeDef) -> dict[str, Any]:
-    """The attributes that a custom function can be given."""
+def plain_attributes(attributes: Mapping[str, Any], *hidden: type) -> dict[str, Any]:
+    """The attributes that a custom function can be given: those that hold nothing `hidden`."""
     return {
         name: value
-        for name, value in node.attributes.items()
-        if not any(isinstance(item, Unreadable | Body) for item in _listed(value))
+        for name, value in attributes.items()
+        if not any(isinstance(item, hidden) for item in _listed(value))
     }
 
 

@@ -19,7 +19,7 @@ import numpy as np
 from headrace.errors import FormatError
 from headrace.formats.dataflow.definitions import Body, NodeDef, Ref
 from headrace.formats.dataflow.guards import MERGES, PRESENT, SWITCHES, Guards, Outcome
-from headrace.formats.dataflow.ordering import in_order
+from headrace.formats.dataflow.wiring import in_order
 from headrace.ir.names import quoted
 
 COND = "Switch/Merge branch"

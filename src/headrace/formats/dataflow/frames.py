@@ -16,7 +16,7 @@ from headrace.formats.common.limits import require_shallow
 from headrace.formats.dataflow.branches import raise_branches
 from headrace.formats.dataflow.definitions import Body, NodeDef, Ref
 from headrace.formats.dataflow.guards import MERGES, SWITCHES
-from headrace.formats.dataflow.ordering import in_order
+from headrace.formats.dataflow.wiring import in_order
 from headrace.ir.names import quoted
 
 LOOP = "Enter/Exit loop"

@@ -3,35 +3,36 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from headrace.errors import MAX_OUTPUTS, FormatError
 from headrace.formats.dataflow.branches import raise_branches
-from headrace.formats.dataflow.definitions import Body, Ref
+from headrace.formats.dataflow.definitions import Body, NodeDef, Ref
 from headrace.formats.dataflow.frames import raise_loops
 from headrace.formats.dataflow.guards import split_switches
-from headrace.formats.tensorflow.registry import CONVERTERS
-from headrace.formats.tensorflow.variables import link_variables
 from headrace.ir.names import quoted
 
 # The attribute that lists the output arguments read from an op whose own list we lack.
 READ_ARGUMENTS = "_read_arguments"
 
 
-def resolved(body: Body) -> Body:
-    """The body with every edge checked, and leading to a node's output by its plain index."""
+def resolved(body: Body, output_arguments: Callable[[NodeDef], Sequence[str] | None]) -> Body:
+    """The body with every edge checked, and leading to a node's output by its plain index.
+
+    `output_arguments` names a node's outputs, or gives None for an op that is not known.
+    """
     require_names(body)
     _require_edges(body)
-    ops = {node.name: node.op for node in body.nodes}
+    known = {node.name: output_arguments(node) for node in body.nodes}
     read: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for ref in (*body.results, *(ref for node in body.nodes for ref in node.inputs)):
-        if ref.argument and ref.node in ops and ops[ref.node] not in CONVERTERS:
+        if ref.argument and known.get(ref.node, ()) is None:
             read[ref.node] |= Counter({ref.argument: ref.output + 1})
     guessed = {name: tuple(sorted(counts.elements())) for name, counts in read.items()}
-    known = {n.name: CONVERTERS[n.op].output_arguments(n) for n in body.nodes if n.op in CONVERTERS}
 
     def plain(ref: Ref) -> Ref:
-        arguments = known.get(ref.node, guessed.get(ref.node, ()))
+        arguments = known.get(ref.node) or guessed.get(ref.node)
         if not ref.argument or not arguments:
             return Ref(ref.node, ref.output)
         if ref.argument not in arguments:
@@ -51,7 +52,7 @@ def resolved(body: Body) -> Body:
 
 def structured(body: Body) -> Body:
     """A resolved body with its nodes in order, and its loops and branches as single nodes."""
-    return raise_branches(raise_loops(split_switches(link_variables(body))))
+    return raise_branches(raise_loops(split_switches(body)))
 
 
 def require_names(body: Body) -> None:

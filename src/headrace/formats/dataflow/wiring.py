@@ -6,11 +6,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
+from headrace.formats.common.ordering import topological_order
 from headrace.formats.dataflow.definitions import NodeDef, Ref
 
 Nodes: TypeAlias = dict[str, NodeDef]
 
 _PASSING = ("Identity", "IdentityN")
+
+
+def in_order(
+    nodes: Iterable[NodeDef],
+    dependencies: Callable[[NodeDef], Iterable[str]] = NodeDef.dependencies,
+) -> list[NodeDef]:
+    return topological_order({node.name: node for node in nodes}, dependencies)
 
 
 def needed_by(roots: Iterable[str], nodes: Mapping[str, NodeDef]) -> list[NodeDef]:

@@ -6,34 +6,26 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import headrace.formats.samediff.ops  # noqa: F401 (it registers the converters)
 from headrace.errors import FormatError, quoted
 from headrace.formats.common.custom import Custom
-from headrace.formats.dataflow.definitions import Body, NodeDef, no_asset
+from headrace.formats.dataflow.definitions import Body, NodeDef
+from headrace.formats.dataflow.scope import Library, built_body
 from headrace.formats.samediff import training
 from headrace.formats.samediff.container import Model, Role
+from headrace.formats.samediff.ops.control import FLOW_CONVERTERS
 from headrace.formats.samediff.ops.losses import JUDGED
 from headrace.formats.samediff.registry import CONVERTERS
-from headrace.formats.samediff.translation import FLOW, SOURCES, Translation
-from headrace.formats.tensorflow import registry as tensorflow
-from headrace.formats.tensorflow.importer import Library, built_body
+from headrace.formats.samediff.translation import SOURCES, Translation
 from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
 from headrace.ir.metadata import Judgement
 from headrace.ir.provenance import Provenance
 
-# TensorFlow's control flow, and the ops that raising it makes. Those with spaces are its own.
-_SHARED = {
-    op: converter
-    for op, converter in tensorflow.CONVERTERS.items()
-    if op in (*FLOW.values(), "Const", "Identity", "NoOp") or " " in op
-}
-
 
 def import_model(graph: Builder, model: Model, custom: Custom) -> Provenance:
     translation = Translation(model)
-    library = Library({}, custom, no_asset, _SHARED | CONVERTERS)
+    library = Library({**FLOW_CONVERTERS, **CONVERTERS}, custom)
     nodes = _with_needed_sizes(translation.nodes, library, blank_like(graph))
     graph.ir.names.reserved = {name for name in translation.refs if ":" in name}
     built_body(graph, library, Body(nodes))

@@ -1,19 +1,19 @@
-"""Converters: plain functions from a SameDiff op to core ops.
+"""Registers the converters of SameDiff's ops.
 
-Positional parameters are the op's inputs. Keyword-only ones are its arguments (`ints`, `floats`,
-`flags`, `dimensions` and `scalar`), its properties, or `site`.
+Their keywords are an op's arguments (`ints`, `floats`, `flags`, `dimensions` and `scalar`) and its
+properties.
 """
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from headrace.formats.tensorflow.registry import Site, require
+from headrace.formats.common import registry
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.functional.tensor import Tensor
 
 Ints: TypeAlias = tuple[int, ...]
@@ -32,19 +32,15 @@ _ARGUMENTS = {
 }
 
 
-@dataclass(frozen=True)
-class Converter:
-    function: Function
-    keywords: frozenset[str]
-
+class Converter(registry.Converter):
     def __call__(self, site: Site, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """The results have the dtypes that the file declares for them."""
-        given = {**site.node.attributes, "site": site}
+        given = site.node.attributes
         for name, kind in _ARGUMENTS.items():
             # Later releases give old ops new arguments, whose meaning must not be lost.
             unread = [] if name in self.keywords else _significant(name, given)
             require(not unread, f"the {kind} {unread}")
-        built = self.function(*inputs, **{key: given[key] for key in self.keywords & given.keys()})
+        built = self.apply(site, inputs, {key: given[key] for key in self.keywords & given.keys()})
         results, dtypes = [built] if isinstance(built, Tensor) else built, given["Tout"]
         require(len(results) >= len(dtypes), f"a form with {len(dtypes)} results")
         return [
@@ -69,9 +65,7 @@ F = TypeVar("F", bound=Function)
 
 def converts(*ops: str) -> Callable[[F], F]:
     def register(function: F) -> F:
-        parameters = inspect.signature(function).parameters.values()
-        keywords = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        CONVERTERS.update(dict.fromkeys(ops, Converter(function, keywords)))
+        CONVERTERS.update(dict.fromkeys(ops, Converter(function)))
         return function
 
     return register

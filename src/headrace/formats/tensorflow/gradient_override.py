@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from headrace.errors import Error, UnsupportedError
 from headrace.formats.dataflow.definitions import GRADIENT, NodeDef, Ref
+from headrace.formats.dataflow.scope import Scope
 from headrace.formats.dataflow.wiring import source_of
 from headrace.formats.tensorflow.gradient_lookup import gradient_name
 from headrace.functional.array import creation, reductions
@@ -20,9 +20,6 @@ from headrace.ops.control.custom_gradient import RefusedGradient
 from headrace.ops.control.effects import Assert
 from headrace.ops.foreign import Opaque
 from headrace.ops.operands import apply
-
-if TYPE_CHECKING:
-    from headrace.formats.tensorflow.importer import Scope
 
 Backward = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 

@@ -135,7 +135,7 @@ def _read_node(node: Any, legacy: bool) -> NodeDef:
 
 
 def _read_attribute(attribute: Any) -> Any:
-    kind = attribute.WhichOneof("value")
+    kind = attribute.WhichOneof("kind")
     if kind is None:
         return Unreadable("a value that the file leaves open")
     if kind != "list":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory
+from headrace._protobuf import declare_messages
 
 DATA_TYPES = [
     *("INVALID", "FLOAT", "DOUBLE", "INT32", "UINT8", "INT16", "INT8", "STRING", "COMPLEX64"),
@@ -14,7 +14,6 @@ DATA_TYPES = [
 ]
 REFERENCE_OFFSET = 100
 
-# For each message, its fields by number. A map is a repeated pair of a key and a value.
 _MESSAGES = {
     "GraphDef": {1: "repeated NodeDef node", 2: "Library library", 4: "Versions versions"},
     "Versions": {1: "int32 producer"},
@@ -143,54 +142,14 @@ _MESSAGES = {
     "Extent": {1: "int64 start", 2: "oneof int64 length"},
 }
 
-_Field = descriptor_pb2.FieldDescriptorProto
-
-
-def _add_field(message: descriptor_pb2.DescriptorProto, number: int, declaration: str) -> None:
-    *label, type, name = declaration.split()
-    if label == ["map"]:
-        entry = message.nested_type.add(name=name.title().replace("_", "") + "Entry")
-        entry.options.map_entry = True
-        _add_field(entry, 1, "string key")
-        _add_field(entry, 2, f"{type} value")
-        label, type = ["repeated"], f"{message.name}.{entry.name}"
-    field = message.field.add(name=name, number=number)
-    field.label = _Field.LABEL_REPEATED if label == ["repeated"] else _Field.LABEL_OPTIONAL
-    if type.islower():
-        field.type = _Field.Type.Value(f"TYPE_{type.upper()}")
-    else:
-        field.type = _Field.TYPE_ENUM if type == "DataType" else _Field.TYPE_MESSAGE
-        field.type_name = type
-    if label == ["oneof"]:
-        if not message.oneof_decl:
-            message.oneof_decl.add(name="value")
-        field.oneof_index = 0
-
-
-def _declared() -> descriptor_pool.DescriptorPool:
-    """A pool of our own, so that TensorFlow can be imported beside headrace."""
-    file = descriptor_pb2.FileDescriptorProto(
-        name="graph.proto",
-        package="tensorflow",  # text files name the type of an asset in full
-        syntax="proto3",
-        dependency=[any_pb2.DESCRIPTOR.name],
-    )
-    types = file.enum_type.add(name="DataType")
-    for number, name in enumerate(DATA_TYPES):
-        types.value.add(name=f"DT_{name}", number=number)
-        types.value.add(name=f"DT_{name}_REF", number=number + REFERENCE_OFFSET)
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, declaration in fields.items():
-            _add_field(message, number, declaration)
-    pool = descriptor_pool.DescriptorPool()
-    pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
-    pool.Add(file)
-    return pool
-
-
-_POOL = _declared()
+_DATA_TYPE = {
+    f"DT_{name}{suffix}": number + offset
+    for number, name in enumerate(DATA_TYPES)
+    for suffix, offset in (("", 0), ("_REF", REFERENCE_OFFSET))
+}
+# Text files name the type of an asset in full, so the package is TensorFlow's.
+_class_of = declare_messages("tensorflow", _MESSAGES, DataType=_DATA_TYPE)
 
 
 def new_message(name: str) -> Any:
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorflow.{name}"))()
+    return _class_of(name)()

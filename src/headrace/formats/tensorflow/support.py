@@ -1,7 +1,7 @@
 """The TensorFlow ops that are read, and the better known of those that are not."""
 
 from headrace.formats.dataflow import frames
-from headrace.formats.tensorflow.registry import CONVERTERS
+from headrace.formats.tensorflow.ops import CONVERTERS
 
 # The importer's own ops have names that no file can hold. An Exit is gone before it is converted.
 READ = {name: CONVERTERS[name] for name in CONVERTERS if name.isidentifier()}

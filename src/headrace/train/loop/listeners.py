@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 from headrace.errors import GraphError, as_cell, quoted
-from headrace.formats.hr.files import saving
+from headrace.formats.common.writing import saving
 from headrace.ir.dtypes import Array
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import storage_of

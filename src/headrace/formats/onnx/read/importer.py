@@ -12,11 +12,13 @@ from pathlib import Path
 from google.protobuf.message import Message
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs
 
-from headrace.errors import Error, FormatError, UnsupportedError
-from headrace.formats.common.custom import Custom, CustomError, call_custom
-from headrace.formats.dataflow.definitions import NodeDef
+from headrace.errors import FormatError, UnsupportedError
+from headrace.formats.common.custom import Custom, call_custom, plain_attributes
+from headrace.formats.common.names import reserved
+from headrace.formats.common.opaque import Attempt
+from headrace.formats.common.signatures import misfit
 from headrace.formats.onnx.read import halves, standard
-from headrace.formats.onnx.read.ordering import all_nodes, in_order, names_read, source_names
+from headrace.formats.onnx.read.bodies import all_nodes, in_order, names_read, source_names
 from headrace.formats.onnx.read.registry import Site
 from headrace.formats.onnx.read.tensors import read_tensor
 from headrace.formats.onnx.read.values import Value, declared_type, tensor_of, typed, with_tensor
@@ -66,7 +68,9 @@ class Scope:
     @contextlib.contextmanager
     def entered(self, body: GraphProto) -> Iterator[Scope]:
         declared = {info.name: info.type for info in (*body.value_info, *body.output)}
-        with self._reserved(source_names(body), body.node) as names:
+        with reserved(
+            self.graph, self.prefix, _names_given(body.node, source_names(body))
+        ) as names:
             yield replace(self, values=self.values.new_child(), names=names, declared=declared)
 
     def add_content(self, body: GraphProto) -> None:
@@ -75,7 +79,10 @@ class Scope:
             self._add_initialiser(tensor, read_tensor(tensor, self.library.path))
         for sparse in body.sparse_initializer:
             self._add_initialiser(sparse.values, read_tensor(sparse, self.library.path))
-        for node in in_order(body.node):
+        self.add_nodes(body.node)
+
+    def add_nodes(self, nodes: Sequence[NodeProto]) -> None:
+        for node in in_order(nodes):
             self._add(node)
 
     def _add_initialiser(self, header: TensorProto, array: Array) -> None:
@@ -103,23 +110,8 @@ class Scope:
             graph.ir.names.rename_value(x, self.names[name])
             self.values[name] = with_tensor(value, x)
 
-    @contextlib.contextmanager
-    def _reserved(
-        self, sources: Iterable[str], nodes: Iterable[NodeProto]
-    ) -> Iterator[dict[str, str]]:
-        """The full name of each value, kept from generated ones. Branches may use equal names."""
-        names, full = self.graph.ir.names, {}
-        with names.under(self.prefix):
-            for name in dict.fromkeys((*sources, *(x for node in nodes for x in node.output))):
-                full[name] = names.generated(name)
-                names.reserved.add(full[name])
-        try:
-            yield full
-        finally:
-            names.reserved.difference_update(full.values())
-
     def _add(self, node: NodeProto) -> None:
-        graph, site = self.graph, Site(self, node, self._attributes(node))
+        graph, site = self.graph, Site(self.graph, self, node, self._attributes(node))
         inputs = [self._input(name) for name in node.input]
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -146,31 +138,25 @@ class Scope:
         }
 
     def _converted(self, site: Site, inputs: Sequence[Value | None]) -> Sequence[Value | None]:
-        graph, node, start, reason = self.graph, site.node, len(self.graph.ir.nodes), None
+        graph, node = self.graph, site.node
         op = f"{standard.domain_of(node.domain)}.{node.op_type}".lstrip(".")
         if function := self.library.custom.get(op) or self.library.custom.get(node.op_type):
-            definition = NodeDef(node.name or node.output[0], op, attributes=_plain_options(site))
+            name, plain = node.name or node.output[0], plain_attributes(site.options(), Message)
             operands = [x if x is None else tensor_of(x) for x in inputs]
-            return call_custom(function, definition, operands, len(node.output))  # type: ignore[arg-type]
-        try:
+            return call_custom(function, op, name, operands, plain, len(node.output))
+        with Attempt(graph) as attempt:
             if (outputs := self._meaning(site, inputs)) is not None:
                 for index, name in enumerate(node.output):
                     if name and (index >= len(outputs) or outputs[index] is None):
                         raise UnsupportedError(f"its output '{name}' is not supported.")
                 return outputs
-        except (FormatError, CustomError):
-            raise
-        except Error as error:
-            reason = str(error).removeprefix(f"Node {graph.ir.origin}: ")
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            reason = f"its inputs or attributes do not fit the op ({error})."
-        graph.ir.truncate(start)
         site.baked.clear()
         outer = sorted(names_read(node).difference(node.input))
         read = [tensor_of(x) for x in (*inputs, *map(self._input, outer)) if x is not None]
         guess = TensorType(read[0].dtype if read else FLOAT32, None)
         types = tuple(self._declared_type(name) or guess for name in node.output)
-        return graph.ir.add(Opaque(op, reason, types, _plain_options(site)), read).outputs
+        plain = plain_attributes(site.options(), Message)
+        return graph.ir.add(Opaque(op, attempt.reason, types, plain), read).outputs
 
     def _declared_type(self, name: str) -> TensorType | None:
         with contextlib.suppress(KeyError, UnsupportedError):
@@ -212,11 +198,13 @@ class Scope:
             ChainMap(given),
             declared={info.name: info.type for info in function.value_info},
         )
-        with scope._reserved((), function.node) as names:
-            scope = replace(scope, names=names)
-            for node in in_order(function.node):
-                scope._add(node)
+        with reserved(self.graph, scope.prefix, _names_given(function.node)) as names:
+            replace(scope, names=names).add_nodes(function.node)
         return [given.get(name) for name in function.output]
+
+
+def _names_given(nodes: Iterable[NodeProto], sources: Iterable[str] = ()) -> list[str]:
+    return [*sources, *(name for node in nodes for name in node.output)]
 
 
 def _require_schema(site: Site, schema: defs.OpSchema, inputs: int) -> None:
@@ -224,6 +212,9 @@ def _require_schema(site: Site, schema: defs.OpSchema, inputs: int) -> None:
     version = f"version {schema.since_version}"
     for name in site.attributes.keys() - schema.attributes.keys():
         raise UnsupportedError(f"{version} has no attribute '{name}'.")
+    for name, attribute in site.attributes.items():
+        if attribute.type != (wanted := schema.attributes[name].type).value:
+            raise misfit(f"'{name}' must be of the type {wanted.name}")
     if inputs > schema.max_input:
         raise UnsupportedError(f"{version} takes at most {schema.max_input} inputs, not {inputs}.")
     if any(site.node.output[schema.max_output :]):
@@ -237,12 +228,3 @@ def _require_declared(site: Site, function: FunctionProto) -> None:
         unknown -= {a.ref_attr_name for node in all_nodes(function.node) for a in node.attribute}
     if unknown:
         raise UnsupportedError(f"its function has no attribute '{min(unknown)}'.")
-
-
-def _plain_options(site: Site) -> dict[str, object]:
-    """The attributes that a custom function can be given."""
-    return {
-        name: value
-        for name, value in site.options().items()
-        if not any(isinstance(x, Message) for x in (value if type(value) is tuple else (value,)))
-    }

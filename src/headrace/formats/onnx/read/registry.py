@@ -1,25 +1,18 @@
-"""Converters: plain functions from an ONNX op to core ops.
-
-Positional parameters are the node's inputs, with None for one that is left out. Keyword-only ones
-are its attributes, with the standard's defaults. One named `site` gets the `Site`.
-"""
+"""Registers the converters of ONNX's ops. An input that a node leaves out is None."""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from onnx import AttributeProto, NodeProto, helper
 
-from headrace.analysis.constants import constant_value, sources_of_constant
-from headrace.errors import UnsupportedError
+from headrace.formats.common import registry
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.tensors import read_tensor
 from headrace.formats.onnx.read.values import Maybe, Narrow, Value, plain
-from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import Array
 
 if TYPE_CHECKING:
     from headrace.formats.onnx.read.importer import Scope
@@ -28,30 +21,17 @@ Built: TypeAlias = Value | Sequence[Value | None]
 
 
 @dataclass
-class Site:
-    """The node that is being converted, for converters that need more than its operands."""
-
+class Site(registry.Site):
     scope: Scope
     node: NodeProto
     attributes: Mapping[str, AttributeProto]  # with a function's references resolved
-    baked: list[Tensor] = field(default_factory=list)
-
-    @property
-    def graph(self) -> Builder:
-        return self.scope.graph
 
     def wants(self, output: int) -> bool:
         return any(self.node.output[output : output + 1])
 
-    def known(self, x: Tensor) -> Array | None:
-        """The value of an input, if it is a constant. Feeding it will then be refused."""
-        value = constant_value(x)
-        if value is not None:
-            self.baked += sources_of_constant(x)
-        return value
-
     def integers(self, x: Tensor) -> tuple[int, ...] | None:
         value = self.known(x)
+        require(value is None or value.dtype.kind not in "Oc", f"{x.type} in place of integers")
         return None if value is None else tuple(int(item) for item in value.flat)
 
     def options(self) -> dict[str, Any]:
@@ -68,19 +48,13 @@ class Site:
         return tuple(map(one, value)) if isinstance(value, list) else one(value)
 
 
-@dataclass(frozen=True)
-class Converter:
-    function: Callable[..., Built]
-    takes_site: bool
-    ignored: frozenset[str]
-    any_value: bool
+@dataclass
+class Converter(registry.Converter):
+    any_value: bool = False
 
     def __call__(self, site: Site, inputs: Sequence[Value | None]) -> Sequence[Value | None]:
-        options = {name: x for name, x in site.options().items() if name not in self.ignored}
-        if self.takes_site:
-            options["site"] = site
         operands = [x if self.any_value or x is None else plain(x) for x in inputs]
-        built = self.function(*operands, **options)
+        built: Built = self.apply(site, operands, site.options())
         return [built] if isinstance(built, Tensor | Maybe | Narrow) else built
 
 
@@ -104,24 +78,9 @@ def converts(
     """
 
     def register(function: F) -> F:
-        takes_site = "site" in inspect.signature(function).parameters
-        converter = Converter(function, takes_site, frozenset(ignoring), any_value)
+        converter = Converter(function, frozenset(ignoring), any_value)
         for op in ops:
             CONVERTERS.setdefault((domain, op), {})[since] = converter
         return function
 
     return register
-
-
-def require(supported: object, what: str) -> None:
-    """Refuses a form of an op that headrace would get wrong."""
-    if not supported:
-        raise UnsupportedError(f"{what} is not supported.")
-
-
-T = TypeVar("T")
-
-
-def chosen(choices: Mapping[str, T], word: str, attribute: str) -> T:
-    require(word in choices, f"the {attribute} '{word}'")
-    return choices[word]

@@ -12,7 +12,7 @@ from headrace.analysis.liveness import Liveness
 from headrace.edit.copying import copy
 from headrace.edit.pruning import extract
 from headrace.errors import UnsupportedError, quoted
-from headrace.formats.hr.files import replace_file, saving
+from headrace.formats.common.writing import replace_file, saving
 from headrace.formats.onnx.write.network import Body, Network, Wire
 from headrace.formats.onnx.write.patterns import use_standard_ops
 from headrace.formats.onnx.write.protos import model_of

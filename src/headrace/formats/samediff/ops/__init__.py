@@ -1,5 +1,7 @@
 """The converters of SameDiff's ops, one module a family. Importing them registers them."""
 
+# ruff: noqa: F401
+
 from headrace.formats.samediff.ops import (
     algebra,
     arithmetic,
@@ -11,15 +13,3 @@ from headrace.formats.samediff.ops import (
     recurrent,
     reductions,
 )
-
-__all__ = [
-    "algebra",
-    "arithmetic",
-    "arrays",
-    "control",
-    "convolution",
-    "losses",
-    "nn",
-    "recurrent",
-    "reductions",
-]

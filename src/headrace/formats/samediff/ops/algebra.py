@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import string
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.ops.arithmetic import alike
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import linalg
 from headrace.functional.array.einsum import einsum
 from headrace.functional.tensor import Tensor

@@ -6,8 +6,9 @@ import functools
 import math
 from collections.abc import Callable
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.registry import Floats, converts, filled
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import concat

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.ops.arithmetic import alike
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
 from headrace.formats.tensorflow.ops.array import shapes, slicing
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation, manipulation
 from headrace.functional.array.indexing import gather_nd, scatter_nd

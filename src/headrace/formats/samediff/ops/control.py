@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.container import Role
 from headrace.formats.samediff.registry import Ints, converts
-from headrace.formats.samediff.translation import SOURCES
+from headrace.formats.samediff.translation import FLOW, SOURCES
 from headrace.formats.tensorflow.ops import lists as tensorflow, sources
-from headrace.formats.tensorflow.registry import Site
+from headrace.formats.tensorflow.registry import REGISTERED
 from headrace.functional import custom_gradient, effects
 from headrace.functional.array import manipulation
 from headrace.functional.tensor import Tensor
@@ -16,6 +17,13 @@ from headrace.ir.dtypes import FLOAT32, Array, DType, kind_of
 from headrace.ir.types import Shape
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.variables import Variable
+
+# Control flow, and the ops that raising it makes. Those with spaces are the raising's own.
+FLOW_CONVERTERS = {
+    op: converter
+    for op, converter in REGISTERED.items()
+    if op in (*FLOW.values(), "Const", "Identity", "NoOp") or " " in op
+}
 
 
 @converts(SOURCES[Role.PLACEHOLDER])

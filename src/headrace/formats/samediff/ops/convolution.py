@@ -9,9 +9,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.registry import Ints, converts, filled
 from headrace.formats.tensorflow.ops.array import shapes
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation
 from headrace.functional.array.manipulation import (

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.registry import Floats, Ints, converts, filled
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import broadcast_to, reshape
@@ -77,7 +79,9 @@ def weighted(
     reduction, *options = ints
     require(reduction in range(4), f"the reduction {reduction}")
     dtype = predictions.dtype
-    each = _LOSSES[site.node.op](predictions, _like(labels, predictions), *options, *floats)
+    each = checked_call(
+        _LOSSES[site.node.op], predictions, _like(labels, predictions), *options, *floats
+    )
     if each.ndim == 1 and weights.ndim == 2:  # a column, for the examples
         weights = reshape(weights, [-1])
     weights = broadcast_to(weights.astype(dtype), creation.shape(each))

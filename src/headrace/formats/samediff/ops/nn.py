@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.ops.reductions import axes_of
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn, random
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import ensure_shape, expand_dims, permute_dims, reshape
@@ -110,7 +112,7 @@ def multi_head_attention(*inputs: Tensor, ints: Ints) -> Sequence[Tensor]:
     """Queries, keys and values; their weights, [heads, new, old]; those of the result; a mask."""
     pairs = zip(inputs[:3], inputs[3:6], strict=True)
     projected = (weights @ ensure_shape(x, [None] * 3)[:, None] for x, weights in pairs)
-    heads, weights = attention(*projected, *inputs[7:], ints=ints)
+    heads, weights = checked_call(attention, *projected, *inputs[7:], ints=ints)
     batch, count, features, steps = creation.shape(heads)
     rows = reshape(permute_dims(heads, [0, 3, 1, 2]), [batch, steps, count * features])
     return (rows @ inputs[6]).mT, weights

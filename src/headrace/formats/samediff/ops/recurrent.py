@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.ops.arithmetic import hard_sigmoid
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts
 from headrace.formats.tensorflow.ops import recurrent as tensorflow
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, permute_dims, split, stack

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.samediff.ops.arithmetic import alike
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts, filled
-from headrace.formats.tensorflow.registry import Site, require
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.custom_gradient import stop_gradient

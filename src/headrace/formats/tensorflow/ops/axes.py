@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from headrace.formats.tensorflow.registry import Site
+from headrace.formats.dataflow.site import Site
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import concat, ensure_shape, permute_dims, reshape

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from headrace.formats.dataflow import branches, frames, guards
 from headrace.formats.dataflow.definitions import Body, Ref
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import identity
 from headrace.functional.control import stand_in

@@ -11,10 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 from headrace.autodiff.pullback import pullback
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops import nn
 from headrace.formats.tensorflow.ops.array.shapes import from_format, in_format
 from headrace.formats.tensorflow.ops.media import images
-from headrace.formats.tensorflow.registry import CONVERTERS, Site, converts
+from headrace.formats.tensorflow.registry import REGISTERED, converts
 from headrace.functional import nn as activations
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, reshape
@@ -29,15 +31,17 @@ Forward = Callable[..., Tensor]
 
 def _reverses(forward: str, *ops: str) -> Callable[[Forward], Forward]:
     """Registers `rule(forward, *inputs)`, where `forward` has the node's attributes already."""
-    converter = CONVERTERS[forward]
+    converter = REGISTERED[forward]
 
     def register(rule: Forward) -> Forward:
         def convert(*inputs: Tensor, site: Site, **attributes: Any) -> Tensor:
             own = {"site": site} if "site" in converter.keywords else {}
-            return rule(functools.partial(converter.function, **own, **attributes), *inputs)
+            forward = functools.partial(checked_call, converter.function, **own, **attributes)
+            return checked_call(rule, forward, *inputs)
 
-        backward = replace(converter, function=convert, keywords=converter.keywords | {"site"})
-        CONVERTERS.registered.update(dict.fromkeys(ops, backward))
+        backward = replace(converter, function=convert)
+        backward.keywords = converter.keywords | {"site"}
+        REGISTERED.update(dict.fromkeys(ops, backward))
         return rule
 
     return register

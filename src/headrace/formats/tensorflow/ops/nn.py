@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.array.shapes import (
     from_format,
     in_format,
@@ -14,7 +17,7 @@ from headrace.formats.tensorflow.ops.array.shapes import (
 from headrace.formats.tensorflow.ops.axes import sizes_of
 from headrace.formats.tensorflow.ops.maths.no_nan import with_gradients
 from headrace.formats.tensorflow.ops.maths.products import mat_mul
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import broadcast_to, ensure_shape, expand_dims, reshape
@@ -131,7 +134,7 @@ def resize_pad_conv(
     from headrace.functional import image  # most networks need none of its ops
 
     x = image.resize(x, size, alignment="align_corners" if resize_align_corners else "asymmetric")
-    return pad_conv(x, *rest, site=site, mode=mode, strides=strides, padding=padding)
+    return checked_call(pad_conv, x, *rest, site=site, mode=mode, strides=strides, padding=padding)
 
 
 @converts("_FusedMatMul")

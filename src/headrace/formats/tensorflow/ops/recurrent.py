@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, pad, reshape, stack
 from headrace.functional.array.reductions import cumulative_sum

@@ -9,7 +9,8 @@ import numpy as np
 
 from headrace.errors import UnsupportedError
 from headrace.formats.dataflow.definitions import Unreadable
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.formats.tensorflow.tensors import Padded
 from headrace.functional import custom_gradient, effects
 from headrace.functional.array import manipulation, maths

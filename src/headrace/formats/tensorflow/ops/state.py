@@ -9,9 +9,12 @@ import numpy as np
 from headrace.analysis.constants import constant_value
 from headrace.errors import UnsupportedError
 from headrace.formats.common.limits import checked_count
+from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.array import scatters
 from headrace.formats.tensorflow.ops.array.slicing import MASKS, gather, gather_nd
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.registry import converts
 from headrace.formats.tensorflow.variables import VARIABLES, stored_in
 from headrace.functional.array import creation
 from headrace.functional.array.manipulation import identity
@@ -131,7 +134,9 @@ def scatter_nd(
 
 @converts("StridedSliceAssign", "ResourceStridedSliceAssign", ignoring=MASKS)
 def assign_slice(handle: Tensor, *operands: Tensor, site: Site) -> Sequence[Tensor]:
-    return _replaced(site, handle, scatters.replace_slice(read(handle), *operands, site=site))
+    return _replaced(
+        site, handle, checked_call(scatters.replace_slice, read(handle), *operands, site=site)
+    )
 
 
 def _replaced(site: Site, handle: Tensor, value: Tensor) -> Sequence[Tensor]:

@@ -8,8 +8,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops import state
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import identity, reshape, stack
 from headrace.functional.array.reordering import take_along_axis

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.common.registry import require
 from headrace.formats.dataflow.definitions import Unreadable
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.formats.tensorflow.serialized import ParseTensor, SerializeTensor
 from headrace.formats.tensorflow.tensors import VARIANT
 from headrace.functional.array import maths

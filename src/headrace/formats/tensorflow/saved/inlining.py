@@ -11,6 +11,7 @@ from headrace.formats.dataflow.structure import resolved
 from headrace.formats.dataflow.wiring import Nodes, needed_by
 from headrace.formats.tensorflow.gradient_lookup import CALLS
 from headrace.formats.tensorflow.graphdef import FunctionLibrary, require_bounded
+from headrace.formats.tensorflow.ops import output_arguments
 
 
 def inline_calls(roots: Iterable[str], nodes: Nodes, library: FunctionLibrary) -> None:
@@ -24,7 +25,7 @@ def inline_calls(roots: Iterable[str], nodes: Nodes, library: FunctionLibrary) -
             continue
         if name in callers:
             raise FormatError(f"the function '{name}' calls itself.")
-        for node in list(_opened(call, resolved(library[name]), nodes)):
+        for node in list(_opened(call, resolved(library[name], output_arguments), nodes)):
             nodes[node.name] = node
             pending.append((node, (*callers, name)))
 

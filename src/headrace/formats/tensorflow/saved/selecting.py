@@ -10,7 +10,7 @@ from typing import Any
 from headrace.errors import FormatError
 from headrace.formats.dataflow.definitions import NodeDef, Ref
 from headrace.formats.dataflow.wiring import Nodes, ends, following, needed_by
-from headrace.formats.tensorflow.registry import CONVERTERS
+from headrace.formats.tensorflow.ops import CONVERTERS
 from headrace.formats.tensorflow.variables import VARIABLES
 
 _SAVING = ("Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice")

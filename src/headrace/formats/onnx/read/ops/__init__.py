@@ -1,5 +1,7 @@
 """The converters, by family. Importing this package registers them."""
 
+# ruff: noqa: F401
+
 from headrace.formats.onnx.read.ops import (
     arithmetic,
     bits,
@@ -18,26 +20,3 @@ from headrace.formats.onnx.read.ops import (
 )
 from headrace.formats.onnx.read.ops.array import indexing, selection, shapes, slicing
 from headrace.formats.onnx.read.ops.image import resizing, sampling
-
-__all__ = [
-    "arithmetic",
-    "bits",
-    "control",
-    "convolution",
-    "features",
-    "indexing",
-    "normalisation",
-    "pooling",
-    "quantisation",
-    "recurrent",
-    "reductions",
-    "resizing",
-    "sampling",
-    "selection",
-    "sequences",
-    "shapes",
-    "signals",
-    "slicing",
-    "sources",
-    "text",
-]

@@ -6,9 +6,10 @@ import functools
 import math
 from collections.abc import Callable
 
+from headrace.formats.common.registry import chosen
 from headrace.formats.onnx.read.halves import carried, is_carried
 from headrace.formats.onnx.read.ops.operands import as_type, scalar, widened
-from headrace.formats.onnx.read.registry import chosen, converts
+from headrace.formats.onnx.read.registry import converts
 from headrace.formats.onnx.read.tensors import dtype_of
 from headrace.formats.onnx.read.values import Value, plain, tensor_of
 from headrace.functional import nn, strings

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from headrace.formats.onnx.read.registry import chosen, converts, require
+from headrace.formats.common.registry import chosen, require
+from headrace.formats.onnx.read.registry import converts
 from headrace.formats.onnx.read.tensors import dtype_of
 from headrace.functional.array import bits
 from headrace.functional.tensor import Tensor

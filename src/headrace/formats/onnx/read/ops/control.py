@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from onnx import GraphProto, TypeProto
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.operands import Ints, scalar
-from headrace.formats.onnx.read.registry import Site, converts, require
+from headrace.formats.onnx.read.registry import Site, converts
 from headrace.formats.onnx.read.values import (
     Maybe,
     Value,

@@ -8,7 +8,7 @@ from typing import Any
 from headrace.errors import UnsupportedError
 from headrace.formats.onnx.read.ops.operands import Ints, shape, shaped
 from headrace.formats.onnx.read.ops.windows import Window
-from headrace.formats.onnx.read.registry import converts, require
+from headrace.formats.onnx.read.registry import converts
 from headrace.functional import nn
 from headrace.functional.array.manipulation import channels_first, channels_last, pad, permute_dims
 from headrace.functional.tensor import Tensor

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import chosen
 from headrace.formats.onnx.read.ops.operands import Ints
 from headrace.formats.onnx.read.ops.text import encoded
-from headrace.formats.onnx.read.registry import chosen, converts
+from headrace.formats.onnx.read.registry import converts
 from headrace.functional import nn
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.bits import bitcast

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.array.shapes import flatten
 from headrace.formats.onnx.read.ops.operands import along_axis, as_type, shape, widened
-from headrace.formats.onnx.read.registry import Site, converts, require
+from headrace.formats.onnx.read.registry import Site, converts
 from headrace.formats.onnx.read.tensors import dtype_of
 from headrace.functional import nn
 from headrace.functional.array import maths, reductions

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.convolution import convolve
 from headrace.formats.onnx.read.ops.operands import along_axis, as_type, scalar, shape
-from headrace.formats.onnx.read.registry import converts, require
+from headrace.formats.onnx.read.registry import converts
 from headrace.formats.onnx.read.tensors import code_of, dtype_of, holder_of, name_of_type
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of, typed
 from headrace.functional.array import maths

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ops.arithmetic import hard_sigmoid, thresholded_relu
 from headrace.formats.onnx.read.ops.operands import shape
-from headrace.formats.onnx.read.registry import Site, chosen, converts, require
+from headrace.formats.onnx.read.registry import Site, converts
 from headrace.functional import nn
 from headrace.functional.array import maths
 from headrace.functional.array.creation import arange, full

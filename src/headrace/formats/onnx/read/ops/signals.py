@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.operands import as_type, axis_mask, scalar, shape, widened
-from headrace.formats.onnx.read.registry import Site, converts, require
+from headrace.formats.onnx.read.registry import Site, converts
 from headrace.formats.onnx.read.tensors import dtype_of
 from headrace.functional import fft
 from headrace.functional.array import maths, reductions

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ops.operands import Ints, shape, shaped
-from headrace.formats.onnx.read.registry import chosen, converts, require
+from headrace.formats.onnx.read.registry import converts
 from headrace.functional import strings
 from headrace.functional.array import maths
 from headrace.functional.array.creation import arange, full, ones_like

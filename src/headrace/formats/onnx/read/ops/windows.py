@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.operands import Ints, shape
-from headrace.formats.onnx.read.registry import require
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import pad, size_operand, stack
 from headrace.functional.tensor import Tensor

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, matrices, reductions
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import concat, reshape

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.analysis.constants import constant_value
+from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.array.shapes import blank
 from headrace.formats.tensorflow.ops.array.slicing import MASKS, strided_slice
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import scatter_nd
 from headrace.functional.array.manipulation import broadcast_to, concat, reshape
@@ -66,14 +69,14 @@ def replace_slice(
     sizes = sizes_of(x)
     positions = reshape(creation.arange(reductions.prod(sizes)), sizes)
     masks = {name: value for name, value in site.node.attributes.items() if name in MASKS}
-    chosen = strided_slice(positions, begin, end, strides, site=site, **masks)
+    chosen = checked_call(strided_slice, positions, begin, end, strides, site=site, **masks)
     rows = reshape(broadcast_to(part, sizes_of(chosen)), [-1])
     return reshape(scatter_nd(reshape(x, [-1]), reshape(chosen, [-1, 1]), rows), sizes)
 
 
 @converts("StridedSliceGrad", ignoring=MASKS)
 def strided_slice_gradient(shape: Tensor, *operands: Tensor, site: Site) -> Tensor:
-    return replace_slice(blank(shape, dtype=operands[-1].dtype), *operands, site=site)
+    return checked_call(replace_slice, blank(shape, dtype=operands[-1].dtype), *operands, site=site)
 
 
 @converts("InvertPermutation")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.axes import sizes_of
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import ensure_shape

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.axes import (
     Around,
     counted_from_first,
@@ -14,7 +16,7 @@ from headrace.formats.tensorflow.ops.axes import (
     shaped,
     sizes_of,
 )
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional import nn
 from headrace.functional.array import creation, manipulation, maths, reductions, reordering
 from headrace.functional.array.manipulation import (

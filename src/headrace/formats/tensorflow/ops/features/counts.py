@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.features.sparse import grouped
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import concat, reshape, stack
 from headrace.functional.array.searching import boolean_mask

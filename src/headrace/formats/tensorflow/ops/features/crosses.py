@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional import strings
 from headrace.functional.array import creation, maths
 from headrace.functional.array.bits import bitwise_right_shift, bitwise_xor

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.common.registry import require
 from headrace.formats.tensorflow.ops.features.sparse import fill_empty_rows
-from headrace.formats.tensorflow.registry import converts, counted, require
+from headrace.formats.tensorflow.registry import converts, counted
 from headrace.functional.array import creation, maths
 from headrace.functional.array.indexing import scatter_nd
 from headrace.functional.array.manipulation import (

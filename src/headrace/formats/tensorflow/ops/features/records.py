@@ -9,7 +9,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from headrace.formats.tensorflow.registry import converts, counted, raw_bytes, require
+from headrace.formats.common.registry import require
+from headrace.formats.tensorflow.registry import converts, counted, raw_bytes
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import concat, ensure_shape, reshape
 from headrace.functional.effects import checked

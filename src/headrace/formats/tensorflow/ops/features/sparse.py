@@ -5,8 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.maths.arithmetic import divide
-from headrace.formats.tensorflow.registry import Site, converts, counted, require
+from headrace.formats.tensorflow.registry import converts, counted
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import scatter_nd
 from headrace.functional.array.manipulation import (
@@ -196,10 +199,15 @@ def _united(a: Sparse, b: Sparse) -> tuple[Tensor, Tensor, Tensor]:
     return shape, *grouped(flat_positions(concat([a.indices, b.indices]), shape))
 
 
+def _operands(inputs: Sequence[Tensor]) -> tuple[Sparse, Sparse]:
+    require(len(inputs) == 6, f"a pair of sparse tensors in {len(inputs)} parts")
+    return Sparse(*inputs[:3]), Sparse(*inputs[3:])
+
+
 @converts("SparseAdd", outputs=["sum_indices", "sum_values", "sum_shape"])
 def add(*inputs: Tensor) -> Sparse:
     """A sum of two values is dropped if it is smaller than the last input."""
-    a, b, least = Sparse(*inputs[:3]), Sparse(*inputs[3:6]), inputs[6]
+    a, b, least = *_operands(inputs[:-1]), inputs[-1]
     shape, distinct, groups = _united(a, b)
     sums = segment_sum(concat([a.values, b.values]), groups, length_of(distinct))
     keep = (counts_of(groups, length_of(distinct)) < 2) | (abs(sums) >= least)
@@ -209,7 +217,7 @@ def add(*inputs: Tensor) -> Sparse:
 @converts("SparseSparseMaximum", "SparseSparseMinimum", outputs=_OUTPUTS[:2])
 def extreme(*inputs: Tensor, site: Site) -> Sequence[Tensor]:
     """A value that only one operand has is compared with zero."""
-    a, b = Sparse(*inputs[:3]), Sparse(*inputs[3:])
+    a, b = _operands(inputs)
     shape, distinct, groups = _united(a, b)
     parts = (a.values, groups[: length_of(a.values)]), (b.values, groups[length_of(a.values) :])
     first, second = (segment_sum(*part, length_of(distinct)) for part in parts)
@@ -239,7 +247,7 @@ def reduce(
 
 @converts("SparseReduceSum", "SparseReduceMax")
 def reduce_to_dense(*inputs: Tensor, site: Site, keep_dims: bool = False) -> Tensor:
-    return reduce(*inputs, site=site, keep_dims=keep_dims).to_dense()
+    return checked_call(reduce, *inputs, site=site, keep_dims=keep_dims).to_dense()
 
 
 @converts("SparseSoftmax")

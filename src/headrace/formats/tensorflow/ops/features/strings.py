@@ -7,7 +7,9 @@ from typing import Any, get_args
 
 import numpy as np
 
-from headrace.formats.tensorflow.registry import Site, converts, raw_bytes, require
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts, raw_bytes
 from headrace.functional import strings
 from headrace.functional.array import creation, maths
 from headrace.functional.array.bits import bitcast

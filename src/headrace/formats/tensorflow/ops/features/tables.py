@@ -8,8 +8,10 @@ import numpy as np
 
 from headrace.analysis.constants import constant_value
 from headrace.errors import FormatError, RunError, UnsupportedError
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.state import source_of
-from headrace.formats.tensorflow.registry import Site, converts, raw_bytes, require
+from headrace.formats.tensorflow.registry import converts, raw_bytes
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.tables import Table
 from headrace.functional.tensor import Node, Tensor

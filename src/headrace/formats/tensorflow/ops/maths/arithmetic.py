@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.common.signatures import checked_call
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.segments import by_rows
@@ -85,7 +87,7 @@ _DIVISIONS = {
 
 @converts(*_ELEMENTWISE)
 def elementwise(*inputs: Tensor, site: Site) -> Tensor:
-    return _ELEMENTWISE[site.node.op](*inputs)
+    return checked_call(_ELEMENTWISE[site.node.op], *inputs)
 
 
 # Shapes that do not broadcast are always an error here, where TensorFlow may call them unequal.

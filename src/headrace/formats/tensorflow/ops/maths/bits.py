@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.maths.no_nan import with_gradients
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import bits, maths
 from headrace.functional.array.creation import zeros_like
 from headrace.functional.custom_gradient import custom_gradient

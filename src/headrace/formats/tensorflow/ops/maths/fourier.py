@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional import fft
 from headrace.functional.array.manipulation import ensure_shape
 from headrace.functional.tensor import Tensor

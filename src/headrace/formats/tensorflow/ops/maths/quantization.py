@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.axes import length_of, sizes_of
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.custom_gradient import custom_gradient

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.axes import (
     is_listed,
     length_of,
@@ -13,7 +14,7 @@ from headrace.formats.tensorflow.ops.axes import (
     sizes_of,
 )
 from headrace.formats.tensorflow.ops.maths.arithmetic import divide
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions, segments
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import concat, ensure_shape, reshape

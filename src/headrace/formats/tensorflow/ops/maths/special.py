@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from headrace.formats.tensorflow.registry import Site, converts
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import maths
 from headrace.functional.special import lgamma
 from headrace.functional.tensor import Tensor
@@ -33,8 +34,8 @@ _NAMES = {
 
 
 @converts(*_NAMES)
-def by_name(*inputs: Tensor, site: Site) -> Tensor:
-    return special(_NAMES[site.node.op], *inputs)
+def by_name(x: Tensor, *others: Tensor, site: Site) -> Tensor:
+    return special(_NAMES[site.node.op], x, *others)
 
 
 @converts("BesselI0", "BesselI1", "BesselK0", "BesselK1")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional import effects
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import take

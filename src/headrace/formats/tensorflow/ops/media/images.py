@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import cast
 
-from headrace.formats.tensorflow.registry import Site, converts, require
+from headrace.formats.common.registry import require
+from headrace.formats.dataflow.site import Site
+from headrace.formats.tensorflow.registry import converts
 from headrace.functional import image, random
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, pad, reshape

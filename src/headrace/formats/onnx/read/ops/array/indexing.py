@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ops.operands import Ints, as_type, scalar, shape, widened
 from headrace.formats.onnx.read.ops.windows import Window
-from headrace.formats.onnx.read.registry import chosen, converts, require
+from headrace.formats.onnx.read.registry import converts
 from headrace.functional import nn
 from headrace.functional.array import maths
 from headrace.functional.array.creation import arange, full, ones_like

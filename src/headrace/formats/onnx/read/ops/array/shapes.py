@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from headrace.formats.common.registry import chosen
 from headrace.formats.onnx.read.ops.operands import (
     Ints,
     axis_mask,
@@ -14,7 +15,7 @@ from headrace.formats.onnx.read.ops.operands import (
     shaped,
     without,
 )
-from headrace.formats.onnx.read.registry import Site, chosen, converts
+from headrace.formats.onnx.read.registry import Site, converts
 from headrace.formats.onnx.read.values import Value
 from headrace.functional.array import manipulation, maths, reductions
 from headrace.functional.array.indexing import take

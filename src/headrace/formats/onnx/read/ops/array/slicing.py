@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.operands import (
     Ints,
     axis_table,
@@ -13,7 +14,7 @@ from headrace.formats.onnx.read.ops.operands import (
     scalar,
     shape,
 )
-from headrace.formats.onnx.read.registry import Site, converts, require
+from headrace.formats.onnx.read.registry import Site, converts
 from headrace.functional.array import manipulation, maths
 from headrace.functional.array.creation import arange
 from headrace.functional.array.indexing import along, take

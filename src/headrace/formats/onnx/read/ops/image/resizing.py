@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ops.operands import Ints, as_type, count_of, shape, widened
-from headrace.formats.onnx.read.registry import Site, chosen, converts, require
+from headrace.formats.onnx.read.registry import Site, converts
 from headrace.functional import image
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange

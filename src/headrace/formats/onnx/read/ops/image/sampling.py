@@ -10,10 +10,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ops.convolution import window_sizes
 from headrace.formats.onnx.read.ops.operands import Ints, as_type, count_of, shape, shaped, widened
 from headrace.formats.onnx.read.ops.windows import Window
-from headrace.formats.onnx.read.registry import chosen, converts, require
+from headrace.formats.onnx.read.registry import converts
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange, full
 from headrace.functional.array.indexing import scatter_nd, take

@@ -1,23 +1,23 @@
-"""Puts nodes after those that they depend on, since a file may list them in any order."""
+"""Topological order, since a file may list its nodes in any order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
 
-from headrace.errors import FormatError
-from headrace.formats.dataflow.definitions import NodeDef
-from headrace.ir.names import quoted
+from headrace.errors import FormatError, quoted
+
+T = TypeVar("T")
 
 
-def in_order(
-    nodes: Iterable[NodeDef],
-    dependencies: Callable[[NodeDef], Iterable[str]] = NodeDef.dependencies,
-) -> list[NodeDef]:
+def topological_order(
+    nodes: Mapping[str, T], dependencies: Callable[[T], Iterable[str]]
+) -> list[T]:
     """The nodes, as near to their given order as can be. Names of other nodes are passed over."""
-    waiting = {node.name: node for node in nodes}
-    order: list[NodeDef] = []
-    for root in list(waiting.values()):
-        path = {root.name: iter(dependencies(root))} if root.name in waiting else {}
+    waiting = dict(nodes)
+    order: list[T] = []
+    for root, node in nodes.items():
+        path = {root: iter(dependencies(node))} if root in waiting else {}
         while path:
             name, unvisited = path.popitem()
             following = next((other for other in unvisited if other in waiting), None)

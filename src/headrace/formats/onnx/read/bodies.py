@@ -1,14 +1,13 @@
-"""The order in which the nodes of an ONNX graph can be built."""
+"""The nodes of an ONNX graph and of its nested bodies: what they read, and their order."""
 
 from __future__ import annotations
 
-import graphlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from onnx import GraphProto, NodeProto
 
 from headrace.errors import FormatError
-from headrace.ir.names import quoted
+from headrace.formats.common.ordering import topological_order
 
 
 def bodies_of(node: NodeProto) -> list[GraphProto]:
@@ -40,20 +39,17 @@ def names_read(node: NodeProto) -> set[str]:
 
 def in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """The standard asks for sorted nodes, but tools that edit models do not always keep to it."""
-    makers: dict[str, int] = {}
-    for place, node in enumerate(nodes):
+    by_key: dict[str, NodeProto] = {}
+    makers: dict[str, str] = {}
+    for node in nodes:
+        key = node.name or next(filter(None, node.output), node.op_type)
+        while key in by_key:  # the names of nodes need not differ
+            key += f"#{len(by_key)}"
+        by_key[key] = node
         for name in filter(None, node.output):
             if name in makers:
                 raise FormatError(f"two outputs of its nodes have the name '{name}'.")
-            makers[name] = place
-    needs = {
-        place: sorted(makers[name] for name in names_read(node) if name in makers)
-        for place, node in enumerate(nodes)
-    }
-    if all(earlier < place for place, before in needs.items() for earlier in before):
-        return nodes
-    try:
-        return [nodes[place] for place in graphlib.TopologicalSorter(needs).static_order()]
-    except graphlib.CycleError as error:
-        cycle = quoted(nodes[place].name or nodes[place].output[0] for place in error.args[1][1:])
-        raise FormatError(f"these nodes form a cycle: {cycle}.") from None
+            makers[name] = key
+    return topological_order(
+        by_key, lambda node: sorted(makers[name] for name in names_read(node) if name in makers)
+    )

@@ -1,0 +1,98 @@
+"""Replaces a file atomically, so that no failure leaves half of it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, TypeAlias
+
+from headrace.errors import FormatError
+
+Pieces: TypeAlias = Sequence[bytes | memoryview]
+
+
+@contextlib.contextmanager
+def saving(file: object) -> Iterator[None]:
+    """Words a failure to write."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        problem = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise FormatError(f"Cannot save {name_of_file(file)}: {problem}.") from error
+
+
+def replace_file(path: Path, pieces: Pieces) -> None:
+    """Afterwards the path holds the new file or the old one."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise FormatError("something other than a file is in its place.")
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+    temporary = target.with_name(f".headrace-{secrets.token_hex(8)}.tmp")
+    try:
+        if not _write_unnamed(temporary, pieces, mode):
+            _write_named(temporary, pieces, mode)
+        if mode is not None:
+            temporary.chmod(mode)  # the umask may have taken some bits
+        os.replace(temporary, target)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+    with contextlib.suppress(OSError):  # not every system can sync a folder
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _write_unnamed(path: Path, pieces: Pieces, mode: int | None) -> bool:
+    """Linux can name a file once it is whole, so that a kill leaves nothing. False elsewhere."""
+    if not hasattr(os, "O_TMPFILE"):
+        return False
+    try:
+        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, _permissions(mode))
+    except OSError:
+        return False
+    with open(descriptor, "wb") as file:
+        _write_durably(file, pieces)
+        try:
+            # The path is absolute. The descriptor only makes Python use the call that follows it.
+            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
+        except OSError:
+            return False
+    return True
+
+
+def _write_named(path: Path, pieces: Pieces, mode: int | None) -> None:
+    with open(
+        path, "xb", opener=lambda name, flags: os.open(name, flags, _permissions(mode))
+    ) as file:
+        _write_durably(file, pieces)
+
+
+def _permissions(mode: int | None) -> int:
+    return 0o666 if mode is None else mode
+
+
+def _write_durably(file: IO[bytes], pieces: Pieces) -> None:
+    write_all(file, pieces)
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def name_of_file(file: object) -> str:
+    """A path or a file object, as messages name it."""
+    name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    return f"'{os.fspath(name)}'" if isinstance(name, str | os.PathLike) else "the file object"
+
+
+def write_all(file: IO[bytes], pieces: Pieces) -> None:
+    for piece in pieces:
+        rest = memoryview(piece)
+        while rest:
+            written: int | None = file.write(rest)  # a file without a buffer may take only a part
+            rest = rest[len(rest) if written is None else written :]
