@@ -105,7 +105,7 @@ def graphdef_text():
 
 
 def saved_model():
-    fixtures = TESTS / "formats/saved/fixtures"
+    fixtures = TESTS / "formats/tensorflow/saved/fixtures"
     yield _folder(fixtures / "training", "model-7.meta")
     for name in ("classifier", "old", "sharded", "text"):
         yield _folder(fixtures / name, "saved_model.pb")

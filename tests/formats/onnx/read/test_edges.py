@@ -94,3 +94,10 @@ def test_a_fully_masked_row_of_attention_adds_no_gradient(nodes, backend):
     expected = [(total(x[0, 0] + step) - total(x[0, 0] - step)) / 2e-6 for step in steps]
     gradient = g.run(feeds, hr.grad(hr.sum(g["y"]), g["x"]), backend=backend)
     np.testing.assert_allclose(gradient.ravel(), expected, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+def test_squeeze_with_empty_axes_drops_all_of_size_one(fed):
+    feeds = {"x": np.float32([[[1], [2]]])} | ({"a": np.int64([])} if fed else {})
+    y = run("y = Squeeze(x, a)", feeds, "numpy", "" if fed else "int64[0] a = {}")
+    assert y.tolist() == [1, 2]

@@ -1,5 +1,7 @@
 """Each family of ops gives in ONNX Runtime what it gives here."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -228,3 +230,10 @@ def test_complex_numbers(check):
         return [*parts(*sums, *moved), abs(z * 1e30) / 1e30, abs(z * 0), hr.shape(z)]
 
     check(build, normal(2, 3), normal(3), open_axes=[])
+
+
+def test_erfc_keeps_its_digits_in_the_tail(exported):
+    g, x = hr.Graph(), np.float32([-np.inf, *np.linspace(-4, 9, 131), 50, np.inf, np.nan])
+    g.outputs = {"y": hr.erfc(g.placeholder("x", "float32", [None]))}
+    (y,) = exported(g).run(x=x)
+    np.testing.assert_allclose(y, np.float32([math.erfc(item) for item in x]), rtol=2e-5)

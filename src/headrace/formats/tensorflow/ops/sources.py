@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import require
 from headrace.formats.dataflow.definitions import Unreadable
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.registry import converts
@@ -47,6 +48,7 @@ def const(*, site: Site) -> Tensor:
         return reshape(concat([constant(value.listed), constant(rest)]), value.shape)
     if isinstance(value, Unreadable):
         raise UnsupportedError(f"its attribute 'value' holds {value.what}.")
+    require(isinstance(value, np.ndarray), "a value that is no tensor")
     return constant(value)
 
 

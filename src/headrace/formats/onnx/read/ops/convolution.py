@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.operands import Ints, shape, shaped
 from headrace.formats.onnx.read.ops.windows import Window
 from headrace.formats.onnx.read.registry import converts

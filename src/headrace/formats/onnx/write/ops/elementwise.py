@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import UnsupportedError
-from headrace.formats.onnx.write.building import cast, where, widened
+from headrace.formats.onnx.write.building import cast, maximum, minimum, where, widened
 from headrace.formats.onnx.write.layouts import Layout
 from headrace.formats.onnx.write.network import Network, Wire
 from headrace.formats.onnx.write.registry import exports
@@ -183,7 +183,14 @@ def log1p(x: Wire) -> Wire:
 
 @rule("erfc")
 def erfc(x: Wire) -> Wire:
-    return 1 - _call("Erf", x)
+    """From 1.5 on, where 1 - erf cancels, Laplace's continued fraction takes over."""
+    t = minimum(maximum(x, 1.5), 30.0)  # beyond which even float64 gives 0
+    square = t * t
+    fraction = twice = 2 * square
+    for k in range(10 if x.dtype == FLOAT32 else 40, 0, -1):
+        fraction = twice + (4 * k - 3) - (2 * k - 1) * 2 * k / fraction
+    tail = _call("Exp", 0 - square) * t * (2 / math.sqrt(math.pi)) / fraction
+    return where(x > 1.5, tail, 1 - _call("Erf", x))
 
 
 def _has_sign(x: Wire) -> Wire:

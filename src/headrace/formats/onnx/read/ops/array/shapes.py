@@ -76,10 +76,9 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 def squeeze(
     x: Tensor, given: Tensor | None = None, *, site: Site, axes: Ints | None = None
 ) -> Tensor:
-    if given is None or (axes := site.integers(given)) is not None:
-        return manipulation.squeeze(
-            x, None if given is None and not axes else distinct(axes or (), x)
-        )
+    """Empty axes mean all of size 1, as in ONNX Runtime."""
+    if given is None or given.shape == (0,) or (axes := site.integers(given)) is not None:
+        return manipulation.squeeze(x, distinct(axes, x) if axes else None)
     rank, count = rank_of(x, "axes that are no constants"), count_of(given, "axes")
     mask = axis_mask(given, rank)
     fits = ~mask | maths.equal(shape(x), 1)
