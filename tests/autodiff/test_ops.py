@@ -154,8 +154,7 @@ NOT_FLOAT_TO_FLOAT = set(
 def test_each_float_op_has_a_vjp_or_says_why_not():
     silent = {name for name, op in OP_CLASSES.items() if op.vjp is Op.vjp and not op.no_vjp}
     assert silent == NOT_FLOAT_TO_FLOAT
-    both = {name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp and op.no_vjp}
-    assert both == {"refused_gradient"}  # an identity, whose VJP it inherits and refuses
+    assert not [name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp and op.no_vjp]
 
 
 def test_the_cases_cover_every_gradient():
@@ -170,5 +169,5 @@ def test_the_cases_cover_every_gradient():
         )
         covered.update(node.kind for node in g.nodes)
     ops = {name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp}
-    # Differences cannot tell the first three, and the others take booleans.
-    assert ops - covered == {"stop_gradient", "default", "refused_gradient", "any", "all"}
+    # Differences cannot tell the first two, and the others take booleans.
+    assert ops - covered == {"stop_gradient", "default", "any", "all"}

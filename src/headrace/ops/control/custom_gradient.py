@@ -50,7 +50,7 @@ class RefusedGradient(Identity):
     def differentiable_inputs(self, count: int) -> range:
         return range(count)
 
-    gradient = Op.vjp
+    vjp = Op.vjp
 
 
 @immutable
