@@ -92,6 +92,15 @@ def quoted(names: Iterable[str], most: int = 8) -> str:
 
 
 @contextlib.contextmanager
+def prefixing(place: str, *kinds: type[Error]) -> Iterator[None]:
+    """Puts a place before the message of an error of these kinds."""
+    try:
+        yield
+    except kinds as error:
+        raise type(error)(f"{place}: {error}") from error.__cause__
+
+
+@contextlib.contextmanager
 def extra(name: str, purpose: str) -> Iterator[None]:
     """Goes around the imports of an optional dependency, to say how a missing one is installed."""
     try:

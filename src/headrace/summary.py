@@ -52,7 +52,7 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         def counts(table: Mapping[str, int]) -> str:
             return ", ".join(f"{op} x{count}" for op, count in table.items()) or "none"
 
@@ -74,8 +74,6 @@ class Summary:
                 f"data-dependent sizes: {'yes' if self.data_dependent_sizes else 'no'}",
             ]
         )
-
-    __repr__ = __str__
 
 
 def summarise(graph: Builder, provenance: Provenance) -> Summary:

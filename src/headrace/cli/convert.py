@@ -10,29 +10,27 @@ import click
 import headrace as hr
 from headrace.cli.images import ANY_RANGE
 from headrace.cli.inputs import read_feeds
-from headrace.cli.options import choosing
+from headrace.cli.options import PATH, choosing, repeated
 from headrace.cli.verifying import Answers
 from headrace.errors import printable
 
 
 @click.command()
-@click.argument("source", metavar="IN", type=click.Path(path_type=Path))
-@click.argument("target", metavar="OUT", type=click.Path(path_type=Path))
+@click.argument("source", metavar="IN", type=PATH)
+@click.argument("target", metavar="OUT", type=PATH)
 @choosing
-@click.option(
+@repeated(
     "--inputs",
-    multiple=True,
     metavar="NAMES",
-    help="The tensors at which the new model starts, with commas between. May be repeated.",
+    help="The tensors at which the new model starts, with commas between.",
 )
 @click.option("--outputs", multiple=True, metavar="NAMES", help="Those at which it ends.")
 @click.option("--verify", is_flag=True, help="Compare the two models on sample inputs.")
-@click.option(
+@repeated(
     "--sample",
     "samples",
-    multiple=True,
     metavar="[NAME=]INPUT",
-    help="An input to verify on, as for `headrace run`. Others are random. May be repeated.",
+    help="An input to verify on, as for `headrace run`. Others are random.",
 )
 def convert(
     source: Path,

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 from typing import Any
 
 import click
 
-from headrace.cli.options import choosing, computing
+from headrace.cli.options import PATH, choosing, computing, repeated
 from headrace.data.scalings import SCALINGS
-
-_PATH = click.Path(path_type=Path)
 
 
 def _size(context: object, option: object, text: str | None) -> tuple[int, int] | None:
@@ -23,18 +20,17 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
 
 
 @click.command()
-@click.argument("model", type=_PATH)
-@click.argument("data", type=_PATH)
-@click.option("-o", "--output", type=_PATH, required=True, help="The file for the new model.")
+@click.argument("model", type=PATH)
+@click.argument("data", type=PATH)
+@click.option("-o", "--output", type=PATH, required=True, help="The file for the new model.")
 @choosing
 @click.option("--features", metavar="NAME", help="Cut here. By default, before the last layer.")
 @click.option("--input", "start", metavar="NAME", help="Start here, not at the model's input.")
-@click.option(
+@repeated(
     "--set",
     "settings",
-    multiple=True,
     metavar="NAME=VALUE",
-    help="Fix an input that is no data, such as keep_prob=1. May be repeated.",
+    help="Fix an input that is no data, such as keep_prob=1.",
 )
 @click.option("--uncertainty", is_flag=True, help="Add an SNGP head, which gives a variance too.")
 @click.option(
@@ -59,7 +55,7 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
     show_default=True,
     help="The fraction of DATA to report on, and not to train on.",
 )
-@click.option("--validation", type=_PATH, help="Report on this data, and train on all of DATA.")
+@click.option("--validation", type=PATH, help="Report on this data, and train on all of DATA.")
 @click.option("--label", default="label", metavar="COLUMN", help="That of the classes, in a table.")
 @click.option(
     "--pixel-range",

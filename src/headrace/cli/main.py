@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
@@ -19,37 +19,66 @@ from headrace.cli.finetune import finetune
 from headrace.cli.images import ANY_RANGE
 from headrace.cli.inputs import read_arrays, read_feeds, split_name
 from headrace.cli.ops import ops
-from headrace.cli.options import choosing, computing
+from headrace.cli.options import FILE, PATH, choosing, computing, repeated, together
 from headrace.cli.prep import prep
 from headrace.data.scalings import SCALINGS
 from headrace.errors import printable, printable_lines
+from headrace.ir.types import format_dims
 from headrace.train.inference.outputs import model_outputs
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _FOUND = 3  # the exit status of a check or a diff that finds something
-_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
-def _together(*parameters: _Decorator) -> _Decorator:
-    return lambda command: functools.reduce(lambda f, add: add(f), reversed(parameters), command)
+class _Job(NamedTuple):
+    """A model's file, and the arguments that say what to feed and to fetch."""
+
+    model: Path
+    signature: str | None
+    tags: list[str] | None
+    inputs: tuple[str, ...]
+    fetches: tuple[str, ...]
+    pixel_range: str | None
+    shapes: tuple[str, ...] = ()
+
+    def load(self, other: str | None = None) -> hr.Graph:
+        return hr.load(
+            self.model if other is None else other, signature=self.signature, tags=self.tags
+        )
+
+    def feeds(self, graph: hr.Graph) -> tuple[dict[hr.Tensor, Any], list[str]]:
+        """With lines on how they were made. None is drawn beside given ones, unless asked."""
+        given, notes = read_feeds(graph, self.inputs, self.pixel_range)
+        is_drawn = self.shapes or not self.inputs
+        feeds = timing.completed(graph, given, self.shapes) if is_drawn else given
+        drawn = [x for x in feeds if x not in given]
+        return feeds, notes + [f"{x.name}: random, {format_dims(feeds[x].shape)}" for x in drawn]
+
+    def whole_feeds(self, graph: hr.Graph) -> dict[hr.Tensor, Any]:
+        """One for each input, for a command to which their values do not matter."""
+        given, _ = read_feeds(graph, self.inputs, self.pixel_range or ANY_RANGE)
+        return timing.completed(graph, given, self.shapes)
 
 
-_model = click.argument("model", type=click.Path(path_type=Path))
+def _as_job(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def called(**options: Any) -> None:
+        command(_Job(**{x: options.pop(x) for x in _Job._fields if x in options}), **options)
+
+    return called
+
+
+_model = click.argument("model", type=PATH)
 _timeout = click.option(
     "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="End a run that takes longer."
 )
 _training = click.option("--training", is_flag=True, help="Run as in training, with dropout on.")
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-_feeding = _together(
+_feeding = together(
+    _as_job,
     click.argument("inputs", nargs=-1, metavar="[[NAME=]INPUT]..."),
     choosing,
-    click.option(
-        "-f",
-        "--fetch",
-        "fetches",
-        multiple=True,
-        metavar="NAME",
-        help="A tensor to compute in place of the model's outputs. May be repeated.",
+    repeated(
+        "-f", "--fetch", "fetches", help="A tensor to compute in place of the model's outputs."
     ),
     click.option(
         "--pixel-range",
@@ -57,17 +86,12 @@ _feeding = _together(
         help="How the model wants an image's pixels as floats. Needed unless the model tells.",
     ),
 )
-_running = _together(
-    _feeding,
-    computing,
-    _timeout,
-)
-_shapes = click.option(
+_running = together(_feeding, computing, _timeout)
+_shapes = repeated(
     "--shape",
     "shapes",
-    multiple=True,
     metavar="[NAME=]SIZES",
-    help="The shape of a random input, such as 8,224,224,3. May be repeated.",
+    help="The shape of a random input, such as 8,224,224,3.",
 )
 
 
@@ -107,39 +131,31 @@ def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json:
 @main.command()
 @_model
 @_running
-@click.option("--labels", type=_FILE, help="A text file with one class name a line.")
+@click.option("--labels", type=FILE, help="A text file with one class name a line.")
 @click.option(
     "-o",
     "--output",
-    type=_FILE,
+    type=FILE,
     help="Save the results as .npz, .npy or .json, or a table's as .csv or .parquet.",
 )
 @tables.reading
-def run(
-    model: Path,
-    inputs: tuple[str, ...],
-    signature: str | None,
-    tags: list[str] | None,
-    fetches: tuple[str, ...],
-    pixel_range: str | None,
-    labels: Path | None,
-    output: Path | None,
-    **options: Any,
-) -> None:
+def run(job: _Job, labels: Path | None, output: Path | None, **options: Any) -> None:
     """Run a model, and print its results briefly.
 
     An INPUT is a .npy, .npz or .json file, an image, or a JSON value such as [1,2]. NAME is any
     tensor; leave it out if the model has one input, or the file names its arrays. Tables,
     such as .csv and .parquet files, are scored row by row.
     """
-    graph = hr.load(model, signature=signature, tags=tags)
+    graph = job.load()
     reading, notes = tables.taken_from(options), list[str]()
-    is_table = bool(inputs) and all(tables.is_table(x) and not split_name(x)[0] for x in inputs)
-    names = list(fetches or (model_outputs(graph) if is_table else graph.outputs))
+    is_table = bool(job.inputs) and all(
+        tables.is_table(x) and not split_name(x)[0] for x in job.inputs
+    )
+    names = list(job.fetches or (model_outputs(graph) if is_table else graph.outputs))
     if is_table:
         if options.pop("timeout") is not None:
             raise click.UsageError("--timeout limits one run, and a table takes many.")
-        table = hr.data.table(inputs, **reading)
+        table = hr.data.table(job.inputs, **reading)
         wanted = {name: graph.ir.find(name, graph.ir.outputs) for name in names}
         if output and tables.is_table(output):
             rows = tables.write_scores(graph, table, wanted, output, **options)
@@ -151,7 +167,7 @@ def run(
     if is_table:
         values = tables.scored(graph, table, wanted, **options)
     else:
-        feeds, notes = read_feeds(graph, inputs, pixel_range)
+        feeds, notes = read_feeds(graph, job.inputs, job.pixel_range)
         values = dict(zip(names, graph.run(feeds, names, **options), strict=True))
     lines = results.brief(values, classes, required=bool(labels))
     if output:
@@ -170,16 +186,10 @@ def run(
     help=f"By default, as many as take {timing.SECONDS} seconds.",
 )
 @click.option("--profile", is_flag=True, help="Also give each step's time, GFLOP/s and GB/s.")
-@click.option("--trace", type=_FILE, help="Save the profile as a Chrome trace.")
+@click.option("--trace", type=FILE, help="Save the profile as a Chrome trace.")
 @_json
 def bench(
-    model: Path,
-    inputs: tuple[str, ...],
-    signature: str | None,
-    tags: list[str] | None,
-    fetches: tuple[str, ...],
-    pixel_range: str | None,
-    shapes: tuple[str, ...],
+    job: _Job,
     runs: int | None,
     profile: bool,
     trace: Path | None,
@@ -194,10 +204,10 @@ def bench(
     if (profile or trace) and backend != "native":
         raise click.UsageError("Only the native back end can be profiled.")
     start = time.perf_counter()
-    graph = hr.load(model, signature=signature, tags=tags)
+    graph = job.load()
     load_seconds = time.perf_counter() - start
-    feeds = timing.completed(graph, read_feeds(graph, inputs, pixel_range or ANY_RANGE)[0], shapes)
-    names = list(fetches or graph.outputs)
+    feeds = job.whole_feeds(graph)
+    names = list(job.fetches or graph.outputs)
     function = graph.function(list(feeds), names, backend=backend, **options)
     report = timing.measure(function, feeds, runs, load_seconds)
     text, data = str(report), report.to_dict()
@@ -221,28 +231,15 @@ def bench(
     metavar="NAME",
     help="The oldest CPUs that are to use the code, such as x86-64-v3.",
 )
-def warm(
-    model: Path,
-    inputs: tuple[str, ...],
-    signature: str | None,
-    tags: list[str] | None,
-    fetches: tuple[str, ...],
-    pixel_range: str | None,
-    shapes: tuple[str, ...],
-    cpu: str,
-) -> None:
+def warm(job: _Job, cpu: str) -> None:
     """Compile a model into the code cache, so that later processes need not.
 
     An example INPUT or a --shape is needed only where this command asks for one, or where other
     tensors than the model's inputs will be fed.
     """
-    graph = hr.load(model, signature=signature, tags=tags)
-    feeds = None
-    if inputs or shapes:
-        feeds = timing.completed(
-            graph, read_feeds(graph, inputs, pixel_range or ANY_RANGE)[0], shapes
-        )
-    folder = graph.warm(feeds, list(fetches or graph.outputs), cpu=cpu)
+    graph = job.load()
+    feeds = job.whole_feeds(graph) if job.inputs or job.shapes else None
+    folder = graph.warm(feeds, list(job.fetches or graph.outputs), cpu=cpu)
     click.echo(f"The code for {cpu} is in {folder}.")
 
 
@@ -251,38 +248,23 @@ def warm(
 @_feeding
 @_shapes
 @click.option("--backward", is_flag=True, help="Also check the gradient of the losses or results.")
-@click.option(
-    "--wrt",
-    multiple=True,
-    metavar="NAME",
-    help="Check the gradient by this tensor, in place of the variables. May be repeated.",
-)
+@repeated("--wrt", help="Check the gradient by this tensor, in place of the variables.")
 @_training
 @_timeout
-def check(
-    model: Path,
-    inputs: tuple[str, ...],
-    signature: str | None,
-    tags: list[str] | None,
-    fetches: tuple[str, ...],
-    pixel_range: str | None,
-    shapes: tuple[str, ...],
-    wrt: tuple[str, ...],
-    **options: Any,
-) -> None:
+def check(job: _Job, wrt: tuple[str, ...], **options: Any) -> None:
     """Find the first node that makes a NaN or an infinity.
 
     INPUT is as for `headrace run`. Without any, the inputs are random. The exit status is 3 if
     there is such a node.
     """
-    graph = hr.load(model, signature=signature, tags=tags)
-    feeds, notes = timing.given_or_drawn(graph, inputs, pixel_range, shapes)
-    report = hr.debug.check(graph, feeds, fetches or None, wrt=wrt or None, **options)
+    graph = job.load()
+    feeds, notes = job.feeds(graph)
+    report = hr.debug.check(graph, feeds, job.fetches or None, wrt=wrt or None, **options)
     _conclude(notes, report)
 
 
 @main.command()
-@click.argument("model", metavar="A", type=click.Path(path_type=Path))
+@click.argument("model", metavar="A", type=PATH)
 @click.argument("other", metavar="B")
 @_running
 @_shapes
@@ -293,34 +275,24 @@ def check(
     help="By how much floats may differ. By default 0.001, or 0.01 for those of 16 bits.",
 )
 @_training
-def diff(
-    model: Path,
-    other: str,
-    inputs: tuple[str, ...],
-    signature: str | None,
-    tags: list[str] | None,
-    fetches: tuple[str, ...],
-    pixel_range: str | None,
-    shapes: tuple[str, ...],
-    **options: Any,
-) -> None:
+def diff(job: _Job, other: str, **options: Any) -> None:
     """Find the first tensor at which the model A parts from B.
 
     B is another model, a back end (`numpy`), or an .npz file of tensors by name. INPUT is as for
     `headrace run`. Without any, the inputs are those in the .npz file, or random if there is none.
     The exit status is 3 if they part.
     """
-    graph = hr.load(model, signature=signature, tags=tags)
+    graph = job.load()
     against: Any = other
     if other.lower().endswith(".npz"):
         against = read_arrays(other)
     elif other not in ("native", "numpy"):
-        against = hr.load(other, signature=signature, tags=tags)
-    if isinstance(against, dict) and not shapes:
-        feeds, notes = read_feeds(graph, inputs, pixel_range)
+        against = job.load(other)
+    if isinstance(against, dict) and not job.shapes:
+        feeds, notes = read_feeds(graph, job.inputs, job.pixel_range)
     else:
-        feeds, notes = timing.given_or_drawn(graph, inputs, pixel_range, shapes)
-    _conclude(notes, hr.debug.diff(graph, against, feeds, fetches or None, **options))
+        feeds, notes = job.feeds(graph)
+    _conclude(notes, hr.debug.diff(graph, against, feeds, job.fetches or None, **options))
 
 
 @main.command()
@@ -329,30 +301,20 @@ def diff(
 @_shapes
 @_training
 @click.option(
-    "-o", "--output", type=_FILE, help="The page to write. By default, the model's name with .html."
+    "-o", "--output", type=FILE, help="The page to write. By default, the model's name with .html."
 )
-def view(
-    model: Path,
-    inputs: tuple[str, ...],
-    signature: str | None,
-    tags: list[str] | None,
-    fetches: tuple[str, ...],
-    pixel_range: str | None,
-    shapes: tuple[str, ...],
-    output: Path | None,
-    **options: Any,
-) -> None:
+def view(job: _Job, output: Path | None, **options: Any) -> None:
     """Draw a model as one HTML page, which needs no network.
 
     With an INPUT, as for `headrace run`, or a --shape, the page also has each node's time and
     range of values.
     """
-    graph, name = hr.load(model, signature=signature, tags=tags), Path(os.path.abspath(model))
+    graph, name = job.load(), Path(os.path.abspath(job.model))
     feeds, notes = None, list[str]()
-    if inputs or shapes:
-        feeds, notes = timing.given_or_drawn(graph, inputs, pixel_range, shapes)
+    if job.inputs or job.shapes:
+        feeds, notes = job.feeds(graph)
     output = output or Path(f"{name.stem}.html")
-    hr.debug.view(graph, feeds, fetches or None, title=name.name, **options).save(output)
+    hr.debug.view(graph, feeds, job.fetches or None, title=name.name, **options).save(output)
     click.echo(printable_lines([*notes, f"{output}: {len(graph.nodes):,} nodes"]))
 
 

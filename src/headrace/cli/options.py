@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
+from pathlib import Path
 
 import click
 
+PATH, FILE = click.Path(path_type=Path), click.Path(dir_okay=False, path_type=Path)
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-def choosing(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets `signature` and `tags`, as `hr.load` takes them."""
-    signature = click.option(
+
+def together(*parameters: Decorator) -> Decorator:
+    return lambda command: functools.reduce(lambda f, add: add(f), reversed(parameters), command)
+
+
+def repeated(*names: str, metavar: str = "NAME", help: str) -> Decorator:
+    return click.option(*names, multiple=True, metavar=metavar, help=f"{help} May be repeated.")
+
+
+# `signature` and `tags`, as `hr.load` takes them.
+choosing = together(
+    click.option(
         "--signature",
         metavar="NAME",
         help="The signature of a SavedModel. By default the only one, else serving_default.",
-    )
-    tags = click.option(
+    ),
+    click.option(
         "--tags",
         multiple=True,
         metavar="TAGS",
         callback=lambda context, option, given: ",".join(given).split(",") if given else None,
         help="The tags of its graph, with commas between. By default the only graph, else serve.",
-    )
-    return signature(tags(command))
-
-
-def computing(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets `backend` and `threads`, as `g.run` takes them."""
-    backend = click.option(
+    ),
+)
+# `backend` and `threads`, as `g.run` takes them.
+computing = together(
+    click.option(
         "--backend", type=click.Choice(["native", "numpy"]), default="native", show_default=True
-    )
-    threads = click.option(
-        "--threads", type=click.IntRange(1), metavar="N", help="By default, one a core."
-    )
-    return backend(threads(command))
+    ),
+    click.option("--threads", type=click.IntRange(1), metavar="N", help="By default, one a core."),
+)

@@ -6,28 +6,26 @@ import contextlib
 import os
 import runpy
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import headrace as hr
+from headrace.cli.options import FILE, PATH, repeated, together
 from headrace.cli.tables import reading
 from headrace.errors import DataError, GraphError, extra, printable
 from headrace.prep.tracing.row import Function
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def _passing(command: Callable[..., None]) -> Callable[..., None]:
-    """What both commands take."""
-    data = click.argument("data", nargs=-1, required=True)
-    scheduler = click.option(
+_passing = together(
+    click.argument("data", nargs=-1, required=True),
+    click.option(
         "--scheduler", metavar="ADDRESS", help="That of a Dask cluster, such as tcp://host:8786."
-    )
-    quiet = click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
-    return data(scheduler(quiet(reading(command))))
+    ),
+    click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
+    reading,
+)
 
 
 @click.group()
@@ -37,7 +35,7 @@ def prep() -> None:
 
 @prep.command()
 @click.argument("script", metavar="SCRIPT[:FUNCTION]")
-@click.option("-o", "--output", type=_FILE, help="The .hr file to write.")
+@click.option("-o", "--output", type=FILE, help="The .hr file to write.")
 @click.option("--phases", is_flag=True, help="Only show the passes that it would make.")
 @click.option(
     "--hold-out",
@@ -86,16 +84,9 @@ def analyze(
 
 
 @prep.command()
-@click.argument("model", type=click.Path(path_type=Path))
-@click.option("-o", "--output", type=_FILE, required=True, help="The Parquet or CSV file to write.")
-@click.option(
-    "-f",
-    "--fetch",
-    "fetches",
-    multiple=True,
-    metavar="NAME",
-    help="An output to write, in place of all. May be repeated.",
-)
+@click.argument("model", type=PATH)
+@click.option("-o", "--output", type=FILE, required=True, help="The Parquet or CSV file to write.")
+@repeated("-f", "--fetch", "fetches", help="An output to write, in place of all.")
 @_passing
 def apply(
     model: Path,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 import headrace as hr
+from headrace.cli.options import together
 from headrace.data.paths import is_table_folder, is_table_name
 from headrace.data.source import Source
 from headrace.errors import extra
@@ -69,13 +70,8 @@ _READING = {
         "--quotes/--no-quotes", "quoted", default=True, help="Whether quotes enclose cells."
     ),
 }
-
-
-def reading(command: Callable[..., None]) -> Callable[..., None]:
-    """The command gets the options of `hr.data.table`, which `taken_from` sets apart."""
-    for option in reversed(_READING.values()):
-        command = option(command)
-    return command
+# The options of `hr.data.table`, which `taken_from` sets apart.
+reading = together(*_READING.values())
 
 
 def taken_from(options: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.cli.inputs import read_feeds, split_name, tensor_for
+from headrace.cli.inputs import split_name, tensor_for
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array, kind_of
@@ -65,16 +65,6 @@ def completed(
                 tensor, stated[tensor] if tensor in stated else _shape(tensor)
             )
     return feeds
-
-
-def given_or_drawn(
-    graph: Graph, inputs: Sequence[str], pixel_range: str | None, shapes: Sequence[str]
-) -> tuple[dict[Tensor, Any], list[str]]:
-    """Feeds, with lines on how they were made. None is drawn beside given ones, unless asked."""
-    given, notes = read_feeds(graph, inputs, pixel_range)
-    feeds = completed(graph, given, shapes) if shapes or not inputs else given
-    drawn = [x for x in feeds if x not in given]
-    return feeds, notes + [f"{x.name}: random, {format_dims(feeds[x].shape)}" for x in drawn]
 
 
 def _stated_shape(graph: Graph, argument: str) -> tuple[Tensor, tuple[int, ...]]:

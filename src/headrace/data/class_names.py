@@ -8,8 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from headrace.data.folders import ImageFolder
-from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source
-from headrace.data.splitting import Share
+from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source, SourceWrapper
 from headrace.errors import DataError, quoted
 
 LABEL = "label"
@@ -50,7 +49,7 @@ def _is_label(column: Column) -> bool:
     return isinstance(column, str) and column == LABEL
 
 
-class _Numbered(Source):
+class _Numbered(SourceWrapper):
     """A source whose class names are replaced by their indices."""
 
     def __init__(self, source: Source, classes: Sequence[str]) -> None:
@@ -61,10 +60,6 @@ class _Numbered(Source):
     def columns(self) -> tuple[Column, ...]:
         return self._source.columns
 
-    @property
-    def rows(self) -> int | None:
-        return self._source.rows
-
     def whole(self, column: Column) -> Array | None:
         values = self._source.whole(column)
         return self._numbered(values) if _is_label(column) and values is not None else values
@@ -72,21 +67,11 @@ class _Numbered(Source):
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
         return self._source.columns_spelt_as([*names, LABEL])
 
-    def count_batches(self, size: int) -> int | None:
-        return self._source.count_batches(size)
-
-    def require_passes(self, count: int) -> None:
-        self._source.require_passes(count)
-
     def require_columns(self, wanted: Iterable[Column]) -> None:
         self._source.require_columns(wanted)
 
-    def share(self, share: Share) -> Source:
-        return _Numbered(self._source.share(share), self._classes)
-
-    def pieces(self) -> list[Source] | None:
-        pieces = self._source.pieces()
-        return pieces and [_Numbered(piece, self._classes) for piece in pieces]
+    def _around(self, source: Source) -> Source:
+        return _Numbered(source, self._classes)
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         as_text = {column: Form() if _is_label(column) else form for column, form in forms.items()}

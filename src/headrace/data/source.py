@@ -138,6 +138,33 @@ class Source(abc.ABC):
         return f"<{type(self).__name__}: {rows}{listed(self.columns)}>"
 
 
+class SourceWrapper(Source):
+    """A source that changes the columns of another, and has the same rows."""
+
+    _source: Source
+
+    @abc.abstractmethod
+    def _around(self, source: Source) -> Source:
+        """The same change to another source."""
+
+    @property
+    def rows(self) -> int | None:
+        return self._source.rows
+
+    def count_batches(self, size: int) -> int | None:
+        return self._source.count_batches(size)
+
+    def require_passes(self, count: int) -> None:
+        self._source.require_passes(count)
+
+    def share(self, share: Share) -> Source:
+        return self._around(self._source.share(share))
+
+    def pieces(self) -> list[Source] | None:
+        pieces = self._source.pieces()
+        return pieces and list(map(self._around, pieces))
+
+
 def name_of(column: Column) -> str:
     return str(getattr(column, "name", column))
 

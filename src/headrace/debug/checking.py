@@ -48,7 +48,7 @@ class Fault:
     operands: tuple[Any, ...]
     """For an elementwise op, the elements of the inputs that gave that one."""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         element = self.value[self.index]
         what = "NaN" if np.isnan(element) else "infinity"
         verb = "makes" if self.inputs else "holds"
@@ -63,8 +63,6 @@ class Fault:
                 f"  output '{self.tensor}': {_described(self.value)}",
             ]
         )
-
-    __repr__ = __str__
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,7 +80,7 @@ class Check:
     error: str | None
     """What ended the run after a fault, if anything did."""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         if self.first is None:
             return f"No NaN or infinity in {self.nodes:,} nodes."
         place = self.faults.index(self.first)
@@ -99,8 +97,6 @@ class Check:
         else:
             lines.append("All results are finite.")
         return f"{self.first}\n{printable_lines(lines)}"
-
-    __repr__ = __str__
 
 
 def check(

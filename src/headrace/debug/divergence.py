@@ -34,11 +34,9 @@ class Parting:
     loops: tuple[tuple[str, int], ...] = ()
     """The loops around it, outermost first, each with its iteration."""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         head = f"They part at '{self.tensor}', from {self.node}"
         return printable_lines([head, *places(self.loops), f"  {self.problem}"])
-
-    __repr__ = __str__
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +50,7 @@ class Diff:
     """For each tensor compared, in order: the largest difference, over its largest magnitude."""
     notes: tuple[str, ...]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         names = list(self.differences)
         if self.first is None:
             head = f"They agree in all {len(names):,} tensors{self._largest(names)}."
@@ -64,8 +62,6 @@ class Diff:
             lines.append(f"Tensors that agree before it: {len(before):,}{self._largest(before)}.")
         lines.append(f"Results that differ: {quoted(self.parted) or 'none'}.")
         return f"{self.first}\n{printable_lines([*lines, *self.notes])}"
-
-    __repr__ = __str__
 
     def _largest(self, names: Sequence[str]) -> str:
         worst = max(names, key=self.differences.__getitem__)

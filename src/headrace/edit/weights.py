@@ -81,7 +81,7 @@ class _Uses:
             is_join = isinstance(node.op, Concat) and node in inner  # as of a class token
             if node in self._statistics or not (is_join or node.kind in _ARITHMETIC):
                 continue
-            follows = {_behind_views(x).producer for x in node.inputs}
+            follows = {behind_views(x).producer for x in node.inputs}
             for operand, x in self._met(node):
                 if is_join or not follows.isdisjoint(banks - layers):
                     yield x, not _is_uniform(x) and not is_pattern(x.value)
@@ -129,7 +129,7 @@ def _is_affine_weight(
     A vector as wide as the layer before it is one. Behind the last layer, other arrays decode its
     results: anchors vary by place, and may be tiled from a few scales.
     """
-    is_plain = _behind_views(operand) is x
+    is_plain = behind_views(operand) is x
     size = x.value.size if is_plain else operand.type.static_count
     is_vector = sum(n != 1 for n in operand.shape or x.shape or ()) <= 1
     if is_vector and size in widths:
@@ -165,7 +165,7 @@ def _linear_operands(node: Node) -> tuple[Tensor, ...]:
     return node.inputs if passing or isinstance(node.op, (Move, *_PRODUCTS)) else ()
 
 
-def _behind_views(x: Tensor) -> Tensor:
+def behind_views(x: Tensor) -> Tensor:
     while isinstance(x.producer.op, View):
         x = x.producer.inputs[0]
     return x

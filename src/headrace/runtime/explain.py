@@ -57,7 +57,7 @@ class Explanation:
         """The steps that the back end leaves to NumPy."""
         return [step for step in self.steps if step.fallback]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         fused = sum(len(step.ops) > 1 for step in self.steps)
         in_bodies = sum(step.depth > 0 for step in self.fallbacks)
         slow = f" ({in_bodies} inside a loop or branch, at Python's pace)" if in_bodies else ""
@@ -68,8 +68,6 @@ class Explanation:
         )
         lines = (f"{i:4}  {'    ' * step.depth}{step}" for i, step in enumerate(self.steps, 1))
         return printable_lines([head, *lines])
-
-    __repr__ = __str__
 
 
 def format_bytes(count: int) -> str:

@@ -81,7 +81,7 @@ class Profile:
         except OSError as error:
             raise FormatError(f"Cannot save '{os.fspath(path)}': {error.strerror}.") from None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         total, flops = self.ms, sum(step.flops for step in self.steps)
         head = (
             f"{len(self.steps)} steps, {flops / 1e9:.3g} GFLOP in {total:.4g} ms. "
@@ -94,8 +94,6 @@ class Profile:
             figures = f"{step.ms:.4f}", f"{step.ms / (total or 1):.1%}", rate, traffic
             rows.append([str(number), *figures, str(step.calls), f"{'    ' * step.depth}{step}"])
         return "\n".join([head, *table_lines(rows, ">>>>>><")])
-
-    __repr__ = __str__
 
 
 def profile(

@@ -18,17 +18,15 @@ from headrace.functional.builder import Builder, Key, is_single, listed
 from headrace.functional.tensor import Node, Tensor
 from headrace.functional.training_setup import FitState
 from headrace.ir import nodes
-from headrace.ir.dtypes import STRING
 from headrace.ir.graph import Dataflow
 from headrace.ir.names import quoted
-from headrace.ir.packed import Packed
 from headrace.ops.shape.views import Default
 from headrace.ops.sources import Constant
 from headrace.ops.state.variables import Variable
 from headrace.runtime import calls, records
 from headrace.runtime.feeds import require_exact
 from headrace.runtime.listeners import Listener
-from headrace.runtime.plans import ABSENT, PlanCache, backend_named, limits_for
+from headrace.runtime.plans import ABSENT, PlanCache, backend_named
 
 
 class _All(enum.Enum):
@@ -98,20 +96,6 @@ class Session:
         if names is not None:
             return {name: x for name, x in zip(names, values, strict=True) if x is not ABSENT}
         return values[0] if is_single(fetches) else values
-
-    def run_packed(
-        self,
-        feeds: Mapping[Tensor, Any],
-        fetches: Sequence[Tensor],
-        *,
-        backend: str = "native",
-        threads: int | None = None,
-    ) -> list[Any]:
-        """`run` for whole columns: strings may go in as `Packed`, and always come out so."""
-        request, arrays = calls.request_for(list(feeds), list(feeds.values()), fetches, False)
-        values = self.plans.prepared(request, backend).run_packed(arrays, limits_for(threads, None))
-        calls.require_present(fetches, values)
-        return [Packed.of(x) if getattr(x, "dtype", None) == STRING else x for x in values]
 
     def plan_for(
         self, feeds: Feeds, fetches: Fetches, training: bool, backend: str

@@ -9,7 +9,7 @@ import functools
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from headrace.errors import GraphError, extra
 from headrace.prep.engine.chunks import Chunk
@@ -20,27 +20,8 @@ from headrace.terminal import ProgressBar
 
 T = TypeVar("T")
 Work: TypeAlias = Callable[[Any, int], Generator[T, None, None]]  # takes a chunk, and threads
+Engine: TypeAlias = "Threads | Cluster"
 Held: TypeAlias = Any  # a summary, wherever the engine keeps it
-
-
-class Engine(Protocol):
-    """An executor of tasks over chunks."""
-
-    def results(
-        self, work: Work[T], chunks: Sequence[Any], progress: ProgressBar
-    ) -> Generator[T, None, None]:
-        """All that the work gives, in the order of the chunks."""
-
-    def summaries(
-        self, task: AnalysisTask, chunks: Sequence[Chunk], progress: ProgressBar
-    ) -> Generator[Held, None, None]:
-        """One for each chunk."""
-
-    def merged(self, task: AnalysisTask, earlier: Held, later: Held) -> Held: ...
-
-    def fetched(self, held: Held) -> ChunkSummary: ...
-
-    def held(self, summary: ChunkSummary) -> Held: ...
 
 
 def engine_for(client: Any) -> Engine:
@@ -63,6 +44,7 @@ class Threads:
     def results(
         self, work: Work[T], chunks: Sequence[Any], progress: ProgressBar
     ) -> Generator[T, None, None]:
+        """All that the work gives, in the order of the chunks."""
         cores = limits_for(None, None).threads
 
         def counted(chunk: Any) -> Generator[T, None, None]:
@@ -82,9 +64,7 @@ class Threads:
 
         return self.results(work, chunks, progress)
 
-    def merged(
-        self, task: AnalysisTask, earlier: ChunkSummary, later: ChunkSummary
-    ) -> ChunkSummary:
+    def merged(self, task: AnalysisTask, earlier: Held, later: Held) -> Held:
         return task.merged(earlier, later)
 
     def fetched(self, held: ChunkSummary) -> ChunkSummary:

@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.compiler.request import Request
 from headrace.edit.pruning import extract
-from headrace.errors import DataError, Error, GraphError, quoted
+from headrace.errors import DataError, Error, GraphError, prefixing, quoted
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, convert
 from headrace.ir.packed import unpacked
@@ -113,11 +113,9 @@ class Job(NamedTuple):
 
     @contextlib.contextmanager
     def _named(self) -> Iterator[None]:
-        try:
-            with np.errstate(invalid="ignore", over="ignore"):
-                yield
-        except DataError as error:
-            raise DataError(f"The analyzer '{self.name}' failed: {error}") from None
+        failed = f"The analyzer '{self.name}' failed"
+        with prefixing(failed, DataError), np.errstate(invalid="ignore", over="ignore"):
+            yield
 
 
 class ChunkSummary(NamedTuple):

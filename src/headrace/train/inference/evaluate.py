@@ -5,14 +5,14 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from headrace.data.folders import ImageFolder
 from headrace.data.source import Batch, Column, Source, listed, name_of, rows_in
-from headrace.errors import DataError, FeedError, GraphError, quoted
+from headrace.errors import DataError, FeedError, GraphError, prefixing, quoted
 from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
@@ -131,7 +131,7 @@ class MetricAccumulator:
         rows, summaries = rows_in(batch), self._summaries
         at_hand = batch | {_Fetched(x): y for x, y in zip(self.fetches, values, strict=True)}
         for name, (metric, needed) in self.bindings.items():
-            with _blaming(f"{place}, metric '{name}'"):
+            with prefixing(f"{place}, metric '{name}'", DataError):
                 new = metric.summarise(*(_for_each_row(at_hand.get(x), rows) for x in needed))
                 summaries[name] = metric.merge(summaries[name], new) if name in summaries else new
 
@@ -139,7 +139,7 @@ class MetricAccumulator:
         """Those of the batches since the last results."""
         summaries, self._summaries, results = self._summaries, {}, {}
         for name, summary in summaries.items():
-            with _blaming(f"The metric '{name}'"):
+            with prefixing(f"The metric '{name}'", DataError):
                 results[name] = self.bindings[name].metric.finish(summary)
         return results
 
@@ -310,11 +310,3 @@ def _for_each_row(value: Any, rows: int) -> Any:
     if value is not None and not isinstance(value, np.ndarray):
         raise DataError(f"it reads arrays, not a {type(value).__name__}.")
     return value if value is None or value.ndim else np.full(rows, value)
-
-
-@contextlib.contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"{culprit}: {error}") from None

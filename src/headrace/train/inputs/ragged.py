@@ -11,8 +11,17 @@ import numpy as np
 from headrace.data.arrays import columns_of_records
 from headrace.data.class_names import LABEL, with_numbered_labels
 from headrace.data.opening import as_source
-from headrace.data.source import Array, Batches, Column, Epoch, Form, Forms, Source, name_of
-from headrace.data.splitting import Share
+from headrace.data.source import (
+    Array,
+    Batches,
+    Column,
+    Epoch,
+    Form,
+    Forms,
+    Source,
+    SourceWrapper,
+    name_of,
+)
 from headrace.ir.dtypes import kind_of
 from headrace.model import Graph
 from headrace.runtime.codes import require_codes_as_text
@@ -48,7 +57,7 @@ def _in_parts(source: Source, graph: Graph, names: Sequence[str]) -> _ComponentS
     return _ComponentSource(source, {name: columns[name] for name in names})
 
 
-class _ComponentSource(Source):
+class _ComponentSource(SourceWrapper):
     """A source whose ragged and sparse columns are split into their component arrays."""
 
     def __init__(self, source: Source, ragged: Mapping[str, Parts]) -> None:
@@ -67,31 +76,17 @@ class _ComponentSource(Source):
     def columns(self) -> tuple[Column, ...]:
         return (*self._source.columns, *self._owners)
 
-    @property
-    def rows(self) -> int | None:
-        return self._source.rows
-
     def whole(self, column: Column) -> Array | None:
         return None if column in self._owners else self._source.whole(column)
 
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
         return (*self._source.columns_spelt_as(names), *self._owners)
 
-    def count_batches(self, size: int) -> int | None:
-        return self._source.count_batches(size)
-
-    def require_passes(self, count: int) -> None:
-        self._source.require_passes(count)
-
     def require_columns(self, wanted: Iterable[Column]) -> None:
         self._source.require_columns(x for x in wanted if x not in self._owners)
 
-    def share(self, share: Share) -> Source:
-        return _ComponentSource(self._source.share(share), self._ragged)
-
-    def pieces(self) -> list[Source] | None:
-        pieces = self._source.pieces()
-        return pieces and [_ComponentSource(piece, self._ragged) for piece in pieces]
+    def _around(self, source: Source) -> Source:
+        return _ComponentSource(source, self._ragged)
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         """The columns stay in front of their parts, since the first tells the number of rows."""

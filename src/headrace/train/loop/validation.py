@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from headrace.analysis.liveness import Liveness
 from headrace.data.source import Source
-from headrace.errors import DataError, FeedError, RunError
+from headrace.errors import DataError, FeedError, RunError, prefixing
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.runtime.calls import request_for
@@ -36,7 +36,7 @@ class Validation:
     ) -> None:
         self._graph, self._source, self._losses = graph, source, list(losses)
         self._options = batch_size, backend, threads
-        try:
+        with prefixing("In the validation", DataError, FeedError):
             present = columns_for(graph, source)
             attach_sample_weights(graph, losses.values(), present, None)
             fed = feeding(graph, present, losses.values())
@@ -44,20 +44,14 @@ class Validation:
             if source.rows is not None:  # a stream may not have a batch to spare
                 _require_feedable(source, fed, batch_size)
             bindings = {} if metrics is None else bind(graph, source, metrics, None)
-        except (DataError, FeedError) as error:
-            raise type(error)(f"In the validation: {error}") from None
         self._accumulator = MetricAccumulator(bind(graph, source, losses, None) | bindings)
-        self.names = [
-            VALIDATION + name for name in dict.fromkeys(["loss", *self._accumulator.bindings])
-        ]
+        self.names = [VALIDATION + x for x in dict.fromkeys(["loss", *self._accumulator.bindings])]
 
     def scores(self) -> dict[str, float]:
         hooks = Hooks(self._graph, (), "evaluate")
         inference = InferenceLoop(self._graph, self._source, hooks, None, *self._options)
-        try:
+        with prefixing("In the validation", DataError, FeedError, RunError):
             results = Evaluation(self._accumulator.over(inference), inference.rows).scalars()
-        except (DataError, FeedError, RunError) as error:
-            raise type(error)(f"In the validation: {error}") from error.__cause__
         inference.end(results)
         total = sum(results[name] for name in self._losses)
         scores = {"loss": total} | {name: x for name, x in results.items() if name != "loss"}

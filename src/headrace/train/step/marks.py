@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from headrace.autodiff.tape import Tape
+from headrace.edit.weights import behind_views
 from headrace.errors import UnsupportedError
 from headrace.functional.array import maths
 from headrace.functional.array.creation import shape
@@ -15,18 +16,11 @@ from headrace.functional.array.manipulation import reshape
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
 from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
-from headrace.ops.shape.views import View
 from headrace.ops.sources import Training
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable, storage_of
 from headrace.train.step.gradients import total_of, widened, working_dtype
 from headrace.train.step.penalties import penalties
-
-
-def behind_views(x: Tensor) -> Tensor:
-    while isinstance(x.producer.op, View):
-        x = x.producer.inputs[0]
-    return x
 
 
 def freeze_layers(
