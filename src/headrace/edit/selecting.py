@@ -9,7 +9,7 @@ from headrace.errors import GraphError
 from headrace.functional.builder import Builder, Key, listed
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.traversal import reachable
-from headrace.ops.shape.views import Identity
+from headrace.ops.shape.views import Identity, behind_identities
 from headrace.ops.sources import Constant
 from headrace.ops.state.variables import Variable
 
@@ -29,8 +29,8 @@ def selected(
             chosen.append(_source_behind(graph[key]))
             continue
         exact = graph.ir.lookup(key)
-        if exact is not None and _is_held(_origin(exact)):
-            chosen.append(_origin(exact))
+        if exact is not None and _is_held(behind_identities(exact)):
+            chosen.append(behind_identities(exact))
             continue
         matches = [x for x in candidates if any(_matches(name, key) for name in names[x])]
         if not matches and exact is None:
@@ -50,18 +50,12 @@ def _is_held(x: Tensor) -> bool:
     return isinstance(x.producer.op, Constant | Variable)
 
 
-def _origin(x: Tensor) -> Tensor:
-    while type(x.producer.op) is Identity:
-        (x,) = x.producer.inputs
-    return x
-
-
 def _source_behind(x: Tensor) -> Tensor:
-    if not _is_held(_origin(x)):
+    if not _is_held(behind_identities(x)):
         raise GraphError(
             f"'{x.name}' is no constant or variable, but comes from {x.producer.kind}."
         )
-    return _origin(x)
+    return behind_identities(x)
 
 
 def _names_of(source: Tensor) -> list[str]:

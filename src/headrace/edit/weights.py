@@ -20,7 +20,7 @@ from headrace.ops.reduce.reduction import Reduce
 from headrace.ops.shape.concat import Concat
 from headrace.ops.shape.family import Move
 from headrace.ops.shape.sizes import ShapeOf
-from headrace.ops.shape.views import Default, View
+from headrace.ops.shape.views import Default, View, behind_views
 from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.state.variables import Variable
 
@@ -163,12 +163,6 @@ def _linear_operands(node: Node) -> tuple[Tensor, ...]:
         return node.inputs[:1]
     passing = node.kind in _LINEAR
     return node.inputs if passing or isinstance(node.op, (Move, *_PRODUCTS)) else ()
-
-
-def behind_views(x: Tensor) -> Tensor:
-    while isinstance(x.producer.op, View):
-        x = x.producer.inputs[0]
-    return x
 
 
 def _is_uniform(x: Tensor) -> bool:

@@ -32,7 +32,7 @@ from headrace.ir.types import format_dims
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Operand, apply, as_tensor, first_tensor, is_tensor, rank_of
-from headrace.ops.shape.views import Identity
+from headrace.ops.shape.views import behind_identities
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
@@ -233,9 +233,7 @@ def _bounded(labels: Tensor, low: int, high: int) -> Tensor:
 
 def _widened(predictions: Tensor) -> Tensor:
     """In float32. Gradients bypass a last rounding to 16 bits, in which small ones would vanish."""
-    wide, x = predictions.astype(FLOAT32), predictions
-    while type(x.producer.op) is Identity:
-        (x,) = x.producer.inputs
+    wide, x = predictions.astype(FLOAT32), behind_identities(predictions)
     if isinstance(x.producer.op, Cast) and x.producer.inputs[0].dtype == FLOAT32:
         return custom_gradient(wide, x.producer.inputs[0], lambda dy: dy)
     return wide

@@ -6,6 +6,8 @@ import pytest
 
 import headrace as hr
 from headrace.ir.packed import Packed
+from headrace.runtime.calls import request_for
+from headrace.runtime.plans import limits_for
 
 s = hr.strings
 PIECES = [
@@ -137,6 +139,14 @@ def test_generated_fingerprints_are_farmhashs_at_every_length():
     assert hashes.tolist() == [farmhash.Fingerprint64(text) for text in strings]
 
 
+def run_packed(feeds, fetches, backend="native"):
+    """As a pass of `hr.prep` runs a graph. NumPy gives its strings as objects."""
+    request, arrays = request_for(list(feeds), list(feeds.values()), fetches, False)
+    plan = fetches[0].graph.session.plans.prepared(request, backend)
+    values = plan.run_packed(arrays, limits_for(None, None))
+    return [Packed.of(x) if isinstance(x, np.ndarray) and x.dtype == object else x for x in values]
+
+
 def test_the_hot_ops_make_no_object_for_a_string(monkeypatch):
     g = hr.Graph()
     x = g.placeholder("x", "string", [None])
@@ -148,9 +158,7 @@ def test_the_hot_ops_make_no_object_for_a_string(monkeypatch):
     ]
     with monkeypatch.context() as patch:
         patch.delattr(Packed, "objects")
-        distinct, ids = g.session.run_packed(
-            {x: Packed.of(np.array([b" A b", b"", b"B"], object))}, fetches
-        )
+        distinct, ids = run_packed({x: Packed.of(np.array([b" A b", b"", b"B"], object))}, fetches)
     assert distinct.objects.tolist() == [b"a", b"b", b"a b", b"none"]
     assert ids.tolist() == [9, 0, 1, 9, 0]
 
@@ -163,7 +171,7 @@ def test_arrow_columns_go_in_and_out(kind, rows, backend):
     array = (array.dictionary_encode() if kind == "dictionary" else array.cast(kind))[rows]
     g = hr.Graph()
     x = g.placeholder("x", "string", [None])
-    (result,) = g.session.run_packed({x: Packed.from_arrow(array)}, [s.lower(x)], backend=backend)
+    (result,) = run_packed({x: Packed.from_arrow(array)}, [s.lower(x)], backend=backend)
     assert result.to_arrow().to_pylist() == ["é".encode(), b"ab", b"", b"ab"][rows]
 
 

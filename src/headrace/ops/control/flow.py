@@ -12,7 +12,7 @@ from headrace.ir import nodes, sizes
 from headrace.ir.op import EVERY, Checker, Op
 from headrace.ir.sizes import Dim
 from headrace.ir.types import ListInfo, TensorType
-from headrace.ops.shape.views import Identity
+from headrace.ops.shape.views import behind_identities
 
 if TYPE_CHECKING:
     from headrace.functional.builder import Builder
@@ -142,14 +142,8 @@ def settled_loop(
 
 def unchanged_state(body: Block) -> set[int]:
     """The parts of a loop's state that each iteration hands on as they are."""
-
-    def source(x: Tensor) -> Tensor:
-        while type(x.producer.op) is Identity:
-            (x,) = x.producer.inputs
-        return x
-
     pairs = enumerate(zip(body.parameters, body.results[1:], strict=True))
-    return {index for index, (parameter, result) in pairs if source(result) is parameter}
+    return {index for index, (parameter, result) in pairs if behind_identities(result) is parameter}
 
 
 def extend_loop(

@@ -192,3 +192,15 @@ class Squeeze(View):
 
     def evaluate(self, x: Array) -> Array:
         return np.squeeze(x, self.axes)
+
+
+def behind_identities(x: Tensor) -> Tensor:
+    while type(x.producer.op) is Identity:
+        (x,) = x.producer.inputs
+    return x
+
+
+def behind_views(x: Tensor) -> Tensor:
+    while isinstance(x.producer.op, View):
+        x = x.producer.inputs[0]
+    return x

@@ -33,7 +33,7 @@ from headrace.ops.indexing.lookup import Lookup
 from headrace.ops.operands import apply, as_tensor
 from headrace.ops.shape.family import Move
 from headrace.ops.shape.sizes import ShapeOf
-from headrace.ops.shape.views import Identity
+from headrace.ops.shape.views import Identity, behind_identities
 from headrace.ops.text.family import PerString
 from headrace.ops.text.numbers import FromNumber, ToNumber
 from headrace.prep.summaries.analyzer import Analysis
@@ -232,9 +232,7 @@ def _columns_before(node: Node) -> frozenset[str]:
 
 def _is_column(x: Tensor) -> bool:
     """Whether it holds the cells as they were fed, with the mark of those that are missing."""
-    while type(x.producer.op) is Identity:
-        (x,) = x.producer.inputs
-    return isinstance(x.producer.op, Column)
+    return isinstance(behind_identities(x).producer.op, Column)
 
 
 def _blanked(mask: Tensor, x: Tensor) -> Tensor:

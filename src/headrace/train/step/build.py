@@ -100,7 +100,9 @@ class TrainStep:
             for x, whole in zip(trained, grad(self._scores["loss"], trained), strict=True)
         }
         originals = {copied: x for x, copied in own.items()}
-        self._memories = {x: optimizer_state_for(originals[x], optimizer, state) for x in trained}
+        self._optimizer_states = {
+            x: optimizer_state_for(originals[x], optimizer, state) for x in trained
+        }
         self._epoch_counter = VariableStorage(frozen(np.array(state.epoch, np.int64)), False)
         self._count, self._epoch = state.step, state.epoch
         self._quick = self._ending(careful=False)
@@ -134,7 +136,7 @@ class TrainStep:
             updates = Updates(optimizer, *(graph.ir.source(Variable(x), None) for x in counters))
             clipped = gradients.clipped(found, measures[: len(found)], optimizer)
             for x, gradient in zip(self._gradients, clipped, strict=True):
-                updates.descend(x, self._renewed.get(x, x), gradient, self._memories[x])
+                updates.descend(x, self._renewed.get(x, x), gradient, self._optimizer_states[x])
             for x, value in self._renewed.items():
                 if x not in self._gradients:
                     set_whole(x, value)
@@ -195,10 +197,10 @@ class TrainStep:
             (report,) = self._graph.session.plans.prepared(request, "numpy").run(arrays, limits)
             if not (fault := int(report[0])):
                 return
-            slopes = [f"the gradient of '{x.name}'" for x in self._gradients]
+            of_gradients = [f"the gradient of '{x.name}'" for x in self._gradients]
             renewed = (f"the new value of '{x.name}'" for x in self._renewed)
-            faults = [f"{x} is not finite" for x in ("the loss", *slopes, *renewed)]
-            faults += (f"{x} overflows when the optimiser squares it" for x in slopes)
+            faults = [f"{x} is not finite" for x in ("the loss", *of_gradients, *renewed)]
+            faults += (f"{x} overflows when the optimiser squares it" for x in of_gradients)
             subject = faults[fault - 1]
         raise RunError(
             f"{subject}. The weights are as they were before this step. "

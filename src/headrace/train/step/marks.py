@@ -8,7 +8,6 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from headrace.autodiff.tape import Tape
-from headrace.edit.weights import behind_views
 from headrace.errors import UnsupportedError
 from headrace.functional.array import maths
 from headrace.functional.array.creation import shape
@@ -16,6 +15,7 @@ from headrace.functional.array.manipulation import reshape
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
 from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
+from headrace.ops.shape.views import behind_views
 from headrace.ops.sources import Training
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable, storage_of

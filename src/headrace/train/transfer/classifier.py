@@ -23,6 +23,7 @@ from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import TrainingSetup
 from headrace.model import Graph
 from headrace.ops.control.fit_marks import MovingAverageUpdate
+from headrace.ops.shape.views import behind_views
 from headrace.ops.state.variables import storage_of
 from headrace.train import metrics, sngp
 from headrace.train.inference.evaluate import evaluate
@@ -32,7 +33,6 @@ from headrace.train.metrics.results import Evaluation
 from headrace.train.optim import Adam, CosineDecay, WarmUp
 from headrace.train.optim.optimizer import Optimizer
 from headrace.train.sngp.heads import AMPLITUDE
-from headrace.train.step.marks import behind_views
 from headrace.train.transfer.datasets import LABEL, LabelledSplit, labels_of
 from headrace.train.transfer.features import as_rows
 from headrace.train.transfer.pixels import Pixels

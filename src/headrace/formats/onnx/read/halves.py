@@ -16,7 +16,7 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32
 from headrace.ops.elementwise.family import Carry
 from headrace.ops.operands import apply
-from headrace.ops.shape.views import Identity
+from headrace.ops.shape.views import behind_identities
 
 Values = Sequence[Value | None]
 
@@ -32,9 +32,7 @@ _MOVES |= {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 
 def is_carried(x: Tensor) -> bool:
     """Whether x is the float16 result of arithmetic in float32."""
-    while type(x.producer.op) is Identity:
-        x = x.producer.inputs[0]
-    return x.producer.op == Carry(_FLOAT16)
+    return behind_identities(x).producer.op == Carry(_FLOAT16)
 
 
 def carried(x: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, DType
 from headrace.ir.types import Shape
 from headrace.ops.operands import apply
-from headrace.ops.shape.views import Identity
+from headrace.ops.shape.views import behind_identities
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.variables import Mode, Update, Variable
 
@@ -60,16 +60,10 @@ def variable(
     )
 
 
-def source_of(handle: Tensor) -> Tensor:
-    while type(handle.producer.op) is Identity:
-        (handle,) = handle.producer.inputs
-    return handle
-
-
 @converts("ReadVariableOp")
 def read(handle: Tensor) -> Tensor:
     """What the variable holds now, and not what it held when its handle was passed on."""
-    source = source_of(handle)
+    source = behind_identities(handle)
     # An input or an opaque node can be fed the value. A branch or a loop would hand on an old one.
     require(not source.producer.bodies and not source.producer.block.loop, "a handle that varies")
     with handle.graph.control_dependencies([handle]):
@@ -78,7 +72,7 @@ def read(handle: Tensor) -> Tensor:
 
 @converts("IsVariableInitialized", "VarIsInitializedOp")
 def has_value(handle: Tensor, *, site: Site) -> Tensor:
-    op = source_of(handle).producer.op
+    op = behind_identities(handle).producer.op
     require(
         isinstance(op, Variable) and not op.storage.unset, "a variable that starts without a value"
     )
@@ -101,7 +95,7 @@ def variable_shape(handle: Tensor, *, out_type: DType | str = "int32") -> Tensor
 
 
 def update(handle: Tensor, mode: Mode, value: Tensor, *rows: Tensor) -> Tensor:
-    op = source_of(handle).producer.op
+    op = behind_identities(handle).producer.op
     if not isinstance(op, Variable | Update):
         raise UnsupportedError(f"'{handle.name}' does not lead to one variable.")
     with handle.graph.control_dependencies([handle]):

@@ -10,13 +10,13 @@ from headrace.analysis.constants import constant_value
 from headrace.errors import FormatError, RunError, UnsupportedError
 from headrace.formats.common.registry import require
 from headrace.formats.dataflow.site import Site
-from headrace.formats.tensorflow.ops.state import source_of
 from headrace.formats.tensorflow.registry import converts, raw_bytes
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.tables import Table
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import STRING, Array, DType
 from headrace.ir.types import Shape
+from headrace.ops.shape.views import behind_identities
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.tables import Change, Handle, ReadTable, WriteTable
@@ -63,7 +63,7 @@ def table(
 
 
 def _storages(handle: Tensor) -> Handle:
-    op = source_of(handle).producer.op
+    op = behind_identities(handle).producer.op
     if not isinstance(op, Handle):
         raise UnsupportedError(f"'{handle.name}' does not lead to one table.")
     return op
@@ -150,7 +150,7 @@ def fill_from_file(
 
 
 def _file_name(filename: Tensor) -> str:
-    source = source_of(filename)
+    source = behind_identities(filename)
     op = source.producer.op
     value = op.evaluate() if isinstance(op, Variable) else constant_value(source)
     if value is None:
