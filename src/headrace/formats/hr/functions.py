@@ -8,7 +8,6 @@ from typing import Any
 
 from headrace._immutable import immutable_by_identity
 from headrace.formats.common.custom import CustomError, call_custom
-from headrace.formats.dataflow.definitions import NodeDef
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.numpy_function import NumpyFunction
@@ -77,13 +76,12 @@ def _called(
 ) -> list[Tensor]:
     count = len(op.results)
     if not isinstance(op, MissingFunction):
-        node = NodeDef(name, op.foreign_op, attributes=op.attributes)
-        return call_custom(function, node, inputs, count)
+        return call_custom(function, op.foreign_op, name, inputs, op.attributes, count)
     if isinstance(function, NumpyFunction):
         declared = function.outputs or [(type.dtype, type.shape) for type in op.results]
         function = NumpyFunction(function.function, declared, op.foreign_op)
     bound = functools.partial(function, **op.attributes)
-    results = call_custom(bound, NodeDef(name, op.foreign_op), inputs, count)
+    results = call_custom(bound, op.foreign_op, name, inputs, {}, count)
     for x, type in zip(results, op.results, strict=False):
         if x.dtype != type.dtype:
             raise CustomError(
