@@ -21,9 +21,10 @@ def random_bytes(dtype, *shape):
     return values.clip(limits.min, limits.max).astype(dtype)
 
 
-def ops_of_exact_product(dtype, zero_shape, weights, zero=0, *, variable=False):
+def ops_of_exact_product(dtype, zero_shape, weights, zero=0, *, variable=False, open_depth=False):
     g, depth = hr.Graph(), len(weights)
-    a, a_zero = g.placeholder("a", dtype, [2, None, depth]), g.placeholder("z", dtype, zero_shape)
+    shape = [2, None, None if open_depth else depth]
+    a, a_zero = g.placeholder("a", dtype, shape), g.placeholder("z", dtype, zero_shape)
     b = g.variable("b", weights, trainable=False) if variable else g.constant(weights)
     y = apply(MatMul(INT32), a, b, a_zero, g.constant(np.array(zero, weights.dtype))) + 1
     for rows, backend in itertools.product((1, 29), ("native", "numpy")):
@@ -68,3 +69,9 @@ def test_a_sum_beyond_int32_wraps(backend):
     a, zero = g.placeholder("a", "uint8", full.shape), g.constant(np.uint8(0))
     y = apply(MatMul(INT32), a, g.constant(full.T), zero, zero)
     assert g.run({a: full}, y, backend=backend).item() == 40_000 * 255**2 - 2**32
+
+
+def test_a_depth_that_only_the_weights_declare():
+    assert "byte_matmul" in ops_of_exact_product(
+        "uint8", (), random_bytes("int8", 7, 5), open_depth=True
+    )

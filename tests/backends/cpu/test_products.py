@@ -6,12 +6,22 @@ import pytest
 import headrace as hr
 from against_numpy import around, assert_backends_agree, some_axes
 from comparing import floats
+from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_tiling
+from headrace.ir.types import TensorType
+from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.operands import apply
 
 
 def usual_tile(target):
     return choose_tiling(
-        target, np.dtype("f"), Walk((720,), (64,)), Walk((64,), (1,)), 960, packed=True
+        target,
+        GemmTypes.all(np.dtype("f")),
+        Walk((720,), (64,)),
+        Walk((64,), (1,)),
+        960,
+        packed=True,
     )
 
 
@@ -144,3 +154,35 @@ def test_one_kernel_serves_every_size_of_an_image(target):
     for height, width in [(0, 3), (3, 0), (1, 1), (2, 5), (9, 16), (4, 17), (3, 41), (60, 64)]:
         feed = {x: floats(2, height, width, lanes + 1)}
         np.testing.assert_allclose(g.run(feed, y), g.run(feed, y, backend="numpy"), atol=1e-4)
+
+
+@immutable
+class WideningMatMul(MatMul):
+    """Operands of any types, and sums in another."""
+
+    sums: str = "float32"
+
+    def infer(self, check, a, b):
+        return TensorType(np.dtype(self.sums), (a.dims[0], b.dims[1]))
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "sums"),
+    [
+        ("int16", "int16", "int32"),
+        ("int8", "uint8", "int64"),
+        ("float32", "int8", "float32"),
+        ("float32", "int16", "float64"),
+    ],
+)
+@pytest.mark.parametrize(("columns", "fed"), [(37, False), (1, False), (37, True)])
+def test_operands_are_stored_narrow_and_summed_wide(left, right, sums, columns, fed):
+    rng, g = np.random.default_rng(0), hr.Graph()
+    x = rng.integers(-128, 128, (15, 70)).astype(left)
+    weights = rng.integers(-1000, 1000, (70, columns)).astype(right)
+    a, b = g.placeholder("a", left, [None, 70]), g.placeholder("b", right, weights.shape)
+    y = apply(WideningMatMul(sums=sums), a, b if fed else g.constant(weights))
+    expected = x.astype(np.int64) @ weights.astype(np.int64)
+    assert np.abs(expected).max() > 2**15  # beyond any of the integer operands
+    assert not g.explain(None, y).fallbacks
+    np.testing.assert_array_equal(g.run({a: x, b: weights}, y), expected.astype(sums), strict=True)

@@ -4,7 +4,6 @@ import functools
 import io
 import pickle
 import types
-import typing
 
 import numpy as np
 import pytest
@@ -68,7 +67,7 @@ def run_restored():
 
 def test_the_example_has_each_kind_of_side_exit():
     program, _ = program_and_order()
-    assert {type(x) for x, _ in program.exits.values()} == set(typing.get_args(records.Exit))
+    assert {type(x) for x, _ in program.exits.values()} == set(records.Exit.__subclasses__())
 
 
 def test_a_stored_program_gives_its_results(run_restored):

@@ -25,6 +25,8 @@ Iterations = tuple[tuple[Node, int], ...]  # the loops around a node, outermost 
 
 
 class Observer(Protocol):
+    """A listener that is told of each node as it starts and ends."""
+
     def started(self, node: Node, values: Values, iterations: Iterations) -> None: ...
     def ended(self, node: Node, values: Values, iterations: Iterations) -> None: ...
 
@@ -41,6 +43,8 @@ class NumpyBackend:
 
 
 class Interpreter:
+    """Runs a plan's steps one by one in NumPy."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan, self._body = plan, plan.body
         ops = (step.node.op for step in plan.body.walk())

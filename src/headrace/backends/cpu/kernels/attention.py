@@ -12,6 +12,7 @@ from typing import NamedTuple
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.formula import Formula
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope
 from headrace.backends.cpu.llvm.code import Code, Pointer, Variable
 from headrace.backends.cpu.llvm.values import Index, Value
@@ -24,7 +25,7 @@ _SUMS = {1: 8, 2: 6}  # the rows of a tile, by its vectors
 
 
 class Strides(NamedTuple):
-    """Of a batch of matrices."""
+    """The strides of a batch of matrices."""
 
     batch: Dims
     row: Dim
@@ -32,7 +33,7 @@ class Strides(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """A formula of the scores and of further operands, which are read as [queries, keys]."""
+    """An elementwise stage of attention, over the scores and operands of [queries, keys]."""
 
     formula: Formula
     strides: tuple[Strides, ...]
@@ -40,7 +41,7 @@ class Stage(NamedTuple):
 
 @immutable
 class AttentionBlocks(Kernel):
-    """Pointers: scratch memory, the output, queries, keys, values, and the stages' operands."""
+    """Fused attention. Pointers: scratch, output, queries, keys, values, the stages' operands."""
 
     dtype: DType
     batch: Dims
@@ -142,6 +143,8 @@ def _combine(
 
 
 class _Matrix(NamedTuple):
+    """A strided matrix in generated code."""
+
     start: Pointer
     row: Index
     column: Index
@@ -159,7 +162,7 @@ class _Matrix(NamedTuple):
 
 @immutable
 class _Block:
-    """`count` queries from `first` on. Lanes beyond them repeat the last, and are not stored."""
+    """A block of `count` queries from `first` on. Further lanes repeat the last, unstored."""
 
     code: Code
     first: Index
@@ -190,15 +193,15 @@ class _Block:
         self, rows: Index, depth: Index, left: _Matrix, right: Pointer
     ) -> Iterator[tuple[Index, list[Value]]]:
         """Each row of left @ right, where `right` has a row of the block for each depth."""
+        types = GemmTypes.all(right.dtype)
+
+        def step(k: Index) -> tuple[Index, Pointer]:
+            return k * left.column, right + k * self.width
+
         for top, height in self.code.tiles(rows, _SUMS[self.vectors]):
-            sums = [self.variables(0, right.dtype) for _ in range(height)]
-            for (k,) in blocked_sum(self.code, [x for totals in sums for x in totals], [depth]):
-                vectors = self.load(right, k)
-                for i, totals in enumerate(sums):
-                    element = left.at(top + i, k)
-                    for total, vector in zip(totals, vectors, strict=True):
-                        total.value = vector.fma(element, total.value)
-            yield from ((top + i, [x.value for x in totals]) for i, totals in enumerate(sums))
+            lines = [left.pointer_to(top + i, 0) for i in range(height)]
+            sums = microkernel(self.code, types, lines, self.width, [depth], step)
+            yield from ((top + i, totals) for i, totals in enumerate(sums))
 
     def applied(
         self, formula: Formula, operands: Sequence[_Matrix], key: Index, scores: Sequence[Value]

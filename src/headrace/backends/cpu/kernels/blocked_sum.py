@@ -1,4 +1,4 @@
-"""Long sums, taken in short runs whose totals are added up in float64.
+"""Blocked summation: long sums are taken in short runs, whose totals are added in float64.
 
 One accumulator loses a digit for each tenfold of terms, and in float32 stops growing at 2^24.
 """

@@ -1,4 +1,4 @@
-"""A formula over strided operands. It also copies, transposes, slices, pads and joins."""
+"""Elementwise kernels over strided operands, which also copy, transpose, slice, pad and join."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.formula import Formula
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, lanes_for
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, UnaryKernel, lanes_for
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import DType
@@ -18,7 +18,7 @@ _TASK_ELEMENTS = 4096
 
 @immutable
 class Map(Kernel):
-    """Pointers: the formula's results, then its inputs. Vectors lie along the last axis."""
+    """An elementwise loop nest, vectorised along its last axis. Pointers: results, then inputs."""
 
     formula: Formula
     dims: Dims  # at least two: (..., rows, columns)
@@ -132,3 +132,26 @@ class Arange(Kernel):
         start, count = scope.block(block, _TASK_ELEMENTS, self.length)
         for position in scope.code.range(start, start + count):
             scope.pointers[0][position] = position
+
+
+@immutable
+class CopyUnlessNaN(UnaryKernel):
+    """A copy, maybe in place, that fails at a NaN."""
+
+    count: Dim
+
+    @property
+    def grid(self) -> Dims:
+        return (ceil_divide(self.count, 2 * _TASK_ELEMENTS),)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.count // 8
+
+    def task(self, scope: Scope, block: Index) -> None:
+        code, (source, output) = scope.code, scope.pointers
+        span = scope.block(block, 2 * _TASK_ELEMENTS, self.count)
+        for at, lanes in scope.tiles(*span, code.target.lanes(self.dtype), self.count):
+            x = (source + at).load(lanes)
+            code.fail_if((~x.equals(x)).any())
+            (output + at).store(x)

@@ -14,6 +14,8 @@ from headrace.ops.elementwise.family import Elementwise
 
 
 class Number(NamedTuple):
+    """A scalar constant in a formula."""
+
     value: float
     dtype: DType
 
@@ -26,12 +28,16 @@ class Term(NamedTuple):
 
 
 class Result(NamedTuple):
+    """An output of a formula."""
+
     value: int  # counted as a term's arguments are
     dtype: DType
 
 
 @immutable
 class Formula:
+    """A fused elementwise computation, in SSA form."""
+
     inputs: tuple[DType, ...]
     terms: tuple[Term, ...]
     results: tuple[Result, ...]

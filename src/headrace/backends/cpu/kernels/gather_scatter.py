@@ -1,4 +1,4 @@
-"""Kernels that read at computed positions: gathering and resizing."""
+"""Kernels that index at computed positions: gather, scatter and resize."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, UnaryKernel
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import FLOAT32, INT64, DType
@@ -20,7 +20,7 @@ _TASK_INDICES = 64
 
 @immutable
 class GatherRows(Kernel):
-    """Takes rows of [batch, outer, *table, inner] by indices of [batch, count, len(table)].
+    """A gather from [batch, outer, *table, inner] by indices of [batch, count, len(table)].
 
     Pointers: the table, the indices and the rows. An index out of range fails the kernel.
     """
@@ -72,7 +72,7 @@ class GatherRows(Kernel):
 
 @immutable
 class ScatterRows(GatherRows):
-    """A lookup in reverse, which combines the rows with the table, or replaces its entries."""
+    """A scatter, which combines the rows with the table's entries, or replaces those."""
 
     combine: Elementwise | None
 
@@ -101,19 +101,14 @@ class _Between(NamedTuple):
 
 
 @immutable
-class ResizeImages(Kernel):
-    """Pointers: the images and the output."""
+class ResizeImages(UnaryKernel):
+    """A nearest or bilinear resize of images."""
 
     op: Resize
-    dtype: DType
     images: Dim
     old: tuple[Dim, Dim]
     new: tuple[Dim, Dim]
     channels: Dim
-
-    @property
-    def operands(self) -> Sequence[DType]:
-        return self.dtype, self.dtype
 
     @property
     def grid(self) -> Dims:

@@ -1,4 +1,4 @@
-"""What all kernels share: a grid of independent tasks, and sizes that may be arguments."""
+"""The base of all kernels: a grid of independent tasks, and sizes that may be arguments."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Kernel:
     @property
     def grid(self) -> Dims:
         """The number of tasks along each coordinate. Threads take runs, in row-major order."""
-        raise NotImplementedError
+        return (1,)
 
     @property
     def cycles(self) -> Dim:
@@ -46,8 +46,19 @@ class Kernel:
         raise NotImplementedError
 
 
+@immutable
+class UnaryKernel(Kernel):
+    """A kernel whose pointers are one input and one output, of the same dtype."""
+
+    dtype: DType
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.dtype, self.dtype
+
+
 class Scope:
-    """What a task is written with: the code, the kernel's pointers and the values of its sizes."""
+    """The context in which a task is written: the code, the pointers and the sizes' values."""
 
     def __init__(
         self, code: Code, pointers: list[Pointer], sizes: Mapping[Size, Index], workspace: Index

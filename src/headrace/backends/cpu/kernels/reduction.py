@@ -11,6 +11,7 @@ from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.kernel import (
     Kernel,
     Scope,
+    UnaryKernel,
     horizontal_reduce,
     lanes_for,
     vectors,
@@ -234,7 +235,7 @@ class Reduction(Kernel):
 
 @immutable
 class ArgReduce(Kernel):
-    """The first largest or smallest along the middle axis of [outer, length, inner]."""
+    """Argmax or argmin along the middle axis of [outer, length, inner]. The first of a tie wins."""
 
     largest: bool
     dtype: DType
@@ -273,16 +274,11 @@ class ArgReduce(Kernel):
 
 
 @immutable
-class RowSoftmax(Kernel):
-    """Pointers: the input and the output."""
+class RowSoftmax(UnaryKernel):
+    """Softmax along the last axis."""
 
-    dtype: DType
     rows: Dim
     length: Dim
-
-    @property
-    def operands(self) -> Sequence[DType]:
-        return self.dtype, self.dtype
 
     @property
     def grid(self) -> Dims:

@@ -27,6 +27,8 @@ class RowOperand(NamedTuple):
 
 
 class RowPass(NamedTuple):
+    """One pass over a row: a formula, with reductions of its last results."""
+
     formula: Formula
     ops: tuple[Reduce, ...]  # of its last results
     tables: tuple[int, ...]  # for the formula's results, and then its inputs
@@ -35,7 +37,7 @@ class RowPass(NamedTuple):
 
 @immutable
 class RowPasses(Kernel):
-    """Pointers: one for each of `tables`. Passes count those first, and then the `private` ones."""
+    """Fused passes over rows. Pointers: the `tables`. Passes count those, then the `private`."""
 
     rows: Dim
     length: int

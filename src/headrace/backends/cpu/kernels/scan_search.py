@@ -1,11 +1,11 @@
-"""Kernels whose steps depend on the ones before: running totals and binary search."""
+"""Kernels whose steps depend on the ones before: prefix scan and binary search."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, UnaryKernel
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import FLOAT64, INT64, DType
@@ -20,18 +20,13 @@ _LANES = 16  # of float32, they fill a line of the cache
 
 
 @immutable
-class PrefixScan(Kernel):
-    """Along the middle of [outer, length, inner]. Pointers: x and the output, which may be x."""
+class PrefixScan(UnaryKernel):
+    """A cumulative sum or the like, maybe in place, along the middle of [outer, length, inner]."""
 
     op: Cumulative
-    dtype: DType
     outer: Dim
     length: Dim
     inner: Dim
-
-    @property
-    def operands(self) -> Sequence[DType]:
-        return self.dtype, self.dtype
 
     @property
     def grid(self) -> Dims:
@@ -59,7 +54,7 @@ class PrefixScan(Kernel):
 
 @immutable
 class BinarySearch(Kernel):
-    """Pointers: sorted rows of [batch, length], values of [batch, count], and their places."""
+    """Searchsorted. Pointers: sorted [batch, length], values of [batch, count], their places."""
 
     right: bool
     dtype: DType

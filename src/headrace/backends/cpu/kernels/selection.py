@@ -1,4 +1,4 @@
-"""Kernels in which the values decide a size or an order: finding, grouping and ranking."""
+"""Kernels in which the values decide a size or an order: nonzero, unique and top-k."""
 
 from __future__ import annotations
 
@@ -23,17 +23,8 @@ _MAX_HEAP = 4096  # a larger one misses the cache, and NumPy's sort is faster
 
 
 @immutable
-class _Sequential(Kernel):
-    """A kernel of one task."""
-
-    @property
-    def grid(self) -> Dims:
-        return (1,)
-
-
-@immutable
-class CountNonzero(_Sequential):
-    """Pointers: x, and one word for the count."""
+class CountNonzero(Kernel):
+    """Counts the nonzero elements. Pointers: x, and one word for the count."""
 
     dtype: DType
     count: Dim
@@ -55,8 +46,8 @@ class CountNonzero(_Sequential):
 
 
 @immutable
-class FindNonzero(_Sequential):
-    """Pointers: x, and a row of coordinates for each element that is not zero."""
+class FindNonzero(Kernel):
+    """Argwhere. Pointers: x, and a row of coordinates for each element that is not zero."""
 
     dtype: DType
     dims: Dims
@@ -84,13 +75,12 @@ class FindNonzero(_Sequential):
 
 
 def _count_nonzero(vector: Value) -> Value:
-    return horizontal_reduce((~vector.equals(0)).cast(np.dtype(np.uint8)), Value.__add__).cast(
-        INT64
-    )
+    ones = (~vector.equals(0)).cast(np.dtype(np.uint8))
+    return horizontal_reduce(ones, Value.__add__).cast(INT64)
 
 
 @immutable
-class HashUnique(_Sequential):
+class HashUnique(Kernel):
     """Groups equal integers through a hash table that is less than half full.
 
     Pointers: x; the table, after one word for the number of groups; and the groups' values, each
@@ -145,8 +135,8 @@ def _slot_for(key: Value, table: Pointer, capacity: Value, values: Pointer) -> V
 
 
 @immutable
-class SplitsToRowIds(_Sequential):
-    """Pointers: row splits, and the row of each of `count` values."""
+class SplitsToRowIds(Kernel):
+    """The row of each of a ragged tensor's `count` values. Pointers: row splits, and the output."""
 
     dtype: DType
     rows: Dim
@@ -173,7 +163,7 @@ class SplitsToRowIds(_Sequential):
 
 @immutable
 class HeapTopK(Kernel):
-    """The `kept` largest of each row, in order. Pointers: x, the values and their positions.
+    """Top-k of each row, by a heap. Pointers: x, the `kept` values in order and their positions.
 
     It refuses to sort many that are out of order.
     """

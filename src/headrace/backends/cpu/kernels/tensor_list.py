@@ -19,14 +19,14 @@ _MAX_LENGTH = 1 << 40  # keeps the table's size from overflowing
 
 @immutable
 class ListKernel(Kernel):
-    """The first pointers are the table and `count` indices."""
+    """A kernel on a list. Pointers: the table, `count` indices and, by default, output words."""
 
     index_dtype: DType
     count: Dim
 
     @property
-    def grid(self) -> Dims:
-        return (1,)
+    def operands(self) -> Sequence[DType]:
+        return INT64, self.index_dtype, INT64
 
     @property
     def cycles(self) -> Dim:
@@ -48,10 +48,6 @@ def _row(table: Pointer, index: Index) -> Pointer:
 class NeededLength(ListKernel):
     """Writes, to a third pointer, the length that a growing list needs for these indices."""
 
-    @property
-    def operands(self) -> Sequence[DType]:
-        return INT64, self.index_dtype, INT64
-
     def task(self, scope: Scope, _: Index) -> None:
         table, _indices, output = scope.pointers
         length = scope.code.variable(table[layout.LENGTH])
@@ -66,10 +62,6 @@ class ElementSizes(ListKernel):
 
     rank: int
 
-    @property
-    def operands(self) -> Sequence[DType]:
-        return INT64, self.index_dtype, INT64
-
     def task(self, scope: Scope, _: Index) -> None:
         code, (table, indices, output) = scope.code, scope.pointers
         code.fail_if(code.value(scope(self.count)).equals(0))
@@ -82,6 +74,8 @@ class ElementSizes(ListKernel):
 
 @immutable
 class EraseElements(ListKernel):
+    """Marks the indexed elements as unwritten."""
+
     @property
     def operands(self) -> Sequence[DType]:
         return INT64, self.index_dtype
@@ -96,7 +90,7 @@ class EraseElements(ListKernel):
 
 @immutable
 class ReclaimRoom(Kernel):
-    """Takes the table. Frees the end of the heap that rows about to be cut off hold."""
+    """Frees the end of the heap that rows about to be cut off hold. Its pointer is the table."""
 
     kept: Dim
     cut: Dim
@@ -104,10 +98,6 @@ class ReclaimRoom(Kernel):
     @property
     def operands(self) -> Sequence[DType]:
         return (INT64,)
-
-    @property
-    def grid(self) -> Dims:
-        return (1,)
 
     @property
     def cycles(self) -> Dim:
@@ -124,7 +114,7 @@ class ReclaimRoom(Kernel):
 
 @immutable
 class Transfer(ListKernel):
-    """The further pointers are the heap, and a tensor with a row for each index."""
+    """A copy between a list and a tensor. Further pointers: the heap, and a row for each index."""
 
     sizes: Dims
     element_bytes: Dim
@@ -140,6 +130,8 @@ class Transfer(ListKernel):
 
 @immutable
 class ReadElements(Transfer):
+    """A gather from a list."""
+
     zero_fills: bool
     any_index: bool  # one beyond the list counts as unwritten
 
@@ -163,7 +155,7 @@ class ReadElements(Transfer):
 
 @immutable
 class WriteElements(Transfer):
-    """The heap must have `room` free for each index."""
+    """A scatter into a list. The heap must have `room` free for each index."""
 
     room: Dim
 

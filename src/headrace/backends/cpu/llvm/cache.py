@@ -1,4 +1,4 @@
-"""Object code on disk. A damaged, missing or read-only cache costs only time."""
+"""The code cache: object code on disk. A damaged, missing or read-only one costs only time."""
 
 from __future__ import annotations
 

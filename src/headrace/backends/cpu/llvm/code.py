@@ -22,7 +22,7 @@ _BYTE: DType = np.dtype(np.uint8)
 
 
 class Code:
-    """All generated functions take and give 64-bit integers, addresses included."""
+    """A builder of one LLVM function, which takes and gives 64-bit integers, addresses included."""
 
     def __init__(self, name: str, arity: int, target: Target) -> None:
         self.target = target
@@ -110,13 +110,15 @@ class Code:
             yield (current := counter.value)
             counter.value = current + step
 
-    def nest(self, dims: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
+    def nest(
+        self, stops: Sequence[Index], starts: Sequence[Index] = ()
+    ) -> Iterator[tuple[Index, ...]]:
         """Loops within loops, the first outermost."""
-        if not dims:
+        if not stops:
             yield ()
             return
-        for outer in self.range(0, dims[0]):
-            yield from ((outer, *inner) for inner in self.nest(dims[1:]))
+        for outer in self.range(starts[0] if starts else 0, stops[0]):
+            yield from ((outer, *inner) for inner in self.nest(stops[1:], starts[1:]))
 
     def tiles(self, count: Index, width: int, start: Index = 0) -> Iterator[tuple[Index, int]]:
         """Covers `count` positions with (position, width). No tile reaches past the end.

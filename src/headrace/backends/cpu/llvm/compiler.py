@@ -1,4 +1,4 @@
-"""From descriptions of functions to their addresses, by way of the code cache."""
+"""The JIT compiler and linker: from descriptions of routines, by the code cache, to addresses."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import functools
 import hashlib
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -23,6 +24,7 @@ from headrace.version import __version__
 
 _ROUTINES_PER_HELPER = 8  # starting a helper takes as long as compiling two or three
 _MOST_HELPERS = 4  # writing the IR is a quarter of the work, and holds the GIL
+_unused_engines: list[Any] = []
 
 
 class Routine(Protocol):
@@ -38,15 +40,33 @@ class Library:
     """Routines linked together. Their addresses hold as long as this object lives."""
 
     def __init__(self, routines: Iterable[Routine], target: Target) -> None:
-        self._target = target
-        machine = emitter.machine_for(target.triple, target.cpu, target.features)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        for code in object_code(routines, target):
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        self._engine.finalize_object()
+        self._target, self._engine = target, _linked(object_code(routines, target), target)
+        weakref.finalize(self, _close, self._engine).atexit = False
 
+    @emitter.inside_llvm()
     def address(self, routine: Routine) -> int:
         return int(self._engine.get_function_address(symbol(routine, self._target)))
+
+
+@emitter.inside_llvm()
+def _linked(objects: Iterable[bytes], target: Target) -> Any:
+    machine = emitter.machine_for(target.triple, target.cpu, target.features)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    for code in objects:
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
+
+
+def _close(engine: Any) -> None:
+    """A finaliser must not wait for a lock, so it may leave its engine to the next one."""
+    _unused_engines.append(engine)
+    if emitter.LLVM_LOCK.acquire(blocking=False):
+        try:
+            while _unused_engines:
+                _unused_engines.pop().close()
+        finally:
+            emitter.LLVM_LOCK.release()
 
 
 def symbol(routine: Routine, target: Target) -> str:

@@ -1,4 +1,4 @@
-"""From LLVM's IR to object code, here or in a helper process that runs this module.
+"""The step from LLVM's IR to object code, here or in a helper process that runs this module.
 
 llvmlite lets one thread at a time into LLVM, so only processes compile side by side. This module
 imports little, so that they start quickly.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -17,10 +18,17 @@ import llvmlite.binding as llvm
 Emit: TypeAlias = Callable[[str, str, str, str], bytes]
 
 # A child must not be forked while another thread is inside LLVM, or it would wait for that thread.
-_LOCK = llvm.ffi.lib._lock._lock
+LLVM_LOCK = threading.RLock()
 os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
 )
+
+
+@contextmanager
+def inside_llvm() -> Iterator[None]:
+    """A decorator for each function that calls LLVM. It also covers the freeing of its locals."""
+    with LLVM_LOCK:
+        yield
 
 
 def machine_for(triple: str, cpu: str, features: str) -> Any:
@@ -31,6 +39,7 @@ def machine_for(triple: str, cpu: str, features: str) -> Any:
     )
 
 
+@inside_llvm()
 def emit(triple: str, cpu: str, features: str, source: str) -> bytes:
     machine = machine_for(triple, cpu, features)
     module = llvm.parse_assembly(source)

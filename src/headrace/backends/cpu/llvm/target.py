@@ -11,12 +11,15 @@ import llvmlite.binding as llvm
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.llvm import cache
+from headrace.backends.cpu.llvm.emitter import inside_llvm
 from headrace.errors import UnsupportedError
 from headrace.ir.dtypes import DType
 
 
 @immutable
 class Target:
+    """A CPU as LLVM names it, with the size and number of its vector registers."""
+
     triple: str
     cpu: str
     features: str
@@ -29,6 +32,12 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
+
+    @property
+    def has_vnni(self) -> bool:
+        """Whether one instruction takes the dot products of four bytes, in a whole vector."""
+        needed = {"+avx512vnni"} if self.vector_bytes == 64 else {"+avx512vnni", "+avxvnni"}
+        return self.vector_bytes >= 32 and not needed.isdisjoint(self.features.split(","))
 
 
 class _Level(NamedTuple):
@@ -72,6 +81,7 @@ def target_named(cpu: str) -> Target:
     return current_target() if cpu == NATIVE else generations[cpu]
 
 
+@inside_llvm()
 def _generations() -> dict[str, Target]:
     triple = llvm.get_process_triple()
     if not triple.startswith("x86_64"):
@@ -83,6 +93,7 @@ def _generations() -> dict[str, Target]:
 
 
 @functools.cache
+@inside_llvm()
 def _runnable(cap: str) -> dict[str, Target]:
     """The targets whose code may run here, by name, the best first."""
     caps = {level.isa: cpu for cpu, level in _X86_LEVELS.items() if level.isa}

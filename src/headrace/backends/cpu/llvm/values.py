@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -29,7 +30,7 @@ def llvm_type(dtype: DType, lanes: int = 1) -> Any:
 
 
 class Value:
-    """One lane is a scalar. Where a scalar or a Python number meets a vector, it is repeated."""
+    """An SSA value: a vector, or a scalar if it has one lane. Scalars and numbers are broadcast."""
 
     __slots__ = ("code", "dtype", "ir", "lanes")
 
@@ -157,21 +158,18 @@ class Value:
         return self._new(builder.icmp_unsigned("!=", bits, ir.Constant(word, 0)), lanes=1)
 
     def maximum(self, other: Value | float) -> Value:
-        a, b = self._with_constant_last(other)
-        return a._extreme(a < b, b)
+        return self._extreme(other, lambda a, b: a < b)
 
     def minimum(self, other: Value | float) -> Value:
-        a, b = self._with_constant_last(other)
-        return a._extreme(b < a, b)
+        return self._extreme(other, lambda a, b: b < a)
 
-    def _with_constant_last(self, other: Value | float) -> tuple[Value, Value]:
-        a, b = self._with(other)
-        return (b, a) if isinstance(a.ir, ir.Constant) else (a, b)
-
-    def _extreme(self, other_wins: Value, other: Value) -> Value:
-        # In this form a constant `other` leaves one instruction, which keeps a NaN in self.
-        result = other_wins.select(other, self)
-        return other.equals(other).select(result, other) if self._is_float else result
+    def _extreme(self, other: Value | float, loses: Callable[[Value, Value], Value]) -> Value:
+        a, b = _broadcast(self, other)
+        if isinstance(a.ir, ir.Constant):
+            a, b = b, a
+        # In this form a constant b leaves one instruction, which keeps a NaN in a.
+        result = loses(a, b).select(b, a)
+        return b.equals(b).select(result, b) if self._is_float else result
 
     def divide(self, other: Value) -> Value:
         if self._is_float:
@@ -193,8 +191,8 @@ class Value:
         """self * factor + addend, in one instruction where the CPU has it."""
         if not self._is_float:
             return self * factor + addend
-        a, b = self._with(factor)
-        a, c = a._with(addend)
+        a, b = _broadcast(self, factor)
+        a, c = _broadcast(a, addend)
         return a.intrinsic("fmuladd", b.splat(a.lanes), c)
 
     def cast(self, dtype: DType) -> Value:
@@ -223,7 +221,8 @@ class Value:
         return fits.select(whole, whole.like(limits.min))
 
     def bits_as(self, dtype: DType) -> Value:
-        return self._new(self.code.builder.bitcast(self.ir, llvm_type(dtype, self.lanes)), dtype)
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return self._new(self.code.builder.bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)
 
     def call(self, function: str, *others: Value) -> Value:
         if function in _INSTRUCTIONS:
@@ -256,21 +255,22 @@ class Value:
     def _new(self, value: Any, dtype: DType | None = None, lanes: int | None = None) -> Value:
         return Value(self.code, value, self.dtype if dtype is None else dtype, lanes or self.lanes)
 
-    def _with(self, other: Value | float) -> tuple[Value, Value]:
-        if not isinstance(other, Value):
-            return self, self.like(other)
-        lanes = max(self.lanes, other.lanes)
-        return self.splat(lanes), other.splat(lanes)
-
     def _binary(self, other: Value | float, signed: str, unsigned: str, real: str = "") -> Value:
-        a, b = self._with(other)
+        a, b = _broadcast(self, other)
         how = {"f": real, "i": signed}.get(self.dtype.kind, unsigned)
-        return a._new(getattr(self.code.builder, how)(a.ir, b.ir))
+        return self._new(getattr(self.code.builder, how)(a.ir, b.ir), lanes=a.lanes)
 
     def _compare(self, relation: str, other: Value | float) -> Value:
-        a, b = self._with(other)
+        a, b = _broadcast(self, other)
         how = {"f": "fcmp_ordered", "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
-        return a._new(getattr(self.code.builder, how)(relation, a.ir, b.ir), BOOL)
+        return self._new(getattr(self.code.builder, how)(relation, a.ir, b.ir), BOOL, a.lanes)
+
+
+def _broadcast(a: Value, b: Value | float) -> tuple[Value, Value]:
+    if not isinstance(b, Value):
+        return a, a.like(b)
+    lanes = max(a.lanes, b.lanes)
+    return a.splat(lanes), b.splat(lanes)
 
 
 def smaller(a: Index, b: Index) -> Index:

@@ -2,7 +2,7 @@
 
 # Importing a family registers its lowerings.
 # ruff: noqa: F401
-from headrace.backends.cpu.lowering import bodies, quantised
+from headrace.backends.cpu.lowering import bodies
 from headrace.backends.cpu.lowering.ops import (
     attention,
     conv_backward,

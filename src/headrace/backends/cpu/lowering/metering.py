@@ -1,4 +1,4 @@
-"""Instructions around a step that add up its time and its work, for a profile."""
+"""Profiling: instructions around a step that add up its time and its work."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Moving values between places: into a list's next version, a branch's result or a loop's state."""
+"""Buffer ownership: moves into a list's next version, a branch's result or a loop's state."""
 
 from __future__ import annotations
 

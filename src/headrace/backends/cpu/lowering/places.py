@@ -47,7 +47,7 @@ class Buffer:
 
 @immutable
 class InMemory:
-    """A tensor has one pointer, and a list two. Feeds and weights lie in no buffer."""
+    """A value in raw memory: one pointer, or two for a list. Feeds and weights lie in no buffer."""
 
     pointers: tuple[int, ...]
     buffers: tuple[Buffer, ...] = ()

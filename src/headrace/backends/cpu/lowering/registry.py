@@ -1,4 +1,4 @@
-"""Which ops have generated code, and why a node may still be left to NumPy."""
+"""The registry of lowering rules and their legality checks, which decide what falls back."""
 
 from __future__ import annotations
 

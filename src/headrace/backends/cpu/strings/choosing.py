@@ -1,4 +1,4 @@
-"""Which nodes work on packed strings. A plan without any imports none of their kernels."""
+"""The choice of nodes that work on packed strings. A plan without any imports no such kernel."""
 
 from __future__ import annotations
 

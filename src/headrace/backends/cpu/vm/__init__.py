@@ -1,1 +1,1 @@
-"""The machine that runs a plan: its instructions, its driver, its threads and its memory."""
+"""The virtual machine that runs a program: its instructions, driver, threads and memory."""

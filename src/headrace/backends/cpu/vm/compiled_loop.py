@@ -1,4 +1,4 @@
-"""Code of its own for an innermost loop: its instructions in a row, small kernels inlined.
+"""The compiler of innermost loops: their instructions in a row, with small kernels inlined.
 
 It only speeds the driver up. Wherever it cannot go on, it gives that position back, and the driver
 interprets from there until the next iteration.
@@ -20,6 +20,8 @@ _HELD_SLOTS = 12  # about as many as there are integer registers
 
 
 class Line(NamedTuple):
+    """An instruction with its operands, at a position in the program."""
+
     position: int
     instruction: Instruction
     operands: tuple[int, ...]
@@ -27,7 +29,7 @@ class Line(NamedTuple):
 
 @immutable
 class CompiledLoop:
-    """Takes a frame's slots. Gives the position at which the driver goes on."""
+    """A loop as one routine, from a frame's slots to the position at which the driver goes on."""
 
     lines: tuple[Line, ...]
     entry: int
@@ -59,7 +61,7 @@ class _Compiler:
         self._held: dict[Index, Variable] = {
             slot: code.variable(self._slots[slot]) for slot in swapped[:_HELD_SLOTS]
         }
-        code.on_failure = self.leave
+        code.on_failure = self.side_exit
 
     def operand(self, index: Index) -> Index:
         assert isinstance(index, int)
@@ -81,7 +83,7 @@ class _Compiler:
         else:
             self.code.give(position)
 
-    def leave(self) -> None:
+    def side_exit(self) -> None:
         self.code.give(self.line.position)
 
     def run_kernel(self) -> None:

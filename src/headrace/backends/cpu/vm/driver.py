@@ -14,7 +14,7 @@ MAX_ARGUMENTS = 2048  # of a kernel: far above 32 fused nodes with a stride for 
 
 @immutable
 class Driver:
-    """Takes a frame's slots. Gives the position of the instruction that left, or FINISHED."""
+    """The dispatch loop, from a frame's slots to the position of a side exit, or FINISHED."""
 
     arity = 1
 
@@ -53,7 +53,7 @@ class _Interpreter:
         self.position.value = position
         self.code.goto(self.dispatch)
 
-    def leave(self) -> None:
+    def side_exit(self) -> None:
         self.code.give(self.position.value)
 
     def run_kernel(self) -> None:

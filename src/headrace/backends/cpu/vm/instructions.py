@@ -1,7 +1,7 @@
 """The instructions that a plan is lowered to. Their operands are the numbers of slots.
 
 Each is written once, against `Machine`. The driver uses that to interpret them, and an inner loop
-to become straight code. An instruction that cannot finish leaves, and Python takes it from there.
+to become straight code. An instruction that cannot finish takes a side exit to the host.
 """
 
 from __future__ import annotations
@@ -30,6 +30,8 @@ _FAR = 1 << 61  # loaded integers are clamped to it, so that adding a size canno
 
 
 class Machine(Protocol):
+    """What an instruction is written against: the driver, or the compiler of a loop."""
+
     code: Code
 
     def operand(self, index: Index) -> Index:
@@ -39,7 +41,7 @@ class Machine(Protocol):
     def set(self, slot: Index, value: Index) -> None: ...
     def jump(self, position: Index) -> None: ...
 
-    def leave(self) -> None:
+    def side_exit(self) -> None:
         """Hands the current instruction over, unfinished."""
 
     def run_kernel(self) -> None:
@@ -60,14 +62,14 @@ class Instruction:
         return self.write.__code__.co_argcount - 2
 
 
-def _leave_if(m: Machine, condition: Value | bool) -> None:
+def _exit_if(m: Machine, condition: Value | bool) -> None:
     with m.code.when(condition, rarely=True):
-        m.leave()
+        m.side_exit()
 
 
 @immutable
 class Arithmetic(Instruction):
-    """On sizes and addresses. It leaves if the result overflows."""
+    """An operation on sizes and addresses, with a side exit if it overflows."""
 
     name: str
 
@@ -79,7 +81,7 @@ class Arithmetic(Instruction):
             result = cast(Value, FLOOR_DIVIDE.emit(a, b))
         else:
             result, overflowed = m.code.checked(self.name, a, b)
-            _leave_if(m, overflowed)
+            _exit_if(m, overflowed)
         m.set(target, result)
 
 
@@ -130,10 +132,10 @@ class ClearBytes(Instruction):
 
 @immutable
 class Reserve(Instruction):
-    """Leaves if a buffer is too small."""
+    """Takes a side exit if a buffer is too small."""
 
     def write(self, m: Machine, buffer: Index, count: Index) -> None:
-        _leave_if(m, m.get(buffer + 1) < m.get(count))
+        _exit_if(m, m.get(buffer + 1) < m.get(count))
 
 
 @immutable
@@ -150,12 +152,12 @@ class Swap(Instruction):
 @immutable
 class RequireZero(Instruction):
     def write(self, m: Machine, slot: Index) -> None:
-        _leave_if(m, ~m.code.value(m.get(slot)).equals(0))
+        _exit_if(m, ~m.code.value(m.get(slot)).equals(0))
 
 
 @immutable
 class Launch(Instruction):
-    """Runs a kernel, and leaves if it fails. `count` more operands follow: its arguments."""
+    """Runs a kernel, with a side exit if it fails. `count` more operands follow: its arguments."""
 
     def write(self, m: Machine, kernel: Index, tasks: Index, cycles: Index, count: Index) -> None:
         m.set(BUDGET, m.get(BUDGET) - m.get(cycles))
@@ -165,7 +167,7 @@ class Launch(Instruction):
 def call_kernel(m: Machine, arguments: Value) -> None:
     """Calls the kernel of the current `Launch`, on several threads if it is worth it.
 
-    A long kernel runs a slice of its tasks at a time. In between, the instruction leaves with
+    A long kernel runs a slice of its tasks at a time. In between, it takes a side exit with
     NEXT_TASK set, and goes on from there when it is resumed.
     """
     code = m.code
@@ -183,10 +185,10 @@ def call_kernel(m: Machine, arguments: Value) -> None:
         status.value = code.call(m.get(FORK_JOIN), m.get(POOL), *job)
     with code.when(~shared):
         status.value = code.call(kernel, arguments, begin.value, end.value, m.get(WORKSPACE))
-    _leave_if(m, status.value > 0)
+    _exit_if(m, status.value > 0)
     with code.when(end.value < tasks, rarely=True):
         m.set(NEXT_TASK, end.value)
-        m.leave()
+        m.side_exit()
 
 
 @immutable
@@ -204,11 +206,11 @@ class JumpIfEqual(Instruction):
 
 @immutable
 class Poll(Instruction):
-    """Leaves once the budget of cycles is spent, so that Python sees Ctrl-C and the timeout."""
+    """Takes a side exit once the budget of cycles is spent, for Ctrl-C and the timeout."""
 
     def write(self, m: Machine, cycles: Index) -> None:
         m.set(BUDGET, left := m.get(BUDGET) - cycles)
-        _leave_if(m, left < 0)
+        _exit_if(m, left < 0)
 
 
 @immutable
@@ -231,10 +233,10 @@ class Enter(Instruction):
 
 @immutable
 class SideExit(Instruction):
-    """For work that Python does."""
+    """An unconditional side exit, for work that the host does."""
 
     def write(self, m: Machine) -> None:
-        m.leave()
+        m.side_exit()
 
 
 @immutable

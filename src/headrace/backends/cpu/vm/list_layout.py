@@ -1,4 +1,4 @@
-"""How a tensor list lies in memory: a table of 64-bit words, and a heap of the elements' bytes.
+"""The memory layout of a tensor list: a table of 64-bit words, and a heap of elements' bytes.
 
 The table has a header, and then a row for each element. A write copies the element to the end of
 the heap, or over its predecessor if that has room, so it costs the same however long the list is.

@@ -39,7 +39,7 @@ def array_at(address: int, shape: Sequence[int], dtype: DType) -> Array:
 
 
 class Frame:
-    """All that a call changes. A frame serves one call at a time, and is kept for later ones.
+    """The state of one call. A frame serves one call at a time, and is kept for later ones.
 
     A buffer is two neighbouring slots: an address and a capacity. Generated code may swap buffers,
     so their memory is found by address.

@@ -110,13 +110,17 @@ class Result:
     own_bytes: int | None  # the slot of its size, if it has such a buffer
 
 
+class Exit:
+    """A side exit: what the host does when an instruction cannot finish."""
+
+
 @record
-class CheckInterrupts:
+class CheckInterrupts(Exit):
     """A side exit that only lets the host see Ctrl-C and the timeout."""
 
 
 @record
-class GrowBuffer:
+class GrowBuffer(Exit):
     """A side exit that gives a buffer as many bytes as the slot `count` says."""
 
     label: str
@@ -126,14 +130,14 @@ class GrowBuffer:
 
 
 @record
-class RaiseError:
+class RaiseError(Exit):
     """A side exit that fails the run."""
 
     message: str
 
 
 @record
-class RaiseShapeError:
+class RaiseShapeError(Exit):
     """A side exit for a failed guard. The op's type rule words the error, from the true sizes."""
 
     label: str
@@ -142,7 +146,7 @@ class RaiseShapeError:
 
 
 @record
-class HostCall:
+class HostCall(Exit):
     """A side exit that runs an op by its NumPy kernel, or by its kernel on packed strings."""
 
     label: str
@@ -156,7 +160,7 @@ class HostCall:
 
 
 @record
-class LoadCondition:
+class LoadCondition(Exit):
     """A side exit that puts a branch's or a loop's condition, which the host holds, in a slot."""
 
     label: str
@@ -166,22 +170,11 @@ class LoadCondition:
 
 
 @record
-class MoveValues:
+class MoveValues(Exit):
     """A side exit that moves some values at once: all are read before any is written."""
 
     sources: tuple[Source, ...]
     sinks: tuple[Sink, ...]
-
-
-Exit: TypeAlias = (
-    CheckInterrupts
-    | GrowBuffer
-    | RaiseError
-    | RaiseShapeError
-    | HostCall
-    | LoadCondition
-    | MoveValues
-)
 
 
 @record

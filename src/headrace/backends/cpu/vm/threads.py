@@ -63,8 +63,9 @@ def _work(code: Code, job: Pointer, own: Index, workspace: Index) -> None:
 
 @immutable
 class ForkJoin:
-    """Takes the pool, a kernel with its arguments and a range of its tasks, the threads, and the
-    workspace of the one that calls. Gives the kernel's status.
+    """A parallel for over a range of a kernel's tasks, which gives the kernel's status.
+
+    It takes the pool, the kernel, its arguments, the range, the threads and the caller's workspace.
     """
 
     arity = 7
@@ -80,11 +81,8 @@ class ForkJoin:
             run[_NEXT] = begin + tasks * part // parts
             run[_END] = begin + tasks * (part + 1) // parts
 
-        pool, helpers, count = (
-            code.pointer(address),
-            code.scratch(INT64, MAX_THREADS),
-            code.variable(0),
-        )
+        pool, count = code.pointer(address), code.variable(0)
+        helpers = code.scratch(INT64, MAX_THREADS)
         for index in code.range(0, (pool + _WORKER_COUNT).atomic_load()):
             worker = pool + (index + 1) * _RECORD
             with (
@@ -114,7 +112,7 @@ class ForkJoin:
 
 @immutable
 class Worker:
-    """Takes its record, and never returns."""
+    """A worker thread's main loop. It takes its record, and never returns."""
 
     arity = 1
 
@@ -152,7 +150,7 @@ def _address_of(name: str) -> int:
 
 
 class Pool:
-    """The workers, and the generated functions that all plans share."""
+    """The thread pool, with the generated functions that all plans share."""
 
     def __init__(self, target: Target) -> None:
         library = Library(SHARED_ROUTINES, target)

@@ -20,6 +20,8 @@ _POINTS = {1: (), 4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, 
 
 
 class Scheme(NamedTuple):
+    """A Cook-Toom algorithm F(outputs, window)."""
+
     outputs: int  # that are computed together
     window: int
 
@@ -60,7 +62,7 @@ def schemes_for(window: int) -> list[Scheme]:
 
 @immutable
 class FilterAtPoints(Op):
-    """From [*taps, inputs, outputs] to [points, inputs * outputs]."""
+    """Winograd's filter transform, from [*taps, inputs, outputs] to [points, inputs * outputs]."""
 
     schemes: tuple[Scheme, Scheme]
     name = "filter_at_points"

@@ -21,7 +21,7 @@ from headrace.ir.types import Dims
 
 @immutable
 class Strips(Kernel):
-    """Pointers: those of each stage in turn. What lies between two stages may point anywhere.
+    """Fused conv, window and conv. Pointers: each stage's, of which those between are unused.
 
     Each product describes one row. A task takes a strip of an image's rows, and computes again the
     few that its first window shares with the strip above.

@@ -28,6 +28,8 @@ Presence: TypeAlias = Callable[[int], Value | bool]
 
 
 class Axis(NamedTuple):
+    """A sliding window's geometry along one axis."""
+
     size: Dim
     outputs: Dim
     window: int
@@ -58,7 +60,7 @@ def axes_of(
 
 @immutable
 class Window(Kernel):
-    """Pointers: the images, the filter if it convolves, then the epilogue's.
+    """Depthwise convolution or pooling. Pointers: the images, any filter, then the epilogue's.
 
     The padding is never built: the rows and columns that fall into it are left out.
     """

@@ -1,9 +1,9 @@
-"""The gradients of pooling and of depthwise convolution: each result goes back over its window."""
+"""The backward kernels of pooling and of depthwise convolution."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
@@ -16,7 +16,7 @@ from headrace.ir.dtypes import DType
 from headrace.ir.sizes import Dim, ceil_divide, product
 from headrace.ir.types import Dims
 
-Mode: TypeAlias = Literal["by_input", "by_filter", "max_unpool", "avg_unpool"]
+Mode: TypeAlias = Literal["backward_data", "backward_filter", "max_unpool", "avg_unpool"]
 
 _TASK_CHANNELS = 128
 _VECTORS = 4  # of the incoming gradient, which stay in registers for a whole window
@@ -32,11 +32,11 @@ class _Spot(NamedTuple):
 
 @immutable
 class WindowBackward(Kernel):
-    """Pointers: the output, the incoming gradient, then the mode's other operands.
+    """The VJP of a window kernel. Pointers: the output, the incoming gradient, then by its mode:
 
-    "by_input" takes the filter, "by_filter" the images, and "max_unpool" the images and their
-    pooling. "by_filter" gives one filter for each of the `parts` of each image. Otherwise a task
-    has an image's channels to itself, since windows overlap.
+    the filter for "backward_data", the images for "backward_filter", and the images and their
+    pooling for "max_unpool". "backward_filter" gives one filter for each of the `parts` of each
+    image. Otherwise a task has an image's channels to itself, since windows overlap.
     """
 
     mode: Mode
@@ -62,7 +62,7 @@ class WindowBackward(Kernel):
 
     def task(self, scope: Scope, image: Index, part: Index, block: Index) -> None:
         channels = scope.block(block, _TASK_CHANNELS, self.channels)
-        if self.mode == "by_filter":
+        if self.mode == "backward_filter":
             self._into_filter(scope, image, part, channels)
         else:
             self._into_image(scope, image, channels)
@@ -129,7 +129,7 @@ class WindowBackward(Kernel):
             code.variable(self._share(scope, (scope.pointers[1] + result + at).load(lanes), ranges))
             for at, lanes in parts
         ]
-        for tap in _nest(scope, ranges):
+        for tap in code.nest([last for _, last in ranges], [first for first, _ in ranges]):
             met = [start + i * x.dilation for start, i, x in zip(starts, tap, axes, strict=True)]
             input = scope.ravel((image, *met), (self.images, *sizes)) * channels + channel
             filter = scope.ravel(tap, windows) * channels + channel
@@ -146,7 +146,7 @@ class WindowBackward(Kernel):
 
     def _add(self, pointers: Sequence[Pointer], at: _Spot, share: Variable) -> None:
         (output, _, *others), dy = pointers, share.value
-        target = output + (at.filter if self.mode == "by_filter" else at.input)
+        target = output + (at.filter if self.mode == "backward_filter" else at.input)
         total, lanes = target.load(dy.lanes), dy.lanes
         if self.mode == "avg_unpool":
             target.store(total + dy)
@@ -155,13 +155,5 @@ class WindowBackward(Kernel):
             target.store(total + wins.select(dy, dy.like(0)))
             share.value = wins.select(dy.like(0), dy)
         else:
-            factor = others[0] + (at.input if self.mode == "by_filter" else at.filter)
+            factor = others[0] + (at.input if self.mode == "backward_filter" else at.filter)
             target.store(factor.load(lanes).fma(dy, total))
-
-
-def _nest(scope: Scope, ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
-    if not ranges:
-        yield ()
-        return
-    for outer in scope.code.range(*ranges[0]):
-        yield from ((outer, *inner) for inner in _nest(scope, ranges[1:]))

@@ -19,7 +19,7 @@ from headrace.backends.cpu.kernels.conv.cook_toom import Scheme
 from headrace.backends.cpu.kernels.conv.window import Axis
 from headrace.backends.cpu.kernels.conv.winograd_guard import Levels, is_doubtful
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.gemm.microkernel import microkernel
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce, vectors
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
@@ -32,6 +32,8 @@ _CHAINS = 4  # independent sums of a direct result, to hide the latency of each 
 
 
 class Patching(NamedTuple):
+    """The tiling of a Winograd convolution."""
+
     schemes: tuple[Scheme, Scheme]  # down and along
     rows: int  # the patches of a tile of sums
     columns: int
@@ -65,7 +67,7 @@ class _Planes(NamedTuple):
 
 @immutable
 class Winograd(Kernel):
-    """Pointers: the images, the filter three times, then the epilogue's.
+    """Winograd convolution. Pointers: the images, the filter three times, then the epilogue's.
 
     The filter is given at the points in packed panels, as `FilterScales`, and column by column.
     """
@@ -171,7 +173,10 @@ class Winograd(Kernel):
             for first in code.range(0, patches, patching.rows):
                 lines = [inputs.row(point, first + i) for i in range(patching.rows)]
                 each = functools.partial(step, panel + point * block, first // patching.rows)
-                for i, totals in enumerate(microkernel(code, lines, width, [self.channels], each)):
+                tile = microkernel(
+                    code, GemmTypes.all(panel.dtype), lines, width, [self.channels], each
+                )
+                for i, totals in enumerate(tile):
                     sums.row(point, first + i).store_all(totals)
 
     def _to_pixels(self, code: Code, sums: _Planes, patch: Index, width: int) -> None:

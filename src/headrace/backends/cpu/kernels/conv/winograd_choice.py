@@ -1,4 +1,4 @@
-"""Whether Winograd's method pays for a convolution, and how it is cut then."""
+"""The cost model that chooses Winograd's method for a convolution, and its tiling."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions: a tile of sums that stays in registers.
+"""GEMM: the kernel of matrix products and convolutions, for any types of storage and sums.
 
 A convolution is a product whose left operand is never built. Its rows and its depth are each
 several axes of the input, which must already be padded.
@@ -14,7 +14,7 @@ from typing import NamedTuple
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.gemm.microkernel import microkernel
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
 from headrace.backends.cpu.kernels.gemm.tiling import Tiling, Walk
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, horizontal_reduce
 from headrace.backends.cpu.llvm.code import Pointer
@@ -39,12 +39,12 @@ class Batch(NamedTuple):
 
 @immutable
 class Gemm(Kernel):
-    """Pointers: left, right, then the epilogue's."""
+    """A batch of GEMMs with an epilogue. Pointers: left, right, then the epilogue's."""
 
-    dtype: DType
+    types: GemmTypes
     batch: Batch
     rows: Walk
-    depth: Walk
+    depth: Walk  # in steps, each of which takes `types.depth_per_lane` elements
     columns: Dim
     right_stride: Dim | None  # from one depth to the next; None for packed panels
     output_stride: Dim
@@ -56,7 +56,7 @@ class Gemm(Kernel):
 
     @property
     def operands(self) -> Sequence[DType]:
-        return (self.dtype, self.dtype, *self.epilogue.operands)
+        return (self.types.left, self.types.right, *self.epilogue.operands)
 
     @property
     def grid(self) -> Dims:
@@ -86,7 +86,8 @@ class Gemm(Kernel):
         left += scope.offset(batch, self.batch.left)
         right += scope.offset(batch, self.batch.right)
         origin, channel = (scope.offset(batch, x) for x in (self.batch.output, self.batch.channel))
-        stride, depth = scope(self.output_stride), scope(self.depth_count)
+        stride = scope(self.output_stride)
+        panel_depth = scope(self.depth_count) * self.types.depth_per_lane
 
         # The rows that meet these weights before their thread takes the next.
         first, count = (0, scope(self.row_count)) if tiling.by_columns else rows
@@ -98,7 +99,7 @@ class Gemm(Kernel):
             starts = (scope.unravel(each, self.rows.dims) for each in picked)
             lines = [left + scope.offset(start, self.rows.strides) for start in starts]
             for column, width in scope.tiles(*columns, tiling.columns, self.columns):
-                panel = right + column * (depth if self._packed else 1)
+                panel = right + column * (panel_depth if self._packed else 1)
                 if tiling.along_depth:
                     sums = self._dots(scope, lines, panel)
                 else:
@@ -108,7 +109,9 @@ class Gemm(Kernel):
                     fetched = (tile, share) if prefetches else None
                     step = functools.partial(self._step, scope, panel, fetched)
                     dims = [*map(scope, self.depth.dims)]
-                    sums = microkernel(scope.code, lines, width, dims, step, padded=self._packed)
+                    sums = microkernel(
+                        scope.code, self.types, lines, width, dims, step, padded=self._packed
+                    )
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
                     scope.code, finishing, sums, corner, stride, channel + column, present
@@ -142,30 +145,27 @@ class Gemm(Kernel):
         """`fetched` is which share of the next task's panel to fetch, and its size at each step."""
         depth, position = scope(self.depth_count), scope.ravel(k, self.depth.dims)
         stride = self.tiling.columns if self.right_stride is None else scope(self.right_stride)
+        each = self.types.depth_per_lane
         if fetched:
             tile, share = fetched
             ahead = self.tiling.task_columns * depth + (tile * depth + position) * share
-            (panel + ahead).prefetch()
-        return scope.offset(k, self.depth.strides), panel + position * stride
+            (panel + ahead * each).prefetch()
+        return scope.offset(k, self.depth.strides), panel + position * (stride * each)
 
     def _dots(self, scope: Scope, lines: list[Pointer], weights: Pointer) -> list[list[Value]]:
         """One column: vectors of inputs meet vectors of weights, and are summed at the end."""
-        code, lanes, (*outer, run) = (
-            scope.code,
-            scope.code.target.lanes(self.dtype),
-            self.depth.dims,
-        )
-        sums = [code.variable(code.constant(0, self.dtype, lanes)) for _ in lines]
+        code, types, (*outer, run) = scope.code, self.types, self.depth.dims
+        lanes = code.target.lanes(types.sums)
+        sums = [code.variable(code.constant(0, types.sums, lanes)) for _ in lines]
         assert isinstance(run, int)
         each = min(-(-run // lanes), _PIECE_VECTORS)
         pieces = -(-run // (each * lanes))
         for *k, piece in blocked_sum(code, sums, [*map(scope, outer), pieces], each):
             for at, count in scope.tiles(*scope.block(piece, each * lanes, run), lanes, run):
-                weight = (
-                    (weights + scope.ravel((*k, at), self.depth.dims)).load(count).widened(lanes)
-                )
+                weight = types.load(weights + scope.ravel((*k, at), self.depth.dims), count)
+                weight = weight.widened(lanes)
                 inputs_at = scope.offset((*k, at), self.depth.strides)
                 for line, total in zip(lines, sums, strict=True):
-                    inputs = (line + inputs_at).load(count).widened(lanes)
+                    inputs = types.load(line + inputs_at, count).widened(lanes)
                     total.value = inputs.fma(weight, total.value)
         return [[horizontal_reduce(total.value, operator.add)] for total in sums]

@@ -1,40 +1,69 @@
-"""The innermost loop of every product: a tile of sums that stays in registers."""
+"""The GEMM microkernel: the one loop that adds products into a tile of registers."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.kernel import vectors
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
+from headrace.ir.dtypes import INT32, DType, as_dtype
+
+# From a coordinate for each axis of the depth to the place in each line of the left operand, and
+# the row of weights that the element there meets.
+DepthStep: TypeAlias = Callable[..., tuple[Index, Pointer]]
+
+_INT16, _UINT16 = as_dtype("int16"), as_dtype("uint16")
+
+
+class GemmTypes(NamedTuple):
+    """How a GEMM's operands are stored, and the type in which their products are summed."""
+
+    left: DType
+    right: DType
+    sums: DType
+    depth_per_lane: int = 1  # 4 for the dot product of uint8 and int8, which sums in int32
+
+    @staticmethod
+    def all(dtype: DType) -> GemmTypes:
+        return GemmTypes(dtype, dtype, dtype)
+
+    def load(self, stored: Pointer, lanes: int = 1) -> Value:
+        """Lanes of either operand, in the form that `multiply_add` takes."""
+        values = stored.load(lanes * self.depth_per_lane)
+        return values.cast(self.sums) if self.depth_per_lane == 1 else values.bits_as(self.sums)
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        if self.depth_per_lane == 1:
+            return right.fma(left, total)
+        return _add_byte_dots(left.splat(total.lanes), right, total)
 
 
 def microkernel(
     code: Code,
+    types: GemmTypes,
     lines: Sequence[Pointer],
     width: int,
     depth: Sequence[Index],
-    step: Callable[..., tuple[Index, Pointer]],
+    step: DepthStep,
     *,
     padded: bool = True,
 ) -> list[list[Value]]:
-    """For each line of the left operand, the vectors of its `width` sums.
-
-    `step` takes a coordinate for each axis of the `depth`. It gives the place in each line, and the
-    row of weights that the element there meets. A `padded` row's last vector can be loaded whole.
-    """
-    dtype = lines[0].dtype
-    parts = vectors(width, code.target.lanes(dtype))
+    """Gives the `width` sums of each line. A `padded` row's last vector can be loaded whole."""
+    parts = vectors(width, full := code.target.lanes(types.sums))
     loaded = [(at, whole_vector(lanes) if padded else lanes) for at, lanes in parts]
-    sums = [[code.variable(code.constant(0, dtype, lanes)) for _, lanes in loaded] for _ in lines]
+    if types.depth_per_lane > 1:  # the instructions for that take no short vectors
+        loaded = [(at * types.depth_per_lane, full) for at, _ in parts]
+    sums = [[code.variable(code.constant(0, types.sums, n)) for _, n in loaded] for _ in lines]
     for k in blocked_sum(code, [total for totals in sums for total in totals], depth):
         place, row = step(*k)
-        weights = row.load_all(loaded)
+        weights = [types.load(row + at, lanes) for at, lanes in loaded]
         for line, totals in zip(lines, sums, strict=True):
-            element = line[place]
+            element = types.load(line + place)
             for total, weight in zip(totals, weights, strict=True):
-                total.value = weight.fma(element, total.value)
+                total.value = types.multiply_add(element, weight, total.value)
     return [
         [total.value.first(lanes) for total, (_, lanes) in zip(totals, parts, strict=True)]
         for totals in sums
@@ -43,3 +72,19 @@ def microkernel(
 
 def whole_vector(lanes: int) -> int:
     return 1 << (lanes - 1).bit_length()
+
+
+def _add_byte_dots(unsigned: Value, signed: Value, total: Value) -> Value:
+    """Adds to each lane the dot product of the four bytes that each operand has in it."""
+    code, lanes = total.code, total.lanes
+    if code.target.has_vnni:
+        name, operands = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", (total, unsigned, signed)
+        result = code.call_named(name, total.ir.type, [x.ir for x in operands])
+        return Value(code, result, INT32, lanes)
+    # Not x86's older product of bytes, which saturates. LLVM finds the one of 16-bit pairs.
+    a, b = unsigned.bits_as(_UINT16), signed.bits_as(_INT16)
+    for x, y in ((a & 255, (b << 8) >> 8), (a >> 8, b >> 8)):
+        terms = x.bits_as(_INT16).cast(INT32) * y.cast(INT32)
+        even, odd = (terms.shuffled(list(range(first, 2 * lanes, 2))) for first in (0, 1))
+        total += even + odd
+    return total

@@ -1,16 +1,16 @@
-"""A product's right operand, laid out in panels: each as wide as a tile, and padded with zeros."""
+"""Packing of a GEMM's right operand into panels, each as wide as a tile and padded with zeros."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+import numpy as np
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.gemm.microkernel import whole_vector
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, vectors
+from headrace.backends.cpu.kernels.kernel import Scope, UnaryKernel, vectors
+from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index
 from headrace.backends.cpu.vm.memory import aligned_empty
-from headrace.ir.dtypes import Array, DType
+from headrace.ir.dtypes import Array
 from headrace.ir.op import Op
 from headrace.ir.sizes import Dim, ceil_divide
 from headrace.ir.types import Dims
@@ -20,40 +20,39 @@ _TASK_ROWS = 16
 
 @immutable
 class PackPanels(Op):
-    """Lays weights of [batch, depth, columns] out in the order in which tiles read them."""
+    """Packs weights of [batch, depth, columns] in the order in which tiles read them.
 
-    shape: tuple[int, int, int]
+    That is [batch, panel, step, column, element], where a step takes `depth_per_lane` elements.
+    """
+
+    shape: tuple[int, int, int]  # the batch, the steps and the columns
     width: int
     grouped: bool  # the batch lies inside the depth: [depth, batch, columns]
+    depth_per_lane: int = 1
     name = "pack_panels"
 
     def evaluate(self, weights: Array) -> Array:
-        batch, depth, columns = self.shape
-        matrices = weights.reshape(self.shape)
+        (batch, steps, columns), each, width = self.shape, self.depth_per_lane, self.width
+        if rest := each > 1 and -weights.shape[-2] % each:
+            weights = np.pad(weights, [(0, 0)] * (weights.ndim - 2) + [(0, rest), (0, 0)])
+        matrices = weights.reshape(batch, steps, each, columns).swapaxes(2, 3)
         if self.grouped:
-            matrices = weights.reshape(depth, batch, columns).swapaxes(0, 1)
-        packed = aligned_empty(
-            (batch, math.ceil(columns / self.width), depth, self.width), weights.dtype
-        )
-        for panel, start in enumerate(range(0, columns, self.width)):
-            part = matrices[:, :, start : start + self.width]
+            matrices = weights.reshape(steps, each, batch, columns).transpose(2, 0, 3, 1)
+        packed = aligned_empty((batch, -(-columns // width), steps, width, each), weights.dtype)
+        for panel, start in enumerate(range(0, columns, width)):
+            part = matrices[:, :, start : start + width]
             packed[:, panel, :, : part.shape[2]] = part
             packed[:, panel, :, part.shape[2] :] = 0
         return packed
 
 
 @immutable
-class PackMatrix(Kernel):
-    """The same in each run, for a matrix that changes. Pointers: it, and the panels."""
+class PackMatrix(UnaryKernel):
+    """Packs a matrix that changes, in each run. Pointers: it, and the panels."""
 
-    dtype: DType
     depth: Dim
     columns: int
     width: int
-
-    @property
-    def operands(self) -> Sequence[DType]:
-        return self.dtype, self.dtype
 
     @property
     def grid(self) -> Dims:
@@ -67,8 +66,12 @@ class PackMatrix(Kernel):
         code, (matrix, panels) = scope.code, scope.pointers
         first, count = scope.block(block, _TASK_ROWS, self.depth)
         for column, width in code.tiles(self.columns, self.width):
-            parts = vectors(width, code.target.lanes(self.dtype))
+            source, panel = matrix + column, panels + column * scope(self.depth)
             for row in code.range(first, first + count):
-                values = (matrix + row * self.columns + column).load_all(parts)
-                target = panels + column * scope(self.depth) + row * self.width
-                target.store_all([x.widened(whole_vector(x.lanes)) for x in values])
+                pack_row(code, panel + row * self.width, source + row * self.columns, width)
+
+
+def pack_row(code: Code, panel: Pointer, source: Pointer, width: int) -> None:
+    """Copies one row of a panel, and fills its last vector up with zeros."""
+    values = source.load_all(vectors(width, code.target.lanes(source.dtype)))
+    panel.store_all([x.widened(whole_vector(x.lanes)) for x in values])

@@ -1,4 +1,4 @@
-"""How a product is cut: into tiles that fit the registers, and tasks that fit the cache."""
+"""The tiling heuristics of GEMM: tiles that fit the registers, and tasks that fit the cache."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.llvm.target import Target
 from headrace.ir import sizes
 from headrace.ir.dtypes import DType
@@ -32,17 +33,20 @@ _USUAL_ROWS = 32  # what tiles are fitted to then, as batches are mostly powers 
 _NOMINAL_BATCH = 16
 _LONG_DEPTH = 1024
 _TASK_TILES = 48  # that share the copy of one panel
+_BYTE_TASK_TILES = 8
 _PARTS_BYTES = 1 << 20
 
 
 class Walk(NamedTuple):
-    """Some axes of the left operand."""
+    """A strided view of some axes of the left operand."""
 
     dims: Dims
     strides: Dims
 
 
 class Tiling(NamedTuple):
+    """The register tile and the task block of a GEMM."""
+
     rows: int  # of a tile
     columns: int
     task_rows: int
@@ -53,9 +57,13 @@ class Tiling(NamedTuple):
 
 
 def choose_tiling(
-    target: Target, dtype: DType, rows: Walk, depth: Walk, columns: Dim, *, packed: bool
+    target: Target, types: GemmTypes, rows: Walk, depth: Walk, columns: Dim, *, packed: bool
 ) -> Tiling:
-    lanes = target.lanes(dtype)
+    lanes = target.lanes(types.sums)
+    if types.depth_per_lane > 1:  # without VNNI, half of the registers hold unpacked operands
+        height, vectors = (6, target.registers // 8) if target.has_vnni else (3, 2)
+        width = vectors * lanes
+        return Tiling(height, width, _BYTE_TASK_TILES * height, width, True, False, False)
     m, k, n = (
         _guess(size) for size in (sizes.product(rows.dims), sizes.product(depth.dims), columns)
     )
@@ -64,7 +72,7 @@ def choose_tiling(
     if along_depth:
         height, width = min(m, _MAX_ROW_POINTERS), 1
     else:
-        is_far = k * min(n, 4 * lanes) * dtype.itemsize > _NEAR_BYTES
+        is_far = k * min(n, 4 * lanes) * types.right.itemsize > _NEAR_BYTES
         height, vectors = _tile(
             target, rows, math.ceil(n / lanes), isinstance(columns, int), is_far
         )
@@ -72,14 +80,11 @@ def choose_tiling(
 
     # A convolution's rows overlap, so one more brings less new input than its depth.
     step = rows.strides[-1] if rows.dims else 0
-    row_bytes = (min(step, k) if isinstance(step, int) and step else k) * dtype.itemsize
-    weight_bytes, tiles, panels = (
-        k * n * dtype.itemsize,
-        math.ceil(m / height),
-        math.ceil(n / width),
-    )
+    row_bytes = (min(step, k) if isinstance(step, int) and step else k) * types.left.itemsize
+    weight_bytes, panel_bytes = (k * count * types.right.itemsize for count in (n, width))
+    tiles, panels = math.ceil(m / height), math.ceil(n / width)
     cached, rows_known = weight_bytes <= _CACHED_BYTES, isinstance(sizes.product(rows.dims), int)
-    streamed = math.ceil(_STREAMED_BYTES / (k * width * dtype.itemsize))
+    streamed = math.ceil(_STREAMED_BYTES / panel_bytes)
     if packed and not (cached or rows_known) and panels >= streamed * _FEWEST_TASKS // 2:
         # A few rows are one block, so threads share out the weights. Many are shared out instead.
         block = _STREAMED_TILES * height, streamed * width
@@ -87,7 +92,7 @@ def choose_tiling(
 
     by_columns = tiles < _FEWEST_TASKS // 2 or (not cached and weight_bytes > m * row_bytes)
 
-    task_panels = panels if cached else _BLOCK_BYTES // (k * width * dtype.itemsize)
+    task_panels = panels if cached else _BLOCK_BYTES // panel_bytes
     if by_columns:
         task_panels = min(task_panels, panels // _FEWEST_TASKS)
     task_panels = evened(panels, task_panels)
@@ -110,7 +115,7 @@ def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
 
 
 class Blocking(NamedTuple):
-    """How a sum of outer products is cut."""
+    """The register tile and the task block of a weight gradient."""
 
     rows: int  # of a tile
     columns: int

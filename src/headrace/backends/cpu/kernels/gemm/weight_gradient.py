@@ -6,12 +6,17 @@ of the depth at a time, and copies each panel of the right operand to where it s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.gemm.microkernel import microkernel, whole_vector
+from headrace.backends.cpu.kernels.gemm.microkernel import (
+    DepthStep,
+    GemmTypes,
+    microkernel,
+)
+from headrace.backends.cpu.kernels.gemm.packing import pack_row
 from headrace.backends.cpu.kernels.gemm.tiling import Blocking, Walk
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, vectors
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
 from headrace.ir.dtypes import INT64, DType
@@ -23,7 +28,7 @@ _BLOCK_DEPTH = 128
 
 @immutable
 class WeightGradient(Kernel):
-    """Pointers: left, right of [depth, groups * columns], and [parts, rows, groups * columns].
+    """left.T @ right. Pointers: left, [depth, groups * columns], [parts, rows, groups * columns].
 
     Each of the `parts` is the sum over one `share` of the depth. If it `adds`, the first part
     starts from a fourth matrix, which may be the output itself.
@@ -68,48 +73,35 @@ class WeightGradient(Kernel):
 
         for done in code.range(0, larger(length, 1), _BLOCK_DEPTH):  # no depth still gives zeros
             count, is_first = smaller(length - done, _BLOCK_DEPTH), code.value(done).equals(0)
-            offset_of, so_far = self._offsets(scope, first + done, count), output
+            step, so_far = self._steps(scope, panel, first + done, count), output
             if self.adds:
                 opens = is_first & code.value(part).equals(0)
                 address = opens.select((start[0] + origin).address, output.address)
                 so_far, is_first = code.pointer(address, self.dtype), is_first & ~opens
             for column, width in scope.tiles(*own_columns, blocking.columns, self.columns):
                 source = right + (first + done) * stride + origin + column
-                self._pack(scope, panel, source, stride, count, width)
+                for k in code.range(0, count):
+                    pack_row(code, panel + k * blocking.columns, source + k * stride, width)
                 for row, height in scope.tiles(*own_rows, blocking.rows, self.row_count):
                     starts = (scope.unravel(row + i, self.rows.dims) for i in range(height))
                     lines = [left + scope.offset(start, self.rows.strides) for start in starts]
-                    sums = microkernel(
-                        code,
-                        lines,
-                        width,
-                        [count],
-                        lambda k, at=offset_of: (at(k), panel + k * blocking.columns),
-                    )
+                    sums = microkernel(code, GemmTypes.all(self.dtype), lines, width, [count], step)
                     for i, totals in enumerate(sums):
                         at = (row + i) * stride + column
                         _add_row(output + at, so_far + at, totals, is_first)
 
-    def _offsets(self, scope: Scope, first: Index, count: Index) -> Callable[[Index], Index]:
-        """Where each step of a block lies in the left operand. Over several axes, from a table."""
+    def _steps(self, scope: Scope, panel: Pointer, first: Index, count: Index) -> DepthStep:
+        """Where each step of a block lies in the operands. Over several axes, a table says it."""
 
         def offset_of(step: Index) -> Index:
             return scope.offset(scope.unravel(first + step, self.depth.dims), self.depth.strides)
 
         if len(self.depth.dims) < 2:
-            return offset_of
+            return lambda k: (offset_of(k), panel + k * self.blocking.columns)
         table = scope.code.scratch(INT64, _BLOCK_DEPTH)
         for step in scope.code.range(0, count):
             table[step] = offset_of(step)
-        return table.__getitem__
-
-    def _pack(
-        self, scope: Scope, panel: Pointer, source: Pointer, stride: Index, count: Index, width: int
-    ) -> None:
-        for step in scope.code.range(0, count):
-            for at, lanes in vectors(width, scope.code.target.lanes(self.dtype)):
-                vector = (source + step * stride + at).load(lanes).widened(whole_vector(lanes))
-                (panel + step * self.blocking.columns + at).store(vector)
+        return lambda k: (table[k], panel + k * self.blocking.columns)
 
 
 def _add_row(target: Pointer, so_far: Pointer, totals: Sequence[Value], is_first: Value) -> None:

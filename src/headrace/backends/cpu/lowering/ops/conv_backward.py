@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from headrace.backends.cpu.kernels.blocked_sum import BLOCK
 from headrace.backends.cpu.kernels.conv.window import axes_of
 from headrace.backends.cpu.kernels.conv.window_backward import Mode, WindowBackward
+from headrace.backends.cpu.kernels.elementwise import CopyUnlessNaN
 from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_blocking
 from headrace.backends.cpu.kernels.gemm.weight_gradient import WeightGradient
-from headrace.backends.cpu.kernels.nan_check import CopyUnlessNaN
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.ops.convolutions import patches, walk
 from headrace.backends.cpu.lowering.ops.reductions import summed_parts
@@ -26,7 +26,7 @@ _LEAST_SHARE = 512  # of the depth, for a part of its own
 _MOST_SHARE = 1 << 17  # so that no more than 1,024 blocks are added up in the operands' dtype
 
 
-def _sum_outer_products(
+def _weight_gradient(
     context: Context,
     output: Tensor,
     operands: tuple[int, int],
@@ -58,7 +58,7 @@ def transposed_matmul(
     depth, height = a.type.known_dims
     walks = Walk((height,), (1,)), Walk((depth,), (height,))
     operands = context.pointer(a), context.pointer(b)
-    _sum_outer_products(context, step.outputs[0], operands, walks, totals=totals)
+    _weight_gradient(context, step.outputs[0], operands, walks, totals=totals)
 
 
 def _unusual_filter(op: ConvBackwardData | ConvBackwardFilter, *inputs: TensorType) -> str | None:
@@ -71,28 +71,28 @@ def _unusual_filter(op: ConvBackwardData | ConvBackwardFilter, *inputs: TensorTy
 
 
 @lowers(ConvBackwardFilter, unless=_unusual_filter)
-def by_filter(
+def backward_filter(
     context: Context, step: Step, op: ConvBackwardFilter, x: Tensor, dy: Tensor, _: Tensor
 ) -> None:
     (output,) = step.outputs
     filter, pixels = output.type.known_dims, dy.type.known_dims[:-1]
     if op.depthwise:
-        kernel = _reverse("by_filter", op, x, dy, filter[:-2])
+        kernel = _window_backward("backward_filter", op, x, dy, filter[:-2])
         with summed_parts(context, output, pixels[0] * kernel.parts) as target:
             context.launch(kernel, target, context.pointer(dy), context.pointer(x))
         return
     with patches(context, x, op.sliding, filter, op.groups) as (left, spacing, elements):
         operands, groups = (left, context.pointer(dy)), (op.groups, filter[-2])
-        _sum_outer_products(context, output, operands, (elements, walk(pixels, spacing)), groups)
+        _weight_gradient(context, output, operands, (elements, walk(pixels, spacing)), groups)
 
 
 @lowers(ConvBackwardData, unless=_unusual_filter)
-def by_input(
+def backward_data(
     context: Context, step: Step, op: ConvBackwardData, dy: Tensor, filter: Tensor, _: Tensor
 ) -> None:
     """A plan has made all others plain convolutions."""
     (output,) = step.outputs
-    kernel = _reverse("by_input", op, output, dy, filter.type.known_dims[:-2])
+    kernel = _window_backward("backward_data", op, output, dy, filter.type.known_dims[:-2])
     context.launch(kernel, context.allocate(output), context.pointer(dy), context.pointer(filter))
 
 
@@ -107,11 +107,11 @@ def unless_nan(context: Context, step: Step, op: UnlessNaN, x: Tensor, *inputs: 
 @lowers(Unpool)
 def unpool(context: Context, step: Step, op: Unpool, dy: Tensor, x: Tensor, y: Tensor) -> None:
     sources = map(context.pointer, (dy, x, y) if op.name == "max_unpool" else (dy,))
-    kernel = _reverse(op.name, op, x, dy, op.window)
+    kernel = _window_backward(op.name, op, x, dy, op.window)
     context.launch(kernel, context.allocate(step.outputs[0]), *sources)
 
 
-def _reverse(
+def _window_backward(
     mode: Mode,
     op: ConvBackwardData | ConvBackwardFilter | Unpool,
     x: Tensor,
@@ -121,5 +121,5 @@ def _reverse(
     images, *space, channels = x.type.known_dims
     axes = axes_of(op.sliding, space, dy.type.known_dims[1:-1], window)
     pixels = product(axis.outputs for axis in axes)
-    parts = maximum(ceil_divide(pixels, BLOCK), 1) if mode == "by_filter" else 1
+    parts = maximum(ceil_divide(pixels, BLOCK), 1) if mode == "backward_filter" else 1
     return WindowBackward(mode, x.dtype, images, axes, channels, pixels, parts)

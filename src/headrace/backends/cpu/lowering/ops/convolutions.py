@@ -12,6 +12,7 @@ from headrace.backends.cpu.kernels.conv.window import Window, axes_of
 from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.tiling import Walk
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import describe_epilogue, epilogue_of
@@ -62,7 +63,7 @@ def _dense(
         return Batch(dims, *strides)
 
     weights = Weights(filter, groups, columns, grouped=True)
-    return gemm_for(context, weights, walks, batch_for, epilogue)
+    return gemm_for(context, GemmTypes.all(filter.dtype), weights, walks, batch_for, epilogue)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from headrace.backends.cpu.kernels.elementwise import Arange, Map, merge_axes
 from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.gather_scatter import GatherRows, ResizeImages, ScatterRows
 from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.formulas import COMBINATIONS
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.ownership import take_over
 from headrace.backends.cpu.lowering.places import InMemory
@@ -21,6 +22,7 @@ from headrace.ir.types import Dims, TensorType, strides_of
 from headrace.ops.elementwise.functions import ADD
 from headrace.ops.image.resize import Resize
 from headrace.ops.indexing.gather import Gather, GatherNd, Scatter, ScatterAdd
+from headrace.ops.indexing.scatter import ScatterNd
 from headrace.ops.indexing.slice import PICK, Slice, SliceAdd
 from headrace.ops.shape.broadcast import BroadcastTo
 from headrace.ops.shape.concat import Concat
@@ -165,19 +167,22 @@ def gather(context: Context, step: Step, op: Gather | GatherNd, x: Tensor, indic
         context.launch(_lookup(op, x, indices), *pointers, on_failure=fallback)
 
 
-def unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) -> str | None:
+def _unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) -> str | None:
     if isinstance(op, ScatterAdd) or isinstance(indices.known_dims[-1], int):
         return None
     return "the number of axes that it indexes is known only in the run"
 
 
-@lowers(Scatter, unless=unknown_depth)
+@lowers(Scatter, ScatterNd, unless=_unknown_depth)
 def scatter(
-    context: Context, step: Step, op: Scatter, x: Tensor, indices: Tensor, rows: Tensor
+    context: Context, step: Step, op: Scatter | ScatterNd, x: Tensor, indices: Tensor, rows: Tensor
 ) -> None:
+    gather, combine = (
+        (op.gather, ADD) if isinstance(op, Scatter) else (GatherNd(), COMBINATIONS.get(op.mode))
+    )
     pointers = *take_over(context, step, x).pointers, *map(context.pointer, (indices, rows))
     with context.fallback(step) as fallback:
-        kernel = ScatterRows(**vars(_lookup(op.gather, x, indices)), combine=ADD)
+        kernel = ScatterRows(**vars(_lookup(gather, x, indices)), combine=combine)
         context.launch(kernel, *pointers, on_failure=fallback)
 
 
@@ -186,5 +191,5 @@ def resize(context: Context, step: Step, op: Resize, x: Tensor, size: Tensor) ->
     (output,) = step.outputs
     images, height, width, channels = x.type.known_dims
     _, new_height, new_width, _ = output.type.known_dims
-    kernel = ResizeImages(op, x.dtype, images, (height, width), (new_height, new_width), channels)
+    kernel = ResizeImages(x.dtype, op, images, (height, width), (new_height, new_width), channels)
     context.launch(kernel, context.pointer(x), context.allocate(output))
