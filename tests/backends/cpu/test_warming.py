@@ -17,7 +17,7 @@ pytestmark = pytest.mark.skipif(not target.current_target().is_x86, reason="name
 
 WITHOUT_COMPILER = """
 import sys, numpy as np, headrace as hr
-from headrace.backends.native.codegen import compiler
+from headrace.backends.cpu.llvm import compiler
 compiler.compile_routine = None
 words = np.array([str(n % 7) for n in range(500)], object)
 y, same = hr.load(sys.argv[1]).run({"x": np.ones((3, 5)), "words": words}).values()
