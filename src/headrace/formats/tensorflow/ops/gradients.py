@@ -20,6 +20,7 @@ from headrace.formats.tensorflow.registry import REGISTERED, converts
 from headrace.functional import nn as activations
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, reshape
+from headrace.functional.nn.activations import SELU_ALPHA, SELU_SCALE
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64, DType
 from headrace.ops.image.resize import Method
@@ -212,8 +213,8 @@ def elu_grad(dy: Tensor, y: Tensor) -> Tensor:
 
 @converts("SeluGrad")
 def selu_grad(dy: Tensor, y: Tensor) -> Tensor:
-    scale = activations.SELU_SCALE
-    return dy * maths.where(y < 0, y + scale * activations.SELU_ALPHA, scale)
+    scale = SELU_SCALE
+    return dy * maths.where(y < 0, y + scale * SELU_ALPHA, scale)
 
 
 @converts("SigmoidGrad")
