@@ -43,7 +43,7 @@ def _within(body: Block, node: Node) -> list[Node]:
 
 
 def feed_type(tensor: Tensor, rank: int | None) -> TensorType:
-    """Only a placeholder's named sizes stay tied to others; the rest are the feed's own."""
+    """The type of a feed in a plan. Only a placeholder's named sizes stay tied to others."""
     type = tensor.type
     if type.items:
         return replace(type, items=replace(type.items, length=None, element=None, blank=False))
@@ -54,7 +54,7 @@ def feed_type(tensor: Tensor, rank: int | None) -> TensorType:
 
 
 class Cut:
-    """The copy. A fetch inside a branch becomes a result of it, beside a flag that it was taken."""
+    """A request's copy of the graph. A fetch in a branch becomes a result of it, with a flag."""
 
     def __init__(
         self,
@@ -102,7 +102,7 @@ class Cut:
             self._copy_nodes(self._members[root], self.run_number)
 
     def _copy_nodes(self, nodes: list[Node], key: Tensor | None) -> None:
-        """`key` tells this run and iteration from all others, for the random ops."""
+        """Copies nodes in order. For random ops, `key` tells this run and iteration from others."""
         for node in nodes:
             self.graph.ir.origin = node.label
             if isinstance(node.op, Cond):
@@ -148,7 +148,7 @@ class Cut:
         return source if source.dtype == dtype and dtype.itemsize > x.dtype.itemsize else None
 
     def _read(self, tensor: Tensor) -> Tensor:
-        """A variable that this plan changes is read at the moment when its reader runs."""
+        """A tensor's copy. A variable that this plan changes is read when its reader runs."""
         op = tensor.producer.op
         if isinstance(op, Variable) and op.storage in self.changed and tensor not in self._fed:
             first = self._first_values.get(op.storage)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from headrace._immutable import immutable, immutable_by_identity
-from headrace.compiler.weights import Weight
+from headrace.compiler.weights import Weight, WeightStore
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, DType
 from headrace.ir.op import EVERY, Checker, Op
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.control.flow import require_single
-from headrace.ops.conv.convolution import ConvBackwardData
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.elementwise.formula import Lanes
 from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.sources import Constant
 
 
 @immutable
 class ExitUnless(Op):
-    """Takes a loop's condition and its state, and ends the loop there if the condition is false."""
+    """A loop's exit test. It takes the condition and the state that the loop would end with."""
 
     name = "exit_unless"
     has_effect = True
@@ -71,24 +72,6 @@ class MultiplyAdd(Elementwise):
 
 
 @immutable
-class UnlessNaN(Op):
-    """Takes a fast result of `op` and that op's inputs. If the result has a NaN, `op` runs instead.
-
-    The fast way multiplies added zeros, which make a NaN of any infinity or NaN that they meet.
-    """
-
-    op: ConvBackwardData
-    name = "unless_nan"
-    size_operands = (3,)
-
-    def infer(self, check: Checker, result: TensorType, *inputs: TensorType) -> TensorType:
-        return result
-
-    def evaluate(self, result: Array, *inputs: Array) -> Array:
-        return self.op.evaluate(*inputs) if np.isnan(result).any() else result
-
-
-@immutable
 class Sizes(Op):
     """A small tensor whose elements are formulas over the run's sizes."""
 
@@ -121,3 +104,14 @@ class Require(Op):
 
     def infer(self, check: Checker) -> tuple[()]:
         return ()
+
+
+def is_constant(x: Tensor) -> bool:
+    """Whether a plan has the value of x before it runs."""
+    return isinstance(x.producer.op, Constant | Stored)
+
+
+def weight_of(x: Tensor, weights: WeightStore) -> Weight:
+    """The recipe of a constant tensor."""
+    op = x.producer.op
+    return op.weight if isinstance(op, Stored) else weights.derive(op)

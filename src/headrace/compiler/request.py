@@ -8,7 +8,7 @@ from headrace.functional.tensor import Node, Tensor
 
 
 class Request(NamedTuple):
-    """Sizes are no part of it, so that a new batch size needs no new plan."""
+    """The key of a plan. Sizes are no part of it, so that a new batch size needs no new plan."""
 
     feeds: tuple[Tensor, ...]
     ranks: tuple[int | None, ...]

@@ -49,7 +49,7 @@ class _Scheduler:
         return body
 
     def _data_inputs(self, node: Node) -> list[Tensor]:
-        """Generated code has a size operand's elements as formulas, and does not read it."""
+        """The inputs that are read from memory. Generated code has size operands as formulas."""
         as_formulas = self._pipeline is not None and self._fallbacks[node] is None
         skipped = node.op.size_operands if as_formulas else ()
         return [x for index, x in enumerate(node.inputs) if index not in skipped]

@@ -62,7 +62,7 @@ class Weight:
 
 
 class WeightStore:
-    """One for each graph. Plans that need the same recipe share its array, while any is alive."""
+    """A graph's cache of recipes. Plans that need the same one share its array, while any lives."""
 
     def __init__(self) -> None:
         self._weights: weakref.WeakValueDictionary[Hashable, Weight] = weakref.WeakValueDictionary()
@@ -73,7 +73,7 @@ class WeightStore:
 
 
 def identity_of(op: Op) -> Hashable:
-    """Equal for ops that compute the same."""
+    """A key that is equal for ops that compute the same."""
     if isinstance(op, Constant) and op.value.size <= SMALL:
         value = op.value
         return (

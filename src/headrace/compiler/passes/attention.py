@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from headrace._immutable import immutable
 from headrace.analysis.patterns import Named
-from headrace.compiler.passes.simplify import is_constant
+from headrace.compiler.plan_ops import is_constant
 from headrace.compiler.rewriter import HasOneUse, Rule, rewrites
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64

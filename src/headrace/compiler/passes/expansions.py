@@ -1,4 +1,4 @@
-"""Ops that a plan replaces by simpler ones, once ranks are known, so that they need no kernel."""
+"""Expansions: decompositions of ops into simpler ones, so that they need no kernel."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace.compiler.plan_ops import Stored, TransposedMatMul
+from headrace.compiler.plan_ops import TransposedMatMul, is_constant
 from headrace.errors import MAX_RANK
 from headrace.functional.array import reductions
 from headrace.functional.array.manipulation import (
@@ -82,7 +82,7 @@ def _is_repeated(x: Tensor) -> bool:
 
 
 def _before_broadcasting(g: Simplifier, node: Node) -> Tensor:
-    """An elementwise op broadcasts by itself, so that nothing need be repeated in memory."""
+    """Applies an elementwise op before a broadcast, so that nothing is repeated in memory."""
     inputs = (x.producer.inputs[0] if _is_repeated(x) else x for x in node.inputs)
     return broadcast_to(apply(node.op, *inputs), g.sizes(node.outputs[0].type.known_dims))
 
@@ -114,7 +114,7 @@ def _swap_last(g: Simplifier, op: SwapLast, _: Any, x: Tensor) -> Tensor:
 
 @expands(Transpose)
 def _transpose(g: Simplifier, op: Transpose, dims: tuple[Dim, ...], x: Tensor) -> Tensor | None:
-    """Two transposes are one, and one that moves only axes of size 1 is a reshape."""
+    """Joins two transposes, and makes a reshape of one that moves only axes of size 1."""
     inner = x.producer.op
     if isinstance(inner, Transpose):
         return apply(Transpose(tuple(inner.order[axis] for axis in op.order)), *x.producer.inputs)
@@ -126,9 +126,8 @@ def _transpose(g: Simplifier, op: Transpose, dims: tuple[Dim, ...], x: Tensor) -
 def _matmul(
     g: Simplifier, op: MatMul, dims: tuple[Dim, ...], a: Tensor, b: Tensor, *zeros: Tensor
 ) -> Tensor | None:
-    """The gradient of a layer's weights needs no transposed copy of its input."""
-    is_weight = isinstance(b.producer.op, Constant | Stored)
-    if len(dims) != 2 or not isinstance(a.producer.op, Transpose) or is_weight or zeros:
+    """Folds a transpose into a product, as the gradient of a layer's weights has one."""
+    if len(dims) != 2 or not isinstance(a.producer.op, Transpose) or is_constant(b) or zeros:
         return None
     return apply(TransposedMatMul(), a.producer.inputs[0], b)
 
@@ -164,7 +163,7 @@ def _mirror(
 
 @expands(Reduce)
 def _reduce(g: Simplifier, op: Reduce, dims: tuple[Dim, ...], x: Tensor) -> Tensor | None:
-    """Axes that are not neighbours are reduced run by run."""
+    """Splits a reduction of axes that are not neighbours into one for each run of them."""
     sizes = x.type.known_dims
     axes = sorted(axis for axis in op.reduced_axes(Checker(), len(sizes)) if sizes[axis] != 1)
     if not axes:
@@ -180,7 +179,7 @@ def _reduce(g: Simplifier, op: Reduce, dims: tuple[Dim, ...], x: Tensor) -> Tens
 
 @expands(SumTo)
 def _sum_to(g: Simplifier, op: SumTo, dims: tuple[Dim, ...], x: Tensor, shape: Tensor) -> Tensor:
-    """An axis that may or may not have been broadcast is cut in two, of which one has size 1."""
+    """A plain sum. An axis that may have been broadcast is cut in two, of which one has size 1."""
     sizes = x.type.known_dims
     parts: list[tuple[Dim, bool]] = []
     for size, kept in zip(sizes, (1,) * (len(sizes) - len(dims)) + dims, strict=True):

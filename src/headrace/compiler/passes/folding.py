@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from headrace.analysis.patterns import Named
-from headrace.compiler.passes.simplify import is_constant
-from headrace.compiler.plan_ops import MultiplyAdd, TransposedMatMul
+from headrace.compiler.plan_ops import MultiplyAdd, TransposedMatMul, is_constant
 from headrace.compiler.rewriter import HasOneUse, rewrites
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64

@@ -13,7 +13,7 @@ from headrace.analysis.constants import outputs_of
 from headrace.compiler.passes.expansions import Expand, Expansion, expand
 from headrace.compiler.passes.reshapes import reshaped_later
 from headrace.compiler.passes.transposes import moved_past
-from headrace.compiler.plan_ops import BindSizes, Require, Sizes, Stored
+from headrace.compiler.plan_ops import BindSizes, Require, Sizes, Stored, is_constant, weight_of
 from headrace.compiler.weights import SMALL, Weight, WeightStore, identity_of
 from headrace.errors import Error
 from headrace.functional.array import reductions
@@ -217,17 +217,6 @@ class Simplifier(Builder):
         while cannot_fail and typed and block.repeats and block.parent and block.depth > floor:
             block = block.parent
         return block
-
-
-def is_constant(x: Tensor) -> bool:
-    """Whether a plan has the value of x before it runs."""
-    return isinstance(x.producer.op, Constant | Stored)
-
-
-def weight_of(x: Tensor, weights: WeightStore) -> Weight:
-    """The recipe of a constant tensor."""
-    op = x.producer.op
-    return op.weight if isinstance(op, Stored) else weights.derive(op)
 
 
 def _is_sizes(type: TensorType) -> bool:

@@ -1,4 +1,4 @@
-"""Moves transposes toward the results, where they meet their inverses and cancel.
+"""Transpose sinking: moves transposes toward the results, until their inverses cancel them.
 
 A model with channels first has a transpose on each side of every convolution. An op that reads
 transposed tensors is applied to the tensors behind them instead, and its result is transposed. That
@@ -7,17 +7,17 @@ is done only where it needs no transpose that the plan would not hold anyway.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from headrace.compiler.plan_ops import Stored
+from headrace.compiler.plan_ops import is_constant
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.tensor import Node, Tensor
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker
 from headrace.ir.sizes import Dim, exact_quotient
 from headrace.ir.types import Dims
 from headrace.ops.elementwise.family import Elementwise
@@ -30,39 +30,62 @@ from headrace.ops.shape.concat import Concat
 from headrace.ops.shape.pad import Pad
 from headrace.ops.shape.transpose import Transpose
 from headrace.ops.shape.views import View
-from headrace.ops.sources import Constant
 
 if TYPE_CHECKING:
     from headrace.compiler.passes.simplify import Simplifier
 
 Order: TypeAlias = tuple[int, ...]
-# (graph, node, the order of the transpose before it, the tensor behind that) to the node's result.
-Rule: TypeAlias = Callable[["Simplifier", Node, Order, Tensor], Tensor | None]
-
-_RULES: list[tuple[Any, Rule]] = []
 
 
 def moved_past(graph: Simplifier, node: Node) -> tuple[Tensor, ...] | None:
     """The node's result with the transposes before it moved behind it, if that can be done."""
     op = node.op
-    data = node.inputs if isinstance(op, Elementwise) or type(op) is Concat else node.inputs[:1]
+    is_joint = isinstance(op, Elementwise) or type(op) is Concat
+    data = node.inputs if is_joint else node.inputs[:1]
     transposed = [x.producer for x in data if isinstance(x.producer.op, Transpose)]
     transposed = [other for other in transposed if other.inputs[0].ndim is not None]
-    rule = next((rule for kind, rule in _RULES if isinstance(op, kind)), None)
-    if not transposed or not rule or any(x.ndim is None for x in (*node.inputs, *node.outputs)):
+    if not transposed or any(x.ndim is None for x in (*node.inputs, *node.outputs)):
         return None
     first = max(transposed, key=lambda other: other.outputs[0].ndim or 0)
     assert isinstance(first.op, Transpose)
-    result = rule(graph, node, first.op.order, first.inputs[0])
+    if is_joint:
+        result = _together(graph, node, first.op.order)
+    else:
+        result = _past_first(graph, node, first.op.order, first.inputs[0])
     return None if result is None else (result,)
 
 
-def _moves_past(*kinds: type[Op]) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.append((kinds, rule))
-        return rule
-
-    return register
+def _past_first(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor | None:
+    """For an op whose first input is x, transposed in this order."""
+    op, (_, *others) = node.op, node.inputs
+    match op:
+        case Reduce():
+            axes = sorted(order[axis] for axis in op.reduced_axes(Checker(), len(order)))
+            kept = [axis for axis in order if op.keepdims or axis not in axes]
+            return _restored(apply(replace(op, axes=tuple(axes)), x), kept)
+        case ArgExtreme():
+            kept = [axis for axis in order if op.keepdims or axis != order[op.axis]]
+            return _restored(apply(replace(op, axis=order[op.axis]), x), kept)
+        case Softmax() if order[-1] == len(order) - 1:
+            return _restored(apply(op, x), order)
+        case Slice():
+            axes = [order[axis] for axis in op.axes]
+            dropped = [axis for axis, step in zip(axes, op.steps, strict=True) if step == PICK]
+            part = apply(replace(op, axes=tuple(axes)), x, *others)
+            return _restored(part, [axis for axis in order if axis not in dropped])
+        case Pad():
+            widths, fill = others
+            return _restored(apply(op, x, take(widths, _inverse(order)), fill), order)
+        # Along the last axis it would pick single elements, not runs.
+        case Gather(batch_dims=0) if (axis := order[op.axis]) != len(order) - 1:
+            (indices,) = others
+            places = [
+                old for old in order for _ in range((indices.ndim or 0) if old == axis else 1)
+            ]
+            return _restored(apply(replace(op, axis=axis), x, indices), places)
+        case View():
+            return _view(g, node, order, x)
+    return None
 
 
 def _restored(x: Tensor, places: Sequence[int]) -> Tensor:
@@ -87,8 +110,7 @@ def _behind(g: Simplifier, operands: Sequence[Tensor], order: Order) -> list[Ten
     def is_free(x: Tensor) -> bool:
         dims = (1,) * (len(order) - len(x.type.known_dims)) + x.type.known_dims
         moved = [axis for axis in undo.order if dims[axis] != 1]
-        known = isinstance(x.producer.op, Constant | Stored)
-        return known or x.producer.op == Transpose(order) or moved == sorted(moved)
+        return is_constant(x) or x.producer.op == Transpose(order) or moved == sorted(moved)
 
     def undone(x: Tensor) -> Tensor:
         dims = x.type.known_dims
@@ -103,67 +125,13 @@ def _behind(g: Simplifier, operands: Sequence[Tensor], order: Order) -> list[Ten
     return [undone(x) if x.ndim else x for x in operands]
 
 
-@_moves_past(Elementwise, Concat)
-def _together(g: Simplifier, node: Node, order: Order, _: Tensor) -> Tensor | None:
-    op = node.op
-    if isinstance(op, Concat):
-        if type(op) is not Concat:
-            return None
-        op = Concat(order[op.axis])
+def _together(g: Simplifier, node: Node, order: Order) -> Tensor | None:
+    """For an op whose inputs must all have one layout."""
+    op = Concat(order[node.op.axis]) if isinstance(node.op, Concat) else node.op
     operands = _behind(g, node.inputs, order)
     return None if operands is None else _restored(apply(op, *operands), order)
 
 
-@_moves_past(Reduce)
-def _reduction(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor:
-    op = node.op
-    assert isinstance(op, Reduce)
-    axes = sorted(order[axis] for axis in op.reduced_axes(Checker(), len(order)))
-    kept = [axis for axis in order if op.keepdims or axis not in axes]
-    return _restored(apply(replace(op, axes=tuple(axes)), x), kept)
-
-
-@_moves_past(ArgExtreme)
-def _position(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor:
-    op = node.op
-    assert isinstance(op, ArgExtreme)
-    kept = [axis for axis in order if op.keepdims or axis != order[op.axis]]
-    return _restored(apply(replace(op, axis=order[op.axis]), x), kept)
-
-
-@_moves_past(Softmax)
-def _softmax(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor | None:
-    return _restored(apply(node.op, x), order) if order[-1] == len(order) - 1 else None
-
-
-@_moves_past(Slice)
-def _slice(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor:
-    op = node.op
-    assert isinstance(op, Slice)
-    axes = tuple(order[axis] for axis in op.axes)
-    dropped = [axis for axis, step in zip(axes, op.steps, strict=True) if step == PICK]
-    part = apply(replace(op, axes=axes), x, *node.inputs[1:])
-    return _restored(part, [axis for axis in order if axis not in dropped])
-
-
-@_moves_past(Pad)
-def _pad(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor:
-    _, widths, fill = node.inputs
-    return _restored(apply(node.op, x, take(widths, _inverse(order)), fill), order)
-
-
-@_moves_past(Gather)
-def _gather(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor | None:
-    op, indices = node.op, node.inputs[1]
-    assert isinstance(op, Gather)
-    axis = order[op.axis]
-    if op.batch_dims or axis == len(order) - 1:  # it would pick single elements, not runs
-        return None
-    places = [old for old in order for _ in range((indices.ndim or 0) if old == axis else 1)]
-    return _restored(apply(replace(op, axis=axis), x, indices), places)
-
-
-@_moves_past(View)
 def _view(g: Simplifier, node: Node, order: Order, x: Tensor) -> Tensor | None:
     """A reshape may split any axis, and may join those that were neighbours before."""
     target = node.outputs[0].type.known_dims

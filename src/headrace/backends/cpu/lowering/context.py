@@ -23,8 +23,8 @@ from headrace.backends.cpu.strings.choosing import works_on_packed
 from headrace.backends.cpu.vm.builder import Label, ProgramBuilder
 from headrace.backends.cpu.vm.memory import aligned_copy
 from headrace.backends.cpu.vm.program import Exit, HeldValue, HostCall, SizesValue, Source
-from headrace.compiler.passes.simplify import is_constant, weight_of
 from headrace.compiler.plan import Plan, Step
+from headrace.compiler.plan_ops import is_constant, weight_of
 from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
 from headrace.ir.dtypes import Array

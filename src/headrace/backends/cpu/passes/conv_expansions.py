@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.compiler.passes.expansions import expands, part
 from headrace.compiler.passes.simplify import Simplifier
-from headrace.compiler.plan_ops import UnlessNaN
 from headrace.functional.array import reductions
 from headrace.functional.array.manipulation import (
     broadcast_to,
@@ -22,8 +22,10 @@ from headrace.functional.array.manipulation import (
     squeeze,
 )
 from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array
+from headrace.ir.op import Checker, Op
 from headrace.ir.sizes import Dim, ceil_divide, product
-from headrace.ir.types import Dims
+from headrace.ir.types import Dims, TensorType
 from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
 from headrace.ops.conv.pooling import Pool
 from headrace.ops.conv.window import WindowAttributes
@@ -201,3 +203,21 @@ def _interleaved(
 
 
 EXPANSIONS = (_depthwise, _pool, _backward_filter, _backward_data)
+
+
+@immutable
+class UnlessNaN(Op):
+    """A guard on a fast result of `op`: if that has a NaN, `op` runs on the other inputs instead.
+
+    The fast way multiplies added zeros, which make a NaN of any infinity or NaN that they meet.
+    """
+
+    op: ConvBackwardData
+    name = "unless_nan"
+    size_operands = (3,)
+
+    def infer(self, check: Checker, result: TensorType, *inputs: TensorType) -> TensorType:
+        return result
+
+    def evaluate(self, result: Array, *inputs: Array) -> Array:
+        return self.op.evaluate(*inputs) if np.isnan(result).any() else result

@@ -58,7 +58,7 @@ class _Merger:
         return [group.step for group in self._groups if self._group_of[group.step.node] is group]
 
     def _set_deadlines(self) -> None:
-        """An assignment may pass what concerns other variables, but no other effect or failure."""
+        """Limits how far effects move: past other variables, but no other effect or failure."""
         barrier = failure = math.inf
         next_use: defaultdict[VariableStorage, float] = defaultdict(lambda: math.inf)
         for group in reversed(self._groups):
@@ -97,7 +97,7 @@ class _Merger:
         return next((other for other in ordered if _fit_together(step, other.step)), None)
 
     def _readers(self, x: Tensor) -> Iterator[_Group]:
-        """A reader inside a body counts as the branch or loop that holds it."""
+        """The groups that read x. One inside a body counts as the branch or loop that holds it."""
         for reader in (*x.readers, *self._results.get(x, ())):
             while reader.block is not self._block and reader.block.owner:
                 reader = reader.block.owner

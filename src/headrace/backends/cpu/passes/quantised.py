@@ -8,7 +8,8 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.compiler.passes.expansions import expands
-from headrace.compiler.passes.simplify import Simplifier, is_constant, weight_of
+from headrace.compiler.passes.simplify import Simplifier
+from headrace.compiler.plan_ops import is_constant, weight_of
 from headrace.functional.array import reductions
 from headrace.functional.array.manipulation import pad
 from headrace.functional.tensor import Tensor

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from headrace.compiler.passes.fusion import Results
-from headrace.compiler.passes.simplify import is_constant
 from headrace.compiler.plan import Step
+from headrace.compiler.plan_ops import is_constant
 from headrace.functional.tensor import Node
 from headrace.ir import sizes
 from headrace.ops.conv.convolution import Conv, DepthwiseConv

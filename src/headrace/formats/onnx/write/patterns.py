@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from headrace.analysis.patterns import Matcher, OpPattern
+from headrace.analysis.patterns import Matcher, Named, OpPattern
 from headrace.formats.onnx.write.network import Body, OnnxNode, Wire
 from headrace.ir.dtypes import FLOAT32, Array
 
@@ -110,7 +110,7 @@ def elu(step: OnnxNode, x: Wire, factor: Wire | None = None) -> Replacement | No
 
 @_rule(("Mul", "x", math.sqrt(0.5)))
 def gelu_argument(step: OnnxNode, x: Wire) -> Replacement:
-    """Runtimes know GELU by this division."""
+    """Writes GELU's argument as the division by which runtimes recognise it."""
     return Replacement("Div", [x, x.net.constant(math.sqrt(2), x.dtype)], {})
 
 
@@ -162,34 +162,30 @@ def layer_norm(
     )
 
 
-@_rule(("Mul", "y", "k"), ("Add", "y", "k"))
-def scaled_layer_norm(step: OnnxNode, y: Wire, k: Wire) -> Replacement | None:
-    norm = y.made_by("LayerNormalization")
-    if not norm or len(norm.inputs) > 2 or not _keeps_rank(step, y):
+@_rule(*((op, Named("y", ("LayerNormalization", "x", "gain")), "k") for op in ("Mul", "Add")))
+def scaled_layer_norm(step: OnnxNode, y: Wire, x: Wire, gain: Wire, k: Wire) -> Replacement | None:
+    if not y.step or not _keeps_rank(step, y) or gain.array is None:
         return None
-    x, gain = norm.operands
-    if gain.array is None or (values := _spread(k, gain.array.shape)) is None:
+    if (values := _spread(k, gain.array.shape)) is None:
         return None
     if step.op == "Mul":
         inputs = [x, x.net.weight(gain.array * values, k.name)]
     else:
         inputs = [x, gain, x.net.weight(values, k.name)]
-    return Replacement(norm.op, inputs, norm.attributes, absorbs=y)
+    return Replacement(y.step.op, inputs, y.step.attributes, absorbs=y)
 
 
-@_rule(("Add", "y", "bias"))
-def gemm(step: OnnxNode, y: Wire, bias: Wire) -> Replacement | None:
-    product, result = y.made_by("MatMul"), step.outputs[0].type
-    if not (product and result and y.type and y.type.rank == 2 and y.type.dims == result.dims):
+@_rule(("Add", Named("y", ("MatMul", "a", "b")), "bias"))
+def gemm(step: OnnxNode, y: Wire, a: Wire, b: Wire, bias: Wire) -> Replacement | None:
+    result = step.outputs[0].type
+    if not (result and y.type and y.type.rank == 2 and y.type.dims == result.dims):
         return None
-    if bias.array is None:
-        return None
-    return Replacement("Gemm", [*product.operands, bias], {}, absorbs=y)
+    return None if bias.array is None else Replacement("Gemm", [a, b, bias], {}, absorbs=y)
 
 
 @_rule(*((op, "y", "k") for op in ("Add", "Sub", "Mul", "Div")))
 def biased_conv(step: OnnxNode, y: Wire, k: Wire) -> Replacement | None:
-    """A constant for each channel goes into the convolution before it. This folds batch norm."""
+    """Folds a constant for each channel, such as a batch norm's, into the convolution before it."""
     if not (conv := y.made_by("Conv")):
         return None
     x, weights, *bias = conv.operands

@@ -14,8 +14,9 @@ from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.ops.convolutions import patches, walk
 from headrace.backends.cpu.lowering.ops.reductions import summed_parts
 from headrace.backends.cpu.lowering.registry import lowers
+from headrace.backends.cpu.passes.conv_expansions import UnlessNaN
 from headrace.compiler.plan import Step
-from headrace.compiler.plan_ops import TransposedMatMul, UnlessNaN
+from headrace.compiler.plan_ops import TransposedMatMul
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import Dim, ceil_divide, maximum, minimum, product
 from headrace.ir.types import Dims, TensorType

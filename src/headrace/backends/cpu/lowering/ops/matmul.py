@@ -17,8 +17,8 @@ from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.passes.quantised import QUAD, IntegerMatMul
-from headrace.compiler.passes.simplify import is_constant
 from headrace.compiler.plan import Step
+from headrace.compiler.plan_ops import is_constant
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import Dim, ceil_divide, product
 from headrace.ops.linalg.matmul import MatMul

@@ -12,8 +12,8 @@ from headrace.backends.cpu.kernels.conv.winograd_guard import FilterScales
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
-from headrace.compiler.passes.simplify import is_constant, weight_of
 from headrace.compiler.plan import Step
+from headrace.compiler.plan_ops import is_constant, weight_of
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32
 from headrace.ir.sizes import ceil_divide, product
