@@ -127,7 +127,7 @@ def test_cancelling_ends_the_run(backend):
     start = hr.numpy_function(lambda x: begun.set() or x, outputs=[("int64", [])])
     first = start(g.placeholder("x", "int64", []))
     forever = hr.while_loop(lambda i: i >= 0, lambda i: i + 1, first)
-    ended, run = [], g._run
+    ended, run = [], g.session.run
 
     def noting(*args):
         try:
@@ -144,7 +144,7 @@ def test_cancelling_ends_the_run(backend):
         with pytest.raises(asyncio.CancelledError):
             await task
 
-    g._run = noting
+    g.session.run = noting
     asyncio.run(main())  # it joins the executor's threads
     assert ended == [hr.Stopped]
 

@@ -93,7 +93,7 @@ def _status_of_child(g, runs):
 _FILLING = """
 import sys
 from stress.scenarios import check, model
-from headrace.backends.native.codegen import compiler
+from headrace.backends.cpu.llvm import compiler
 if sys.argv[1:]:
     compiler.compile_routine = None
 check(model(), 3, 5, 0)

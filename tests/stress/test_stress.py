@@ -11,7 +11,7 @@ from stress.scenarios import output_of, python
 
 OVERRUN = """
 import numpy as np, headrace as hr
-from headrace.backends.native.lowering import context
+from headrace.backends.cpu.lowering import context
 from stress import guard_pages
 guard_pages.install("after")
 context.byte_count = lambda type: (type.count - 1) * type.dtype.itemsize

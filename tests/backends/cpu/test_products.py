@@ -186,3 +186,17 @@ def test_operands_are_stored_narrow_and_summed_wide(left, right, sums, columns, 
     assert np.abs(expected).max() > 2**15  # beyond any of the integer operands
     assert not g.explain(None, y).fallbacks
     np.testing.assert_array_equal(g.run({a: x, b: weights}, y), expected.astype(sums), strict=True)
+
+
+@pytest.mark.parametrize("space", [(4,), (4, 5), (4, 3, 3)])
+@pytest.mark.parametrize("multiplier", [1, 2])
+def test_depthwise_padding_does_not_meet_an_infinite_weight(space, multiplier, backend):
+    """ONNX Runtime and PyTorch skip the padding too."""
+    g, rank = hr.Graph(), len(space)
+    x, filter = g.placeholder("x", "float32", [1, *space, 2]), np.ones((3,) * rank, "f")
+    filter.flat[0] = np.inf
+    filter = filter[..., None, None] * np.ones((2, multiplier), "f")
+    y = hr.nn.depthwise_conv(x, filter, padding="same")
+    result = g.run({x: np.ones((1, *space, 2), "f")}, y, backend=backend)[0]
+    np.testing.assert_array_equal(result[(0,) * rank], 2**rank)
+    np.testing.assert_array_equal(result[(1,) * rank], np.inf)

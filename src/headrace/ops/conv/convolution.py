@@ -204,7 +204,12 @@ class DepthwiseConv(Convolution):
         return x.with_dims((batch, *space_out, channels * multiplier))
 
     def contract(self, x: Array, filter: Array) -> Array:
-        total = np.zeros((), filter.dtype)
-        for place, part in self.sliding.taps(x, filter.shape[:-2]):
-            total = total + part[..., None] * filter[place]
+        # Padding is skipped, as in ONNX Runtime and PyTorch: an infinite weight there gives no NaN.
+        total, window = np.zeros((), filter.dtype), filter.shape[:-2]
+        image = np.ones((1, *x.shape[1:-1], 1), bool)
+        taps = zip(self.sliding.taps(x, window), self.sliding.taps(image, window), strict=True)
+        for (place, part), (_, inside) in taps:
+            terms = part[..., None] * filter[place]
+            terms[:, ~inside[0, ..., 0]] = 0
+            total = total + terms
         return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:]))
