@@ -21,7 +21,7 @@ from headrace.ir.types import Shape
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
 from headrace.ops.state.deadlines import Deadline
-from headrace.ops.state.snapshots import at_one_moment, between_steps
+from headrace.ops.state.storage import at_one_moment, between_steps
 from headrace.runtime import calls
 from headrace.runtime.explain import Explanation, explain
 from headrace.runtime.feeds import require_shape

@@ -1,1 +1,1 @@
-"""What can be told of a graph without running it: constants, liveness and the batch's rows."""
+"""Static analyses of a graph: constants, liveness and batch independence."""

@@ -25,7 +25,7 @@ from headrace.ops.shape.views import Reshape
 
 @dataclass(frozen=True)
 class Batch:
-    """The batch size. An axis of `k * size` holds k elements of the first row, then of the next."""
+    """The symbolic batch size. An axis of `k * size` holds k elements of each row in turn."""
 
     size: sizes.Size
 
@@ -103,7 +103,7 @@ def _problem(node: Node, live: Liveness, batch: Batch) -> str | None:
 
 
 def _takes_as_size(node: Node, index: int) -> bool:
-    """Whether the batch size only sets a shape, or flows into sizes that are followed in turn."""
+    """Whether the batch size only sets a shape, or flows into sizes whose values propagate."""
     if index in node.op.batch_size_operands:
         return True
     return all(x.type.contents is not None and None not in x.type.contents for x in node.outputs)

@@ -1,4 +1,4 @@
-"""Values that are known while a graph is built."""
+"""Constant evaluation: the values that are known while a graph is built."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which nodes and tensors the fetches need, down to single results of branches and loops."""
+"""Liveness analysis: what the fetches need, down to single results of branches and loops."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ Item = Tensor | Node
 
 
 class Liveness:
-    """`open_bodies` gives the bodies of a node that can run at all.
+    """The nodes and tensors that fetches need. `open_bodies` gives a node's bodies that can run.
 
     With `every_input`, a node also needs the inputs that no run reads, as an edit must keep them.
     """

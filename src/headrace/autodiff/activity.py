@@ -13,7 +13,7 @@ from headrace.ops.shape.views import Identity
 
 
 class Activity:
-    """A tensor is active if it depends on some of `wrt`, and some loss depends on it.
+    """Activity analysis: the tensors that depend on some of `wrt`, and on which a loss depends.
 
     Integers and booleans carry no gradient, so a path ends at them.
     """
@@ -27,7 +27,7 @@ class Activity:
             tensor = pending.pop()
             if within is not None and tensor.producer not in within:
                 continue
-            for source, block in _sources(tensor):
+            for source, block in sources_of(tensor, differentiable=True):
                 if kind_of(source.dtype) in INEXACT:
                     readers[source].append((tensor, block))
                     pending += [source] * (source not in needed)
@@ -88,7 +88,7 @@ class Activity:
             )
 
 
-def _sources(tensor: Tensor) -> Iterator[tuple[Tensor, Block]]:
+def sources_of(tensor: Tensor, *, differentiable: bool) -> Iterator[tuple[Tensor, Block]]:
     """What a tensor's value comes from directly, each with the block in which it is read."""
     node = tensor.producer
     if isinstance(node.op, Loop):
@@ -100,5 +100,5 @@ def _sources(tensor: Tensor) -> Iterator[tuple[Tensor, Block]]:
     elif node.bodies:
         yield from ((body.results[tensor.index], body) for body in node.bodies)
     else:
-        for index in node.op.differentiable_inputs(len(node.inputs)):
-            yield node.inputs[index], node.block
+        read = node.op.differentiable_inputs if differentiable else range
+        yield from ((node.inputs[index], node.block) for index in read(len(node.inputs)))

@@ -1,4 +1,4 @@
-"""`hr.grad`."""
+"""`hr.grad`, and the cache of the gradients that runs ask for."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The gradient of a few nodes by themselves, as the backward ops of other frameworks need it."""
+"""The VJP of a few nodes by themselves, as other frameworks' backward ops need it."""
 
 from __future__ import annotations
 

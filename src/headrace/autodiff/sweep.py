@@ -1,4 +1,4 @@
-"""The walk from the losses back to their sources, through branches and loops."""
+"""The reverse sweep from the losses to their sources, through branches and loops."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class Totals(Backward):
-    """The gradient that each tensor of one block has received so far."""
+    """The gradient accumulators of one block's tensors."""
 
     def __init__(self, activity: Activity) -> None:
         self._activity = activity
@@ -83,6 +83,8 @@ class Totals(Backward):
 
 
 class Sweep:
+    """The reverse pass: it applies each active node's VJP, last node first."""
+
     def __init__(self, graph: Builder, activity: Activity, tape: Tape) -> None:
         self._graph, self._activity, self._tape = graph, activity, tape
         self._members: defaultdict[Block | None, list[Node]] = defaultdict(list)

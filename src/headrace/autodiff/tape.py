@@ -1,4 +1,4 @@
-"""How the backward pass gets at values from inside the forward pass's branches and loops.
+"""The tape: how the backward pass reads values from the forward pass's branches and loops.
 
 Such a value is written to a list, which is threaded through every branch and loop around it, and
 which the one forward run fills. So nothing is drawn or done a second time. A loop's iterations are
@@ -32,7 +32,7 @@ _MAX_RECOMPUTED_DEPTH = 8
 
 
 class Numbering(NamedTuple):
-    """The number of a loop's current iteration, of its first in this run, and of the next one."""
+    """A loop's iteration counters: the current one, this run's first, and the next run's first."""
 
     current: Tensor
     start: Tensor
@@ -40,6 +40,8 @@ class Numbering(NamedTuple):
 
 
 class Tape:
+    """The forward pass's residuals, which the backward pass reads from branches and loops."""
+
     def __init__(self, graph: Builder, losses: Sequence[Tensor]) -> None:
         self.iterations: dict[Block, Tensor] = {}  # for a forward loop, the one being reversed
         self._graph, self._home = graph, graph.ir.block

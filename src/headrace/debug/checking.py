@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from headrace.autodiff.activity import Activity
+from headrace.autodiff.activity import Activity, sources_of
 from headrace.autodiff.gradients import grad
 from headrace.backends.reference.interpreter import Iterations, Values
 from headrace.debug.trial import Keys, Stepwise, Trial, kept, places
@@ -236,7 +236,7 @@ class _Watch:
             x = pending.pop()
             if x not in causes and (x in self._spoilt or x.type.items):
                 causes.add(x)
-                pending.extend(_sources(x))
+                pending += [source for source, _ in sources_of(x, differentiable=False)]
         return causes
 
     def faults_among(self, causes: Iterable[Tensor]) -> dict[Tensor, Fault]:
@@ -245,19 +245,6 @@ class _Watch:
         if faults.keys().isdisjoint(causes):
             return {x: fault for x, fault in self._faults.items() if x in faults or x in causes}
         return faults
-
-
-def _sources(x: Tensor) -> Iterator[Tensor]:
-    node = x.producer
-    if isinstance(node.op, Loop):
-        yield node.bodies[0].parameters[x.index]
-    elif isinstance(node.op, Parameter) and node.block.owner:
-        index = node.block.parameters.index(x)
-        yield from (node.block.owner.inputs[index], node.block.results[index + 1])
-    elif node.bodies:
-        yield from (body.results[x.index] for body in node.bodies)
-    else:
-        yield from node.inputs
 
 
 def _is_deliberate(x: Tensor) -> bool:

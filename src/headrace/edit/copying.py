@@ -11,8 +11,7 @@ from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir import nodes
 from headrace.ir.graph import next_position
-from headrace.ops.state.snapshots import at_one_moment
-from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.storage import VariableStorage, at_one_moment
 
 G = TypeVar("G", bound=Builder)
 

@@ -48,7 +48,6 @@ class Backward:
     stack = staticmethod(manipulation.stack)
     sum = staticmethod(reductions.sum)
     prod = staticmethod(reductions.prod)
-    add_at = staticmethod(indexing.add_at)
     unpool = staticmethod(pooling.unpool)
     write = staticmethod(lists.write)
     resize = staticmethod(lists.resize)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from headrace.errors import GraphError, ShapeError
+from headrace.functional.tensor import Tensor
 from headrace.ops.control.custom_gradient import (
     Cotangent,
     CustomGradient,
@@ -13,9 +13,6 @@ from headrace.ops.control.custom_gradient import (
     computed_from,
 )
 from headrace.ops.operands import apply, first_tensor, is_tensor
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def stop_gradient(x: Tensor, /, *, name: str | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Functions that are run for what they do: assigning variables, and asserting."""
+"""Functions with side effects: assignments to variables, and assertions."""
 
 from __future__ import annotations
 

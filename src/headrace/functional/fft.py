@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from headrace.functional.array import creation
 from headrace.functional.array.manipulation import identity, size_operand
 from headrace.functional.array.reordering import along_last
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, complex_dtype, kind_of
 from headrace.ops.linalg.fft import Fft, Ifft, Irfft, Rfft, Transform
 from headrace.ops.operands import apply
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 __all__ = ["fft", "ifft", "irfft", "rfft"]
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from headrace.functional.tensor import Tensor
 from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
 from headrace.ops.operands import Operand, alike, apply
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def with_moving_average(

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from headrace.errors import GraphError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import identity, squeeze, stack
 from headrace.functional.array.matrices import adjoint, diagonal, eye_like
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT64, complex_dtype, real_dtype, significant_bits
 from headrace.ops.linalg import lapack
 from headrace.ops.operands import Axes, Operand, alike, apply, apply_many, first_tensor
 from headrace.ops.shape.split import Unstack
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 __all__ = [
     "cholesky",

@@ -7,16 +7,13 @@ old one as it was, yet costs only the element. Fetched, it is a Python list.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from headrace.functional.array.creation import arange, shape
 from headrace.functional.array.manipulation import identity, size_operand
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.lists import access
 from headrace.ops.operands import Operand, alike, apply, apply_many, as_tensor, first_tensor
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 __all__ = [
     "append",

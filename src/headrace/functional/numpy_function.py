@@ -5,22 +5,20 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import as_dtype
 from headrace.ops.foreign import NumpyCall
 from headrace.ops.operands import apply_many, first_tensor
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 Declared: TypeAlias = Sequence[tuple[DTypeLike, Sequence[int | None] | None]]
 
 
 class NumpyFunction:
-    """What `numpy_function` gives: calling it on tensors adds a node."""
+    """A NumPy function wrapped by `numpy_function`: calling it on tensors adds a node."""
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import gather_nd, scatter_nd
@@ -19,14 +19,12 @@ from headrace.functional.array.reductions import cumulative_sum
 from headrace.functional.array.searching import argsort, argwhere, boolean_mask
 from headrace.functional.array.segments import reduce_segments
 from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, STRING
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.indexing.row_splits import RowIds
 from headrace.ops.operands import Operand, SizesLike, alike, apply, as_tensor, first_tensor
 from headrace.ops.reduce.cumulative import Cumulative
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 class Ragged(NamedTuple):

@@ -124,19 +124,19 @@ def categorical(
     name: str | None = None,
 ) -> Tensor:
     """`count` positions along the last axis for each row, with the chances of its softmax."""
-    shares = uniform(shape_of_draws(logits, count), dtype=FLOAT64, seed=seed)
-    return maths.astype(chosen_classes(logits, shares), dtype, name=name)
+    draws = uniform(shape_of_draws(logits, count), dtype=FLOAT64, seed=seed)
+    return maths.astype(chosen_classes(logits, draws), dtype, name=name)
 
 
 def shape_of_draws(logits: Tensor, count: int | Tensor) -> Tensor:
     return concat([creation.shape(logits, dtype=INT64)[:-1], size_operand(logits.graph, [count])])
 
 
-def chosen_classes(logits: Tensor, shares: Tensor) -> Tensor:
+def chosen_classes(logits: Tensor, draws: Tensor) -> Tensor:
     """For each number in [0, 1), the class at which the running sum of chances passes it."""
     wide = logits.astype(FLOAT64)
     ends = cumulative_sum(maths.exp(wide - reductions.max(wide, -1, keepdims=True)), axis=-1)
-    return searchsorted(ends[..., :-1], shares * ends[..., -1:], side="right")
+    return searchsorted(ends[..., :-1], draws * ends[..., -1:], side="right")
 
 
 def shuffle(x: Tensor, /, *, seed: int | None = None, name: str | None = None) -> Tensor:

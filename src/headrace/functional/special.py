@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from headrace.functional.array import maths
+from headrace.functional.tensor import Tensor
 from headrace.ops.elementwise.special import LGAMMA, special
 from headrace.ops.operands import Operand
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 __all__ = [
     "betainc",
@@ -28,7 +23,7 @@ __all__ = [
 
 def gammaln(x: Tensor, /, *, name: str | None = None) -> Tensor:
     """The logarithm of the gamma function's size."""
-    return lgamma(x, name=name)
+    return LGAMMA(x, name=name)
 
 
 def digamma(x: Tensor, /, *, name: str | None = None) -> Tensor:
@@ -78,6 +73,3 @@ def i0e(x: Tensor, /, *, name: str | None = None) -> Tensor:
 def i1e(x: Tensor, /, *, name: str | None = None) -> Tensor:
     """The same of order 1."""
     return special("i1e", x, name=name)
-
-
-lgamma = maths.unary(LGAMMA)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, get_args
 
 from numpy.typing import DTypeLike
 
@@ -11,16 +10,22 @@ from headrace.errors import GraphError, RunError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import moveaxis, reshape
 from headrace.functional.ragged import Ragged
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64, INTEGERS, STRING, as_dtype, kind_of
 from headrace.ir.op import Op
-from headrace.ops.operands import Operand, apply, apply_many, as_tensor, first_tensor, is_tensor
+from headrace.ops.operands import (
+    Operand,
+    apply,
+    apply_many,
+    as_tensor,
+    first_tensor,
+    is_tensor,
+    require_choice,
+)
 from headrace.ops.text import editing, hashing, numbers, tokens, unicode
 from headrace.ops.text.editing import Unit
 from headrace.ops.text.tokens import Order
 from headrace.ops.text.unicode import REPLACEMENT, Encoding, Errors
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 __all__ = [
     "fingerprint",
@@ -46,7 +51,7 @@ __all__ = [
 
 def length(x: Tensor, /, *, unit: Unit = "byte", name: str | None = None) -> Tensor:
     """The number of bytes, or of characters in UTF-8, as int32."""
-    return apply(editing.Length(_one_of(unit, Unit)), x, name=name)
+    return apply(editing.Length(require_choice(unit, Unit)), x, name=name)
 
 
 def lower(x: Tensor, /, *, unicode: bool = False, name: str | None = None) -> Tensor:
@@ -75,7 +80,7 @@ def substring(
 ) -> Tensor:
     """At most `length` units from `start`, which counts from the end if it is negative."""
     span = (as_tensor(first_tensor(x).graph, part, INT64) for part in (start, length))
-    return apply(editing.Substring(_one_of(unit, Unit)), x, *span, name=name)
+    return apply(editing.Substring(require_choice(unit, Unit)), x, *span, name=name)
 
 
 def regex_match(x: Tensor, /, pattern: Operand, *, name: str | None = None) -> Tensor:
@@ -157,7 +162,7 @@ def ngrams(
     if not isinstance(x, Ragged):
         raise GraphError("ngrams takes ragged rows, as from split or hr.Ragged.from_dense.")
     listed = (widths,) if isinstance(widths, int) else tuple(widths)
-    op = tokens.NGrams(listed, _one_of(order, Order), -1 if pad else 0, bool(keep_short))
+    op = tokens.NGrams(listed, require_choice(order, Order), -1 if pad else 0, bool(keep_short))
     settings = (_text(x.values, setting) for setting in (separator, *(pad or ("", ""))))
     return Ragged(*apply_many(op, *x, *settings, name=name))
 
@@ -210,7 +215,9 @@ def unicode_decode(
     name: str | None = None,
 ) -> Ragged:
     """A row of int32 code points for each string of a vector."""
-    op = unicode.Decode(_one_of(encoding, Encoding), _one_of(errors, Errors), REPLACEMENT)
+    op = unicode.Decode(
+        require_choice(encoding, Encoding), require_choice(errors, Errors), REPLACEMENT
+    )
     return Ragged(*apply_many(op, x, name=name)[:2])
 
 
@@ -223,7 +230,9 @@ def unicode_encode(
     name: str | None = None,
 ) -> Tensor:
     """A string for each row of code points."""
-    op = unicode.Encode(_one_of(encoding, Encoding), _one_of(errors, Errors), REPLACEMENT)
+    op = unicode.Encode(
+        require_choice(encoding, Encoding), require_choice(errors, Errors), REPLACEMENT
+    )
     return apply(op, x.values, x.row_splits, name=name)
 
 
@@ -240,9 +249,3 @@ def _pattern(x: Tensor, pattern: Operand) -> Tensor:
         except RunError as error:
             raise GraphError(str(error)) from None
     return tensor
-
-
-def _one_of(given: Any, choices: Any) -> Any:
-    if given not in get_args(choices):
-        raise GraphError(f"{given!r} is not one of {', '.join(map(repr, get_args(choices)))}.")
-    return given

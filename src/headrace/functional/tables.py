@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from headrace.functional.array import creation
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.indexing.lookup import Lookup
 from headrace.ops.operands import Operand, apply, as_tensor, first_tensor
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 class Table(NamedTuple):

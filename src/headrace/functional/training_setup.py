@@ -13,7 +13,7 @@ from headrace.ops.state.storage import VariableStorage
 
 @dataclass
 class OptimizerState:
-    """What an optimiser keeps for one variable."""
+    """An optimiser's state for one variable."""
 
     slots: dict[str, VariableStorage]
     since: int = 0  # the step at which the variable joined, from which averages are corrected

@@ -6,7 +6,7 @@ import functools
 import sys
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import zip_longest
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
 
 from headrace.errors import MAX_OUTPUTS, MAX_RANK, ShapeError
 from headrace.ir import sizes
@@ -43,6 +43,9 @@ class Op:
 
     no_vjp: ClassVar[str | None] = None
     """Why an op that takes and gives floats has no `vjp`."""
+
+    reads: ClassVar[Literal["all", "picked", "nothing"]] = "all"
+    """How much of the first input it loads: a gather only what it picks, and a view nothing."""
 
     batch_axes: ClassVar[slice | None] = slice(0)
     """The axes of the first input along which it works on each slice by itself.
@@ -84,6 +87,10 @@ class Op:
     def infer_values(self, result: TensorType, *inputs: TensorType) -> Contents | None:
         """The elements of a small integer result, as far as those of the inputs tell."""
         return None
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        """Its arithmetic, for inputs of known rank. An FMA counts two, and any function one."""
+        return 0
 
     def keeps_rows_apart(self, rows: Rows) -> bool:
         """The batch rule: whether each row of the results follows from that row of the inputs."""

@@ -1,4 +1,4 @@
-"""Where the windows of convolutions and pools lie, which depends on Keras's back end."""
+"""The padding and kernel orientation of convolutions and pools, by Keras's back end."""
 
 from __future__ import annotations
 

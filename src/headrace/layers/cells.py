@@ -25,7 +25,7 @@ from headrace.ops.operands import rank_of
 
 
 class Recurrence(NamedTuple):
-    """A cell, applied to the sequences of one call."""
+    """A recurrent cell bound to one call's sequences: their projection, its step, zero states."""
 
     inputs: Tensor  # [batch, time, ...]: all that can be computed for every step at once
     step: Callable[[Tensor, States], States]  # gives the next states; the first is the output
@@ -77,11 +77,13 @@ def lstm_update(
     return lstm_step(gates, c, "ifco", activations=(gate, squash, squash)).states
 
 
-def _kernels(site: Site, x: Tensor, units: int, gates: int) -> tuple[Tensor, Tensor]:
-    return (
-        site.weight("kernel", [channels(x), gates * units], init.glorot_uniform()),
-        site.weight("recurrent_kernel", [units, gates * units], init.orthogonal()),
-    )
+def _projected(
+    site: Site, x: Tensor, units: int, gates: int, dropout: float, seed: int | None
+) -> tuple[Tensor, Tensor]:
+    """The inputs of all steps times the kernel, and the recurrent kernel."""
+    kernel = site.weight("kernel", [channels(x), gates * units], init.glorot_uniform())
+    recurrent = site.weight("recurrent_kernel", [units, gates * units], init.orthogonal())
+    return dropped_in_time(site, x, dropout, seed) @ kernel, recurrent
 
 
 def simple_cell(
@@ -95,8 +97,7 @@ def simple_cell(
     recurrent_dropout: float = 0.0,
     seed: int | None = None,
 ) -> Recurrence:
-    kernel, recurrent = _kernels(site, x, units, 1)
-    inputs = dropped_in_time(site, x, dropout, seed) @ kernel
+    inputs, recurrent = _projected(site, x, units, 1, dropout, seed)
     if use_bias:
         inputs += site.weight("bias", [units], init.zeros())
     zeros = zero_state(site, inputs, units)
@@ -122,8 +123,7 @@ def gru_cell(
     seed: int | None = None,
 ) -> Recurrence:
     after = site.dialect.keras3 if reset_after is None else reset_after
-    kernel, recurrent = _kernels(site, x, units, 3)
-    inputs = dropped_in_time(site, x, dropout, seed) @ kernel
+    inputs, recurrent = _projected(site, x, units, 3, dropout, seed)
     state_bias = None
     if use_bias:
         bias = site.weight("bias", [2, 3 * units] if after else [3 * units], init.zeros())
@@ -152,8 +152,7 @@ def lstm_cell(
     recurrent_dropout: float = 0.0,
     seed: int | None = None,
 ) -> Recurrence:
-    kernel, recurrent = _kernels(site, x, units, 4)
-    inputs = dropped_in_time(site, x, dropout, seed) @ kernel
+    inputs, recurrent = _projected(site, x, units, 4, dropout, seed)
     if use_bias:
         inputs += site.weight("bias", [4 * units], lstm_bias(unit_forget_bias))
     zeros = zero_state(site, inputs, units)

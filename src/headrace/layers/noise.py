@@ -1,4 +1,4 @@
-"""Layers that act in training only, and otherwise hand their input on."""
+"""Dropout, noise and activity regularisation: layers that act in training only."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from headrace.functional import random
 from headrace.functional.array import maths
 from headrace.functional.array.creation import shape
 from headrace.functional.array.manipulation import size_operand
+from headrace.functional.nn.activations import SELU_ALPHA, SELU_SCALE
 from headrace.functional.tensor import Tensor
 from headrace.layers.axes import is_channels_first, rank, size
 from headrace.layers.convolution import in_all_ranks
@@ -17,7 +18,7 @@ from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site, penalized
 
 # What selu gives for a very negative input.
-_SATURATED = -1.6732632423543772 * 1.0507009873554805
+_SATURATED = -SELU_ALPHA * SELU_SCALE
 
 
 def in_training(site: Site, x: Tensor, change: Callable[[], Tensor]) -> Tensor:
@@ -35,7 +36,7 @@ def dropout(
     seed: int | None = None,
 ) -> Tensor:
     """Zeroes a share of the elements and scales up the rest, alike where `noise_shape` has 1."""
-    return site.dropped(x, _share(rate), seed, _draws(x, noise_shape))
+    return site.dropped(x, _rate(rate), seed, _draws(x, noise_shape))
 
 
 @layer(*in_all_ranks("SpatialDropout{}"), masks=Masks.KEEP)
@@ -50,7 +51,7 @@ def spatial_dropout(
     """Dropout of whole channels."""
     space = [1] * (rank(x) - 2)
     draws = [None, None, *space] if is_channels_first(data_format) else [None, *space, None]
-    return site.dropped(x, _share(rate), seed, _draws(x, draws))
+    return site.dropped(x, _rate(rate), seed, _draws(x, draws))
 
 
 @layer("GaussianNoise", masks=Masks.KEEP)
@@ -62,7 +63,7 @@ def gaussian_noise(site: Site, x: Tensor, stddev: float, *, seed: int | None = N
 @layer("GaussianDropout", masks=Masks.KEEP)
 def gaussian_dropout(site: Site, x: Tensor, rate: float, *, seed: int | None = None) -> Tensor:
     """Multiplies by normal noise around 1, with the variance that dropout at this rate has."""
-    if _share(rate) in (0, 1):
+    if _rate(rate) in (0, 1):
         return x
     return in_training(site, x, lambda: x * _normal(x, 1, math.sqrt(rate / (1 - rate)), seed))
 
@@ -77,7 +78,7 @@ def alpha_dropout(
     seed: int | None = None,
 ) -> Tensor:
     """Dropout for use after selu: it keeps a mean of 0 and a variance of 1."""
-    if _share(rate) in (0, 1):
+    if _rate(rate) in (0, 1):
         return x
 
     def thinned() -> Tensor:
@@ -94,7 +95,7 @@ def activity_regularization(site: Site, x: Tensor, *, l1: float = 0.0, l2: float
     return penalized(x, {"class": "L1L2", "config": {"l1": l1, "l2": l2}}, site.dialect)
 
 
-def _share(rate: float) -> float:
+def _rate(rate: float) -> float:
     if not 0 <= rate <= 1:
         raise GraphError(f"The rate of dropout must be from 0 to 1, not {rate}.")
     return rate

@@ -1,4 +1,4 @@
-"""Makes a layer's function public, and files it under the names that Keras has for it."""
+"""The registry of layers: each one's public function, under the names that Keras has for it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from headrace.ops.shape.views import IfFed
 
 @dataclass(frozen=True)
 class Layer:
-    """`function(site, inputs, ...)`. Its other parameters are named as in the layer's config."""
+    """A registered layer: `function(site, inputs, ...)`, with parameters named as in its config."""
 
     function: Callable[..., Any]
     masks: Masks

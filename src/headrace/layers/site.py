@@ -1,4 +1,4 @@
-"""One call of a layer: where its weights come from, and which masks go with its tensors."""
+"""The context of a layer's call: where its weights come from, and its tensors' masks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from headrace.ops.state.variables import storage_of
 
 
 class Masks(enum.Enum):
-    """What becomes of the first input's mask, unless the layer sets one itself."""
+    """A layer's mask policy: what becomes of the first input's mask, unless it sets one itself."""
 
     DROP = enum.auto()
     KEEP = enum.auto()
@@ -92,6 +92,8 @@ def penalized(y: Tensor, regularizer: Mapping[str, Any], dialect: Dialect) -> Te
 
 @dataclass
 class Site:
+    """The context of one call of a layer: its weights, Keras dialect, dtype, mode and masks."""
+
     graph: Builder
     weights: Weights
     dialect: Dialect = field(default_factory=Dialect)

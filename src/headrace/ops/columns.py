@@ -19,7 +19,7 @@ MISSING_TEXT = b"\xff"  # no UTF-8 text has this byte
 
 @immutable_by_identity
 class Column(Placeholder):
-    """All the cells of a column, or one part of a column of lists or of sparse rows.
+    """A placeholder for a table's column, or for one part of a ragged or sparse column.
 
     A missing cell is fed as `missing`, so a column is one plain array, which can be sliced and
     shuffled like any other. The graph's own nodes tell that value from the rest.

@@ -36,7 +36,7 @@ class Opaque(Op):
 
 @immutable_by_identity
 class NumpyCall(Op):
-    """It may keep state or print, so it is called exactly once each time that its node runs."""
+    """A call of the user's NumPy function. It may have effects, so each run calls it just once."""
 
     function: Callable[..., Any]
     results: tuple[tuple[np.dtype[Any], Shape], ...]

@@ -1,9 +1,9 @@
-"""How builder functions turn their arguments into tensors of one graph."""
+"""Operand conversion: turns a builder function's arguments into tensors of one graph."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,10 +77,11 @@ def as_axes(axes: Axes) -> tuple[int, ...]:
     return tuple(int(axis) for axis in np.atleast_1d(axes))
 
 
-def require_choice(given: object, choices: object) -> None:
-    """`choices` is a `Literal`."""
+def require_choice(given: Any, choices: object) -> Any:
+    """`given`, which must be a member of the `Literal`."""
     if given not in get_args(choices):
         raise GraphError(f"{given!r} is not one of {', '.join(map(repr, get_args(choices)))}.")
+    return given
 
 
 def rank_of(x: Tensor, purpose: str) -> int:

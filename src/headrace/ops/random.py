@@ -29,7 +29,7 @@ MIX = Function("mix", _split_mix, _split_mix, "u")
 
 @immutable_by_identity
 class RandomBits(Op):
-    """Takes a shape. A plan adds a key, which differs for each run and iteration."""
+    """Counter-based random uint64s of a shape. A plan adds a key for each run and iteration."""
 
     stream: int
     name = "random_bits"

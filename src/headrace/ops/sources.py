@@ -31,7 +31,7 @@ class Constant(Op):
 
 @immutable
 class Training(Op):
-    """Becomes a constant in each plan."""
+    """The training flag, which becomes a constant in each plan."""
 
     name = "training"
 

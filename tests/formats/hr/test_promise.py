@@ -50,7 +50,7 @@ def test_the_fixtures_use_every_op():
 
 def test_every_op_has_an_entry():
     bases = {x for x in CLASSES if x.__subclasses__()}
-    families = {x for x in bases if not dataclasses.is_dataclass(x) or x.infer is Op.infer}
+    families = {x for x in bases if "__dataclass_fields__" not in vars(x) or x.infer is Op.infer}
     # Only plans hold a Read, a NumpyCall is written without its code, and functions are listed.
     classes = CLASSES - {*families, Read, NumpyCall, Function}
     functions = set(FUNCTIONS.values())

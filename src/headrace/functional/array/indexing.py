@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from headrace.errors import GraphError, ShapeError
-from headrace.functional.array.manipulation import (
-    expand_dims,
-    size_operand,
-)
+from headrace.functional.array.manipulation import expand_dims, size_operand
 from headrace.ir.dtypes import INT64
 from headrace.ops.indexing.gather import Gather, GatherNd, ScatterAddNd
 from headrace.ops.indexing.scatter import Mode, ScatterNd
-from headrace.ops.indexing.slice import FAR, PICK, Slice, SliceAdd
-from headrace.ops.operands import (
-    Operand,
-    alike,
-    apply,
-    as_tensor,
-    first_tensor,
-    is_tensor,
-)
+from headrace.ops.indexing.slice import FAR, PICK, Slice
+from headrace.ops.operands import Operand, alike, apply, as_tensor, first_tensor, is_tensor
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
@@ -84,13 +73,6 @@ def subscript(x: Tensor, key: object, *, name: str | None = None) -> Tensor:
     operands = size_operand(x.graph, starts), size_operand(x.graph, stops)
     cut = apply(Slice(axes, steps), x, *operands, name=None if new_axes else name)
     return expand_dims(cut, new_axes, name=name) if new_axes else cut
-
-
-def add_at(x: Tensor, key: Sequence[slice], part: Tensor) -> Tensor:
-    """x with `part` added to x[key], for slices of its first axes."""
-    starts, stops, steps = zip(*map(_bounds_of, key), strict=True)
-    bounds = size_operand(x.graph, starts), size_operand(x.graph, stops)
-    return apply(SliceAdd(tuple(range(len(key))), steps), x, part, *bounds)
 
 
 def along(axis: int, item: object) -> tuple[object, ...]:

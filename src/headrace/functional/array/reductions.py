@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Protocol
 
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import concat, ensure_shape, reshape
-from headrace.ir.dtypes import (
-    INT64,
-    DType,
-    as_dtype,
-)
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT64, as_dtype
 from headrace.ops.operands import Axes, apply, as_axes, first_tensor
 from headrace.ops.reduce.cumulative import Cumulative, Total
-from headrace.ops.reduce.reduction import ArgExtreme, Reduce
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
+from headrace.ops.reduce.reduction import ArgExtreme, Extreme, Reduce
 
 
 def cumulative_sum(
@@ -106,7 +100,7 @@ def argmax(
     name: str | None = None,
 ) -> Tensor:
     """The first position of the largest element along an axis, by default in the flattened x."""
-    return _position_of("argmax", x, axis, keepdims, as_dtype(dtype), name)
+    return _position_of("argmax", x, axis, keepdims, dtype, name)
 
 
 def argmin(
@@ -119,18 +113,13 @@ def argmin(
     name: str | None = None,
 ) -> Tensor:
     """The first position of the smallest element along an axis, by default in the flattened x."""
-    return _position_of("argmin", x, axis, keepdims, as_dtype(dtype), name)
+    return _position_of("argmin", x, axis, keepdims, dtype, name)
 
 
 def _position_of(
-    kind: Literal["argmax", "argmin"],
-    x: Tensor,
-    axis: int | None,
-    keepdims: bool,
-    dtype: DType,
-    name: str | None,
+    kind: Extreme, x: Tensor, axis: int | None, keepdims: bool, dtype: DTypeLike, name: str | None
 ) -> Tensor:
     if axis is None:
         leading = [1] * ((x.ndim or 1) - 1) if keepdims else []
         x, axis = reshape(x, [*leading, -1]), -1
-    return apply(ArgExtreme(kind, axis, keepdims, dtype), x, name=name)
+    return apply(ArgExtreme(kind, axis, keepdims, as_dtype(dtype)), x, name=name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 from headrace.errors import GraphError
 from headrace.functional.array import creation, maths
@@ -19,14 +18,12 @@ from headrace.functional.array.manipulation import (
 )
 from headrace.functional.array.reductions import cumulative_sum
 from headrace.functional.effects import checked
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ir.op import Checker
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.indexing.row_splits import RowIds
 from headrace.ops.operands import Axes, Operand, apply, as_axes, as_tensor, first_tensor, rank_of
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def along_last(x: Tensor, axis: int, build: Callable[[Tensor], Tensor]) -> Tensor:

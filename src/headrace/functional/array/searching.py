@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError
@@ -17,6 +15,7 @@ from headrace.functional.array.manipulation import (
     unstack,
 )
 from headrace.functional.array.reordering import along_last
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, as_dtype
 from headrace.ops.indexing.mask import ArgWhere, Mask
 from headrace.ops.indexing.sort import SearchSorted, Side, TopK, Unique
@@ -29,9 +28,6 @@ from headrace.ops.operands import (
     first_tensor,
     rank_of,
 )
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def argwhere(x: Tensor, /, *, name: str | None = None) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import scatter_nd
@@ -14,13 +14,11 @@ from headrace.functional.array.manipulation import (
     reshape,
     size_operand,
 )
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.indexing.scatter import REDUCING_MODES
 from headrace.ops.operands import Operand, alike, as_tensor, first_tensor
 from headrace.ops.reduce.reduction import Reduce
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def reduce_segments(

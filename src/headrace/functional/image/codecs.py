@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from numpy.typing import DTypeLike
 
 from headrace.functional.array.manipulation import reshape
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT32, INT64, STRING, as_dtype
 from headrace.ops.image.codecs import UINT8, DecodeImage, EncodeImage, ImageFormat
 from headrace.ops.indexing.gather import Gather
@@ -14,9 +13,6 @@ from headrace.ops.indexing.slice import Slice
 from headrace.ops.lists.access import ListRead
 from headrace.ops.operands import Operand, apply, as_tensor, first_tensor, require_choice
 from headrace.ops.shape.split import Unstack
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def place_in_batch(text: Tensor) -> Tensor:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import stack
+from headrace.functional.tensor import Tensor
 from headrace.ops.operands import Operand, apply_many
 from headrace.ops.shape.split import Unstack
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def rgb_to_grayscale(x: Tensor, *, name: str | None = None) -> Tensor:

@@ -8,22 +8,20 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from headrace.errors import GraphError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import ensure_shape, identity, size_operand
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOATS, INT64
 from headrace.ir.op import Checker
 from headrace.ops.image.resize import Alignment, Resize
 from headrace.ops.operands import SizesLike, apply, first_tensor, rank_of, require_choice
 
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
-
 # From an axis and its old and new sizes, to the pixels and weights of each new one: [new, span].
-Spans: TypeAlias = "Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]"
+Spans: TypeAlias = Callable[[int, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 ResizeMethod: TypeAlias = Literal[
@@ -104,8 +102,10 @@ def bicubic(alignment: Alignment) -> Spans:
         shift = 0.5 * (alignment == "half_pixel")
         source = (_column(new) + shift) * _step(old, new, alignment) - shift
         below, offsets = maths.floor(source), [-1.0, 0.0, 1.0, 2.0]
-        share = maths.round((source - below) * 1024) / 1024  # TensorFlow has a table of the kernel
-        pixels, distances = below + offsets, abs(share - offsets)
+        fraction = (
+            maths.round((source - below) * 1024) / 1024
+        )  # TensorFlow has a table of the kernel
+        pixels, distances = below + offsets, abs(fraction - offsets)
         if not shift:
             return pixels, cubic(distances, -0.75)
         return pixels, _normalised(cubic(distances), pixels, old)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import ensure_shape, pad, reshape
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.image.nms import NonMaxSuppression, SuppressionByClass
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Operand, alike, apply, apply_many, as_tensor
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def non_max_suppression(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import gather_nd, take
@@ -13,13 +13,11 @@ from headrace.functional.array.manipulation import (
     size_operand,
     stack,
 )
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64, kind_of
 from headrace.ops.image.resize import Method
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Operand, SizesLike, apply, as_tensor, require_choice
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 FillMode: TypeAlias = Literal["constant", "nearest", "reflect", "wrap"]
 

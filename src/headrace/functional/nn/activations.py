@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.maths import sigmoid, tanh
+from headrace.functional.tensor import Tensor
 from headrace.ops.operands import Operand, apply
 from headrace.ops.reduce.softmax import Softmax
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -50,6 +47,10 @@ def gelu(x: Tensor, *, approximate: bool = False, name: str | None = None) -> Te
     else:
         step = maths.erf(x * math.sqrt(0.5))
     return maths.multiply(x * 0.5, step + 1, name=name)
+
+
+def hard_sigmoid(x: Tensor, slope: float = 0.2) -> Tensor:
+    return maths.clip(x * slope + 0.5, 0, 1)
 
 
 def softplus(x: Tensor, *, name: str | None = None) -> Tensor:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import expand_dims, moveaxis
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.operands import Operand, alike
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def linear(

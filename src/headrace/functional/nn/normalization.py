@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import pad, reshape
 from headrace.functional.nn.windows import avg_pool
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.operands import Axes, Operand, alike
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def batch_norm(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import take
@@ -16,14 +15,12 @@ from headrace.functional.array.manipulation import (
     reshape,
     stack,
 )
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.conv.window import WindowAttributes
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Operand, apply
 from headrace.ops.reduce.reduction import Reduce
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 
 def patches(

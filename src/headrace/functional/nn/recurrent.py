@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import concat, split
 from headrace.functional.control import scan
+from headrace.functional.tensor import Tensor
 from headrace.ops.operands import Operand, alike
 
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
-
-Activation: TypeAlias = "Callable[[Tensor], Tensor]"
-States: TypeAlias = "Sequence[Tensor]"  # of a cell; the first is its output
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+States: TypeAlias = Sequence[Tensor]  # of a cell; the first is its output
 
 
 class LstmStep(NamedTuple):

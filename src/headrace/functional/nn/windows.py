@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from headrace.errors import GraphError
 from headrace.functional.array import creation
 from headrace.functional.array.manipulation import identity, reshape, stack
 from headrace.functional.nn import patches
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.ops.conv.convolution import Conv, DepthwiseConv, backward_data
 from headrace.ops.conv.pooling import Pool
 from headrace.ops.conv.window import WindowAttributes
 from headrace.ops.operands import Operand, alike, apply, as_axes, rank_of
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 PerAxis: TypeAlias = int | Sequence[int]
 PaddingLike: TypeAlias = Literal["same", "valid"] | Sequence[Sequence[int]]

@@ -19,6 +19,19 @@ if TYPE_CHECKING:
     from headrace.functional.tensor import Node, Tensor
 
 
+class Annotation(Identity):
+    """The identity of its first input. The others serve a gradient or a fit, and no run."""
+
+    def inputs_read(self, first_is_fed: bool) -> slice:
+        return slice(1)
+
+    def infer(self, check: Checker, x: TensorType, *others: TensorType) -> TensorType:
+        return x
+
+    def evaluate(self, x: Array, *others: Array) -> Array:
+        return x
+
+
 @immutable
 class StopGradient(Identity):
     name = "stop_gradient"
@@ -28,8 +41,8 @@ class StopGradient(Identity):
 
 
 @immutable
-class RefusedGradient(Identity):
-    """Takes y and the tensors on which it depends. Gives y, through which `hr.grad` fails."""
+class RefusedGradient(Annotation):
+    """The identity of y, at which `hr.grad` fails. The other inputs are what y depends on."""
 
     reason: str
     name = "refused_gradient"
@@ -38,24 +51,12 @@ class RefusedGradient(Identity):
     def no_vjp(self) -> str:  # type: ignore[override]
         return self.reason
 
-    def inputs_read(self, first_is_fed: bool) -> slice:
-        return slice(1)
-
-    def infer(self, check: Checker, y: TensorType, *sources: TensorType) -> TensorType:
-        return y
-
-    def evaluate(self, y: Array, *sources: Array) -> Array:
-        return y
-
-    def differentiable_inputs(self, count: int) -> range:
-        return range(count)
-
     vjp = Op.vjp
 
 
 @immutable
 class Cotangent(Op):
-    """Stands for the gradient of its input, in the nodes that spell out a custom gradient."""
+    """A placeholder for its input's gradient, in the nodes that spell out a custom VJP."""
 
     name = "cotangent"
     checks_values = True
@@ -69,23 +70,17 @@ class Cotangent(Op):
 
 
 @immutable
-class CustomGradient(Identity):
-    """Takes y, a `Cotangent`, some tensors, and the gradient of each in terms of the cotangent.
+class CustomGradient(Annotation):
+    """A custom VJP of y: (y, a `Cotangent`, some tensors, the gradient of each by it) to y.
 
     The rule is thus a part of the graph, and is saved with it. A run needs only y.
     """
 
     name = "custom_gradient"
 
-    def inputs_read(self, first_is_fed: bool) -> slice:
-        return slice(1)
-
     def infer(self, check: Checker, y: TensorType, *rule: TensorType) -> TensorType:
         if rule and len(rule) % 2 == 0:
             check.fail("it takes a cotangent, some tensors, and a gradient for each.")
-        return y
-
-    def evaluate(self, y: Array, *rule: Array) -> Array:
         return y
 
     def differentiable_inputs(self, count: int) -> range:

@@ -13,7 +13,7 @@ from headrace.ir.types import TensorType
 
 @immutable
 class Group(Op):
-    """Does nothing, after its control dependencies."""
+    """A no-op that joins its control dependencies."""
 
     name = "group"
 
@@ -26,7 +26,7 @@ class Group(Op):
 
 @immutable
 class Assert(Op):
-    """Takes a condition, and tensors to show if any of its elements is false."""
+    """A run-time assertion: a condition, and tensors to show if any of its elements is false."""
 
     message: str
     name = "assert"

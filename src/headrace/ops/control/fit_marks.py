@@ -9,26 +9,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace._immutable import immutable, immutable_by_identity
-from headrace.ir.dtypes import Array
-from headrace.ir.op import Checker
-from headrace.ir.types import TensorType
+from headrace.ops.control.custom_gradient import Annotation
 from headrace.ops.shape.views import Identity
 
 
 @immutable
-class MovingAverageUpdate(Identity):
-    """Takes y, a variable, its target and the momentum, and then the weights of their layer."""
+class MovingAverageUpdate(Annotation):
+    """A moving-average update for a fit: (y, variable, target, momentum, *layer's weights) to y."""
 
     name = "renew"
-
-    def inputs_read(self, first_is_fed: bool) -> slice:
-        return slice(1)
-
-    def infer(self, check: Checker, y: TensorType, *renewal: TensorType) -> TensorType:
-        return y
-
-    def evaluate(self, y: Array, *renewal: Array) -> Array:
-        return y
 
     def differentiable_inputs(self, count: int) -> range:
         return range(1)
@@ -36,7 +25,7 @@ class MovingAverageUpdate(Identity):
 
 @immutable_by_identity
 class Regularize(Identity):
-    """A fit adds the regulariser's penalty of its input, for each example, to the loss."""
+    """An activity regulariser: an identity whose input's penalty a fit adds for each example."""
 
     regularizer: Mapping[str, Any]  # a class and its config
     name = "regularize"

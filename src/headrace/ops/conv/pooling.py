@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir.dtypes import FLOATS, REALS, Array
 from headrace.ir.op import Checker, Op
+from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
 from headrace.ops.conv.window import WindowAttributes, padded_zeros
 from headrace.ops.linalg.matmul import widened
@@ -32,7 +34,7 @@ def _winners(pool: Pool, x: Array, y: Array) -> Iterator[Array]:
 
 @immutable
 class PoolBackward(Op):
-    """The family. After its one operand it takes the pooling's input and result."""
+    """A backward op of pooling. After its one operand it takes the pooling's input and result."""
 
     name: str
     window: tuple[int, ...]
@@ -57,7 +59,7 @@ class PoolBackward(Op):
 
 @immutable
 class Unpool(PoolBackward):
-    """Spreads the result's gradient over each window, or gives it to the first of the largest."""
+    """Pooling's VJP: spreads dy over each window, or gives it to the first of the largest."""
 
     name: Literal["max_unpool", "avg_unpool"]
 
@@ -85,7 +87,7 @@ class Unpool(PoolBackward):
 
 @immutable
 class PoolAlong(PoolBackward):
-    """Takes its operand's elements at the places from which a max pooling took those of x."""
+    """Max pooling's JVP: its operand's elements at the places where the pooling took those of x."""
 
     name: Literal["max_pool_along"]
 
@@ -111,7 +113,7 @@ def unpool(op: Pool, dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @immutable
 class Pool(Op):
-    """Padding takes no part: it is never the largest, and a mean does not count it."""
+    """Max or average pooling. Padding is never the largest, and a mean does not count it."""
 
     name: Literal["max_pool", "avg_pool"]
     window: tuple[int, ...]
@@ -134,7 +136,7 @@ class Pool(Op):
         return largest
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        return b.unpool(self, dy, x, y)
+        return unpool(self, dy, x, y)
 
     def counts(self, shape: Sequence[int]) -> Array:
         """How many elements of such an input each window holds."""
@@ -142,3 +144,6 @@ class Pool(Op):
 
     def _sums(self, x: Array) -> Array:
         return np.asarray(sum(part for _, part in self.sliding.taps(x, self.window)))
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return result.count * math.prod(self.window)

@@ -32,7 +32,7 @@ Padding: TypeAlias = Literal["same"] | tuple[tuple[int, int], ...]
 
 @immutable
 class WindowAttributes:
-    """How a window moves. "same" stays a word, since its widths depend on the run's sizes."""
+    """A window's strides, dilations and padding. "same" stays a word until the sizes are known."""
 
     strides: tuple[int, ...]
     dilations: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""The family of elementwise ops. Each has a formula, from which code is generated."""
+"""The elementwise op classes. Each op has a formula, from which code is generated."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ Vjp: TypeAlias = "Callable[..., Tensor]"
 
 
 class Elementwise(Op):
-    """The family: inputs broadcast, and each element of the result needs one of each input."""
+    """An op whose inputs broadcast, and whose result needs one element of each at a time."""
 
     batch_axes = None
 
@@ -76,6 +76,9 @@ class Elementwise(Op):
         tables = np.broadcast_arrays(*map(contents_array, inputs))
         return tuple(map(one, zip(*(table.flat for table in tables), strict=True)))
 
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return result.count
+
 
 def contents_array(x: TensorType) -> Array:
     """What is known of a small tensor, as an array of ints, symbolic sizes and Nones."""
@@ -86,7 +89,7 @@ def contents_array(x: TensorType) -> Array:
 
 @immutable_by_identity
 class Function(Elementwise):
-    """An op whose inputs share one dtype."""
+    """An elementwise function of inputs of one dtype: its NumPy kernel, formula and VJPs."""
 
     name: str
     kernel: Callable[..., Any] = field(repr=False)
@@ -156,7 +159,7 @@ class Where(Elementwise):
 
 @immutable
 class Cast(Elementwise):
-    """Floats go to integers toward zero. Out of range they do as on x86, on every machine."""
+    """A change of dtype. Floats go to integers toward zero, and out of range as on x86."""
 
     dtype: DType
     name = "astype"

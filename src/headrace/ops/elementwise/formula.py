@@ -8,7 +8,7 @@ from headrace.ir.dtypes import DType
 
 
 class Lanes(Protocol):
-    """Some elements of a tensor, worked on together. A Python number takes their dtype."""
+    """A SIMD value, as a formula sees it. A Python number beside it takes its dtype."""
 
     @property
     def dtype(self) -> DType: ...

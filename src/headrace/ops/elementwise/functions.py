@@ -1,4 +1,4 @@
-"""The table of elementwise functions: each with its NumPy kernel, formula and vjps."""
+"""The table of elementwise functions, each with its NumPy kernel, formula and VJPs."""
 
 from __future__ import annotations
 

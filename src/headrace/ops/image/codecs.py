@@ -24,7 +24,7 @@ UINT8: DType = np.dtype(np.uint8)
 
 
 class Decoder(Op):
-    """Takes a file's bytes, and their place in the batch for its errors, or -1."""
+    """A decoder of a file's bytes. A second input is their place in the batch for errors, or -1."""
 
     checks_values = True
 
@@ -48,7 +48,7 @@ def _undecodable(what: str, place: Array, error: Exception) -> RunError:
 
 @immutable
 class DecodeImage(Decoder):
-    """With `channels` 0 the file decides. `jpeg` and `ratio`, by which it shrinks, concern JPEG."""
+    """An image decoder. With `channels` 0 the file decides. JPEG shrinks by `ratio`."""
 
     channels: int
     dtype: DType
@@ -80,7 +80,7 @@ class DecodeImage(Decoder):
 
 @immutable
 class DecodeWav(Decoder):
-    """Gives [time, channels] between -1 and 1, and the samples in a second."""
+    """A WAV decoder. It gives [time, channels] between -1 and 1, and the sample rate."""
 
     name = "decode_wav"
 
@@ -109,7 +109,7 @@ class DecodeWav(Decoder):
 
 @immutable
 class EncodeImage(Op):
-    """Takes [..., height, width, channels] and, for JPEG, a quality. `subsampled` means 4:2:0."""
+    """An encoder of [..., height, width, channels], with JPEG's quality. `subsampled` is 4:2:0."""
 
     format: ImageFormat
     subsampled: bool = True
@@ -138,7 +138,7 @@ class EncodeImage(Op):
 
 @immutable
 class EncodeBase64(Op):
-    """In the alphabet for URLs, which has - and _."""
+    """A base64 encoder, in the alphabet for URLs, which has - and _."""
 
     padded: bool
     name = "encode_base64"
@@ -156,7 +156,7 @@ class EncodeBase64(Op):
 
 @immutable
 class DecodeBase64(Op):
-    """Takes either alphabet, padded or not, and a place as a `Decoder` does."""
+    """A base64 decoder for either alphabet, padded or not. It takes a place as a `Decoder` does."""
 
     name = "decode_base64"
     checks_values = True

@@ -21,7 +21,7 @@ _BLOCK = 128  # candidates whose overlaps are worked out at once
 
 @immutable
 class NonMaxSuppression(Op):
-    """Takes boxes, scores, the most to keep, the thresholds of overlap and of score, and sigma.
+    """NMS of (boxes, scores, the most to keep, the thresholds of overlap and of score, sigma).
 
     Gives the positions of the boxes that are kept, best first, and their scores.
     """
@@ -69,7 +69,7 @@ class NonMaxSuppression(Op):
 
 @immutable
 class SuppressionByClass(Op):
-    """Takes boxes, scores, the most to keep in all and of a class, and the two thresholds.
+    """Per-class NMS of (boxes, scores, the most to keep in all and of a class, both thresholds).
 
     Gives each image's best as positions, padded with -1, and classes; and their count. All classes
     share one pass in the order of the scores, which can end when enough are kept.

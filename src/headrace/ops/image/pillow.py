@@ -1,4 +1,4 @@
-"""From an image's file to pixels and back, through Pillow, as TensorFlow does it."""
+"""Image decoding and encoding through Pillow, with TensorFlow's results."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ Alignment: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
 
 @immutable
 class Resize(Op):
-    """Takes [batch, height, width, channels] and the new (height, width).
+    """Nearest or bilinear resizing of [batch, height, width, channels] to a new (height, width).
 
     Coordinates are worked out in float32, as the frameworks do: a nearest pixel depends on it.
     """
@@ -55,8 +55,8 @@ class Resize(Op):
                 x = low
                 continue
             high = x.take(np.clip(np.ceil(source), 0, last).astype(np.int64), axis)
-            share = (source - below).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
-            x = low + (high - low) * share
+            fraction = (source - below).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
+            x = low + (high - low) * fraction
         return x
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, size: Tensor) -> Tensor:
@@ -65,12 +65,12 @@ class Resize(Op):
             corners = (new > 1).astype(INT64) * (self.alignment == "align_corners")
             scale = (old - corners).astype(FLOAT32) / (new - corners).astype(FLOAT32)
             source = (b.arange(new).astype(FLOAT32) + self.shifts[0]) * scale + self.shifts[1]
-            shares = [(FLOOR(source), dy)]
+            taps = [(FLOOR(source), dy)]
             if self.method == "bilinear":
-                share = (source - shares[0][0]).astype(dy.dtype)[(..., *[None] * (3 - axis))]
-                shares = [(shares[0][0], dy * (1 - share)), (CEIL(source), dy * share)]
+                fraction = (source - taps[0][0]).astype(dy.dtype)[(..., *[None] * (3 - axis))]
+                taps = [(taps[0][0], dy * (1 - fraction)), (CEIL(source), dy * fraction)]
             dy = b.zeros(b.concat([b.shape(x)[: axis + 1], b.shape(y)[axis + 1 :]]), dy.dtype)
-            for pixels, part in shares:
+            for pixels, part in taps:
                 within = MINIMUM(MAXIMUM(pixels.astype(INT64), 0), old - 1)
                 dy = b.scatter_add(dy, within, part, axis)
         return dy

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @immutable
 class Gather(Move):
-    """Slices of x along `axis`. The first `batch_dims` axes of x and the indices go together."""
+    """A gather along `axis`. The first `batch_dims` axes of x and the indices go together."""
 
     axis: int
     batch_dims: int = 0
@@ -30,6 +30,7 @@ class Gather(Move):
     name = "gather"
     checks_values = True
     batch_rule_is_exact = True
+    reads = "picked"
 
     def positions(self) -> tuple[int, ...]:
         return (1,)
@@ -67,10 +68,11 @@ class Gather(Move):
 
 @immutable
 class GatherNd(Move):
-    """The last axis of the indices holds a position in the first axes of x."""
+    """A gather in which the last axis of the indices holds a position in the first axes of x."""
 
     name = "gather_nd"
     checks_values = True
+    reads = "picked"
 
     def positions(self) -> tuple[int, ...]:
         return (1,)
@@ -111,7 +113,7 @@ class GatherNd(Move):
 
 
 class Scatter(Op):
-    """The reverse of a gather. Takes x, indices, and what to add there; repeats add up."""
+    """A scatter-add, the VJP of a gather: takes x, indices, and what to add there."""
 
     checks_values = True
 

@@ -14,7 +14,7 @@ _KEYS = "biuO"
 
 @immutable
 class Lookup(Op):
-    """Takes keys, a row of values for each, what to look up, and what to give where it is no key.
+    """A hash-table lookup of (keys, a row of values for each, the queries, a default).
 
     Of equal keys the first counts.
     """

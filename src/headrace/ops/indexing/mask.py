@@ -11,6 +11,7 @@ from headrace.ir import sizes
 from headrace.ir.dtypes import INT64, Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
+from headrace.ops.indexing.gather import ScatterAddNd
 from headrace.ops.operands import apply
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ class ArgWhere(Op):
 
 @immutable
 class Mask(Op):
-    """The parts of x at which a mask over its first axes is true."""
+    """NumPy's `x[mask]`, for a boolean mask over the first axes."""
 
     name = "boolean_mask"
 
@@ -54,4 +55,4 @@ class Mask(Op):
         return np.asarray(x[mask])
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, mask: Tensor) -> Tensor:
-        return b.scatter_add_nd(b.so_far(), apply(ArgWhere(), mask), dy)
+        return apply(ScatterAddNd(), b.so_far(), apply(ArgWhere(), mask), dy)

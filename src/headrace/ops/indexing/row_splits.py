@@ -30,7 +30,7 @@ def require_splits(splits: Array, count: int) -> None:
 
 @immutable
 class RowIds(Op):
-    """Takes row splits and the number of values. Gives the row of each value."""
+    """The row of each value of a ragged tensor, from its row splits and the number of values."""
 
     name = "row_ids"
     size_operands = (1,)

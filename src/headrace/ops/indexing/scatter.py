@@ -32,7 +32,7 @@ REDUCING_MODES: dict[str, Mode] = {
 
 @immutable
 class ScatterNd(Op):
-    """Takes x, indices as for `GatherNd`, and rows to combine with x there, in their order.
+    """A scatter that combines rows with x in their order, at indices as for `GatherNd`.
 
     Adding is `ScatterAddNd`.
     """
@@ -78,7 +78,7 @@ def _extreme_vjp(
     """Equal extremes share it."""
     x_wins = EQUAL(x, y).astype(x.dtype)
     rows_win = EQUAL(rows, b.gather_nd(y, indices)).astype(x.dtype)
-    share = dy / MAXIMUM(b.scatter_add_nd(x_wins, indices, rows_win), 1)
+    share = dy / MAXIMUM(apply(ScatterAddNd(), x_wins, indices, rows_win), 1)
     return share * x_wins if b.index == 0 else b.gather_nd(share, indices) * rows_win
 
 

@@ -33,13 +33,14 @@ class Span(NamedTuple):
 
 @immutable
 class Slice(Move):
-    """Python's slices, along some axes. Takes x and a start and a stop for each of those axes."""
+    """A strided slice along some axes, as in Python. Takes x, their starts and their stops."""
 
     axes: tuple[int, ...]
     steps: tuple[int, ...]
     name = "slice"
     size_operands = batch_size_operands = (1, 2)
     batch_rule_is_exact = True
+    reads = "picked"
 
     def spans(
         self, check: Checker, x: TensorType, starts: TensorType, stops: TensorType
@@ -89,7 +90,7 @@ class Slice(Move):
 
 @immutable
 class SliceAdd(Op):
-    """Takes x, what to add to a slice of it, and that slice's starts and stops."""
+    """A slice's VJP: takes x, what to add to a slice of it, and that slice's starts and stops."""
 
     axes: tuple[int, ...]
     steps: tuple[int, ...]

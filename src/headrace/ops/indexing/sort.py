@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 
 @immutable
 class Unique(Op):
-    """Gives a vector's values in the order in which they first occur, each element's place among
-    them, and their counts."""
+    """A vector's distinct values by first occurrence, the inverse indices, and the counts."""
 
     dtype: DType
     name = "unique"
@@ -44,7 +43,7 @@ class Unique(Op):
 
 @immutable
 class TopK(Op):
-    """Gives the k largest along the last axis, and their positions. The earlier of equals leads."""
+    """The k largest along the last axis, and their positions. The earlier of equals leads."""
 
     dtype: DType
     name = "top_k"
@@ -101,7 +100,7 @@ Side: TypeAlias = Literal["left", "right"]
 
 @immutable
 class SearchSorted(Op):
-    """Takes sorted rows and values. One row serves all values; of several, each serves its own."""
+    """A binary search in sorted rows. One serves all values; of several, each serves its own."""
 
     side: Side
     name = "searchsorted"

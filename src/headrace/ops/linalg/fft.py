@@ -12,7 +12,7 @@ from headrace.ir.types import TensorType
 
 
 class Transform(Op):
-    """The family. x is cut, or padded with zeros, to what the length needs."""
+    """A Fourier transform. x is cut, or padded with zeros, to what the length needs."""
 
     no_vjp = "complex numbers have none"
     size_operands = (1,)
@@ -55,7 +55,7 @@ class Ifft(Transform):
 
 @immutable
 class Rfft(Transform):
-    """From a real signal to the half of its spectrum that tells the rest."""
+    """The FFT of a real signal: the half of its spectrum that tells the rest."""
 
     name = "rfft"
     accepts = FLOATS

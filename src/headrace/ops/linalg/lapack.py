@@ -28,7 +28,7 @@ _BLOCK = 32  # rows of a triangular system that are solved at once
 
 
 class MatrixOp(Op):
-    """The family. Each member says what it gives for one matrix; the first axes are a batch."""
+    """A batched LAPACK op. A subclass says what it gives for one matrix in the last two axes."""
 
     checks_values = True
     square = True
@@ -76,7 +76,7 @@ class MatrixOp(Op):
 
 @immutable
 class Solve(MatrixOp):
-    """Takes a and b, and gives the x with a @ x = b. Their batches broadcast."""
+    """A linear solve: the x with a @ x = b. The batches of a and b broadcast."""
 
     name = "solve"
     failure = "a matrix is singular, so it has no inverse."
@@ -105,7 +105,7 @@ class Solve(MatrixOp):
 
 @immutable
 class SolveTriangular(Solve):
-    """Reads one triangle of a, and takes time in proportion to its size."""
+    """A triangular solve. It reads one triangle of a, in time proportional to its size."""
 
     upper: bool
     name = "solve_triangular"
@@ -135,7 +135,7 @@ def _by_upper(a: Tensor, b: Tensor) -> Tensor:
 
 @immutable
 class SlogDet(MatrixOp):
-    """Gives the sign of the determinant, and the logarithm of its size."""
+    """The sign of the determinant, and the logarithm of its magnitude."""
 
     name = "slogdet"
     several_outputs = True
@@ -156,7 +156,7 @@ class SlogDet(MatrixOp):
 
 @immutable
 class Cholesky(MatrixOp):
-    """The lower factor. Only the lower triangle is read."""
+    """The lower Cholesky factor. Only the lower triangle is read."""
 
     name = "cholesky"
     failure = "a matrix is not positive definite. If rounding is the cause, add to its diagonal."
@@ -186,7 +186,7 @@ def _reciprocal_gaps(values: Tensor) -> Tensor:
 
 @immutable
 class Eigh(MatrixOp):
-    """Gives the rising eigenvalues, and the vectors as columns. Only the lower triangle is read."""
+    """The rising eigenvalues and the column eigenvectors of a Hermitian matrix's lower triangle."""
 
     name = "eigh"
     several_outputs = True
@@ -207,7 +207,7 @@ class Eigh(MatrixOp):
 
 @immutable
 class Eig(MatrixOp):
-    """Gives the eigenvalues of any square matrix, and the vectors as columns, both complex."""
+    """The eigenvalues of any square matrix, and the eigenvectors as columns, both complex."""
 
     name = "eig"
     no_vjp = "complex numbers have none"
@@ -221,7 +221,7 @@ class Eig(MatrixOp):
 
 @immutable
 class Svd(MatrixOp):
-    """Gives u, s and vh, as NumPy does."""
+    """The singular value decomposition: u, s and vh, as in NumPy."""
 
     full: bool
     name = "svd"
@@ -265,7 +265,7 @@ def _require_reduced(full: bool, x: Tensor, remedy: str) -> None:
 
 @immutable
 class Qr(MatrixOp):
-    """Gives q and r, as NumPy does."""
+    """The QR factorisation, as in NumPy."""
 
     full: bool
     name = "qr"
@@ -292,7 +292,7 @@ class Qr(MatrixOp):
 
 @immutable
 class Lu(MatrixOp):
-    """Gives l and u in one matrix, without l's diagonal of ones, and the order of the rows."""
+    """The LU factorisation: l and u in one matrix, without l's ones, and the order of the rows."""
 
     name = "lu"
     no_vjp = "none is written for it"

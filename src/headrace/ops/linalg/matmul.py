@@ -9,6 +9,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir.dtypes import FLOAT64, INT32, INT64, NUMBERS, Array, DType
 from headrace.ir.op import Checker, Op
+from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -85,6 +86,9 @@ class MatMul(Contraction):
             )
         whole, x = (dy @ right.mT, left) if b.index == 0 else (left.mT @ dy, right)
         return whole if left.ndim == right.ndim == 2 else b.sum_to(whole, b.shape(x))
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return 2 * result.count * inputs[0].known_dims[-1]
 
 
 def widened(x: Array) -> Array:

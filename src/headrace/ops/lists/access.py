@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class ListOp(Op):
-    """The family. The list is the first input."""
+    """An op on a tensor list, which is its first input."""
 
     list_operands = (0,)
     checks_values = True
@@ -79,7 +79,7 @@ def _after_write(check: Checker, x: TensorType, element: TensorType) -> TensorTy
 
 @immutable
 class NewList(Op):
-    """Takes the length and, optionally, the shape of an element."""
+    """An empty tensor list, from a length and, optionally, the shape of an element."""
 
     dtype: DType
     growing: bool = False
@@ -129,11 +129,12 @@ class ListResize(ListOp):
 
 @immutable
 class ListRead(ListOp):
-    """`shape` is that of an unwritten element, where the list does not tell."""
+    """A read of one element. `shape` is that of an unwritten one, where the list does not tell."""
 
     shape: Shape = None
     name = "list_read"
     batch_axes = None
+    reads = "picked"
 
     def infer(self, check: Checker, x: TensorType, index: TensorType) -> TensorType:
         _require_index(check, index, 0)
@@ -172,11 +173,12 @@ class ListWrite(ListOp):
 
 @immutable
 class ListGather(ListOp):
-    """Stacks the elements at some indices. A third input is the shape of an unwritten one."""
+    """The elements at some indices, stacked. A third input is the shape of an unwritten one."""
 
     name = "list_gather"
     batch_axes = None
     batch_size_operands = (2,)
+    reads = "picked"
 
     def infer(
         self, check: Checker, x: TensorType, indices: TensorType, *shape: TensorType
@@ -201,7 +203,7 @@ class ListGather(ListOp):
 
 @immutable
 class ListScatter(ListOp):
-    """Writes the rows of a tensor at some indices."""
+    """A write of a tensor's rows at some indices."""
 
     name = "list_scatter"
 
@@ -238,7 +240,7 @@ class ListScatter(ListOp):
 
 @immutable
 class ListConcat(ListOp):
-    """Gives all elements end to end along their first axis, and the length of each."""
+    """All elements end to end along their first axis, and the length of each."""
 
     name = "list_concat"
     several_outputs = True
@@ -267,7 +269,7 @@ class ListConcat(ListOp):
 
 @immutable
 class ListSplit(ListOp):
-    """Cuts a tensor along its first axis into parts of given lengths, and writes them in order."""
+    """A write of a tensor's consecutive parts, of given lengths along its first axis."""
 
     name = "list_split"
 

@@ -1,7 +1,6 @@
-"""The gradient of a list is a list, in which an unwritten or missing element stands for zeros.
+"""The ops on cotangents of lists: lists in which a missing element stands for zeros.
 
-These ops work on such lists. Each costs only the elements that it names, so that the gradient of a
-loop takes time in proportion to its length.
+Each costs only the elements that it names, so a loop's gradient takes time linear in its length.
 """
 
 from __future__ import annotations
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 
 @immutable
 class ListPeek(Op):
-    """Takes a list, an index or a vector of them, and the shape of the result."""
+    """A read that gives zeros for a missing element: (list, index or indices, result's shape)."""
 
     name = "list_peek"
     list_operands = (0,)
@@ -66,7 +65,7 @@ class ListPeek(Op):
 
 @immutable
 class ListErase(Op):
-    """Takes a list and an index or a vector of them, and makes those elements unwritten."""
+    """The list with the elements at an index, or at a vector of them, made unwritten."""
 
     name = "list_erase"
     list_operands = (0,)
@@ -85,7 +84,7 @@ class ListErase(Op):
 
 @immutable
 class ListSum(Op):
-    """Adds two lists, element by element."""
+    """The sum of two lists, element by element."""
 
     name = "list_sum"
     list_operands = (0, 1)

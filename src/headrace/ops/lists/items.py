@@ -16,7 +16,7 @@ _SPARE_CHANGES = 16
 
 
 class Items:
-    """A list that never changes, though writing one element costs only that element.
+    """A tensor list's value: immutable, though writing one element costs only that element.
 
     The newest version owns the elements. An older one holds the difference to its successor, and
     takes the elements back if it is used again (Baker's persistent array).
@@ -99,22 +99,25 @@ class Items:
             newer._elements = elements | changes  # else an old version keeps all later ones alive
         else:
             newer._changes = self._changes + max(len(changes), 1)
-            self._hand_over(newer, changes)
+            newer._take_from(self, changes)
         return newer
 
-    def _hand_over(self, heir: Items, changes: dict[int, Array | None]) -> None:
-        elements = self._elements
-        self._elements, self._successor = {index: elements.get(index) for index in changes}, heir
+    def _take_from(self, owner: Items, changes: dict[int, Array | None]) -> None:
+        elements = owner._elements
+        owner._elements, owner._successor = {index: elements.get(index) for index in changes}, self
         elements.update(changes)
-        heir._elements, heir._successor = elements, None
+        self._elements, self._successor = elements, None
 
     def _owned(self) -> dict[int, Array | None]:
-        chain = [self]
-        while (successor := chain[-1]._successor) is not None:
-            chain.append(successor)
-        while len(chain) > 1:
-            owner = chain.pop()
-            owner._hand_over(chain[-1], chain[-1]._elements)
+        owner: Items = self
+        chain = []
+        while owner._successor is not None:
+            chain.append(owner)
+            owner = owner._successor
+        while chain:
+            heir: Items = chain.pop()
+            heir._take_from(owner, heir._elements)
+            owner = heir
         return self._elements
 
     def _require_index(self, index: int) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir.dtypes import FLOAT64, INT64, NUMBERS, Array, kind_of
 from headrace.ir.op import Checker, Op, Rows
+from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
 from headrace.ops.elementwise.family import Function, where
 from headrace.ops.elementwise.functions import EQUAL
@@ -25,7 +26,7 @@ Total: TypeAlias = Literal["sum", "prod"]
 
 @immutable
 class Cumulative(Op):
-    """Each element combined with those before it, or with `reverse` those after it."""
+    """A cumulative sum or product along an axis, from its end with `reverse`."""
 
     total: Total
     axis: int
@@ -71,3 +72,6 @@ class Cumulative(Op):
 
     def keeps_rows_apart(self, rows: Rows) -> bool:
         return rows.lie_across(self.axis)
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return inputs[0].count

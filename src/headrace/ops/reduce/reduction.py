@@ -12,6 +12,7 @@ from headrace._immutable import immutable
 from headrace.ir import sizes
 from headrace.ir.dtypes import FLOAT32, INEXACT, INT64, NUMBERS, REALS, Array, DType
 from headrace.ir.op import Checker, Op
+from headrace.ir.sizes import Dim
 from headrace.ir.types import Contents, TensorType
 from headrace.ops.elementwise import functions
 from headrace.ops.elementwise.family import Function, contents_array, where
@@ -21,6 +22,8 @@ from headrace.ops.operands import apply
 if TYPE_CHECKING:
     from headrace.functional.backward import Backward
     from headrace.functional.tensor import Tensor
+
+Extreme = Literal["argmax", "argmin"]
 
 # For each reduction: how two elements combine, and the kinds that it takes.
 _REDUCTIONS = {
@@ -36,7 +39,7 @@ _REDUCTIONS = {
 
 @immutable
 class Reduce(Op):
-    """Over `axes`, or over all where that is None. No elements give the neutral value."""
+    """A reduction over `axes`, or over all if None. No elements give the neutral value."""
 
     name: str
     axes: tuple[int, ...] | None
@@ -114,6 +117,9 @@ class Reduce(Op):
             dy = (dy.astype(wide) / count.astype(wide)).astype(x.dtype)
         return b.broadcast_to(dy, b.shape(x))
 
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return inputs[0].count
+
 
 def product_of_others(x: Tensor, over_axes: Callable[[str, Tensor], Tensor]) -> Tensor:
     """Divides by no zero. A single other 0 stays a factor, for the next gradient's sake."""
@@ -128,7 +134,7 @@ def product_of_others(x: Tensor, over_axes: Callable[[str, Tensor], Tensor]) -> 
 class ArgExtreme(Op):
     """The first position of the largest or smallest element. A NaN counts as the extreme."""
 
-    name: Literal["argmax", "argmin"]
+    name: Extreme
     axis: int
     keepdims: bool
     dtype: DType
@@ -147,3 +153,6 @@ class ArgExtreme(Op):
     def evaluate(self, x: Array) -> Array:
         position = getattr(np, self.name)(x, self.axis, keepdims=self.keepdims)
         return np.asarray(position, self.dtype)
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return inputs[0].count

@@ -1,8 +1,7 @@
-"""Softmax."""
+"""The softmax op."""
 
 from __future__ import annotations
 
-import builtins
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir.dtypes import FLOAT32, Array
 from headrace.ir.op import Checker, Op
+from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
 from headrace.ops.elementwise.family import where
 from headrace.ops.elementwise.functions import EQUAL, ISNAN
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @immutable
 class Softmax(Op):
-    """Along the last axis. It is an op of its own so that a kernel can keep each row in cache."""
+    """Softmax along the last axis. It is a primitive so that a kernel can keep a row in cache."""
 
     name = "softmax"
     batch_axes = slice(-1)
@@ -34,7 +34,7 @@ class Softmax(Op):
         return x
 
     def evaluate(self, x: Array) -> Array:
-        wide = x.astype(builtins.max(x.dtype, FLOAT32, key=lambda dtype: dtype.itemsize))
+        wide = x.astype(max(x.dtype, FLOAT32, key=lambda dtype: dtype.itemsize))
         powers = np.exp(wide - wide.max(-1, keepdims=True, initial=-np.inf))
         return np.asarray(powers / powers.sum(-1, keepdims=True), x.dtype)
 
@@ -42,3 +42,6 @@ class Softmax(Op):
         # A fully masked row is NaN. Where nothing uses it, as in attention, it gets no gradient.
         y = where(ISNAN(y) & EQUAL(dy, 0), 0, y)
         return y * (dy - b.sum(dy * y, -1, keepdims=True))
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return inputs[0].count

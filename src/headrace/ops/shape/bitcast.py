@@ -14,7 +14,7 @@ from headrace.ir.types import TensorType
 
 @immutable
 class Bitcast(Op):
-    """A narrower dtype adds a last axis for the parts of an element. A wider one takes it away."""
+    """The same bytes as another dtype. A narrower one adds a last axis; a wider one drops it."""
 
     dtype: DType
     name = "bitcast"

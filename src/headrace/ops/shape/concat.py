@@ -10,7 +10,9 @@ from headrace._immutable import immutable
 from headrace.ir.dtypes import Array
 from headrace.ir.op import Checker, Rows
 from headrace.ir.types import Dims, TensorType
+from headrace.ops.operands import apply_many
 from headrace.ops.shape.family import Move
+from headrace.ops.shape.split import Unstack
 
 if TYPE_CHECKING:
     from headrace.functional.backward import Backward
@@ -68,7 +70,7 @@ class Stack(Concat):
         return np.stack(parts, self.axis)
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, *parts: Tensor) -> Tensor:
-        return b.once(lambda: b.unstack(dy, self.axis, len(parts)))[b.index]
+        return b.once(lambda: apply_many(Unstack(self.axis, len(parts)), dy))[b.index]
 
     def keeps_rows_apart(self, rows: Rows) -> bool:
         return True

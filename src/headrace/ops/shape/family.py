@@ -1,4 +1,4 @@
-"""The family of ops that move elements without computing new ones."""
+"""The base class of the ops that move elements without computing new ones."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from headrace.ops.elementwise.family import contents_array
 
 
 class Move(Op):
-    """Such an op's NumPy kernel works on symbolic sizes too, which is how shapes are followed."""
+    """A data-movement op. Its NumPy kernel also works on symbolic sizes, for value propagation."""
 
     def positions(self) -> tuple[int, ...]:
         """The inputs that say where elements go, rather than being moved."""

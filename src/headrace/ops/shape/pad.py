@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @immutable
 class Pad(Move):
-    """Takes x, the widths as (before, after) for each axis, and the scalar to fill with."""
+    """Padding: takes x, the widths as (before, after) for each axis, and a scalar to fill with."""
 
     mode: Literal["constant", "reflect", "symmetric"]
     name = "pad"

@@ -30,7 +30,7 @@ class ShapeOf(Op):
 
 @immutable
 class Iota(Op):
-    """0, 1, ... up to a count, in the count's dtype. A negative count gives none."""
+    """The range 0, 1, ... up to a count, in the count's dtype. A negative count gives none."""
 
     name = "iota"
     size_operands = (0,)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @immutable
 class Split(Op):
-    """Into `count` parts: equal ones, or of the sizes in a second input, where one may be -1."""
+    """A split into `count` parts: equal ones, or of the sizes in a second input, one maybe -1."""
 
     axis: int
     count: int

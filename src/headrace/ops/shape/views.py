@@ -25,6 +25,7 @@ class View(Move):
     """The family. A back end need not copy anything."""
 
     batch_axes = None
+    reads = "nothing"
 
     def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, *_: Tensor) -> Tensor:
         return b.reshape(dy, b.shape(x))

@@ -1,4 +1,4 @@
-"""When a run must stop: at its timeout, or once it is cancelled."""
+"""A run's deadline: its timeout, and its cancellation."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Deadline:
 
     def __init__(self, timeout: float | None) -> None:
         self._timeout = timeout
-        self._end = math.inf if timeout is None else time.monotonic() + timeout
+        self.end = math.inf if timeout is None else time.monotonic() + timeout
         self._cancelled = False
 
     def cancel(self) -> None:
@@ -27,7 +27,7 @@ class Deadline:
         """The seconds that remain. Raises if the run must stop."""
         if self._cancelled:
             raise Stopped("The run was cancelled.")
-        if (remaining := self._end - time.monotonic()) < 0:
+        if (remaining := self.end - time.monotonic()) < 0:
             raise Timeout(f"The run was ended after its timeout of {self._timeout:g} s.")
         return remaining
 
@@ -43,4 +43,4 @@ def uncounted(deadline: Deadline | None) -> Iterator[None]:
     start = time.monotonic()
     yield
     if deadline:
-        deadline._end += time.monotonic() - start
+        deadline.end += time.monotonic() - start

@@ -16,7 +16,7 @@ _NOTHING: Items = frozenset()
 
 
 class Lock:
-    """A context in which no other thread writes what it `reads`, or locks what it `writes`.
+    """A readers-writer lock on sets of items: shared on `reads`, and exclusive on `writes`.
 
     All items are taken at once, and locks are granted in order. But a thread that holds a lock
     goes ahead of those that wait, since they may be waiting for it.
@@ -29,7 +29,7 @@ class Lock:
     _queue: ClassVar[list[Lock]]
     _waiting: ClassVar[set[Lock]]
 
-    __slots__ = ("_deadline", "_granted", "_in_place", "_reads", "_thread", "_writes")
+    __slots__ = ("_deadline", "granted", "in_place", "reads", "thread", "writes")
 
     def __init__(
         self,
@@ -39,18 +39,18 @@ class Lock:
         *,
         in_place: bool = False,
     ) -> None:
-        self._reads, self._writes, self._deadline = reads, writes, deadline
-        self._thread, self._in_place, self._granted = threading.get_ident(), in_place, False
+        self.reads, self.writes, self._deadline = reads, writes, deadline
+        self.thread, self.in_place, self.granted = threading.get_ident(), in_place, False
 
     def __enter__(self) -> Lock:
         with Lock.mutex:
             try:
                 Lock._queue.append(self)
                 for other in Lock._queue:
-                    if other._thread != self._thread:
+                    if other.thread != self.thread:
                         self._wait()
                         break
-                self._granted = True
+                self.granted = True
             except BaseException:
                 self.__exit__()
                 raise
@@ -58,7 +58,7 @@ class Lock:
 
     def __exit__(self, *_: object) -> None:
         with Lock.mutex:
-            self._granted = False
+            self.granted = False
             if self in Lock._queue:  # a fork empties it
                 Lock._queue.remove(self)
             if Lock._waiting:
@@ -67,15 +67,23 @@ class Lock:
     def end_reading(self) -> None:
         """Gives up the items that it only reads."""
         with Lock.mutex:
-            self._reads = _NOTHING
+            self.reads = _NOTHING
             if Lock._waiting:
                 Lock._changed.notify_all()
 
     def interrupts(self, item: Hashable) -> bool:
         """Whether this thread is within a run that writes the item in place."""
         with Lock.mutex:
-            own = (x for x in Lock._queue if x._thread == self._thread)
-            return any(x._in_place and item in x._writes for x in own)
+            own = (x for x in Lock._queue if x.thread == self.thread)
+            return any(x.in_place and item in x.writes for x in own)
+
+    @classmethod
+    def reset(cls) -> None:
+        """Frees all locks and mutexes, since a forked child has none of their threads."""
+        for holder in _fork_safe:
+            holder.mutex = threading.RLock()
+        cls.mutex = threading.RLock()
+        cls._changed, cls._queue, cls._waiting = threading.Condition(cls.mutex), [], set()
 
     def _wait(self) -> None:
         try:
@@ -87,18 +95,18 @@ class Lock:
 
     def _is_blocked(self) -> bool:
         queue = Lock._queue
-        nested = any(x._granted and x._thread == self._thread for x in queue)
+        nested = any(x.granted and x.thread == self.thread for x in queue)
         ahead = 0 if nested else queue.index(self)
         return any(
-            x._thread != self._thread and (x._granted or place < ahead) and self._conflicts(x)
+            x.thread != self.thread and (x.granted or place < ahead) and self._conflicts(x)
             for place, x in enumerate(queue)
         )
 
     def _conflicts(self, other: Lock) -> bool:
         return not (
-            self._writes.isdisjoint(other._writes)
-            and self._writes.isdisjoint(other._reads)
-            and self._reads.isdisjoint(other._writes)
+            self.writes.isdisjoint(other.writes)
+            and self.writes.isdisjoint(other.reads)
+            and self.reads.isdisjoint(other.writes)
         )
 
 
@@ -111,16 +119,5 @@ class ForkSafeMutex:
 
 
 _fork_safe: weakref.WeakSet[ForkSafeMutex] = weakref.WeakSet()
-
-
-def _reset() -> None:
-    """A forked child has none of the threads that held a mutex or a lock."""
-    for holder in _fork_safe:
-        holder.mutex = threading.RLock()
-    Lock.mutex = threading.RLock()
-    Lock._changed = threading.Condition(Lock.mutex)
-    Lock._queue, Lock._waiting = [], set()
-
-
-_reset()
-os.register_at_fork(after_in_child=_reset)
+Lock.reset()
+os.register_at_fork(after_in_child=Lock.reset)

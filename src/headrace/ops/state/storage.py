@@ -1,13 +1,16 @@
-"""The mutable value behind a variable, which graphs, plans and threads share."""
+"""The mutable value behind a variable, and the locks that keep a graph's variables consistent."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from headrace.errors import RunError
 from headrace.ir.dtypes import Array
 from headrace.ops.state.locks import Lock
+
+if TYPE_CHECKING:
+    from headrace.functional.builder import Builder
 
 
 class VariableStorage:
@@ -81,3 +84,21 @@ def frozen(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def in_step(graph: Builder) -> Lock:
+    """What a fit holds while it changes the variables, the optimiser's state or its progress."""
+    return Lock(writes=frozenset([graph.ir]))
+
+
+def between_steps(graph: Builder) -> Lock:
+    """A context in which no other thread's fit is within a step."""
+    return Lock(reads=frozenset([graph.ir]))
+
+
+def at_one_moment(graph: Builder) -> Lock:
+    """A context in which no other thread changes a variable, a table or the state of a fit."""
+    held = (item for node in graph.nodes for item in vars(node.op).values())
+    return Lock(
+        reads=frozenset([graph.ir, *(item for item in held if isinstance(item, VariableStorage))])
+    )

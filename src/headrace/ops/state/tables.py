@@ -20,7 +20,7 @@ Change: TypeAlias = Literal["replace", "insert", "remove"]
 
 @immutable
 class Handle(Op):
-    """Stands for a table's storages where a file passes the table around. It gives a mere 0."""
+    """A lookup table's resource handle, where a file passes the table around. It gives a mere 0."""
 
     keys: VariableStorage
     values: VariableStorage
@@ -35,7 +35,7 @@ class Handle(Op):
 
 @immutable
 class ReadTable(Op):
-    """Gives the keys and the values that a table holds at this point of a run."""
+    """A read of the keys and the values that a table holds at this point of a run."""
 
     keys: VariableStorage
     values: VariableStorage
@@ -62,7 +62,7 @@ class ReadTable(Op):
 
 @immutable
 class WriteTable(Op):
-    """Takes keys and, unless it removes them, their values. Of equal keys the last counts."""
+    """A write of keys and, unless it removes them, their values. Of equal keys the last counts."""
 
     keys: VariableStorage
     values: VariableStorage

@@ -37,7 +37,7 @@ class Variable(Op):
 
 @immutable
 class Update(Op):
-    """Takes a variable's operand and, to change only some rows, their indices. Gives its new value.
+    """An assignment of an operand to a variable, or to its rows at some indices. Gives the result.
 
     The variable is an attribute and no input, since its old value is read only under a lock.
     """
@@ -82,7 +82,7 @@ class Update(Op):
 
 @immutable
 class Read(Variable):
-    """What a variable holds at this point of a plan that changes it."""
+    """An ordered read of a variable, in a plan that also assigns to it."""
 
     name = "read"
     has_effect = True

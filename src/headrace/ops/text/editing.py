@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace._immutable import immutable
 from headrace.errors import RunError
-from headrace.ir.dtypes import BOOL, INT32, INTEGERS, STRING, Array, DType
+from headrace.ir.dtypes import BOOL, INT32, INTEGERS, STRING, Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
 from headrace.ops.text.family import PerString, shaped, shown
@@ -27,10 +27,7 @@ _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
 class Length(PerString):
     unit: Unit
     name = "string_length"
-
-    @property
-    def result_dtype(self) -> DType:
-        return INT32
+    result_dtype = INT32
 
     def function(self) -> Callable[[bytes], int]:
         return len if self.unit == "byte" else lambda s: len(s.translate(None, _CONTINUATIONS))
@@ -38,7 +35,7 @@ class Length(PerString):
 
 @immutable
 class ChangeCase(PerString):
-    """Changes the letters of ASCII or, with `unicode`, all letters of a text in UTF-8."""
+    """Upper or lower case of ASCII's letters or, with `unicode`, of all letters in UTF-8."""
 
     upper: bool
     unicode: bool
@@ -61,7 +58,7 @@ class Strip(PerString):
 
 @immutable
 class Substring(Op):
-    """Takes strings, starts and lengths, which broadcast. A negative length takes all the rest."""
+    """Substrings by starts and lengths, which broadcast. A negative length takes all the rest."""
 
     unit: Unit
     name = "substring"
@@ -95,14 +92,11 @@ def broadcast_strings(check: Checker, *inputs: TensorType) -> TensorType:
 
 @immutable
 class RegexMatch(PerString):
-    """Takes strings and a pattern, which must match the whole of a string."""
+    """Whether a pattern, the second input, matches the whole of each string."""
 
     name = "regex_match"
     checks_values = True
-
-    @property
-    def result_dtype(self) -> DType:
-        return BOOL
+    result_dtype = BOOL
 
     def function(self, pattern: bytes) -> Callable[[bytes], bool]:
         match = compiled(pattern).fullmatch
@@ -111,7 +105,7 @@ class RegexMatch(PerString):
 
 @immutable
 class RegexReplace(PerString):
-    r"""Takes strings, a pattern and a replacement, in which \0 to \9 stand for the groups."""
+    r"""A regex substitution of (strings, pattern, replacement), where \0 to \9 are the groups."""
 
     every: bool
     name = "regex_replace"

@@ -1,4 +1,4 @@
-"""What the ops over strings share."""
+"""The base class and helpers of the string ops."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from headrace.ir.types import TensorType
 
 
 class PerString(Op):
-    """The family of ops that map each string by itself. Any further input is a single string."""
+    """An op that maps each string by itself. Any further input is a single string."""
 
     batch_axes = None
 

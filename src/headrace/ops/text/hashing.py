@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.ir.dtypes import DType
 from headrace.ops.text.family import PerString
 
 _MASK = (1 << 64) - 1
@@ -17,9 +16,7 @@ _MURMUR_SEED = 0xDECAFCAFFE
 
 
 class Hash(PerString):
-    @property
-    def result_dtype(self) -> DType:
-        return np.dtype(np.uint64)
+    result_dtype = np.dtype(np.uint64)
 
 
 @immutable

@@ -53,7 +53,7 @@ def parsed(text: bytes, dtype: DType) -> float:
 
 @immutable
 class FromNumber(Op):
-    """Writes each number by one conversion of C's printf."""
+    """Each number as text, by one conversion of C's printf."""
 
     format: str
     name = "from_number"
@@ -75,7 +75,7 @@ class FromNumber(Op):
 
 @immutable
 class DecodeRaw(Op):
-    """Reads the bytes of each string as numbers along a new last axis.
+    """The bytes of each string as numbers along a new last axis.
 
     The strings must be equally long, unless a second input gives the length to cut or pad them to.
     """

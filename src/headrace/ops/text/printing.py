@@ -19,7 +19,7 @@ _ESCAPES = {b"\n": b"n", b"\r": b"r", b"\t": b"t", b'"': b'"', b"'": b"'", b"\\"
 
 @immutable
 class Printed(Op):
-    """Shows `edge` elements at both ends of each axis, or all of them if that is None."""
+    """A tensor as text, with `edge` elements at both ends of each axis, or all if that is None."""
 
     edge: int | None
     name = "printed"

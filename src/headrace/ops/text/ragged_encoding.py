@@ -23,7 +23,7 @@ from headrace.ops.text.family import shaped
 
 @immutable
 class RowsToStrings(Op):
-    """Takes values and the row splits of each level, outermost first. Gives a string a row."""
+    """A string for each ragged row, from values and each level's row splits, outermost first."""
 
     name = "rows_to_strings"
     no_vjp = "it gives strings"
@@ -46,7 +46,7 @@ class RowsToStrings(Op):
 
 @immutable
 class StringsToRows(Op):
-    """The reverse, for a vector. `shape` is that of the values, as far as it is known."""
+    """The inverse of `RowsToStrings`, for a vector. `shape` is the values', as far as known."""
 
     dtype: DType
     levels: int

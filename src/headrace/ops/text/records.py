@@ -68,7 +68,7 @@ def _record_count(
 
 @immutable
 class ParseExamples(Op):
-    """Takes records, the keys of some features, and a default for each feature that has a width.
+    """A tf.Example parser: (records, feature keys, a default for each feature with a width).
 
     Such a feature gives a matrix, and is required if its default is empty. Any other gives values
     and row splits.
@@ -123,7 +123,7 @@ def _completed(
 
 @immutable
 class ParseSequences(Op):
-    """Takes records, the keys of some feature lists, and whether each may be missing.
+    """A tf.SequenceExample parser: (records, keys of feature lists, whether each may be missing).
 
     Each gives its values, the splits that cut those into steps, and the splits that cut the steps
     into records.
@@ -166,7 +166,7 @@ class ParseSequences(Op):
 
 @immutable
 class DecodeCsv(Op):
-    """Takes lines, the delimiter, the word for a missing value, and a default for each column.
+    """A CSV parser: (lines, delimiter, the word for a missing value, a default for each column).
 
     A column whose default is empty is required. `columns` picks some; by default there are no more.
     """

@@ -36,7 +36,7 @@ def _rows(tokens: Array, splits: Array) -> list[list[bytes]]:
 
 
 class Tokeniser(Op):
-    """The family that takes a vector and a separator, and gives tokens and their row splits."""
+    """A tokeniser: from a vector and a separator to tokens and their row splits."""
 
     def cutter(self, separator: bytes) -> Callable[[bytes], list[bytes]]:
         raise NotImplementedError
@@ -52,7 +52,7 @@ class Tokeniser(Op):
 
 @immutable
 class SplitAt(Tokeniser):
-    """Cuts at most `limit` times. An empty separator is any run of white space."""
+    """A split at a separator, at most `limit` times. An empty one is any run of white space."""
 
     limit: int | None
     name = "split_at"
@@ -73,7 +73,7 @@ class SplitAt(Tokeniser):
 
 @immutable
 class SplitAtAny(Tokeniser):
-    """Cuts at each byte of the separator or, if it has none, between all bytes."""
+    """A split at each byte of the separator or, if it has none, between all bytes."""
 
     skip_empty: bool
     name = "split_at_any"
@@ -93,7 +93,7 @@ class SplitAtAny(Tokeniser):
 
 @immutable
 class Join(Op):
-    """Takes a separator, and tensors that broadcast."""
+    """An elementwise join of strings: takes a separator, and tensors that broadcast."""
 
     name = "join"
     batch_axes = None
@@ -111,7 +111,7 @@ class Join(Op):
 
 @immutable
 class JoinRows(Op):
-    """Takes tokens, their row splits and a separator. Gives one string a row."""
+    """A join of each ragged row into one string: (tokens, row splits, separator)."""
 
     name = "join_rows"
     checks_values = True
@@ -130,7 +130,7 @@ class JoinRows(Op):
 
 @immutable
 class NGrams(Op):
-    """Takes tokens, their row splits, a separator, and what to pad with on the left and right.
+    """The n-grams of ragged rows: (tokens, row splits, separator, left pad, right pad).
 
     Each side of a row is padded with up to `padding` tokens, or with as many as fit if that is
     negative. With `keep_short`, a row that has tokens but no n-gram gives itself as one.

@@ -29,7 +29,7 @@ _LAST_CODE_POINT = 0x10FFFF
 
 @immutable
 class Decode(Op):
-    """Takes a vector. Gives code points, their row splits, and the byte at which each starts."""
+    """A Unicode decoder: from a vector to code points, their row splits and their byte offsets."""
 
     encoding: Encoding
     errors: Errors
@@ -68,7 +68,7 @@ class Decode(Op):
 
 @immutable
 class Encode(Op):
-    """Takes code points and their row splits. Gives one string a row."""
+    """A Unicode encoder: from code points and their row splits to one string a row."""
 
     encoding: Encoding
     errors: Errors

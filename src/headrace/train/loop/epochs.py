@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace.data.source import Batch, Epoch, Form, Source, rows_in
 from headrace.errors import Error, FeedError
-from headrace.ops.state.snapshots import in_step
+from headrace.ops.state.storage import in_step
 from headrace.runtime.plans import backend_named, limits_for
 from headrace.terminal import ProgressBar
 from headrace.train.hooks import Hooks

@@ -15,7 +15,7 @@ from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import FitState
 from headrace.ir.dtypes import kind_of
 from headrace.model import Graph
-from headrace.ops.state.snapshots import in_step
+from headrace.ops.state.storage import in_step
 from headrace.ops.state.variables import Variable
 from headrace.train.inputs.columns import Feeding, feeding, stated
 from headrace.train.losses.from_file import build_file_losses

@@ -13,15 +13,12 @@ from headrace.functional import nn
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import concat
 from headrace.functional.effects import checked_division
+from headrace.functional.nn.activations import hard_sigmoid
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import BOOL, FLOAT32, Array, DType, kind_of
 
 Unary = Callable[[Tensor], Tensor]
 Binary = Callable[[Tensor, Tensor], Tensor]
-
-
-def hard_sigmoid(x: Tensor) -> Tensor:
-    return maths.clip(x * 0.2 + 0.5, 0, 1)
 
 
 def _precise_gelu(x: Tensor) -> Tensor:

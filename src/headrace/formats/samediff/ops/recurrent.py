@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 from headrace.formats.common.registry import require
 from headrace.formats.dataflow.site import Site
-from headrace.formats.samediff.ops.arithmetic import hard_sigmoid
 from headrace.formats.samediff.registry import Flags, Floats, Ints, converts
 from headrace.formats.tensorflow.ops import recurrent as tensorflow
 from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, permute_dims, split, stack
-from headrace.functional.nn.recurrent import Activation, States, gru_step, lstm_step, masked_scan
+from headrace.functional.nn.activations import hard_sigmoid
+from headrace.functional.nn.recurrent import (
+    Activation,
+    LstmStep,
+    States,
+    gru_step,
+    lstm_step,
+    masked_scan,
+)
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 
@@ -50,35 +58,22 @@ def _activation(number: int, floats: Iterator[float]) -> Activation:
     return lambda x: function(x, *taken)
 
 
-@dataclass(frozen=True)
-class _Lstm:
-    """An LSTM layer without its weights. `real`, [time, batch, 1], tells the steps that count."""
+def _direction(
+    x: Tensor, real: Tensor | None, cell: Callable[..., LstmStep], given: list[Any], reverse: bool
+) -> list[Tensor]:
+    """Every hidden state, the last one and the last cell. `real` is the mask: [time, batch, 1]."""
+    weights, recurrent, bias, *states, peepholes = given
+    zeros = creation.full([creation.shape(x)[1], creation.shape(recurrent)[0]], 0, dtype=x.dtype)
+    first = [zeros if part is None else part + zeros for part in states]
+    seen = () if peepholes is None else split(peepholes, 3)
 
-    x: Tensor
-    real: Tensor | None
-    clip: float
-    functions: Sequence[Activation]
+    def step(projected: Tensor, states: States) -> States:
+        return cell(projected + states[0] @ recurrent, states[1], "ifco", peepholes=seen).states
 
-    def run(self, given: Sequence[Tensor | None], reverse: bool) -> list[Tensor]:
-        """Every hidden state, the last one and the last cell."""
-        weights, recurrent, bias, hidden, cell, peepholes = given
-        assert weights is not None and recurrent is not None
-        sizes = [creation.shape(self.x)[1], creation.shape(recurrent)[0]]
-        zeros = creation.full(sizes, 0, dtype=self.x.dtype)
-        first = [zeros if part is None else part + zeros for part in (hidden, cell)]
-        seen = () if peepholes is None else split(peepholes, 3)
-
-        def step(projected: Tensor, states: States) -> States:
-            sums = projected + states[0] @ recurrent
-            return lstm_step(
-                sums, states[1], "ifco", clip=self.clip, peepholes=seen, activations=self.functions
-            ).states
-
-        projected = nn.linear(self.x, weights, bias)
-        _, every, last = masked_scan(step, projected, first, self.real, reverse=reverse)
-        if self.real is not None:  # a sequence without steps ends in zeros
-            last = [maths.where(reductions.any(self.real, 0), part, 0) for part in last]
-        return [every, *last]
+    _, every, last = masked_scan(step, nn.linear(x, weights, bias), first, real, reverse=reverse)
+    if real is not None:  # a sequence without steps ends in zeros
+        last = [maths.where(reductions.any(real, 0), part, 0) for part in last]
+    return [every, *last]
 
 
 @converts("lstmLayer")
@@ -97,11 +92,12 @@ def lstm_layer(
         steps = steps[::-1] if direction == _BACKWARD else steps
         real = (steps[:, None] < ensure_shape(lengths, [None]).astype(INT64))[..., None]
     gate, candidate, cell = (_activation(number, rest) for number in numbers)
-    lstm = _Lstm(x, real, floats[0], (gate, candidate, cell))
+    step = partial(lstm_step, clip=floats[0], activations=(gate, candidate, cell))
+    run = partial(_direction, x, real, step)
     if direction in (_FORWARD, _BACKWARD):
-        every, *last = lstm.run(given, direction == _BACKWARD)
+        every, *last = run(given, direction == _BACKWARD)
     else:
-        both = [lstm.run([None if w is None else w[i] for w in given], bool(i)) for i in (0, 1)]
+        both = [run([None if w is None else w[i] for w in given], bool(i)) for i in (0, 1)]
         (ahead, back), *ends = zip(*both, strict=True)
         last = [stack(pair) for pair in ends]
         if direction == _STACKED:

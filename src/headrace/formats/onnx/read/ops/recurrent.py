@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 
@@ -45,27 +44,22 @@ _USUAL = {"RNN": ("tanh",), "GRU": ("sigmoid", "tanh"), "LSTM": ("sigmoid", "tan
 _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One direction of a layer. Each kind's method gives the next states from the step's input."""
-
-    recurrent: Tensor  # [hidden, gates * hidden]
-    late_bias: Tensor | None  # what a GRU adds before its reset gate acts
-    peepholes: Sequence[Tensor]  # of the input, forget and output gates
-    activations: Sequence[Activation]
-    variant: bool  # linear_before_reset of a GRU, input_forget of an LSTM
-
-    def rnn(self, x: Tensor, states: States) -> States:
-        return [self.activations[0](states[0] @ self.recurrent + x)]
-
-    def gru(self, x: Tensor, states: States) -> States:
-        step = partial(gru_step, reset_after=self.variant, activations=self.activations)
-        return [step(x, states[0], self.recurrent, "zr", bias=self.late_bias).hidden]
-
-    def lstm(self, x: Tensor, states: States) -> States:
-        step = partial(lstm_step, coupled=self.variant, activations=self.activations)
-        sums = states[0] @ self.recurrent + x
-        return step(sums, states[1], "iofc", peepholes=self.peepholes).states
+def _step(
+    recurrent: Tensor,
+    late_bias: Tensor | None,
+    peepholes: Sequence[Tensor],
+    activations: Sequence[Activation],
+    kind: str,
+    variant: bool,
+) -> Callable[[Tensor, States], States]:
+    """One direction's step. `variant` is a GRU's linear_before_reset, or an LSTM's input_forget."""
+    gru = partial(gru_step, reset_after=variant, bias=late_bias, activations=activations)
+    lstm = partial(lstm_step, coupled=variant, peepholes=peepholes, activations=activations)
+    if kind == "GRU":
+        return lambda x, states: [gru(x, states[0], recurrent, "zr").hidden]
+    if kind == "LSTM":
+        return lambda x, states: lstm(states[0] @ recurrent + x, states[1], "iofc").states
+    return lambda x, states: [activations[0](states[0] @ recurrent + x)]
 
 
 def _clipped(function: Activation, clip: float | None) -> Activation:
@@ -138,9 +132,8 @@ def layer(
             late_bias = of_h if linear_before_reset else None
         seen = () if peepholes is None else itemgetter(0, 2, 1)(split(peepholes[i], 3))
         own = [_clipped(next(functions), clip if k < 2 else None) for k in range(len(usual))]
-        cell = Cell(recurrent[i].mT, late_bias, seen, own, variant)
+        step = _step(recurrent[i].mT, late_bias, seen, own, kind, variant)
         first = [zeros if state is None else state[i] for state in initial]
-        step = getattr(cell, kind.lower())
         _, ys, ends = masked_scan(step, inputs, first, real, reverse=backward, inline_one=True)
         results.append([ys, *ends])
     steps, *states = map(list, zip(*results, strict=True))

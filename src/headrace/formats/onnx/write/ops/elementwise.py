@@ -125,19 +125,9 @@ def add(a: Wire, b: Wire) -> Wire:
     return a if b.holds(0) and not _is_float(a) else a + b
 
 
-@rule("subtract")
-def subtract(a: Wire, b: Wire) -> Wire:
-    return a if b.holds(0) else a - b
-
-
-@rule("multiply")
-def multiply(a: Wire, b: Wire) -> Wire:
-    return a if b.holds(1) else a * b
-
-
-@rule("divide")
-def divide(a: Wire, b: Wire) -> Wire:
-    return a if b.holds(1) else a / b
+rule("subtract")(lambda a, b: a if b.holds(0) else a - b)
+rule("multiply")(lambda a, b: a if b.holds(1) else a * b)
+rule("divide")(lambda a, b: a if b.holds(1) else a / b)
 
 
 @rule("negative")

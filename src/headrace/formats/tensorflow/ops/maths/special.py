@@ -7,7 +7,7 @@ import math
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import maths
-from headrace.functional.special import lgamma
+from headrace.functional.special import gammaln
 from headrace.functional.tensor import Tensor
 from headrace.ops.elementwise.special import special
 
@@ -51,7 +51,7 @@ def exponential_integral(x: Tensor) -> Tensor:
 
 @converts("Lgamma")
 def log_gamma(x: Tensor) -> Tensor:
-    return lgamma(x)
+    return gammaln(x)
 
 
 @converts("Digamma")
