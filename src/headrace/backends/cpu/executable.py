@@ -54,21 +54,16 @@ class NativeExecutable:
             first[slot] = self._library.address(routine)
         self._frames: list[Frame] = []
         self._read = frozenset(storage for x in program.weights for storage in x.weight.storages)
-        self._feeds, self._results, self._assigned = (
-            program.feeds,
-            program.results,
-            program.assigned,
-        )
 
     def run(self, feeds: Sequence[Any], limits: Limits) -> list[Any]:
         try:
             frame = self._frames.pop()
         except IndexError:
             frame = Frame(self._first_values)
-        for index, sink in enumerate(self._feeds):
+        for index, sink in enumerate(self._program.feeds):
             self._host.write(frame, sink, feeds[index])
-        if self._assigned:
-            with Lock(self._read, self._assigned, limits.deadline, in_place=True) as lock:
+        if assigned := self._program.assigned:
+            with Lock(self._read, assigned, limits.deadline, in_place=True) as lock:
                 if frame.changes != VariableStorage.changes and self._is_outdated(frame):
                     self._point_to_weights(frame, limits.deadline)
                 if self._read:
@@ -107,7 +102,7 @@ class NativeExecutable:
                     position = drive(frame.address)
         if deadline:
             slots[SLICE] = LONGEST_SLICE
-        return [collect(frame, result) for result in self._results]
+        return [collect(frame, result) for result in self._program.results]
 
     def _is_outdated(self, frame: Frame) -> bool:
         frame.changes = VariableStorage.changes

@@ -16,6 +16,5 @@ from headrace.backends.cpu.lowering.ops import (
     scan_search,
     selection,
     sizes,
-    tables,
-    variables,
+    state,
 )

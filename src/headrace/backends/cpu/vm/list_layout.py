@@ -47,15 +47,11 @@ def from_items(items: Items) -> tuple[Array, Array]:
     """The table and the heap."""
     table = np.zeros(HEADER_WORDS + items.length * ROW_WORDS, INT64)
     declared = [-1 if size is None else size for size in items.declared or ()]
-    table[LENGTH], table[DECLARED_RANK] = (
-        items.length,
-        -1 if items.declared is None else len(declared),
-    )
+    table[LENGTH] = items.length
+    table[DECLARED_RANK] = -1 if items.declared is None else len(declared)
     table[DECLARED_SIZES : DECLARED_SIZES + len(declared)] = declared
-    heap = bytearray()
-    for row, element in zip(
-        table[HEADER_WORDS:].reshape(-1, ROW_WORDS), items.elements(), strict=True
-    ):
+    heap, rows = bytearray(), table[HEADER_WORDS:].reshape(-1, ROW_WORDS)
+    for row, element in zip(rows, items.elements(), strict=True):
         if element is not None:
             room = max(element.nbytes, items.dtype.itemsize)
             row[: SIZES + element.ndim] = len(heap), room, *element.shape

@@ -5,7 +5,7 @@ from __future__ import annotations
 from headrace.backends.cpu.kernels.elementwise import Map
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import Fused
-from headrace.backends.cpu.lowering.ops.variables import define_as_variable
+from headrace.backends.cpu.lowering.ops.state import define_as_variable
 from headrace.backends.cpu.lowering.registry import lowers_step, runs_in_loops
 from headrace.compiler.fused_steps import ElementwiseLoop
 from headrace.ir import sizes

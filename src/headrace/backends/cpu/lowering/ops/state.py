@@ -1,4 +1,4 @@
-"""Lowers reading and assigning variables. They are read where they lie, and written in place."""
+"""Lowers the ops on variables and tables, which are read where they lie and written in place."""
 
 from __future__ import annotations
 
@@ -6,14 +6,29 @@ from headrace.backends.cpu.kernels.gather_scatter import ScatterRows
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import COMBINATIONS
 from headrace.backends.cpu.lowering.ownership import copied
+from headrace.backends.cpu.lowering.places import Borrowed, InPython, fits_memory, shape_binding
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.backends.cpu.vm.program import HostCall
+from headrace.backends.cpu.vm import instructions
+from headrace.backends.cpu.vm.program import BorrowArray, HostCall
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.sizes import product
 from headrace.ir.types import TensorType
 from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.tables import ReadTable
 from headrace.ops.state.variables import Read, Update
+
+
+@lowers(ReadTable, any_values=True)
+def read_table(context: Context, step: Step, op: ReadTable) -> None:
+    """The table's arrays are not copied, so they keep their index."""
+    program, sinks = context.program, []
+    for x in step.outputs:
+        slot = program.slot()
+        sinks.append(BorrowArray(slot, shape_binding(program, x.type)))
+        place = Borrowed((slot,), (), x.type.dims) if fits_memory(x.type) else InPython(slot)
+        context.define(x, place)
+    program.add(instructions.SideExit(), exit=HostCall(step.node.label, op, (), tuple(sinks)))
 
 
 def _unless_set(op: Read | Update, *inputs: TensorType) -> str | None:
