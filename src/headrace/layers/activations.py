@@ -161,6 +161,10 @@ def softmax(site: Site, x: Tensor, axis: Axes = -1, *, robust_masking: bool = Fa
     """A softmax over some axes, in which masked elements get no weight."""
     dialect = site.dialect
     mask = site.mask_of(x) if dialect.since(2, 4) or dialect.tfjs else None
+    if mask is not None and dialect.may_be_tf_2_3:
+        raise UnsupportedError(
+            "it heeds its mask in TensorFlow 2.4 but not in 2.3, and either may have saved the file"
+        )
     zeroing = mask is not None and dialect.since(3, 10)
     replacing = dialect.version >= (3, 13) or robust_masking
     return masked_softmax(x, axis, mask, replacing=replacing, zeroing=zeroing)

@@ -22,6 +22,8 @@ class Dialect(NamedTuple):
     backend: str = "tensorflow"
     until: tuple[int, ...] | None = None
     """If the file states no version: it is one from `version` up to, but not including, this."""
+    tensorflow_1: bool = False
+    """The tf.keras of TensorFlow 1, whose last version number TensorFlow 2.0 and 2.1 kept."""
 
     @property
     def keras3(self) -> bool:
@@ -30,6 +32,11 @@ class Dialect(NamedTuple):
     @property
     def theano(self) -> bool:
         return self.backend == "theano"
+
+    @property
+    def may_be_tf_2_3(self) -> bool:
+        """The tf.keras of both TensorFlow 2.3 and 2.4 calls itself 2.4.0."""
+        return self.version == (2, 4, 0)
 
     def can_tell(self, *version: int) -> bool:
         """Whether it is known on which side of this version the file's lies."""

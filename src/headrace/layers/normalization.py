@@ -84,8 +84,8 @@ def batch_normalization(
             y = with_moving_average(y, statistic, target, momentum=kept, weights=weights)
         return y
 
-    # In the separate Keras, freezing stops the updates, but not the use of the batch's statistics.
-    if not site.trainable and not site.dialect.multi_backend:
+    # Before TensorFlow 2, freezing stops the updates, but not the use of the batch's statistics.
+    if not site.trainable and not (site.dialect.multi_backend or site.dialect.tensorflow_1):
         return by(*moving)
     y: Tensor = site.by_mode(by_batch, lambda: by(*moving))
     return y

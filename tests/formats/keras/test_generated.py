@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import headrace as hr
 from formats.keras.generator import compare
 
 with tarfile.open(Path(__file__).parent / "generator" / "faults.tar.xz") as archive:
@@ -19,7 +20,7 @@ REFUSALS = {
     "json_without_its_version": "does not say which one wrote it",
     "mask_merged_with_an_opaque_layer": "does not say which one wrote it",
     "shared_under_a_garbled_name": "gradient of a shared layer twice",
-    "state_of_fewer_variables": "optimiser state does not fit",
+    "slots_that_fit_either_model": "whether the nested model 'layer_0' or 'layer_1' was frozen",
 }
 
 
@@ -42,6 +43,18 @@ def test_a_file_that_lacks_something_is_refused(models, name):
     (finding,) = compare.compare_model(models / name)
     assert finding.verdict == "refused"
     assert REFUSALS[name] in finding.reason
+
+
+def test_a_model_that_may_have_been_frozen_is_trained_as_the_user_says(models):
+    folder = models / "slots_that_fit_either_model"
+    arrays = compare.read_arrays(folder / "arrays.npz")
+    g = hr.load(folder / "model.h5", optimizer_state=False)
+    before = {name: x.value for name, x in g.variables.items()}
+    batch = {"x": arrays["batches/x"][1], "y": arrays["batches/y"][1]}
+    loss = hr.fit_batch(g, batch, variables=["layer_1/layer_0/*"], backend="numpy")["loss"]
+    np.testing.assert_allclose(loss, arrays["losses"][0], rtol=1e-5)
+    moved = {name for name, x in g.variables.items() if (x.value != before[name]).any()}
+    assert moved == {"layer_1/layer_0/kernel", "layer_1/layer_0/bias"}
 
 
 @pytest.mark.parametrize("answer", ["before/y", "losses", "after/y"])

@@ -6,6 +6,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -48,6 +49,22 @@ def test_a_model_predicts_and_trains_as_its_keras_did(case):
 def test_a_saved_graph_keeps_the_rules_of_the_version(name):
     case = f"keras-2.2.4-tensorflow/{name}"
     assert_as_keras(resaved(load(case)), case, "native")
+
+
+def labelled(case, version):
+    data = io.BytesIO(FILES[case])
+    with h5py.File(data, "r+") as file:
+        file.attrs["keras_version"] = version
+    return hr.load(io.BytesIO(data.getvalue()))
+
+
+def test_a_label_of_two_tensorflows_fails_only_a_fit_on_which_they_differ():
+    agreed, disputed = (
+        f"keras-2.13.1-tensorflow/{last}_binary.h5" for last in ("sigmoid", "softmax")
+    )
+    assert_as_keras(labelled(agreed, "2.4.0"), agreed, "numpy")
+    with pytest.raises(hr.UnsupportedError, match=r"both label their files 2\.4\.0"):
+        assert_as_keras(labelled(disputed, "2.4.0"), disputed, "numpy")
 
 
 def changed(case, change):

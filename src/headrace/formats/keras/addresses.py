@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from headrace.formats.common.limits import require_shallow
@@ -33,6 +33,10 @@ class Slot:
     number: int  # among those of its address
     learned: bool  # false for statistics
     trainable: bool
+
+    def is_trained(self, frozen: Collection[Address]) -> bool:
+        """Whether it stays trainable if these models are frozen."""
+        return self.trainable and not any(self.address[: len(x)] == x for x in frozen)
 
 
 def steps_to(entries: Sequence[Entry]) -> Iterator[PathSegment]:

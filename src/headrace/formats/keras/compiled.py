@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from headrace.formats.keras import configs
 from headrace.formats.keras.files import Model
 from headrace.formats.keras.losses import loss_record
-from headrace.formats.keras.optimizer_state import state_of
-from headrace.formats.keras.optimizers import read_optimizer
+from headrace.formats.keras.optimizer_state import Trainable, state_of
+from headrace.formats.keras.optimizers import Family, read_optimizer
 from headrace.formats.keras.outputs import last_layer
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
@@ -21,26 +21,46 @@ _MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def setup_of(
-    graph: Builder, model: Model, outputs: Sequence[Tensor], trainable: Mapping[Tensor, str]
+    graph: Builder, model: Model, outputs: Sequence[Tensor], trainable: Trainable
 ) -> TrainingSetup:
     """The outputs and the trainable variables are in Keras's order, the latter with names."""
-    setup, compiled = TrainingSetup(), model.compiled.config
+    setup = TrainingSetup()
     try:
         setup.losses = _losses(graph, model, outputs)
     except _MISFITS:
         unread = "one whose config does not fit the outputs"
         setup.losses = [OutputLoss(outputs[0], {"class": unread, "config": {}})]
-    if not (given := compiled.get("optimizer_config") or compiled.get("optimizer")):
+    if not (given := _optimizer_config(model)):
         return setup
     setup.optimizer = {"class": "an optimiser whose config is damaged", "config": {}}
     with contextlib.suppress(*_MISFITS):
         optimizer = read_optimizer(given, model.dialect)
         setup.optimizer = optimizer.record
+        clips = optimizer.record["config"].get("clip_global_norm")
+        if clips and model.dialect.multi_backend and len(dict(trainable)) < len(trainable):
+            lacking = "a clipnorm that counts the gradient of a shared layer twice"
+            setup.optimizer = {"class": lacking, "config": {}}
         if (stored := model.compiled.state) and optimizer.record["config"]:
             setup.state_fault = "The file's optimiser state does not fit its trainable weights."
             setup.state = state_of(optimizer, model.dialect, stored, trainable)
             setup.state_fault = None
     return setup
+
+
+def count_with_slots(model: Model, trainable: Trainable) -> int:
+    """How many of these variables the optimiser's state has slots for. 0 if it does not fit."""
+    try:
+        optimizer = read_optimizer(_optimizer_config(model), model.dialect)
+        if optimizer.family is Family.FIRST and optimizer.record["class"] == "SGD":
+            optimizer.record["config"]["momentum"] = True  # it keeps velocities even without
+        state = state_of(optimizer, model.dialect, model.compiled.state, trainable)
+    except _MISFITS:
+        return 0
+    return len(state.optimizer_states)
+
+
+def _optimizer_config(model: Model) -> Any:
+    return model.compiled.config.get("optimizer_config") or model.compiled.config.get("optimizer")
 
 
 def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[OutputLoss]:
@@ -65,7 +85,7 @@ def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[Out
     return [
         OutputLoss(
             x,
-            loss_record(loss, model.dialect, last_layer(whole, place).kind, x.dtype == FLOAT32),
+            loss_record(loss, model.dialect, last_layer(whole, place), x.dtype == FLOAT32),
             1.0 if weight is None else float(weight),
             None if model.dialect.tfjs else graph.ir.metadata.masks.get(x),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from headrace.errors import Error, FormatError
@@ -13,15 +14,16 @@ from headrace.formats.keras.calls import MISFITS, LayerBuilder
 from headrace.formats.keras.compiled import setup_of
 from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.files import Model
+from headrace.formats.keras.freezing import Freezing, freezing_of, has_evidence
 from headrace.formats.keras.loss_terms import activity_regularizer, idle_terms
 from headrace.formats.keras.models import Network, count_calls
 from headrace.formats.keras.sharing import Sharing, require_own_wiring, sharing_among, twins_among
 from headrace.formats.keras.variables import Variables
-from headrace.formats.keras.weight_lists import ByList, has_open_flag
 from headrace.formats.keras.weights import ByPath, Layout
 from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Tensor
 from headrace.ir.provenance import LayerRow, Provenance
+from headrace.layers.dialect import Dialect
 from headrace.ops.operands import is_tensor
 
 
@@ -47,14 +49,16 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     twins, sharing = twins_among(addresses), Sharing({}, {})
     if not model.dialect.keras3:
         require_own_wiring(entry, twins)
-    frozen: set[Address] = set()
+    freezing = Freezing()
     uncounted: list[Address] = []
+    if _is_of_tensorflow_1(model.dialect, addresses):
+        model = model._replace(dialect=model.dialect._replace(tensorflow_1=True))
     store, dialect = model.weights, model.dialect
     if isinstance(store, ByPath) and not dialect.keras3 and dialect.since(2, 14):
         uncounted = store.uncounted(Layout(addresses, twins, set(), set()))
 
-    def built(graph: Builder, sharing: Sharing) -> tuple[LayerBuilder, Any]:
-        layout = Layout(addresses, twins, set(), frozen, uncounted)
+    def built(graph: Builder, sharing: Sharing, freezing: Freezing) -> tuple[LayerBuilder, Any]:
+        layout = Layout(addresses, twins, set(), freezing.models, uncounted)
         variables = Variables(graph, store, layout, sharing)
         layers = LayerBuilder(graph, variables, dialect, custom)
         outputs = layers.model(entry, network, _placeholders(graph, network))
@@ -62,13 +66,15 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
         return layers, outputs
 
     # Only the weights that layers ask for show which are shared, and which inner models are frozen.
-    inner = (x[-1] for x in addresses if len(x) > 1)
-    if twins or (isinstance(store, ByList) and any(map(has_open_flag, inner))):
-        trial, _ = built(blank_like(graph), sharing)
+    if twins:
+        trial, _ = built(blank_like(graph), sharing, freezing)
         has_marks = model.format == "Keras HDF5" and not dialect.keras3 and dialect.since(2, 5)
         has_marks = has_marks and entry.kind != "Sequential"  # in which Keras marks nothing
         sharing = sharing_among(twins, trial.variables.weights_of_twins(), has_marks=has_marks)
-    layers, outputs = built(graph, sharing)
+    if has_evidence(model, addresses):
+        trial, _ = built(blank_like(graph), sharing, freezing)
+        freezing = freezing_of(model, trial.variables)
+    layers, outputs = built(graph, sharing, freezing)
     layers.variables.require_one_reader_each()
     if dialect.version == (2, 2, 4) and not dialect.multi_backend:  # TensorFlow 1.13 to 2.1
         layers.variables.repeat_shared_penalties()
@@ -76,16 +82,23 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     graph.outputs = _by_key(outputs)
     trainable = layers.variables.trainable()
     graph.ir.metadata.setup = setup_of(graph, model, configs.leaves(outputs), trainable)
-    clips = (graph.ir.metadata.setup.optimizer or {}).get("config", {}).get("clip_global_norm")
-    if clips and dialect.multi_backend and layers.variables.trains_one_twice():
-        lacking = "a clipnorm that counts the gradient of a shared layer twice"
-        graph.ir.metadata.setup.optimizer = {"class": lacking, "config": {}}
+    if freezing.doubt:
+        graph.ir.metadata.setup.state_fault = freezing.doubt
     terms = layers.added_losses
     judged = [*(loss.output for loss in graph.ir.metadata.setup.losses), *terms]
     terms += idle_terms(configs.leaves(outputs), judged)
     graph.ir.metadata.added_losses = {x: x.name for x in terms}
     graph.ir.names.aliases = layers.short_names() | graph.ir.names.aliases
     return Provenance(model.format, layers.kinds, _rows(network, layers))
+
+
+def _is_of_tensorflow_1(dialect: Dialect, layers: Sequence[Address]) -> bool:
+    """As far as a batch normalisation shows it: only there do initialisers state a dtype."""
+    if dialect.multi_backend or dialect.tfjs or dialect.version > (2, 2, 4):
+        return False
+    entries = (entry for address in layers if (entry := address[-1].entry))
+    initializers = (entry.config.get("moving_mean_initializer") for entry in entries)
+    return any("dtype" in configs.plain_object(given)["config"] for given in initializers)
 
 
 def _placeholders(graph: Builder, network: Network) -> list[Tensor]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.objects import is_users_own, read_object
 from headrace.functional.training_setup import Record
 from headrace.layers.dialect import Dialect
@@ -46,8 +47,8 @@ class _LackingError(Exception):
     """Describes a loss that cannot be built."""
 
 
-def loss_record(given: Any, dialect: Dialect, last_layer: str, in_float32: bool) -> Record:
-    """`last_layer` is the class of the layer that gives the output."""
+def loss_record(given: Any, dialect: Dialect, last_layer: Entry, in_float32: bool) -> Record:
+    """`last_layer` is the one that gives the output."""
     try:
         kind, config = _built_in(given, dialect)
         config["reduction"] = _reduction(config.get("reduction", "auto"), dialect)
@@ -106,7 +107,7 @@ def _reduction(given: str | None, dialect: Dialect) -> str:
 
 
 def _undone(
-    kind: str, config: Mapping[str, Any], dialect: Dialect, last_layer: str, in_float32: bool
+    kind: str, config: Mapping[str, Any], dialect: Dialect, last_layer: Entry, in_float32: bool
 ) -> list[str]:
     """The last activations whose input a cross-entropy takes in place of their output."""
     own = ["sigmoid" if kind.startswith("Binary") else "softmax"]
@@ -121,9 +122,15 @@ def _undone(
         return []
     # Activations remember their logits from 2.4 on, and the Softmax layer from 2.14. Otherwise
     # only the loss's own op is undone.
-    is_op = last_layer.endswith("OpLambda") or (
-        last_layer == "Softmax" and not dialect.since(2, 14)
+    is_op = last_layer.kind.endswith("OpLambda") or (
+        last_layer.kind == "Softmax" and not dialect.since(2, 14)
     )
+    activation = last_layer.config.get("activation")
+    if dialect.may_be_tf_2_3 and activation in either and (from_logits or activation not in own):
+        raise _LackingError(
+            f"{kind} behind a {activation} as in TensorFlow 2.3 or as in 2.4 (they differ, and "
+            "both label their files 2.4.0)"
+        )
     if dialect.since(2, 4) and not is_op:
         return either
     return own if dialect.since(2, 10) or not from_logits else []

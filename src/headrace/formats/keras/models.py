@@ -50,7 +50,7 @@ class Network:
             self.outputs = configs.ports(model.config.get("output_layers"))
             if any(map(configs.has_keras3_calls, model.config["layers"])):
                 self.outputs = _counted_as_calls(self.outputs, entries)
-                entries = _counted_within(entries)
+                entries = _counted_within(entries, self.outputs)
         self.entries = {entry.name: entry for entry in entries}
         if len(self.entries) < len(entries):
             raise FormatError(f"the model '{model.name}' has two layers of one name.")
@@ -171,17 +171,19 @@ def _counted_as_calls(outputs: Any, entries: Sequence[Entry]) -> Any:
     )
 
 
-def _counted_within(entries: Sequence[Entry]) -> list[Entry]:
+def _counted_within(entries: Sequence[Entry], outputs: Any) -> list[Entry]:
     """In the arguments of a call, Keras 3.0 also counts a layer's calls in other models."""
     numbers: defaultdict[str, set[int]] = defaultdict(set)
     calls = [[*call] for entry in entries for call in entry.calls]
     configs.mapped(calls, lambda use: numbers[use.layer].add(use.call))
-    places = {
-        (entry.name, number): place
-        for entry in entries
-        if len(numbers[entry.name]) == len(entry.calls)
-        for place, number in enumerate(sorted(numbers[entry.name]))
-    }
+    final = {(use.layer, use.call) for use in configs.leaves(outputs) if isinstance(use, Use)}
+    places = {}
+    for entry in entries:
+        used, own = sorted(numbers[entry.name]), list(range(len(entry.calls)))
+        if len(used) < len(own):  # the others give only outputs
+            own = [place for place in own if (entry.name, place) not in final]
+        if len(used) == len(own):
+            places |= {(entry.name, number): own[i] for i, number in enumerate(used)}
 
     def counted(use: Use) -> Use:
         return use._replace(call=places.get((use.layer, use.call), use.call))
@@ -202,7 +204,11 @@ def _first_layer(entry: Entry) -> Entry:
 def _implied_shape(entries: Sequence[Entry]) -> list[None] | None:
     """Keras 2.2 and 2.3 may save no input shape, but most layers take only one rank."""
     keeping = "Masking|Dense|Activation|.*(Dropout|Normalization|LU|Noise|Regularization)"
-    for kind in (entry.kind for entry in entries):
+    for entry in entries:
+        kind = entry.kind
+        if kind in ("TimeDistributed", "Bidirectional"):
+            inner = configs.read_entry(entry.config["layer"]).kind
+            kind = inner if kind == "Bidirectional" or re.fullmatch(keeping, inner) else kind
         if axes := re.fullmatch(r"(?!ConvLSTM).*(\d)D(Transpose)?", kind):
             return [None] * (int(axes[1]) + 2)
         if kind in ("SimpleRNN", "GRU", "LSTM"):

@@ -16,11 +16,12 @@ from headrace.layers.dialect import Dialect
 from headrace.ops.state.storage import VariableStorage, frozen
 
 Stored: TypeAlias = Sequence[tuple[str, Array]]  # with the names that the file has for them
+Trainable: TypeAlias = Sequence[tuple[Tensor, str]]  # likewise. A shared one may be repeated
 Dealt: TypeAlias = Mapping[Tensor, Sequence[Array]]  # each variable's, in the order of its slots
 
 
 def state_of(
-    optimizer: FileOptimizer, dialect: Dialect, stored: Stored, variables: Mapping[Tensor, str]
+    optimizer: FileOptimizer, dialect: Dialect, stored: Stored, trainable: Trainable
 ) -> FitState:
     """The variables are in Keras's order, with their names in the file. A misfit is a ValueError.
 
@@ -45,7 +46,10 @@ def state_of(
     product = _take_product(rest, dialect, config, state.step) if kind == "Nadam" else None
     if optimizer.family is not Family.RECENT:
         groups = [[name] for group in groups for name in group]
-    dealt = _by_name(rest, variables) or _by_order(rest, list(variables), groups, dialect)
+    variables = dict(trainable)
+    # The separate Keras keeps slots for a shared weight once for each model that lists it.
+    listed = [x for x, _ in trainable] if dialect.multi_backend else list(variables)
+    dealt = _by_name(rest, variables) or _by_order(rest, listed, groups, dialect)
     if optimizer.family is Family.RECENT and len(dealt) < len(variables):
         raise ValueError  # it was built for other variables, as where the file has lost a flag
     names = [name for group in groups for name in group]
@@ -86,15 +90,15 @@ def _by_order(
     """Keras lists each group in turn: for each variable, the group's slots."""
     if dialect.multi_backend and not dialect.since(2, 0, 6):
         raise ValueError  # it sorted the variables by names that the file does not hold
-    order = [x for group in groups for x in variables for _ in group]
+    order = [place for group in groups for place in range(len(variables)) for _ in group]
     arrays = [array for _, array in stored]
     # The first Adam keeps a stub for each variable in the place of AMSGrad's slot.
     if [array.shape for array in arrays[len(order) :]] == [(1,)] * len(variables):
         del arrays[len(order) :]
-    dealt: defaultdict[Tensor, list[Array]] = defaultdict(list)
-    for x, array in zip(order, arrays, strict=True):
-        dealt[x].append(array)
-    return dealt
+    dealt: list[list[Array]] = [[] for _ in variables]
+    for place, array in zip(order, arrays, strict=True):
+        dealt[place].append(array)
+    return dict(zip(variables, dealt, strict=True))
 
 
 def _slot_groups(name: str, config: Mapping[str, Any]) -> list[list[str]]:

@@ -118,6 +118,10 @@ def _translated(name: str, stated: dict[str, Any], family: Family, dialect: Dial
         config["clip_global_norm" if kind == "clip_norm" and dialect.multi_backend else kind] = (
             limit
         )
+        # Keras 2 clips the sparse gradients of TensorFlow, but for the separate one's `clipnorm`.
+        is_sparse = dialect.backend == "tensorflow" and not (dialect.keras3 or dialect.tfjs)
+        if is_sparse and (kind == "clip_value" or family is not Family.FIRST):
+            config["clip_lookups"] = True
 
     rate = _rate(given.pop("learning_rate", 0.01 if ours == "SGD" else 0.001))
     if ours == "Nadam":

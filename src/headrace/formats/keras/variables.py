@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -133,11 +133,18 @@ class Variables:
                 sizes[address[0]] += x.type.static_count or 0
         return sizes
 
-    def trainable(self) -> dict[Tensor, str]:
-        """Each with its name in the file, in the order of Keras's `trainable_variables`."""
-        keys = [key for key, slot in self._slots.items() if slot.trainable]
-        keys.sort(key=lambda key: places(key[0]))
-        return {self._variable(key): self._stored[key].name for key in keys}
+    def stored(self) -> dict[Slot, Stored]:
+        """What the file holds for each slot, in the order of the layers."""
+        keys = sorted(self._slots, key=lambda key: places(key[0]))
+        return {self._slots[key]: self._stored[key] for key in keys}
+
+    def trainable(self, frozen: Collection[Address] = ()) -> list[tuple[Tensor, str]]:
+        """Each with its name in the file, in Keras's order, and once for each model that has it."""
+        return [
+            (self._variable((slot.address, slot.name)), stored.name)
+            for slot, stored in self.stored().items()
+            if slot.is_trained(frozen)
+        ]
 
     def weights_of_twins(self) -> dict[Address, list[Stored]]:
         """Those of each layer that may be shared. A weight counts for the outermost such layer."""
@@ -163,11 +170,6 @@ class Variables:
                 and (name := scope_of(slot.address) + slot.name) != variable.name
             ):
                 self.graph.ir.names.aliases[name] = variable
-
-    def trains_one_twice(self) -> bool:
-        """Whether several models list the same trainable weight."""
-        listed = [self._variable(key) for key, slot in self._slots.items() if slot.trainable]
-        return len(set(listed)) < len(listed)
 
     def repeat_shared_penalties(self) -> None:
         """Counts the L1 and L2 penalties of a weight once for each model that lists its layer."""

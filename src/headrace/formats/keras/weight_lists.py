@@ -78,26 +78,17 @@ class ByList:
         values: dict[Slot, Stored] = {}
         for top, own in asked.items():
             values |= self._dealt(top, own, layout)
-            layout.frozen.update(self._frozen_by_order(top, own, values))
         known = {top.name for top in asked} | {address[0].name for address in layout.skipped}
         require_none_left(x for key, own in self._groups.items() if key not in known for x in own)
         return values
 
-    def _frozen_by_order(
-        self, top: PathSegment, slots: Sequence[Slot], values: Mapping[Slot, Stored]
-    ) -> Collection[Address]:
-        """The fewest models that must have been frozen, for the list to have its order."""
-        models = _with_open_flags(slots)
-        if not any(len(model) > 1 for model in models):
-            return ()
-        position = {x.name: i for i, x in enumerate(self._groups[top.name])}
-        for frozen in _subsets(models):
-            listed = list(
-                dict.fromkeys(position[values[x].name] for x in self._order(slots, 0, frozen))
-            )
-            if listed == sorted(listed):
-                return frozen
-        return ()
+    def has_order(
+        self, slots: Sequence[Slot], values: Mapping[Slot, Stored], frozen: Collection[Address]
+    ) -> bool:
+        """Whether one layer's list is as Keras would write it with these models frozen."""
+        position = {x.name: i for i, x in enumerate(self._groups[slots[0].address[0].name])}
+        listed = dict.fromkeys(position[values[x].name] for x in self._order(slots, 0, frozen))
+        return list(listed) == sorted(listed)
 
     def _dealt(self, top: PathSegment, slots: Sequence[Slot], layout: Layout) -> dict[Slot, Stored]:
         stored = [x for x in self._groups.get(top.name, ()) if not is_generator_state(x)]
@@ -144,7 +135,7 @@ class ByList:
         """Of the orders that the flags allow, the one that agrees best with the names."""
         best: list[dict[Slot, Stored]] = []
         most = -1
-        for frozen in _subsets(_with_open_flags(slots)):
+        for frozen in subsets(with_open_flags(slots)):
             values = _paired(self._order(slots, 0, frozen), stored)
             score = sum(_agreement(slot, x) for slot, x in values.items())
             if score > most:
@@ -189,12 +180,12 @@ def has_open_flag(step: PathSegment) -> bool:
     return step.entry is not None and step.entry.is_model and "trainable" not in step.entry.config
 
 
-def _with_open_flags(slots: Sequence[Slot]) -> list[Address]:
+def with_open_flags(slots: Sequence[Slot]) -> list[Address]:
     around = (slot.address[:end] for slot in slots for end in range(1, len(slot.address)))
     return [address for address in dict.fromkeys(around) if has_open_flag(address[-1])]
 
 
-def _subsets(items: Sequence[Address]) -> Iterator[Collection[Address]]:
+def subsets(items: Sequence[Address]) -> Iterator[Collection[Address]]:
     """From the smallest. None at all if they are too many to try."""
     for count in range(len(items) + 1) if len(items) <= _MOST_OPEN_FLAGS else ():
         yield from itertools.combinations(items, count)

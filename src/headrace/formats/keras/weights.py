@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     layers: Sequence[Address]
     twins: Mapping[Address, Sequence[Address]]  # the others that a layer may be one with
     skipped: set[Address]  # those that are not built in, and so ask for no weights
-    frozen: set[Address]  # the models that only the order of their weights shows to be frozen
+    frozen: Collection[Address]  # the models that are frozen, though their configs do not say so
     uncounted: Collection[Address] = ()  # those that take no number in a .keras file
 
     def path_of(self, address: Address) -> str:

@@ -37,6 +37,9 @@ class SlotSpec(NamedTuple):
     scalar: bool = False
 
 
+_CLIPS = ("clip_value", "clip_norm", "clip_global_norm")
+
+
 @dataclass(eq=False)
 class Optimizer:
     """The base of all optimisers. A field that is changed takes effect at the next epoch.
@@ -44,7 +47,8 @@ class Optimizer:
     `weight_decay` shrinks each trained variable by that share in each step, times the learning
     rate unless `scale_decay` is False. One kind of clipping may be chosen: of each element of the
     gradients, of each gradient's length, or of the length of all together. With `lazy`, the rows
-    of an embedding that a batch does not use keep their values and their state.
+    of an embedding that a batch does not use keep their values and their state. With
+    `clip_lookups`, its gradient is clipped before the look-ups of one row are summed.
     """
 
     learning_rate: float | Schedule = 1e-3
@@ -55,6 +59,7 @@ class Optimizer:
     clip_norm: float | None = None
     clip_global_norm: float | None = None
     lazy: bool = False
+    clip_lookups: bool = False
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -64,7 +69,7 @@ class Optimizer:
         require_number(self, *sorted(decays), below=1)
         amounts = {"weight_decay", "epsilon", "initial_accumulator", "momentum_decay"}
         require_number(self, *sorted(fields.keys() & amounts))
-        clips = [name for name in fields if name.startswith("clip_") and fields[name] is not None]
+        clips = [name for name in fields if name in _CLIPS and fields[name] is not None]
         require_number(self, *clips, positive=True)
         if len(clips) > 1:
             raise GraphError(f"Choose one kind of clipping, not {' and '.join(clips)}.")

@@ -94,9 +94,7 @@ class TrainStep:
 
         self._optimizer = copy.copy(optimizer)
         self._gradients = {
-            x: gradients.as_rows(whole, x, distinct=needs_distinct_rows(optimizer))
-            if touches_only_used_rows(x, optimizer) and x not in self._renewed
-            else Gradient(widened(whole))
+            x: self._to_clip(x, whole)
             for x, whole in zip(trained, grad(self._scores["loss"], trained), strict=True)
         }
         originals = {copied: x for x, copied in own.items()}
@@ -112,6 +110,22 @@ class TrainStep:
     def __del__(self) -> None:
         if hasattr(self, "_graph"):
             self._graph.close()  # its nodes are cycles, which would keep the optimiser's state
+
+    def _to_clip(self, x: Tensor, whole: Tensor) -> Gradient:
+        if self._optimizer.clip_lookups:
+            return gradients.as_rows(whole, x)
+        if self._moves_by_rows(x):
+            return self._to_apply(x, gradients.as_rows(whole, x))
+        return Gradient(widened(whole))
+
+    def _to_apply(self, x: Tensor, lookups: Gradient) -> Gradient:
+        if not self._moves_by_rows(x):
+            return gradients.as_whole(lookups, x)
+        distinct = needs_distinct_rows(self._optimizer)
+        return gradients.with_distinct_rows(lookups, x) if distinct else lookups
+
+    def _moves_by_rows(self, x: Tensor) -> bool:
+        return touches_only_used_rows(x, self._optimizer) and x not in self._renewed
 
     def _ending(self, *, careful: bool) -> Fetches:
         """The test and the updates. Gives a report, of a fault and the scores, and the extras.
@@ -136,7 +150,8 @@ class TrainStep:
             updates = Updates(optimizer, *(graph.ir.source(Variable(x), None) for x in counters))
             clipped = gradients.clipped(found, measures[: len(found)], optimizer)
             for x, gradient in zip(self._gradients, clipped, strict=True):
-                updates.descend(x, self._renewed.get(x, x), gradient, self._optimizer_states[x])
+                summed = self._to_apply(x, gradient) if optimizer.clip_lookups else gradient
+                updates.descend(x, self._renewed.get(x, x), summed, self._optimizer_states[x])
             for x, value in self._renewed.items():
                 if x not in self._gradients:
                     set_whole(x, value)

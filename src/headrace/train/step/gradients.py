@@ -37,7 +37,7 @@ def widened(x: Tensor) -> Tensor:
     return x if x.dtype == working_dtype(x) else x.astype(FLOAT32)
 
 
-def as_rows(whole: Tensor, variable: Tensor, *, distinct: bool) -> Gradient:
+def as_rows(whole: Tensor, variable: Tensor) -> Gradient:
     """The rows alone, if look-ups into the variable are all that its gradient came from."""
     count, *inner = (size or 0 for size in variable.shape or (0,))
     base = whole.producer.inputs[0] if isinstance(whole.producer.op, EnsureShape) else whole
@@ -49,13 +49,26 @@ def as_rows(whole: Tensor, variable: Tensor, *, distinct: bool) -> Gradient:
         values.append(reshape(added, [-1, *inner]))
     if not rows or not _is_zeros(base):
         return Gradient(widened(whole))
-    gradient = Gradient(widened(concat(values)), concat(rows))
-    if not distinct:
+    return Gradient(widened(concat(values)), concat(rows))
+
+
+def with_distinct_rows(gradient: Gradient, variable: Tensor) -> Gradient:
+    """Sums the look-ups of each row."""
+    if gradient.rows is None:
         return gradient
-    found, places, _ = unique(concat(rows))
-    sizes: list[Tensor | int] = [shape(found)[0], *inner]
-    zeros = full(sizes, 0, dtype=gradient.values.dtype)
-    return Gradient(apply(ScatterAdd(0, 0, False), zeros, places, gradient.values), found)
+    found, places, _ = unique(gradient.rows)
+    return Gradient(_summed(gradient.values, places, shape(found)[0], variable), found)
+
+
+def as_whole(gradient: Gradient, variable: Tensor) -> Gradient:
+    if gradient.rows is None:
+        return gradient
+    return Gradient(_summed(gradient.values, gradient.rows, shape(variable)[0], variable))
+
+
+def _summed(values: Tensor, rows: Tensor, count: Tensor, variable: Tensor) -> Tensor:
+    sizes: list[Tensor | int] = [count, *(size or 0 for size in (variable.shape or ())[1:])]
+    return apply(ScatterAdd(0, 0, False), full(sizes, 0, dtype=values.dtype), rows, values)
 
 
 def _is_zeros(x: Tensor) -> bool:

@@ -22,9 +22,9 @@ import headrace as hr
 
 # Of an answer's largest value, or of 1 if that is more. Float32 rounds to 6e-8 of it.
 TOLERANCE = 1e-4
-AGREES, AS_RELOADED, REFUSED, WRONG, CRASHED = VERDICTS = (
+AGREES, AS_SAVED, REFUSED, WRONG, CRASHED = VERDICTS = (
     "agrees",
-    "agrees with Keras's reload",
+    "agrees as saved",
     "refused",
     "wrong",
     "crashed",
@@ -89,9 +89,9 @@ def compare_file(path, case, arrays, backend):
     reason = difference(results, arrays)
     if reason is None:
         return failure or Finding(AGREES, path.name, "")
-    reloaded = path.with_name(f"reloaded-{path.suffix[1:]}.npz")
-    if reloaded.exists() and difference(results, read_arrays(reloaded)) is None:
-        return failure or Finding(AS_RELOADED, path.name, reason)
+    others = map(path.with_name, (f"reloaded-{path.suffix[1:]}.npz", "without-history.npz"))
+    if any(x.exists() and difference(results, read_arrays(x)) is None for x in others):
+        return failure or Finding(AS_SAVED, path.name, reason)
     return Finding(WRONG, path.name, reason)
 
 

@@ -5,7 +5,8 @@
 
 It runs on Python 3.7 or later, with Keras 2.2.4 or later on TensorFlow, and without headrace.
 A model's folder holds its files, `case.json` and `arrays.npz`. compare.py reads them. Where that
-has found a wrong result, the next run adds what Keras answers after loading the file itself.
+has found a wrong result, the next run adds what Keras answers after loading the file itself, and
+for the model without the history that no file holds.
 """
 
 import argparse
@@ -227,7 +228,7 @@ def record(keras, seed, folder):
 
 def record_reloaded(keras, folder, files):
     """A file may lose what the model knew. Then Keras's own reading of it is right too."""
-    _, built, batches = generate(keras, int(folder.name))
+    draw, built, batches = generate(keras, int(folder.name))
     for path in (folder / name for name in files if name.startswith("model.")):
         try:
             model = keras.module.models.load_model(str(path))
@@ -238,6 +239,50 @@ def record_reloaded(keras, folder, files):
             print(f"{folder.name}: Keras cannot go on from {path.name}: {one_line(error)}")
         else:
             np.savez(folder / f"reloaded-{path.suffix[1:]}.npz", **answers)
+    # Keras fails on some of its own files, and gives a frozen model's weights to other layers.
+    if not draw.is_keras3:
+        forget_history(keras, built.model)
+        np.savez(folder / "without-history.npz", **answers_of(keras, built.model, built, batches))
+
+
+def forget_history(keras, model):
+    """Thaws each nested model whose flag leaves no trace in a file, and stops frozen statistics.
+
+    Keras 2.2 and 2.3 go on moving those if they were frozen after their model was called.
+    """
+    state = model.optimizer.get_weights() if keras.has_sessions else model.optimizer.variables()
+    models = [layer for layer in layers_under(model) if isinstance(layer, keras.module.Model)]
+
+    def traces():
+        lists = [layer.trainable_weights + layer.non_trainable_weights for layer in model.layers]
+        lists.append(model.trainable_weights if len(state) > 1 else [])
+        return [list(map(id, weights)) for weights in lists]
+
+    flag, saved = "trainable" if keras.has_sessions else "_trainable", traces()
+    for nested in models:
+        if not nested.trainable and "trainable" not in nested.get_config():
+            setattr(nested, flag, True)  # without its layers' flags
+            setattr(nested, flag, traces() == saved)
+    model.train_function = None
+    if not keras.has_sessions:
+        return
+    frozen = [
+        x for layer in layers_under(model) if not layer.trainable for x in layers_under(layer)
+    ]
+    stale = {op for layer in frozen if layer not in models for op in layer._updates}
+    for nested in models:
+        for updates in (nested._updates, *nested._per_input_updates.values()):
+            updates[:] = [op for op in updates if op not in stale]
+    model._collected_trainable_weights = model.trainable_weights
+    model._make_train_function()
+    if state:
+        model.optimizer.set_weights(state)
+
+
+def layers_under(layer):
+    yield layer
+    for inner in getattr(layer, "layers", ()):
+        yield from layers_under(inner)
 
 
 def main():
@@ -253,7 +298,7 @@ def main():
     root = args.folder / keras.name
     for path in root.glob("*/found.json"):
         wrong = [file for verdict, file, _ in json.loads(path.read_text()) if verdict == "wrong"]
-        if wrong and not list(path.parent.glob("reloaded-*")):
+        if wrong:
             record_reloaded(keras, path.parent, wrong)
     done = [int(path.parent.name) for path in root.glob("*/case.json")]
     for seed in args.seeds or itertools.count(max(done, default=-1) + 1):
