@@ -9,6 +9,7 @@ from headrace.compiler.weights import Weight, WeightStore
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, DType
 from headrace.ir.op import EVERY, Checker, Op
+from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.control.flow import require_single
 from headrace.ops.elementwise.family import Elementwise
@@ -53,6 +54,9 @@ class TransposedMatMul(Op):
 
     def evaluate(self, a: Array, b: Array, *total: Array) -> Array:
         return sum(total, MatMul().evaluate(a.T, b))
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return 2 * result.count * inputs[0].known_dims[0]
 
 
 @immutable

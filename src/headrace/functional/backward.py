@@ -1,6 +1,6 @@
-"""What an op's gradient rule builds with.
+"""The context of a VJP: the functions that it builds with, and the gradient so far.
 
-The rules stand beside their ops, and the gradient of one family needs the functions of another.
+The VJPs stand beside their ops, and the gradient of one family needs the functions of another.
 Handing the functions in keeps the families from importing each other.
 """
 
@@ -12,22 +12,18 @@ from typing import TYPE_CHECKING, TypeVar
 from headrace.functional import lists
 from headrace.functional.array import creation, indexing, manipulation, matrices, reductions
 from headrace.ir.dtypes import INT64, DType
-from headrace.ops.conv import pooling
-from headrace.ops.conv.convolution import backward_data, backward_filter
-from headrace.ops.indexing.gather import ScatterAdd, ScatterAddNd
-from headrace.ops.operands import apply, apply_many
+from headrace.ops.indexing.gather import ScatterAdd
+from headrace.ops.operands import apply
 from headrace.ops.shape.broadcast import SumTo
-from headrace.ops.shape.split import Unstack
 
 if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
-    from headrace.ops.conv.convolution import Conv, DepthwiseConv
 
 T = TypeVar("T")
 
 
 class Backward:
-    """One call of a rule: for the input at `index` of one node."""
+    """The context of one call of a VJP, for the input at `index` of one node."""
 
     index: int
 
@@ -48,7 +44,6 @@ class Backward:
     stack = staticmethod(manipulation.stack)
     sum = staticmethod(reductions.sum)
     prod = staticmethod(reductions.prod)
-    unpool = staticmethod(pooling.unpool)
     write = staticmethod(lists.write)
     resize = staticmethod(lists.resize)
     length = staticmethod(lists.size)
@@ -80,9 +75,6 @@ class Backward:
     def zeros(self, shape: Tensor, dtype: DType) -> Tensor:
         return creation.full(shape, 0, dtype=dtype)
 
-    def unstack(self, x: Tensor, axis: int, count: int) -> tuple[Tensor, ...]:
-        return apply_many(Unstack(axis, count), x)
-
     def filled(self, gradients: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> list[Tensor]:
         """With zeros for the outputs that no loss needs."""
         pairs = zip(gradients, outputs, strict=True)
@@ -97,17 +89,7 @@ class Backward:
     def sum_to(self, gradient: Tensor, shape: Tensor) -> Tensor:
         return apply(SumTo(), gradient, shape)
 
-    def through_conv(
-        self, op: Conv | DepthwiseConv, dy: Tensor, x: Tensor, filter: Tensor
-    ) -> Tensor:
-        if self.index == 0:
-            return backward_data(op, dy, filter, self.shape(x))
-        return backward_filter(op, x, dy, self.shape(filter))
-
     def scatter_add(
         self, base: Tensor, indices: Tensor, rows: Tensor, axis: int, batch_dims: int = 0
     ) -> Tensor:
         return apply(ScatterAdd(axis, batch_dims, False), base, indices, rows)
-
-    def scatter_add_nd(self, base: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
-        return apply(ScatterAddNd(), base, indices, rows)

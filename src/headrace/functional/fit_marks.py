@@ -1,12 +1,11 @@
-"""Functions that attach moving averages and penalties to a tensor, for `hr.fit` to act on."""
+"""Attaches a moving-average update to a tensor, for `hr.fit` to act on."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from headrace.functional.tensor import Tensor
-from headrace.ops.control.fit_marks import MovingAverageUpdate, Regularize
+from headrace.ops.control.fit_marks import MovingAverageUpdate
 from headrace.ops.operands import Operand, alike, apply
 
 
@@ -25,7 +24,3 @@ def with_moving_average(
     built in a branch on `g.training`, the fit takes the other one.
     """
     return apply(MovingAverageUpdate(), y, variable, *alike(target, momentum), *weights)
-
-
-def regularized(y: Tensor, regularizer: Mapping[str, Any]) -> Tensor:
-    return apply(Regularize(regularizer), y)

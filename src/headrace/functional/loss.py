@@ -12,7 +12,7 @@ first axes, so a vector has an entry for each example. `reduction` is one of:
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, get_args
+from typing import Literal, TypedDict, Unpack, get_args
 
 from headrace.errors import GraphError, ShapeError
 from headrace.functional import nn
@@ -26,6 +26,7 @@ from headrace.functional.array.manipulation import (
     squeeze,
 )
 from headrace.functional.custom_gradient import custom_gradient, stop_gradient
+from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import BOOL, FLOAT32, INT64, kind_of
 from headrace.ir.metadata import Bounds, Judgement, LossParts
 from headrace.ir.types import format_dims
@@ -33,9 +34,6 @@ from headrace.ops.elementwise.family import Cast
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Operand, apply, as_tensor, first_tensor, is_tensor, rank_of
 from headrace.ops.shape.views import behind_identities
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Tensor
 
 __all__ = [
     "absolute_error",

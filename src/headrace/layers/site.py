@@ -14,12 +14,13 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.array.maths import where
 from headrace.functional.builder import Builder
 from headrace.functional.control import cond
-from headrace.functional.fit_marks import regularized
 from headrace.functional.init import Initialiser
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, Array, DType
 from headrace.layers.dialect import NEEDS_VERSION, Dialect
+from headrace.ops.control.fit_marks import Regularize
 from headrace.ops.foreign import Opaque
+from headrace.ops.operands import apply
 from headrace.ops.state.variables import storage_of
 
 
@@ -85,9 +86,9 @@ def note(variable: Tensor, **settings: Any) -> None:
 def penalized(y: Tensor, regularizer: Mapping[str, Any], dialect: Dialect) -> Tensor:
     """y with an activity penalty, which some versions do not divide by the batch's size."""
     if not dialect.can_tell(3, 14):
-        return regularized(y, {**regularizer, "refusal": NEEDS_VERSION})
+        return apply(Regularize({**regularizer, "refusal": NEEDS_VERSION}), y)
     summed = dialect.multi_backend or (dialect.keras3 and not dialect.since(3, 14))
-    return regularized(y, {**regularizer, "summed": True} if summed else regularizer)
+    return apply(Regularize({**regularizer, "summed": True} if summed else regularizer), y)
 
 
 @dataclass

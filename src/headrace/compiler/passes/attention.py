@@ -17,6 +17,7 @@ from headrace.compiler.rewriter import HasOneUse, Rule, rewrites
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64
 from headrace.ir.op import Checker, Op
+from headrace.ir.sizes import Dim, product
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.elementwise.functions import MULTIPLY
@@ -58,6 +59,11 @@ class Attention(Op):
 
     def infer(self, check: Checker, queries: TensorType, *others: TensorType) -> TensorType:
         return queries.with_dims(self.sizes[axis] for axis in self.orders[3])
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        (queries, _, values, _), (*outer, value_size) = self.orders, self.sizes
+        key_size, keys = inputs[0].known_dims[queries[-1]], inputs[2].known_dims[values[-2]]
+        return 2 * product(outer) * keys * (key_size + value_size)
 
 
 def _leading_to(

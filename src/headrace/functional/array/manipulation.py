@@ -37,6 +37,31 @@ if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
 
 
+def identity(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """x under another name, or behind control dependencies."""
+    return apply(Identity(), x, name=name)
+
+
+def ensure_shape(x: Tensor, shape: Sequence[int | None], /, *, name: str | None = None) -> Tensor:
+    """x, with a shape that each run checks. None leaves a size open."""
+    return apply(EnsureShape(tuple(shape)), x, name=name)
+
+
+def reshape(x: Tensor, /, shape: SizesLike, *, name: str | None = None) -> Tensor:
+    """x under another shape. Sizes may be tensors, and one may be -1."""
+    return apply(Reshape(), x, size_operand(first_tensor(x).graph, shape), name=name)
+
+
+def expand_dims(x: Tensor, /, axis: Axes = 0, *, name: str | None = None) -> Tensor:
+    """x with axes of size 1, at the given places in the result."""
+    return apply(ExpandDims(as_axes(axis)), x, name=name)
+
+
+def squeeze(x: Tensor, /, axis: Axes | None = None, *, name: str | None = None) -> Tensor:
+    """x without the given axes, which have size 1; by default without all such axes."""
+    return apply(Squeeze(None if axis is None else as_axes(axis)), x, name=name)
+
+
 def concat(parts: Sequence[Operand], /, *, axis: int = 0, name: str | None = None) -> Tensor:
     """The tensors, end to end along an axis that they have."""
     return apply(Concat(axis), *alike(*parts), name=name)
@@ -45,26 +70,6 @@ def concat(parts: Sequence[Operand], /, *, axis: int = 0, name: str | None = Non
 def stack(parts: Sequence[Operand], /, *, axis: int = 0, name: str | None = None) -> Tensor:
     """Tensors of one shape, side by side along a new axis."""
     return apply(Stack(axis), *alike(*parts), name=name)
-
-
-def size_operand(graph: Builder, sizes: SizesLike) -> Tensor:
-    """An integer tensor from a tensor, from numbers, or from a list that mixes both."""
-    if not isinstance(sizes, list | tuple):
-        return as_tensor(graph, sizes, INT64)  # type: ignore[arg-type]
-    if any(size is None for size in sizes):
-        raise GraphError(
-            f"The sizes {list(sizes)} hold None. For a size that is known only in a run, "
-            "give -1 where that is allowed, or an element of hr.shape(x)."
-        )
-    if not any(map(is_tensor, sizes)):
-        return as_tensor(graph, sizes, INT64)
-    return stack([_widened(size) if is_tensor(size) else size for size in sizes])
-
-
-def _widened(size: Tensor) -> Tensor:
-    if size.dtype.kind not in "iu":
-        raise GraphError(f"'{size.name}' is {size.type}, but sizes and positions are integers.")
-    return size if size.dtype == INT64 else apply(Cast(INT64), size)
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int], *, name: str | None = None) -> Tensor:
@@ -157,26 +162,21 @@ def unstack(x: Tensor, /, *, axis: int = 0, name: str | None = None) -> tuple[Te
     return apply_many(Unstack(axis, count), x, name=name)
 
 
-def identity(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """x under another name, or behind control dependencies."""
-    return apply(Identity(), x, name=name)
+def size_operand(graph: Builder, sizes: SizesLike) -> Tensor:
+    """An integer tensor from a tensor, from numbers, or from a list that mixes both."""
+    if not isinstance(sizes, list | tuple):
+        return as_tensor(graph, sizes, INT64)  # type: ignore[arg-type]
+    if any(size is None for size in sizes):
+        raise GraphError(
+            f"The sizes {list(sizes)} hold None. For a size that is known only in a run, "
+            "give -1 where that is allowed, or an element of hr.shape(x)."
+        )
+    if not any(map(is_tensor, sizes)):
+        return as_tensor(graph, sizes, INT64)
+    return stack([_widened(size) if is_tensor(size) else size for size in sizes])
 
 
-def ensure_shape(x: Tensor, shape: Sequence[int | None], /, *, name: str | None = None) -> Tensor:
-    """x, with a shape that each run checks. None leaves a size open."""
-    return apply(EnsureShape(tuple(shape)), x, name=name)
-
-
-def reshape(x: Tensor, /, shape: SizesLike, *, name: str | None = None) -> Tensor:
-    """x under another shape. Sizes may be tensors, and one may be -1."""
-    return apply(Reshape(), x, size_operand(first_tensor(x).graph, shape), name=name)
-
-
-def expand_dims(x: Tensor, /, axis: Axes = 0, *, name: str | None = None) -> Tensor:
-    """x with axes of size 1, at the given places in the result."""
-    return apply(ExpandDims(as_axes(axis)), x, name=name)
-
-
-def squeeze(x: Tensor, /, axis: Axes | None = None, *, name: str | None = None) -> Tensor:
-    """x without the given axes, which have size 1; by default without all such axes."""
-    return apply(Squeeze(None if axis is None else as_axes(axis)), x, name=name)
+def _widened(size: Tensor) -> Tensor:
+    if size.dtype.kind not in "iu":
+        raise GraphError(f"'{size.name}' is {size.type}, but sizes and positions are integers.")
+    return size if size.dtype == INT64 else apply(Cast(INT64), size)

@@ -16,34 +16,6 @@ from headrace.ops.reduce.cumulative import Cumulative, Total
 from headrace.ops.reduce.reduction import ArgExtreme, Extreme, Reduce
 
 
-def cumulative_sum(
-    x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
-) -> Tensor:
-    """The running sum along an axis. `include_initial` puts a 0 in front. The dtype stays."""
-    return _cumulative("sum", x, axis, include_initial, name)
-
-
-def cumulative_prod(
-    x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
-) -> Tensor:
-    """The running product along an axis. `include_initial` puts a 1 in front. The dtype stays."""
-    return _cumulative("prod", x, axis, include_initial, name)
-
-
-def _cumulative(
-    total: Total, x: Tensor, axis: int | None, include_initial: bool, name: str | None
-) -> Tensor:
-    if axis is None:
-        if first_tensor(x).ndim not in (1, None):
-            raise GraphError(f"'{x.name}' is {x.type} and no vector, so give an axis.")
-        x, axis = ensure_shape(x, [None]), 0
-    op = Cumulative(total, axis)
-    if include_initial:
-        edge = sum(x, axis, keepdims=True)  # only its shape is needed, so it never runs
-        x = concat([creation.full_like(edge, op.neutral), x], axis=axis)
-    return apply(op, x, name=name)
-
-
 class Reduction(Protocol):
     def __call__(
         self,
@@ -123,3 +95,31 @@ def _position_of(
         leading = [1] * ((x.ndim or 1) - 1) if keepdims else []
         x, axis = reshape(x, [*leading, -1]), -1
     return apply(ArgExtreme(kind, axis, keepdims, as_dtype(dtype)), x, name=name)
+
+
+def cumulative_sum(
+    x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
+) -> Tensor:
+    """The running sum along an axis. `include_initial` puts a 0 in front. The dtype stays."""
+    return _cumulative("sum", x, axis, include_initial, name)
+
+
+def cumulative_prod(
+    x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
+) -> Tensor:
+    """The running product along an axis. `include_initial` puts a 1 in front. The dtype stays."""
+    return _cumulative("prod", x, axis, include_initial, name)
+
+
+def _cumulative(
+    total: Total, x: Tensor, axis: int | None, include_initial: bool, name: str | None
+) -> Tensor:
+    if axis is None:
+        if first_tensor(x).ndim not in (1, None):
+            raise GraphError(f"'{x.name}' is {x.type} and no vector, so give an axis.")
+        x, axis = ensure_shape(x, [None]), 0
+    op = Cumulative(total, axis)
+    if include_initial:
+        edge = sum(x, axis, keepdims=True)  # only its shape is needed, so it never runs
+        x = concat([creation.full_like(edge, op.neutral), x], axis=axis)
+    return apply(op, x, name=name)

@@ -11,6 +11,7 @@ import numpy as np
 from headrace._immutable import immutable
 from headrace.ir.dtypes import FLOATS, REALS, Array, DType
 from headrace.ir.op import Checker, Op
+from headrace.ir.sizes import Dim, product
 from headrace.ir.types import TensorType
 from headrace.ops.conv.window import WindowAttributes, padded_zeros
 from headrace.ops.linalg.matmul import Contraction, widened
@@ -21,9 +22,93 @@ if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
 
 
+class Convolution(Contraction):
+    """A contraction over a sliding window. Padding adds no terms, whatever the zero point."""
+
+    sliding: WindowAttributes
+    batch_axes = slice(1)
+    batch_rule_is_exact = True
+
+    def infer(self, check: Checker, a: TensorType, b: TensorType, *zeros: TensorType) -> TensorType:
+        if zeros:
+            check.rank(zeros[0], 0, "the input's zero point")
+        return super().infer(check, a, b, *zeros)
+
+    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
+        assert isinstance(self, Conv | DepthwiseConv)
+        if b.index == 0:
+            return backward_data(self, dy, filter, b.shape(x))
+        return backward_filter(self, x, dy, b.shape(filter))
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return 2 * product(result.known_dims[:-1]) * inputs[1].count
+
+
+@immutable
+class Conv(Convolution):
+    """A dense or grouped convolution. The filter is [*window, channels / groups, outputs]."""
+
+    sliding: WindowAttributes
+    groups: int = 1
+    accumulate: DType | None = None
+    name = "conv"
+
+    def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
+        def problem() -> str:
+            groups = f" in {self.groups} groups" if self.groups > 1 else ""
+            return f"the channels of {x} do not fit the filter {filter}{groups}."
+
+        check.kind(x, REALS)
+        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
+        *window, inputs, outputs = check.rank(filter, self.sliding.rank + 2, "the filter")
+        check.equal(channels, inputs * self.groups, problem)
+        check.equal(outputs // self.groups * self.groups, outputs, problem)
+        return x.with_dims((batch, *self.sliding.output(check, space, window), outputs))
+
+    def contract(self, x: Array, filter: Array) -> Array:
+        *window, inputs, outputs = filter.shape
+        weights = filter.reshape(*window, inputs, self.groups, outputs // self.groups)
+        total = np.zeros((), weights.dtype)
+        for place, part in self.sliding.taps(x, window):
+            pixels = part.reshape(math.prod(part.shape[:-1]), self.groups, inputs)
+            total = total + pixels.swapaxes(0, 1) @ weights[place].swapaxes(0, 1)
+        return total.swapaxes(0, 1).reshape(*part.shape[:-1], outputs)
+
+
+@immutable
+class DepthwiseConv(Convolution):
+    """A convolution of each channel by itself. The filter is [*window, channels, multiplier]."""
+
+    sliding: WindowAttributes
+    accumulate: DType | None = None
+    name = "depthwise_conv"
+
+    def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
+        if self.accumulate is None:
+            check.kind(x, FLOATS)
+        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
+        *window, inputs, multiplier = check.rank(filter, self.sliding.rank + 2, "the filter")
+        channels = check.equal(
+            channels, inputs, lambda: f"the channels of {x} do not fit the filter {filter}."
+        )
+        space_out = self.sliding.output(check, space, window)
+        return x.with_dims((batch, *space_out, channels * multiplier))
+
+    def contract(self, x: Array, filter: Array) -> Array:
+        # Padding is skipped, as in ONNX Runtime and PyTorch: an infinite weight there gives no NaN.
+        total, window = np.zeros((), filter.dtype), filter.shape[:-2]
+        image = np.ones((1, *x.shape[1:-1], 1), bool)
+        taps = zip(self.sliding.taps(x, window), self.sliding.taps(image, window), strict=True)
+        for (place, part), (_, inside) in taps:
+            terms = part[..., None] * filter[place]
+            terms[:, ~inside[0, ..., 0]] = 0
+            total = total + terms
+        return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:]))
+
+
 @immutable
 class ConvBackward(Op):
-    """The family. The last input is the shape of the operand whose gradient it gives."""
+    """A convolution's VJP. The last input is the shape of the operand whose gradient it gives."""
 
     sliding: WindowAttributes
     groups: int
@@ -61,7 +146,7 @@ def _by_group(x: Array, groups: int, channels: int) -> Array:
 
 @immutable
 class ConvBackwardData(ConvBackward):
-    """Takes the result's gradient and the filter. This is also a transposed convolution."""
+    """Convolution backward data, or a transposed convolution: (dy, filter, x's shape) to dx."""
 
     name = "conv_by_input"
     batch_axes = slice(1)
@@ -91,10 +176,13 @@ class ConvBackwardData(ConvBackward):
             return apply(self.forward, dx, filter)
         return backward_filter(self.forward, dx, dy, b.shape(filter))
 
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return self.forward.flops(inputs[0], result, inputs[1])
+
 
 @immutable
 class ConvBackwardFilter(ConvBackward):
-    """Takes the convolution's input and its result's gradient."""
+    """Convolution backward filter: (x, dy, the filter's shape) to the filter's gradient."""
 
     name = "conv_by_filter"
 
@@ -119,6 +207,9 @@ class ConvBackwardFilter(ConvBackward):
             return backward_data(self.forward, dy, dw, b.shape(x))
         return apply(self.forward, x, dw)
 
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return self.forward.flops(inputs[1], inputs[0], result)
+
 
 def _attributes(op: Conv | DepthwiseConv) -> tuple[WindowAttributes, int, bool]:
     return (op.sliding, op.groups, False) if isinstance(op, Conv) else (op.sliding, 1, True)
@@ -132,84 +223,3 @@ def backward_data(
 
 def backward_filter(op: Conv | DepthwiseConv, x: Tensor, dy: Tensor, shape: Tensor) -> Tensor:
     return apply(ConvBackwardFilter(*_attributes(op)), x, dy, shape)
-
-
-class Convolution(Contraction):
-    """A contraction over a sliding window. Padding adds no terms, whatever the zero point."""
-
-    sliding: WindowAttributes
-
-    def infer(self, check: Checker, a: TensorType, b: TensorType, *zeros: TensorType) -> TensorType:
-        if zeros:
-            check.rank(zeros[0], 0, "the input's zero point")
-        return super().infer(check, a, b, *zeros)
-
-    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, filter: Tensor) -> Tensor:
-        assert isinstance(self, Conv | DepthwiseConv)
-        return b.through_conv(self, dy, x, filter)
-
-
-@immutable
-class Conv(Convolution):
-    """A dense or grouped convolution. The filter is [*window, channels / groups, outputs]."""
-
-    sliding: WindowAttributes
-    groups: int = 1
-    accumulate: DType | None = None
-    name = "conv"
-    batch_axes = slice(1)
-    batch_rule_is_exact = True
-
-    def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
-        def problem() -> str:
-            groups = f" in {self.groups} groups" if self.groups > 1 else ""
-            return f"the channels of {x} do not fit the filter {filter}{groups}."
-
-        check.kind(x, REALS)
-        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
-        *window, inputs, outputs = check.rank(filter, self.sliding.rank + 2, "the filter")
-        check.equal(channels, inputs * self.groups, problem)
-        check.equal(outputs // self.groups * self.groups, outputs, problem)
-        return x.with_dims((batch, *self.sliding.output(check, space, window), outputs))
-
-    def contract(self, x: Array, filter: Array) -> Array:
-        *window, inputs, outputs = filter.shape
-        weights = filter.reshape(*window, inputs, self.groups, outputs // self.groups)
-        total = np.zeros((), weights.dtype)
-        for place, part in self.sliding.taps(x, window):
-            pixels = part.reshape(math.prod(part.shape[:-1]), self.groups, inputs)
-            total = total + pixels.swapaxes(0, 1) @ weights[place].swapaxes(0, 1)
-        return total.swapaxes(0, 1).reshape(*part.shape[:-1], outputs)
-
-
-@immutable
-class DepthwiseConv(Convolution):
-    """A convolution of each channel by itself. The filter is [*window, channels, multiplier]."""
-
-    sliding: WindowAttributes
-    accumulate: DType | None = None
-    name = "depthwise_conv"
-    batch_axes = slice(1)
-    batch_rule_is_exact = True
-
-    def contracted_type(self, check: Checker, x: TensorType, filter: TensorType) -> TensorType:
-        if self.accumulate is None:
-            check.kind(x, FLOATS)
-        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
-        *window, inputs, multiplier = check.rank(filter, self.sliding.rank + 2, "the filter")
-        channels = check.equal(
-            channels, inputs, lambda: f"the channels of {x} do not fit the filter {filter}."
-        )
-        space_out = self.sliding.output(check, space, window)
-        return x.with_dims((batch, *space_out, channels * multiplier))
-
-    def contract(self, x: Array, filter: Array) -> Array:
-        # Padding is skipped, as in ONNX Runtime and PyTorch: an infinite weight there gives no NaN.
-        total, window = np.zeros((), filter.dtype), filter.shape[:-2]
-        image = np.ones((1, *x.shape[1:-1], 1), bool)
-        taps = zip(self.sliding.taps(x, window), self.sliding.taps(image, window), strict=True)
-        for (place, part), (_, inside) in taps:
-            terms = part[..., None] * filter[place]
-            terms[:, ~inside[0, ..., 0]] = 0
-            total = total + terms
-        return total.reshape(*total.shape[:-2], math.prod(total.shape[-2:]))

@@ -23,13 +23,42 @@ if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
 
 
-def _winners(pool: Pool, x: Array, y: Array) -> Iterator[Array]:
-    """For each place in the window, where it holds the first of the largest."""
-    open_windows = np.ones(y.shape, bool)
-    for _, part in pool.sliding.taps(x, pool.window, np.nan):  # padding equals nothing
-        wins = open_windows & (part == y)
-        open_windows &= ~wins
-        yield wins
+@immutable
+class Pool(Op):
+    """Max or average pooling. Padding is never the largest, and a mean does not count it."""
+
+    name: Literal["max_pool", "avg_pool"]
+    window: tuple[int, ...]
+    sliding: WindowAttributes
+    batch_axes = slice(1)
+    batch_rule_is_exact = True
+
+    def infer(self, check: Checker, x: TensorType) -> TensorType:
+        check.kind(x, REALS if self.name == "max_pool" else FLOATS)
+        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
+        return x.with_dims((batch, *self.sliding.output(check, space, self.window), channels))
+
+    def evaluate(self, x: Array) -> Array:
+        if self.name == "avg_pool":
+            return np.asarray(self._sums(widened(x)) / self.counts(x.shape), x.dtype)
+        lowest = Reduce("max", None).neutral(x.dtype)
+        largest = np.array(lowest, x.dtype)
+        for _, part in self.sliding.taps(x, self.window, lowest):
+            largest = np.maximum(largest, part)
+        return largest
+
+    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
+        return unpool(self, dy, x, y)
+
+    def counts(self, shape: Sequence[int]) -> Array:
+        """How many elements of such an input each window holds."""
+        return self._sums(np.ones((1, *shape[1:-1], 1), np.float32))
+
+    def _sums(self, x: Array) -> Array:
+        return np.asarray(sum(part for _, part in self.sliding.taps(x, self.window)))
+
+    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
+        return result.count * math.prod(self.window)
 
 
 @immutable
@@ -111,39 +140,10 @@ def unpool(op: Pool, dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return apply(Unpool(kind, op.window, op.sliding), dy, x, y)
 
 
-@immutable
-class Pool(Op):
-    """Max or average pooling. Padding is never the largest, and a mean does not count it."""
-
-    name: Literal["max_pool", "avg_pool"]
-    window: tuple[int, ...]
-    sliding: WindowAttributes
-    batch_axes = slice(1)
-    batch_rule_is_exact = True
-
-    def infer(self, check: Checker, x: TensorType) -> TensorType:
-        check.kind(x, REALS if self.name == "max_pool" else FLOATS)
-        batch, *space, channels = check.rank(x, self.sliding.rank + 2)
-        return x.with_dims((batch, *self.sliding.output(check, space, self.window), channels))
-
-    def evaluate(self, x: Array) -> Array:
-        if self.name == "avg_pool":
-            return np.asarray(self._sums(widened(x)) / self.counts(x.shape), x.dtype)
-        lowest = Reduce("max", None).neutral(x.dtype)
-        largest = np.array(lowest, x.dtype)
-        for _, part in self.sliding.taps(x, self.window, lowest):
-            largest = np.maximum(largest, part)
-        return largest
-
-    def vjp(self, b: Backward, dy: Tensor, y: Tensor, x: Tensor) -> Tensor:
-        return unpool(self, dy, x, y)
-
-    def counts(self, shape: Sequence[int]) -> Array:
-        """How many elements of such an input each window holds."""
-        return self._sums(np.ones((1, *shape[1:-1], 1), np.float32))
-
-    def _sums(self, x: Array) -> Array:
-        return np.asarray(sum(part for _, part in self.sliding.taps(x, self.window)))
-
-    def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
-        return result.count * math.prod(self.window)
+def _winners(pool: Pool, x: Array, y: Array) -> Iterator[Array]:
+    """For each place in the window, where it holds the first of the largest."""
+    open_windows = np.ones(y.shape, bool)
+    for _, part in pool.sliding.taps(x, pool.window, np.nan):  # padding equals nothing
+        wins = open_windows & (part == y)
+        open_windows &= ~wins
+        yield wins
