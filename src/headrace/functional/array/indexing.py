@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from headrace.errors import GraphError, ShapeError
-from headrace.functional.array.manipulation import expand_dims, size_operand
+from headrace.functional.array import creation, maths
+from headrace.functional.array.manipulation import expand_dims, moveaxis, size_operand
 from headrace.ir.dtypes import INT64
 from headrace.ops.indexing.gather import Gather, GatherNd, ScatterAddNd
 from headrace.ops.indexing.scatter import Mode, ScatterNd
@@ -110,3 +111,18 @@ def _position(item: Any) -> Tensor | int:
             "hr.take picks by a list of indices."
         )
     return max(-FAR, min(FAR, operator.index(item)))
+
+
+def one_hot(
+    indices: Tensor,
+    depth: int | Tensor,
+    *,
+    on: Operand = 1.0,
+    off: Operand = 0.0,
+    axis: int = -1,
+    name: str | None = None,
+) -> Tensor:
+    """`on` at each index along a new axis, `off` elsewhere. An index out of range has no `on`."""
+    _, count = alike(indices := maths.astype(indices, INT64), depth)
+    hit = maths.equal(expand_dims(indices, -1), maths.astype(creation.arange(count), INT64))
+    return maths.where(hit if axis == -1 else moveaxis(hit, -1, axis), on, off, name=name)

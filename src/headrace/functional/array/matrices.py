@@ -113,3 +113,10 @@ def apply_matmul(
     left = expand_dims(a, 0) if a.ndim == 1 else a
     right = expand_dims(b, 1) if b.ndim == 1 else b
     return squeeze(apply(op, left, right, *zero_points), added, name=name)
+
+
+def linear(
+    x: Tensor, weights: Operand, bias: Operand | None = None, *, name: str | None = None
+) -> Tensor:
+    """x @ weights + bias."""
+    return maths.add(x @ weights, 0 if bias is None else bias, name=name)

@@ -1,6 +1,8 @@
 """`hr.nn`: what neural networks are made of. Channels come last."""
 
+from headrace.functional.array.indexing import one_hot
 from headrace.functional.array.maths import sigmoid, tanh
+from headrace.functional.array.matrices import linear
 from headrace.functional.nn.activations import (
     elu,
     gelu,
@@ -14,7 +16,6 @@ from headrace.functional.nn.activations import (
     softplus,
     softsign,
 )
-from headrace.functional.nn.dense import linear, one_hot
 from headrace.functional.nn.normalization import batch_norm, layer_norm, local_response_norm
 from headrace.functional.nn.recurrent import gru_cell, lstm_cell
 from headrace.functional.nn.windows import (
