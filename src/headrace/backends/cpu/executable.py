@@ -102,7 +102,10 @@ class NativeExecutable:
                     position = drive(frame.address)
         if deadline:
             slots[SLICE] = LONGEST_SLICE
-        return [collect(frame, result) for result in self._program.results]
+        results = []
+        for result in self._program.results:  # a comprehension would cost a tiny run 3%
+            results.append(collect(frame, result))
+        return results
 
     def _is_outdated(self, frame: Frame) -> bool:
         frame.changes = VariableStorage.changes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,13 @@ import numpy as np
 from headrace.backends.cpu.strings.choosing import packed_kernel
 from headrace.backends.cpu.vm import list_layout, program as records
 from headrace.backends.cpu.vm.memory import Frame, aligned_empty, array_at
-from headrace.backends.cpu.vm.program import DenseValue, HeldValue, HostCall, StageArray
+from headrace.backends.cpu.vm.program import (
+    BorrowArray,
+    DenseValue,
+    HeldValue,
+    HostCall,
+    StageArray,
+)
 from headrace.backends.host import for_caller, out_of_memory, require_types, run_op
 from headrace.errors import RunError, ShapeError
 from headrace.ir import sizes
@@ -48,7 +55,7 @@ class HostInterpreter:
             case records.RaiseError(message):
                 raise RunError(message)
             case records.RaiseShapeError(label, op, declared):
-                types = [x.bound(lambda atom: slots[self._unknowns[atom]]) for x in declared]
+                types = [x.bound(self._values_in(frame)) for x in declared]
                 require_types(label, op, types)
                 raise ShapeError(f"Node {label}: it cannot take {', '.join(map(str, types))}.")
         return resume
@@ -76,8 +83,8 @@ class HostInterpreter:
             staged[...] = value
             return
         fits = sink.shape is None or self._bind(frame, sink.shape, value)
-        if isinstance(sink, records.BorrowArray):
-            if not value.flags.c_contiguous or not value.flags.aligned:
+        if isinstance(sink, BorrowArray):
+            if not ((flags := value.flags).c_contiguous and flags.aligned):
                 value = value.copy()
             frame.held[sink.pointer], frame.slots[sink.pointer] = value, value.ctypes.data
             return
@@ -103,9 +110,12 @@ class HostInterpreter:
             if slots[slot] != shape[axis]:
                 return False
         for axis, size in binding.computed:
-            if sizes.evaluate(size, lambda atom: slots[self._unknowns[atom]]) != shape[axis]:
+            if sizes.evaluate(size, self._values_in(frame)) != shape[axis]:
                 return False
         return True
+
+    def _values_in(self, frame: Frame) -> Callable[[sizes.Atom], int]:
+        return lambda atom: frame.slots[self._unknowns[atom]]
 
 
 def collect(frame: Frame, result: records.Result) -> Any:
