@@ -6,7 +6,7 @@ import pytest
 import headrace as hr
 from differences import assert_gradients, doubles, weighted_sum
 from headrace.formats.hr.table import OPS
-from headrace.functional.fit_marks import with_moving_average
+from headrace.functional.effects import with_moving_average
 from headrace.ir.op import Op
 from headrace.ops.elementwise.family import Carry
 from headrace.ops.indexing.gather import Gather

@@ -1,18 +1,17 @@
-"""Functions with side effects: assignments to variables, and assertions."""
+"""Functions with side effects: assignments, moving averages and assertions."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import identity
+from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import BOOL, INT64, INTEGERS
 from headrace.ops.control.effects import Assert
+from headrace.ops.control.fit_marks import MovingAverageUpdate
 from headrace.ops.operands import Operand, alike, apply, as_tensor, first_tensor
 from headrace.ops.state.variables import Mode, Update, storage_of
-
-if TYPE_CHECKING:
-    from headrace.functional.tensor import Node, Tensor
 
 
 def checked(x: Tensor, condition: Tensor, problem: str, *shown: Tensor) -> Tensor:
@@ -71,3 +70,20 @@ def assert_that(
     graph = first_tensor(condition, *shown).graph
     op = Assert(f"the assertion failed: {message}".rstrip())
     return graph.ir.add(op, [as_tensor(graph, condition, BOOL), *shown], name)
+
+
+def with_moving_average(
+    y: Tensor,
+    variable: Tensor,
+    target: Tensor,
+    *,
+    momentum: Operand = 0.0,
+    weights: Sequence[Tensor] = (),
+) -> Tensor:
+    """y. A step of `fit` that needs it sets `variable * momentum + target * (1 - momentum)`.
+
+    That is done with the step's other updates, and an optimiser's update comes on top. A layer
+    counts as frozen if the fit trains none of its `weights`. Then nothing is set, and if this is
+    built in a branch on `g.training`, the fit takes the other one.
+    """
+    return apply(MovingAverageUpdate(), y, variable, *alike(target, momentum), *weights)

@@ -10,6 +10,7 @@ from headrace.errors import UnsupportedError
 from headrace.functional import init, nn
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import split
+from headrace.functional.nn.activations import hard_sigmoid
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import BOOL
 from headrace.layers.registry import layer
@@ -17,10 +18,6 @@ from headrace.layers.site import Masks, Site
 from headrace.ops.operands import Axes, as_axes, rank_of
 
 Activation: TypeAlias = str | Callable[[Tensor], Tensor] | None
-
-
-def _hard_sigmoid(x: Tensor, slope: float = 1 / 6) -> Tensor:
-    return maths.clip(x * slope + 0.5, 0, 1)
 
 
 def _glu(x: Tensor) -> Tensor:
@@ -43,9 +40,9 @@ BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_new": lambda x: nn.gelu(x, approximate=True),
     "glu": _glu,
     "hard_shrink": lambda x: maths.where(abs(x) > 0.5, x, 0),
-    "hard_sigmoid": _hard_sigmoid,
-    "hard_silu": lambda x: x * _hard_sigmoid(x),
-    "hard_swish": lambda x: x * _hard_sigmoid(x),
+    "hard_sigmoid": lambda x: hard_sigmoid(x, 1 / 6),
+    "hard_silu": lambda x: x * hard_sigmoid(x, 1 / 6),
+    "hard_swish": lambda x: x * hard_sigmoid(x, 1 / 6),
     "hard_tanh": lambda x: maths.clip(x, -1, 1),
     "leaky_relu": nn.leaky_relu,
     "linear": lambda x: x,
@@ -64,7 +61,7 @@ BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
     "softplus": nn.softplus,
     "softsign": nn.softsign,
     "sparse_plus": lambda x: maths.where(x < 1, maths.square(nn.relu(x + 1)) * 0.25, x),
-    "sparse_sigmoid": lambda x: _hard_sigmoid(x, 0.5),
+    "sparse_sigmoid": lambda x: hard_sigmoid(x, 0.5),
     "sparsemax": _sparsemax,
     "squareplus": lambda x: (x + maths.sqrt(x * x + 4)) * 0.5,
     "swish": nn.silu,
@@ -79,7 +76,7 @@ def activate(site: Site, x: Tensor, activation: Activation) -> Tensor:
         return activation(x)
     name = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(activation or "linear")).lower()
     if name == "hard_sigmoid" and not site.dialect.keras3:
-        return _hard_sigmoid(x, 0.2)
+        return hard_sigmoid(x, 0.2)
     if name == "sparsemax" and not site.dialect.since(3, 16):
         raise UnsupportedError("before Keras 3.16, sparsemax had a formula of its own.")
     if name not in BY_NAME:

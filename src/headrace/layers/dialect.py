@@ -13,7 +13,7 @@ NEEDS_VERSION = (
 
 
 class Dialect(NamedTuple):
-    """By default, Keras 3 as documented. TF.js counts as Keras 2, where it does not differ."""
+    """The Keras version and back end that a layer follows: by default 3. TF.js counts as 2."""
 
     version: tuple[int, ...] = (3, 99)
     tfjs: bool = False

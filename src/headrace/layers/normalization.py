@@ -12,7 +12,7 @@ from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange, full, shape
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import broadcast_to, moveaxis, reshape
-from headrace.functional.fit_marks import with_moving_average
+from headrace.functional.effects import with_moving_average
 from headrace.functional.init import Initialiser
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64

@@ -11,7 +11,7 @@ from headrace.functional import init
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import concat, flip, reshape
 from headrace.functional.custom_gradient import custom_gradient, stop_gradient
-from headrace.functional.fit_marks import with_moving_average
+from headrace.functional.effects import with_moving_average
 from headrace.functional.tensor import Tensor
 from headrace.layers.cells import as_one_batch, as_sequences
 from headrace.layers.recurrent import flattened

@@ -12,7 +12,7 @@ from headrace.edit.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import reshape
-from headrace.functional.fit_marks import with_moving_average
+from headrace.functional.effects import with_moving_average
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.model import Graph
