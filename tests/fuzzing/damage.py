@@ -155,7 +155,7 @@ def zipped(files, method=zipfile.ZIP_STORED):
 
 def _own(data, rng, **_):
     """A .hr file with another graph, or another table of tensors."""
-    text, entries = container.unpacked(memoryview(data))
+    text, entries, _ = container.unpacked(memoryview(data))
     if rng.random() < 0.85 or not entries:
         return b"".join(container.packed(in_json(text, rng).decode(), entries))
     end = 8 + int.from_bytes(data[:8], "little")

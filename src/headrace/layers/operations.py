@@ -307,7 +307,7 @@ def _normalize(x: Tensor, axis: Axes = -1, order: int = 2, epsilon: float | None
     return unit_length(x, axis, (1e-7 if epsilon is None else epsilon) ** 2)
 
 
-def _keras_operations() -> dict[str, Operation]:
+def keras_operations() -> dict[str, Operation]:
     def unary(function: Operation) -> Operation:
         return lambda x: function(x)
 
@@ -394,4 +394,4 @@ def _keras_operations() -> dict[str, Operation]:
     return {f"keras.ops.{name}": function for name, function in table.items()}
 
 
-OPERATIONS: dict[str, Operation] = {**_tf_operations(), **_keras_operations()}
+OPERATIONS: dict[str, Operation] = {**_tf_operations(), **keras_operations()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from headrace.errors import FormatError
 
+_UNNAMEABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # no file system takes these
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -58,7 +60,13 @@ def file_beside(model: Path, name: object, what: str) -> Path:
     A link may also lead to where the model's own file does, or into the blobs of a hub's cache.
     """
     named = PureWindowsPath(name) if isinstance(name, str) else None  # it takes both separators
-    if not named or not named.parts or named.anchor or ".." in named.parts or "\0" in str(named):
+    if (
+        not named
+        or not named.parts
+        or named.anchor
+        or ".." in named.parts
+        or _UNNAMEABLE.search(str(named))
+    ):
         raise FormatError(f"the {what} {name!r} does not name a file in the model's folder.")
     path = model.parent.joinpath(*named.parts)
     target = Path(os.path.realpath(path))

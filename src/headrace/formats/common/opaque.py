@@ -22,6 +22,8 @@ class Attempt:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, AttributeError | TypeError) and not hasattr(error, "__notes__"):
+            error.add_note(f"This is a fault in headrace, at the node {self._ir.origin}.")
         if not isinstance(error, (Error, *BAD_VALUE)) or isinstance(
             error, FormatError | CustomError
         ):

@@ -8,7 +8,8 @@ from __future__ import annotations
 import functools
 import inspect
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from numbers import Integral, Real
 from types import UnionType
 from typing import Any, Literal, Protocol, TypeVar, Union, get_args, get_origin
@@ -36,6 +37,21 @@ def checked_call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     return function(*args, **kwargs)
 
 
+@contextmanager
+def diagnosed(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Iterator[None]:
+    """Around a call whose values files spell more freely than annotations do, as Keras's configs.
+
+    The annotations then only decide whose fault a failure is.
+    """
+    try:
+        yield
+    except (AttributeError, TypeError):
+        require_arguments(function, args, kwargs)
+        raise
+
+
 def require_arguments(
     function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> None:
@@ -47,14 +63,24 @@ def require_arguments(
         if unknown := [name for name in kwargs if name not in signature.parameters]:
             raise UnsupportedError(f"its attribute '{unknown[0]}' is not supported.") from None
         raise misfit(error) from None
-    for name, given in bound.arguments.items():
-        parameter = signature.parameters[name]
+    require_types(function, bound.arguments)
+
+
+def require_types(function: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    """Checks those of the arguments that the function names. A default stands in for a type."""
+    parameters = signature_of(function).parameters
+    for name, given in arguments.items():
+        if (parameter := parameters.get(name)) is None:
+            continue
+        wanted = parameter.annotation
+        if wanted is parameter.empty and isinstance(parameter.default, int | str):
+            wanted = type(parameter.default)
         if parameter.kind is parameter.VAR_KEYWORD:
             values = given.values()
         else:
             values = given if parameter.kind is parameter.VAR_POSITIONAL else [given]
         for value in values:
-            if not has_type(value, parameter.annotation):
+            if not has_type(value, wanted):
                 raise misfit(f"'{name}' cannot be {reprlib.repr(value)}")
 
 

@@ -12,6 +12,8 @@ from typing import Any
 from headrace.errors import Error, FormatError
 from headrace.formats.common.custom import Custom, CustomError
 from headrace.formats.common.limits import require_few_nodes
+from headrace.formats.common.opaque import BAD_VALUE
+from headrace.formats.common.signatures import diagnosed
 from headrace.formats.hr.annotations import read_annotations
 from headrace.formats.hr.arrays import ArrayReader
 from headrace.formats.hr.attributes import Reading
@@ -24,7 +26,7 @@ from headrace.formats.hr.version_1 import annotate_from_names
 from headrace.formats.hr.writer import History
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
-from headrace.ir.op import Op
+from headrace.ir.op import Checker, Op
 from headrace.ir.provenance import LayerRow, Provenance
 from headrace.ops.control.flow import add_cond, add_loop
 from headrace.ops.conv.pooling import Pool
@@ -88,7 +90,7 @@ def _blamed(part: str) -> Iterator[None]:
     except Error as error:
         problem = str(error).removeprefix(f"{part.capitalize()}: ")
         raise _Malformed(f"{part}: {problem}") from None
-    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
+    except (*BAD_VALUE, AssertionError) as error:
         raise _Malformed(f"{part}: its inputs or attributes do not fit ({error}).") from None
 
 
@@ -193,7 +195,11 @@ class _Nodes:
         graph, op = self._graph, record.op
         if isinstance(op, Opaque) and op.foreign_op in self._custom:
             return supplied(graph, self._custom[op.foreign_op], op, record.name, inputs)
-        node = self._control_flow(record, inputs) if op is None else graph.ir.add(op, inputs)
+        if op is None:
+            node = self._control_flow(record, inputs)
+        else:
+            with diagnosed(type(op).infer, [op, Checker(), *(x.type for x in inputs)], {}):
+                node = graph.ir.add(op, inputs)
         return node, node.outputs
 
     def _control_flow(self, record: _Record, inputs: list[Tensor]) -> Node:

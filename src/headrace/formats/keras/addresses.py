@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from headrace.formats.common.json_fields import member
 from headrace.formats.common.limits import require_shallow
 from headrace.formats.keras.configs import Entry, entries_of, read_entry
 
@@ -51,12 +53,16 @@ def steps_to(entries: Sequence[Entry]) -> Iterator[PathSegment]:
 def step_to_part(layer: Entry | None, role: str) -> PathSegment:
     """Stacked cells are numbered by class, as layers are."""
     if layer is not None and role.startswith("cells/"):
-        cells = [read_entry(record) for record in layer.config["cells"][: int(role[6:]) + 1]]
+        cells = [read_entry(record) for record in _cells(layer)[: int(role[6:]) + 1]]
         *before, kind = (cell.snake_kind for cell in cells)
         return PathSegment(role, f"cells/{kind}", None, cells[-1], before.count(kind))
     record = None if layer is None else layer.config.get(role)
     is_layer = isinstance(record, dict) and isinstance(record.get("config"), dict | list)
     return PathSegment(role, role, None, read_entry(record) if is_layer else None)
+
+
+def _cells(stack: Entry) -> list[Any]:
+    return member(stack.config, "cells", list, stack.kind)
 
 
 def addresses_under(entry: Entry, address: Address = ()) -> Iterator[Address]:
@@ -65,7 +71,7 @@ def addresses_under(entry: Entry, address: Address = ()) -> Iterator[Address]:
     if entry.is_model:
         steps = list(steps_to(entries_of(entry)))
     elif entry.kind == "StackedRNNCells" and entry.is_built_in:
-        steps = [step_to_part(entry, f"cells/{i}") for i in range(len(entry.config["cells"]))]
+        steps = [step_to_part(entry, f"cells/{i}") for i in range(len(_cells(entry)))]
     elif entry.kind in ("RNN", "TimeDistributed", "SpectralNormalization") and entry.is_built_in:
         steps = [step_to_part(entry, role) for role in ("layer", "cell")]
     else:

@@ -9,8 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from headrace.errors import Error, FormatError, UnsupportedError
-from headrace.formats.common.custom import Custom, CustomError
+from headrace.errors import UnsupportedError
+from headrace.formats.common.custom import Custom
+from headrace.formats.common.json_fields import member
+from headrace.formats.common.opaque import Attempt
+from headrace.formats.common.signatures import checked_call, diagnosed, require_types
 from headrace.formats.keras import configs, loss_terms, origins
 from headrace.formats.keras.addresses import Address, PathSegment
 from headrace.formats.keras.configs import Call, Entry
@@ -24,15 +27,16 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, DType
 from headrace.ir.names import quoted
+from headrace.layers.cells import conv_lstm_cell
 from headrace.layers.dialect import Dialect
 from headrace.layers.operations import OPERATIONS
-from headrace.layers.recurrent import CELLS
+from headrace.layers.recurrent import CELLS, run_cells
 from headrace.layers.registry import LAYERS, named
 from headrace.layers.site import Site
 from headrace.ops.operands import is_tensor
 
-MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-
+_RECURRENT = [LAYERS[kind].function for kind in ("SimpleRNN", "GRU", "LSTM", "ConvLSTM2D")]
+_RECURRENT_PARTS: list[Callable[..., Any]] = [run_cells, conv_lstm_cell, *CELLS.values()]
 _WITH_PROJECTIONS = ("MultiHeadAttention", "GroupQueryAttention", "GroupedQueryAttention")
 
 
@@ -89,20 +93,16 @@ class LayerBuilder:
         """A later call of a shared layer has a number after the layer's name."""
         graph, own = self._graph, entry.name + (f"#{number}" if number else "")
         name, place = graph.ir.names.prefix + own, outer.at(step)
-        start, terms = len(graph.ir.nodes), len(self.added_losses)
+        terms = len(self.added_losses)
         self.kinds[entry.kind] += 1
         with graph.ir.converting(f"'{name}' ({entry.kind})"):
             with graph.ir.names.under(f"{name}/"):
-                try:
+                with Attempt(graph) as attempt:
                     result = self._call(place, entry, call)
-                except (FormatError, CustomError):
-                    raise
-                except (Error, *MISFITS) as error:
-                    graph.ir.truncate(start)
+                if attempt.reason is not None:
                     del self.added_losses[terms:]
                     self.variables.skip(place.address)
-                    reason = str(error).removeprefix(f"Node {graph.ir.origin}: ")
-                    result = opaque_layer(graph, entry, call, reason, read)
+                    result = opaque_layer(graph, entry, call, attempt.reason, read)
                 outputs = self._penalized(place, entry, result)
                 if not outer.address and (dtype := self._narrow.get((entry.name, number))):
                     outputs = [_rounded(y, dtype) for y in outputs]
@@ -166,7 +166,9 @@ class LayerBuilder:
             return self._run(place, Network(entry), configs.leaves(args[0]))
         if entry.is_built_in and entry.kind in ("AddLoss", "AddMetric"):
             self.variables.skip(place.address)  # a metric's totals
-            return loss_terms.added_loss(*args) if entry.kind == "AddLoss" else args[0]
+            return (
+                checked_call(loss_terms.added_loss, *args) if entry.kind == "AddLoss" else args[0]
+            )
         if entry.is_operation or (entry.is_built_in and entry.kind.endswith("OpLambda")):
             return _operation(entry, args, kwargs)
         origins.require_built_in(entry, LAYERS, dialect)
@@ -188,7 +190,12 @@ class LayerBuilder:
             options[key] = self._wrapped(place, entry, configs.read_entry(entry.config[key]))
         if "cell" in options:
             options["cell"] = self._cell(place, configs.read_entry(options["cell"]))
-        return layer(site, *args, **self._with_activations(place, options))
+        options = self._with_activations(place, options)
+        if layer.function in _RECURRENT:  # which hand their options on
+            for function in _RECURRENT_PARTS:
+                require_types(function, options)
+        with diagnosed(layer.function, [site, *args], {**layer.fixing, **options}):
+            return layer(site, *args, **options)
 
     def _wrapped(self, outer: _Place, wrapper: Entry, entry: Entry) -> Callable[..., Any]:
         """An inner layer, called as a wrapper calls one of `hr.layers`. Its options can be read."""
@@ -221,11 +228,15 @@ class LayerBuilder:
     def _cell(self, place: _Place, entry: Entry) -> Any:
         options = configs.options_of(entry.config)
         if entry.kind == "StackedRNNCells" and entry.is_built_in and options.keys() == {"cells"}:
-            return [self._cell(place, configs.read_entry(record)) for record in options["cells"]]
+            return [
+                self._cell(place, configs.read_entry(record))
+                for record in member(options, "cells", list, entry.kind)
+            ]
         origins.require_built_in(entry, CELLS, self._dialect)
         options.pop("implementation", None)
         _require_known(CELLS[entry.kind], options)
-        return functools.partial(CELLS[entry.kind], **self._with_activations(place, options))
+        require_types(CELLS[entry.kind], options := self._with_activations(place, options))
+        return functools.partial(CELLS[entry.kind], **options)
 
     def _with_activations(self, place: _Place, options: Mapping[str, Any]) -> dict[str, Any]:
         """Each is a name, a function, or a layer that serves as an activation."""
@@ -292,4 +303,5 @@ def _operation(entry: Entry, args: list[Any], kwargs: dict[str, Any]) -> Any:
     if key not in OPERATIONS:
         raise UnsupportedError(f"the function '{key}' is not known")
     kwargs.pop("name", None)
-    return OPERATIONS[key](*args, **kwargs)
+    with diagnosed(OPERATIONS[key], args, kwargs):
+        return OPERATIONS[key](*args, **kwargs)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.errors import FormatError, UnsupportedError
-from headrace.formats.common.json_fields import member
+from headrace.formats.common.json_fields import expected, member, optional
 from headrace.ir.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 
 PACKAGES = ("keras", "tf_keras", "tensorflow")
@@ -78,7 +78,7 @@ def read_entry(record: Any, default_name: str = "") -> Entry:
     )
     config = snake_keys(config)
     name = str(record.get("name") or config.get("name") or default_name or kind.lower())
-    calls = [_call(node) for node in record.get("inbound_nodes") or ()]
+    calls = [_call(node) for node in _nodes(record)]
     module = str(record.get("module") or "")
     # An .h5 file has no modules. There an op is known by a config without a trainable flag.
     is_bare = "module" not in record and bool(config) and "trainable" not in config
@@ -104,7 +104,11 @@ def is_built_in(record: Mapping[str, Any]) -> bool:
 
 
 def has_keras3_calls(record: Mapping[str, Any]) -> bool:
-    return any(isinstance(x, dict) and "args" in x for x in record.get("inbound_nodes") or ())
+    return any(isinstance(x, dict) and "args" in x for x in _nodes(record))
+
+
+def _nodes(record: Mapping[str, Any]) -> list[Any]:
+    return optional(record, "inbound_nodes", list, "each layer")
 
 
 def snake_keys(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,19 +117,29 @@ def snake_keys(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def _call(node: Any) -> Call:
     if isinstance(node, dict) and "args" in node:
-        return Call(list(decoded(node["args"])), decoded(node.get("kwargs", {})))
+        return Call(_items(decoded(node["args"])), expected(decoded(node.get("kwargs", {})), dict))
     kwargs: dict[str, Any] = {}
 
     def argument(item: Any) -> Any:
         if _is_reference(item):
-            kwargs.update(_with_uses(decoded(item[3])) if len(item) > 3 and item[3] else {})
-            return decoded(item[2]) if item[0] == "_CONSTANT_VALUE" else Use(*item[:3])
+            if len(item) > 3 and item[3]:
+                kwargs.update(expected(_with_uses(decoded(item[3])), dict))
+            return decoded(item[2]) if item[0] == "_CONSTANT_VALUE" else _use(item[:3])
         if isinstance(item, dict):
             return {key: argument(value) for key, value in item.items()}
-        return [argument(value) for value in item]
+        return [argument(value) for value in _items(item)]
 
     first = argument(node)
     return Call([first[0] if isinstance(first, list) and len(first) == 1 else first], kwargs)
+
+
+def _items(listed: Any) -> list[Any]:
+    return list(listed) if isinstance(listed, tuple) else expected(listed, list)
+
+
+def _use(listed: Any) -> Use:
+    layer, call, output = _items(listed)
+    return Use(expected(layer, str), expected(call, int), expected(output, int))
 
 
 def _is_reference(item: Any) -> bool:
@@ -137,7 +151,7 @@ def _is_reference(item: Any) -> bool:
 def _with_uses(value: Any) -> Any:
     """In old configs a tensor among the keywords is a bare (layer, call, output)."""
     if _is_reference(value):
-        return Use(*value[:3])
+        return _use(value[:3])
     if isinstance(value, dict):
         return {key: _with_uses(item) for key, item in value.items()}
     return type(value)(map(_with_uses, value)) if type(value) in (list, tuple) else value
@@ -154,18 +168,27 @@ def decoded(value: Any) -> Any:
         return [decoded(item) for item in value]
     if not isinstance(value, dict):
         return value
-    inner: Any = value.get("config")
+
+    def field(key: str) -> Any:
+        return expected(value["config"], dict)[key]
+
     match value.get("class_name"):
         case "__keras_tensor__":
-            return Use(*inner["keras_history"])
+            return _use(field("keras_history"))
         case "__tuple__":
-            return tuple(decoded(value["items"] if inner is None else inner["value"]))
+            return tuple(
+                _items(decoded(value["items"] if value.get("config") is None else field("value")))
+            )
         case "__slice__":
-            return slice(*(decoded(inner[key]) for key in ("start", "stop", "step")))
+            return slice(*(decoded(field(key)) for key in ("start", "stop", "step")))
         case "__ellipsis__":
             return ...
         case "__numpy__" | "__tensor__":
-            return np.array(inner["value"], as_dtype(inner["dtype"]))
+            if not all(
+                isinstance(x, int | float | str) for x in np.array(field("value"), object).flat
+            ):
+                raise ValueError("an array holds other things than numbers")
+            return np.array(field("value"), as_dtype(expected(field("dtype"), str)))
         case "TensorShape":
             return value["items"]
         case str():
@@ -206,13 +229,15 @@ def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def plain_object(value: Any) -> dict[str, Any]:
     record = snake_keys(value) if isinstance(value, dict) else {"class_name": value}
-    return {"class": record.get("class_name"), "config": record.get("config") or {}}
+    return {"class": str(record.get("class_name")), "config": record.get("config") or {}}
 
 
 def policy_of(config: Mapping[str, Any]) -> str:
     """The name of a layer's dtype policy, such as "mixed_float16"."""
     policy = config.get("dtype")
-    return str(policy.get("config", {}).get("name") if isinstance(policy, dict) else policy)
+    if isinstance(policy, dict):
+        policy = optional(policy, "config", dict, "a dtype policy").get("name")
+    return str(policy)
 
 
 def computing_dtype(config: Mapping[str, Any]) -> DType:
@@ -232,4 +257,4 @@ def input_type(entry: Entry) -> tuple[DType, list[int | None] | None]:
     shape = decoded(config.get("batch_input_shape") or config.get("batch_shape"))
     declared = config.get("dtype")
     dtype = as_dtype(declared) if isinstance(declared, str) else computing_dtype(config)
-    return dtype, None if shape is None else list(shape)
+    return dtype, None if shape is None else _items(shape)

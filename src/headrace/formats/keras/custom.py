@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace.errors import Error
-from headrace.formats.common.custom import CustomError
+from headrace.formats.common.custom import CustomError, keywords_of
+from headrace.formats.common.json_fields import optional
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Call, Entry
 from headrace.functional.builder import Builder
@@ -36,7 +36,7 @@ def call_custom_layer(
     masks = [site.mask_of(x) for x in inputs]
     offered = {
         **configs.options_of(entry.config),
-        **(configs.decoded(entry.config.get("arguments")) or {}),
+        **configs.decoded(optional(entry.config, "arguments", dict, entry.kind)),
         "config": {key: x for key, x in entry.config.items() if key != "function"},
         "weights": list(weights.values()),
         "mask": masks[0] if len(masks) == 1 else masks,
@@ -44,7 +44,7 @@ def call_custom_layer(
         if site.training is None
         else site.graph.constant(site.training),
     }
-    parameters = _parameters(function, len(call.args))
+    parameters, _ = keywords_of(function, len(call.args))
     options = {key: x for key, x in offered.items() if key in parameters} | call.kwargs
     subject = f"The custom function for the layer '{entry.name}' ({entry.kind})"
     try:
@@ -64,13 +64,6 @@ def call_custom_layer(
         next((mask for mask in masks if mask is not None), None) if "mask" in parameters else None
     )
     return [_with_mask(site, y, mask) for y in results]
-
-
-def _parameters(function: Callable[..., Any], count: int) -> list[str]:
-    """Those that are left for keywords. A ufunc's are NumPy's own."""
-    if hasattr(inspect.unwrap(function), "nin"):
-        return []
-    return list(inspect.signature(function).parameters)[count:]
 
 
 def _with_mask(site: Site, y: Tensor, mask: Tensor | None) -> Tensor:

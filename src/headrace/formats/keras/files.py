@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from headrace.errors import FormatError
 from headrace.formats import archives
 from headrace.formats.common.files import read_file
-from headrace.formats.common.json_fields import member
+from headrace.formats.common.json_fields import member, optional
 from headrace.formats.common.limits import Allowance
 from headrace.formats.keras import hdf5
 from headrace.formats.keras.configs import read_entry
@@ -130,7 +130,7 @@ def _dialect(version: str, backend: Any = None) -> Dialect:
 
 def _unstated_keras3(config: dict[str, Any]) -> Dialect:
     """Keras 3's `to_json` writes no version, but the keys of an input layer narrow it down."""
-    layers = member(config, "config", dict, "the model").get("layers") or ()
+    layers = optional(member(config, "config", dict, "the model"), "layers", list, "the model")
     first = next((x for x in map(read_entry, layers) if x.kind == "InputLayer"), None)
     if first is not None and "optional" in first.config:
         return Dialect((3, 13), until=(4,))
@@ -141,8 +141,8 @@ def _unstated_keras3(config: dict[str, Any]) -> Dialect:
 
 def _parsed(text: Any, what: str) -> dict[str, Any]:
     try:
-        document = json.loads(text)
-    except (ValueError, TypeError, RecursionError) as error:
+        document = json.loads(text) if isinstance(text, str | bytes) else None
+    except (ValueError, RecursionError) as error:
         raise FormatError(f"{what} is damaged: {error}.") from None
     return member({what: document}, what, dict, "the file")
 

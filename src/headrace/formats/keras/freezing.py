@@ -13,8 +13,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from headrace.formats.keras.addresses import Address, PathSegment, Slot, label
-from headrace.formats.keras.compiled import count_with_slots
 from headrace.formats.keras.files import Model
+from headrace.formats.keras.training.setup import count_with_slots
 from headrace.formats.keras.variables import Variables
 from headrace.formats.keras.weight_lists import ByList, has_open_flag, subsets, with_open_flags
 from headrace.formats.keras.weights import Stored

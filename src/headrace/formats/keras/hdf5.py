@@ -62,9 +62,9 @@ class Group:
 
     def arrays(self, *, but: str) -> dict[str, Array]:
         """All that lie under this group, by their paths."""
-        return dict(self._arrays_under("", but, set()))
+        return dict(self.arrays_under("", but, set()))
 
-    def _arrays_under(self, prefix: str, but: str, seen: set[Any]) -> Iterator[tuple[str, Array]]:
+    def arrays_under(self, prefix: str, but: str, seen: set[Any]) -> Iterator[tuple[str, Array]]:
         require_shallow(prefix.count("/") // 2)  # a nested model takes two groups
         for name in (name for name in map(text_of, self._group) if prefix + name != but):
             child = self._child(name)
@@ -72,9 +72,7 @@ class Group:
                 yield prefix + name, self._read(child)
             elif child.id not in seen:
                 seen.add(child.id)
-                yield from Group(child, self._allowance)._arrays_under(
-                    f"{prefix}{name}/", but, seen
-                )
+                yield from Group(child, self._allowance).arrays_under(f"{prefix}{name}/", but, seen)
 
     def _child(self, path: str) -> Any:
         """Follows only plain links, since the others can lead into other files."""

@@ -8,16 +8,17 @@ from typing import Any
 from headrace.errors import Error, FormatError
 from headrace.formats.common.custom import Custom
 from headrace.formats.common.limits import require_few_nodes
+from headrace.formats.common.opaque import BAD_VALUE
 from headrace.formats.keras import configs
 from headrace.formats.keras.addresses import Address, addresses_under
-from headrace.formats.keras.calls import MISFITS, LayerBuilder
-from headrace.formats.keras.compiled import setup_of
+from headrace.formats.keras.calls import LayerBuilder
 from headrace.formats.keras.configs import Entry
 from headrace.formats.keras.files import Model
 from headrace.formats.keras.freezing import Freezing, freezing_of, has_evidence
 from headrace.formats.keras.loss_terms import activity_regularizer, idle_terms
 from headrace.formats.keras.models import Network, count_calls
 from headrace.formats.keras.sharing import Sharing, require_own_wiring, sharing_among, twins_among
+from headrace.formats.keras.training.setup import setup_of
 from headrace.formats.keras.variables import Variables
 from headrace.formats.keras.weights import ByPath, Layout
 from headrace.functional.builder import Builder, blank_like
@@ -33,7 +34,7 @@ def import_model(graph: Builder, model: Model, custom: Custom) -> Provenance:
         return _import(graph, model, custom)
     except Error:
         raise
-    except MISFITS as error:
+    except BAD_VALUE as error:
         raise FormatError(f"its config is damaged ({type(error).__name__}: {error}).") from None
 
 

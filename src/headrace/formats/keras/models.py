@@ -197,7 +197,7 @@ def _counted_within(entries: Sequence[Entry], outputs: Any) -> list[Entry]:
 def _first_layer(entry: Entry) -> Entry:
     """Keras 2.2 and 2.3 leave the input's shape to a nested model that comes first."""
     while entry.is_model and entry.config.get("layers"):
-        entry = configs.read_entry(entry.config["layers"][0])
+        entry = configs.read_entry(member(entry.config, "layers", list, entry.kind)[0])
     return entry
 
 

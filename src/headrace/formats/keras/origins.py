@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.json_fields import expected
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Entry
 from headrace.ir.names import quoted
@@ -133,7 +134,7 @@ def penalty_record(given: Any) -> dict[str, Any]:
     keys, config = _PENALTY_KEYS.get(record["class"]), record["config"]
     if keys is None or not isinstance(given, dict):
         return record
-    config = configs.snake_keys(config)
+    config = configs.snake_keys(expected(config, dict))
     fits = config.keys() <= keys and bool(config) == bool(keys)
     own = not (fits and configs.is_built_in(given))
     return {"class": record["class"] + " of the model's own" * own, "config": config}

@@ -12,7 +12,7 @@ import numpy as np
 
 from headrace.errors import FormatError
 from headrace.formats.keras.addresses import Address, PathSegment, label, places
-from headrace.formats.keras.configs import Entry
+from headrace.formats.keras.configs import Entry, entries_of
 from headrace.formats.keras.weights import Stored
 
 
@@ -127,8 +127,10 @@ def _are_in_copies(first: Address, later: Address) -> bool:
     """Whether the models that hold two layers have other names, but the same several layers."""
 
     def names(model: Address) -> list[str]:
-        records = _config(model).get("layers", ()) if model else ()
-        return [x["config"].get("name") for x in records if x.get("class_name") != "InputLayer"]
+        entries = (
+            entries_of(entry) if model and (entry := model[-1].entry) and entry.is_model else ()
+        )
+        return [x.name for x in entries if x.kind != "InputLayer"]
 
     own = names(first[:-1])
     return len(own) > 1 and own == names(later[:-1]) and first[-2].name != later[-2].name

@@ -5,6 +5,6 @@ from headrace.layers.recurrent import CELLS
 from headrace.layers.registry import LAYERS
 
 # The functions that stand for layers are defined all over, and here count as one family.
-READ = {**LAYERS, **CELLS, **dict.fromkeys(operations.OPERATIONS, operations._keras_operations)}
+READ = {**LAYERS, **CELLS, **dict.fromkeys(operations.OPERATIONS, operations.keras_operations)}
 
 LACKING = {"it is Python code, which is never run from a file": ("Lambda",)}

@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from headrace.formats.common.json_fields import expected, number
+from headrace.formats.common.opaque import BAD_VALUE
 from headrace.formats.samediff.container import Model
 from headrace.functional.array import reductions
 from headrace.functional.builder import Builder
@@ -19,8 +21,6 @@ from headrace.functional.training_setup import FitState, OptimizerState, Record,
 from headrace.ir.dtypes import FLOAT32, Array, kind_of
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.variables import Variable
-
-_MISFITS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 _COLUMNS = {
     "dataSetFeatureMapping": "features",
@@ -64,7 +64,7 @@ class _Lacking(Exception):
 def set_up(graph: Builder, model: Model, tensors: Mapping[str, Tensor]) -> None:
     setup, config = TrainingSetup(), dict[str, Any]()
     try:
-        config = dict(json.loads(model.training or "{}"))
+        config = expected(json.loads(model.training or "{}"), dict)
         setup.columns = _columns(config, tensors)
         _require_understood(config, model)
         if config.get("updater"):
@@ -72,7 +72,7 @@ def set_up(graph: Builder, model: Model, tensors: Mapping[str, Tensor]) -> None:
             _add_state(setup, config, model, tensors)
     except _Lacking as lacking:
         setup.optimizer = _record(str(lacking))
-    except _MISFITS:
+    except (*BAD_VALUE, RecursionError):
         setup.optimizer = _record("an updater whose configuration is damaged")
     graph.ir.metadata.setup = setup
     minimise = config.get("minimize") is not False
@@ -102,9 +102,9 @@ def _columns(config: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> dict[s
     """As a DataSet names its arrays, and numbered as those of a MultiDataSet are."""
     columns = {}
     for key, column in _COLUMNS.items():
-        names = config.get(key) or ()
+        names = expected(config.get(key) or [], list)
         for place, name in enumerate(names):
-            if name in tensors:
+            if expected(name, str) in tensors:
                 columns[column if len(names) == 1 else f"{column}_{place}"] = tensors[name]
     return columns
 
@@ -114,13 +114,13 @@ def _record(kind: str, **config: Any) -> Record:
 
 
 def _kind(given: Mapping[str, Any]) -> str:
-    return str(given["@class"]).rpartition(".")[2]
+    return str(expected(given, dict)["@class"]).rpartition(".")[2]
 
 
 def _add_optimizer(setup: TrainingSetup, config: Mapping[str, Any]) -> None:
     setup.optimizer = _updater(config["updater"])
     options = setup.optimizer["config"]
-    for item in config.get("regularization") or ():
+    for item in expected(config.get("regularization") or [], list):
         match _kind(item):
             case "L1Regularization":
                 setup.l1 += _fixed(item, "l1")
@@ -140,7 +140,7 @@ def _fixed(item: Mapping[str, Any], key: str) -> float:
 
 def _number(given: Any) -> float:
     """Finite, so that a saved graph can hold it."""
-    return float(np.asarray_chkfinite(float(given)))
+    return float(np.asarray_chkfinite(number(given)))
 
 
 def _updater(given: Mapping[str, Any]) -> Record:
@@ -203,7 +203,8 @@ def _schedule(given: Mapping[str, Any]) -> float | Record:
             rate = of("Cyclic", **rates, steps="cycleLength", annealing="annealingLength")
         case "MapSchedule":
             starts, values = zip(
-                *sorted((int(k), x) for k, x in given["values"].items()), strict=True
+                *sorted((int(k), x) for k, x in expected(given["values"], dict).items()),
+                strict=True,
             )
             rate = _record(
                 "PiecewiseConstant", boundaries=starts[1:], rates=[*map(_number, values)]
@@ -221,7 +222,7 @@ def _schedule(given: Mapping[str, Any]) -> float | Record:
 def _add_state(
     setup: TrainingSetup, config: Mapping[str, Any], model: Model, tensors: Mapping[str, Tensor]
 ) -> None:
-    step, epoch = (int(config.get(key) or 0) for key in ("iterationCount", "epochCount"))
+    step, epoch = (int(number(config.get(key) or 0)) for key in ("iterationCount", "epochCount"))
     if not 0 <= min(step, epoch) <= max(step, epoch) < 2**31:
         raise ValueError
     setup.state = state = FitState(step, epoch)

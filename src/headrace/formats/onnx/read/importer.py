@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from google.protobuf.message import Message
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, defs
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto
 
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.common.custom import Custom, call_custom, plain_attributes
@@ -207,7 +207,7 @@ def _names_given(nodes: Iterable[NodeProto], sources: Iterable[str] = ()) -> lis
     return [*sources, *(name for node in nodes for name in node.output)]
 
 
-def _require_schema(site: Site, schema: defs.OpSchema, inputs: int) -> None:
+def _require_schema(site: Site, schema: standard.Schema, inputs: int) -> None:
     """One converter serves several ops and versions, and must not take what another one has."""
     version = f"version {schema.since_version}"
     for name in site.attributes.keys() - schema.attributes.keys():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.formats.common.signatures import checked_call
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
@@ -78,8 +79,13 @@ def block_lstm(
 def block_lstm_v2(
     *inputs: Tensor, site: Site, cell_clip: float = 0.0, use_peephole: bool = False
 ) -> Sequence[Tensor]:
-    return block_lstm(
-        *inputs, site=site, forget_bias=0.0, cell_clip=cell_clip, use_peephole=use_peephole
+    return checked_call(
+        block_lstm,
+        *inputs,
+        site=site,
+        forget_bias=0.0,
+        cell_clip=cell_clip,
+        use_peephole=use_peephole,
     )
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 
 from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops import state
 from headrace.formats.tensorflow.registry import converts
@@ -87,7 +88,7 @@ class Stream:
     def __init__(self, site: Site, shape: Tensor, source: Sequence[Tensor]) -> None:
         self.key, self.counter, *kind = key_and_counter(*source) if len(source) == 1 else source
         if kind:
-            _require_philox(site, *kind)
+            checked_call(_require_philox, site, *kind)
         self.shape, self.count = shape, reductions.prod(shape.astype(INT64))
 
     def places(self, dtype: DType) -> Tensor:

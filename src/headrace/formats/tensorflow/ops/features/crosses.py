@@ -68,6 +68,7 @@ def _chained(first: Tensor, second: Tensor) -> Tensor:
 
 def _columns(inputs: Sequence[Tensor], sparse: int) -> list[Ragged]:
     """The inputs are the indices, the values and the shapes of the sparse ones, and then dense."""
+    require(len(inputs) >= 3 * sparse, f"a cross of {sparse} sparse columns in {len(inputs)} parts")
     parts = (Sparse(*inputs[i : 3 * sparse : sparse]).to_ragged() for i in range(sparse))
     return [*parts, *(Ragged.from_dense(ensure_shape(x, [None] * 2)) for x in inputs[3 * sparse :])]
 

@@ -106,6 +106,7 @@ def dequantize(
     dtype: DType = FLOAT32,
 ) -> Tensor:
     require(mode in ("MIN_COMBINED", "MIN_FIRST", "SCALED"), f"the mode '{mode}'")
+    require(x.dtype.kind in "iu", f"dequantising {x.type}")
     first, last = finite_limits(x.dtype)
     levels, (low, high) = x.astype(FLOAT32), (_per_channel(bound, x, axis) for bound in (low, high))
     if mode == "SCALED":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from headrace.formats.common.registry import require
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.axes import (
     is_listed,
@@ -142,6 +143,7 @@ _KINDS = ("Sum", "Prod", "Max", "Min")
 
 
 def _first_value(kind: str, dtype: DType) -> float:
+    require(kind in ("sum", "prod") or dtype.kind not in "bcO", f"the {kind} of {dtype.name}")
     lowest, highest = finite_limits(dtype) if kind in ("max", "min") else (0, 0)
     return {"sum": 0, "prod": 1, "max": lowest, "min": highest}[kind]
 

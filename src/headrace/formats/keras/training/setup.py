@@ -6,18 +6,20 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from headrace.formats.common.json_fields import number
+from headrace.formats.common.opaque import BAD_VALUE
 from headrace.formats.keras import configs
 from headrace.formats.keras.files import Model
-from headrace.formats.keras.losses import loss_record
-from headrace.formats.keras.optimizer_state import Trainable, state_of
-from headrace.formats.keras.optimizers import Family, read_optimizer
 from headrace.formats.keras.outputs import last_layer
+from headrace.formats.keras.training.losses import loss_record
+from headrace.formats.keras.training.optimizer_state import Trainable, state_of
+from headrace.formats.keras.training.optimizers import Family, read_optimizer
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import OutputLoss, TrainingSetup
 from headrace.ir.dtypes import FLOAT32
-
-_MISFITS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def setup_of(
@@ -27,13 +29,13 @@ def setup_of(
     setup = TrainingSetup()
     try:
         setup.losses = _losses(graph, model, outputs)
-    except _MISFITS:
+    except BAD_VALUE:
         unread = "one whose config does not fit the outputs"
         setup.losses = [OutputLoss(outputs[0], {"class": unread, "config": {}})]
     if not (given := _optimizer_config(model)):
         return setup
     setup.optimizer = {"class": "an optimiser whose config is damaged", "config": {}}
-    with contextlib.suppress(*_MISFITS):
+    with contextlib.suppress(*BAD_VALUE):
         optimizer = read_optimizer(given, model.dialect)
         setup.optimizer = optimizer.record
         clips = optimizer.record["config"].get("clip_global_norm")
@@ -54,7 +56,7 @@ def count_with_slots(model: Model, trainable: Trainable) -> int:
         if optimizer.family is Family.FIRST and optimizer.record["class"] == "SGD":
             optimizer.record["config"]["momentum"] = True  # it keeps velocities even without
         state = state_of(optimizer, model.dialect, model.compiled.state, trainable)
-    except _MISFITS:
+    except BAD_VALUE:
         return 0
     return len(state.optimizer_states)
 
@@ -86,7 +88,7 @@ def _losses(graph: Builder, model: Model, outputs: Sequence[Tensor]) -> list[Out
         OutputLoss(
             x,
             loss_record(loss, model.dialect, last_layer(whole, place), x.dtype == FLOAT32),
-            1.0 if weight is None else float(weight),
+            1.0 if weight is None else number(np.asarray(weight).item()),
             None if model.dialect.tfjs else graph.ir.metadata.masks.get(x),
         )
         for place, (x, loss, weight) in enumerate(zip(outputs, losses, weights, strict=True))

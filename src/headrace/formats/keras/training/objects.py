@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from headrace.formats.common.json_fields import expected
 from headrace.formats.keras.configs import plain_object
 
 _PACKAGES = ("keras", "tf_keras", "tensorflow")
@@ -12,7 +13,8 @@ _PACKAGES = ("keras", "tf_keras", "tensorflow")
 def read_object(given: Any) -> tuple[str, Any]:
     """The name of its class, and its config. A bare name has an empty one."""
     record = plain_object(given)
-    return str(record["class"]), record["config"]
+    name, config = record["class"], record["config"]
+    return name, config if name == "function" else expected(config, dict)
 
 
 def is_users_own(given: Any) -> bool:

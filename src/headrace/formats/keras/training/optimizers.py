@@ -9,7 +9,9 @@ import enum
 import math
 from typing import Any, NamedTuple
 
-from headrace.formats.keras.objects import is_users_own, read_object
+from headrace.formats.common.json_fields import expected, number
+from headrace.formats.common.signatures import has_type
+from headrace.formats.keras.training.objects import is_users_own, read_object
 from headrace.functional.training_setup import Record
 from headrace.layers.dialect import Dialect
 
@@ -74,6 +76,7 @@ _SCHEDULES = {
 
 def read_optimizer(given: Any, dialect: Dialect) -> FileOptimizer:
     name, config = read_object(given)
+    expected(config, dict)
     if name.startswith("LossScaleOptimizer") and not is_users_own(given):
         inner = config.get("inner_optimizer") or config["optimizer"]
         return read_optimizer(inner, dialect)._replace(scales_loss=True)
@@ -111,7 +114,7 @@ def _translated(name: str, stated: dict[str, Any], family: Family, dialect: Dial
     taken = (*options, *["weight_decay"] * (family is Family.RECENT))
     config = {key: given.pop(key) for key in taken if key in given}
 
-    clips = {_CLIPS[key]: limit for key in _CLIPS if (limit := given.pop(key, 0)) > 0}
+    clips = {_CLIPS[key]: limit for key in _CLIPS if (limit := number(given.pop(key, 0))) > 0}
     if old and len(clips) > 1:
         return _record(f"{name} with two kinds of clipping")
     for kind, limit in list(clips.items())[:1]:
@@ -127,7 +130,7 @@ def _translated(name: str, stated: dict[str, Any], family: Family, dialect: Dial
     if ours == "Nadam":
         decay = given.pop("schedule_decay" if family is Family.FIRST else "decay", 0.004)
         config["momentum_decay"] = decay if old else 1.0
-    elif decay := given.pop("decay", 0):
+    elif decay := number(given.pop("decay", 0)):
         if isinstance(rate, dict):
             return _record(f"{name} with both a schedule and a decay")
         rate = _record("InverseTimeDecay", initial=rate, steps=1 / decay)
@@ -154,11 +157,15 @@ def _record(name: str, /, **config: Any) -> Record:
 
 def _rate(given: Any) -> float | Record:
     if not isinstance(given, dict):
-        return float(given)
+        return number(given)
     name, config = read_object(given)
     if name not in _SCHEDULES or is_users_own(given) or config.keys() - {"name", *_SCHEDULES[name]}:
         return _record(f"the schedule {name}" + " of a user's own" * (name in _SCHEDULES))
-    initial, steps = config.get("initial_learning_rate"), config.get("decay_steps")
+    config = {key: x for key, x in config.items() if key != "name" and x is not None}
+    for key, value in config.items():
+        if not has_type(value, list[float] if key in ("boundaries", "values") else float):
+            raise ValueError(f"the schedule's {key} is no number")
+    initial, steps = (config[key] if key in _SCHEDULES[name] else 0 for key in _DECAY)
     match name:
         case "ExponentialDecay":
             kind = "StepDecay" if config.get("staircase") else name
@@ -187,6 +194,6 @@ def _rate(given: Any) -> float | Record:
             target = config.get("warmup_target")
             peak = initial if target is None else target
             decay = _record(name, initial=peak, steps=steps, final=peak * config.get("alpha", 0))
-            if target is None or not config["warmup_steps"]:
+            if target is None or not config.get("warmup_steps"):
                 return decay
             return _record("WarmUp", rate=decay, steps=config["warmup_steps"], initial=initial)

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from headrace.formats.keras.optimizers import Family, FileOptimizer
+from headrace.formats.common.json_fields import number
+from headrace.formats.keras.training.optimizers import Family, FileOptimizer
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import FitState, OptimizerState
 from headrace.ir.dtypes import FLOAT32, FLOAT64, Array
@@ -33,9 +34,9 @@ def state_of(
     if optimizer.scales_loss and len(counters) > 1:  # Keras 3's .h5 lists the wrapper's own first
         del rest[: counters[1]]
     if not rest[0][1].ndim:  # the oldest files count no steps for some optimisers
-        state.step = int(rest.pop(0)[1])
+        state.step = int(number(rest.pop(0)[1].item()))
     if dialect.keras3 and not isinstance(config["learning_rate"], dict):
-        config["learning_rate"] = float(rest.pop(0)[1])
+        config["learning_rate"] = number(rest.pop(0)[1].item())
     groups = _slot_groups(kind, config)
     if not rest or not groups:  # it has not yet been used, or needs no slots
         return state
@@ -121,8 +122,8 @@ def _take_product(
         scalars = [place for place in (0, -1) if not stored[place][1].ndim]
         return stored.pop(scalars[-1 if dialect.version >= (3, 10) else 0])[1]
     # It underflows long before the last step here.
-    decays = 0.96 ** (np.arange(1, min(steps, 10**6) + 1) * config["momentum_decay"])
-    return np.asarray(np.prod(config.get("beta_1", 0.9) * (1 - decays / 2)))
+    decays = 0.96 ** (np.arange(1, min(steps, 10**6) + 1) * number(config["momentum_decay"]))
+    return np.asarray(np.prod(number(config.get("beta_1", 0.9)) * (1 - decays / 2)))
 
 
 def _slot(array: Array, variable: Tensor, shape: object) -> VariableStorage:

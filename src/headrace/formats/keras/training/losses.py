@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace.formats.keras.configs import Entry
-from headrace.formats.keras.objects import is_users_own, read_object
+from headrace.formats.keras.training.objects import is_users_own, read_object
 from headrace.functional.training_setup import Record
 from headrace.layers.dialect import Dialect
 
