@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
 from types import UnionType
@@ -32,8 +32,16 @@ def misfit(problem: object) -> UnsupportedError:
     return UnsupportedError(f"its inputs or attributes do not fit the op ({problem}).")
 
 
+# The forms of calls that have passed. A large graph repeats a few of them.
+_PASSED: set[Hashable] = set()
+
+
 def checked_call(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    require_arguments(function, args, kwargs)
+    types = tuple(map(type, (*args, *kwargs.values())))
+    if (form := (function, types, *kwargs)) not in _PASSED:
+        require_arguments(function, args, kwargs)
+        if tuple not in types and list not in types:  # whose items may differ the next time
+            _PASSED.add(form)
     return function(*args, **kwargs)
 
 

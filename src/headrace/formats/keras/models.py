@@ -177,7 +177,7 @@ def _counted_within(entries: Sequence[Entry], outputs: Any) -> list[Entry]:
     calls = [[*call] for entry in entries for call in entry.calls]
     configs.mapped(calls, lambda use: numbers[use.layer].add(use.call))
     final = {(use.layer, use.call) for use in configs.leaves(outputs) if isinstance(use, Use)}
-    places = {}
+    places: dict[_Key, int] = {}
     for entry in entries:
         used, own = sorted(numbers[entry.name]), list(range(len(entry.calls)))
         if len(used) < len(own):  # the others give only outputs

@@ -59,24 +59,26 @@ def _zeros(sizes: Tensor, like: Tensor) -> Tensor:
 
 @_reverses("Conv2D", "Conv2DBackpropFilter", "Conv3DBackpropFilterV2")
 @_reverses("Conv2D", "DepthwiseConv2dNativeBackpropFilter")
-def conv_by_sized_filter(conv: Forward, x: Tensor, sizes: Tensor, dy: Tensor) -> Tensor:
-    return conv_by_filter(conv, x, _zeros(sizes, dy), dy)
+def conv_backward_filter_from_sizes(conv: Forward, x: Tensor, sizes: Tensor, dy: Tensor) -> Tensor:
+    return conv_backward_filter(conv, x, _zeros(sizes, dy), dy)
 
 
 @_reverses("Conv2D", "Conv2DBackpropFilterV2", "Conv3DBackpropFilter")
 @_reverses("Dilation2D", "Dilation2DBackpropFilter")
-def conv_by_filter(conv: Forward, x: Tensor, filter: Tensor, dy: Tensor) -> Tensor:
+def conv_backward_filter(conv: Forward, x: Tensor, filter: Tensor, dy: Tensor) -> Tensor:
     return _by(filter, lambda w: conv(x, w), dy)
 
 
 @_reverses("Conv2D", "DepthwiseConv2dNativeBackpropInput")
-def conv_by_sized_input(conv: Forward, sizes: Tensor, filter: Tensor, dy: Tensor) -> Tensor:
-    return conv_by_input(conv, _zeros(sizes, dy), filter, dy)
+def conv_backward_data_from_sizes(
+    conv: Forward, sizes: Tensor, filter: Tensor, dy: Tensor
+) -> Tensor:
+    return conv_backward_data(conv, _zeros(sizes, dy), filter, dy)
 
 
 @_reverses("Conv2D", "Conv2DBackpropInputV2", "Conv3DBackpropInput")
 @_reverses("Dilation2D", "Dilation2DBackpropInput")
-def conv_by_input(conv: Forward, x: Tensor, filter: Tensor, dy: Tensor) -> Tensor:
+def conv_backward_data(conv: Forward, x: Tensor, filter: Tensor, dy: Tensor) -> Tensor:
     return _by(x, lambda x: conv(x, filter), dy)
 
 
@@ -176,7 +178,7 @@ def scale_and_translate_grad(resize: Forward, dy: Tensor, x: Tensor, *motion: Te
 
 
 @converts("CropAndResizeGradImage")
-def crop_by_image(
+def crop_backward_image(
     dy: Tensor,
     boxes: Tensor,
     owners: Tensor,
@@ -192,7 +194,9 @@ def crop_by_image(
 
 
 @_reverses("CropAndResize", "CropAndResizeGradBoxes")
-def crop_by_boxes(crop: Forward, dy: Tensor, x: Tensor, boxes: Tensor, owners: Tensor) -> Tensor:
+def crop_backward_boxes(
+    crop: Forward, dy: Tensor, x: Tensor, boxes: Tensor, owners: Tensor
+) -> Tensor:
     return _by(boxes, lambda boxes: crop(x, boxes, owners, creation.shape(dy)[1:3]), dy)
 
 

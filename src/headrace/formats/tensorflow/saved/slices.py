@@ -73,11 +73,6 @@ def key_of(name: str, extents: Sequence[Extent]) -> bytes:
     return b"".join([b"\0", name.encode(), b"\0\1", rank, *numbers])
 
 
-def name_in(key: bytes) -> str:
-    """The name of the tensor that a key, or a slice's key, belongs to."""
-    return key.lstrip(b"\0").partition(b"\0")[0].decode(errors="replace")
-
-
 def _signed(number: int) -> bytes:
     """Two's complement in n bytes, of which the first n bits are flipped."""
     count = max(number, ~number).bit_length() // 7 + 1

@@ -21,14 +21,14 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
     return as_type(hits, x)
 
 
-_SHARES: dict[str, Callable[[Tensor, int], Tensor]] = {
+_SOFTMAXES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "Softmax": nn.softmax,
     "LogSoftmax": nn.log_softmax,
     "Hardmax": _hardmax,
 }
 
 
-@converts(*_SHARES)
+@converts(*_SOFTMAXES)
 def shares_of_rows(x: Tensor, *, site: Site, axis: int = 1) -> Tensor:
     """Over all axes from `axis` on."""
     if axis == -1 or axis + 1 == x.ndim:
@@ -36,9 +36,9 @@ def shares_of_rows(x: Tensor, *, site: Site, axis: int = 1) -> Tensor:
     return reshape(shares(flatten(x, axis=axis), site=site), shape(x))
 
 
-@converts(*_SHARES, since=13)
+@converts(*_SOFTMAXES, since=13)
 def shares(x: Tensor, *, site: Site, axis: int = -1) -> Tensor:
-    return as_type(_SHARES[site.node.op_type](widened(x), axis), x)
+    return as_type(_SOFTMAXES[site.node.op_type](widened(x), axis), x)
 
 
 @converts("BatchNormalization")

@@ -116,7 +116,7 @@ def conv(
 
 
 @exports("conv_by_input")
-def conv_by_input(
+def conv_backward_data(
     net: Network, node: Node, op: ConvBackwardData, dy: Wire, filter: Wire, sizes: Wire
 ) -> Wire:
     """All that the windows reach, cut or padded to the sizes of the input."""

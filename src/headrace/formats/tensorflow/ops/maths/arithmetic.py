@@ -179,7 +179,7 @@ def truth(x: Tensor) -> Tensor:
 
 
 # The gradients that a file holds as ops of their own, each of the forward result and dy.
-_SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
+_DERIVATIVES: dict[str, Callable[[Tensor], Tensor]] = {
     "InvGrad": lambda y: -y * y,
     "ReciprocalGrad": lambda y: -y * y,
     "RsqrtGrad": lambda y: y * y * y / -2,
@@ -187,6 +187,6 @@ _SLOPES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@converts(*_SLOPES)
+@converts(*_DERIVATIVES)
 def gradient(y: Tensor, dy: Tensor, *, site: Site) -> Tensor:
-    return dy * _SLOPES[site.node.op](maths.conj(y))
+    return dy * _DERIVATIVES[site.node.op](maths.conj(y))
