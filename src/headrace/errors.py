@@ -106,6 +106,8 @@ def extra(name: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
+        if (error.name or "").partition(".")[0] == "headrace":  # no install would mend that
+            raise
         raise UnsupportedError(
             f"{purpose} needs the package '{error.name}'. "
             f"Install it with: pip install 'headrace[{name}]'"

@@ -26,6 +26,8 @@ def data(request, tmp_path):
     if request.param in ("pandas", "polars"):
         return pytest.importorskip(request.param).DataFrame(COLUMNS)
     pq.write_table(TABLE, tmp_path / "all.parquet", row_group_size=30)
+    if request.param == "folder":
+        return tmp_path
     pa.csv.write_csv(TABLE, tmp_path / "all.csv")
     for part, rows in enumerate([TABLE[:37], TABLE[37:]]):
         pa.csv.write_csv(rows.rename_columns(["N", "X ", "Y"]), tmp_path / f"part-{part}.csv")

@@ -72,6 +72,14 @@ def test_a_folder_whose_log_may_have_deleted_rows_is_refused(tmp_path):
         fed(tmp_path)
 
 
+def test_a_folder_of_parquet_and_other_tables_asks_which_are_meant(tmp_path):
+    write(tmp_path / "a.parquet", x=[1])
+    write(tmp_path / "late/b.csv", x=[2])
+    with pytest.raises(hr.DataError, match=r"other tables, such as '.*b\.csv'") as error:
+        fed(tmp_path)
+    assert fed(str(error.value).split("'")[5]) == [1]
+
+
 def test_a_page_that_fails_its_checksum_is_refused(tmp_path):
     path = tmp_path / "t.parquet"
     plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}

@@ -77,7 +77,7 @@ def _in_natural_order(paths: Iterable[str]) -> list[str]:
 
 
 def _parts_in(folder: str) -> list[str]:
-    """Its Parquet files or, where it has none, its other tables."""
+    """Its Parquet files, or its other tables. Both kinds may be parts, or copies of each other."""
     for log, system in _LOGS.items():
         if glob.glob(log, root_dir=folder):
             raise DataError(
@@ -85,7 +85,14 @@ def _parts_in(folder: str) -> list[str]:
                 "Open it with that system's library, and give the Arrow table."
             )
     files = list(_files_under(folder))
-    return list(filter(_is_parquet, files)) or list(filter(_OTHER_TABLE.search, files))
+    parquet, others = list(filter(_is_parquet, files)), list(filter(_OTHER_TABLE.search, files))
+    if parquet and others:
+        pattern = os.path.join(glob.escape(folder), "**", "*" + Path(parquet[0]).suffix)
+        raise DataError(
+            f"'{folder}' holds Parquet files and other tables, such as '{others[0]}'. "
+            f"Name those that you mean, as in '{pattern}', or give a list of files."
+        )
+    return parquet or others
 
 
 def _files_under(folder: str) -> Iterator[str]:

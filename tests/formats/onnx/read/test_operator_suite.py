@@ -14,7 +14,7 @@ LEFT_OUT = [
     "bernoulli|training_dropout",  # the answers are NumPy's random draws
     "small_log_probability|small_loss|dft_inverse",  # near 0, finer than our rounding
     "quantizelinear_u?int[24]",  # we hold these types in bytes
-    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # we differ
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",  # as ONNX Runtime
 ]
 
 
