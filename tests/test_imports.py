@@ -17,7 +17,7 @@ def imports():
 
 
 def test_no_files_import_each_other_in_a_circle(imports):
-    needs = {module: imports.find_modules_directly_imported_by(module) for module in imports.modules}
+    needs = {x: imports.find_modules_directly_imported_by(x) for x in imports.modules}
     try:
         graphlib.TopologicalSorter(needs).prepare()
     except graphlib.CycleError as error:

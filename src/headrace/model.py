@@ -11,6 +11,7 @@ from headrace.autodiff.gradients import has_gradient
 from headrace.compiler.backend import Limits
 from headrace.compiler.planner import infer_types
 from headrace.compiler.request import Request
+from headrace.concurrency.deadlines import Deadline
 from headrace.errors import FeedError, FormatError, GraphError, extra
 from headrace.functional.builder import Builder, Key, is_single, is_size, listed
 from headrace.functional.tensor import Tensor
@@ -20,7 +21,6 @@ from headrace.ir.lifetime import Reclaimer
 from headrace.ir.types import Shape
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
-from headrace.ops.state.deadlines import Deadline
 from headrace.ops.state.storage import at_one_moment, between_steps
 from headrace.runtime import calls
 from headrace.runtime.explain import Explanation, explain

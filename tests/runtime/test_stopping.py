@@ -15,7 +15,7 @@ import headrace as hr
 from comparing import floats
 from headrace.backends.cpu import executable
 from headrace.backends.cpu.llvm.target import current_target
-from headrace.ops.state import deadlines
+from headrace.concurrency import deadlines
 from headrace.runtime import plans
 
 PATIENCE = 120  # seconds, after which a test that hangs fails

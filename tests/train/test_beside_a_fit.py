@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import headrace as hr
-from headrace.ops.state.locks import Lock
+from headrace.concurrency.locks import Lock
 from headrace.ops.state.storage import VariableStorage
 from headrace.train.step.build import TrainStep
 

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from headrace.compiler.passes.fusion import FusionPass
     from headrace.compiler.plan import Plan
     from headrace.compiler.rewriter import Rule
+    from headrace.concurrency.deadlines import Deadline
     from headrace.functional.tensor import Node
-    from headrace.ops.state.deadlines import Deadline
 
 
 class Limits(NamedTuple):

@@ -9,10 +9,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from headrace.analysis.constants import outputs_of
+from headrace.concurrency.locks import Lock
 from headrace.ir.dtypes import STRING, Array
 from headrace.ir.op import Op
 from headrace.ops.sources import Constant
-from headrace.ops.state.locks import Lock
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable
 

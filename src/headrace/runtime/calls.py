@@ -10,10 +10,10 @@ import numpy as np
 
 from headrace.compiler.backend import Limits
 from headrace.compiler.request import Request
+from headrace.concurrency.deadlines import Deadline, next_wait
 from headrace.errors import FeedError
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.names import quoted
-from headrace.ops.state.deadlines import Deadline, next_wait
 from headrace.runtime.feeds import fitted, require_agreement
 from headrace.runtime.listeners import Listener, require_listeners
 from headrace.runtime.observer import watches_nodes

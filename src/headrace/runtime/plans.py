@@ -19,13 +19,13 @@ from headrace.compiler.plan import Plan
 from headrace.compiler.planner import make_plan
 from headrace.compiler.request import Request
 from headrace.compiler.weights import WeightStore
+from headrace.concurrency.deadlines import Deadline, uncounted
+from headrace.concurrency.locks import ForkSafeMutex, Lock
 from headrace.errors import GraphError, RunError
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING
 from headrace.ir.graph import closed
 from headrace.ir.packed import Packed
-from headrace.ops.state.deadlines import Deadline, uncounted
-from headrace.ops.state.locks import ForkSafeMutex, Lock
 from headrace.runtime.listeners import Listener
 from headrace.runtime.observer import ListenerDispatcher
 

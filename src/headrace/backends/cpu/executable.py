@@ -24,9 +24,9 @@ from headrace.backends.cpu.vm.memory import Frame, aligned_copy
 from headrace.backends.cpu.vm.program import Program
 from headrace.backends.cpu.vm.threads import MAX_THREADS, SHARED_ROUTINES, pool_for
 from headrace.compiler.backend import Limits
+from headrace.concurrency.deadlines import Deadline, uncounted
+from headrace.concurrency.locks import Lock
 from headrace.errors import RunError
-from headrace.ops.state.deadlines import Deadline, uncounted
-from headrace.ops.state.locks import Lock
 from headrace.ops.state.storage import VariableStorage
 
 _CYCLES_PER_SECOND = 1e8  # far fewer than a core does, since the costs of kernels are rough

@@ -12,11 +12,11 @@ from headrace.backends.host import for_caller, require_types, run_op
 from headrace.compiler.backend import Limits
 from headrace.compiler.plan import Body, Plan, Step
 from headrace.compiler.plan_ops import ExitUnless
+from headrace.concurrency.deadlines import Deadline
+from headrace.concurrency.locks import Lock
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
 from headrace.ops.control.flow import Cond, Loop, chosen_body
-from headrace.ops.state.deadlines import Deadline
-from headrace.ops.state.locks import Lock
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from headrace.concurrency.locks import Lock
 from headrace.errors import RunError
 from headrace.ir.dtypes import Array
-from headrace.ops.state.locks import Lock
 
 if TYPE_CHECKING:
     from headrace.functional.builder import Builder

@@ -7,12 +7,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from headrace._immutable import immutable
+from headrace.concurrency.locks import Lock
 from headrace.errors import RunError
 from headrace.ir import sizes
 from headrace.ir.dtypes import INT64, Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
-from headrace.ops.state.locks import Lock
 from headrace.ops.state.storage import VariableStorage
 
 Change: TypeAlias = Literal["replace", "insert", "remove"]

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Hashable
 from typing import ClassVar, TypeAlias
 
-from headrace.ops.state.deadlines import Deadline, next_wait
+from headrace.concurrency.deadlines import Deadline, next_wait
 
 Items: TypeAlias = frozenset[Hashable]
 
