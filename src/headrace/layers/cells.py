@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from headrace.functional import init, nn
-from headrace.functional.array.creation import full, ones_like, shape
+from headrace.functional.array.creation import full, shape
 from headrace.functional.array.manipulation import concat, reshape
 from headrace.functional.init import Initialiser
 from headrace.functional.nn.recurrent import States, gru_step, lstm_step
@@ -19,6 +19,7 @@ from headrace.ir.dtypes import Array
 from headrace.layers.activations import Activation, activate
 from headrace.layers.axes import per_axis
 from headrace.layers.borders import conv_padding, for_correlation
+from headrace.layers.cell_dropout import CellDropout
 from headrace.layers.core import channels
 from headrace.layers.site import Site
 from headrace.ops.operands import rank_of
@@ -33,20 +34,6 @@ class Recurrence(NamedTuple):
 
 
 Cell: TypeAlias = Callable[..., Recurrence]  # of (site, sequences, **options)
-
-
-def dropped_in_time(site: Site, x: Tensor, rate: float, seed: int | None) -> Tensor:
-    """Dropout that hits the same features at every step."""
-    return site.dropped(x, rate, seed, concat([shape(x)[:1], [1], shape(x)[2:]])) if rate else x
-
-
-def state_dropout(
-    site: Site, zeros: Tensor, rate: float, seed: int | None
-) -> Callable[[Tensor], Tensor]:
-    if not rate:
-        return lambda h: h
-    kept = site.dropped(ones_like(zeros), rate, None if seed is None else seed + 1)
-    return lambda h: site.by_mode(lambda: h * kept, lambda: h)
 
 
 def zero_state(site: Site, inputs: Tensor, units: int) -> Tensor:
@@ -78,12 +65,12 @@ def lstm_update(
 
 
 def _projected(
-    site: Site, x: Tensor, units: int, gates: int, dropout: float, seed: int | None
+    site: Site, x: Tensor, units: int, gates: int, drop: CellDropout
 ) -> tuple[Tensor, Tensor]:
     """The inputs of all steps times the kernel, and the recurrent kernel."""
     kernel = site.weight("kernel", [channels(x), gates * units], init.glorot_uniform())
     recurrent = site.weight("recurrent_kernel", [units, gates * units], init.orthogonal())
-    return dropped_in_time(site, x, dropout, seed) @ kernel, recurrent
+    return drop.projected(x, kernel), recurrent
 
 
 def simple_cell(
@@ -97,14 +84,15 @@ def simple_cell(
     recurrent_dropout: float = 0.0,
     seed: int | None = None,
 ) -> Recurrence:
-    inputs, recurrent = _projected(site, x, units, 1, dropout, seed)
+    drop = CellDropout(site, dropout, recurrent_dropout, seed)
+    inputs, recurrent = _projected(site, x, units, 1, drop)
     if use_bias:
         inputs += site.weight("bias", [units], init.zeros())
     zeros = zero_state(site, inputs, units)
-    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+    recur = drop.recurrence(zeros, recurrent)
 
     def step(x: Tensor, states: States) -> States:
-        return [activate(site, x + thinned(states[0]) @ recurrent, activation)]
+        return [activate(site, x + recur(states[0]), activation)]
 
     return Recurrence(inputs, step, [zeros])
 
@@ -120,21 +108,33 @@ def gru_cell(
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
     reset_after: bool | None = None,
+    implementation: int = 2,
+    _fused: bool = False,
     seed: int | None = None,
 ) -> Recurrence:
     after = site.dialect.keras3 if reset_after is None else reset_after
-    inputs, recurrent = _projected(site, x, units, 3, dropout, seed)
+    drop = CellDropout(site, dropout, recurrent_dropout, seed, 3, implementation, fused=_fused)
+    inputs, recurrent = _projected(site, x, units, 3, drop)
     state_bias = None
     if use_bias:
         bias = site.weight("bias", [2, 3 * units] if after else [3 * units], init.zeros())
         inputs, state_bias = (inputs + bias[0], bias[1]) if after else (inputs + bias, None)
     zeros = zero_state(site, inputs, units)
-    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+    masks = drop.state_masks(zeros)
     functions = _activations(site, activation, recurrent_activation)
     gru = functools.partial(gru_step, reset_after=after, bias=state_bias, activations=functions)
 
     def step(x: Tensor, states: States) -> States:
-        return [gru(x, states[0], recurrent, "zr", dropped=thinned(states[0])).hidden]
+        def plain(h: Tensor = states[0]) -> Tensor:
+            return gru(x, h, recurrent, "zr").hidden
+
+        def thinned() -> Tensor:
+            views = [states[0] * mask for mask in masks]
+            if len(views) == 1:  # Keras then also carries the thinned state on
+                return plain(views[0])
+            return gru(x, states[0], recurrent, "zr", dropped=views).hidden
+
+        return [site.by_mode(thinned, plain) if masks else plain()]
 
     return Recurrence(inputs, step, [zeros])
 
@@ -150,16 +150,19 @@ def lstm_cell(
     unit_forget_bias: bool = True,
     dropout: float = 0.0,
     recurrent_dropout: float = 0.0,
+    implementation: int = 2,
+    _fused: bool = False,
     seed: int | None = None,
 ) -> Recurrence:
-    inputs, recurrent = _projected(site, x, units, 4, dropout, seed)
+    drop = CellDropout(site, dropout, recurrent_dropout, seed, 4, implementation, fused=_fused)
+    inputs, recurrent = _projected(site, x, units, 4, drop)
     if use_bias:
         inputs += site.weight("bias", [4 * units], lstm_bias(unit_forget_bias))
     zeros = zero_state(site, inputs, units)
-    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+    recur = drop.recurrence(zeros, recurrent)
 
     def step(x: Tensor, states: States) -> States:
-        gates = x + thinned(states[0]) @ recurrent
+        gates = x + recur(states[0])
         return lstm_update(site, gates, states[1], activation, recurrent_activation)
 
     return Recurrence(inputs, step, [zeros, zeros])
@@ -185,21 +188,23 @@ def conv_lstm_cell(
     window = np.broadcast_to(kernel_size, rank_of(x, "a ConvLSTM") - 3).tolist()
     kernel = site.weight("kernel", [*window, channels(x), 4 * filters], init.glorot_uniform())
     recurrent = site.weight("recurrent_kernel", [*window, filters, 4 * filters], init.orthogonal())
-    frames = as_one_batch(dropped_in_time(site, x, dropout, seed))
+    drop = CellDropout(site, dropout, recurrent_dropout, seed, 4, convolves=True)
+    frames = as_one_batch(x)
     kernel, recurrent = for_correlation(site, kernel), for_correlation(site, recurrent)
     steps, gaps = per_axis("strides", strides, frames), per_axis("dilation", dilation_rate, frames)
     border = conv_padding(site, padding, window, steps, gaps)
-    frames = nn.conv(frames, kernel, strides=steps, padding=border, dilations=gaps)
+    conv = functools.partial(nn.conv, strides=steps, padding=border, dilations=gaps)
+    frames = drop.projected(x, kernel, lambda x, part: conv(as_one_batch(x), part))
     ones = [1] * len(window)
     around_state = conv_padding(site, "same", window, ones, ones)
     if use_bias:
         frames += site.weight("bias", [4 * filters], lstm_bias(unit_forget_bias))
     inputs = as_sequences(frames, x)
     zeros = zero_state(site, inputs, filters)
-    thinned = state_dropout(site, zeros, recurrent_dropout, seed)
+    recur = drop.recurrence(zeros, recurrent, functools.partial(nn.conv, padding=around_state))
 
     def step(x: Tensor, states: States) -> States:
-        gates = x + nn.conv(thinned(states[0]), recurrent, padding=around_state)
+        gates = x + recur(states[0])
         return lstm_update(site, gates, states[1], activation, recurrent_activation)
 
     return Recurrence(inputs, step, [zeros, zeros])

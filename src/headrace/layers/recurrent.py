@@ -35,7 +35,15 @@ from headrace.layers.site import Site
 from headrace.ops.operands import is_tensor, rank_of
 from headrace.ops.state.variables import Variable
 
-_NO_EFFECT = ["implementation", "use_cudnn", "input_length", "input_dim"]
+_NO_EFFECT = ["use_cudnn", "input_length", "input_dim"]
+_ONE_IMPLEMENTATION = [*_NO_EFFECT, "implementation"]
+_FOR_CUDNN = {
+    "activation": "tanh",
+    "recurrent_activation": "sigmoid",
+    "recurrent_dropout": 0,
+    "unroll": False,
+    "use_bias": True,
+}
 
 CELLS: dict[str, Cell] = {
     "SimpleRNNCell": cells.simple_cell,
@@ -103,7 +111,7 @@ def run_cells(
         return (output, *map(identity, states)) if return_state else output
 
 
-layer("RNN", ignoring=_NO_EFFECT)(run_cells)
+layer("RNN", ignoring=_ONE_IMPLEMENTATION)(run_cells)
 
 
 def _unrolls_as_tensorflow(dialect: Dialect) -> bool:
@@ -162,7 +170,7 @@ def _with_cell(site: Site, cell: Cell, inputs: Any, options: dict[str, Any]) -> 
     return run_cells(site, inputs, cell=bound, **options)
 
 
-@layer("SimpleRNN", ignoring=_NO_EFFECT)
+@layer("SimpleRNN", ignoring=_ONE_IMPLEMENTATION)
 def simple_rnn(site: Site, inputs: Any, units: int, **options: Any) -> Any:
     """h = activation(x @ kernel + h @ recurrent_kernel + bias), over [batch, time, features].
 
@@ -175,16 +183,25 @@ def simple_rnn(site: Site, inputs: Any, units: int, **options: Any) -> Any:
 @layer("GRU", ignoring=_NO_EFFECT)
 def gru(site: Site, inputs: Any, units: int, **options: Any) -> Any:
     """It takes the options of `simple_rnn`, `recurrent_activation` and `reset_after`."""
-    return _with_cell(site, cells.gru_cell, inputs, {"units": units, **options})
+    fused = _is_fused(site.dialect, options) and options.get("reset_after", False)
+    return _with_cell(site, cells.gru_cell, inputs, {"units": units, "_fused": fused, **options})
 
 
 @layer("LSTM", ignoring=_NO_EFFECT)
 def lstm(site: Site, inputs: Any, units: int, **options: Any) -> Any:
     """It takes the options of `simple_rnn`, `recurrent_activation` and `unit_forget_bias`."""
-    return _with_cell(site, cells.lstm_cell, inputs, {"units": units, **options})
+    fused = _is_fused(site.dialect, options)
+    return _with_cell(site, cells.lstm_cell, inputs, {"units": units, "_fused": fused, **options})
 
 
-@layer("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", ignoring=_NO_EFFECT)
+def _is_fused(dialect: Dialect, options: dict[str, Any]) -> bool:
+    """Whether TensorFlow 2's tf.keras goes round the cell, as it does where cuDNN could serve."""
+    if dialect.keras3 or dialect.multi_backend or dialect.tensorflow_1 or dialect.tfjs:
+        return False
+    return all(options.get(key, value) == value for key, value in _FOR_CUDNN.items())
+
+
+@layer("ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", ignoring=_ONE_IMPLEMENTATION)
 def conv_lstm(
     site: Site,
     inputs: Any,

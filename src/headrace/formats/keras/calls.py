@@ -233,7 +233,6 @@ class LayerBuilder:
                 for record in member(options, "cells", list, entry.kind)
             ]
         origins.require_built_in(entry, CELLS, self._dialect)
-        options.pop("implementation", None)
         _require_known(CELLS[entry.kind], options)
         require_types(CELLS[entry.kind], options := self._with_activations(place, options))
         return functools.partial(CELLS[entry.kind], **options)

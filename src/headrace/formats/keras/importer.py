@@ -94,11 +94,12 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
 
 
 def _is_of_tensorflow_1(dialect: Dialect, layers: Sequence[Address]) -> bool:
-    """As far as a batch normalisation shows it: only there do initialisers state a dtype."""
+    """As far as its layers show it: only in that version do initialisers state a dtype."""
     if dialect.multi_backend or dialect.tfjs or dialect.version > (2, 2, 4):
         return False
     entries = (entry for address in layers if (entry := address[-1].entry))
-    initializers = (entry.config.get("moving_mean_initializer") for entry in entries)
+    keys = ("moving_mean_initializer", "recurrent_initializer")
+    initializers = (entry.config.get(key) for entry in entries for key in keys)
     return any("dtype" in configs.plain_object(given)["config"] for given in initializers)
 
 

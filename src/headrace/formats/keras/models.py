@@ -213,6 +213,8 @@ def _implied_shape(entries: Sequence[Entry]) -> list[None] | None:
             return [None] * (int(axes[1]) + 2)
         if kind in ("SimpleRNN", "GRU", "LSTM"):
             return [None] * 3
+        if kind == "RepeatVector":
+            return [None] * 2
         if not re.fullmatch(keeping, kind):
             break
     return None

@@ -61,7 +61,7 @@ class ByList:
     def find(self, slot: Slot, layout: Layout) -> Array | None:
         own = self._own(slot.address, layout)
         alike = [x for x in own if stem(x.name) == stem(slot.name)]
-        if len(alike) == 1:
+        if len(alike) == 1 or (alike and slot.address[-1].name == "cells/0"):
             return alike[0].array
         return own[slot.number].array if slot.number < len(own) and len(slot.address) == 1 else None
 

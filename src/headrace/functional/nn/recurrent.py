@@ -78,20 +78,29 @@ def gru_step(
     *,
     reset_after: bool = False,
     bias: Tensor | None = None,
-    dropped: Tensor | None = None,
+    dropped: Sequence[Tensor] = (),
     activations: Sequence[Activation] = (maths.sigmoid, maths.tanh),
 ) -> GruStep:
     """`sums` is the input's part of both gates, in the order "rz" or "zr", and of the candidate.
 
     With `reset_after`, the reset gate scales the recurrent product and its `bias`, and not the
-    state. `dropped` is the state after dropout, which only the products see.
+    state. `dropped` is the state after dropout, as each of the three products sees it.
     """
-    (gate, propose), seen = activations, hidden if dropped is None else dropped
+    (gate, propose), seen = activations, dropped[2] if dropped else hidden
+
+    def product(kernel: Tensor, count: int) -> Tensor:
+        if not dropped:
+            return hidden @ kernel
+        parts = zip(dropped, split(kernel, count, axis=-1), strict=False)
+        return concat([view @ part for view, part in parts], axis=-1)
+
     if reset_after:
-        past = split(seen @ recurrent if bias is None else seen @ recurrent + bias, 3, axis=-1)
+        past = split(
+            product(recurrent, 3) if bias is None else product(recurrent, 3) + bias, 3, axis=-1
+        )
     else:
         gated = creation.shape(recurrent)[-2] * 2
-        past = split(seen @ recurrent[..., :gated], 2, axis=-1)
+        past = split(product(recurrent[..., :gated], 2), 2, axis=-1)
     given = split(sums, 3, axis=-1)
     r, z = (gate(given[i] + past[i]) for i in map(order.index, "rz"))
     carried = r * past[2] if reset_after else (r * seen) @ recurrent[..., gated:]
