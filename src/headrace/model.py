@@ -9,8 +9,8 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
 from headrace.autodiff.gradients import has_gradient
 from headrace.compiler.backend import Limits
+from headrace.compiler.plan import Request
 from headrace.compiler.planner import infer_types
-from headrace.compiler.request import Request
 from headrace.concurrency.deadlines import Deadline
 from headrace.errors import FeedError, FormatError, GraphError, extra
 from headrace.functional.builder import Builder, Key, is_single, is_size, listed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from headrace.analysis.liveness import Liveness
-from headrace.compiler.request import Request
+from headrace.compiler.plan import Request
 from headrace.errors import FeedError, GraphError, UnsupportedError
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.names import quoted

@@ -12,8 +12,8 @@ import numpy as np
 from headrace.analysis.constants import value_in_run
 from headrace.analysis.liveness import Liveness, body_for, inputs_read, live_in_run
 from headrace.compiler.assumptions import Assumptions, Shapes
+from headrace.compiler.plan import Request
 from headrace.compiler.plan_ops import ExitUnless
-from headrace.compiler.request import Request
 from headrace.compiler.size_checks import SizeChecks
 from headrace.errors import ShapeError
 from headrace.functional.builder import Builder

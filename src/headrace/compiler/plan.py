@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from headrace.compiler.assumptions import Assumptions
 from headrace.compiler.plan_ops import Require, Stored
@@ -86,3 +87,12 @@ class Plan:
 
     def __del__(self) -> None:
         self.graph.ir.release()
+
+
+class Request(NamedTuple):
+    """The key of a plan. Sizes are no part of it, so that a new batch size needs no new plan."""
+
+    feeds: tuple[Tensor, ...]
+    ranks: tuple[int | None, ...]
+    fetches: tuple[Tensor | Node, ...]
+    training: bool = False

@@ -10,8 +10,7 @@ from headrace.compiler.assumptions import Shapes
 from headrace.compiler.backend import Backend
 from headrace.compiler.cut import Cut, live_part
 from headrace.compiler.passes.simplify import Simplifier
-from headrace.compiler.plan import Plan
-from headrace.compiler.request import Request
+from headrace.compiler.plan import Plan, Request
 from headrace.compiler.rewriter import rewrite
 from headrace.compiler.schedule import schedule
 from headrace.compiler.weights import WeightStore

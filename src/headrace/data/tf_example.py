@@ -1,7 +1,5 @@
 """The messages tf.Example and tf.SequenceExample, for files of them and the ops that parse them."""
 
-from __future__ import annotations
-
 from headrace._protobuf import declare_messages
 
 # A SequenceExample's context lies where an Example's features do, and is read as those.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler.backend import Limits
-from headrace.compiler.request import Request
+from headrace.compiler.plan import Request
 from headrace.concurrency.deadlines import Deadline, next_wait
 from headrace.errors import FeedError
 from headrace.functional.tensor import Node, Tensor

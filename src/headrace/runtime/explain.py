@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from headrace.compiler.memory import peak_bytes
+from headrace.compiler.cost import peak_bytes
 from headrace.compiler.plan import Body, Plan, Step
 from headrace.errors import printable_lines
 from headrace.functional.tensor import Tensor

@@ -15,9 +15,8 @@ from headrace.backends.cores import available_cores
 from headrace.backends.reference.interpreter import Interpreter, NumpyBackend
 from headrace.compiler.assumptions import shapes_of
 from headrace.compiler.backend import Backend, Executable, Limits
-from headrace.compiler.plan import Plan
+from headrace.compiler.plan import Plan, Request
 from headrace.compiler.planner import make_plan
-from headrace.compiler.request import Request
 from headrace.compiler.weights import WeightStore
 from headrace.concurrency.deadlines import Deadline, uncounted
 from headrace.concurrency.locks import ForkSafeMutex, Lock

@@ -12,9 +12,8 @@ from typing import Any
 
 from headrace.compiler.assumptions import shapes_of
 from headrace.compiler.backend import Reading
-from headrace.compiler.plan import Step
+from headrace.compiler.plan import Request, Step
 from headrace.compiler.planner import make_plan
-from headrace.compiler.request import Request
 from headrace.errors import FormatError, GraphError
 from headrace.runtime.explain import StepReport, step_reports
 from headrace.runtime.plans import PlanCache, Prepared, limits_for

@@ -10,9 +10,8 @@ from weakref import WeakKeyDictionary
 from headrace.autodiff.gradients import GradientCache
 from headrace.compiler.backend import Limits
 from headrace.compiler.cut import live_part
-from headrace.compiler.plan import Plan
+from headrace.compiler.plan import Plan, Request
 from headrace.compiler.planner import make_plan
-from headrace.compiler.request import Request
 from headrace.errors import FeedError, GraphError
 from headrace.functional.builder import Builder, Key, is_single, listed
 from headrace.functional.tensor import Node, Tensor

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.compiler.request import Request
+from headrace.compiler.plan import Request
 from headrace.edit.pruning import extract
 from headrace.errors import DataError, Error, GraphError, prefixing, quoted
 from headrace.functional.tensor import Tensor

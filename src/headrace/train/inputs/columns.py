@@ -7,7 +7,7 @@ from functools import partial
 
 from headrace.analysis.liveness import Liveness
 from headrace.compiler.cut import live_part
-from headrace.compiler.request import Request
+from headrace.compiler.plan import Request
 from headrace.data.source import Column, Form, Source, listed, name_of
 from headrace.errors import FeedError
 from headrace.functional.builder import Key

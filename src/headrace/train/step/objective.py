@@ -10,7 +10,7 @@ from headrace.autodiff.activity import Activity
 from headrace.autodiff.tape import Tape
 from headrace.compiler.admission import require_known_ops
 from headrace.compiler.cut import live_part
-from headrace.compiler.request import Request
+from headrace.compiler.plan import Request
 from headrace.errors import GraphError, UnsupportedError, quoted
 from headrace.functional.array import reductions
 from headrace.functional.tensor import Tensor

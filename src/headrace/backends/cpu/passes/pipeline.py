@@ -1,7 +1,5 @@
 """The passes that the CPU back end runs, in their order, with its limits for the general ones."""
 
-from __future__ import annotations
-
 import functools
 
 from headrace.backends.cpu.passes import conv_expansions, quantised

@@ -30,7 +30,7 @@ from headrace.ops.elementwise.family import Function
 from headrace.ops.foreign import NumpyCall, Opaque
 from headrace.ops.lists.access import ListWrite
 from headrace.ops.random import RandomBits
-from headrace.ops.shape.views import Identity
+from headrace.ops.shape.views import Identity, behind_identities
 from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.state.tables import Handle, ReadTable
 from headrace.ops.state.variables import Variable
@@ -230,16 +230,17 @@ class Translation:
         ONNX stacks such elements by itself, without the copy that each write to a sequence is.
         """
         (body,) = loop.bodies
-        first, write = self._values[loop.inputs[index]], _origin(body.results[index + 1]).producer
+        first = self._values[loop.inputs[index]]
+        write = behind_identities(body.results[index + 1]).producer
         info = loop.outputs[index].type.items
         if not (isinstance(first, Listed) and first.is_new and isinstance(write.op, ListWrite)):
             return None
-        items, counter, element = map(_origin, write.inputs)
+        items, counter, element = map(behind_identities, write.inputs)
         aliases = reachable([items.producer], self._copies) + reachable([write], self._copies)
         readers = {r for alias in aliases for r in alias.outputs[0].readers if r in self._live}
-        results = [result for result in body.results if _origin(result).producer in aliases]
+        results = [y for y in body.results if behind_identities(y).producer in aliases]
         inner = any(
-            _origin(x).producer in aliases
+            behind_identities(x).producer in aliases
             for member in self._live.nodes
             if member.block.depth >= body.depth
             for nested in member.bodies
@@ -258,19 +259,13 @@ class Translation:
         if x not in body.parameters:
             return False
         index = body.parameters.index(x)
-        step = _origin(body.results[index + 1]).producer
-        is_sum = step.op is functions.ADD and _origin(step.inputs[0]) is x
+        step = behind_identities(body.results[index + 1]).producer
+        is_sum = step.op is functions.ADD and behind_identities(step.inputs[0]) is x
         return (
             is_sum
             and step.inputs[1].type.integers == (1,)
             and self._wire(loop.inputs[index]).holds(0)
         )
-
-
-def _origin(x: Tensor) -> Tensor:
-    while type(x.producer.op) is Identity:
-        (x,) = x.producer.inputs
-    return x
 
 
 def _problem(node: Node, reason: str) -> Problem:

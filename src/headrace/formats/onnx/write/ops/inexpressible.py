@@ -1,7 +1,5 @@
 """The core ops that are not exported, and why. On constants they are computed instead."""
 
-from __future__ import annotations
-
 _BY_REASON = {
     "an ONNX model holds no state": "assign table_write",
     "headrace does not know the op": "opaque",
