@@ -36,7 +36,7 @@ def optimizer_from(record: Record) -> Optimizer:
 
 
 def _object_from(record: Record) -> object:
-    if record["class"] not in optim.__all__:
+    if record["class"] not in dir(optim):
         raise UnsupportedError(
             f"The model was trained with {record['class']}, which headrace lacks. "
             "Choose an optimiser, as in optimizer=hr.optim.Adam()."

@@ -1,0 +1,27 @@
+from .algorithms import (
+    SGD as SGD,
+    AdaBelief as AdaBelief,
+    Adadelta as Adadelta,
+    Adagrad as Adagrad,
+    Adam as Adam,
+    AdaMax as AdaMax,
+    AdamW as AdamW,
+    AMSGrad as AMSGrad,
+    Nadam as Nadam,
+    PlainNadam as PlainNadam,
+    RMSProp as RMSProp,
+)
+from .schedules import (
+    ByEpoch as ByEpoch,
+    CosineDecay as CosineDecay,
+    CosineRestarts as CosineRestarts,
+    Cyclic as Cyclic,
+    ExponentialDecay as ExponentialDecay,
+    InverseTimeDecay as InverseTimeDecay,
+    Logistic as Logistic,
+    PiecewiseConstant as PiecewiseConstant,
+    PolynomialDecay as PolynomialDecay,
+    PolynomialGrowth as PolynomialGrowth,
+    StepDecay as StepDecay,
+    WarmUp as WarmUp,
+)
