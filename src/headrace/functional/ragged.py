@@ -15,7 +15,6 @@ from headrace.functional.array.manipulation import (
     size_operand,
     stack,
 )
-from headrace.functional.array.reductions import cumulative_sum
 from headrace.functional.array.searching import argsort, argwhere, boolean_mask
 from headrace.functional.array.segments import reduce_segments
 from headrace.functional.effects import checked
@@ -37,7 +36,7 @@ class Ragged(NamedTuple):
     def from_lengths(values: Tensor, lengths: Operand) -> Ragged:
         """The values, cut into rows of these lengths."""
         counts = as_tensor(first_tensor(values).graph, lengths, INT64).astype(INT64)
-        return Ragged(values, cumulative_sum(counts, axis=0, include_initial=True))
+        return Ragged(values, reductions.cumulative_sum(counts, axis=0, include_initial=True))
 
     @staticmethod
     def from_row_ids(values: Tensor, ids: Operand, rows: int | Tensor) -> Ragged:
@@ -74,7 +73,7 @@ class Ragged(NamedTuple):
 
     def filter(self, keep: Tensor) -> Ragged:
         """The same rows, with only the values for which `keep` is true."""
-        kept_before = cumulative_sum(keep.astype(INT64), axis=0, include_initial=True)
+        kept_before = reductions.cumulative_sum(keep.astype(INT64), axis=0, include_initial=True)
         return Ragged(boolean_mask(self.values, keep), picked(kept_before, self.row_splits))
 
     def to_sparse(self) -> Sparse:

@@ -59,16 +59,7 @@ class Block(Generic[V]):
     A node may read tensors of the blocks around its own.
     """
 
-    __slots__ = (
-        "depth",
-        "effects",
-        "graph",
-        "owner",
-        "parameters",
-        "parent",
-        "repeats",
-        "results",
-    )
+    __slots__ = ("depth", "effects", "graph", "owner", "parameters", "parent", "repeats", "results")
 
     def __init__(
         self, graph: Dataflow[V], parent: Block[V] | None = None, repeats: bool = False

@@ -40,25 +40,11 @@ from headrace.formats.tensorflow import serialized
 from headrace.ir.names import quoted
 from headrace.ir.op import Op
 from headrace.ops import columns, foreign, sources
-from headrace.ops.control import effects, fit_marks
-from headrace.ops.control.custom_gradient import (
-    Cotangent,
-    CustomGradient,
-    RefusedGradient,
-    StopGradient,
-)
+from headrace.ops.control import custom_gradient, effects, fit_marks
 from headrace.ops.control.flow import Cond, Loop, Parameter
 from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
 from headrace.ops.conv.pooling import Pool, PoolAlong, Unpool
-from headrace.ops.elementwise import family, functions
-from headrace.ops.elementwise.bitwise import (
-    BITWISE_AND,
-    BITWISE_INVERT,
-    BITWISE_OR,
-    BITWISE_XOR,
-    LEFT_SHIFT,
-    RIGHT_SHIFT,
-)
+from headrace.ops.elementwise import bitwise, family, functions
 from headrace.ops.elementwise.special import LGAMMA, SPECIAL, Special
 from headrace.ops.image import codecs
 from headrace.ops.image.nms import NonMaxSuppression, SuppressionByClass
@@ -166,12 +152,12 @@ OPS: dict[str, Entry] = {
     "assert": _op(effects.Assert, (1, None), message=TEXT),
     "assign": _op(Update, (1, 2), cell=_STORAGE, mode=_MODE),
     # Gradients
-    "stop_gradient": _op(StopGradient, 1),
-    "custom_gradient": _op(CustomGradient, (2, None)),
-    "refused_gradient": _op(RefusedGradient, (1, None), reason=TEXT),
+    "stop_gradient": _op(custom_gradient.StopGradient, 1),
+    "custom_gradient": _op(custom_gradient.CustomGradient, (2, None)),
+    "refused_gradient": _op(custom_gradient.RefusedGradient, (1, None), reason=TEXT),
     "renew": _op(fit_marks.MovingAverageUpdate, (4, None)),
     "regularize": _op(fit_marks.Regularize, 1, regularizer=KEYWORDS),
-    "cotangent": _op(Cotangent, 1),
+    "cotangent": _op(custom_gradient.Cotangent, 1),
     "sum_to": _op(SumTo, 2),
     "slice_add": _op(SliceAdd, 4, axes=INTEGERS, steps=INTEGERS),
     "scatter_add": _op(ScatterAdd, 3, axis=INTEGER, batch_dims=INTEGER, from_end=FLAG),
@@ -396,12 +382,12 @@ OPS: dict[str, Entry] = {
     "lgamma": _function(LGAMMA, 1),
     "special": _op(Special, (1, 3), function=choice(*SPECIAL)),
     "complex": _function(functions.COMPLEX, 2),
-    "bitwise_invert": _function(BITWISE_INVERT, 1),
-    "bitwise_and": _function(BITWISE_AND, 2),
-    "bitwise_or": _function(BITWISE_OR, 2),
-    "bitwise_xor": _function(BITWISE_XOR, 2),
-    "bitwise_left_shift": _function(LEFT_SHIFT, 2),
-    "bitwise_right_shift": _function(RIGHT_SHIFT, 2),
+    "bitwise_invert": _function(bitwise.BITWISE_INVERT, 1),
+    "bitwise_and": _function(bitwise.BITWISE_AND, 2),
+    "bitwise_or": _function(bitwise.BITWISE_OR, 2),
+    "bitwise_xor": _function(bitwise.BITWISE_XOR, 2),
+    "bitwise_left_shift": _function(bitwise.LEFT_SHIFT, 2),
+    "bitwise_right_shift": _function(bitwise.RIGHT_SHIFT, 2),
     "mix": _function(MIX, 2),
 }
 

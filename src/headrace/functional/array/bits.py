@@ -8,15 +8,7 @@ from numpy.typing import DTypeLike
 
 from headrace.functional.array import maths
 from headrace.ir.dtypes import BOOL, as_dtype
-from headrace.ops.elementwise import functions
-from headrace.ops.elementwise.bitwise import (
-    BITWISE_AND,
-    BITWISE_INVERT,
-    BITWISE_OR,
-    BITWISE_XOR,
-    LEFT_SHIFT,
-    RIGHT_SHIFT,
-)
+from headrace.ops.elementwise import bitwise, functions
 from headrace.ops.elementwise.family import Function
 from headrace.ops.operands import Operand, alike, apply, first_tensor
 from headrace.ops.shape.bitcast import Bitcast
@@ -35,16 +27,16 @@ def _or_logical(op: Function, logical: Function) -> maths.Binary:
     return function
 
 
-bitwise_and = _or_logical(BITWISE_AND, functions.LOGICAL_AND)
-bitwise_or = _or_logical(BITWISE_OR, functions.LOGICAL_OR)
-bitwise_xor = _or_logical(BITWISE_XOR, functions.LOGICAL_XOR)
-bitwise_left_shift = maths.binary(LEFT_SHIFT)
-bitwise_right_shift = maths.binary(RIGHT_SHIFT)
+bitwise_and = _or_logical(bitwise.BITWISE_AND, functions.LOGICAL_AND)
+bitwise_or = _or_logical(bitwise.BITWISE_OR, functions.LOGICAL_OR)
+bitwise_xor = _or_logical(bitwise.BITWISE_XOR, functions.LOGICAL_XOR)
+bitwise_left_shift = maths.binary(bitwise.LEFT_SHIFT)
+bitwise_right_shift = maths.binary(bitwise.RIGHT_SHIFT)
 
 
 def bitwise_invert(x: Tensor, /, *, name: str | None = None) -> Tensor:
     """Each integer or boolean with all its bits flipped."""
-    op = functions.LOGICAL_NOT if first_tensor(x).dtype == BOOL else BITWISE_INVERT
+    op = functions.LOGICAL_NOT if first_tensor(x).dtype == BOOL else bitwise.BITWISE_INVERT
     return apply(op, x, name=name)
 
 

@@ -22,12 +22,7 @@ def shape(x: Tensor, /, *, dtype: DTypeLike = INT32, name: str | None = None) ->
 
 
 def arange(
-    start: Operand,
-    /,
-    stop: Operand | None = None,
-    step: Operand = 1,
-    *,
-    name: str | None = None,
+    start: Operand, /, stop: Operand | None = None, step: Operand = 1, *, name: str | None = None
 ) -> Tensor:
     """Python's range, for floats too. At least one bound is a tensor, and gives the dtype."""
     start, stop, step = alike(*((0, start) if stop is None else (start, stop)), step)

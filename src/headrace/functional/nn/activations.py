@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from headrace.functional.array import maths, reductions
-from headrace.functional.array.maths import sigmoid, tanh
 from headrace.functional.tensor import Tensor
 from headrace.ops.operands import Operand, apply
 from headrace.ops.reduce.softmax import Softmax
@@ -38,12 +37,12 @@ def selu(x: Tensor, *, name: str | None = None) -> Tensor:
 
 def silu(x: Tensor, *, name: str | None = None) -> Tensor:
     """x * sigmoid(x), also called swish."""
-    return maths.multiply(x, sigmoid(x), name=name)
+    return maths.multiply(x, maths.sigmoid(x), name=name)
 
 
 def gelu(x: Tensor, *, approximate: bool = False, name: str | None = None) -> Tensor:
     if approximate:
-        step = tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
+        step = maths.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi))
     else:
         step = maths.erf(x * math.sqrt(0.5))
     return maths.multiply(x * 0.5, step + 1, name=name)

@@ -197,12 +197,7 @@ SIGMOID = _library("sigmoid", _sigmoid, lambda dy, y, x: dy * y * (1 - y), accep
 
 ADD = Function("add", np.add, operator.add, NUMBERS, symbolic=operator.add, vjps=(_passed, _passed))
 SUBTRACT = Function(
-    "subtract",
-    np.subtract,
-    operator.sub,
-    NUMBERS,
-    symbolic=operator.sub,
-    vjps=(_passed, _negated),
+    "subtract", np.subtract, operator.sub, NUMBERS, symbolic=operator.sub, vjps=(_passed, _negated)
 )
 MULTIPLY = Function(
     "multiply",

@@ -98,10 +98,7 @@ def _hinge(x: LossArguments) -> Tensor:
 
 
 def _categorical_hinge(x: LossArguments) -> Tensor:
-    wrong, right = (
-        reductions.max((1 - x.labels) * x.y, -1),
-        reductions.sum(x.labels * x.y, -1),
-    )
+    wrong, right = reductions.max((1 - x.labels) * x.y, -1), reductions.sum(x.labels * x.y, -1)
     return nn.relu(wrong - right + 1)
 
 

@@ -8,9 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from headrace.functional.array import maths
 from headrace.functional.tensor import Tensor
 from headrace.train.optim.optimizer import Optimizer, Slots, SlotSpec, UpdateScalars
-from headrace.train.optim.schedules import (
-    Schedule,
-)
+from headrace.train.optim.schedules import Schedule
 
 
 def _averaged(old: Tensor, new: Tensor, decay: float) -> Tensor:

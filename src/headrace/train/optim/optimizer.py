@@ -11,10 +11,7 @@ from headrace.errors import GraphError
 from headrace.functional.array import maths
 from headrace.functional.array.creation import ones_like
 from headrace.functional.tensor import Tensor
-from headrace.train.optim.schedules import (
-    Schedule,
-    require_number,
-)
+from headrace.train.optim.schedules import Schedule, require_number
 
 Slots: TypeAlias = Mapping[str, Tensor]
 

@@ -45,10 +45,7 @@ def _rows_per_task(length: Dim) -> int:
 
 
 def _fold(
-    code: Code,
-    running: Sequence[_Running],
-    count: Index,
-    step: Callable[[Index], Sequence[Value]],
+    code: Code, running: Sequence[_Running], count: Index, step: Callable[[Index], Sequence[Value]]
 ) -> list[Value]:
     """Combines what `step` gives for each of `count` positions: one vector for each total."""
     totals = [code.variable(first.cast(_wide(op, first.dtype))) for op, first in running]

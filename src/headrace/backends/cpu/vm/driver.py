@@ -6,7 +6,6 @@ from headrace._immutable import immutable
 from headrace.backends.cpu.llvm.code import Code
 from headrace.backends.cpu.llvm.values import Index
 from headrace.backends.cpu.vm import instructions
-from headrace.backends.cpu.vm.instructions import INSTRUCTIONS, call_kernel
 from headrace.ir.dtypes import INT64
 
 MAX_ARGUMENTS = 2048  # of a kernel: far above 32 fused nodes with a stride for each of 32 axes
@@ -20,10 +19,10 @@ class Driver:
 
     def write(self, code: Code) -> None:
         machine = _Interpreter(code)
-        cases = [code.label() for _ in INSTRUCTIONS]
+        cases = [code.label() for _ in instructions.INSTRUCTIONS]
         code.resume_at(machine.dispatch)
         code.switch(machine.program[machine.position.value], cases)
-        for instruction, case in zip(INSTRUCTIONS, cases, strict=True):
+        for instruction, case in zip(instructions.INSTRUCTIONS, cases, strict=True):
             code.resume_at(case)
             count = instruction.operand_count
             instruction.write(machine, *map(machine.operand, range(count)))
@@ -60,7 +59,7 @@ class _Interpreter:
         count = self.operand(3)
         for index in self.code.range(0, count):
             self._arguments[index] = self.get(self.operand(4 + index))
-        call_kernel(self, self._arguments.address)
+        instructions.call_kernel(self, self._arguments.address)
         self.jump(self.position.value + 5 + count)
 
     def enter_loop(self, compiled: Index) -> None:

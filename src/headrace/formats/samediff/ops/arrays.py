@@ -13,7 +13,6 @@ from headrace.formats.tensorflow.ops.array import shapes, slicing
 from headrace.functional import nn
 from headrace.functional.array import creation, manipulation
 from headrace.functional.array.indexing import gather_nd, scatter_nd
-from headrace.functional.array.manipulation import broadcast_to, flip, permute_dims, split
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, DType
 from headrace.ops.indexing.gather import Gather
@@ -31,7 +30,7 @@ def cast(x: Tensor, *, ints: Ints) -> Tensor:
 @converts("assign")
 def assign(old: Tensor, new: Tensor) -> Tensor:
     """Nothing is changed in place."""
-    return broadcast_to(new, creation.shape(old))
+    return manipulation.broadcast_to(new, creation.shape(old))
 
 
 @converts("shape_of")
@@ -93,7 +92,7 @@ def reshape(x: Tensor, sizes: Tensor | None = None, *, site: Site, ints: Ints) -
 @converts("permute", "transpose")
 def permute(x: Tensor, order: Tensor | None = None, *, site: Site, ints: Ints) -> Tensor:
     axes = ints if order is None else site.integers(order)
-    return permute_dims(x, axes) if axes else x.T
+    return manipulation.permute_dims(x, axes) if axes else x.T
 
 
 @converts("expand_dims")
@@ -133,13 +132,13 @@ def split_equally(*inputs: Tensor, site: Site, ints: Ints) -> Sequence[Tensor]:
     """An axis among the inputs may stand on either side, and the argument wins over it."""
     x, *axis = inputs[::-1] if inputs[0].ndim == 0 else inputs
     count, along = filled(ints, 1, site.integer(axis[0]) if axis and len(ints) < 2 else 0)
-    return split(x, count, axis=along)
+    return manipulation.split(x, count, axis=along)
 
 
 @converts("reverse", "reverse_v2")
 def reverse(x: Tensor, axes: Tensor | None = None, *, site: Site, ints: Ints) -> Tensor:
     along = ints if axes is None else site.integers(axes)
-    return flip(x, axis=along) if along else x
+    return manipulation.flip(x, axis=along) if along else x
 
 
 @converts("reverse_sequence")

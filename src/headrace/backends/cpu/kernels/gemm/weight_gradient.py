@@ -9,11 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.gemm.microkernel import (
-    DepthStep,
-    GemmTypes,
-    microkernel,
-)
+from headrace.backends.cpu.kernels.gemm.microkernel import DepthStep, GemmTypes, microkernel
 from headrace.backends.cpu.kernels.gemm.packing import pack_row
 from headrace.backends.cpu.kernels.gemm.tiling import Blocking, Walk
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope

@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from headrace.backends.cpu.kernels.selection import (
-    CountNonzero,
-    FindNonzero,
-    HashUnique,
-    HeapTopK,
-    SplitsToRowIds,
-)
+from headrace.backends.cpu.kernels import selection
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.vm import instructions
@@ -32,9 +26,11 @@ def _bind_length(context: Context, x: Tensor, word: int) -> None:
 def argwhere(context: Context, step: Step, op: ArgWhere, x: Tensor) -> None:
     (rows,), source = step.outputs, context.pointer(x)
     with context.temporary(INT64.itemsize) as count:
-        context.launch(CountNonzero(x.dtype, x.type.count), source, count)
+        context.launch(selection.CountNonzero(x.dtype, x.type.count), source, count)
         _bind_length(context, rows, count)
-    context.launch(FindNonzero(x.dtype, x.type.known_dims), source, context.allocate(rows))
+    context.launch(
+        selection.FindNonzero(x.dtype, x.type.known_dims), source, context.allocate(rows)
+    )
 
 
 def _unless_integers(op: Unique, x: TensorType) -> str | None:
@@ -49,7 +45,7 @@ def unique(context: Context, step: Step, op: Unique, x: Tensor) -> None:
         context.program.reserve(context.pointer(output), count * output.dtype.itemsize)
     with context.temporary((2 * count + 2) * INT64.itemsize) as table:
         pointers = context.pointer(x), table, *map(context.pointer, step.outputs)
-        context.launch(HashUnique(x.dtype, op.dtype, count), *pointers)
+        context.launch(selection.HashUnique(x.dtype, op.dtype, count), *pointers)
         _bind_length(context, step.outputs[0], table)
 
 
@@ -58,7 +54,7 @@ def row_ids(context: Context, step: Step, op: RowIds, splits: Tensor, count: Ten
     (output,) = step.outputs
     (given,) = count.type.contents or ()
     assert given is not None
-    kernel = SplitsToRowIds(splits.dtype, splits.type.count - 1, given)
+    kernel = selection.SplitsToRowIds(splits.dtype, splits.type.count - 1, given)
     pointers = context.pointer(splits), context.allocate(output)
     with context.fallback(step) as fallback:
         context.launch(kernel, *pointers, on_failure=fallback)
@@ -68,7 +64,7 @@ def row_ids(context: Context, step: Step, op: RowIds, splits: Tensor, count: Ten
 def top_k(context: Context, step: Step, op: TopK, x: Tensor, k: Tensor) -> None:
     *rows, length = x.type.known_dims
     kept = step.outputs[0].type.known_dims[-1]
-    kernel = HeapTopK(x.dtype, op.dtype, product(rows), length, kept)
+    kernel = selection.HeapTopK(x.dtype, op.dtype, product(rows), length, kept)
     pointers = context.pointer(x), *map(context.allocate, step.outputs)
     with context.fallback(step) as fallback:
         context.launch(kernel, *pointers, on_failure=fallback)
