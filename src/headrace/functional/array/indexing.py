@@ -54,7 +54,7 @@ def scatter_nd(
     return apply(op, base, as_tensor(graph, indices, INT64), rows, name=name)
 
 
-def subscript(x: Tensor, key: object, *, name: str | None = None) -> Tensor:
+def subscript(x: Tensor, key: object) -> Tensor:
     """x[key], for NumPy's basic indexing. Indices, starts and stops may be scalar tensors."""
     items = list(key) if isinstance(key, tuple) else [key]
     dots = [i for i, item in enumerate(items) if item is ...]
@@ -72,8 +72,8 @@ def subscript(x: Tensor, key: object, *, name: str | None = None) -> Tensor:
     bounds = [(axis, *_bounds_of(item)) for axis, item in cuts]
     axes, starts, stops, steps = zip(*bounds, strict=True) if bounds else ((), (), (), ())
     operands = size_operand(x.graph, starts), size_operand(x.graph, stops)
-    cut = apply(Slice(axes, steps), x, *operands, name=None if new_axes else name)
-    return expand_dims(cut, new_axes, name=name) if new_axes else cut
+    cut = apply(Slice(axes, steps), x, *operands)
+    return expand_dims(cut, new_axes) if new_axes else cut
 
 
 def along(axis: int, item: object) -> tuple[object, ...]:

@@ -10,7 +10,7 @@ from headrace.formats.common.signatures import checked_call
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.ops.maths.arithmetic import divide
 from headrace.formats.tensorflow.registry import converts, counted
-from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array import creation, maths, reductions, searching
 from headrace.functional.array.indexing import scatter_nd
 from headrace.functional.array.manipulation import (
     broadcast_to,
@@ -18,14 +18,6 @@ from headrace.functional.array.manipulation import (
     ensure_shape,
     reshape,
     stack,
-)
-from headrace.functional.array.searching import (
-    argsort,
-    argwhere,
-    boolean_mask,
-    searchsorted,
-    sort,
-    unique,
 )
 from headrace.functional.array.segments import (
     segment_count,
@@ -87,13 +79,15 @@ def fill_empty_rows(
     """Also gives which rows were empty, and where each of the values went."""
     indices = with_depth(Sparse(indices, values, shape))
     empty = maths.equal(counts_of(indices[:, 0], shape[0]), 0)
-    added = argwhere(empty) * _only_at(0, length_of(shape))
+    added = searching.argwhere(empty) * _only_at(0, length_of(shape))
     fill = broadcast_to(default, [length_of(added)])
     whole = Sparse(concat([indices, added]), concat([values, fill]), shape)
     rows = whole.indices[:, 0]
     in_order = reductions.all(rows[:-1] <= rows[1:])
-    order = cond(in_order, lambda: creation.arange(length_of(rows)), lambda: argsort(rows))
-    return *permuted(whole, order)[:2], empty, argsort(order)[: length_of(values)]
+    order = cond(
+        in_order, lambda: creation.arange(length_of(rows)), lambda: searching.argsort(rows)
+    )
+    return *permuted(whole, order)[:2], empty, searching.argsort(order)[: length_of(values)]
 
 
 def _only_at(axis: int | Tensor, rank: Tensor) -> Tensor:
@@ -188,8 +182,8 @@ def with_dense(indices: Tensor, values: Tensor, shape: Tensor, b: Tensor, *, sit
 
 def grouped(positions: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct positions in order, and the place of each position among them."""
-    distinct = sort(unique(positions)[0])
-    return distinct, searchsorted(distinct, positions)
+    distinct = searching.sort(searching.unique(positions)[0])
+    return distinct, searching.searchsorted(distinct, positions)
 
 
 def _united(a: Sparse, b: Sparse) -> tuple[Tensor, Tensor, Tensor]:
@@ -241,7 +235,7 @@ def reduce(
     sizes = maths.where(kept, shape, 1)
     distinct, groups = grouped(flat_positions(maths.where(kept, indices, 0), sizes))
     combine = segment_sum if "Sum" in site.node.op else segment_max
-    sizes = sizes if keep_dims else boolean_mask(sizes, kept)
+    sizes = sizes if keep_dims else searching.boolean_mask(sizes, kept)
     return Sparse(unravelled(distinct, sizes), combine(values, groups, length_of(distinct)), sizes)
 
 
@@ -252,6 +246,6 @@ def reduce_to_dense(*inputs: Tensor, site: Site, keep_dims: bool = False) -> Ten
 
 @converts("SparseSoftmax")
 def softmax(indices: Tensor, values: Tensor, shape: Tensor) -> Tensor:
-    _, rows, _ = unique(flat_positions(indices[:, :-1], shape[:-1]))
+    _, rows, _ = searching.unique(flat_positions(indices[:, :-1], shape[:-1]))
     powers = maths.exp(values - picked(segment_max(values, rows), rows))
     return powers / picked(segment_sum(powers, rows), rows)
