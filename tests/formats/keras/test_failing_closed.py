@@ -10,7 +10,7 @@ import headrace as hr
 from comparing import assert_same, floats
 from keras_files import layer, sequential, write_h5, write_tfjs
 
-X, KERNEL, OTHER = floats(2, 3), floats(3, 3), floats(3, 3)
+X, (KERNEL, OTHER) = floats(2, 3), floats(2, 3, 3)
 SAVED = {"trainable": True, "dtype": "float32"}
 
 
@@ -158,6 +158,21 @@ def test_a_nested_models_weights_go_by_name(load, suffix):
     names = {"base": {f"dense_1{suffix}/kernel:0": OTHER, f"dense{suffix}/kernel:0": KERNEL}}
     g = load(inner("base", dense("dense"), dense("dense_1")), names=names)
     assert_same(g.run({"x": X}, "base"), X @ KERNEL @ OTHER)
+
+
+def test_a_file_without_its_input_shape_says_so_where_a_layer_needs_it(tmp_path):
+    config = inner("whole", layer("Flatten", "flat"))
+    g = hr.load(write_h5(tmp_path / "model.h5", config, {"flat": {}}))
+    with pytest.raises(hr.UnsupportedError, match="with input_shape= on its first layer"):
+        g.run({"flat_input": X}, backend="numpy")
+
+
+def test_among_namesakes_the_places_of_the_kinds_of_weights_tell(load):
+    bias = np.ones(len(KERNEL), "f")
+    names = {"base": {"a_1/kernel:0": OTHER, "a_2/kernel:0": KERNEL, "a_2/bias:0": bias}}
+    frozen = layer("Dense", "a", units=3, trainable=False)
+    g = load(inner("base", frozen, inner("maybe_frozen", dense("a"))), names=names)
+    assert_same(g.run({"x": X}, "base"), (X @ KERNEL + bias) @ OTHER)
 
 
 def test_without_names_they_go_by_order_only_if_that_is_certain(load):

@@ -38,6 +38,10 @@ from headrace.ops.operands import is_tensor
 _RECURRENT = [LAYERS[kind].function for kind in ("SimpleRNN", "GRU", "LSTM", "ConvLSTM2D")]
 _RECURRENT_PARTS: list[Callable[..., Any]] = [run_cells, conv_lstm_cell, *CELLS.values()]
 _WITH_PROJECTIONS = ("MultiHeadAttention", "GroupQueryAttention", "GroupedQueryAttention")
+_NO_INPUT_SHAPE = (
+    "it needs the shape of the model's input, which the file lacks. Save the model with "
+    "input_shape= on its first layer"
+)
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,13 @@ class LayerBuilder:
         self.added_losses: list[Tensor] = []
         self._inner_names: dict[str, Tensor | None] = {}
         self._narrow: dict[tuple[str, int], DType] = {}
+        self._lacks_input_shape = False
 
     def model(self, entry: Entry, network: Network, inputs: Sequence[Tensor]) -> Any:
         """The outputs of the outermost model."""
         self.outputs.update((x.name, [x]) for x in inputs)
         self._narrow = narrow_outputs(network)
+        self._lacks_input_shape = any(x.ndim is None for x in inputs)
         place = _Place(trainable=not entry.is_frozen)
         outputs = self._run(place, network, inputs)
         if loss_terms.activity_regularizer(entry):
@@ -102,7 +108,10 @@ class LayerBuilder:
                 if attempt.reason is not None:
                     del self.added_losses[terms:]
                     self.variables.skip(place.address)
-                    result = opaque_layer(graph, entry, call, attempt.reason, read)
+                    reason = attempt.reason
+                    if self._lacks_input_shape and "hr.ensure_shape" in reason:
+                        reason = _NO_INPUT_SHAPE
+                    result = opaque_layer(graph, entry, call, reason, read)
                 outputs = self._penalized(place, entry, result)
                 if not outer.address and (dtype := self._narrow.get((entry.name, number))):
                     outputs = [_rounded(y, dtype) for y in outputs]

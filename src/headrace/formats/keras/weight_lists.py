@@ -11,6 +11,8 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from headrace.errors import FormatError
 from headrace.formats.keras.addresses import (
     Address,
@@ -134,18 +136,21 @@ class ByList:
     ) -> dict[Slot, Stored]:
         """Of the orders that the flags allow, the one that agrees best with the names."""
         best: list[dict[Slot, Stored]] = []
-        most = -1
+        most = (-1, 0)
         for frozen in subsets(with_open_flags(slots)):
-            values = _paired(self._order(slots, 0, frozen), stored)
-            score = sum(_agreement(slot, x) for slot, x in values.items())
+            values = _paired(order := self._order(slots, 0, frozen), stored)
+            in_place = sum(values[slot] is x for slot, x in zip(order, stored, strict=True))
+            score = sum(_agreement(slot, x) for slot, x in values.items()), in_place
             if score > most:
                 best, most = [], score
             if score == most:
                 best.append(values)
-        if not best or any(x[slot] is not best[0][slot] for x in best for slot in slots):
+        rivals = ((x[slot].array, best[0][slot].array) for x in best[1:] for slot in slots)
+        if not best or not all(a is b or np.array_equal(a, b) for a, b in rivals):
             raise FormatError(
                 f"neither names nor order tell whose the weights of '{top.name}' are, since the "
-                "file does not say which of the models in it were frozen. Save it as .keras."
+                "file does not say which of the models in it were frozen. Give its layers distinct "
+                "names, and save it again."
             )
         return best[0]
 

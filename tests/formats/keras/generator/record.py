@@ -29,6 +29,7 @@ from models import Architect, draw_inputs, packed
 
 TRAINING_STEPS = 3
 LARGEST_LOSS = 100  # steps that diverge magnify rounding errors
+TOLERANCE = 1e-4  # that of compare.py
 SAVED_MODEL_EVERY = 50  # tracing one takes as long as recording ten models
 
 
@@ -226,6 +227,24 @@ def record(keras, seed, folder):
     (folder / "case.json").write_text(json.dumps(case))
 
 
+def is_well_conditioned(keras, seed):
+    """Whether Keras agrees with itself when the rows of each training batch are reversed.
+
+    An adaptive optimiser magnifies the rounding error of a gradient that should be 0.
+    """
+    both = []
+    for step in (1, -1):
+        draw, built, (first, *rest) = generate(keras, seed)
+        if not draw.is_keras3:
+            forget_history(keras, built.model)
+        rest = [{name: x[::step].copy() for name, x in batch.items()} for batch in rest]
+        both.append(answers_of(keras, built.model, built, [first, *rest]))
+    errors = (
+        np.abs(y - both[1][name]).max() / max(1, np.abs(y).max()) for name, y in both[0].items()
+    )
+    return max(errors) <= TOLERANCE
+
+
 def record_reloaded(keras, folder, files):
     """A file may lose what the model knew. Then Keras's own reading of it is right too."""
     draw, built, batches = generate(keras, int(folder.name))
@@ -265,6 +284,7 @@ def forget_history(keras, model):
             setattr(nested, flag, traces() == saved)
     model.train_function = None
     if not keras.has_sessions:
+        model._compiled_trainable_state.update(model._get_trainable_state())  # a step restores it
         return
     frozen = [
         x for layer in layers_under(model) if not layer.trainable for x in layers_under(layer)
@@ -277,6 +297,8 @@ def forget_history(keras, model):
     model._make_train_function()
     if state:
         model.optimizer.set_weights(state)
+    if not any(x is model.optimizer.iterations for x in model.optimizer.weights):
+        keras.module.backend.set_value(model.optimizer.iterations, 0)  # no file has the count
 
 
 def layers_under(layer):
@@ -298,7 +320,10 @@ def main():
     root = args.folder / keras.name
     for path in root.glob("*/found.json"):
         wrong = [file for verdict, file, _ in json.loads(path.read_text()) if verdict == "wrong"]
-        if wrong:
+        if wrong and not is_well_conditioned(keras, int(path.parent.name)):
+            print(f"{path.parent.name}: rounding decides Keras's answers, so it does not count")
+            remove(path.parent)
+        elif wrong:
             record_reloaded(keras, path.parent, wrong)
     done = [int(path.parent.name) for path in root.glob("*/case.json")]
     for seed in args.seeds or itertools.count(max(done, default=-1) + 1):

@@ -53,7 +53,7 @@ def count_with_slots(model: Model, trainable: Trainable) -> int:
     """How many of these variables the optimiser's state has slots for. 0 if it does not fit."""
     try:
         optimizer = read_optimizer(_optimizer_config(model), model.dialect)
-        if optimizer.family is Family.FIRST and optimizer.record["class"] == "SGD":
+        if optimizer.family is not Family.LEGACY and optimizer.record["class"] == "SGD":
             optimizer.record["config"]["momentum"] = True  # it keeps velocities even without
         state = state_of(optimizer, model.dialect, model.compiled.state, trainable)
     except BAD_VALUE:
