@@ -48,6 +48,8 @@ class Summary:
     data_dependent_sizes: bool
     layers: list[LayerRow]
     """Those of a Keras or TF.js layers model, as it was loaded."""
+    lambdas: dict[str, str]
+    """The function of each Lambda layer as Python, as far as it was read."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -67,6 +69,8 @@ class Summary:
                 "outputs:",
                 *ports(self.outputs),
                 *(_layer_table(self.layers) if self.layers else ()),
+                *["lambdas:"] * bool(self.lambdas),
+                *(f"  {x}" for item in self.lambdas.items() for x in ": ".join(item).split("\n")),
                 f"parameters: {self.parameters:,} ({format_bytes(self.parameter_bytes)})",
                 f"ops: {counts(self.ops)}",
                 f"unsupported ops: {counts(self.unsupported)}",
@@ -91,6 +95,7 @@ def summarise(graph: Builder, provenance: Provenance) -> Summary:
         unsupported=dict(lacking.most_common()),
         control_flow=any(map(_is_control_flow, nodes)),
         layers=list(provenance.layers),
+        lambdas=dict(provenance.lambdas),
         data_dependent_sizes=_has_data_dependent_sizes(nodes),
     )
 

@@ -1,5 +1,6 @@
 """Damages a model's files by their structure, and repairs the checksums that would give it away."""
 
+import base64
 import contextlib
 import io
 import json
@@ -216,12 +217,20 @@ def _delimited(data, rng, **_):
     return b"".join(pieces)
 
 
+def _json(data, rng, **_):
+    """A Lambda's marshalled code is damaged beneath its base64."""
+    code = re.search(rb'"function": \["([\w+/=]+)"', data)
+    if code and rng.random() < 0.8:
+        return data.replace(code[1], base64.b64encode(in_bytes(base64.b64decode(code[1]), rng)))
+    return in_json(data, rng)
+
+
 _STRUCTURED = {
     ".pb": _tensorflow,
     ".meta": _tensorflow,
     ".pbtxt": _tensorflow_text,
     ".index": _index,
-    ".json": lambda data, rng, **_: in_json(data, rng),
+    ".json": _json,
     ".h5": _hdf5,
     ".keras": _zip,
     ".hr": _own,

@@ -20,6 +20,7 @@ from google.protobuf import json_format, text_format
 import headrace as hr
 from data.test_text_files import SAVED
 from formats.hr.saved import as_bytes, load_bytes
+from formats.keras.lambdas.lambda_files import CODE, lambda_layer
 from formats.onnx.read.fixtures.nodes import cases
 from formats.onnx.read.texts import parsed
 from formats.samediff.test_control_flow import counting
@@ -170,6 +171,12 @@ def tfjs_layers():
                     yield _tfjs({"model_config": alone}, weights[layer["name"]])
 
 
+def keras_lambda():
+    for functions in CODE.values():
+        for function in functions.values():
+            yield _tfjs({"model_config": sequential([3, 4], lambda_layer(function))}, {})
+
+
 def own():
     for path in sorted((TESTS / "formats/hr/fixtures").glob("*.hr")):
         if path.stat().st_size < 12_000:
@@ -252,6 +259,7 @@ MODELS = {
     "tfjs-layers": tfjs_layers,
     "keras-h5": keras_h5,
     "keras-archive": keras_archive,
+    "keras-lambda": keras_lambda,
     "hr": own,
     "onnx": onnx,
     "samediff": samediff,

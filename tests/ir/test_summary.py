@@ -28,6 +28,7 @@ def test_summary():
         "layers": [],
         "control_flow": False,
         "data_dependent_sizes": False,
+        "lambdas": {},
     }
     assert "  x: float32[?, 4]\n" in str(g.summary())
 

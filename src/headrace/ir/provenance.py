@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.ir.types import Shape
@@ -27,3 +27,4 @@ class Provenance:
     format: str = "built in Python"
     ops: Mapping[str, int] | None = None
     layers: tuple[LayerRow, ...] = ()
+    lambdas: Mapping[str, str] = field(default_factory=dict)  # as Python, by layer

@@ -281,6 +281,7 @@ def _repeat(x: Tensor, repeats: object, axis: int | None = None) -> Tensor:
 def _split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> Sequence[Tensor]:
     if isinstance(indices_or_sections, int):
         return split(x, indices_or_sections, axis=axis)
+    (axis,) = positive(x, axis)
     bounds = zip([None, *indices_or_sections], [*indices_or_sections, None], strict=True)
     return tuple(x[along(axis, slice(start, stop))] for start, stop in bounds)
 
@@ -329,7 +330,7 @@ def keras_operations() -> dict[str, Operation]:
 
     def position(function: Operation) -> Operation:
         return lambda x, axis=None, keepdims=False: function(
-            x, axis, keepdims=keepdims, dtype=INT32
+            x, axis, keepdims=bool(keepdims), dtype=INT32
         )
 
     def divide(x1: Operand, x2: Operand) -> Tensor:
@@ -371,7 +372,7 @@ def keras_operations() -> dict[str, Operation]:
         "Repeat": _repeat,
         "Reshape": lambda x, newshape: reshape(x, newshape),
         "Round": lambda x, decimals=0: (
-            maths.round(x * 10**decimals) / 10**decimals if decimals else maths.round(x)
+            maths.round(x * 10.0**decimals) / 10.0**decimals if decimals else maths.round(x)
         ),
         "Softmax": lambda x, axis=-1: nn.softmax(x, axis),
         "Softsign": unary(nn.softsign),

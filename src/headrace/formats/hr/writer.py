@@ -52,6 +52,7 @@ def write_graph(
             "format": history.provenance.format,
             "ops": history.provenance.ops,
             "layers": [asdict(row) for row in history.provenance.layers],
+            **({"lambdas": history.provenance.lambdas} if history.provenance.lambdas else {}),
         },
     }
     document |= {"fit": fit} if fit else {}

@@ -18,6 +18,7 @@ from headrace.formats.keras import configs, loss_terms, origins
 from headrace.formats.keras.addresses import Address, PathSegment
 from headrace.formats.keras.configs import Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
+from headrace.formats.keras.lambdas.layer import call_lambda, source_of
 from headrace.formats.keras.lapses import with_lapses, with_stale_mask
 from headrace.formats.keras.models import Network
 from headrace.formats.keras.outputs import narrow_outputs
@@ -68,6 +69,7 @@ class LayerBuilder:
         self.kinds: Counter[str] = Counter()
         self.outputs: dict[str, list[Tensor]] = {}  # of the first call of the model's own layers
         self.added_losses: list[Tensor] = []
+        self.lambdas: dict[str, str] = {}
         self._inner_names: dict[str, Tensor | None] = {}
         self._narrow: dict[tuple[str, int], DType] = {}
         self._lacks_input_shape = False
@@ -180,6 +182,9 @@ class LayerBuilder:
             )
         if entry.is_operation or (entry.is_built_in and entry.kind.endswith("OpLambda")):
             return _operation(entry, args, kwargs)
+        if entry.is_built_in and entry.kind == "Lambda":
+            self.lambdas[self._graph.ir.names.prefix.rstrip("/")] = source_of(entry.config)
+            return call_lambda(site, entry.config, args[0])
         origins.require_built_in(entry, LAYERS, dialect)
         build = functools.partial(self._built_in, site, place, entry, kwargs=kwargs)
         if dialect.keras3:

@@ -68,8 +68,6 @@ _PENALTY_KEYS = {
 
 
 def require_built_in(entry: Entry, known: Mapping[str, object], dialect: Dialect) -> None:
-    if entry.kind == "Lambda":
-        raise UnsupportedError("it is Python code, which is never run from a file")
     if entry.kind not in known:
         raise UnsupportedError(f"{entry.kind} is no built-in layer")
     if not entry.is_built_in:

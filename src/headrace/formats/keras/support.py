@@ -7,4 +7,4 @@ from headrace.layers.registry import LAYERS
 # The functions that stand for layers are defined all over, and here count as one family.
 READ = {**LAYERS, **CELLS, **dict.fromkeys(operations.OPERATIONS, operations.keras_operations)}
 
-LACKING = {"it is Python code, which is never run from a file": ("Lambda",)}
+LACKING = {"if it has a loop, or a name that the file does not hold": ("Lambda",)}

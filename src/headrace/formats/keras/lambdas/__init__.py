@@ -1,0 +1,1 @@
+"""Lambda layers, read as data: marshalled bytes, then instructions, a syntax tree and nodes."""
