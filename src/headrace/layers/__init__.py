@@ -62,6 +62,14 @@ from headrace.layers.pooling import (
     global_max_pooling,
     max_pooling,
 )
+from headrace.layers.preprocessing.audio import mel_spectrogram
+from headrace.layers.preprocessing.augmentation import random_brightness, random_contrast
+from headrace.layers.preprocessing.contrast import auto_contrast
+from headrace.layers.preprocessing.encoding import category_encoding, discretization
+from headrace.layers.preprocessing.features import feature_space
+from headrace.layers.preprocessing.hashing import hashed_crossing, hashing
+from headrace.layers.preprocessing.lookups import integer_lookup, string_lookup
+from headrace.layers.preprocessing.text import text_vectorization
 from headrace.layers.recurrent import conv_lstm, gru, lstm, reset_states, simple_rnn
 from headrace.layers.reshaping import (
     cropping,
@@ -72,19 +80,27 @@ from headrace.layers.reshaping import (
     up_sampling,
     zero_padding,
 )
+from headrace.layers.specialized.adaptive_pooling import (
+    adaptive_average_pooling,
+    adaptive_max_pooling,
+)
 from headrace.layers.wrappers import bidirectional, spectral_normalization, time_distributed
 
 __all__ = [
     "activation",
     "activity_regularization",
+    "adaptive_average_pooling",
+    "adaptive_max_pooling",
     "add",
     "additive_attention",
     "alpha_dropout",
     "attention",
+    "auto_contrast",
     "average",
     "average_pooling",
     "batch_normalization",
     "bidirectional",
+    "category_encoding",
     "center_crop",
     "concatenate",
     "conv",
@@ -93,11 +109,13 @@ __all__ = [
     "cropping",
     "dense",
     "depthwise_conv",
+    "discretization",
     "dot",
     "dropout",
     "einsum_dense",
     "elu",
     "embedding",
+    "feature_space",
     "flatten",
     "gaussian_dropout",
     "gaussian_noise",
@@ -106,19 +124,25 @@ __all__ = [
     "group_normalization",
     "group_query_attention",
     "gru",
+    "hashed_crossing",
+    "hashing",
     "identity",
+    "integer_lookup",
     "layer_normalization",
     "leaky_relu",
     "lstm",
     "masking",
     "max_pooling",
     "maximum",
+    "mel_spectrogram",
     "minimum",
     "multi_head_attention",
     "multiply",
     "normalization",
     "permute",
     "prelu",
+    "random_brightness",
+    "random_contrast",
     "random_crop",
     "random_flip",
     "random_rotation",
@@ -136,7 +160,9 @@ __all__ = [
     "softmax",
     "spatial_dropout",
     "spectral_normalization",
+    "string_lookup",
     "subtract",
+    "text_vectorization",
     "thresholded_relu",
     "time_distributed",
     "unit_normalization",

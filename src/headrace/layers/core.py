@@ -88,7 +88,7 @@ def masking(site: Site, x: Tensor, mask_value: float = 0.0) -> Tensor:
     return site.masked(x * real[..., None].astype(x.dtype), real)
 
 
-@layer("Identity", casts=False)
+@layer("Identity", "TFDIdentity", casts=False)
 def identity(site: Site, x: Tensor) -> Tensor:
     """x under the layer's name. Keras 2 drops its mask."""
     return site.masked(x, site.mask_of(x) if site.dialect.keras3 else None)

@@ -61,7 +61,7 @@ def minimum(site: Site, inputs: Sequence[Tensor]) -> Tensor:
     return _extreme(site, inputs, maths.minimum)
 
 
-@layer("Concatenate", casts=False)
+@layer("Concatenate", "TFDConcat", casts=False)
 def concatenate(site: Site, inputs: Sequence[Tensor], axis: int = -1) -> Tensor:
     """A list of tensors, end to end along an axis."""
     y = concat(_alike(site, inputs), axis=axis)

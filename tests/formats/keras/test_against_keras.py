@@ -47,6 +47,10 @@ def test_it_gives_them_after_a_round_trip(models, name, tmp_path):
 
 def test_every_class_of_layer_occurs_in_a_generated_model():
     occurring = json.loads((FIXTURES / "classes.json").read_text())
+    occurring = {
+        *occurring,
+        *json.loads((FIXTURES.parent / "preprocessing/classes.json").read_text()),
+    }
     assert [
         name for name in LAYERS if name not in occurring and not re.fullmatch(ALIASES, name)
     ] == []

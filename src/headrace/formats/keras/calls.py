@@ -22,6 +22,9 @@ from headrace.formats.keras.lambdas.layer import call_lambda, source_of
 from headrace.formats.keras.lapses import with_lapses, with_stale_mask
 from headrace.formats.keras.models import Network
 from headrace.formats.keras.outputs import narrow_outputs
+from headrace.formats.keras.preprocessing import feature_space
+from headrace.formats.keras.preprocessing.ragged import RaggedRows
+from headrace.formats.keras.preprocessing.state import stored_options
 from headrace.formats.keras.variables import FileWeights, Variables
 from headrace.functional.array.creation import shape
 from headrace.functional.builder import Builder
@@ -71,6 +74,7 @@ class LayerBuilder:
         self.added_losses: list[Tensor] = []
         self.lambdas: dict[str, str] = {}
         self._inner_names: dict[str, Tensor | None] = {}
+        self._ragged = RaggedRows()
         self._narrow: dict[tuple[str, int], DType] = {}
         self._lacks_input_shape = False
 
@@ -118,6 +122,7 @@ class LayerBuilder:
                 if not outer.address and (dtype := self._narrow.get((entry.name, number))):
                     outputs = [_rounded(y, dtype) for y in outputs]
             renamed = named(graph, outputs, name)
+        self._ragged.note(entry, call, result, renamed)
         if entry.kind == "AddLoss" and entry.is_built_in:
             self.added_losses.append(renamed[0])
         if outer.address:
@@ -171,6 +176,7 @@ class LayerBuilder:
         if supplied is not None:
             own = self.variables.custom(weights)
             return call_custom_layer(supplied, site, entry, Call(args, kwargs), own)
+        entry = self._ragged.adapted(entry, call)
         if entry.is_model:
             if any(x is not None for x in (*args[1:], *kwargs.values())):
                 raise UnsupportedError("a model is called with more than its inputs")
@@ -195,7 +201,11 @@ class LayerBuilder:
         self, site: Site, place: _Place, entry: Entry, args: list[Any], kwargs: dict[str, Any]
     ) -> Any:
         layer = LAYERS[entry.kind]
+        if entry.kind == "FeatureSpace":
+            parts = feature_space.options_of(entry, lambda step: self._part(place.at(step)))
+            return layer(site, *args, **parts)
         given = configs.options_of(entry.config)
+        given |= stored_options(entry, place.address, self.variables)
         given |= {key: value for key, value in kwargs.items() if value is not None}
         options = {layer.renaming.get(key, key): x for key, x in given.items()}
         options = {key: x for key, x in options.items() if key not in layer.ignoring}
@@ -210,6 +220,17 @@ class LayerBuilder:
                 require_types(function, options)
         with diagnosed(layer.function, [site, *args], {**layer.fixing, **options}):
             return layer(site, *args, **options)
+
+    def _part(self, place: _Place) -> Callable[..., Any]:
+        """The layer at a place, as a function like those of `hr.layers`."""
+
+        def call(x: Tensor, *, name: str, trainable: bool, training: bool | None) -> Any:
+            entry = place.address[-1].entry
+            assert entry is not None
+            with self._graph.scope(name):
+                return self._call(place, entry, Call([x], {}))
+
+        return call
 
     def _wrapped(self, outer: _Place, wrapper: Entry, entry: Entry) -> Callable[..., Any]:
         """An inner layer, called as a wrapper calls one of `hr.layers`. Its options can be read."""

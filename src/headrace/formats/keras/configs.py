@@ -14,6 +14,7 @@ from headrace.ir.dtypes import FLOAT32, FLOAT64, DType, as_dtype
 
 PACKAGES = ("keras", "tf_keras", "tensorflow")
 _MODELS = ("Sequential", "Model", "Functional")
+_WITHOUT_FLAG = ("Discretization", "HashedCrossing", "Pipeline")  # layers that save no `trainable`
 
 # What every layer may have, and its function does not take.
 _COMMON = {"name", "trainable", "dtype", "autocast", "batch_input_shape", "batch_shape", "dynamic"}
@@ -49,7 +50,12 @@ class Entry(NamedTuple):
 
     @property
     def is_model(self) -> bool:
-        return self.kind in _MODELS and self.is_built_in
+        return (self.kind in _MODELS or self.is_chain) and self.is_built_in
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether each of its layers reads the one before it."""
+        return self.kind == "Sequential" or (self.kind == "Pipeline" and "layers" in self.config)
 
     @property
     def is_frozen(self) -> bool:
@@ -82,7 +88,7 @@ def read_entry(record: Any, default_name: str = "") -> Entry:
     module = str(record.get("module") or "")
     # An .h5 file has no modules. There an op is known by a config without a trainable flag.
     is_bare = "module" not in record and bool(config) and "trainable" not in config
-    if is_bare and has_keras3_calls(record) and kind not in _MODELS:
+    if is_bare and has_keras3_calls(record) and kind not in (*_MODELS, *_WITHOUT_FLAG):
         module = "keras.ops"
     # Keras 2 puts a registered class's package before its name.
     short, shared = kind.rpartition(">")[2], "shared_object_id" in record
@@ -100,6 +106,7 @@ def is_built_in(record: Mapping[str, Any]) -> bool:
     if "Addons>GroupNormalization" in names:
         return True  # Keras took it over as it was
     package = str(record.get("module", "keras")).split(".")[0]
+    names.discard("Custom>CustomScaleLayer")  # as Keras 2 registers Inception-ResNet's
     return package in PACKAGES and not any(">" in name for name in names)
 
 

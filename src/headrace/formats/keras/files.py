@@ -6,7 +6,7 @@ import io
 import json
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,12 +18,14 @@ from headrace.formats.common.json_fields import member, optional
 from headrace.formats.common.limits import Allowance
 from headrace.formats.keras import hdf5
 from headrace.formats.keras.configs import read_entry
+from headrace.formats.keras.preprocessing import feature_space
 from headrace.formats.keras.weight_lists import ByList
 from headrace.formats.keras.weights import ByName, ByPath, Store
 from headrace.formats.tfjs.weights import read_weights
 from headrace.ir.dtypes import Array
 from headrace.layers.dialect import Dialect
 
+_ASSET = re.compile(r"assets[/\\](.+[/\\]vocabulary\.txt)")
 _WEIGHT_SUFFIXES = (".weights.h5", ".h5", ".hdf5", "_weights.h5", "_weights.hdf5")
 
 
@@ -54,7 +56,7 @@ def read_h5(data: bytes, path: Path | None) -> Model:
         version = hdf5.text_of(file.attributes.get("keras_version", "2"))
         compiled = _compiled(file.attributes.get("training_config"), file)
         dialect = _dialect(version, file.attributes.get("backend"))
-        return Model("Keras HDF5", config, dialect, _store(file), compiled)
+        return Model("Keras HDF5", config, dialect, _store(file, {}), compiled)
 
 
 def read_archive(data: bytes) -> Model:
@@ -63,13 +65,19 @@ def read_archive(data: bytes) -> Model:
         names = ("config.json", "metadata.json", "model.weights.h5")
         if missing := [name for name in names if name not in archive.namelist()]:
             raise FormatError(f"the zip is no .keras file, as it lacks {', '.join(missing)}.")
-        Allowance(len(data)).spend(sum(archive.getinfo(name).file_size for name in names))
+        listed = {x: found[1] for x in archive.namelist() if (found := _ASSET.fullmatch(x))}
+        Allowance(len(data)).spend(sum(archive.getinfo(x).file_size for x in (*names, *listed)))
+        assets = {path: archives.read_entry(archive, name) for name, path in listed.items()}
         config, metadata, weights = (archives.read_entry(archive, name) for name in names)
     version = str(_parsed(metadata, "its metadata.json").get("keras_version", "3"))
     model = _parsed(config, "its config")
     with hdf5.opened(weights) as file:
+        if feature_space.is_feature_space(model):
+            model, store = feature_space.as_model(model), _store(file, assets, feature_space.PATH)
+        else:
+            store = _store(file, assets)
         compiled = _compiled(model.get("compile_config"), file)
-        return Model("Keras archive", model, _dialect(version), _store(file), compiled)
+        return Model("Keras archive", model, _dialect(version), store, compiled)
 
 
 def read_json(document: dict[str, Any], path: Path) -> Model:
@@ -97,7 +105,16 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
     with hdf5.opened(read_file(_weights_beside(path))) as file:
         compiled = _compiled(config.get("compile_config"), file)
         trained_on = file.attributes.get("backend", backend)
-        return Model("Keras JSON and HDF5", config, dialect(trained_on), _store(file), compiled)
+        store = _store(file, _assets_beside(path))
+        return Model("Keras JSON and HDF5", config, dialect(trained_on), store, compiled)
+
+
+def _assets_beside(path: Path) -> dict[str, bytes]:
+    """Those of a .keras file that was unpacked."""
+    folder = path.with_name("assets")
+    files = folder.rglob("vocabulary.txt") if path.name == "config.json" else ()
+    inside = (x for x in files if x.resolve().is_relative_to(path.parent.resolve()))
+    return {x.relative_to(folder).as_posix(): read_file(x) for x in inside}
 
 
 def _weights_beside(path: Path) -> Path:
@@ -147,7 +164,7 @@ def _parsed(text: Any, what: str) -> dict[str, Any]:
     return member({what: document}, what, dict, "the file")
 
 
-def _store(file: hdf5.Group) -> Store:
+def _store(file: hdf5.Group, assets: Mapping[str, bytes], prefix: str = "") -> Store:
     root = file.group("model_weights") if "model_weights" in file else file
     if layers := root.names("layer_names"):
         groups = ((name, root.group(name)) for name in layers)
@@ -158,7 +175,8 @@ def _store(file: hdf5.Group) -> Store:
             },
             keras3=hdf5.text_of(root.attributes.get("keras_version")).startswith("3"),
         )
-    return ByPath(root.arrays(but="optimizer"))
+    arrays = {prefix + key: x for key, x in root.arrays(but="optimizer").items()}
+    return ByPath(arrays, {prefix + key: x for key, x in assets.items()})
 
 
 def _own_name(key: str) -> str:

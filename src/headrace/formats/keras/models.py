@@ -42,7 +42,7 @@ class Network:
             entries = list(itertools.takewhile(lambda x: x.kind not in _OF_ADDED_TERMS, entries))
         if not entries:
             raise FormatError(f"the model '{model.name}' has no layers.")
-        if model.kind == "Sequential":
+        if model.is_chain:
             entries = _chained(model, entries)
             self.inputs, self.outputs = Use(entries[0].name, 0, 0), Use(entries[-1].name, 0, -1)
         else:

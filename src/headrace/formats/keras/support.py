@@ -1,5 +1,6 @@
 """The Keras layers that are read, and the better known of those that are not."""
 
+from headrace.formats.keras import preprocessing  # noqa: F401 - it registers a layer
 from headrace.layers import operations
 from headrace.layers.recurrent import CELLS
 from headrace.layers.registry import LAYERS

@@ -22,7 +22,7 @@ from headrace.formats.keras.addresses import (
 )
 from headrace.formats.keras.origins import settings_without_weight, training_settings
 from headrace.formats.keras.sharing import Sharing
-from headrace.formats.keras.weights import Layout, Store, Stored
+from headrace.formats.keras.weights import ByPath, Layout, Store, Stored
 from headrace.functional.builder import Builder
 from headrace.functional.init import Initialiser
 from headrace.functional.tensor import Tensor
@@ -108,6 +108,17 @@ class Variables:
                 variable = self._source(address, name, storage)
             found[name] = variable
         return found
+
+    def state(self, address: Address) -> dict[str, Stored]:
+        """All that the file holds for a layer whose weights are options, and no variables."""
+        if own := self._store.all_of(address, self.layout):
+            self.layout.skipped.add(address)
+        return own
+
+    def asset(self, address: Address, name: str) -> bytes | None:
+        """A file that a .keras file holds for a layer."""
+        store = self._store
+        return store.asset(address, name, self.layout) if isinstance(store, ByPath) else None
 
     def _source(self, address: Address, name: str, storage: VariableStorage) -> Tensor:
         for end in range(1, len(address) + 1):

@@ -55,8 +55,10 @@ class Store(Protocol):
 class ByPath:
     """A .keras file: `layers/<class>_<count>/<part>/vars/<number>`."""
 
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
-        paths = _without_checkpoint_numbers([key.replace("\\", "/") for key in arrays])
+    def __init__(self, arrays: Mapping[str, Array], assets: Mapping[str, bytes]) -> None:
+        paths = _without_checkpoint_numbers([key.replace("\\", "/") for key in (*arrays, *assets)])
+        self._assets = dict(zip(paths[len(arrays) :], assets.values(), strict=True))
+        del paths[len(arrays) :]
         # Attention's projections are private attributes in some classes and versions.
         paths = [re.sub(r"/_(\w+_dense/)", r"/\1", path) for path in paths]
         self._stored = dict(zip(paths, itertools.starmap(Stored, arrays.items()), strict=True))
@@ -64,6 +66,12 @@ class ByPath:
         for path in paths:
             for slash in re.finditer("/", path):
                 self._under[path[: slash.end()]].append(path)
+        for path in self._assets:
+            for slash in re.finditer("/", path):
+                self._under.setdefault(path[: slash.end()], [])
+
+    def asset(self, address: Address, name: str, layout: Layout) -> bytes | None:
+        return self._assets.get(self._path(address, layout) + name)
 
     def uncounted(self, layout: Layout) -> list[Address]:
         """The layers that take no number: from 2.14 until Keras 3, those that are stored already.
@@ -132,7 +140,10 @@ def _only_twin(address: Address, twins: Sequence[Address]) -> Address:
 
 
 _CHECKPOINT_LAYERS = "_layer_checkpoint_dependencies"
-_MAY_LACK_WEIGHTS = r"sequential|functional|time_distributed|(additive_)?attention|normalization"
+_MAY_LACK_WEIGHTS = (
+    r"sequential|functional|time_distributed|(additive_)?attention|normalization"
+    r"|(string|integer)_lookup|text_vectorization|discretization"
+)
 
 
 def _without_checkpoint_numbers(paths: list[str]) -> list[str]:

@@ -202,3 +202,21 @@ def multi_head_attention(draw):
 def attention(draw):
     layer = draw.layer(draw.one_of("Attention", "AdditiveAttention"), use_scale=draw.chance(0.5))
     return [lambda x: layer([x, x])]
+
+
+@block(*ALL, weight=0.5, needs="TernaryDense")
+def ternary_dense(draw):
+    options = draw.options("TernaryDense", threshold=[0.2], use_bias=[False])
+    return [draw.layer("TernaryDense", WIDTH, activation="tanh", **options)]
+
+
+@block("image", weight=0.7, needs="AdaptiveAveragePooling2D")
+def adaptive_pooling(draw):
+    larger = draw.layer("Conv2DTranspose", WIDTH, draw.one_of(2, 3, 4), activation="tanh")
+    kind = draw.one_of("AdaptiveAveragePooling2D", "AdaptiveMaxPooling2D")
+    return [larger, draw.layer(kind, 4)]
+
+
+@block("vector", "image", weight=0.7, needs="Pipeline")
+def pipeline(draw):
+    return [draw.layer("Pipeline", [_dense(draw), draw.layer("Rescaling", 0.5), _dense(draw)])]

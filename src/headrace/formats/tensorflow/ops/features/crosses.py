@@ -12,14 +12,14 @@ from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.registry import converts
 from headrace.functional import strings
 from headrace.functional.array import creation, maths
-from headrace.functional.array.bits import bitwise_right_shift, bitwise_xor
 from headrace.functional.array.manipulation import ensure_shape, reshape
+from headrace.functional.crosses import cross_bucket, feature_hash, fingerprint_cat
 from headrace.functional.ragged import Ragged, Sparse, length_of, picked
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, STRING, DType
 from headrace.ops.operands import Operand, apply
 from headrace.ops.random import UINT64
-from headrace.ops.text.hashing import MURMUR_FACTOR, Fingerprint, SipHash
+from headrace.ops.text.hashing import Fingerprint, SipHash
 
 _OUTPUTS = ["output_indices", "output_values", "output_shape"]
 _SEPARATOR = "_X_"
@@ -48,22 +48,8 @@ def _joined(columns: Sequence[Ragged], separator: Operand) -> Ragged:
 
 
 def _hashed(columns: Sequence[Ragged], key: int, buckets: int) -> Ragged:
-    """An integer is its own hash."""
-    hashes = [strings.fingerprint(x) if x.dtype == STRING else x.astype(UINT64) for x, _ in columns]
-    parts, splits = _crossed(columns, hashes)
-    combined = functools.reduce(_chained, parts, splits.graph.constant(key % (1 << 64), UINT64))
-    return Ragged((combined % (buckets or _MOST_BUCKETS)).astype(INT64), splits)
-
-
-def _chained(first: Tensor, second: Tensor) -> Tensor:
-    """TensorFlow's FingerprintCat64."""
-
-    def mixed(x: Tensor) -> Tensor:
-        return bitwise_xor(x, bitwise_right_shift(x, 47))
-
-    factor = np.uint64(MURMUR_FACTOR)
-    both = bitwise_xor(bitwise_xor(first, factor), mixed(second * factor) * factor)
-    return mixed(mixed(both * factor) * factor)
+    parts, splits = _crossed(columns, [feature_hash(x) for x, _ in columns])
+    return Ragged(cross_bucket(parts, key, buckets or _MOST_BUCKETS), splits)
 
 
 def _columns(inputs: Sequence[Tensor], sparse: int) -> list[Ragged]:
@@ -96,7 +82,9 @@ def cross_salted(*inputs: Tensor, site: Site, N: int) -> Sparse:
     op = SipHash(*key) if site.integer(strong) else Fingerprint()
     parts, splits = _crossed(columns, [apply(op, x) for x, _ in columns])
     count = maths.where(buckets > 0, buckets, _MOST_BUCKETS).astype(UINT64)
-    return Ragged((functools.reduce(_chained, parts) % count).astype(INT64), splits).to_sparse()
+    return Ragged(
+        (functools.reduce(fingerprint_cat, parts) % count).astype(INT64), splits
+    ).to_sparse()
 
 
 @converts(

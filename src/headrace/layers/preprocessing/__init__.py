@@ -1,0 +1,1 @@
+"""The preprocessing layers of Keras: categories, text, sound and the colours of images."""
