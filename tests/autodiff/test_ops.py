@@ -169,5 +169,5 @@ def test_the_cases_cover_every_gradient():
         )
         covered.update(node.kind for node in g.nodes)
     ops = {name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp}
-    # Differences cannot tell the first two, and the others take booleans.
-    assert ops - covered == {"stop_gradient", "default", "any", "all"}
+    # Differences cannot tell the first two, the next take booleans, and trees are tested apart.
+    assert ops - covered == {"stop_gradient", "default", "any", "all", "tree_ensemble"}

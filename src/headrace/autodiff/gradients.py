@@ -68,6 +68,7 @@ def grad(
         _require_differentiable(graph, x)
     activity = Activity(losses, sources)
     activity.require_gradients()
+    graph.ir.metadata.loose_sizes = False  # the rules rely on the sizes that names call equal
     if unconnected == "error" and (apart := [x.name for x in sources if x not in activity]):
         raise GraphError(
             f"{quoted(x.name for x in losses)} does not depend on {quoted(apart)}, or only through "

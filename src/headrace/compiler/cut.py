@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -42,7 +42,7 @@ def _within(body: Block, node: Node) -> list[Node]:
     return [other for other in dependencies(node) if other.block.depth >= body.depth]
 
 
-def feed_type(tensor: Tensor, rank: int | None) -> TensorType:
+def feed_type(tensor: Tensor, rank: int | None, untied: Container[sizes.Dim] = ()) -> TensorType:
     """The type of a feed in a plan. Only a placeholder's named sizes stay tied to others."""
     type = tensor.type
     if type.items:
@@ -50,7 +50,10 @@ def feed_type(tensor: Tensor, rank: int | None) -> TensorType:
     if type.dims is None:
         return type.with_dims(None if rank is None else (sizes.unknown() for _ in range(rank)))
     tied = isinstance(tensor.producer.op, Placeholder)
-    return type.with_dims(n if tied or isinstance(n, int) else sizes.unknown() for n in type.dims)
+    return type.with_dims(
+        n if isinstance(n, int) or (tied and n not in untied) else sizes.unknown()
+        for n in type.dims
+    )
 
 
 class Cut:
@@ -93,7 +96,7 @@ class Cut:
         self.feeds = [tensor for tensor in request.feeds if tensor in live]
         for index, (tensor, rank) in enumerate(zip(request.feeds, request.ranks, strict=True)):
             if tensor in live:
-                type = (types or {}).get(tensor) or feed_type(tensor, rank)
+                type = (types or {}).get(tensor) or feed_type(tensor, rank, request.untied)
                 self.copies[tensor] = graph.ir.source(Placeholder(type), None)
                 self.assumptions.add_feed(index, self.copies[tensor])
         self.run_number = graph.placeholder("run", UINT64, []) if drawing else None

@@ -11,6 +11,7 @@ from headrace.compiler.plan_ops import Require, Stored
 from headrace.compiler.weights import WeightStore
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
+from headrace.ir.sizes import Dim
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable
@@ -96,3 +97,4 @@ class Request(NamedTuple):
     ranks: tuple[int | None, ...]
     fetches: tuple[Tensor | Node, ...]
     training: bool = False
+    untied: frozenset[Dim] = frozenset()  # the named sizes on which these feeds disagree

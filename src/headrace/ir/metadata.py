@@ -144,6 +144,8 @@ class Metadata(Generic[V, S]):
     power_vectors: dict[V, V] = field(default_factory=dict)
     """The vector of the power iteration that bounds each kernel's spectral norm."""
     classes: tuple[str, ...] = ()
+    loose_sizes: bool = False
+    """Whether inputs that name one size may yet be fed different ones, as in ONNX Runtime."""
     header: frozenset[str] = frozenset()
     """All columns of a table that was analysed."""
     setup: TrainingSetup[V, S] = field(default_factory=TrainingSetup)

@@ -14,7 +14,7 @@ from headrace.concurrency.deadlines import Deadline, next_wait
 from headrace.errors import FeedError
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.names import quoted
-from headrace.runtime.feeds import fitted, require_agreement
+from headrace.runtime.feeds import fitted, untied_sizes
 from headrace.runtime.listeners import Listener, require_listeners
 from headrace.runtime.observer import watches_nodes
 from headrace.runtime.plans import ABSENT, PlanCache, Prepared, backend_named, limits_for, not_taken
@@ -25,9 +25,9 @@ def request_for(
 ) -> tuple[Request, list[Any]]:
     """The request, and the values as its plan takes them."""
     arrays = [fitted(tensor, value) for tensor, value in zip(feeds, values, strict=True)]
-    require_agreement(feeds, arrays)
+    untied = untied_sizes(feeds, arrays)
     ranks = tuple(getattr(array, "ndim", None) for array in arrays)
-    return Request(tuple(feeds), ranks, tuple(fetches), bool(training)), arrays
+    return Request(tuple(feeds), ranks, tuple(fetches), bool(training), untied), arrays
 
 
 def execute(
@@ -116,7 +116,7 @@ class Function:
         return results[0] if self._single else results
 
     def _checked_call(self, values: Sequence[Any], limits: Limits) -> list[Any]:
-        feeds, _, fetches, training = self._request
+        feeds, _, fetches, training, _ = self._request
         if len(values) != len(feeds):
             names = quoted(x.name for x in feeds) or "no feeds"
             raise FeedError(f"The function takes {names}, but was given {len(values)} values.")

@@ -66,18 +66,22 @@ def require_shape(tensor: Tensor, shape: Sequence[int | None]) -> None:
         )
 
 
-def require_agreement(tensors: Sequence[Tensor], values: Sequence[Any]) -> None:
-    """Placeholders that name the same size must be fed the same."""
+def untied_sizes(tensors: Sequence[Tensor], values: Sequence[Any]) -> frozenset[Dim]:
+    """The named sizes on which the feeds disagree. Unless sizes are loose, one is an error."""
+    untied = set()
     seen: dict[Dim, tuple[Tensor, int]] = {}
     for tensor, value in zip(tensors, values, strict=True):
         if tensor.type.dims and isinstance(tensor.producer.op, Placeholder):
             for size, actual in zip(tensor.type.dims, value.shape, strict=True):
                 first, expected = seen.setdefault(size, (tensor, actual))
-                if expected != actual:
+                if expected != actual and tensor.graph.ir.metadata.loose_sizes:
+                    untied.add(size)
+                elif expected != actual:
                     raise FeedError(
                         f"The size '{size}' is {expected} in the feed for '{first.name}', "
                         f"but {actual} in that for '{tensor.name}'."
                     )
+    return frozenset(untied)
 
 
 def require_exact(inputs: Collection[Tensor], feeds: Mapping[Tensor, object]) -> None:

@@ -11,7 +11,7 @@ from comparing import assert_same
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.mark.parametrize("stem", ["arrays", "special", "window_gradients"])
+@pytest.mark.parametrize("stem", ["arrays", "special", "trees", "window_gradients"])
 def test_a_file_gives_its_answers(backend, stem):
     g = hr.load(FIXTURES / f"{stem}.hr")
     with np.load(FIXTURES / f"{stem}.npz") as arrays:

@@ -102,6 +102,7 @@ def _read_roles(graph: Builder, document: dict[str, Any]) -> None:
     graph.ir.inputs = None if document.get("inputs") is None else by_key("inputs")
     graph.ir.outputs = None if document.get("outputs") is None else by_key("outputs")
     graph.ir.losses, graph.ir.names.aliases = by_key("losses"), by_key("aliases")
+    graph.ir.metadata.loose_sizes = member(document, "loose_sizes", bool, False)
     graph.classes = [checked(name, str) for name in member(document, "classes", list, [])]
     graph.ir.metadata.header = frozenset(
         checked(name, str) for name in member(document, "header", list, [])

@@ -39,7 +39,7 @@ from headrace.formats.hr.functions import MissingFunction, missing_function
 from headrace.formats.tensorflow import serialized
 from headrace.ir.names import quoted
 from headrace.ir.op import Op
-from headrace.ops import columns, foreign, sources
+from headrace.ops import columns, foreign, sources, trees
 from headrace.ops.control import custom_gradient, effects, fit_marks
 from headrace.ops.control.flow import Cond, Loop, Parameter
 from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
@@ -300,6 +300,13 @@ OPS: dict[str, Entry] = {
     ),
     "rows_to_strings": _op(RowsToStrings, (2, None)),
     "strings_to_rows": _op(StringsToRows, 1, dtype=DTYPE, levels=POSITIVE, shape=optional(SHAPE)),
+    "tree_ensemble": _op(
+        trees.TreeEnsemble,
+        1,
+        aggregate=choice(*trees.NEUTRAL),
+        targets=POSITIVE,
+        **dict.fromkeys(("roots", "branches", "thresholds", "first_targets", "leaves"), ARRAY),
+    ),
     "row_ids": _op(RowIds, 2),
     # Encoded files
     "decode_image": _op(

@@ -60,6 +60,8 @@ def write_graph(
         document["annotations"] = tables
     if graph.classes:
         document["classes"] = list(graph.classes)
+    if graph.ir.metadata.loose_sizes:
+        document["loose_sizes"] = True
     if graph.ir.metadata.header:
         document["header"] = sorted(graph.ir.metadata.header)
     return list(packed(as_json(document), writing.arrays.entries))

@@ -13,6 +13,7 @@ from headrace.ir.dtypes import Array
 from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims, TensorType, format_dims
+from headrace.ops.elementwise.family import contents_array
 
 if TYPE_CHECKING:
     from headrace.functional.backward import Backward
@@ -76,8 +77,9 @@ class Unstack(Op):
         axis = check.axis(self.axis, len(x.dims))
         check.equal(x.dims[axis], self.count, lambda: f"{x} has not {self.count} parts there.")
         part = x.with_dims(x.dims[:axis] + x.dims[axis + 1 :])
-        if x.contents and len(x.dims) == 1:
-            return tuple(TensorType(x.dtype, (), (item,)) for item in x.contents)
+        if x.contents and x.shape and x.shape[axis] == self.count:
+            parts = self.evaluate(contents_array(x))
+            return tuple(TensorType(x.dtype, part.dims, tuple(items.flat)) for items in parts)
         return (part,) * self.count
 
     def evaluate(self, x: Array) -> tuple[Array, ...]:

@@ -29,17 +29,6 @@ def test_nodes_may_be_out_of_order():
     assert loaded(model).run({"x": [[1, 1]]}, "y", backend="numpy").tolist() == [[5, 0]]
 
 
-def test_only_real_names_tie_sizes():
-    model = parsed("g (float[N,S,S] a, float[N,M] b) => (float[] y) { y = Shape(a) }")
-    g = loaded(model)
-    assert g.run({"a": np.zeros((1, 2, 3))}, "y", backend="numpy").tolist() == [1, 2, 3]
-    with pytest.raises(hr.FeedError, match="The size 'N' is 1"):
-        g.run({"a": np.zeros((1, 2, 3)), "b": np.zeros((2, 2))})
-    for declared in model.graph.input:
-        declared.type.tensor_type.shape.dim[0].dim_param = "?"
-    loaded(model).run({"a": np.zeros((1, 2, 3)), "b": np.zeros((2, 2))}, backend="numpy")
-
-
 def test_an_input_that_became_an_attribute_cannot_be_fed():
     g = loaded("g (float[2,2] x) => (float[] y) <int64[1] a = {0}> { y = ReduceSum(x, a) }")
     with pytest.raises(hr.FeedError, match="Cannot feed 'a'"):

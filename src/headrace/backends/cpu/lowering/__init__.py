@@ -17,4 +17,5 @@ from headrace.backends.cpu.lowering.ops import (
     selection,
     sizes,
     state,
+    trees,
 )

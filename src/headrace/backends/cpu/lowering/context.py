@@ -107,7 +107,11 @@ class Context:
         return self.program.weight(weight)
 
     def constant(self, value: Array) -> int:
-        return self.program.weight(self.weights.derive(Constant(value)))
+        return self.computed(Constant(value))
+
+    def computed(self, op: Op) -> int:
+        """The slot that points to the result of an op without inputs."""
+        return self.program.weight(self.weights.derive(op))
 
     def moved(self, pointer: int, byte_offset: Dim) -> int:
         return (

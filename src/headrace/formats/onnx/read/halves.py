@@ -66,6 +66,17 @@ def in_float32(
     ]
 
 
+def all_in_float32(convert: Callable[[Values], Values], inputs: Values) -> Values:
+    """The same for an op without a schema, whose floats all have one type."""
+    wide = [carried(x) if isinstance(x, Tensor) and x.dtype == _FLOAT16 else x for x in inputs]
+    if all(a is b for a, b in zip(wide, inputs, strict=True)):
+        return convert(inputs)
+    return [
+        apply(Carry(_FLOAT16), y) if isinstance(y, Tensor) and y.dtype == FLOAT32 else y
+        for y in convert(wide)
+    ]
+
+
 def _type_at(parameters: Sequence[defs.OpSchema.FormalParameter], place: int) -> str:
     """The name of an operand's type in the schema. The last parameter may stand for many."""
     return parameters[min(place, len(parameters) - 1)].type_str

@@ -19,6 +19,7 @@ from headrace.formats.common.opaque import Attempt
 from headrace.formats.common.signatures import misfit
 from headrace.formats.onnx.read import halves, standard
 from headrace.formats.onnx.read.bodies import all_nodes, in_order, names_read, source_names
+from headrace.formats.onnx.read.contrib.domain import contrib_outputs
 from headrace.formats.onnx.read.registry import Site
 from headrace.formats.onnx.read.tensors import read_tensor
 from headrace.formats.onnx.read.values import Value, declared_type, tensor_of, typed, with_tensor
@@ -175,6 +176,8 @@ class Scope:
             function = standard.definition_of(schema, site, inputs)
         elif function is not None:
             _require_declared(site, function)
+        else:
+            return contrib_outputs(site, key[0], inputs)
         return None if function is None else self._call(function, site, inputs)
 
     def _call(

@@ -57,6 +57,7 @@ def import_model(
         scope.add_content(main)
     graph.inputs = {x.name: tensor_of(scope.value(x.name)) for x in inputs}
     graph.outputs = {x.name: _result(scope.value(x.name)) for x in main.output}
+    graph.ir.metadata.loose_sizes = True
     for entry in model.metadata_props:
         if entry.key == CLASSES_KEY:
             with contextlib.suppress(ValueError, GraphError, RecursionError):  # no run needs them

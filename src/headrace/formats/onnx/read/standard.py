@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 
 from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs, helper
 
-import headrace.formats.onnx.read.ops  # noqa: F401 (it registers the converters)
+import headrace.formats.onnx.read.contrib
+import headrace.formats.onnx.read.ml
+import headrace.formats.onnx.read.ops  # noqa: F401 (they register the converters)
 from headrace.errors import UnsupportedError
 from headrace.formats.onnx.read.registry import CONVERTERS, Converter, Site
 from headrace.formats.onnx.read.tensors import code_of
@@ -40,6 +42,8 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | Non
         raise UnsupportedError(
             f"opset {opset} may have changed it, and the installed onnx package ends at {last}."
         )
+    if (domain, node.op_type) == ("", "LayerNormalization"):
+        opset = max(opset, 17)  # ONNX Runtime wrote it before the standard took it over
     if not defs.has(node.op_type, opset, domain):
         raise UnsupportedError(f"opset {opset} does not have this op.")
     schema = defs.get_schema(node.op_type, opset, domain)

@@ -14,9 +14,8 @@ _SCHEMAS = defs.get_all_schemas()
 
 READ = {_name(schema): standard.definition_of for schema in _SCHEMAS if standard.is_defined(schema)}
 READ |= {
-    _name(schema): versions[max(versions)]  # type: ignore[misc]
-    for schema in _SCHEMAS
-    if (versions := CONVERTERS.get((schema.domain, schema.name)))
+    f"{domain}.{op}".lstrip("."): versions[max(versions)]  # type: ignore[misc]
+    for (domain, op), versions in CONVERTERS.items()
 }
 
 LACKING = {"they have no converter": [_name(s) for s in _SCHEMAS if _name(s) not in READ]}

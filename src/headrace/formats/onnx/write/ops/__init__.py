@@ -10,5 +10,6 @@ from headrace.formats.onnx.write.ops import (
     selection,
     shapes,
     text,
+    trees,
     windows,
 )

@@ -29,7 +29,7 @@ from headrace.functional.array.reordering import broadcast_shapes
 from headrace.functional.effects import checked
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
-from headrace.ir.sizes import Size
+from headrace.ir.sizes import Dim, exact_quotient, lower_bound, product
 from headrace.ops.operands import rank_of
 
 
@@ -52,18 +52,29 @@ def size(x: Tensor) -> Tensor:
 def reshape(x: Tensor, target: Tensor, *, allowzero: int = 0) -> Tensor:
     """A 0 copies the input's size.
 
-    A size that is worked out from other shapes is taken as it is. It is 0 only beside an empty
-    tensor, and testing it would hide from the plan which sizes are equal.
+    A product of the input's own sizes is taken as it is. It is 0 only where the input is empty,
+    and testing it would hide from the plan which sizes are equal.
     """
-    contents = target.type.contents
-    if allowzero or target.type.static_count == 0 or (contents and not {0, None} & set(contents)):
+    literal = [_is_literal(size, axis, x) for axis, size in enumerate(target.type.contents or ())]
+    if allowzero or target.type.static_count == 0 or (literal and all(literal)):
         return manipulation.reshape(x, target)
     count = shape(target)[0]
     own = manipulation.concat([shape(x), broadcast_to(integers(x, 0), [count])])[:count]
-    stated = target
-    if contents:
-        stated = maths.where(np.array([isinstance(n, Size) for n in contents]), 1, target)
+    stated = maths.where(np.array(literal), 1, target) if literal else target
     return manipulation.reshape(x, maths.where(maths.equal(stated, 0), own, target))
+
+
+def _is_literal(size: Dim | None, axis: int, x: Tensor) -> bool:
+    """Whether a size of Reshape's target is known not to copy one of an x that has elements."""
+    dims = x.type.dims
+    if size is None or size == 0:
+        return False
+    if isinstance(size, int) or lower_bound(size) > 0:
+        return True
+    if dims is None:
+        return False
+    runs = (product(dims[i:j]) for j in range(len(dims) + 1) for i in range(j))
+    return axis >= len(dims) or size in runs or exact_quotient(product(dims), size) is not None
 
 
 @converts("Flatten")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from headrace.analysis.constants import value_in_run
 from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.operands import (
     Ints,
@@ -122,13 +123,14 @@ def pad(
 ) -> Tensor:
     """`pads` lists all starts, and then all ends. A negative one cuts."""
     require(mode in ("constant", "reflect", "edge", "wrap"), f"the mode '{mode}'")
+    if None in (pads.type.contents or [None]) and (known := site.integers(pads)) is not None:
+        pads = integers(x, known)  # PyTorch rearranges them by ops whose values are not followed
     if axes is None:
         rank = count_of(pads, "pads") // 2 if x.ndim is None else x.ndim
         before, after = reshape(pads, [2, rank])
     else:
         rank = rank_of(x, "padding some axes")
-        table = axis_table(axes, rank)
-        before, after = (by_axis(side, table, 0) for side in reshape(pads, [2, -1]))
+        before, after = (_for_each_axis(site, side, axes, rank) for side in reshape(pads, [2, -1]))
     widths = stack([before, after], axis=1)
     may_cut = any(n is None or lower_bound(n) < 0 for n in widths.type.contents or [None])
 
@@ -143,9 +145,18 @@ def pad(
     return _continued(site, trimmed(x), border, rank, mode)
 
 
+def _for_each_axis(site: Site, widths: Tensor, axes: Tensor, rank: int) -> Tensor:
+    """The widths that are listed for some axes, with 0 for the others."""
+    if (known := site.integers(axes)) is None:
+        return by_axis(widths, axis_table(axes, rank), 0)
+    listed = {range(rank)[axis]: x for axis, x in zip(known, widths, strict=True)}
+    return stack([listed.get(axis, integers(axes, 0)) for axis in range(rank)])
+
+
 def _continued(site: Site, x: Tensor, widths: Tensor, rank: int, mode: str) -> Tensor:
     """x with a border that is made of its own elements."""
-    known = site.integers(widths)
+    # The difference of two sizes of one name is 0 by their types, but need not be in a run.
+    known = None if value_in_run(widths, (), None) is None else site.integers(widths)
     if mode == "reflect" and known is not None and _has_room(x, known):
         return manipulation.pad(x, widths, mode="reflect")
     for axis in range(rank):
