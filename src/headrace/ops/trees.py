@@ -45,6 +45,8 @@ class TreeEnsemble(Op):
     first_targets: Array = field(repr=False)  # [leaves]
     leaves: Array = field(repr=False)  # [leaves, width]: weights, from the first target on
     name = "tree_ensemble"
+    batch_axes = slice(1)
+    batch_rule_is_exact = True
 
     def infer(self, check: Checker, x: TensorType) -> TensorType:
         if self._fault:

@@ -11,7 +11,7 @@ import numpy as np
 
 from headrace.errors import MAX_PARTS, UnsupportedError
 from headrace.formats.keras.lambdas.constants import has_tensor
-from headrace.formats.tensorflow.ops.arrays import depth_to_space, space_to_depth
+from headrace.formats.tensorflow.ops.array.shapes import depth_to_space, space_to_depth
 from headrace.functional import image, nn, random
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.einsum import einsum

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.contrib.domain import converts_contrib, refuse_given
 from headrace.formats.onnx.read.contrib.rotary import last_size, rotated
 from headrace.formats.onnx.read.ops.operands import Ints, as_type, scalar, shape, shaped
-from headrace.formats.onnx.read.registry import require
 from headrace.functional import nn
 from headrace.functional.array import maths
 from headrace.functional.array.creation import arange, full

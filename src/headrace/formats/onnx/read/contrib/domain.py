@@ -6,8 +6,9 @@ import functools
 from collections.abc import Mapping
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read import halves
-from headrace.formats.onnx.read.registry import CONVERTERS, Site, converts, require
+from headrace.formats.onnx.read.registry import CONVERTERS, Site, converts
 
 MICROSOFT = "com.microsoft"
 _NCHWC = "com.microsoft.nchwc"

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.contrib.domain import converts_contrib, refuse_given
 from headrace.formats.onnx.read.ops.operands import as_type, shape
 from headrace.formats.onnx.read.ops.text import encoded
-from headrace.formats.onnx.read.registry import chosen, require
 from headrace.functional import strings
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import concat, reshape

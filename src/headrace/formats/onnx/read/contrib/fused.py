@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from headrace.formats.common.registry import chosen, require
+from headrace.formats.common.signatures import checked_call
 from headrace.formats.onnx.read.contrib.domain import converts_contrib
 from headrace.formats.onnx.read.ops import arithmetic
 from headrace.formats.onnx.read.ops.convolution import conv
-from headrace.formats.onnx.read.registry import chosen, require
 from headrace.functional import nn
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import moveaxis
@@ -46,7 +47,7 @@ def fused_conv(
     activate, names = chosen(_ACTIVATIONS, activation, "activation")
     given = list(activation_params)
     require(len(given) == len(names), f"'{activation}' with the activation_params {given}")
-    y = conv(x, filter, bias, **window)
+    y = checked_call(conv, x, filter, bias, **window)
     return activate(y if residual is None else y + residual, **dict(zip(names, given, strict=True)))
 
 
@@ -56,7 +57,7 @@ def fused_gemm(
 ) -> Tensor:
     activate, names = chosen(_ACTIVATIONS, activation, "activation")
     own = {n: options.pop(f"activation_{n}") for n in names if f"activation_{n}" in options}
-    return activate(arithmetic.gemm(a, b, c, **options), **own)
+    return activate(checked_call(arithmetic.gemm, a, b, c, **options), **own)
 
 
 @converts_contrib("FusedMatMul", "TransposeMatMul")

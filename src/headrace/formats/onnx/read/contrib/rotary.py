@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.contrib.domain import converts_contrib, refuse_given
 from headrace.formats.onnx.read.ops.operands import scalar, shape, shaped
-from headrace.formats.onnx.read.registry import require
 from headrace.functional.array.creation import arange
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import concat, expand_dims, reshape, stack

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ml.scores import class_labels, feature_rows, transformed
 from headrace.formats.onnx.read.ops.features import converts_ml
 from headrace.formats.onnx.read.ops.operands import Ints
-from headrace.formats.onnx.read.registry import require
 from headrace.functional.array import reductions
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import concat

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ops.features import converts_ml
 from headrace.formats.onnx.read.ops.operands import Ints, as_type, shape, shaped
 from headrace.formats.onnx.read.ops.text import encoded
-from headrace.formats.onnx.read.registry import Site, chosen, require
+from headrace.formats.onnx.read.registry import Site
 from headrace.functional import nn
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, pad

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ml.scores import class_labels, feature_rows, transformed
 from headrace.formats.onnx.read.ops.features import converts_ml
 from headrace.formats.onnx.read.ops.operands import Ints, shape
-from headrace.formats.onnx.read.registry import chosen, require
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import full
 from headrace.functional.array.indexing import take

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.registry import chosen, require
 from headrace.formats.onnx.read.ml.scores import (
     POST_TRANSFORMS,
     class_labels,
@@ -17,7 +18,6 @@ from headrace.formats.onnx.read.ml.scores import (
 )
 from headrace.formats.onnx.read.ops.features import converts_ml
 from headrace.formats.onnx.read.ops.operands import Ints, as_type
-from headrace.formats.onnx.read.registry import chosen, require
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import zeros_like
 from headrace.functional.array.indexing import take
