@@ -33,7 +33,8 @@ def load(
     input tensors, and the attributes that it names as keywords, and gives the output tensors.
     For a layer model, it supplies layers by their class or their name.
     Of a SavedModel, `tags` choose the meta graph (by default the only one, else "serve"), and
-    `signature` its inputs and outputs (by default the only one, else "serving_default").
+    `signature` its inputs and outputs (by default the only one, else "serving_default", and
+    without any its `__call__`).
     Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
     """
     from headrace.formats.common.writing import name_of_file

@@ -147,7 +147,7 @@ NOT_FLOAT_TO_FLOAT = set(
     decode_image encode_image decode_wav decode_base64 encode_base64 string_length change_case strip
     substring regex_match regex_replace split_at split_at_any join join_rows ngrams fingerprint
     siphash murmurhash to_number from_number decode_raw unicode_decode unicode_encode
-    parse_sequences""".split()  # noqa: SIM905
+    parse_sequences set_operation""".split()  # noqa: SIM905
 )
 
 
@@ -169,5 +169,6 @@ def test_the_cases_cover_every_gradient():
         )
         covered.update(node.kind for node in g.nodes)
     ops = {name for name, op in OP_CLASSES.items() if op.vjp is not Op.vjp}
+    covered.add("deferred")  # only readers make it, so tests/formats/test_deferred.py has its cases
     # Differences cannot tell the first two, the next take booleans, and trees are tested apart.
     assert ops - covered == {"stop_gradient", "default", "any", "all", "tree_ensemble"}

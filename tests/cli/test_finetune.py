@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import headrace as hr
+from formats.tensorflow.recorded import node, placeholder
 from headrace.train.transfer import classifier
 
 RANDOM = np.random.default_rng(0)
@@ -278,3 +279,12 @@ def test_an_unreadable_image_is_named_and_the_old_file_stays(headrace, photos):
     result = headrace.invoke(["finetune", convnet(), photos, *QUICK])
     assert result.exit_code == 1 and "3.png' is no image" in result.stderr
     assert Path("out.hr").read_text() == "old"
+
+
+def test_an_unknown_op_is_named_as_the_cause(headrace):
+    Path("in.pbtxt").write_text(placeholder("x") + node("m", "Mine", "x") + node("y", "Relu", "m"))
+    np.savez("rows.npz", x=np.ones((10, 2), "float32"), label=np.arange(10) % 2)
+    for features in ([], ["--features", "y"]):
+        assert "Mine at 'm'" in headrace.error(
+            "finetune", "in.pbtxt", "rows.npz", *PLAIN, *features
+        )

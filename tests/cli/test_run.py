@@ -129,7 +129,7 @@ def broken_files(files):
         (["a=missing.npy"], "'missing.npy' is neither a file nor a JSON value"),
         (["c=1"], "no tensor named 'c'"),
         (["b=1", "b:0=2"], "'b:0' is fed twice"),
-        (["b=1.5"], "float values do not convert to int32"),
+        (["b=1.5"], "1.5 is no whole number"),
         (["a=[1,2]"], "Add a batch axis"),
         (["a=[[1,null]]"], "missing or non-numeric values do not convert"),
         (["a_out=both.npz"], "'both.npz' has no array named 'a_out'. It has 'a', 'b'."),

@@ -79,7 +79,9 @@ def test_feeds_that_fit_are_converted(backend, dtype, feed, expected):
         ("float32", [["a", "b"]], "string values do not convert to float32"),
         ("float32", np.zeros((1, 2), complex), "got complex128"),
         ("float32", None, "got NoneType"),
-        ("int32", np.zeros((1, 2)), "got float64: float values do not convert to int32"),
+        ("int32", np.array([[1, 0.5]]), "got float64: 0.5 is no whole number"),
+        ("int32", [[1, np.inf]], "inf is no whole number"),
+        ("int64", [[1, 2.0**63]], "9223372036854775808 does not fit int64"),
         ("int32", [[1, 2**31]], "2147483648 does not fit int32"),
         ("uint8", np.array([[1, -1]]), "-1 does not fit uint8"),
         ("bool", [[0, 1]], "integer values do not convert to bool"),
@@ -144,3 +146,12 @@ def test_feeds_that_are_no_dict_of_arrays():
         g.run({"x": 1, x: 2}, x)
     with pytest.raises(hr.FeedError, match="must be an array, not a tensor"):
         g.run({x: x}, x)
+
+
+def test_whole_floats_feed_an_integer_tensor(backend):
+    g = hr.Graph()
+    x = g.placeholder("x", "int32", [None, 2])
+    function = g.function([x], doubled := x * 2, backend=backend)
+    for feed in (np.int32([[1, -2]]), np.float32([[1, -2]]), [[1.0, -2.0]]):
+        for result in (g.run({x: feed}, doubled, backend=backend), function(feed)):
+            np.testing.assert_array_equal(result, np.int32([[2, -4]]), strict=True)

@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 import headrace as hr
+from headrace.analysis.liveness import Liveness, live_in_run
 from headrace.cli.inputs import contents_of, read_feeds
+from headrace.compiler.admission import require_known_ops
 from headrace.data.paths import is_table_folder
 from headrace.data.source import Source
 from headrace.errors import quoted
@@ -86,7 +88,14 @@ def _backbone(
 ) -> hr.Graph:
     for x, value in read_feeds(graph, settings, pixel_range)[0].items():
         hr.edit.make_constant(graph, x, value)
-    backbone = hr.edit.extract(graph, start, features or find_features(graph))
+    fed = {graph[start]} if start else set()
+    try:
+        end = graph[features] if features else find_features(graph)
+    except hr.GraphError:
+        require_known_ops(Liveness(graph.outputs.values(), fed))  # which would be the cause
+        raise
+    require_known_ops(live_in_run([end], fed, training=False))
+    backbone = hr.edit.extract(graph, start, features or end)
     if not backbone.inputs:
         raise hr.GraphError(f"{quoted(backbone.outputs)} depends on no input, so it is no feature.")
     return backbone

@@ -1,18 +1,20 @@
-"""Branches that the sizes of the feeds decide, and that decide a rank.
+"""What a plan takes for granted of the sizes of its feeds: branches, and sizes for converters.
 
 PyTorch writes `x.squeeze(2)` as such a branch. No code can be generated after it while the rank is
 open, so a plan takes the branch of the run that it is made for, and serves the runs that agree.
+It does the same with a size that the converter of a deferred node needs as a number.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import sizes
 from headrace.ir.sizes import Atom, Dim
+from headrace.ir.types import TensorType
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of a request's feeds
 
@@ -22,7 +24,8 @@ def shapes_of(feeds: Iterable[object]) -> Shapes:
 
 
 class Assumptions:
-    def __init__(self, example: Shapes) -> None:
+    def __init__(self, example: Shapes, *, of_branches: bool) -> None:
+        self._of_branches = of_branches
         self._example = example
         self._places: dict[Atom | None, tuple[int, int]] = {}
         self._outcomes: dict[Dim, int] = {}
@@ -43,12 +46,24 @@ class Assumptions:
         formula, *others = choice.type.contents or [None]
         if not leaves_rank or cond.block.loop or formula is None or others:
             return None
-        if not all(atom.function or atom in self._places for atom in sizes.atoms_in([formula])):
+        if not self._follows_from_feeds(formula):
             return None
-        if not self._example:
+        if not (self._example and self._of_branches):
             self.undecided = cond.label
             return None
         return [self._outcomes.setdefault(formula, self._value(formula, self._example))]
+
+    def sizes_in(self, types: Sequence[TensorType], first_axis: int) -> dict[Dim, int]:
+        """The example's values for the open sizes from this axis on, and for all open elements."""
+        stated = (n for x in types for n in (*(x.dims or ())[first_axis:], *(x.contents or ())))
+        open_sizes = [n for n in stated if isinstance(n, sizes.Size)] if self._example else []
+        return {n: self._value(n, self._example) for n in open_sizes if self._follows_from_feeds(n)}
+
+    def assume(self, known: Mapping[Dim, int]) -> None:
+        self._outcomes.update(known)
+
+    def _follows_from_feeds(self, size: Dim) -> bool:
+        return all(atom.function or atom in self._places for atom in sizes.atoms_in([size]))
 
     def _hold_for(self, shapes: Shapes) -> bool:
         outcomes = self._outcomes.items()

@@ -11,21 +11,26 @@ import numpy as np
 
 from headrace.analysis.constants import value_in_run
 from headrace.analysis.liveness import Liveness, body_for, inputs_read, live_in_run
-from headrace.compiler.assumptions import Assumptions, Shapes
+from headrace.compiler.assumptions import Assumptions
+from headrace.compiler.deferred import expanded
 from headrace.compiler.plan import Request
-from headrace.compiler.plan_ops import ExitUnless
+from headrace.compiler.plan_ops import ExitUnless, Expanded
 from headrace.compiler.size_checks import SizeChecks
-from headrace.errors import ShapeError
+from headrace.errors import Error, ShapeError
+from headrace.functional.array.matrices import apply_matmul
 from headrace.functional.builder import Builder
 from headrace.functional.control import stand_in
 from headrace.functional.effects import assert_that
+from headrace.functional.expansion import Operand
 from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir import sizes
 from headrace.ir.dtypes import DType
 from headrace.ir.traversal import dependencies, reachable
 from headrace.ir.types import TensorType
 from headrace.ops.control.flow import Cond, Loop, Parameter, add_cond, add_loop, unchanged_state
+from headrace.ops.deferred import Deferred
 from headrace.ops.elementwise.family import Carry, Cast
+from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.operands import apply
 from headrace.ops.random import MIX, UINT64, RandomBits
 from headrace.ops.shape.views import Identity
@@ -65,10 +70,18 @@ class Cut:
         live: Liveness,
         graph: Builder,
         types: Mapping[Tensor, TensorType] | None = None,
-        example: Shapes = (),
+        assumptions: Assumptions | None = None,
+        arguments: Mapping[Tensor, Tensor] | None = None,
     ) -> None:
+        """`arguments` are tensors of the private graph that stand for feeds.
+
+        Without `assumptions` the copy is made for its types alone, and need not be able to run.
+        """
         self.graph = graph
-        self.assumptions = Assumptions(example)
+        self._must_run = assumptions is not None
+        self.assumptions = (
+            Assumptions((), of_branches=False) if assumptions is None else assumptions
+        )
         self.copies: dict[Tensor, Tensor] = {}
         self.originals: dict[Node, Node] = {}
         self.taken: dict[Tensor, Tensor] = {}
@@ -95,7 +108,9 @@ class Cut:
                     self._lifted[block].append(fetch)
         self.feeds = [tensor for tensor in request.feeds if tensor in live]
         for index, (tensor, rank) in enumerate(zip(request.feeds, request.ranks, strict=True)):
-            if tensor in live:
+            if arguments is not None:
+                self.copies[tensor] = arguments[tensor]
+            elif tensor in live:
                 type = (types or {}).get(tensor) or feed_type(tensor, rank, request.untied)
                 self.copies[tensor] = graph.ir.source(Placeholder(type), None)
                 self.assumptions.add_feed(index, self.copies[tensor])
@@ -112,6 +127,8 @@ class Cut:
                 self._copy_cond(node, key)
             elif isinstance(node.op, Loop):
                 self._copy_loop(node, key)
+            elif isinstance(node.op, Deferred):
+                self._copy_deferred(node, node.op)
             elif not isinstance(node.op, Parameter | Placeholder):
                 self._copy_node(node, key)
 
@@ -133,13 +150,40 @@ class Cut:
             op = Read(op.storage)
         self._size_checks.add(self.graph, node, inputs)
         count = len(self.graph.ir.nodes)
-        self._bind(node.outputs, outputs := self.graph.ir.apply(op, inputs))
+        if isinstance(op, MatMul) and any(x.ndim == 1 for x in inputs[:2]):  # of open rank so far
+            outputs: Sequence[Tensor] = [apply_matmul(op, *inputs)]
+        else:
+            outputs = self.graph.ir.apply(op, inputs)
+        self._bind(node.outputs, outputs)
         if isinstance(op, Read):
             self._first_values[op.storage] = outputs[0]
         elif isinstance(op, Update):
             self._first_values.pop(op.storage, None)
         if len(self.graph.ir.nodes) > count:
             self.originals[self.graph.ir.nodes[-1]] = node
+
+    def _copy_deferred(self, node: Node, op: Deferred) -> None:
+        """Its expansion is a graph of its own, so that is cut like any other."""
+        inputs, training = [self._read(x) for x in node.inputs], self._request.training
+        operands = [
+            Operand.of(x.name, copy.type, functools.partial(value_in_run, x, self._fed, training))
+            for x, copy in zip(node.inputs, inputs, strict=True)
+        ]
+        try:
+            arguments, results = expanded(op, node.label, operands, self.assumptions)
+        except Error:
+            if self._must_run:
+                raise
+            self._copy_node(node, None)
+            return
+        request = Request(arguments, tuple(x.ndim for x in arguments), results)
+        given = dict(zip(arguments, inputs, strict=True))
+        inner = Cut(request, live_part(request), self.graph, None, self.assumptions, given)
+        outputs = [inner.copies[x] for x in results]
+        if self.graph.ir.interposed is None:  # an unsimplified plan shows its nodes to listeners
+            whole = self.graph.ir.add(Expanded(len(outputs)), [*inputs, *outputs])
+            self.originals[whole], outputs = node, list(whole.outputs)
+        self._bind(node.outputs, outputs)
 
     def _before_rounding(self, x: Tensor, dtype: DType) -> Tensor | None:
         """The tensor of this wider dtype from which x was cast, unless x is fed."""

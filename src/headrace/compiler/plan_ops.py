@@ -110,6 +110,21 @@ class Require(Op):
         return ()
 
 
+@immutable
+class Expanded(Op):
+    """Takes a deferred node's inputs and then the results of its expansion, and gives those."""
+
+    count: int
+    name = "expanded"
+    list_operands = EVERY
+
+    def infer(self, check: Checker, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return inputs[-self.count :]
+
+    def evaluate(self, *arrays: Array) -> tuple[Array, ...]:
+        return arrays[-self.count :]
+
+
 def is_constant(x: Tensor) -> bool:
     """Whether a plan has the value of x before it runs."""
     return isinstance(x.producer.op, Constant | Stored)

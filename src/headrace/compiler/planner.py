@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from headrace._garbage import uncollected
 from headrace.compiler import admission
-from headrace.compiler.assumptions import Shapes
+from headrace.compiler.assumptions import Assumptions, Shapes
 from headrace.compiler.backend import Backend
 from headrace.compiler.cut import Cut, live_part
 from headrace.compiler.passes.simplify import Simplifier
@@ -32,7 +32,7 @@ def make_plan(
 
     pipeline = backend.pipeline
     graph = Simplifier(weights, pipeline.expansions) if pipeline else Builder(seed=0)
-    cut = Cut(request, live, graph, example=example if pipeline else ())
+    cut = Cut(request, live, graph, assumptions=Assumptions(example, of_branches=bool(pipeline)))
     fetched = list(dict.fromkeys(x for x in request.fetches if isinstance(x, Tensor)))
     root = graph.ir.root
     root.parameters = tuple(cut.copies[x] for x in cut.feeds)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.backends.reference.interpreter import Interpreter, NumpyBackend, Observer
+from headrace.compiler.assumptions import shapes_of
 from headrace.compiler.planner import make_plan
 from headrace.edit.copying import copy
 from headrace.errors import GraphError
@@ -52,7 +53,9 @@ class Stepwise:
         request, arrays = calls.request_for(
             fed, list(trial.feeds.values()), list(trial.results.values()), training
         )
-        self.plan = make_plan(request, NumpyBackend(), trial.graph.session.plans.weights)
+        self.plan = make_plan(
+            request, NumpyBackend(), trial.graph.session.plans.weights, shapes_of(arrays)
+        )
         self.feeds = {x: arrays[fed.index(x)] for x in self.plan.feeds}
         self._run_number = np.array(trial.graph.session.plans.runs.count, np.uint64)
 

@@ -142,6 +142,8 @@ class _Comparison:
         if isinstance(x, functools.partial):
             keywords = [tuple(sorted(function.keywords.items())) for function in (x, y)]
             return x.func == y.func and self._same(*keywords)
+        if isinstance(x, dict):
+            return x.keys() == y.keys() and all(self._same(x[key], y[key]) for key in x)
         if isinstance(x, tuple):
             return len(x) == len(y) and all(map(self._same, x, y))
         return isinstance(x, Size) or bool(x == y)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from headrace.edit.expanding import expand_deferred
 from headrace.edit.retyping import retype
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
@@ -32,6 +33,7 @@ def editing(graph: Builder, *, keeps_types: bool = False) -> Iterator[None]:
         graph.ir.reorder()
         if not keeps_types:
             retype(graph.ir.nodes)
+            expand_deferred(graph)
         for node in graph.ir.nodes:
             for tensor in node.baked:
                 if not before.has_same_value(tensor):

@@ -90,8 +90,11 @@ def describe_kinds(kinds: str) -> str:
     return " or ".join(dict.fromkeys(_KIND_NAMES[kind] for kind in kinds))
 
 
-def convert(value: object, dtype: DType) -> Array:
-    """`value` as an array of `dtype`. Raises ValueError where more than precision would be lost."""
+def convert(value: object, dtype: DType, *, whole_floats: bool = False) -> Array:
+    """`value` as an array of `dtype`. Raises ValueError where more than precision would be lost.
+
+    With `whole_floats`, floats may stand for integers if all of them are whole.
+    """
     if dtype == STRING:
         return _as_strings(value)
     array = _as_array(value)
@@ -103,6 +106,10 @@ def convert(value: object, dtype: DType) -> Array:
     if array.size == 0 and not isinstance(value, np.ndarray):
         return array.astype(dtype)  # an empty list has no kind of its own
     if source in INTEGERS and target in INTEGERS:
+        _require_range(array, dtype)
+    elif source == "f" and target in INTEGERS and whole_floats:
+        for item in array[~np.isfinite(array) | (array != np.trunc(array))][:1]:
+            raise ValueError(f"{item} is no whole number")
         _require_range(array, dtype)
     elif source not in {"b": "b", "f": "biuf", "c": "biufc"}.get(target, "b"):
         given = _KIND_NAMES.get(source, "string") if source != "O" else "missing or non-numeric"

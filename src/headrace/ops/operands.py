@@ -88,7 +88,8 @@ def rank_of(x: Tensor, purpose: str) -> int:
     rank = first_tensor(x).ndim
     if rank is None:
         raise ShapeError(
-            f"The rank of '{x.name}' must be known for {purpose}. State it with hr.ensure_shape."
+            f"The rank of '{x.name}' must be known for {purpose}. State it with hr.ensure_shape, "
+            "which hr.edit.replace(..., insert=True) puts into a loaded graph."
         )
     return rank
 

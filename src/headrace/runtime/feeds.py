@@ -40,7 +40,9 @@ def fitted(tensor: Tensor, value: object) -> Array | Items | Packed:
 def _converted(tensor: Tensor, value: object) -> Any:
     try:
         op = tensor.producer.op
-        return cells_of(op, value) if isinstance(op, Column) else convert(value, tensor.dtype)
+        if isinstance(op, Column):
+            return cells_of(op, value)
+        return convert(value, tensor.dtype, whole_floats=True)
     except ValueError as error:
         came = name_of(value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
         raise FeedError(

@@ -18,6 +18,7 @@ from headrace.ir.types import Dims, format_dims
 from headrace.ops.control.flow import Cond, Loop, Parameter
 from headrace.ops.conv.convolution import Conv, ConvBackward, DepthwiseConv
 from headrace.ops.conv.pooling import Pool, PoolBackward
+from headrace.ops.deferred import Deferred
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.foreign import Opaque
 from headrace.ops.linalg.matmul import MatMul
@@ -143,7 +144,7 @@ class Content:
         origin, weight = origin_of(node), self._weights.get(node)
         entry: dict[str, Any] = {
             "name": node.name,
-            "op": node.op.foreign_op if isinstance(node.op, Opaque) else node.kind,
+            "op": node.op.foreign_op if isinstance(node.op, Opaque | Deferred) else node.kind,
             "family": "input" if node in self._inputs else _family(node),
             "origin": origin and list(origin),
             "attributes": [[name, _text(value)] for name, value in _attributes(node.op)],

@@ -61,7 +61,7 @@ def test_every_op_has_an_entry():
 
 @pytest.mark.parametrize("name", [name for name in OPS if isinstance(OPS[name].key, tuple)])
 def test_every_field_of_an_op_is_written(name):
-    worked_out = {"name", "reason"} if OPS[name].make else {"results", "type"}
+    worked_out = {"name", "reason", "expander"} if OPS[name].make else {"results", "type"}
     fields = {field.name for field in dataclasses.fields(OPS[name].key[0])}
     written = {kind.field or key for key, kind in OPS[name].attributes.items()}
     assert fields - worked_out <= written <= fields

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.common.custom import Custom, call_custom, plain_attributes
+from headrace.formats.common.deferring import deferred_op, if_it_can_wait
 from headrace.formats.common.names import reserved
 from headrace.formats.common.opaque import Attempt
 from headrace.formats.dataflow.definitions import REFUSAL, Body, NodeDef, Ref, Unreadable, no_asset
@@ -20,8 +22,9 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import nodes
-from headrace.ir.dtypes import Array
+from headrace.ir.dtypes import Array, DType
 from headrace.ops.control.effects import Assert
+from headrace.ops.deferred import Converted, Deferred
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Placeholder
 from headrace.ops.state.tables import Handle
@@ -44,7 +47,7 @@ class Function:
     def __init__(self, body: Body, library: Library) -> None:
         self.flat = resolved(body, library.output_arguments)
         self.nodes = {node.name: node for node in self.flat.nodes}
-        self.uses = Uses(self.flat)
+        self.uses = Uses(self.flat, library.input_dtype)
         self.body = structured(library.linked(self.flat))
 
 
@@ -55,6 +58,7 @@ class Library:
     A format overrides the methods that do nothing here.
     """
 
+    format: str  # by which a saved graph finds the converters again
     converters: Mapping[str, Convert]
     custom: Custom
     bodies: Mapping[str, Body] = field(default_factory=dict)
@@ -74,6 +78,14 @@ class Library:
     def output_arguments(self, node: NodeDef) -> Sequence[str] | None:
         return ()
 
+    def input_dtype(self, node: NodeDef, place: int) -> DType | None:
+        """That which the node's attributes demand."""
+        return None
+
+    def refusal(self, node: NodeDef) -> str | None:
+        """Why the node must load as an opaque one, if it must."""
+        return str(node.attributes.get(REFUSAL, "")) or None
+
     def linked(self, body: Body) -> Body:
         """The body with the edges that the file only implies."""
         return body
@@ -81,6 +93,22 @@ class Library:
     def with_gradient(self, site: Site, inputs: Sequence[Tensor], built: Built) -> Built:
         """What a node became, with the gradient that the file states for it."""
         return built
+
+
+def convert_alone(
+    library: Library, op: str, attributes: Mapping[str, Any], inputs: Sequence[Tensor]
+) -> Converted:
+    """Converts a node that is the whole of its body, as a deferred op needs it."""
+    if op not in library.converters or not inputs:
+        raise UnsupportedError("headrace lacks this op.")
+    graph, arguments = inputs[0].graph, tuple(f"input_{i}" for i in range(len(inputs)))
+    node = NodeDef("node", op, tuple(map(Ref, arguments)), attributes=attributes)
+    blank = replace(library, tables={}, reserved_keys={}, assertions=set())
+    site = Site(graph, Scope(graph, blank, Function(Body((node,), arguments), blank), {}), node)
+    built = library.converters[op](site, inputs)
+    if isinstance(built, nodes.Node):
+        built = built.outputs
+    return Converted([built] if isinstance(built, Tensor) else built, site.baked)
 
 
 def built_body(graph: Builder, library: Library, body: Body) -> Builder:
@@ -177,7 +205,7 @@ class Scope:
             return call_custom(
                 function, node.op, node.name, inputs, plain, uses.count(node), read_as
             )
-        reason = str(node.attributes.get(REFUSAL, "")) or None
+        reason = library.refusal(node)
         converter = None if reason else library.converters.get(node.op)
         if converter is None and node.op in library.bodies:
             converter = library.converters["PartitionedCall"]
@@ -189,9 +217,18 @@ class Scope:
                 return library.with_gradient(
                     site, inputs, [built] if isinstance(built, Tensor) else built
                 )
-            reason = attempt.reason
+            reason, site.node = attempt.reason, node
             site.baked.clear()
+            if reason and (op := self._deferred(node, inputs, reason)):
+                return library.with_gradient(site, inputs, self.graph.ir.add(op, inputs))
         return self.graph.ir.add(Opaque(node.op, reason, uses.types(node), _plain(node)), inputs)
+
+    def _deferred(self, node: NodeDef, inputs: Sequence[Tensor], reason: str) -> Deferred | None:
+        # The converters alone, so that the op does not keep the file's functions alive.
+        bare = type(self.library)(self.library.format, self.library.converters, {})
+        convert, types = functools.partial(convert_alone, bare), self.function.uses.types(node)
+        op = deferred_op(bare.format, node.op, _plain(node), types, convert)
+        return if_it_can_wait(op, inputs, reason)
 
     def _own(self, built: Built, start: int) -> tuple[Tensor, ...]:
         """Tensors that can take the node's names: new, unshared, and behind its control edges."""

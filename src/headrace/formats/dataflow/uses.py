@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable, Container
 
 import numpy as np
 
@@ -13,28 +13,21 @@ from headrace.ir.dtypes import FLOAT32, DType
 from headrace.ir.types import Shape, TensorType
 from headrace.ops.foreign import declared_type
 
-# The ops whose attribute T is not the dtype of their first input.
-_FIRST_INPUT_DIFFERS = (
-    *("Concat", "Conv2DBackpropInput", "Conv3DBackpropInputV2", "Fill", "OneHot", "Select"),
-    *("SelectV2", "Split", "ScatterNd", "TensorArrayWriteV3", "TensorArrayScatterV3"),
-)
-_ELEMENT_INPUT = {"TensorListPushBack": 1, "TensorListSetItem": 2}
 _OWN_DTYPES = ("Tout", "dtype", "DstT", "out_type", "output_type", "element_dtype", "T")
 
 
 class Uses:
     """Which outputs of each node a body reads, and as which dtypes."""
 
-    def __init__(self, body: Body) -> None:
-        self._read: defaultdict[str, dict[int, DType | None]] = defaultdict(dict)
+    def __init__(self, body: Body, input_dtype: Callable[[NodeDef, int], DType | None]) -> None:
+        self._input_dtype = input_dtype
+        self._read: defaultdict[str, dict[int, list[tuple[NodeDef, int]]]] = defaultdict(dict)
         self.awaited = {name for node in body.nodes for name in node.controls}
         for ref in body.results:
-            self._read[ref.node][ref.output] = None
+            self._read[ref.node][ref.output] = []
         for node in body.nodes:
             for place, ref in enumerate(node.inputs):
-                outputs = self._read[ref.node]
-                if outputs.get(ref.output) is None:
-                    outputs[ref.output] = _input_dtype(node, place)
+                self._read[ref.node].setdefault(ref.output, []).append((node, place))
 
     def read(self, node: NodeDef) -> Container[int]:
         return self._read[node.name]
@@ -54,20 +47,11 @@ class Uses:
         )
 
     def _dtype(self, node: NodeDef, index: int) -> DType:
-        stated = [self._read[node.name].get(index)]
+        stated = [self._input_dtype(*reader) for reader in self._read[node.name].get(index, ())]
         for name in _OWN_DTYPES:
             value = node.attributes.get(name)
             stated += value[index : index + 1] if isinstance(value, tuple) else [value]
         return next((dtype for dtype in stated if isinstance(dtype, np.dtype)), FLOAT32)
-
-
-def _input_dtype(node: NodeDef, place: int) -> DType | None:
-    dtype = None
-    if place == 0 and node.op not in _FIRST_INPUT_DIFFERS:
-        dtype = node.attributes.get("SrcT", node.attributes.get("T"))
-    elif place == _ELEMENT_INPUT.get(node.op):
-        dtype = node.attributes.get("element_dtype")
-    return dtype if isinstance(dtype, np.dtype) else None
 
 
 def _shape(shapes: tuple[object, ...], index: int) -> Shape:

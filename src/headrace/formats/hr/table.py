@@ -35,6 +35,7 @@ from headrace.formats.hr.attributes import (
     omissible,
     optional,
 )
+from headrace.formats.hr.deferred import READERS, stored_deferred
 from headrace.formats.hr.functions import MissingFunction, missing_function
 from headrace.formats.tensorflow import serialized
 from headrace.ir.names import quoted
@@ -44,16 +45,19 @@ from headrace.ops.control import custom_gradient, effects, fit_marks
 from headrace.ops.control.flow import Cond, Loop, Parameter
 from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
 from headrace.ops.conv.pooling import Pool, PoolAlong, Unpool
+from headrace.ops.deferred import Deferred
 from headrace.ops.elementwise import bitwise, family, functions
 from headrace.ops.elementwise.special import LGAMMA, SPECIAL, Special
 from headrace.ops.image import codecs
 from headrace.ops.image.nms import NonMaxSuppression, SuppressionByClass
 from headrace.ops.image.resize import Resize
+from headrace.ops.indexing.beam_search import CtcBeamSearch
 from headrace.ops.indexing.gather import Gather, GatherNd, ScatterAdd, ScatterAddNd
 from headrace.ops.indexing.lookup import Lookup
 from headrace.ops.indexing.mask import ArgWhere, Mask
 from headrace.ops.indexing.row_splits import RowIds
 from headrace.ops.indexing.scatter import ScatterNd
+from headrace.ops.indexing.sets import Operation, SetOperation
 from headrace.ops.indexing.slice import Slice, SliceAdd
 from headrace.ops.indexing.sort import SearchSorted, TopK, Unique
 from headrace.ops.linalg import fft, lapack
@@ -174,6 +178,15 @@ OPS: dict[str, Entry] = {
         results=_TYPES,
         attributes=KEYWORDS,
     ),
+    "deferred": _op(
+        Deferred,
+        (1, None),
+        format=choice(*READERS),
+        foreign_op=TEXT,
+        attributes=KEYWORDS,
+        results=_TYPES,
+        vjps=list_of(list_of(COUNT)),
+    )._replace(make=stored_deferred),
     "numpy_function": _op(
         MissingFunction, _MANY, foreign_op=TEXT, results=_TYPES, attributes=KEYWORDS
     )._replace(make=missing_function),
@@ -205,6 +218,8 @@ OPS: dict[str, Entry] = {
     "boolean_mask": _op(Mask, 2),
     "unique": _op(Unique, 1, dtype=NUMERIC_DTYPE),
     "top_k": _op(TopK, 2, dtype=NUMERIC_DTYPE),
+    "ctc_beam_search": _op(CtcBeamSearch, 2, width=POSITIVE, paths=POSITIVE, merge_repeated=FLAG),
+    "set_operation": _op(SetOperation, 4, operation=choice(*get_args(Operation))),
     "non_max_suppression": _op(NonMaxSuppression, 6),
     "suppression_by_class": _op(SuppressionByClass, 6),
     # Reductions, products and windows

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from headrace.errors import FormatError, quoted
 from headrace.formats.common.custom import Custom
 from headrace.formats.dataflow.definitions import Body, NodeDef
-from headrace.formats.dataflow.scope import Library, built_body
+from headrace.formats.dataflow.scope import Library, built_body, convert_alone
 from headrace.formats.samediff import training
 from headrace.formats.samediff.container import Model, Role
 from headrace.formats.samediff.ops.control import FLOW_CONVERTERS
@@ -21,11 +22,20 @@ from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
 from headrace.ir.metadata import Judgement
 from headrace.ir.provenance import Provenance
+from headrace.ops.deferred import Converted
+
+
+def _library(custom: Custom) -> Library:
+    return Library("samediff", {**FLOW_CONVERTERS, **CONVERTERS}, custom)
+
+
+def convert_deferred(op: str, attributes: Mapping[str, Any], inputs: Sequence[Tensor]) -> Converted:
+    return convert_alone(_library({}), op, attributes, inputs)
 
 
 def import_model(graph: Builder, model: Model, custom: Custom) -> Provenance:
     translation = Translation(model)
-    library = Library({**FLOW_CONVERTERS, **CONVERTERS}, custom)
+    library = _library(custom)
     nodes = _with_needed_sizes(translation.nodes, library, blank_like(graph))
     graph.ir.names.reserved = {name for name in translation.refs if ":" in name}
     built_body(graph, library, Body(nodes))

@@ -2,27 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from headrace.formats.common.custom import Custom
 from headrace.formats.dataflow.definitions import Body, GraphDef, NodeDef, Ref
-from headrace.formats.dataflow.scope import Built, Library, built_body
+from headrace.formats.dataflow.scope import Built, Library, built_body, convert_alone
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.gradient_override import is_overridden, overridden
 from headrace.formats.tensorflow.graphdef import require_bounded
 from headrace.formats.tensorflow.initialising import initialised
+from headrace.formats.tensorflow.input_dtypes import input_dtype
 from headrace.formats.tensorflow.ops import CONVERTERS, output_arguments
 from headrace.formats.tensorflow.variables import link_variables
 from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import DType
 from headrace.ir.nodes import Node
+from headrace.ops.deferred import Converted
 from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.state.variables import Variable
+
+_XLA = (
+    "it holds a program for XLA, as a model from JAX does. If Keras exported it, load the model's "
+    ".keras file instead"
+)
 
 
 class _Library(Library):
     def output_arguments(self, node: NodeDef) -> Sequence[str] | None:
         return output_arguments(node)
+
+    def input_dtype(self, node: NodeDef, place: int) -> DType | None:
+        return input_dtype(node, place)
+
+    def refusal(self, node: NodeDef) -> str | None:
+        return _XLA if node.op == "XlaCallModule" else super().refusal(node)
 
     def linked(self, body: Body) -> Body:
         return link_variables(body)
@@ -34,11 +49,17 @@ class _Library(Library):
         return built
 
 
+def convert_deferred(op: str, attributes: Mapping[str, Any], inputs: Sequence[Tensor]) -> Converted:
+    return convert_alone(_Library("tensorflow", CONVERTERS, {}), op, attributes, inputs)
+
+
 def import_graph(graph: Builder, definition: GraphDef, custom: Custom) -> None:
     """Fills an empty graph, and sets its inputs and outputs."""
     for main in (definition.nodes, definition.initialiser.nodes):
         require_bounded(main, definition.functions)
-    library = _Library(CONVERTERS, custom, definition.functions, definition.read_asset)
+    library = _Library(
+        "tensorflow", CONVERTERS, custom, definition.functions, definition.read_asset
+    )
     filled = initialised(
         definition.nodes,
         definition.initialiser,

@@ -16,9 +16,9 @@ LACKING = {
         *("FractionalAvgPool", "FractionalMaxPool", "SampleDistortedBoundingBoxV2"),
     ),
     "they are not written yet": (
-        *("CTCBeamSearchDecoder", "CTCLoss", "EncodeWav", "MatrixLogarithm", "MatrixSquareRoot"),
+        *("CTCLoss", "EncodeWav", "MatrixLogarithm", "MatrixSquareRoot"),
         *("QuantizeV2", "QuantizedConv2D", "RandomPoissonV2"),
-        *("DenseToDenseSetOperation", "EditDistance", "SetSize", "UnicodeScript"),
+        *("EditDistance", "UnicodeScript"),
     ),
     "they are the steps of an optimiser or of tf.data": (
         *("IteratorGetNext", "MapDataset", "ResourceApplyAdam", "ResourceApplyGradientDescent"),

@@ -8,25 +8,37 @@ from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto
 
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.common.custom import Custom, call_custom, plain_attributes
+from headrace.formats.common.deferring import deferred_op, if_it_can_wait
 from headrace.formats.common.names import reserved
 from headrace.formats.common.opaque import Attempt
 from headrace.formats.common.signatures import misfit
 from headrace.formats.onnx.read import halves, standard
 from headrace.formats.onnx.read.bodies import all_nodes, in_order, names_read, source_names
 from headrace.formats.onnx.read.contrib.domain import contrib_outputs
+from headrace.formats.onnx.read.readers import Readers
 from headrace.formats.onnx.read.registry import Site
 from headrace.formats.onnx.read.tensors import read_tensor
-from headrace.formats.onnx.read.values import Value, declared_type, tensor_of, typed, with_tensor
+from headrace.formats.onnx.read.values import (
+    Value,
+    declared_type,
+    plain,
+    tensor_of,
+    typed,
+    with_tensor,
+)
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
-from headrace.ir.dtypes import FLOAT32, Array
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, Array, DType
 from headrace.ir.types import TensorType
+from headrace.ops.deferred import Converted
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import frozen
@@ -83,8 +95,17 @@ class Scope:
         self.add_nodes(body.node)
 
     def add_nodes(self, nodes: Sequence[NodeProto]) -> None:
+        readers = Readers(nodes, self.opsets, self._known_dtype)
         for node in in_order(nodes):
-            self._add(node)
+            self._add(node, readers)
+
+    def converted_alone(self, node: NodeProto) -> Converted:
+        """The outputs that a node names, without names of their own."""
+        site = Site(self.graph, self, node, self._attributes(node))
+        if (outputs := self._meaning(site, self._inputs(node))) is None:
+            raise UnsupportedError("headrace lacks this op.")
+        pairs = zip(node.output, _complete(node, outputs), strict=False)
+        return Converted([plain(x) for name, x in pairs if name and x is not None], site.baked)
 
     def _add_initialiser(self, header: TensorProto, array: Array) -> None:
         start, x = len(self.graph.ir.nodes), self.graph.ir.source(Constant(frozen(array)), None)
@@ -111,21 +132,25 @@ class Scope:
             graph.ir.names.rename_value(x, self.names[name])
             self.values[name] = with_tensor(value, x)
 
-    def _add(self, node: NodeProto) -> None:
+    def _add(self, node: NodeProto, readers: Readers) -> None:
         graph, site = self.graph, Site(self.graph, self, node, self._attributes(node))
-        inputs = [self._input(name) for name in node.input]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
+        inputs = self._inputs(node)
         name = self.prefix + (node.name or next(filter(None, node.output), node.op_type))
         start = len(graph.ir.nodes)
         with graph.ir.converting(f"'{name}' ({node.op_type})"), graph.ir.names.under(f"{name}/"):
-            self.define(node.output, self._converted(site, inputs), start)
+            self.define(node.output, self._converted(site, inputs, readers), start)
         given = (self.values.get(output) for output in node.output)
         producers = dict.fromkeys(tensor_of(x).producer for x in given if x is not None)
         for producer in producers:
             producer.baked += tuple(site.baked)
         if producers and node.name and graph.ir.names.is_free(name):
             graph.ir.names.rename_node(next(iter(producers)), name)
+
+    def _inputs(self, node: NodeProto) -> list[Value | None]:
+        inputs = [self._input(name) for name in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return inputs
 
     def _input(self, name: str) -> Value | None:
         """None where the node leaves it out, or the call of this function did."""
@@ -138,31 +163,65 @@ class Scope:
             if not a.ref_attr_name or a.ref_attr_name in self.arguments
         }
 
-    def _converted(self, site: Site, inputs: Sequence[Value | None]) -> Sequence[Value | None]:
+    def _converted(
+        self, site: Site, inputs: Sequence[Value | None], readers: Readers
+    ) -> Sequence[Value | None]:
         graph, node = self.graph, site.node
         op = f"{standard.domain_of(node.domain)}.{node.op_type}".lstrip(".")
         if function := self.library.custom.get(op) or self.library.custom.get(node.op_type):
-            name, plain = node.name or node.output[0], plain_attributes(site.options(), Message)
+            name, options = node.name or node.output[0], plain_attributes(site.options(), Message)
             operands = [x if x is None else tensor_of(x) for x in inputs]
-            return call_custom(function, op, name, operands, plain, len(node.output))
+            return call_custom(function, op, name, operands, options, len(node.output))
         with Attempt(graph) as attempt:
             if (outputs := self._meaning(site, inputs)) is not None:
-                for index, name in enumerate(node.output):
-                    if name and (index >= len(outputs) or outputs[index] is None):
-                        raise UnsupportedError(f"its output '{name}' is not supported.")
-                return outputs
+                return _complete(node, outputs)
         site.baked.clear()
         outer = sorted(names_read(node).difference(node.input))
         read = [tensor_of(x) for x in (*inputs, *map(self._input, outer)) if x is not None]
-        guess = TensorType(read[0].dtype if read else FLOAT32, None)
-        types = tuple(self._declared_type(name) or guess for name in node.output)
-        plain = plain_attributes(site.options(), Message)
-        return graph.ir.add(Opaque(op, attempt.reason, types, plain), read).outputs
+        usual = read[0].dtype if read else FLOAT32
+        types = tuple(
+            self._declared_type(name) or TensorType(readers.dtype_for(name, usual), None)
+            for name in node.output
+        )
+        if attempt.reason and (outputs := self._deferred(site, inputs, types, attempt.reason)):
+            return outputs
+        options = plain_attributes(site.options(), Message)
+        return graph.ir.add(Opaque(op, attempt.reason, types, options), read).outputs
+
+    def _deferred(
+        self, site: Site, inputs: Sequence[Value | None], types: Sequence[TensorType], reason: str
+    ) -> list[Value | None] | None:
+        """The outputs of a node that waits for its inputs' ranks, or None if it cannot."""
+        node = NodeProto()
+        node.CopyFrom(site.node)
+        del node.attribute[:]
+        for name, attribute in site.attributes.items():
+            node.attribute.append(attribute)
+            node.attribute[-1].name = name
+        for place, name in enumerate(node.input):
+            node.input[place] = name if place < len(inputs) and inputs[place] is not None else ""
+        operands = [self._input(name) for name in _operand_names(node)]
+        tensors = [x for x in operands if isinstance(x, Tensor)]
+        if len(tensors) < len(operands):
+            return None
+        named = tuple(type for name, type in zip(node.output, types, strict=True) if name)
+        attributes = {"node": node.SerializeToString(), "opsets": dict(self.opsets)}
+        op = deferred_op("onnx", node.op_type, attributes, named, convert_deferred)
+        if not (waiting := if_it_can_wait(op, tensors, reason)):
+            return None
+        outputs = iter(self.graph.ir.add(waiting, tensors).outputs)
+        return [next(outputs) if name else None for name in node.output]
 
     def _declared_type(self, name: str) -> TensorType | None:
         with contextlib.suppress(KeyError, UnsupportedError):
             return declared_type(self.declared[name])
         return None
+
+    def _known_dtype(self, name: str) -> DType | None:
+        if (value := self.values.get(name)) is not None:
+            return tensor_of(value).dtype
+        type = self._declared_type(name)
+        return type.dtype if type else None
 
     def _meaning(self, site: Site, inputs: Sequence[Value | None]) -> Sequence[Value | None] | None:
         """The node's outputs, or None if nothing is known of its op."""
@@ -204,6 +263,30 @@ class Scope:
         with reserved(self.graph, scope.prefix, _names_given(function.node)) as names:
             replace(scope, names=names).add_nodes(function.node)
         return [given.get(name) for name in function.output]
+
+
+def convert_deferred(op: str, attributes: Mapping[str, Any], inputs: Sequence[Tensor]) -> Converted:
+    """Converts a node from its message. The inputs are what it and its bodies read."""
+    try:
+        node = NodeProto.FromString(attributes["node"])
+        opsets = {str(domain): int(version) for domain, version in attributes["opsets"].items()}
+    except (AttributeError, DecodeError, TypeError):
+        raise UnsupportedError("its attributes hold no ONNX node.") from None
+    graph, given = inputs[0].graph, dict(zip(_operand_names(node), inputs, strict=True))
+    values: ChainMap[str, Value | None] = ChainMap({}, dict(given))
+    scope = Scope(graph, Library({}, {}, None), opsets, graph.ir.names.prefix, values=values)
+    return scope.converted_alone(node)
+
+
+def _complete(node: NodeProto, outputs: Sequence[Value | None]) -> Sequence[Value | None]:
+    for index, name in enumerate(node.output):
+        if name and (index >= len(outputs) or outputs[index] is None):
+            raise UnsupportedError(f"its output '{name}' is not supported.")
+    return outputs
+
+
+def _operand_names(node: NodeProto) -> list[str]:
+    return [*filter(None, node.input), *sorted(names_read(node).difference(node.input))]
 
 
 def _names_given(nodes: Iterable[NodeProto], sources: Iterable[str] = ()) -> list[str]:

@@ -25,6 +25,7 @@ from headrace.ir.traversal import dependencies, reachable
 from headrace.ir.types import TensorType
 from headrace.ops.columns import MISSING_TEXT, Column
 from headrace.ops.control.flow import Cond, Loop, Parameter, unchanged_state
+from headrace.ops.deferred import Deferred
 from headrace.ops.elementwise import functions
 from headrace.ops.elementwise.family import Function
 from headrace.ops.foreign import NumpyCall, Opaque
@@ -270,7 +271,7 @@ class Translation:
 
 def _problem(node: Node, reason: str) -> Problem:
     op = node.op
-    kind = op.foreign_op if isinstance(op, Opaque) else node.kind
+    kind = op.foreign_op if isinstance(op, Opaque | Deferred) else node.kind
     return Problem(op.label if isinstance(op, NumpyCall) else kind, reason, node.name)
 
 

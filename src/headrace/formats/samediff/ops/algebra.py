@@ -31,7 +31,7 @@ def matmul(a: Tensor, b: Tensor, *, ints: Ints, floats: Floats) -> Tensor:
 
 
 def _turned(x: Tensor, turn: int) -> Tensor:
-    return x.mT if turn and x.ndim not in (0, 1) else x
+    return x.mT if turn and rank_of(x, "a transposed product") > 1 else x
 
 
 @converts("tensordot", "tensormmul")

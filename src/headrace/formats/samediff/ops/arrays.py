@@ -16,7 +16,7 @@ from headrace.functional.array.indexing import gather_nd, scatter_nd
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, DType
 from headrace.ops.indexing.gather import Gather
-from headrace.ops.operands import Operand, apply
+from headrace.ops.operands import Operand, apply, rank_of
 
 _ROWS_FIRST, _COLUMNS_FIRST = -ord("c"), -ord("f")
 
@@ -130,7 +130,7 @@ def unstack(x: Tensor, *, Tout: tuple[DType, ...], ints: Ints) -> Sequence[Tenso
 @converts("split")
 def split_equally(*inputs: Tensor, site: Site, ints: Ints) -> Sequence[Tensor]:
     """An axis among the inputs may stand on either side, and the argument wins over it."""
-    x, *axis = inputs[::-1] if inputs[0].ndim == 0 else inputs
+    x, *axis = inputs[::-1] if inputs[1:] and rank_of(inputs[0], "split") == 0 else inputs
     count, along = filled(ints, 1, site.integer(axis[0]) if axis and len(ints) < 2 else 0)
     return manipulation.split(x, count, axis=along)
 

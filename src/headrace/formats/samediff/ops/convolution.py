@@ -25,6 +25,7 @@ from headrace.functional.array.manipulation import (
 from headrace.functional.array.reordering import repeat
 from headrace.functional.nn.windows import PaddingLike
 from headrace.functional.tensor import Tensor
+from headrace.ops.operands import rank_of
 
 
 def _sliding(ints: Ints, window: Sequence[int]) -> tuple[Ints, PaddingLike, Ints]:
@@ -83,7 +84,7 @@ def conv(x: Tensor, weights: Tensor, *more: Tensor, site: Site, ints: Ints) -> T
     window = [size or given for size, given in zip(held, ints[:rank], strict=False)]
     strides, padding, dilations = _sliding(ints, window)
     y = _SLIDES[op](x, filter, strides=strides, padding=padding, dilations=dilations)
-    if op == "sconv2d" and more and more[0].ndim == 4:
+    if op == "sconv2d" and more and rank_of(more[0], op) == 4:
         y, more = nn.conv(y, _filter(more[0], rank, layout)), more[1:]
     require(len(more) <= 1, "a further input")
     return _as_given(y + reshape(more[0], [-1]) if more else y, last)

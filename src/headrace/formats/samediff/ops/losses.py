@@ -82,8 +82,8 @@ def weighted(
     each = checked_call(
         _LOSSES[site.node.op], predictions, _like(labels, predictions), *options, *floats
     )
-    if each.ndim == 1 and weights.ndim == 2:  # a column, for the examples
-        weights = reshape(weights, [-1])
+    if rank_of(weights, "a loss") == 2 and rank_of(each, "a loss") == 1:
+        weights = reshape(weights, [-1])  # a column, for the examples
     weights = broadcast_to(weights.astype(dtype), creation.shape(each))
     if reduction == _NONE:
         return each * weights

@@ -16,6 +16,8 @@ from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import BOOL, INT32, STRING
 from headrace.ops.control.flow import add_cond, add_loop
 
+TRAINING = "training flag"  # the op of the graph's flag, under a name that no file can hold
+
 # How a server may join requests into batches. Each run here is a batch of its own.
 _BATCHING = (
     *("num_batch_threads", "max_batch_size", "batch_timeout_micros", "max_enqueued_batches"),
@@ -157,6 +159,11 @@ def guarded(predicate: Tensor, *, site: Site, body: Body, taken_if: bool) -> Nod
         return [stand_in(site.graph, x.type) for x in results]
 
     return _with_effects(add_cond(predicate if taken_if else ~predicate, [taken, passed_over]), ())
+
+
+@converts(TRAINING)
+def training(*, site: Site) -> Tensor:
+    return site.graph.training
 
 
 @converts(guards.PRESENT)

@@ -16,6 +16,7 @@ from headrace.formats.tensorflow.ops.features import (
     crosses,
     ragged,
     records,
+    sets,
     sparse,
     strings,
     tables,

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 
 from headrace.formats.common.signatures import checked_call
 from headrace.formats.dataflow.site import Site
-from headrace.formats.tensorflow.registry import converts
+from headrace.formats.tensorflow.registry import converts, counted
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import concat, ensure_shape, pad, reshape, stack
 from headrace.functional.array.reductions import cumulative_sum
 from headrace.functional.array.searching import argwhere, boolean_mask
 from headrace.functional.control import scan
 from headrace.functional.nn.recurrent import LstmStep, joined_gru_step, lstm_step
+from headrace.functional.ragged import Sparse, length_of
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
+from headrace.ops.indexing.beam_search import CtcBeamSearch
+from headrace.ops.operands import apply_many
 
 _STEP = ("i", "cs", "f", "o", "ci", "co", "h")
 _PEEPHOLE_GRADIENTS = ("wci_grad", "wcf_grad", "wco_grad")
@@ -190,22 +193,40 @@ def gru_cell_grad(x: Tensor, hidden: Tensor, *rest: Tensor) -> Sequence[Tensor]:
     return d_x, through_gates[:, features:] + d_kept * reset + dy * update, d_candidate, d_gates
 
 
-@converts(
-    "CTCGreedyDecoder",
-    outputs=["decoded_indices", "decoded_values", "decoded_shape", "log_probability"],
-)
+_DECODED = ("decoded_indices", "decoded_values", "decoded_shape")
+
+
+@converts("CTCGreedyDecoder", outputs=[*_DECODED, "log_probability"])
 def ctc_greedy(
     scores: Tensor, lengths: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
 ) -> Sequence[Tensor]:
     scores = ensure_shape(scores, [None] * 3)
-    steps, batch, classes = creation.shape(scores, dtype=INT64)
+    steps, _, classes = creation.shape(scores, dtype=INT64)
     best = reductions.argmax(scores, 2).T
     real = creation.arange(steps) < ensure_shape(lengths, [None]).astype(INT64)[:, None]
     kept = real & maths.not_equal(best, blank_index % classes)
     if merge_repeated:
         kept &= maths.not_equal(best, pad(best, [(0, 0), (1, 0)], value=-1)[:, :-1])
+    cost = -reductions.sum(maths.where(real, reductions.max(scores, 2).T, 0), 1, keepdims=True)
+    return *_decoded(best, kept), cost
+
+
+@converts(
+    "CTCBeamSearchDecoder",
+    outputs=counted(**dict.fromkeys(_DECODED, "top_paths"), log_probability=None),
+)
+def ctc_beam_search(
+    scores: Tensor, lengths: Tensor, *, beam_width: int, top_paths: int, merge_repeated: bool = True
+) -> Sequence[Tensor]:
+    search = CtcBeamSearch(beam_width, top_paths, merge_repeated)
+    paths, log_probabilities = apply_many(search, scores, lengths)
+    decoded = [_decoded(paths[i], paths[i] >= 0) for i in range(top_paths)]
+    return [*(path[part] for part in range(3) for path in decoded), log_probabilities]
+
+
+def _decoded(labels: Tensor, kept: Tensor) -> Sparse:
+    """The labels that are kept of each row, moved to its start."""
     places = boolean_mask(cumulative_sum(kept.astype(INT64), axis=1) - 1, kept)
     indices = stack([argwhere(kept)[:, 0], places], axis=1)
     longest = maths.maximum(reductions.max(places), -1) + 1
-    cost = -reductions.sum(maths.where(real, reductions.max(scores, 2).T, 0), 1, keepdims=True)
-    return indices, boolean_mask(best, kept), stack([batch, longest]), cost
+    return Sparse(indices, boolean_mask(labels, kept), stack([length_of(labels), longest]))

@@ -21,7 +21,8 @@ from headrace.formats.tensorflow.graphdef import (
     parse_text,
     read_nodes,
 )
-from headrace.formats.tensorflow.saved import assets, selecting, signatures
+from headrace.formats.tensorflow.saved import assets, reusable, selecting, signatures
+from headrace.formats.tensorflow.saved.captures import Captures
 from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
 from headrace.formats.tensorflow.saved.inlining import inline_calls
 from headrace.formats.tensorflow.saved.restoring import restore
@@ -77,20 +78,27 @@ def _read(
             raise FormatError("it has its variables or assets in other files, so give its path.")
         return path
 
-    signature = signatures.chosen_signature(meta_graph, choice.signature)
+    call = reusable.chosen_call(meta_graph, choice.signature)
+    signature = None if call else signatures.chosen_signature(meta_graph, choice.signature)
     inputs = signatures.ports(signature.inputs) if signature else {}
     outputs = signatures.ports(signature.outputs) if signature else {}
     library = FunctionLibrary(meta_graph.graph_def, meta_graph.object_graph_def)
     listed = library.with_gradients(read_nodes(meta_graph.graph_def))
     require_names(Body(listed))
     nodes = {node.name: node for node in listed}
-    wanted = selecting.wanted(meta_graph, nodes, inputs, outputs)
+    wanted = [] if call else selecting.wanted(meta_graph, nodes, inputs, outputs)
 
     files = assets_for(meta_graph, model)
     nodes |= files.constants
-    inline_calls([Ref.parse(meta_graph.saver_def.restore_op_name).node], nodes, library)
     checkpoint = functools.cache(lambda: Checkpoint(model(), prefix_for(model())))
+    captures = Captures(meta_graph, nodes, checkpoint)
+    inline_calls([Ref.parse(meta_graph.saver_def.restore_op_name).node], nodes, library)
     restoring = restore(meta_graph, nodes, checkpoint)
+    if call:
+        inputs, outputs = reusable.add_call(call, meta_graph, nodes, captures)
+        wanted = [ref.node for ref in (*inputs.values(), *outputs.values())]
+    else:
+        captures.bind_variables(needed_by(wanted, nodes))
 
     kept = tuple(needed_by(wanted, nodes))
     initialiser = _initialiser([restoring, _initialising(meta_graph)], nodes)

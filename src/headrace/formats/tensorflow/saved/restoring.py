@@ -22,7 +22,7 @@ from headrace.ir.dtypes import STRING, Array, kind_of, name_of
 from headrace.ir.types import format_dims
 
 
-class _Restored(NamedTuple):
+class Restored(NamedTuple):
     key: str
     value: Array | Unreadable
 
@@ -34,8 +34,8 @@ def restore(meta_graph: Any, nodes: Nodes, checkpoint: Callable[[], Checkpoint])
     if not steps:  # without a saver, TensorFlow makes one that goes by names
         for name, (key, part) in _collected(meta_graph, "variables").items():
             if name in nodes:
-                found = _Restored(key, checkpoint().read(key, part))
-                nodes[name] = _holding(nodes[name], found, is_trainable(name, key))
+                found = Restored(key, checkpoint().read(key, part))
+                nodes[name] = holding(nodes[name], found, is_trainable(name, key))
         return []
     writes = [step for step in steps if step.op.startswith(("Assign", "LookupTable"))]
     if not writes:
@@ -47,13 +47,13 @@ def restore(meta_graph: Any, nodes: Nodes, checkpoint: Callable[[], Checkpoint])
             variable = nodes.get(handle.node)
             if variable and variable.op in VARIABLES and value in restored:
                 trainable = is_trainable(variable.name, restored[value].key)
-                nodes[variable.name] = _holding(variable, restored[value], trainable)
+                nodes[variable.name] = holding(variable, restored[value], trainable)
                 nodes[step.name] = NodeDef(step.name, "NoOp")
     _read_as_constants(steps, restored, nodes)
     return [step.name for step in writes if nodes[step.name].op != "NoOp"]
 
 
-def _read_as_constants(steps: list[NodeDef], restored: dict[Ref, _Restored], nodes: Nodes) -> None:
+def _read_as_constants(steps: list[NodeDef], restored: dict[Ref, Restored], nodes: Nodes) -> None:
     constants = {ref: Ref(f"{ref.node}/restored_{ref.output}") for ref in restored}
     for step in steps:
         nodes[step.name] = nodes[step.name].rewired(constants, {})
@@ -64,13 +64,13 @@ def _read_as_constants(steps: list[NodeDef], restored: dict[Ref, _Restored], nod
 
 def _restored_tensors(
     steps: list[NodeDef], nodes: Nodes, checkpoint: Checkpoint
-) -> Iterator[tuple[Ref, _Restored]]:
+) -> Iterator[tuple[Ref, Restored]]:
     for step in (step for step in steps if step.op == "RestoreV2"):
         lists = [_texts(ref, nodes) for ref in step.inputs[1:]]
         if len(lists) != 2 or not lists[0] or len(lists[0]) != len(lists[1]):
             raise FormatError(f"'{step.name}' does not list the tensors that it restores.")
         for index, (key, part) in enumerate(zip(*lists, strict=True)):
-            yield Ref(step.name, index), _Restored(key, checkpoint.read(key, part))
+            yield Ref(step.name, index), Restored(key, checkpoint.read(key, part))
 
 
 def _texts(ref: Ref, nodes: Nodes) -> list[str]:
@@ -81,7 +81,7 @@ def _texts(ref: Ref, nodes: Nodes) -> list[str]:
     return [text.decode(errors="replace") for text in value.flat]
 
 
-def _holding(variable: NodeDef, restored: _Restored, trainable: bool) -> NodeDef:
+def holding(variable: NodeDef, restored: Restored, trainable: bool) -> NodeDef:
     key, value = restored
     if isinstance(value, Unreadable):
         return variable  # its own dtype is as unreadable, which makes it an opaque node

@@ -29,9 +29,13 @@ def _listed(tags: Iterable[str]) -> str:
     return str(sorted(tags))
 
 
+def signature_names(graph: Any) -> list[str]:
+    return sorted(key for key in graph.signature_def if not key.startswith(_RESERVED))
+
+
 def chosen_signature(graph: Any, name: str | None) -> Any | None:
     """None where the graph has none, and none was asked for."""
-    names = sorted(key for key in graph.signature_def if not key.startswith(_RESERVED))
+    names = signature_names(graph)
     if name is None and len(names) <= 1:
         return graph.signature_def[names[0]] if names else None
     wanted = _DEFAULT_SIGNATURE if name is None else name
@@ -59,11 +63,11 @@ def _parts(info: Any) -> dict[str, str]:
     if not info.HasField("composite_tensor"):
         return {"": info.name}
     names = [component.name for component in info.composite_tensor.components]
-    labels = _labels(info.composite_tensor.type_spec.type_spec_class_name, len(names))
+    labels = part_labels(info.composite_tensor.type_spec.type_spec_class_name, len(names))
     return {f"/{label}": name for label, name in zip(labels, names, strict=False)}
 
 
-def _labels(kind: str, count: int) -> list[str]:
+def part_labels(kind: str, count: int) -> list[str]:
     if kind == "SparseTensorSpec":
         return ["indices", "values", "dense_shape"]
     if kind == "RaggedTensorSpec":

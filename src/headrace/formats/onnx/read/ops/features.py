@@ -23,13 +23,16 @@ from headrace.functional.effects import checked
 from headrace.functional.tables import Table
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, STRING, Array, kind_of
+from headrace.ops.operands import rank_of
 
 converts_ml = functools.partial(converts, domain="ai.onnx.ml")
 
 
 @converts_ml("ArrayFeatureExtractor")
 def columns(x: Tensor, indices: Tensor) -> Tensor:
-    return take(x[None] if x.ndim == 1 else x, reshape(indices, [-1]), axis=-1)
+    return take(
+        x[None] if rank_of(x, "taking features") == 1 else x, reshape(indices, [-1]), axis=-1
+    )
 
 
 @converts_ml("Binarizer")

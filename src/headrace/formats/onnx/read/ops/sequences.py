@@ -20,7 +20,7 @@ from headrace.functional.effects import checked
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, DType
 from headrace.ops.lists.access import NewList
-from headrace.ops.operands import apply
+from headrace.ops.operands import apply, rank_of
 
 
 def _new(dtype: DType, count: Tensor) -> Tensor:
@@ -114,7 +114,7 @@ def split(x: Tensor, lengths: Tensor | None = None, *, axis: int = 0, keepdims: 
     size = shape(x)[axis]
     if lengths is None and not keepdims:
         return _filled(size, lambda at: [x[along(axis, at)]])[0]
-    if lengths is None or lengths.ndim == 0:
+    if lengths is None or rank_of(lengths, "SplitToSequence") == 0:
         part = integers(x, 1) if lengths is None else lengths.astype(INT64)
         part = checked(part, part > 0, "the parts must have a positive length:", part)
         count = (size + part - 1) // part

@@ -73,7 +73,7 @@ def short_time_transform(
     onesided: int = 1,
 ) -> Tensor:
     """PyTorch leaves out the last axis of a real signal."""
-    signal = signal[..., None] if signal.ndim == 2 else ensure_shape(signal, [None] * 3)
+    signal = signal[..., None] if rank_of(signal, "STFT") == 2 else ensure_shape(signal, [None] * 3)
     if length is None:
         length = shape(signal)[1] if window is None else shape(window)[0]
     size, hop = scalar(length).astype(INT64), scalar(step).astype(INT64)

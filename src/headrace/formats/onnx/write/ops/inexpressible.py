@@ -3,12 +3,14 @@
 _BY_REASON = {
     "an ONNX model holds no state": "assign table_write",
     "headrace does not know the op": "opaque",
+    "its inputs' ranks are unknown; state them with hr.edit.replace": "deferred",
     "it is Python code": "numpy_function",
     "it is part of a gradient that ONNX lacks": (
         "cotangent conv_by_filter max_unpool avg_unpool max_pool_along "
         "list_peek list_erase list_sum"
     ),
     "ONNX has no factorisations": "solve solve_triangular slogdet cholesky eigh eig svd qr lu",
+    "ONNX has no such search": "ctc_beam_search set_operation",
     "ONNX has no special functions": "lgamma special",
     "ONNX cannot hash strings": "fingerprint siphash murmurhash",
     "ONNX has no such op on strings": (

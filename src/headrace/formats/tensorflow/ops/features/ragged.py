@@ -28,10 +28,9 @@ from headrace.ops.text.ragged_encoding import RowsToStrings, StringsToRows
 @converts("RaggedTensorToSparse", outputs=["sparse_indices", "sparse_values", "sparse_dense_shape"])
 def to_sparse(*inputs: Tensor, RAGGED_RANK: int) -> Sparse:
     *splits, values = inputs
-    if (values.ndim or 1) > 1:  # each further axis is a level whose rows are all equally long
-        for _ in range(1, rank_of(values, "a ragged tensor")):
-            values, level = Ragged.from_dense(values)
-            splits.append(level)
+    for _ in range(1, rank_of(values, "a ragged tensor")):  # levels of equally long rows
+        values, level = Ragged.from_dense(values)
+        splits.append(level)
     return nested_to_sparse(values, splits)
 
 

@@ -12,14 +12,14 @@ from typing import NamedTuple
 from headrace.formats.common.registry import require
 from headrace.formats.tensorflow.registry import converts, counted, raw_bytes
 from headrace.functional.array import creation, maths
-from headrace.functional.array.manipulation import concat, ensure_shape, reshape
+from headrace.functional.array.manipulation import concat, reshape
 from headrace.functional.effects import checked
 from headrace.functional.ragged import Ragged, Sparse, nested_to_sparse
 from headrace.functional.tables import Table
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, DType
 from headrace.ir.types import Shape
-from headrace.ops.operands import apply_many, as_tensor
+from headrace.ops.operands import apply_many, as_tensor, rank_of
 from headrace.ops.text.records import DecodeCsv, ParseExamples, ParseSequences
 
 Types = tuple[DType, ...]
@@ -90,7 +90,7 @@ def _in_steps(rows: Ragged, shape: Sequence[int]) -> Ragged:
 
 def _features(records: Tensor, wanted: _Wanted, defaults: Sequence[Tensor]) -> list[Tensor]:
     """A dense feature whose first size is open is padded with its default."""
-    single, vector = records.ndim == 0, reshape(records, [-1])
+    single, vector = rank_of(records, "parsing") == 0, reshape(records, [-1])
     fixed = [not shape or shape[0] is not None for shape in wanted.shapes]
     pairs = zip(wanted.shapes, fixed, strict=True)
     widths = [math.prod(_known(shape)) if is_fixed else None for shape, is_fixed in pairs]
@@ -116,7 +116,7 @@ def _features(records: Tensor, wanted: _Wanted, defaults: Sequence[Tensor]) -> l
 
 def _feature_lists(records: Tensor, wanted: _Wanted, optional: Tensor) -> list[Tensor]:
     """`optional` says which of the dense ones may be missing. All others may."""
-    single, graph = records.ndim == 0, records.graph
+    single, graph = rank_of(records, "parsing") == 0, records.graph
     flags = concat([[True] * len(wanted.sparse), optional, [True] * len(wanted.ragged)])
     inputs = reshape(records, [-1]), wanted.keys, flags
     results = iter(graph.ir.apply(ParseSequences(wanted.dtypes), inputs))
@@ -177,12 +177,7 @@ def parse_v2(
     ragged_split_types: Types = (),
 ) -> list[Tensor]:
     kinds = sparse_types, Tdense, dense_shapes, ragged_value_types, ragged_split_types
-    return _features(_ranked(records), _Wanted(_keys(records, *inputs[:3]), *kinds), inputs[3:])
-
-
-def _ranked(records: Tensor) -> Tensor:
-    """TF 1 leaves the rank of a signature's records open. Servers feed it a vector."""
-    return records if records.ndim is not None else ensure_shape(records, [None])
+    return _features(records, _Wanted(_keys(records, *inputs[:3]), *kinds), inputs[3:])
 
 
 @converts("ParseSingleExample", outputs=counted(**_EXAMPLE), ignoring=["num_sparse"])
@@ -238,7 +233,7 @@ def parse_sequences_v2(
         *(feature_list_sparse_types, feature_list_dense_types, feature_list_dense_shapes),
         *(feature_list_ragged_value_types, feature_list_ragged_split_types),
     )
-    records, optional = _ranked(records), reshape(inputs[6], [-1])
+    records, optional = records, reshape(inputs[6], [-1])
     return _features(records, context, inputs[7:]) + _feature_lists(records, lists, optional)
 
 

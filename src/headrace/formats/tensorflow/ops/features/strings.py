@@ -108,7 +108,7 @@ def reduce_join(
 
 @converts("UnsortedSegmentJoin")
 def segment_join(x: Tensor, ids: Tensor, count: Tensor, *, separator: str = "") -> Tensor:
-    require(x.ndim == ids.ndim, "joining slices that are no single strings")
+    require(rank_of(x, "joining") == ids.ndim, "joining slices that are no single strings")
     ids = reshape(ids, [-1])
     rows = Ragged.from_lengths(picked(reshape(x, [-1]), argsort(ids)), counts_of(ids, count))
     return strings.join_rows(rows, raw_bytes(separator))
