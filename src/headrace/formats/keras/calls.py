@@ -306,8 +306,12 @@ def _rounded(y: Tensor, dtype: DType) -> Tensor:
 
 
 def _with_masks(site: Site, args: list[Any], mask: Any) -> list[Any]:
-    """A mask that a call names takes the place of that which came with the input."""
-    if all(item is None for item in configs.leaves(mask)):
+    """A mask that a call names takes the place of that which came with the input.
+
+    In Keras 3 so does a list of Nones, which 3.0 notes for a call that had no masks at first.
+    """
+    hides = site.dialect.keras3 and isinstance(mask, list) and isinstance(args[0], list)
+    if not hides and all(item is None for item in configs.leaves(mask)):
         return args
     if is_tensor(mask):
         x, *rest = configs.leaves(args[0])
