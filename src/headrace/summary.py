@@ -84,7 +84,9 @@ def summarise(graph: Builder, provenance: Provenance) -> Summary:
     nodes = graph.nodes
     weights = [node.outputs[0].type for node in nodes if holds_parameters(node)]
     ops = Counter(provenance.ops or Counter(node.kind for node in nodes))
-    lacking = Counter(node.op.foreign_op for node in nodes if isinstance(node.op, Opaque))
+    lacking = Counter(
+        x.op.foreign_op for x in nodes if isinstance(x.op, Opaque) and not x.op.is_consequence
+    )
     return Summary(
         format=provenance.format,
         inputs={name: _port(x) for name, x in graph.inputs.items()},

@@ -12,6 +12,8 @@ from headrace.ir.names import quoted
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Placeholder
 
+_MOST_CAUSES = 6
+
 
 def require_reachable(request: Request) -> None:
     for verb, items in (("feed", request.feeds), ("fetch", request.fetches)):
@@ -29,19 +31,19 @@ def require_reachable(request: Request) -> None:
 
 
 def require_known_ops(live: Liveness) -> None:
-    lacking: defaultdict[str, list[Node]] = defaultdict(list)
-    problems = []
-    for node in live.nodes:
-        if not isinstance(node.op, Opaque):
-            continue
-        if node.op.reason is None:
-            lacking[node.op.foreign_op].append(node)
-        else:
-            problems.append(f"{node.op.foreign_op} at '{node.name}': {node.op.reason.rstrip('.')}")
-    listed = [f"{op} at {quoted((n.name for n in nodes), 2)}" for op, nodes in lacking.items()]
-    if listed or problems:
+    lacking: defaultdict[tuple[str, str], list[Node]] = defaultdict(list)
+    opaque = [(node, node.op) for node in live.nodes if isinstance(node.op, Opaque)]
+    for node, op in [x for x in opaque if not x[1].is_consequence] or opaque:
+        lacking[op.foreign_op, f": {op.reason.rstrip('.')}" if op.reason else ""].append(node)
+    listed = [
+        f"{op} at {quoted((node.name for node in nodes), 2)}{reason}"
+        for (op, reason), nodes in lacking.items()
+    ]
+    if len(listed) > _MOST_CAUSES:
+        listed[_MOST_CAUSES:] = [f"and {len(listed) - _MOST_CAUSES} more, as g.summary() lists"]
+    if listed:
         raise UnsupportedError(
-            f"The fetches need ops that headrace cannot run: {'; '.join(listed + problems)}. "
+            f"The fetches need ops that headrace cannot run: {'; '.join(listed)}. "
             "Supply them with hr.load(path, custom={op: function}), or feed their outputs."
         )
 

@@ -8,6 +8,7 @@ from headrace.edit.batch_size import free_batch
 from headrace.edit.calling import call, define
 from headrace.edit.copying import copy
 from headrace.edit.equivalence import difference
+from headrace.edit.filling import load_weights
 from headrace.edit.precision import set_dtype, set_precision
 from headrace.edit.pruning import extract, prune
 from headrace.edit.rewiring import rename, replace, replace_input
@@ -21,6 +22,7 @@ __all__ = [
     "extract",
     "free_batch",
     "freeze",
+    "load_weights",
     "make_constant",
     "make_variable",
     "prune",

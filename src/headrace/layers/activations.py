@@ -135,6 +135,8 @@ def leaky_relu(site: Site, x: Tensor, negative_slope: float = 0.3) -> Tensor:
 @layer("PReLU", masks=Masks.KEEP)
 def prelu(site: Site, x: Tensor, *, shared_axes: Sequence[int] | int = ()) -> Tensor:
     """A leaky ReLU with a learned slope for each element, or one along each of `shared_axes`."""
+    if x.ndim is None:  # a file's slopes have the sizes that broadcast
+        return nn.leaky_relu(x, site.weight("alpha", None, init.zeros()))
     rank, known = rank_of(x, "PReLU"), x.shape or ()
     shared = {axis % rank for axis in as_axes(shared_axes)}
     shape = [1 if axis in shared else known[axis] for axis in range(1, rank)]

@@ -9,7 +9,13 @@ import numpy as np
 from headrace.errors import GraphError, UnsupportedError
 from headrace.functional.array.creation import arange, shape
 from headrace.functional.array.indexing import take
-from headrace.functional.array.manipulation import channels_first, channels_last, expand_dims
+from headrace.functional.array.manipulation import (
+    channels_first,
+    channels_last,
+    expand_dims,
+    reshape,
+)
+from headrace.functional.array.reductions import prod
 from headrace.functional.nn.windows import PerAxis
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
@@ -63,6 +69,20 @@ def from_channels_last(y: Tensor, data_format: str) -> Tensor:
 def in_format(x: Tensor, data_format: str, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Applies a function that wants the channels last."""
     return from_channels_last(function(to_channels_last(x, data_format)), data_format)
+
+
+def with_rank(x: Tensor, axis: Axes) -> tuple[Tensor, Axes]:
+    """x and the axis. If x has no known rank: x as [before, that axis, after], and 1."""
+    if x.ndim is not None or len(as_axes(axis)) != 1:
+        return x, axis
+    whole, (at,) = shape(x, dtype=INT64), as_axes(axis)
+    after = [] if at == -1 else [prod(whole[at + 1 :])]
+    return reshape(x, [prod(whole[:at]), whole[at], *after]), 1
+
+
+def shaped_like(y: Tensor, x: Tensor) -> Tensor:
+    """The reverse of `with_rank`."""
+    return reshape(y, shape(x, dtype=INT64)) if x.ndim is None else y
 
 
 def placed(weight: Tensor, axes: Sequence[int], x: Tensor) -> Tensor:

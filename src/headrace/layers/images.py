@@ -53,12 +53,10 @@ def resizing(
     antialias: bool = False,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """The images at a new size, "bilinear", "bicubic" or "nearest".
+    """The images at a new size, by one of the methods of `hr.image.resize`.
 
     They may first be cropped or padded to its proportions.
     """
-    if antialias:
-        raise UnsupportedError("antialias is not supported.")
     target = (height, width)
 
     def resized(x: Tensor) -> Tensor:
@@ -69,10 +67,10 @@ def resizing(
                 return image.resize(x, target, method=method, alignment="asymmetric")
             return image.resize(x, target, method=method, alignment="align_corners")
         if crop_to_aspect_ratio:
-            return _cut(x, *_proportional(x, target), target, interpolation)
+            return _cut(x, *_proportional(x, target), target, interpolation, antialias)
         if pad_to_aspect_ratio:
             x = _padded(x, target, fill_value)
-        return resampled(x, target, interpolation)
+        return resampled(x, target, interpolation, antialias)
 
     y = _on_images(site.floats(x), data_format, resized)
     keeps_integers = site.dialect.keras3 and x.dtype.kind in INTEGERS
@@ -239,10 +237,15 @@ def _proportional(x: Tensor, target: Sequence[int]) -> Pair:
 
 
 def _cut(
-    x: Tensor, start: Tensor, sides: Tensor, target: Sequence[int], method: str = "bilinear"
+    x: Tensor,
+    start: Tensor,
+    sides: Tensor,
+    target: Sequence[int],
+    method: str = "bilinear",
+    antialias: bool = False,
 ) -> Tensor:
     (top, left), (bottom, right) = start, start + sides
-    return resampled(x[:, top:bottom, left:right], target, method)
+    return resampled(x[:, top:bottom, left:right], target, method, antialias)
 
 
 def _padded(x: Tensor, target: Sequence[int], fill_value: float) -> Tensor:

@@ -16,12 +16,12 @@ from headrace.functional.effects import with_moving_average
 from headrace.functional.init import Initialiser
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
-from headrace.layers.axes import over, placed, positive, rank, sizes
+from headrace.layers.axes import over, placed, positive, rank, shaped_like, size, sizes, with_rank
 from headrace.layers.core import channels
 from headrace.layers.dialect import Dialect
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site, note
-from headrace.ops.operands import Axes, Operand, as_tensor, is_tensor
+from headrace.ops.operands import Axes, Operand, as_axes, as_tensor, is_tensor
 
 
 @layer(
@@ -50,6 +50,9 @@ def batch_normalization(
     """
     if renorm:
         raise UnsupportedError("batch renormalisation (renorm=True) is not supported.")
+    given, stated = x, as_axes(axis)
+    if site.mask_of(x) is None and site.steps is None:
+        x, axis = with_rank(x, axis)
     axes = sorted(positive(x, axis))
     others = [i for i in range(rank(x)) if i not in axes]
 
@@ -78,7 +81,7 @@ def batch_normalization(
         if not site.trainable:
             return y
         if not synchronized:
-            variance = _variance_to_keep(site, x, axes, variance, epsilon)
+            variance = _variance_to_keep(site, given, stated, variance, epsilon)
         for statistic, target in zip(moving, (mean, variance), strict=True):
             target, kept = _over_steps(site, target, momentum)
             y = with_moving_average(y, statistic, target, momentum=kept, weights=weights)
@@ -86,9 +89,8 @@ def batch_normalization(
 
     # Before TensorFlow 2, freezing stops the updates, but not the use of the batch's statistics.
     if not site.trainable and not (site.dialect.multi_backend or site.dialect.tensorflow_1):
-        return by(*moving)
-    y: Tensor = site.by_mode(by_batch, lambda: by(*moving))
-    return y
+        return shaped_like(by(*moving), given)
+    return shaped_like(site.by_mode(by_batch, lambda: by(*moving)), given)
 
 
 @layer("LayerNormalization", masks=Masks.KEEP)
@@ -103,12 +105,15 @@ def layer_normalization(
     rms_scaling: bool = False,
 ) -> Tensor:
     """Normalises each example along some axes. With `rms_scaling`, its mean is left in."""
+    given, (x, axis) = x, with_rank(x, axis)
     axes = sorted(positive(x, axis))
     gamma = _weight(site, "gamma", init.ones(), x, axes) if scale or rms_scaling else 1
     if rms_scaling:
-        return x * maths.rsqrt(reductions.var(x, axes, keepdims=True) + epsilon) * gamma
+        y = x * maths.rsqrt(reductions.var(x, axes, keepdims=True) + epsilon) * gamma
+        return shaped_like(y, given)
     beta = _weight(site, "beta", init.zeros(), x, axes) if center else 0
-    return nn.layer_norm(x, axis=axes, scale=gamma, offset=beta, epsilon=epsilon)
+    y = nn.layer_norm(x, axis=axes, scale=gamma, offset=beta, epsilon=epsilon)
+    return shaped_like(y, given)
 
 
 @layer("GroupNormalization", masks=Masks.KEEP)
@@ -127,14 +132,16 @@ def group_normalization(
         raise UnsupportedError("a mask is not supported in Keras 2's GroupNormalization.")
     x = moveaxis(x, axis, -1)
     *outer, depth = sizes(x)
+    gamma = site.weight("gamma", [channels(x)], init.ones()) if scale else None
+    depth = depth if gamma is None else size(gamma, 0)  # a file tells it where x does not
     if not isinstance(depth, int) or not groups or groups < -1 or depth % groups:
         raise GraphError(f"Cannot make {groups} groups of the channels of {x.type}.")
     count = depth if groups == -1 else groups
     grouped = reshape(x, [*outer, count, depth // count])
     y = nn.layer_norm(grouped, axis=[*range(1, len(outer)), -1], epsilon=epsilon)
     y = reshape(y, [*outer, depth])
-    if scale:
-        y = y * site.weight("gamma", [depth], init.ones())
+    if gamma is not None:
+        y = y * gamma
     if center:
         y = y + site.weight("beta", [depth], init.zeros())
     return moveaxis(y, -1, axis)
@@ -208,20 +215,25 @@ def _variance_to_keep(
     dialect = site.dialect
     if dialect.keras3 or dialect.tfjs:
         return variance
-    others = [i for i in range(rank(x)) if i not in axes]
-    count = reductions.prod(take(shape(x, dtype=INT64), others)).astype(x.dtype)
-    if dialect.multi_backend:
-        fused = dialect.backend == "tensorflow" and dialect.since(2, 1, 3) and rank(x) == 4
-        fused = fused and list(axes) == [3]
-    else:
-        fused = rank(x) in (4, 5) and list(axes) in ([1], [rank(x) - 1])
-    if fused:  # TensorFlow's fused kernel gives the unbiased one
-        variance = variance * (count / maths.maximum(count - 1, 1))
+    whole = shape(x, dtype=INT64)
+    count = (reductions.prod(whole) // reductions.prod(take(whole, axes))).astype(x.dtype)
+    for fused in (n for n in (4, 5) if x.ndim in (n, None) and _is_fused(dialect, n, axes)):
+        # TensorFlow's fused kernel gives the unbiased one.
+        unbiased = variance * (count / maths.maximum(count - 1, 1))
+        variance = unbiased if x.ndim else maths.where(shape(whole)[0] == fused, unbiased, variance)
     if dialect.theano:
         variance = variance + epsilon
     if dialect.multi_backend and dialect.since(2, 1, 4) and dialect.backend != "cntk":
         variance = variance * (count / (count - (1 + epsilon)))
     return variance
+
+
+def _is_fused(dialect: Dialect, rank: int, axes: Sequence[int]) -> bool:
+    counted = [axis % rank for axis in axes]
+    if not dialect.multi_backend:
+        return counted in ([1], [rank - 1])
+    on_tensorflow = dialect.backend == "tensorflow" and dialect.since(2, 1, 3)
+    return on_tensorflow and rank == 4 and counted == [3]
 
 
 def _over_steps(site: Site, statistic: Tensor, momentum: float) -> tuple[Tensor, Operand]:

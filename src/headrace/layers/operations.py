@@ -38,6 +38,7 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, as_dtype, kind_of
 from headrace.layers.activations import BY_NAME
 from headrace.layers.axes import positive, rank, repeated
+from headrace.layers.images import resizing
 from headrace.layers.normalization import unit_length
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import Axes, Operand, alike, apply, first_tensor, is_tensor
@@ -181,6 +182,24 @@ def _tf_gather(
     return apply(Gather(batch_dims if axis is None else axis, batch_dims), *operands)
 
 
+def _tf_bias_add(value: Tensor, bias: Operand, data_format: str | None = None) -> Tensor:
+    value, bias = alike(value, bias)
+    is_first = (data_format or "").startswith("NC")
+    return value + (expand_dims(bias, range(1, rank(value) - 1)) if is_first else bias)
+
+
+def _tf_resize(
+    images: Tensor,
+    size: Any,
+    method: Any = "bilinear",
+    preserve_aspect_ratio: bool = False,
+    antialias: bool = False,
+) -> Tensor:
+    _refuse(preserve_aspect_ratio=preserve_aspect_ratio or None)
+    x = images if method == "nearest" else images.astype(FLOAT32)
+    return image.resize(x, size, method=method, antialias=antialias)
+
+
 def _tf_operations() -> dict[str, Operation]:
     def unary(function: Operation) -> Operation:
         return lambda x: function(x)
@@ -218,16 +237,14 @@ def _tf_operations() -> dict[str, Operation]:
         "expand_dims": lambda input, axis: expand_dims(input, axis),
         "gather": _tf_gather,
         "identity": lambda input: identity(input),
-        "image.resize": lambda images, size, method="bilinear": image.resize(
-            images if method == "nearest" else images.astype(FLOAT32), size, method=method
-        ),
+        "image.resize": _tf_resize,
         "linalg.matmul": _tf_matmul,
         "math.argmax": position(reductions.argmax),
         "math.argmin": position(reductions.argmin),
         "math.divide": _true_divide,
         "math.l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, axis, epsilon),
         "math.truediv": _true_divide,
-        "nn.bias_add": lambda value, bias: value + bias,
+        "nn.bias_add": _tf_bias_add,
         "nn.gelu": lambda features, approximate=False: nn.gelu(features, approximate=approximate),
         "nn.leaky_relu": lambda features, alpha=0.2: nn.leaky_relu(features, alpha),
         "nn.log_softmax": lambda logits, axis=-1: nn.log_softmax(logits, _last(axis)),
@@ -308,6 +325,19 @@ def _normalize(x: Tensor, axis: Axes = -1, order: int = 2, epsilon: float | None
     return unit_length(x, axis, (1e-7 if epsilon is None else epsilon) ** 2)
 
 
+def _resize(
+    images: Tensor,
+    size: Sequence[int],
+    interpolation: str = "bilinear",
+    data_format: str | None = None,
+    fill_mode: str = "constant",
+    **options: Any,
+) -> Tensor:
+    order = data_format or "channels_last"
+    y: Tensor = resizing(images, *size, interpolation=interpolation, data_format=order, **options)
+    return y
+
+
 def keras_operations() -> dict[str, Operation]:
     def unary(function: Operation) -> Operation:
         return lambda x: function(x)
@@ -371,6 +401,7 @@ def keras_operations() -> dict[str, Operation]:
         "Relu": unary(nn.relu),
         "Repeat": _repeat,
         "Reshape": lambda x, newshape: reshape(x, newshape),
+        "Resize": _resize,
         "Round": lambda x, decimals=0: (
             maths.round(x * 10.0**decimals) / 10.0**decimals if decimals else maths.round(x)
         ),

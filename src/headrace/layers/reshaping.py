@@ -4,15 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast, get_args
 
 from headrace.errors import GraphError, UnsupportedError
 from headrace.functional import image
-from headrace.functional.array import manipulation
+from headrace.functional.array import manipulation, reductions
+from headrace.functional.array.creation import shape
 from headrace.functional.array.manipulation import expand_dims, pad, permute_dims, tile
+from headrace.functional.image.interpolation import ResizeMethod
 from headrace.functional.nn.windows import PerAxis
 from headrace.functional.tensor import Tensor
-from headrace.layers.axes import in_format, per_axis, rank, repeated, sizes, to_channels_last
+from headrace.ir.dtypes import INT64
+from headrace.layers.axes import (
+    in_format,
+    is_channels_first,
+    per_axis,
+    rank,
+    repeated,
+    size,
+    sizes,
+    to_channels_last,
+)
 from headrace.layers.convolution import in_all_ranks
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
@@ -48,7 +60,7 @@ def up_sampling(
     data_format: str = "channels_last",
     interpolation: str = "nearest",
 ) -> Tensor:
-    """Enlarges by whole factors. Images may be "bilinear" or "bicubic"; all else is repeated."""
+    """Enlarges by whole factors. Images take any method of `hr.image.resize`; others repeat."""
     factors = per_axis("size", size, x)
 
     def enlarged(x: Tensor) -> Tensor:
@@ -57,7 +69,7 @@ def up_sampling(
                 x = repeated(x, factor, axis)
             return x
         target = [old * factor for old, factor in zip(sizes(x)[1:-1], factors, strict=True)]
-        if interpolation == "bicubic":
+        if interpolation not in ("nearest", "bilinear"):
             return resampled(site.floats(x), target, interpolation)
         method = resize_method(interpolation)
         if method == "nearest":
@@ -72,6 +84,8 @@ def up_sampling(
 @layer("Flatten", casts=False)
 def flatten(site: Site, x: Tensor, *, data_format: str = "channels_last") -> Tensor:
     """A vector for each example. Channels that come first are moved to the end beforehand."""
+    if x.ndim is None and not is_channels_first(data_format):
+        return manipulation.reshape(x, [size(x, 0), _row_size(x)])
     batch, *rest = sizes(x := to_channels_last(x, data_format) if rank(x) > 2 else x)
     return manipulation.reshape(x, [batch, math.prod(rest)])
 
@@ -79,15 +93,15 @@ def flatten(site: Site, x: Tensor, *, data_format: str = "channels_last") -> Ten
 @layer("Reshape", casts=False)
 def reshape(site: Site, x: Tensor, target_shape: Sequence[int | None]) -> Tensor:
     """Each example under another shape, of which one size may be -1."""
-    batch, *rest = sizes(x)
+    batch, *rest = [size(x, 0), _row_size(x)] if x.ndim is None else sizes(x)
     # TF.js also writes null for the size that is left open.
-    target = [-1 if size is None else size for size in target_shape]
-    given = math.prod(size for size in target if size != -1)
+    target = [-1 if n is None else n for n in target_shape]
+    given = math.prod(n for n in target if n != -1)
     if target.count(-1) != 1 or not given:
         return manipulation.reshape(x, [batch, *target])
     # Worked out here, the open size stays known when the batch's is not.
     left = math.prod(rest) // given
-    return manipulation.reshape(x, [batch, *(left if size == -1 else size for size in target)])
+    return manipulation.reshape(x, [batch, *(left if n == -1 else n for n in target)])
 
 
 @layer("Permute", casts=False)
@@ -108,11 +122,17 @@ def resize_method(interpolation: str) -> Method:
     return "nearest" if interpolation == "nearest" else "bilinear"
 
 
-def resampled(x: Tensor, target: Sequence[int | Tensor], interpolation: str) -> Tensor:
+def resampled(
+    x: Tensor, target: Sequence[int | Tensor], interpolation: str, antialias: bool = False
+) -> Tensor:
     """Images at a new size, with pixels counted from their centres."""
-    if interpolation == "bicubic":
-        return image.resize(x, target, method="bicubic")
-    return image.resize(x, target, method=resize_method(interpolation))
+    if interpolation not in get_args(ResizeMethod):
+        raise UnsupportedError(f"the interpolation '{interpolation}' is not known.")
+    return image.resize(x, target, method=cast(ResizeMethod, interpolation), antialias=antialias)
+
+
+def _row_size(x: Tensor) -> Tensor:
+    return reductions.prod(shape(x, dtype=INT64)[1:])
 
 
 def _pairs(what: str, given: Borders, x: Tensor) -> list[tuple[int, int]]:

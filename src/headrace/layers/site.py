@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from headrace.errors import ShapeError
 from headrace.functional import random
@@ -23,6 +23,8 @@ from headrace.ops.foreign import Opaque
 from headrace.ops.operands import apply
 from headrace.ops.state.variables import storage_of
 
+WeightShape: TypeAlias = Sequence[int | None] | None
+
 
 class Masks(enum.Enum):
     """A layer's mask policy: what becomes of the first input's mask, unless it sets one itself."""
@@ -35,7 +37,7 @@ class Weights(Protocol):
     """The weights of one layer: new ones, or those of a file."""
 
     def variable(
-        self, name: str, shape: Sequence[int | None], dtype: DType, init: Initialiser, learned: bool
+        self, name: str, shape: WeightShape, dtype: DType, init: Initialiser, learned: bool
     ) -> Tensor: ...
 
     def state(self, index: int, zeros: Array) -> Tensor:
@@ -52,10 +54,10 @@ class NewWeights:
     prefix: str = ""
 
     def variable(
-        self, name: str, shape: Sequence[int | None], dtype: DType, init: Initialiser, learned: bool
+        self, name: str, shape: WeightShape, dtype: DType, init: Initialiser, learned: bool
     ) -> Tensor:
-        sizes = [size for size in shape if size is not None]
-        if len(sizes) < len(shape):
+        sizes = [size for size in shape or () if size is not None]
+        if shape is None or len(sizes) < len(shape):
             raise ShapeError(
                 f"The weight '{name}' needs a size of the input that is unknown. "
                 "State it with hr.ensure_shape."
@@ -110,11 +112,11 @@ class Site:
     penalize_part: Callable[[Tensor], Tensor] = lambda y: y
 
     def weight(
-        self, name: str, shape: Sequence[int | None], init: Initialiser, *, learned: bool = True
+        self, name: str, shape: WeightShape, init: Initialiser, *, learned: bool = True
     ) -> Tensor:
         """A variable, by its name in Keras 2. Ask for a layer's in the order in which Keras does.
 
-        A size of None is taken from the file. `learned` is False for statistics.
+        A size or a shape of None is taken from the file. `learned` is False for statistics.
         """
         variable = self.weights.variable(name, shape, self.dtype, init, learned)
         if learned and not storage_of(variable).trainable:

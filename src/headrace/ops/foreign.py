@@ -16,6 +16,8 @@ from headrace.ir.sizes import unknown
 from headrace.ir.types import Shape, TensorType, format_dims
 from headrace.ops.state.storage import frozen
 
+CONSEQUENCE = "_consequence"  # the attribute of an opaque node for which an earlier one is to blame
+
 
 @immutable_by_identity
 class Opaque(Op):
@@ -29,6 +31,10 @@ class Opaque(Op):
     is_opaque = True
     no_vjp = "its op is not known"
     list_operands = EVERY
+
+    @property
+    def is_consequence(self) -> bool:
+        return CONSEQUENCE in self.attributes
 
     def infer(self, check: Checker, *inputs: TensorType) -> tuple[TensorType, ...]:
         return self.results

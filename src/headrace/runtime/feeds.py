@@ -33,7 +33,24 @@ def fitted(tensor: Tensor, value: object) -> Array | Items | Packed:
         )
     packed = isinstance(value, Packed) and tensor.dtype == STRING
     array = cast(Packed, value) if packed else _converted(tensor, value)
+    if not packed and array.ndim != tensor.ndim and tensor.graph.ir.provenance.layers:
+        array = _as_keras_takes(tensor, array)
     require_shape(tensor, array.shape)
+    return array
+
+
+def _as_keras_takes(tensor: Tensor, array: Any) -> Any:
+    """An input of a layer model may have a last axis of size 1 too many or too few."""
+    expected = tensor.shape
+    if expected and isinstance(tensor.producer.op, Placeholder):
+        if array.ndim == len(expected) + 1 and array.shape[-1] == 1:
+            changed = array[..., 0]
+        elif array.ndim == len(expected) - 1 > 0 and expected[-1] == 1:
+            changed = array[..., None]
+        else:
+            return array
+        if all(size in (None, n) for size, n in zip(expected, changed.shape, strict=True)):
+            return changed
     return array
 
 

@@ -50,6 +50,7 @@ def test_every_class_of_layer_occurs_in_a_generated_model():
     occurring = {
         *occurring,
         *json.loads((FIXTURES.parent / "preprocessing/classes.json").read_text()),
+        *("CuDNNGRU", "CuDNNLSTM", "LocallyConnected1D", "LocallyConnected2D"),  # in test_older.py
     }
     assert [
         name for name in LAYERS if name not in occurring and not re.fullmatch(ALIASES, name)

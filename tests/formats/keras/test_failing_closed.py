@@ -161,7 +161,7 @@ def test_a_nested_models_weights_go_by_name(load, suffix):
 
 
 def test_a_file_without_its_input_shape_says_so_where_a_layer_needs_it(tmp_path):
-    config = inner("whole", layer("Flatten", "flat"))
+    config = inner("whole", layer("Flatten", "flat", data_format="channels_first"))
     g = hr.load(write_h5(tmp_path / "model.h5", config, {"flat": {}}))
     with pytest.raises(hr.UnsupportedError, match="with input_shape= on its first layer"):
         g.run({"flat_input": X}, backend="numpy")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from headrace.errors import Error, FormatError
+from headrace.errors import Error, FormatError, ShapeError
 from headrace.formats.common.custom import CustomError
 from headrace.formats.common.signatures import misfit
 from headrace.functional.builder import Builder
@@ -17,6 +17,7 @@ class Attempt:
     def __init__(self, graph: Builder) -> None:
         self._ir, self._start = graph.ir, len(graph.ir.nodes)
         self.reason: str | None = None
+        self.is_about_shapes = False
 
     def __enter__(self) -> Attempt:
         return self
@@ -30,5 +31,6 @@ class Attempt:
             return False
         refusal = error if isinstance(error, Error) else misfit(error)
         self.reason = str(refusal).removeprefix(f"Node {self._ir.origin}: ")
+        self.is_about_shapes = any(isinstance(x, ShapeError) for x in (error, error.__context__))
         self._ir.truncate(self._start)
         return True

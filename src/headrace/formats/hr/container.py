@@ -132,6 +132,19 @@ def unpacked(data: Content) -> tuple[str, dict[str, Entry], int]:
     return member(metadata, "graph", str), entries, version
 
 
+def plain_tensors(data: memoryview) -> dict[str, tuple[str, tuple[int, ...], memoryview]]:
+    """The code, shape and bytes of each tensor in a safetensors file of any origin."""
+    end = _LENGTH + int.from_bytes(data[:_LENGTH], "little")
+    header = parsed(bytes(data[_LENGTH:end]), "its header")
+    spans = {name: _span(name, header[name]) for name in header if name != METADATA}
+    if len(data) < (size := end + max((stop for _, stop in spans.values()), default=0)):
+        raise FormatError(f"the file is cut off: it has {len(data):,} of {size:,} bytes.")
+    return {
+        name: (header[name]["dtype"], counts(header[name], "shape"), data[end + start : end + stop])
+        for name, (start, stop) in spans.items()
+    }
+
+
 def _aligned(size: int) -> int:
     return size + -size % _ALIGNMENT
 

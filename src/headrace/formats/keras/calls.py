@@ -18,9 +18,10 @@ from headrace.formats.keras import configs, loss_terms, origins
 from headrace.formats.keras.addresses import Address, PathSegment
 from headrace.formats.keras.configs import Call, Entry
 from headrace.formats.keras.custom import call_custom_layer, opaque_layer
+from headrace.formats.keras.expected import as_expected
 from headrace.formats.keras.lambdas.layer import call_lambda, source_of
 from headrace.formats.keras.lapses import with_lapses, with_stale_mask
-from headrace.formats.keras.models import Network
+from headrace.formats.keras.models import Expect, Network
 from headrace.formats.keras.outputs import narrow_outputs
 from headrace.formats.keras.preprocessing import feature_space
 from headrace.formats.keras.preprocessing.ragged import RaggedRows
@@ -100,7 +101,13 @@ class LayerBuilder:
         return network.run(inputs, functools.partial(self._named_call, place))
 
     def _named_call(
-        self, outer: _Place, entry: Entry, step: PathSegment, number: int, call: Call, read: int
+        self,
+        outer: _Place,
+        entry: Entry,
+        step: PathSegment,
+        number: int,
+        call: Call,
+        expect: Expect,
     ) -> Any:
         """A later call of a shared layer has a number after the layer's name."""
         graph, own = self._graph, entry.name + (f"#{number}" if number else "")
@@ -114,11 +121,12 @@ class LayerBuilder:
                 if attempt.reason is not None:
                     del self.added_losses[terms:]
                     self.variables.skip(place.address)
-                    reason = attempt.reason
-                    if self._lacks_input_shape and "hr.ensure_shape" in reason:
-                        reason = _NO_INPUT_SHAPE
-                    result = opaque_layer(graph, entry, call, reason, read)
+                    if self._lacks_input_shape and "hr.ensure_shape" in attempt.reason:
+                        attempt.reason = _NO_INPUT_SHAPE
+                    result = opaque_layer(graph, entry, call, attempt, expect())
                 outputs = self._penalized(place, entry, result)
+                if any(y.ndim is None for y in outputs):
+                    outputs = as_expected(outputs, expect())
                 if not outer.address and (dtype := self._narrow.get((entry.name, number))):
                     outputs = [_rounded(y, dtype) for y in outputs]
             renamed = named(graph, outputs, name)
@@ -191,6 +199,10 @@ class LayerBuilder:
         if entry.is_built_in and entry.kind == "Lambda":
             self.lambdas[self._graph.ir.names.prefix.rstrip("/")] = source_of(entry.config)
             return call_lambda(site, entry.config, args[0])
+        if entry.is_built_in and entry.kind == "TensorFlowOpLayer":
+            from headrace.formats.keras.op_layers import call_op_layer
+
+            return call_op_layer(self._graph, entry.config, configs.leaves(args))
         origins.require_built_in(entry, LAYERS, dialect)
         build = functools.partial(self._built_in, site, place, entry, kwargs=kwargs)
         if dialect.keras3:

@@ -11,6 +11,7 @@ import numpy as np
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.common.json_fields import expected, member, optional
 from headrace.ir.dtypes import FLOAT32, FLOAT64, DType, as_dtype
+from headrace.ir.types import Shape
 
 PACKAGES = ("keras", "tf_keras", "tensorflow")
 _MODELS = ("Sequential", "Model", "Functional")
@@ -28,6 +29,7 @@ class Use(NamedTuple):
     layer: str
     call: int
     output: int
+    declared: tuple[str, Shape] | None = None  # its dtype and shape, which Keras 3 notes
 
 
 class Call(NamedTuple):
@@ -47,6 +49,7 @@ class Entry(NamedTuple):
     calls: list[Call]
     is_built_in: bool = True  # as far as its module and its registered name tell
     is_shared: bool = False  # marked as one that the file lists elsewhere too
+    built_for: Shape = None  # the shape of its input, which later versions note
 
     @property
     def is_model(self) -> bool:
@@ -92,7 +95,9 @@ def read_entry(record: Any, default_name: str = "") -> Entry:
         module = "keras.ops"
     # Keras 2 puts a registered class's package before its name.
     short, shared = kind.rpartition(">")[2], "shared_object_id" in record
-    return Entry(short, name, config, module, calls, is_built_in(record), shared)
+    build = record.get("build_config")
+    built_for = stated_shape(build.get("input_shape")) if isinstance(build, dict) else None
+    return Entry(short, name, config, module, calls, is_built_in(record), shared, built_for)
 
 
 def entries_of(model: Entry) -> list[Entry]:
@@ -181,7 +186,9 @@ def decoded(value: Any) -> Any:
 
     match value.get("class_name"):
         case "__keras_tensor__":
-            return _use(field("keras_history"))
+            use, noted = _use(field("keras_history")), value["config"]
+            dtype = optional(noted, "dtype", str, "a tensor")
+            return use._replace(declared=(dtype, stated_shape(noted.get("shape"))))
         case "__tuple__":
             return tuple(
                 _items(decoded(value["items"] if value.get("config") is None else field("value")))
@@ -201,6 +208,13 @@ def decoded(value: Any) -> Any:
         case str():
             return value
     return {key: decoded(item) for key, item in value.items()}
+
+
+def stated_shape(value: Any) -> Shape:
+    """None unless the value is one shape."""
+    sizes = decoded(value)
+    is_shape = isinstance(sizes, list | tuple) and all(n is None or type(n) is int for n in sizes)
+    return tuple(sizes) if is_shape else None
 
 
 def mapped(nested: Any, change: Callable[[Use], Any]) -> Any:

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from headrace.errors import Error
 from headrace.formats.common.custom import CustomError, keywords_of
 from headrace.formats.common.json_fields import optional
+from headrace.formats.common.opaque import Attempt
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Call, Entry
+from headrace.formats.keras.expected import Expected
 from headrace.functional.builder import Builder
 from headrace.functional.numpy_function import NumpyFunction
-from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import FLOAT32
-from headrace.ir.types import TensorType
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.traversal import reachable
 from headrace.layers.site import Site
-from headrace.ops.foreign import Opaque
+from headrace.ops.foreign import CONSEQUENCE, Opaque, declared_type
 from headrace.ops.operands import is_tensor
 
 
@@ -75,10 +76,30 @@ def _with_mask(site: Site, y: Tensor, mask: Tensor | None) -> Tensor:
     return site.masked(y, mask if fits else None)
 
 
-def opaque_layer(graph: Builder, entry: Entry, call: Call, reason: str, count: int) -> list[Tensor]:
+def opaque_layer(
+    graph: Builder, entry: Entry, call: Call, attempt: Attempt, expected: Sequence[Expected]
+) -> list[Tensor]:
     """Only the runs that need it fail. Its outputs can be fed."""
     inputs = [x for x in configs.leaves([*call]) if is_tensor(x)]
-    key = entry.name if entry.kind == "Lambda" else entry.kind
-    advice = f"{reason.rstrip('.')}; give it as custom={{'{key}': function}}"
-    results = (TensorType(FLOAT32, None),) * count
-    return list(graph.ir.apply(Opaque(entry.kind, advice, results), inputs))
+    key = entry.name if entry.kind.endswith(("Lambda", "OpLayer")) else entry.kind
+    reason = str(attempt.reason).rstrip(".")
+    advice, notes = f"{reason}; give it as custom={{'{key}': function}}", {}
+    if attempt.is_about_shapes and (cause := _shape_lost_at(inputs)):
+        advice = (
+            f"it needs the shape of its input, which is unknown behind {cause.foreign_op}; "
+            "give that layer with custom=, as a function that states its result's shape"
+        )
+        notes = {CONSEQUENCE: True}
+    results = tuple(declared_type(dtype, shape) for dtype, shape in expected)
+    return list(graph.ir.apply(Opaque(entry.kind, advice, results, notes), inputs))
+
+
+def _shape_lost_at(inputs: Sequence[Tensor]) -> Opaque | None:
+    """The lacking layer since which some sizes of these tensors' examples are unknown."""
+
+    def open_sources(tensors: Sequence[Tensor]) -> list[Node]:
+        return [x.producer for x in tensors if x.shape is None or None in x.shape[1:]]
+
+    nodes = reachable(open_sources(inputs), lambda node: open_sources(node.inputs))
+    lacking = (node.op for node in nodes if isinstance(node.op, Opaque))
+    return next((op for op in lacking if not op.is_consequence), None)

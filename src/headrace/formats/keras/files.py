@@ -50,7 +50,8 @@ def read_h5(data: bytes, path: Path | None) -> Model:
             stem = re.sub(r"([._]weights)?\.\w+$", "", path.name) if path else "model"
             raise FormatError(
                 "it holds only weights, and needs an architecture. Save that with "
-                f"model.to_json() as '{stem}.json' beside this file, and load the JSON."
+                f"model.to_json() as '{stem}.json' beside this file, and load the JSON. "
+                "Or build the model with hr.layers, and fill it with hr.edit.load_weights."
             )
         config = _parsed(file.attributes["model_config"], "its model_config")
         version = hdf5.text_of(file.attributes.get("keras_version", "2"))
@@ -166,17 +167,26 @@ def _parsed(text: Any, what: str) -> dict[str, Any]:
 
 def _store(file: hdf5.Group, assets: Mapping[str, bytes], prefix: str = "") -> Store:
     root = file.group("model_weights") if "model_weights" in file else file
-    if layers := root.names("layer_names"):
-        groups = ((name, root.group(name)) for name in layers)
-        return ByList(
-            {
-                name: [(_own_name(key), group.array(key)) for key in group.names("weight_names")]
-                for name, group in groups
-            },
-            keras3=hdf5.text_of(root.attributes.get("keras_version")).startswith("3"),
-        )
+    if lists := weight_lists(root):
+        version = hdf5.text_of(root.attributes.get("keras_version"))
+        return ByList(lists, keras3=version.startswith("3"))
     arrays = {prefix + key: x for key, x in root.arrays(but="optimizer").items()}
     return ByPath(arrays, {prefix + key: x for key, x in assets.items()})
+
+
+def weight_lists(root: hdf5.Group) -> dict[str, list[tuple[str, Array]]]:
+    """Each layer's named weights, in a file that lists its layers."""
+    groups = ((name, root.group(name)) for name in root.names("layer_names"))
+    return {
+        name: [(_own_name(key), group.array(key)) for key in group.names("weight_names")]
+        for name, group in groups
+    }
+
+
+def weights_in_archive(data: bytes) -> bytes:
+    """Of a file that `read_archive` has accepted."""
+    with archives.reading("zip"), zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return archives.read_entry(archive, "model.weights.h5")
 
 
 def _own_name(key: str) -> str:

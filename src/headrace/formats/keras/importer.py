@@ -43,7 +43,8 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     if not entry.is_model:
         raise FormatError(
             f"it is a subclassed model, {entry.kind}, whose layers only its code connects. "
-            "Rebuild it as a functional model."
+            "In Keras, write it with model.export('folder') and load that folder. Or build it with "
+            "hr.layers, and fill it from this file with hr.edit.load_weights."
         )
     require_few_nodes(count_calls(entry))
     network, addresses = Network(entry), list(addresses_under(entry))
@@ -81,6 +82,7 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
         layers.variables.repeat_shared_penalties()
     graph.inputs = _by_key(configs.mapped(network.inputs, lambda use: graph[use.layer]))
     graph.outputs = _by_key(outputs)
+    graph.ir.metadata.loose_sizes = len(graph.inputs) > 1  # Keras compares no batch sizes
     trainable = layers.variables.trainable()
     graph.ir.metadata.setup = setup_of(graph, model, configs.leaves(outputs), trainable)
     if freezing.doubt:
@@ -109,7 +111,7 @@ def _placeholders(graph: Builder, network: Network) -> list[Tensor]:
 
 
 def _batched(entry: Entry) -> tuple[Any, Any]:
-    """All inputs of a model share their first size."""
+    """All inputs of a model have one name for their first size, as plans gain from that."""
     dtype, shape = configs.input_type(entry)
     return dtype, shape and ["batch" if shape[0] is None else shape[0], *shape[1:]]
 

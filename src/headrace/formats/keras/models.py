@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -16,11 +15,14 @@ from headrace.formats.common.limits import require_few_nodes, require_shallow
 from headrace.formats.keras import configs
 from headrace.formats.keras.addresses import PathSegment, steps_to
 from headrace.formats.keras.configs import Call, Entry, Use
+from headrace.formats.keras.expected import Expected, Readers, rank_of_chain
 from headrace.functional.tensor import Tensor
 from headrace.ir.names import quoted
 
-# Builds one call: (the layer, its step, the number of the call, arguments, outputs that are read).
-Apply: TypeAlias = Callable[[Entry, PathSegment, int, Call, int], Any]
+# Gives what later layers expect of each of a call's outputs, up to the last one that is read.
+Expect: TypeAlias = Callable[[], list[Expected]]
+# Builds one call, from the layer, its step, the number of the call, its arguments and an Expect.
+Apply: TypeAlias = Callable[[Entry, PathSegment, int, Call, Expect], Any]
 _Key: TypeAlias = tuple[str, int]  # of a call: its layer's name, and its number
 
 _MODEL_KEYS = {"layers", "input_layers", "output_layers", "build_input_shape"}
@@ -73,6 +75,13 @@ class Network:
                 first[use.layer] = min(first.get(use.layer, 1), use.call)
         return first
 
+    @functools.cached_property
+    def _readers(self) -> Readers:
+        return Readers(self.entries.values(), self.call_of)
+
+    def _expected(self, name: str, number: int, count: int) -> list[Expected]:
+        return [self._readers.expected(name, number, output) for output in range(count)]
+
     def call_of(self, use: Use) -> tuple[str, int]:
         """The layer's name, and the number of the call from 0."""
         number = use.call - self._first_calls.get(use.layer, 0)
@@ -108,9 +117,8 @@ class Network:
                 if not entry.calls:
                     raise FormatError(f"the layer '{name}' is neither an input nor called.")
                 call = Call(*configs.mapped([*entry.calls[number]], value))
-                results[name, number] = apply(
-                    entry, self.steps[name], number, call, read[name, number]
-                )
+                expect = functools.partial(self._expected, name, number, read[name, number])
+                results[name, number] = apply(entry, self.steps[name], number, call, expect)
         return configs.mapped(self.outputs, value)
 
     def _order(self) -> list[tuple[str, int]]:
@@ -201,31 +209,14 @@ def _first_layer(entry: Entry) -> Entry:
     return entry
 
 
-def _implied_shape(entries: Sequence[Entry]) -> list[None] | None:
-    """Keras 2.2 and 2.3 may save no input shape, but most layers take only one rank."""
-    keeping = "Masking|Dense|Activation|.*(Dropout|Normalization|LU|Noise|Regularization)"
-    for entry in entries:
-        kind = entry.kind
-        if kind in ("TimeDistributed", "Bidirectional"):
-            inner = configs.read_entry(entry.config["layer"]).kind
-            kind = inner if kind == "Bidirectional" or re.fullmatch(keeping, inner) else kind
-        if axes := re.fullmatch(r"(?!ConvLSTM).*(\d)D(Transpose)?", kind):
-            return [None] * (int(axes[1]) + 2)
-        if kind in ("SimpleRNN", "GRU", "LSTM"):
-            return [None] * 3
-        if kind == "RepeatVector":
-            return [None] * 2
-        if not re.fullmatch(keeping, kind):
-            break
-    return None
-
-
 def _chained(model: Entry, entries: list[Entry]) -> list[Entry]:
     """Gives a Sequential model an input layer if it has none, and each layer its one call."""
     if entries[0].kind != "InputLayer":
         first = _first_layer(entries[0]).config
-        shape = first.get("batch_input_shape") or model.config.get("build_input_shape")
-        shape = shape or _implied_shape(entries)
+        shape = first.get("batch_input_shape") or first.get("batch_shape")
+        shape = shape or model.config.get("build_input_shape")
+        # Keras 2.2 and 2.3 may save no input shape, but most layers take only one rank.
+        shape = shape or [None] * (rank_of_chain(entries) or 0) or None
         config = {"batch_input_shape": shape, "dtype": first.get("dtype")}
         entries = [Entry("InputLayer", f"{entries[0].name}_input", config, "", []), *entries]
     called = (

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from headrace.errors import FormatError, ShapeError
+from headrace.formats.common.cudnn import converted
 from headrace.formats.common.limits import Allowance
 from headrace.formats.keras.addresses import (
     Address,
@@ -29,7 +30,7 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, DType, as_dtype, kind_of
 from headrace.ir.names import quoted
 from headrace.ir.types import format_dims
-from headrace.layers.site import state_variable
+from headrace.layers.site import WeightShape, state_variable
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.variables import Variable, storage_of
 
@@ -60,7 +61,7 @@ class Variables:
         self,
         weights: FileWeights,
         name: str,
-        shape: Sequence[int | None],
+        shape: WeightShape,
         dtype: DType,
         learned: bool,
     ) -> Tensor:
@@ -73,10 +74,10 @@ class Variables:
             self._counts[address] += 1
         if (known := self.shared(address, name)) is not None:
             return known
-        if None in shape:
+        if shape is None or None in shape:
             if (stored := self._store.find(slot, self.layout)) is None:
                 raise ShapeError(f"the shape of its weight '{name}' cannot be told.")
-            pairs = zip(shape, stored.shape, strict=False)
+            pairs = zip(shape or stored.shape, stored.shape, strict=False)
             shape = [found if size is None else size for size, found in pairs]
         storage = VariableStorage(
             np.broadcast_to(np.zeros((), dtype), [n or 0 for n in shape]), slot.trainable
@@ -168,10 +169,12 @@ class Variables:
 
     def fill(self) -> None:
         values = self._store.assign(list(self._slots.values()), self.layout)
+        held = ((self._variable((slot.address, slot.name)), x) for slot, x in values.items())
+        relaid = converted({variable.name: (variable.shape, x.array) for variable, x in held})
         for key, slot in self._slots.items():
             variable, stored = self._variable(key), values.get(slot)
-            storage = storage_of(variable)
-            storage.replace(_fitted(variable, slot, stored and stored.array))
+            storage, array = storage_of(variable), stored and stored.array
+            storage.replace(_fitted(variable, slot, relaid.get(variable.name, array)))
             self._stored[key] = values[slot]
             if slot.trainable and not storage.trainable:  # shared with a frozen model
                 storage.trainable = True
@@ -234,7 +237,7 @@ class FileWeights:
     parts_trainable: bool = False  # even if the layer is not, as in Keras 3
 
     def variable(
-        self, name: str, shape: Sequence[int | None], dtype: DType, init: Initialiser, learned: bool
+        self, name: str, shape: WeightShape, dtype: DType, init: Initialiser, learned: bool
     ) -> Tensor:
         return self.variables.asked(self, name, shape, dtype, learned)
 

@@ -26,6 +26,7 @@ from headrace.formats.keras.weights import (
     Layout,
     Stored,
     is_generator_state,
+    names_part,
     require_none_left,
     stem,
 )
@@ -63,7 +64,11 @@ class ByList:
     def find(self, slot: Slot, layout: Layout) -> Array | None:
         own = self._own(slot.address, layout)
         alike = [x for x in own if stem(x.name) == stem(slot.name)]
-        if len(alike) == 1 or (alike and slot.address[-1].name == "cells/0"):
+        for step in slot.address[len(layer_of(slot.address)) :]:
+            alike = [x for x in alike if names_part(x.name, step)] or alike
+        if len({x.array.shape for x in alike}) == 1 or (
+            alike and slot.address[-1].name == "cells/0"
+        ):
             return alike[0].array
         return own[slot.number].array if slot.number < len(own) and len(slot.address) == 1 else None
 

@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
 class Store(Protocol):
     def find(self, slot: Slot, layout: Layout) -> Array | None:
-        """The value, if it can be told before all layers have asked for theirs."""
+        """An array of its shape, if that can be told before all layers have asked for theirs."""
 
     def all_of(self, address: Address, layout: Layout) -> dict[str, Stored]:
         """By name and in order, for a layer that does not ask: a custom one."""
@@ -56,7 +56,7 @@ class ByPath:
     """A .keras file: `layers/<class>_<count>/<part>/vars/<number>`."""
 
     def __init__(self, arrays: Mapping[str, Array], assets: Mapping[str, bytes]) -> None:
-        paths = _without_checkpoint_numbers([key.replace("\\", "/") for key in (*arrays, *assets)])
+        paths = plain_paths([*arrays, *assets])
         self._assets = dict(zip(paths[len(arrays) :], assets.values(), strict=True))
         del paths[len(arrays) :]
         # Attention's projections are private attributes in some classes and versions.
@@ -146,9 +146,12 @@ _MAY_LACK_WEIGHTS = (
 )
 
 
-def _without_checkpoint_numbers(paths: list[str]) -> list[str]:
-    """Keras 2.12 and 2.13 have another word for "layers", and count each with weights twice."""
-    split = [path.split("/") for path in paths]
+def plain_paths(paths: list[str]) -> list[str]:
+    """The paths as later versions write them, with slashes even on Windows.
+
+    Keras 2.12 and 2.13 have another word for "layers", and count each with weights twice.
+    """
+    split = [path.replace("\\", "/").split("/") for path in paths]
     present = {tuple(parts[:end]) for parts in split for end in range(1, len(parts))}
 
     def renamed(parts: list[str], at: int) -> str:
@@ -185,7 +188,7 @@ class ByName:
             else self._under[own.name]
         )
         for step in (*address[len(layer) :], *reversed(outer)):
-            keys = [key for key in keys if _names(key, step)] or keys
+            keys = [key for key in keys if names_part(key, step)] or keys
         return keys
 
     def _find(self, slot: Slot) -> Stored | None:
@@ -231,7 +234,7 @@ _PART_NAMES = {
 }
 
 
-def _names(key: str, step: PathSegment) -> bool:
+def names_part(key: str, step: PathSegment) -> bool:
     pattern = _PART_NAMES.get(step.name) or re.escape(step.name.replace("cells/", "RNNCell_")) + "$"
     return any(re.match(pattern, component) for component in key.split("/")[:-1])
 

@@ -156,7 +156,7 @@ _MESSAGES = {
     "FunctionSpec": {1: "Structure fullargspec", 2: "bool is_method"},
     "TrackableGraph": {1: "repeated Trackable nodes"},
     "Trackable": {1: "repeated Child children", 2: "repeated SerializedTensor attributes"},
-    "SerializedTensor": {1: "string name", 3: "string checkpoint_key"},
+    "SerializedTensor": {1: "string name", 2: "string full_name", 3: "string checkpoint_key"},
     "CheckpointState": {1: "string model_checkpoint_path"},
     "BundleHeader": {1: "int32 num_shards", 2: "bool is_big_endian"},
     "BundleEntry": {

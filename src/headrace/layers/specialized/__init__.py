@@ -1,5 +1,5 @@
 """Layers that few models have. Importing this registers those that only files can ask for."""
 
-from headrace.layers.specialized import applications, projections
+from headrace.layers.specialized import applications, cudnn, locally_connected, projections
 
-__all__ = ["applications", "projections"]
+__all__ = ["applications", "cudnn", "locally_connected", "projections"]

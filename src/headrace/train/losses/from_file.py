@@ -29,6 +29,7 @@ from headrace.ops.foreign import declared_type
 from headrace.ops.operands import apply
 from headrace.ops.shape.views import Default, Identity
 from headrace.train.losses.keras_terms import EPSILON, TERMS, LossArguments
+from headrace.train.losses.sample_weights import on_first_axes
 
 _SPARSE = "sparsecategoricalcrossentropy"
 _ALIASES = {
@@ -56,7 +57,8 @@ def build_file_losses(graph: Builder) -> None:
     with graph.ir.all_or_nothing(), graph.ir.names.under(f"{graph.ir.names.generated('losses')}/"):
         first = _wide(named[0].output)
         ones = full(shape(first)[:1], 1, dtype=first.dtype)
-        any_rows = Default(declared_type(first.dtype, [None]).dims)
+        has_steps = any((x.output.ndim or 0) > 2 for x in named)
+        any_rows = Default(None if has_steps else declared_type(first.dtype, [None]).dims)
         weights = columns["sample_weight"] = apply(any_rows, ones, name="sample_weight")
         for stated in named:
             key = keys[stated.output]
@@ -113,6 +115,8 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
 
     # `hr.loss` divides by the number of terms that the mask keeps. The weights make up for others.
     weights = weights.astype(y.dtype)
+    if weights.ndim is None:  # one for each row, or for each step
+        weights = on_first_axes(weights, max((y.ndim or 0) - 1, 1))
     if reduction == "mean_of_nonzero_weights":
         weights = weights / maths.maximum(share(maths.not_equal(weights, 0)), EPSILON)
     elif reduction in ("mean_with_masked", "none") and mask is not None:

@@ -9,8 +9,8 @@ from headrace.data.source import Column
 from headrace.edit.rewiring import redirect
 from headrace.edit.transaction import editing
 from headrace.errors import FeedError, quoted
-from headrace.functional.array.creation import ones_like, shape
-from headrace.functional.array.manipulation import broadcast_to, concat, reshape
+from headrace.functional.array.creation import full, shape
+from headrace.functional.array.manipulation import broadcast_to, concat, ensure_shape, reshape
 from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
@@ -94,6 +94,12 @@ def _attach(graph: Graph, losses: Mapping[Tensor, Liveness], weights: Tensor | N
 def _along_first_axes(weights: Tensor, x: Tensor) -> Tensor:
     """The weights, of any rank, in the shape of x. So they may be for each row or each step."""
     sizes = shape(x, dtype=INT64)
-    padded = concat([shape(weights, dtype=INT64), ones_like(sizes)])
     rank = shape(sizes)[0] if x.ndim is None else x.ndim
-    return broadcast_to(reshape(weights.astype(x.dtype), padded[:rank]), sizes)
+    return broadcast_to(on_first_axes(weights.astype(x.dtype), rank), sizes)
+
+
+def on_first_axes(weights: Tensor, rank: int | Tensor) -> Tensor:
+    """The weights with last axes of size 1 added or dropped, so that they have this rank."""
+    ones = full([rank], weights.graph.constant(1, INT64))
+    shaped = reshape(weights, concat([shape(weights, dtype=INT64), ones])[:rank])
+    return ensure_shape(shaped, [None] * rank) if isinstance(rank, int) else shaped

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -110,7 +111,12 @@ class Classifier:
         """It takes features centred and at one length, so one rate and one prior suit any model."""
         graph, centre = self.graph, sample.mean(0)
         if not (spread := math.sqrt(np.square(sample - centre, dtype=float).sum(1).mean())):
-            raise DataError("All examples have the same features, so they cannot be told apart.")
+            warnings.warn(
+                "All examples have the same features, so they cannot be told apart. "
+                "The head learns only how common each class is.",
+                stacklevel=3,
+            )
+            spread = 1.0
         with graph.scope("head"):
             x = (self.features - graph.constant(centre, name="centre")) * (AMPLITUDE / spread)
             kernel = graph.variable("kernel", shape=[len(centre), count], init=init.zeros())

@@ -4,8 +4,10 @@ A block takes one kind of tensor to another, each of the shape that `draw.SHAPES
 list of steps, which are layers or functions of a tensor. No block draws random numbers in training.
 """
 
+import functools
 from collections import namedtuple
 
+import tensorflow as tf
 from draw import STEPS, WIDTH
 
 Block = namedtuple("Block", "build source target weight needs")
@@ -220,3 +222,67 @@ def adaptive_pooling(draw):
 @block("vector", "image", weight=0.7, needs="Pipeline")
 def pipeline(draw):
     return [draw.layer("Pipeline", [_dense(draw), draw.layer("Rescaling", 0.5), _dense(draw)])]
+
+
+@block("image", weight=1.5, needs="LocallyConnected2D")
+def locally_connected_2d(draw):
+    return _locally_connected(draw, "2D")
+
+
+@block("sequence", weight=1.5, needs="LocallyConnected1D")
+def locally_connected_1d(draw):
+    return _locally_connected(draw, "1D")
+
+
+def _locally_connected(draw, axes):
+    kind = f"LocallyConnected{axes}"
+    options = dict(draw.rules("kernel", "bias"), activation=draw.activation())
+    if draw.is_multi_backend or draw.chance(0.4):
+        return [draw.layer(f"ZeroPadding{axes}"), draw.layer(kind, WIDTH, 3, **options)]
+    options.update(padding="same", implementation=draw.one_of(2, 3))
+    return [draw.layer(kind, WIDTH, draw.one_of(2, 3), **options)]
+
+
+@block(*ALL, weight=2)
+def lambda_layer(draw):
+    factor = draw.one_of(0.5, -1.25)
+    function, arguments = draw.one_of(
+        (lambda x: x * factor - 0.1, None),
+        (lambda x: x[..., ::-1] / (1 + x**2), None),
+        (lambda x, floor=0.2: tf.maximum(x, floor) * tf.nn.sigmoid(x), None),
+        (lambda x, axis: x - 0.5 * tf.reduce_mean(x, axis, keepdims=True), {"axis": -1}),
+        (lambda x: tf.concat([x[..., 1:], tf.tanh(x[..., :1])], -1), None),
+    )
+    return [draw.layer("Lambda", function, arguments=arguments)]
+
+
+@block(*ALL, weight=0.5, needs="Rescaling")
+def layer_as_activation(draw):
+    return [_dense(draw, draw.layer(draw.one_of("LeakyReLU", "ELU"), 0.2))]
+
+
+@block("vector", "image", weight=1, needs="Normalization")
+def scaling(draw):
+    if draw.chance(0.5):
+        return [draw.layer("Rescaling", 0.7, 0.1)]
+    return [draw.layer("Normalization", mean=[0.1, -0.2, 0.3], variance=[0.5, 1.0, 2.0])]
+
+
+@block("image", weight=2, needs="Resizing")
+def resizing(draw):
+    method = draw.one_of("bilinear", "bicubic", "lanczos3", "lanczos5", "nearest")
+    return [draw.layer("Resizing", 5, 7, interpolation=method), draw.layer("CenterCrop", 4, 4)]
+
+
+@block("vector", weight=2, needs="Discretization")
+def categories(draw):
+    """They pass no gradient, so their result is added to their input."""
+    steps = [draw.layer("Discretization", [-0.43, 0.07, 0.61])]
+    if draw.chance(0.5):
+        steps.append(draw.layer("Hashing", 4, **draw.options("Hashing", salt=[7])))
+    elif draw.chance(0.7):
+        steps.append(draw.layer("IntegerLookup", vocabulary=[2, 0, 3]))
+    steps.append(draw.layer("CategoryEncoding", 4, draw.one_of("multi_hot", "count")))
+    steps.append(_dense(draw, "tanh"))
+    add = draw.layer("Add")
+    return [lambda x: add([x, functools.reduce(lambda y, step: step(y), steps, x)])]

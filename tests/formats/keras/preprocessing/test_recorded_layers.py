@@ -28,7 +28,6 @@ LEFT_OUT = {
         "DynamicEmbedding",
         "DynamicLookup",
     },
-    "it is not read yet": {"LocallyConnected1D", "LocallyConnected2D"},
 }
 
 

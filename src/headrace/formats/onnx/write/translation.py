@@ -271,6 +271,8 @@ class Translation:
 
 def _problem(node: Node, reason: str) -> Problem:
     op = node.op
+    if isinstance(op, Opaque) and op.reason:
+        reason = op.reason.rstrip(".")
     kind = op.foreign_op if isinstance(op, Opaque | Deferred) else node.kind
     return Problem(op.label if isinstance(op, NumpyCall) else kind, reason, node.name)
 

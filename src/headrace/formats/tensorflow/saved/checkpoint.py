@@ -55,6 +55,10 @@ class Checkpoint:
             raise FormatError(f"'{self._name}' needs shard {entry.shard_id}, but lists fewer.")
         return self._shards[int(entry.shard_id)]
 
+    def keys(self) -> list[str]:
+        """Those of its whole tensors. The key of a slice starts with a zero byte."""
+        return [key.decode(errors="replace") for key in self._entries if key[:1] != b"\0"]
+
     def read(self, name: str, part: str = "") -> Array | Unreadable:
         """A tensor, or the part of it that a restoring node asks for, as in `4 6 0,2:-`."""
         entry = self._entries.get(name.encode())

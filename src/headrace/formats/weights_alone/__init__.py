@@ -1,0 +1,1 @@
+"""Files of weights without an architecture, for `hr.edit.load_weights`."""
