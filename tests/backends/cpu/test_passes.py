@@ -16,7 +16,7 @@ def kernels(g, feeds, fetches):
 
 
 def test_an_optimisers_step_is_one_kernel():
-    g, first, gradient = hr.Graph(), floats(300), floats(300)
+    g, (first, gradient) = hr.Graph(), floats(2, 300)
     dw = g.placeholder("dw", "float32", [300])
     w, m, v = (g.variable(name, abs(first)) for name in "wmv")
     mean, square = m * 0.9 + dw, v * 0.5 + dw * dw
