@@ -122,3 +122,16 @@ def test_a_subclassed_model_points_to_its_export(tmp_path):
     path = write_h5(tmp_path / "m.h5", {"class_name": "Net", "config": {}}, {})
     with pytest.raises(hr.FormatError, match=r"subclassed model, Net.*model\.export"):
         hr.load(path)
+
+
+def test_finetune_passes_a_random_layer_and_warns_of_equal_examples(tmp_path):
+    pooling, head = layer("GlobalAveragePooling2D", "pool"), dense(3)
+    config = sequential([4, 4, 3], layer("RandomContrast", "c", factor=0.1), pooling, head[0])
+    path = write_h5(tmp_path / "m.h5", config, {"dense": head[1]})
+    x = np.ones([20, 4, 4, 3], "f")
+    np.savez(tmp_path / "d.npz", x=x, label=(np.arange(20) % 4 == 0).astype(int))
+    arguments = ["finetune", path, tmp_path / "d.npz", "-o", tmp_path / "o.hr"]
+    with pytest.warns(UserWarning, match="cannot be told apart"):
+        assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
+    shares = hr.load(tmp_path / "o.hr").run({"x": x[:1]}, "probabilities", backend="numpy")
+    np.testing.assert_allclose(shares, [[0.75, 0.25]], atol=0.1)
