@@ -110,3 +110,41 @@ def test_an_export_does_not_ask_for_the_labels(tmp_path):
     g.save(tmp_path / "g.onnx")
     assert list(hr.load(tmp_path / "g.onnx").inputs) == ["x"]
     assert list(g.inputs) == ["x", "label"]
+
+
+@pytest.mark.parametrize(
+    ("combine", "expected"),
+    [
+        (lambda loss, other, w: hr.identity(loss), 34),
+        (lambda loss, other, w: loss.astype("float64"), 34),
+        (lambda loss, other, w: 3 * loss / 2, 51),
+        (lambda loss, other, w: loss + 0.5 * w * w, 34.5),
+        (lambda loss, other, w: loss - 2 * other, 26),
+    ],
+)
+def test_a_masked_loss_within_a_sum_is_that_of_all_the_data(combine, expected):
+    g = hr.Graph()
+    x, kept = g.placeholder("x", "float32", [None]), g.placeholder("kept", "bool", [None])
+    p = x * (w := g.variable("w", 1.0))
+    parts = hr.loss.squared_error(0.0, p, mask=kept), hr.loss.absolute_error(0.0, p, mask=kept)
+    g.losses = {"total": combine(*parts, w)}
+    data = {"x": [10.0, 5.0, 1.0, 1.0], "kept": [True, False, True, True]}
+    options = {"batch_size": 2, "backend": "numpy"}
+    history = hr.fit(g, data, optimizer=hr.optim.SGD(0.0), shuffle=False, progress=False, **options)
+    found = hr.evaluate(g, data, "loss", **options)["loss"], *history.loss
+    assert found == pytest.approx([expected] * 2)
+
+
+def test_an_evaluation_names_a_label_out_of_range():
+    g, z = logits()
+    hr.loss.sigmoid_cross_entropy(g.placeholder("y", "float32", [None]), z[:, 0])
+    with pytest.raises(hr.FeedError, match=r"'y' has -1 in row 9, .* 0..1"):
+        hr.evaluate(g, {"x": X, "y": [0] * 9 + [-1]}, backend="numpy")
+
+
+@pytest.mark.parametrize("weights", [np.ones(10), np.ones(X.shape)])
+def test_weights_of_rows_for_a_flattened_loss_are_explained(weights, backend):
+    g, z = logits()
+    hr.loss.squared_error(0.0, hr.reshape(z, [-1]))
+    with pytest.raises(hr.Error, match="'sample_weight' does not fit the first axes"):
+        hr.evaluate(g, {"x": X, "sample_weight": weights}, backend=backend)

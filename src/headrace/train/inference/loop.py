@@ -7,6 +7,7 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from headrace.analysis.liveness import Liveness
 from headrace.data.source import Batch, Column, Form, Source, rows_in
 from headrace.errors import FeedError, RunError
 from headrace.functional.builder import Key
@@ -14,6 +15,7 @@ from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.train.hooks import Hooks
 from headrace.train.inputs.columns import columns_for, feeding, forms_of
+from headrace.train.inputs.labels import ranges_in, require_in_bounds
 
 Results = Generator[tuple[int, Batch, list[Any]], None, None]  # rows, their columns and values
 
@@ -71,10 +73,12 @@ class InferenceLoop:
     ) -> Results:
         options: dict[str, Any] = {"backend": self.backend, "threads": self.threads}
         function = self.graph.function(list(fed.values()), wanted, **options)
+        ranges = ranges_in(Liveness(wanted, fed.values()).nodes, fed)
         with contextlib.closing(self.source.batches(forms, size)) as batches:
             for batch in batches:
                 self.in_hand = rows_in(batch)
                 try:
+                    require_in_bounds(batch, ranges)
                     if watching := self.hooks.for_nodes:
                         feeds = {tensor: batch[column] for column, tensor in fed.items()}
                         values = self.graph.run(feeds, wanted, listeners=watching, **options)

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 
 from headrace.analysis.liveness import Liveness
 from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import kind_of
 from headrace.ir.metadata import Judgement
 from headrace.model import Graph
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.shape.views import View
-from headrace.ops.sources import Constant
+from headrace.ops.sources import Constant, Placeholder
 from headrace.train.inputs.columns import SAMPLE_WEIGHT
 
 _CHOOSING = {"softmax", "sigmoid", "argmax"}
@@ -18,9 +19,56 @@ _NORMALISING = {"log", "exp", "sum", "max", "stop_gradient"}
 
 
 def divisor_of(x: Tensor) -> Tensor | None:
-    """The denominator of a masked or weighted mean loss, or None."""
-    parts = x.graph.ir.metadata.losses.get(x)
-    return None if parts is None else parts.divisor
+    """The denominator of a masked or weighted mean loss, or None.
+
+    The loss may be scaled, and be added to a penalty or to losses with its mask and weights.
+    """
+    metadata, terms = x.graph.ir.metadata, _linear_terms(x)
+    if not terms or any(term not in metadata.losses for term in terms):
+        return None
+    if len(terms) > 1 and len({_counted_by(term) for term in terms}) > 1:
+        return None
+    return metadata.losses[terms[0]].divisor
+
+
+def _linear_terms(x: Tensor) -> list[Tensor]:
+    """The tensors that depend on the data and of which x is an affine function, down to losses."""
+    losses = x.graph.ir.metadata.losses
+
+    def operands(y: Tensor) -> list[Tensor]:
+        kind, op, inputs = y.producer.kind, y.producer.op, y.producer.inputs
+        if y in losses or y.ndim != 0:
+            return []
+        if isinstance(op, View) or (isinstance(op, Cast) and kind_of(y.dtype) == "f"):
+            return [inputs[0]]
+        if kind not in ("add", "subtract", "negative", "multiply", "divide"):
+            return []
+        fed = [z for z in inputs if _reads_rows(z)]
+        if kind == "divide":
+            return [] if inputs[1] in fed else fed
+        return [] if kind == "multiply" and len(fed) > 1 else fed
+
+    pending, terms = [x], dict[Tensor, bool]()
+    while pending:
+        if (y := pending.pop()) not in terms:
+            pending += (inner := operands(y))
+            terms[y] = not inner
+    return [y for y, is_term in terms.items() if is_term]
+
+
+def _reads_rows(x: Tensor) -> bool:
+    sources = (node for node in Liveness([x]).nodes if isinstance(node.op, Placeholder))
+    return any(node.outputs[0].ndim != 0 for node in sources)
+
+
+def _counted_by(loss: Tensor) -> object:
+    """A key that is equal for losses whose divisors are in one proportion in every batch."""
+    metadata = loss.graph.ir.metadata
+    parts, judgement = metadata.losses[loss], metadata.judgements.get(loss)
+    if judgement is None or parts.divisor is None:
+        return loss
+    factors = judgement.mask, None if parts.weights is None else judgement.weights
+    return parts.weights is None, *(x if x is None else behind_casts(x) for x in factors)
 
 
 def loss_operands_in(graph: Graph) -> list[Judgement[Tensor]]:

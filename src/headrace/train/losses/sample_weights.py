@@ -9,9 +9,11 @@ from headrace.data.source import Column
 from headrace.edit.rewiring import redirect
 from headrace.edit.transaction import editing
 from headrace.errors import FeedError, quoted
-from headrace.functional.array.creation import full, shape
+from headrace.functional.array import reductions
+from headrace.functional.array.creation import full, ones_like, shape
 from headrace.functional.array.manipulation import broadcast_to, concat, ensure_shape, reshape
 from headrace.functional.builder import Key
+from headrace.functional.effects import checked
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
 from headrace.model import Graph
@@ -95,6 +97,15 @@ def _along_first_axes(weights: Tensor, x: Tensor) -> Tensor:
     """The weights, of any rank, in the shape of x. So they may be for each row or each step."""
     sizes = shape(x, dtype=INT64)
     rank = shape(sizes)[0] if x.ndim is None else x.ndim
+    padded = concat([shape(weights, dtype=INT64), ones_like(sizes)])
+    own, rest = padded[:rank], padded[rank:]
+    fits = reductions.all((own == sizes) | (own == 1)) & reductions.all(rest == 1)
+    problem = (
+        f"the column '{SAMPLE_WEIGHT}' does not fit the first axes of the loss's terms. Give the "
+        "loss its labels and predictions with the rows as their first axis, as in [rows, steps]. "
+        "The shapes are"
+    )
+    weights = checked(weights, fits, problem, shape(weights), shape(x))
     return broadcast_to(on_first_axes(weights.astype(x.dtype), rank), sizes)
 
 
