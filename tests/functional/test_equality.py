@@ -1,5 +1,7 @@
 """`==` and `!=` compare elements, while containers find tensors by identity."""
 
+import datetime
+
 import numpy as np
 import pytest
 
@@ -112,3 +114,21 @@ def test_a_tensor_of_strings_is_a_key_of_data():
     options = {"optimizer": hr.optim.SGD(), "metrics": ["accuracy"], "progress": False, **NUMPY}
     assert hr.fit(g, data, validation=data, **options)["validation_accuracy"] == [0.5]
     assert len(g.nodes) == count
+
+
+@pytest.mark.parametrize("other", [None, datetime.datetime(2024, 1, 1), {1.0}], ids=repr)
+def test_a_comparison_with_what_is_no_operand_is_not_taken_for_false(other):
+    _, a, b = pair()
+    assert other not in [a, b]
+    for condition in (a == other, a != other):
+        with pytest.raises(hr.GraphError, match="Cannot compare the elements of 'a'"):
+            hr.where(condition, a, b)
+
+
+def test_ragged_and_sparse_values_are_not_compared_as_tuples_with_a_cell():
+    _, a, b = pair()
+    for x in (hr.Ragged.from_lengths(a, [1, 2]), hr.Sparse.from_dense(a)):
+        assert x in [a.name, x._replace()]
+        assert {x: 1}[x._replace()] == 1
+        with pytest.raises(hr.GraphError, match=r"x\.values == 1"):
+            hr.where(x != 1, a, b)

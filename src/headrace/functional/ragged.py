@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from numbers import Number
 from typing import NamedTuple
 
+from headrace.errors import GraphError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.indexing import gather_nd, scatter_nd
 from headrace.functional.array.manipulation import (
@@ -26,11 +28,27 @@ from headrace.ops.operands import Operand, SizesLike, alike, apply, as_tensor, f
 from headrace.ops.reduce.cumulative import Cumulative
 
 
+def _equal(x: Ragged | Sparse, other: object) -> bool:
+    """A tuple's `==`. Beside a cell's value that would be False, which an op takes as it is."""
+    if isinstance(other, Number) or (isinstance(other, str | bytes) and x.values.dtype == STRING):
+        raise GraphError(f"Compare a {type(x).__name__}'s values, as in x.values == {other!r}.")
+    return isinstance(other, tuple) and tuple(x) == tuple(other)
+
+
 class Ragged(NamedTuple):
     """Rows of different lengths. Row i is `values[row_splits[i]:row_splits[i + 1]]`."""
 
     values: Tensor
     row_splits: Tensor
+
+    def __eq__(self, other: object) -> bool:
+        return _equal(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not _equal(self, other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
 
     @staticmethod
     def from_lengths(values: Tensor, lengths: Operand) -> Ragged:
@@ -94,6 +112,15 @@ class Sparse(NamedTuple):
     indices: Tensor
     values: Tensor
     dense_shape: Tensor
+
+    def __eq__(self, other: object) -> bool:
+        return _equal(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return not _equal(self, other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
 
     @staticmethod
     def from_dense(x: Tensor) -> Sparse:

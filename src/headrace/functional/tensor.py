@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import operator
 from collections.abc import Callable, Iterator
 from numbers import Number
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 
 _LITERALS = Number, str, bytes, list, tuple, range
+_NO_OPERANDS = type(None), datetime.date, datetime.time, datetime.timedelta, set, frozenset
 _SLOTS = frozenset(nodes.Value.__slots__) - {"__weakref__"}
 
 Operator: TypeAlias = "Callable[[Tensor, Operand], Tensor]"
@@ -149,7 +151,9 @@ class Tensor(nodes.Value):
 
 def _compared(function: maths.Binary, x: Tensor, other: Any) -> Tensor:
     # A list of fetches may hold both tensors and names, and be searched for either.
-    if isinstance(other, Tensor) or (isinstance(other, str) and x.dtype != STRING):
+    is_name = isinstance(other, str) and x.dtype != STRING
+    # Python's own answer for the others would be False, which an op takes without a word.
+    if is_name or isinstance(other, (Tensor, *_NO_OPERANDS)):
         return Comparison(function, x, other)
     if isinstance(other, _LITERALS) or hasattr(other, "__array__"):
         return function(x, other)
@@ -165,7 +169,7 @@ class Comparison(Tensor):
 
     __slots__ = ("_context", "_operation")
 
-    def __init__(self, function: maths.Binary, a: Tensor, b: Tensor | str) -> None:
+    def __init__(self, function: maths.Binary, a: Tensor, b: Any) -> None:
         graph = a.graph
         self._operation = function, a, b
         self._context = (
@@ -191,6 +195,11 @@ class Comparison(Tensor):
         """As if where it was written, so that it serves in any branch or loop that follows."""
         (function, a, b), (block, controls, prefix, count) = self._operation, self._context
         graph = a.graph
+        if isinstance(b, _NO_OPERANDS):
+            raise GraphError(
+                f"Cannot compare the elements of '{a.name}' with {b!r}. Compare with a number or "
+                "a string, a time being its seconds since 1970. hr.isnan finds NaN."
+            )
         if block.owner is not None:
             raise _too_late(a, "its branch or loop was built")
         storages = {
