@@ -24,7 +24,21 @@ def words(row):
     return hr.strings.split(row["s"])
 
 
+def on_values(function, feature=lambda row: row["r"]):
+    return lambda row: (x := feature(row))._replace(values=function(x.values))
+
+
 MIXING = {
+    "padded lag": lambda r: hr.pad(r["x"], [(1, 0)])[:-1],
+    "ragged reverse": on_values(hr.flip),
+    "ragged roll": on_values(lambda v: hr.roll(v, 1)),
+    "ragged lag": on_values(lambda v: hr.concat([v[:1], v[:-1]])),
+    "ragged first": on_values(lambda v: v - v[0]),
+    "ragged product": on_values(lambda v: v / (v @ v)),
+    "ragged codes": on_values(lambda v: hr.unique(v)[1]),
+    "ragged integer sum": on_values(lambda v: hr.cumulative_sum(v.astype("int64"))),
+    "ragged integer sort": on_values(lambda v: hr.sort(v.astype("int64"))),
+    "reversed words": on_values(hr.flip, words),
     "mean": lambda r: r["x"] - hr.mean(r["x"]),
     "all axes": lambda r: r["v"] / hr.max(r["v"]),
     "integers": lambda r: r["n"] - hr.min(r["n"]),
@@ -69,6 +83,8 @@ def test_the_error_names_the_fitting_analyzer():
 
 
 SEPARATE = {
+    "first of each": lambda r: r["r"].to_dense(width=2).T[0],
+    "pad a row": lambda r: hr.pad(r["v"], [(0, 0), (1, 0)])[:, :-1],
     "along a row": lambda r: hr.roll(hr.sort(r["v"]), 1, axis=1) - hr.mean(r["v"], 1)[:, None],
     "running sum": lambda r: hr.cumulative_sum(hr.flip(r["v"], axis=1), axis=1),
     "own element": lambda r: hr.take_along_axis(r["v"], r["n"][:, None] % 2, axis=1),

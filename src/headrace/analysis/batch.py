@@ -19,6 +19,7 @@ from headrace.ops.indexing.gather import Scatter
 from headrace.ops.indexing.scatter import ScatterNd
 from headrace.ops.lists.access import ListSize
 from headrace.ops.reduce.cumulative import Cumulative
+from headrace.ops.shape.pad import Pad
 from headrace.ops.shape.sizes import Iota, ShapeOf
 from headrace.ops.shape.views import Reshape
 
@@ -75,6 +76,8 @@ def mixes_rows(node: Node, batch: Batch) -> bool:
     if any(y.type.dims is None for y in node.outputs):
         return False
     holds_rows = all(batch.axis_of(y) is not None for y in node.outputs)
+    if isinstance(op, Pad):  # widths that only a run knows prove nothing
+        return holds_rows and not _keeps_rows_apart(node, batch)
     if isinstance(op, Elementwise):  # unless it pairs each row with each
         return sum(batch.is_in([size]) for size in _dims(node.outputs[0])) > 1
     return op.batch_rule_is_exact and not (holds_rows and _keeps_rows_apart(node, batch))

@@ -13,8 +13,9 @@ from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import sizes
-from headrace.ir.dtypes import INTEGERS, kind_of
+from headrace.ir.dtypes import INTEGERS, STRING, kind_of
 from headrace.ir.traversal import reachable
+from headrace.ops.columns import Column
 from headrace.ops.control.flow import Loop
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.indexing.gather import Gather, GatherNd, Scatter
@@ -22,11 +23,13 @@ from headrace.ops.indexing.row_splits import RowIds
 from headrace.ops.indexing.scatter import ScatterNd
 from headrace.ops.indexing.slice import Slice
 from headrace.ops.indexing.sort import TopK, Unique
+from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.reduce.cumulative import Cumulative
 from headrace.ops.reduce.reduction import ArgExtreme, Reduce
 from headrace.ops.reduce.softmax import Softmax
 from headrace.ops.shape.concat import Concat
 from headrace.ops.shape.family import Move
+from headrace.ops.shape.pad import Pad
 from headrace.ops.shape.sizes import Iota, ShapeOf
 from headrace.ops.shape.views import View
 from headrace.prep.summaries.analyzer import Analysis
@@ -61,6 +64,21 @@ class _Mixers:
         self.batch = batch
         ids = (node for node in graph.nodes if isinstance(node.op, RowIds))
         self._row_ids = set(reachable(ids, _rearrangers))
+        values = [x for x in graph.nodes if isinstance(x.op, Column) and x.op.part == "values"]
+        splitters = (x for x in graph.nodes if len(x.outputs) > 1 and x.inputs)
+        words = (
+            y
+            for x in splitters
+            if not isinstance(x.op, Analysis)
+            for y in x.outputs
+            if y.dtype == STRING
+        )
+        self._counts = {
+            Batch(count)
+            for x in (*(node.outputs[0] for node in values), *words)
+            for count in _unknowns_in((x.type.dims or (None,))[0])
+        }
+        self._cells = set(reachable(values, _mappers)) - self._row_ids
         self._found = {node for node in graph.nodes if self._mixes(node)}
 
     def before(self, tensors: Iterable[Tensor]) -> list[Node]:
@@ -77,13 +95,24 @@ class _Mixers:
             count = (node.inputs[0].type.dims or (None,))[0]
             batches = [self.batch, *map(Batch, _unknowns_in(count))]
             return any(mixes_rows(node, batch) for batch in batches)
+        if self._mixes_ragged_cells(node):
+            return True
         return mixes_rows(node, self.batch) and not self._keeps_layout(node)
+
+    def _mixes_ragged_cells(self, node: Node) -> bool:
+        """Whether it shifts, reverses or combines ragged values across their rows."""
+        if not isinstance(node.op, Slice | Pad | MatMul | Cumulative | TopK | Unique):
+            return False
+        x = node.inputs[0]
+        # Other integers may be a layout, and the words of all rows may be numbered to be sorted.
+        is_word = x.dtype == STRING and not isinstance(node.op, Unique)
+        if _is_in_loop(node) or not (x.producer in self._cells or is_word or x.dtype.kind == "f"):
+            return False
+        return any(mixes_rows(node, count) for count in self._counts)
 
     def _keeps_layout(self, node: Node) -> bool:
         """Whether it works on the layout of ragged rows, or takes the rows in turn in a loop."""
-        if isinstance(node.op, Gather | Slice) and any(
-            block.owner and isinstance(block.owner.op, Loop) for block in node.block.outward()
-        ):
+        if isinstance(node.op, Gather | Slice) and _is_in_loop(node):
             return True
         return any(x.producer in self._row_ids or self._is_ragged(x) for x in node.inputs)
 
@@ -93,6 +122,14 @@ class _Mixers:
 
 def _unknowns_in(count: sizes.Dim | None) -> list[sizes.Size]:
     return [count] if isinstance(count, sizes.Size) and sizes.as_atom(count) is not None else []
+
+
+def _is_in_loop(node: Node) -> bool:
+    return any(block.owner and isinstance(block.owner.op, Loop) for block in node.block.outward())
+
+
+def _mappers(node: Node) -> Iterator[Node]:
+    return (x for x in _rearrangers(node) if isinstance(x.op, Elementwise | View))
 
 
 def _rearrangers(node: Node) -> Iterator[Node]:
