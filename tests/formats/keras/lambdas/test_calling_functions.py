@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import headrace as hr
 from formats.keras.lambdas.lambda_files import FIXTURES, lambda_layer, load, recorded
@@ -9,6 +10,16 @@ from keras_files import layer
 
 ANSWERS = {path.name[6:-8]: recorded(path.name) for path in sorted(FIXTURES.glob("keras-*"))}
 CASES = [(version, name) for version, cases in ANSWERS.items() for name in cases]
+# `keras.ops`, which people also import as K, gives other results for these.
+AMBIGUOUS = [
+    "K.argmax(x)",
+    "K.argmin(x)",
+    "K.concatenate([x, x * 2])",
+    "K.cumsum(x)",
+    "K.hard_sigmoid(x)",
+    "K.repeat(x[:, 0, 0], 3)",
+]
+READ = [(version, name) for version, name in CASES if version < "3" or name not in AMBIGUOUS]
 
 
 def model(folder, version, name, stated=None):
@@ -23,13 +34,20 @@ def function_of(source):
     return ANSWERS["3.16.0"][source]["layers"][0]["config"]["function"]
 
 
-@pytest.mark.parametrize(("version", "name"), CASES)
+@pytest.mark.parametrize(("version", "name"), READ)
 def test_results_are_those_of_keras(tmp_path, version, name):
     g, fetches, feeds = model(tmp_path, version, name)
     results = g.run(feeds, fetches, backend="numpy")
     for y, (dtype, right) in zip(results, ANSWERS[version][name]["results"], strict=True):
         assert (y.dtype, y.shape) == (dtype, np.shape(right))
         np.testing.assert_allclose(y, right, rtol=1e-5, atol=2e-6)
+
+
+@pytest.mark.parametrize("name", AMBIGUOUS)
+def test_a_call_that_depends_on_what_k_is_is_refused_in_keras_3(tmp_path, name):
+    g, fetches, feeds = model(tmp_path, "3.16.0", name)
+    with pytest.raises(hr.UnsupportedError, match=r"may be keras\.backend or keras\.ops"):
+        g.run(feeds, fetches)
 
 
 def test_each_line_was_run_by_some_keras():
@@ -57,6 +75,22 @@ def test_steps_that_keras_3_keeps_apart_are_not_mixed(tmp_path):
     g = load(tmp_path, [2, 3], layer("TimeDistributed", "y", layer=inner), version="3.16.0")
     with pytest.raises(hr.UnsupportedError, match="mixes the examples"):
         g.run({"x": np.ones((1, 2, 3))})
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("name", ["softmax", "cumsum", "flip"])
+def test_steps_are_not_mixed_by_a_function_that_keeps_their_number(tmp_path, name, axis):
+    named = {"class_name": "function", "module": "keras.src.ops.nn", "config": name}
+    inner = layer("Lambda", "f", function=named, arguments={"axis": axis})
+    g = load(tmp_path, [2, 3], layer("TimeDistributed", "y", layer=inner), version="3.16.0")
+    x = np.float32([[[1, 2, 4], [3, 0, 1]]])
+    if axis == 0:
+        with pytest.raises(hr.UnsupportedError, match="mixes the examples"):
+            g.run({"x": x})
+    else:
+        right = getattr(special if name == "softmax" else np, name)(x, axis=2)
+        (y,) = g.run({"x": x}, backend="numpy").values()
+        np.testing.assert_allclose(y, right, rtol=1e-6)
 
 
 @pytest.mark.parametrize("module", ["__main__", "mine.keras.backend"])

@@ -20,8 +20,10 @@ from headrace.formats.keras.lambdas.tf_functions import tensor
 from headrace.formats.keras.lambdas.translator import MISFITS, Translator
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import BOOL
+from headrace.ir.op import Rows
 from headrace.layers.site import Site
 from headrace.ops.operands import is_tensor
+from headrace.ops.reduce.cumulative import Cumulative
 from headrace.ops.shape.sizes import ShapeOf
 
 # `output_shape` only tells Keras what to expect. The function alone decides what comes.
@@ -128,9 +130,18 @@ def _require_rows_apart(x: Tensor, nodes: Sequence[Node]) -> None:
     def has_rows(y: Tensor) -> bool:
         return (y.type.dims or ())[:1] == (x.type.dims or ())[:1]
 
+    def keeps_them_apart(node: Node) -> bool:
+        if not (node.op.batch_rule_is_exact or isinstance(node.op, Cumulative)):
+            return True
+        types, axes = (
+            [y.type for y in node.inputs],
+            [0 if has_rows(y) else None for y in node.inputs],
+        )
+        return node.op.keeps_rows_apart(Rows(types, axes, node.outputs[0].type, 0))
+
     for node in nodes:
         reads_rows = any(map(has_rows, node.inputs)) and not isinstance(node.op, ShapeOf)
-        if reads_rows and not all(map(has_rows, node.outputs)):
+        if reads_rows and not (all(map(has_rows, node.outputs)) and keeps_them_apart(node)):
             raise UnsupportedError("within TimeDistributed, its function mixes the examples")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -28,6 +28,9 @@ _NOT_OF_A_TENSOR = re.compile(
 _OF_A_LIST = ("concat", "concatenate", "stack", "add_n")
 _OLD_KEYWORDS = {"keep_dims": "keepdims", "reduction_indices": "axis", "dim": "axis"}
 _CHANGED_IN_VERSION_2 = ("image.resize", "where", "dropout", "pad")
+# With this many arguments, `keras.backend` and `keras.ops` read a call in two ways.
+_OTHER_IN_OPS = dict.fromkeys(("argmax", "argmin", "concatenate", "cumsum", "hard_sigmoid"), 1)
+_OTHER_IN_OPS["repeat"] = 2
 _DTYPES = {f"numpy.{name}": name for name in constants.DTYPES}
 _DTYPES |= {"builtins.float": "float32", "builtins.int": "int32"}  # as TensorFlow reads them
 
@@ -62,6 +65,14 @@ class Library:
             return partial(_call_plain, constants.FUNCTIONS[path.name])
         function = self._functions.get(path.name) or preprocessor(path.name)
         return function and partial(self._call, path.name.rpartition(".")[2], function)
+
+    def require_one_reading(
+        self, name: str, args: Sequence[Any], options: Mapping[str, Any]
+    ) -> None:
+        """Of a call of `K.name`. With Keras 3, people import either module as K."""
+        given = len(args) + len(options)
+        if self._site.dialect.keras3 and given == _OTHER_IN_OPS.get(name) and "n" not in options:
+            raise UnsupportedError("`K` may be keras.backend or keras.ops, which differ here")
 
     def operator(self, in_tensorflow: str, in_keras3: str) -> Operation:
         keras3 = self._site.dialect.keras3

@@ -142,10 +142,12 @@ class Translator:
             case ast.Attribute(value, name):
                 return _attribute(self._value(value), name)
             case ast.Call(function, args, keywords):
-                called = self._callable(function)
-                return called(
-                    *self._values(args), **{str(x.arg): self._value(x.value) for x in keywords}
-                )
+                called, listed = self._callable(function), self._values(args)
+                options = {str(x.arg): self._value(x.value) for x in keywords}
+                match function:
+                    case ast.Attribute(ast.Name("K"), name) if "K" not in self._variables:
+                        self._library.require_one_reading(name, listed, options)
+                return called(*listed, **options)
         raise UnsupportedError("it is not read")
 
     def _callable(self, node: ast.expr) -> Callable[..., Any]:
