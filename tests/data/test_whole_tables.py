@@ -144,7 +144,9 @@ def test_totals_are_found_beyond_the_sample(tmp_path, monkeypatch):
         fed(path)
 
 
-@pytest.mark.parametrize("end", ["Total (all),7\n", "Sum:,7\nSource: a survey,\nIn kg,see notes\n"])
+@pytest.mark.parametrize(
+    "end", ["Total (all),7\n", "All,7\n", "Sum:,7\nSource: a survey,\nIn kg,see notes\n"]
+)
 def test_totals_are_found_by_any_wording_and_above_notes(tmp_path, end):
     (path := tmp_path / "t.csv").write_text(f"shop,x\na,1\nb,2\nc,4\n{end}")
     with pytest.raises(hr.DataError, match="line 5 holds the totals"):

@@ -155,3 +155,14 @@ def test_whole_floats_feed_an_integer_tensor(backend):
     for feed in (np.int32([[1, -2]]), np.float32([[1, -2]]), [[1.0, -2.0]]):
         for result in (g.run({x: feed}, doubled, backend=backend), function(feed)):
             np.testing.assert_array_equal(result, np.int32([[2, -4]]), strict=True)
+
+
+def test_a_masked_element_is_missing(backend):
+    g, cells = hr.Graph(), np.ma.masked_equal([1, -9999], -9999)
+    x, n = g.placeholder("x", "float32", [None]), g.placeholder("n", "int64", [None])
+    doubled = g.function([x], x * 2, backend=backend)
+    np.testing.assert_array_equal(doubled(np.float32([1, 2])), [2, 4])
+    for given in (cells, cells.astype("float32")):
+        np.testing.assert_array_equal(doubled(given), [2, np.nan])
+    with pytest.raises(hr.FeedError, match="a cell is masked"):
+        g.run({n: cells}, n + 1, backend=backend)

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import STRING, Array, convert, name_of
+from headrace.ir.dtypes import STRING, Array, convert, kind_of, name_of
 from headrace.ir.names import quoted
 from headrace.ir.packed import Packed
 from headrace.ir.sizes import Dim
@@ -59,12 +59,23 @@ def _converted(tensor: Tensor, value: object) -> Any:
         op = tensor.producer.op
         if isinstance(op, Column):
             return cells_of(op, value)
-        return convert(value, tensor.dtype, whole_floats=True)
+        return convert(_unmasked(value, tensor), tensor.dtype, whole_floats=True)
     except ValueError as error:
         came = name_of(value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
         raise FeedError(
             f"The feed for '{tensor.name}' must be {tensor.type}, but got {came}: {error}."
         ) from None
+
+
+def _unmasked(value: Any, tensor: Tensor) -> object:
+    """NumPy would drop the mask of a masked array, and feed what lies under it."""
+    if not (isinstance(value, np.ndarray) and hasattr(value, "filled")):
+        return value
+    if not (mask := np.ma.getmaskarray(value)).any():
+        return value
+    if kind_of(tensor.dtype) not in "fc":
+        raise ValueError("a cell is masked, and only a float can be fed as NaN. Use its .filled")
+    return np.where(mask, np.nan, np.asarray(value))
 
 
 def require_shape(tensor: Tensor, shape: Sequence[int | None]) -> None:

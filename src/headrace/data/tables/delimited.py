@@ -36,7 +36,7 @@ from headrace.data.tables.table import (
 from headrace.errors import DataError
 
 _BLOCK_BYTES = 1 << 22  # also about the longest row
-_TOTAL = re.compile(rb"(?i)(grand |sub)?(total[es]?|totaal|sum|summe|somme|suma|gesamt)\b")
+_TOTAL = re.compile(rb"(?i)(grand |sub)?(total[es]?|totaal|sum|summe|somme|suma|gesamt|all$)\b")
 _LAST_ROWS = 4  # among which totals are sought, since notes may follow them
 
 
