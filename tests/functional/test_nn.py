@@ -218,3 +218,15 @@ def test_resize(backend, method, alignment):
         expected.reshape(2, *size, 3),
         x,
     )
+
+
+def test_a_local_response_norm_of_any_radius_costs_no_more_than_its_channels(backend):
+    g, x = hr.Graph(), np.float32([[1, 2, 3]])
+    y = hr.nn.local_response_norm(g.placeholder("x", "float32", [None, 3]), radius=10**12)
+    np.testing.assert_allclose(g.run({"x": x}, y, backend=backend), x / 15**0.5, rtol=1e-6)
+
+
+def test_an_axis_that_is_no_integer_is_refused():
+    x = hr.Graph().placeholder("x", "float32", [None, 3])
+    with pytest.raises(hr.ShapeError, match="no axis None"):
+        hr.concat([x, x], axis=None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from headrace.errors import GraphError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import pad, reshape
 from headrace.functional.nn.windows import avg_pool
@@ -49,6 +50,10 @@ def local_response_norm(
     name: str | None = None,
 ) -> Tensor:
     """x / (bias + alpha * s) ** beta, where s sums the squares of the channels within `radius`."""
+    if radius < 0:
+        raise GraphError(f"radius must be at least 0, not {radius!r}.")
+    if x.shape and (channels := x.shape[-1]) is not None:
+        radius = min(radius, channels)  # a wider window only adds zeros
     sizes, window = creation.shape(x, dtype=INT64), 2 * radius + 1
     # The channels become the one axis of a space, over which a pool can slide.
     rows = reshape(x * x, (reductions.prod(sizes[:-1]), sizes[-1], 1))

@@ -128,9 +128,12 @@ def local_response_norm(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
     wide, channels = widened(x), shape(x)[1]
-    widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (rank_of(x, "LRN") - 2)]
+    spatial = rank_of(x, "LRN") - 2
+    reach = (x.shape or ())[1] or size  # a wider window only adds zeros
+    before, after = min((size - 1) // 2, reach), min(size // 2, reach)
+    widths = [(0, 0), (before, after), *[(0, 0)] * spatial]
     squares = pad(wide * wide, widths)
     total = squares[:, :channels]
-    for i in range(1, size):
+    for i in range(1, before + after + 1):
         total = total + squares[:, i : channels + i]
     return as_type(wide / (total * (alpha / size) + bias) ** beta, x)
