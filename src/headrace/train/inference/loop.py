@@ -14,7 +14,7 @@ from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.train.hooks import Hooks
-from headrace.train.inputs.columns import columns_for, feeding, forms_of
+from headrace.train.inputs.columns import Feeding, columns_for, feeding, forms_of
 from headrace.train.inputs.labels import ranges_in, require_in_bounds
 
 Results = Generator[tuple[int, Batch, list[Any]], None, None]  # rows, their columns and values
@@ -68,7 +68,7 @@ class InferenceLoop:
         self,
         forms: Mapping[Column, Form],
         size: int,
-        fed: Mapping[Column, Tensor],
+        fed: Feeding,
         wanted: list[Tensor],
     ) -> Results:
         options: dict[str, Any] = {"backend": self.backend, "threads": self.threads}

@@ -9,7 +9,7 @@ from headrace.data.source import Column
 from headrace.edit.rewiring import redirect
 from headrace.edit.transaction import editing
 from headrace.errors import FeedError, quoted
-from headrace.functional.array import reductions
+from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import full, ones_like, shape
 from headrace.functional.array.manipulation import broadcast_to, concat, ensure_shape, reshape
 from headrace.functional.builder import Key
@@ -99,7 +99,7 @@ def _along_first_axes(weights: Tensor, x: Tensor) -> Tensor:
     rank = shape(sizes)[0] if x.ndim is None else x.ndim
     padded = concat([shape(weights, dtype=INT64), ones_like(sizes)])
     own, rest = padded[:rank], padded[rank:]
-    fits = reductions.all((own == sizes) | (own == 1)) & reductions.all(rest == 1)
+    fits = reductions.all(maths.equal(own, sizes) | (own == 1)) & reductions.all(rest == 1)
     problem = (
         f"the column '{SAMPLE_WEIGHT}' does not fit the first axes of the loss's terms. Give the "
         "loss its labels and predictions with the rows as their first axis, as in [rows, steps]. "
