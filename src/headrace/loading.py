@@ -11,7 +11,7 @@ from typing import IO, Any
 from headrace._garbage import uncollected
 from headrace.errors import FormatError, GraphError, printable
 from headrace.formats.common.choice import Choice
-from headrace.formats.common.files import OpenFile, read_file
+from headrace.formats.common.files import OpenFile
 from headrace.formats.common.limits import TOO_DEEP, require_shallow
 from headrace.ir.names import quoted
 from headrace.model import Graph, read_hr
@@ -95,10 +95,7 @@ def _imported(
 ) -> Graph:
     from headrace.formats.detection import parse_model
 
-    if isinstance(source, Path):
-        fill = parse_model(read_file(source), source, choice)
-    else:
-        fill = parse_model(source, None, choice)
+    fill = parse_model(source, choice)
     graph = Graph()
     graph.ir.provenance = fill(graph, custom)
     return graph

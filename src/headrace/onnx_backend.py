@@ -18,6 +18,7 @@ with extra("onnx", "headrace.onnx_backend"):
 
     from headrace.formats.onnx.read.model import import_model
     from headrace.formats.onnx.read.standard import NEWEST, domain_of
+    from headrace.formats.onnx.read.tensors import TensorStore
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -76,7 +77,9 @@ class Backend(base.Backend):
         if not cls.supports_device(device):
             raise UnsupportedError(f"The device must be 'CPU', not {device!r}.")
         graph = Graph()
-        graph.ir.provenance = import_model(graph, model, None, options.pop("custom", None) or {})
+        graph.ir.provenance = import_model(
+            graph, model, TensorStore(), options.pop("custom", None) or {}
+        )
         return PreparedModel(graph, options)
 
     @classmethod

@@ -5,6 +5,7 @@ Each reader is imported where it is chosen, since a process seldom needs two.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections import Counter
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from headrace.errors import FormatError, extra
 from headrace.formats.common.choice import Choice
+from headrace.formats.common.files import OpenFile, read_file
 from headrace.functional.builder import Builder
 from headrace.ir.provenance import Provenance
 
@@ -26,13 +28,20 @@ _READ = (
     "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras, SameDiff and ONNX models "
     "and its own .hr files."
 )
+_ONNX_START = re.compile(rb'\x08[\x03-\x7f][\x12\x1a"(2:B]')  # its version, and a further field
 
 # Fills an empty graph, with the user's custom functions.
 Importer: TypeAlias = Callable[[Builder, "Custom"], Provenance]
 
 
-def parse_model(data: bytes, path: Path | None, choice: Choice) -> Importer:
-    """From a file's content. Other files that it names lie beside `path`."""
+def parse_model(source: Path | bytes, choice: Choice) -> Importer:
+    """From a file, beside which lie the others that it names, or from its content."""
+    path = source if isinstance(source, Path) else None
+    if path and path.is_file():  # a look at the start of a pipe would use it up
+        with contextlib.closing(OpenFile(path)) as file:
+            if _ONNX_START.match(file[:3]):
+                return _without_choice(_onnx(file, path), choice)
+    data = read_file(source) if isinstance(source, Path) else source
     fill = _by_signature(data, path)
     if fill is None:
         from headrace.formats.tensorflow.saved import models
@@ -40,7 +49,10 @@ def parse_model(data: bytes, path: Path | None, choice: Choice) -> Importer:
         if saved := models.read_model(data, path, choice):
             return _nodes(*saved)
         fill = _graph_def(data, path)
+    return _without_choice(fill, choice)
 
+
+def _without_choice(fill: Importer, choice: Choice) -> Importer:
     def without_choice(graph: Builder, custom: Custom) -> Provenance:
         provenance = fill(graph, custom)
         choice.require_none(provenance.format)
@@ -55,7 +67,7 @@ def _by_signature(data: bytes, path: Path | None) -> Importer | None:
         raise FormatError("the file is empty.")
     if data.startswith(b"\x89HDF"):
         return _layers(lambda files: files.read_h5(data, path))
-    if re.match(rb'\x08[\x03-\x7f][\x12\x1a"(2:B]', data):  # its version, and a further field
+    if _ONNX_START.match(data):
         return _onnx(data, path)
     if data.startswith(b"{") and not _is_safetensors(data):
         return _json_model(_text(data), path)
@@ -107,11 +119,13 @@ def _nodes(format: str, definition: GraphDef) -> Importer:
     return fill
 
 
-def _onnx(data: bytes, path: Path | None) -> Importer:
+def _onnx(content: bytes | OpenFile, path: Path | None) -> Importer:
     with extra("onnx", "Reading an ONNX model"):
-        from headrace.formats.onnx.read import model
+        from headrace.formats.onnx.read import model, payloads, tensors
 
-    return lambda graph, custom: model.import_model(graph, model.parse_model(data), path, custom)
+    message, held = payloads.parse_model(content)
+    store = tensors.TensorStore(path, held)
+    return lambda graph, custom: model.import_model(graph, message, store, custom)
 
 
 def _samediff(data: bytes) -> Importer:

@@ -7,7 +7,6 @@ import functools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -24,7 +23,7 @@ from headrace.formats.onnx.read.bodies import all_nodes, in_order, names_read, s
 from headrace.formats.onnx.read.contrib.domain import contrib_outputs
 from headrace.formats.onnx.read.readers import Readers
 from headrace.formats.onnx.read.registry import Site
-from headrace.formats.onnx.read.tensors import read_tensor
+from headrace.formats.onnx.read.tensors import TensorStore, read_tensor
 from headrace.formats.onnx.read.values import (
     Value,
     declared_type,
@@ -50,7 +49,7 @@ class Library:
 
     functions: Mapping[tuple[str, str, str], FunctionProto]  # by domain, name and overload
     custom: Custom
-    path: Path | None  # of the model, beside which its external data lies
+    store: TensorStore
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,9 @@ class Scope:
     def add_content(self, body: GraphProto) -> None:
         """Adds the initialisers and the nodes."""
         for tensor in body.initializer:
-            self._add_initialiser(tensor, read_tensor(tensor, self.library.path))
+            self._add_initialiser(tensor, read_tensor(tensor, self.library.store))
         for sparse in body.sparse_initializer:
-            self._add_initialiser(sparse.values, read_tensor(sparse, self.library.path))
+            self._add_initialiser(sparse.values, read_tensor(sparse, self.library.store))
         self.add_nodes(body.node)
 
     def add_nodes(self, nodes: Sequence[NodeProto]) -> None:
@@ -274,7 +273,9 @@ def convert_deferred(op: str, attributes: Mapping[str, Any], inputs: Sequence[Te
         raise UnsupportedError("its attributes hold no ONNX node.") from None
     graph, given = inputs[0].graph, dict(zip(_operand_names(node), inputs, strict=True))
     values: ChainMap[str, Value | None] = ChainMap({}, dict(given))
-    scope = Scope(graph, Library({}, {}, None), opsets, graph.ir.names.prefix, values=values)
+    scope = Scope(
+        graph, Library({}, {}, TensorStore()), opsets, graph.ir.names.prefix, values=values
+    )
     return scope.converted_alone(node)
 
 

@@ -6,9 +6,7 @@ import contextlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
-from google.protobuf.message import DecodeError
 from onnx import FunctionProto, ModelProto, NodeProto
 
 from headrace.errors import FormatError, GraphError
@@ -17,6 +15,7 @@ from headrace.formats.common.limits import require_bounded_calls, require_few_no
 from headrace.formats.onnx.read.bodies import all_nodes, source_names
 from headrace.formats.onnx.read.importer import Library, Scope
 from headrace.formats.onnx.read.standard import domain_of, opsets_of
+from headrace.formats.onnx.read.tensors import TensorStore
 from headrace.formats.onnx.read.values import Maybe, Value, new_input, tensor_of
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
@@ -28,15 +27,8 @@ from headrace.ops.control.flow import add_cond
 _Key = tuple[str, str, str]  # of a function: its domain, name and overload
 
 
-def parse_model(data: bytes) -> ModelProto:
-    try:
-        return ModelProto.FromString(data)
-    except DecodeError:
-        raise FormatError("the file starts as an ONNX model, but is cut off or damaged.") from None
-
-
 def import_model(
-    graph: Builder, model: ModelProto, path: Path | None, custom: Custom
+    graph: Builder, model: ModelProto, store: TensorStore, custom: Custom
 ) -> Provenance:
     """Fills an empty graph, and sets its inputs and outputs."""
     main, opsets = model.graph, opsets_of(model.opset_import)
@@ -50,7 +42,7 @@ def import_model(
     # An input that has an initialiser is that constant, and can be fed like any tensor.
     initialised = set(source_names(main)[len(main.input) :])
     inputs = [declared for declared in main.input if declared.name not in initialised]
-    with Scope(graph, Library(functions, custom, path), opsets).entered(main) as scope:
+    with Scope(graph, Library(functions, custom, store), opsets).entered(main) as scope:
         for declared in inputs:
             start = len(graph.ir.nodes)
             scope.define([declared.name], [new_input(graph, declared.type)], start)

@@ -42,7 +42,7 @@ class Site(registry.Site):
         def one(item: Any) -> Any:
             if isinstance(item, bytes):
                 return item.decode(errors="surrogateescape")
-            return read_tensor(item, self.scope.library.path) if hasattr(item, "dims") else item
+            return read_tensor(item, self.scope.library.store) if hasattr(item, "dims") else item
 
         value = helper.get_attribute_value(attribute)
         return tuple(map(one, value)) if isinstance(value, list) else one(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,17 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError, UnsupportedError
 from headrace.formats.common.files import read_file
 from headrace.formats.common.limits import Allowance
+from headrace.formats.onnx.read.payloads import Payloads
 from headrace.ir.dtypes import FLOAT32, STRING, Array, DType
 from headrace.ir.types import format_dims
+
+
+@dataclass(frozen=True)
+class TensorStore:
+    """Where the data lies that a model's message does not hold."""
+
+    path: Path | None = None  # of the model, beside which its external data lies
+    payloads: Payloads = field(default_factory=dict)
 
 
 def is_narrow(code: int) -> bool:
@@ -43,16 +53,21 @@ def holder_of(code: int) -> DType:
     return np.dtype(name.rstrip("24") + "8") if "int" in name else FLOAT32
 
 
-def read_tensor(tensor: TensorProto | SparseTensorProto, model: Path | None) -> Array:
-    """The array, in `holder_of` its type. External data lies beside the file `model`."""
+def read_tensor(tensor: TensorProto | SparseTensorProto, store: TensorStore) -> Array:
+    """The array, in `holder_of` its type."""
     if isinstance(tensor, SparseTensorProto):
-        return _read_sparse(tensor, model)
+        return _read_sparse(tensor, store)
     subject = f"the tensor '{tensor.name}'" if tensor.name else "a tensor"
     _require_bounded(tensor, subject)
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = _external_bytes(tensor, model, subject)
-            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+            return _from_raw(tensor, _external_bytes(tensor, store.path, subject))
+        if (
+            store.payloads
+            and tensor.data_type != TensorProto.STRING
+            and tensor.raw_data in store.payloads
+        ):
+            return _from_raw(tensor, store.payloads[tensor.raw_data])
         if tensor.data_type == TensorProto.STRING:
             return np.array(list(tensor.string_data), STRING).reshape(tensor.dims)
         return numpy_helper.to_array(tensor).astype(holder_of(tensor.data_type), copy=False)
@@ -63,16 +78,27 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, model: Path | None) -> 
         raise FormatError(f"the data of {subject} does not fit {declared}: {error}.") from None
 
 
+def _from_raw(header: TensorProto, data: bytes | memoryview) -> Array:
+    """An array over the same memory, unless its elements must be unpacked."""
+    code = header.data_type
+    if is_narrow(code):
+        tensor = TensorProto(dims=header.dims, data_type=code, raw_data=bytes(data))
+        return numpy_helper.to_array(tensor).astype(holder_of(code), copy=False)
+    if code in (TensorProto.UNDEFINED, TensorProto.STRING):
+        raise TypeError("it is given as raw bytes")
+    return np.frombuffer(data, helper.tensor_dtype_to_np_dtype(code)).reshape(header.dims)
+
+
 def _require_bounded(tensor: TensorProto | SparseTensorProto, subject: str) -> None:
     count = math.prod(size or 1 for size in tensor.dims[:MAX_RANK])
     if min(tensor.dims, default=0) < 0 or len(tensor.dims) > MAX_RANK or count > MAX_TENSOR_BYTES:
         raise FormatError(f"{subject} has the impossible shape {format_dims(tensor.dims)}.")
 
 
-def _read_sparse(tensor: SparseTensorProto, model: Path | None) -> Array:
+def _read_sparse(tensor: SparseTensorProto, store: TensorStore) -> Array:
     subject = f"the sparse tensor '{tensor.values.name}'"
     _require_bounded(tensor, subject)
-    values, places = read_tensor(tensor.values, model), read_tensor(tensor.indices, model)
+    values, places = read_tensor(tensor.values, store), read_tensor(tensor.indices, store)
     Allowance(values.nbytes + places.nbytes).spend(math.prod(tensor.dims) * values.itemsize)
     dense = np.zeros(tensor.dims, values.dtype)
     if values.dtype == STRING:

@@ -15,7 +15,7 @@ from headrace.errors import UnsupportedError, quoted
 from headrace.formats.common.writing import replace_file, saving
 from headrace.formats.onnx.write.network import Body, Network, Wire
 from headrace.formats.onnx.write.patterns import use_standard_ops
-from headrace.formats.onnx.write.protos import model_of
+from headrace.formats.onnx.write.protos import model_of, serialised
 from headrace.formats.onnx.write.translation import REFUSED, Problem, Translation
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
@@ -35,16 +35,16 @@ def export(graph: Builder, path: Path) -> None:
         [(name, x.type) for name, x in edge.items()] for edge in (graph.inputs, graph.outputs)
     )
     try:
-        model, pieces = model_of(_network_of(graph), inputs, outputs, data.name)
+        model, arrays = model_of(_network_of(graph), inputs, outputs)
+        if graph.classes:
+            model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(graph.classes))
+        content, external = serialised(model, arrays, data.name)
     except UnsupportedError as error:
         raise UnsupportedError(f"Cannot save '{path}' as ONNX: {error}.") from None
-    if graph.classes:
-        model.metadata_props.add(key=CLASSES_KEY, value=json.dumps(graph.classes))
     with saving(path):
-        content = model.SerializeToString()
-        if pieces:
-            replace_file(data, pieces)
-        replace_file(path, [content])
+        if external:
+            replace_file(data, external)
+        replace_file(path, content)
 
 
 def _without_unread_inputs(graph: Builder) -> Builder:

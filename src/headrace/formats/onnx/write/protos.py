@@ -9,6 +9,8 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from headrace.errors import UnsupportedError
+from headrace.formats.common.writing import Pieces
+from headrace.formats.onnx.wire import field_header
 from headrace.formats.onnx.write.network import Body, OnnxNode, Wire
 from headrace.formats.onnx.write.ops.text import as_text
 from headrace.ir import sizes
@@ -27,9 +29,9 @@ Declared = Sequence[tuple[str, TensorType]]
 
 
 def model_of(
-    main: Body, inputs: Declared, outputs: Declared, data_name: str
-) -> tuple[ModelProto, list[bytes | memoryview]]:
-    """The model, and the pieces of its external data if it is too large to do without."""
+    main: Body, inputs: Declared, outputs: Declared
+) -> tuple[ModelProto, dict[str, Array]]:
+    """The model without its initialisers, and their arrays."""
     constants = dict.fromkeys(x for x in (*main.inputs, *main.reads()) if x.array is not None)
     writer = _Writer(main, [name for name, _ in (*inputs, *outputs)], list(constants))
     steps = list(main.walk())
@@ -45,7 +47,7 @@ def model_of(
     )
     _declare(model.graph, [type for _, type in inputs], [type for _, type in outputs])
     arrays = {writer.names[x]: x.array for x in constants if x.array is not None}
-    return model, _store(model, arrays, data_name)
+    return model, arrays
 
 
 class _Writer:
@@ -128,30 +130,49 @@ def _declare(
             value.type.CopyFrom(helper.make_tensor_type_proto(code, shape))
 
 
-def _store(model: ModelProto, arrays: dict[str, Array], data_name: str) -> list[bytes | memoryview]:
+def serialised(
+    model: ModelProto, arrays: dict[str, Array], data_name: str
+) -> tuple[Pieces, Pieces]:
+    """The pieces of the file, and of its external data if it is too large to do without.
+
+    They are views of the arrays, which protobuf would copy three times.
+    """
+
     def size_of(array: Array) -> int:
         return sum(len(text) + 6 for text in array.flat) if array.dtype == STRING else array.nbytes
 
     headers = sum(len(name.encode()) + 10 * array.ndim + 32 for name, array in arrays.items())
     total = model.ByteSize() + headers + sum(map(size_of, arrays.values()))
     pieces: list[bytes | memoryview] = []
+    graph: list[bytes | memoryview] = [model.graph.SerializeToString()]
     end = 0
     for name, array in arrays.items():
         code = helper.np_dtype_to_tensor_dtype(array.dtype)
-        tensor = model.graph.initializer.add(name=name, data_type=code, dims=array.shape)
+        tensor = TensorProto(name=name, data_type=code, dims=array.shape)
+        raw: Pieces = []
         if array.dtype == STRING:
             try:
                 tensor.string_data.extend(as_text(text).encode() for text in array.flat)
             except UnsupportedError as error:
                 raise UnsupportedError(f"{error}, in '{name}'") from None
         elif total <= _MAX_MESSAGE or array.nbytes < _MIN_EXTERNAL:
-            tensor.raw_data = array.tobytes()
+            raw = _field(TensorProto.RAW_DATA_FIELD_NUMBER, [_bytes_of(array)])
         else:
             start = end + -end % _ALIGNMENT
-            pieces += [bytes(start - end), np.ravel(array).view(np.uint8).data]
+            pieces += [bytes(start - end), _bytes_of(array)]
             end = start + array.nbytes
             tensor.data_location = TensorProto.EXTERNAL
             place = {"location": data_name, "offset": start, "length": array.nbytes}
             for key, value in place.items():
                 tensor.external_data.add(key=key, value=str(value))
-    return pieces
+        graph += _field(GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(), *raw])
+    rest = ModelProto(**{x.name: value for x, value in model.ListFields() if x.name != "graph"})
+    return [rest.SerializeToString(), *_field(ModelProto.GRAPH_FIELD_NUMBER, graph)], pieces
+
+
+def _field(number: int, value: Pieces) -> Pieces:
+    return [field_header(number, sum(map(len, value))), *value]
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return np.ravel(array).view(np.uint8).data
