@@ -61,6 +61,13 @@ class Value:
         mask = ir.Constant(llvm_type(INT32, len(order)), order)
         return self._new(self.code.builder.shuffle_vector(self.ir, self.ir, mask), lanes=len(order))
 
+    def merged(self, other: Value, order: list[int]) -> Value:
+        """The lanes at these positions, where those of `other` count on from this vector's."""
+        mask = ir.Constant(llvm_type(INT32, len(order)), order)
+        return self._new(
+            self.code.builder.shuffle_vector(self.ir, other.ir, mask), lanes=len(order)
+        )
+
     def first(self, lanes: int) -> Value:
         return self.shuffled(list(range(lanes)))
 

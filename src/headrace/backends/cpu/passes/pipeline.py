@@ -6,6 +6,7 @@ from headrace.backends.cpu.passes import conv_expansions, quantised
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
 from headrace.backends.cpu.passes.strip_fusion import chain_strips
+from headrace.backends.cpu.passes.transpose_fusion import fuse_transposes
 from headrace.compiler.backend import Pipeline
 from headrace.compiler.passes import expansions, folding
 from headrace.compiler.passes.attention import attention_rules
@@ -22,5 +23,6 @@ PIPELINE = Pipeline(
         merge_loops,
         chain_strips,
         chain_rows,
+        fuse_transposes,
     ),
 )

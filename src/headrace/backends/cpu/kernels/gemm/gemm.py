@@ -36,6 +36,12 @@ class Batch(NamedTuple):
     output: Dims
     channel: Dims
 
+    def only_if(self, flag: Dim) -> Batch:
+        """This batch where a size is 1, and an empty one where it is 0."""
+        if flag == 1:
+            return self
+        return Batch((flag, *self.dims), *((0, *strides) for strides in self[1:]))
+
 
 @immutable
 class Gemm(Kernel):

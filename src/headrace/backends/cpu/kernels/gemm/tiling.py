@@ -19,6 +19,8 @@ _BLOCK_BYTES = 128 << 10  # what one task takes of larger weights, and of its in
 _STREAMED_BYTES = 24 << 10  # the least that it takes, where the number of rows is unknown
 _STREAMED_TILES = 24  # and the rows of tiles that meet those
 _UNPACKED_BYTES = 512 << 10
+_PACKED_BYTES = 4 << 20  # a copy up to this size is still in cache when it is read
+_BLOCKED_DEPTH, _BLOCKED_COLUMNS = 128, 96  # with less, a panel or a row is read well as it lies
 _WIDE_COLUMNS = 256
 _PACKING_ROWS = 16  # fewer do not pay for the copy
 _FAR_WEIGHT_CYCLES = 0.25  # more for a vector that is not in the first-level cache
@@ -112,6 +114,18 @@ def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
     """In each run. The rows of a wide matrix fall on few cache sets, and push each other out."""
     is_large = _guess(depth) * columns * dtype.itemsize > _UNPACKED_BYTES
     return is_large and columns >= _WIDE_COLUMNS and _guess(rows) >= _PACKING_ROWS
+
+
+def needs_blocking(dtype: DType, rows: Dim, depth: Dim, columns: Dim, *, transposed: bool) -> Dim:
+    """1 where a right operand that is not packed beforehand outgrows the cache, and else 0."""
+    if dtype.kind != "f":
+        return 0
+    size, least_depth = depth * columns * dtype.itemsize, _BLOCKED_DEPTH // (2 if transposed else 1)
+    fits = not transposed and isinstance(size, int) and size <= _PACKED_BYTES
+    if fits and isinstance(columns, int) and is_worth_packing(dtype, rows, depth, columns):
+        return 0
+    margins = size - _UNPACKED_BYTES, depth - least_depth, columns - _BLOCKED_COLUMNS
+    return sizes.product(sizes.if_negative(margin, 0, 1) for margin in margins)
 
 
 class Blocking(NamedTuple):

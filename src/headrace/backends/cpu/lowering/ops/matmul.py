@@ -6,17 +6,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from headrace.backends.cpu.kernels.elementwise import merge_axes
-from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.elementwise import Map, merge_axes
+from headrace.backends.cpu.kernels.formula import Epilogue, Formula
+from headrace.backends.cpu.kernels.gemm.blocked import BlockedGemm, choose_block
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.packing import PackMatrix, PackPanels
-from headrace.backends.cpu.kernels.gemm.tiling import Tiling, Walk, choose_tiling, is_worth_packing
-from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.kernels.gemm.tiling import (
+    Tiling,
+    Walk,
+    choose_tiling,
+    is_worth_packing,
+    needs_blocking,
+)
+from headrace.backends.cpu.lowering.context import Context, byte_count
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.passes.quantised import QUAD, IntegerMatMul
+from headrace.backends.cpu.passes.transpose_fusion import TransposingProduct
 from headrace.compiler.plan import Step
 from headrace.compiler.plan_ops import is_constant
 from headrace.functional.tensor import Tensor
@@ -41,10 +49,13 @@ def gemm_for(
     walks: tuple[Walk, Walk],
     batch_for: Callable[[Dim], Batch],
     epilogue: Epilogue,
+    *,
+    may_pack: bool = True,
 ) -> Iterator[tuple[Gemm, int]]:
     """The kernel, and the pointer to its weights.
 
-    `batch_for` takes the distance from one matrix of weights to the next.
+    `batch_for` takes the distance from one matrix of weights to the next. `may_pack` allows
+    a packed copy in each run.
     """
     (rows, depth), (x, count, columns, grouped) = walks, weights
     height, length = product(rows.dims), product(depth.dims)
@@ -63,7 +74,8 @@ def gemm_for(
         panels = PackPanels((count, length, columns), tiling.columns, grouped, types.depth_per_lane)
         yield kernel(tiling, None, packed_size(tiling)), context.prepared(x, panels)
     elif (
-        count == 1
+        may_pack
+        and count == 1
         and isinstance(columns, int)
         and is_worth_packing(x.dtype, height, length, columns)
     ):
@@ -96,9 +108,38 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
         dims, steps = merge_axes(tuple(outer), strides)
         return Batch(dims, *steps)
 
-    weights = Weights(b, product(right_outer), columns, grouped=False)
     types = GemmTypes(a.dtype, b.dtype, step.anchor.outputs[0].dtype, each)
-    walks = Walk((height,), (depth,)), Walk((depth // each,), (each,))
     epilogue, finishing = epilogue_of(context, step)
-    with gemm_for(context, types, weights, walks, batch_for, epilogue) as (kernel, right):
+    transposed = isinstance(step, TransposingProduct)
+    stored = b.producer.inputs[0] if transposed else b
+
+    # Where only the run can tell which kernel suits, both are launched, and one has no tasks.
+    blocked: Dim = 0
+    if not is_constant(b) and types == GemmTypes.all(b.dtype):
+        blocked = needs_blocking(b.dtype, height, depth, columns, transposed=transposed)
+    if blocked != 0:
+        batch, threads = batch_for(depth * columns).only_if(blocked), context.program.threads
+        block = choose_block(context.target, b.dtype, product(outer), height, columns, threads)
+        large = BlockedGemm(b.dtype, batch, height, depth, columns, transposed, block, epilogue)
+        context.launch(large, context.pointer(a), context.pointer(stored), *finishing)
+    if blocked == 1:
+        return
+    if transposed:
+        _transpose(context, stored, b, 1 - blocked)
+    weights = Weights(b, product(right_outer), columns, grouped=False)
+    walks = Walk((height,), (depth,)), Walk((depth // each,), (each,))
+    layout = walks, lambda matrix: batch_for(matrix).only_if(1 - blocked)
+    small = gemm_for(context, types, weights, *layout, epilogue, may_pack=blocked == 0)
+    with small as (kernel, right):
         context.launch(kernel, context.pointer(a), right, *finishing)
+    context.release([b] if transposed else [])
+
+
+def _transpose(context: Context, x: Tensor, output: Tensor, flag: Dim) -> None:
+    """Swaps the last two axes where a size is 1, and takes no memory where it is 0."""
+    *outer, rows, columns = output.type.known_dims
+    dims, size = (flag * product(outer), rows, columns), rows * columns
+    context.settle(output, context.blank_place(output.type))
+    context.program.reserve(context.pointer(output), flag * byte_count(output.type))
+    kernel = Map.over(Formula.copy(x.dtype), dims, [(size, columns, 1), (size, 1, rows)])
+    context.launch(kernel, context.pointer(output), context.pointer(x))

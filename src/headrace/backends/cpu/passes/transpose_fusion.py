@@ -1,0 +1,51 @@
+"""Transpose fusion: a product reads a large transposed right operand where it lies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.backends.cpu.kernels.gemm.tiling import needs_blocking
+from headrace.compiler.fused_steps import operands_of
+from headrace.compiler.passes.fusion import Results
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Node
+from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.shape.transpose import Transpose
+
+
+class TransposingProduct(Step):
+    """A swap of the last two axes, the product whose right operand it is, and an epilogue."""
+
+    @property
+    def anchor(self) -> Node:
+        return self.nodes[1]
+
+    @property
+    def epilogue(self) -> tuple[Node, ...]:
+        return self.nodes[2:]
+
+
+def fuse_transposes(steps: Sequence[Step], results: Results) -> list[Step]:
+    """The steps of one block, with each such transpose moved into its product."""
+    swaps = {x.node: x for x in steps if not x.fallback and _swaps_last_axes(x.node)}
+    placed: dict[Step, Step | None] = {}
+    for step in steps:
+        if step.fallback or type(step.anchor.op) is not MatMul:
+            continue
+        a, b, *_ = step.anchor.inputs
+        if b.producer not in swaps or b in results or len(b.readers) != 1 or a is b:
+            continue
+        # The output may overwrite what an epilogue reads.
+        is_apart = b.producer.inputs[0] not in operands_of(step.epilogue)
+        extent = a.type.known_dims[-2], *b.type.known_dims[-2:]
+        if is_apart and needs_blocking(b.dtype, *extent, transposed=True) != 0:
+            placed[swaps[b.producer]] = None
+            placed[step] = TransposingProduct((b.producer, *step.nodes))
+    return [joined for step in steps if (joined := placed.get(step, step))]
+
+
+def _swaps_last_axes(node: Node) -> bool:
+    if not isinstance(node.op, Transpose):
+        return False
+    rank = len(node.op.order)
+    return node.op.order == (*range(rank - 2), rank - 1, rank - 2)
