@@ -14,6 +14,7 @@ from headrace.ir.sizes import Dim, ceil_divide, product
 from headrace.ir.types import Dims
 
 _TASK_ELEMENTS = 4096
+_COPIED_ROWS, _COPIED_BYTES = 64, 32  # by a task, and by an instruction
 
 
 @immutable
@@ -107,6 +108,38 @@ def merge_axes(dims: Dims, strides: Sequence[Dims]) -> tuple[Dims, list[Dims]]:
             axes.append((size, steps))
     merged = [tuple(steps[i] for _, steps in axes) for i in range(len(strides))]
     return tuple(size for size, _ in axes), merged
+
+
+@immutable
+class CopyRows(UnaryKernel):
+    """Copies a matrix of any width into some columns of another. Pointers: it, and its place."""
+
+    rows: Dim
+    columns: Dim
+    stride: Dim  # of the other matrix
+
+    @property
+    def grid(self) -> Dims:
+        return ceil_divide(self.rows, _COPIED_ROWS), ceil_divide(self.columns, _TASK_ELEMENTS)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.rows * self.columns // 2
+
+    def task(self, scope: Scope, down: Index, across: Index) -> None:
+        code, lanes = scope.code, _COPIED_BYTES // self.dtype.itemsize
+        top, rows = scope.block(down, _COPIED_ROWS, self.rows)
+        first, count = scope.block(across, _TASK_ELEMENTS, self.columns)
+        for row in code.range(top, top + rows):
+            source = scope.pointers[0] + row * scope(self.columns) + first
+            target = scope.pointers[1] + row * scope(self.stride) + first
+            with code.when(count < lanes):
+                target.copy_from(source, count)
+            with code.when(count >= lanes):
+                for at in code.range(0, count - lanes, lanes):
+                    (target + at).store((source + at).load(lanes))
+                # The last vector overlaps the one before, so no single elements are left.
+                (target + (count - lanes)).store((source + (count - lanes)).load(lanes))
 
 
 @immutable

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.kernel import Kernel
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.lowering.metering import Meters
@@ -73,6 +75,8 @@ class Context:
         self.meters = meters
         self.weights = plan.weights
         self.dying: frozenset[Tensor] = frozenset()  # what the current step is the last to read
+        # For a formula that reads its numbers, those that have been compiled with them in place.
+        self.variants: defaultdict[Formula, set[Formula]] = defaultdict(set)
         self.loop_ends: list[Label] = []
         self._places: dict[Tensor, Place] = {}
         # The small and the large buffers that are free, in the order in which they were freed.

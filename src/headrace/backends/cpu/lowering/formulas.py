@@ -11,11 +11,23 @@ from headrace.compiler.fused_steps import operands_of
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
 from headrace.ops.elementwise.family import Elementwise
-from headrace.ops.elementwise.functions import ADD, MAXIMUM, MINIMUM, MULTIPLY, SUBTRACT
+from headrace.ops.elementwise.functions import (
+    ADD,
+    FLOOR_DIVIDE,
+    FMOD,
+    MAXIMUM,
+    MINIMUM,
+    MULTIPLY,
+    POW,
+    REMAINDER,
+    SUBTRACT,
+    TRUNCATE_DIVIDE,
+)
 from headrace.ops.sources import Constant
 from headrace.ops.state.variables import Update
 
 COMBINATIONS = {op.name: op for op in (ADD, SUBTRACT, MULTIPLY, MINIMUM, MAXIMUM)}
+_SIMPLIFIED_BY_NUMBERS = POW, FLOOR_DIVIDE, TRUNCATE_DIVIDE, REMAINDER, FMOD
 
 
 class Fused:
@@ -30,6 +42,7 @@ class Fused:
         self.combining = [(op, node) for op, node in self.updates if op.mode != "assign"]
         """The variables of these are further inputs."""
 
+        self._first = first
         old = [node.outputs[0].dtype for _, node in self.combining]
         self._dtypes = (*(x.dtype for x in self.inputs), *old)
         self._values = {x: index for index, x in enumerate(self.inputs)}
@@ -41,7 +54,7 @@ class Fused:
         """That of an assignment is what it writes, and that of a reduction what it combines."""
         op, (x, *_) = node.op, node.inputs
         if isinstance(op, Elementwise):
-            term = Term(op, tuple(_number(x) or self._values[x] for x in node.inputs))
+            term = Term(op, tuple(map(self._argument, node.inputs)))
         elif isinstance(op, Update) and op.mode != "assign":
             old = len(self.inputs) + self.combining.index((op, node))
             term = Term(COMBINATIONS[op.mode], (old, self._values[x]))
@@ -49,6 +62,9 @@ class Fused:
             return self._values[x]
         self._terms.append(term)
         return len(self._dtypes) + len(self._terms) - 1
+
+    def _argument(self, x: Tensor) -> int | Number:
+        return (x not in self._first and _number(x)) or self._values[x]
 
     def formula(self, results: Iterable[Tensor]) -> Formula:
         chosen = tuple(Result(self._values[x], x.dtype) for x in results)
@@ -74,6 +90,12 @@ def describe_epilogue(step: Step) -> tuple[Epilogue, list[Tensor]]:
         return "element" if x.type.dims == output.type.dims else "channel"
 
     return Epilogue(fused.formula([output]), tuple(map(read, inputs))), inputs
+
+
+def passable_numbers(nodes: Sequence[Node]) -> list[Tensor]:
+    """The single numbers in some nodes that would be as fast read from memory as compiled in."""
+    kept = {x for node in nodes if node.op in _SIMPLIFIED_BY_NUMBERS for x in node.inputs}
+    return [x for x in operands_of(nodes) if _number(x) and x not in kept]
 
 
 def _number(x: Tensor) -> Number | None:

@@ -157,6 +157,14 @@ class ProgramBuilder:
         slot = self.size(count)
         self.add(op.Reserve(), buffer, slot, exit=GrowBuffer(self.node_label, buffer, slot, keep))
 
+    def passed(self, size: Dim) -> Dim:
+        """The same size as one that kernels take as an argument, and do not compile in."""
+        if not isinstance(size, int):
+            return size
+        unknown = sizes.unknown("passed")
+        self._unknowns.update(dict.fromkeys(sizes.atoms_in([unknown]), self.size(size)))
+        return unknown
+
     def is_bound(self, size: Dim) -> bool:
         """Whether all unknowns of a size have slots."""
         return all(atom.function or atom in self._unknowns for atom in sizes.atoms_in([size]))

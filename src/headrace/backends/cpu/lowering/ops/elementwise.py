@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from headrace.backends.cpu.kernels.elementwise import Map
 from headrace.backends.cpu.lowering.context import Context
-from headrace.backends.cpu.lowering.formulas import Fused
+from headrace.backends.cpu.lowering.formulas import Fused, passable_numbers
 from headrace.backends.cpu.lowering.ops.state import define_as_variable
 from headrace.backends.cpu.lowering.registry import lowers_step, runs_in_loops
 from headrace.compiler.fused_steps import ElementwiseLoop
 from headrace.ir import sizes
 from headrace.ir.types import Dims, TensorType, strides_of
 from headrace.ops.elementwise.family import Elementwise
+
+_MAX_VARIANTS = 3
 
 
 def _without_formula(op: Elementwise, *inputs: TensorType) -> str | None:
@@ -22,7 +24,7 @@ runs_in_loops(Elementwise, unless=_without_formula)
 
 @lowers_step(ElementwiseLoop)
 def elementwise(context: Context, step: ElementwiseLoop) -> None:
-    fused, dims = Fused(step.nodes), step.dims
+    fused, dims = _fused(context, step), step.dims
     stored = [x for x in step.outputs if isinstance(x.producer.op, Elementwise)]
     aligned = [x for x in fused.inputs if x.type.dims == dims]
     sources = [*map(context.pointer, fused.inputs)]
@@ -37,6 +39,18 @@ def elementwise(context: Context, step: ElementwiseLoop) -> None:
     for op, node in fused.updates:
         if node.outputs[0] in step.outputs:
             define_as_variable(context, node.outputs[0], op.storage)
+
+
+def _fused(context: Context, step: ElementwiseLoop) -> Fused:
+    """Numbers are compiled in, until many loops differ only in them. The rest share a kernel."""
+    special = Fused(step.nodes)
+    if not (numbers := passable_numbers(step.nodes)):
+        return special
+    general = Fused(step.nodes, numbers)
+    variants = context.variants[general.formula(step.outputs)]
+    if len(variants) < _MAX_VARIANTS:
+        variants.add(special.formula(step.outputs))
+    return special if special.formula(step.outputs) in variants else general
 
 
 def broadcast_strides(dims: Dims, target: Dims, strides: Dims | None = None) -> Dims:

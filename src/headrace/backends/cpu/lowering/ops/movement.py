@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.backends.cpu.kernels.elementwise import Arange, Map, merge_axes
+from headrace.backends.cpu.kernels.elementwise import Arange, CopyRows, Map, merge_axes
 from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.gather_scatter import GatherRows, ResizeImages, ScatterRows
 from headrace.backends.cpu.lowering.context import Context
@@ -30,6 +30,8 @@ from headrace.ops.shape.pad import Pad
 from headrace.ops.shape.sizes import Iota
 from headrace.ops.shape.transpose import Transpose
 from headrace.ops.shape.views import View
+
+_MAX_PART_KERNELS = 6
 
 
 def _copy(
@@ -99,11 +101,20 @@ def concat(context: Context, step: Step, op: Concat, *parts: Tensor) -> None:
     dims = output.type.known_dims
     axis, strides, target = op.axis % len(dims), strides_of(dims), context.allocate(output)
     start: Dim = 0
-    for part in parts:
-        length = op.part_dims(Checker(), part.type.known_dims)[axis]
+    lengths = [op.part_dims(Checker(), part.type.known_dims)[axis] for part in parts]
+    # The narrowest parts gain most from a kernel of their own. All others share one.
+    known = sorted({n for n in lengths if isinstance(n, int) and n})
+    shared = set(known[_MAX_PART_KERNELS:])
+    for part, length in zip(parts, lengths, strict=True):
         own = (*dims[:axis], length, *dims[axis + 1 :])
         into = context.moved(target, start * strides[axis] * part.dtype.itemsize)
-        _copy(context, part.dtype, own, (into, strides), (context.pointer(part), strides_of(own)))
+        source = context.pointer(part)
+        if length in shared:
+            width = context.program.passed(product(own[axis:]))
+            kernel = CopyRows(part.dtype, product(dims[:axis]), width, product(dims[axis:]))
+            context.launch(kernel, source, into)
+        else:
+            _copy(context, part.dtype, own, (into, strides), (source, strides_of(own)))
         start += length
 
 

@@ -1,0 +1,53 @@
+"""Steps that differ only in a number or a width share their code."""
+
+import numpy as np
+import pytest
+
+import headrace as hr
+from comparing import floats
+from headrace.backends.cpu.vm.builder import ProgramBuilder
+
+
+@pytest.fixture
+def kernel_counts(monkeypatch):
+    counts, finish = [], ProgramBuilder.finish
+
+    def counting(self, *arguments):
+        counts.append(len(self._kernels))
+        return finish(self, *arguments)
+
+    monkeypatch.setattr(ProgramBuilder, "finish", counting)
+    return counts
+
+
+PARTS = {
+    "scaled": lambda x, i: x * (i + 2.0),
+    "standardised": lambda x, i: (x - (i + 0.5)) / (i + 3.0),
+    "compared": lambda x, i: (x * 9 < i - 15.5).astype("float32"),
+    "squared": lambda x, i: (x + (i + 1.0)) ** 2,
+}
+
+
+@pytest.mark.parametrize("part", PARTS.values(), ids=PARTS)
+def test_parts_with_numbers_of_their_own(kernel_counts, part):
+    g, values = hr.Graph(), [floats(3, 8) for _ in range(30)]
+    feeds = {g.placeholder(f"x{i}", "float32", [None, 8]): x for i, x in enumerate(values)}
+    y = hr.concat([part(x, i) for i, x in enumerate(feeds)], axis=1)
+    expected = np.concatenate([part(x, i) for i, x in enumerate(values)], axis=1)
+    np.testing.assert_allclose(g.run(feeds, y), expected, rtol=1e-6, atol=1e-6)
+    assert max(kernel_counts) <= 6
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize(("batch", "dtype"), [(None, "float32"), (9, "bool"), (9, "int64")])
+def test_parts_with_widths_of_their_own(kernel_counts, axis, batch, dtype):
+    g, feeds = hr.Graph(), {}
+    for width in (*range(40), 4097):
+        shape, declared = [9, 9, 3], [batch, batch, 3]
+        shape[axis] = declared[axis] = width
+        feeds[g.placeholder(f"x{width}", dtype, declared)] = (
+            (floats(*shape) * 2).round().astype(dtype)
+        )
+    result = g.run(feeds, hr.concat(list(feeds), axis=axis))
+    np.testing.assert_array_equal(result, np.concatenate(list(feeds.values()), axis=axis))
+    assert max(kernel_counts) <= 8
