@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.backends.cpu.kernels.gemm.tiling import needs_blocking
+from headrace.backends.cpu.kernels.gemm.caching import outgrows_cache
 from headrace.compiler.fused_steps import operands_of
 from headrace.compiler.passes.fusion import Results
 from headrace.compiler.plan import Step
@@ -37,8 +37,7 @@ def fuse_transposes(steps: Sequence[Step], results: Results) -> list[Step]:
             continue
         # The output may overwrite what an epilogue reads.
         is_apart = b.producer.inputs[0] not in operands_of(step.epilogue)
-        extent = a.type.known_dims[-2], *b.type.known_dims[-2:]
-        if is_apart and needs_blocking(b.dtype, *extent, transposed=True) != 0:
+        if is_apart and outgrows_cache(b.dtype, *b.type.known_dims[-2:], transposed=True) != 0:
             placed[swaps[b.producer]] = None
             placed[step] = TransposingProduct((b.producer, *step.nodes))
     return [joined for step in steps if (joined := placed.get(step, step))]

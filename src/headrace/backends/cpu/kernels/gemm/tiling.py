@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from headrace.backends.cpu.kernels.gemm.caching import UNPACKED_BYTES, outgrows_cache
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.llvm.target import Target
 from headrace.ir import sizes
@@ -18,9 +19,7 @@ _CACHED_BYTES = 256 << 10  # weights up to this size stay in the second-level ca
 _BLOCK_BYTES = 128 << 10  # what one task takes of larger weights, and of its input
 _STREAMED_BYTES = 24 << 10  # the least that it takes, where the number of rows is unknown
 _STREAMED_TILES = 24  # and the rows of tiles that meet those
-_UNPACKED_BYTES = 512 << 10
 _PACKED_BYTES = 4 << 20  # a copy up to this size is still in cache when it is read
-_BLOCKED_DEPTH, _BLOCKED_COLUMNS = 128, 96  # with less, a panel or a row is read well as it lies
 _WIDE_COLUMNS = 256
 _PACKING_ROWS = 16  # fewer do not pay for the copy
 _FAR_WEIGHT_CYCLES = 0.25  # more for a vector that is not in the first-level cache
@@ -112,20 +111,17 @@ def choose_tiling(
 
 def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
     """In each run. The rows of a wide matrix fall on few cache sets, and push each other out."""
-    is_large = _guess(depth) * columns * dtype.itemsize > _UNPACKED_BYTES
+    is_large = _guess(depth) * columns * dtype.itemsize > UNPACKED_BYTES
     return is_large and columns >= _WIDE_COLUMNS and _guess(rows) >= _PACKING_ROWS
 
 
 def needs_blocking(dtype: DType, rows: Dim, depth: Dim, columns: Dim, *, transposed: bool) -> Dim:
-    """1 where a right operand that is not packed beforehand outgrows the cache, and else 0."""
-    if dtype.kind != "f":
-        return 0
-    size, least_depth = depth * columns * dtype.itemsize, _BLOCKED_DEPTH // (2 if transposed else 1)
+    """1 where a right operand that changes goes to the blocked kernel, and else 0."""
+    size = depth * columns * dtype.itemsize
     fits = not transposed and isinstance(size, int) and size <= _PACKED_BYTES
     if fits and isinstance(columns, int) and is_worth_packing(dtype, rows, depth, columns):
         return 0
-    margins = size - _UNPACKED_BYTES, depth - least_depth, columns - _BLOCKED_COLUMNS
-    return sizes.product(sizes.if_negative(margin, 0, 1) for margin in margins)
+    return outgrows_cache(dtype, depth, columns, transposed=transposed)
 
 
 class Blocking(NamedTuple):
