@@ -78,3 +78,14 @@ def test_suppression_refuses_a_threshold_that_is_no_share(backend):
             BOXES,
             SCORES,
         )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_long_rows_are_sorted_stably_with_their_extremes(dtype, backend):
+    edges = [2**31 - 1, -(2**31)]
+    edges += [np.nan, -np.nan, np.inf, -np.inf, -0.0, 1e-45, -1e-45] if dtype == "float32" else []
+    values = np.array([*edges, *range(-9, 9)], dtype)
+    rows, g = np.random.default_rng(0).choice(values, (2, 5000)), hr.Graph()
+    x = g.placeholder("x", dtype, [None, None])
+    order = g.run({x: rows}, hr.argsort(x), backend=backend)
+    np.testing.assert_array_equal(order, np.argsort(rows, kind="stable"))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.ir.dtypes import INT64, REALS, Array, DType
+from headrace.ir.dtypes import FLOAT32, INT32, INT64, REALS, Array, DType
 from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import TensorType
 from headrace.ops.linalg.matmul import widened
@@ -18,6 +18,8 @@ from headrace.ops.operands import rank_of
 if TYPE_CHECKING:
     from headrace.functional.backward import Backward
     from headrace.functional.tensor import Tensor
+
+_MIN_KEYED = 1024  # shorter rows do not pay for making keys
 
 
 @immutable
@@ -84,7 +86,27 @@ class TopK(Op):
 
 def descending(x: Array) -> Array:
     """The order along the last axis from the largest down, with equals left in their order."""
+    if x.dtype in (FLOAT32, INT32) and _MIN_KEYED <= x.shape[-1] <= 2**32:
+        rises = np.count_nonzero(x[..., 1:] > x[..., :-1])
+        if min(rises, x.size - rises) > x.size // 16:  # the stable sort merges long runs faster
+            return _descending_by_keys(x)
     return np.asarray(x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1])
+
+
+def _descending_by_keys(x: Array) -> Array:
+    """Sorts words of a value's rank and its position, as NumPy's sort of values is vectorised."""
+    ranks = x
+    if x.dtype == FLOAT32:
+        bits = x.view(INT32)
+        sign = bits >> 31
+        ranks = ((bits & 0x7FFFFFFF) ^ sign) - sign  # both zeros rank alike
+        ranks[np.isnan(x)] = 0x7FFFFFFF
+    keys = (~ranks).astype(INT64)
+    keys <<= 32
+    keys |= np.arange(x.shape[-1])
+    keys.sort()
+    keys &= 0xFFFFFFFF
+    return keys
 
 
 def _largest_unsorted(rows: Array, count: int) -> Array:
