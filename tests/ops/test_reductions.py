@@ -96,3 +96,15 @@ def test_matmul(backend, left, right):
 def test_matmul_by_weights_of_each_kind(backend, dtype):
     a, b = integers(3, 4, dtype=dtype), integers(4, 2, dtype=dtype)
     assert_builds(backend, lambda a: a @ b, a @ b, a)
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 300_000), ("float16", 5000)])
+def test_a_long_segment_keeps_its_digits(dtype, count, backend):
+    g, terms = hr.Graph(), np.full(count, 0.1, dtype)
+    x, ids = g.placeholder("x", dtype, [None]), g.placeholder("ids", "int32", [None])
+    fetches = [hr.segment_sum(x, ids), hr.bincount(ids, x), hr.segment_mean(x, ids)]
+    results = g.run({x: terms, ids: np.zeros(count, "int32")}, fetches, backend=backend)
+    total = terms.sum(dtype="float64")
+    for y, right in zip(results, [total, total, terms[0]], strict=True):
+        assert y.dtype == dtype
+        np.testing.assert_allclose(y, right, rtol=np.finfo(dtype).eps)

@@ -6,7 +6,6 @@ import functools
 import sys
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import zip_longest
-from numbers import Integral
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn
 
 from headrace.errors import MAX_OUTPUTS, MAX_RANK, ShapeError
@@ -175,7 +174,7 @@ class Checker:
         return x.dims
 
     def axis(self, axis: int, rank: int) -> int:
-        if not isinstance(axis, Integral) or not -rank <= axis < rank:
+        if not hasattr(axis, "__index__") or not -rank <= axis < rank:
             self.fail(f"there is no axis {axis} in a tensor of rank {rank}.")
         return axis % rank
 

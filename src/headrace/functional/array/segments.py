@@ -15,7 +15,7 @@ from headrace.functional.array.manipulation import (
     size_operand,
 )
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import INT64
+from headrace.ir.dtypes import FLOAT64, INT64, kind_of
 from headrace.ops.indexing.scatter import REDUCING_MODES
 from headrace.ops.operands import Operand, alike, as_tensor, first_tensor
 from headrace.ops.reduce.reduction import Reduce
@@ -50,6 +50,13 @@ def by_rows(values: Tensor, x: Tensor) -> Tensor:
     return reshape(values, concat([given, ones]))
 
 
+def _totals(x: Tensor, ids: Tensor, count: Tensor) -> Tensor:
+    """Of floats in float64, since a scatter adds one term at a time and would drift."""
+    return reduce_segments(
+        "sum", x.astype(FLOAT64) if kind_of(x.dtype) == "f" else x, ids, count, 0
+    )
+
+
 class SegmentReduction(Protocol):
     def __call__(
         self,
@@ -68,12 +75,14 @@ def _segment_reduction(kind: str) -> SegmentReduction:
     ) -> Tensor:
         ids = as_tensor(first_tensor(x).graph, ids, INT64)
         count = segment_count(ids) if count is None else size_operand(x.graph, count)
-        if kind != "mean":
+        if kind not in ("sum", "mean"):
             neutral = Reduce(kind, None).neutral(x.dtype)
             return reduce_segments(kind, x, ids, count, neutral, name)
-        totals = reduce_segments("sum", x, ids, count, 0)
-        members = maths.maximum(segment_sizes(totals, ids), 1).astype(x.dtype)
-        return maths.divide(totals, members, name=name)
+        totals = _totals(x, ids, count)
+        if kind == "mean":
+            members = maths.maximum(segment_sizes(totals, ids), 1).astype(totals.dtype)
+            totals = maths.divide(totals, members)
+        return maths.astype(totals, x.dtype if kind_of(x.dtype) == "f" else totals.dtype, name=name)
 
     function.__name__ = function.__qualname__ = f"segment_{kind}"
     function.__doc__ = f"`{kind}` over the rows of x that share an id, for each id below `count`."
@@ -99,4 +108,4 @@ def bincount(
     x = ensure_shape(x, [None])
     terms = creation.ones_like(x, dtype=INT64) if weights is None else as_tensor(x.graph, weights)
     count = maths.maximum(segment_count(x), size_operand(x.graph, minlength).astype(INT64))
-    return reduce_segments("sum", terms, x, count, 0, name)
+    return maths.astype(_totals(terms, x, count), terms.dtype, name=name)
