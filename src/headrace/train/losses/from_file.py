@@ -140,6 +140,9 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
         mask=mask,
         reduction=_REDUCTIONS.get(reduction, "mean"),
     )
+    # Keras reports the mean over the batches by their rows, whatever their masks.
+    parts = y.graph.ir.metadata.losses
+    parts[total] = parts[total]._replace(divisor=None)
     return total * stated.weight
 
 
