@@ -272,9 +272,10 @@ class Graph(Builder):
             with extra("onnx", "Saving as ONNX"):
                 from headrace.formats.onnx.write.model import export
             from headrace.edit.copying import copy
+            from headrace.edit.pruning import for_serving
 
             with copy(self) as snapshot:  # of one moment, even during a fit
-                export(snapshot, Path(path))
+                export(for_serving(snapshot), Path(path))
         else:
             save(path, lambda: hr_pieces(self, optimizer_state))
 

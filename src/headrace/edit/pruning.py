@@ -16,7 +16,7 @@ from headrace.ir import nodes, sizes
 from headrace.ir.names import quoted
 from headrace.ir.types import TensorType
 from headrace.ops.control.flow import Cond, Loop
-from headrace.ops.shape.views import IfFed
+from headrace.ops.shape.views import Default, IfFed
 from headrace.ops.sources import Placeholder
 
 Keys = Mapping[str, Key] | Key | Iterable[Key]
@@ -37,6 +37,20 @@ def prune(graph: Builder, *, keep: Node | Key | Iterable[Node | Key] = ()) -> No
             roots.append(graph[key])
     with editing(graph, keeps_types=True):
         keep_only(graph, roots)
+
+
+def for_serving(graph: G) -> G:
+    """The graph, or a part of it, with placeholders as its inputs.
+
+    A runtime asks for every input, so the labels go, which only a loss reads.
+    """
+    if not all(isinstance(x.producer.op, Placeholder | Default) for x in graph.inputs.values()):
+        return extract(graph, list(graph.inputs), list(graph.outputs))
+    if not graph.losses or (graph.ir.inputs is not None and not graph.ir.metadata.header):
+        return graph
+    needed, part = Liveness(graph.outputs.values()), copy(graph)
+    part.inputs = {name: part.inputs[name] for name, x in graph.inputs.items() if x in needed}
+    return part
 
 
 def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -> G:

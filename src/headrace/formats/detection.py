@@ -96,7 +96,10 @@ def _graph_def(data: bytes, path: Path | None) -> Importer:
     if (message := parse_binary(data)) and message.node and all(n.op for n in message.node):
         return _nodes("TensorFlow GraphDef", read_graph(message))
     if _is_safetensors(data):
-        raise FormatError("it is a safetensors file of weights, which g.save did not write.")
+        raise FormatError(
+            "it is a safetensors file of weights, which g.save did not write. "
+            "Build the model, and fill it with hr.edit.load_weights."
+        )
     text = _text(data)
     if text.lstrip().startswith("{"):  # after a mark or a newline, as a GraphDef may start too
         return _json_model(text, path)

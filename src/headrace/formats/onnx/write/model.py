@@ -8,9 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from headrace.analysis.constants import constant_value
-from headrace.analysis.liveness import Liveness
-from headrace.edit.copying import copy
-from headrace.edit.pruning import extract
 from headrace.errors import UnsupportedError, quoted
 from headrace.formats.common.writing import replace_file, saving
 from headrace.formats.onnx.write.network import Body, Network, Wire
@@ -21,15 +18,10 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.ir.provenance import CLASSES_KEY
 from headrace.ops.shape.views import Default, IfFed
-from headrace.ops.sources import Placeholder
 
 
 def export(graph: Builder, path: Path) -> None:
-    """Writes nothing unless all of the graph can be written."""
-    if not all(isinstance(x.producer.op, Placeholder | Default) for x in graph.inputs.values()):
-        graph = extract(graph, list(graph.inputs), list(graph.outputs))
-    elif graph.ir.inputs is None or graph.ir.metadata.header:
-        graph = _without_unread_inputs(graph)
+    """Writes nothing unless all of the graph can be written. Its inputs must be placeholders."""
     data = path.with_name(f"{path.name}.data")
     inputs, outputs = (
         [(name, x.type) for name, x in edge.items()] for edge in (graph.inputs, graph.outputs)
@@ -45,16 +37,6 @@ def export(graph: Builder, path: Path) -> None:
         if external:
             replace_file(data, external)
         replace_file(path, content)
-
-
-def _without_unread_inputs(graph: Builder) -> Builder:
-    """A runtime asks for every input, even the labels, which only a loss reads."""
-    needed = Liveness(graph.outputs.values())
-    if not graph.losses or all(x in needed for x in graph.inputs.values()):
-        return graph
-    part = copy(graph)
-    part.inputs = {name: part.inputs[name] for name, x in graph.inputs.items() if x in needed}
-    return part
 
 
 def _network_of(graph: Builder) -> Body:
