@@ -10,6 +10,7 @@ import numpy as np
 from headrace.data.source import Batch, Column, Source, name_of
 from headrace.errors import FeedError
 from headrace.functional.tensor import Node, Tensor
+from headrace.ops.columns import Column as PrepColumn
 from headrace.ops.elementwise.family import Cast, Where
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.shape.views import View
@@ -63,6 +64,22 @@ def ranges_in(nodes: Iterable[Node], fed: Feeding) -> list[LabelRange]:
 def require_in_range(source: Source, ranges: Iterable[LabelRange]) -> None:
     """Checks the columns that are at hand as whole arrays."""
     _require(source.whole, ranges, ". Nothing was changed.")
+
+
+def require_whole(source: Source, fed: Feeding) -> None:
+    """Checks the arrays of floats that feed integers. Those of `hr.prep` may have missing cells."""
+    for column, x in fed.items():
+        if x.dtype.kind not in "iu" or isinstance(x.producer.op, PrepColumn):
+            continue
+        if (values := source.whole(column)) is None or values.dtype.kind != "f":
+            continue
+        values = np.atleast_1d(values)
+        if (fractions := values != np.trunc(values)).any():
+            place = np.unravel_index(fractions.argmax(), values.shape)
+            raise FeedError(
+                f"The column '{name_of(column)}' has {values[place]} in row {place[0]}, "
+                f"but it feeds {x.type}, which takes whole numbers. Nothing was changed."
+            )
 
 
 def require_in_bounds(batch: Batch, ranges: Iterable[LabelRange]) -> None:

@@ -15,7 +15,7 @@ from headrace.terminal import ProgressBar
 from headrace.train.hooks import Hooks
 from headrace.train.inference.evaluate import MetricAccumulator
 from headrace.train.inputs.columns import forms_of
-from headrace.train.inputs.labels import require_in_bounds, require_in_range
+from headrace.train.inputs.labels import require_in_bounds, require_in_range, require_whole
 from headrace.train.loop.history import History, distinct
 from headrace.train.loop.interrupts import Interrupts
 from headrace.train.loop.trainer import Trainer
@@ -81,6 +81,7 @@ class EpochLoop:
         )
         self.validation: Validation | None = None
         step = stepper.trainer.step()
+        require_whole(source, step.feeding)
         require_in_range(source, step.ranges)
         columns = (x for bounds in step.ranges for x in bounds[:2] if x is not None)
         stepper.is_checked = all(source.whole(x) is not None for x in columns)

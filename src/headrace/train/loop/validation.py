@@ -15,7 +15,7 @@ from headrace.train.hooks import Hooks
 from headrace.train.inference.evaluate import Measures, MetricAccumulator, bind
 from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.columns import Feeding, columns_for, feeding, forms_of
-from headrace.train.inputs.labels import ranges_in, require_in_range
+from headrace.train.inputs.labels import ranges_in, require_in_range, require_whole
 from headrace.train.loop.history import VALIDATION
 from headrace.train.losses.sample_weights import attach_sample_weights
 from headrace.train.metrics.results import Evaluation
@@ -40,6 +40,7 @@ class Validation:
             present = columns_for(graph, source)
             attach_sample_weights(graph, losses.values(), present, None)
             fed = feeding(graph, present, losses.values())
+            require_whole(source, fed)
             require_in_range(source, ranges_in(Liveness(losses.values(), fed.values()).nodes, fed))
             if source.rows is not None:  # a stream may not have a batch to spare
                 _require_feedable(source, fed, batch_size)
