@@ -8,6 +8,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import headrace as hr
+from headrace.formats.onnx.wire import field_header
 
 VALUES = np.arange(40_000) % 7
 
@@ -52,6 +53,19 @@ def test_a_large_tensor_is_read_wherever_it_lies_and_outlives_its_file(tmp_path,
     path.write_bytes(bytes(len(data)))
     for g in graphs:
         np.testing.assert_array_equal(result(g), array, strict=True)
+
+
+@pytest.mark.parametrize("split", [0, 3, 20_000])
+def test_a_long_list_of_floats_is_read_in_however_many_parts(split):
+    def field(number, value):
+        return field_header(number, len(value)) + value
+
+    w = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=VALUES.shape)
+    parts = w, *(TensorProto(float_data=x.tolist()) for x in np.split(VALUES, [split]))
+    stored = field(7, field(5, b"".join(x.SerializeToString() for x in parts)))
+    data = model_with([helper.make_node("Identity", ["w"], ["y"])]).SerializeToString() + stored
+    assert len(onnx.load_from_string(data).graph.initializer[0].float_data) == len(VALUES)
+    np.testing.assert_array_equal(result(hr.load(io.BytesIO(data))), VALUES)
 
 
 def test_a_large_tensor_of_half_bytes_is_unpacked():

@@ -24,6 +24,7 @@ _USUAL_FIELDS = 64
 _MAX_HEADER = 20  # bytes, of two varints
 _FIXED_BYTES = {1: 8, 5: 4}  # by wire type
 _RAW_DATA = TensorProto.DESCRIPTOR.fields_by_name["raw_data"]
+_FLOAT_DATA = TensorProto.DESCRIPTOR.fields_by_name["float_data"]  # packed, it has the same bytes
 
 
 def parse_model(content: bytes | OpenFile) -> tuple[ModelProto, Payloads]:
@@ -33,8 +34,11 @@ def parse_model(content: bytes | OpenFile) -> tuple[ModelProto, Payloads]:
         pieces: list[bytes | memoryview] = []
         for number, head, body, end in _large_fields(content, start, stop):
             field = message.fields_by_number.get(number)
-            if field == _RAW_DATA:
-                value = secrets.token_bytes(16)
+            is_listed = field == _FLOAT_DATA and not pieces
+            if field == _RAW_DATA or (
+                is_listed and _lacks_floats(content[start:head], content[end:stop])
+            ):
+                number, value = _RAW_DATA.number, secrets.token_bytes(16)
                 payloads[value] = content[body:end]
             elif field and field.message_type:
                 value = slimmed(field.message_type, body, end)
@@ -48,6 +52,13 @@ def parse_model(content: bytes | OpenFile) -> tuple[ModelProto, Payloads]:
         return ModelProto.FromString(slimmed(ModelProto.DESCRIPTOR, 0, len(content))), payloads
     except DecodeError:
         raise FormatError("the file starts as an ONNX model, but is cut off or damaged.") from None
+
+
+def _lacks_floats(*rest: bytes | memoryview) -> bool:
+    """Whether these fields describe a tensor of float32, and hold none of its values."""
+    tensor = TensorProto.FromString(b"".join(rest))
+    is_empty = not tensor.float_data and not tensor.HasField("raw_data")
+    return is_empty and tensor.data_type == TensorProto.FLOAT
 
 
 def _large_fields(content: bytes | OpenFile, at: int, stop: int) -> Iterator[tuple[int, ...]]:
