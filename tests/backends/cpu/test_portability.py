@@ -15,6 +15,8 @@ from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.strings import routines as string_routines
 from headrace.backends.cpu.strings.calling import Generated
 from headrace.backends.cpu.vm.compiled_loop import CompiledLoop
+from headrace.ops.operands import apply
+from headrace.ops.trees import TreeEnsemble
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 TARGETS = {
@@ -43,7 +45,19 @@ def transformer(feed):
 
 
 def large_product(feed):
-    return [feed(floats(17, 1030)) @ feed(floats(1030, 260))]
+    packed = feed(floats(17, 1030)) @ feed(floats(1030, 260))
+    narrow, turned = feed(floats(1400, 100)), feed(floats(100, 1400))
+    return [packed, *(feed(floats(rows, 1400)) @ b for rows, b in [(2, narrow), (7, turned.T)])]
+
+
+def many_parts(feed):
+    return [hr.concat([feed(floats(2, width)) for width in range(1, 10)], axis=1)]
+
+
+def trees(feed):
+    roots, branches, firsts = (np.array(x, "int32") for x in ([0], [[1, 0, ~0, ~1]], [0, 0]))
+    ensemble = TreeEnsemble("sum", 1, roots, branches, floats(1), firsts, floats(2, 1))
+    return [apply(ensemble, feed(floats(9, 2)))]
 
 
 def byte_products(feed):
@@ -75,6 +89,7 @@ def loops(feed):
 
 
 FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
+FAMILIES += [many_parts, trees]
 
 
 def built(family):
