@@ -230,3 +230,6 @@ def test_an_axis_that_is_no_integer_is_refused():
     x = hr.Graph().placeholder("x", "float32", [None, 3])
     with pytest.raises(hr.ShapeError, match="no axis None"):
         hr.concat([x, x], axis=None)
+    for axis in (None, "last"):
+        with pytest.raises(hr.ShapeError, match="An axis is an integer"):
+            hr.expand_dims(x, axis)

@@ -74,7 +74,12 @@ def apply_many(op: Op, *inputs: Tensor, name: str | None = None) -> tuple[Tensor
 
 
 def as_axes(axes: Axes) -> tuple[int, ...]:
-    return tuple(int(axis) for axis in np.atleast_1d(axes))
+    try:
+        return tuple(int(axis) for axis in np.atleast_1d(axes))
+    except GraphError:
+        raise
+    except (TypeError, ValueError):
+        raise ShapeError(f"An axis is an integer, not {axes!r}.") from None
 
 
 def require_choice(given: Any, choices: object) -> Any:
