@@ -288,3 +288,10 @@ def test_an_unknown_op_is_named_as_the_cause(headrace):
         assert "Mine at 'm'" in headrace.error(
             "finetune", "in.pbtxt", "rows.npz", *PLAIN, *features
         )
+
+
+@pytest.mark.parametrize("head", [[], ["--uncertainty"]])
+def test_a_model_that_gives_all_examples_the_same_features_is_refused(headrace, photos, head):
+    blind = convnet(before=lambda x: hr.maximum(x, 2))
+    result = headrace.invoke(["finetune", blind, photos, *QUICK, *head])
+    assert result.exit_code == 1 and "all have the same features" in result.stderr

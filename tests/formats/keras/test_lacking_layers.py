@@ -131,7 +131,7 @@ def test_finetune_passes_a_random_layer_and_warns_of_equal_examples(tmp_path):
     x = np.ones([20, 4, 4, 3], "f")
     np.savez(tmp_path / "d.npz", x=x, label=(np.arange(20) % 4 == 0).astype(int))
     arguments = ["finetune", path, tmp_path / "d.npz", "-o", tmp_path / "o.hr"]
-    with pytest.warns(UserWarning, match="cannot be told apart"):
+    with pytest.warns(UserWarning, match="All examples are the same"):
         assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
     shares = hr.load(tmp_path / "o.hr").run({"x": x[:1]}, "probabilities", backend="numpy")
     np.testing.assert_allclose(shares, [[0.75, 0.25]], atol=0.1)

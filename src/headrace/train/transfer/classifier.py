@@ -73,9 +73,15 @@ class Classifier:
         function = self.graph.function(list(inputs.values()), self.features, **self._running)
         forms = forms_of(dict(inputs.items()))
         found: list[Array] = []
+        first: list[Array] = []
+        varied = False
         for epoch in (None, *(Epoch(n, self._seed, False) for n in range(altered_copies))):
             with contextlib.closing(source.batches(forms, self._batch_size, epoch)) as batches:
-                found += (function(*(batch[name] for name in inputs)) for batch in batches)
+                for batch in batches:
+                    feeds = [batch[name] for name in inputs]
+                    found.append(function(*feeds))
+                    first = first or [np.array(x[0]) for x in feeds]
+                    varied = varied or not all(map(_repeats, feeds, first))
         features, labels = np.concatenate(found), np.tile(labels_of(source), 1 + altered_copies)
         if len(features) != len(labels):
             raise GraphError(
@@ -84,6 +90,11 @@ class Classifier:
         if not np.isfinite(features).all():
             raise DataError(
                 "Some examples have features that are NaN or infinite. Is a value missing?"
+            )
+        if varied and _repeats(features, features[0]):
+            raise DataError(
+                "The examples differ, but all have the same features, so they cannot be told "
+                "apart. Check --pixel-range, or cut the model elsewhere with --features."
             )
         return {self.features: features, LABEL: labels}
 
@@ -112,8 +123,7 @@ class Classifier:
         graph, centre = self.graph, sample.mean(0)
         if not (spread := math.sqrt(np.square(sample - centre, dtype=float).sum(1).mean())):
             warnings.warn(
-                "All examples have the same features, so they cannot be told apart. "
-                "The head learns only how common each class is.",
+                "All examples are the same, so the head learns only how common each class is.",
                 stacklevel=3,
             )
             spread = 1.0
@@ -213,3 +223,7 @@ def _in_turns(
     turns: Tensor = scan(step, None, reshape(numbers, [-1, size]))[1]
     sizes: list[int | Tensor] = [-1, *shape(turns)[2:]]
     return reshape(turns, sizes)[:rows]
+
+
+def _repeats(rows: Array, row: Array) -> bool:
+    return rows.shape[1:] == np.shape(row) and bool((rows == row).all())
