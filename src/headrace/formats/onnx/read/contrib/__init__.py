@@ -3,4 +3,13 @@
 No standard defines them, so each means what ONNX Runtime's CPU kernel computes.
 """
 
-from headrace.formats.onnx.read.contrib import attention, features, fused, normalisation, rotary  # noqa: F401
+from headrace.formats.onnx.read.contrib import (  # noqa: F401
+    attention,
+    blockwise,
+    features,
+    fused,
+    integer_products,
+    normalisation,
+    qlinear,
+    rotary,
+)

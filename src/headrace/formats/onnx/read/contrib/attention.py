@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from headrace.formats.common.registry import require
+from headrace.formats.common.signatures import checked_call
 from headrace.formats.onnx.read.contrib.domain import converts_contrib, refuse_given
 from headrace.formats.onnx.read.contrib.rotary import last_size, rotated
 from headrace.formats.onnx.read.ops.operands import Ints, as_type, scalar, shape, shaped
@@ -127,22 +129,34 @@ def attention(
     )
     widths: Sequence[Tensor | int] = [last_size(weights) // 3] * 3
     widths = qkv_hidden_sizes or widths
-    queries, keys, values = (
-        _by_head(
-            x @ weights[:, part] if bias is None else x @ weights[:, part] + bias[part], num_heads
-        )
+    projections = [
+        x @ weights[:, part] if bias is None else x @ weights[:, part] + bias[part]
         for part in _thirds(widths[0], widths[1])
-    )
-    past_length = 0 if past is None else shape(past)[3]
-    if past is not None:
-        keys, values = concat([past[0], keys], axis=2), concat([past[1], values], axis=2)
-    y = _attend(
-        *(queries, keys, values, mask, attention_bias, past_length),
+    ]
+    y, *cache = self_attention(
+        *(projections, num_heads, mask, attention_bias, past),
         mask_filter_value=mask_filter_value,
         scale=scale,
         unidirectional=unidirectional,
     )
-    return [y, stack([keys, values]) if len(set(qkv_hidden_sizes)) < 2 else None]
+    return [y, stack(cache) if len(set(qkv_hidden_sizes)) < 2 else None]
+
+
+def self_attention(
+    projections: Sequence[Tensor],
+    heads: int,
+    mask: Tensor | None,
+    bias: Tensor | None,
+    past: Tensor | None,
+    **options: Any,
+) -> list[Tensor]:
+    """The result, and all keys and values, given the new queries, keys and values."""
+    queries, keys, values = (_by_head(x, heads) for x in projections)
+    past_length = 0 if past is None else shape(past)[3]
+    if past is not None:
+        keys, values = concat([past[0], keys], axis=2), concat([past[1], values], axis=2)
+    y = checked_call(_attend, queries, keys, values, mask, bias, past_length, **options)
+    return [y, keys, values]
 
 
 def _thirds(first: Tensor | int, second: Tensor | int) -> list[slice]:

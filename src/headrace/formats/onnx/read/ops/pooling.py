@@ -44,7 +44,7 @@ def global_norm(x: Tensor, *, p: int = 2) -> Tensor:
     return as_type(reductions.sum(abs(widened(x)) ** p, _space(x), keepdims=True) ** (1 / p), x)
 
 
-def _rounded_up(window: Window, ceil_mode: int) -> Window:
+def rounded_up(window: Window, ceil_mode: int) -> Window:
     """The padding with which a last, partial window counts, unless it would start in padding."""
     moves = window.sliding
     if not ceil_mode or moves.padding == "same":
@@ -76,7 +76,7 @@ def max_pool(
     storage_order: int = 0,
     strides: Ints = (),
 ) -> list[Tensor]:
-    window = _rounded_up(Window.of(kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
+    window = rounded_up(Window.of(kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
     image = channels_last(x, window.rank)
     window = window.settled(image)
     padded, moves = window.padded(image, _lowest(x)) if window.lower else (image, window)
@@ -124,7 +124,7 @@ def average_pool(
 ) -> Tensor:
     stated = Window.of(kernel_shape, strides, dilations, pads, auto_pad)
     image = channels_last(x, stated.rank)
-    stated, window = stated.settled(image), _rounded_up(stated, ceil_mode).settled(image)
+    stated, window = stated.settled(image), rounded_up(stated, ceil_mode).settled(image)
     if count_include_pad:
         image, bare = stated.padded(image)
         if window.sliding.padding != "same" and stated.sliding.padding != "same":
@@ -132,12 +132,17 @@ def average_pool(
             sides = zip(window.sliding.padding, stated.sliding.padding, strict=True)
             bare = bare.with_padding([(0, max(a[1] - b[1], 0)) for a, b in sides])
         y = _pooled("avg_pool", image, bare)
-    elif window.lower:
-        y, share = (_pooled("avg_pool", *window.padded(z)) for z in (image, ones_like(image)))
-        y = y / share
     else:
-        y = _pooled("avg_pool", image, window)
+        y = unpadded_mean(image, window)
     return channels_first(y, window.rank)
+
+
+def unpadded_mean(image: Tensor, window: Window) -> Tensor:
+    """An average pool over channels last that does not count the padding."""
+    if not window.lower:
+        return _pooled("avg_pool", image, window)
+    y, share = (_pooled("avg_pool", *window.padded(z)) for z in (image, ones_like(image)))
+    return y / share
 
 
 @converts("LpPool")
@@ -152,7 +157,7 @@ def norm_pool(
     pads: Ints = (),
     strides: Ints = (),
 ) -> Tensor:
-    window = _rounded_up(Window.of(kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
+    window = rounded_up(Window.of(kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
     powers = abs(channels_last(widened(x), window.rank)) ** p
     total = _pooled("avg_pool", *window.padded(powers)) * math.prod(window.sizes)
     return as_type(channels_first(total ** (1 / p), window.rank), x)

@@ -31,7 +31,7 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor
     return along_axis(values, x, axis)
 
 
-def _rounded(x: Tensor, zero: Tensor | None, code: int) -> Tensor:
+def rounded(x: Tensor, zero: Tensor | None, code: int) -> Tensor:
     """Rounds half to even, and saturates."""
     name = name_of_type(code)
     require("int" in name, f"quantising to {name}")
@@ -59,7 +59,7 @@ def quantise(
         offset = _spread(tensor_of(zero), x, axis, block_size)
     step = _spread(tensor_of(scale), x, axis, block_size)
     dtype = dtype_of(precision) if precision else FLOAT64 if step.dtype == INT32 else step.dtype
-    return typed(_rounded(x.astype(dtype) / step.astype(dtype), offset, code), code)
+    return typed(rounded(x.astype(dtype) / step.astype(dtype), offset, code), code)
 
 
 @converts("DequantizeLinear", any_value=True)
@@ -110,7 +110,7 @@ def quantised_product(
 ) -> Tensor:
     factor = _by_row(a_scale) * b_scale / y_scale
     total = integer_product(a, b, a_zero, b_zero).astype(FLOAT64)
-    return _rounded(total * factor.astype(FLOAT64), y_zero, code_of(y_zero.dtype))
+    return rounded(total * factor.astype(FLOAT64), y_zero, code_of(y_zero.dtype))
 
 
 @converts("ConvInteger")
@@ -142,4 +142,4 @@ def quantised_conv(
     if bias is not None:
         total = total + _spread(bias, total, 1)
     factor = _spread(x_scale * filter_scale / y_scale, total, 1)
-    return _rounded(total.astype(FLOAT64) * factor.astype(FLOAT64), y_zero, code_of(y_zero.dtype))
+    return rounded(total.astype(FLOAT64) * factor.astype(FLOAT64), y_zero, code_of(y_zero.dtype))

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
+from typing import Any, TypeAlias
 
 from headrace.formats.common.registry import chosen, require
+from headrace.formats.common.signatures import checked_call
 from headrace.formats.onnx.read.ops.arithmetic import hard_sigmoid, thresholded_relu
 from headrace.formats.onnx.read.ops.operands import shape
 from headrace.formats.onnx.read.registry import Site, converts
@@ -25,6 +27,9 @@ from headrace.functional.effects import checked
 from headrace.functional.nn.recurrent import Activation, States, gru_step, lstm_step, masked_scan
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64
+
+# Multiplies values by the matrix of the direction with this index.
+Multiply: TypeAlias = Callable[[int, Tensor, Tensor], Tensor]
 
 # Each with the defaults of the alpha and beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -45,6 +50,7 @@ _BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, 
 
 
 def _step(
+    multiply: Callable[[Tensor, Tensor], Tensor],
     recurrent: Tensor,
     late_bias: Tensor | None,
     peepholes: Sequence[Tensor],
@@ -58,8 +64,8 @@ def _step(
     if kind == "GRU":
         return lambda x, states: [gru(x, states[0], recurrent, "zr").hidden]
     if kind == "LSTM":
-        return lambda x, states: lstm(states[0] @ recurrent + x, states[1], "iofc").states
-    return lambda x, states: [activations[0](states[0] @ recurrent + x)]
+        return lambda x, states: lstm(multiply(states[0], recurrent) + x, states[1], "iofc").states
+    return lambda x, states: [activations[0](multiply(states[0], recurrent) + x)]
 
 
 def _clipped(function: Activation, clip: float | None) -> Activation:
@@ -81,7 +87,18 @@ def _activations(
 
 
 @converts(*_USUAL)
-def layer(
+def layer(x: Tensor, *operands: Tensor | None, site: Site, **options: Any) -> list[Tensor]:
+    def multiply(direction: int, values: Tensor, matrix: Tensor) -> Tensor:
+        return values @ matrix
+
+    return checked_call(recurrence, site.node.op_type, multiply, multiply, x, *operands, **options)
+
+
+def recurrence(
+    kind: str,
+    multiply_input: Multiply,
+    multiply_state: Multiply,
+    /,
     x: Tensor,
     weights: Tensor,
     recurrent: Tensor,
@@ -91,7 +108,6 @@ def layer(
     first_c: Tensor | None = None,
     peepholes: Tensor | None = None,
     *,
-    site: Site,
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
     activations: Sequence[str] = (),
@@ -102,8 +118,8 @@ def layer(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> list[Tensor]:
-    """Gives the outputs of all steps, and then the last states."""
-    kind, backwards = site.node.op_type, chosen(_BACKWARDS, direction, "direction")
+    """Gives the outputs of all steps, and then the last states. A GRU multiplies its own state."""
+    backwards = chosen(_BACKWARDS, direction, "direction")
     usual, variant = _USUAL[kind], bool(input_forget or linear_before_reset)
     names = activations or usual * len(backwards)
     require(len(names) >= len(usual) * len(backwards), f"a list of {len(names)} activations")
@@ -125,14 +141,16 @@ def layer(
         real = (arange(shape(x)[0])[:, None] < lengths.astype(INT64))[..., None]
     results = []
     for i, backward in enumerate(backwards):
-        inputs, late_bias = x @ weights[i].mT, None
+        inputs, late_bias = multiply_input(i, x, weights[i].mT), None
         if biases is not None:
             of_x, of_h = split(ensure_shape(biases, [None] * 2)[i], 2)
             inputs += of_x if linear_before_reset else of_x + of_h
             late_bias = of_h if linear_before_reset else None
         seen = () if peepholes is None else itemgetter(0, 2, 1)(split(peepholes[i], 3))
         own = [_clipped(next(functions), clip if k < 2 else None) for k in range(len(usual))]
-        step = _step(recurrent[i].mT, late_bias, seen, own, kind, variant)
+        step = _step(
+            partial(multiply_state, i), recurrent[i].mT, late_bias, seen, own, kind, variant
+        )
         first = [zeros if state is None else state[i] for state in initial]
         _, ys, ends = masked_scan(step, inputs, first, real, reverse=backward, inline_one=True)
         results.append([ys, *ends])
