@@ -306,3 +306,12 @@ def test_what_the_quantiser_and_the_optimiser_write(is_static, draw, tmp_path, b
     expected = {"QGemm", "QLinearAdd", "QLinearConcat"} if is_static else {"DynamicQuantizeMatMul"}
     assert expected <= {node.op_type for node in optimised.graph.node}
     agrees(optimised, feeds, backend)
+
+
+@pytest.mark.parametrize("op", ["QLinearConv", "QLinearMatMul"])
+def test_the_standard_products_round_in_float32(op, backend):
+    """25 times the float32 nearest to 0.1 is a tie only in float32."""
+    x, one = np.arange(256, dtype=U8).reshape(1, 1, -1, 1), np.ones((1, 1, 1, 1), U8)
+    unit = [np.array(1, F32), np.array(0, U8)]
+    inputs = [x, np.array(0.1, F32), unit[1], one, *unit, *unit]
+    exact(one_node(op, inputs, constants=range(1, 8)), backend)

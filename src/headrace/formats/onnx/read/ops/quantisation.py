@@ -1,4 +1,7 @@
-"""Quantisation, and the products of bytes that are summed in int32."""
+"""Quantisation, and the products of bytes that are summed in int32.
+
+A sum is rescaled in float32, as in ONNX Runtime: a tie that rounds otherwise grows with each layer.
+"""
 
 from __future__ import annotations
 
@@ -109,8 +112,8 @@ def quantised_product(
     y_zero: Tensor,
 ) -> Tensor:
     factor = _by_row(a_scale) * b_scale / y_scale
-    total = integer_product(a, b, a_zero, b_zero).astype(FLOAT64)
-    return rounded(total * factor.astype(FLOAT64), y_zero, code_of(y_zero.dtype))
+    total = integer_product(a, b, a_zero, b_zero).astype(FLOAT32)
+    return rounded(total * factor.astype(FLOAT32), y_zero, code_of(y_zero.dtype))
 
 
 @converts("ConvInteger")
@@ -142,4 +145,4 @@ def quantised_conv(
     if bias is not None:
         total = total + _spread(bias, total, 1)
     factor = _spread(x_scale * filter_scale / y_scale, total, 1)
-    return rounded(total.astype(FLOAT64) * factor.astype(FLOAT64), y_zero, code_of(y_zero.dtype))
+    return rounded(total.astype(FLOAT32) * factor.astype(FLOAT32), y_zero, code_of(y_zero.dtype))
