@@ -144,3 +144,21 @@ def test_random_ops_follow_their_seeds(op, bounds, mean, deviation, load, backen
     np.testing.assert_allclose([first.mean(), first.std()], [mean, deviation], atol=0.03)
     np.testing.assert_array_equal(load(*nodes).run({}, "y", backend=backend), first)
     assert not np.array_equal(first, second)
+
+
+def test_a_constant_behind_a_control_edge_stays_one_in_a_split_branch(load, backend):
+    """The branch also reads what its own Merge gave, so it is built in two parts."""
+    g = load(
+        node("x", "Placeholder", dtype="type: DT_FLOAT", shape=f"shape {{ {dims(1, 2)} }}"),
+        *SWITCH[1:],
+        node("side", "Identity", "switch:1"),
+        const("block", [1], "^side", shape=[1]),
+        const("margins", [0, 1], "^side", shape=[1, 2]),
+        node("first", "Neg", "side"),
+        node("merge", "Merge", "first", "switch:0"),
+        node("second", "Add", "merge", "first"),
+        node("padded", "SpaceToBatchND", "second", "block", "margins"),
+        node("y", "Merge", "padded", "switch:0"),
+    )
+    assert g.run({"x": [[1.0, 2.0]], "p": True}, "y", backend=backend).tolist() == [[-2, -4, 0]]
+    assert g.run({"x": [[1.0, 2.0]], "p": False}, "y", backend=backend).tolist() == [[1, 2]]

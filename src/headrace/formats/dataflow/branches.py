@@ -11,14 +11,21 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from headrace.errors import FormatError
 from headrace.formats.dataflow.definitions import Body, NodeDef, Ref
-from headrace.formats.dataflow.guards import MERGES, PRESENT, SWITCHES, Guards, Outcome
+from headrace.formats.dataflow.guards import (
+    FIRST_PRESENT,
+    MERGES,
+    PRESENT,
+    SWITCHES,
+    Guards,
+    Outcome,
+)
 from headrace.formats.dataflow.wiring import in_order
 from headrace.ir.names import quoted
 
@@ -110,6 +117,7 @@ class _Level:
     def _steps(self, clusters: list[list[str]]) -> list[_Step]:
         """All nodes, in an order in which each cluster is one step. Raises if there is none."""
         home = {name: cluster[-1] for cluster in clusters for name in cluster}
+        self._free_constants(home)
         members: defaultdict[str, list[str]] = defaultdict(list)
         for name in self._nodes:
             members[home.get(name, name)].append(name)
@@ -133,6 +141,24 @@ class _Level:
             names = [node.name for node in nodes]
             steps += [_Step(names, lone=True)] if side else [_Step(members[n]) for n in names]
         return steps
+
+    def _free_constants(self, clustered: Container[str]) -> None:
+        """Hands a lone constant's control edges to its readers, so that no stand-in hides it."""
+        nodes = self._nodes.values()
+        staying = {ref.node for ref in self._results}
+        staying |= {name for node in nodes for name in node.controls}
+        merges = (node for node in nodes if node.op in (*MERGES, FIRST_PRESENT))
+        staying |= {ref.node for node in merges for ref in node.inputs}
+        read = {ref.node for node in nodes for ref in node.inputs} - staying
+        handed = {
+            name: node.controls
+            for name, node in self._nodes.items()
+            if node.op == "Const" and name in read and name not in clustered and self._outcome(name)
+        }
+        for name, node in self._nodes.items():
+            inherited = (other for ref in node.inputs for other in handed.get(ref.node, ()))
+            controls = () if name in handed else dict.fromkeys((*node.controls, *inherited))
+            self._nodes[name] = replace(node, controls=tuple(controls))
 
     def _export(self, steps: list[_Step]) -> None:
         """Leads each edge that leaves a lone step through a result of that step."""
