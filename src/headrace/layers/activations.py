@@ -70,11 +70,16 @@ BY_NAME: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def snake_case(name: str) -> str:
+    """Keras's spelling of a name, where TF.js writes "hardSigmoid"."""
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
 def activate(site: Site, x: Tensor, activation: Activation) -> Tensor:
     """Applies a function, or an activation by the name that a config has for it."""
     if callable(activation):
         return activation(x)
-    name = re.sub("(?<=[a-z])(?=[A-Z])", "_", str(activation or "linear")).lower()
+    name = snake_case(str(activation or "linear"))
     if name == "hard_sigmoid" and not site.dialect.keras3:
         return hard_sigmoid(x, 0.2)
     if name == "sparsemax" and not site.dialect.since(3, 16):

@@ -78,6 +78,14 @@ def test_a_function_with_a_built_ins_name_is_not_the_built_in(load, activation, 
     assert_same(g.run({"x": X}, "own"), np.sin(X))
 
 
+@pytest.mark.parametrize("saved", ["<lambda>", "Custom><lambda>", "my_swish", "leakyRelu", "Tanh"])
+def test_an_activation_of_the_user_is_asked_for_by_its_name(load, saved):
+    record, name = layer("Activation", "own", activation=saved), saved.removeprefix("Custom>")
+    with pytest.raises(hr.UnsupportedError, match=f"custom={{'{name}': function"):
+        load(record).run({"x": X})
+    assert_same(load(record, custom={name: hr.sin}).run({"x": X}, "own"), np.sin(X))
+
+
 def test_a_cell_with_a_built_ins_name_is_not_the_built_in(load):
     cell = layer("GRUCell", "cell", units=3) | {"module": None}
     g = load(layer("RepeatVector", "steps", n=2), layer("RNN", "own", cell=cell))

@@ -83,7 +83,8 @@ def opaque_layer(
     inputs = [x for x in configs.leaves([*call]) if is_tensor(x)]
     key = entry.name if entry.kind.endswith(("Lambda", "OpLayer")) else entry.kind
     reason = str(attempt.reason).rstrip(".")
-    advice, notes = f"{reason}; give it as custom={{'{key}': function}}", {}
+    give = "or give the whole layer" if "custom=" in reason else "give it"
+    advice, notes = f"{reason}; {give} as custom={{'{key}': function}}", {}
     if attempt.is_about_shapes and (cause := _shape_lost_at(inputs)):
         advice = (
             f"it needs the shape of its input, which is unknown behind {cause.foreign_op}; "

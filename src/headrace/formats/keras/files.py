@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from headrace.errors import FormatError
+from headrace.errors import FormatError, quoted
 from headrace.formats import archives
 from headrace.formats.common.files import read_file
 from headrace.formats.common.json_fields import member, optional
@@ -124,7 +124,7 @@ def _weights_beside(path: Path) -> Path:
     found = [file for file in named if file.exists()][:1] or others
     if len(found) != 1:
         choice = (
-            f"It is unclear which of {', '.join(x.name for x in found)} holds"
+            f"It is unclear which of {quoted((x.name for x in found), 4)} holds"
             if found
             else "Nothing beside it holds"
         )

@@ -15,6 +15,7 @@ from headrace.formats.common.json_fields import expected
 from headrace.formats.keras import configs
 from headrace.formats.keras.configs import Entry
 from headrace.ir.names import quoted
+from headrace.layers.activations import BY_NAME, snake_case
 from headrace.layers.dialect import Dialect
 from headrace.layers.operations import OPERATIONS
 
@@ -93,7 +94,7 @@ def activation_function(given: Any, dialect: Dialect, custom: Mapping[str, Any])
     full = given["config"] if isinstance(given, dict) else given
     if not isinstance(full, str):
         return given
-    name = full.rpartition(">")[2]
+    name = re.sub(r"^[^<]*>", "", full)  # without its package; the name may be "<lambda>"
     if (supplied := custom.get(full, custom.get(name))) is not None:
         return supplied
     module = str(given.get("module")) if isinstance(given, dict) else "keras.activations"
@@ -106,12 +107,14 @@ def activation_function(given: Any, dialect: Dialect, custom: Mapping[str, Any])
             return operation
     raise UnsupportedError(
         f"its activation '{name}' is the model's own function, not that of Keras: give that as "
-        f"custom={{'{name}': function}}, or else the layer"
+        f"custom={{'{name}': function}}"
     )
 
 
 def _has_activation(dialect: Dialect, name: str) -> bool:
     """Keras 3 saves a bare name only for its own. Before, it did so for any function."""
+    if (snake_case(name) if dialect.tfjs else name) not in BY_NAME:
+        return False
     if dialect.tfjs or dialect.keras3:
         return True
     if dialect.multi_backend:
