@@ -22,7 +22,7 @@ def load(
     *,
     signature: str | None = None,
     tags: str | Iterable[str] | None = None,
-    custom: Mapping[str, Callable[..., Any]] | None = None,
+    custom: Mapping[str, Any] | None = None,
     optimizer_state: bool = True,
 ) -> Graph:
     """Opens a SavedModel, a GraphDef, a .meta graph, a TF.js, Keras or ONNX model or a .hr file.
@@ -31,12 +31,14 @@ def load(
     The format is told from the content. An op that headrace lacks loads as an opaque node, which
     fails only a run that needs it. `custom` supplies ops by name: each function gets the node's
     input tensors, and the attributes that it names as keywords, and gives the output tensors.
-    For a layer model, it supplies layers by their class or their name.
+    For a layer model, it supplies layers by their class or their name, and the values of the
+    globals that its Lambdas read.
     Of a SavedModel, `tags` choose the meta graph (by default the only one, else "serve"), and
     `signature` its inputs and outputs (by default the only one, else "serving_default", and
     without any its `__call__`).
     Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
     """
+    from headrace.formats.common.custom import checked_custom
     from headrace.formats.common.writing import name_of_file
     from headrace.formats.hr.files import opened_if_ours, read_all
     from headrace.formats.locating import located
@@ -45,9 +47,7 @@ def load(
         raise GraphError(
             f"hr.load takes the path of a model or a binary file, not {type(path).__name__}."
         )
-    custom = {} if custom is None else custom
-    if not isinstance(custom, Mapping) or not all(map(callable, custom.values())):
-        raise GraphError("custom must be a dict from the names of ops to functions.")
+    custom = checked_custom({} if custom is None else custom)
     choice = Choice.of(signature, tags)
     name = name_of_file(path)
     try:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
 
 from headrace.errors import Error, GraphError
 from headrace.functional.numpy_function import NumpyFunction
@@ -21,6 +24,29 @@ class CustomError(GraphError):
     """A fault in the user's own function, which fails the load and makes no opaque node."""
 
 
+@dataclass(frozen=True)
+class Global:
+    """A value in `custom=`, for a global name that a Keras Lambda reads."""
+
+    value: Any
+
+    def __call__(self, *args: Any, **options: Any) -> NoReturn:
+        raise GraphError("custom= has a value for it, where it needs a function.")
+
+
+def checked_custom(given: object) -> Custom:
+    """What the user gave as `custom=`."""
+    plain = int, float, str, tuple, list, np.ndarray, np.generic
+    if not isinstance(given, Mapping) or not all(
+        callable(x) or isinstance(x, plain) for x in given.values()
+    ):
+        raise GraphError(
+            "custom must be a dict from the names of ops to functions. It may also give a number, "
+            "a string, a list or an array for a global that a Keras Lambda reads."
+        )
+    return {name: x if callable(x) else Global(x) for name, x in given.items()}
+
+
 def call_custom(
     function: Callable[..., Any],
     op: str,
@@ -32,6 +58,8 @@ def call_custom(
 ) -> list[Tensor]:
     """A node's outputs. The graph reads the first `needed`, by the names `read_as` if any."""
     subject = f"The custom function for {op}, at node '{name}',"
+    if isinstance(function, Global):
+        raise CustomError(f"custom= must give a function for {op}, not {function.value!r}.")
     if isinstance(function, NumpyFunction):  # so that a saved graph asks for it by the op's name
         function = NumpyFunction(function.function, function.outputs, op)
     named, takes_all = keywords_of(function, len(inputs))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from headrace.errors import UnsupportedError
-from headrace.formats.common.custom import Custom
+from headrace.formats.common.custom import Custom, Global
 from headrace.formats.common.json_fields import member
 from headrace.formats.common.opaque import Attempt
 from headrace.formats.common.signatures import checked_call, diagnosed, require_types
@@ -68,7 +68,9 @@ class LayerBuilder:
     def __init__(
         self, graph: Builder, variables: Variables, dialect: Dialect, custom: Custom
     ) -> None:
-        self._graph, self._dialect, self._custom = graph, dialect, custom
+        self._graph, self._dialect = graph, dialect
+        self._custom = {name: x for name, x in custom.items() if not isinstance(x, Global)}
+        self._globals = {name: x.value for name, x in custom.items() if isinstance(x, Global)}
         self.variables = variables
         self.kinds: Counter[str] = Counter()
         self.outputs: dict[str, list[Tensor]] = {}  # of the first call of the model's own layers
@@ -198,7 +200,7 @@ class LayerBuilder:
             return _operation(entry, args, kwargs)
         if entry.is_built_in and entry.kind == "Lambda":
             self.lambdas[self._graph.ir.names.prefix.rstrip("/")] = source_of(entry.config)
-            return call_lambda(site, entry.config, args[0])
+            return call_lambda(site, entry.config, args[0], self._globals)
         if entry.is_built_in and entry.kind == "TensorFlowOpLayer":
             from headrace.formats.keras.op_layers import call_op_layer
 

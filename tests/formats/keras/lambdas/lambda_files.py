@@ -38,9 +38,9 @@ def side_by_side(folder, shape, functions):
     return hr.load(write_h5(folder / "model.h5", config | {"class_name": "Functional"}, {}))
 
 
-def load(folder, shape, *layers, version="2.9.0"):
+def load(folder, shape, *layers, version="2.9.0", custom=None):
     path = write_h5(folder / "model.h5", sequential(shape, *layers), {})
     with h5py.File(path, "a") as file:
         file.attrs["keras_version"] = version
         file.attrs["backend"] = "tensorflow"
-    return hr.load(path)
+    return hr.load(path, custom=custom)

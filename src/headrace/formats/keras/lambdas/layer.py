@@ -17,7 +17,7 @@ from headrace.formats.keras.lambdas.decompiler import Function, decompile
 from headrace.formats.keras.lambdas.library import Library
 from headrace.formats.keras.lambdas.syntax import brief, parameters
 from headrace.formats.keras.lambdas.tf_functions import tensor
-from headrace.formats.keras.lambdas.translator import MISFITS, Translator
+from headrace.formats.keras.lambdas.translator import MISFITS, MissingGlobalError, Translator
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import BOOL
 from headrace.ir.op import Rows
@@ -63,7 +63,7 @@ class _Marshalled:
         if rest or len(self.closure) != len(code.free):
             raise UnsupportedError("its arguments or its closure do not fit it")
         closure = dict(zip(code.free, self.closure, strict=True))
-        return Translator(library, closure | given).run(self.function.body)
+        return Translator(library, {**library.globals, **closure, **given}).run(self.function.body)
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,14 @@ def source_of(config: Mapping[str, Any]) -> str:
         return f"not read, as {error}"
 
 
-def call_lambda(site: Site, config: Mapping[str, Any], inputs: Any) -> Any:
+def call_lambda(
+    site: Site, config: Mapping[str, Any], inputs: Any, globals: Mapping[str, Any]
+) -> Any:
     """The layer's output or a tuple of them, with their masks."""
     if unknown := configs.options_of(config).keys() - _KEYS:
         raise UnsupportedError(f"the option {quoted(sorted(unknown))} is not known")
     function, dialect = _read(config, "function"), site.dialect
+    library = Library(site, globals)
     inputs = _each(inputs, lambda x: _autocast(site, x))
     mask = _each(inputs, site.mask_of)
     mask = None if all(x is None for x in configs.leaves(mask)) and not dialect.keras3 else mask
@@ -102,7 +105,7 @@ def call_lambda(site: Site, config: Mapping[str, Any], inputs: Any) -> Any:
         options["mask"] = mask
 
     def outputs(**mode: bool) -> tuple[Tensor, ...]:
-        results = configs.leaves(_called(site, function, [inputs], options | mode))
+        results = configs.leaves(_called(library, function, [inputs], options | mode))
         if not results or not all(map(is_tensor, results)):
             raise UnsupportedError(f"its function `{brief(function.source)}` gives no tensor")
         return tuple(results)
@@ -118,7 +121,7 @@ def call_lambda(site: Site, config: Mapping[str, Any], inputs: Any) -> Any:
     if not dialect.multi_backend and all(site.mask_of(y) is not None for y in ys):
         masks = [site.mask_of(y) for y in ys]  # an input that is handed on still carries its own
     elif config.get("mask") is not None:
-        given = configs.leaves(_called(site, _read(config, "mask"), [inputs, mask], {}))
+        given = configs.leaves(_called(library, _read(config, "mask"), [inputs, mask], {}))
         masks[: len(given)] = (x if x is None else tensor(site, x, BOOL) for x in given)
     masked = tuple(map(site.masked, ys, masks))
     return masked[0] if len(masked) == 1 else masked
@@ -145,12 +148,15 @@ def _require_rows_apart(x: Tensor, nodes: Sequence[Node]) -> None:
             raise UnsupportedError("within TimeDistributed, its function mixes the examples")
 
 
-def _called(site: Site, function: _Marshalled | _Named, args: list[Any], options: Any) -> Any:
+def _called(library: Library, function: _Marshalled | _Named, args: list[Any], options: Any) -> Any:
     try:
-        return function(Library(site), args, options)
+        return function(library, args, options)
     except MISFITS as error:
+        advice = ""
+        if isinstance(error, MissingGlobalError):
+            advice = f": give its value as custom={{'{brief(error.name)}': value}}"
         raise UnsupportedError(
-            f"its function is `{brief(function.source)}`, and {brief(str(error))}"
+            f"its function is `{brief(function.source)}`, and {brief(str(error))}{advice}"
         ) from None
 
 

@@ -38,8 +38,9 @@ _DTYPES |= {"builtins.float": "float32", "builtins.int": "int32"}  # as TensorFl
 class Library:
     """The functions as the framework that saved the layer defines them."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, globals: Mapping[str, Any]) -> None:
         self._site = site
+        self.globals = globals  # the values that the user gave for them
         self.may_be_tensorflow_1 = may_be_version_1(site)
 
     @cached_property

@@ -52,6 +52,14 @@ class StoppedError(UnsupportedError):
     """Names the part of a function that could not be translated."""
 
 
+class MissingGlobalError(StoppedError):
+    """A global that is read as a value, which the user can give."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the file does not hold the global name `{name}`")
+        self.name = name
+
+
 class Translator:
     """One call of a function. Its values are tensors, plain values and paths."""
 
@@ -105,6 +113,13 @@ class Translator:
             raise StoppedError(f"at `{text(node)}`, {str(error).rstrip('.')}") from None
         return value
 
+    def _object(self, node: ast.expr) -> Any:
+        """What is called or has attributes. No plain value can stand for such a global."""
+        try:
+            return self._value(node)
+        except MissingGlobalError as error:
+            raise StoppedError(str(error)) if isinstance(node, ast.Name) else error from None
+
     def _values(self, nodes: list[ast.expr]) -> list[Any]:
         groups = (
             self._value(x.value) if isinstance(x, ast.Starred) else [self._value(x)] for x in nodes
@@ -122,7 +137,7 @@ class Translator:
             case ast.Name(name) if name in names.GLOBALS:
                 return Path(names.GLOBALS[name])
             case ast.Name(name):
-                raise StoppedError(f"the file does not hold the global name `{name}`")
+                raise MissingGlobalError(name)
             case ast.Tuple(items):
                 return tuple(self._values(items))
             case ast.List(items):
@@ -140,7 +155,7 @@ class Translator:
             case ast.Subscript(value, key):
                 return _item(self._value(value), self._value(key))
             case ast.Attribute(value, name):
-                return _attribute(self._value(value), name)
+                return _attribute(self._object(value), name)
             case ast.Call(function, args, keywords):
                 called, listed = self._callable(function), self._values(args)
                 options = {str(x.arg): self._value(x.value) for x in keywords}
@@ -152,8 +167,8 @@ class Translator:
 
     def _callable(self, node: ast.expr) -> Callable[..., Any]:
         if not isinstance(node, ast.Attribute):
-            function = self._value(node)
-        elif isinstance(owner := self._value(node.value), Path):
+            function = self._object(node)
+        elif isinstance(owner := self._object(node.value), Path):
             function = _attribute(owner, node.attr)
         else:
             return _method(owner, node.attr)
