@@ -86,3 +86,14 @@ def test_a_new_list_is_resized(check):
         return hr.lists.stack(hr.lists.write(items, 1, x))
 
     check(build, np.int32(3), ROWS[1])
+
+
+def test_a_branch_resizes_by_a_ratio_of_unknown_rank(check):
+    def build(x, ratios):
+        def scaled():
+            size = hr.shape(x)[1:3].astype("float32") * hr.squeeze(ratios)
+            return hr.image.resize(x, size.astype("int32"))
+
+        return hr.cond(ratios[0] < 1, scaled, lambda: x)
+
+    check(build, ROWS.reshape(1, 4, 3, 1), np.float32([0.5]))

@@ -169,6 +169,9 @@ def resize(net: Network, node: Node, op: Resize, x: Wire, size: Wire) -> Wire:
     if op.method == "nearest":
         options = {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
     sizes = joined(net, [vector(net, [size_of(first, 0), size_of(first, 1)]), size])
+    if node.block.owner or node.inputs[1].shape != (2,):
+        # ONNX refuses sizes whose length it cannot infer, and in a body it sees no outer constant.
+        sizes = net.add("Gather", reshaped(sizes, [-1]), [0, 1, 2, 3])
     attributes: dict[str, Any] = options
     return channels_last(
         cast(net.add("Resize", first, None, None, sizes, **attributes), x.dtype), 4
