@@ -146,7 +146,7 @@ def test_random_ops_follow_their_seeds(op, bounds, mean, deviation, load, backen
     assert not np.array_equal(first, second)
 
 
-def test_a_constant_behind_a_control_edge_stays_one_in_a_split_branch(load, backend):
+def test_constants_and_sizes_stay_known_in_a_split_branch(load, backend):
     """The branch also reads what its own Merge gave, so it is built in two parts."""
     g = load(
         node("x", "Placeholder", dtype="type: DT_FLOAT", shape=f"shape {{ {dims(1, 2)} }}"),
@@ -160,5 +160,6 @@ def test_a_constant_behind_a_control_edge_stays_one_in_a_split_branch(load, back
         node("padded", "SpaceToBatchND", "second", "block", "margins"),
         node("y", "Merge", "padded", "switch:0"),
     )
+    assert g["padded"].shape == (1, 3)
     assert g.run({"x": [[1.0, 2.0]], "p": True}, "y", backend=backend).tolist() == [[-2, -4, 0]]
     assert g.run({"x": [[1.0, 2.0]], "p": False}, "y", backend=backend).tolist() == [[1, 2]]

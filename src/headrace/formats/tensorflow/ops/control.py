@@ -10,7 +10,7 @@ from headrace.formats.dataflow.definitions import Body, Ref
 from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.registry import converts
 from headrace.functional.array import creation, maths, reductions
-from headrace.functional.array.manipulation import identity
+from headrace.functional.array.manipulation import broadcast_to, identity
 from headrace.functional.control import stand_in
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import BOOL, INT32, STRING
@@ -156,9 +156,16 @@ def guarded(predicate: Tensor, *, site: Site, body: Body, taken_if: bool) -> Nod
         return results
 
     def passed_over() -> Sequence[Tensor]:
-        return [stand_in(site.graph, x.type) for x in results]
+        return [_of_same_sizes(x) for x in results]
 
     return _with_effects(add_cond(predicate if taken_if else ~predicate, [taken, passed_over]), ())
+
+
+def _of_same_sizes(x: Tensor) -> Tensor:
+    """A stand-in that keeps the known sizes, which the later parts of the branch may need."""
+    if x.type.items or not x.shape:
+        return stand_in(x.graph, x.type)
+    return broadcast_to(stand_in(x.graph, x.type.with_dims(())), [n or 0 for n in x.shape])
 
 
 @converts(TRAINING)
