@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
 
-from headrace.autodiff.gradients import has_gradient
 from headrace.compiler.backend import Limits
 from headrace.compiler.plan import Request
 from headrace.compiler.planner import infer_types
@@ -23,7 +22,6 @@ from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import at_one_moment, between_steps
 from headrace.runtime import calls
-from headrace.runtime.explain import Explanation, explain
 from headrace.runtime.feeds import require_shape
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import backend_named, limits_for
@@ -31,6 +29,7 @@ from headrace.runtime.session import Feeds, Fetch, Fetches, Session
 
 if TYPE_CHECKING:
     from headrace.formats.hr.container import Content
+    from headrace.runtime.explain import Explanation
     from headrace.runtime.profile import Profile
     from headrace.summary import Summary
 
@@ -132,6 +131,8 @@ class Graph(Builder):
 
     def has_gradient(self, tensor: Key, *, of: Key | Iterable[Key] | None = None) -> bool:
         """Whether `of`, by default the losses, depends on a tensor in a way that has a gradient."""
+        from headrace.autodiff.gradients import has_gradient
+
         return has_gradient(self._losses_for(of), self[tensor])
 
     def function(
@@ -185,6 +186,8 @@ class Graph(Builder):
         backend: str = "native",
     ) -> Explanation:
         """How this run would go, without running. By default, the inputs as declared are fed."""
+        from headrace.runtime.explain import explain
+
         plan, shapes = self.session.plan_for(feeds, fetches, training, backend)
         return explain(plan, backend, shapes)
 

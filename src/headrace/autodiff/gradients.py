@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, overload
 
 from headrace._garbage import uncollected
@@ -87,28 +86,8 @@ def grad(
     return results[0] if is_tensor(wrt) else results
 
 
-class GradientCache:
-    """The gradients that a graph has built for its runs, so that asking again adds no nodes."""
-
-    def __init__(self) -> None:
-        self._built: dict[Hashable, dict[str, Tensor]] = {}
-        self._lock = threading.Lock()
-
-    def by_name(
-        self, losses: tuple[Tensor, ...], wrt: Mapping[str, Tensor] | None
-    ) -> dict[str, Tensor]:
-        key = losses, None if wrt is None else tuple(wrt.items())
-        with self._lock:
-            if key not in self._built:
-                sources = _trained_by(losses) if wrt is None else wrt
-                self._built[key] = dict(zip(sources, grad(losses, sources.values()), strict=True))
-            return self._built[key]
-
-    def clear(self) -> None:
-        self._built.clear()
-
-
-def _trained_by(losses: Sequence[Tensor]) -> dict[str, Tensor]:
+def trained_by(losses: Sequence[Tensor]) -> dict[str, Tensor]:
+    """The trainable variables on which the losses depend."""
     variables = losses[0].graph.variables
     trainable = {name: x for name, x in variables.items() if storage_of(x).trainable}
     activity = Activity(losses, trainable.values())

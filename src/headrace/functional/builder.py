@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from types import MappingProxyType
@@ -36,7 +36,8 @@ class Builder:
     def __init__(self, *, seed: int | None = None) -> None:
         """`seed` fixes the graph's random numbers. Without one, each graph has its own."""
         face = Face(self)
-        self.ir = Dataflow(Tensor, secrets.randbits(63) if seed is None else seed, face)
+        seed = int.from_bytes(os.urandom(8)) >> 1 if seed is None else seed
+        self.ir = Dataflow(Tensor, seed, face)
         face.attributes["ir"] = self.ir
 
     @property

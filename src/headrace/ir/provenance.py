@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from headrace._immutable import immutable
 from headrace.ir.types import Shape
 
 CLASSES_KEY = "headrace.classes"  # in an ONNX file's metadata, of a JSON list of names
 
 
-@dataclass(frozen=True)
+@immutable
 class LayerRow:
     name: str
     kind: str
@@ -20,7 +21,7 @@ class LayerRow:
     activity_regularizer: Mapping[str, Any] | None = None
 
 
-@dataclass(frozen=True)
+@immutable
 class Provenance:
     """`ops` counts those of the file, by their names there. A layer model has `layers`."""
 

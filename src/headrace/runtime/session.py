@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import enum
+import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
-from headrace.autodiff.gradients import GradientCache
 from headrace.compiler.backend import Limits
 from headrace.compiler.cut import live_part
 from headrace.compiler.plan import Plan, Request
@@ -38,6 +38,29 @@ ALL = _All.ALL
 Feeds: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[str, Any]] | None
 Fetch: TypeAlias = Key | Node
 Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
+
+
+class GradientCache:
+    """The gradients that a graph has built for its runs, so that asking again adds no nodes."""
+
+    def __init__(self) -> None:
+        self._built: dict[Hashable, dict[str, Tensor]] = {}
+        self._lock = threading.Lock()
+
+    def by_name(
+        self, losses: tuple[Tensor, ...], wrt: Mapping[str, Tensor] | None
+    ) -> dict[str, Tensor]:
+        from headrace.autodiff.gradients import grad, trained_by
+
+        key = losses, None if wrt is None else tuple(wrt.items())
+        with self._lock:
+            if key not in self._built:
+                sources = trained_by(losses) if wrt is None else wrt
+                self._built[key] = dict(zip(sources, grad(losses, sources.values()), strict=True))
+            return self._built[key]
+
+    def clear(self) -> None:
+        self._built.clear()
 
 
 class Session:
