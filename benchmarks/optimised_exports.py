@@ -6,8 +6,7 @@ import sys
 import numpy as np
 
 import pytorch_exports
-from pytorch_exports import FOLDER, TOLERANCE, largest_error
-from reporting import print_table
+from pytorch_exports import FOLDER, largest_error, report
 
 
 def minilm():
@@ -57,10 +56,7 @@ def main():
         for optimise in (extended, transformers):
             optimise(source, target := FOLDER / f"{name}-{optimise.__name__}.onnx", description)
             results[name, optimise.__name__] = largest_error(target, scenario)
-    rows = [[*key, f"{error:.1e}", str(left)] for key, (error, left) in results.items()]
-    header = ["model", "optimiser", "largest error", "steps left to NumPy"]
-    print_table("Against ONNX Runtime, as a share of each result's largest magnitude", header, rows)
-    return not all(error <= TOLERANCE for error, _ in results.values())
+    return report(results, "optimiser")
 
 
 if __name__ == "__main__":

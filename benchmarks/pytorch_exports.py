@@ -127,6 +127,14 @@ def largest_error(path, scenario):
 SCENARIOS = {resnet18: classify, dinov2: classify, distilgpt2: generate}
 
 
+def report(results, tool):
+    """Prints the errors by model and tool. Gives whether any is too large, as an exit status."""
+    rows = [[*key, f"{error:.1e}", str(left)] for key, (error, left) in results.items()]
+    header = ["model", tool, "largest error", "steps left to NumPy"]
+    print_table("Against ONNX Runtime, as a share of each result's largest magnitude", header, rows)
+    return not all(error <= TOLERANCE for error, _ in results.values())
+
+
 def main():
     names = [make.__name__ for make in SCENARIOS]
     parser = argparse.ArgumentParser(description=__doc__)
@@ -140,10 +148,7 @@ def main():
         if make.__name__ in arguments.models
         for exporter in arguments.exporters
     }
-    rows = [[*key, f"{error:.1e}", str(left)] for key, (error, left) in results.items()]
-    header = ["model", "exporter", "largest error", "steps left to NumPy"]
-    print_table("Against ONNX Runtime, as a share of each result's largest magnitude", header, rows)
-    return not all(error <= TOLERANCE for error, _ in results.values())
+    return report(results, "exporter")
 
 
 if __name__ == "__main__":

@@ -112,6 +112,12 @@ class Rows(NamedTuple):
         """The first input's, unless another input holds the batch too."""
         return self.axes[0] if all(axis is None for axis in self.axes[1:]) else None
 
+    @property
+    def keep_their_size(self) -> bool:
+        """Whether only the first input holds the batch, and that axis keeps its size."""
+        axis = self.sole_axis
+        return axis is not None and self.inputs[0].known_dims[axis] == self.result.known_dims[axis]
+
     def lie_across(self, axis: int) -> bool:
         """Whether the first input holds the batch, on another axis than this."""
         return self.axes[0] is not None and self.axes[0] != axis % len(self.inputs[0].known_dims)

@@ -100,5 +100,4 @@ class Tile(Move):
         return b.reshape(summed, b.shape(x))
 
     def keeps_rows_apart(self, rows: Rows) -> bool:
-        axis = rows.sole_axis
-        return axis is not None and rows.inputs[0].known_dims[axis] == rows.result.known_dims[axis]
+        return rows.keep_their_size

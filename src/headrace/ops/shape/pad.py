@@ -71,5 +71,4 @@ class Pad(Move):
         return dy
 
     def keeps_rows_apart(self, rows: Rows) -> bool:
-        axis = rows.sole_axis
-        return axis is not None and rows.inputs[0].known_dims[axis] == rows.result.known_dims[axis]
+        return rows.keep_their_size
