@@ -7,6 +7,7 @@ import headrace as hr
 from differences import assert_gradients, doubles, weighted_sum
 from headrace.formats.hr.table import OPS
 from headrace.functional.effects import with_moving_average
+from headrace.functional.quantization import dequantize
 from headrace.ir.op import Op
 from headrace.ops.elementwise.family import Carry
 from headrace.ops.indexing.gather import Gather
@@ -48,6 +49,7 @@ CASES = {
     "if_fed": (lambda x: apply(IfFed(), -x, x * 0, x * x), X),
     "astype": (lambda x: x.astype("float64"), X),
     "carry": (lambda x: apply(Carry(x.dtype), hr.exp(x)), X),
+    "dequantize": (lambda x: dequantize(x.graph.constant(7, "int8"), x, 2), X),
     "views": (lambda x: hr.squeeze(hr.ensure_shape(x, [3, 4])[:, None], 1), X),
     "transposes": (lambda x: hr.permute_dims(x, [2, 0, 3, 1]).mT, IMAGE),
     "broadcast_to": (lambda x: hr.broadcast_to(x, [2, 3, 4]), X[:, :1]),

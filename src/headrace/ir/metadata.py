@@ -74,6 +74,13 @@ class NullMask(NamedTuple, Generic[V]):
     missing: V
 
 
+class Quantization(NamedTuple, Generic[V]):
+    """What a tensor's integers stand for: (level - zero) * scale. Both broadcast against it."""
+
+    scale: V
+    zero: V
+
+
 class SngpHead(NamedTuple, Generic[V]):
     """What training reads and sets of a Gaussian-process output layer."""
 
@@ -143,6 +150,8 @@ class Metadata(Generic[V, S]):
     """By the root of the covariance."""
     power_vectors: dict[V, V] = field(default_factory=dict)
     """The vector of the power iteration that bounds each kernel's spectral norm."""
+    quantization: dict[V, Quantization[V]] = field(default_factory=dict)
+    """Where the node that makes a tensor does not tell it, as for an input."""
     classes: tuple[str, ...] = ()
     loose_sizes: bool = False
     """Whether inputs that name one size may yet be fed different ones, as in ONNX Runtime."""

@@ -49,6 +49,7 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
         "nulls": of_tensors(metadata.NullMask),
         "heads": of_tensors(metadata.SngpHead),
         "power_vectors": find,
+        "quantization": of_tensors(metadata.Quantization),
     }
     for key, table in graph.ir.metadata.tables().items():
         for name, entry in (checked(pair, list) for pair in member(record, key, list, [])):

@@ -40,7 +40,7 @@ from headrace.formats.hr.functions import MissingFunction, missing_function
 from headrace.formats.tensorflow import serialized
 from headrace.ir.names import quoted
 from headrace.ir.op import Op
-from headrace.ops import columns, foreign, sources, trees
+from headrace.ops import columns, foreign, quantization, sources, trees
 from headrace.ops.control import custom_gradient, effects, fit_marks
 from headrace.ops.control.flow import Cond, Loop, Parameter
 from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
@@ -351,6 +351,9 @@ OPS: dict[str, Entry] = {
     "astype": _op(family.Cast, 1, dtype=DTYPE),
     "carry": _op(family.Carry, 1, dtype=NUMERIC_DTYPE),
     "where": _op(family.Where, 3),
+    "quantize": _op(quantization.Quantize, 3, bits=optional(POSITIVE)),
+    "requantize": _op(quantization.Requantize, 4, bits=optional(POSITIVE)),
+    "dequantize": _op(quantization.Dequantize, 3),
     "negative": _function(functions.NEGATIVE, 1),
     "abs": _function(functions.ABS, 1),
     "sign": _function(functions.SIGN, 1),

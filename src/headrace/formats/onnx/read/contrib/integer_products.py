@@ -5,20 +5,16 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from onnx import TensorProto
-
 from headrace.formats.common.registry import require
 from headrace.formats.common.signatures import checked_call
 from headrace.formats.onnx.read.contrib.attention import self_attention
 from headrace.formats.onnx.read.contrib.domain import converts_contrib, refuse_given
 from headrace.formats.onnx.read.ops.operands import scalar
-from headrace.formats.onnx.read.ops.quantisation import integer_product, rounded
+from headrace.formats.onnx.read.ops.quantisation import integer_product
 from headrace.formats.onnx.read.ops.recurrent import recurrence
-from headrace.formats.onnx.read.tensors import code_of
-from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import split, stack
+from headrace.functional.quantization import dequantize, quantize_dynamically, requantize
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import FLOAT32
 
 
 @converts_contrib("QGemm")
@@ -40,11 +36,11 @@ def gemm(
     """The result is float32 unless it has a scale. `alpha` scales the bias too."""
     require((y_scale is None) == (y_zero is None), "a result with only a scale or a zero point")
     total = integer_product(a.mT if transA else a, b.mT if transB else b, a_zero, b_zero)
-    total = (total if bias is None else total + bias).astype(FLOAT32)
-    factor = alpha * scalar(a_scale) * b_scale
+    total = total if bias is None else total + bias
+    sum_scale = alpha * scalar(a_scale) * b_scale
     if y_scale is None or y_zero is None:
-        return total * factor
-    return rounded(total * (factor / scalar(y_scale)), scalar(y_zero), code_of(y_zero.dtype))
+        return dequantize(total, sum_scale)
+    return requantize(total, sum_scale, scalar(y_scale), scalar(y_zero))
 
 
 @converts_contrib("MatMulIntegerToFloat")
@@ -57,7 +53,7 @@ def scaled_product(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    y = integer_product(a, b, a_zero, b_zero).astype(FLOAT32) * (a_scale * b_scale)
+    y = dequantize(integer_product(a, b, a_zero, b_zero), a_scale * b_scale)
     return y if bias is None else y + bias
 
 
@@ -65,11 +61,7 @@ def scaled_product(
 def dynamic_product(
     a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
 ) -> Tensor:
-    """All of `a` is quantised to uint8 over one range, which includes 0."""
-    low, high = maths.minimum(reductions.min(a), 0), maths.maximum(reductions.max(a), 0)
-    scale = maths.where(maths.equal(low, high), 1, (high - low) / 255)
-    zero = rounded(-low / scale, None, TensorProto.UINT8)
-    quantised = rounded(a / scale, zero, TensorProto.UINT8)
+    quantised, scale, zero = quantize_dynamically(a)
     return scaled_product(quantised, b, scale, b_scale, zero, b_zero, bias)
 
 

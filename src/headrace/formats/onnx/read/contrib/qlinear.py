@@ -7,15 +7,15 @@ from headrace.formats.onnx.read.contrib.domain import converts_contrib
 from headrace.formats.onnx.read.ops import arithmetic, pooling, quantisation
 from headrace.formats.onnx.read.ops.array.shapes import flatten
 from headrace.formats.onnx.read.ops.operands import Ints, scalar, shape
-from headrace.formats.onnx.read.ops.quantisation import rounded
 from headrace.formats.onnx.read.ops.windows import Window
-from headrace.formats.onnx.read.tensors import code_of
 from headrace.formats.onnx.read.values import Value
 from headrace.functional import nn
 from headrace.functional.array import manipulation, maths, reductions
 from headrace.functional.array.manipulation import channels_first, concat, reshape
+from headrace.functional.quantization import dequantize, quantize, requantize
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64
+from headrace.ir.metadata import Quantization
 from headrace.ops.operands import rank_of
 
 
@@ -34,12 +34,23 @@ def _offset(scale: Tensor, zero: Tensor | None) -> Tensor:
     return scale.graph.constant(0, FLOAT32) if zero is None else scalar(zero).astype(FLOAT32)
 
 
+def _zero(zero: Tensor | None, like: Tensor) -> Tensor:
+    return like.graph.constant(0, like.dtype) if zero is None else scalar(zero)
+
+
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    return (x.astype(FLOAT32) - _offset(scale, zero)) * scalar(scale)
+    return dequantize(x, scalar(scale), _zero(zero, x))
 
 
-def _stored(steps: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
-    return rounded(steps, None if zero is None else scalar(zero), code_of(like.dtype))
+def _stored(y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
+    return quantize(y, scalar(scale), _zero(zero, like))
+
+
+def _rounded(levels: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
+    """For a kernel that adds the zero point before it rounds. The metadata keeps their meaning."""
+    y = quantize(levels, 1, _zero(None, like))
+    y.graph.ir.metadata.quantization[y] = Quantization(scalar(scale), _zero(zero, like))
+    return y
 
 
 def _fma(integers: Tensor, factor: Tensor, addend: Tensor) -> Tensor:
@@ -61,7 +72,8 @@ def add(
 ) -> Tensor:
     a_ratio, b_ratio = scalar(a_scale / y_scale), scalar(b_scale / y_scale)
     zeros = _fma(_offset(a_scale, a_zero), a_ratio, _offset(b_scale, b_zero) * b_ratio)
-    return _stored(_fma(a, a_ratio, _fma(b, b_ratio, _offset(y_scale, y_zero) - zeros)), None, a)
+    levels = _fma(a, a_ratio, _fma(b, b_ratio, _offset(y_scale, y_zero) - zeros))
+    return _rounded(levels, y_scale, y_zero, a)
 
 
 @converts_contrib("QLinearMul")
@@ -78,14 +90,14 @@ def multiply(
     left = a.astype(FLOAT32) - _offset(a_scale, a_zero)
     right = b.astype(FLOAT32) - _offset(b_scale, b_zero)
     steps = left * right * scalar(a_scale * b_scale / y_scale)
-    return _stored(steps + _offset(y_scale, y_zero), None, a)
+    return _rounded(steps + _offset(y_scale, y_zero), y_scale, y_zero, a)
 
 
 @converts_contrib("QLinearSigmoid")
 def sigmoid(
     x: Tensor, scale: Tensor, zero: Tensor | None, y_scale: Tensor, y_zero: Tensor | None = None
 ) -> Tensor:
-    return _stored(maths.sigmoid(_real(x, scale, zero)) / scalar(y_scale), y_zero, x)
+    return _stored(maths.sigmoid(_real(x, scale, zero)), y_scale, y_zero, x)
 
 
 @converts_contrib("QLinearLeakyRelu")
@@ -99,7 +111,7 @@ def leaky_relu(
     alpha: float = 0.01,
 ) -> Tensor:
     y = arithmetic.leaky_relu(_real(x, scale, zero), alpha=alpha)
-    return _stored(y / scalar(y_scale), y_zero, x)
+    return _stored(y, y_scale, y_zero, x)
 
 
 @converts_contrib("QLinearSoftmax")
@@ -119,7 +131,8 @@ def softmax(
         y = reshape(nn.softmax(flatten(scores, axis=axis)), shape(x))
     else:
         y = nn.softmax(scores, axis)
-    return _stored(y * maths.floor(1 / scalar(y_scale)), y_zero, x)
+    steps = maths.round(y * maths.floor(1 / scalar(y_scale)))
+    return _rounded(steps + _offset(y_scale, y_zero), y_scale, y_zero, x)
 
 
 @converts_contrib("QLinearWhere")
@@ -135,7 +148,7 @@ def where(
     y_zero: Tensor,
 ) -> Tensor:
     y = maths.where(condition, _real(a, a_scale, a_zero), _real(b, b_scale, b_zero))
-    return _stored(y / scalar(y_scale), y_zero, a)
+    return _stored(y, y_scale, y_zero, a)
 
 
 @converts_contrib("QLinearConcat")
@@ -143,7 +156,7 @@ def concatenate(y_scale: Tensor, y_zero: Tensor, *operands: Tensor, axis: int) -
     """Each part is followed by its scale and its zero point."""
     require(len(operands) % 3 == 0, "a part without its scale and zero point")
     parts = (_real(*operands[i : i + 3]) for i in range(0, len(operands), 3))
-    return concat([_stored(x / scalar(y_scale), y_zero, y_zero) for x in parts], axis=axis)
+    return concat([_stored(x, y_scale, y_zero, y_zero) for x in parts], axis=axis)
 
 
 @converts_contrib("QLinearGlobalAveragePool")
@@ -161,8 +174,11 @@ def global_average_pool(
     count = reductions.prod(shape(x)[space.start : space.stop])
     total = reductions.sum(x.astype(INT64), space, keepdims=True)
     centred = total - _offset(scale, zero).astype(INT64) * count
-    factor = scalar(scale) / (scalar(y_scale) * count.astype(FLOAT32))
-    return _stored(centred.astype(FLOAT32) * factor, y_zero, x)
+    y = requantize(
+        centred, scalar(scale), scalar(y_scale) * count.astype(FLOAT32), _zero(y_zero, x)
+    )
+    y.graph.ir.metadata.quantization[y] = Quantization(scalar(y_scale), _zero(y_zero, x))
+    return y
 
 
 @converts_contrib("QLinearAveragePool")
@@ -196,4 +212,4 @@ def average_pool(
         image, window = window.padded(image)
     y = pooling.unpadded_mean(image, window)
     y = y if channels_last else channels_first(y, window.rank)
-    return _stored(y / scalar(y_scale) + _offset(y_scale, y_zero), None, x)
+    return _rounded(y / scalar(y_scale) + _offset(y_scale, y_zero), y_scale, y_zero, x)

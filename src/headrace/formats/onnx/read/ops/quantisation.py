@@ -1,7 +1,4 @@
-"""Quantisation, and the products of bytes that are summed in int32.
-
-A sum is rescaled in float32, as in ONNX Runtime: a tie that rounds otherwise grows with each layer.
-"""
+"""Quantisation, and the products of bytes that are summed in int32."""
 
 from __future__ import annotations
 
@@ -13,16 +10,17 @@ from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.convolution import convolve
 from headrace.formats.onnx.read.ops.operands import along_axis, as_type, scalar, shape
 from headrace.formats.onnx.read.registry import converts
-from headrace.formats.onnx.read.tensors import code_of, dtype_of, holder_of, name_of_type
+from headrace.formats.onnx.read.tensors import code_of, dtype_of, holder_of, is_narrow, name_of_type
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of, typed
-from headrace.functional.array import maths
 from headrace.functional.array.creation import arange
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import channels_first
 from headrace.functional.array.matrices import apply_matmul
+from headrace.functional.quantization import dequantize, quantize, quantize_dynamically, requantize
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import FLOAT32, FLOAT64, INT32
+from headrace.ir.dtypes import FLOAT32, FLOAT64, INT32, kind_of
 from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.operands import as_tensor
 
 
 def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -32,17 +30,6 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor
     if values.type.static_count == 1:
         return scalar(values)
     return along_axis(values, x, axis)
-
-
-def rounded(x: Tensor, zero: Tensor | None, code: int) -> Tensor:
-    """Rounds half to even, and saturates."""
-    name = name_of_type(code)
-    require("int" in name, f"quantising to {name}")
-    span = 2 ** int(name.lstrip("uint"))
-    low = 0 if name.startswith("u") else -span // 2
-    steps = maths.round(x).astype(FLOAT64 if x.dtype == FLOAT64 else FLOAT32)
-    shifted = steps if zero is None else steps + as_type(zero, steps)
-    return maths.clip(shifted, low, low + span - 1).astype(holder_of(code))
 
 
 @converts("QuantizeLinear", ignoring=["saturate"], any_value=True)
@@ -56,13 +43,19 @@ def quantise(
     output_dtype: int = 0,
     precision: int = 0,
 ) -> Value:
-    code, offset = output_dtype or code_of(np.dtype(np.uint8)), None
+    code = output_dtype or code_of(np.dtype(np.uint8))
     if zero is not None:
         code = zero.code if isinstance(zero, Narrow) else code_of(tensor_of(zero).dtype)
+    name = name_of_type(code)
+    require("int" in name, f"quantising to {name}")
+    if zero is None:
+        offset = x.graph.constant(0, holder_of(code))
+    else:
         offset = _spread(tensor_of(zero), x, axis, block_size)
     step = _spread(tensor_of(scale), x, axis, block_size)
     dtype = dtype_of(precision) if precision else FLOAT64 if step.dtype == INT32 else step.dtype
-    return typed(rounded(x.astype(dtype) / step.astype(dtype), offset, code), code)
+    bits = int(name.lstrip("uint")) if is_narrow(code) else None
+    return typed(quantize(x.astype(dtype), step.astype(dtype), offset, bits), code)
 
 
 @converts("DequantizeLinear", any_value=True)
@@ -75,11 +68,19 @@ def dequantise(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    x, step = tensor_of(quantised).astype(FLOAT32), tensor_of(scale)
-    if zero is not None:
-        x = x - _spread(tensor_of(zero), x, axis, block_size).astype(FLOAT32)
-    y = x * _spread(step, x, axis, block_size).astype(FLOAT32)
+    x, step = tensor_of(quantised), tensor_of(scale)
+    offset = 0 if zero is None else _spread(tensor_of(zero), x, axis, block_size)
+    factor = _spread(step, x, axis, block_size).astype(FLOAT32)
+    if kind_of(x.dtype) == "f":  # floats of 8 bits or fewer
+        y = (x.astype(FLOAT32) - as_tensor(x.graph, offset).astype(FLOAT32)) * factor
+    else:
+        y = dequantize(x, factor, offset)
     return y.astype(dtype_of(output_dtype)) if output_dtype else as_type(y, step)
+
+
+@converts("DynamicQuantizeLinear")
+def quantise_by_range(x: Tensor) -> list[Tensor]:
+    return list(quantize_dynamically(x))
 
 
 def _zero_point(x: Tensor, zero: Tensor | None) -> Tensor:
@@ -111,9 +112,9 @@ def quantised_product(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    factor = _by_row(a_scale) * b_scale / y_scale
-    total = integer_product(a, b, a_zero, b_zero).astype(FLOAT32)
-    return rounded(total * factor.astype(FLOAT32), y_zero, code_of(y_zero.dtype))
+    sum_scale = _by_row(a_scale).astype(FLOAT32) * b_scale.astype(FLOAT32)
+    total = integer_product(a, b, a_zero, b_zero)
+    return requantize(total, sum_scale, y_scale.astype(FLOAT32), y_zero)
 
 
 @converts("ConvInteger")
@@ -144,5 +145,5 @@ def quantised_conv(
     total = integer_conv(x, filter, x_zero, filter_zero, **options)
     if bias is not None:
         total = total + _spread(bias, total, 1)
-    factor = _spread(x_scale * filter_scale / y_scale, total, 1)
-    return rounded(total.astype(FLOAT32) * factor.astype(FLOAT32), y_zero, code_of(y_zero.dtype))
+    sum_scale = _spread(x_scale * filter_scale, total, 1)
+    return requantize(total, sum_scale, scalar(y_scale), scalar(y_zero))

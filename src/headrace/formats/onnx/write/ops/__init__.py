@@ -6,6 +6,7 @@ from headrace.formats.onnx.write.ops import (
     elementwise,
     indexing,
     lists,
+    quantization,
     reductions,
     selection,
     shapes,
