@@ -7,6 +7,7 @@ import headrace as hr
 from differences import assert_gradients, doubles, weighted_sum
 from headrace.formats.hr.table import OPS
 from headrace.functional.effects import with_moving_average
+from headrace.functional.nn.nbits import matmul_nbits
 from headrace.functional.quantization import dequantize
 from headrace.ir.op import Op
 from headrace.ops.elementwise.family import Carry
@@ -17,6 +18,7 @@ from headrace.ops.shape.views import IfFed
 X, ROW, IMAGE = doubles(3, 4), doubles(4), doubles(2, 5, 6, 4)
 UNIT, POSITIVE = np.tanh(X) * 0.9, abs(X) + 1.2
 WITH_ZEROS = X * [[1, 1, 1, 1], [1, 0, 1, 1], [0, 1, 0, 1]]
+PACKED = np.arange(20, dtype=np.uint8).reshape(5, 2, 2) * 13
 UNARY = ["negative", "abs", "sign", "floor", "ceil", "round", "exp", "expm1", "sin", "cos", "atan"]
 UNARY += ["sinh", "cosh", "tanh", "asinh", "erf", "erfc", "sigmoid"]
 BINARY = ["add", "subtract", "multiply", "divide", "floor_divide", "remainder", "truncate_divide"]
@@ -50,6 +52,14 @@ CASES = {
     "astype": (lambda x: x.astype("float64"), X),
     "carry": (lambda x: apply(Carry(x.dtype), hr.exp(x)), X),
     "dequantize": (lambda x: dequantize(x.graph.constant(7, "int8"), x, 2), X),
+    "matmul_nbits": (
+        lambda x, *rest: matmul_nbits(
+            x, PACKED, *(hr.reshape(each, [5, 2]) for each in rest), bits=4, depth=7
+        ),
+        doubles(2, 3, 7),
+        doubles(5, 2) / 8,
+        doubles(10),
+    ),
     "views": (lambda x: hr.squeeze(hr.ensure_shape(x, [3, 4])[:, None], 1), X),
     "transposes": (lambda x: hr.permute_dims(x, [2, 0, 3, 1]).mT, IMAGE),
     "broadcast_to": (lambda x: hr.broadcast_to(x, [2, 3, 4]), X[:, :1]),
@@ -149,7 +159,7 @@ NOT_FLOAT_TO_FLOAT = set(
     decode_image encode_image decode_wav decode_base64 encode_base64 string_length change_case strip
     substring regex_match regex_replace split_at split_at_any join join_rows ngrams fingerprint
     siphash murmurhash to_number from_number decode_raw unicode_decode unicode_encode
-    parse_sequences set_operation""".split()  # noqa: SIM905
+    parse_sequences set_operation unpack_bits""".split()  # noqa: SIM905
 )
 
 

@@ -62,6 +62,7 @@ from headrace.ops.indexing.slice import Slice, SliceAdd
 from headrace.ops.indexing.sort import SearchSorted, TopK, Unique
 from headrace.ops.linalg import fft, lapack
 from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.linalg.nbits import MatMulNBits
 from headrace.ops.lists import access
 from headrace.ops.lists.cotangents import ListErase, ListPeek, ListSum
 from headrace.ops.random import MIX, RandomBits
@@ -69,6 +70,7 @@ from headrace.ops.reduce import cumulative
 from headrace.ops.reduce.reduction import ArgExtreme, Reduce
 from headrace.ops.reduce.softmax import Softmax
 from headrace.ops.shape import views
+from headrace.ops.shape.bit_fields import UnpackBits
 from headrace.ops.shape.bitcast import Bitcast
 from headrace.ops.shape.broadcast import BroadcastTo, SumTo, Tile
 from headrace.ops.shape.concat import Concat, Stack
@@ -212,6 +214,7 @@ OPS: dict[str, Entry] = {
     "gather_nd": _op(GatherNd, 2),
     "scatter_nd": _op(ScatterNd, 3, mode=choice("assign", "multiply", "minimum", "maximum")),
     "bitcast": _op(Bitcast, 1, dtype=NUMERIC_DTYPE),
+    "unpack_bits": _op(UnpackBits, 1, bits=POSITIVE),
     # Selection
     "searchsorted": _op(SearchSorted, 2, side=choice("left", "right")),
     "argwhere": _op(ArgWhere, 1),
@@ -242,6 +245,9 @@ OPS: dict[str, Entry] = {
     ),
     "softmax": _op(Softmax, 1),
     "matmul": _op(MatMul, (2, 4), accumulate=_ACCUMULATE),
+    "matmul_nbits": _op(
+        MatMulNBits, (3, 4), bits=POSITIVE, depth=POSITIVE, int8_activations=FLAG, backward=FLAG
+    ),
     "conv": _op(Conv, (2, 4), sliding=SLIDING, groups=POSITIVE, accumulate=_ACCUMULATE),
     "depthwise_conv": _op(DepthwiseConv, (2, 4), sliding=SLIDING, accumulate=_ACCUMULATE),
     "max_pool": _member(Pool, "max_pool", **_POOL),

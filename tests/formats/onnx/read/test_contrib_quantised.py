@@ -235,10 +235,43 @@ def test_n_bits_in_float16(draw):
     agrees(*n_bits(draw, dtype=np.float16), rtol=2e-3, atol=2e-3)
 
 
-def test_accuracy_level_is_a_minimum(backend):
-    model, feeds = n_bits(Draws(), accuracy_level=4)
+@pytest.mark.parametrize("level", [1, 2, 3])
+def test_an_accuracy_level_of_floats_is_met_by_float32(level):
+    model, feeds = n_bits(Draws(), accuracy_level=level)
     precise = in_onnx_runtime(*n_bits(Draws()))[0]
-    np.testing.assert_allclose(loaded(model).run(feeds, "y0", backend=backend), precise, 1e-4, 1e-5)
+    np.testing.assert_allclose(loaded(model).run(feeds, "y0", backend="numpy"), precise, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("form", [{}, {"block": 128, "depth": 200, "zeros": "packed"}], ids=str)
+def test_accuracy_level_4_rounds_as_onnx_runtime_does(form, draw, backend):
+    agrees(*n_bits(draw, accuracy_level=4, **form), backend)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"accuracy_level": 4, "zeros": "packed"},
+        {"zeros": "float", "depth": 40},
+        {"bits": 2, "block": 4, "zeros": "packed", "depth": 18},
+        {"bits": 8, "zeros": "float"},
+        {"block": 48},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("suffix", ["onnx", "hr"])
+def test_n_bits_are_saved_packed(form, suffix, draw, tmp_path):
+    model, feeds = n_bits(draw, **form)
+    (g := loaded(model)).save(path := tmp_path / f"saved.{suffix}")
+    expected, packed = g.run(feeds, "y0", backend="numpy"), g["x1"].value
+    if suffix == "hr":
+        again = hr.load(path)
+        got, kept = again.run(feeds, "y0", backend="numpy"), again["x1"].value
+    else:
+        saved = onnx.load(path)
+        (got,) = in_onnx_runtime(saved, feeds)
+        kept = max(map(numpy_helper.to_array, saved.graph.initializer), key=np.size)
+    np.testing.assert_allclose(got, expected, 1e-4, 1e-5)
+    np.testing.assert_array_equal(kept.ravel(), packed.ravel(), strict=True)
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])

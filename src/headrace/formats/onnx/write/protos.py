@@ -20,7 +20,7 @@ from headrace.ir.types import TensorType
 from headrace.version import __version__
 
 OPSET = 18
-_ML_OPSET = 2
+_OTHER_OPSETS = {"ai.onnx.ml": 2, "com.microsoft": 1}
 _MAX_MESSAGE = 2**31 - 1  # bytes; Protobuf reads no more
 _MIN_EXTERNAL = 1024  # bytes; smaller tensors may be sizes, which shape inference must see
 _ALIGNMENT = 1 << 16  # so that a runtime can map the data, on any system
@@ -37,9 +37,9 @@ def model_of(
     steps = list(main.walk())
     opsets = [helper.make_opsetid("", max(OPSET, *(step.opset for step in steps)))]
     domains = {step.op.rpartition(".")[0] for step in steps} - {""}
-    opsets += [helper.make_opsetid(domain, _ML_OPSET) for domain in domains]
+    opsets += [helper.make_opsetid(domain, _OTHER_OPSETS[domain]) for domain in sorted(domains)]
     model = ModelProto(
-        ir_version=helper.find_min_ir_version_for(opsets),
+        ir_version=helper.find_min_ir_version_for(opsets, ignore_unknown=True),
         opset_import=opsets,
         producer_name="headrace",
         producer_version=__version__,

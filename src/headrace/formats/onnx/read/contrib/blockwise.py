@@ -9,22 +9,14 @@ from headrace.formats.onnx.read.ops.operands import as_type, shape, shaped
 from headrace.formats.onnx.read.ops.quantisation import dequantise
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of
 from headrace.functional.array import maths
-from headrace.functional.array.bits import bitwise_and, bitwise_right_shift
 from headrace.functional.array.indexing import take
-from headrace.functional.array.manipulation import concat, reshape, stack
+from headrace.functional.nn.nbits import matmul_nbits, unpack_bits
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.ir.op import Checker
+from headrace.ops.linalg.nbits import USUAL_BLOCKS
 from headrace.ops.operands import rank_of
-
-
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
-    """A byte for each number along the last axis. The first of a byte lies in its lowest bits."""
-    if bits == 8:
-        return packed
-    fields = [bitwise_and(bitwise_right_shift(packed, at), 2**bits - 1) for at in range(0, 8, bits)]
-    sizes = shape(packed)
-    return reshape(stack(fields, axis=-1), concat([sizes[:-1], sizes[-1:] * len(fields)]))
+from headrace.ops.shape.bit_fields import WIDTHS
 
 
 @converts_contrib("MatMulNBits")
@@ -43,37 +35,37 @@ def matmul(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """`accuracy_level` is the least precision that `a` may be cut to, so float32 meets them all."""
+    """`accuracy_level` is the least precision that `a` may be cut to. Only int8 is any faster."""
     refuse_given({"weight_prepacked": weight_prepacked})
-    require(bits in (2, 4, 8), f"a width of {bits} bits")
-    require(block_size > 0, f"a block_size of {block_size}")
+    require(bits in WIDTHS, f"a width of {bits} bits")
+    require(block_size > 0 and block_size * bits % 8 == 0, f"a block_size of {block_size}")
     require(accuracy_level in range(5), f"the accuracy_level {accuracy_level}")
     require(packed.type.static_count != 0, "an empty matrix of weights")
     blocks = -(-K // block_size)
-    steps = _unpacked(shaped(packed, N, blocks, block_size * bits // 8), bits)
-    if zeros is None:
-        zeros = a.graph.constant(2 ** (bits - 1), FLOAT32)
-    elif kind_of(zeros.dtype) == "u":
-        zeros = _unpacked(shaped(zeros, N, -(-blocks * bits // 8)), bits)[:, :blocks]
+    packed, scales = shaped(packed, N, blocks, block_size * bits // 8), shaped(scales, N, blocks)
+    if zeros is not None:
+        zeros = shaped(zeros, N, -(-blocks * bits // 8) if kind_of(zeros.dtype) == "u" else blocks)
+    if block_of_row is None:
+        rounds = accuracy_level == 4 and block_size in USUAL_BLOCKS
+        y = matmul_nbits(a, packed, scales, zeros, bits=bits, depth=K, int8_activations=rounds)
+    else:
+        levels = shaped(unpack_bits(packed, bits), N, -1)[:, :K]
+        y = a @ as_type(_by_index(levels, scales, zeros, block_of_row[:K], bits), a).mT
+    return y if bias is None else y + bias
+
+
+def _by_index(
+    levels: Tensor, scales: Tensor, zeros: Tensor | None, blocks: Tensor, bits: int
+) -> Tensor:
+    """The weights in floats, where a list names the block of each place along the depth."""
 
     def spread(values: Tensor) -> Tensor:
-        """Values by block, to broadcast against the steps without a copy of their size."""
-        if values.ndim == 0:
-            return values.astype(FLOAT32)
-        by_block = shaped(values, N, blocks).astype(FLOAT32)
-        if block_of_row is None:
-            return by_block[..., None]
-        return take(by_block, block_of_row[:K], axis=1)
+        return take(values, blocks, axis=1).astype(FLOAT32)
 
-    def rows(x: Tensor) -> Tensor:
-        """Without the padding of the last block."""
-        whole = shaped(x, N, blocks * block_size)
-        return whole[:, :K] if K % block_size else whole
-
-    steps = steps if block_of_row is None else rows(steps)
-    weights = (steps.astype(FLOAT32) - spread(zeros)) * spread(scales)
-    y = a @ as_type(rows(weights) if block_of_row is None else weights, a).mT
-    return y if bias is None else y + bias
+    if zeros is not None and kind_of(zeros.dtype) == "u":
+        zeros = unpack_bits(zeros, bits)[:, : last_size(scales)]
+    zero = 2 ** (bits - 1) if zeros is None else spread(zeros)
+    return (levels.astype(FLOAT32) - zero) * spread(scales)
 
 
 @converts_contrib("GatherBlockQuantized", any_value=True)
@@ -99,13 +91,13 @@ def gather(
     steps, scales = take(data, indices, axis=along), take(scales, places, axis=along)
     zero = None if zeros is None else take(tensor_of(zeros), places, axis=along)
     if not isinstance(table, Narrow):
-        require(bits in (2, 4, 8), f"a width of {bits} bits")
+        require(bits in WIDTHS, f"a width of {bits} bits")
         require(along != blocked == rank - 1, "a table of bytes without blocks along its last axis")
-        steps = _unpacked(steps, bits)
+        steps = unpack_bits(steps, bits)
         if zero is None:
             steps = steps.astype(FLOAT32) - 2 ** (bits - 1)
         else:
-            zero = _unpacked(zero, bits)[..., : last_size(scales)]
+            zero = unpack_bits(zero, bits)[..., : last_size(scales)]
     if along == blocked:
         steps = steps.astype(FLOAT32)
         centred = steps if zero is None else steps - zero.astype(FLOAT32)

@@ -6,6 +6,7 @@ from headrace.formats.onnx.write.ops import (
     elementwise,
     indexing,
     lists,
+    nbits,
     quantization,
     reductions,
     selection,
