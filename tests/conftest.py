@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from headrace.ir.stored_array import StoredArray
+
 
 @pytest.fixture(params=["numpy", "native"])
 def backend(request):
@@ -17,6 +19,23 @@ def interruptible():
     outer = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, outer)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def checked_unpacking():
+    """Whenever a test packs a large weight, the packing op must give its very bits back."""
+    release = StoredArray.release
+
+    def checked(stored, array, unpack):
+        back = unpack()
+        assert (back.dtype, back.shape) == (array.dtype, array.shape)
+        assert back.tobytes() == array.tobytes(), "a packing op does not give its weights back"
+        del back
+        release(stored, array, unpack)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(StoredArray, "release", checked)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -145,7 +145,7 @@ def test_a_held_tensor_keeps_the_weights_but_not_the_plans(arrays):
     g.run({"x": X})
     y = g["y"]
     del g
-    assert {id(x()) for x in arrays if x() is not None} <= {id(x()) for x in weights}
+    assert alive([*arrays, *weights]) == 2  # each weight, in its packed form
     assert_same(y.graph.run({"x": X}, y + 1), Y + 1)
 
 

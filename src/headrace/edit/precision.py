@@ -15,6 +15,7 @@ from headrace.errors import GraphError, ShapeError
 from headrace.functional.builder import Builder, Key, listed, unread_results
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT64, STRING, Array, DType, as_dtype, kind_of, name_of
+from headrace.ir.stored_array import StoredArray
 from headrace.ir.traversal import dependencies
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.random import RandomBits
@@ -151,7 +152,7 @@ def _convert(node: Node, target: DType, *, only_floats: bool = False) -> None:
         return
     elif isinstance(node.op, Variable) and node.op.storage.unset is not None:
         storage = node.op.storage
-        storage.latest = np.broadcast_to(np.zeros((), target), storage.latest.shape)
+        storage.latest = StoredArray(np.broadcast_to(np.zeros((), target), storage.latest.shape))
     else:
         value = _converted(node.outputs[0], target)
         if isinstance(node.op, Variable):

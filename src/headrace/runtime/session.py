@@ -87,7 +87,7 @@ class Session:
         self.plans.forget()
         self.steps.clear()
         ops = [node.op for node in self._ir.nodes]
-        arrays = [op.value for op in ops if isinstance(op, Constant)]
+        arrays = [op.stored for op in ops if isinstance(op, Constant)]
         arrays += [op.storage.latest for op in ops if isinstance(op, Variable)]
         return sum(array.nbytes for array in arrays)
 

@@ -24,6 +24,7 @@ from headrace.backends.cpu.vm.memory import Frame, aligned_copy
 from headrace.backends.cpu.vm.program import Program
 from headrace.backends.cpu.vm.threads import MAX_THREADS, SHARED_ROUTINES, pool_for
 from headrace.compiler.backend import Limits
+from headrace.compiler.weights import arrays_of
 from headrace.concurrency.deadlines import Deadline, uncounted
 from headrace.concurrency.locks import Lock
 from headrace.errors import RunError
@@ -114,10 +115,11 @@ class NativeExecutable:
     def _point_to_weights(self, frame: Frame, deadline: Deadline | None) -> None:
         """Their variables must be locked."""
         frame.weights_version = sum(storage.version for storage in self._read)
+        arrays = arrays_of([x.weight for x in self._program.weights])
         with uncounted(deadline):
             for x in self._program.weights:
                 try:
-                    array = frame.weights[x.slot] = x.weight.array()
+                    array = frame.weights[x.slot] = next(arrays)
                 except MemoryError as error:
                     message = f"Node {x.label}: out of memory, for a constant. {error}"
                     raise RunError(message) from None

@@ -17,6 +17,7 @@ from headrace.concurrency.locks import Lock
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.types import TensorType
 from headrace.ops.control.flow import Cond, Loop, chosen_body
+from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable
 
@@ -47,8 +48,11 @@ class Interpreter:
 
     def __init__(self, plan: Plan) -> None:
         self._plan, self._body = plan, plan.body
-        ops = (step.node.op for step in plan.body.walk())
+        ops = [step.node.op for step in plan.body.walk()]
         self._read = frozenset(op.storage for op in ops if type(op) is Variable)
+        # Held, so that weights which another plan has packed are not unpacked in each run.
+        self._constants = [op.value for op in ops if isinstance(op, Constant)]
+        self._variables: Mapping[VariableStorage, Any] = {}
 
     def run(
         self, feeds: Sequence[Any], limits: Limits, observer: Observer | None = None
@@ -57,6 +61,7 @@ class Interpreter:
         # assigns to itself until it ends.
         with Lock(self._read, self._plan.assigned, limits.deadline) as lock:
             stored = {storage: storage.value for storage in self._read if storage.unset is None}
+            self._variables = stored
             lock.end_reading()
             with np.errstate(all="ignore"):
                 results = _Run(stored, limits.deadline, observer).body(self._body, list(feeds), ())

@@ -211,7 +211,7 @@ def _random_bits(
 def _function(g: Simplifier, op: Function, _: Any, *inputs: Tensor) -> Tensor | None:
     """Drops x * 1, x / 1 and x - 0, and writes a square or a cube as a product."""
     last = inputs[-1].producer.op
-    if len(inputs) != 2 or not isinstance(last, Constant) or last.value.shape != ():
+    if len(inputs) != 2 or not isinstance(last, Constant) or last.stored.shape != ():
         return None
     if last.value.dtype.kind not in "fiu":  # a complex product with 1 makes a NaN of an infinity
         return None

@@ -184,9 +184,10 @@ class Simplifier(Builder):
         held = sum(x.type.static_count or 0 for x in node.inputs)
         if None in counts or sum(n or 0 for n in counts) > held + _MAX_GROWTH:
             return None
-        arrays = [op.value for op in ops if isinstance(op, Constant)]
+        constants = [op for op in ops if isinstance(op, Constant)]
         small = max(held, *(n or 0 for n in counts)) <= SMALL
-        if len(arrays) == len(ops) and (small or node.op.checks_values):
+        if len(constants) == len(ops) and (small or node.op.checks_values):
+            arrays = [op.value for op in constants]
             try:
                 with np.errstate(all="ignore"):
                     return tuple(

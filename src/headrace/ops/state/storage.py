@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from headrace.concurrency.locks import Lock
 from headrace.errors import RunError
 from headrace.ir.dtypes import Array
+from headrace.ir.stored_array import StoredArray
 
 if TYPE_CHECKING:
     from headrace.functional.builder import Builder
@@ -23,7 +26,7 @@ class VariableStorage:
     changes: ClassVar[int] = 0  # of all storages, so that one comparison shows a plan to be current
 
     def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
-        self.latest = value  # a run may be writing it, so it serves only for the dtype and shape
+        self.latest = StoredArray(value)  # a run may be writing it, so ask only for its type
         self.unset = unset  # the variable's name, as long as `value` gives only its type
         self.trainable = trainable
         self.settings: dict[str, Any] = {}  # plain data: its role, regulariser and constraint
@@ -32,17 +35,21 @@ class VariableStorage:
 
     @property
     def value(self) -> Array:
+        return self.snapshot().array()
+
+    def snapshot(self) -> StoredArray:
+        """The value of this moment, without unpacking it."""
         with Lock(reads=frozenset([self])) as lock:
             if self._own is not None and lock.interrupts(self):
                 self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
-                return frozen(self._own.copy())
+                return StoredArray(frozen(self._own.copy()))
             self._own = None
             return self.latest
 
     def __copy__(self) -> VariableStorage:
         """A variable of its own, with the value that this one has now."""
-        storage = VariableStorage(self.value, self.trainable, unset=self.unset)
-        storage.settings = dict(self.settings)
+        storage = VariableStorage(np.empty(0), self.trainable, unset=self.unset)
+        storage.latest, storage.settings = self.snapshot(), dict(self.settings)
         return storage
 
     def lock(self) -> Lock:
@@ -61,7 +68,7 @@ class VariableStorage:
             if self._own is not None and lock.interrupts(self):  # a run points to it
                 self._own[...] = value
             else:
-                self.latest, self._own = frozen(value), None
+                self.latest, self._own = StoredArray(frozen(value)), None
             self.unset = None
             self._outdate()
 
@@ -69,7 +76,7 @@ class VariableStorage:
         """The array to change while the storage is locked. `copy` makes it, if that is needed."""
         if self._own is None:
             self._own = copy(self.value)
-            self.latest = frozen(self._own)
+            self.latest = StoredArray(frozen(self._own))
         self._outdate()
         return self._own
 

@@ -27,9 +27,10 @@ from headrace.backends.cpu.vm.memory import aligned_copy
 from headrace.backends.cpu.vm.program import Exit, HeldValue, HostCall, SizesValue, Source
 from headrace.compiler.plan import Plan, Step
 from headrace.compiler.plan_ops import is_constant, weight_of
+from headrace.compiler.weights import Packing
 from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
-from headrace.ir.dtypes import Array
+from headrace.ir.dtypes import Array, DType
 from headrace.ir.op import Checker, Op
 from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
@@ -42,8 +43,8 @@ _MAX_REALIGNED_BYTES = 1 << 18
 
 
 @immutable
-class Aligned(Op):
-    """Copies a small weight to a cache line's start. A large one is not worth holding twice."""
+class Aligned(Packing):
+    """Copies a small weight to a cache line's start. A large one is not worth the copy."""
 
     name = "aligned"
 
@@ -51,6 +52,9 @@ class Aligned(Op):
         if x.nbytes > _MAX_REALIGNED_BYTES or x.dtype.hasobject:  # raw memory holds no objects
             return x
         return aligned_copy(x)
+
+    def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
+        return packed
 
 
 class _Before(NamedTuple):

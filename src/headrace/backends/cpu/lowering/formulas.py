@@ -100,6 +100,6 @@ def passable_numbers(nodes: Sequence[Node]) -> list[Tensor]:
 
 def _number(x: Tensor) -> Number | None:
     op = x.producer.op
-    if isinstance(op, Constant) and op.value.size == 1:
+    if isinstance(op, Constant) and op.stored.size == 1:
         return Number(op.value.item(), x.dtype)
     return None

@@ -10,8 +10,8 @@ from headrace.backends.cpu.kernels.kernel import Scope, UnaryKernel, vectors
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index
 from headrace.backends.cpu.vm.memory import aligned_empty
-from headrace.ir.dtypes import Array
-from headrace.ir.op import Op
+from headrace.compiler.weights import Packing
+from headrace.ir.dtypes import Array, DType
 from headrace.ir.sizes import Dim, ceil_divide
 from headrace.ir.types import Dims
 
@@ -19,7 +19,7 @@ _TASK_ROWS = 16
 
 
 @immutable
-class PackPanels(Op):
+class PackPanels(Packing):
     """Packs weights of [batch, depth, columns] in the order in which tiles read them.
 
     That is [batch, panel, step, column, element], where a step takes `depth_per_lane` elements.
@@ -44,6 +44,21 @@ class PackPanels(Op):
             packed[:, panel, :, : part.shape[2]] = part
             packed[:, panel, :, part.shape[2] :] = 0
         return packed
+
+    def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
+        (batch, steps, columns), each, width = self.shape, self.depth_per_lane, self.width
+        weights = np.empty((batch, steps, each, columns), dtype)
+        matrices = weights.swapaxes(2, 3)
+        if self.grouped:
+            matrices = weights.reshape(steps, each, batch, columns).transpose(2, 0, 3, 1)
+        for panel, start in enumerate(range(0, columns, width)):
+            part = matrices[:, :, start : start + width]
+            part[...] = packed[:, panel, :, : part.shape[2]]
+        return (
+            weights.reshape(*shape[:-2], -1, shape[-1])[..., : shape[-2], :]
+            if each > 1
+            else weights
+        )
 
 
 @immutable
