@@ -161,6 +161,32 @@ def test_each_layout_stands_in_for_its_weights(shapes, build):
         assert np.array_equal(weight.value, value)
 
 
+@kinds
+def test_a_table_that_is_gathered_from_and_multiplied_is_held_once(kind):
+    table, ids = rng.standard_normal((1001, 300)).astype("f"), np.array([[0, 17], [1000, 16]])
+
+    def tied():
+        g = hr.Graph()
+        w = g.constant(table) if kind == "constant" else g.variable("w", table)
+        rows = hr.take(w, g.placeholder("ids", "int64", [None, 2]), axis=0)
+        g.outputs = {"rows": rows, "logits": rows @ w.T}
+        results = g.run({"ids": ids})
+        assert np.array_equal(results["rows"], table[ids])
+        np.testing.assert_allclose(results["logits"], table[ids] @ table.T, atol=1e-3)
+        return g
+
+    tied()
+    with arrays_in_memory() as held:
+        g = tied()
+        assert held() < 1.2 * table.nbytes
+    messages = []
+    for backend in ("native", "numpy"):
+        with pytest.raises(hr.RunError, match="1001") as error:
+            g.run({"ids": ids + 1}, backend=backend)
+        messages.append(str(error.value))
+    assert messages[0] == messages[1]
+
+
 def test_a_fit_starts_from_the_packed_values():
     def fitted(g):
         g.losses = {"loss": hr.mean(g.outputs["y"] ** 2)}

@@ -61,13 +61,13 @@ class GatherRows(Kernel):
                 code.fail_if((index < 0) | (index >= scope(size)))
                 row = row * scope(size) + index
             with code.when(outer < scope(self.outer)):
-                self._move(scope, table + row * inner, rows + (plane * count + item) * inner)
+                self._copy(scope, table, row, rows + (plane * count + item) * inner)
 
     def _items(self, scope: Scope, block: Index) -> tuple[Index, Index]:
         return scope.block(block, _TASK_INDICES, self.count)
 
-    def _move(self, scope: Scope, entry: Pointer, row: Pointer) -> None:
-        row.copy_from(entry, scope(self.inner))
+    def _copy(self, scope: Scope, table: Pointer, index: Index, row: Pointer) -> None:
+        row.copy_from(table + index * scope(self.inner), scope(self.inner))
 
 
 @immutable
@@ -83,7 +83,8 @@ class ScatterRows(GatherRows):
     def _items(self, scope: Scope, block: Index) -> tuple[Index, Index]:
         return 0, scope(self.count)
 
-    def _move(self, scope: Scope, entry: Pointer, row: Pointer) -> None:
+    def _copy(self, scope: Scope, table: Pointer, index: Index, row: Pointer) -> None:
+        entry = table + index * scope(self.inner)
         if self.combine is None:
             entry.copy_from(row, scope(self.inner))
             return

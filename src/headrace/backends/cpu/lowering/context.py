@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ from headrace.backends.cpu.vm.memory import aligned_copy
 from headrace.backends.cpu.vm.program import Exit, HeldValue, HostCall, SizesValue, Source
 from headrace.compiler.plan import Plan, Step
 from headrace.compiler.plan_ops import is_constant, weight_of
-from headrace.compiler.weights import Packing
+from headrace.compiler.weights import Packing, Weight
 from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
 from headrace.ir.dtypes import Array, DType
@@ -72,6 +72,7 @@ class Context:
         target: Target,
         plan: Plan,
         copied_variables: Container[VariableStorage],
+        panels: Mapping[Weight, Weight],
         meters: Meters | None,
     ) -> None:
         self.target = target
@@ -95,6 +96,8 @@ class Context:
                     self.variables[op.storage] = InMemory.filling(buffer)
         self.copied_variables = copied_variables  # those that are copied as they are read
         self.overwritten: set[VariableStorage] = set()  # those that should have been
+        self.panels = panels  # of the tables that a product has packed
+        self.gathered: set[Weight] = set()  # the tables that could be read from such panels
 
     def place(self, x: Tensor) -> Place:
         return InMemory((self.prepared(x, Aligned()),)) if is_constant(x) else self._places[x]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from headrace._garbage import uncollected
 from headrace.backends.cpu.llvm.target import Target
@@ -11,8 +11,10 @@ from headrace.backends.cpu.lowering.bodies import lower_body
 from headrace.backends.cpu.lowering.context import Context, byte_count
 from headrace.backends.cpu.lowering.metering import Meters
 from headrace.backends.cpu.lowering.places import InMemory, fits_memory, shape_binding, sink_of
+from headrace.backends.cpu.lowering.tied_tables import packed_tables
 from headrace.backends.cpu.vm.program import BorrowArray, Program, Result, Sink, StageArray
 from headrace.compiler.plan import Plan
+from headrace.compiler.weights import Weight
 from headrace.functional.tensor import Tensor
 from headrace.ops.state.storage import VariableStorage
 
@@ -23,15 +25,19 @@ _COPIED_BYTES = 1 << 14  # copying this much is cheaper than asking NumPy for an
 def lower(plan: Plan, target: Target, meters: Meters | None = None) -> Program:
     """With `meters`, the program also times each step."""
 
-    def attempt(copied_variables: Container[VariableStorage]) -> tuple[Context, tuple[Sink, ...]]:
-        context = Context(target, plan, copied_variables, meters)
+    def attempt(
+        copied_variables: Container[VariableStorage], panels: Mapping[Weight, Weight]
+    ) -> tuple[Context, tuple[Sink, ...]]:
+        context = Context(target, plan, copied_variables, panels, meters)
         feeds = tuple(_feed(context, x) for x in plan.body.parameters)
         lower_body(context, plan.body)
         return context, feeds
 
-    context, feeds = attempt(())
-    if context.overwritten:  # some readings of variables outlive an assignment
-        context, feeds = attempt(context.overwritten)
+    context, feeds = attempt((), {})
+    panels = packed_tables(context.program.weights)
+    # Some readings of variables outlive an assignment, or an embedding turns out to be tied.
+    if context.overwritten or not context.gathered.isdisjoint(panels):
+        context, feeds = attempt(context.overwritten, panels)
     repeats = Counter(plan.body.results)
     results = tuple(_result(context, x, repeated=repeats[x] > 1) for x in plan.body.results)
     variables = tuple((place.pointers[0], x) for x, place in context.variables.items())

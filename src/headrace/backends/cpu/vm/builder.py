@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -77,6 +77,10 @@ class ProgramBuilder:
         code = np.array(words, np.int64), tuple(self._first_values), routines
         state = tuple(self._weights.values()), variables, assigned
         return Program(target, *code, exits, self._unknowns, feeds, results, *state)
+
+    @property
+    def weights(self) -> Iterable[Weight]:
+        return self._weights.keys()
 
     def weight(self, weight: Weight) -> int:
         """The slot that points to a weight."""

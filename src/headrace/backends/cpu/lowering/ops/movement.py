@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from headrace.backends.cpu.kernels.elementwise import Arange, CopyRows, Map, merge_axes
 from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.gather_scatter import GatherRows, ResizeImages, ScatterRows
+from headrace.backends.cpu.kernels.gemm.packing import PackPanels
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import COMBINATIONS
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.ownership import take_over
 from headrace.backends.cpu.lowering.places import InMemory
 from headrace.backends.cpu.lowering.registry import lowers
+from headrace.backends.cpu.lowering.tied_tables import GatherColumns
+from headrace.backends.cpu.vm.program import HeldValue, HostCall
 from headrace.compiler.plan import Step
+from headrace.compiler.plan_ops import is_constant, weight_of
+from headrace.compiler.weights import Weight
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import DType
 from headrace.ir.op import Checker, Op
@@ -173,9 +180,26 @@ def _lookup(op: Gather | GatherNd, x: Tensor, indices: Tensor) -> GatherRows:
 
 @lowers(Gather, GatherNd)
 def gather(context: Context, step: Step, op: Gather | GatherNd, x: Tensor, indices: Tensor) -> None:
+    kernel = _lookup(op, x, indices)
+    if is_constant(x) and x.ndim == 2 and isinstance(op, Gather) and op.axis % 2 == 0:
+        context.gathered.add(table := weight_of(x, context.weights))
+        if panels := context.panels.get(table):
+            _gather_columns(context, step, kernel, panels)
+            return
     pointers = context.pointer(x), context.pointer(indices), context.allocate(step.outputs[0])
     with context.fallback(step) as fallback:
-        context.launch(_lookup(op, x, indices), *pointers, on_failure=fallback)
+        context.launch(kernel, *pointers, on_failure=fallback)
+
+
+def _gather_columns(context: Context, step: Step, rows: GatherRows, panels: Weight) -> None:
+    """A table of empty rows is enough for NumPy to word the error of a bad index."""
+    node, (_, indices), packing = step.node, step.node.inputs, panels.op
+    assert isinstance(packing, PackPanels)
+    pointers = context.program.weight(panels), context.pointer(indices)
+    empty = HeldValue(context.constant(np.empty((packing.shape[2], 0))), is_weight=True)
+    refuse = HostCall(node.label, node.op, (empty, context.source(indices)))
+    kernel = GatherColumns(**vars(rows), width=packing.width)
+    context.launch(kernel, *pointers, context.allocate(node.outputs[0]), on_failure=refuse)
 
 
 def _unknown_depth(op: Op, x: TensorType, indices: TensorType, rows: TensorType) -> str | None:
