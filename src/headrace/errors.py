@@ -91,6 +91,24 @@ def quoted(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def format_dims(dims: Iterable[object] | None) -> str:
+    if dims is None:
+        return "[...]"
+    return "[" + ", ".join("?" if size is None else str(size) for size in dims) + "]"
+
+
+def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError:
+    """The error for a name that is not there, with the nearest that are."""
+    import difflib
+
+    names = list(dict.fromkeys(known))
+    close = difflib.get_close_matches(name, names, n=3, cutoff=0.5)
+    holding = sorted((other for other in names if name.lower() in other.lower()), key=len)
+    nearest = list(dict.fromkeys(close + holding))[:4] or names[:4]
+    hint = f" The nearest names are {quoted(nearest)}." if nearest else ""
+    return UnknownNameError(f"The graph has no {what} named '{name}'.{hint}")
+
+
 @contextlib.contextmanager
 def prefixing(place: str, *kinds: type[Error]) -> Iterator[None]:
     """Puts a place before the message of an error of these kinds."""

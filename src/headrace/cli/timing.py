@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from headrace.cli.inputs import split_name, tensor_for
+from headrace.debug.samples import random_feed
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import STRING, Array, kind_of
+from headrace.ir.fitting import require_shape
 from headrace.ir.types import format_dims
 from headrace.model import Graph
-from headrace.runtime.feeds import fitted, require_shape
+from headrace.runtime.feeds import fitted
 from headrace.terminal import table_lines
 
 SECONDS = 2
@@ -84,19 +85,6 @@ def _shape(tensor: Tensor) -> list[int]:
             f"'{tensor.name}' is {tensor.type}. Give its sizes with --shape, or give it a value."
         )
     return [1 if size is None else size for size in tensor.shape]
-
-
-def random_feed(tensor: Tensor, shape: Sequence[int]) -> Array:
-    """Floats from 0 to 1, bytes up to 255, and otherwise 0 or 1, which are safe as indices."""
-    if tensor.dtype == STRING or tensor.type.items:
-        raise FeedError(f"'{tensor.name}' is {tensor.type}, which is not drawn. Give it a value.")
-    rng = np.random.default_rng(0)
-    try:
-        if kind_of(tensor.dtype) in "fc":
-            return rng.random(shape, np.float32).astype(tensor.dtype)
-        return rng.integers(256 if tensor.dtype == np.uint8 else 2, size=shape, dtype=tensor.dtype)
-    except ValueError:
-        raise FeedError(f"The shape {format_dims(shape)} is too large for an array.") from None
 
 
 def measure(

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import headrace as hr
-from headrace.cli.timing import random_feed
 from headrace.debug.closeness import Gap, gap
+from headrace.debug.samples import random_feed
 from headrace.errors import FeedError, RunError
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array

@@ -8,6 +8,7 @@ from headrace.analysis.liveness import Liveness
 from headrace.compiler.plan import Request
 from headrace.errors import FeedError, GraphError, UnsupportedError
 from headrace.functional.tensor import Node, Tensor
+from headrace.ir.fitting import not_given
 from headrace.ir.names import quoted
 from headrace.ops.foreign import Opaque
 from headrace.ops.sources import Placeholder
@@ -51,12 +52,12 @@ def require_known_ops(live: Liveness) -> None:
 def require_feeds(request: Request, live: Liveness) -> None:
     fed = set(request.feeds)
     missing = [
-        f"'{node.outputs[0].name}' ({node.outputs[0].type}), for '{live.root_of(node).name}'"
+        (node.outputs[0], live.root_of(node).name)
         for node in live.nodes
         if isinstance(node.op, Placeholder) and node.outputs[0] not in fed
     ]
     if missing:
-        raise FeedError(f"The run needs feeds that were not given: {'; '.join(missing)}.")
+        raise not_given(missing)
     for node in live.nodes:
         for tensor in fed.intersection(node.baked):
             raise FeedError(

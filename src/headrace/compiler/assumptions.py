@@ -35,6 +35,11 @@ class Assumptions:
     def __bool__(self) -> bool:
         return bool(self._outcomes)
 
+    @property
+    def guards(self) -> list[Dim]:
+        """Formulas of the feeds' sizes, which are zero in the runs that the plan serves."""
+        return [size - value for size, value in self._outcomes.items()]
+
     def add_feed(self, index: int, feed: Tensor) -> None:
         """Notes the plan's tensor for one of the request's feeds."""
         for axis, size in enumerate(feed.type.dims or ()):

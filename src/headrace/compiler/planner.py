@@ -22,9 +22,16 @@ from headrace.ops.sources import Placeholder
 
 @uncollected()
 def make_plan(
-    request: Request, backend: Backend, weights: WeightStore, example: Shapes = ()
+    request: Request,
+    backend: Backend,
+    weights: WeightStore,
+    example: Shapes = (),
+    types: Mapping[Tensor, TensorType] | None = None,
 ) -> Plan:
-    """Plans a request. `example` holds the shapes of one run's feeds, which it may assume."""
+    """Plans a request. `example` holds the shapes of one run's feeds, which it may assume.
+
+    `types` are those of some feeds, where they are to be narrower than declared.
+    """
     admission.require_reachable(request)
     live = live_part(request)
     admission.require_known_ops(live)
@@ -32,7 +39,7 @@ def make_plan(
 
     pipeline = backend.pipeline
     graph = Simplifier(weights, pipeline.expansions) if pipeline else Builder(seed=0)
-    cut = Cut(request, live, graph, assumptions=Assumptions(example, of_branches=bool(pipeline)))
+    cut = Cut(request, live, graph, types, Assumptions(example, of_branches=bool(pipeline)))
     fetched = list(dict.fromkeys(x for x in request.fetches if isinstance(x, Tensor)))
     root = graph.ir.root
     root.parameters = tuple(cut.copies[x] for x in cut.feeds)

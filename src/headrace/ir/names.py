@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Generic
 
-from headrace.errors import GraphError, UnknownNameError, quoted as quoted
+from headrace.errors import GraphError, quoted as quoted, unknown_name as unknown_name
 from headrace.ir.nodes import Node, V
 
 
@@ -84,15 +84,3 @@ class Names(Generic[V]):
         for value, name in names.items():
             if (node := self.nodes.get(name, value.producer)) is not value.producer:
                 self.rename_node(node, self.generated(name))
-
-
-def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError:
-    """The error for a name that is not there, with the nearest that are."""
-    import difflib
-
-    names = list(dict.fromkeys(known))
-    close = difflib.get_close_matches(name, names, n=3, cutoff=0.5)
-    holding = sorted((other for other in names if name.lower() in other.lower()), key=len)
-    nearest = list(dict.fromkeys(close + holding))[:4] or names[:4]
-    hint = f" The nearest names are {quoted(nearest)}." if nearest else ""
-    return UnknownNameError(f"The graph has no {what} named '{name}'.{hint}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from headrace.errors import format_dims as format_dims
 from headrace.ir import sizes
 from headrace.ir.dtypes import Array, DType, name_of
 from headrace.ir.sizes import Atom, Dim
@@ -113,12 +114,6 @@ class TensorType:
         if self.items:
             return f"list of {name_of(self.dtype)}{format_dims(self.items.element)}"
         return name_of(self.dtype) + format_dims(self.dims)
-
-
-def format_dims(dims: Iterable[Dim | None] | None) -> str:
-    if dims is None:
-        return "[...]"
-    return "[" + ", ".join("?" if size is None else str(size) for size in dims) + "]"
 
 
 def strides_of(dims: Dims) -> Dims:

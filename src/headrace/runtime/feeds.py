@@ -9,11 +9,17 @@ import numpy as np
 
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import STRING, Array, convert, kind_of, name_of
+from headrace.ir.dtypes import STRING, Array, name_of
+from headrace.ir.fitting import (
+    as_keras_takes,
+    converted,
+    require_shape as require_shape,
+    sizes_differ,
+    wrong_values,
+)
 from headrace.ir.names import quoted
 from headrace.ir.packed import Packed
 from headrace.ir.sizes import Dim
-from headrace.ir.types import format_dims
 from headrace.ops.columns import Column
 from headrace.ops.lists.items import Items
 from headrace.ops.sources import Placeholder
@@ -33,67 +39,23 @@ def fitted(tensor: Tensor, value: object) -> Array | Items | Packed:
         )
     packed = isinstance(value, Packed) and tensor.dtype == STRING
     array = cast(Packed, value) if packed else _converted(tensor, value)
-    if not packed and array.ndim != tensor.ndim and tensor.graph.ir.provenance.layers:
-        array = _as_keras_takes(tensor, array)
+    if not packed and array.ndim != tensor.ndim and is_keras_input(tensor):
+        array = as_keras_takes(tensor, array)
     require_shape(tensor, array.shape)
     return array
 
 
-def _as_keras_takes(tensor: Tensor, array: Any) -> Any:
-    """An input of a layer model may have a last axis of size 1 too many or too few."""
-    expected = tensor.shape
-    if expected and isinstance(tensor.producer.op, Placeholder):
-        if array.ndim == len(expected) + 1 and array.shape[-1] == 1:
-            changed = array[..., 0]
-        elif array.ndim == len(expected) - 1 > 0 and expected[-1] == 1:
-            changed = array[..., None]
-        else:
-            return array
-        if all(size in (None, n) for size, n in zip(expected, changed.shape, strict=True)):
-            return changed
-    return array
+def is_keras_input(tensor: Tensor) -> bool:
+    return bool(tensor.graph.ir.provenance.layers) and isinstance(tensor.producer.op, Placeholder)
 
 
 def _converted(tensor: Tensor, value: object) -> Any:
+    if not isinstance(op := tensor.producer.op, Column):
+        return converted(tensor, value)
     try:
-        op = tensor.producer.op
-        if isinstance(op, Column):
-            return cells_of(op, value)
-        return convert(_unmasked(value, tensor), tensor.dtype, whole_floats=True)
+        return cells_of(op, value)
     except ValueError as error:
-        came = name_of(value.dtype) if isinstance(value, np.ndarray) else type(value).__name__
-        raise FeedError(
-            f"The feed for '{tensor.name}' must be {tensor.type}, but got {came}: {error}."
-        ) from None
-
-
-def _unmasked(value: Any, tensor: Tensor) -> object:
-    """NumPy would drop the mask of a masked array, and feed what lies under it."""
-    if not (isinstance(value, np.ndarray) and hasattr(value, "filled")):
-        return value
-    if not (mask := np.ma.getmaskarray(value)).any():
-        return value
-    if kind_of(tensor.dtype) not in "fc":
-        raise ValueError("a cell is masked, and only a float can be fed as NaN. Use its .filled")
-    return np.where(mask, np.nan, np.asarray(value))
-
-
-def require_shape(tensor: Tensor, shape: Sequence[int | None]) -> None:
-    expected = tensor.shape
-    if expected is None or expected == shape:
-        return
-    pairs = zip(expected, shape, strict=False)
-    if len(expected) != len(shape) or any(
-        None not in pair and pair[0] != pair[1] for pair in pairs
-    ):
-        is_one_row = len(expected) == len(shape) + 1 and all(
-            None in pair or pair[0] == pair[1] for pair in zip(expected[1:], shape, strict=True)
-        )
-        hint = " Add a batch axis, as in x[None]." if is_one_row else ""
-        raise FeedError(
-            f"The feed for '{tensor.name}' must be {tensor.type}, "
-            f"but has the shape {format_dims(shape)}.{hint}"
-        )
+        raise wrong_values(tensor, value, error) from None
 
 
 def untied_sizes(tensors: Sequence[Tensor], values: Sequence[Any]) -> frozenset[Dim]:
@@ -107,10 +69,7 @@ def untied_sizes(tensors: Sequence[Tensor], values: Sequence[Any]) -> frozenset[
                 if expected != actual and tensor.graph.ir.metadata.loose_sizes:
                     untied.add(size)
                 elif expected != actual:
-                    raise FeedError(
-                        f"The size '{size}' is {expected} in the feed for '{first.name}', "
-                        f"but {actual} in that for '{tensor.name}'."
-                    )
+                    raise sizes_differ(size, first, expected, tensor, actual)
     return frozenset(untied)
 
 

@@ -12,11 +12,12 @@ from headrace.compiler.backend import Limits
 from headrace.compiler.cut import live_part
 from headrace.compiler.plan import Plan, Request
 from headrace.compiler.planner import make_plan
-from headrace.errors import FeedError, GraphError
+from headrace.errors import GraphError
 from headrace.functional.builder import Builder, Key, is_single, listed
 from headrace.functional.tensor import Node, Tensor
 from headrace.functional.training_setup import FitState
 from headrace.ir import nodes
+from headrace.ir.fitting import fed_twice, not_a_dict
 from headrace.ir.graph import Dataflow
 from headrace.ir.names import quoted
 from headrace.ops.shape.views import Default
@@ -151,8 +152,7 @@ class Session:
 
     def fed(self, feeds: Feeds) -> dict[Tensor, Any]:
         if feeds is not None and not isinstance(feeds, Mapping):
-            example = ", ".join(f"'{name}': ..." for name in self._graph.inputs)
-            raise FeedError(f"Feeds are a dict, such as {{{example}}}, not {type(feeds).__name__}.")
+            raise not_a_dict(feeds, self._graph.inputs)
         fed = self.fed_pairs((feeds or {}).items())
         # None leaves an input to its default, and so an optional one empty.
         return {x: v for x, v in fed.items() if v is not None or type(x.producer.op) is not Default}
@@ -162,7 +162,7 @@ class Session:
         for key, value in pairs:
             tensor = self._ir.find(key, self._ir.inputs)
             if tensor in fed:
-                raise FeedError(f"'{tensor.name}' is fed twice.")
+                raise fed_twice(tensor)
             fed[tensor] = value
         return fed
 

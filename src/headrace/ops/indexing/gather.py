@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.errors import RunError
+from headrace.errors import RunError, format_dims
 from headrace.ir.dtypes import INT64, INTEGERS, NUMBERS, Array
 from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import TensorType
@@ -165,8 +166,12 @@ def require_within(indices: Array, low: int, size: int | Array) -> None:
     if outside.any():
         place = tuple(int(i) for i in np.argwhere(outside)[0])
         limit = np.broadcast_to(size, indices.shape)[place]
-        where = f", at position {list(place)}," if place else ""
-        raise RunError(
-            f"index {indices[place]}{where} is outside an axis of size {limit}. "
-            f"Keep the indices in {low}..{limit - 1}."
-        )
+        raise RunError(index_outside(indices[place], place, limit, low, limit - 1))
+
+
+def index_outside(
+    index: object, place: Sequence[object], size: object, low: object, high: object
+) -> str:
+    where = f", at position {format_dims(place)}," if place else ""
+    advice = f"Keep the indices in {low}..{high}."
+    return f"index {index}{where} is outside an axis of size {size}. {advice}"

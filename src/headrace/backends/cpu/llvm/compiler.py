@@ -94,7 +94,8 @@ def compile_routine(routine: Routine, target: Target, emit: emitter.Emit = emitt
     code = Code(symbol(routine, target), routine.arity, target)
     routine.write(code)
     code.give(0)
-    return emit(target.triple, target.cpu, target.features, str(code.module))
+    linker = "shared" if target.standalone else "jit"
+    return emit(target.triple, target.cpu, target.features, linker, str(code.module))
 
 
 def _compiled_by_helpers(routines: Mapping[str, Routine], target: Target) -> dict[str, bytes]:

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 
-Emit: TypeAlias = Callable[[str, str, str, str], bytes]
+Emit: TypeAlias = Callable[[str, str, str, str, str], bytes]
 
 # A child must not be forked while another thread is inside LLVM, or it would wait for that thread.
 LLVM_LOCK = threading.RLock()
@@ -31,17 +31,21 @@ def inside_llvm() -> Iterator[None]:
         yield
 
 
-def machine_for(triple: str, cpu: str, features: str) -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=features, opt=2, jit=True
-    )
+def machine_for(triple: str, cpu: str, features: str, linker: str = "jit") -> Any:
+    """The `linker` is "jit", or "shared" for code that goes into a shared library."""
+    if linker == "jit":
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:  # it may be for another architecture
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    model = {"jit": True} if linker == "jit" else {"reloc": "pic", "codemodel": "small"}
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, **model)
 
 
 @inside_llvm()
-def emit(triple: str, cpu: str, features: str, source: str) -> bytes:
-    machine = machine_for(triple, cpu, features)
+def emit(triple: str, cpu: str, features: str, linker: str, source: str) -> bytes:
+    machine = machine_for(triple, cpu, features, linker)
     module = llvm.parse_assembly(source)
     module.triple, module.data_layout = triple, str(machine.target_data)
     module.verify()
@@ -94,7 +98,7 @@ def _serve(descriptor: int) -> None:
 
     parent: Connection[Any, Any] = Connection(descriptor)
     while True:
-        parent.send_bytes(emit(*parent.recv_bytes().decode().split("\0", 3)))
+        parent.send_bytes(emit(*parent.recv_bytes().decode().split("\0", 4)))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ class Target:
     features: str
     vector_bytes: int
     registers: int  # vector registers
+    standalone: bool = False  # for a shared library: position-independent, and without NumPy
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize
@@ -81,9 +82,21 @@ def target_named(cpu: str) -> Target:
     return current_target() if cpu == NATIVE else generations[cpu]
 
 
+def runnable_cpus() -> list[str]:
+    """The generations whose code may run here, the best first."""
+    return [cpu for cpu in _runnable(os.environ.get("HEADRACE_ISA", "")) if cpu != NATIVE]
+
+
+def standalone_targets() -> dict[str, Target]:
+    """The generations that a shared library can be written for, by name, the best first."""
+    targets = _generations("x86_64-unknown-linux-gnu") | _generations("aarch64-unknown-linux-gnu")
+    return {cpu: replace(target, standalone=True) for cpu, target in targets.items()}
+
+
 @inside_llvm()
-def _generations() -> dict[str, Target]:
-    triple = llvm.get_process_triple()
+def _generations(triple: str = "") -> dict[str, Target]:
+    """By default, those of this machine's architecture."""
+    triple = triple or llvm.get_process_triple()
     if not triple.startswith("x86_64"):
         return {_ARM64: Target(triple, "generic", "", 16, 32)}
     return {

@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.backends.cpu.strings.choosing import packed_kernel
 from headrace.backends.cpu.vm import list_layout, program as records
-from headrace.backends.cpu.vm.memory import Frame, aligned_empty, array_at
+from headrace.backends.cpu.vm.memory import HANDED_OVER_BYTES, Frame, aligned_empty, array_at
 from headrace.backends.cpu.vm.program import (
     BorrowArray,
     DenseValue,
@@ -21,8 +21,6 @@ from headrace.backends.host import for_caller, out_of_memory, require_types, run
 from headrace.errors import RunError, ShapeError
 from headrace.ir import sizes
 from headrace.ir.types import TensorType, format_dims
-
-_HANDED_OVER_BYTES = 1 << 18  # a larger result takes its buffer along, rather than being copied
 
 
 class HostInterpreter:
@@ -124,7 +122,7 @@ def collect(frame: Frame, result: records.Result) -> Any:
     if result.own_bytes is None or not isinstance(source, DenseValue):
         return for_caller(result.label, _read(frame, source))
     shape, needed, buffer = [slots[x] for x in source.dims], slots[result.own_bytes], source.pointer
-    if needed >= _HANDED_OVER_BYTES and 2 * needed > slots[buffer + 1]:
+    if needed >= HANDED_OVER_BYTES and 2 * needed > slots[buffer + 1]:
         return np.ndarray(shape, source.dtype, frame.detach(buffer))
     return np.ndarray(shape, source.dtype, frame.memory.get(slots[buffer])).copy()
 

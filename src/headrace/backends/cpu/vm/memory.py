@@ -12,7 +12,8 @@ import numpy as np
 from headrace.ir.dtypes import INT64, Array, DType
 
 BYTE: DType = np.dtype(np.uint8)
-_ALIGNMENT = 64  # a cache line, and the widest vector
+ALIGNMENT = 64  # a cache line, and the widest vector
+HANDED_OVER_BYTES = 1 << 18  # a larger result takes its buffer along, rather than being copied
 # A view into one buffer is made five times as fast as an array from an address. None starts at 0.
 _START = 64
 _ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_START)).toreadonly()
@@ -20,8 +21,8 @@ _ALL_MEMORY = memoryview((ctypes.c_char * (1 << 62)).from_address(_START)).torea
 
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     count = math.prod(shape) * dtype.itemsize
-    raw = np.empty(count + _ALIGNMENT, BYTE)
-    start = -raw.ctypes.data % _ALIGNMENT
+    raw = np.empty(count + ALIGNMENT, BYTE)
+    start = -raw.ctypes.data % ALIGNMENT
     return np.ndarray(shape, dtype, raw, start)
 
 
@@ -65,7 +66,7 @@ class Frame:
             old = self.detach(buffer)
             if not keep:
                 old = None  # freed before more is asked for
-            memory = aligned_empty([max(count, capacity * 3 // 2, _ALIGNMENT)], BYTE)
+            memory = aligned_empty([max(count, capacity * 3 // 2, ALIGNMENT)], BYTE)
             if old is not None:
                 memory[: len(old)] = old
             self.slots[buffer], self.slots[buffer + 1] = memory.ctypes.data, len(memory)
