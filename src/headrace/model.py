@@ -260,18 +260,30 @@ class Graph(Builder):
         return summarise(self, self.ir.provenance)
 
     def save(
-        self, path: str | os.PathLike[str] | IO[bytes], *, optimizer_state: bool = True
+        self,
+        path: str | os.PathLike[str] | IO[bytes],
+        *,
+        optimizer_state: bool = True,
+        like: str | os.PathLike[str] | None = None,
     ) -> None:
         """Writes the graph with its values to a file whose name ends in .hr, or to a binary file.
 
         `hr.load` gives it back. A path holds its old file until the new one is whole.
         `optimizer_state` is what lets a fit go on where it stopped.
         A name that ends in .onnx gives an ONNX model that computes the outputs, as at inference.
+        With `like`, the path of the model that the graph came from, it writes a copy of that model
+        with the graph's present weights. A warning tells what they lose in 8 or 16 bits.
         """
         from headrace.formats.hr.files import save
 
         self.ir.require_open()
-        if isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".onnx":
+        if like is not None:
+            from headrace.edit.copying import copy
+            from headrace.writeback.saving import save_like
+
+            with copy(self) as snapshot:
+                save_like(snapshot, path, like)
+        elif isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".onnx":
             with extra("onnx", "Saving as ONNX"):
                 from headrace.formats.onnx.write.model import export
             from headrace.edit.copying import copy

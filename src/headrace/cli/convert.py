@@ -1,7 +1,8 @@
-"""`headrace convert`: a model, or a part of it, as a file of our own or an ONNX model."""
+"""`headrace convert`: a model, or a part of it, as our own file, ONNX or its source's copy."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,6 +26,12 @@ from headrace.errors import printable
     help="The tensors at which the new model starts, with commas between.",
 )
 @click.option("--outputs", multiple=True, metavar="NAMES", help="Those at which it ends.")
+@click.option(
+    "--like",
+    metavar="SOURCE",
+    type=PATH,
+    help="The model that IN came from. OUT is a copy of it, with the weights of IN.",
+)
 @click.option("--verify", is_flag=True, help="Compare the two models on sample inputs.")
 @repeated(
     "--sample",
@@ -39,10 +46,11 @@ def convert(
     tags: list[str] | None,
     inputs: Sequence[str],
     outputs: Sequence[str],
+    like: Path | None,
     verify: bool,
     samples: Sequence[str],
 ) -> None:
-    """Save a model, or a part of it, as a .hr or an .onnx file."""
+    """Save a model, or a part of it, as a .hr or an .onnx file, or in its own format."""
     if samples and not verify:
         raise click.UsageError("--sample needs --verify.")
     graph = hr.load(source, signature=signature, tags=tags)
@@ -51,7 +59,11 @@ def convert(
             graph, inputs=_names(graph, inputs) or None, outputs=_names(graph, outputs) or None
         )
     answers = Answers(graph, read_feeds(graph, samples, ANY_RANGE)[0]) if verify else None
-    graph.save(target)
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        graph.save(target, like=like)
+    for note in notes:
+        click.echo(str(note.message))
     verdict = answers.compare(target) if answers else None
     summary = graph.summary()
     click.echo(printable(f"inputs: {', '.join(summary.inputs) or 'none'}"))

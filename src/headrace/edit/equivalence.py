@@ -35,6 +35,11 @@ def difference(a: Builder, b: Builder, *, names: bool = False, values: bool = Tr
     return None
 
 
+def same_attribute(x: Any, y: Any) -> bool:
+    """Whether the attributes of two ops are equal, also where they are arrays or types."""
+    return _Comparison(names=False, values=True).same(x, y)
+
+
 class _Different(Exception):
     pass
 
@@ -120,7 +125,7 @@ class _Comparison:
             return None if self._same_array(x.op.value, y.op.value) else "their values"
         theirs = attributes_of(y.op)
         for name, value in attributes_of(x.op).items():
-            if not self._same(value, theirs[name]):
+            if not self.same(value, theirs[name]):
                 if isinstance(value, VariableStorage):
                     return "their variables: in the value, or in being trainable"
                 return f"their {name}: {value} against {theirs[name]}"
@@ -129,7 +134,7 @@ class _Comparison:
     def _same_size(self, x: object, y: object) -> bool:
         return not isinstance(x, Size) or self._paired(x, y)
 
-    def _same(self, x: Any, y: Any) -> bool:
+    def same(self, x: Any, y: Any) -> bool:
         if type(x) is not type(y) and not isinstance(x, np.ndarray | int | np.integer):
             return False
         if isinstance(x, np.ndarray):
@@ -141,11 +146,11 @@ class _Comparison:
             return (x.dtype, x.shape, not x.items) == (y.dtype, y.shape, not y.items)
         if isinstance(x, functools.partial):
             keywords = [tuple(sorted(function.keywords.items())) for function in (x, y)]
-            return x.func == y.func and self._same(*keywords)
+            return x.func == y.func and self.same(*keywords)
         if isinstance(x, dict):
-            return x.keys() == y.keys() and all(self._same(x[key], y[key]) for key in x)
+            return x.keys() == y.keys() and all(self.same(x[key], y[key]) for key in x)
         if isinstance(x, tuple):
-            return len(x) == len(y) and all(map(self._same, x, y))
+            return len(x) == len(y) and all(map(self.same, x, y))
         return isinstance(x, Size) or bool(x == y)
 
     def _same_array(self, x: Array, y: Array) -> bool:

@@ -100,8 +100,8 @@ def _layers_of(graph: Builder, kind: str) -> list[str]:
 def _in_graph_layout(arrays: Mapping[Tensor, Array]) -> dict[Tensor, Array]:
     from headrace.formats.common.cudnn import converted
 
-    changed = converted({x.name: (x.shape, array) for x, array in arrays.items()})
-    return {x: changed.get(x.name, array) for x, array in arrays.items()}
+    relaid = converted({x.name: (x.shape, array) for x, array in arrays.items()})
+    return {x: relaid[x.name].value if x.name in relaid else array for x, array in arrays.items()}
 
 
 def _require_shapes(arrays: Mapping[Tensor, Array], names: Mapping[str, str]) -> None:

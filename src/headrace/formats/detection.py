@@ -9,7 +9,7 @@ import contextlib
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -50,6 +50,17 @@ def parse_model(source: Path | bytes, choice: Choice) -> Importer:
             return _nodes(*saved)
         fill = _graph_def(data, path)
     return _without_choice(fill, choice)
+
+
+def choices_in(path: Path, outputs: Collection[str]) -> list[Choice]:
+    """The graphs of a file from which one with these outputs may have come, the likeliest first."""
+    with contextlib.closing(OpenFile(path)) as file:
+        start = bytes(file[:4])
+    if start.startswith((b"\x89HDF", b"PK", b"{")) or _ONNX_START.match(start):
+        return [Choice(None, None)]
+    from headrace.formats.tensorflow.saved import models
+
+    return models.choices(read_file(path), outputs) or [Choice(None, None)]
 
 
 def _without_choice(fill: Importer, choice: Choice) -> Importer:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Generic
 
@@ -18,12 +18,13 @@ from headrace.errors import (
     UnsupportedError,
 )
 from headrace.ir import sizes
+from headrace.ir.dtypes import Array
 from headrace.ir.lifetime import Face
 from headrace.ir.metadata import Metadata
 from headrace.ir.names import Names, unknown_name
 from headrace.ir.nodes import Block, Node, V, Value
 from headrace.ir.op import Op, infer
-from headrace.ir.provenance import Provenance
+from headrace.ir.provenance import Place, Provenance
 from headrace.ir.traversal import in_dependency_order
 from headrace.ir.types import MAX_CONTENTS, Dims, TensorType
 
@@ -58,6 +59,7 @@ class Dataflow(Generic[V]):
         self.output_changes: list[dict[V, V]] = []  # by edits, for functions to follow
         self.metadata: Metadata[V, Any] = Metadata()
         self.provenance = Provenance()
+        self.places: dict[V, list[Place]] | None = None  # kept only for a file that will be copied
 
         # The insertion point: what the next node gets.
         self.block = self.root
@@ -123,6 +125,12 @@ class Dataflow(Generic[V]):
         """The output of a new node without inputs. It lies in the root, so all blocks see it."""
         with self.inside(self.root):
             return self.apply(op, (), name)[0]
+
+    def placed(self, x: V, key: Hashable, to_file: Callable[[Array], Array] | None = None) -> V:
+        """Notes that a reader took the value of x from a place in its file, unless that is None."""
+        if self.places is not None and key is not None:
+            self.places.setdefault(x, []).append(Place(key, to_file))
+        return x
 
     def apply(self, op: Op, inputs: Sequence[V] = (), name: str | None = None) -> tuple[V, ...]:
         """The values of an op on these inputs: those of a new node, unless that is interposed."""

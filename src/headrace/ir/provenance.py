@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import field
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace._immutable import immutable
+from headrace.ir.dtypes import Array
 from headrace.ir.types import Shape
 
 CLASSES_KEY = "headrace.classes"  # in an ONNX file's metadata, of a JSON list of names
+
+
+class Place(NamedTuple):
+    """Where in its file the value of a constant or a variable lies."""
+
+    key: Hashable  # in terms that the format's reader and its writer agree on
+    to_file: Callable[[Array], Array] | None = None  # where the file has another layout
 
 
 @immutable

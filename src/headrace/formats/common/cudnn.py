@@ -5,7 +5,9 @@ As in Keras, either kind of layer takes either kind of weights. The bias's shape
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +15,14 @@ from headrace.ir.dtypes import Array
 from headrace.ir.types import Shape
 
 
-def converted(weights: Mapping[str, tuple[Shape, Array]]) -> dict[str, Array]:
+class Relaid(NamedTuple):
+    value: Array
+    to_file: Callable[[Array], Array]  # the way back
+
+
+def converted(weights: Mapping[str, tuple[Shape, Array]]) -> dict[str, Relaid]:
     """From each variable's name, shape and stored value, the values that need another layout."""
-    found: dict[str, Array] = {}
+    found: dict[str, Relaid] = {}
     for scope in (x.removesuffix("recurrent_kernel") for x in weights if "recurrent_kernel" in x):
         names = [scope + own for own in ("kernel", "recurrent_kernel", "bias")]
         if not all(name in weights for name in names):
@@ -26,14 +33,23 @@ def converted(weights: Mapping[str, tuple[Shape, Array]]) -> dict[str, Array]:
         units, width = recurrent.shape
         gates = width // max(units, 1)
         plain, cudnn = {3: (2, width), 4: (width,)}.get(gates), (2 * width,)
-        if plain and (bias.shape, shapes[2]) == (cudnn, plain):
-            halves = bias.reshape(2, width)
-            found[names[2]] = halves if gates == 3 else halves.sum(0)
-            found |= {names[0]: _plain(kernel, gates), names[1]: _plain(recurrent, gates)}
-        elif plain and (bias.shape, shapes[2]) == (plain, cudnn):
-            found[names[2]] = bias.reshape(-1) if gates == 3 else np.tile(bias / 2, 2)
-            found |= {names[0]: _cudnn(kernel, gates), names[1]: _cudnn(recurrent, gates)}
+        if not plain or {bias.shape, shapes[2]} != {cudnn, plain}:
+            continue
+        ways = [(_plain, _cudnn), (_plain, _cudnn), (_plain_bias, _cudnn_bias)]
+        for name, (there, back) in zip(names, ways, strict=True):
+            if bias.shape == plain:
+                there, back = back, there
+            found[name] = Relaid(there(weights[name][1], gates), partial(back, gates=gates))
     return found
+
+
+def _plain_bias(bias: Array, gates: int) -> Array:
+    halves = bias.reshape(2, -1)
+    return halves if gates == 3 else np.asarray(halves.sum(0))
+
+
+def _cudnn_bias(bias: Array, gates: int) -> Array:
+    return bias.reshape(-1) if gates == 3 else np.tile(bias / 2, 2)
 
 
 def _plain(kernel: Array, gates: int) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import field, replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,13 @@ from headrace.errors import UnsupportedError
 
 REFUSAL = "_refusal"  # the attribute that says why a node must load as an opaque one
 GRADIENT = "_gradient_function"  # the one that names the function which is a node's gradient
+
+
+class InNode(NamedTuple):
+    """The place of a value that a node holds."""
+
+    function: str  # empty for the main graph
+    node: str
 
 
 class Ref(NamedTuple):
@@ -54,6 +61,7 @@ class NodeDef:
     inputs: tuple[Ref, ...] = ()
     controls: tuple[str, ...] = ()
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    place: Hashable = None  # the key of its value in the file, for a constant or a variable
 
     def dependencies(self) -> Iterator[str]:
         yield from (ref.node for ref in self.inputs)

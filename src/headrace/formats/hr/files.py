@@ -37,15 +37,19 @@ def read_all(file: IO[bytes]) -> bytes:
 
 def save(file: str | os.PathLike[str] | IO[bytes], write: Callable[[], Pieces]) -> None:
     """Puts what `write` gives in a file object, or in place of the file at a path."""
-    if not isinstance(file, str | os.PathLike) and not hasattr(file, "write"):
-        raise GraphError(f"g.save takes a path or a binary file, not {type(file).__name__}.")
-    _require_binary(file)
+    require_target(file)
     with saving(file):
         if isinstance(file, str | os.PathLike):
             _require_extension(Path(file))
             replace_file(Path(file), write())
         else:
             write_all(file, write())
+
+
+def require_target(file: object) -> None:
+    if not isinstance(file, str | os.PathLike) and not hasattr(file, "write"):
+        raise GraphError(f"g.save takes a path or a binary file, not {type(file).__name__}.")
+    _require_binary(file)
 
 
 def _require_extension(path: Path) -> None:

@@ -123,6 +123,7 @@ class LayerBuilder:
                 if attempt.reason is not None:
                     del self.added_losses[terms:]
                     self.variables.skip(place.address)
+                    self.variables.place_unread(place.address)
                     if self._lacks_input_shape and "hr.ensure_shape" in attempt.reason:
                         attempt.reason = _NO_INPUT_SHAPE
                     result = opaque_layer(graph, entry, call, attempt, expect())

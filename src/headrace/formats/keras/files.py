@@ -20,13 +20,13 @@ from headrace.formats.keras import hdf5
 from headrace.formats.keras.configs import read_entry
 from headrace.formats.keras.preprocessing import feature_space
 from headrace.formats.keras.weight_lists import ByList
-from headrace.formats.keras.weights import ByName, ByPath, Store
+from headrace.formats.keras.weights import ByName, ByPath, Store, Stored
 from headrace.formats.tfjs.weights import read_weights
 from headrace.ir.dtypes import Array
 from headrace.layers.dialect import Dialect
 
 _ASSET = re.compile(r"assets[/\\](.+[/\\]vocabulary\.txt)")
-_WEIGHT_SUFFIXES = (".weights.h5", ".h5", ".hdf5", "_weights.h5", "_weights.hdf5")
+WEIGHT_SUFFIXES = (".weights.h5", ".h5", ".hdf5", "_weights.h5", "_weights.hdf5")
 
 
 class Compiled(NamedTuple):
@@ -103,7 +103,7 @@ def read_json(document: dict[str, Any], path: Path) -> Model:
         compiled = _compiled(document.get("trainingConfig") or topology.get("training_config"))
         compiled = compiled._replace(state=state)
         return Model("TF.js layers model", config, dialect(backend), ByName(arrays), compiled)
-    with hdf5.opened(read_file(_weights_beside(path))) as file:
+    with hdf5.opened(read_file(weights_beside(path))) as file:
         compiled = _compiled(config.get("compile_config"), file)
         trained_on = file.attributes.get("backend", backend)
         store = _store(file, _assets_beside(path))
@@ -118,8 +118,8 @@ def _assets_beside(path: Path) -> dict[str, bytes]:
     return {x.relative_to(folder).as_posix(): read_file(x) for x in inside}
 
 
-def _weights_beside(path: Path) -> Path:
-    named = [path.with_name(path.stem + suffix) for suffix in _WEIGHT_SUFFIXES]
+def weights_beside(path: Path) -> Path:
+    named = [path.with_name(path.stem + suffix) for suffix in WEIGHT_SUFFIXES]
     others = sorted(file for file in path.parent.iterdir() if file.suffix in (".h5", ".hdf5"))
     found = [file for file in named if file.exists()][:1] or others
     if len(found) != 1:
@@ -170,15 +170,19 @@ def _store(file: hdf5.Group, assets: Mapping[str, bytes], prefix: str = "") -> S
     if lists := weight_lists(root):
         version = hdf5.text_of(root.attributes.get("keras_version"))
         return ByList(lists, keras3=version.startswith("3"))
-    arrays = {prefix + key: x for key, x in root.arrays(but="optimizer").items()}
-    return ByPath(arrays, {prefix + key: x for key, x in assets.items()})
+    arrays = root.arrays(but="optimizer")
+    stored = [Stored(prefix + key, x, f"{root.path}/{key}") for key, x in arrays.items()]
+    return ByPath(stored, {prefix + key: x for key, x in assets.items()})
 
 
-def weight_lists(root: hdf5.Group) -> dict[str, list[tuple[str, Array]]]:
+def weight_lists(root: hdf5.Group) -> dict[str, list[Stored]]:
     """Each layer's named weights, in a file that lists its layers."""
     groups = ((name, root.group(name)) for name in root.names("layer_names"))
     return {
-        name: [(_own_name(key), group.array(key)) for key in group.names("weight_names")]
+        name: [
+            Stored(_own_name(key), group.array(key), f"{group.path}/{key}")
+            for key in group.names("weight_names")
+        ]
         for name, group in groups
     }
 

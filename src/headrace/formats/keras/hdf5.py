@@ -14,7 +14,7 @@ import numpy as np
 
 from headrace.errors import FormatError
 from headrace.formats.common.limits import Allowance, require_shallow
-from headrace.ir.dtypes import Array, as_dtype
+from headrace.ir.dtypes import Array, DType, as_dtype
 
 _DAMAGE = (KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError)  # of h5py
 
@@ -34,12 +34,19 @@ def text_of(value: Any) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
+def dtype_of(dataset: Any) -> DType:
+    """HDF5 has no bfloat16, so Keras marks it."""
+    is_bfloat16 = text_of(dataset.attrs.get("dtype")) == "bfloat16"
+    return as_dtype("bfloat16") if is_bfloat16 else np.dtype(dataset.dtype)
+
+
 class Group:
     def __init__(self, group: Any, allowance: Allowance) -> None:
         if not isinstance(group, h5py.Group):
             raise FormatError(f"'{group.name}' in its HDF5 is no group.")
         self._group, self._allowance = group, allowance
         self.attributes = group.attrs
+        self.path = text_of(group.name)
 
     def __contains__(self, name: str) -> bool:
         return name in self._group
@@ -92,8 +99,7 @@ class Group:
         count = max(math.prod(dataset.shape or ()), math.prod(dataset.chunks or ()))
         self._allowance.spend(count * dataset.dtype.itemsize)
         array = np.asarray(dataset[()])
-        is_bfloat16 = text_of(dataset.attrs.get("dtype")) == "bfloat16"
-        return array.view(as_dtype("bfloat16")) if is_bfloat16 else array
+        return array if (dtype := dtype_of(dataset)) == dataset.dtype else array.view(dtype)
 
 
 class _Checked(io.BytesIO):

@@ -107,8 +107,13 @@ class Variables:
                         f"'{label(address)}' is for. Rebuild it of built-in layers"
                     )
                 variable = self._source(address, name, storage)
-            found[name] = variable
+            found[name] = self.graph.ir.placed(variable, stored.place)
         return found
+
+    def place_unread(self, address: Address) -> None:
+        """Makes an opaque layer's weights if places are kept: a graph may have them by `custom`."""
+        if self.graph.ir.places is not None:
+            self.custom(FileWeights(self, address, {}, trainable=False))
 
     def state(self, address: Address) -> dict[str, Stored]:
         """All that the file holds for a layer whose weights are options, and no variables."""
@@ -174,8 +179,13 @@ class Variables:
         for key, slot in self._slots.items():
             variable, stored = self._variable(key), values.get(slot)
             storage, array = storage_of(variable), stored and stored.array
-            storage.replace(_fitted(variable, slot, relaid.get(variable.name, array)))
+            value, to_file = relaid.get(variable.name, (array, None))
+            storage.replace(_fitted(variable, slot, value))
             self._stored[key] = values[slot]
+            self.graph.ir.placed(variable, values[slot].place, to_file)
+            if isinstance(self._store, ByPath):
+                second = self._store.second_kernel(slot, self.layout)
+                self.graph.ir.placed(variable, second.place if second else None)
             if slot.trainable and not storage.trainable:  # shared with a frozen model
                 storage.trainable = True
                 storage.settings.pop("role", None)

@@ -38,8 +38,8 @@ Owners = Mapping[Address, Sequence[Stored]]
 
 
 class ByList:
-    def __init__(self, groups: Mapping[str, Sequence[tuple[str, Array]]], *, keras3: bool) -> None:
-        self._groups = {name: [Stored(*item) for item in group] for name, group in groups.items()}
+    def __init__(self, groups: Mapping[str, Sequence[Stored]], *, keras3: bool) -> None:
+        self._groups = {name: list(group) for name, group in groups.items()}
         self._keras3 = keras3
         self._owners: dict[PathSegment, Owners] = {}
 

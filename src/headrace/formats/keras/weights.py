@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -19,6 +18,7 @@ class Stored(NamedTuple):
 
     name: str
     array: Array
+    place: str | None = None  # its path in an HDF5 file, or its name in a manifest
 
 
 class Layout(NamedTuple):
@@ -55,13 +55,13 @@ class Store(Protocol):
 class ByPath:
     """A .keras file: `layers/<class>_<count>/<part>/vars/<number>`."""
 
-    def __init__(self, arrays: Mapping[str, Array], assets: Mapping[str, bytes]) -> None:
-        paths = plain_paths([*arrays, *assets])
-        self._assets = dict(zip(paths[len(arrays) :], assets.values(), strict=True))
-        del paths[len(arrays) :]
+    def __init__(self, stored: Sequence[Stored], assets: Mapping[str, bytes]) -> None:
+        paths = plain_paths([*(x.name for x in stored), *assets])
+        self._assets = dict(zip(paths[len(stored) :], assets.values(), strict=True))
+        del paths[len(stored) :]
         # Attention's projections are private attributes in some classes and versions.
         paths = [re.sub(r"/_(\w+_dense/)", r"/\1", path) for path in paths]
-        self._stored = dict(zip(paths, itertools.starmap(Stored, arrays.items()), strict=True))
+        self._stored = dict(zip(paths, stored, strict=True))
         self._under: defaultdict[str, list[str]] = defaultdict(list)
         for path in paths:
             for slash in re.finditer("/", path):
@@ -104,6 +104,14 @@ class ByPath:
     def _key(self, slot: Slot, layout: Layout) -> str:
         """SpectralNormalization stores its layer's kernel once more, before its own vector."""
         return f"{self._path(slot.address, layout)}vars/{slot.number + (slot.name == 'vector_u')}"
+
+    def second_kernel(self, slot: Slot, layout: Layout) -> Stored | None:
+        """The one that a SpectralNormalization holds for the kernel of its layer."""
+        wrapper = slot.address[:-1]
+        entry = wrapper[-1].entry if wrapper and slot.number == 0 else None
+        if entry is None or entry.kind != "SpectralNormalization":
+            return None
+        return self._stored.get(f"{self._path(wrapper, layout)}vars/0")
 
     def find(self, slot: Slot, layout: Layout) -> Array | None:
         stored = self._stored.get(self._key(slot, layout))
@@ -173,7 +181,7 @@ class ByName:
     """TF.js: `<layer>/<weight>`, with other names before and between, by who wrote the file."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self._stored = {key: Stored(key, array) for key, array in arrays.items()}
+        self._stored = {key: Stored(key, array, key) for key, array in arrays.items()}
         self._under: defaultdict[str, list[str]] = defaultdict(list)
         for key in arrays:
             for component in set(key.split("/")[:-1]):

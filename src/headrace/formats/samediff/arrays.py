@@ -57,6 +57,15 @@ def read_array(table: FlatTable, dtype: DType | None = None) -> Array:
     return array.astype(dtype)
 
 
+def overwrite_array(table: FlatTable, value: Array) -> None:
+    """For a table in memory that can be written, and a value of the array's shape and dtype."""
+    size, data = value.itemsize, table.vector(1, "u1")
+    order = ">" if table.number(3, "b") == 1 else "<"
+    strides = table.vector(0, "i8")[value.ndim + 1 : -3].tolist()
+    steps = [stride * size * (n > 1) for n, stride in zip(value.shape, strides, strict=True)]
+    np.ndarray(value.shape, f"{order}u{size}", data, strides=steps)[...] = value.view(f"u{size}")
+
+
 def _numbers(data: Array, dtype: DType, *, big_endian: bool) -> Array:
     """Read as unsigned integers, since bfloat16 has no byte order."""
     size = dtype.itemsize

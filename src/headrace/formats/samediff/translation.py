@@ -71,7 +71,7 @@ class Translation:
         awaited = self._awaited(variable.awaits) if variable.role is Role.CONSTANT else []
         attributes = {"value": variable.value, "shape": variable.shape, "Tout": (variable.dtype,)}
         name = self.refs[variable.name].node
-        return NodeDef(name, SOURCES[variable.role], (), tuple(awaited), attributes)
+        return NodeDef(name, SOURCES[variable.role], (), tuple(awaited), attributes, variable.name)
 
     def _operation(self, operation: Operation) -> NodeDef:
         results, attributes = self._results[operation.id], dict(operation.attributes)

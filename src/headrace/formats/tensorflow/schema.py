@@ -158,6 +158,7 @@ _MESSAGES = {
     "Trackable": {1: "repeated Child children", 2: "repeated SerializedTensor attributes"},
     "SerializedTensor": {1: "string name", 2: "string full_name", 3: "string checkpoint_key"},
     "CheckpointState": {1: "string model_checkpoint_path"},
+    "Fingerprint": {5: "uint64 checkpoint_hash"},
     "BundleHeader": {1: "int32 num_shards", 2: "bool is_big_endian"},
     "BundleEntry": {
         1: "DataType dtype",

@@ -80,7 +80,7 @@ def _with_value(node: NodeDef, weights: Mapping[str, Array]) -> NodeDef:
     value, dtype = weights[node.name], node.attributes.get("dtype")
     if isinstance(dtype, np.dtype) and (dtype == STRING) == (value.dtype == STRING):
         value = value.astype(dtype, copy=False)  # TF.js stores wide types as narrow ones
-    return replace(node, attributes={"value": value})
+    return replace(node, attributes={"value": value}, place=node.name)
 
 
 def _signature(document: dict[str, Any]) -> dict[str, Any]:

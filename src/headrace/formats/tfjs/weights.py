@@ -22,43 +22,45 @@ def read_weights(manifest: list[Any], model: Path) -> dict[str, Array]:
     for group in manifest:
         paths = member(group, "paths", list, "each group of weights")
         files = [file_beside(model, path, "shard") for path in paths]
-        shards = _Shards(paths, b"".join(map(read_file, files)))
+        shards = Shards(paths, b"".join(map(read_file, files)))
         for entry in member(group, "weights", list, "each group of weights"):
             name = member(entry, "name", str, "each weight")
             try:
-                weights[name] = _read_weight(entry, shards)
+                weights[name] = read_weight(entry, shards)
             except FormatError as error:
                 raise FormatError(f"the weight '{name}': {error}") from None
         shards.require_end()
     return weights
 
 
-class _Shards:
+class Shards:
+    """The joined bytes of a group, from which its weights are taken in order."""
+
     def __init__(self, paths: list[str], data: bytes) -> None:
         self._names = ", ".join(f"'{path}'" for path in paths)
-        self._data = data
-        self._offset = 0
+        self.data = data
+        self.offset = 0
 
     def take(self, dtype: DType, count: int) -> Array:
-        start, self._offset = self._offset, self._offset + count * dtype.itemsize
-        if self._offset > len(self._data):
+        start, self.offset = self.offset, self.offset + count * dtype.itemsize
+        if self.offset > len(self.data):
             raise FormatError(
-                f"it ends at byte {self._offset}, but the shards {self._names} hold only "
-                f"{len(self._data)}. One of them is cut off."
+                f"it ends at byte {self.offset}, but the shards {self._names} hold only "
+                f"{len(self.data)}. One of them is cut off."
             )
-        array = np.frombuffer(self._data, dtype, count, start)
+        array = np.frombuffer(self.data, dtype, count, start)
         return array if array.flags.aligned else array.copy()
 
     def require_end(self) -> None:
         # Writers pad to whole words at most. More means that the shards are another model's.
-        if len(self._data) - self._offset > 3:
+        if len(self.data) - self.offset > 3:
             raise FormatError(
-                f"the shards {self._names} hold {len(self._data)} bytes, "
-                f"but the manifest lists {self._offset}."
+                f"the shards {self._names} hold {len(self.data)} bytes, "
+                f"but the manifest lists {self.offset}."
             )
 
 
-def _read_weight(entry: dict[str, Any], shards: _Shards) -> Array:
+def read_weight(entry: dict[str, Any], shards: Shards) -> Array:
     dtype = _dtype(member(entry, "dtype", str, "it"), _DTYPES)
     shape = member(entry, "shape", list, "it")
     if not all(type(size) is int for size in shape):
@@ -79,12 +81,12 @@ def _dtype(name: str, allowed: tuple[str, ...]) -> DType:
     return as_dtype(name)
 
 
-def _read_string(shards: _Shards) -> bytes:
+def _read_string(shards: Shards) -> bytes:
     length = int(shards.take(np.dtype(np.uint32), 1)[0])
     return shards.take(np.dtype(np.uint8), length).tobytes()
 
 
-def _dequantised(scheme: object, shards: _Shards, dtype: DType, count: int) -> Array:
+def _dequantised(scheme: object, shards: Shards, dtype: DType, count: int) -> Array:
     stored = shards.take(
         _dtype(member(scheme, "dtype", str, "its quantization"), _QUANTISED), count
     )

@@ -18,7 +18,6 @@ from headrace.formats.weights_alone.names import (
     canonical,
 )
 from headrace.functional.builder import Builder
-from headrace.ir.dtypes import Array
 from headrace.ops.state.variables import storage_of
 
 
@@ -49,9 +48,9 @@ def of_h5(data: bytes, layers_of: LayersOf) -> list[Weight]:
     return [x for x in found if not is_generator_state(Stored(x.name, x.array))]
 
 
-def _listed(layer: str, own: Sequence[tuple[str, Array]]) -> Iterator[Weight]:
+def _listed(layer: str, own: Sequence[Stored]) -> Iterator[Weight]:
     """A name may have models before its layer, a number after it, or no layer at all."""
-    for index, (name, array) in enumerate(own):
+    for index, (name, array, _) in enumerate(own):
         found = re.search(rf"(?:^|/){re.escape(layer)}/(.+)", name)
         found = found or re.match(rf"{re.escape(layer)}_\d+/(.+)", name)
         whole = f"{layer}/{found[1] if found else name}".removesuffix(":0")

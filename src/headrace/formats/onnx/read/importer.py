@@ -50,6 +50,7 @@ class Library:
     functions: Mapping[tuple[str, str, str], FunctionProto]  # by domain, name and overload
     custom: Custom
     store: TensorStore
+    places: Mapping[int, int] = field(default_factory=dict)  # of tensors, by their messages' ids
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ class Scope:
 
     def _add_initialiser(self, header: TensorProto, array: Array) -> None:
         start, x = len(self.graph.ir.nodes), self.graph.ir.source(Constant(frozen(array)), None)
+        self.graph.ir.placed(x, self.library.places.get(id(header)))
         self.define([header.name], [typed(x, header.data_type)], start)
 
     def value(self, name: str) -> Value:

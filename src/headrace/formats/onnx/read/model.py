@@ -15,7 +15,7 @@ from headrace.formats.common.limits import require_bounded_calls, require_few_no
 from headrace.formats.onnx.read.bodies import all_nodes, source_names
 from headrace.formats.onnx.read.importer import Library, Scope
 from headrace.formats.onnx.read.standard import domain_of, opsets_of
-from headrace.formats.onnx.read.tensors import TensorStore
+from headrace.formats.onnx.read.tensors import TensorStore, tensors_in
 from headrace.formats.onnx.read.values import Maybe, Value, new_input, tensor_of
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
@@ -42,7 +42,9 @@ def import_model(
     # An input that has an initialiser is that constant, and can be fed like any tensor.
     initialised = set(source_names(main)[len(main.input) :])
     inputs = [declared for declared in main.input if declared.name not in initialised]
-    with Scope(graph, Library(functions, custom, store), opsets).entered(main) as scope:
+    held = [] if graph.ir.places is None else tensors_in(model)
+    library = Library(functions, custom, store, {id(x): place for place, x in enumerate(held)})
+    with Scope(graph, library, opsets).entered(main) as scope:
         for declared in inputs:
             start = len(graph.ir.nodes)
             scope.define([declared.name], [new_input(graph, declared.type)], start)

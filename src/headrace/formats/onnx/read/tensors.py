@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
+from google.protobuf.message import Message
+from onnx import ModelProto, SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError, UnsupportedError
 from headrace.formats.common.files import read_file
@@ -23,6 +24,20 @@ class TensorStore:
 
     path: Path | None = None  # of the model, beside which its external data lies
     payloads: Payloads = field(default_factory=dict)
+
+
+def tensors_in(model: ModelProto) -> list[TensorProto]:
+    """All that the message holds, at any depth. A tensor's place is its number in this list."""
+    found: list[TensorProto] = []
+    pending: list[Message] = [model]
+    while pending:
+        if isinstance(message := pending.pop(), TensorProto):
+            found.append(message)
+            continue
+        for member, value in message.ListFields():
+            if member.message_type and not isinstance(message, ValueInfoProto):
+                pending += [value] if isinstance(value, Message) else value
+    return found
 
 
 def is_narrow(code: int) -> bool:

@@ -34,7 +34,7 @@ def placeholder(*, site: Site, Tout: tuple[DType], shape: Shape) -> Tensor:
 @converts(SOURCES[Role.VARIABLE])
 def variable(*, site: Site, value: Array) -> Tensor:
     storage = VariableStorage(frozen(value), trainable=kind_of(value.dtype) == "f")
-    return site.graph.ir.source(Variable(storage), None)
+    return site.graph.ir.placed(site.graph.ir.source(Variable(storage), None), site.node.place)
 
 
 converts(SOURCES[Role.CONSTANT])(sources.const)

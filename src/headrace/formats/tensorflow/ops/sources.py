@@ -49,7 +49,7 @@ def const(*, site: Site) -> Tensor:
     if isinstance(value, Unreadable):
         raise UnsupportedError(f"its attribute 'value' holds {value.what}.")
     require(isinstance(value, np.ndarray), "a value that is no tensor")
-    return constant(value)
+    return site.graph.ir.placed(constant(value), site.node.place)
 
 
 @converts("Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy")

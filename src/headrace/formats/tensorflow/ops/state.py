@@ -45,9 +45,8 @@ def variable(
 ) -> Tensor:
     """A resource's handle is the variable itself, as an old variable's reference is."""
     if stored := stored_in(site.node):
-        return site.graph.ir.source(
-            Variable(VariableStorage(frozen(stored.value), stored.trainable)), None
-        )
+        op = Variable(VariableStorage(frozen(stored.value), stored.trainable))
+        return site.graph.ir.placed(site.graph.ir.source(op, None), site.node.place)
     value = None if initial is None else constant_value(initial)
     if value is not None:
         return site.graph.ir.source(Variable(VariableStorage(frozen(value), trainable=True)), None)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,25 +16,33 @@ from headrace.formats.common.limits import checked_count
 from headrace.formats.dataflow.definitions import Unreadable
 from headrace.formats.tensorflow.graphdef import parse_binary
 from headrace.formats.tensorflow.saved import slices
-from headrace.formats.tensorflow.saved.index import Cursor, checksum, read_index
+from headrace.formats.tensorflow.saved.index import Cursor, checksum, read_index, written_index
 from headrace.formats.tensorflow.tensors import read_dtype
 from headrace.ir.dtypes import STRING, Array, DType
 
 _CHUNK_BYTES = 1 << 18
 
 
+class InCheckpoint(NamedTuple):
+    """The place of a variable's value."""
+
+    key: str
+    part: str
+
+
 class Checkpoint:
     """A tensor is read and checked when asked for. `prefix` is relative to the model's folder."""
 
     def __init__(self, model: Path, prefix: str) -> None:
-        index = file_beside(model, f"{prefix}.index", "checkpoint")
-        self._name = index.name
-        self._entries = self._read_entries(read_file(index))
-        count = self._entries.pop(b"").num_shards
-        self._shards = [
-            _Shard(file_beside(model, f"{prefix}.data-{i:05}-of-{count:05}", "shard"))
-            for i in range(count)
-        ]
+        self._index = file_beside(model, f"{prefix}.index", "checkpoint")
+        self._name = self._index.name
+        self._entries = self._read_entries(read_file(self._index))
+        self._header = self._entries.pop(b"")
+        count = self._header.num_shards
+        self.endings, self._shards = [".index"], []  # what its files add to the prefix
+        for number in range(count):
+            self.endings.append(ending := f".data-{number:05}-of-{count:05}")
+            self._shards.append(_Shard(file_beside(model, prefix + ending, "shard")))
 
     def _read_entries(self, data: bytes) -> dict[bytes, Any]:
         try:
@@ -77,19 +85,33 @@ class Checkpoint:
         except FormatError as error:
             raise FormatError(f"the tensor '{name}' in '{self._name}': {error}") from None
 
+    def overwrite(self, values: Mapping[InCheckpoint, Array]) -> None:
+        """Changes numbers in the files, with their checksums."""
+        for (name, part), value in values.items():
+            whole = self._entries[name.encode()]
+            new = slices.parse(part, _shape_of(whole)), value
+            for box, entry in self._boxes(name, whole):
+                shard = self._shard_of(entry)
+                array = slices.overwritten((box, shard.array(entry, value.dtype, name)), new)
+                if array is not None:
+                    shard.overwrite(entry, array)
+        entries = {key: entry.SerializeToString() for key, entry in self._entries.items()}
+        self._index.write_bytes(written_index({b"": self._header.SerializeToString(), **entries}))
+
     def _pieces(self, name: str, whole: Any, dtype: DType) -> Iterator[slices.Piece]:
+        for box, entry in self._boxes(name, whole):
+            yield box, self._shard_of(entry).array(entry, dtype, name)
+
+    def _boxes(self, name: str, whole: Any) -> Iterator[tuple[slices.Box, Any]]:
+        """The entries that hold a tensor's bytes, each with the part that it holds."""
         if not whole.slices:
-            yield (
-                slices.parse("", _shape_of(whole)),
-                self._shard_of(whole).array(whole, dtype, name),
-            )
+            yield slices.parse("", _shape_of(whole)), whole
         for stored in whole.slices:
             extents = [(e.start, e.length if e.HasField("length") else -1) for e in stored.extent]
             entry = self._entries.get(slices.key_of(name, extents))
             if entry is None or entry.slices or entry.dtype != whole.dtype:
                 raise FormatError("one of its slices is not in the index.")
-            array = self._shard_of(entry).array(entry, dtype, name)
-            yield slices.box(extents, _shape_of(whole)), array
+            yield slices.box(extents, _shape_of(whole)), entry
 
 
 class _Shard:
@@ -110,6 +132,15 @@ class _Shard:
                     "Get a new copy of the file."
                 ) from None
         return self._arrays[key]
+
+    def overwrite(self, entry: Any, array: Array) -> None:
+        data = array.tobytes()
+        with self._path.open("r+b") as file:
+            file.seek(entry.offset)
+            file.write(data)
+        del self._arrays[entry.SerializeToString()]
+        entry.crc32c = checksum([data])
+        self._unread += entry.size  # another part may need it again
 
     def _read(self, entry: Any, dtype: DType) -> Array:
         count = checked_count(_shape_of(entry), dtype)

@@ -1,8 +1,9 @@
-"""Reads a checkpoint's index, which is a LevelDB table: blocks of sorted keys with their values."""
+"""A checkpoint's index, which is a LevelDB table: blocks of sorted keys with their values."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import struct
+from collections.abc import Iterable, Iterator, Mapping
 
 import google_crc32c
 
@@ -50,6 +51,36 @@ def read_index(data: bytes) -> dict[bytes, bytes]:
     _block(data, footer)  # the block of filters, which TensorFlow leaves empty
     places = [place for _, place in _entries(_block(data, footer))]
     return dict(entry for place in places for entry in _entries(_block(data, Cursor(place))))
+
+
+def written_index(entries: Mapping[bytes, bytes]) -> bytes:
+    """A table of one plain block of entries."""
+    data = bytearray()
+
+    def add_block(pairs: Iterable[tuple[bytes, bytes]]) -> bytes:
+        start, starts = len(data), []
+        for key, value in pairs:  # no key shares a part, so a search can start at each
+            starts.append(len(data) - start)
+            data.extend(_varints(0, len(key), len(value)) + key + value)
+        starts = starts or [0]
+        data.extend(struct.pack(f"<{len(starts) + 1}IB", *starts, len(starts), _PLAIN))
+        place = _varints(start, len(data) - start - 1)
+        data.extend(checksum([bytes(data[start:])]).to_bytes(4, "little"))
+        return place
+
+    content = add_block(sorted(entries.items()))
+    footer = add_block([]) + add_block([(max(entries), content)])
+    return bytes(data) + footer.ljust(_FOOTER_BYTES - len(_MAGIC), b"\0") + _MAGIC
+
+
+def _varints(*numbers: int) -> bytes:
+    data = bytearray()
+    for number in numbers:
+        while number >= 0x80:
+            data.append(number & 0x7F | 0x80)
+            number >>= 7
+        data.append(number)
+    return bytes(data)
 
 
 def _block(data: bytes, place: Cursor) -> bytes:

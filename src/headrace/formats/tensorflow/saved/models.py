@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -28,6 +28,7 @@ from headrace.formats.tensorflow.saved.inlining import inline_calls
 from headrace.formats.tensorflow.saved.restoring import restore
 
 _SAVED_MODEL, _META_GRAPH = "TensorFlow SavedModel", "TensorFlow meta graph"
+CHECKPOINT = "variables/variables"  # its prefix in a SavedModel
 _INITIALISER = "__saved_model_init_op"
 _INITIALISER_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 _TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#.*\n)*+(?:%b)\b"
@@ -37,11 +38,32 @@ def read_model(data: bytes, path: Path | None, choice: Choice) -> tuple[str, Gra
     """The format's name and the graph, or None if the file is of another format."""
     if graphs := _saved_model(data):
         graph = signatures.chosen_graph(graphs, choice.tags)
-        return _SAVED_MODEL, _read(graph, choice, path, _variables_folder, assets.in_saved_model)
+        return _SAVED_MODEL, _read(graph, choice, path, lambda _: CHECKPOINT, assets.in_saved_model)
     if graph := _meta_graph(data):
         signatures.chosen_graph([graph], choice.tags)
-        return _META_GRAPH, _read(graph, choice, path, _checkpoint_beside, assets.beside_meta_graph)
+        return _META_GRAPH, _read(graph, choice, path, checkpoint_beside, assets.beside_meta_graph)
     return None
+
+
+def is_text(data: bytes) -> bool:
+    """Of a SavedModel or a meta graph."""
+    return bool(
+        re.match(_TEXT_START % b"saved_model_schema_version|meta_graphs|meta_info_def", data)
+    )
+
+
+def choices(data: bytes, outputs: Collection[str]) -> list[Choice]:
+    """The ways to load the file, the likeliest first for a graph with these outputs."""
+    found: dict[Choice, tuple[bool, bool]] = {}
+    for graph in _saved_model(data) or filter(None, [_meta_graph(data)]):
+        tags, names = frozenset(graph.meta_info_def.tags), signatures.signature_names(graph)
+        for name in names:
+            has_them = signatures.ports(graph.signature_def[name].outputs).keys() == set(outputs)
+            found[Choice(name, tags)] = has_them, name == signatures.DEFAULT_SIGNATURE
+        found |= {Choice(name, tags): (False, False) for name in reusable.call_names(graph)}
+        if not names:
+            found[Choice(None, tags)] = True, True
+    return sorted(found, key=found.__getitem__, reverse=True)
 
 
 def _saved_model(data: bytes) -> Any | None:
@@ -123,11 +145,7 @@ def _initialiser(stages: list[list[str]], nodes: Nodes) -> Body:
     return Body(tuple(ordered), effects=tuple(name for roots in stages for name in roots))
 
 
-def _variables_folder(model: Path) -> str:
-    return "variables/variables"
-
-
-def _checkpoint_beside(meta: Path) -> str:
+def checkpoint_beside(meta: Path) -> str:
     """The one of the same name. Training may write the graph only once, and then it is the last."""
     own = meta.name.removesuffix(".meta")
     if os.path.lexists(meta.with_name(f"{own}.index")):

@@ -16,7 +16,7 @@ from headrace.errors import FormatError
 from headrace.formats.dataflow.definitions import NodeDef, Ref, Unreadable
 from headrace.formats.dataflow.wiring import Nodes, needed_by, source_of
 from headrace.formats.tensorflow.graphdef import parse_binary
-from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
+from headrace.formats.tensorflow.saved.checkpoint import Checkpoint, InCheckpoint
 from headrace.formats.tensorflow.variables import ASSIGNMENTS, STORED, VARIABLES, Stored
 from headrace.ir.dtypes import STRING, Array, kind_of, name_of
 from headrace.ir.types import format_dims
@@ -25,6 +25,7 @@ from headrace.ir.types import format_dims
 class Restored(NamedTuple):
     key: str
     value: Array | Unreadable
+    part: str = ""
 
 
 def restore(meta_graph: Any, nodes: Nodes, checkpoint: Callable[[], Checkpoint]) -> list[str]:
@@ -34,7 +35,7 @@ def restore(meta_graph: Any, nodes: Nodes, checkpoint: Callable[[], Checkpoint])
     if not steps:  # without a saver, TensorFlow makes one that goes by names
         for name, (key, part) in _collected(meta_graph, "variables").items():
             if name in nodes:
-                found = Restored(key, checkpoint().read(key, part))
+                found = Restored(key, checkpoint().read(key, part), part)
                 nodes[name] = holding(nodes[name], found, is_trainable(name, key))
         return []
     writes = [step for step in steps if step.op.startswith(("Assign", "LookupTable"))]
@@ -70,7 +71,7 @@ def _restored_tensors(
         if len(lists) != 2 or not lists[0] or len(lists[0]) != len(lists[1]):
             raise FormatError(f"'{step.name}' does not list the tensors that it restores.")
         for index, (key, part) in enumerate(zip(*lists, strict=True)):
-            yield Ref(step.name, index), Restored(key, checkpoint.read(key, part))
+            yield Ref(step.name, index), Restored(key, checkpoint.read(key, part), part)
 
 
 def _texts(ref: Ref, nodes: Nodes) -> list[str]:
@@ -82,7 +83,7 @@ def _texts(ref: Ref, nodes: Nodes) -> list[str]:
 
 
 def holding(variable: NodeDef, restored: Restored, trainable: bool) -> NodeDef:
-    key, value = restored
+    key, value, part = restored
     if isinstance(value, Unreadable):
         return variable  # its own dtype is as unreadable, which makes it an opaque node
     dtype, shape = variable.attributes.get("dtype"), variable.attributes.get("shape")
@@ -99,7 +100,8 @@ def holding(variable: NodeDef, restored: Restored, trainable: bool) -> NodeDef:
             "It may be another model's."
         )
     stored = Stored(value, trainable and kind_of(value.dtype) in "fc")
-    return replace(variable, attributes={**variable.attributes, STORED: stored})
+    attributes = {**variable.attributes, STORED: stored}
+    return replace(variable, attributes=attributes, place=InCheckpoint(key, part))
 
 
 def _trainability(meta_graph: Any) -> Callable[[str, str], bool]:

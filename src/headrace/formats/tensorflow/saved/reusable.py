@@ -52,6 +52,11 @@ class Call(NamedTuple):
     traces: dict[bool, _Trace]
 
 
+def call_names(meta_graph: Any) -> list[str]:
+    """The values of `signature` that choose each form of `__call__`."""
+    return [f"{_CALL}:{number}" for number in range(len(_calls(meta_graph)))]
+
+
 def chosen_call(meta_graph: Any, name: str | None) -> Call | None:
     """None if a signature is to be used, or if there is no `__call__` either."""
     asked = re.fullmatch(rf"{_CALL}(?::(\d{{1,9}}))?", name or "")

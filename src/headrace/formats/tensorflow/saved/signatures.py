@@ -10,7 +10,7 @@ from headrace.formats.dataflow.definitions import Ref
 from headrace.ir.names import quoted
 
 _DEFAULT_TAGS = frozenset({"serve"})
-_DEFAULT_SIGNATURE = "serving_default"
+DEFAULT_SIGNATURE = "serving_default"
 _RESERVED = "__saved_model_"  # such keys name the ops that initialise and train
 
 
@@ -38,7 +38,7 @@ def chosen_signature(graph: Any, name: str | None) -> Any | None:
     names = signature_names(graph)
     if name is None and len(names) <= 1:
         return graph.signature_def[names[0]] if names else None
-    wanted = _DEFAULT_SIGNATURE if name is None else name
+    wanted = DEFAULT_SIGNATURE if name is None else name
     if wanted in names:
         return graph.signature_def[wanted]
     if not names:

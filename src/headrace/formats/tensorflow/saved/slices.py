@@ -47,9 +47,7 @@ def assembled(pieces: Iterable[Piece], wanted: Box) -> Array:
     for held, array in pieces:
         if array.shape != tuple(map(len, held)):
             raise FormatError("one of its slices has the wrong shape.")
-        pairs = zip(held, wanted, strict=True)
-        common = tuple(range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
-        if common == wanted:
+        if (common := _common(held, wanted)) == wanted:
             return array[_within(held, common)] if shape else array
         if all(common):
             parts.append((common, array[_within(held, common)]))
@@ -59,6 +57,20 @@ def assembled(pieces: Iterable[Piece], wanted: Box) -> Array:
     for common, array in parts:
         result[_within(wanted, common)] = array
     return result
+
+
+def overwritten(piece: Piece, part: Piece) -> Array | None:
+    """The piece's array with the values of the part. None if they do not meet."""
+    if not all(common := _common(piece[0], part[0])):
+        return None
+    result = piece[1].copy()
+    result[_within(piece[0], common)] = part[1][_within(part[0], common)]
+    return result
+
+
+def _common(a: Box, b: Box) -> Box:
+    pairs = zip(a, b, strict=True)
+    return tuple(range(max(x.start, y.start), min(x.stop, y.stop)) for x, y in pairs)
 
 
 def _within(outer: Box, inner: Box) -> tuple[slice, ...]:

@@ -45,7 +45,9 @@ def constant(
     array = value if value is not None else sparse_value
     if array is not None:
         header = attribute.t if value is not None else attribute.sparse_tensor.values
-        return typed(site.graph.ir.source(Constant(frozen(array)), None), header.data_type)
+        x = site.graph.ir.source(Constant(frozen(array)), None)
+        place = site.scope.library.places.get(id(header))
+        return typed(site.graph.ir.placed(x, place), header.data_type)
     if value_string is not None or value_strings is not None:
         texts = attribute.s if value_strings is None else list(attribute.strings)
         return site.graph.constant(np.array(texts, STRING))

@@ -1,0 +1,122 @@
+"""A copy of a model's files, which lies in a hidden folder until it has proved good."""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from headrace.errors import FormatError
+from headrace.formats.common.files import file_beside
+
+
+class Copy:
+    """`main` starts as a copy of the model's own file, `source`. A writer changes it in place."""
+
+    def __init__(self, source: Path, target: Path, scratch: Path) -> None:
+        self.source, self._target, self._scratch = source, target, scratch
+        self.main = scratch / "new" / target.name
+        self._originals: dict[Path, Path] = {}  # of the copied files
+        self._copy(source, self.main)
+
+    def beside(self, name: str, ending: str | None = None) -> tuple[str, Path]:
+        """The name and the path of the copy of another of the model's files.
+
+        If the model gets a new name, so does this file, since both may come to lie in one folder.
+        It then ends in `ending`, where readers find it by that.
+        """
+        original, old, new = file_beside(self.source, name, "file"), self.source, self.main
+        place = original.relative_to(old.parent)
+        if new.name != old.name:
+            rest = original.name.removeprefix(old.stem)
+            own = new.stem + (ending or (f"_{rest}" if rest == original.name else rest))
+            place = place.with_name(own)
+            name = str(PurePosixPath(place))
+        if (path := new.parent / place) not in self._originals:
+            self._copy(original, path)
+        elif self._originals[path] != original:
+            raise FormatError(f"two of its files would be named '{name}'. Choose another name.")
+        return name, path
+
+    def include_folder(self) -> None:
+        """Adds all else that lies in the source's folder, such as assets and labels."""
+        home = self.source.parent
+        for folder, folders, files in os.walk(home):
+            inner = (x for x in folders if not _is_same(Path(folder, x), self._target.parent))
+            folders[:] = [x for x in inner if not x.startswith(".")]
+            place = Path(folder).relative_to(home)
+            (self.main.parent / place).mkdir(exist_ok=True)
+            for name in (name for name in files if not name.startswith(".")):
+                self.beside(str(place / name))
+
+    def only_file(self) -> Path:
+        if len(self._originals) > 1:
+            raise FormatError("the model has several files, so give a path.")
+        return self.main
+
+    def commit(self) -> None:
+        """Moves the files into place, the model's own last. If one fails, the old ones return."""
+        new, home = self.main.parent, self._target.parent
+        for path in filter(Path.exists, self._originals):
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        if not home.exists():
+            home.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(new, home)
+            return
+        moves = list(self._moves())
+        for folder, _, _ in os.walk(new):
+            (home / Path(folder).relative_to(new)).mkdir(exist_ok=True)
+        with contextlib.ExitStack() as undo:
+            for number, (path, target) in enumerate(moves):
+                if target.exists() and path.exists():
+                    shutil.copymode(target, path)
+                if target.exists() and len(moves) > 1:
+                    os.replace(target, old := self._scratch / str(number))
+                    undo.callback(os.replace, old, target)
+                elif len(moves) > 1:
+                    undo.callback(target.unlink, missing_ok=True)
+                if path.exists():  # else the writer has dropped it
+                    os.replace(path, target)
+            undo.pop_all()
+
+    def _moves(self) -> Iterator[tuple[Path, Path]]:
+        in_place = _is_same(self.source, self._target)
+        own = {os.path.realpath(x) for x in self._originals.values()}
+        for path in reversed(self._originals):
+            named = self._target.parent / path.relative_to(self.main.parent)
+            target = Path(os.path.realpath(named))
+            if target.exists() and not target.is_file():
+                raise FormatError(f"something other than a file is in the place of '{named}'.")
+            if str(target) in own and not in_place:
+                raise FormatError(
+                    f"that would replace '{named}' of the source. Choose another name."
+                )
+            if not (in_place and path.exists() and target.exists() and _is_equal(path, target)):
+                yield path, target
+
+    def _copy(self, original: Path, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(original, path)
+        self._originals[path] = original
+
+
+@contextlib.contextmanager
+def staged(source: Path, target: Path | None) -> Iterator[Copy]:
+    """`target` is where the model's own file will lie. Nothing is left of a copy not committed."""
+    folders = Path(os.path.realpath(target)).parents if target else ()
+    near = next(filter(Path.exists, folders), None)
+    with tempfile.TemporaryDirectory(prefix=".headrace-", suffix=".tmp", dir=near) as scratch:
+        yield Copy(source, target or Path(source.name), Path(scratch))
+
+
+def _is_same(a: Path, b: Path) -> bool:
+    return os.path.realpath(a) == os.path.realpath(b)
+
+
+def _is_equal(a: Path, b: Path) -> bool:
+    return filecmp.cmp(a, b, shallow=False)

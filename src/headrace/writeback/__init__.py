@@ -1,0 +1,1 @@
+"""`g.save(path, like=source)`: a copy of the source, with the graph's present weights."""
