@@ -13,6 +13,7 @@ DType: TypeAlias = np.dtype[Any]
 BOOL: DType = np.dtype(np.bool_)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 STRING: DType = np.dtype(object)
@@ -57,6 +58,11 @@ def as_dtype(spec: DTypeLike) -> DType:
 def kind_of(dtype: DType) -> str:
     """NumPy's letter for the kind, with bfloat16 counted among the floats."""
     return "f" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return dtype.itemsize == 2 and kind_of(dtype) == "f"
 
 
 def real_dtype(dtype: DType) -> DType:

@@ -169,8 +169,7 @@ def _reduce(g: Simplifier, op: Reduce, dims: tuple[Dim, ...], x: Tensor) -> Tens
     if not axes:
         return reshape(x, g.sizes(dims))
     run = list(itertools.takewhile(lambda axis: axis - axes[0] == axes.index(axis), axes))
-    # Half precision has no kernel to gain, and would round or overflow between the runs.
-    if len(run) == len(axes) or (x.dtype.kind in "fV" and x.dtype.itemsize < 4):
+    if len(run) == len(axes):
         return None
     for some in (run, axes[len(run) :]):
         x = apply(Reduce(op.name, tuple(some), True), x)

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from headrace.backends.cpu.llvm import halves
 from headrace.backends.cpu.llvm.target import Target
-from headrace.backends.cpu.llvm.values import Index, Value, llvm_type
-from headrace.ir.dtypes import BOOL, INT32, INT64, DType
+from headrace.backends.cpu.llvm.values import Half, Index, Value, llvm_type
+from headrace.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, is_half
 
 _WORD = llvm_type(INT64)
 _BYTE: DType = np.dtype(np.uint8)
@@ -36,6 +37,7 @@ class Code:
         self.on_failure: Callable[[], None] = lambda: self.give(1)
 
     def constant(self, number: float, dtype: DType = INT64, lanes: int = 1) -> Value:
+        dtype = FLOAT32 if is_half(dtype) else dtype
         scalar = float(number) if dtype.kind == "f" else int(number)
         value = ir.Constant(llvm_type(dtype, lanes), scalar if lanes == 1 else [scalar] * lanes)
         return Value(self, value, dtype, lanes)
@@ -190,7 +192,7 @@ class Pointer:
         self._code = code
         self._ir = address
         self.dtype = dtype
-        self._stored = _BYTE if dtype == BOOL else dtype
+        self._stored = _BYTE if dtype == BOOL else halves.BITS if is_half(dtype) else dtype
 
     def __add__(self, offset: Index) -> Pointer:
         if isinstance(offset, int) and offset == 0:
@@ -211,9 +213,11 @@ class Pointer:
 
     def load(self, lanes: int = 1) -> Value:
         loaded = self._code.builder.load(self._ir, align=1, typ=llvm_type(self._stored, lanes))
-        return Value(self._code, loaded, self._stored, lanes).cast(self.dtype)
+        value = Value(self._code, loaded, self._stored, lanes)
+        return Half(value, self.dtype) if is_half(self.dtype) else value.cast(self.dtype)
 
     def store(self, value: Value) -> None:
+        value = value.rounded_to(self.dtype).bits if is_half(self.dtype) else value
         self._code.builder.store(value.cast(self._stored).ir, self._ir, align=1)
 
     def load_all(self, vectors: Sequence[tuple[int, int]]) -> list[Value]:

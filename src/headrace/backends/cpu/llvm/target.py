@@ -35,6 +35,11 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def converts_float16(self) -> bool:
+        """Whether it has instructions for that: NEON's, or F16C, which comes with AVX2."""
+        return not self.is_x86 or self.vector_bytes >= 32
+
+    @property
     def has_vnni(self) -> bool:
         """Whether one instruction takes the dot products of four bytes, in a whole vector."""
         needed = {"+avx512vnni"} if self.vector_bytes == 64 else {"+avx512vnni", "+avxvnni"}

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from headrace.backends.cpu.llvm import vector_maths
-from headrace.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from headrace.backends.cpu.llvm import halves, vector_maths
+from headrace.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, is_half
 from headrace.ops.elementwise.family import cast_route
 
 if TYPE_CHECKING:
@@ -42,6 +42,10 @@ class Value:
 
     def like(self, number: float) -> Value:
         return self.code.constant(number, self.dtype, self.lanes)
+
+    def holding(self, value: Any) -> Value:
+        """Another value of this dtype and as many lanes."""
+        return self._new(value)
 
     def splat(self, lanes: int) -> Value:
         if lanes == self.lanes:
@@ -84,6 +88,9 @@ class Value:
         first, lanes = scalars[0], len(scalars)
         if lanes == 1:
             return first
+        if isinstance(first, Half) and all(isinstance(x, Half) for x in scalars):
+            bits = [x.rounded_to(first.stored).bits for x in scalars]
+            return Half(Value.packed(bits), first.stored)
         vector = ir.Constant(llvm_type(first.dtype, lanes), ir.Undefined)
         for lane, scalar in enumerate(scalars):
             vector = first.code.builder.insert_element(vector, scalar.ir, _position(lane))
@@ -203,6 +210,8 @@ class Value:
         return a.intrinsic("fmuladd", b.splat(a.lanes), c)
 
     def cast(self, dtype: DType) -> Value:
+        if is_half(dtype):
+            return self.rounded_to(dtype)
         source, target = self.dtype, llvm_type(dtype, self.lanes)
         if dtype == source:
             return self
@@ -219,6 +228,10 @@ class Value:
         else:
             how = "trunc"
         return self._new(getattr(self.code.builder, how)(self.ir, target), dtype)
+
+    def rounded_to(self, dtype: DType) -> Half:
+        exact = FLOAT32 if self.dtype.itemsize < 4 else FLOAT64
+        return Half(halves.narrowed(self if self._is_float else self.cast(exact), dtype), dtype)
 
     def _truncated(self, dtype: DType) -> Value:
         limits, builder = np.iinfo(dtype), self.code.builder
@@ -271,6 +284,19 @@ class Value:
         a, b = _broadcast(self, other)
         how = {"f": "fcmp_ordered", "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
         return self._new(getattr(self.code.builder, how)(relation, a.ir, b.ir), BOOL, a.lanes)
+
+
+class Half(Value):
+    """A float16 or bfloat16, which in registers is a float32. Moving it converts nothing."""
+
+    __slots__ = ("bits", "stored")
+
+    def __init__(self, bits: Value, stored: DType) -> None:
+        super().__init__(bits.code, halves.widened(bits, stored).ir, FLOAT32, bits.lanes)
+        self.bits, self.stored = bits, stored
+
+    def rounded_to(self, dtype: DType) -> Half:
+        return self if dtype == self.stored else super().rounded_to(dtype)
 
 
 def _broadcast(a: Value, b: Value | float) -> tuple[Value, Value]:

@@ -11,6 +11,7 @@ from headrace.backends.cpu.lowering.ops import (
     lists,
     matmul,
     movement,
+    nbits,
     reductions,
     rowwise,
     scan_search,

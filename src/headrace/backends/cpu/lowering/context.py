@@ -44,12 +44,14 @@ _MAX_REALIGNED_BYTES = 1 << 18
 
 @immutable
 class Aligned(Packing):
-    """Copies a small weight to a cache line's start. A large one is not worth the copy."""
+    """Copies a weight to a cache line's start. For most kernels, a large one is not worth that."""
 
+    any_size: bool = False
     name = "aligned"
 
     def evaluate(self, x: Array) -> Array:
-        if x.nbytes > _MAX_REALIGNED_BYTES or x.dtype.hasobject:  # raw memory holds no objects
+        is_large = x.nbytes > _MAX_REALIGNED_BYTES and not self.any_size
+        if is_large or x.dtype.hasobject:  # raw memory holds no objects
             return x
         return aligned_copy(x)
 

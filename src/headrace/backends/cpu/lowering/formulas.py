@@ -10,7 +10,8 @@ from headrace.backends.cpu.lowering.context import Context
 from headrace.compiler.fused_steps import operands_of
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
-from headrace.ops.elementwise.family import Elementwise
+from headrace.ir.dtypes import is_half
+from headrace.ops.elementwise.family import Cast, Elementwise, Where
 from headrace.ops.elementwise.functions import (
     ADD,
     FLOOR_DIVIDE,
@@ -61,6 +62,9 @@ class Fused:
         else:
             return self._values[x]
         self._terms.append(term)
+        if is_half(dtype := node.outputs[0].dtype) and not isinstance(op, Cast | Where):
+            # The term was computed in float32.
+            self._terms.append(Term(Cast(dtype), (len(self._dtypes) + len(self._terms) - 1,)))
         return len(self._dtypes) + len(self._terms) - 1
 
     def _argument(self, x: Tensor) -> int | Number:

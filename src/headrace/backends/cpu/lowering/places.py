@@ -17,13 +17,13 @@ from headrace.backends.cpu.vm.program import (
     ShapeBinding,
     Source,
 )
-from headrace.ir.dtypes import FLOAT32, FLOAT64, DType
+from headrace.ir.dtypes import FLOAT32, FLOAT64, DType, is_half
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims, TensorType
 
 
 def is_native_dtype(dtype: DType) -> bool:
-    return dtype.kind in "biu" or dtype in (FLOAT32, FLOAT64)
+    return dtype.kind in "biu" or dtype in (FLOAT32, FLOAT64) or is_half(dtype)
 
 
 def fits_memory(type: TensorType) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 
-from headrace.backends.cpu.passes import conv_expansions, quantised
+from headrace.backends.cpu.passes import conv_expansions, halves, nbits, quantised
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
 from headrace.backends.cpu.passes.strip_fusion import chain_strips
@@ -16,7 +16,13 @@ _MAX_HEAD_SIZE = 256  # a block of queries lies on the stack
 _MAX_FUSED_NODES = 32  # a longer formula compiles slowly, and no longer fits the registers
 
 PIPELINE = Pipeline(
-    expansions=(*expansions.EXPANSIONS, *conv_expansions.EXPANSIONS, *quantised.EXPANSIONS),
+    expansions=(
+        *halves.EXPANSIONS,
+        *nbits.EXPANSIONS,
+        *expansions.EXPANSIONS,
+        *conv_expansions.EXPANSIONS,
+        *quantised.EXPANSIONS,
+    ),
     rules=(*folding.RULES, *attention_rules(_MAX_HEAD_SIZE)),
     fusions=(
         functools.partial(fuse_elementwise, max_nodes=_MAX_FUSED_NODES),

@@ -16,7 +16,13 @@ from headrace.backends.cpu.kernels.blocked_sum import BLOCK
 from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.gemm.gemm import Batch
 from headrace.backends.cpu.kernels.gemm.microkernel import DepthStep, GemmTypes, microkernel
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce, vectors
+from headrace.backends.cpu.kernels.kernel import (
+    Kernel,
+    Scope,
+    horizontal_reduce,
+    transposed_square,
+    vectors,
+)
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
@@ -181,7 +187,7 @@ class BlockedGemm(Kernel):
                     if count == lanes:
                         for line in lines:
                             (line + lanes * depth + k).prefetch()
-                        turned = _turned([(line + k).load(lanes) for line in lines])
+                        turned = transposed_square([(line + k).load(lanes) for line in lines])
                     else:
                         turned = [Value.packed([x[k + i] for x in lines]) for i in range(count)]
                     for i, vector in enumerate(turned):
@@ -223,20 +229,6 @@ class BlockedGemm(Kernel):
                     place.store(total)
         for at in code.range(0, rows * width, lanes):
             _add(totals + at, (sums + at).load(lanes))
-
-
-def _turned(square: list[Value]) -> list[Value]:
-    """The transpose, by swapping ever larger blocks across the diagonal."""
-    lanes, span = len(square), 1
-    while span < lanes:
-        low = [i + lanes - span if i & span else i for i in range(lanes)]
-        high = [i + lanes if i & span else i + span for i in range(lanes)]
-        square = [
-            square[i - span].merged(x, high) if i & span else x.merged(square[i + span], low)
-            for i, x in enumerate(square)
-        ]
-        span *= 2
-    return square
 
 
 def _steps_of(panel: Pointer, width: int) -> DepthStep:

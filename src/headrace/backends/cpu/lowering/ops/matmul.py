@@ -21,6 +21,7 @@ from headrace.backends.cpu.kernels.gemm.tiling import (
 )
 from headrace.backends.cpu.lowering.context import Context, byte_count
 from headrace.backends.cpu.lowering.formulas import epilogue_of
+from headrace.backends.cpu.lowering.half_weights import stored_form
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.passes.quantised import QUAD, IntegerMatMul
@@ -59,6 +60,9 @@ def gemm_for(
     """
     (rows, depth), (x, count, columns, grouped) = walks, weights
     height, length = product(rows.dims), product(depth.dims)
+    if is_constant(x):
+        recipe, stored = stored_form(context, x)
+        types = types._replace(right=stored)
     tiling = choose_tiling(context.target, types, rows, depth, columns, packed=is_constant(x))
     width = count * columns if grouped else columns
 
@@ -72,7 +76,8 @@ def gemm_for(
     if is_constant(x):
         assert isinstance(count, int) and isinstance(length, int) and isinstance(columns, int)
         panels = PackPanels((count, length, columns), tiling.columns, grouped, types.depth_per_lane)
-        yield kernel(tiling, None, packed_size(tiling)), context.prepared(x, panels)
+        right = context.program.weight(context.weights.derive(panels, [recipe]))
+        yield kernel(tiling, None, packed_size(tiling)), right
     elif (
         may_pack
         and count == 1
