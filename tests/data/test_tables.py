@@ -35,7 +35,7 @@ def test_every_source_gives_the_same_rows(data):
 
 
 def test_only_selected_columns_are_read_with_the_given_types(data):
-    table = open_table(data, types={"n": pa.float32()}).select(["n"])
+    table = open_table(data, types=[pa.field("n", pa.float32())]).select(["n"])
     assert {batch.schema for batch in table.batches()} == {pa.schema({"n": pa.float32()})}
     assert sum(batch.num_rows for batch in table.select([]).batches()) == 5
 
@@ -52,9 +52,12 @@ def test_further_axes_are_lists_of_fixed_size():
     [
         (lambda: open_table(ROWS).select(["citi"]), "no column 'citi'.*'city'"),
         (lambda: open_table({"a": [1], "b": [1, 2]}), "'a' has 1, 'b' has 2"),
-        (lambda: open_table({"a": [1, "x"]}), "'a' must hold values of one type"),
+        (lambda: open_table({"a": [1, "x"]}).field("a"), "'a' must hold values of one type"),
         (lambda: open_table("nothing-*.csv"), "No file is named like"),
-        (lambda: columns_of(open_table({"a": [0.5]}, types={"a": pa.int64()})), "does not fit"),
+        (
+            lambda: columns_of(open_table({"a": [0.5]}, types=[pa.field("a", "int64")])),
+            "does not fit",
+        ),
     ],
 )
 def test_bad_tables_are_named(read, message):

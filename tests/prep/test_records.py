@@ -71,7 +71,7 @@ print(hr.prep.analyze(tokens, {{"s": ["a", "c", None, "b", "a"]}}).run({{}}, "y"
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"agee": 3}, "no tensor named 'agee'.*'age'"),
+        ({"agee": 3}, "key 'agee'.* lacks the column 'age'"),
         ({"age": 1.5}, "'age'.*1.5 does not fit int64"),
         ({"age": "old"}, "'age'.*old"),
         ({"city": 7}, "'city'.*7 is no string"),

@@ -63,14 +63,14 @@ def table(
     """
     from headrace.data.tables.batching import TableSource
     from headrace.data.tables.opening import open_table
-    from headrace.data.tables.options import ReadOptions, arrow_type
+    from headrace.data.tables.options import ReadOptions, stated_field
 
     if missing is not None and not isinstance(missing, str):
         missing = list(map(str, missing))  # -999 may be given as a number
     options = ReadOptions(encoding, delimiter, quoted, decimal, header_line, names, missing)
-    stated = {name: arrow_type(spec) for name, spec in (types or {}).items()}
+    stated = [stated_field(name, spec) for name, spec in (types or {}).items()]
     opened = open_table(columns_of_records(stored_table(data)), types=stated, options=options)
-    opened.select(stated)  # a type for a column that is not there is a slip
+    opened.select(types or ())  # a type for a column that is not there is a slip
     return TableSource(opened, shuffle_bytes)
 
 

@@ -39,6 +39,19 @@ class Form(NamedTuple):
 Forms: TypeAlias = Mapping[Column, Form]
 
 
+class Times(NamedTuple):
+    """How an input of `hr.prep` takes a column as times."""
+
+    cell: str  # "timestamp" or "duration"
+    format: str | None = None  # that of the analysed table, for when this one does not show its own
+
+
+class LateFraction(DataError):
+    """A fraction in a column that was taken for integers."""
+
+    column: str
+
+
 class Epoch(NamedTuple):
     """The order of one training epoch. Its batches follow from these fields, so it can resume."""
 
@@ -78,6 +91,10 @@ class Source(abc.ABC):
 
     def seeking(self, names: Iterable[str]) -> Source:
         """With those of these columns that first appear far into a file."""
+        return self
+
+    def with_times(self, times: Mapping[str, Times]) -> Source:
+        """With these columns of a table read as times, even if they are text."""
         return self
 
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:

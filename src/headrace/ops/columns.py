@@ -14,6 +14,7 @@ from headrace.ops.sources import Placeholder
 Part: TypeAlias = Literal["cells", "values", "row_splits", "indices", "dense_shape"]
 Layout: TypeAlias = Literal["dense", "ragged", "sparse"]
 
+TIME_CELLS = ("timestamp", "duration")
 MISSING_TEXT = b"\xff"  # no UTF-8 text has this byte
 
 
@@ -28,8 +29,9 @@ class Column(Placeholder):
     column: str
     part: Part
     layout: Layout
-    cell: str  # what the table holds: the name of a dtype, "binary" or "timestamp"
+    cell: str  # what the table holds: the name of a dtype, "binary", "timestamp" or "duration"
     gaps: tuple[str, ...] | None  # how the table spelt a missing cell, if its user has said so
+    format: str | None = None  # how it spelt its times, where that is not evident from each
     name = "column"
 
     @property
@@ -58,8 +60,8 @@ class Column(Placeholder):
 
 
 def cell_dtype(cell: str) -> DType:
-    """The dtype in which a function sees such cells. A time is in seconds since 1970."""
-    return {"binary": STRING, "timestamp": FLOAT64}.get(cell) or as_dtype(cell)
+    """The dtype in which a function sees such cells. Times are seconds, since 1970 in UTC."""
+    return FLOAT64 if cell in TIME_CELLS else STRING if cell == "binary" else as_dtype(cell)
 
 
 def fed_dtype(cell: str, rank: int) -> DType:

@@ -2,32 +2,54 @@
 
 from __future__ import annotations
 
+import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.errors import FeedError
+from headrace.data.opening import table
+from headrace.data.source import matching
+from headrace.data.tables.casting import converted
+from headrace.data.tables.memory import arrow_table
+from headrace.data.tables.table import (
+    TIME_TYPES,
+    Misfit,
+    cast,
+    is_text,
+    plain_type,
+    require_readable,
+)
+from headrace.errors import DataError, FeedError
+from headrace.functional.builder import Builder
 from headrace.ir.dtypes import INT64, STRING, Array, name_of
 from headrace.ir.packed import Packed
 from headrace.ops.columns import Column
+from headrace.ops.sources import Placeholder
+from headrace.runtime.codes import require_codes_as_text
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def arrow_columns(table: Any) -> dict[str, Any]:
-    """Those of an Arrow, pandas or Polars table, without the index that pandas adds."""
+def arrow_columns(graph: Builder, columns: Iterable[str], data: Any) -> dict[str, Any]:
+    """Those of an Arrow, pandas or Polars table that may feed an input, or may be misspelt."""
     try:
-        whole = pa.table(table)
-    except (pa.ArrowException, ValueError) as error:
-        raise FeedError(
-            f"The {type(table).__name__} is no table whose columns each have one type: {error}. "
-            "Give a single record as a dict."
-        ) from None
-    pairs = zip(whole.column_names, whole.columns, strict=True)
-    return {name: cells for name, cells in pairs if not name.startswith("__index_level_")}
+        whole = arrow_table(data)
+        names = whole.column_names
+        fed = [*columns, *(graph.ir.inputs or ()), *graph.ir.sources(Placeholder)]
+        used = {name for x in fed for name in matching(names, x)}
+        for field in whole.schema:
+            if field.name in used:
+                require_readable(field)
+        if any(map(pa.types.is_integer, whole.schema.types)):
+            require_codes_as_text(graph, table(whole))
+    except DataError as error:
+        raise FeedError(str(error)) from None
+    pairs = zip(names, whole.columns, strict=True)
+    return {x: cells for x, cells in pairs if x in used or graph.ir.lookup(x) is None}
 
 
 def arrow_cells(op: Column, array: Any) -> Array | Packed:
@@ -42,6 +64,9 @@ def arrow_cells(op: Column, array: Any) -> Array | Packed:
         if op.type.dtype != STRING:
             return _numbers(op, array).reshape(shape)
         strings = _strings(array, op.missing)
+    except Misfit as misfit:
+        problem = misfit.problem or f"does not fit {op.cell}"
+        raise ValueError(f"{array[misfit.row].as_py()!r}, in row {misfit.row}, {problem}") from None
     except (pa.ArrowException, AttributeError) as error:
         raise ValueError(f"{array.type} does not fit {name_of(op.type.dtype)}: {error}") from None
     codes = None if strings.codes is None else strings.codes.reshape(shape)
@@ -80,10 +105,16 @@ def _elements(lists: pa.FixedSizeListArray) -> pa.Array:
 
 
 def _numbers(op: Column, array: pa.Array) -> Array:
-    if op.cell == "timestamp" and not pa.types.is_floating(array.type):
-        times = array if pa.types.is_timestamp(array.type) else array.cast(pa.timestamp("us"))
-        counts = times.cast(pa.int64()).cast(pa.float64(), safe=False)
-        array = pc.divide(counts, _PER_SECOND[times.type.unit])
+    is_counted = op.format and not pa.types.is_temporal(array.type)
+    if is_counted or is_text(plain_type(array.type)):
+        metadata = {"gaps": json.dumps(op.gaps), "format": op.format or ""}
+        type = TIME_TYPES.get(op.cell) or pa.type_for_alias(op.cell)
+        array = converted(array, pa.field(op.column, type, metadata=metadata))
+    if op.cell in TIME_TYPES and pa.types.is_temporal(array.type):
+        if pa.types.is_date(array.type) or pa.types.is_time32(array.type):
+            array = array.cast(pa.timestamp("us") if op.cell == "timestamp" else pa.time64("us"))
+        counts = array.cast(pa.int64()).cast(pa.float64(), safe=False)
+        array = pc.divide(counts, _PER_SECOND[array.type.unit])
     elif pa.types.is_floating(array.type) and op.type.dtype.kind != "f":
         array = pc.if_else(pc.is_nan(array), None, array)
     # Only a float may round.
@@ -104,5 +135,7 @@ def _strings(array: pa.Array, missing: bytes) -> Packed:
 
 
 def _filled(strings: pa.Array, missing: bytes) -> pa.Array:
+    if not is_text(plain_type(strings.type)):  # as pandas reads codes that are all digits
+        strings = cast(strings, pa.string())
     binary = strings.cast(pa.large_binary())
     return binary.fill_null(missing) if binary.null_count else binary

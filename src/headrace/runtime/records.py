@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import itertools
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,11 +16,12 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT32, INT64, STRING, Array, convert, kind_of
 from headrace.ir.packed import Packed
-from headrace.ops.columns import Column, Part, cell_dtype
+from headrace.ops.columns import TIME_CELLS, Column, Part, cell_dtype
 from headrace.ops.sources import Placeholder
 
 Parts: TypeAlias = dict[Part, Tensor]
 
+SPANS = (datetime.timedelta, np.timedelta64, datetime.time)  # a time of day is one since midnight
 _LISTS = (list, tuple, np.ndarray)
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
@@ -39,6 +42,7 @@ def record_feeds(
     from headrace.data.source import matching  # only graphs over tables need the readers
 
     if isinstance(given, list | tuple) and all(isinstance(x, Mapping) for x in given):
+        require_no_misspelt_keys(graph, columns, given)
         keys = dict.fromkeys(key for record in given for key in record)
         nothing = (None,) * len(given)  # an empty list would be one row of a ragged column
         given = {key: [record.get(key) for record in given] for key in keys}
@@ -47,10 +51,11 @@ def record_feeds(
     elif hasattr(given, "__arrow_c_stream__"):
         from headrace.runtime.arrow import arrow_columns
 
-        given = arrow_columns(given)
+        given = arrow_columns(graph, columns, given)
     if not isinstance(given, Mapping):
         return given
     if not given.keys() <= columns.keys():
+        require_no_misspelt_keys(graph, columns, [given])
         given = respelt(given, columns)
     cells = {name: given[name] for name in columns if given.get(name) is not None}
     feeds = {k: v for k, v in given.items() if k not in columns and not _is_spare(graph, k)}
@@ -107,8 +112,10 @@ def _python_cells(op: Column, values: Any) -> Array:
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     array = np.asarray(values, None if hasattr(values, "__array__") else object)
-    if array.dtype.kind == "M" and op.cell == "timestamp":
-        array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    if {"M": "timestamp", "m": "duration"}.get(array.dtype.kind) == op.cell:
+        array = _seconds(array)
+    elif op.format and _is_counted(op.format) and array.dtype.kind in "iuf":
+        array = array.astype(object)
     if rank > 1 and array.ndim == 1 and array.dtype == object and None in array.tolist():
         blank = np.full(_row_shape(op), None).tolist()
         array = np.array([blank if row is None else row for row in array.tolist()], object)
@@ -120,6 +127,10 @@ def _python_cells(op: Column, values: Any) -> Array:
     if dtype == STRING:
         items = [x.encode() if type(x) is str else _text(op, x) for x in items]
         return np.fromiter(items, STRING, len(items)).reshape(array.shape)
+    if op.cell == "timestamp" and not op.format:
+        from headrace.data.times import order_shown
+
+        op = dataclasses.replace(op, format=order_shown(x for x in items if isinstance(x, str)))
     try:
         return np.array([_number(op, item) for item in items], dtype).reshape(array.shape)
     except OverflowError as error:
@@ -132,7 +143,7 @@ def is_arrow(values: object) -> bool:
 
 def is_null(item: object) -> bool:
     """None and NaN, and pandas's NA and NaT."""
-    if isinstance(item, float | np.floating):
+    if isinstance(item, float | np.floating | np.datetime64 | np.timedelta64):
         return bool(item != item)
     return item is None or type(item).__name__ in ("NAType", "NaTType")
 
@@ -151,9 +162,8 @@ def _number(op: Column, item: Any) -> Any:
         item = _parsed(op, (item if isinstance(item, str) else item.decode()).strip())
     if is_null(item):
         return _missing(op)
-    if isinstance(item, datetime.date) and op.cell == "timestamp":
-        moment = datetime.datetime.fromisoformat(item.isoformat())
-        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    if op.cell in TIME_CELLS and (seconds := _time(op, item)) is not None:
+        return seconds
     if isinstance(item, _LISTS) or not hasattr(item, "__float__"):
         raise ValueError(f"{item!r} is no number")
     if kind_of(op.type.dtype) == "f":
@@ -163,17 +173,52 @@ def _number(op: Column, item: Any) -> Any:
     return int(item)
 
 
+def _time(op: Column, item: Any) -> float | None:
+    """In seconds, as which a number counts unless the column's format is one of numbers."""
+    if op.cell == "duration" and isinstance(item, SPANS):
+        if isinstance(item, datetime.time):
+            item = datetime.datetime.combine(datetime.date.min, item) - datetime.datetime.min
+        return float(_seconds(np.timedelta64(item)))
+    if op.cell == "timestamp" and isinstance(item, np.datetime64):
+        return float(_seconds(item))
+    if op.format and _is_counted(op.format) and isinstance(item, int | float | np.number):
+        item = _parsed(op, str(item).removesuffix(".0"))
+    if op.cell == "timestamp" and isinstance(item, datetime.date):
+        moment = datetime.datetime.fromisoformat(item.isoformat())
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    return None
+
+
+def _seconds(times: Any) -> Any:
+    zero = np.datetime64(0, "s") if times.dtype.kind == "M" else np.timedelta64(0, "s")
+    return (times - zero) / np.timedelta64(1, "s")
+
+
+def _is_counted(format: str) -> bool:
+    """Whether times in this format are numbers, as those in "epoch_ms" and "%Y%m%d" are."""
+    return "%" not in format or not re.sub("%[YymdjHMS]", "", format)
+
+
 def _misfit(op: Column, item: object) -> ValueError:
-    return ValueError(f"{item!r} does not fit {op.cell}, which the column was in the analysis")
+    return ValueError(
+        f"{item!r} does not fit {op.cell}, which the column was in the analysis. Analyse again "
+        f"with hr.data.table(..., types={{{op.column!r}: 'float64'}}), unless it is an id"
+    )
 
 
 def _parsed(op: Column, text: str) -> object:
+    from headrace.data import times
     from headrace.data.missing_values import is_missing_value
 
     if is_missing_value(text) or is_missing_value(text, op.gaps):
         return None
+    if op.cell == "duration":
+        return times.duration_of(text)
     if op.cell == "timestamp":
-        return datetime.datetime.fromisoformat(text)
+        try:
+            return times.time_of(text, op.format)
+        except times.UnreadableTime as error:
+            raise ValueError(f"{error}. Write it as in '2024-01-31'") from None
     if op.cell == "bool" and text.casefold() in _TRUTHS:
         return _TRUTHS[text.casefold()]
     return int(text) if text.lstrip("+-").isdecimal() else float(text)
@@ -208,17 +253,33 @@ def respelt(given: Mapping[Any, Any], columns: Mapping[str, Parts]) -> dict[Any,
     return {spelling.get(key, key): values for key, values in given.items()}
 
 
-def _is_spare(graph: Builder, key: object) -> bool:
-    """Whether it names a column of the analysed table that no input reads."""
+def require_no_misspelt_keys(
+    graph: Builder, columns: Mapping[str, Parts], records: Iterable[Iterable[Any]]
+) -> None:
+    """An extra key is ignored, unless it is close to a column that its record lacks."""
+    import difflib
+
     from headrace.data.source import matching
 
+    header = list(graph.ir.metadata.header)
+    for keys in dict.fromkeys(tuple(x for x in keys if isinstance(x, str)) for keys in records):
+        absent = {x.casefold(): x for x in columns if not matching(keys, x)}
+        for key in keys if absent else ():
+            is_extra = key not in columns and _is_spare(graph, key) and not matching(header, key)
+            if is_extra and (near := difflib.get_close_matches(key.casefold(), absent, 1)):
+                raise FeedError(
+                    f"The record has the key '{key}', which is no column, and lacks the column "
+                    f"'{absent[near[0]]}'. Rename the key, or give that column as None."
+                )
+
+
+def _is_spare(graph: Builder, key: object) -> bool:
+    """Whether no input reads it. A column of the analysed table never names an inner tensor."""
     if not isinstance(key, str) or key in (graph.ir.inputs or ()):
         return False
-    if key not in graph.ir.metadata.header:
-        is_tensor = key in graph.ir.names.values or key in graph.ir.names.aliases
-        return not is_tensor and bool(matching(list(graph.ir.metadata.header), key))
-    tensor = graph.ir.names.values.get(key)
-    return tensor is None or not isinstance(tensor.producer.op, Placeholder)
+    tensor = graph.ir.lookup(key)
+    is_column = key in graph.ir.metadata.header
+    return tensor is None or (is_column and not isinstance(tensor.producer.op, Placeholder))
 
 
 def _is_one_row(parts: Parts, values: Any) -> bool:

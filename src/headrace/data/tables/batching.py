@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,7 @@ from headrace.data.source import (
     Form,
     Forms,
     Source,
+    Times,
     matching,
     name_of,
     rows_in,
@@ -31,6 +32,7 @@ from headrace.data.splitting import Share
 from headrace.data.tables.memory import MemoryPart
 from headrace.data.tables.table import (
     BATCH_ROWS,
+    NEEDED,
     Part,
     PartitionedTable,
     batch_of,
@@ -38,6 +40,7 @@ from headrace.data.tables.table import (
     is_guessed,
     is_list,
     is_text,
+    noted,
     slices,
 )
 from headrace.errors import DataError
@@ -64,6 +67,12 @@ class TableSource(Source):
     def seeking(self, names: Iterable[str]) -> TableSource:
         unseen = (name for name in names if not matching(self.table.schema.names, name))
         table = functools.reduce(PartitionedTable.knowing, unseen, self.table)
+        return self if table is self.table else TableSource(table, self._shuffle_bytes)
+
+    def with_times(self, times: Mapping[str, Times]) -> TableSource:
+        table = self.table
+        for column, wanted in times.items():
+            table = table.with_times(column, wanted)
         return self if table is self.table else TableSource(table, self._shuffle_bytes)
 
     def columns_spelt_as(self, names: Iterable[str]) -> tuple[Column, ...]:
@@ -192,7 +201,8 @@ def _read_as(field: pa.Field, form: Form) -> pa.Field:
     elif kind == "f" and is_guessed(field) and pa.types.is_integer(type):
         type = pa.float64()  # fractions may come further on
     takes_nulls = form.missing is not None or kind in ("f", None) or is_list(type)
-    return pa.field(field.name, type, nullable=takes_nulls)
+    field = field.with_type(type).with_nullable(takes_nulls)
+    return noted(field, NEEDED) if kind else field
 
 
 def _shuffled(

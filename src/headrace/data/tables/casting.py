@@ -9,17 +9,20 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.data.tables.cells import marks_in, parsed
+from headrace.data.tables.cells import cleaned, holds, marks_in, parsed
 from headrace.data.tables.table import (
     Misfit,
     batch_of,
     cast,
     column_named,
+    format_of,
     gaps_of,
     is_list,
     is_text,
     plain_type,
     require_present,
+    require_readable,
+    time_cell,
 )
 
 
@@ -27,19 +30,39 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema, source: str, before: int
     """The schema's columns of a batch, with its types. `before` counts the earlier rows."""
     columns, names = [], batch.schema.names
     for field in schema:
-        column = batch.column(column_named(names, field.name, source))
-        column = column.storage if isinstance(column, pa.ExtensionArray) else column
-        encoded = pa.types.is_dictionary(column.type) and is_text(field.type)
-        wanted = pa.dictionary(pa.int32(), field.type) if encoded else field.type
+        index = column_named(names, field.name, source)
+        require_readable(batch.schema.field(index))
+        column = batch.column(index)
         try:
-            values = cast(with_nulls(column, gaps_of(field)), wanted)
-            if plain_type(column.type) != field.type and not is_text(field.type):
-                values = with_nulls(values, gaps_of(field))  # such as the text "-999.0"
-            columns.append(require_present(values, field))
+            columns.append(converted(column, field))
         except Misfit as misfit:
             place, value = f"{source}, row {before + misfit.row}", column[misfit.row].as_py()
             raise misfit.error(place[0].upper() + place[1:], field, value) from None
     return batch_of(columns, schema, len(batch))
+
+
+def converted(column: pa.Array, field: pa.Field) -> pa.Array:
+    """With the field's type, where text is read as a file's would be. Raises `Misfit`."""
+    column = column.storage if isinstance(column, pa.ExtensionArray) else column
+    stored, wanted, gaps = plain_type(column.type), field.type, gaps_of(field)
+    is_number = pa.types.is_integer(stored) or pa.types.is_floating(stored)
+    if (is_text(stored) and _is_parsed(wanted)) or (is_number and time_cell(wanted)):
+        text = cleaned(cast(column, pa.string()), gaps, text=False)
+        marks = marks_in(text) if holds(text, b",") else {"."}
+        if not marks and not time_cell(wanted) and pc.match_substring(text, ",").true_count:
+            raise Misfit(pc.index(pc.match_substring(text, ","), True).as_py())
+        values = parsed(text, wanted, min(marks, default="."), format_of(field))
+    else:
+        is_encoded = pa.types.is_dictionary(column.type) and is_text(stored) and is_text(wanted)
+        type = pa.dictionary(pa.int32(), wanted) if is_encoded else wanted
+        values = cast(with_nulls(column, gaps), type)
+    if stored != wanted and not is_text(wanted):
+        values = with_nulls(values, gaps)  # such as the text "-999.0"
+    return require_present(values, field)
+
+
+def _is_parsed(type: pa.DataType) -> bool:
+    return pa.types.is_primitive(type) and not pa.types.is_null(type)
 
 
 def with_nulls(cells: pa.Array, gaps: Sequence[str] | None, decimal: str | None = None) -> pa.Array:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace.data import times
 from headrace.data.missing_values import MISSING, MISSING_VALUE
-from headrace.data.tables.table import Misfit, cast, is_list, is_text
+from headrace.data.tables.table import TIME_TYPES, Misfit, cast, is_list, is_text, time_cell
 
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
 
 _GAPS = " '\u2019\u00a0\u202f"  # between groups of digits, besides the other mark
 _CODE = r"^[+-]?(0\d+|\d{19,})$"
-_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
+_ISO_TIME = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _ZONE = r"[T ].*(Z|[+-]\d\d(:?\d\d)?)$"
 _NOTHING = pa.scalar(None, pa.string())
 
@@ -52,10 +55,7 @@ def type_of(cells: pa.Array, decimal: str | None) -> pa.DataType:
     def count(pattern: str) -> int:
         return int(pc.match_substring_regex(cells, pattern).true_count)
 
-    def is_most(fitting: int) -> bool:
-        return len(cells) - fitting <= min(max(1, len(cells) // 10), fitting - 1)
-
-    if is_most(numbers := count(_number(decimal or "."))):
+    if _is_most(numbers := count(_number(decimal or ".")), cells):
         if count(_CODE):
             return pa.string()
         groups = _GAPS + {".": ",", ",": ".", None: ""}[decimal]
@@ -64,9 +64,21 @@ def type_of(cells: pa.Array, decimal: str | None) -> pa.DataType:
             if count(rf"^[+\-\x{{2212}}]?\d+([{groups}]\d{{3}})*$") == numbers
             else pa.float64()
         )
-    if is_most(count("(?i)^(true|false)$")):
+    if _is_most(count("(?i)^(true|false)$"), cells):
         return pa.bool_()
-    return pa.timestamp("us") if is_most(count(_TIME)) else pa.string()
+    return time_type(cells) or pa.string()
+
+
+def time_type(cells: pa.Array) -> pa.DataType | None:
+    """That of cleaned cells, if they are times or durations."""
+    for cell, pattern in (("timestamp", times.TIME_PATTERN), ("duration", times.DURATION_PATTERN)):
+        if _is_most(pc.match_substring_regex(cells, pattern).true_count, cells):
+            return TIME_TYPES[cell]
+    return None
+
+
+def _is_most(fitting: int, cells: pa.Array) -> bool:
+    return len(cells) - fitting <= min(max(1, len(cells) // 10), fitting - 1)
 
 
 def require_no_codes(cells: pa.Array, column: str) -> None:
@@ -80,7 +92,9 @@ def require_no_codes(cells: pa.Array, column: str) -> None:
         )
 
 
-def parsed(cells: pa.Array, type: pa.DataType, decimal: str | None) -> pa.Array:
+def parsed(
+    cells: pa.Array, type: pa.DataType, decimal: str | None, format: str | None = None
+) -> pa.Array:
     """Cleaned cells as a type. The first that does not fit raises `Misfit`."""
     if is_text(type):
         return cells.cast(type)
@@ -91,8 +105,12 @@ def parsed(cells: pa.Array, type: pa.DataType, decimal: str | None) -> pa.Array:
         places = pc.index_in(pc.ascii_lower(cells), pa.array(list(_TRUTHS)))
         _require(pc.equal(pc.is_null(places), pc.is_null(cells)))
         return pa.array(_TRUTHS.values()).take(places)
-    if pa.types.is_temporal(type):
-        return _times(cells, type)
+    if time_cell(type) == "timestamp":
+        return cast(_times(cells, format), type)
+    if time_cell(type):
+        spans = _each_once(cells, times.duration_of, TIME_TYPES["duration"])
+        is_clock = pa.types.is_time(type)
+        return cast(spans.view(pa.time64("us")) if is_clock else spans, type)
     digits = _plain_digits(cells, decimal)
     if pa.types.is_integer(type):
         if holds(digits, b".+"):
@@ -119,14 +137,36 @@ def _plain_digits(cells: pa.Array, decimal: str | None) -> pa.Array:
     return pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
 
 
-def _times(cells: pa.Array, type: pa.DataType) -> pa.Array:
+def _times(cells: pa.Array, format: str | None) -> pa.Array:
     """A time without a zone counts as UTC."""
-    _require(pc.match_substring_regex(cells, _TIME))
+    if format in (None, times.DAY_FIRST, times.MONTH_FIRST):
+        with contextlib.suppress(Misfit):
+            return _iso_times(cells)
+    format = format or times.order_shown(cells.unique().drop_null().to_pylist())
+    read = functools.partial(times.time_of, format=format)
+    return _each_once(cells, read, TIME_TYPES["timestamp"])
+
+
+def _iso_times(cells: pa.Array) -> pa.Array:
+    """Arrow parses these many times as fast."""
+    _require(pc.match_substring_regex(cells, _ISO_TIME))
+    with contextlib.suppress(pa.ArrowInvalid):
+        return cells.cast(pa.timestamp("us"))
     cells = pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1")
     zoned = pc.match_substring_regex(cells, _ZONE)
     local = cast(pc.if_else(zoned, _NOTHING, cells), pa.timestamp("us"))
     shifted = cast(pc.if_else(zoned, cells, _NOTHING), pa.timestamp("us", "UTC"))
-    return cast(pc.coalesce(local, shifted.cast(local.type)), type)
+    return pc.coalesce(local, shifted.cast(local.type))
+
+
+def _each_once(cells: pa.Array, read: Callable[[str], object], type: pa.DataType) -> pa.Array:
+    encoded, values = cells.dictionary_encode(), []
+    for text in encoded.dictionary.to_pylist():
+        try:
+            values.append(read(text))
+        except times.UnreadableTime as error:
+            raise Misfit(pc.index(cells, text).as_py(), error.problem, error.formats) from None
+    return pa.array(values, type).take(encoded.indices)
 
 
 def holds(cells: pa.Array, some: bytes) -> bool:

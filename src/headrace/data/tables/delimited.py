@@ -27,6 +27,7 @@ from headrace.data.tables.table import (
     PartitionedTable,
     batch_of,
     column_named,
+    format_of,
     gaps_of,
     is_guessed,
     is_text,
@@ -112,7 +113,7 @@ class DelimitedFile:
             values = cleaned(text, gaps_of(field, self.missing), text=is_text(field.type))
             if is_guessed(field) and pa.types.is_integer(field.type):
                 require_no_codes(values, field.name)
-            values = parsed(values, field.type, self.decimals[place])
+            values = parsed(values, field.type, self.decimals[place], format_of(field))
             if not is_text(field.type):  # -999.0 is -999 too
                 values = with_nulls(values, gaps_of(field), self.decimals[place])
             return require_present(values, field)

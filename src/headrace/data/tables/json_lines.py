@@ -15,7 +15,8 @@ import pyarrow.json
 
 from headrace.data.missing_values import is_missing_value
 from headrace.data.source import matching
-from headrace.data.tables.casting import with_nulls
+from headrace.data.tables.casting import converted
+from headrace.data.tables.cells import cleaned, time_type
 from headrace.data.tables.files import Sample, blaming, opened_as_text, undecodable
 from headrace.data.tables.objects import array_of, type_of_objects
 from headrace.data.tables.options import ReadOptions
@@ -26,8 +27,8 @@ from headrace.data.tables.table import (
     batch_of,
     gaps_of,
     is_text,
-    require_present,
     slices,
+    time_cell,
 )
 from headrace.errors import DataError
 
@@ -81,7 +82,7 @@ class JsonLines:
             if not is_text(field.type):
                 values = _with_nones(values, gaps_of(field, self.missing))
             try:
-                columns.append(_checked(array_of(values, field.type), field))
+                columns.append(converted(array_of(values, _stored(field.type)), field))
             except Misfit as misfit:
                 place = f"'{self.path}', line {list(objects)[misfit.row]}"
                 raise misfit.error(place, field, values[misfit.row]) from None
@@ -103,6 +104,9 @@ def json_table(sample: Sample, options: ReadOptions) -> PartitionedTable:
 
 def _type_of(values: list[Any], missing: Sequence[str] | None) -> pa.DataType:
     type = type_of_objects(_with_nones(values, missing))
+    if type == pa.string():
+        texts = pa.array([x for x in values if isinstance(x, str) and x.isprintable()], type)
+        return time_type(cleaned(texts, missing, text=False).drop_null()) or type
     return type_of_objects(values) if pa.types.is_null(type) else type
 
 
@@ -111,8 +115,9 @@ def _with_nones(values: list[Any], missing: Sequence[str] | None) -> list[Any]:
     return [None if type(x) is str and is_missing_value(x, missing) else x for x in values]
 
 
-def _checked(cells: pa.Array, field: pa.Field) -> pa.Array:
-    return require_present(with_nulls(cells, gaps_of(field)), field)
+def _stored(type: pa.DataType) -> pa.DataType:
+    """JSON has no times, so they come as text."""
+    return pa.string() if time_cell(type) else type
 
 
 def _parsed_by_arrow(
@@ -120,7 +125,7 @@ def _parsed_by_arrow(
 ) -> tuple[list[pa.Array], int]:
     data = "".join(lines).encode()
     # Floats go through float64, as the numbers of a Python record do.
-    types = [pa.float64() if pa.types.is_floating(type) else type for type in schema.types]
+    types = [pa.float64() if pa.types.is_floating(type) else _stored(type) for type in schema.types]
     wanted = pa.schema(zip(keys, types, strict=True))
     table = pa.json.read_json(
         pa.BufferReader(data),
@@ -128,7 +133,7 @@ def _parsed_by_arrow(
         pa.json.ParseOptions(wanted, unexpected_field_behavior="ignore"),
     )
     pairs = zip(table.columns, schema, strict=True)
-    columns = [_checked(x.combine_chunks().cast(field.type), field) for x, field in pairs]
+    columns = [converted(x.combine_chunks(), field) for x, field in pairs]
     return columns, table.num_rows if columns else sum(not line.isspace() for line in lines)
 
 

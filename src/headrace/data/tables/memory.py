@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,10 +21,12 @@ from headrace.data.tables.table import (
     plain_schema,
     plain_type,
     slices,
+    unreadable,
 )
 from headrace.errors import DataError
 
 _NAME = "the table"
+_REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,26 @@ def is_in_memory(data: object) -> bool:
 
 
 def memory_table(data: Any) -> PartitionedTable:
-    try:
-        table = _from_columns(data) if isinstance(data, Mapping) else pa.table(data)
-    except DataError:
-        raise
-    except (pa.ArrowException, ValueError) as error:
-        raise DataError(f"Cannot read {_NAME}: {error}.") from None
+    table = arrow_table(data)
     batches = table.to_batches(BATCH_ROWS)
     parts = map(MemoryPart, batches, itertools.accumulate(map(len, batches), initial=0))
     return PartitionedTable(_NAME, plain_schema(table.schema), tuple(parts))
+
+
+def arrow_table(data: Any) -> pa.Table:
+    """A column that Arrow cannot hold is kept as an unreadable one."""
+    if isinstance(data, Mapping):
+        return _from_columns(list(data.items()))
+    try:
+        return pa.table(data)
+    except _REFUSALS as error:
+        if hasattr(data, "iloc") and data.ndim == 2:  # pandas, which converts all columns or none
+            named = [name for name in data.index.names if name and name not in data.columns]
+            return _from_columns(list((data.reset_index(named) if named else data).items()))
+        raise DataError(
+            f"The {type(data).__name__} is no table whose columns each have one type: {error}. "
+            "Give a single record as a dict."
+        ) from None
 
 
 def with_fixed_sizes(table: pa.Table) -> pa.Table:
@@ -92,14 +106,41 @@ def arrow_column(values: Any) -> pa.Array:
     return column
 
 
-def _from_columns(data: Mapping[str, Any]) -> pa.Table:
-    columns = {}
-    for name, values in data.items():
-        try:
-            columns[name] = arrow_column(values)
-        except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise DataError(f"The column '{name}' must hold values of one type: {error}.") from None
-    if len({len(column) for column in columns.values()}) > 1:
-        lengths = ", ".join(f"'{name}' has {len(column)}" for name, column in columns.items())
+def _from_columns(items: list[tuple[Any, Any]]) -> pa.Table:
+    names = [str(name) for name, _ in items]
+    columns = [_column_or_error(values) for _, values in items]
+    counts = {
+        x: len(c) for x, c in zip(names, columns, strict=True) if not isinstance(c, Exception)
+    }
+    if len(set(counts.values())) > 1:
+        lengths = ", ".join(f"'{name}' has {count}" for name, count in counts.items())
         raise DataError(f"All columns must have as many rows, but {lengths}.")
-    return pa.table(columns)
+    fields, nothing = [], pa.nulls(max(counts.values(), default=1))
+    for name, column in zip(names, columns, strict=True):
+        if isinstance(column, Exception):
+            reason = f"The column '{name}' must hold values of one type: {column}."
+            fields.append(unreadable(name, reason))
+        else:
+            fields.append(pa.field(name, column.type))
+    return pa.table(
+        [nothing if isinstance(x, Exception) else x for x in columns], schema=pa.schema(fields)
+    )
+
+
+def _column_or_error(values: Any) -> pa.Array | Exception:
+    try:
+        return arrow_column(values)
+    except _REFUSALS as error:
+        if hasattr(values, "iloc"):
+            with contextlib.suppress(*_REFUSALS):
+                return _from_series(values)
+        return error
+
+
+def _from_series(series: Any) -> pa.Array:
+    """One that is sparse, or in which `pd.read_csv` has taken some of the text for numbers."""
+    cells = np.asarray(series)
+    if cells.dtype != object:
+        return pa.array(cells, from_pandas=True)
+    texts = [str(x) if isinstance(x, int | float) else x for x in cells.tolist()]
+    return pa.array(texts, mask=np.asarray(series.isna()))

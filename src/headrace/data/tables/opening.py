@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -20,7 +20,7 @@ from headrace.data.tables.memory import is_in_memory, memory_table
 from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.parquet import parquet_table
 from headrace.data.tables.partitions import partitioned
-from headrace.data.tables.table import GUESSED, PartitionedTable
+from headrace.data.tables.table import GUESSED, PartitionedTable, fault_of, noted, unreadable
 from headrace.data.tables.tfrecord import example_table, is_tfrecord
 from headrace.errors import DataError
 
@@ -41,7 +41,7 @@ _JSON_NAME = re.compile(r"(?i)\.(jsonl|ndjson)(\.\w+)?$")  # whose faults are th
 
 
 def open_table(
-    data: Any, *, types: Mapping[str, pa.DataType] | None = None, options: ReadOptions | None = None
+    data: Any, *, types: Iterable[pa.Field] = (), options: ReadOptions | None = None
 ) -> PartitionedTable:
     """A table in memory, or the files of a path, a glob or a list of them, in order.
 
@@ -56,7 +56,7 @@ def open_table(
         table = memory_table(data)
     elif is_paths(data):
         table = _files_table(data, options)
-        guessed = pa.schema(field.with_metadata(GUESSED) for field in table.schema)
+        guessed = pa.schema(noted(field, GUESSED) for field in table.schema)
         table = dataclasses.replace(table, schema=guessed)
     else:
         raise DataError(
@@ -65,7 +65,7 @@ def open_table(
         )
     if options.missing is not None:
         table = dataclasses.replace(table, gaps=tuple(options.missing))
-    return table.with_types(types or {})
+    return table.with_types(types)
 
 
 def _files_table(data: Any, options: ReadOptions) -> PartitionedTable:
@@ -106,21 +106,29 @@ def _joined(tables: list[PartitionedTable], *, is_text: bool) -> PartitionedTabl
         return tables[0]
     name = f"{tables[0].name} and {len(tables) - 1} more"
     parts = tuple(part for table in tables for part in table.parts)
-    types: dict[str, pa.DataType] = {}
+    fields: dict[str, pa.Field] = {}
     for table in tables:
-        others = [column for column in types if column not in table.schema.names]
+        others = [column for column in fields if column not in table.schema.names]
         for field in table.schema:
             column = next(iter(matching(others, field.name)), field.name)
-            pair = [pa.schema({column: x}) for x in (types.get(column, field.type), field.type)]
-            try:
-                types[column] = pa.unify_schemas(pair, promote_options="permissive").types[0]
-            except pa.ArrowException:
-                if not is_text:
-                    raise DataError(
-                        f"The column '{column}' is {field.type} in {table.name}, "
-                        f"but {types[column]} in the files before it."
-                    ) from None
-                types[column] = pa.string()  # such as codes, which only some files pad with zeros
-    return PartitionedTable(
-        name, pa.schema(types), parts, tuple(x for t in tables for x in t.sampled)
-    )
+            known = fields.get(column, field)
+            fields[column] = _unified(known, field.with_name(column), table.name, is_text=is_text)
+    sampled = tuple(x for table in tables for x in table.sampled)
+    return PartitionedTable(name, pa.schema(fields.values()), parts, sampled, is_text=is_text)
+
+
+def _unified(known: pa.Field, field: pa.Field, source: str, *, is_text: bool) -> pa.Field:
+    if fault_of(known) or fault_of(field):
+        return known if fault_of(known) else field
+    try:
+        return pa.unify_schemas(
+            [pa.schema([x]) for x in (known, field)], promote_options="permissive"
+        ).field(0)
+    except pa.ArrowException:
+        if is_text:  # such as codes, which only some files pad with zeros
+            return known.with_type(pa.string())
+        return unreadable(
+            field.name,
+            f"The column '{field.name}' is {field.type} in {source}, but {known.type} before it. "
+            f"Say which it is, as in hr.data.table(..., types={{'{field.name}': 'string'}}).",
+        )

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from headrace.data.tables.table import TIME_TYPES
+from headrace.data.times import is_format
 from headrace.errors import DataError
 
-_TYPES = {"string": pa.string(), "binary": pa.binary(), "timestamp": pa.timestamp("us")}
+_TYPES = {"string": pa.string(), "binary": pa.binary(), **TIME_TYPES}
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,19 @@ class ReadOptions:
                 )
 
 
-def arrow_type(spec: Any) -> pa.DataType:
+def stated_field(name: str, spec: Any) -> pa.Field:
+    """From an entry of `types`, which may be the format of a time."""
+    if is_format(spec):
+        return pa.field(name, TIME_TYPES["timestamp"], metadata={b"format": spec.encode()})
+    return pa.field(name, _arrow_type(spec))
+
+
+def _arrow_type(spec: Any) -> pa.DataType:
     """From a dtype or its name, "timestamp", an Arrow type, or a list of one of these."""
     if isinstance(spec, pa.DataType):
         return spec
     if isinstance(spec, list) and len(spec) == 1:
-        return pa.list_(arrow_type(spec[0]))
+        return pa.list_(_arrow_type(spec[0]))
     if isinstance(spec, str) and spec in _TYPES:
         return _TYPES[spec]
     try:
@@ -66,5 +75,6 @@ def arrow_type(spec: Any) -> pa.DataType:
         return pa.string() if dtype.kind in "OU" else pa.from_numpy_dtype(dtype)
     except (TypeError, pa.ArrowException):
         raise DataError(
-            f"{spec!r} is no type of a column, such as 'float32', 'string' or ['int64']."
+            f"{spec!r} is no type of a column, such as 'float32', 'string' or ['int64'], "
+            "and no format of a date, such as '%d/%m/%Y'."
         ) from None

@@ -16,12 +16,15 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.data.source import matching
+from headrace.data import times
+from headrace.data.source import LateFraction, Times, matching
 from headrace.errors import DataError, quoted
 
 BATCH_ROWS = 1 << 17
 TELLING_VALUES = 1 << 14  # from which a column's type is told, where the sample has none
 GUESSED = {b"type": b"guessed"}  # the metadata of a field whose type nobody has stated
+NEEDED = {b"type": b"needed"}  # and of one whose type a graph's input decides
+TIME_TYPES = {"timestamp": pa.timestamp("us"), "duration": pa.duration("us")}
 
 
 class Part(Protocol):
@@ -74,6 +77,30 @@ class PartitionedTable:
                 return dataclasses.replace(self, schema=pa.schema([*others, field]))
         return self
 
+    def with_times(self, column: str, wanted: Times) -> PartitionedTable:
+        """The column as times, in the format that is stated, or it shows, or else is wanted."""
+        if not matching(self.schema.names, column):
+            return self
+        place = column_named(self.schema.names, column, self.name)
+        field = self.field(self.schema.names[place])
+        if time_cell(field.type) != wanted.cell:
+            field = noted(field.with_type(TIME_TYPES[wanted.cell]), NEEDED)
+        is_open = wanted.cell == "timestamp" and not format_of(field)
+        if is_open and (format := self._order_shown(field.name, wanted.format) or wanted.format):
+            field = noted(field, {b"format": format.encode()})
+        return dataclasses.replace(self, schema=self.schema.set(place, field))
+
+    def _order_shown(self, column: str, usual: str | None) -> str | None:
+        """Reads on for as long as the dates could have their day or their month first."""
+        for batch in self.with_types([pa.field(column, pa.string())]).select([column]).batches():
+            texts = pc.utf8_trim_whitespace(batch[0].unique().cast(pa.string()).drop_null())
+            dates = texts.filter(pc.match_substring_regex(texts, times.ORDERED_PATTERN))
+            if order := times.order_shown(dates.to_pylist()):
+                return order.lower() if "%y" in (usual or "") else order
+            if len(texts) and not len(dates):
+                break
+        return None
+
     def select(self, columns: Iterable[str]) -> PartitionedTable:
         """The same rows. Other columns are no longer read."""
         fields = [self.field(column) for column in columns]
@@ -82,22 +109,22 @@ class PartitionedTable:
     def field(self, column: str) -> pa.Field:
         """It has this name, even if the table spells it otherwise."""
         place = column_named(self.schema.names, column, self.name, self.advice)
-        return self.schema.field(place).with_name(column)
+        return require_readable(self.schema.field(place)).with_name(column)
 
-    def with_types(self, types: Mapping[str, pa.DataType]) -> PartitionedTable:
+    def with_types(self, stated: Iterable[pa.Field]) -> PartitionedTable:
         """Some columns with other types, and spelt as here. Those that it lacks are left out."""
         fields = list(self.schema)
-        for name, type in types.items():
-            if matching(self.schema.names, name):
-                fields[column_named(self.schema.names, name, self.name)] = pa.field(name, type)
-            elif self.knowing(name) is not self:
-                fields.append(pa.field(name, type))
+        for field in stated:
+            if matching(self.schema.names, field.name):
+                fields[column_named(self.schema.names, field.name, self.name)] = field
+            elif self.knowing(field.name) is not self:
+                fields.append(field)
         return dataclasses.replace(self, schema=pa.schema(fields))
 
     def with_gaps(self, field: pa.Field, default: Sequence[str] | None = None) -> pa.Field:
         """The field takes the spellings of a missing cell along to the parts that read it."""
         gaps = default if self.gaps is None else self.gaps
-        return field.with_metadata((field.metadata or {}) | {b"gaps": json.dumps(gaps)})
+        return noted(field, {b"gaps": json.dumps(gaps).encode()})
 
     def batches(self, rows: int = BATCH_ROWS) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(map(self.with_gaps, self.schema))
@@ -108,20 +135,71 @@ class PartitionedTable:
 class Misfit(Exception):
     """A cell that does not fit its column. The reader, which knows its place, words the error."""
 
-    def __init__(self, row: int, problem: str | None = None) -> None:
-        self.row = row
-        self._problem = problem
+    def __init__(self, row: int, problem: str | None = None, formats: Sequence[str] = ()) -> None:
+        self.row, self.problem = row, problem
+        self._formats = formats  # that would make it a time
 
     def error(self, place: str, field: pa.Field, value: object) -> DataError:
-        is_fraction = pa.types.is_integer(field.type) and re.fullmatch(r"[-+\d.,e ]+", str(value))
-        wider = "float64" if is_fraction else "string"
-        problem = self._problem or (
-            f"does not fit the column's type, {field.type}. "
-            "Mend it, or give another type, "
-            f"as in hr.data.table(..., types={{'{field.name}': '{wider}'}})"
-        )
+        text = str(value).strip()
+        is_fraction = pa.types.is_integer(field.type) and re.fullmatch(r"[-+\d.,e ]*\d", text)
         shown = "the cell" if value in (None, "") else reprlib.repr(value)
-        return DataError(f"{place}, column '{field.name}': {shown} {problem}.")
+        problem = self._problem(field, text, bool(is_fraction))
+        message = f"{place}, column '{field.name}': {shown} {problem}."
+        if is_fraction and is_guessed(field) and not self.problem:
+            error = LateFraction(message)
+            error.column = field.name
+            return error
+        return DataError(message)
+
+    def _problem(self, field: pa.Field, text: str, is_fraction: bool) -> str:
+        """With advice that helps: no other type does, where the graph decides it."""
+
+        def typed(type: str) -> str:
+            return f"hr.data.table(..., types={{{field.name!r}: {type!r}}})"
+
+        if self._formats:
+            others = "".join(f", or {format!r}" for format in self._formats[1:])
+            return f"{self.problem}. Give the format, as in {typed(self._formats[0])}{others}"
+        if self.problem and not time_cell(field.type):
+            return self.problem
+        is_needed = NEEDED.items() <= (field.metadata or {}).items()
+        whose = "the type of its input" if is_needed else "the column's type"
+        problem = self.problem or f"does not fit {whose}, {field.type}"
+        if is_fraction and is_needed:
+            return f"{problem}. Round it, or analyse again with {typed('float64')}"
+        if is_fraction or (times.is_time(text) and not is_needed and not self.problem):
+            other = "float64" if is_fraction else "timestamp"
+            return f"{problem}. Mend it, or give another type, as in {typed(other)}"
+        gap = f"list it in hr.data.table(..., missing=[{text[:100]!r}]) if it stands for no value"
+        if is_needed:
+            return f"{problem}. Mend it, or {gap}"
+        return f"{problem}. Mend it, {gap}, or give another type, as in {typed('string')}"
+
+
+def noted(field: pa.Field, metadata: Mapping[bytes, bytes]) -> pa.Field:
+    return field.with_metadata({**(field.metadata or {}), **metadata})
+
+
+def unreadable(name: str, reason: str) -> pa.Field:
+    """A column that fails only those who read it."""
+    return pa.field(name, pa.null(), metadata={b"fault": reason.encode()})
+
+
+def require_readable(field: pa.Field) -> pa.Field:
+    if reason := fault_of(field):
+        raise DataError(reason)
+    return field
+
+
+def fault_of(field: pa.Field) -> str:
+    reason: bytes = (field.metadata or {}).get(b"fault", b"")
+    return reason.decode()
+
+
+def format_of(field: pa.Field) -> str | None:
+    """How a column's times are spelt, where that is stated or has been found."""
+    format: bytes = (field.metadata or {}).get(b"format", b"")
+    return format.decode() or None
 
 
 def is_guessed(field: pa.Field) -> bool:
@@ -162,6 +240,13 @@ def is_text(type: pa.DataType) -> bool:
     return type in (pa.string(), pa.binary())
 
 
+def time_cell(type: pa.DataType) -> str | None:
+    """Whether it is a "timestamp" or a "duration", as which a time of day counts."""
+    if pa.types.is_timestamp(type) or pa.types.is_date(type):
+        return "timestamp"
+    return "duration" if pa.types.is_duration(type) or pa.types.is_time(type) else None
+
+
 def is_list(type: pa.DataType) -> bool:
     return isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
@@ -184,7 +269,7 @@ def plain_type(type: pa.DataType) -> pa.DataType:
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    return pa.schema([(field.name, plain_type(field.type)) for field in schema])
+    return pa.schema(x if fault_of(x) else (x.name, plain_type(x.type)) for x in schema)
 
 
 def cast(column: pa.Array, type: pa.DataType) -> pa.Array:

@@ -143,6 +143,7 @@ OPS: dict[str, Entry] = {
         layout=_LAYOUT,
         cell=TEXT,
         gaps=optional(list_of(TEXT)),
+        format=omissible(TEXT),
     ),
     "constant": _op(sources.Constant, 0, value=ARRAY),
     "variable": _op(Variable, 0, cell=_STORAGE),

@@ -10,6 +10,7 @@ import numpy as np
 from headrace.ops.columns import Layout
 
 BATCH_ROWS = 1 << 17
+SAMPLE_ROWS = 1 << 10
 _BATCH_CELLS = 1 << 23  # so that wide rows, such as images, come in shorter batches
 
 Batch: TypeAlias = tuple[int, Mapping[str, Any]]  # a number of rows, and their cells by column
@@ -22,6 +23,7 @@ class ColumnType(NamedTuple):
     shape: tuple[int, ...] = ()
     layout: Layout = "dense"
     gaps: tuple[str, ...] | None = None
+    format: str | None = None
 
 
 class Chunk(Protocol):
@@ -40,6 +42,12 @@ class Rows(Protocol):
     def header(self) -> Sequence[str]: ...
 
     def kind(self, column: str) -> ColumnType: ...
+
+    def sample(self, column: str) -> Sequence[Any]:
+        """The first cells of a column of single values."""
+
+    def retyped(self, types: Mapping[str, str]) -> Rows | None:
+        """With some columns read as other types, if the data can be."""
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> Sequence[Chunk]:
         """For one pass that reads only these columns, as these types."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +17,12 @@ from headrace.data.opening import as_source
 from headrace.data.paths import is_paths
 from headrace.data.source import Form, Source, listed, require_columns
 from headrace.data.streams import IterableSource
+from headrace.data.times import order_shown
 from headrace.errors import DataError
 from headrace.functional.ragged import Ragged, Sparse
-from headrace.ir.dtypes import as_dtype, name_of
-from headrace.prep.engine.chunks import Batch, ColumnType, Rows, batch_rows
-from headrace.runtime.records import is_arrow, is_null
+from headrace.ir.dtypes import Array, as_dtype, name_of
+from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType, Rows, batch_rows
+from headrace.runtime.records import SPANS, is_arrow, is_null
 
 
 def rows_of(data: Any, kinds: Mapping[str, ColumnType] | None = None) -> Rows:
@@ -56,6 +58,7 @@ class _Columns:
     def __init__(self, columns: Mapping[str, Any]) -> None:
         self._columns = {name: _sliceable(name, values) for name, values in columns.items()}
         self.header = tuple(self._columns)
+        self.stated: dict[str, ColumnType] = {}
         lengths = {name: _length(values) for name, values in self._columns.items()}
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"'{name}' has {n}" for name, n in lengths.items())
@@ -66,7 +69,17 @@ class _Columns:
 
     def kind(self, column: str) -> ColumnType:
         require_columns(self.header, [column], "The data")
-        return _kind_of(column, self._columns[column])
+        return self.stated.get(column) or _kind_of(column, self._columns[column])
+
+    def sample(self, column: str) -> Sequence[Any]:
+        return list(self._columns[column][:SAMPLE_ROWS])
+
+    def retyped(self, types: Mapping[str, str]) -> _Columns:
+        rows = _Columns(self._columns)
+        for column, cell in types.items():
+            texts = (x.strip() for x in self._columns[column] if isinstance(x, str))
+            rows.stated[column] = ColumnType(cell, format=order_shown(texts))
+        return rows
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Slice]:
         require_columns(self.header, kinds, "The data")
@@ -102,13 +115,22 @@ class _SourceRows:
     def __init__(self, source: Source) -> None:
         self._source = source
         self.header = tuple(map(str, source.columns))
+        self._samples: dict[str, Array] = {}
         self.require_passes = source.require_passes
         if isinstance(source, IterableSource):
             _require_no_scalars(source)
 
     def kind(self, column: str) -> ColumnType:
         self._source.require_columns([column])
-        return _kind_of(column, self._source.sample(column))
+        if column not in self._samples:
+            self._samples[column] = self._source.sample(column)
+        return _kind_of(column, self._samples[column])
+
+    def sample(self, column: str) -> Sequence[Any]:
+        return self._samples[column][:SAMPLE_ROWS].tolist()  # type: ignore[no-any-return]
+
+    def retyped(self, types: Mapping[str, str]) -> None:
+        return None
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_SourceChunk]:
         self._source.require_columns(kinds)
@@ -165,7 +187,8 @@ def _kind_of(column: str, values: Any) -> ColumnType:
         layout: Any = type(values).__name__.lower()
         return _kind_of(column, values.values)._replace(layout=layout)
     if isinstance(values, np.ndarray) and values.dtype != object:
-        cell = "timestamp" if values.dtype.kind == "M" else name_of(as_dtype(values.dtype))
+        times = {"M": "timestamp", "m": "duration"}
+        cell = times.get(values.dtype.kind) or name_of(as_dtype(values.dtype))
         return ColumnType(cell, values.shape[1:])
     if isinstance(values, np.ndarray) and values.ndim > 1:
         return _kind_of(column, values.ravel())._replace(shape=values.shape[1:])
@@ -193,8 +216,10 @@ def _cell_of(column: str, values: Any, types: set[type]) -> str:
     types = set(examples) if types - {str, bytes} else types
     if types and all(issubclass(kind, str | bytes) for kind in types):
         return "string"
-    if types and all(hasattr(kind, "isoformat") for kind in types):
+    if types and all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
         return "timestamp"
+    if types and all(issubclass(kind, SPANS) for kind in types):
+        return "duration"
     if not all(issubclass(kind, int | float | np.number | np.bool_) for kind in types):
         mixed = " and ".join(repr(x) for x in examples.values())
         raise DataError(f"The column '{column}' must hold numbers or strings, but has {mixed}.")

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from headrace.data.source import Times
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
-from headrace.data.tables.table import Part, PartitionedTable, is_list
+from headrace.data.tables.options import stated_field
+from headrace.data.tables.table import NEEDED, Part, PartitionedTable, format_of, is_list, time_cell
 from headrace.errors import DataError
-from headrace.prep.engine.chunks import Batch, ColumnType, batch_rows
+from headrace.ops.columns import TIME_CELLS
+from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType, batch_rows
 
 import pyarrow as pa  # isort: skip
 
@@ -40,22 +43,42 @@ class TableRows:
         if all(part.rows == 0 for part in table.parts):
             raise DataError(f"There are no rows in {table.name}.")
         self._table = table
+        self._known: set[str] = set()  # the columns whose type and format are settled
         self.header = tuple(table.schema.names)
 
     @staticmethod
     def open(data: Any, kinds: Mapping[str, ColumnType]) -> TableRows:
         types = {column: _arrow_type(kind) for column, kind in kinds.items()}
-        return TableRows(open_table(data, types={c: t for c, t in types.items() if t is not None}))
+        needed = [
+            pa.field(c, type, metadata=NEEDED) for c, type in types.items() if type is not None
+        ]
+        table = open_table(data, types=needed)
+        for column, kind in kinds.items():
+            if kind.cell in TIME_CELLS and kind.layout == "dense" and not kind.shape:
+                table = table.knowing(column).with_times(column, Times(kind.cell, kind.format))
+        return TableRows(table)
 
     def kind(self, column: str) -> ColumnType:
-        self._table = self._table.knowing(column)
-        type = self._table.field(column).type
-        if (kind := _kind_of(type)) is None:
+        if column not in self._known:
+            self._table = self._table.knowing(column)
+            if cell := time_cell(self._table.field(column).type):
+                self._table = self._table.with_times(column, Times(cell))
+            self._known.add(column)
+        field = self._table.field(column)
+        if (kind := _kind_of(type := field.type)) is None:
             raise DataError(
                 f"The column '{column}' of {self._table.name} is {type}. A column can hold "
                 "numbers, strings, booleans or times, lists of one of those, or sparse vectors."
             )
-        return kind._replace(gaps=self._table.gaps)
+        return kind._replace(gaps=self._table.gaps, format=format_of(field))
+
+    def sample(self, column: str) -> Sequence[Any]:
+        return next(
+            (x[0].to_pylist() for x in self._table.select([column]).batches(SAMPLE_ROWS)), []
+        )
+
+    def retyped(self, types: Mapping[str, str]) -> TableRows:
+        return TableRows(self._table.with_types(map(stated_field, types, types.values())))
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Chunk]:
         table = self._table
@@ -76,8 +99,8 @@ def _kind_of(type: pa.DataType) -> ColumnType | None:
         if pa.types.is_fixed_size_list(type):
             return inner._replace(shape=(type.list_size, *inner.shape))
         return inner._replace(layout="sparse" if is_sparse else "ragged")
-    if pa.types.is_timestamp(type) or pa.types.is_date(type):
-        return ColumnType("timestamp")
+    if cell := time_cell(type):
+        return ColumnType(cell)
     if pa.types.is_decimal(type):
         return ColumnType("float64")
     if pa.types.is_null(type) or type in (pa.string(), pa.binary()):
@@ -88,7 +111,7 @@ def _kind_of(type: pa.DataType) -> ColumnType | None:
 
 def _arrow_type(kind: ColumnType) -> pa.DataType | None:
     """None where the source's own type serves, since a column takes several."""
-    if kind.cell == "timestamp" or kind.layout == "sparse":
+    if kind.cell in TIME_CELLS or kind.layout == "sparse":
         return None
     type = functools.reduce(pa.list_, reversed(kind.shape), pa.type_for_alias(kind.cell))
     return pa.list_(type) if kind.layout == "ragged" else type

@@ -54,7 +54,7 @@ class ChunkEvaluator:
             op = x.producer.op
             assert isinstance(op, Column)
             shape = tuple(n or 0 for n in (x.shape or ())[1:] if op.part in ("cells", "values"))
-            kinds[column] = ColumnType(op.cell, shape, op.layout, op.gaps)
+            kinds[column] = ColumnType(op.cell, shape, op.layout, op.gaps, op.format)
         return kinds
 
     def batches(self, chunk: Chunk, threads: int) -> Iterator[tuple[int, list[Any]]]:

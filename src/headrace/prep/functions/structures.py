@@ -42,9 +42,10 @@ def _remedy(x: Tensor, kinds: str) -> str:
     if not isinstance(op := x.producer.op, Column) or op.layout != "dense":
         return "Convert it with hr.astype or hr.strings."
     type = "float64" if "f" in kinds else "int64" if "i" in kinds else "string"
+    dates = ", or as 'timestamp' for dates" * (type == "float64" and op.cell == "string")
     return (
         f"Convert it, or read its column as those, as in hr.data.table(..., "
-        f"types={{'{op.column}': '{type}'}}). A cell that does not fit is then named."
+        f"types={{'{op.column}': '{type}'}}){dates}. A cell that does not fit is then named."
     )
 
 

@@ -57,6 +57,13 @@ def follow_missing(graph: Builder) -> None:
                     follower.visit(node)
 
 
+def without_gaps(op: Column, x: Tensor) -> Tensor:
+    """A column of floats, with NaN for the values that its table spelt a missing cell with."""
+    for value in op.gap_values:
+        x = maths.where(maths.equal(x, value), np.nan, x)
+    return x
+
+
 def stored_and_missing(output: Tensor) -> tuple[Tensor, Tensor] | None:
     """An output's values and mask, for a file that can hold missing cells."""
     return output.graph.ir.metadata.nulls.get(output)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from headrace.edit.pruning import prune
 from headrace.errors import DataError, GraphError
-from headrace.functional.array import maths
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import ShapeLike, dims_of
 from headrace.functional.ragged import Ragged, Sparse
@@ -22,7 +20,7 @@ from headrace.ops.operands import is_tensor
 from headrace.prep.engine.chunks import ColumnType, Rows
 from headrace.prep.functions.structures import Feature
 from headrace.prep.functions.vocabularies import vocabulary_tensors
-from headrace.prep.tracing.missing import follow_missing
+from headrace.prep.tracing.missing import without_gaps
 from headrace.prep.tracing.mixing import require_own_rows
 
 Function: TypeAlias = Callable[[Mapping[str, Any]], Mapping[str, Any]]
@@ -65,8 +63,7 @@ class Row(Mapping[str, Feature]):
         op = x.producer.op
         assert isinstance(op, Column)
         if kind_of(x.dtype) == "f":  # `follow_missing` sees to the other dtypes
-            for value in op.gap_values:
-                x = maths.where(maths.equal(x, value), math.nan, x)
+            x = without_gaps(op, x)
         return x if x.dtype == cell_dtype(kind.cell) else x.astype(cell_dtype(kind.cell))
 
     def _part(
@@ -84,12 +81,13 @@ class Row(Mapping[str, Feature]):
                 kind.layout,
                 kind.cell,
                 kind.gaps,
+                kind.format,
             )
             return graph.ir.source(op, name)
 
 
 def traced(function: Function, rows: Rows) -> Graph:
-    """The function's graph, with its analyzers still in it."""
+    """The function's graph, with its analyzers still in it, and its missing cells not followed."""
     graph = Graph(seed=0)  # a fixed seed makes random features, and so cache keys, repeatable
     graph.ir.metadata.header = frozenset(rows.header)
     graph.ir.names.reserved.update(rows.header)
@@ -107,7 +105,6 @@ def traced(function: Function, rows: Rows) -> Graph:
         }
     prune(graph, keep=vocabulary_tensors(graph).values())
     require_own_rows(graph, graph.ir.named_sizes.get("rows", sizes.unknown("rows")))
-    follow_missing(graph)
     return graph
 
 

@@ -20,18 +20,28 @@ from headrace.data.source import (
     Forms,
     Source,
     SourceWrapper,
+    Times,
     name_of,
 )
 from headrace.ir.dtypes import kind_of
 from headrace.model import Graph
+from headrace.ops.columns import TIME_CELLS, Column as ColumnOp
 from headrace.runtime.codes import require_codes_as_text
-from headrace.runtime.records import Parts, column_feeds, columns_of, respelt
+from headrace.runtime.records import (
+    Parts,
+    column_feeds,
+    columns_of,
+    require_no_misspelt_keys,
+    respelt,
+)
 
 
 def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
-    data = columns_of_records(data) if graph.ir.metadata.header else data
     columns = columns_of(graph)
+    if graph.ir.metadata.header and (by_column := columns_of_records(data)) is not data:
+        require_no_misspelt_keys(graph, columns, data)
+        data = by_column
     if columns and isinstance(data, Mapping):
         data = {**data, **respelt(data, columns)}
     ragged = {name: parts for name, parts in columns.items() if "cells" not in parts}
@@ -40,12 +50,19 @@ def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     if isinstance(data, Mapping):
         data = {name: _one_a_row(x) if name in ragged else x for name, x in data.items()}
     source = as_source(data, classes, with_lists=bool(graph.ir.metadata.header)).seeking(columns)
+    source = source.with_times(_times_among(columns))
     require_codes_as_text(graph, source)
     if ragged:
         return _ComponentSource(source, ragged)
     label = graph.ir.metadata.setup.columns.get(LABEL, graph.ir.lookup(LABEL))
     takes_numbers = not columns and (label is None or kind_of(label.dtype) in "iu")
     return with_numbered_labels(source, classes) if classes and takes_numbers else source
+
+
+def _times_among(columns: Mapping[str, Parts]) -> dict[str, Times]:
+    single = (x["cells"] for x in columns.values() if "cells" in x and x["cells"].ndim == 1)
+    ops = (op for x in single if isinstance(op := x.producer.op, ColumnOp))
+    return {op.column: Times(op.cell, op.format) for op in ops if op.cell in TIME_CELLS}
 
 
 def _one_a_row(rows: Any) -> Any:

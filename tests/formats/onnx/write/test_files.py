@@ -150,7 +150,7 @@ def test_fitted_preprocessing(exported):
         "city": np.array(["Oslo", "Lima", "Oslo", "Zürich", "Lima", "Oslo"], object),
     }
     model = exported(hr.prep.analyze(features, data))
-    new = {"age": np.float32([25, 70]), "visits": np.int64([5, 1])}
+    new = {"age": np.float32([25, 70]), "visits": np.float64([5, 1])}
     new["city"] = np.array(["Lima", "Nowhere"], object)
     model.agrees(**new)
     z, unit, *_, city = model.run(**new)
