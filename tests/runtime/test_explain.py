@@ -28,8 +28,9 @@ def test_native_fuses_a_product_with_its_bias_and_activation():
     text = str(dense_graph().explain({"x": floats(10, 8)}))
     assert text.splitlines() == [
         "2 steps on the native back end: 1 fused, 0 left to NumPy. Planned peak memory: 320 bytes.",
-        "   1  matmul + add + maximum -> float32[10, 4]  'hidden' (maximum)",
-        "   2  softmax -> float32[10, 4]  'y' (softmax)",
+        "   1  matmul + add + maximum -> float32[10, 4]  'hidden' (maximum)"
+        "  [Gemm(float32 x float32 in float32)]",
+        "   2  softmax -> float32[10, 4]  'y' (softmax)  [RowSoftmax(float32)]",
     ]
 
 

@@ -33,12 +33,13 @@ class StepReport:
     """How many branches and loops lie around it."""
     fallback: str | None
     """Why it is left to NumPy, if it is."""
+    kernels: tuple[str, ...]
+    """Those that it launches, with the types that they read and, for a product, sum in."""
 
     def __str__(self) -> str:
-        left = f"  [NumPy: {self.fallback}]" if self.fallback else ""
-        return (
-            f"{' + '.join(self.ops)} -> {', '.join(self.results) or 'nothing'}  {self.node}{left}"
-        )
+        means = f"NumPy: {self.fallback}" if self.fallback else ", ".join(self.kernels)
+        work = f"{' + '.join(self.ops)} -> {', '.join(self.results) or 'nothing'}  {self.node}"
+        return f"{work}  [{means}]" if means else work
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,17 @@ def explain(plan: Plan, backend: str, shapes: Shapes) -> Explanation:
         return math.prod(1 if size is None else size for size in shape) * x.dtype.itemsize
 
     peak = peak_bytes(plan.body, bytes_of)
-    return Explanation(backend, tuple(step_reports(plan, shapes).values()), peak, not uncertain)
+    steps = step_reports(plan, shapes, backend)
+    return Explanation(backend, tuple(steps.values()), peak, not uncertain)
 
 
-def step_reports(plan: Plan, shapes: Shapes) -> dict[Step, StepReport]:
+def step_reports(plan: Plan, shapes: Shapes, backend: str = "native") -> dict[Step, StepReport]:
     shape_of = _shapes_in(plan, shapes)
+    kernels: Mapping[Step, tuple[str, ...]] = {}
+    if backend == "native":
+        from headrace.backends.cpu.lowering.launches import kernels_of  # LLVM takes long to import
+
+        kernels = kernels_of(plan)
 
     def report(step: Step, depth: int) -> StepReport:
         results = (
@@ -97,7 +104,8 @@ def step_reports(plan: Plan, shapes: Shapes) -> dict[Step, StepReport]:
             for x in step.outputs
         )
         ops = tuple(node.kind for node in step.nodes)
-        return StepReport(ops, step.node.label, tuple(results), depth, step.fallback)
+        launched = kernels.get(step, ())
+        return StepReport(ops, step.node.label, tuple(results), depth, step.fallback, launched)
 
     return {step: report(step, depth) for step, depth in _working_steps(plan.body, 0)}
 

@@ -6,7 +6,7 @@ import pytest
 
 import headrace as hr
 from comparing import floats
-from headrace.backends.cpu.kernels.gemm.packing import PackPanels
+from headrace.backends.cpu.llvm.target import current_target
 from headrace.ir.dtypes import significant_bits
 
 
@@ -127,10 +127,9 @@ def test_attention_is_one_kernel(dtype):
 
 
 @pytest.mark.parametrize("columns", [1, 75])
-def test_weights_behind_a_cast_are_packed_as_they_are(dtype, columns, monkeypatch):
-    packed, pack = [], PackPanels.evaluate
-    monkeypatch.setattr(PackPanels, "evaluate", lambda op, x: packed.append(x.dtype) or pack(op, x))
+def test_weights_behind_a_cast_are_packed_as_they_are(dtype, columns):
     x, w = floats(7, 4200), floats(columns, 4200).astype(dtype)
-    got, _, _ = natively(lambda x: x @ x.graph.constant(w).astype("float32").T, x)
+    got, _, (step,) = natively(lambda x: x @ x.graph.constant(w).astype("float32").T, x)
     np.testing.assert_allclose(got, x.astype(float) @ w.astype(float).T, atol=1e-3)
-    assert packed == [dtype]
+    converts = dtype != np.float16 or current_target().converts_float16
+    assert step.kernels == (f"Gemm(float32 x {dtype if converts else 'float32'} in float32)",)

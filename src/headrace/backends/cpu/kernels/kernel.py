@@ -32,6 +32,15 @@ class Kernel:
         raise NotImplementedError
 
     @property
+    def summary(self) -> str:
+        """Its name and its types, as `explain` shows them."""
+        return f"{type(self).__name__}({self.type_summary})"
+
+    @property
+    def type_summary(self) -> str:
+        return ", ".join(dict.fromkeys(dtype.name for dtype in self.operands))
+
+    @property
     def grid(self) -> Dims:
         """The number of tasks along each coordinate. Threads take runs, in row-major order."""
         return (1,)

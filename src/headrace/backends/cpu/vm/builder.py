@@ -43,6 +43,7 @@ class ProgramBuilder:
     """A program under construction."""
 
     def __init__(self) -> None:
+        self.launched: list[Kernel] = []
         self._first_values = [0] * len(op.RESERVED_SLOTS)
         self._first_values[op.SLICE] = op.LONGEST_SLICE
         self._kernels: dict[int, KernelRoutine] = {}  # by the slot of their address
@@ -139,6 +140,7 @@ class ProgramBuilder:
     def launch(
         self, kernel: Kernel, pointers: Sequence[int], on_failure: Exit | None = None
     ) -> None:
+        self.launched.append(kernel)
         if kernel.uses_workspace:
             self.reserve(op.WORKSPACE, WORKSPACE_BYTES)
         routine, passed = KernelRoutine.of(kernel)

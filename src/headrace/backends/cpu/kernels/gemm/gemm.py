@@ -65,6 +65,10 @@ class Gemm(Kernel):
         return (self.types.left, self.types.right, *self.epilogue.operands)
 
     @property
+    def type_summary(self) -> str:
+        return f"{self.types.left.name} x {self.types.right.name} in {self.types.sums.name}"
+
+    @property
     def grid(self) -> Dims:
         rows = ceil_divide(self.row_count, self.tiling.task_rows)
         columns = ceil_divide(self.columns, self.tiling.task_columns)

@@ -99,6 +99,11 @@ class PackedGemm(Kernel):
         return (*self.activations, *self.weights.operands, *self.epilogue.operands)
 
     @property
+    def type_summary(self) -> str:
+        left, sums = ("float32", "float32") if self.activations[0] == FLOAT32 else ("int8", "int32")
+        return f"{left} x uint{self.weights.bits} in {sums}"
+
+    @property
     def _task_columns(self) -> int:
         depth = self.weights.depth * self.weights.columns // self.output_columns
         return -(-_TASK_WEIGHTS // (depth * WIDEST_TILE)) * WIDEST_TILE
