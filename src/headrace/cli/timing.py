@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from headrace.cli.inputs import split_name, tensor_for
-from headrace.debug.samples import random_feed
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
 from headrace.ir.fitting import require_shape
 from headrace.ir.types import format_dims
 from headrace.model import Graph
 from headrace.runtime.feeds import fitted
+from headrace.runtime.samples import random_feed
 from headrace.terminal import table_lines
 
 SECONDS = 2

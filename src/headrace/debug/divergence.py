@@ -10,13 +10,13 @@ from typing import Any
 
 from headrace.backends.reference.interpreter import Iterations, Values
 from headrace.compiler.plan import Plan
-from headrace.debug.closeness import gap
 from headrace.debug.trial import Keys, Stepwise, Trial, places, require_graph, results_of
 from headrace.errors import FeedError, GraphError, printable_lines, quoted
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
 from headrace.ops.control.flow import Parameter
+from headrace.runtime.closeness import gap
 from headrace.runtime.plans import backend_named
 from headrace.runtime.session import ALL, Feeds
 

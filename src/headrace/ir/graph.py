@@ -189,7 +189,8 @@ class Dataflow(Generic[V]):
 
     def edited(self) -> None:
         """Drops what was derived from the nodes, after some were changed or removed."""
-        self.provenance = Provenance(self.provenance.format)  # the file's ops no longer count
+        old = self.provenance  # the file's ops no longer count
+        self.provenance = Provenance(old.format, release=old.release)
         for forget in self.on_edit:
             forget()
 

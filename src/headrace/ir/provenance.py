@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from headrace._immutable import immutable
 from headrace.ir.dtypes import Array
 from headrace.ir.types import Shape
+from headrace.version import __version__
 
 CLASSES_KEY = "headrace.classes"  # in an ONNX file's metadata, of a JSON list of names
 
@@ -37,3 +38,4 @@ class Provenance:
     ops: Mapping[str, int] | None = None
     layers: tuple[LayerRow, ...] = ()
     lambdas: Mapping[str, str] = field(default_factory=dict)  # as Python, by layer
+    release: str = __version__  # of the headrace that read the file

@@ -14,7 +14,8 @@ from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array, DType, kind_of
 from headrace.ir.provenance import Place
 from headrace.ops.state.variables import Variable
-from headrace.writeback.pairing import Misfit, holds_value, paired, paired_inputs
+from headrace.writeback.older import gives_same_answers, paired_by_origin
+from headrace.writeback.pairing import Misfit, Pairs, holds_value, paired, paired_inputs
 
 Places = Mapping[Tensor, Sequence[Place]]
 
@@ -30,6 +31,7 @@ class Change(NamedTuple):
 class Fit(NamedTuple):
     changes: dict[Hashable, Change]  # by the keys of their places
     renamed: int  # how many weights the graph names otherwise than the file
+    is_proven: bool  # False if neither the nodes nor a run could be compared
 
 
 def fitted(source: Builder, places: Places, graph: Builder) -> Fit:
@@ -39,14 +41,9 @@ def fitted(source: Builder, places: Places, graph: Builder) -> Fit:
     except GraphError as error:
         raise Misfit(f"the file's graph does not take this one's edits ({error})") from None
     found: dict[Hashable, Change] = {}
-    pairs = list(_held(source, places, graph))
+    partners, is_proven = _partners(source, places, graph)
+    pairs = list(_held(partners))
     for x, y in pairs:
-        if x not in places and not _is_state(x) and not is_same(x.value, y.value):
-            raise Misfit(
-                f"'{y.name}' has changed, but is no weight of the file: the reader has made it "
-                f"from the settings of {x.producer.origin or 'a node'}. Keep it frozen, or set it "
-                "back"
-            )
         for key, to_file in places.get(x, ()):
             change = Change(y.name, *(to_file(z.value) if to_file else z.value for z in (x, y)))
             if not is_same((first := found.setdefault(key, change)).new, change.new):
@@ -57,7 +54,7 @@ def fitted(source: Builder, places: Places, graph: Builder) -> Fit:
     changed = {key: x for key, x in found.items() if not is_same(x.old, x.new)}
     for change in (x for x in changed.values() if x.new.dtype == STRING):
         raise Misfit(f"the strings of '{change.name}' have changed, and only numbers are written")
-    return Fit(changed, sum(x.name != y.name for x, y in pairs if x in places))
+    return Fit(changed, sum(x.name != y.name for x, y in pairs if x in places), is_proven)
 
 
 def is_same(a: Array, b: Array) -> bool:
@@ -69,9 +66,29 @@ def is_same(a: Array, b: Array) -> bool:
     return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
 
 
-def _held(source: Builder, places: Places, graph: Builder) -> Iterator[tuple[Tensor, Tensor]]:
+def _partners(source: Builder, places: Places, graph: Builder) -> tuple[Pairs, bool]:
+    """The pairs, and whether the two graphs are known to compute the same from them."""
+    try:
+        return _with_settings_kept(paired(source, graph, places), places), True
+    except Misfit:
+        if graph.ir.provenance.release == source.ir.provenance.release:
+            raise
+    pairs = _with_settings_kept(paired_by_origin(source, graph, places), places)
+    return pairs, gives_same_answers(source, graph, pairs)
+
+
+def _with_settings_kept(pairs: Pairs, places: Places) -> Pairs:
+    for x, y in _held(pairs):
+        if x not in places and not _is_state(x) and not is_same(x.value, y.value):
+            raise Misfit(
+                f"'{y.name}' is not as in the file, where it is no weight but follows from the "
+                f"settings of {x.producer.origin or 'a node'}. Keep it frozen, or set it back"
+            )
+    return pairs
+
+
+def _held(pairs: Pairs) -> Iterator[tuple[Tensor, Tensor]]:
     """The pairs in the file's order, without variables that have no value yet."""
-    pairs = paired(source, graph, places)
     for x in sorted(pairs, key=lambda x: x.producer.position):
         for y in (y for y in pairs[x] if not is_unset(y)):
             if is_unset(x):

@@ -117,6 +117,8 @@ class _Walk:
         if isinstance(a.op, Opaque | Deferred) and not _is_same_foreign(a, b):
             return self._supplied(a, y)
         if type(a.op) is not type(b.op) or a.kind != b.kind:
+            if a.label == b.label:
+                raise Misfit(f"the node {b.label} computes {b.kind} where the file's has {a.kind}")
             raise Misfit(f"the graph has the node {b.label}, where the file has {a.label}")
         if isinstance(a.op, Placeholder):
             if x.dtype != y.dtype or self._inputs.get(x, y) is not y:

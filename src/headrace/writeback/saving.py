@@ -25,6 +25,11 @@ from headrace.writeback.changes import Fit, Places, fitted, is_same
 from headrace.writeback.pairing import Misfit
 from headrace.writeback.rounding import loss_report
 
+_UNPROVEN = (
+    "the weights are placed by their names alone: another release has read the graph from its "
+    "file, and no random input runs in both. Compare the two models on an input of your own."
+)
+
 
 class _Model(NamedTuple):
     """A graph that is fresh from its file."""
@@ -58,7 +63,7 @@ def save_like(
     like = Path(like)
     subject = f"Cannot save {name_of_file(path)} like '{like}'"
     try:
-        format, choice, old, (changes, _) = _origin_of(graph, source := _own_file(like))
+        format, choice, old, fit = _origin_of(graph, source := _own_file(like))
     except FormatError as error:
         raise FormatError(f"{subject}, which is no source: {error}") from None
     except Misfit as error:
@@ -66,6 +71,7 @@ def save_like(
             f"{subject}: {error}. Only new values for that model's own weights go back into it. "
             "Export any other graph as ONNX, with g.save('model.onnx')."
         ) from None
+    changes = fit.changes
     with saving(path):
         named = Path(path) if isinstance(path, str | os.PathLike) else None
         target = named and main_file(format, source, like, named)
@@ -75,8 +81,9 @@ def save_like(
             written = WRITERS[format].write(copy, {key: x.new for key, x in changes.items()})
             report = loss_report(changes, written)
             _require_read_back(_read(graph, copy.main, choice), old, written)
-            if report:  # now, since a filter may make it an error
-                warnings.warn(printable(f"In {name_of_file(path)}, {report}"), stacklevel=3)
+            # Before the commit, since a filter may make a warning an error.
+            for note in filter(None, [report, None if fit.is_proven else _UNPROVEN]):
+                warnings.warn(printable(f"In {name_of_file(path)}, {note}"), stacklevel=3)
             if isinstance(path, str | os.PathLike):
                 copy.commit()
             else:

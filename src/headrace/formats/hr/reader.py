@@ -119,7 +119,8 @@ def _read_history(document: dict[str, Any]) -> History:
     counted = None if ops is None else {op: count(n) for op, n in checked(ops, dict).items()}
     layers = tuple(map(_layer_row, member({"layers": [], **provenance}, "layers", list)))
     lambdas = {k: checked(x, str) for k, x in checked(provenance.get("lambdas", {}), dict).items()}
-    source = Provenance(member(provenance, "format", str), counted, layers, lambdas)
+    release = member(provenance, "release", str, "")
+    source = Provenance(member(provenance, "format", str), counted, layers, lambdas, release)
     return History(source, count(document.get("runs")))
 
 
