@@ -13,14 +13,14 @@ from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir.op import Op
 from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.conv.pooling import Pool
-from headrace.ops.elementwise.family import Function
+from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.elementwise.functions import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from headrace.ops.linalg.matmul import Contraction
 from headrace.ops.shape.pad import Pad
 from headrace.ops.sources import Constant
 
 # The ops that a rule can leave without readers.
-_DISPOSABLE = (Function, Contraction, TransposedMatMul, Pad, Pool)
+_DISPOSABLE = (Elementwise, Contraction, TransposedMatMul, Pad, Pool)
 
 
 class HasOneUse(Protocol):
@@ -106,7 +106,11 @@ class _Rewriter:
                     result = replace(node, self._has_one_use, **bound)
                 if result is not None:
                     self._replace(node.outputs[0], result)
-                    return graph.ir.nodes[start:]
+                    made = graph.ir.nodes[start:]
+                    for other in reversed(made):  # those that were simplified are no readers
+                        if other.outputs and self._is_unread(other.outputs[0]):
+                            other.connect(())
+                    return made
         return None
 
     def _replace(self, old: Tensor, new: Tensor) -> None:

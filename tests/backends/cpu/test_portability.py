@@ -15,6 +15,8 @@ from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.strings import routines as string_routines
 from headrace.backends.cpu.strings.calling import Generated
 from headrace.backends.cpu.vm.compiled_loop import CompiledLoop
+from headrace.ir.dtypes import INT32
+from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.operands import apply
 from headrace.ops.trees import TreeEnsemble
 
@@ -27,6 +29,7 @@ TARGETS = {
 WITH_BYTE_PRODUCTS = {
     "avx2": Target(X86, "x86-64-v3", "+avxvnni", 32, 16),
     "avx512": Target(X86, "x86-64-v4", "+avx512vnni", 64, 32),
+    "neon": Target(ARM, "generic", "+dotprod", 16, 32),
 }
 
 
@@ -63,7 +66,9 @@ def trees(feed):
 def byte_products(feed):
     rng = np.random.default_rng(0)
     left, right = rng.integers(256, size=(7, 12), dtype="uint8"), rng.integers(-128, 128, (12, 70))
-    return [(feed(left).astype("float64") @ (right * 1.0)).astype("int32")]
+    g = (x := feed(left)).graph
+    weights = [g.constant(each.astype("int8")) for each in (right, right // 2)]
+    return [apply(MatMul(INT32), x, each, x[0, 0], g.constant(np.int8(0))) for each in weights]
 
 
 def gradients(feed):

@@ -64,7 +64,7 @@ def absorb_padding(
     """Makes zeros around a convolution's input its own padding."""
     op = node.op
     assert isinstance(op, Conv | DepthwiseConv)
-    sliding = _padded_more(op.sliding, widths)
+    sliding = padded_more(op.sliding, widths)
     return apply(replace(op, sliding=sliding), x, filter) if sliding else None
 
 
@@ -75,7 +75,7 @@ def skip_padding(
     """Drops zeros around a ReLU's result, which change no maximum of a window that meets that."""
     op = node.op
     assert isinstance(op, Pool)
-    sliding = _padded_more(op.sliding, widths) if op.name == "max_pool" else None
+    sliding = padded_more(op.sliding, widths) if op.name == "max_pool" else None
     if sliding is None or sliding.padding == "same" or max(sliding.dilations) > 1:
         return None
     axes = zip(sliding.padding, op.window, x.type.known_dims[1:-1], strict=True)
@@ -84,7 +84,7 @@ def skip_padding(
     return None
 
 
-def _padded_more(sliding: WindowAttributes, widths: Tensor) -> WindowAttributes | None:
+def padded_more(sliding: WindowAttributes, widths: Tensor) -> WindowAttributes | None:
     """The window with these widths added to its padding, if they pad only the space."""
     flat = widths.type.integers
     if sliding.padding == "same" or not flat or any(flat[:2] + flat[-2:]):

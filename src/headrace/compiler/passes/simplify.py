@@ -28,6 +28,7 @@ from headrace.ops.control.effects import Assert, Group
 from headrace.ops.elementwise import functions
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.indexing.slice import Slice
+from headrace.ops.quantization import Dequantize
 from headrace.ops.shape.broadcast import BroadcastTo, Tile
 from headrace.ops.shape.concat import Concat
 from headrace.ops.shape.pad import Pad
@@ -185,7 +186,8 @@ class Simplifier(Builder):
         if None in counts or sum(n or 0 for n in counts) > held + _MAX_GROWTH:
             return None
         constants = [op for op in ops if isinstance(op, Constant)]
-        small = max(held, *(n or 0 for n in counts)) <= SMALL
+        # A dequantised weight stays a recipe, in which rules can find its integers.
+        small = max(held, *(n or 0 for n in counts)) <= SMALL and node.op != Dequantize()
         if len(constants) == len(ops) and (small or node.op.checks_values):
             arrays = [op.value for op in constants]
             try:

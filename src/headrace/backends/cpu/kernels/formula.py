@@ -11,6 +11,7 @@ from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import DType
 from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.elementwise.functions import ADD
 
 
 class Number(NamedTuple):
@@ -60,6 +61,15 @@ class Formula:
         """Roughly, for one vector."""
         return 1 + sum(_COSTS.get(term.op.name, 1) for term in self.terms)
 
+    def inlined(self, arguments: Sequence[int], first: int) -> tuple[list[Term], int]:
+        """Its terms and its one result within another formula, where they count from `first`."""
+        values = [*arguments, *range(first, first + len(self.terms))]
+        terms = [
+            Term(op, tuple(values[x] if isinstance(x, int) else x for x in own))
+            for op, own in self.terms
+        ]
+        return terms, values[self.results[0].value]
+
     def apply(self, code: Code, inputs: Sequence[Value], lanes: int) -> list[Value]:
         values = [value.splat(lanes) for value in inputs]
         for op, arguments in self.terms:
@@ -90,6 +100,22 @@ class Epilogue:
         """The dtypes of its pointers: the output, then the other inputs."""
         return (self.formula.results[0].dtype, *self.formula.inputs[1:])
 
+    def after_adding_by_channel(self) -> Epilogue:
+        """With one more input, which is first added to the sums."""
+        inputs, count = self.formula.inputs, len(self.formula.inputs)
+        terms, value = self.formula.inlined([count + 1, *range(1, count)], count + 2)
+        terms.insert(0, Term(ADD, (0, count)))
+        result = Result(value, self.formula.results[0].dtype)
+        formula = Formula((*inputs, inputs[0]), tuple(terms), (result,))
+        return Epilogue(formula, (*self.reads, "channel"))
+
+    def then(self, last: Formula) -> Epilogue:
+        """With a formula of one input applied to its result."""
+        own = self.formula
+        terms, value = last.inlined([own.results[0].value], len(own.inputs) + len(own.terms))
+        result = Result(value, last.results[0].dtype)
+        return Epilogue(Formula(own.inputs, (*own.terms, *terms), (result,)), self.reads)
+
     def moved(self, pointers: Sequence[Pointer], offset: Index) -> list[Pointer]:
         """Its pointers for the part of the output that starts at `offset`."""
         pairs = zip(pointers, ("element", *self.reads), strict=True)
@@ -108,6 +134,8 @@ class Epilogue:
         """Finishes rows of vectors, or the first `count`. They lie `stride` apart from `corner`."""
         count = len(sums) if count is None else count
         output, *others = pointers
+        if output.dtype.itemsize <= 2 < sums[0][0].dtype.itemsize:
+            sums = [*map(_in_pairs, sums)]
         offsets = [sum(vector.lanes for vector in sums[0][:i]) for i in range(len(sums[0]))]
         # What all rows share is loaded first, since LLVM must assume that a store changes it.
         shared = [
@@ -149,3 +177,14 @@ class Epilogue:
             return x.load() if read == "scalar" else None
 
         return list(map(load, pointers, self.reads))
+
+
+def _in_pairs(vectors: Sequence[Value]) -> list[Value]:
+    """Joins whole neighbours, since an instruction narrows two vectors as cheaply as one."""
+    joined: list[Value] = []
+    for vector in vectors:
+        if joined and joined[-1].lanes == vector.lanes == vectors[0].lanes > 1:
+            joined[-1] = joined[-1].merged(vector, list(range(2 * vector.lanes)))
+        else:
+            joined.append(vector)
+    return joined

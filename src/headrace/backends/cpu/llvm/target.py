@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.llvm import cache
@@ -39,11 +40,12 @@ class Target:
         """Whether it has instructions for that: NEON's, or F16C, which comes with AVX2."""
         return not self.is_x86 or self.vector_bytes >= 32
 
-    @property
-    def has_vnni(self) -> bool:
-        """Whether one instruction takes the dot products of four bytes, in a whole vector."""
-        needed = {"+avx512vnni"} if self.vector_bytes == 64 else {"+avx512vnni", "+avxvnni"}
-        return self.vector_bytes >= 32 and not needed.isdisjoint(self.features.split(","))
+    def supports(self, feature: str) -> bool:
+        """Whether the CPU has a feature, by LLVM's name for it."""
+        names = list(_X86_LEVELS)
+        own = names[names.index(self.cpu) :] if self.cpu in names else names[-1:] * self.is_x86
+        implied = any(feature in _X86_LEVELS[name].needs.split() for name in own)
+        return implied or f"+{feature}" in self.features.split(",")
 
 
 class _Level(NamedTuple):
@@ -62,7 +64,7 @@ _X86_LEVELS = {
     "x86-64-v4": _Level("avx512", "avx512f avx512bw avx512dq avx512vl avx512cd", 64, 32),
     "x86-64-v3": _Level("avx2", "avx avx2 fma bmi bmi2 f16c lzcnt movbe", 32, 16),
     "x86-64-v2": _Level(None, "sse3 ssse3 sse4.1 sse4.2 popcnt cx16 sahf", 16, 16),
-    "x86-64": _Level("sse2", "", 16, 16),
+    "x86-64": _Level("sse2", "sse2", 16, 16),
 }
 
 
@@ -120,7 +122,10 @@ def _runnable(cap: str) -> dict[str, Target]:
     llvm.initialize_native_target()
     host, usable = llvm.get_host_cpu_name(), _generations()
     if _ARM64 in usable:
-        return {NATIVE: replace(usable[_ARM64], cpu=host), **usable}
+        # LLVM knows no feature of a core that is newer than itself, so NumPy is asked.
+        found = np.show_config(mode="dicts")["SIMD Extensions"].items()
+        has_dots = any("ASIMDDP" in str(names) for kind, names in found if kind != "not found")
+        return {NATIVE: replace(usable[_ARM64], cpu=host, features="+dotprod" * has_dots), **usable}
     features, names = llvm.get_host_cpu_features(), list(_X86_LEVELS)
     for place, level in enumerate(_X86_LEVELS.values()):
         if not all(map(features.get, level.needs.split())):

@@ -240,6 +240,12 @@ class Value:
         fits = (self >= limits.min) & (self < float(limits.max + 1))
         return fits.select(whole, whole.like(limits.min))
 
+    def nearest_integers(self) -> Value:
+        """These floats rounded half to even, as int32. They must fit."""
+        vector = f"v{self.lanes}" if self.lanes > 1 else ""
+        name = f"llvm.lrint.{vector}i32.{vector}f{8 * self.dtype.itemsize}"
+        return self._new(self.code.call_named(name, llvm_type(INT32, self.lanes), [self.ir]), INT32)
+
     def bits_as(self, dtype: DType) -> Value:
         lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
         return self._new(self.code.builder.bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)

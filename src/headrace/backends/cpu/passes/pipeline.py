@@ -2,7 +2,7 @@
 
 import functools
 
-from headrace.backends.cpu.passes import conv_expansions, halves, nbits, quantised
+from headrace.backends.cpu.passes import conv_expansions, halves, nbits, qdq, quantised
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
 from headrace.backends.cpu.passes.strip_fusion import chain_strips
@@ -23,7 +23,7 @@ PIPELINE = Pipeline(
         *conv_expansions.EXPANSIONS,
         *quantised.EXPANSIONS,
     ),
-    rules=(*folding.RULES, *attention_rules(_MAX_HEAD_SIZE)),
+    rules=(*folding.RULES, *qdq.RULES, *attention_rules(_MAX_HEAD_SIZE)),
     fusions=(
         functools.partial(fuse_elementwise, max_nodes=_MAX_FUSED_NODES),
         merge_loops,

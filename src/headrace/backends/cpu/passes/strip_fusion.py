@@ -37,7 +37,7 @@ def chain_strips(steps: Sequence[Step], results: Results) -> list[Step]:
 
     def only_reader(step: Step) -> Step | None:
         x = step.node.outputs[0]
-        if x in results or len(x.readers) != 1 or x.dtype != step.anchor.inputs[0].dtype:
+        if x in results or len(x.readers) != 1:
             return None
         (reader,) = x.readers
         return starting.get(reader) if x not in reader.inputs[1:] else None
@@ -48,7 +48,9 @@ def chain_strips(steps: Sequence[Step], results: Results) -> list[Step]:
         window = only_reader(before) if is_first else None
         if window and _is_worth_strips(window.anchor):
             stages: tuple[Step, ...] = before, window
-            if (after := only_reader(window)) and _is_pointwise(after.anchor):
+            held, given = (each.node.outputs[0].dtype.itemsize for each in stages)
+            fits = given <= 2 * held  # the workspace has twice the room that is reckoned with
+            if fits and (after := only_reader(window)) and _is_pointwise(after.anchor):
                 stages += (after,)
             placed |= dict.fromkeys(stages)
             nodes = tuple(node for stage in stages for node in stage.nodes)
@@ -71,7 +73,7 @@ def _is_light(node: Node, max_depth: float = math.inf) -> bool:
 def _is_pointwise(node: Node) -> bool:
     if not _is_light(node):
         return False
-    (x, filter), (y,) = node.inputs, node.outputs
+    (x, filter, *_), (y,) = node.inputs, node.outputs
     assert isinstance(node.op, Conv)
     unpadded = node.op.sliding.padding in ("same", ((0, 0), (0, 0)))
     same_pixels = x.type.known_dims[:-1] == y.type.known_dims[:-1]

@@ -67,7 +67,8 @@ class Strips(Kernel):
             computed.value = larger(bottom, 0)
             for tap in code.range(0, down.window):
                 lines[tap] = held(larger(top + tap * down.dilation, 0)).address
-            self._rows_after(scope, image * rows + row, top, lines, ring + span * line)
+            between = code.pointer((ring + span * line).address, self.window.epilogue.operands[0])
+            self._rows_after(scope, image * rows + row, top, lines, between)
 
     def _row_before(self, scope: Scope, image: Index, y: Index, target: Pointer) -> None:
         left, right, *finishing = scope.pointers[: len(self.before.operands)]

@@ -9,13 +9,11 @@ from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.kernel import vectors
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
-from headrace.ir.dtypes import INT32, DType, as_dtype
+from headrace.ir.dtypes import DType
 
 # From a coordinate for each axis of the depth to the place in each line of the left operand, and
 # the row of weights that the element there meets.
 DepthStep: TypeAlias = Callable[..., tuple[Index, Pointer]]
-
-_INT16, _UINT16 = as_dtype("int16"), as_dtype("uint16")
 
 
 class GemmTypes(NamedTuple):
@@ -24,7 +22,7 @@ class GemmTypes(NamedTuple):
     left: DType
     right: DType
     sums: DType
-    depth_per_lane: int = 1  # 4 for the dot product of uint8 and int8, which sums in int32
+    depth_per_lane: int = 1  # more for integers, where a lane takes a dot product
 
     @staticmethod
     def all(dtype: DType) -> GemmTypes:
@@ -32,13 +30,10 @@ class GemmTypes(NamedTuple):
 
     def load(self, stored: Pointer, lanes: int = 1) -> Value:
         """Lanes of either operand, in the form that `multiply_add` takes."""
-        values = stored.load(lanes * self.depth_per_lane)
-        return values.cast(self.sums) if self.depth_per_lane == 1 else values.bits_as(self.sums)
+        return stored.load(lanes).cast(self.sums)
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        if self.depth_per_lane == 1:
-            return right.fma(left, total)
-        return _add_byte_dots(left.splat(total.lanes), right, total)
+        return right.fma(left, total)
 
 
 def microkernel(
@@ -72,19 +67,3 @@ def microkernel(
 
 def whole_vector(lanes: int) -> int:
     return 1 << (lanes - 1).bit_length()
-
-
-def _add_byte_dots(unsigned: Value, signed: Value, total: Value) -> Value:
-    """Adds to each lane the dot product of the four bytes that each operand has in it."""
-    code, lanes = total.code, total.lanes
-    if code.target.has_vnni:
-        name, operands = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", (total, unsigned, signed)
-        result = code.call_named(name, total.ir.type, [x.ir for x in operands])
-        return Value(code, result, INT32, lanes)
-    # Not x86's older product of bytes, which saturates. LLVM finds the one of 16-bit pairs.
-    a, b = unsigned.bits_as(_UINT16), signed.bits_as(_INT16)
-    for x, y in ((a & 255, (b << 8) >> 8), (a >> 8, b >> 8)):
-        terms = x.bits_as(_INT16).cast(INT32) * y.cast(INT32)
-        even, odd = (terms.shuffled(list(range(first, 2 * lanes, 2))) for first in (0, 1))
-        total += even + odd
-    return total

@@ -33,15 +33,14 @@ class PackPanels(Packing):
 
     def evaluate(self, weights: Array) -> Array:
         (batch, steps, columns), each, width = self.shape, self.depth_per_lane, self.width
-        if rest := each > 1 and -weights.shape[-2] % each:
-            weights = np.pad(weights, [(0, 0)] * (weights.ndim - 2) + [(0, rest), (0, 0)])
         matrices = weights.reshape(batch, steps, each, columns).swapaxes(2, 3)
         if self.grouped:
             matrices = weights.reshape(steps, each, batch, columns).transpose(2, 0, 3, 1)
         packed = aligned_empty((batch, -(-columns // width), steps, width, each), weights.dtype)
         for panel, start in enumerate(range(0, columns, width)):
             part = matrices[:, :, start : start + width]
-            packed[:, panel, :, : part.shape[2]] = part
+            for element in range(each):  # NumPy is slow along a short axis
+                packed[:, panel, :, : part.shape[2], element] = part[..., element]
             packed[:, panel, :, part.shape[2] :] = 0
         return packed
 
@@ -54,11 +53,7 @@ class PackPanels(Packing):
         for panel, start in enumerate(range(0, columns, width)):
             part = matrices[:, :, start : start + width]
             part[...] = packed[:, panel, :, : part.shape[2]]
-        return (
-            weights.reshape(*shape[:-2], -1, shape[-1])[..., : shape[-2], :]
-            if each > 1
-            else weights
-        )
+        return weights
 
 
 @immutable

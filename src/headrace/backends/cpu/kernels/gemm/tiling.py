@@ -34,7 +34,6 @@ _USUAL_ROWS = 32  # what tiles are fitted to then, as batches are mostly powers 
 _NOMINAL_BATCH = 16
 _LONG_DEPTH = 1024
 _TASK_TILES = 48  # that share the copy of one panel
-_BYTE_TASK_TILES = 8
 _PARTS_BYTES = 1 << 20
 
 
@@ -61,19 +60,16 @@ def choose_tiling(
     target: Target, types: GemmTypes, rows: Walk, depth: Walk, columns: Dim, *, packed: bool
 ) -> Tiling:
     lanes = target.lanes(types.sums)
-    if types.depth_per_lane > 1:  # without VNNI, half of the registers hold unpacked operands
-        height, vectors = (6, target.registers // 8) if target.has_vnni else (3, 2)
-        width = vectors * lanes
-        return Tiling(height, width, _BYTE_TASK_TILES * height, width, True, False, False)
     m, k, n = (
         _guess(size) for size in (sizes.product(rows.dims), sizes.product(depth.dims), columns)
     )
     run = depth.dims[-1] if depth.strides[-1:] == (1,) else 0
     along_depth = packed and 4 * n <= lanes and isinstance(run, int) and run >= 2 * lanes
+    elements = k * types.depth_per_lane
     if along_depth:
         height, width = min(m, _MAX_ROW_POINTERS), 1
     else:
-        is_far = k * min(n, 4 * lanes) * types.right.itemsize > _NEAR_BYTES
+        is_far = elements * min(n, 4 * lanes) * types.right.itemsize > _NEAR_BYTES
         height, vectors = _tile(
             target, rows, math.ceil(n / lanes), isinstance(columns, int), is_far
         )
@@ -81,8 +77,9 @@ def choose_tiling(
 
     # A convolution's rows overlap, so one more brings less new input than its depth.
     step = rows.strides[-1] if rows.dims else 0
-    row_bytes = (min(step, k) if isinstance(step, int) and step else k) * types.left.itemsize
-    weight_bytes, panel_bytes = (k * count * types.right.itemsize for count in (n, width))
+    fresh = min(step, elements) if isinstance(step, int) and step else elements
+    row_bytes = fresh * types.left.itemsize
+    weight_bytes, panel_bytes = (elements * count * types.right.itemsize for count in (n, width))
     tiles, panels = math.ceil(m / height), math.ceil(n / width)
     cached, rows_known = weight_bytes <= _CACHED_BYTES, isinstance(sizes.product(rows.dims), int)
     streamed = math.ceil(_STREAMED_BYTES / panel_bytes)

@@ -16,10 +16,12 @@ from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.tiling import Walk
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import describe_epilogue, epilogue_of
+from headrace.backends.cpu.lowering.ops.integer_products import IntegerProduct
 from headrace.backends.cpu.lowering.ops.matmul import Weights, gemm_for
 from headrace.backends.cpu.lowering.ops.movement import padded_dims, write_padded
 from headrace.backends.cpu.lowering.ops.winograd import patching_for, winograd
 from headrace.backends.cpu.lowering.registry import lowers, lowers_step
+from headrace.backends.cpu.passes.quantised import IntegerConv
 from headrace.backends.cpu.passes.strip_fusion import StripChain
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
@@ -40,21 +42,27 @@ def walk(dims: Dims, strides: Dims) -> Walk:
 
 
 @lowers(Conv)
-def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor) -> None:
-    pixels, dims = step.anchor.outputs[0].type.known_dims[:-1], filter.type.known_dims
+def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor, *_: Tensor) -> None:
+    node = step.anchor
     if patching := patching_for(context, step, op, filter):
         winograd(context, step, op, x, filter, patching)
         return
-    with patches(context, x, op.sliding, dims, op.groups) as (left, spacing, depth):
-        epilogue, finishing = epilogue_of(context, step)
-        walks = walk(pixels, spacing), depth
-        with _dense(context, filter, op.groups, walks, epilogue) as (kernel, right):
-            context.launch(kernel, left, right, *finishing)
+    with _patches_of(context, node) as (left, spacing, depth):
+        walks = walk(node.outputs[0].type.known_dims[:-1], spacing), depth
+        with _dense(context, node, walks, *epilogue_of(context, step)) as (kernel, pointers):
+            context.launch(kernel, left, *pointers)
 
 
+@contextmanager
 def _dense(
-    context: Context, filter: Tensor, groups: int, walks: tuple[Walk, Walk], epilogue: Epilogue
-) -> AbstractContextManager[tuple[Gemm, int]]:
+    context: Context, node: Node, walks: tuple[Walk, Walk], epilogue: Epilogue, finishing: list[int]
+) -> Iterator[tuple[Gemm, list[int]]]:
+    """A convolution's kernel, and all its pointers but the first."""
+    assert isinstance(node.op, Conv)
+    if isinstance(node.op, IntegerConv):
+        yield IntegerProduct(context, node).gemm(*walks, epilogue, finishing)
+        return
+    filter, groups = node.inputs[1], node.op.groups
     *_, inputs, outputs = filter.type.known_dims
     columns = outputs // groups
 
@@ -63,12 +71,26 @@ def _dense(
         return Batch(dims, *strides)
 
     weights = Weights(filter, groups, columns, grouped=True)
-    return gemm_for(context, GemmTypes.all(filter.dtype), weights, walks, batch_for, epilogue)
+    types = GemmTypes.all(filter.dtype)
+    with gemm_for(context, types, weights, walks, batch_for, epilogue) as (kernel, right):
+        yield kernel, [right, *finishing]
+
+
+def _patches_of(context: Context, node: Node) -> AbstractContextManager[tuple[int, Dims, Walk]]:
+    op, (x, filter, *_) = node.op, node.inputs
+    assert isinstance(op, Conv)
+    integers = IntegerProduct(context, node) if isinstance(op, IntegerConv) else None
+    return patches(context, x, op.sliding, filter.type.known_dims, op.groups, integers)
 
 
 @contextmanager
 def patches(
-    context: Context, x: Tensor, sliding: WindowAttributes, filter: Dims, groups: int
+    context: Context,
+    x: Tensor,
+    sliding: WindowAttributes,
+    filter: Dims,
+    groups: int,
+    integers: IntegerProduct | None = None,
 ) -> Iterator[tuple[int, Dims, Walk]]:
     """A pointer to x, the strides from one window to the next, and the walk within one's group.
 
@@ -84,12 +106,15 @@ def patches(
 
     between = (image, *spaced(sliding.strides))
     within = walk((*window, inputs), (*spaced(sliding.dilations), 1))
-    if all(pair == (0, 0) for pair in widths):
+    if integers:
+        with integers.left(widths, within) as left:
+            yield left, between, within
+    elif all(pair == (0, 0) for pair in widths):
         yield context.pointer(x), between, within
-        return
-    with context.temporary(product(dims) * x.dtype.itemsize) as padded:
-        write_padded(context, padded, x, widths, context.constant(np.zeros((), x.dtype)))
-        yield padded, between, within
+    else:
+        with context.temporary(product(dims) * x.dtype.itemsize) as padded:
+            write_padded(context, padded, x, widths, context.constant(np.zeros((), x.dtype)))
+            yield padded, between, within
 
 
 def _unusual_window(op: DepthwiseConv | Pool, x: TensorType, *filter: TensorType) -> str | None:
@@ -120,28 +145,26 @@ def _window(node: Node, epilogue: Epilogue) -> Window:
 @lowers_step(StripChain)
 def strips(context: Context, step: StripChain) -> None:
     first, middle, *last = (stage.anchor for stage in step.stages)
-    op, (x, filter) = first.op, first.inputs
-    assert isinstance(op, Conv)
-    endings = [*map(describe_epilogue, step.stages)]
-    window = _window(middle, endings[1][0])
+    epilogues, inputs = zip(*map(describe_epilogue, step.stages), strict=True)
+    between = epilogues[1]
+    if last and isinstance(last[0].op, IntegerConv):
+        between = between.then(IntegerProduct(context, last[0]).conversion)
+    window = _window(middle, between)
     images, rows, channels = window.images, window.down.outputs, window.channels
     with ExitStack() as stack:
-        left, spacing, depth = stack.enter_context(
-            patches(context, x, op.sliding, filter.type.known_dims, op.groups)
-        )
+        left, spacing, depth = stack.enter_context(_patches_of(context, first))
         output = context.allocate(step.node.outputs[0])
-        finishing = [[output, *map(context.pointer, others)] for _, others in endings]
+        finishing = [[output, *map(context.pointer, others)] for others in inputs]
         walks = walk((window.along.size,), spacing[2:]), depth
-        before, right = stack.enter_context(_dense(context, filter, 1, walks, endings[0][0]))
-        pointers = [left, right, *finishing[0]]
-        pointers += [output, *map(context.pointer, middle.inputs[1:]), *finishing[1]]
+        before, own = stack.enter_context(_dense(context, first, walks, epilogues[0], finishing[0]))
+        pointers = [left, *own, output, *map(context.pointer, middle.inputs[1:]), *finishing[1]]
         work, after = images * window.down.size * before.cycles + window.cycles, None
         for node in last:
             walks = walk((window.along.outputs,), (channels,)), Walk((channels,), (1,))
-            after, right = stack.enter_context(
-                _dense(context, node.inputs[1], 1, walks, endings[2][0])
+            after, own = stack.enter_context(
+                _dense(context, node, walks, epilogues[2], finishing[2])
             )
-            pointers += [output, right, *finishing[2]]
+            pointers += [output, *own]
             work += images * rows * after.cycles
         count = _strip_count(context.program.threads, images, rows)
         context.launch(Strips(before, spacing[:2], window, after, count, work), *pointers)

@@ -24,7 +24,6 @@ from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.half_weights import stored_form
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.backends.cpu.passes.quantised import QUAD, IntegerMatMul
 from headrace.backends.cpu.passes.transpose_fusion import TransposingProduct
 from headrace.compiler.plan import Step
 from headrace.compiler.plan_ops import is_constant
@@ -99,8 +98,6 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
     *outer, height, columns = step.anchor.outputs[0].type.known_dims
     *left_outer, _, _ = a.type.known_dims
     *right_outer, depth, _ = b.type.known_dims
-    each = QUAD if isinstance(op, IntegerMatMul) else 1
-    depth = ceil_divide(depth, each) * each  # as the left operand is padded
     if all(size == 1 for size in right_outer):  # one matrix serves all, so the batch is more rows
         outer, left_outer, right_outer, height = [], [], [], product(outer) * height
 
@@ -113,7 +110,7 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
         dims, steps = merge_axes(tuple(outer), strides)
         return Batch(dims, *steps)
 
-    types = GemmTypes(a.dtype, b.dtype, step.anchor.outputs[0].dtype, each)
+    types = GemmTypes(a.dtype, b.dtype, step.anchor.outputs[0].dtype)
     epilogue, finishing = epilogue_of(context, step)
     transposed = isinstance(step, TransposingProduct)
     stored = b.producer.inputs[0] if transposed else b
@@ -132,7 +129,7 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
     if transposed:
         _transpose(context, stored, b, 1 - blocked)
     weights = Weights(b, product(right_outer), columns, grouped=False)
-    walks = Walk((height,), (depth,)), Walk((depth // each,), (each,))
+    walks = Walk((height,), (depth,)), Walk((depth,), (1,))
     layout = walks, lambda matrix: batch_for(matrix).only_if(1 - blocked)
     small = gemm_for(context, types, weights, *layout, epilogue, may_pack=blocked == 0)
     with small as (kernel, right):

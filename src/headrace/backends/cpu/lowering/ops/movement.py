@@ -141,9 +141,21 @@ def padded_dims(dims: Dims, widths: Sequence[tuple[Dim, Dim]]) -> Dims:
 
 
 def write_padded(
-    context: Context, target: int, x: Tensor, widths: Sequence[tuple[Dim, Dim]], fill: int
+    context: Context,
+    target: int,
+    x: Tensor,
+    widths: Sequence[tuple[Dim, Dim]],
+    fill: int,
+    conversion: Formula | None = None,
 ) -> None:
     """Writes each element once: the borders axis by axis, and then x inside them."""
+    formula = conversion or Formula.copy(x.dtype)
+
+    def write(part: Dims, corner: Dim, source: int, steps: Dims) -> None:
+        if 0 not in part:
+            into = context.moved(target, corner * formula.results[0].dtype.itemsize)
+            context.launch(Map.over(formula, part, [strides, steps]), into, source)
+
     dims = x.type.known_dims
     whole = padded_dims(dims, widths)
     strides, still = strides_of(whole), (0,) * len(dims)
@@ -152,11 +164,9 @@ def write_padded(
         for start, length in ((0, before), (before + dims[axis], after)):
             if length != 0:
                 border = (*dims[:axis], length, *whole[axis + 1 :])
-                into = context.moved(target, (corner + start * strides[axis]) * x.dtype.itemsize)
-                _copy(context, x.dtype, border, (into, strides), (fill, still))
+                write(border, corner + start * strides[axis], fill, still)
         corner += before * strides[axis]
-    inside = context.moved(target, corner * x.dtype.itemsize)
-    _copy(context, x.dtype, dims, (inside, strides), (context.pointer(x), strides_of(dims)))
+    write(dims, corner, context.pointer(x), strides_of(dims))
 
 
 @lowers(Iota)

@@ -1,0 +1,127 @@
+"""The instructions with which the microkernel multiplies integers. All give the exact sums."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
+from headrace.backends.cpu.llvm.code import Pointer
+from headrace.backends.cpu.llvm.target import Target
+from headrace.backends.cpu.llvm.values import Value, llvm_type
+from headrace.compiler.weights import Packing
+from headrace.ir.dtypes import INT32, Array, DType, as_dtype
+
+INT8, UINT8, INT16 = map(as_dtype, ("int8", "uint8", "int16"))
+SEVEN_BITS = 64  # two products of such a weight with a byte cannot saturate int16
+
+# By the bytes of a vector: the feature that each needs, and its name.
+_PMADDWD = {
+    16: ("sse2", "sse2.pmadd.wd"),
+    32: ("avx2", "avx2.pmadd.wd"),
+    64: ("avx512bw", "avx512.pmaddw.d.512"),
+}
+_PMADDUBSW = {
+    16: ("ssse3", "ssse3.pmadd.ub.sw.128"),
+    32: ("avx2", "avx2.pmadd.ub.sw"),
+    64: ("avx512bw", "avx512.pmaddubs.w.512"),
+}
+
+
+class IntegerTypes(GemmTypes):
+    """Integer operands and int32 sums. A lane takes four bytes, two int16, or one element."""
+
+    def load(self, stored: Pointer, lanes: int = 1) -> Value:
+        if self.depth_per_lane == 1:
+            return super().load(stored, lanes)
+        values = stored.load(lanes * self.depth_per_lane)
+        return (values.cast(INT16) if self.depth_per_lane == 2 else values).bits_as(INT32)
+
+    def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        target, left = total.code.target, left.splat(total.lanes)
+        if self.depth_per_lane == 1:
+            return super().multiply_add(left, right, total)
+        if self.depth_per_lane == 2:  # with VNNI, LLVM makes one instruction of these two
+            return total + _pair_dots(left.bits_as(INT16), right.bits_as(INT16))
+        if not target.is_x86:
+            name = "aarch64.neon.sdot.v4i32.v16i8"
+            return _intrinsic(name, INT32, total, right.bits_as(INT8), left.bits_as(INT8))
+        if _has_vnni(target):
+            return _intrinsic(f"x86.avx512.vpdpbusd.{32 * total.lanes}", INT32, total, left, right)
+        pairs = _saturating_pair_dots(left, right)
+        return total + _pair_dots(pairs, pairs.like(1))
+
+    def spare_registers(self, target: Target) -> int:
+        """The vector registers that `multiply_add` needs for itself."""
+        has_temporaries = target.is_x86 and not _has_vnni(target)
+        return self.depth_per_lane // 2 if has_temporaries else 0
+
+
+def integer_types(target: Target, low: int, high: int) -> IntegerTypes:
+    """The fastest exact way to multiply bytes by weights of this range."""
+    if low < -128 or high > 127:
+        return wide_types(target, INT16)
+    if target.supports("dotprod"):
+        return IntegerTypes(INT8, INT8, INT32, 4)
+    cannot_saturate = max(-low, high) <= SEVEN_BITS
+    if _has_vnni(target) or (cannot_saturate and _has(target, _PMADDUBSW)):
+        return IntegerTypes(UINT8, INT8, INT32, 4)
+    return wide_types(target, INT8)
+
+
+def wide_types(target: Target, weights: DType) -> IntegerTypes:
+    """For a left operand of int16."""
+    return IntegerTypes(INT16, weights, INT32, 2 if _has(target, _PMADDWD) else 1)
+
+
+def _has(target: Target, instruction: dict[int, tuple[str, str]]) -> bool:
+    return target.supports(instruction[target.vector_bytes][0])
+
+
+def _has_vnni(target: Target) -> bool:
+    features = {32: ("avx512vnni", "avxvnni"), 64: ("avx512vnni",)}.get(target.vector_bytes, ())
+    return any(map(target.supports, features))
+
+
+def _pair_dots(a: Value, b: Value) -> Value:
+    """The dot product of each two neighbours of int16, in int32."""
+    return _intrinsic(f"x86.{_PMADDWD[2 * a.lanes][1]}", INT32, a, b)
+
+
+def _saturating_pair_dots(unsigned: Value, signed: Value) -> Value:
+    """The dot product of each two neighbouring bytes, in int16."""
+    a, b = unsigned.bits_as(UINT8), signed.bits_as(INT8)
+    return _intrinsic(f"x86.{_PMADDUBSW[a.lanes][1]}", INT16, a, b)
+
+
+def _intrinsic(name: str, dtype: DType, *operands: Value) -> Value:
+    code = operands[0].code
+    lanes = code.target.lanes(dtype)
+    result = code.call_named(f"llvm.{name}", llvm_type(dtype, lanes), [x.ir for x in operands])
+    return Value(code, result, dtype, lanes)
+
+
+@immutable
+class CentreWeights(Packing):
+    """Makes a matrix of bytes less their offsets, in which zeros fill each run up to whole steps.
+
+    A run is the part of the depth that lies together in the left operand.
+    """
+
+    offsets: tuple[int, ...]  # one for all columns, or one for each
+    dtype: DType
+    run: int
+    depth_per_lane: int
+    name = "centre_weights"
+
+    def evaluate(self, weights: Array) -> Array:
+        runs = weights.reshape(-1, self.run, weights.shape[-1])
+        if any(self.offsets) or weights.dtype != self.dtype:  # it may wrap on the way, and back
+            runs = runs.astype(self.dtype) - np.array(self.offsets).astype(self.dtype)
+        if rest := -self.run % self.depth_per_lane:
+            runs = np.pad(runs, [(0, 0), (0, rest), (0, 0)])
+        return runs.reshape(-1, weights.shape[-1])
+
+    def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
+        runs = packed.reshape(-1, self.run + -self.run % self.depth_per_lane, shape[-1])
+        return np.asarray(runs[:, : self.run].astype(dtype) + np.array(self.offsets).astype(dtype))

@@ -1,0 +1,128 @@
+"""Lowers integer products to the GEMM, with the instructions that suit the CPU and the weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from headrace.backends.cpu.kernels.elementwise import merge_axes
+from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
+from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
+from headrace.backends.cpu.kernels.gemm.integers import CentreWeights, integer_types
+from headrace.backends.cpu.kernels.gemm.packing import PackPanels
+from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_tiling
+from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.lowering.formulas import epilogue_of
+from headrace.backends.cpu.lowering.ops.movement import padded_dims, write_padded
+from headrace.backends.cpu.lowering.registry import lowers
+from headrace.backends.cpu.passes.quantised import ColumnSums, IntegerConv, IntegerMatMul
+from headrace.compiler.plan import Step
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import DType
+from headrace.ir.sizes import Dim, ceil_divide, product
+from headrace.ops.elementwise.family import Cast
+from headrace.ops.elementwise.functions import ADD
+
+_SIGN_SHIFT = 128  # between int8 and uint8
+
+
+class IntegerProduct:
+    """The GEMM of one node. Its instructions may take the left operand in another dtype."""
+
+    def __init__(self, context: Context, node: Node) -> None:
+        assert isinstance(node.op, IntegerMatMul | IntegerConv)
+        self._context, self._centring = context, node.op.centring
+        self._groups = node.op.groups if isinstance(node.op, IntegerConv) else 1
+        self._x, self._weights, *self._fill = node.inputs
+        self.types = integer_types(context.target, self._centring.low, self._centring.high)
+
+    @property
+    def conversion(self) -> Formula:
+        """Of an element of the left operand."""
+        return conversion(self._x.dtype, self.types.left)
+
+    @contextmanager
+    def left(self, widths: Sequence[tuple[Dim, Dim]], depth: Walk) -> Iterator[int]:
+        """A pointer to the left operand, converted and padded.
+
+        The last step of a run may read past it, where the weights are zero.
+        """
+        context, x, types = self._context, self._x, self.types
+        beyond = -_runs(depth)[1] % types.depth_per_lane
+        if x.dtype == types.left and not beyond and all(pair == (0, 0) for pair in widths):
+            yield context.pointer(x)
+            return
+        count = product(padded_dims(x.type.known_dims, widths)) + beyond
+        with context.temporary(count * types.left.itemsize) as copy:
+            fill = context.pointer(self._fill[0] if self._fill else x)
+            write_padded(context, copy, x, widths, fill, self.conversion)
+            yield copy
+
+    def gemm(
+        self, rows: Walk, depth: Walk, epilogue: Epilogue, finishing: list[int]
+    ) -> tuple[Gemm, list[int]]:
+        """The kernel, and all its pointers but the first."""
+        epilogue, finishing = self._corrected(epilogue, finishing)
+        types, target, groups = self.types, self._context.target, self._groups
+        *window, inputs, outputs = (size or 0 for size in self._weights.shape or ())
+        (outer, run), each, columns = _runs(depth), types.depth_per_lane, outputs // groups
+        steps = Walk((*outer.dims, -(-run // each)), (*outer.strides, each))
+        count = math.prod([*window, inputs]) // run * -(-run // each)
+
+        free = replace(target, registers=target.registers - types.spare_registers(target))
+        tiling = choose_tiling(free, types, rows, steps, columns, packed=True)
+        right = self._context.prepared(
+            self._weights,
+            CentreWeights(self._centring.offsets, types.right, run, each),
+            PackPanels((groups, count, columns), tiling.columns, True, each),
+        )
+        matrix = count * each * ceil_divide(columns, tiling.columns) * tiling.columns
+        dims, strides = merge_axes((groups,), [(inputs,), (matrix,), (columns,), (columns,)])
+        layout = Batch(dims, *strides), rows, steps, columns, None, outputs
+        return Gemm(types, *layout, tiling, epilogue, product(rows.dims), count), [
+            right,
+            *finishing,
+        ]
+
+    def _corrected(self, epilogue: Epilogue, pointers: list[int]) -> tuple[Epilogue, list[int]]:
+        """For a left operand that is shifted to the other sign."""
+        if not (shift := _shift(self._x.dtype, self.types.left)):
+            return epilogue, pointers
+        sums = self._context.prepared(self._weights, ColumnSums(self._centring.offsets, -shift))
+        return epilogue.after_adding_by_channel(), [*pointers, sums]
+
+
+def _runs(depth: Walk) -> tuple[Walk, int]:
+    """The walk from one run of neighbouring elements to the next, and the length of each."""
+    if depth.strides[-1:] != (1,):
+        return depth, 1
+    assert isinstance(depth.dims[-1], int)
+    return Walk(depth.dims[:-1], depth.strides[:-1]), depth.dims[-1]
+
+
+def _shift(source: DType, target: DType) -> int:
+    if source == target or target.itemsize > 1:
+        return 0
+    return _SIGN_SHIFT if target == np.uint8 else -_SIGN_SHIFT
+
+
+def conversion(source: DType, target: DType) -> Formula:
+    if source == target:
+        return Formula.copy(source)
+    terms = [Term(Cast(target), (0,))]
+    if shift := _shift(source, target):
+        terms.append(Term(ADD, (1, Number(shift, target))))
+    return Formula((source,), tuple(terms), (Result(len(terms), target),))
+
+
+@lowers(IntegerMatMul)
+def integer_matmul(context: Context, step: Step, op: IntegerMatMul, a: Tensor, b: Tensor) -> None:
+    own, length = IntegerProduct(context, step.anchor), b.type.known_dims[0]
+    rows, depth = Walk((product(a.type.known_dims[:-1]),), (length,)), Walk((length,), (1,))
+    with own.left([(0, 0)] * len(a.type.known_dims), depth) as left:
+        kernel, pointers = own.gemm(rows, depth, *epilogue_of(context, step))
+        context.launch(kernel, left, *pointers)
