@@ -38,22 +38,16 @@ class IntegerTypes(GemmTypes):
         return (values.cast(INT16) if self.depth_per_lane == 2 else values).bits_as(INT32)
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
-        target, left = total.code.target, left.splat(total.lanes)
+        left = left.splat(total.lanes)
         if self.depth_per_lane == 1:
             return super().multiply_add(left, right, total)
         if self.depth_per_lane == 2:  # with VNNI, LLVM makes one instruction of these two
             return total + _pair_dots(left.bits_as(INT16), right.bits_as(INT16))
-        if not target.is_x86:
-            name = "aarch64.neon.sdot.v4i32.v16i8"
-            return _intrinsic(name, INT32, total, right.bits_as(INT8), left.bits_as(INT8))
-        if _has_vnni(target):
-            return _intrinsic(f"x86.avx512.vpdpbusd.{32 * total.lanes}", INT32, total, left, right)
-        pairs = _saturating_pair_dots(left, right)
-        return total + _pair_dots(pairs, pairs.like(1))
+        return add_quad_dots(left, right, total)
 
     def spare_registers(self, target: Target) -> int:
         """The vector registers that `multiply_add` needs for itself."""
-        has_temporaries = target.is_x86 and not _has_vnni(target)
+        has_temporaries = target.is_x86 and not has_vnni(target)
         return self.depth_per_lane // 2 if has_temporaries else 0
 
 
@@ -64,7 +58,7 @@ def integer_types(target: Target, low: int, high: int) -> IntegerTypes:
     if target.supports("dotprod"):
         return IntegerTypes(INT8, INT8, INT32, 4)
     cannot_saturate = max(-low, high) <= SEVEN_BITS
-    if _has_vnni(target) or (cannot_saturate and _has(target, _PMADDUBSW)):
+    if has_vnni(target) or (cannot_saturate and _has(target, _PMADDUBSW)):
         return IntegerTypes(UINT8, INT8, INT32, 4)
     return wide_types(target, INT8)
 
@@ -78,9 +72,32 @@ def _has(target: Target, instruction: dict[int, tuple[str, str]]) -> bool:
     return target.supports(instruction[target.vector_bytes][0])
 
 
-def _has_vnni(target: Target) -> bool:
+def has_vnni(target: Target) -> bool:
     features = {32: ("avx512vnni", "avxvnni"), 64: ("avx512vnni",)}.get(target.vector_bytes, ())
     return any(map(target.supports, features))
+
+
+def has_quad_dots(target: Target) -> bool:
+    return target.supports("dotprod") or has_vnni(target) or _has(target, _PMADDUBSW)
+
+
+def add_quad_dots(left: Value, right: Value, total: Value) -> Value:
+    """Adds to each lane the dot product of the four bytes that each operand has in it.
+
+    The right ones are signed, and so are NEON's left ones. Without VNNI, x86 saturates each pair.
+    """
+    target = total.code.target
+    if not target.is_x86:
+        name = "aarch64.neon.sdot.v4i32.v16i8"
+        return _intrinsic(name, INT32, total, right.bits_as(INT8), left.bits_as(INT8))
+    if has_vnni(target):
+        return _intrinsic(f"x86.avx512.vpdpbusd.{32 * total.lanes}", INT32, total, left, right)
+    return total + joined(saturating_pair_dots(left, right))
+
+
+def joined(pairs: Value) -> Value:
+    """The sum of each two neighbours of int16, in int32."""
+    return _pair_dots(pairs, pairs.like(1))
 
 
 def _pair_dots(a: Value, b: Value) -> Value:
@@ -88,7 +105,7 @@ def _pair_dots(a: Value, b: Value) -> Value:
     return _intrinsic(f"x86.{_PMADDWD[2 * a.lanes][1]}", INT32, a, b)
 
 
-def _saturating_pair_dots(unsigned: Value, signed: Value) -> Value:
+def saturating_pair_dots(unsigned: Value, signed: Value) -> Value:
     """The dot product of each two neighbouring bytes, in int16."""
     a, b = unsigned.bits_as(UINT8), signed.bits_as(INT8)
     return _intrinsic(f"x86.{_PMADDUBSW[a.lanes][1]}", INT16, a, b)

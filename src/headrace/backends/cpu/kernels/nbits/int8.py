@@ -7,17 +7,17 @@ import operator
 from collections.abc import Sequence
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
+from headrace.backends.cpu.kernels.gemm import integers
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce, vectors
 from headrace.backends.cpu.kernels.nbits.panels import Columns, PackedGemm, PackedWeights
 from headrace.backends.cpu.llvm.code import Code, Pointer
-from headrace.backends.cpu.llvm.values import Index, Value, llvm_type
+from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import FLOAT32, INT32, DType, as_dtype
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims
 from headrace.ops.linalg.nbits import INT8_PEAK
 
-_INT8, _UINT8, _INT16 = map(as_dtype, ("int8", "uint8", "int16"))
+_INT8, _INT16, _UINT16 = map(as_dtype, ("int8", "int16", "uint16"))
 _QUAD = 4  # bytes, which one instruction multiplies and sums in each lane
 _TILE_ROWS = 4
 _SHORT_RUN = 32  # of the depth: so many products of 4 bits and 8 bits, halved, fit int16
@@ -117,12 +117,13 @@ class BlockInt8Gemm(PackedGemm):
     ) -> list[list[Value]]:
         """The sums of the products of levels within one block."""
         bits, per_word, target = self.weights.bits, self.weights.per_word, code.target
-        in_pairs = bits < 8 and target.is_x86 and target.vector_bytes == 32 and not target.has_vnni
+        in_quads = integers.has_vnni(target) or (bits < 8 and integers.has_quad_dots(target))
+        in_pairs = in_quads and target.is_x86 and not integers.has_vnni(target)
         nothing = code.constant(0, INT32, target.lanes(INT32))
         run = min(self.weights.block, _SHORT_RUN) // per_word
         planes, words = 8 // bits, self.weights.block // per_word
         mask = int.from_bytes(bytes([(1 << bits) - 1]) * _QUAD, signed=True)
-        add = _add_pairs if in_pairs else GemmTypes(_UINT8, _INT8, INT32, _QUAD).multiply_add
+        add = _add_pairs if in_pairs else integers.add_quad_dots if in_quads else _add_widened
 
         totals = [[code.variable(nothing) for _ in parts] for _ in lines]
         for start in code.range(0, words, run):
@@ -139,22 +140,20 @@ class BlockInt8Gemm(PackedGemm):
                             total.value = add(level, quad, total.value)
             for wide, short in zip(totals, sums, strict=True) if in_pairs else ():
                 for total, pairs in zip(wide, short, strict=True):
-                    total.value += _joined(pairs.value)
+                    total.value += integers.joined(pairs.value.bits_as(_INT16))
         return [[total.value for total in line] for line in totals]
 
 
 def _add_pairs(unsigned: Value, signed: Value, total: Value) -> Value:
     """Adds neighbouring products of bytes to the two int16 in each lane, with x86's pmaddubsw."""
-    code, pairs = total.code, total.bits_as(_INT16)
-    name = "llvm.x86.avx512.pmaddubs.w.512" if total.lanes == 16 else "llvm.x86.avx2.pmadd.ub.sw"
-    operands = [x.bits_as(_INT8).ir for x in (unsigned, signed)]
-    products = code.call_named(name, llvm_type(_INT16, pairs.lanes), operands)
-    return (pairs + Value(code, products, _INT16, pairs.lanes)).bits_as(INT32)
+    return (total.bits_as(_INT16) + integers.saturating_pair_dots(unsigned, signed)).bits_as(INT32)
 
 
-def _joined(pairs: Value) -> Value:
-    """The sum of the two int16 in each lane."""
-    code, halves = pairs.code, pairs.bits_as(_INT16)
-    name = "avx512.pmaddw.d.512" if pairs.lanes == 16 else "avx2.pmadd.wd"
-    total = code.call_named(f"llvm.x86.{name}", pairs.ir.type, [halves.ir, halves.like(1).ir])
-    return Value(code, total, INT32, pairs.lanes)
+def _add_widened(unsigned: Value, signed: Value, total: Value) -> Value:
+    """Adds the dot product of each lane's four bytes, as two pairs of int16."""
+    a, b = unsigned.bits_as(_UINT16), signed.bits_as(_INT16)
+    for x, y in ((a & 255, (b << 8) >> 8), (a >> 8, b >> 8)):
+        terms = x.bits_as(_INT16).cast(INT32) * y.cast(INT32)
+        even, odd = (terms.shuffled(list(range(first, terms.lanes, 2))) for first in (0, 1))
+        total += even + odd
+    return total

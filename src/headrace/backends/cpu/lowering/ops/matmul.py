@@ -70,11 +70,11 @@ def gemm_for(
         return Gemm(types, *layout, tiling, epilogue, height, length)
 
     def packed_size(tiling: Tiling) -> Dim:
-        return length * types.depth_per_lane * ceil_divide(columns, tiling.columns) * tiling.columns
+        return length * ceil_divide(columns, tiling.columns) * tiling.columns
 
     if is_constant(x):
         assert isinstance(count, int) and isinstance(length, int) and isinstance(columns, int)
-        panels = PackPanels((count, length, columns), tiling.columns, grouped, types.depth_per_lane)
+        panels = PackPanels((count, length, columns), tiling.columns, grouped)
         right = context.program.weight(context.weights.derive(panels, [recipe]))
         yield kernel(tiling, None, packed_size(tiling)), right
     elif (
