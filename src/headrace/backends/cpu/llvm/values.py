@@ -240,7 +240,7 @@ class Value:
         fits = (self >= limits.min) & (self < float(limits.max + 1))
         return fits.select(whole, whole.like(limits.min))
 
-    def nearest_integers(self) -> Value:
+    def _nearest_integers(self) -> Value:
         """These floats rounded half to even, as int32. They must fit."""
         vector = f"v{self.lanes}" if self.lanes > 1 else ""
         name = f"llvm.lrint.{vector}i32.{vector}f{8 * self.dtype.itemsize}"
@@ -251,6 +251,8 @@ class Value:
         return self._new(self.code.builder.bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)
 
     def call(self, function: str, *others: Value) -> Value:
+        if function == "lrint":
+            return self._nearest_integers()
         if function in _INSTRUCTIONS:
             return self.intrinsic(function)
         if self.dtype == FLOAT32 and function in vector_maths.FLOAT32_FUNCTIONS:

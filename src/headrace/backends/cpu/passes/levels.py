@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from headrace._immutable import immutable
@@ -12,9 +10,6 @@ from headrace.ir.op import Checker
 from headrace.ir.types import TensorType
 from headrace.ops.elementwise.family import Cast, Elementwise
 from headrace.ops.elementwise.formula import Lanes
-
-if TYPE_CHECKING:
-    from headrace.backends.cpu.llvm.values import Value
 
 
 @immutable
@@ -47,12 +42,16 @@ class Narrow(Elementwise):
     def evaluate(self, steps: Array, *zero: Array) -> Array:
         return np.asarray(sum(zero, np.rint(steps).astype(INT32))).astype(self.dtype)
 
-    def emit(self, steps: Value, *zero: Value) -> Value:
-        levels = sum(zero, steps.nearest_integers())
+    def emit(self, steps: Lanes, *zero: Lanes) -> Lanes:
+        levels = sum(zero, steps.call("lrint"))
         if self.dtype == INT32:
             return levels
         limits = np.iinfo(self.dtype)  # these change nothing, but let LLVM use saturating packs
-        return levels.maximum(limits.min).minimum(limits.max).cast(self.dtype)
+        return (
+            levels.maximum(levels.like(limits.min))
+            .minimum(levels.like(limits.max))
+            .cast(self.dtype)
+        )
 
 
 @immutable
@@ -92,5 +91,5 @@ class ScaleSums(Elementwise):
 class WholeCast(Cast):
     """A cast of floats that are known to be whole numbers of int32."""
 
-    def emit(self, x: Value) -> Value:  # type: ignore[override]
-        return x.nearest_integers()
+    def emit(self, x: Lanes) -> Lanes:
+        return x.call("lrint")
