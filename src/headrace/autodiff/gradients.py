@@ -16,7 +16,9 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import kind_of
 from headrace.ir.names import quoted
+from headrace.ops.linalg.nbits import MatMulNBits
 from headrace.ops.operands import Operand, alike, first_tensor, is_tensor
+from headrace.ops.quantization import Dequantize, Rounding
 from headrace.ops.state.variables import storage_of
 
 Unconnected = Literal["error", "zeros"]
@@ -72,6 +74,7 @@ def grad(
         raise GraphError(
             f"{quoted(x.name for x in losses)} does not depend on {quoted(apart)}, or only through "
             "integers or hr.stop_gradient. Pass unconnected='zeros' to get zeros."
+            + quantisation_advice(graph)
         )
 
     tape = Tape(graph, losses)
@@ -96,7 +99,15 @@ def trained_by(losses: Sequence[Tensor]) -> dict[str, Tensor]:
     raise GraphError(
         f"{quoted(x.name for x in losses)} depends on no trainable variable. "
         "Name other tensors with wrt=, or make variables with hr.edit.unfreeze."
+        + quantisation_advice(losses[0].graph)
     )
+
+
+def quantisation_advice(graph: Builder) -> str:
+    """A sentence for the error that a gradient has no way through, if levels may be why."""
+    if any(isinstance(node.op, Rounding | Dequantize | MatMulNBits) for node in graph.ir.nodes):
+        return " The model is quantised, so first make it a float one with hr.edit.dequantize(g)."
+    return ""
 
 
 def has_gradient(losses: Sequence[Tensor], x: Tensor) -> bool:

@@ -21,6 +21,7 @@ from headrace.cli.inputs import read_arrays, read_feeds, split_name
 from headrace.cli.ops import ops
 from headrace.cli.options import FILE, PATH, choosing, computing, repeated, together
 from headrace.cli.prep import prep
+from headrace.cli.quantize import quantize
 from headrace.data.scalings import SCALINGS
 from headrace.errors import printable, printable_lines
 from headrace.ir.types import format_dims
@@ -116,6 +117,7 @@ main.add_command(convert)
 main.add_command(finetune)
 main.add_command(ops)
 main.add_command(prep)
+main.add_command(quantize)
 
 
 @main.command()

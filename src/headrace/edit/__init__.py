@@ -11,6 +11,8 @@ from headrace.edit.equivalence import difference
 from headrace.edit.filling import load_weights
 from headrace.edit.precision import set_dtype, set_precision
 from headrace.edit.pruning import extract, prune
+from headrace.edit.quantization.dequantizing import dequantize
+from headrace.edit.quantization.quantizing import quantize
 from headrace.edit.rewiring import rename, replace, replace_input
 from headrace.edit.sources import freeze, make_constant, make_variable, set_default, unfreeze
 
@@ -18,6 +20,7 @@ __all__ = [
     "call",
     "copy",
     "define",
+    "dequantize",
     "difference",
     "extract",
     "free_batch",
@@ -26,6 +29,7 @@ __all__ = [
     "make_constant",
     "make_variable",
     "prune",
+    "quantize",
     "rename",
     "replace",
     "replace_input",

@@ -10,6 +10,7 @@ from headrace.functional.builder import Builder, Key, unread_results
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir import nodes
 from headrace.ir.traversal import dependencies, reachable
+from headrace.ops.shape.views import Identity
 from headrace.ops.sources import Placeholder
 from headrace.ops.state.variables import Variable
 
@@ -125,3 +126,9 @@ def redirect_results(graph: Builder, changes: Mapping[Tensor, Tensor]) -> None:
     )
     graph.ir.outputs = outputs and {key: changes.get(x, x) for key, x in outputs.items()}
     graph.ir.losses = {key: changes.get(x, x) for key, x in graph.ir.losses.items()}
+
+
+def redefine(x: Tensor, value: Tensor) -> None:
+    """Makes x, the only result of its node, another name for `value`."""
+    x.producer.op, x.producer.baked = Identity(), ()
+    x.producer.connect((value,))

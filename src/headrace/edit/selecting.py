@@ -32,17 +32,17 @@ def selected(
         if exact is not None and _is_held(behind_identities(exact)):
             chosen.append(behind_identities(exact))
             continue
-        matches = [x for x in candidates if any(_matches(name, key) for name in names[x])]
-        if not matches and exact is None:
+        found = [x for x in candidates if any(matches(name, key) for name in names[x])]
+        if not found and exact is None:
             raise GraphError(
                 f"No {what} has the name, the scope or the pattern '{key}'. "
                 "A pattern must match the whole name, as '*/kernel*' does."
             )
-        chosen += matches or [_source_behind(graph[key])]
+        chosen += found or [_source_behind(graph[key])]
     return list(dict.fromkeys(chosen))
 
 
-def _matches(name: str, key: str) -> bool:
+def matches(name: str, key: str) -> bool:
     return name.startswith(key.rstrip("/") + "/") or fnmatch.fnmatchcase(name, key)
 
 

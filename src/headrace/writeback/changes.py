@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace import edit
+from headrace.edit.batch_size import free_batch
+from headrace.edit.precision import set_precision
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
@@ -109,7 +110,7 @@ def _repeat_edits(source: Builder, graph: Builder) -> None:
     """Takes the file's graph through the edits that only make a model fit for tuning."""
     ours = _float_dtypes(graph)
     if len(ours) == 1 and _float_dtypes(source) - ours:
-        edit.set_precision(source, *ours)
+        set_precision(source, *ours)
     freed = {
         x: axis
         for x, y in paired_inputs(source, graph).items()
@@ -117,7 +118,7 @@ def _repeat_edits(source: Builder, graph: Builder) -> None:
         if sizes == (1, None)
     }
     for axis in set(freed.values()):
-        edit.free_batch(source, [x for x in freed if freed[x] == axis], axis=axis)
+        free_batch(source, [x for x in freed if freed[x] == axis], axis=axis)
 
 
 def _float_dtypes(graph: Builder) -> set[DType]:

@@ -10,8 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from headrace import edit
 from headrace.analysis.liveness import Liveness
+from headrace.edit.copying import copy
 from headrace.errors import Error
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
@@ -82,7 +82,7 @@ def gives_same_answers(source: Builder, graph: Builder, pairs: Pairs) -> bool:
 
     False means that no run was possible. Other answers are a `Misfit`.
     """
-    filled, outputs = edit.copy(source), dict(paired_outputs(source, graph))
+    filled, outputs = copy(source), dict(paired_outputs(source, graph))
     for x, (y,) in pairs.items():
         if isinstance((own := filled[x.name]).producer.op, Constant):
             own.producer.op = Constant(y.value)
@@ -93,7 +93,7 @@ def gives_same_answers(source: Builder, graph: Builder, pairs: Pairs) -> bool:
         try:
             sample = zip(source.inputs.values(), sample_feeds(source, {}, *sizes), strict=True)
             feeds = {x: value for x, value in sample if x in inputs}
-            ours = _run(edit.copy(graph), {inputs[x]: feeds[x] for x in feeds}, outputs.values())
+            ours = _run(copy(graph), {inputs[x]: feeds[x] for x in feeds}, outputs.values())
             theirs = _run(filled, feeds, outputs)
         except Error:
             continue

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from headrace.errors import GraphError
 from headrace.functional import strings
 from headrace.functional.array import maths
-from headrace.functional.crosses import cross_bucket, feature_hash
+from headrace.functional.array.crosses import cross_bucket, feature_hash
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, INTEGERS, STRING
 from headrace.layers.axes import rank

@@ -82,14 +82,15 @@ class MatMulNBits(Contraction):
         result = np.zeros((len(rows), self.depth if self.backward else columns), dtype)
         for start in range(0, columns, step := -(-_PIECE // self.depth)):
             some = slice(start, start + step)
-            weights = self._weights(dtype, packed[some], *(each[some] for each in rest))
+            weights = self.matrix(dtype, packed[some], *(each[some] for each in rest))
             if self.backward:
                 result += rows[:, some] @ weights
             else:
                 result[:, some] = rows @ weights.T
         return result.reshape(*x.shape[:-1], result.shape[1]).astype(x.dtype, copy=False)
 
-    def _weights(self, dtype: DType, packed: Array, scales: Array, *zeros: Array) -> Array:
+    def matrix(self, dtype: DType, packed: Array, scales: Array, *zeros: Array) -> Array:
+        """W, in floats."""
         unpack = UnpackBits(self.bits).evaluate
         weights = unpack(packed).astype(dtype)
         if zeros:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from headrace.analysis.liveness import Liveness
 from headrace.autodiff.activity import Activity
+from headrace.autodiff.gradients import quantisation_advice
 from headrace.autodiff.tape import Tape
 from headrace.compiler.admission import require_known_ops
 from headrace.compiler.cut import live_part
@@ -80,4 +81,5 @@ def _trained(losses: Mapping[str, Tensor], used: Sequence[Tensor]) -> list[Tenso
     raise GraphError(
         f"The loss {quoted(losses)} depends on no variable that is to be trained. "
         "If the model is frozen, turn its weights into variables with hr.edit.unfreeze(g)."
+        + quantisation_advice(next(iter(losses.values())).graph)
     )

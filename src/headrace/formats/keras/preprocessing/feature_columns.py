@@ -12,9 +12,9 @@ from headrace.formats.common.limits import require_shallow
 from headrace.formats.keras import configs
 from headrace.functional import init
 from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.crosses import cross_bucket, feature_hash
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import concat, expand_dims, reshape
-from headrace.functional.crosses import cross_bucket, feature_hash
 from headrace.functional.tables import Table
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64, STRING

@@ -30,6 +30,7 @@ from headrace.ops.elementwise import functions
 from headrace.ops.elementwise.family import Function
 from headrace.ops.foreign import NumpyCall, Opaque
 from headrace.ops.lists.access import ListWrite
+from headrace.ops.quantization import Dequantize
 from headrace.ops.random import RandomBits
 from headrace.ops.shape.views import Identity, behind_identities
 from headrace.ops.sources import Constant, Placeholder
@@ -131,6 +132,8 @@ class Translation:
         if len(types) == 1 and types[0].integers is not None:
             numbers = np.array(types[0].integers, types[0].dtype)
             return [self._net.constant(numbers.reshape([n or 0 for n in types[0].shape or ()]))]
+        if isinstance(op, Dequantize) and (types[0].static_count or 0) > _MAX_GROWTH:
+            return None  # the weights would take four times the room
         arrays = [x.array for x in inputs if isinstance(x, Wire) and x.array is not None]
         if len(arrays) < len(inputs) or any(type.items for type in types):
             return None

@@ -46,11 +46,15 @@ def _stored(y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tens
     return quantize(y, scalar(scale), _zero(zero, like))
 
 
+def _noted(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    """x, whose scale a kernel applies in a way of its own. The metadata keeps it for edits."""
+    x.graph.ir.metadata.quantization.setdefault(x, Quantization(scalar(scale), _zero(zero, x)))
+    return x
+
+
 def _rounded(levels: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
-    """For a kernel that adds the zero point before it rounds. The metadata keeps their meaning."""
-    y = quantize(levels, 1, _zero(None, like))
-    y.graph.ir.metadata.quantization[y] = Quantization(scalar(scale), _zero(zero, like))
-    return y
+    """For a kernel that adds the zero point before it rounds."""
+    return _noted(quantize(levels, 1, _zero(None, like)), scale, zero)
 
 
 def _fma(integers: Tensor, factor: Tensor, addend: Tensor) -> Tensor:
@@ -70,6 +74,7 @@ def add(
     y_scale: Tensor,
     y_zero: Tensor | None = None,
 ) -> Tensor:
+    a, b = _noted(a, a_scale, a_zero), _noted(b, b_scale, b_zero)
     a_ratio, b_ratio = scalar(a_scale / y_scale), scalar(b_scale / y_scale)
     zeros = _fma(_offset(a_scale, a_zero), a_ratio, _offset(b_scale, b_zero) * b_ratio)
     levels = _fma(a, a_ratio, _fma(b, b_ratio, _offset(y_scale, y_zero) - zeros))
@@ -87,8 +92,8 @@ def multiply(
     y_scale: Tensor,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    left = a.astype(FLOAT32) - _offset(a_scale, a_zero)
-    right = b.astype(FLOAT32) - _offset(b_scale, b_zero)
+    left = _noted(a, a_scale, a_zero).astype(FLOAT32) - _offset(a_scale, a_zero)
+    right = _noted(b, b_scale, b_zero).astype(FLOAT32) - _offset(b_scale, b_zero)
     steps = left * right * scalar(a_scale * b_scale / y_scale)
     return _rounded(steps + _offset(y_scale, y_zero), y_scale, y_zero, a)
 
@@ -131,8 +136,8 @@ def softmax(
         y = reshape(nn.softmax(flatten(scores, axis=axis)), shape(x))
     else:
         y = nn.softmax(scores, axis)
-    steps = maths.round(y * maths.floor(1 / scalar(y_scale)))
-    return _rounded(steps + _offset(y_scale, y_zero), y_scale, y_zero, x)
+    levels = quantize(y * maths.floor(1 / scalar(y_scale)), 1, _zero(y_zero, x))
+    return _noted(levels, y_scale, y_zero)
 
 
 @converts_contrib("QLinearWhere")
@@ -177,8 +182,7 @@ def global_average_pool(
     y = requantize(
         centred, scalar(scale), scalar(y_scale) * count.astype(FLOAT32), _zero(y_zero, x)
     )
-    y.graph.ir.metadata.quantization[y] = Quantization(scalar(y_scale), _zero(y_zero, x))
-    return y
+    return _noted(y, y_scale, y_zero)
 
 
 @converts_contrib("QLinearAveragePool")

@@ -12,8 +12,8 @@ from headrace.formats.dataflow.site import Site
 from headrace.formats.tensorflow.registry import converts
 from headrace.functional import strings
 from headrace.functional.array import creation, maths
+from headrace.functional.array.crosses import cross_bucket, feature_hash, fingerprint_cat
 from headrace.functional.array.manipulation import ensure_shape, reshape
-from headrace.functional.crosses import cross_bucket, feature_hash, fingerprint_cat
 from headrace.functional.ragged import Ragged, Sparse, length_of, picked
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, STRING, DType

@@ -1,0 +1,1 @@
+"""Between a float graph and a quantised one, in both directions."""

@@ -1,0 +1,49 @@
+"""Runs a graph on rows that are drawn from the data, for statistics of its tensors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from headrace.data.source import Epoch, rows_in
+from headrace.functional.builder import Builder, Key
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array
+from headrace.model import Graph
+from headrace.train.inputs.columns import Feeding, columns_for, feeding, forms_of
+from headrace.train.inputs.ragged import source_for
+
+_BATCH_SIZE = 4  # each batch holds many of the graph's tensors at once
+
+
+def sampled(
+    graph: Builder,
+    data: Any,
+    fetches: Sequence[Tensor],
+    rows: int,
+    columns: Mapping[str, Key] | None = None,
+) -> Iterator[list[Array]]:
+    """The fetches' values for each batch, until there have been so many rows."""
+    assert isinstance(graph, Graph)
+    for feeds in sample_feeds(graph, data, fetches, rows, columns):
+        yield graph.run(feeds, list(fetches))
+
+
+def sample_feeds(
+    graph: Graph,
+    data: Any,
+    fetches: Sequence[Tensor],
+    rows: int,
+    columns: Mapping[str, Key] | None = None,
+) -> Iterator[dict[Tensor, Any]]:
+    """Shuffled, since the first rows of a folder or a sorted table are all of one class."""
+    source = source_for(graph, data)
+    fed: Feeding = feeding(graph, columns_for(graph, source, columns), fetches, columns)
+    forms = forms_of(fed)
+    fixed = (x.shape[0] for x in fed.values() if x.shape and x.shape[0])
+    with contextlib.closing(source.batches(forms, next(fixed, _BATCH_SIZE), Epoch())) as batches:
+        for batch in batches:
+            yield {x: batch[column] for column, x in fed.items()}
+            if (rows := rows - rows_in(batch)) <= 0:
+                return

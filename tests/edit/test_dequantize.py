@@ -1,0 +1,102 @@
+"""`hr.edit.dequantize`, on what ONNX Runtime's quantiser and our own make of float models."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnxruntime import quantization
+
+import headrace as hr
+from edit.quantised_models import IMAGES, TOKENS, convnet, distance, encoder, result
+from headrace.functional.quantization import dequantize, quantize
+from headrace.ir.metadata import Quantization
+
+MODELS = {"convnet": (convnet, IMAGES), "encoder": (encoder, TOKENS)}
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, feeds):
+        self.left = [feeds]
+
+    def get_next(self):
+        return self.left.pop() if self.left else None
+
+
+def by_onnx_runtime(g, data, form, folder):
+    source, path = folder / "float.onnx", folder / "small.onnx"
+    g.save(source)
+    if form == "dynamic":
+        quantization.quantize_dynamic(source, path, weight_type=quantization.QuantType.QUInt8)
+    else:
+        quantization.quantize_static(
+            source,
+            path,
+            Samples(data),
+            quant_format=quantization.QuantFormat[form],
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+    return hr.load(path)
+
+
+def assert_is_the_float_graph(g, exact, data, tolerance):
+    """It is near that graph, and its weights have about the size of that graph's."""
+    assert not {"quantize", "requantize", "matmul_nbits"} & {node.kind for node in g.nodes}
+    assert distance(result(g, data), result(exact, data)) < tolerance
+    kernels = [x for x in hr.edit.unfreeze(g).values() if sum(n > 1 for n in x.shape) > 1]
+    assert len(kernels) == sum(x.ndim > 1 for x in exact.variables.values())
+    assert all(0.01 < abs(x.value).max() < 5 for x in kernels)
+    gradients = hr.grad(hr.sum(g.outputs["y"]), kernels)
+    assert all(x.any() for x in g.run(data, list(gradients), backend="numpy"))
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator", "dynamic"])
+@pytest.mark.parametrize("model", MODELS)
+def test_what_onnx_runtime_quantised(model, form, tmp_path):
+    build, data = MODELS[model]
+    g = by_onnx_runtime(build(), data, form, tmp_path)
+    hr.edit.dequantize(g)
+    assert_is_the_float_graph(g, build(), data, 0.03)
+    g.save(tmp_path / "again.onnx")
+    again = onnxruntime.InferenceSession(tmp_path / "again.onnx").run(None, data)[0]
+    assert distance(again, result(g, data)) < 1e-5
+
+
+@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize("way", ["calibrated", "dynamic", 8, 4])
+@pytest.mark.parametrize("model", MODELS)
+def test_what_we_quantised(model, way, exported, tmp_path):
+    build, data = MODELS[model]
+    options = {"calibrated": {"data": data}, "dynamic": {}}.get(way, {"weights_only": way})
+    hr.edit.quantize(g := build(), **options)
+    if exported:
+        g.save(tmp_path / "small.onnx")
+        g = hr.load(tmp_path / "small.onnx")
+    hr.edit.dequantize(g)
+    assert_is_the_float_graph(g, build(), data, 0.2 if way == 4 else 0.03)
+
+
+def test_inputs_and_outputs_become_real_numbers_within_their_ranges():
+    g = hr.Graph()
+    x = g.placeholder("x", "uint8", [None])
+    g.ir.metadata.quantization[x] = Quantization(g.constant(0.5), g.constant(10, "uint8"))
+    levels = quantize(dequantize(x, 0.5, 10) * 2, 0.25, np.int8(-128))
+    g.outputs = {"y": hr.reshape(levels, [1, -1], name="row"), "top": hr.argmax(levels, 0)}
+    hr.edit.dequantize(g)
+    assert [g[name].dtype for name in ("x", "row")] == ["float32"] * 2
+    results = g.run({"x": [-1, 0.3, 100]}, backend="numpy")
+    np.testing.assert_allclose(results["y"], [[0, 0.6, 63.75]])
+    assert results["top"] == 2
+
+
+def test_a_float_graph_gives_the_same_afterwards():
+    hr.edit.dequantize(g := convnet())
+    np.testing.assert_array_equal(result(g, IMAGES), result(convnet(), IMAGES))
+
+
+def test_a_gradient_through_levels_names_the_edit():
+    hr.edit.quantize(g := convnet(), IMAGES)
+    with pytest.raises(hr.Error, match=r"hr\.edit\.dequantize"):
+        hr.grad(hr.sum(g.outputs["y"]), g["image"])
+    g.losses = {"loss": hr.sum(g.outputs["y"])}
+    with pytest.raises(hr.Error, match=r"hr\.edit\.dequantize"):
+        hr.fit(g, IMAGES, optimizer=hr.optim.SGD(), backend="numpy")
