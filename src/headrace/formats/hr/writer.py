@@ -50,7 +50,7 @@ def write_graph(
         "runs": history.runs,
         "provenance": {
             "format": history.provenance.format,
-            "release": history.provenance.release,
+            **({"release": history.provenance.release} if history.provenance.release else {}),
             "ops": history.provenance.ops,
             "layers": [asdict(row) for row in history.provenance.layers],
             **({"lambdas": history.provenance.lambdas} if history.provenance.lambdas else {}),
