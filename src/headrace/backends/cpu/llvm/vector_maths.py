@@ -24,6 +24,7 @@ _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 _MANTISSA_BITS = 23
 _BIAS = 127
 _SIGN = -(2**31)
+_ERF_LIMIT = 4  # beyond it, erf rounds to 1
 
 
 @functools.cache
@@ -35,7 +36,11 @@ def _fit(function: Callable[[float], float], low: float, high: float, degree: in
 def _polynomial(
     x: Value, function: Callable[[float], float], low: float, high: float, degree: int
 ) -> Value:
-    *lower, highest = _fit(function, low, high, degree)
+    return _horner(x, _fit(function, low, high, degree))
+
+
+def _horner(x: Value, coefficients: list[float]) -> Value:
+    *lower, highest = coefficients
     total = x.like(highest)
     for coefficient in reversed(lower):
         total = total.fma(x, coefficient)
@@ -75,6 +80,19 @@ def _exp_of_negative(x: Value) -> Value:
     bits, r = _split_exponent(x.maximum(-88))
     scale = _power_of_two(bits)
     return _small_expm1(r).fma(scale, scale)
+
+
+def _exp2_tail(r: float) -> float:
+    return math.log(2) * (1 + r * math.log(2) * _exp_tail(r * math.log(2)))
+
+
+def softmax_exp(x: Value) -> Value:
+    """The cheapest exp for x <= 0. Its error grows with |x|, as that of a rounded x does."""
+    x = x.maximum(-88)
+    rounded = x.fma(1 / math.log(2), _ROUNDER + _BIAS)
+    r = x.fma(1 / math.log(2), (_ROUNDER + _BIAS) - rounded)
+    series = [1.0, *_fit(_exp2_tail, -0.5, 0.5, 4)]
+    return _horner(r, series) * _power_of_two(rounded.bits_as(INT32))
 
 
 def expm1(x: Value) -> Value:
@@ -132,19 +150,25 @@ def log1p(x: Value) -> Value:
     return exact.select(x, log(whole) * (x / (whole - 1)))
 
 
-def _erf_ratio(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square)
-
-
-def _log_erfc(beyond_one: float) -> float:
-    return math.log(math.erfc(beyond_one + 1))
+@functools.cache
+def _erf_series() -> list[float]:
+    """4 (erfc(a)^(-1/4) - 1) / a - 1, fitted most closely where it matters most to erf."""
+    a = _ERF_LIMIT * np.sin(np.linspace(0.01, math.pi / 2, 300)) ** 2
+    rest = np.vectorize(math.erfc)(a)
+    weights = a * rest ** (5 / 4) / (1 - rest) ** 2
+    wanted = 4 * (rest ** (-1 / 4) - 1) / a - 1
+    return list(np.polynomial.polynomial.polyfit(a, wanted, 10, w=weights))
 
 
 def erf(x: Value) -> Value:
-    size = abs(x)
-    near = size * _polynomial(x * x, _erf_ratio, 0, 1, 6)
-    far = 1 - _exp_of_negative(_polynomial(size.minimum(4) - 1, _log_erfc, 0, 3, 8))
-    return _with_sign((size < 1).select(near, far), x)
+    # erf = u / (1 + u), for 1 + u = 1 / erfc, whose fourth root is nearly a polynomial.
+    size = abs(x).minimum(_ERF_LIMIT)
+    u = _horner(size, _erf_series()).fma(size, size)
+    for root in (4, 2):  # squares 1 + u / root
+        u = u.fma(u * (0.5 / root), u)
+    ratio = u / (u + 1)
+    # For a small u, this form damps the roundings of the sum and the quotient.
+    return _with_sign((u < 0.5).select((-ratio).fma(u, u), ratio), x)
 
 
 FLOAT32_FUNCTIONS: dict[str, Callable[[Value], Value]] = {
