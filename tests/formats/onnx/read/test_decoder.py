@@ -70,6 +70,6 @@ def test_decoding_is_fused_and_a_new_length_compiles_nothing(attention, monkeypa
 
     assert not plan.fallbacks
     kernels = [" ".join(step.ops) for step in plan.steps]
-    assert kernels.count("attention") == 1
+    assert kernels.count("concat concat attention") == 1
     assert sum("matmul" in ops and "erf" in ops for ops in kernels) == 1
     assert sum(ops.count("mean") == 2 for ops in kernels) == 1

@@ -158,6 +158,11 @@ class Code:
         result, overflowed = (self.builder.extract_value(pair, part) for part in (0, 1))
         return Value(self, result, INT64), Value(self, overflowed, BOOL)
 
+    def end_streaming(self) -> None:
+        """Orders streamed stores before all later ones, which x86 does not do by itself."""
+        if self.target.is_x86:
+            self.call_named("llvm.x86.sse.sfence", ir.VoidType(), [])
+
     def pause(self) -> None:
         """Tells the CPU that this loop only waits."""
         if self.target.is_x86:
@@ -219,6 +224,12 @@ class Pointer:
     def store(self, value: Value) -> None:
         value = value.rounded_to(self.dtype).bits if is_half(self.dtype) else value
         self._code.builder.store(value.cast(self._stored).ir, self._ir, align=1)
+
+    def stream(self, vector: Value) -> None:
+        """Stores an aligned vector past the caches. `Code.end_streaming` must follow."""
+        stored = self._code.builder.store(vector.ir, self._ir, vector.lanes * self.dtype.itemsize)
+        hint = self._code.module.add_metadata([self._code.constant(1, INT32).ir])
+        stored.set_metadata("nontemporal", hint)
 
     def load_all(self, vectors: Sequence[tuple[int, int]]) -> list[Value]:
         """Takes each vector's offset and lanes."""

@@ -3,6 +3,7 @@
 import functools
 
 from headrace.backends.cpu.passes import conv_expansions, halves, nbits, qdq, quantised
+from headrace.backends.cpu.passes.cache_fusion import fuse_caches
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
 from headrace.backends.cpu.passes.strip_fusion import chain_strips
@@ -12,7 +13,7 @@ from headrace.compiler.passes import expansions, folding
 from headrace.compiler.passes.attention import attention_rules
 from headrace.compiler.passes.fusion import fuse_elementwise
 
-_MAX_HEAD_SIZE = 256  # a block of queries lies on the stack
+_MAX_HEAD_SIZE = 256  # a block of queries and a chunk of keys lie in a thread's workspace
 _MAX_FUSED_NODES = 32  # a longer formula compiles slowly, and no longer fits the registers
 
 PIPELINE = Pipeline(
@@ -30,5 +31,6 @@ PIPELINE = Pipeline(
         chain_strips,
         chain_rows,
         fuse_transposes,
+        fuse_caches,
     ),
 )
