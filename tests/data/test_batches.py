@@ -171,7 +171,7 @@ def test_a_part_can_be_split_again(data):
         (iter([]), "used up"),
         ([{"n": N}, {"x": X}], "Batch 1 has no column 'n'"),
         ([{"n": N}, {"n": N, "x": X[:5]}], "Batch 1 has columns with unequal"),
-        ([(X, N)], "Batch 0 is a tuple, but a batch is a dict"),
+        ([(X, N, N, N)], "Batch 0 is a tuple, but a batch is a dict"),
         (X, "Data is a dict of arrays.* not a ndarray"),
     ],
 )

@@ -57,6 +57,8 @@ SAVED = {
     "bzip2": bz2.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
     "json": JSON,
+    "json array": json.dumps(RECORDS),
+    "json array, indented": json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
     "json without nulls": JSON.replace('"name": null, ', "").replace('"count": null, ', ""),
     "json from Windows": JSON.replace("\n", "\r\n\r\n").encode("utf-16"),
     "json with a mark, in gzip": gzip.compress(JSON.encode("utf-8-sig"), mtime=0),
@@ -167,13 +169,16 @@ def test_options_and_edges(read, content, options, expected):
         ("x,y\n1,2\n", {"types": {"x": "number"}}, "'number' is no type"),
         (b"x,y\n1,a\n2,\xe9\n", {"encoding": "utf-8"}, "line 3 is no utf-8 text.*encoding="),
         ("", {}, "no header and no rows"),
-        (b"PK\x03\x04....", {}, "Excel workbook"),
+        (b"PK\x03\x04....", {}, "ZIP archive"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], {}, "Cannot read"),
         ('{"x": 1}\n\n{"x": "a"}\n{"x": 2}\n', {}, "line 3, column 'x': 'a' does not fit"),
         ('{"x": 1.5}\n', {"types": {"x": "int64"}}, "line 1, column 'x': 1.5"),
         ('{"x": true}\n{"x": true}\n{"x": 2}\n', {}, "line 3, column 'x': 2"),
         ('{"x": 1}\n{"x": 2,}\n', {}, "line 2 is no JSON object"),
-        ('[{"x": 1}, {"x": 2}]', {}, "no array around them"),
+        ('[{"x": 1}, {"x": 2}', {}, "record 3 is no JSON object .*does not end"),
+        ('[{"x": 1}, {"x" 2}]', {}, "record 2 is no JSON object .*':'"),
+        ('[{"x": 1}]\n[{"x": 2}]', {}, "record 2 is no JSON object"),
+        ('[{"x": 1}, {"x": 2}, {"x": "a"}]', {}, "record 3, column 'x': 'a' does not fit"),
     ],
 )
 def test_what_does_not_fit_is_named(read, content, options, message):
@@ -200,6 +205,11 @@ def test_a_misfit_beyond_the_sample_and_the_first_block(read, short_sample, firs
     with pytest.raises(hr.DataError, match=r"line 102, column 'x': '?0\.5"):
         read(content)
     assert read(content, types={"x": "float32"})["x"].to_pylist() == [*range(100), 0.5]
+
+
+def test_an_array_is_read_in_blocks(read, short_sample):
+    records = [{"x": n, "y": "]}, {" * (n % 30)} for n in range(100)]
+    assert read(json.dumps(records)).to_pylist() == records
 
 
 def test_a_code_beyond_the_sample_never_loses_its_zeros_unasked(read, short_sample):

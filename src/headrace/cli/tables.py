@@ -23,11 +23,13 @@ from headrace.train.inputs.ragged import source_for
 _BATCH_ROWS = 1024
 # What messages advise in Python, and the same in a shell.
 _ADVICE = {
-    r"hr\.data\.table\(\.\.\., types=\{'(.*?)': '(\w+)'\}\)": r"--type '\1=\2'",
+    r"hr\.data\.table\(\.\.\., types=\{'(.*?)': '([^']+)'\}\)": r"--type '\1=\2'",
+    r"hr\.data\.table\(\.\.\., missing=\[(.*?)\]\)": r"--missing \1",
     r"hr\.data\.table\(\.\.\., quoted=False\)": "--no-quotes",
     r"hr\.data\.table\(\.\.\., (\w+)=('.*?')\)": r"--\1 \2",
     r"hr\.data\.images\(\.\.\., pixel_range='(.*?)'\)": r"--pixel-range \1",
     "hr.data.table a delimiter or a header_line": "--delimiter or --header-line",
+    "hr.data.table a header_line": "--header-line",
     "Give by_batch=True": "Save it as Parquet, with --output",
     "with outputs=": "with --fetch",
 }
@@ -46,7 +48,7 @@ _READING = {
         multiple=True,
         metavar="COLUMN=TYPE",
         callback=_types,
-        help="Such as zip=string. May be repeated.",
+        help="Such as zip=string, or day=%d/%m/%Y. May be repeated.",
     ),
     "delimiter": click.option(
         "--delimiter",
@@ -66,6 +68,7 @@ _READING = {
         callback=lambda context, option, given: given or None,
         help="All that stands for no value, beside an empty cell. May be repeated.",
     ),
+    "sheet": click.option("--sheet", metavar="NAME", help="The one to read, of a workbook."),
     "quoted": click.option(
         "--quotes/--no-quotes", "quoted", default=True, help="Whether quotes enclose cells."
     ),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.data.background import read_ahead
+from headrace.data.containers import is_sparse
 from headrace.data.source import (
     IN_ORDER,
     Array,
@@ -59,8 +60,14 @@ class Arrays(Source):
         return Arrays(self._arrays, numbers if self._numbers is None else self._numbers[numbers])
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
-        arrays = {column: suited(self._arrays[column], form) for column, form in forms.items()}
-        row_bytes = sum(x.itemsize * math.prod(x.shape[1:]) for x in arrays.values())
+        arrays = {x: suited(self._arrays[x], x, form) for x, form in forms.items()}
+        batches = self._cut(arrays, size, epoch)
+        if not any(map(is_sparse, arrays.values())):
+            return batches
+        return ({x: dense(batch[x], form) for x, form in forms.items()} for batch in batches)
+
+    def _cut(self, arrays: Batch, size: int, epoch: Epoch | None) -> Batches:
+        row_bytes = sum(x.dtype.itemsize * math.prod(x.shape[1:]) for x in arrays.values())
         epoch = epoch or IN_ORDER
         order = self._numbers
         if epoch.shuffle:
@@ -91,9 +98,9 @@ def is_record(item: object, with_lists: bool) -> bool:
     """A dict of lists and scalars could also be a batch, and counts as a row only `with_lists`."""
     if not isinstance(item, Mapping):
         return False
-    cells = (x for x in item.values() if not isinstance(x, str | bytes))
+    cells = (x for x in item.values() if not isinstance(x, str | bytes | Mapping))
     sized = [x for x in cells if hasattr(x, "__len__") and getattr(x, "shape", None) != ()]
-    is_batch = len(sized) == len(item) or any(isinstance(x, np.ndarray) for x in sized)
+    is_batch = len(sized) == len(item) or any(hasattr(x, "shape") for x in sized)
     return not sized or (with_lists and not is_batch)
 
 
@@ -105,10 +112,20 @@ def by_column(records: Sequence[Any]) -> dict[Column, list[Any]]:
     return {key: [record.get(key) for record in records] for key in keys}
 
 
-def suited(values: Array, form: Form) -> Array:
+def dense(values: Any, form: Form) -> Any:
+    """A batch of a sparse matrix is filled in for a tensor that takes it whole."""
+    return values.toarray() if is_sparse(values) and form.dtype is not None else values
+
+
+def suited(values: Array, column: Column, form: Form) -> Array:
     """A column of single values as its tensor takes it: whole floats as integers, [n] as [n, 1]."""
-    if values.shape[1:] not in ((), (1,)) or not values.ndim:
+    if values.shape[1:] not in ((), (1,)) or not values.ndim or is_sparse(values):
         return values
+    if values.dtype == object and form.dtype is not None and _are_uneven(values):
+        raise DataError(
+            f"The data has rows of unequal shapes in the column '{name_of(column)}'. "
+            "Pad them, give a list of batches, or read it with hr.data.table."
+        )
     if values.dtype.kind == "f" and form.dtype is not None and form.dtype.kind in "iu":
         with np.errstate(invalid="ignore"):
             whole = values.astype(form.dtype)
@@ -116,6 +133,13 @@ def suited(values: Array, form: Form) -> Array:
     if form.shape and form.shape[1:] in ((), (1,)):
         return values.reshape(-1, *(1 for _ in form.shape[1:]))
     return values
+
+
+def _are_uneven(rows: Array) -> bool:
+    lists = (list, tuple, np.ndarray)
+    if set(lists).isdisjoint(map(type, rows.flat)):
+        return False
+    return len({len(x) if isinstance(x, lists) else -1 for x in rows.flat if x is not None}) > 1
 
 
 def cut(block: Batch, size: int, start: int, stop: int) -> Batches:
@@ -126,15 +150,19 @@ def cut(block: Batch, size: int, start: int, stop: int) -> Batches:
 
 def checked(columns: Mapping[Column, Any], subject: str) -> Batch:
     """Each column as an array, all of one length. A scalar is fed with every batch."""
-    arrays = {column: _as_array(values, column, subject) for column, values in columns.items()}
-    lengths = {column: len(values) for column, values in arrays.items() if values.ndim}
+    arrays = {column: as_array(values) for column, values in columns.items()}
+    lengths = {column: values.shape[0] for column, values in arrays.items() if values.ndim}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"'{name_of(column)}' has {n}" for column, n in lengths.items())
         raise DataError(f"{subject} has columns with unequal numbers of rows: {counts}.")
     return arrays
 
 
-def _as_array(values: Any, column: Column, subject: str) -> Array:
+def as_array(values: Any) -> Array:
+    """Lists of unequal lengths stay one object for each row, and a sparse matrix stays sparse."""
+    if is_sparse(values):
+        rows: Array = values.tocsr()
+        return rows
     if isinstance(values, np.memmap):
         return values
     if hasattr(values, "filled") and values.mask.any():  # NumPy would drop the mask
@@ -143,9 +171,6 @@ def _as_array(values: Any, column: Column, subject: str) -> Array:
     try:
         array = np.asarray(values)
     except ValueError:
-        raise DataError(
-            f"{subject} has rows of unequal shapes in the column '{name_of(column)}'. "
-            "Pad them, give a list of batches, or read it with hr.data.table."
-        ) from None
+        return np.fromiter(values, object, len(values))
     # NumPy would drop the zeros that end a string, and turn numbers among strings into text.
     return np.array(values, object) if array.dtype.kind in "SU" and array is not values else array

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from headrace.data.arrays import Arrays, columns_of_records
+from headrace.data.containers import is_table, stored_table
 from headrace.data.folders import images
-from headrace.data.hugging_face import stored_table
-from headrace.data.paths import is_paths, is_table_folder
+from headrace.data.pairs import columns_of_pair
+from headrace.data.paths import is_table_folder
 from headrace.data.source import Source
 from headrace.data.splitting import Share
 from headrace.data.streams import IterableSource
@@ -25,18 +26,18 @@ def as_source(data: Any, classes: Sequence[str] = (), *, with_lists: bool = Fals
     """
     if isinstance(data, Source):
         return data
-    data = stored_table(data)
+    data = columns_of_pair(stored_table(data))
     if isinstance(columns := columns_of_records(data, with_lists=with_lists), Mapping):
         return Arrays(columns)
     if isinstance(data, str | os.PathLike) and os.path.isdir(data) and not is_table_folder(data):
         return images(data, classes=classes or None)
-    if is_paths(data) or hasattr(data, "__arrow_c_stream__"):
+    if is_table(data):
         return table(data)
     if isinstance(data, Iterable) and not isinstance(data, np.ndarray | bytes):
         return IterableSource(data, with_lists=with_lists)
     raise DataError(
-        "Data is a dict of arrays such as {'x': x, 'label': y}, an iterable of such dicts, "
-        f"a table or a path, not a {type(data).__name__}."
+        "Data is a dict of arrays such as {'x': x, 'label': y}, a pair (x, y), an iterable of "
+        f"such, a table or a path, not a {type(data).__name__}."
     )
 
 
@@ -51,15 +52,16 @@ def table(
     header_line: int | None = None,
     names: Sequence[str] | None = None,
     missing: Sequence[str] | None = None,
+    sheet: str | None = None,
     shuffle_bytes: int = 1 << 26,
 ) -> Source:
     """A table, with what its files leave open. Otherwise a path or a table serves as it is.
 
-    `types` maps columns to names such as "float32", "string" or "timestamp", or ["int64"] for
-    lists. The next options are for CSV files, and are by default found from them: `decimal` is
-    "." or ","; `header_line` counts from 1; `names` are those of a file without a header. `missing`
-    lists all that stands for no value, in any table. `shuffle_bytes` bounds the buffer through
-    which `fit` shuffles.
+    `types` maps columns to names such as "float32", "string" or "timestamp", to a date's format
+    such as "%d/%m/%Y", or to ["int64"] for lists. The next options are for CSV files, and are by
+    default found from them: `decimal` is "." or ","; `header_line` counts from 1; `names` are those
+    of a file without a header. `missing` lists all that stands for no value, in any table. `sheet`
+    names one of a workbook's. `shuffle_bytes` bounds the buffer through which `fit` shuffles.
     """
     from headrace.data.tables.batching import TableSource
     from headrace.data.tables.opening import open_table
@@ -67,7 +69,7 @@ def table(
 
     if missing is not None and not isinstance(missing, str):
         missing = list(map(str, missing))  # -999 may be given as a number
-    options = ReadOptions(encoding, delimiter, quoted, decimal, header_line, names, missing)
+    options = ReadOptions(encoding, delimiter, quoted, decimal, header_line, names, missing, sheet)
     stated = [stated_field(name, spec) for name, spec in (types or {}).items()]
     opened = open_table(columns_of_records(stored_table(data)), types=stated, options=options)
     opened.select(types or ())  # a type for a column that is not there is a slip

@@ -13,9 +13,10 @@ from typing import Any
 from headrace.errors import DataError
 
 _PARQUET = re.compile(r"(?i)\.(parquet|parq|pq)(\.(gz|gzip|snappy|zstd?|lz4|br))?$")
-_OTHER_TABLE = re.compile(r"(?i)\.(csv|tsv|jsonl|ndjson|tfrecords?)(\.(gz|bz2|zst|lz4))?$")
-# What Spark, Dask and Databricks write beside the parts.
-_MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)")
+_STREAMED = re.compile(r"(?i)\.(csv|tsv|jsonl|ndjson|tfrecords?)(\.(gz|bz2|zst|lz4))?$")
+_ARROW, _WORKBOOK = re.compile(r"(?i)\.(feather|arrow|ipc|orc)$"), re.compile(r"(?i)\.xls[xm]$")
+# What Spark, Dask and Databricks write beside the parts, and Excel beside an open workbook.
+_MARKER = re.compile(r"_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)|~\$.*")
 # These keep the files of deleted and rewritten rows, and only their log tells which still count.
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 # A hash or a UUID is matched whole, since its digits are no numbers.
@@ -29,7 +30,7 @@ def is_paths(data: Any) -> bool:
 
 
 def is_table_name(path: str) -> bool:
-    return bool(_PARQUET.search(path) or _OTHER_TABLE.search(path))
+    return any(kind.search(path) for kind in (_PARQUET, _STREAMED, _ARROW, _WORKBOOK))
 
 
 def is_table_folder(path: str | os.PathLike[str]) -> bool:
@@ -77,7 +78,7 @@ def _in_natural_order(paths: Iterable[str]) -> list[str]:
 
 
 def _parts_in(folder: str) -> list[str]:
-    """Its Parquet files, or its other tables. Both kinds may be parts, or copies of each other."""
+    """Its tables, which must be of one kind. Others may be parts too, or copies of these."""
     for log, system in _LOGS.items():
         if glob.glob(log, root_dir=folder):
             raise DataError(
@@ -85,14 +86,15 @@ def _parts_in(folder: str) -> list[str]:
                 "Open it with that system's library, and give the Arrow table."
             )
     files = list(_files_under(folder))
-    parquet, others = list(filter(_is_parquet, files)), list(filter(_OTHER_TABLE.search, files))
-    if parquet and others:
-        pattern = os.path.join(glob.escape(folder), "**", "*" + Path(parquet[0]).suffix)
+    tests = (_is_parquet, _STREAMED.search, _ARROW.search, _WORKBOOK.search)
+    first, *others = [found for test in tests if (found := list(filter(test, files)))] or [[]]
+    if others:
+        pattern = os.path.join(glob.escape(folder), "**", "*" + Path(first[0]).suffix)
         raise DataError(
-            f"'{folder}' holds Parquet files and other tables, such as '{others[0]}'. "
+            f"'{folder}' holds files of one kind and other tables, such as '{others[0][0]}'. "
             f"Name those that you mean, as in '{pattern}', or give a list of files."
         )
-    return parquet or others
+    return first
 
 
 def _files_under(folder: str) -> Iterator[str]:

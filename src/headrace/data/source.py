@@ -207,7 +207,7 @@ def _folded(name: str) -> str:
 
 
 def rows_in(batch: Mapping[Column, Any]) -> int:
-    return next((len(values) for values in batch.values() if values.ndim), 0)
+    return next((int(values.shape[0]) for values in batch.values() if values.ndim), 0)
 
 
 def taken(batch: Mapping[Column, Any], rows: slice | Array) -> Batch:

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from headrace.data.arrays import by_column, checked, is_record, suited
+from headrace.data.arrays import as_array, by_column, checked, dense, is_record, suited
 from headrace.data.background import read_ahead
-from headrace.data.hugging_face import gives_rows
+from headrace.data.containers import gives_rows
+from headrace.data.pairs import LABELS, columns_of_pair
 from headrace.data.source import (
     Array,
     Batch,
     Batches,
     Column,
     Epoch,
-    Form,
     Forms,
     Source,
     require_columns,
@@ -57,10 +57,8 @@ class IterableSource(Source):
 
     def sample(self, column: Column) -> Array:
         if self.columns and self._begun:  # without using up a pass
-            cells = self._begun[0][column]
-            return (
-                _stacked(cells.tolist(), column, Form()) if self._has_records else np.asarray(cells)
-            )
+            cells: Array = self._begun[0][column]
+            return as_array(cells.tolist()) if self._has_records else cells
         return super().sample(column)
 
     def count_batches(self, size: int) -> int | None:
@@ -94,19 +92,24 @@ class IterableSource(Source):
             for number, batch in enumerate(batches):
                 if number >= start:
                     require_columns(batch, forms, f"Batch {number}")
-                    yield {column: suited(batch[column], form) for column, form in forms.items()}
+                    yield {
+                        column: suited(dense(batch[column], form), column, form)
+                        for column, form in forms.items()
+                    }
 
     def _blocks(self) -> Iterator[Batch]:
         """Each batch, or some records at a time, with an object for each cell."""
-        items = iter(self._iterable)
+        items = map(columns_of_pair, self._iterable)
         for number, given in enumerate(items):
             if not isinstance(given, Mapping):
                 raise DataError(
                     f"Batch {number} is a {type(given).__name__}, but a batch is a dict of arrays, "
-                    "such as {'x': x, 'label': y}."
+                    "such as {'x': x, 'label': y}, or a pair (x, y)."
                 )
             if not number:
-                self._has_records = gives_rows(self._iterable) or is_record(given, self._with_lists)
+                is_example = any(x is LABELS and np.ndim(given[x]) == 0 for x in given)
+                is_row = is_example or is_record(given, self._with_lists)
+                self._has_records = gives_rows(self._iterable) or is_row
             # Its maker may fill the same dict or arrays again while these are in use.
             if self._has_records:
                 records = itertools.chain([given], itertools.islice(items, _BLOCK_RECORDS - 1))
@@ -146,16 +149,5 @@ def _batched(blocks: Iterator[Batch], forms: Forms, size: int) -> Batches:
         for row in range(rows_in(block))
     )
     while some := list(itertools.islice(rows, size)):
-        columns = zip(forms.items(), zip(*some, strict=True), strict=True)
-        yield {column: _stacked(list(cells), column, form) for (column, form), cells in columns}
-
-
-def _stacked(cells: list[Any], column: Column, form: Form) -> Array:
-    """Lists of unequal lengths stay one object for each row, unless a dense tensor takes them."""
-    try:
-        array: Array = checked({column: cells}, "The data")[column]
-    except DataError:
-        if form.shape is not None:
-            raise
-        return np.fromiter(cells, object, len(cells))
-    return array
+        columns = zip(forms, zip(*some, strict=True), strict=True)
+        yield {column: as_array(list(cells)) for column, cells in columns}

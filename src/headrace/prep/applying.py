@@ -7,8 +7,8 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
+from headrace.data.containers import is_table
 from headrace.data.opening import table
-from headrace.data.paths import is_paths
 from headrace.data.source import Source
 from headrace.errors import GraphError, extra
 from headrace.model import Graph
@@ -41,7 +41,7 @@ def apply(
     evaluation = ChunkEvaluator.of(graph, [graph.ir.names.values[name] for name in layout.fetches])
     writer, kinds = Writer(path, layout), evaluation.kinds
     transform = ApplyTask(evaluation, layout, writer)
-    if is_paths(data) or isinstance(data, Source) or hasattr(data, "__arrow_c_stream__"):
+    if is_table(data) or isinstance(data, Source):
         data = data if isinstance(data, Source) else table(data)
         require_codes_as_text(evaluation.graph, data)
     chunks = rows_of(data, kinds).chunks(kinds)

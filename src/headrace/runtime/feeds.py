@@ -51,7 +51,8 @@ def is_keras_input(tensor: Tensor) -> bool:
 
 def _converted(tensor: Tensor, value: object) -> Any:
     if not isinstance(op := tensor.producer.op, Column):
-        return converted(tensor, value)
+        # A sparse matrix of SciPy's is filled in.
+        return converted(tensor, value.toarray() if hasattr(value, "toarray") else value)
     try:
         return cells_of(op, value)
     except ValueError as error:

@@ -77,11 +77,17 @@ def record_feeds(
 
 def column_feeds(parts: Parts, values: Any) -> dict[Tensor, Any]:
     """The feeds for a column's parts, from its cells in some rows."""
+    is_matrix = hasattr(values, "tocoo")  # of SciPy's
     if "cells" in parts:
-        return {parts["cells"]: values}
+        return {parts["cells"]: values.toarray() if is_matrix else values}
     is_ragged = _first(parts).layout == "ragged"
     if hasattr(values, "_asdict"):  # a Ragged or a Sparse of arrays
         fields = values._asdict()
+    elif is_matrix and not is_ragged:
+        cells = values.tocoo(copy=True)
+        cells.sum_duplicates()
+        indices, shape = np.stack([cells.row, cells.col], 1).astype(INT64), np.array(cells.shape)
+        fields = {"indices": indices, "values": cells.data, "dense_shape": shape}
     elif is_arrow(values):
         from headrace.runtime import arrow
 

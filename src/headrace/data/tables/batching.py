@@ -30,6 +30,7 @@ from headrace.data.source import (
 )
 from headrace.data.splitting import Share
 from headrace.data.tables.memory import MemoryPart
+from headrace.data.tables.scans import Scan
 from headrace.data.tables.table import (
     BATCH_ROWS,
     NEEDED,
@@ -37,6 +38,7 @@ from headrace.data.tables.table import (
     PartitionedTable,
     batch_of,
     cast,
+    divided,
     is_guessed,
     is_list,
     is_text,
@@ -104,13 +106,25 @@ class TableSource(Source):
     def share(self, share: Share) -> TableSource:
         if self.rows is not None:
             share.numbers(min(self.rows, 2 * 10**7))  # fails if there are none
-        parts = map(SharedPart, self.table.parts, self._firsts, itertools.repeat(share))
+        parts = map(SharedPart, self._in_fixed_order, self._firsts, itertools.repeat(share))
         table = dataclasses.replace(self.table, parts=tuple(parts))
         return TableSource(table, self._shuffle_bytes)
 
     def pieces(self) -> list[Source]:
-        tables = (dataclasses.replace(self.table, parts=(x,), sampled=()) for x in self.table.parts)
+        parts = itertools.chain.from_iterable(map(divided, self.table.parts))
+        tables = (dataclasses.replace(self.table, parts=(x,), sampled=()) for x in parts)
         return [TableSource(table, self._shuffle_bytes, is_piece=True) for table in tables]
+
+    @functools.cached_property
+    def _in_fixed_order(self) -> list[Part]:
+        """A query is run once and held, or a row could be on another side of a split each time."""
+
+        def fixed(part: Part) -> Iterable[Part]:
+            if isinstance(part, Scan) and not part.keeps_order:
+                return part.collected().parts
+            return [part]
+
+        return list(itertools.chain.from_iterable(map(fixed, self.table.parts)))
 
     @functools.cached_property
     def _firsts(self) -> list[int]:
@@ -120,7 +134,7 @@ class TableSource(Source):
             known = part.rows
             return sum(map(len, part.read(pa.schema([]), BATCH_ROWS))) if known is None else known
 
-        return list(itertools.accumulate(map(count, self.table.parts[:-1]), initial=0))
+        return list(itertools.accumulate(map(count, self._in_fixed_order[:-1]), initial=0))
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         with contextlib.closing(read_ahead(self._blocks(forms, size, epoch))) as blocks:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
+import io
 import itertools
 import math
 import re
@@ -18,8 +20,9 @@ from headrace.data.source import matching
 from headrace.data.tables.casting import with_nulls
 from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, require_no_codes, type_of
 from headrace.data.tables.dialects import CsvDialect, UnclosedQuote, dialect_of, records
-from headrace.data.tables.files import Sample, blaming, opened, opened_as_text, undecodable
+from headrace.data.tables.files import Sample, blaming, compression_of, opened, undecodable
 from headrace.data.tables.options import ReadOptions
+from headrace.data.tables.spans import spans_of
 from headrace.data.tables.table import (
     BATCH_ROWS,
     TELLING_VALUES,
@@ -38,12 +41,13 @@ from headrace.errors import DataError
 
 _BLOCK_BYTES = 1 << 22  # also about the longest row
 _TOTAL = re.compile(rb"(?i)(grand |sub)?(total[es]?|totaal|sum|summe|somme|suma|gesamt|all$)\b")
+_SUPERSETS_OF_ASCII = ("utf-8", "ascii", "cp125", "iso8859")
 _LAST_ROWS = 4  # among which totals are sought, since notes may follow them
 
 
 @dataclass(frozen=True)
 class DelimitedFile:
-    """A CSV or TSV file, as one part of a table."""
+    """A CSV or TSV file, or a span of its rows, as one part of a table."""
 
     path: str
     encoding: str
@@ -51,24 +55,62 @@ class DelimitedFile:
     missing: Sequence[str] | None
     decimals: tuple[str | None, ...] = ()
     """Each column's decimal mark, or None where the file leaves it open."""
+    sheet: bytes | None = None
+    """The text to read in place of the file, which is then a workbook."""
+    start: int = 0
+    stop: int | None = None
+    """The span, in bytes."""
     rows = None
+
+    def divided(self) -> list[DelimitedFile]:
+        is_plain = codecs.lookup(self.encoding).name.startswith(_SUPERSETS_OF_ASCII)
+        if not is_plain or self.sheet is not None or self.start or self.stop:
+            return [self]
+        with blaming(self.path):
+            if compression_of(self.path):
+                return [self]
+            *spans, (last, _) = spans_of(self.path, self.dialect)
+        return [dataclasses.replace(self, start=a, stop=b) for a, b in [*spans, (last, None)]]
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         places = [column_named(self.dialect.names, x.name, f"'{self.path}'") for x in schema]
-        before, checked, summed = 0, not self.dialect.quoted, False
-        with blaming(self.path), opened(self.path) as stream:
+        before, checked, summed = 0, not self.dialect.quoted, self.stop is not None
+        with blaming(self.path), self._opened() as stream:
             for cells in self.split(stream, self.encoding):
                 if not checked and self._swallows_rows(cells):
                     self._require_closed_quotes()
                     checked = True
                 if not summed and _rows_named_total(cells):
-                    with opened(self.path) as again:
-                        self.require_no_totals(self.split(again, self.encoding))
+                    self._require_no_totals_in_file()
                     summed = True
                 pairs = zip(places, schema, strict=True)
                 columns = [self._typed(cells, place, field, before) for place, field in pairs]
                 yield from slices(batch_of(columns, schema, len(cells)), rows)
                 before += cells.num_rows
+
+    def _opened(self) -> pa.NativeFile:
+        if self.sheet is not None:
+            return pa.BufferReader(self.sheet)
+        if not self.start and self.stop is None:
+            return opened(self.path)
+        with pa.OSFile(self.path) as file:
+            file.seek(self.start)
+            return pa.BufferReader(file.read_buffer((self.stop or file.size()) - self.start))
+
+    def _place(self, line: int) -> str:
+        """For a line of the span."""
+        if self.sheet is not None:
+            rows = records(io.StringIO(self.sheet.decode(), newline=""), ",", True)
+            earlier = sum(first < line for first, _, _ in rows)
+            return f"'{self.path}', row {earlier + 1}"
+        with open(self.path, encoding="latin-1", newline="") as lines:
+            ends = itertools.accumulate(map(len, lines))
+            earlier = sum(1 for _ in itertools.takewhile(lambda end: end <= self.start, ends))
+        return f"'{self.path}', line {earlier + line}"
+
+    @property
+    def _skipped(self) -> int:
+        return 0 if self.start else self.dialect.skipped
 
     def split(
         self, stream: pa.NativeFile, encoding: str, *, lenient: bool = False
@@ -81,7 +123,7 @@ class DelimitedFile:
         reading = csv.ReadOptions(
             use_threads=False,
             block_size=_BLOCK_BYTES,
-            skip_rows=dialect.skipped,
+            skip_rows=self._skipped,
             column_names=columns,
             encoding=encoding,
         )
@@ -120,12 +162,12 @@ class DelimitedFile:
         except Misfit as misfit:
             line, _ = next(itertools.islice(self.body(), before + misfit.row, None))
             value = text[misfit.row].as_py()
-            raise misfit.error(f"'{self.path}', line {line}", field, value) from None
+            raise misfit.error(self._place(line), field, value) from None
 
     def body(self, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
         """The rows that `split` gives or refuses, with their lines."""
-        delimiter, quoted, skipped, names = dataclasses.astuple(self.dialect)
-        with opened_as_text(self.path, self.encoding, "replace") as lines:
+        (delimiter, quoted, _, names), skipped = dataclasses.astuple(self.dialect), self._skipped
+        with io.TextIOWrapper(self._opened(), self.encoding, "replace", newline="") as lines:
             body = itertools.islice(lines, skipped, None)
             for line, _, cells in records(body, delimiter, quoted, strict=strict):
                 is_filled = "".join(cells).strip(" \t") or len(cells) == len(names) == 1
@@ -147,6 +189,11 @@ class DelimitedFile:
             else pa.null()
         )
 
+    def _require_no_totals_in_file(self) -> None:
+        whole = dataclasses.replace(self, start=0)
+        with opened(self.path) if self.start else self._opened() as stream:
+            whole.require_no_totals(whole.split(stream, self.encoding))
+
     def require_no_totals(self, batches: Iterable[pa.RecordBatch]) -> None:
         """Refuses a row at the end that says "Total", and has the sum of some column above it."""
         sums, before = dict.fromkeys(range(len(self.decimals)), 0.0), 0
@@ -158,7 +205,7 @@ class DelimitedFile:
                 if start in named and before + start > 1 and any(matches):
                     line, _ = next(itertools.islice(self.body(), before + start, None))
                     raise DataError(
-                        f"'{self.path}', line {line} holds the totals of the rows above it, which "
+                        f"{self._place(line)} holds the totals of the rows above it, which "
                         "would count as one more row. Delete that line."
                     )
                 numbers = {x: self._sum(cells.column(x)[start:stop], x) for x in sums}
@@ -188,7 +235,7 @@ class DelimitedFile:
                 pass
         except UnclosedQuote as error:
             raise DataError(
-                f"'{self.path}', line {self.dialect.skipped + error.line}: a quote opens a cell, "
+                f"{self._place(self._skipped + error.line)}: a quote opens a cell, "
                 "but does not end it. Where quotes are just text, "
                 "give hr.data.table(..., quoted=False)."
             ) from None
@@ -200,18 +247,23 @@ class DelimitedFile:
                 if any("\n" in cell for cell in cells):
                     self._require_closed_quotes()
                 raise DataError(
-                    f"'{self.path}', line {line} has {len(cells)} cells between "
+                    f"{self._place(line)} has {len(cells)} cells between "
                     f"{self.dialect.delimiter!r}, but the header in line {self.dialect.skipped} "
                     f"has {width}. Mend it, or give hr.data.table a delimiter or a header_line."
                 ) from None
 
 
-def delimited_table(sample: Sample, options: ReadOptions) -> PartitionedTable:
+def delimited_table(
+    sample: Sample, options: ReadOptions, *, is_sheet: bool = False
+) -> PartitionedTable:
     text, encoding = sample.decoded(options.encoding)
+    text = sample.whole_lines(text)
     dialect = dialect_of(text, sample.path, options)
     names = tuple(name or f"column {n}" for n, name in enumerate(dialect.names, 1))
     named = dataclasses.replace(dialect, names=names)
-    file = DelimitedFile(sample.path, encoding, named, options.missing)
+    file = DelimitedFile(
+        sample.path, encoding, named, options.missing, sheet=sample.data if is_sheet else None
+    )
     # The last line ends keep Arrow from refusing a file that has only a header.
     with blaming(file.path):
         batches = list(file.split(pa.BufferReader(f"{text}\n\n".encode()), "utf-8", lenient=True))
@@ -232,6 +284,8 @@ def delimited_table(sample: Sample, options: ReadOptions) -> PartitionedTable:
         f"If its header is not line {dialect.skipped}, with cells between {dialect.delimiter!r}, "
         "give hr.data.table a delimiter or a header_line."
     )
+    if is_sheet:
+        advice = f"If its header is not row {dialect.skipped}, give hr.data.table a header_line."
     return PartitionedTable(
         f"'{file.path}'", schema, parts, () if sample.is_whole else parts, advice=advice
     )

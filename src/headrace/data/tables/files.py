@@ -29,7 +29,7 @@ class Sample:
     is_whole: bool
 
     def decoded(self, encoding: str | None) -> tuple[str, str]:
-        """Its whole lines, and their encoding."""
+        """Its text, and the encoding."""
         with extra("data", "Reading a table"):
             import chardet
 
@@ -39,8 +39,10 @@ class Sample:
             )
             encoding = found["encoding"] or "utf-8"
         # What does not decode is named when it is read, with its line.
-        text = self.data.decode(encoding, "replace").removeprefix("\ufeff")
-        return text if self.is_whole else text[: max(map(text.rfind, "\r\n")) + 1], encoding
+        return self.data.decode(encoding, "replace").removeprefix("\ufeff"), encoding
+
+    def whole_lines(self, text: str) -> str:
+        return text if self.is_whole else text[: max(map(text.rfind, "\r\n")) + 1]
 
 
 def sample_of(path: str, size: int) -> Sample:
@@ -49,10 +51,13 @@ def sample_of(path: str, size: int) -> Sample:
 
 
 def opened(path: str) -> pa.NativeFile:
+    return pa.input_stream(path, compression_of(path))
+
+
+def compression_of(path: str) -> str | None:
     with open(path, "rb") as file:
         start = file.read(8)
-    known = (name for magic, name in _COMPRESSIONS.items() if start.startswith(magic))
-    return pa.input_stream(path, next(known, None))
+    return next((name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None)
 
 
 def opened_as_text(path: str, encoding: str, errors: str = "strict") -> io.TextIOWrapper:

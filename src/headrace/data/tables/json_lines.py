@@ -1,4 +1,4 @@
-"""Files with a JSON object on each line. A key that a line lacks is a missing cell."""
+"""Files with a JSON object on each line, or an array of them. An absent key is a missing cell."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import contextlib
 import io
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TextIO
 
 import pyarrow as pa
 import pyarrow.json
@@ -33,16 +34,18 @@ from headrace.data.tables.table import (
 from headrace.errors import DataError
 
 _BLOCK_CHARACTERS = 1 << 22
+_BEFORE_ELEMENT = re.compile(r"\s*([\[,])\s*(?=\{)")
 
 
 @dataclass(frozen=True)
 class JsonLines:
-    """A JSON Lines file, as one part of a table."""
+    """A file of JSON objects, as one part of a table. An array's elements are read as lines."""
 
     path: str
     encoding: str
     keys: tuple[str, ...]
     missing: Sequence[str] | None
+    is_array: bool
     rows = None
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
@@ -50,7 +53,7 @@ class JsonLines:
         first = 1
         with blaming(self.path), opened_as_text(self.path, self.encoding) as file:
             try:
-                while lines := file.readlines(_BLOCK_CHARACTERS):
+                for lines in self._blocks(file):
                     columns, count = self._columns(lines, first, keys, schema)
                     yield from slices(batch_of(columns, schema, count), rows)
                     first += len(lines)
@@ -61,10 +64,16 @@ class JsonLines:
         key = self._key(column)
         plain, escaped = json.dumps(key, ensure_ascii=False), json.dumps(key)
         with blaming(self.path), opened_as_text(self.path, self.encoding, "replace") as file:
-            lines = (line if plain in line or escaped in line else "\n" for line in file)
+            every = itertools.chain.from_iterable(self._blocks(file))
+            lines = (line if plain in line or escaped in line else "\n" for line in every)
             found = (record.get(key) for _, record in _objects(self.path, lines, 1))
             values = itertools.islice((x for x in found if x is not None), TELLING_VALUES)
             return _type_of(list(values), self.missing)
+
+    def _blocks(self, file: TextIO) -> Iterator[list[str]]:
+        if self.is_array:
+            return _elements(file, self.path, is_whole=True)
+        return iter(lambda: file.readlines(_BLOCK_CHARACTERS), [])
 
     def _key(self, column: str) -> str:
         return next(iter(matching(self.keys, column)), column)
@@ -84,7 +93,8 @@ class JsonLines:
             try:
                 columns.append(converted(array_of(values, _stored(field.type)), field))
             except Misfit as misfit:
-                place = f"'{self.path}', line {list(objects)[misfit.row]}"
+                place = f"'{self.path}', {'record' if self.is_array else 'line'} "
+                place += str(list(objects)[misfit.row])
                 raise misfit.error(place, field, values[misfit.row]) from None
         return columns, len(objects)
 
@@ -92,11 +102,15 @@ class JsonLines:
 def json_table(sample: Sample, options: ReadOptions) -> PartitionedTable:
     text, encoding = sample.decoded(options.encoding)
     columns: dict[str, list[Any]] = {}
-    for _, record in _objects(sample.path, io.StringIO(text, newline=""), 1):
+    lines: Iterable[str] = io.StringIO(sample.whole_lines(text), newline="")
+    if is_array := text.lstrip().startswith("["):
+        blocks = _elements(io.StringIO(text), sample.path, is_whole=sample.is_whole)
+        lines = itertools.chain.from_iterable(blocks)
+    for _, record in _objects(sample.path, lines, 1):
         for key, value in record.items():
             columns.setdefault(key, []).append(value)
     types = {key: _type_of(values, options.missing) for key, values in columns.items()}
-    file = JsonLines(sample.path, encoding, tuple(columns), options.missing)
+    file = JsonLines(sample.path, encoding, tuple(columns), options.missing, is_array)
     return PartitionedTable(
         f"'{sample.path}'", pa.schema(types), (file,), () if sample.is_whole else (file,)
     )
@@ -137,6 +151,28 @@ def _parsed_by_arrow(
     return columns, table.num_rows if columns else sum(not line.isspace() for line in lines)
 
 
+def _elements(file: TextIO, path: str, *, is_whole: bool) -> Iterator[list[str]]:
+    """The objects of an array, each as a line, a block at a time."""
+    decode, text, count, fault = json.JSONDecoder().raw_decode, "", 0, None
+    problem = "it does not follow a comma, or the array does not end"
+    while more := file.read(max(_BLOCK_CHARACTERS, len(text))):
+        text, place, lines = (text + more).removeprefix("\ufeff"), 0, list[str]()
+        fault = None
+        while (gap := _BEFORE_ELEMENT.match(text, place)) and (gap[1] == ",") == bool(count):
+            try:
+                _, place = decode(text, gap.end())
+            except (ValueError, RecursionError) as error:  # or it goes on in the next block
+                fault = getattr(error, "msg", "it is nested too deeply")
+                break
+            lines.append(text[gap.end() : place].replace("\n", " ").replace("\r", " ") + "\n")
+            count += 1
+        text = text[place:]
+        if lines:
+            yield lines
+    if is_whole and not re.fullmatch(r"\s*,?\s*\]\s*" if count else r"\s*\[\s*\]\s*", text):
+        raise DataError(f"'{path}', record {count + 1} is no JSON object ({fault or problem}).")
+
+
 def _objects(path: str, lines: Iterable[str], first: int) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in enumerate(lines, first):
         if line.isspace():
@@ -148,6 +184,6 @@ def _objects(path: str, lines: Iterable[str], first: int) -> Iterator[tuple[int,
         if not isinstance(record, dict):
             raise DataError(
                 f"'{path}', line {number} is no JSON object ({str(record)[:60]}). "
-                "JSON Lines has one whole object on each line, and no array around them."
+                "Each line must hold one whole object, or the file one array of them."
             )
         yield number, record

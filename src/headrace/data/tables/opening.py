@@ -10,27 +10,29 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace.data.containers import is_lazy, is_table
 from headrace.data.paths import files_named, folders_below, is_paths
 from headrace.data.source import matching
 from headrace.data.tables.batching import TableSource
 from headrace.data.tables.delimited import DelimitedFile, delimited_table
-from headrace.data.tables.files import sample_of
+from headrace.data.tables.files import blaming, sample_of
 from headrace.data.tables.json_lines import JsonLines, json_table
 from headrace.data.tables.memory import is_in_memory, memory_table
 from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.parquet import parquet_table
 from headrace.data.tables.partitions import partitioned
+from headrace.data.tables.scans import file_table, scanned_table
 from headrace.data.tables.table import GUESSED, PartitionedTable, fault_of, noted, unreadable
 from headrace.data.tables.tfrecord import example_table, is_tfrecord
+from headrace.data.tables.workbooks import is_workbook, workbook_table
 from headrace.errors import DataError
 
 # Types are told from the start of each file. The files of one table share this many bytes.
 _SAMPLE_BYTES, _FEWEST_SAMPLE_BYTES = 1 << 23, 1 << 18
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a ZIP archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PK\x03\x04": "a ZIP archive, and no .xlsx workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook of the old format, or one with a password",
     b"\xfd7zXZ": "compressed with xz",
-    b"ARROW1": "an Arrow file",
     b"\x93NUMPY": "a NumPy array",
     b"SQLite format": "an SQLite database",
     b"\x89PNG": "an image",
@@ -54,14 +56,19 @@ def open_table(
     elif is_in_memory(data):
         options.require_only(["missing"], "a table in memory")
         table = memory_table(data)
+    elif is_lazy(data):
+        options.require_only(["missing"], "a table that another library reads")
+        table = scanned_table(data)
     elif is_paths(data):
         table = _files_table(data, options)
         guessed = pa.schema(noted(field, GUESSED) for field in table.schema)
         table = dataclasses.replace(table, schema=guessed)
+    elif is_table(data):
+        table = _joined([open_table(x, options=options) for x in data], is_text=False)
     else:
         raise DataError(
-            "A table is a path, a glob, a list of them, a dict of columns, or an Arrow, pandas or "
-            f"Polars table, not {type(data).__name__}."
+            "A table is a path, a glob, a dict of columns, an Arrow, pandas, Polars or Dask table, "
+            f"or a list of them, not {type(data).__name__}."
         )
     if options.missing is not None:
         table = dataclasses.replace(table, gaps=tuple(options.missing))
@@ -75,6 +82,8 @@ def _files_table(data: Any, options: ReadOptions) -> PartitionedTable:
     size = max(_SAMPLE_BYTES // len(paths), _FEWEST_SAMPLE_BYTES)
     tables = [_file_table(path, size, options) for path in paths]
     kinds = {type(part) for table in tables for part in table.parts}
+    if options.sheet is not None and not any(map(is_workbook, paths)):
+        raise DataError(f"The option 'sheet' has no meaning for {tables[0].name}. Leave it out.")
     if kinds and DelimitedFile not in kinds:
         used = ["missing", "encoding"] if JsonLines in kinds else ["missing"]
         options.require_only(used, f"{tables[0].name}, which is no CSV file")
@@ -90,11 +99,21 @@ def _file_table(path: str, sample_bytes: int, options: ReadOptions) -> Partition
     start = sample_of(path, 1024)
     if start.data.startswith(b"PAR1"):
         return parquet_table(path)
+    if start.data.startswith(b"ARROW1\0"):
+        return file_table(path, "ipc")
+    if start.data.startswith(b"ORC") and path.lower().endswith(".orc"):
+        return file_table(path, "orc")
+    if start.data.startswith(b"\xff\xff\xff\xff"):  # Arrow's stream, as Hugging Face saves it
+        with blaming(path):
+            table = pa.ipc.open_stream(pa.memory_map(path)).read_all()
+        return dataclasses.replace(memory_table(table), name=f"'{path}'")
+    if start.data.startswith(b"PK\x03\x04") and is_workbook(path):
+        return workbook_table(path, options)
     if is_tfrecord(start):
         return example_table(sample_of(path, sample_bytes))
     for magic, kind in _OTHER_FORMATS.items():
         if start.data.startswith(magic):
-            raise DataError(f"'{path}' is {kind}. Save the table as CSV, JSON Lines or Parquet.")
+            raise DataError(f"'{path}' is {kind}. Save the table as CSV, .xlsx or Parquet.")
     is_json = _JSON.match(start.data) or (start.data and _JSON_NAME.search(path))
     read = json_table if is_json else delimited_table
     return read(sample_of(path, sample_bytes), options)

@@ -29,6 +29,7 @@ class ReadOptions:
     header_line: int | None = None
     names: Sequence[str] | None = None
     missing: Sequence[str] | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (".", ",", None):
@@ -41,6 +42,8 @@ class ReadOptions:
             raise DataError(f"header_line counts from 1, so it cannot be {self.header_line}.")
         if isinstance(self.names, str) or isinstance(self.missing, str):
             raise DataError("names and missing are lists of strings.")
+        if not isinstance(self.sheet, str | None):
+            raise DataError(f"sheet is the name of one, such as 'Sheet1', not {self.sheet!r}.")
         try:
             codecs.lookup(self.encoding or "utf-8")
         except LookupError:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from headrace.data.source import matching
 from headrace.data.tables.casting import conformed
 from headrace.data.tables.cells import parsed, type_of
-from headrace.data.tables.table import Misfit, Part, PartitionedTable, batch_of, is_text
+from headrace.data.tables.table import Misfit, Part, PartitionedTable, batch_of, divided, is_text
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -32,6 +32,9 @@ class Partition:
     @property
     def rows(self) -> int | None:
         return self.part.rows
+
+    def divided(self) -> list[Partition]:
+        return [dataclasses.replace(self, part=part) for part in divided(self.part)]
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         cells = {}

@@ -11,7 +11,7 @@ import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,6 +44,18 @@ class Part(Protocol):
         A string column may come dictionary-encoded, so that work on it is done once a value.
         A missing cell is an error in a field that is not nullable.
         """
+
+
+@runtime_checkable
+class Divisible(Protocol):
+    """A part that may be large, and can be cut into smaller ones."""
+
+    def divided(self) -> Sequence[Part]: ...
+
+
+def divided(part: Part) -> Sequence[Part]:
+    """For several threads or workers. The cuts depend on the data alone."""
+    return part.divided() if isinstance(part, Divisible) else [part]
 
 
 class Sampled(Protocol):

@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import datetime
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from headrace.data.arrays import columns_of_records
-from headrace.data.hugging_face import stored_table
+from headrace.data.containers import is_sparse, is_table, stored_table
 from headrace.data.opening import as_source
-from headrace.data.paths import is_paths
-from headrace.data.source import Form, Source, listed, require_columns
+from headrace.data.pairs import columns_of_pair
+from headrace.data.source import Form, Source, listed, require_columns, rows_in
 from headrace.data.streams import IterableSource
 from headrace.data.times import order_shown
 from headrace.errors import DataError
@@ -27,11 +27,11 @@ from headrace.runtime.records import SPANS, is_arrow, is_null
 
 def rows_of(data: Any, kinds: Mapping[str, ColumnType] | None = None) -> Rows:
     """With `kinds`, those columns are read as they were in an earlier analysis."""
-    data = columns_of_records(stored_table(data))
+    data = columns_of_records(columns_of_pair(stored_table(data)))
     if isinstance(data, Mapping):
         if not any(map(is_arrow, data.values())):
             return _Columns(data)
-    elif not is_paths(data) and not hasattr(data, "__arrow_c_stream__"):
+    elif not is_table(data):
         source = as_source(data, with_lists=True)
         if not source.is_table:
             return _SourceRows(source)
@@ -59,16 +59,17 @@ class _Columns:
         self._columns = {name: _sliceable(name, values) for name, values in columns.items()}
         self.header = tuple(self._columns)
         self.stated: dict[str, ColumnType] = {}
-        lengths = {name: _length(values) for name, values in self._columns.items()}
+        lengths = {name: _length(x) for name, x in self._columns.items() if x is not None}
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"'{name}' has {n}" for name, n in lengths.items())
             raise DataError(f"All columns must have as many rows, but {counts}.")
         self._rows = next(iter(lengths.values()), 0)
         if not self._rows:
+            self._require(self.header)
             raise DataError("The data has no rows.")
 
     def kind(self, column: str) -> ColumnType:
-        require_columns(self.header, [column], "The data")
+        self._require([column])
         return self.stated.get(column) or _kind_of(column, self._columns[column])
 
     def sample(self, column: str) -> Sequence[Any]:
@@ -82,7 +83,7 @@ class _Columns:
         return rows
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Slice]:
-        require_columns(self.header, kinds, "The data")
+        self._require(kinds)
         bounds = itertools.pairwise([*range(0, self._rows, batch_rows(kinds)), self._rows])
         return [
             _Slice(stop - start, {name: _cut(self._columns[name], start, stop) for name in kinds})
@@ -91,6 +92,11 @@ class _Columns:
 
     def require_passes(self, count: int) -> None:
         pass
+
+    def _require(self, columns: Collection[str]) -> None:
+        require_columns(self.header, columns, "The data")
+        for column in (x for x in columns if self._columns[x] is None):
+            raise DataError(f"The column '{column}' must be an array or a list, with a cell a row.")
 
 
 @dataclass(frozen=True)
@@ -106,7 +112,7 @@ class _SourceChunk:
         batches = self.source.batches(forms, batch_rows(self.kinds))
         with contextlib.closing(batches):
             for batch in batches:
-                yield len(next(iter(batch.values()))), {name: batch[name] for name in self.kinds}
+                yield rows_in(batch), {name: batch[name] for name in self.kinds}
 
 
 class _SourceRows:
@@ -147,6 +153,9 @@ def _require_no_scalars(stream: IterableSource) -> None:
 
 
 def _sliceable(column: str, values: Any) -> Any:
+    """None for what is no column, which is an error only if it is read."""
+    if is_sparse(values):
+        return values.tocsr()
     if isinstance(values, Ragged):
         return Ragged._make(map(np.asarray, values))
     if isinstance(values, Sparse):
@@ -156,9 +165,9 @@ def _sliceable(column: str, values: Any) -> Any:
         order = np.argsort(indices.reshape(-1, 2)[:, 0], kind="stable")
         return Sparse._make([indices.reshape(-1, 2)[order], cells[order], shape])
     if isinstance(values, str | bytes | Mapping) or not getattr(values, "shape", (0,)):
-        values = None
+        return None
     if not hasattr(values, "__len__"):
-        raise DataError(f"The column '{column}' must be an array or a list, with a cell a row.")
+        return None
     return values if isinstance(values, list | tuple | np.ndarray) else np.asarray(values)
 
 
@@ -166,6 +175,8 @@ def _length(values: Any) -> int:
     columns: Any = values
     if isinstance(values, Ragged):
         return len(columns.row_splits) - 1
+    if is_sparse(values):
+        return int(values.shape[0])
     return int(columns.dense_shape[0]) if isinstance(values, Sparse) else len(values)
 
 
@@ -183,6 +194,8 @@ def _cut(values: Any, start: int, stop: int) -> Any:
 
 def _kind_of(column: str, values: Any) -> ColumnType:
     """Lists of numbers that are all equally long are a matrix, and other lists are ragged."""
+    if is_sparse(values):
+        return _kind_of(column, values.data)._replace(layout="sparse")
     if isinstance(values, Ragged | Sparse):
         layout: Any = type(values).__name__.lower()
         return _kind_of(column, values.values)._replace(layout=layout)

@@ -10,7 +10,15 @@ from typing import Any
 from headrace.data.source import Times
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
 from headrace.data.tables.options import stated_field
-from headrace.data.tables.table import NEEDED, Part, PartitionedTable, format_of, is_list, time_cell
+from headrace.data.tables.table import (
+    NEEDED,
+    Part,
+    PartitionedTable,
+    divided,
+    format_of,
+    is_list,
+    time_cell,
+)
 from headrace.errors import DataError
 from headrace.ops.columns import TIME_CELLS
 from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType, batch_rows
@@ -83,7 +91,11 @@ class TableRows:
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Chunk]:
         table = self._table
         schema = pa.schema(table.with_gaps(table.field(x), kind.gaps) for x, kind in kinds.items())
-        return [_Chunk(part, schema, tuple(kinds), batch_rows(kinds)) for part in table.parts]
+        return [_Chunk(part, schema, tuple(kinds), batch_rows(kinds)) for part in self._parts]
+
+    @functools.cached_property
+    def _parts(self) -> list[Part]:
+        return [piece for part in self._table.parts for piece in divided(part)]
 
     def require_passes(self, count: int) -> None:
         pass

@@ -43,7 +43,10 @@ class DistributedLoop(InferenceLoop):
             self.backend,
         )
         count = max(1, _SENT_ROWS // size)
-        pieces = self.source.pieces() or _parcels(self.source.batches(forms, size), count)
+        # A piece ends in a short batch, which a model of a fixed batch size cannot take.
+        is_fixed = size > 1 and any(form.shape and form.shape[0] for form in forms.values())
+        own = None if is_fixed else self.source.pieces()
+        pieces = own or _parcels(self.source.batches(forms, size), count)
         yield from Cluster(self.client).results(scoring, pieces, ProgressBar())
         if not self.rows:
             raise DataError("The data has no rows.")

@@ -8,6 +8,7 @@ from functools import partial
 from headrace.analysis.liveness import Liveness
 from headrace.compiler.cut import live_part
 from headrace.compiler.plan import Request
+from headrace.data.pairs import FEATURES, LABELS, Positional
 from headrace.data.source import Column, Form, Source, listed, name_of
 from headrace.errors import FeedError
 from headrace.functional.builder import Key
@@ -56,9 +57,30 @@ def feeding(
     if len(images) == 1 and "image" in at_hand and "image" not in used:
         used["image"] = images[0]
         missing.remove(images[0])
+    for column, x in _by_place(graph, missing, set(present) - set(used), wanted).items():
+        used[column] = x
+        missing.remove(x)
     if missing:
         raise _lacking(graph, missing, present, used, kept | given)
     return used
+
+
+def _by_place(
+    graph: Graph, missing: Sequence[Tensor], spare: Iterable[Column], fetches: Sequence[Tensor]
+) -> Feeding:
+    """A pair's X feeds the model's one input that has no column, and its y that of the labels."""
+    places = {x: x for x in spare if isinstance(x, Positional)}
+    if not places or not missing:
+        return {}
+    judged = list(graph.ir.metadata.judgements.values())
+    compared = Liveness([x.labels for x in judged])
+    predicted = Liveness([x.predictions for x in judged])
+    labels = [x for x in missing if x in compared and x not in predicted]
+    if not judged and any(x.ndim == 0 for x in fetches):  # the user's own loss: labels come last
+        labels = [x for x in list(graph.ir.sources(Placeholder).values())[1:][-1:] if x in missing]
+    inputs = [x for x in missing if x not in labels]
+    roles = {FEATURES: inputs, LABELS: labels}
+    return {places[x]: found[0] for x, found in roles.items() if x in places and len(found) == 1}
 
 
 def columns_for(

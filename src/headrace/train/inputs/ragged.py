@@ -11,6 +11,7 @@ import numpy as np
 from headrace.data.arrays import columns_of_records
 from headrace.data.class_names import LABEL, with_numbered_labels
 from headrace.data.opening import as_source
+from headrace.data.pairs import columns_of_pair
 from headrace.data.source import (
     Array,
     Batches,
@@ -38,7 +39,7 @@ from headrace.runtime.records import (
 
 def source_for(graph: Graph, data: Any, classes: Sequence[str] = ()) -> Source:
     """The data, in which a column such as 'tags' also serves as 'tags/values' and so on."""
-    columns = columns_of(graph)
+    columns, data = columns_of(graph), columns_of_pair(data)
     if graph.ir.metadata.header and (by_column := columns_of_records(data)) is not data:
         require_no_misspelt_keys(graph, columns, data)
         data = by_column

@@ -1,0 +1,102 @@
+"""Excel workbooks. A sheet is written out as CSV, and so gets the same care as such a file."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import datetime
+import io
+import re
+import warnings
+import zipfile
+from typing import Any
+
+from headrace.data.source import matching
+from headrace.data.tables.delimited import delimited_table
+from headrace.data.tables.files import Sample
+from headrace.data.tables.options import ReadOptions
+from headrace.data.tables.table import PartitionedTable
+from headrace.errors import DataError, extra, quoted
+
+Rows = list[list[str]]
+
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
+
+
+def is_workbook(path: str) -> bool:
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return "xl/workbook.xml" in archive.namelist()
+
+
+def workbook_table(path: str, options: ReadOptions) -> PartitionedTable:
+    options.require_only(["sheet", "header_line", "names", "missing", "decimal"], f"'{path}'")
+    rows = _only_table(_sheets(path, options), path)
+    width, text = max(map(len, rows)), io.StringIO()
+    csv.writer(text).writerows(row + [""] * (width - len(row)) for row in rows)
+    sample = Sample(path, text.getvalue().encode(), is_whole=True)
+    stated = dataclasses.replace(options, delimiter=",", encoding="utf-8")
+    return delimited_table(sample, stated, is_sheet=True)
+
+
+def _sheets(path: str, options: ReadOptions) -> dict[str, Rows]:
+    """The one that is asked for, or else those that are visible."""
+    with extra("data", "Reading a workbook"):
+        import openpyxl
+
+    try:
+        with open(path, "rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it leaves out
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            names = [sheet.title for sheet in book.worksheets]
+            if options.sheet is None:
+                wanted = [name for name in names if book[name].sheet_state == "visible"]
+            elif not (wanted := matching(names, options.sheet)):
+                raise DataError(f"'{path}' has no sheet '{options.sheet}', but {quoted(names)}.")
+            return {name: _rows(book[name], options.decimal or ".") for name in wanted}
+    except DataError:
+        raise
+    except Exception as error:  # openpyxl passes on whatever its parsers raise
+        raise DataError(f"Cannot read the workbook '{path}': {error}.") from None
+
+
+def _only_table(sheets: dict[str, Rows], path: str) -> Rows:
+    """A sheet of notes, with one cell in each row, does not count beside a table."""
+    filled = [name for name, rows in sheets.items() if rows]
+    tables = [x for x in filled if sum(sum(map(bool, row)) > 1 for row in sheets[x]) > 1] or filled
+    if not tables:
+        raise DataError(f"'{path}' has no header and no rows.")
+    if len(tables) > 1:
+        raise DataError(
+            f"'{path}' has the sheets {quoted(tables)}. "
+            f"Name one, as in hr.data.table(..., sheet={tables[0]!r})."
+        )
+    return sheets[tables[0]]
+
+
+def _rows(sheet: Any, decimal: str) -> Rows:
+    """Without the empty cells to the right and below, which often have only a style."""
+    sheet.reset_dimensions()  # some programs state a wrong size
+    return _trimmed([_trimmed([_text(x, decimal) for x in row]) for row in sheet.iter_rows()])
+
+
+def _trimmed(items: list[Any]) -> list[Any]:
+    while items and not items[-1]:
+        items.pop()
+    return items
+
+
+def _text(cell: Any, decimal: str) -> str:
+    value = cell.value
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)
+    if type(value) is int and not (cell.number_format or "-").strip("0"):
+        return str(value).zfill(len(cell.number_format))  # a code that is shown as 007
+    if isinstance(value, float):
+        return (str(value) + "0" * bool(_LIKE_THOUSANDS(str(value)))).replace(".", decimal)
+    if isinstance(value, datetime.timedelta):
+        return f"{value.days} days {value - datetime.timedelta(value.days)}"
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value)
