@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 
 from headrace.errors import FeedError, UnsupportedError, extra
+from headrace.formats.onnx import messages
+from headrace.formats.onnx.read.model import import_model
+from headrace.formats.onnx.read.standard import NEWEST, domain_of
+from headrace.formats.onnx.read.tensors import TensorStore
 from headrace.ir.dtypes import STRING
 from headrace.ir.names import quoted
 from headrace.model import Graph
@@ -15,10 +19,6 @@ from headrace.model import Graph
 with extra("onnx", "headrace.onnx_backend"):
     from onnx import ModelProto, NodeProto, TypeProto, defs, helper
     from onnx.backend import base
-
-    from headrace.formats.onnx.read.model import import_model
-    from headrace.formats.onnx.read.standard import NEWEST, domain_of
-    from headrace.formats.onnx.read.tensors import TensorStore
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -76,9 +76,9 @@ class Backend(base.Backend):
         """The options are `custom`, as for `hr.load`, and those of `g.run`."""
         if not cls.supports_device(device):
             raise UnsupportedError(f"The device must be 'CPU', not {device!r}.")
-        graph = Graph()
+        graph, ours = Graph(), messages.ModelProto.FromString(model.SerializeToString())
         graph.ir.provenance = import_model(
-            graph, model, TensorStore(), options.pop("custom", None) or {}
+            graph, ours, TensorStore(), options.pop("custom", None) or {}
         )
         return PreparedModel(graph, options)
 

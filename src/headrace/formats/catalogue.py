@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.errors import UnsupportedError, extra
 from headrace.formats.keras import support as keras
 from headrace.formats.samediff import support as samediff
 from headrace.formats.tensorflow import support as tensorflow
@@ -44,11 +43,8 @@ class Support:
 
 
 def _onnx() -> Support:
-    try:
-        with extra("onnx", "Reading them"):
-            from headrace.formats.onnx.read import support
-    except UnsupportedError as error:
-        return Support(f"ONNX models ({error})", {})
+    from headrace.formats.onnx.read import support
+
     return Support("ONNX models", support.READ, support.LACKING)
 
 

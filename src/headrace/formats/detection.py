@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from headrace.errors import FormatError, extra
+from headrace.errors import FormatError
 from headrace.formats.common.choice import Choice
 from headrace.formats.common.files import OpenFile, read_file
 from headrace.functional.builder import Builder
@@ -134,8 +134,7 @@ def _nodes(format: str, definition: GraphDef) -> Importer:
 
 
 def _onnx(content: bytes | OpenFile, path: Path | None) -> Importer:
-    with extra("onnx", "Reading an ONNX model"):
-        from headrace.formats.onnx.read import model, payloads, tensors
+    from headrace.formats.onnx.read import model, payloads, tensors
 
     message, held = payloads.parse_model(content)
     store = tensors.TensorStore(path, held)

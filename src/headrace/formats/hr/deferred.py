@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from headrace.errors import FormatError, extra
+from headrace.errors import FormatError
 from headrace.formats.common.deferring import deferred_op
 from headrace.functional.tensor import Tensor
 from headrace.ir.types import TensorType
@@ -29,8 +29,7 @@ def stored_deferred(
     vjps: tuple[tuple[int, int], ...],
 ) -> Deferred:
     def convert(op: str, attributes: Mapping[str, Any], inputs: Sequence[Tensor]) -> Converted:
-        with extra(format, f"Running {op} of this graph"):
-            reader = importlib.import_module(READERS[format])
+        reader = importlib.import_module(READERS[format])
         converted: Converted = reader.convert_deferred(op, attributes, inputs)
         return converted
 

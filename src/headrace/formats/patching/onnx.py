@@ -6,9 +6,10 @@ import functools
 import hashlib
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from headrace.errors import FormatError
+from headrace.formats.onnx.messages import ModelProto, TensorProto
 from headrace.formats.onnx.read.tensors import tensors_in
 from headrace.formats.patching.staging import Copy
 from headrace.formats.patching.values import Changes, Written, kept_as

@@ -1,7 +1,6 @@
 """Files that are damaged, that name other files, or that hold what headrace does not know."""
 
 import io
-import sys
 
 import numpy as np
 import onnx
@@ -142,12 +141,3 @@ def test_an_op_is_supplied():
     text = "g (float[2] x) => (float[2] y) { y = com.acme.Scale<by=3.0>(x) }"
     g = loaded(text, '"": 21, "com.acme": 1', custom={"com.acme.Scale": lambda x, by: x * by})
     assert g.run({"x": [1, 2]}, "y", backend="numpy").tolist() == [3, 6]
-
-
-def test_the_missing_extra_is_named(monkeypatch):
-    data = parsed(SUM).SerializeToString()
-    monkeypatch.delattr("headrace.formats.onnx.read.model", raising=False)
-    monkeypatch.delitem(sys.modules, "headrace.formats.onnx.read.model", raising=False)
-    monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(hr.UnsupportedError, match=r"pip install 'headrace\[onnx\]'"):
-        hr.load(io.BytesIO(data))

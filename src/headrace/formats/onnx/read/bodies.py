@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from onnx import GraphProto, NodeProto
-
 from headrace.errors import FormatError
 from headrace.formats.common.ordering import topological_order
+from headrace.formats.onnx.messages import GraphProto, NodeProto
 
 
 def bodies_of(node: NodeProto) -> list[GraphProto]:

@@ -9,8 +9,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from onnx import defs
 
+from headrace.formats.onnx.read.schemas import Formal, Schema
 from headrace.formats.onnx.read.values import Value
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32
@@ -43,9 +43,7 @@ def carried(x: Tensor) -> Tensor:
     return apply(Carry(FLOAT32), x)
 
 
-def in_float32(
-    schema: defs.OpSchema, convert: Callable[[Values], Values], inputs: Values
-) -> Values:
+def in_float32(schema: Schema, convert: Callable[[Values], Values], inputs: Values) -> Values:
     """An op's outputs, with its float16 operands widened and those of their type narrowed."""
     halves = {
         place: x
@@ -77,10 +75,10 @@ def all_in_float32(convert: Callable[[Values], Values], inputs: Values) -> Value
     ]
 
 
-def _type_at(parameters: Sequence[defs.OpSchema.FormalParameter], place: int) -> str:
+def _type_at(parameters: Sequence[Formal], place: int) -> str:
     """The name of an operand's type in the schema. The last parameter may stand for many."""
     return parameters[min(place, len(parameters) - 1)].type_str
 
 
-def _gives_no_floats(schema: defs.OpSchema) -> bool:
+def _gives_no_floats(schema: Schema) -> bool:
     return not any("float" in type for type in schema.outputs[0].types)

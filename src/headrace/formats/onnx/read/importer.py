@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto
 
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.common.custom import Custom, call_custom, plain_attributes
@@ -18,11 +17,20 @@ from headrace.formats.common.deferring import deferred_op, if_it_can_wait
 from headrace.formats.common.names import reserved
 from headrace.formats.common.opaque import Attempt
 from headrace.formats.common.signatures import misfit
+from headrace.formats.onnx.messages import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+)
 from headrace.formats.onnx.read import halves, standard
 from headrace.formats.onnx.read.bodies import all_nodes, in_order, names_read, source_names
 from headrace.formats.onnx.read.contrib.domain import contrib_outputs
 from headrace.formats.onnx.read.readers import Readers
 from headrace.formats.onnx.read.registry import Site
+from headrace.formats.onnx.read.schemas import Schema
 from headrace.formats.onnx.read.tensors import TensorStore, read_tensor
 from headrace.formats.onnx.read.values import (
     Value,
@@ -296,14 +304,14 @@ def _names_given(nodes: Iterable[NodeProto], sources: Iterable[str] = ()) -> lis
     return [*sources, *(name for node in nodes for name in node.output)]
 
 
-def _require_schema(site: Site, schema: standard.Schema, inputs: int) -> None:
+def _require_schema(site: Site, schema: Schema, inputs: int) -> None:
     """One converter serves several ops and versions, and must not take what another one has."""
     version = f"version {schema.since_version}"
     for name in site.attributes.keys() - schema.attributes.keys():
         raise UnsupportedError(f"{version} has no attribute '{name}'.")
     for name, attribute in site.attributes.items():
-        if attribute.type != (wanted := schema.attributes[name].type).value:
-            raise misfit(f"'{name}' must be of the type {wanted.name}")
+        if attribute.type != (wanted := schema.attributes[name]):
+            raise misfit(f"'{name}' must be of the type {attribute.AttributeType.Name(wanted)}")
     if inputs > schema.max_input:
         raise UnsupportedError(f"{version} takes at most {schema.max_input} inputs, not {inputs}.")
     if any(site.node.output[schema.max_output :]):

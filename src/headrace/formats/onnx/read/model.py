@@ -7,11 +7,10 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from onnx import FunctionProto, ModelProto, NodeProto
-
 from headrace.errors import FormatError, GraphError
 from headrace.formats.common.custom import Custom
 from headrace.formats.common.limits import require_bounded_calls, require_few_nodes
+from headrace.formats.onnx.messages import FunctionProto, ModelProto, NodeProto
 from headrace.formats.onnx.read.bodies import all_nodes, source_names
 from headrace.formats.onnx.read.importer import Library, Scope
 from headrace.formats.onnx.read.standard import domain_of, opsets_of

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
 
 from headrace.errors import FormatError
 from headrace.formats.common.files import OpenFile
+from headrace.formats.onnx.messages import ModelProto, TensorProto
 from headrace.formats.onnx.wire import LENGTH_DELIMITED, field_header, read_varint
 
 Payloads: TypeAlias = dict[bytes, bytes | memoryview]  # by their tokens

@@ -7,10 +7,10 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from onnx import NodeProto, TensorProto, defs
-
 from headrace.errors import UnsupportedError
+from headrace.formats.onnx.messages import NodeProto, TensorProto
 from headrace.formats.onnx.read import standard
+from headrace.formats.onnx.read.schemas import Formal
 from headrace.formats.onnx.read.tensors import code_of
 from headrace.ir.dtypes import BOOL, FLOAT32, INT32, INT64, STRING, DType
 
@@ -69,9 +69,7 @@ class Readers:
             yield set(own.types), tied
 
 
-def _formal(
-    formals: Sequence[defs.OpSchema.FormalParameter], place: int
-) -> defs.OpSchema.FormalParameter:
+def _formal(formals: Sequence[Formal], place: int) -> Formal:
     return formals[min(place, len(formals) - 1)]
 
 

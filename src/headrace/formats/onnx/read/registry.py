@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from onnx import AttributeProto, NodeProto, helper
-
 from headrace.formats.common import registry
 from headrace.formats.common.registry import require
+from headrace.formats.onnx.messages import AttributeProto, NodeProto, attribute_value
 from headrace.formats.onnx.read.tensors import read_tensor
 from headrace.formats.onnx.read.values import Maybe, Narrow, Value, plain
 from headrace.functional.tensor import Tensor
@@ -44,7 +43,7 @@ class Site(registry.Site):
                 return item.decode(errors="surrogateescape")
             return read_tensor(item, self.scope.library.store) if hasattr(item, "dims") else item
 
-        value = helper.get_attribute_value(attribute)
+        value = attribute_value(attribute)
         return tuple(map(one, value)) if isinstance(value, list) else one(value)
 
 

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
-
-from onnx import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs, helper
+from typing import Any
 
 import headrace.formats.onnx.read.contrib
 import headrace.formats.onnx.read.ml
 import headrace.formats.onnx.read.ops  # noqa: F401 (they register the converters)
-from headrace.errors import UnsupportedError
+from headrace.errors import UnsupportedError, extra
+from headrace.formats.onnx.messages import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
+from headrace.formats.onnx.read import schemas
 from headrace.formats.onnx.read.registry import CONVERTERS, Converter, Site
+from headrace.formats.onnx.read.schemas import Schema
 from headrace.formats.onnx.read.tensors import code_of
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of
-
-Schema: TypeAlias = Any  # a defs.OpSchema, whose stubs leave out its functions
 
 OLDEST = 7
 # The last opset of each domain that the converters were written for.
@@ -30,38 +29,38 @@ def opsets_of(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return {domain_of(opset.domain): opset.version for opset in imports}
 
 
-def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
+def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> Schema | None:
     """The version of a standard op that these opsets select. None for an op of no standard."""
-    domain = domain_of(node.domain)
-    if not defs.has(node.op_type, domain):
+    domain, name, known = domain_of(node.domain), node.op_type, schemas.tabled()
+    if domain in known.last and opsets.get(domain, 0) > known.last[domain]:
+        known = schemas.installed()
+    if name not in known.ops.get(domain, ()):
         return None
     if domain not in opsets:
         raise UnsupportedError(f"the model states no opset for the domain '{domain}'.")
-    opset, last = opsets[domain], defs.C.schema_version_map()[domain][1]
+    opset, last = opsets[domain], known.last[domain]
     if opset > last:
         raise UnsupportedError(
             f"opset {opset} may have changed it, and the installed onnx package ends at {last}."
         )
-    if (domain, node.op_type) == ("", "LayerNormalization"):
+    if (domain, name) == ("", "LayerNormalization"):
         opset = max(opset, 17)  # ONNX Runtime wrote it before the standard took it over
-    if not defs.has(node.op_type, opset, domain):
+    if (schema := known.at(domain, name, opset)) is None:
         raise UnsupportedError(f"opset {opset} does not have this op.")
-    schema = defs.get_schema(node.op_type, opset, domain)
-    outdated = domain == "" and opset < OLDEST
-    if outdated and defs.get_schema(node.op_type, OLDEST).since_version != schema.since_version:
+    if domain == "" and opset < OLDEST and known.at(domain, name, OLDEST) != schema:
         raise UnsupportedError(
             f"opset {opset} is older than {OLDEST}; onnx.version_converter brings a model up."
         )
     return schema
 
 
-def converter_for(schema: defs.OpSchema) -> Converter | None:
+def converter_for(schema: Schema) -> Converter | None:
     """None if the standard's definition is to be used, or if the op is lacking altogether."""
     versions = CONVERTERS.get((schema.domain, schema.name), {})
     fitting = [since for since in versions if since <= schema.since_version]
     if fitting and schema.since_version <= NEWEST[schema.domain]:
         return versions[max(fitting)]
-    if versions and not is_defined(schema):
+    if versions and not schema.is_defined:
         raise UnsupportedError(f"version {schema.since_version} of this op is not supported.")
     return None
 
@@ -70,30 +69,41 @@ def definition_of(
     schema: Schema, site: Site, inputs: Sequence[Value | None]
 ) -> FunctionProto | None:
     """The function by which the standard defines this node, with its attributes' defaults."""
-    if not is_defined(schema):
+    if not schema.is_defined:
         return None
-    if schema.has_function:
-        written = schema.get_function_with_opset_version(max(schema.function_opset_versions))
+    own = _installed(schema)
+    if own.has_function:
+        written = own.get_function_with_opset_version(max(own.function_opset_versions))
     else:
         node = NodeProto(op_type=schema.name, input=site.node.input, output=site.node.output)
         for name, attribute in site.attributes.items():
             node.attribute.append(attribute)
             node.attribute[-1].name = name
-        written = schema.get_context_dependent_function_with_opset_version(
-            max(schema.context_dependent_function_opset_versions),
+        written = own.get_context_dependent_function_with_opset_version(
+            max(own.context_dependent_function_opset_versions),
             node.SerializeToString(),
             [_type_of(x).SerializeToString() for x in inputs],
         )
     function = FunctionProto.FromString(written)
     if not function.node:
         raise UnsupportedError("the standard does not define it for these inputs and attributes.")
-    defaults = (attribute.default_value for attribute in schema.attributes.values())
-    function.attribute_proto.extend(default for default in defaults if default.name)
+    for default in (attribute.default_value for attribute in own.attributes.values()):
+        if default.name:
+            function.attribute_proto.add().ParseFromString(default.SerializeToString())
     return function
 
 
-def is_defined(schema: Schema) -> bool:
-    return bool(schema.has_function or schema.has_context_dependent_function)
+def _installed(schema: Schema) -> Any:
+    """The `onnx` package's own schema, which has the definition."""
+    with extra("onnx", "The standard's definition of this op"):
+        from onnx import defs
+
+    key = schema.name, schema.since_version, schema.domain
+    own: Any = defs.get_schema(*key) if defs.has(*key) else None  # its stubs lack the functions
+    is_same = own is not None and own.since_version == schema.since_version
+    if not (is_same and (own.has_function or own.has_context_dependent_function)):
+        raise UnsupportedError("the installed onnx package lacks its definition. Upgrade that.")
+    return own
 
 
 def _type_of(value: Value | None) -> TypeProto:
@@ -101,5 +111,6 @@ def _type_of(value: Value | None) -> TypeProto:
         return TypeProto()
     x = tensor_of(value)
     code = value.code if isinstance(value, Narrow) else code_of(x.dtype)
-    type = helper.make_tensor_type_proto(code, x.shape)
-    return helper.make_sequence_type_proto(type) if x.type.items else type
+    shape = None if x.shape is None else {"dim": [{"dim_value": size} for size in x.shape]}
+    type = {"tensor_type": {"elem_type": code, "shape": shape}}
+    return TypeProto(**({"sequence_type": {"elem_type": type}} if x.type.items else type))

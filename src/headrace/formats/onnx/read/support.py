@@ -1,18 +1,16 @@
 """The ONNX ops that are read, and those of the standard that are not."""
 
-from onnx import defs
-
-from headrace.formats.onnx.read import standard
+from headrace.formats.onnx.read import schemas, standard
 from headrace.formats.onnx.read.registry import CONVERTERS
 
 
-def _name(schema: defs.OpSchema) -> str:
+def _name(schema: schemas.Schema) -> str:
     return f"{schema.domain}.{schema.name}".lstrip(".")
 
 
-_SCHEMAS = defs.get_all_schemas()
+_SCHEMAS = schemas.tabled().newest()
 
-READ = {_name(schema): standard.definition_of for schema in _SCHEMAS if standard.is_defined(schema)}
+READ = {_name(schema): standard.definition_of for schema in _SCHEMAS if schema.is_defined}
 READ |= {
     f"{domain}.{op}".lstrip("."): versions[max(versions)]  # type: ignore[misc]
     for (domain, op), versions in CONVERTERS.items()

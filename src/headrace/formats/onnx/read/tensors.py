@@ -8,14 +8,32 @@ from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import ModelProto, SparseTensorProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError, UnsupportedError
+from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError, UnsupportedError, extra
 from headrace.formats.common.files import read_file
 from headrace.formats.common.limits import Allowance
+from headrace.formats.onnx.messages import (
+    ModelProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 from headrace.formats.onnx.read.payloads import Payloads
-from headrace.ir.dtypes import FLOAT32, STRING, Array, DType
+from headrace.ir.dtypes import FLOAT32, STRING, Array, DType, as_dtype, name_of
 from headrace.ir.types import format_dims
+
+# By their codes. The formats that follow them are narrow.
+_DTYPES = (
+    *("", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool"),
+    *("float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
+)
+# The field that lists a tensor's elements, and its dtype. All the others are listed as int32.
+_LISTS = {
+    **dict.fromkeys(["float32", "complex64"], ("float_data", "float32")),
+    **dict.fromkeys(["float64", "complex128"], ("double_data", "float64")),
+    **dict.fromkeys(["uint32", "uint64"], ("uint64_data", "uint64")),
+    "int64": ("int64_data", "int64"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,11 +71,11 @@ def name_of_type(code: int) -> str:
 def dtype_of(code: int) -> DType:
     if is_narrow(code) or code <= TensorProto.UNDEFINED:
         raise UnsupportedError(f"the element type {name_of_type(code)} is not supported.")
-    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    return as_dtype(_DTYPES[code])
 
 
 def code_of(dtype: DType) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(dtype))
+    return _DTYPES.index(name_of(dtype))
 
 
 def holder_of(code: int) -> DType:
@@ -85,7 +103,13 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, store: TensorStore) -> 
             return _from_raw(tensor, store.payloads[tensor.raw_data])
         if tensor.data_type == TensorProto.STRING:
             return np.array(list(tensor.string_data), STRING).reshape(tensor.dims)
-        return numpy_helper.to_array(tensor).astype(holder_of(tensor.data_type), copy=False)
+        if tensor.HasField("segment"):
+            raise ValueError("it is one segment of a tensor")
+        if is_narrow(tensor.data_type):
+            return _unpacked(tensor.SerializeToString())
+        return (
+            _from_raw(tensor, tensor.raw_data) if tensor.HasField("raw_data") else _listed(tensor)
+        )
     except FormatError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -98,10 +122,31 @@ def _from_raw(header: TensorProto, data: bytes | memoryview) -> Array:
     code = header.data_type
     if is_narrow(code):
         tensor = TensorProto(dims=header.dims, data_type=code, raw_data=bytes(data))
-        return numpy_helper.to_array(tensor).astype(holder_of(code), copy=False)
-    if code in (TensorProto.UNDEFINED, TensorProto.STRING):
+        return _unpacked(tensor.SerializeToString())
+    if code <= TensorProto.UNDEFINED or code == TensorProto.STRING:
         raise TypeError("it is given as raw bytes")
-    return np.frombuffer(data, helper.tensor_dtype_to_np_dtype(code)).reshape(header.dims)
+    return np.frombuffer(data, dtype_of(code)).reshape(header.dims)
+
+
+def _listed(tensor: TensorProto) -> Array:
+    """The elements of a repeated field. A float of 16 bits is listed as its bits."""
+    if tensor.data_type <= TensorProto.UNDEFINED:
+        raise TypeError("it has no element type")
+    dtype = dtype_of(tensor.data_type)
+    name, listed_as = _LISTS.get(dtype.name, ("int32_data", "int32"))
+    values = np.array(getattr(tensor, name), listed_as)
+    if values.dtype.kind != "f" and dtype.kind != "b":
+        values = values.astype(f"u{dtype.itemsize}", copy=False)
+    return (values != 0 if dtype.kind == "b" else values.view(dtype)).reshape(tensor.dims)
+
+
+def _unpacked(message: bytes) -> Array:
+    """The elements of a tensor in a narrow format."""
+    with extra("onnx", "Reading numbers of 8 bits or fewer in a format that NumPy lacks"):
+        import onnx
+
+    tensor = onnx.TensorProto.FromString(message)
+    return onnx.numpy_helper.to_array(tensor).astype(holder_of(tensor.data_type), copy=False)
 
 
 def _require_bounded(tensor: TensorProto | SparseTensorProto, subject: str) -> None:

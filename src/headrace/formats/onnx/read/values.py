@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
-from onnx import TensorShapeProto, TypeProto
-
 from headrace.errors import UnsupportedError
+from headrace.formats.onnx.messages import TensorShapeProto, TypeProto
 from headrace.formats.onnx.read.tensors import holder_of, is_narrow, name_of_type
 from headrace.functional.array.creation import full
 from headrace.functional.builder import Builder

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnx import GraphProto, TypeProto
-
 from headrace.errors import UnsupportedError
 from headrace.formats.common.registry import require
+from headrace.formats.onnx.messages import GraphProto, TypeProto
 from headrace.formats.onnx.read.ops.operands import Ints, scalar
 from headrace.formats.onnx.read.registry import Site, converts
 from headrace.formats.onnx.read.values import (

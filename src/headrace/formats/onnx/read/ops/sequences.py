@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnx import GraphProto
-
+from headrace.formats.onnx.messages import GraphProto
 from headrace.formats.onnx.read.ops.control import dtypes_of, unknown_like
 from headrace.formats.onnx.read.ops.operands import integers, scalar, shape
 from headrace.formats.onnx.read.registry import Site, converts
