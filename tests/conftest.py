@@ -1,9 +1,11 @@
 """Fixtures for all tests. This folder is on the import path, so tests can share plain modules."""
 
+import math
 import signal
 
 import pytest
 
+from headrace.compiler import fingerprint
 from headrace.ir.stored_array import StoredArray
 
 
@@ -40,9 +42,13 @@ def checked_unpacking():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_code_cache(tmp_path_factory, worker_id):
-    """Tests neither trust nor fill the user's cache of code. A run's workers share one."""
+    """Tests neither trust nor fill the user's cache of code. A run's workers share one.
+
+    It holds no whole programs, since tests that patch a pass or a limit need a new plan.
+    """
     own = tmp_path_factory.getbasetemp()
     shared = own if worker_id == "master" else own.parent
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HEADRACE_CACHE", str(shared / "code-cache"))
+        patch.setattr(fingerprint, "FEWEST_NODES", math.inf)
         yield

@@ -81,13 +81,14 @@ def test_new_sizes_need_no_new_plan(backend, planned):
     assert len(planned) == 1
 
 
-def test_the_cache_of_plans_is_bounded(backend, planned):
-    g = hr.Graph()
+def test_the_cache_of_plans_is_bounded(backend, monkeypatch):
+    g, alive, prepared = hr.Graph(), weakref.WeakSet(), plans.Prepared
+    monkeypatch.setattr(plans, "Prepared", lambda *args: alive.add(x := prepared(*args)) or x)
     x = g.placeholder("x", shape=[])
     for _ in range(plans.MAX_PLANS + 5):
         g.run({x: 1}, hr.identity(x), backend=backend)
     gc.collect()
-    assert sum(plan() is not None for plan in planned) == plans.MAX_PLANS
+    assert len(alive) == plans.MAX_PLANS
 
 
 def test_a_chain_of_unfusable_ops_holds_at_most_three_arrays(backend):

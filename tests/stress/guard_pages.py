@@ -47,12 +47,12 @@ def install(side):
         guarded[...] = x
         return guarded
 
-    plain, computed, run = memory.aligned_empty, Weight.computed, executable.NativeExecutable.run
+    plain, array, run = memory.aligned_empty, Weight.array, executable.NativeExecutable.run
     for name, module in list(sys.modules.items()):
         if name.startswith(f"{hr.__name__}.") and vars(module).get("aligned_empty") is plain:
             module.aligned_empty = empty
     memory._ALIGNMENT = 1  # which is also the least size of a buffer
-    Weight.computed = lambda weight: copy(computed(weight))
+    Weight.array = lambda weight: copy(array(weight))
     executable.NativeExecutable.run = lambda self, feeds, *rest: run(
         self, list(map(copy, feeds)), *rest
     )

@@ -7,7 +7,6 @@ It does the same with a size that the converter of a deferred node needs as a nu
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -18,6 +17,8 @@ from headrace.ir.types import TensorType
 
 Shapes: TypeAlias = tuple[tuple[int, ...], ...]  # of a request's feeds
 
+_MOST_VERDICTS = 64
+
 
 def shapes_of(feeds: Iterable[object]) -> Shapes:
     return tuple(getattr(value, "shape", ()) for value in feeds)
@@ -26,11 +27,11 @@ def shapes_of(feeds: Iterable[object]) -> Shapes:
 class Assumptions:
     def __init__(self, example: Shapes, *, of_branches: bool) -> None:
         self._of_branches = of_branches
-        self._example = example
+        self.example = example
         self._places: dict[Atom | None, tuple[int, int]] = {}
         self._outcomes: dict[Dim, int] = {}
         self.undecided: str | None = None  # a branch that an example would have decided
-        self.hold_for = functools.lru_cache(maxsize=64)(self._hold_for)
+        self._verdicts: dict[Shapes, bool] = {}
 
     def __bool__(self) -> bool:
         return bool(self._outcomes)
@@ -53,26 +54,30 @@ class Assumptions:
             return None
         if not self._follows_from_feeds(formula):
             return None
-        if not (self._example and self._of_branches):
+        if not (self.example and self._of_branches):
             self.undecided = cond.label
             return None
-        return [self._outcomes.setdefault(formula, self._value(formula, self._example))]
+        return [self._outcomes.setdefault(formula, self._value(formula, self.example))]
 
     def sizes_in(self, types: Sequence[TensorType], first_axis: int) -> dict[Dim, int]:
         """The example's values for the open sizes from this axis on, and for all open elements."""
         stated = (n for x in types for n in (*(x.dims or ())[first_axis:], *(x.contents or ())))
-        open_sizes = [n for n in stated if isinstance(n, sizes.Size)] if self._example else []
-        return {n: self._value(n, self._example) for n in open_sizes if self._follows_from_feeds(n)}
+        open_sizes = [n for n in stated if isinstance(n, sizes.Size)] if self.example else []
+        return {n: self._value(n, self.example) for n in open_sizes if self._follows_from_feeds(n)}
 
     def assume(self, known: Mapping[Dim, int]) -> None:
         self._outcomes.update(known)
 
+    def hold_for(self, shapes: Shapes) -> bool:
+        if (verdict := self._verdicts.get(shapes)) is None:
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                self._verdicts.clear()
+            values = (self._value(size, shapes) == n for size, n in self._outcomes.items())
+            verdict = self._verdicts[shapes] = bool(shapes) and all(values)
+        return verdict
+
     def _follows_from_feeds(self, size: Dim) -> bool:
         return all(atom.function or atom in self._places for atom in sizes.atoms_in([size]))
-
-    def _hold_for(self, shapes: Shapes) -> bool:
-        outcomes = self._outcomes.items()
-        return bool(shapes) and all(self._value(size, shapes) == value for size, value in outcomes)
 
     def _value(self, size: Dim, shapes: Shapes) -> int:
         def fed(atom: Atom) -> int:

@@ -12,6 +12,7 @@ from headrace.compiler.weights import WeightStore
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.sizes import Dim
+from headrace.ir.stored_array import StoredArray
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable
@@ -74,6 +75,7 @@ class Plan:
     The body's parameters are `feeds`, and then the number of the run if it `draws`.
     """
 
+    request: Request
     body: Body
     feeds: tuple[Tensor, ...]  # the user's tensors that are fed and needed
     draws: bool
@@ -85,9 +87,32 @@ class Plan:
     assumptions: Assumptions
     assigned: frozenset[VariableStorage]  # the variables that it may change
     graph: Builder  # the private one
+    inspected: set[StoredArray]  # the constants whose values it, or a program made of it, rests on
+
+    @property
+    def interface(self) -> Interface:
+        given = {x: index for index, x in enumerate(self.request.feeds)}
+        fetches = [x if isinstance(x, Tensor) else None for x in self.request.fetches]
+        return Interface(
+            tuple(given[x] for x in self.feeds),
+            self.draws,
+            tuple(None if x is None else self.places[x] for x in fetches),
+            tuple(None if x is None else self.taken.get(x) for x in fetches),
+            self.assumptions,
+        )
 
     def __del__(self) -> None:
         self.graph.ir.release()
+
+
+class Interface(NamedTuple):
+    """How a plan's parameters and results meet its request, by their positions alone."""
+
+    needed: tuple[int, ...]  # the request's feeds that are the plan's parameters
+    draws: bool
+    places: tuple[int | None, ...]  # of each fetch among the results, or None for a node
+    taken: tuple[int | None, ...]  # of its flag, for a fetch inside a branch
+    assumptions: Assumptions
 
 
 class Request(NamedTuple):

@@ -16,6 +16,7 @@ from headrace.compiler.schedule import schedule
 from headrace.compiler.weights import WeightStore
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
+from headrace.ir.stored_array import StoredArray, noting_reads
 from headrace.ir.types import TensorType
 from headrace.ops.sources import Placeholder
 
@@ -33,6 +34,18 @@ def make_plan(
     `types` are those of some feeds, where they are to be narrower than declared.
     """
     admission.require_reachable(request)
+    with noting_reads(inspected := set[StoredArray]()):
+        return _planned(request, backend, weights, example, types, inspected)
+
+
+def _planned(
+    request: Request,
+    backend: Backend,
+    weights: WeightStore,
+    example: Shapes,
+    types: Mapping[Tensor, TensorType] | None,
+    inspected: set[StoredArray],
+) -> Plan:
     live = live_part(request)
     admission.require_known_ops(live)
     admission.require_feeds(request, live)
@@ -50,6 +63,7 @@ def make_plan(
     if pipeline and isinstance(graph, Simplifier):
         nodes = rewrite(graph, pipeline.rules)
     return Plan(
+        request=request,
         body=schedule(root, nodes, backend),
         feeds=tuple(cut.feeds),
         draws=cut.run_number is not None,
@@ -61,6 +75,7 @@ def make_plan(
         assumptions=cut.assumptions,
         assigned=frozenset(cut.changed),
         graph=graph,
+        inspected=inspected,
     )
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from headrace.ir.dtypes import Array, DType
 # The arrays that were unpacked last stay, so that a loop over `w.value[i]` unpacks only once.
 _MOST_UNPACKED = 4
 _unpacked: deque[weakref.ref[StoredArray]] = deque()
+_inspected: ContextVar[set[StoredArray] | None] = ContextVar("inspected", default=None)
 
 
 class StoredArray:
@@ -45,6 +48,8 @@ class StoredArray:
         return self.size * self.dtype.itemsize
 
     def array(self) -> Array:
+        if (inspected := _inspected.get()) is not None:
+            inspected.add(self)
         if (array := self.at_hand()) is None:
             self._array = array = self._unpack()
             self._given = weakref.ref(array)
@@ -78,3 +83,13 @@ class StoredArray:
     def at_hand(self) -> Array | None:
         """The array, if that takes no unpacking."""
         return self._given() if (array := self._array) is None else array
+
+
+@contextmanager
+def noting_reads(inspected: set[StoredArray]) -> Iterator[None]:
+    """Adds the arrays whose elements this thread asks for inside."""
+    token = _inspected.set(inspected)
+    try:
+        yield
+    finally:
+        _inspected.reset(token)

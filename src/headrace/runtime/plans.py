@@ -6,16 +6,16 @@ import copy
 import weakref
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from headrace._garbage import uncollected
 from headrace.backends.cores import available_cores
 from headrace.backends.reference.interpreter import Interpreter, NumpyBackend
-from headrace.compiler.assumptions import shapes_of
+from headrace.compiler.assumptions import Shapes, shapes_of
 from headrace.compiler.backend import Backend, Executable, Limits
-from headrace.compiler.plan import Plan, Request
+from headrace.compiler.plan import Interface, Request
 from headrace.compiler.planner import make_plan
 from headrace.compiler.weights import WeightStore
 from headrace.concurrency.deadlines import Deadline, uncounted
@@ -28,6 +28,9 @@ from headrace.ir.packed import Packed
 from headrace.runtime.listeners import Listener
 from headrace.runtime.observer import ListenerDispatcher
 
+if TYPE_CHECKING:
+    from headrace.backends.cpu.backend import NativeBackend
+
 MAX_PLANS = 32
 ABSENT: Any = object()  # in place of a tensor in a branch that was not taken
 
@@ -38,11 +41,15 @@ def backend_named(name: str) -> Backend:
     if name == "numpy":
         return NumpyBackend()
     if name == "native":
-        with uncollected():  # LLVM takes long to import
-            from headrace.backends.cpu.backend import NativeBackend
-
-        return NativeBackend()
+        return _native_backend()
     raise GraphError(f"There is no back end {name!r}. Choose 'native' or 'numpy'.")
+
+
+@uncollected()
+def _native_backend() -> NativeBackend:
+    from headrace.backends.cpu.backend import NativeBackend  # a stored program needs no passes
+
+    return NativeBackend()
 
 
 def limits_for(threads: int | None, timeout: float | None) -> Limits:
@@ -68,22 +75,21 @@ class RunCounter:
 
 
 class Prepared:
-    """A plan with its executable. Takes the request's feeds, and gives one value a fetch."""
+    """A plan's executable. Takes the request's feeds, and gives one value a fetch."""
 
-    def __init__(self, request: Request, plan: Plan, backend: Backend, runs: RunCounter) -> None:
-        self._fetches = request.fetches
-        self._plan: Plan | None = plan
+    def __init__(
+        self, request: Request, interface: Interface, executable: Executable, runs: RunCounter
+    ) -> None:
+        self._needed, self._draws, self._places, self._taken, self._assumptions = interface
         self._runs = runs
-        self._assumptions = plan.assumptions
-        places = {x: index for index, x in enumerate(request.feeds)}
-        self._needed = [places[x] for x in plan.feeds]
-        self.executable: Executable = backend.prepare(plan)
+        self.executable = executable
         # Whether the executable's own feeds and results are those of the request.
         self.is_direct = (
-            plan.feeds == request.feeds
-            and tuple(plan.places) == request.fetches
-            and not (plan.draws or plan.taken)
-            and not any(x.dtype == STRING for x in plan.places)
+            self._needed == tuple(range(len(request.feeds)))
+            and self._places == tuple(range(len(request.fetches)))
+            and not self._draws
+            and all(flag is None for flag in self._taken)
+            and not any(isinstance(x, Tensor) and x.dtype == STRING for x in request.fetches)
         )
 
     def serves(self, feeds: Sequence[Any]) -> bool:
@@ -99,35 +105,31 @@ class Prepared:
         self, feeds: Sequence[Any], limits: Limits, listeners: Sequence[Listener] = ()
     ) -> list[Any]:
         """Leaves the strings that the plan holds packed as they are."""
-        plan, executable = self._plan, self.executable
-        if plan is None:
-            raise closed()
-        arguments = [feeds[index] for index in self._needed]
-        if plan.draws:
+        executable, arguments = self.executable, [feeds[index] for index in self._needed]
+        if self._draws:
             arguments.append(np.array(self._runs.take(), np.uint64))
         if listeners and isinstance(executable, Interpreter):
-            results = executable.run(arguments, limits, ListenerDispatcher(plan, listeners))
+            observer = ListenerDispatcher(executable.plan, listeners)
+            results = executable.run(arguments, limits, observer)
         else:
             results = executable.run(arguments, limits)
-        return results if self.is_direct else self._by_fetch(plan, results)
+        return results if self.is_direct else self._by_fetch(results)
 
-    def _by_fetch(self, plan: Plan, results: list[Any]) -> list[Any]:
+    def _by_fetch(self, results: list[Any]) -> list[Any]:
         values: list[Any] = []
         given = set()
-        for fetch in self._fetches:
-            if not isinstance(fetch, Tensor):
+        for place, flag in zip(self._places, self._taken, strict=True):
+            if place is None:
                 values.append(None)
-            elif fetch in plan.taken and not results[plan.taken[fetch]]:
+            elif flag is not None and not results[flag]:
                 values.append(ABSENT)
             else:
-                value = results[plan.places[fetch]]
-                values.append(copy.deepcopy(value) if fetch in given else value)
-                given.add(fetch)
+                values.append(copy.deepcopy(results[place]) if place in given else results[place])
+                given.add(place)
         return values
 
     def close(self) -> None:
-        self._plan, self.is_direct = None, False
-        self.executable = _Closed()
+        self.executable, self.is_direct = _Closed(), False
 
 
 def _as_array(result: Any) -> Any:
@@ -178,9 +180,8 @@ class PlanCache:
             if found:
                 return found
             with uncounted(deadline):
-                backend = backend_named(backend_name)
-                plan = make_plan(request, backend, self.weights, shapes_of(feeds))
-                prepared = Prepared(request, plan, backend, self.runs)
+                made = self._executable(request, backend_name, shapes_of(feeds))
+                prepared = Prepared(request, *made, self.runs)
             with self._lock.mutex:
                 self.require_open()
                 self._alive.add(prepared)
@@ -189,6 +190,25 @@ class PlanCache:
                 # Freeing code waits for LLVM, and so must not happen under the lock.
                 _evicted = self._plans.popitem(last=False) if len(self._plans) > MAX_PLANS else None
             return prepared
+
+    def _executable(
+        self, request: Request, backend_name: str, example: Shapes
+    ) -> tuple[Interface, Executable]:
+        """From a program that some process has stored, or else from a new plan."""
+        if backend_name != "native":
+            backend = backend_named(backend_name)
+            plan = make_plan(request, backend, self.weights, example)
+            return plan.interface, backend.prepare(plan)
+        with uncollected():  # LLVM takes long to import
+            from headrace.backends.cpu.program_cache import ProgramEntry
+
+        entry = ProgramEntry(request, example, self.weights)
+        if found := entry.read():
+            return found
+        plan = make_plan(request, native := _native_backend(), self.weights, example)
+        executable = native.prepare(plan)
+        entry.write(plan, executable.program)
+        return plan.interface, executable
 
     def _cached(
         self, request: Request, backend_name: str, feeds: Sequence[Any]

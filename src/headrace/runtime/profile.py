@@ -111,7 +111,7 @@ def profile(
     readings: list[Mapping[Step, Reading]] = []
     backend, shapes = NativeBackend(report=readings.append), shapes_of(feeds)
     plan = make_plan(request, backend, plans.weights, shapes)
-    prepared = Prepared(request, plan, backend, plans.runs)
+    prepared = Prepared(request, plan.interface, backend.prepare(plan), plans.runs)
     prepared.run(feeds, limits_for(threads, timeout))
     readings.clear()  # the first run allocates
     end = time.perf_counter() + _SECONDS

@@ -44,7 +44,7 @@ class NativeExecutable:
 
     def __init__(self, program: Program, report: Callable[[Frame], None] | None = None) -> None:
         """`report` sees the frame after each run."""
-        self._program, self._report, self._host = program, report, HostInterpreter(program)
+        self.program, self._report, self._host = program, report, HostInterpreter(program)
         self._pool = pool_for(program.target)
         self._library = Library(program.routines.values(), program.target)
         self._first_values = first = list(program.first_values)
@@ -61,9 +61,9 @@ class NativeExecutable:
             frame = self._frames.pop()
         except IndexError:
             frame = Frame(self._first_values)
-        for index, sink in enumerate(self._program.feeds):
+        for index, sink in enumerate(self.program.feeds):
             self._host.write(frame, sink, feeds[index])
-        if assigned := self._program.assigned:
+        if assigned := self.program.assigned:
             with Lock(self._read, assigned, limits.deadline, in_place=True) as lock:
                 if frame.changes != VariableStorage.changes and self._is_outdated(frame):
                     self._point_to_weights(frame, limits.deadline)
@@ -104,7 +104,7 @@ class NativeExecutable:
         if deadline:
             slots[SLICE] = LONGEST_SLICE
         results = []
-        for result in self._program.results:  # a comprehension would cost a tiny run 3%
+        for result in self.program.results:  # a comprehension would cost a tiny run 3%
             results.append(collect(frame, result))
         return results
 
@@ -115,9 +115,9 @@ class NativeExecutable:
     def _point_to_weights(self, frame: Frame, deadline: Deadline | None) -> None:
         """Their variables must be locked."""
         frame.weights_version = sum(storage.version for storage in self._read)
-        arrays = arrays_of([x.weight for x in self._program.weights])
+        arrays = arrays_of([x.weight for x in self.program.weights])
         with uncounted(deadline):
-            for x in self._program.weights:
+            for x in self.program.weights:
                 try:
                     array = frame.weights[x.slot] = next(arrays)
                 except MemoryError as error:
@@ -126,7 +126,7 @@ class NativeExecutable:
                 frame.slots[x.slot] = array.ctypes.data
 
     def _point_to_variables(self, frame: Frame) -> None:
-        for slot, storage in self._program.variables:
+        for slot, storage in self.program.variables:
             if (array := storage.writable(aligned_copy)) is not frame.variables.get(slot):
                 frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
 

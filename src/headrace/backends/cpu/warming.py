@@ -9,6 +9,7 @@ from headrace.backends.cpu.llvm import cache
 from headrace.backends.cpu.llvm.compiler import is_cached, object_code
 from headrace.backends.cpu.llvm.target import target_named
 from headrace.backends.cpu.lowering.lower import lower
+from headrace.backends.cpu.program_cache import ProgramEntry
 from headrace.backends.cpu.strings.calling import GENERATED
 from headrace.backends.cpu.strings.choosing import works_on_packed
 from headrace.compiler.plan import Plan
@@ -24,10 +25,12 @@ def warm(plan: Plan, cpu: str) -> Path:
         raise RunError(
             f"Cannot write the code cache: {error}. Set HEADRACE_CACHE to a folder of your own."
         ) from None
-    routines = routines_for(lower(plan, target))
+    entry = ProgramEntry(plan.request, plan.assumptions.example, plan.weights)
+    routines = routines_for(program := lower(plan, target))
     if any(works_on_packed(step.node) for step in plan.body.walk()):
         routines += GENERATED  # which of them a step calls depends on its values
     object_code(routines, target)
+    entry.write(plan, program)
     if not is_cached(routines, target):
         raise RunError(
             f"The code cache in '{cache.folder()}' did not keep all the code. "

@@ -47,7 +47,7 @@ class Interpreter:
     """Runs a plan's steps one by one in NumPy."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._body = plan, plan.body
+        self.plan, self._body = plan, plan.body
         ops = [step.node.op for step in plan.body.walk()]
         self._read = frozenset(op.storage for op in ops if type(op) is Variable)
         # Held, so that weights which another plan has packed are not unpacked in each run.
@@ -59,7 +59,7 @@ class Interpreter:
     ) -> list[Any]:
         # As in generated code, a run sees the variables of one moment, and keeps those that it
         # assigns to itself until it ends.
-        with Lock(self._read, self._plan.assigned, limits.deadline) as lock:
+        with Lock(self._read, self.plan.assigned, limits.deadline) as lock:
             stored = {storage: storage.value for storage in self._read if storage.unset is None}
             self._variables = stored
             lock.end_reading()

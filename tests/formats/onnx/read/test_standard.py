@@ -67,7 +67,9 @@ def test_a_definition_without_the_package_names_the_extra(monkeypatch):
 @pytest.mark.parametrize("raw", [False, True])
 def test_each_element_type_is_read_as_the_package_does(code, raw):
     dtype = helper.tensor_dtype_to_np_dtype(code)
-    values = np.array([[0, 1, -1], [100, -128, 2**40 + 3 if dtype.itemsize > 2 else 7]]).astype(dtype)
+    values = np.array([[0, 1, -1], [100, -128, 2**40 + 3 if dtype.itemsize > 2 else 7]]).astype(
+        dtype
+    )
     values = values * (1 + 2j) if dtype.kind == "c" else values
     tensor = helper.make_tensor("w", code, [2, 3], values.tobytes() if raw else values, raw)
     assert tensor.HasField("raw_data") == raw

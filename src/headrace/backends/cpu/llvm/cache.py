@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
 from pathlib import Path
 
+import headrace
 from headrace.errors import UnsupportedError
+from headrace.version import __version__
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _DEFAULT_MEGABYTES = 256
@@ -29,10 +32,29 @@ def read(key: str) -> bytes | None:
 def write(key: str, code: bytes) -> None:
     """`key` is a word, an underscore and 32 hexadecimal digits."""
     limit = _limit_bytes() // _SHELVES
+    if len(code) > limit:  # it would empty its shelf, and then go itself
+        return
     with contextlib.suppress(OSError):
         path = _path(key)
         _store(path, _checksum(key, code) + code)
         _trim(path.parent, limit)
+
+
+@functools.cache
+def source_version(*folders: str) -> str:
+    """A digest of these folders of the package. Installs from git can share a version number."""
+    paths = [
+        os.path.join(folder, name)
+        for top in folders
+        for folder, _, names in os.walk(os.path.join(headrace.__path__[0], top))
+        for name in names
+        if name.endswith(".py")
+    ]
+    source = hashlib.sha256()
+    for path in sorted(paths):
+        with open(path, "rb", buffering=0) as file:
+            source.update(file.read())
+    return f"{__version__} {source.hexdigest()}"
 
 
 def warmed_cpus() -> list[str]:

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
-import os
 import threading
 import weakref
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 import llvmlite
 import llvmlite.binding as llvm
 
-import headrace.ops
+from headrace._immutable import immutable
 from headrace.backends.cores import available_cores
 from headrace.backends.cpu.llvm import cache, emitter
 from headrace.backends.cpu.llvm.code import Code
 from headrace.backends.cpu.llvm.target import Target
-from headrace.version import __version__
 
 _ROUTINES_PER_HELPER = 8  # starting a helper takes as long as compiling two or three
 _MOST_HELPERS = 4  # writing the IR is a quarter of the work, and holds the GIL
@@ -34,6 +30,18 @@ class Routine(Protocol):
     def arity(self) -> int: ...
 
     def write(self, code: Code) -> None: ...
+
+
+@immutable
+class Compiled:
+    """A routine of a stored program, of which only the symbol and the object code are left."""
+
+    symbol: str
+    code: bytes
+    arity = 0
+
+    def write(self, code: Code) -> None:
+        raise AssertionError("it is compiled already")
 
 
 class Library:
@@ -70,7 +78,10 @@ def _close(engine: Any) -> None:
 
 
 def symbol(routine: Routine, target: Target) -> str:
-    digest = hashlib.sha256(f"{_generator_version()} {target} {routine!r}".encode()).hexdigest()
+    if isinstance(routine, Compiled):
+        return routine.symbol
+    version = llvmlite.__version__, cache.source_version("backends/cpu", "ops")
+    digest = hashlib.sha256(f"{version} {target} {routine!r}".encode()).hexdigest()
     return f"{type(routine).__name__}_{digest[:32]}"
 
 
@@ -81,7 +92,8 @@ def is_cached(routines: Iterable[Routine], target: Target) -> bool:
 def object_code(routines: Iterable[Routine], target: Target) -> list[bytes]:
     """That of each distinct routine. What the cache lacks is compiled, and stored there."""
     named = {symbol(routine, target): routine for routine in routines}
-    codes = {name: code for name in named if (code := cache.read(name))}
+    found = ((x, y.code if isinstance(y, Compiled) else cache.read(x)) for x, y in named.items())
+    codes = {name: code for name, code in found if code}
     codes |= _compiled_by_helpers({x: named[x] for x in named if x not in codes}, target)
     for name, routine in named.items():
         if name not in codes:
@@ -124,20 +136,3 @@ def _compiled_by_helpers(routines: Mapping[str, Routine], target: Target) -> dic
         for thread in threads:
             thread.join()
     return codes
-
-
-@functools.cache
-def _generator_version() -> str:
-    """Covers the source too, since installs from git can differ under one version number."""
-    paths = [
-        os.path.join(folder, name)
-        for top in (str(Path(__file__).parent.parent), *headrace.ops.__path__)
-        for folder, _, names in os.walk(top)
-        for name in names
-        if name.endswith(".py")
-    ]
-    source = hashlib.sha256()
-    for path in sorted(paths):
-        with open(path, "rb", buffering=0) as file:
-            source.update(file.read())
-    return f"{__version__} {llvmlite.__version__} {source.hexdigest()}"

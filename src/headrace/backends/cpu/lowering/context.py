@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.alignment import Aligned
 from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.kernel import Kernel
 from headrace.backends.cpu.llvm.target import Target
@@ -23,14 +23,13 @@ from headrace.backends.cpu.lowering.places import (
 )
 from headrace.backends.cpu.strings.choosing import works_on_packed
 from headrace.backends.cpu.vm.builder import Label, ProgramBuilder
-from headrace.backends.cpu.vm.memory import aligned_copy
 from headrace.backends.cpu.vm.program import Exit, HeldValue, HostCall, SizesValue, Source
 from headrace.compiler.plan import Plan, Step
 from headrace.compiler.plan_ops import is_constant, weight_of
-from headrace.compiler.weights import Packing, Weight
+from headrace.compiler.weights import Weight
 from headrace.functional.tensor import Tensor
 from headrace.ir import sizes
-from headrace.ir.dtypes import Array, DType
+from headrace.ir.dtypes import Array
 from headrace.ir.op import Checker, Op
 from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
@@ -39,24 +38,6 @@ from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Read, Update
 
 _NOMINAL_SIZE = 16  # what an unknown size counts as, when buffers are matched to tensors
-_MAX_REALIGNED_BYTES = 1 << 18
-
-
-@immutable
-class Aligned(Packing):
-    """Copies a weight to a cache line's start. For most kernels, a large one is not worth that."""
-
-    any_size: bool = False
-    name = "aligned"
-
-    def evaluate(self, x: Array) -> Array:
-        is_large = x.nbytes > _MAX_REALIGNED_BYTES and not self.any_size
-        if is_large or x.dtype.hasobject:  # raw memory holds no objects
-            return x
-        return aligned_copy(x)
-
-    def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
-        return packed
 
 
 class _Before(NamedTuple):

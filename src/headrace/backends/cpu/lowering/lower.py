@@ -16,6 +16,7 @@ from headrace.backends.cpu.vm.program import BorrowArray, Program, Result, Sink,
 from headrace.compiler.plan import Plan
 from headrace.compiler.weights import Weight
 from headrace.functional.tensor import Tensor
+from headrace.ir.stored_array import noting_reads
 from headrace.ops.state.storage import VariableStorage
 
 _COPIED_BYTES = 1 << 14  # copying this much is cheaper than asking NumPy for an address
@@ -30,7 +31,8 @@ def lower(plan: Plan, target: Target, meters: Meters | None = None) -> Program:
     ) -> tuple[Context, tuple[Sink, ...]]:
         context = Context(target, plan, copied_variables, panels, meters)
         feeds = tuple(_feed(context, x) for x in plan.body.parameters)
-        lower_body(context, plan.body)
+        with noting_reads(plan.inspected):
+            lower_body(context, plan.body)
         return context, feeds
 
     context, feeds = attempt((), {})

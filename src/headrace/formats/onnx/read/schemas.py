@@ -94,7 +94,9 @@ def table_of_installed() -> dict[str, Any]:
         ]
 
     ops: dict[str, dict[str, list[Any]]] = {}
-    history: Sequence[Any] = defs.get_all_schemas_with_history()  # its stubs leave out the functions
+    history: Sequence[Any] = (
+        defs.get_all_schemas_with_history()
+    )  # its stubs leave out the functions
     for x in sorted(history, key=lambda x: (x.domain, x.name, x.since_version)):
         attributes = {name: a.type.value for name, a in sorted(x.attributes.items())}
         operands = side(x.inputs), side(x.outputs), x.max_input, x.max_output

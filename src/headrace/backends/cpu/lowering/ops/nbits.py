@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from headrace.backends.cpu.kernels.alignment import Aligned
 from headrace.backends.cpu.kernels.nbits.floats import BackwardUnpackingGemm, UnpackingGemm
 from headrace.backends.cpu.kernels.nbits.int8 import BlockInt8Gemm, QuantizeBlocks
 from headrace.backends.cpu.kernels.nbits.panels import PackedWeights
-from headrace.backends.cpu.lowering.context import Aligned, Context
+from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.passes.nbits import PanelMatMul
