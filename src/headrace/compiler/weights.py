@@ -19,8 +19,9 @@ from headrace.concurrency.locks import Lock
 from headrace.ir.dtypes import STRING, Array, DType
 from headrace.ir.op import Op
 from headrace.ir.stored_array import StoredArray
+from headrace.ops.shape.bit_fields import UnpackBits, pack_bits
 from headrace.ops.shape.concat import Concat
-from headrace.ops.shape.transpose import Transpose
+from headrace.ops.shape.transpose import SwapLast, Transpose
 from headrace.ops.shape.views import View
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage
@@ -141,6 +142,10 @@ def _inverse(op: Op, inputs: Sequence[Array], index: int) -> _Undo | None:
         return lambda x: x.reshape(shape)
     if isinstance(op, Transpose):
         return lambda x: x.transpose(np.argsort(np.mod(op.order, len(shape))))
+    if isinstance(op, SwapLast):
+        return op.evaluate
+    if isinstance(op, UnpackBits):
+        return functools.partial(pack_bits, bits=op.bits)
     if type(op) is Concat:
         start = sum(x.shape[op.axis] for x in inputs[:index])
         return lambda x: x.take(range(start, start + shape[op.axis]), op.axis)

@@ -29,6 +29,7 @@ from headrace.ops.elementwise import functions
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.indexing.slice import Slice
 from headrace.ops.quantization import Dequantize
+from headrace.ops.shape.bit_fields import UnpackBits
 from headrace.ops.shape.broadcast import BroadcastTo, Tile
 from headrace.ops.shape.concat import Concat
 from headrace.ops.shape.pad import Pad
@@ -54,6 +55,7 @@ class Simplifier(Builder):
             for op in expansion.ops:
                 self.expansions[op].append(expansion.expand)
         self.shared: dict[Hashable, tuple[Node, tuple[Tensor, ...]]] = {}
+        self._recipes: dict[Tensor, tuple[Op, tuple[Tensor, ...]]] = {}
         self._definers: dict[Atom, Node] = {}
         self._required: dict[Dim, Node] = {}
         self.ir.interposed, self.ir.on_add = self._apply, self._bind_sizes
@@ -62,6 +64,10 @@ class Simplifier(Builder):
         """A vector of these sizes."""
         items = tuple(dims)
         return self._from_contents(TensorType(INT64, (len(items),), items))
+
+    def unfolded(self, x: Tensor) -> tuple[Op, tuple[Tensor, ...]]:
+        """The op that gives x and its inputs, also where those were folded into a recipe."""
+        return self._recipes.get(x) or (x.producer.op, x.producer.inputs)
 
     def _apply(
         self, op: Op, inputs: Sequence[Tensor] = (), name: str | None = None
@@ -183,7 +189,8 @@ class Simplifier(Builder):
         ops = [x.producer.op for x in node.inputs]
         counts = [x.type.static_count for x in node.outputs]
         held = sum(x.type.static_count or 0 for x in node.inputs)
-        if None in counts or sum(n or 0 for n in counts) > held + _MAX_GROWTH:
+        most = held * (8 // node.op.bits if isinstance(node.op, UnpackBits) else 1) + _MAX_GROWTH
+        if None in counts or sum(n or 0 for n in counts) > most:
             return None
         constants = [op for op in ops if isinstance(op, Constant)]
         # A dequantised weight stays a recipe, in which rules can find its integers.
@@ -200,9 +207,11 @@ class Simplifier(Builder):
         if node.op.checks_values:
             return None
         parts = [weight_of(x, self.weights) for x in node.inputs]
-        return tuple(
+        stored = tuple(
             self._stored(self.weights.derive(node.op, parts, x.index), x.type) for x in node.outputs
         )
+        self._recipes.update(dict.fromkeys(stored, (node.op, node.inputs)))
+        return stored
 
     def _stored(self, weight: Weight, type: TensorType) -> Tensor:
         return self.ir.source(Stored(weight, type), None)

@@ -11,7 +11,7 @@ from headrace.ir.op import Checker
 from headrace.ir.types import TensorType
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.indexing.slice import Slice
-from headrace.ops.shape.transpose import Transpose
+from headrace.ops.shape.transpose import SwapLast, Transpose
 from headrace.ops.shape.views import View
 
 
@@ -19,7 +19,7 @@ def stored_form(context: Context, x: Tensor) -> tuple[Weight, DType]:
     """The recipe and the dtype of a constant, without a cast that the CPU makes as it loads."""
     whole = source = weight_of(x, context.weights)
     steps = []
-    while isinstance(source.op, View | Transpose | Slice) or source.op == Cast(FLOAT32):
+    while isinstance(source.op, View | Transpose | SwapLast | Slice) or source.op == Cast(FLOAT32):
         steps.append(source)
         source = source.inputs[0]
     type = None if source.inputs else source.op.infer(Checker())

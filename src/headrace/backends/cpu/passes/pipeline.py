@@ -2,7 +2,7 @@
 
 import functools
 
-from headrace.backends.cpu.passes import conv_expansions, halves, nbits, qdq, quantised
+from headrace.backends.cpu.passes import conv_expansions, halves, nbits, qdq, quantised, weight_only
 from headrace.backends.cpu.passes.cache_fusion import fuse_caches
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
@@ -20,11 +20,12 @@ PIPELINE = Pipeline(
     expansions=(
         *halves.EXPANSIONS,
         *nbits.EXPANSIONS,
+        *weight_only.EXPANSIONS,
         *expansions.EXPANSIONS,
         *conv_expansions.EXPANSIONS,
         *quantised.EXPANSIONS,
     ),
-    rules=(*folding.RULES, *qdq.RULES, *attention_rules(_MAX_HEAD_SIZE)),
+    rules=(*folding.RULES, *qdq.RULES, *weight_only.RULES, *attention_rules(_MAX_HEAD_SIZE)),
     fusions=(
         functools.partial(fuse_elementwise, max_nodes=_MAX_FUSED_NODES),
         merge_loops,

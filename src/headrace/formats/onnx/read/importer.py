@@ -28,6 +28,7 @@ from headrace.formats.onnx.messages import (
 from headrace.formats.onnx.read import halves, standard
 from headrace.formats.onnx.read.bodies import all_nodes, in_order, names_read, source_names
 from headrace.formats.onnx.read.contrib.domain import contrib_outputs
+from headrace.formats.onnx.read.packed import kept_packed
 from headrace.formats.onnx.read.readers import Readers
 from headrace.formats.onnx.read.registry import Site
 from headrace.formats.onnx.read.schemas import Schema
@@ -116,8 +117,10 @@ class Scope:
         return Converted([plain(x) for name, x in pairs if name and x is not None], site.baked)
 
     def _add_initialiser(self, header: TensorProto, array: Array) -> None:
-        start, x = len(self.graph.ir.nodes), self.graph.ir.source(Constant(frozen(array)), None)
-        self.graph.ir.placed(x, self.library.places.get(id(header)))
+        start, x = len(self.graph.ir.nodes), kept_packed(self.graph, array, header.data_type)
+        if x is None:
+            x = self.graph.ir.source(Constant(frozen(array)), None)
+            self.graph.ir.placed(x, self.library.places.get(id(header)))
         self.define([header.name], [typed(x, header.data_type)], start)
 
     def value(self, name: str) -> Value:

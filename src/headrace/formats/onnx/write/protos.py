@@ -17,6 +17,7 @@ from headrace.ir import sizes
 from headrace.ir.dtypes import STRING, Array
 from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
+from headrace.ops.shape.bit_fields import pack_bits
 from headrace.version import __version__
 
 OPSET = 18
@@ -159,10 +160,10 @@ def serialised(
             raw = _field(TensorProto.RAW_DATA_FIELD_NUMBER, [_bytes_of(array)])
         else:
             start = end + -end % _ALIGNMENT
-            pieces += [bytes(start - end), _bytes_of(array)]
-            end = start + array.nbytes
+            pieces += [bytes(start - end), data := _bytes_of(array)]
+            end = start + len(data)
             tensor.data_location = TensorProto.EXTERNAL
-            place = {"location": data_name, "offset": start, "length": array.nbytes}
+            place = {"location": data_name, "offset": start, "length": len(data)}
             for key, value in place.items():
                 tensor.external_data.add(key=key, value=str(value))
         graph += _field(GraphProto.INITIALIZER_FIELD_NUMBER, [tensor.SerializeToString(), *raw])
@@ -175,4 +176,5 @@ def _field(number: int, value: Pieces) -> Pieces:
 
 
 def _bytes_of(array: Array) -> memoryview:
-    return np.ravel(array).view(np.uint8).data
+    flat = np.ravel(array).view(np.uint8)
+    return (pack_bits(flat, 4) if array.dtype.name in ("int4", "uint4") else flat).data

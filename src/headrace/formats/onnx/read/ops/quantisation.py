@@ -8,17 +8,18 @@ import numpy as np
 
 from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.convolution import convolve
-from headrace.formats.onnx.read.ops.operands import along_axis, as_type, scalar, shape
+from headrace.formats.onnx.read.ops.operands import along_axis, as_type, integers, scalar, shape
 from headrace.formats.onnx.read.registry import converts
 from headrace.formats.onnx.read.tensors import code_of, dtype_of, holder_of, is_narrow, name_of_type
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of, typed
 from headrace.functional.array.creation import arange
 from headrace.functional.array.indexing import take
-from headrace.functional.array.manipulation import channels_first
+from headrace.functional.array.manipulation import channels_first, concat, expand_dims, pad, reshape
 from headrace.functional.array.matrices import apply_matmul
 from headrace.functional.quantization import dequantize, quantize, quantize_dynamically, requantize
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT32, kind_of
+from headrace.ir.op import Checker
 from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.operands import as_tensor
 
@@ -69,13 +70,36 @@ def dequantise(
     output_dtype: int = 0,
 ) -> Tensor:
     x, step = tensor_of(quantised), tensor_of(scale)
-    offset = 0 if zero is None else _spread(tensor_of(zero), x, axis, block_size)
-    factor = _spread(step, x, axis, block_size).astype(FLOAT32)
-    if kind_of(x.dtype) == "f":  # floats of 8 bits or fewer
-        y = (x.astype(FLOAT32) - as_tensor(x.graph, offset).astype(FLOAT32)) * factor
+    if (
+        block_size
+        and kind_of(x.dtype) != "f"
+        and x.shape
+        and x.shape[Checker().axis(axis, len(x.shape))]
+    ):
+        y = _by_block(x, step, None if zero is None else tensor_of(zero), axis, block_size)
     else:
-        y = dequantize(x, factor, offset)
+        offset = 0 if zero is None else _spread(tensor_of(zero), x, axis, block_size)
+        factor = _spread(step, x, axis, block_size).astype(FLOAT32)
+        if kind_of(x.dtype) == "f":  # floats of 8 bits or fewer
+            y = (x.astype(FLOAT32) - as_tensor(x.graph, offset).astype(FLOAT32)) * factor
+        else:
+            y = dequantize(x, factor, offset)
     return y.astype(dtype_of(output_dtype)) if output_dtype else as_type(y, step)
+
+
+def _by_block(x: Tensor, scale: Tensor, zero: Tensor | None, axis: int, block_size: int) -> Tensor:
+    """Blocks get an axis of their own, so that the scales are never repeated."""
+    require(block_size > 0, f"a block_size of {block_size}")
+    sizes = x.shape or ()
+    axis, length = axis % len(sizes), sizes[axis] or 0
+    block = min(block_size, length)
+    rest = -length % block
+    whole = pad(x, [(0, rest * (each == axis)) for each in range(len(sizes))]) if rest else x
+    joined, middle = shape(whole), integers(x, [(length + rest) // block, block])
+    blocks = reshape(whole, concat([joined[:axis], middle, joined[axis + 1 :]]))
+    offset = 0 if zero is None else expand_dims(zero, axis + 1)
+    y = reshape(dequantize(blocks, expand_dims(scale, axis + 1).astype(FLOAT32), offset), joined)
+    return y[(*[slice(None)] * axis, slice(length))] if rest else y
 
 
 @converts("DynamicQuantizeLinear")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from headrace.analysis.constants import constant_value, outputs_of
 from headrace.formats.onnx.write.building import (
     cast,
     joined,
@@ -13,12 +16,15 @@ from headrace.formats.onnx.write.building import (
 )
 from headrace.formats.onnx.write.network import Network, Wire
 from headrace.formats.onnx.write.registry import exports
-from headrace.functional.tensor import Node
-from headrace.ir.dtypes import FLOAT32, FLOAT64, INT32, as_dtype
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, Array, as_dtype
+from headrace.ir.types import TensorType
 from headrace.ops.linalg.nbits import USUAL_BLOCKS, MatMulNBits
-from headrace.ops.shape.bit_fields import UnpackBits
+from headrace.ops.shape.bit_fields import UnpackBits, is_byte
+from headrace.ops.shape.pad import Pad
+from headrace.ops.shape.views import Default, View
 
-_UINT8, _FLOAT16 = as_dtype("uint8"), as_dtype("float16")
+_UINT8 = as_dtype("uint8")
 _INT8_ACCURACY = 4
 
 
@@ -50,7 +56,7 @@ def matmul_nbits(
     (columns, blocks, _), block = (n or 0 for n in layout.shape or ()), op.block_size(layout)
     has_float_zeros = any(zero.dtype != _UINT8 for zero in zeros)
     if block in USUAL_BLOCKS and not op.backward and (op.bits == 4 or not has_float_zeros):
-        dtype = _FLOAT16 if x.dtype == _FLOAT16 == scales.dtype else FLOAT32
+        dtype = FLOAT16 if x.dtype == FLOAT16 == scales.dtype else FLOAT32
         floats = [each if each.dtype == _UINT8 else cast(each, dtype) for each in (scales, *zeros)]
         y = net.add(
             "com.microsoft.MatMulNBits",
@@ -77,3 +83,48 @@ def matmul_nbits(
     weights = reshaped(centred * unsqueezed(real(scales), [-1]), [columns, blocks * block])
     matrix = transposed(part(weights, 0, op.depth, 1), [0, 1] if op.backward else [1, 0])
     return cast(net.add("MatMul", cast(x, dtype), matrix), x.dtype)
+
+
+def dequantized_by_block(net: Network, node: Node, x: Wire, scale: Wire, zero: Wire) -> Wire | None:
+    """A DequantizeLinear with blocks, for weights whose blocks have an axis of their own."""
+    shape = [size or 0 for size in node.inputs[0].shape or ()]
+    if len(shape) < 3 or scale.array is None or zero.array is None or not is_byte(x.dtype):
+        return None
+    scales, zeros = np.broadcast_arrays(scale.array, zero.array)
+    within = (n for n in range(1, len(shape)) if scales.shape == (*shape[:n], 1, *shape[n + 1 :]))
+    levels, bits = _stored_levels(node.inputs[0])
+    if levels is None or not levels.size or (axis := next(within, None)) is None:
+        return None
+
+    def joined_blocks(array: Array) -> Array:
+        return array.reshape(*shape[: axis - 1], -1, *shape[axis + 1 :])
+
+    dtype = x.dtype
+    if bits == 4 and np.array_equal(zeros << 4 >> 4, zeros):
+        import ml_dtypes
+
+        dtype = np.dtype(ml_dtypes.int4 if x.dtype.kind == "i" else ml_dtypes.uint4)
+    parts = [levels.astype(dtype, copy=False), scales, *[zeros.astype(dtype)] * bool(zeros.any())]
+    inputs = map(net.weight, map(joined_blocks, parts), (x.name, scale.name, zero.name))
+    options = {"axis": axis - 1, "block_size": shape[axis]}
+    y = net.add_many("DequantizeLinear", [*inputs], [FLOAT32], options, opset=21)[0]
+    y.type = TensorType(FLOAT32, joined_blocks(levels).shape)
+    return reshaped(y, shape)
+
+
+def _stored_levels(x: Tensor) -> tuple[Array | None, int]:
+    """The value of constant levels, and the bits that the graph holds of each."""
+    steps = []
+    while isinstance(x.producer.op, View | Pad | UnpackBits) and not isinstance(
+        x.producer.op, Default
+    ):
+        steps.append(x.producer)
+        x = x.producer.inputs[0]
+    value = constant_value(x)
+    for step in reversed(steps):
+        others = [constant_value(each) for each in step.inputs[1:]]
+        if value is None or any(each is None for each in others):
+            return None, 8
+        (value,) = outputs_of(step.op, [value, *others])
+    fits = value is not None and np.array_equal(value << 4 >> 4, value)
+    return value, 4 if fits and any(step.op == UnpackBits(4) for step in steps) else 8

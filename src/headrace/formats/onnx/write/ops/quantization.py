@@ -11,6 +11,7 @@ from headrace.formats.onnx.write.building import cast
 from headrace.formats.onnx.write.layouts import Layout
 from headrace.formats.onnx.write.network import Network, Wire
 from headrace.formats.onnx.write.ops.elementwise import export_elementwise
+from headrace.formats.onnx.write.ops.nbits import dequantized_by_block
 from headrace.formats.onnx.write.registry import exports
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, Array
@@ -47,6 +48,8 @@ def requantize(net: Network, node: Node, op: Requantize, *inputs: Wire) -> Wire:
 def dequantize(net: Network, node: Node, op: Dequantize, *inputs: Wire) -> Wire:
     if inputs[1].dtype != FLOAT32:
         return export_elementwise(net, node, op, *inputs)
+    if blockwise := dequantized_by_block(net, node, *inputs):
+        return blockwise
     layout, shape = Layout.of(inputs, node.inputs), node.inputs[0].shape
     x, scale, zero = map(layout.entered, inputs, node.inputs)
     if x.dtype.itemsize == 1 and scale.array is not None and zero.array is not None:

@@ -85,6 +85,9 @@ def reshape(net: Network, node: Node, op: Op, x: Wire, sizes: Wire) -> Wire:
     before, after = node.inputs[0].type.dims, node.outputs[0].type.dims
     if after is not None and before == after:
         return x
+    earlier = step.operands[0] if (step := x.made_by("Reshape")) else x
+    if after is not None and earlier.type and earlier.type.dims == after:
+        return earlier
     if before and (step := x.made_by("Transpose")):
         moved = [
             axis for axis, size in zip(step.attributes["perm"], before, strict=True) if size != 1
