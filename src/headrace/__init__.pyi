@@ -203,6 +203,7 @@ from .functional.tensor import Tensor as Tensor
 from .ir.nodes import Node as Node
 from .loading import load as load
 from .model import Graph as Graph
+from .packaging.compiling import compile as compile
 from .runtime.session import ALL as ALL
 from .train import metrics as metrics, optim as optim, sngp as sngp
 from .train.inference.evaluate import evaluate as evaluate

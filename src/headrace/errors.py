@@ -69,6 +69,14 @@ class Timeout(Error, builtins.TimeoutError):
     """The run took longer than its `timeout`."""
 
 
+def require_limits(threads: object, timeout: object) -> None:
+    """Checks those of a run."""
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise GraphError(f"threads must be a positive integer or None, not {threads!r}.")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise GraphError(f"timeout must be a number of seconds or None, not {timeout!r}.")
+
+
 def printable(text: str) -> str:
     """With escapes in place of the characters that a terminal would obey, or could not encode."""
     if text.isprintable():

@@ -17,6 +17,7 @@ from headrace.cli.images import read_image
 from headrace.errors import FeedError, FormatError
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
+from headrace.ir.fitting import require_shape
 from headrace.ir.names import quoted
 from headrace.model import Graph
 
@@ -54,6 +55,18 @@ def read_arrays(source: str) -> dict[str, Array]:
     if not isinstance(arrays, dict):
         raise FormatError(f"The array in '{source}' has no name. Save it under its tensor's.")
     return arrays
+
+
+def read_shape(graph: Graph, argument: str, *, may_be_open: bool = False) -> tuple[Tensor, Any]:
+    """The tensor and the sizes of a --shape. Where they `may_be_open`, a ? is None."""
+    name, text = split_name(argument)
+    sizes = [size.strip() for size in text.strip("[]()").split(",") if size.strip()]
+    open_sizes = ("?", "-1", "None") if may_be_open else ()
+    if not all(size.isdecimal() or size in open_sizes for size in sizes):
+        raise FeedError(f"A --shape lists sizes, as in 8,224,224,3, unlike '{text}'.")
+    tensor = tensor_for(graph, name)
+    require_shape(tensor, shape := tuple(None if n in open_sizes else int(n) for n in sizes))
+    return tensor, shape
 
 
 def split_name(argument: str) -> tuple[str | None, str]:

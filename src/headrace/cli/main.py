@@ -14,6 +14,7 @@ import click
 
 import headrace as hr
 from headrace.cli import results, tables, timing
+from headrace.cli.compile import compile
 from headrace.cli.convert import convert
 from headrace.cli.finetune import finetune
 from headrace.cli.images import ANY_RANGE
@@ -113,6 +114,7 @@ def main() -> None:
     """Runs trained models without their frameworks."""
 
 
+main.add_command(compile)
 main.add_command(convert)
 main.add_command(finetune)
 main.add_command(ops)

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.cli.inputs import split_name, tensor_for
+from headrace.cli.inputs import read_shape
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
-from headrace.ir.fitting import require_shape
 from headrace.ir.types import format_dims
 from headrace.model import Graph
 from headrace.runtime.feeds import fitted
@@ -57,7 +56,7 @@ def completed(
 ) -> dict[Tensor, Any]:
     """A feed for each input, in its own dtype so that no conversion is timed."""
     feeds = {x: value if x.type.items else fitted(x, value) for x, value in given.items()}
-    stated = dict(_stated_shape(graph, argument) for argument in shapes)
+    stated = dict(read_shape(graph, argument) for argument in shapes)
     for tensor in stated.keys() & feeds.keys():
         raise FeedError(f"'{tensor.name}' has both a value and a --shape. Give one of them.")
     for tensor in (*stated, *graph.inputs.values()):
@@ -66,16 +65,6 @@ def completed(
                 tensor, stated[tensor] if tensor in stated else _shape(tensor)
             )
     return feeds
-
-
-def _stated_shape(graph: Graph, argument: str) -> tuple[Tensor, tuple[int, ...]]:
-    name, text = split_name(argument)
-    sizes = [size.strip() for size in text.strip("[]()").split(",") if size.strip()]
-    if not all(size.isdecimal() for size in sizes):
-        raise FeedError(f"A --shape lists sizes, as in 8,224,224,3, unlike '{text}'.")
-    tensor, shape = tensor_for(graph, name), tuple(map(int, sizes))
-    require_shape(tensor, shape)
-    return tensor, shape
 
 
 def _shape(tensor: Tensor) -> list[int]:

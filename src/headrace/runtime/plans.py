@@ -20,7 +20,7 @@ from headrace.compiler.planner import make_plan
 from headrace.compiler.weights import WeightStore
 from headrace.concurrency.deadlines import Deadline, uncounted
 from headrace.concurrency.locks import ForkSafeMutex, Lock
-from headrace.errors import GraphError, RunError
+from headrace.errors import GraphError, RunError, require_limits
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING
 from headrace.ir.graph import closed
@@ -54,10 +54,7 @@ def _native_backend() -> NativeBackend:
 
 def limits_for(threads: int | None, timeout: float | None) -> Limits:
     """Those of one run, which starts now."""
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
-        raise GraphError(f"threads must be a positive integer or None, not {threads!r}.")
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
-        raise GraphError(f"timeout must be a number of seconds or None, not {timeout!r}.")
+    require_limits(threads, timeout)
     return Limits(threads or available_cores(), None if timeout is None else Deadline(timeout))
 
 

@@ -30,8 +30,8 @@ from headrace.concurrency.locks import Lock
 from headrace.errors import RunError
 from headrace.ops.state.storage import VariableStorage
 
-_CYCLES_PER_SECOND = 1e8  # far fewer than a core does, since the costs of kernels are rough
-_MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
+CYCLES_PER_SECOND = 1e8  # far fewer than a core does, since the costs of kernels are rough
+MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
 
 
 def routines_for(program: Program) -> list[Routine]:
@@ -80,7 +80,7 @@ class NativeExecutable:
             self._report(frame)
         # After an exception the frame is not kept, so no later call meets its state.
         frame.held.clear()
-        if frame.buffer_bytes <= _MAX_KEPT_BYTES:
+        if frame.buffer_bytes <= MAX_KEPT_BYTES:
             self._frames.append(frame)
         return results
 
@@ -133,5 +133,5 @@ class NativeExecutable:
 
 def _slice_before(deadline: Deadline) -> int:
     """The cycles until the deadline is next looked at. Raises if the run must stop."""
-    cycles = deadline.check() * _CYCLES_PER_SECOND
+    cycles = deadline.check() * CYCLES_PER_SECOND
     return LONGEST_SLICE if cycles > LONGEST_SLICE else max(int(cycles), SHORTEST_SLICE)

@@ -93,6 +93,38 @@ class ScatterRows(GatherRows):
             (entry + at).store(cast(Value, combined))
 
 
+@immutable
+class FindBadIndex(Kernel):
+    """Finds the first index that a gather refuses, for a message.
+
+    Pointers: `count` rows of an index for each limit, and three words for its position among all
+    those indices, its value and its limit.
+    """
+
+    index_dtype: DType
+    limits: Dims
+    count: Dim
+    from_end: bool
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.index_dtype, INT64
+
+    @property
+    def cycles(self) -> Dim:
+        return self.count
+
+    def task(self, scope: Scope, _: Index) -> None:
+        code, (indices, found) = scope.code, scope.pointers
+        for row in code.range(0, scope(self.count)):
+            for axis, limit in enumerate(map(scope, self.limits)):
+                index = indices[position := row * len(self.limits) + axis].cast(INT64)
+                wraps = self.from_end and self.index_dtype.kind == "i"
+                with code.when((index < (0 - limit if wraps else 0)) | (index >= limit)):
+                    found[0], found[1], found[2] = position, index, limit
+                    code.give(0)
+
+
 class _Between(NamedTuple):
     """The two neighbours of a coordinate, and how far it lies toward the second."""
 

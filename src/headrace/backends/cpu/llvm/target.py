@@ -66,6 +66,8 @@ _X86_LEVELS = {
     "x86-64-v2": _Level(None, "sse3 ssse3 sse4.1 sse4.2 popcnt cx16 sahf", 16, 16),
     "x86-64": _Level("sse2", "sse2", 16, 16),
 }
+X86_CPUS = tuple(_X86_LEVELS)
+ISA_CAPS = {level.isa: cpu for cpu, level in _X86_LEVELS.items() if level.isa}
 
 
 def current_target() -> Target:
@@ -116,9 +118,8 @@ def _generations(triple: str = "") -> dict[str, Target]:
 @inside_llvm()
 def _runnable(cap: str) -> dict[str, Target]:
     """The targets whose code may run here, by name, the best first."""
-    caps = {level.isa: cpu for cpu, level in _X86_LEVELS.items() if level.isa}
-    if cap and cap.lower() not in caps:
-        raise UnsupportedError(f"HEADRACE_ISA must be one of {', '.join(caps)}, not '{cap}'.")
+    if cap and cap.lower() not in ISA_CAPS:
+        raise UnsupportedError(f"HEADRACE_ISA must be one of {', '.join(ISA_CAPS)}, not '{cap}'.")
     llvm.initialize_native_target()
     host, usable = llvm.get_host_cpu_name(), _generations()
     if _ARM64 in usable:
@@ -130,7 +131,7 @@ def _runnable(cap: str) -> dict[str, Target]:
     for place, level in enumerate(_X86_LEVELS.values()):
         if not all(map(features.get, level.needs.split())):
             usable = {cpu: usable[cpu] for cpu in names[place + 1 :]}
-    best, ceiling = next(iter(usable)), caps.get(cap.lower())
+    best, ceiling = next(iter(usable)), ISA_CAPS.get(cap.lower())
     if ceiling in usable and ceiling != best:
         return {cpu: usable[cpu] for cpu in names[names.index(ceiling) :]}
     return {NATIVE: replace(usable[best], cpu=host, features=features.flatten()), **usable}

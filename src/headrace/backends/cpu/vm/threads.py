@@ -29,10 +29,10 @@ _SPINS_PER_YIELD = 512
 _CHUNKS = 16  # into which a thread cuts its run of tasks
 
 # Records lie 128 bytes apart, so that no two share a cache line or its prefetched neighbour.
-_RECORD = 16
-# The pool's first record, then one for each worker.
-_WORKER_COUNT, _RELEASE = range(2)
-_JOB, _PART, _ASLEEP, _LOCK, _ACQUIRE, _WORKSPACE = range(1, 7)
+RECORD = 16
+# The pool's first record, then one for each worker. aot/c/runtime.c fills them as `Pool` does.
+WORKER_COUNT, RELEASE = range(2)
+_JOB, _PART, _ASLEEP, LOCK, ACQUIRE, WORKER_WORKSPACE = range(1, 7)
 _IDLE, _CLAIMED, _POSTED, _RUNNING, _DONE = range(5)  # the states, in a worker's first word
 # A job's first record, then one for each thread's run of tasks.
 _KERNEL, _ARGUMENTS, _PARTS, _CHUNK, _STATUS = range(5)
@@ -51,7 +51,7 @@ def _work(code: Code, job: Pointer, own: Index, workspace: Index) -> None:
     kernel, arguments, parts, chunk = (job[word] for word in (_KERNEL, _ARGUMENTS, _PARTS, _CHUNK))
     for step in code.range(0, parts):
         part = code.value(own + step)
-        run = job + ((part < parts).select(part, part - parts) + 1) * _RECORD
+        run = job + ((part < parts).select(part, part - parts) + 1) * RECORD
         end, begin = run[_END], code.variable((run + _NEXT).atomic("add", chunk))
         for _ in code.repeat_while(lambda: begin.value < end):  # noqa: B023
             tasks = begin.value, end.minimum(begin.value + chunk)
@@ -73,18 +73,18 @@ class ForkJoin:
     def write(self, code: Code) -> None:
         address, kernel, arguments, begin, end, parts, workspace = code.arguments
         tasks = end - begin
-        job = code.scratch(INT64, (MAX_THREADS + 1) * _RECORD)
+        job = code.scratch(INT64, (MAX_THREADS + 1) * RECORD)
         job[_KERNEL], job[_ARGUMENTS], job[_PARTS], job[_STATUS] = kernel, arguments, parts, 0
         job[_CHUNK] = (tasks // (parts * _CHUNKS)).maximum(1)
         for part in code.range(0, parts):
-            run = job + (part + 1) * _RECORD
+            run = job + (part + 1) * RECORD
             run[_NEXT] = begin + tasks * part // parts
             run[_END] = begin + tasks * (part + 1) // parts
 
         pool, count = code.pointer(address), code.variable(0)
         helpers = code.scratch(INT64, MAX_THREADS)
-        for index in code.range(0, (pool + _WORKER_COUNT).atomic_load()):
-            worker = pool + (index + 1) * _RECORD
+        for index in code.range(0, (pool + WORKER_COUNT).atomic_load()):
+            worker = pool + (index + 1) * RECORD
             with (
                 code.when(count.value + 1 < parts),
                 code.when(worker.atomic_replace(_IDLE, _CLAIMED)),
@@ -94,7 +94,7 @@ class ForkJoin:
                 worker[_JOB], worker[_PART] = job.address, count.value
                 worker.atomic("xchg", _POSTED)
                 with code.when((worker + _ASLEEP).atomic("xchg", 0) > 0):
-                    code.call(pool[_RELEASE], worker[_LOCK])
+                    code.call(pool[RELEASE], worker[LOCK])
 
         _work(code, job, 0, workspace)
         for index in code.range(0, count.value):
@@ -121,7 +121,7 @@ class Worker:
         code.resume_at(again)
         posted = worker.atomic_load().equals(_POSTED)
         with code.when(posted), code.when(worker.atomic_replace(_POSTED, _RUNNING)):
-            _work(code, code.pointer(worker[_JOB]), worker[_PART], worker[_WORKSPACE])
+            _work(code, code.pointer(worker[_JOB]), worker[_PART], worker[WORKER_WORKSPACE])
             worker.atomic("xchg", _DONE)
             spins.value = 0
             code.goto(again)
@@ -133,7 +133,7 @@ class Worker:
             posted = worker.atomic_load().equals(_POSTED)
             with code.when(posted), code.when((worker + _ASLEEP).atomic("xchg", 0) > 0):
                 code.goto(again)
-            code.call(worker[_ACQUIRE], worker[_LOCK], 1)
+            code.call(worker[ACQUIRE], worker[LOCK], 1)
         code.goto(again)
 
 
@@ -157,7 +157,7 @@ class Pool:
         self.drive = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(library.address(Driver()))
         self.fork_join = library.address(ForkJoin())
         self._worker = library.address(Worker())
-        self._records = aligned_empty((MAX_THREADS, _RECORD), INT64)
+        self._records = aligned_empty((MAX_THREADS, RECORD), INT64)
         self.address: int = self._records.ctypes.data
         self._workspaces: list[Array] = []
         self._reset()
@@ -169,7 +169,7 @@ class Pool:
         """A forked child has none of its parent's threads, and starts its own as needed."""
         self._records[:] = 0
         self._workspaces.clear()
-        self._records[0, _RELEASE] = _address_of("PyThread_release_lock")
+        self._records[0, RELEASE] = _address_of("PyThread_release_lock")
         self._lock = threading.Lock()
         self.threads = 1
 
@@ -180,13 +180,13 @@ class Pool:
             while self.threads < threads:
                 record = self._records[self.threads]
                 self._workspaces.append(aligned_empty([WORKSPACE_BYTES], BYTE))
-                record[_WORKSPACE] = self._workspaces[-1].ctypes.data
-                lock = record[_LOCK] = _python_function("PyThread_allocate_lock")()
-                record[_ACQUIRE] = _address_of("PyThread_acquire_lock")
+                record[WORKER_WORKSPACE] = self._workspaces[-1].ctypes.data
+                lock = record[LOCK] = _python_function("PyThread_allocate_lock")()
+                record[ACQUIRE] = _address_of("PyThread_acquire_lock")
                 _python_function("PyThread_acquire_lock", word, word)(lock, 1)
                 start = _python_function("PyThread_start_new_thread", word, word)
                 start(self._worker, record.ctypes.data)
-                self._records[0, _WORKER_COUNT] = self.threads
+                self._records[0, WORKER_COUNT] = self.threads
                 self.threads += 1
 
 

@@ -1,0 +1,68 @@
+"""`headrace compile`: a model as a small package that starts at once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+import headrace as hr
+from headrace.cli.images import ANY_RANGE
+from headrace.cli.inputs import read_feeds, read_shape
+from headrace.cli.options import PATH, choosing, repeated
+
+
+@click.command()
+@click.argument("model", type=PATH)
+@click.argument("examples", nargs=-1, metavar="[[NAME=]INPUT]...")
+@click.option(
+    "-o",
+    "--output",
+    "folder",
+    type=PATH,
+    required=True,
+    metavar="FOLDER",
+    help="The package to write. Its name is that of the module.",
+)
+@choosing
+@repeated("-i", "--input", "inputs", help="A tensor to feed, in place of what leads to it.")
+@repeated("-f", "--fetch", "fetches", help="A tensor to compute in place of the model's outputs.")
+@repeated(
+    "--shape",
+    "shapes",
+    metavar="[NAME=]SIZES",
+    help="Fix an input's sizes, as in 1,224,224,3. A ? leaves one open.",
+)
+@repeated(
+    "--cpu",
+    "cpus",
+    help="arm64, or a level from x86-64 to x86-64-v4. By default x86-64-v3 and x86-64-v4.",
+)
+def compile(
+    model: Path,
+    examples: Sequence[str],
+    folder: Path,
+    signature: str | None,
+    tags: list[str] | None,
+    inputs: Sequence[str],
+    fetches: Sequence[str],
+    shapes: Sequence[str],
+    cpus: Sequence[str],
+) -> None:
+    """Write a model as a package that needs only NumPy, or C, and starts at once.
+
+    The package is run beside the model before it replaces an older one. INPUT is an example for
+    that, as for `headrace run`; other inputs are random.
+    """
+    graph = hr.load(model, signature=signature, tags=tags)
+    package = hr.compile(
+        graph,
+        folder,
+        inputs=inputs,
+        fetches=fetches or None,
+        shapes=dict(read_shape(graph, x, may_be_open=True) for x in shapes),
+        example=read_feeds(graph, examples, ANY_RANGE)[0],
+        cpu=[name for text in cpus for name in text.split(",")] or None,
+    )
+    click.echo(package)

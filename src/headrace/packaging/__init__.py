@@ -1,0 +1,1 @@
+"""`hr.compile`: a model as a folder that Python imports and C links, without headrace."""

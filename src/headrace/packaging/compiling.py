@@ -1,0 +1,230 @@
+"""From a graph and a choice of its tensors to a package."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from headrace.backends.cpu.aot.library import write_library
+from headrace.backends.cpu.aot.linking import architecture, find_zig
+from headrace.backends.cpu.aot.signature import Port, Signature
+from headrace.backends.cpu.backend import NativeBackend
+from headrace.backends.cpu.llvm.target import Target, standalone_targets
+from headrace.compiler.assumptions import shapes_of
+from headrace.compiler.cut import feed_type, live_part
+from headrace.compiler.plan import Request
+from headrace.compiler.planner import make_plan
+from headrace.edit.copying import copy
+from headrace.errors import FeedError, GraphError, UnsupportedError, format_dims, printable_lines
+from headrace.functional.builder import Key, is_size, listed
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import Array
+from headrace.ir.fitting import require_shape
+from headrace.ir.sizes import Dim
+from headrace.ir.types import TensorType
+from headrace.model import Graph
+from headrace.ops.shape.views import Default
+from headrace.packaging import folders
+from headrace.packaging.checking import check
+from headrace.packaging.examples import example_feeds
+from headrace.packaging.python_files import Feeding, write_python_files
+from headrace.packaging.refusing import can_be_port, require_ports, require_standalone
+from headrace.runtime.feeds import fitted, is_keras_input, untied_sizes
+
+_DEFAULT_CPUS = "x86-64-v3", "x86-64-v4"
+
+
+@dataclass(frozen=True)
+class Package:
+    """What `hr.compile` has written. It prints well."""
+
+    folder: Path
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    cpus: tuple[str, ...]
+    bytes: int
+    checked: str
+    """What came of running it beside the graph."""
+    assumed: str | None
+    """The sizes for which it was compiled, where the code depends on sizes that stay open."""
+
+    def __str__(self) -> str:
+        return printable_lines(
+            [
+                f"{self.folder}: {self.bytes / 1e6:.1f} MB, for {' and '.join(self.cpus)}",
+                *(f"input: {name} {type}" for name, type in self.inputs.items()),
+                *(f"output: {name} {type}" for name, type in self.outputs.items()),
+                *[f"note: {self.assumed}"] * bool(self.assumed),
+                f"check: {self.checked}",
+            ]
+        )
+
+
+def compile(
+    graph: Graph,
+    folder: str | os.PathLike[str],
+    *,
+    inputs: Key | Iterable[Key] = (),
+    fetches: Key | Iterable[Key] | None = None,
+    shapes: Mapping[Any, Sequence[int | None]] | None = None,
+    example: Mapping[Any, Any] | None = None,
+    cpu: str | Iterable[str] | None = None,
+) -> Package:
+    """Writes a folder that computes the fetches with only NumPy, or from C, and starts at once.
+
+    It takes the graph's inputs that those need, and `inputs` in place of what leads to them.
+    `shapes` fix the sizes of some, with None for one that stays open. The package is run beside the
+    graph, on `example` and on random values for the other inputs, before it replaces an older one.
+    `cpu` is "arm64", or levels such as "x86-64-v2", of which each machine takes the best it can.
+    By default they are "x86-64-v3", which is AVX2, and "x86-64-v4", which is AVX-512.
+    """
+    folder, targets = Path(folder), _targets(_DEFAULT_CPUS if cpu is None else cpu)
+    name, machine = folders.module_name(folder), architecture(next(iter(targets.values())))
+    find_zig()
+    with folders.replacing(folder) as draft, copy(graph) as own:
+        job = _Job(graph, own, listed(inputs), fetches, shapes, example)
+        signature = job.signature(name)
+        build = write_library(draft, signature, targets, shapes_of(job.example))
+        write_python_files(draft, signature, job.feedings(), job.unused(), build, machine)
+        folders.write_manifest(draft, name, build, machine)
+        checked = check(draft, signature, targets, job.example)
+        return Package(
+            folder,
+            {x.key: x.type for x in signature.inputs},
+            {x.key: x.type for x in signature.outputs},
+            tuple(reversed(targets)),
+            sum(x.stat().st_size for x in draft.rglob("*") if x.is_file()),
+            checked,
+            signature.assumed if signature.plan.assumptions else None,
+        )
+
+
+def _targets(cpu: str | Iterable[str]) -> dict[str, Target]:
+    """By name, the best first."""
+    known, names = standalone_targets(), [cpu] if isinstance(cpu, str) else list(cpu)
+    wanted = {"armv8-a" if name in ("arm64", "aarch64") else name for name in names}
+    if not wanted or not wanted <= known.keys():
+        raise UnsupportedError(f"A CPU must be arm64 or one of {', '.join(known)}, unlike {names}.")
+    targets = {name: target for name, target in known.items() if name in wanted}
+    if len(set(map(architecture, targets.values()))) > 1:
+        raise UnsupportedError("A package serves one architecture. Compile one for each.")
+    return targets
+
+
+class _Job:
+    """What is compiled, as tensors of a copy of the graph, which no other thread changes."""
+
+    def __init__(
+        self,
+        original: Graph,
+        graph: Graph,
+        inputs: Iterable[Key],
+        fetches: Key | Iterable[Key] | None,
+        shapes: Mapping[Any, Sequence[int | None]] | None,
+        example: Mapping[Any, Any] | None,
+    ) -> None:
+        def copied(x: Tensor) -> Tensor:
+            return graph.ir.names.values[x.name]
+
+        def fed(given: Mapping[Any, Any] | None) -> dict[Tensor, Any]:
+            return {copied(x): value for x, value in original.session.fed(given).items()}
+
+        self._graph, self._first_run = graph, original.session.plans.runs.count
+        self._outputs = {
+            key if isinstance(key, str) else key.name: copied(
+                original.ir.find(key, original.outputs)
+            )
+            for key in listed(original.outputs if fetches is None else fetches)
+        }
+        if not self._outputs:
+            raise GraphError("There is nothing to compile. Name the tensors to fetch.")
+        stated, given = fed(shapes), fed(example)
+        chosen = [*fed(dict.fromkeys(inputs, ())), *stated, *given]
+        # An input that has a default keeps that, unless it is chosen.
+        declared = [x for x in graph.inputs.values() if type(x.producer.op) is not Default]
+        self._feedable = dict.fromkeys([*declared, *chosen])
+        wanted = tuple(self._outputs.values())
+        self._live = live_part(Request(tuple(self._feedable), (), wanted))
+        feeds = tuple(x for x in self._feedable if x in self._live)
+
+        values: dict[Tensor, Any] = {x: fitted(x, given[x]) for x in feeds if x in given}
+        untied = untied_sizes(list(values), list(values.values()))
+        self._types = {x: _input_type(x, stated.get(x), values.get(x), untied) for x in feeds}
+        self._request = Request(feeds, tuple(x.rank for x in self._types.values()), wanted)
+        self.example: list[Array] = []
+        if all(map(can_be_port, feeds)):
+            self.example = example_feeds(graph, self._types, values, wanted)
+
+    def signature(self, name: str) -> Signature:
+        request, weights = self._request, self._graph.session.plans.weights
+        plan = make_plan(request, NativeBackend(), weights, shapes_of(self.example), self._types)
+        require_standalone(plan)
+        require_ports(request.feeds, "--input")
+        require_ports(self._outputs.values(), "--fetch")
+        inputs = tuple(_port(self._keys(x)[0], x, type) for x, type in self._types.items())
+        outputs = self._outputs.items()
+        sample = (
+            f"'{x.key}' as {format_dims(v.shape)}"
+            for x, v in zip(inputs, self.example, strict=True)
+        )
+        return Signature(
+            name,
+            plan,
+            inputs,
+            tuple(_port(key, x, plan.body.results[plan.places[x]].type) for key, x in outputs),
+            "The model's code depends on the sizes of its inputs, and the package serves those "
+            f"that lead to the same code as {', '.join(sample)}. For others, compile it with an "
+            "example of them.",
+            self._first_run,
+        )
+
+    def feedings(self) -> list[Feeding]:
+        return [
+            Feeding(self._keys(x), self._live.root_of(x).name, is_keras_input(x))
+            for x in self._request.feeds
+        ]
+
+    def unused(self) -> list[str]:
+        return [key for x in self._feedable if x not in self._live for key in self._keys(x)]
+
+    def _keys(self, x: Tensor) -> tuple[str, ...]:
+        """The names under which the graph takes a feed for x."""
+        ir = self._graph.ir
+        tables = self._graph.inputs, {x.name: x}, ir.names.aliases
+        names = (key for table in tables for key, value in table.items() if value is x)
+        return tuple(dict.fromkeys(key for key in names if ir.find(key, ir.inputs) is x))
+
+
+def _input_type(
+    x: Tensor, shape: Sequence[int | None] | None, value: Any, untied: frozenset[Dim]
+) -> TensorType:
+    """As in any plan, but with the sizes that `shape` fixes."""
+    if shape is not None:
+        if not isinstance(shape, list | tuple) or not all(n is None or is_size(n) for n in shape):
+            raise FeedError(f"The shape for '{x.name}' must be a tuple of sizes, not {shape!r}.")
+        require_shape(x, shape)
+    type = feed_type(x, getattr(value, "ndim", None) if shape is None else len(shape), untied)
+    if type.dims is None and can_be_port(x):
+        raise FeedError(
+            f"The code depends on the rank of '{x.name}'. Give its --shape, with ? for a size "
+            "that stays open, or an example of it."
+        )
+    if shape is None or type.dims is None:
+        return type
+    type = type.with_dims(
+        old if n is None else int(n) for old, n in zip(type.dims, shape, strict=True)
+    )
+    if value is not None:
+        require_shape(_port(x.name, x, type), value.shape)
+    return type
+
+
+def _port(key: str, x: Tensor, type: TensorType) -> Port:
+    if type.shape is None:
+        raise UnsupportedError(
+            f"The rank of '{x.name}' is known only in the run. Choose another with --fetch."
+        )
+    return Port(key, x.name, type.dtype, type.shape, str(type))

@@ -1,0 +1,1 @@
+"""Files that are copied into each package. They need only NumPy, or nothing at all."""

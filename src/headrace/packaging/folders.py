@@ -1,0 +1,106 @@
+"""A package's folder: its name, its manifest, and replacing it in one step."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import json
+import keyword
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from headrace.backends.cpu.aot.linking import OLDEST_GLIBC
+from headrace.errors import FormatError, quoted
+from headrace.formats.common.writing import saving
+from headrace.version import __version__
+
+_MANIFEST = "headrace.json"
+_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2  # of Linux
+
+
+def module_name(folder: Path) -> str:
+    name = Path(os.path.abspath(folder)).name
+    if not re.fullmatch(r"[A-Za-z]([A-Za-z0-9_]*[A-Za-z0-9])?", name) or keyword.iskeyword(name):
+        raise FormatError(
+            f"The folder's name is that of the module, so '{name}' cannot serve. Choose one of "
+            "ASCII letters, digits and inner underscores, such as 'my_model'."
+        )
+    if name in sys.stdlib_module_names or name in ("numpy", "headrace"):
+        raise FormatError(f"A module named '{name}' exists already. Choose another folder.")
+    return name
+
+
+def write_manifest(folder: Path, name: str, build: str, machine: str) -> None:
+    """Each build is a version of its own, so that pip replaces an earlier one."""
+    manifest = {
+        "written_by": f"headrace {__version__}",
+        "name": name,
+        "version": f"1.0+b{build[:12]}",
+        "platform": f"manylinux_{OLDEST_GLIBC.replace('.', '_')}_{machine}",
+        "files": sorted([_MANIFEST, *(x.name for x in folder.iterdir() if x.is_file())]),
+    }
+    (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+
+
+@contextlib.contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Gives an empty folder, which takes the place of this one if all goes well."""
+    target = Path(os.path.realpath(folder))
+    with saving(folder):
+        _require_ours(target)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        work = tempfile.TemporaryDirectory(".tmp", ".headrace-", target.parent)
+    with work:
+        (draft := Path(work.name, module_name(folder))).mkdir()
+        try:
+            yield draft
+        except OSError as error:  # our own errors pass, although some are ValueErrors
+            with saving(folder):
+                raise error from None
+        with saving(folder):
+            for path in (*draft.iterdir(), draft):
+                _sync(path)
+            if _require_ours(target):
+                _exchange(draft, target)
+            else:
+                draft.rename(target)
+            _sync(target.parent)
+
+
+def _require_ours(folder: Path) -> bool:
+    """Whether it holds a package. It must hold nothing else."""
+    names = set(os.listdir(folder)) if folder.exists() else set()
+    if not names:
+        return False
+    try:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        written = {*manifest["files"], "__pycache__"} if manifest["written_by"] else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        written = set()
+    if others := sorted(names - written):
+        raise FormatError(
+            f"it holds {quoted(others, 3)}, which `headrace compile` did not write. "
+            "Move those away, or choose another folder."
+        )
+    return True
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _exchange(a: Path, b: Path) -> None:
+    paths = _CURRENT_FOLDER, os.fsencode(a), _CURRENT_FOLDER, os.fsencode(b)
+    if ctypes.CDLL(None, use_errno=True).renameat2(*paths, _RENAME_EXCHANGE):
+        raise FormatError(
+            f"its file system cannot swap it for the new one ({os.strerror(ctypes.get_errno())}). "
+            "Remove the old package first."
+        )
