@@ -7,6 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import headrace as hr
+from headrace.backends.cpu.kernels.conv import winograd_choice
 from headrace.backends.cpu.llvm.target import current_target
 from headrace.ir.dtypes import INT32
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
@@ -157,3 +158,33 @@ def test_a_depthwise_convolution_is_exact_beyond_the_integers_of_float32(window)
     y = apply(DepthwiseConv(sliding, INT32), fed, g.constant(filter), zero, zero)
     expected = plain_convolution(x.astype(int), filter.astype(int).swapaxes(2, 3), sliding, 9)
     np.testing.assert_array_equal(g.run({fed: x}, y), expected, strict=True)
+
+
+def kernels_of(plan):
+    return " ".join(kernel for step in plan.steps for kernel in step.kernels)
+
+
+@pytest.fixture
+def by_winograd(monkeypatch):
+    """Wherever it is exact, even with instructions for which it would not pay."""
+    monkeypatch.setattr(winograd_choice, "_WORTHWHILE", 100)
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [("uint8", 255), ("int8", -128)])
+def test_winograd_is_exact(isa, by_winograd, dtype, zero):
+    x, filter = random_bytes(dtype, 2, 11, 13, 34), random_bytes("int8", 3, 3, 34, 19)
+    assert "IntegerWinograd" in kernels_of(require_exact_convolution(x, filter, (zero, 0)))
+
+
+@pytest.mark.parametrize(("window", "zero"), [((3, 3), 255), ((1, 3), 0), ((2, 5), 128)])
+def test_winograd_with_other_filters(by_winograd, window, zero):
+    x, filter = random_bytes("uint8", 1, 9, 6, 16), random_bytes("uint8", *window, 16, 17)
+    plan = require_exact_convolution(x, filter, (9, zero), open_sizes=True)
+    assert "IntegerWinograd" in kernels_of(plan)
+
+
+@pytest.mark.parametrize("channels", [112, 116])
+def test_winograd_leaves_room_for_the_largest_sums(by_winograd, channels):
+    """They lie on both sides of 2^25, which is as much as the largest patches can give."""
+    x = np.full((1, 16, 16, channels), 255, np.uint8)
+    require_exact_convolution(x, np.full((3, 3, channels, 16), -128, np.int8), (0, 0))

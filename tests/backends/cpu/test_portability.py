@@ -15,7 +15,10 @@ from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.strings import routines as string_routines
 from headrace.backends.cpu.strings.calling import Generated
 from headrace.backends.cpu.vm.compiled_loop import CompiledLoop
+from headrace.functional.quantization import requantize
 from headrace.ir.dtypes import INT32
+from headrace.ops.conv.convolution import Conv
+from headrace.ops.conv.window import WindowAttributes
 from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.operands import apply
 from headrace.ops.trees import TreeEnsemble
@@ -71,6 +74,14 @@ def byte_products(feed):
     return [apply(MatMul(INT32), x, each, x[0, 0], g.constant(np.int8(0))) for each in weights]
 
 
+def byte_convolutions(feed):
+    rng, sliding = np.random.default_rng(0), WindowAttributes((1, 1), (1, 1), "same")
+    g = (x := feed(rng.integers(256, size=(1, 16, 16, 64), dtype="uint8"))).graph
+    filter = g.constant(rng.integers(-128, 128, (3, 3, 64, 64), dtype="int8"))
+    sums = apply(Conv(sliding, 1, INT32), x, filter, x[0, 0, 0, 0], g.constant(np.int8(0)))
+    return [requantize(sums, 1, 4096, np.int8(3))]
+
+
 def gradients(feed):
     x, w = feed(floats(2, 6, 6, 20)), feed(floats(20, 3))
     y = hr.nn.conv(hr.nn.max_pool(x, (2, 2)) @ w, floats(3, 3, 3, 2), strides=2)
@@ -94,7 +105,7 @@ def loops(feed):
 
 
 FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
-FAMILIES += [many_parts, trees]
+FAMILIES += [byte_convolutions, many_parts, trees]
 
 
 def built(family):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.analysis.patterns import Named
-from headrace.backends.cpu.passes.levels import Centre, Clamp, Narrow, ScaleSums, WholeCast
+from headrace.backends.cpu.kernels.levels import Centre, Clamp, Narrow, ScaleSums, WholeCast
 from headrace.backends.cpu.passes.quantised import (
     MAX_TERM,
     WHOLE_FLOATS,

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.passes.levels import Centre, WholeCast
+from headrace.backends.cpu.kernels.gemm.integer_weights import ColumnSums
+from headrace.backends.cpu.kernels.levels import Centre, WholeCast
 from headrace.compiler.passes.expansions import expands
 from headrace.compiler.passes.folding import padded_more
 from headrace.compiler.passes.simplify import Simplifier
@@ -17,7 +18,7 @@ from headrace.compiler.quantised_weights import fixed_value, plan_graph, without
 from headrace.functional.array import reductions
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
-from headrace.ir.op import Checker, Op
+from headrace.ir.op import Checker
 from headrace.ir.sizes import Dim, product
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
@@ -57,23 +58,6 @@ class IntegerConv(Conv):
 
     def infer(self, check: Checker, a: TensorType, b: TensorType, *_: TensorType) -> TensorType:
         return self.contracted_type(check, TensorType(INT32, a.dims), TensorType(INT32, b.dims))
-
-
-@immutable
-class ColumnSums(Op):
-    """`factor` times the sum of each column of weights, less their offsets."""
-
-    offsets: tuple[int, ...]
-    factor: int = 1
-    name = "column_sums"
-
-    def infer(self, check: Checker, weights: TensorType) -> TensorType:
-        return TensorType(INT32, weights.known_dims[-1:])
-
-    def evaluate(self, weights: Array) -> Array:
-        sums = weights.sum(tuple(range(weights.ndim - 1)), INT32)
-        depth = weights.size // weights.shape[-1]
-        return np.asarray((sums - depth * np.array(self.offsets)) * self.factor).astype(INT32)
 
 
 def passed(x: Tensor) -> Tensor:

@@ -49,9 +49,9 @@ class Patching(NamedTuple):
         """The elements of one point. The spare line keeps planes off each other's cache sets."""
         return (math.ceil(self.task_patches * width / LINE) | 1) * LINE
 
-    def workspace_bytes(self, channels: int) -> int:
-        planes = self.plane(channels) + self.plane(self.columns)
-        return (self.points * planes + channels) * FLOAT32.itemsize
+    def workspace_bytes(self, types: GemmTypes, channels: int) -> int:
+        inputs = (self.points * self.plane(channels) + channels) * types.left.itemsize
+        return inputs + self.points * self.plane(self.columns) * types.sums.itemsize
 
 
 class _Planes(NamedTuple):
@@ -72,6 +72,7 @@ class Winograd(Kernel):
     The filter is given at the points in packed panels, as `FilterScales`, and column by column.
     """
 
+    types: GemmTypes  # of the products at the points
     down: Axis
     along: Axis
     channels: int
@@ -85,6 +86,10 @@ class Winograd(Kernel):
     @property
     def operands(self) -> Sequence[DType]:
         return (*[FLOAT32] * 4, *self.epilogue.operands)
+
+    @property
+    def type_summary(self) -> str:
+        return self.types.summary
 
     @property
     def grid(self) -> Dims:
@@ -101,26 +106,38 @@ class Winograd(Kernel):
         patch_block, column_block = blocks[::-1] if patching.by_columns else blocks
         first, count = scope.block(patch_block, patching.task_patches, self.patch_count)
         own_columns = scope.block(column_block, patching.task_columns, self.columns)
-        inputs = _Planes(scope.workspace(FLOAT32), patching.plane(self.channels), self.channels)
-        sums = _Planes(
-            inputs.row(patching.points, 0), patching.plane(patching.columns), patching.columns
-        )
-        zeros = sums.row(patching.points, 0)
-        zeros.clear(self.channels)
+        types, channels, columns = self.types, self.channels, patching.columns
+        inputs = _Planes(scope.workspace(types.left), patching.plane(channels), channels)
+        start = code.pointer(inputs.row(patching.points, 0).address, types.sums)
+        sums = _Planes(start, patching.plane(columns), columns)
+        padding = code.pointer(sums.row(patching.points, 0).address, self.operands[0])
+        self._write_padding(scope, padding)
         thresholds = code.scratch(FLOAT32, patching.task_patches)
 
         # The last patch is repeated to fill its tile.
         filled = (count + patching.rows - 1) // patching.rows * patching.rows
         for patch in code.range(0, filled):
             position = first + smaller(patch, count - 1)
-            thresholds[patch] = self._to_points(scope, position, inputs, patch, zeros)
+            levels = self._levels(scope)
+            self._to_points(scope, position, inputs, patch, padding, levels)
+            if levels:
+                thresholds[patch] = levels.threshold
         for column, width in scope.tiles(*own_columns, patching.columns, self.columns):
             panel = scope.pointers[1] + column * (patching.points * self.channels)
             self._multiply(code, inputs, panel, sums, filled, width)
             for patch in code.range(0, count):
                 self._to_pixels(code, sums, patch, width)
                 own = sums._replace(start=sums.row(0, patch))
-                self._finish(scope, first + patch, own, (column, width), thresholds[patch], zeros)
+                self._finish(
+                    scope, first + patch, own, (column, width), thresholds + patch, padding
+                )
+
+    def _write_padding(self, scope: Scope, pixel: Pointer) -> None:
+        pixel.clear(self.channels)
+
+    def _levels(self, scope: Scope) -> Levels | None:
+        """What measures one patch for the guard."""
+        return Levels(scope.code, scope.pointers[2], self.channels)
 
     def _corner(self, scope: Scope, position: Index) -> tuple[Index, Index, Index]:
         """A patch's image, and the row and column of its first output."""
@@ -129,7 +146,7 @@ class Winograd(Kernel):
         return image, row * down.outputs, column * along.outputs
 
     def _pixel(
-        self, scope: Scope, image: Index, row: Index, column: Index, zeros: Pointer
+        self, scope: Scope, image: Index, row: Index, column: Index, padding: Pointer
     ) -> tuple[Pointer, Value]:
         """A pixel of the padded image, and whether it is no padding."""
         code, height, width = scope.code, scope(self.down.size), scope(self.along.size)
@@ -137,25 +154,30 @@ class Winograd(Kernel):
         x = code.value(column - scope(self.along.padding))
         inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
         there = scope.pointers[0] + ((image * height + y) * width + x) * self.channels
-        return code.pointer(inside.select(there.address, zeros.address), FLOAT32), inside
+        return code.pointer(inside.select(there.address, padding.address), padding.dtype), inside
 
     def _to_points(
-        self, scope: Scope, position: Index, inputs: _Planes, patch: Index, zeros: Pointer
-    ) -> Value:
-        """Gives the threshold for the patch's results."""
+        self,
+        scope: Scope,
+        position: Index,
+        inputs: _Planes,
+        patch: Index,
+        padding: Pointer,
+        levels: Levels | None,
+    ) -> None:
         code, (down, along) = scope.code, self.patching.schemes
         image, top, left = self._corner(scope, position)
-        levels = Levels(code, scope.pointers[2], self.channels)
         for i in code.range(0, down.points):
-            row = (self._pixel(scope, image, top + i, left + j, zeros) for j in range(along.points))
+            columns = (left + j for j in range(along.points))
+            row = (self._pixel(scope, image, top + i, column, padding) for column in columns)
             sources, inside = zip(*row, strict=True)
-            levels.measure(sources, inside)
+            if levels:
+                levels.measure(sources, inside)
             targets = [inputs.row(i * along.points + j, patch) for j in range(along.points)]
             _transform(code, along.of_inputs, sources, targets, self.channels)
         for j in code.range(0, along.points if down.points > 1 else 0):
             rows = [inputs.row(i * along.points + j, patch) for i in range(down.points)]
             _transform(code, down.of_inputs, rows, rows, self.channels)
-        return levels.threshold
 
     def _multiply(
         self, code: Code, inputs: _Planes, panel: Pointer, sums: _Planes, patches: Index, width: int
@@ -164,18 +186,19 @@ class Winograd(Kernel):
         # While a point's weights are in use, each tile fetches its share of the next point's.
         share = math.ceil(patching.columns * patching.rows / patching.task_patches)
 
-        def step(weights: Pointer, tile: Index, channel: Index) -> tuple[Index, Pointer]:
+        each = self.types.depth_per_lane
+        steps = self.channels // each
+
+        def step(weights: Pointer, tile: Index, k: Index) -> tuple[Index, Pointer]:
             for line in range(0, share, LINE):
-                (weights + block + (tile * self.channels + channel) * share + line).prefetch()
-            return channel, weights + channel * patching.columns
+                (weights + block + ((tile * steps + k) * share + line) * each).prefetch()
+            return k * each, weights + k * (patching.columns * each)
 
         for point in code.range(0, patching.points):
             for first in code.range(0, patches, patching.rows):
                 lines = [inputs.row(point, first + i) for i in range(patching.rows)]
-                each = functools.partial(step, panel + point * block, first // patching.rows)
-                tile = microkernel(
-                    code, GemmTypes.all(panel.dtype), lines, width, [self.channels], each
-                )
+                own = functools.partial(step, panel + point * block, first // patching.rows)
+                tile = microkernel(code, self.types, lines, width, [steps], own)
                 for i, totals in enumerate(tile):
                     sums.row(point, first + i).store_all(totals)
 
@@ -195,38 +218,49 @@ class Winograd(Kernel):
         position: Index,
         sums: _Planes,
         columns: tuple[Index, int],
-        threshold: Value,
-        zeros: Pointer,
+        threshold: Pointer,
+        padding: Pointer,
     ) -> None:
-        """Mends and stores the results of the patch at which `sums` start."""
-        code, (down, along), (column, width) = scope.code, self.patching.schemes, columns
+        """Stores the results of the patch at which `sums` start."""
+        code, (down, along), (column, _) = scope.code, self.patching.schemes, columns
         image, top, left = self._corner(scope, position)
         height, length = scope(self.down.outputs), scope(self.along.outputs)
-        parts, scales = vectors(width, _lanes(code)), scope.pointers[2] + self.channels + column
+        finishing = scope.pointers[-len(self.epilogue.operands) :]
         for i in code.range(0, smaller(height - top, down.outputs)):
             for j in code.range(0, smaller(length - left, along.outputs)):
-                row = sums.row(i * along.points + j, 0)
-                doubts = (
-                    is_doubtful((row + at).load(lanes), threshold, scales + at).any()
-                    for at, lanes in parts
-                )
-                with code.when(functools.reduce(operator.or_, doubts), rarely=True):
-                    for k in code.range(0, width):
-                        with code.when(is_doubtful(row[k], threshold, scales + k), rarely=True):
-                            row[k] = self._direct(
-                                scope, (image, top + i, left + j), column + k, zeros
-                            )
+                row, place = sums.row(i * along.points + j, 0), (image, top + i, left + j)
+                totals = [self._results(scope, row, place, columns, threshold, padding)]
                 corner = ((image * height + top + i) * length + left + j) * self.columns + column
-                totals = [row.load_all(parts)]
-                self.epilogue.store_tile(code, scope.pointers[4:], totals, corner, 0, column)
+                self.epilogue.store_tile(code, finishing, totals, corner, 0, column)
 
-    def _direct(self, scope: Scope, place: Sequence[Index], column: Index, zeros: Pointer) -> Value:
+    def _results(
+        self,
+        scope: Scope,
+        row: Pointer,
+        place: Sequence[Index],
+        columns: tuple[Index, int],
+        threshold: Pointer,
+        padding: Pointer,
+    ) -> list[Value]:
+        """Those of one pixel, with the doubtful ones mended."""
+        code, (column, width), least = scope.code, columns, threshold.load()
+        parts, scales = vectors(width, _lanes(code)), scope.pointers[2] + self.channels + column
+        doubts = (is_doubtful((row + at).load(n), least, scales + at).any() for at, n in parts)
+        with code.when(functools.reduce(operator.or_, doubts), rarely=True):
+            for k in code.range(0, width):
+                with code.when(is_doubtful(row[k], least, scales + k), rarely=True):
+                    row[k] = self._direct(scope, place, column + k, padding)
+        return row.load_all(parts)
+
+    def _direct(
+        self, scope: Scope, place: Sequence[Index], column: Index, padding: Pointer
+    ) -> Value:
         """One result, as the plain sum over its window."""
         code, (image, top, left), lanes = scope.code, place, _lanes(scope.code)
         window = self.down.window, self.along.window
         sums = [code.variable(code.constant(0, FLOAT32, lanes)) for _ in range(_CHAINS)]
         for i, j in blocked_sum(code, sums, window, math.ceil(self.channels / (_CHAINS * lanes))):
-            pixel, _ = self._pixel(scope, image, top + i, left + j, zeros)
+            pixel, _ = self._pixel(scope, image, top + i, left + j, padding)
             tap = (column * window[0] + i) * window[1] + j
             weights = scope.pointers[3] + tap * self.channels
             for start, count in code.tiles(self.channels, _CHAINS * lanes):
@@ -246,8 +280,9 @@ def _transform(
     code: Code, matrix: Array, sources: Sequence[Pointer], targets: Sequence[Pointer], width: int
 ) -> None:
     """Each target row becomes a weighted sum of the source rows, which it may be one of."""
-    for at, lanes in code.tiles(width, _lanes(code)):
-        values = [(source + at).load(lanes) for source in sources]
+    dtype = targets[0].dtype
+    for at, lanes in code.tiles(width, code.target.lanes(dtype)):
+        values = [(source + at).load(lanes).cast(dtype) for source in sources]
         for target, weights in zip(targets, matrix.tolist(), strict=False):
             (target + at).store(_weighted_sum(weights, values))
 

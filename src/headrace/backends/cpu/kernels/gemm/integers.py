@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import numpy as np
+from dataclasses import replace
 
-from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Value, llvm_type
-from headrace.compiler.weights import Packing
-from headrace.ir.dtypes import INT32, Array, DType, as_dtype
+from headrace.ir.dtypes import INT32, DType, as_dtype
 
 INT8, UINT8, INT16 = map(as_dtype, ("int8", "uint8", "int16"))
 SEVEN_BITS = 64  # two products of such a weight with a byte cannot saturate int16
+
+_SEPARATE_CYCLES = {1: 1, 2: 0.62, 4: 0.52}  # by the depth of a lane, where x86 adds separately
 
 # By the bytes of a vector: the feature that each needs, and its name.
 _PMADDWD = {
@@ -45,10 +45,15 @@ class IntegerTypes(GemmTypes):
             return total + _pair_dots(left.bits_as(INT16), right.bits_as(INT16))
         return add_quad_dots(left, right, total)
 
-    def spare_registers(self, target: Target) -> int:
-        """The vector registers that `multiply_add` needs for itself."""
-        has_temporaries = target.is_x86 and not has_vnni(target)
-        return self.depth_per_lane // 2 if has_temporaries else 0
+    def cycles(self, target: Target) -> float:
+        """What a product costs, where one of float32 costs 1."""
+        each = self.depth_per_lane
+        return _SEPARATE_CYCLES[each] if _adds_separately(target) else 1 / each
+
+    def room_in(self, target: Target) -> Target:
+        """The CPU without the vector registers that `multiply_add` needs for itself."""
+        spare = self.depth_per_lane // 2 if _adds_separately(target) else 0
+        return replace(target, registers=target.registers - spare)
 
 
 def integer_types(target: Target, low: int, high: int) -> IntegerTypes:
@@ -75,6 +80,10 @@ def _has(target: Target, instruction: dict[int, tuple[str, str]]) -> bool:
 def has_vnni(target: Target) -> bool:
     features = {32: ("avx512vnni", "avxvnni"), 64: ("avx512vnni",)}.get(target.vector_bytes, ())
     return any(map(target.supports, features))
+
+
+def _adds_separately(target: Target) -> bool:
+    return target.is_x86 and not has_vnni(target)
 
 
 def has_quad_dots(target: Target) -> bool:
@@ -116,29 +125,3 @@ def _intrinsic(name: str, dtype: DType, *operands: Value) -> Value:
     lanes = code.target.lanes(dtype)
     result = code.call_named(f"llvm.{name}", llvm_type(dtype, lanes), [x.ir for x in operands])
     return Value(code, result, dtype, lanes)
-
-
-@immutable
-class CentreWeights(Packing):
-    """Makes a matrix of bytes less their offsets, in which zeros fill each run up to whole steps.
-
-    A run is the part of the depth that lies together in the left operand.
-    """
-
-    offsets: tuple[int, ...]  # one for all columns, or one for each
-    dtype: DType
-    run: int
-    depth_per_lane: int
-    name = "centre_weights"
-
-    def evaluate(self, weights: Array) -> Array:
-        runs = weights.reshape(-1, self.run, weights.shape[-1])
-        if any(self.offsets) or weights.dtype != self.dtype:  # it may wrap on the way, and back
-            runs = runs.astype(self.dtype) - np.array(self.offsets).astype(self.dtype)
-        if rest := -self.run % self.depth_per_lane:
-            runs = np.pad(runs, [(0, 0), (0, rest), (0, 0)])
-        return runs.reshape(-1, weights.shape[-1])
-
-    def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
-        runs = packed.reshape(-1, self.run + -self.run % self.depth_per_lane, shape[-1])
-        return np.asarray(runs[:, : self.run].astype(dtype) + np.array(self.offsets).astype(dtype))

@@ -28,6 +28,10 @@ class GemmTypes(NamedTuple):
     def all(dtype: DType) -> GemmTypes:
         return GemmTypes(dtype, dtype, dtype)
 
+    @property
+    def summary(self) -> str:
+        return f"{self.left.name} x {self.right.name} in {self.sums.name}"
+
     def load(self, stored: Pointer, lanes: int = 1) -> Value:
         """Lanes of either operand, in the form that `multiply_add` takes."""
         return stored.load(lanes).cast(self.sums)

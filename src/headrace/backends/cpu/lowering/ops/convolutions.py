@@ -19,7 +19,7 @@ from headrace.backends.cpu.lowering.formulas import describe_epilogue, epilogue_
 from headrace.backends.cpu.lowering.ops.integer_products import IntegerProduct
 from headrace.backends.cpu.lowering.ops.matmul import Weights, gemm_for
 from headrace.backends.cpu.lowering.ops.movement import padded_dims, write_padded
-from headrace.backends.cpu.lowering.ops.winograd import patching_for, winograd
+from headrace.backends.cpu.lowering.ops.winograd import lower_by_winograd
 from headrace.backends.cpu.lowering.registry import lowers, lowers_step
 from headrace.backends.cpu.passes.quantised import IntegerConv
 from headrace.backends.cpu.passes.strip_fusion import StripChain
@@ -44,8 +44,7 @@ def walk(dims: Dims, strides: Dims) -> Walk:
 @lowers(Conv)
 def conv(context: Context, step: Step, op: Conv, x: Tensor, filter: Tensor, *_: Tensor) -> None:
     node = step.anchor
-    if patching := patching_for(context, step, op, filter):
-        winograd(context, step, op, x, filter, patching)
+    if lower_by_winograd(context, step, op, filter):
         return
     with _patches_of(context, node) as (left, spacing, depth):
         walks = walk(node.outputs[0].type.known_dims[:-1], spacing), depth

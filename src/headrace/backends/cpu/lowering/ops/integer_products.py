@@ -5,21 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 
 from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
-from headrace.backends.cpu.kernels.gemm.integers import CentreWeights, integer_types
+from headrace.backends.cpu.kernels.gemm.integer_weights import CentreWeights, ColumnSums
+from headrace.backends.cpu.kernels.gemm.integers import integer_types
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
 from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_tiling
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.ops.movement import padded_dims, write_padded
 from headrace.backends.cpu.lowering.registry import lowers
-from headrace.backends.cpu.passes.quantised import ColumnSums, IntegerConv, IntegerMatMul
+from headrace.backends.cpu.passes.quantised import IntegerConv, IntegerMatMul
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import DType
@@ -73,8 +73,7 @@ class IntegerProduct:
         steps = Walk((*outer.dims, -(-run // each)), (*outer.strides, each))
         count = math.prod([*window, inputs]) // run * -(-run // each)
 
-        free = replace(target, registers=target.registers - types.spare_registers(target))
-        tiling = choose_tiling(free, types, rows, steps, columns, packed=True)
+        tiling = choose_tiling(types.room_in(target), types, rows, steps, columns, packed=True)
         right = self._context.prepared(
             self._weights,
             CentreWeights(self._centring.offsets, types.right, run, each),
@@ -83,10 +82,8 @@ class IntegerProduct:
         matrix = count * each * ceil_divide(columns, tiling.columns) * tiling.columns
         dims, strides = merge_axes((groups,), [(inputs,), (matrix,), (columns,), (columns,)])
         layout = Batch(dims, *strides), rows, steps, columns, None, outputs
-        return Gemm(types, *layout, tiling, epilogue, product(rows.dims), count), [
-            right,
-            *finishing,
-        ]
+        kernel = Gemm(types, *layout, tiling, epilogue, product(rows.dims), count)
+        return kernel, [right, *finishing]
 
     def _corrected(self, epilogue: Epilogue, pointers: list[int]) -> tuple[Epilogue, list[int]]:
         """For a left operand that is shifted to the other sign."""
