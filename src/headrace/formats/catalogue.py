@@ -10,6 +10,7 @@ from typing import Any
 from headrace.formats.keras import support as keras
 from headrace.formats.samediff import support as samediff
 from headrace.formats.tensorflow import support as tensorflow
+from headrace.formats.tflite import support as tflite
 
 
 @dataclass(frozen=True)
@@ -58,4 +59,5 @@ FORMATS = {
         samediff.CHECKED,
     ),
     "onnx": _onnx(),
+    "tflite": Support("TFLite models", tflite.READ, tflite.LACKING),
 }

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from headrace.formats.dataflow.definitions import GraphDef
 
 _READ = (
-    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras, SameDiff and ONNX models "
-    "and its own .hr files."
+    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras, SameDiff, ONNX and "
+    "TFLite models, and its own .hr files."
 )
 _ONNX_START = re.compile(rb'\x08[\x03-\x7f][\x12\x1a"(2:B]')  # its version, and a further field
 
@@ -42,6 +42,8 @@ def parse_model(source: Path | bytes, choice: Choice) -> Importer:
             if _ONNX_START.match(file[:3]):
                 return _without_choice(_onnx(file, path), choice)
     data = read_file(source) if isinstance(source, Path) else source
+    if data[4:8] == b"TFL3":
+        return _tflite(data, choice)
     fill = _by_signature(data, path)
     if fill is None:
         from headrace.formats.tensorflow.saved import models
@@ -139,6 +141,13 @@ def _onnx(content: bytes | OpenFile, path: Path | None) -> Importer:
     message, held = payloads.parse_model(content)
     store = tensors.TensorStore(path, held)
     return lambda graph, custom: model.import_model(graph, message, store, custom)
+
+
+def _tflite(data: bytes, choice: Choice) -> Importer:
+    from headrace.formats.tflite import container, model
+
+    content = container.read_model(data)
+    return lambda graph, custom: model.import_model(graph, content, choice, custom)
 
 
 def _samediff(data: bytes) -> Importer:

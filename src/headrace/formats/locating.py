@@ -19,7 +19,7 @@ _MOST_LEVELS = 6  # of folders within folders
 # In order of preference. A folder often holds the graph of training beside the frozen one.
 _KINDS = (
     *(re.escape(x) for x in ("model.json", "saved_model.pb", "saved_model.pbtxt", "model.onnx")),
-    r"(?i)(?!.*[._]weights\.|fingerprint|keras_metadata).*\.(hr|keras|h5|hdf5|onnx|pb|fb)",
+    r"(?i)(?!.*[._]weights\.|fingerprint|keras_metadata).*\.(hr|keras|h5|hdf5|onnx|pb|fb|tflite)",
     r"config\.json",
     r".*\.meta",
     r".*\.pbtxt",

@@ -133,6 +133,8 @@ class Metadata(Generic[V, S]):
     """The Keras mask of each layer's output, for the layers that follow."""
     states: dict[V, str] = field(default_factory=dict)
     """The layer to which each variable of a stateful layer belongs."""
+    first_states: dict[V, V] = field(default_factory=dict)
+    """The constant that a state is reset to, where that is not zeros."""
     losses: dict[V, LossParts[V]] = field(default_factory=dict)
     judgements: dict[V, Judgement[V]] = field(default_factory=dict)
     """By loss. They are apart from `losses`, since an edit may remove what only they read."""

@@ -230,7 +230,7 @@ def conv_lstm(
 
 
 def reset_states(graph: Builder, /, name: str | None = None) -> None:
-    """Sets the states of all stateful layers to zeros, or those of the layer of this name."""
+    """Resets the states of all stateful layers, or those of the layer of this name."""
     prefix = "" if name is None else f"{name}/"
     states = [
         x
@@ -240,4 +240,5 @@ def reset_states(graph: Builder, /, name: str | None = None) -> None:
     if name is not None and not states:
         raise GraphError(f"The graph has no stateful layer named '{name}'.")
     for x in states:
-        graph.set_value(x, np.zeros_like(x.value))
+        first = graph.ir.metadata.first_states.get(x)
+        graph.set_value(x, np.zeros_like(x.value) if first is None else first.value)

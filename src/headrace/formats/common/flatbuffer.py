@@ -17,8 +17,10 @@ _MAX_EXPANSION = 16
 
 
 class Buffer:
-    def __init__(self, data: bytes) -> None:
-        self._data = data
+    """A FlatBuffer's bytes. Errors call it a file of the `format`."""
+
+    def __init__(self, data: bytes, format: str) -> None:
+        self._data, self._format = data, format
         self._allowance = len(data) * _MAX_EXPANSION
 
     def root(self) -> FlatTable:
@@ -27,7 +29,7 @@ class Buffer:
     def require(self, start: int, size: int) -> None:
         if start < 0 or start + size > len(self._data):
             raise FormatError(
-                f"the SameDiff file is cut off or damaged: it has {len(self._data)} bytes, "
+                f"the {self._format} file is cut off or damaged: it has {len(self._data)} bytes, "
                 f"but refers to {size} at position {start}."
             )
 
@@ -35,17 +37,27 @@ class Buffer:
         self.require(at, struct.calcsize(code))
         return int(struct.unpack_from(f"<{code}", self._data, at)[0])
 
+    def real(self, at: int) -> float:
+        self.require(at, 4)
+        return float(struct.unpack_from("<f", self._data, at)[0])
+
     def follow(self, at: int) -> int:
         return at + self.number(at, "I")
 
     def vector(self, at: int, dtype: str) -> Array:
         """A view of the file."""
-        count, item = self.number(at, "I"), np.dtype(dtype).newbyteorder("<")
-        self.require(at + 4, count * item.itemsize)
+        return self.array(at + 4, self.number(at, "I"), dtype)
+
+    def array(self, start: int, count: int, dtype: str) -> Array:
+        """A view of the file, where the count is stored elsewhere."""
+        item = np.dtype(dtype).newbyteorder("<")
+        self.require(start, count * item.itemsize)
         self._allowance -= count * item.itemsize
         if self._allowance < 0:
-            raise FormatError("the SameDiff file is damaged: it refers to its parts too often.")
-        return np.frombuffer(self._data, item, count, at + 4)
+            raise FormatError(
+                f"the {self._format} file is damaged: it refers to its parts too often."
+            )
+        return np.frombuffer(self._data, item, count, start)
 
     def text(self, at: int) -> str:
         return self.vector(at, "u1").tobytes().decode(errors="replace")
@@ -79,6 +91,15 @@ class FlatTable:
     def number(self, slot: int, code: str) -> int:
         at = self._field(slot)
         return 0 if at is None else self._buffer.number(at, code)
+
+    def real(self, slot: int) -> float:
+        at = self._field(slot)
+        return 0.0 if at is None else self._buffer.real(at)
+
+    def span(self, slot: int) -> tuple[int, int]:
+        """Where a vector's items start in the file, and their count."""
+        at = self._target(slot)
+        return (0, 0) if at is None else (at + 4, self._buffer.number(at, "I"))
 
     def vector(self, slot: int, dtype: str) -> Array:
         at = self._target(slot)

@@ -101,11 +101,18 @@ def convert_alone(
     """Converts a node that is the whole of its body, as a deferred op needs it."""
     if op not in library.converters or not inputs:
         raise UnsupportedError("headrace lacks this op.")
-    graph, arguments = inputs[0].graph, tuple(f"input_{i}" for i in range(len(inputs)))
-    node = NodeDef("node", op, tuple(map(Ref, arguments)), attributes=attributes)
     blank = replace(library, tables={}, reserved_keys={}, assertions=set())
-    site = Site(graph, Scope(graph, blank, Function(Body((node,), arguments), blank), {}), node)
-    built = library.converters[op](site, inputs)
+    return convert_node(blank, inputs[0].graph, NodeDef("node", op, attributes=attributes), inputs)
+
+
+def convert_node(
+    library: Library, graph: Builder, node: NodeDef, inputs: Sequence[Tensor]
+) -> Converted:
+    """Converts a node that lies in no body, and names no inputs, on these tensors."""
+    arguments = tuple(f"{node.name}/input_{i}" for i in range(len(inputs)))
+    node = replace(node, inputs=tuple(map(Ref, arguments)))
+    site = Site(graph, Scope(graph, library, Function(Body((node,), arguments), library), {}), node)
+    built = library.converters[node.op](site, inputs)
     if isinstance(built, nodes.Node):
         built = built.outputs
     return Converted([built] if isinstance(built, Tensor) else built, site.baked)

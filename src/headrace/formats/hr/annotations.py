@@ -40,6 +40,7 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
     readers: dict[str, Callable[[Any], Any]] = {
         "masks": lambda entry: None if entry is None else find(entry),
         "states": lambda entry: checked(entry, str),
+        "first_states": find,
         "losses": of_tensors(metadata.LossParts),
         "judgements": of_tensors(metadata.Judgement),
         "added_losses": lambda entry: checked(entry, str),

@@ -73,7 +73,7 @@ def is_flat_graph(data: bytes) -> bool:
     if not 8 <= start <= 256 or start % 4 or data[4:8].isalnum():  # that is another's identifier
         return False
     with suppress(FormatError):
-        root = Buffer(data).root()
+        root = Buffer(data, "SameDiff").root()
         return 3 <= root.slots <= 32 and root.has(1) and root.has(2)
     return False
 
@@ -95,7 +95,7 @@ def refuse_other_containers(data: bytes) -> None:
 
 
 def read_model(data: bytes) -> Model:
-    root = Buffer(data).root()
+    root = Buffer(data, "SameDiff").root()
     variables, nodes = root.tables(1), root.tables(2)
     require_few_nodes(max(len(variables), len(nodes)))
     # The same slots meant other things then, so this comes before all else.

@@ -63,7 +63,7 @@ def read_graph(message: Any) -> GraphDef:
 def read_nodes(message: Any) -> tuple[NodeDef, ...]:
     require_few_nodes(len(message.node) + sum(len(f.node_def) for f in message.library.function))
     legacy = message.versions.producer < _SCALAR_PLACEHOLDERS_SINCE
-    return tuple(_read_node(node, "", legacy) for node in message.node)
+    return tuple(read_node(node, "", legacy) for node in message.node)
 
 
 class FunctionLibrary:
@@ -119,14 +119,14 @@ def _read_function(function: Any) -> Body:
         if output.name not in returned:
             raise FormatError(f"the function '{signature.name}' lacks its result '{output.name}'.")
     return Body(
-        nodes=tuple(_read_node(node, signature.name, legacy=False) for node in function.node_def),
+        nodes=tuple(read_node(node, signature.name, legacy=False) for node in function.node_def),
         arguments=tuple(argument.name for argument in signature.input_arg),
         results=tuple(Ref.parse(returned[output.name]) for output in signature.output_arg),
         effects=tuple(sorted(function.control_ret.values())),
     )
 
 
-def _read_node(node: Any, function: str, legacy: bool) -> NodeDef:
+def read_node(node: Any, function: str, legacy: bool) -> NodeDef:
     try:
         attributes = {name: _read_attribute(value) for name, value in node.attr.items()}
     except FormatError as error:

@@ -1,0 +1,1 @@
+"""TensorFlow Lite's `.tflite` files, which LiteRT runs."""

@@ -1,0 +1,70 @@
+"""Pooling, resizing and the normalisations."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from headrace.formats.common.registry import require
+from headrace.formats.tflite.ops.fused import activated, activated_levels
+from headrace.formats.tflite.ops.products import padding_of, ranked
+from headrace.formats.tflite.registry import Site, converts
+from headrace.functional import nn
+from headrace.functional.array import maths, reductions
+from headrace.functional.tensor import Tensor
+
+
+@converts("AVERAGE_POOL_2D", "L2_POOL_2D")
+@converts("MAX_POOL_2D", levels=True)
+def pool(
+    x: Tensor,
+    *,
+    site: Site,
+    padding: str = "SAME",
+    stride_w: int = 0,
+    stride_h: int = 0,
+    filter_width: int = 0,
+    filter_height: int = 0,
+    fused_activation_function: str = "NONE",
+) -> Tensor:
+    x, op, window = ranked(x, 4), site.operator.op, (filter_height, filter_width)
+    strides, widths = (stride_h, stride_w), padding_of(padding)
+    if op == "MAX_POOL_2D":
+        largest = nn.max_pool(x, window, strides=strides, padding=widths)
+        return activated_levels(site, largest, fused_activation_function)
+    mean = nn.avg_pool(x * x if op == "L2_POOL_2D" else x, window, strides=strides, padding=widths)
+    return activated(maths.sqrt(mean) if op == "L2_POOL_2D" else mean, fused_activation_function)
+
+
+# The size is an input, and was an option only before the first release.
+@converts("RESIZE_BILINEAR", ignoring=["new_height", "new_width"])
+@converts("RESIZE_NEAREST_NEIGHBOR", levels=True)
+def resize(
+    x: Tensor,
+    size: Tensor,
+    *,
+    site: Site,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+) -> Sequence[Tensor]:
+    op = "ResizeBilinear" if site.operator.op == "RESIZE_BILINEAR" else "ResizeNearestNeighbor"
+    return site.tensorflow(
+        op, x, size, align_corners=align_corners, half_pixel_centers=half_pixel_centers
+    )
+
+
+@converts("SOFTMAX")
+def softmax(x: Tensor, *, beta: float = 0.0) -> Tensor:
+    return nn.softmax(x if beta == 1 else x * beta)
+
+
+@converts("L2_NORMALIZATION")
+def l2_normalisation(x: Tensor, *, fused_activation_function: str = "NONE") -> Tensor:
+    require(fused_activation_function == "NONE", "a fused activation")
+    return x / maths.maximum(maths.sqrt(reductions.sum(x * x, -1, keepdims=True)), 1e-6)
+
+
+@converts("LOCAL_RESPONSE_NORMALIZATION")
+def local_response_normalisation(
+    x: Tensor, *, radius: int = 0, bias: float = 0.0, alpha: float = 0.0, beta: float = 0.0
+) -> Tensor:
+    return nn.local_response_norm(x, radius=radius, bias=bias, alpha=alpha, beta=beta)
