@@ -12,7 +12,7 @@ from headrace.formats.samediff.arrays import overwrite_array, read_array
 
 def write_model(copy: Copy, changes: Changes) -> Written:
     data, written = np.fromfile(copy.main, np.uint8), {}
-    for variable in Buffer(data.data).root().tables(1):  # type: ignore[arg-type]
+    for variable in Buffer(data.data, "SameDiff").root().tables(1):  # type: ignore[arg-type]
         if (name := variable.text(1)) in changes and (array := variable.table(4)):
             written[name] = kept_as(changes[name], read_array(array).dtype)
             overwrite_array(array, written[name].value)
