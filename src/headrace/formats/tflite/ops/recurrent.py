@@ -6,12 +6,17 @@ hybrid ones round what each product takes.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from headrace.formats.common.registry import require
 from headrace.formats.common.signatures import checked_call
+from headrace.formats.tflite.ops import fixed_point
+from headrace.formats.tflite.ops.fixed_point import GATE_BITS
 from headrace.formats.tflite.ops.fused import activated, is_hybrid, real_weights, rounded_rows
 from headrace.formats.tflite.ops.products import ranked
 from headrace.formats.tflite.registry import Site, converts
@@ -28,13 +33,12 @@ from headrace.functional.effects import assign
 from headrace.functional.nn.recurrent import States, masked_scan
 from headrace.functional.quantization import dequantize, quantize
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import INT64
+from headrace.ir.dtypes import INT64, Array
 from headrace.ops.state.variables import Variable
 
 Optional: TypeAlias = Tensor | None
 
 _LSTM_WEIGHTS = 17
-_GATE_REACH = 8  # an integer LSTM holds its gates' sums in 16 bits, 12 of them behind the point
 
 
 @dataclass(frozen=True)
@@ -147,44 +151,107 @@ def _lstm_cell(
     else:
         from_hidden = _linear(site, x, _present(backward), asymmetric)
     project = None if projection is None else _linear(site, x, [projection], asymmetric)
-    between = _hidden_rounding(site) if is_integer else None
+    if is_integer:
+        arithmetic: _Arithmetic = _IntegerArithmetic(site, letters, is_normalised=bool(scales))
+        require(fused_activation_function == "TANH", "an integer LSTM without tanh")
+    else:
+        arithmetic = _Arithmetic(fused_activation_function)
+
+    def projected(z: Tensor) -> Tensor:
+        sums = from_input(z) if scales else from_input(z) + concat([offsets[k] for k in letters])
+        return arithmetic.product(sums, recurrent=False)
 
     def step(given: Tensor, held: States) -> States:
         hidden, cell = held
         if diagonal_recurrent_tensors:
             past = concat([hidden * diagonal for diagonal in diagonals], axis=-1)
         else:
-            past = from_hidden(hidden)
+            past = arithmetic.product(from_hidden(hidden), recurrent=True)
         parts = dict(zip(letters, split(given + past, len(letters), axis=-1), strict=True))
 
         def sums(gate: str, seen: Tensor) -> Tensor:
             z = parts[gate] + seen * looks[gate] if gate in looks else parts[gate]
-            z = _normalised(z) * scales[gate] + offsets[gate] if scales else z
-            return maths.clip(z, -_GATE_REACH, _GATE_REACH) if is_integer else z
+            return _normalised(z) * scales[gate] + offsets[gate] if scales else z
 
-        forget = maths.sigmoid(sums("f", cell))
-        admit = maths.sigmoid(sums("i", cell)) if "i" in letters else 1 - forget
-        cell = forget * cell + admit * _activation(sums("c", cell), fused_activation_function)
-        cell = _rounded_like(site, _clipped(cell, cell_clip), cell_state)
-        hidden = maths.sigmoid(sums("o", cell)) * _activation(cell, fused_activation_function)
+        forget = arithmetic.gate(sums("f", cell))
+        admit = arithmetic.gate(sums("i", cell)) if "i" in letters else 1 - forget
+        kept, added = forget * cell, admit * arithmetic.candidate(sums("c", cell))
+        cell = arithmetic.cell(_clipped(arithmetic.cell(kept) + arithmetic.cell(added), cell_clip))
+        hidden = arithmetic.gate(sums("o", cell)) * arithmetic.squashed(cell)
         if project:
-            hidden = project(between(hidden) if between else hidden)
+            hidden = project(arithmetic.hidden(hidden))
             hidden = _clipped(hidden if shift is None else hidden + site.real(shift), proj_clip)
         return _rounded_like(site, hidden, hidden_state), cell
-
-    def projected(z: Tensor) -> Tensor:
-        return from_input(z) if scales else from_input(z) + concat([offsets[k] for k in letters])
 
     return Cell(projected, step, (hidden_state, cell_state))
 
 
-def _hidden_rounding(site: Site) -> Callable[[Tensor], Tensor]:
-    """The rounding before an integer LSTM's projection, which its last intermediate states."""
-    intermediates = site.operator.intermediates
-    require(len(intermediates) == 5, "an integer LSTM with 8-bit gates, or without its scales")
-    if (affine := intermediates[-1].affine) is None:
-        return identity
-    return lambda hidden: dequantize(quantize(hidden, *affine), *affine)
+class _Arithmetic:
+    """The steps of an LSTM in which its float and integer forms differ."""
+
+    def __init__(self, activation: str) -> None:
+        self._activation = activation
+
+    def product(self, sums: Tensor, recurrent: bool) -> Tensor:
+        return sums
+
+    def gate(self, sums: Tensor) -> Tensor:
+        return maths.sigmoid(sums)
+
+    def candidate(self, sums: Tensor) -> Tensor:
+        return _activation(sums, self._activation)
+
+    def cell(self, cell: Tensor) -> Tensor:
+        return cell
+
+    def squashed(self, cell: Tensor) -> Tensor:
+        return _activation(cell, self._activation)
+
+    def hidden(self, hidden: Tensor) -> Tensor:
+        """The input of the projection."""
+        return hidden
+
+
+class _IntegerArithmetic(_Arithmetic):
+    def __init__(self, site: Site, letters: str, is_normalised: bool) -> None:
+        inputs, intermediates = site.operator.inputs, site.operator.intermediates
+        require(len(intermediates) == 5, "an integer LSTM with 8-bit gates, or without its scales")
+
+        def scale(index: int) -> float:
+            require((tensor := inputs[index]) and tensor.affine, "an integer LSTM without scales")
+            assert tensor is not None and tensor.affine is not None
+            return float(tensor.affine.scale.item())
+
+        def by_column(operand: int, first: int) -> Array:
+            gates = [first + "ifco".index(letter) for letter in letters]
+            return np.repeat([scale(operand) * scale(gate) for gate in gates], units)
+
+        units = (inputs[2].sizes if inputs[2] else ())[0]
+        self._sum_scales = None if is_normalised else (by_column(0, 1), by_column(18, 5))
+        self._cell_bits, self._hidden = round(math.log2(scale(19))) + 15, intermediates[-1].affine
+        require(0 <= self._cell_bits <= 6, f"a cell with {self._cell_bits} bits before its point")
+
+    def product(self, sums: Tensor, recurrent: bool) -> Tensor:
+        if self._sum_scales is None:
+            return sums
+        return fixed_point.rescaled(sums, self._sum_scales[recurrent])
+
+    def gate(self, sums: Tensor) -> Tensor:
+        return fixed_point.sigmoid(fixed_point.rounded(sums, GATE_BITS))
+
+    def candidate(self, sums: Tensor) -> Tensor:
+        return fixed_point.tanh(fixed_point.rounded(sums, GATE_BITS), GATE_BITS)
+
+    def cell(self, cell: Tensor) -> Tensor:
+        return fixed_point.rounded(cell, self._cell_bits)
+
+    def squashed(self, cell: Tensor) -> Tensor:
+        return fixed_point.tanh(cell, self._cell_bits)
+
+    def hidden(self, hidden: Tensor) -> Tensor:
+        if self._hidden is None:
+            return hidden
+        return dequantize(quantize(hidden, *self._hidden), *self._hidden)
 
 
 def _clipped(x: Tensor, bound: float) -> Tensor:
