@@ -81,6 +81,14 @@ class Quantization(NamedTuple, Generic[V]):
     zero: V
 
 
+class Normalization(NamedTuple):
+    """An image's bytes become (byte - mean) / std, with one number of each or one a channel."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    blue_first: bool = False
+
+
 class SngpHead(NamedTuple, Generic[V]):
     """What training reads and sets of a Gaussian-process output layer."""
 
@@ -154,6 +162,8 @@ class Metadata(Generic[V, S]):
     """The vector of the power iteration that bounds each kernel's spectral norm."""
     quantization: dict[V, Quantization[V]] = field(default_factory=dict)
     """Where the node that makes a tensor does not tell it, as for an input."""
+    pixels: dict[V, Normalization] = field(default_factory=dict)
+    """The real numbers that an input takes for an image, where its file tells."""
     classes: tuple[str, ...] = ()
     loose_sizes: bool = False
     """Whether inputs that name one size may yet be fed different ones, as in ONNX Runtime."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from headrace.errors import FormatError
 from headrace.formats.hr.records import checked, member
 from headrace.formats.hr.setup import Find
 from headrace.functional.builder import Builder
@@ -22,10 +23,17 @@ def write_annotations(tables: dict[str, dict[Tensor, Any]]) -> dict[str, Any]:
 
 
 def _plain(entry: Any) -> Any:
-    if isinstance(entry, tuple):
-        parts = zip(entry._fields, entry, strict=True)  # type: ignore[attr-defined]
+    if hasattr(entry, "_fields"):
+        parts = zip(entry._fields, entry, strict=True)
         return {field: _plain(part) for field, part in parts if part is not None}
     return entry.name if isinstance(entry, Tensor) else entry
+
+
+def _normalization(entry: Any) -> metadata.Normalization:
+    mean, std = (tuple(checked(x, float) for x in member(entry, k, list)) for k in ("mean", "std"))
+    if len(mean) != len(std) or not std or not all(std):
+        raise FormatError("a normalisation needs a std that is not 0 for each mean.")
+    return metadata.Normalization(mean, std, member(entry, "blue_first", bool))
 
 
 def read_annotations(graph: Builder, record: Any, find: Find) -> None:
@@ -51,6 +59,7 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
         "heads": of_tensors(metadata.SngpHead),
         "power_vectors": find,
         "quantization": of_tensors(metadata.Quantization),
+        "pixels": _normalization,
     }
     for key, table in graph.ir.metadata.tables().items():
         for name, entry in (checked(pair, list) for pair in member(record, key, list, [])):

@@ -13,6 +13,7 @@ T = TypeVar("T")
 _WORDS: dict[type, str] = {
     bool: "true or false",
     int: "an integer",
+    float: "a number with a point",
     str: "a string",
     list: "a list",
     dict: "an object",

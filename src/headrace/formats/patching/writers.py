@@ -33,6 +33,7 @@ WRITERS = {  # by `Provenance.format`
     "SameDiff": Writer("samediff.write_model", (".fb",)),
     "TF.js graph model": Writer("tfjs.write_model", (".json",)),
     "TF.js layers model": Writer("tfjs.write_model", (".json",)),
+    "TFLite model": Writer("tflite.write_model", (".tflite",)),
     "TensorFlow GraphDef": Writer("graphdef.write_graph", (".pb",)),
     "TensorFlow GraphDef (text)": Writer("graphdef.write_text", (".pbtxt",)),
     "TensorFlow SavedModel": Writer("saved_model.write_model", ()),

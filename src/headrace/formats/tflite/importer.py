@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from headrace.analysis.constants import constant_value
 from headrace.errors import FormatError, UnsupportedError
 from headrace.formats.common.custom import Custom, call_custom
@@ -17,10 +19,11 @@ from headrace.formats.tflite.ops import converter_for
 from headrace.formats.tflite.ops.custom import named_options
 from headrace.formats.tflite.registry import Scaling, Site
 from headrace.formats.tflite.state import Resources, add_state, writes_among
-from headrace.formats.tflite.tensors import TensorDef, Weights
+from headrace.formats.tflite.tensors import Span, TensorDef, Weights
 from headrace.functional.array.manipulation import ensure_shape, identity
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import Array
 from headrace.ir.metadata import Quantization
 from headrace.ir.op import Op
 from headrace.ir.types import TensorType
@@ -95,7 +98,11 @@ class Scope:
             self.values[tensor] = x = ir.source(op, self.names[tensor])
         if scaling:
             ir.metadata.quantization[x] = scaling
-        return x
+        return (
+            ir.placed(x, tensor.place, np.ravel)
+            if isinstance(op, Constant) and tensor.data is not None
+            else x
+        )
 
     def define(self, tensor: TensorDef, x: Tensor, scaling: Scaling | None) -> None:
         if tensor in self.values:
@@ -109,11 +116,14 @@ class Scope:
         if tensor.affine is None:
             return None
         ir = self.graph.ir
-        with ir.names.under(f"{self.names[tensor]}/"):
-            names = map(ir.names.generated, ("scale", "zero_point"))
-            with ir.names.under(""):
-                pairs = zip(tensor.affine, list(names), strict=True)
-                return Quantization(*(ir.source(Constant(frozen(x)), name) for x, name in pairs))
+
+        def constant(part: str, value: Array, place: Span) -> Tensor:
+            name = ir.names.generated(f"{self.names[tensor]}/{part}")
+            return ir.placed(ir.source(Constant(frozen(value)), name), place, np.ravel)
+
+        with ir.names.under(""):
+            parts = ("scale", "zero_point")
+            return Quantization(*map(constant, parts, tensor.affine, tensor.affine_places))
 
     def value(self, tensor: TensorDef) -> Tensor:
         """One that no operator has given is a source, which is added when it is first read."""

@@ -13,6 +13,7 @@ from headrace.formats.dataflow import scope as dataflow
 from headrace.formats.tensorflow.ops import CONVERTERS
 from headrace.formats.tflite.container import Model, Signature, Subgraph
 from headrace.formats.tflite.importer import Library, Scope
+from headrace.formats.tflite.metadata import annotate
 from headrace.formats.tflite.state import Resources, mark_as_state
 from headrace.formats.tflite.tensors import TensorDef, Weights
 from headrace.functional.array.manipulation import identity
@@ -22,6 +23,7 @@ from headrace.ir.dtypes import FLOATS
 from headrace.ir.provenance import Provenance
 from headrace.ir.types import TensorType
 from headrace.ops.foreign import Opaque
+from headrace.ops.shape.views import behind_identities
 from headrace.ops.sources import Placeholder
 from headrace.ops.state.variables import Update, storage_of
 
@@ -46,9 +48,11 @@ def import_model(graph: Builder, model: Model, choice: Choice, custom: Custom) -
             scope.add_source(tensor, Placeholder(TensorType(tensor.dtype, dims)))
         scope.add_operators()
         results = {x: _after(scope.value(x), scope.writes) for x in dict.fromkeys(main.outputs)}
-    graph.inputs = _keyed({x: scope.values[x] for x in main.inputs}, signature.inputs)
+    inputs = {tensor: scope.values[tensor] for tensor in main.inputs}
+    graph.inputs = _keyed(inputs, signature.inputs)
     graph.outputs = _keyed(results, signature.outputs)
     _mark_variables(graph, library.resources)
+    annotate(graph, model, inputs)
     return Provenance("TFLite model", Counter(operator.op for operator in model.operators()))
 
 
@@ -94,9 +98,13 @@ def _initialise(graph: Builder, library: Library, main: Subgraph) -> None:
     calls = (x.options for x in main.operators if x.op == "CALL_ONCE")
     for index in dict.fromkeys(options.get("init_subgraph_index", 0) for options in calls):
         scratch = blank_like(graph)
+        scratch.ir.places = places = {}
         try:
             for write in Scope(scratch, library, main).call(index, ())[1]:
                 _perform(write)
+                for place in places.get(behind_identities(write.inputs[0]), ()):
+                    if isinstance(write.op, Update):
+                        library.resources.places[write.op.storage] = place
         except FormatError:
             raise
         except Error as error:
@@ -121,3 +129,5 @@ def _mark_variables(graph: Builder, resources: Resources) -> None:
                 mark_as_state(graph, variable, storage.value)
             else:
                 storage.trainable = variable.dtype.kind in FLOATS
+                if place := resources.places.get(storage):
+                    graph.ir.placed(variable, *place)

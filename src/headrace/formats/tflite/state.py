@@ -13,11 +13,12 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import Array
 from headrace.ir.nodes import Block
+from headrace.ir.provenance import Place
 from headrace.ops.control.effects import Assert
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.tables import WriteTable
-from headrace.ops.state.variables import Update, Variable
+from headrace.ops.state.variables import Update, Variable, storage_of
 
 if TYPE_CHECKING:
     from headrace.formats.tflite.importer import Scope
@@ -32,6 +33,7 @@ class Resources:
     contents: Mapping[Key, TensorDef]  # a tensor that is assigned to each, or read from it
     storages: dict[Key, VariableStorage] = field(default_factory=dict)
     variables: dict[Key, Tensor] = field(default_factory=dict)
+    places: dict[VariableStorage, Place] = field(default_factory=dict)  # of their first values
     refusal: str | None = None  # why the subgraph that initialises them could not be run
 
     @staticmethod
@@ -87,6 +89,7 @@ def mark_as_state(graph: Builder, variable: Tensor, first: Array) -> None:
     """So that `hr.layers.reset_states` gives it this value."""
     metadata = graph.ir.metadata
     metadata.states[variable] = variable.name
+    storage_of(variable).settings["role"] = "state"
     if first.any():
         with graph.ir.names.under(f"{variable.name}/"):
             metadata.first_states[variable] = graph.ir.source(Constant(first), None)

@@ -21,6 +21,14 @@ _HANDLES = ("resource", "variant")
 _INDEX_DTYPES = {1: "i4", 2: "u2", 3: "u1"}  # by the code of the union `SparseIndexVector`
 
 
+class Span(NamedTuple):
+    """Where a file holds some numbers. It is their key when they are written back."""
+
+    start: int
+    length: int
+    type: str
+
+
 class Affine(NamedTuple):
     """A tensor's scales and zero points, shaped so that they broadcast against it."""
 
@@ -39,10 +47,15 @@ class TensorDef:
     has_rank: bool
     is_variable: bool
     affine: Affine | None
+    affine_places: tuple[Span, ...]
     start: int  # of `data` in the file
     data: Array | None  # bytes
     sparsity: FlatTable | None
     refusal: str | None  # why no op may read or write it
+
+    @property
+    def place(self) -> Span:
+        return Span(self.start, math.prod(self.sizes), self.type)
 
     @property
     def is_handle(self) -> bool:
@@ -75,6 +88,7 @@ def read_tensor(table: FlatTable, index: int, start: int, data: Array | None) ->
         raise FormatError(f"the tensor '{name}' exceeds the limit of {MAX_RANK} axes.")
     shape = tuple(None if size < 0 else size for size in signature or sizes)
     affine, refusal = None, None
+    places: tuple[Span, ...] = ()
     if type.startswith(("float8", "code")):
         refusal = f"the tensor '{name}' has the type {type}, which headrace lacks."
     elif table.number(10, "I"):
@@ -82,6 +96,7 @@ def read_tensor(table: FlatTable, index: int, start: int, data: Array | None) ->
     elif (parameters := table.table(4)) and dtype_of(type).kind in INTEGERS:
         try:
             affine = _read_affine(parameters, sizes, dtype_of(type))
+            places = Span(*parameters.span(2), "float32"), Span(*parameters.span(3), "int64")
         except UnsupportedError as error:
             refusal = f"the tensor '{name}' {error}"
     has_rank, is_variable = (bool(table.number(slot, "B")) for slot in (8, 5))
@@ -93,6 +108,7 @@ def read_tensor(table: FlatTable, index: int, start: int, data: Array | None) ->
         has_rank,
         is_variable,
         affine,
+        places,
         start,
         data,
         table.table(6),

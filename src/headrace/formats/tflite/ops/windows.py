@@ -32,7 +32,13 @@ def pool(
         largest = nn.max_pool(x, window, strides=strides, padding=widths)
         return activated_levels(site, largest, fused_activation_function)
     mean = nn.avg_pool(x * x if op == "L2_POOL_2D" else x, window, strides=strides, padding=widths)
-    return activated(maths.sqrt(mean) if op == "L2_POOL_2D" else mean, fused_activation_function)
+    if op == "L2_POOL_2D":
+        mean = maths.sqrt(mean)
+    elif affine := site.operator.outputs[0].affine:
+        # Means of levels are often ties, which LiteRT rounds away from the level 0.
+        nudge = affine.scale * min(2.0**-9, 0.25 / (filter_height * filter_width))
+        mean += maths.sign(mean + affine.zero * affine.scale) * nudge
+    return activated(mean, fused_activation_function)
 
 
 # The size is an input, and was an option only before the first release.
