@@ -1,6 +1,7 @@
 """Every kind of kernel, compiled for each instruction set, and run with those that this CPU has."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.strings import routines as string_routines
 from headrace.backends.cpu.strings.calling import Generated
 from headrace.backends.cpu.vm.compiled_loop import CompiledLoop
+from headrace.functional.nn.nbits import matmul_nbits
 from headrace.functional.quantization import requantize
 from headrace.ir.dtypes import INT32
 from headrace.ops.conv.convolution import Conv
@@ -82,6 +84,23 @@ def byte_convolutions(feed):
     return [requantize(sums, 1, 4096, np.int8(3))]
 
 
+def packed_weights(feed):
+    x, levels = feed(floats(3, 16)), np.arange(48, dtype="uint8").reshape(3, 1, 16) * 5
+    four, eight = ((levels[..., : 2 * bits], floats(3, 1)) for bits in (4, 8))
+    y = matmul_nbits(x, *four, bits=4, depth=16)
+    rounded = (
+        matmul_nbits(x[:1], *weights, bits=bits, depth=16, int8_activations=True)
+        for bits, weights in ((4, four), (8, eight))
+    )
+    return [*rounded, *hr.grad(hr.sum(y * y), [x])]
+
+
+def halves(feed):
+    x, wide = feed(floats(19)), feed(floats(19, dtype="float64"))
+    pairs = ((x.astype(dtype), wide.astype(dtype)) for dtype in ("float16", "bfloat16"))
+    return [(a * b + a).astype("float64") for a, b in pairs]
+
+
 def gradients(feed):
     x, w = feed(floats(2, 6, 6, 20)), feed(floats(20, 3))
     y = hr.nn.conv(hr.nn.max_pool(x, (2, 2)) @ w, floats(3, 3, 3, 2), strides=2)
@@ -105,6 +124,7 @@ def loops(feed):
 
 
 FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
+FAMILIES += [packed_weights, halves]
 FAMILIES += [byte_convolutions, many_parts, trees]
 
 
@@ -156,7 +176,16 @@ def test_all_kinds_compile(target):
 
 @pytest.mark.parametrize("target", WITH_BYTE_PRODUCTS.values(), ids=WITH_BYTE_PRODUCTS)
 def test_the_instruction_for_byte_products_compiles(target):
-    require_compiled(routines_of(byte_products, target), target)
+    for family in (byte_products, packed_weights):
+        require_compiled(routines_of(family, target), target)
+
+
+@pytest.mark.parametrize("target", [*TARGETS.values(), Target(X86, "x86-64", "", 16, 16)])
+def test_halves_need_no_helper_library(target):
+    """Its functions have names such as __truncsfhf2, and only some processes have loaded it."""
+    require_compiled(routines := routines_of(halves, target), target)
+    for routine in routines:
+        assert not re.search(rb"__(extend|trunc|gnu_)", compiler.compile_routine(routine, target))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

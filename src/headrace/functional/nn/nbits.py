@@ -30,7 +30,7 @@ def dequantize_nbits(
 ) -> Tensor:
     """The matrix of floats by which this op multiplies from the right."""
     blocks = op.centred(dtype, packed, *zeros) * scales.astype(dtype)[..., None]
-    matrix = reshape(blocks, [packed.type.known_dims[0], -1])[:, : op.depth]
+    matrix = reshape(blocks, [(packed.shape or [0])[0] or 0, -1])[:, : op.depth]
     return matrix if op.backward else matrix.mT
 
 

@@ -27,7 +27,7 @@ class PanelMatMul(MatMulNBits):
     block: int = 0
     columns: int = 0
 
-    def infer(self, check: Checker, x: TensorType, *_: TensorType) -> TensorType:  # type: ignore[override]
+    def infer(self, check: Checker, x: TensorType, *_: TensorType) -> TensorType:
         return x.with_dims((*x.known_dims[:-1], self.depth if self.backward else self.columns))
 
 

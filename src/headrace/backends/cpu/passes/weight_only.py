@@ -63,7 +63,7 @@ def multiply_packed(node: Node, has_one_use: HasOneUse, a: Tensor, b: Tensor) ->
 
     operands = [apply(PackLevels(bits), found.levels), by_block(found.scale)]
     middle = 1 << (bits - 1) if found.zero.dtype.kind == "u" else 0
-    if not np.all(np.equal(fixed_value(found.zero), middle)):
+    if not _is_all(found.zero, middle):
         operands.append(apply(PackLevels(bits), by_block(found.zero)))
     return apply(MatMulNBits(bits, _sizes(b)[found.backward], False, found.backward), a, *operands)
 
@@ -101,7 +101,7 @@ def _bits_of(g: Simplifier, levels: Tensor, zero: Tensor) -> int:
     """The width that the levels were unpacked from, if the zero points fit that too."""
     op, inputs = g.unfolded(levels)
     while isinstance(op, View | Transpose | SwapLast) or (
-        isinstance(op, Pad) and _is_zero(inputs[2])
+        isinstance(op, Pad) and _is_all(inputs[2], 0)
     ):
         op, inputs = g.unfolded(inputs[0])
     if not isinstance(op, UnpackBits) or (values := fixed_value(zero)) is None:
@@ -161,8 +161,8 @@ def _cuts_the_end(op: Op, inputs: tuple[Tensor, ...]) -> bool:
     return all(span.start == 0 and span.step == 1 for span in spans)
 
 
-def _is_zero(x: Tensor) -> bool:
-    return bool(np.all(np.equal(fixed_value(x), 0)))
+def _is_all(x: Tensor, number: int) -> bool:
+    return (values := fixed_value(x)) is not None and bool((values == number).all())
 
 
 def _sizes(constant: Tensor) -> list[int]:
