@@ -9,6 +9,7 @@ from formats.tensorflow.recorded import node, placeholder
 from fuzzing.trials import write_model
 from headrace.formats.common.signatures import signature_of
 from headrace.formats.keras.support import READ as LAYERS
+from headrace.formats.onnx.read.ops import rare  # noqa: F401
 from headrace.formats.onnx.read.registry import CONVERTERS as ONNX
 from headrace.formats.samediff.support import READ as SAMEDIFF
 from headrace.formats.tensorflow.support import READ as TENSORFLOW

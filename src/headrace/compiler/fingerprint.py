@@ -29,11 +29,13 @@ from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage
 
 FEWEST_NODES = 50  # a smaller request is planned too quickly to be worth a file
+_CORE = ("analysis", "backends", "compiler", "functional", "ir", "ops")
 
 
 class Fingerprint(NamedTuple):
     digest: str
     shared: list[object]  # the graph's ops and storages, in an order that equal graphs agree on
+    folders: tuple[str, ...]  # of the package, which hold all the code that planning it may run
 
 
 def fingerprint(request: Request) -> Fingerprint | None:
@@ -70,7 +72,9 @@ def fingerprint(request: Request) -> Fingerprint | None:
     except UNSTORABLE:
         return None
     digest = hashlib.sha256(text.getbuffer()).hexdigest()
-    return Fingerprint(digest, [*ops.values(), *describer.storages])
+    homes = {type(op).__module__.split(".")[1] for op in ops.values()}
+    is_core = homes.issubset(_CORE) and not any(isinstance(op, Deferred) for op in ops.values())
+    return Fingerprint(digest, [*ops.values(), *describer.storages], _CORE if is_core else ("",))
 
 
 def digest_of(array: Array) -> bytes:

@@ -192,7 +192,7 @@ def test_a_bad_entry_costs_one_plan(planned, folder, monkeypatch, damage):
 def test_other_source_or_another_cpu_plans_anew(planned, monkeypatch):
     check(dense())
     version = cache.source_version
-    monkeypatch.setattr(cache, "source_version", lambda *x: version(*x) if all(x) else "edited")
+    monkeypatch.setattr(cache, "source_version", lambda *x: "edited" if "ir" in x else version(*x))
     check(dense())
     assert len(planned) == 2
     if os.uname().machine == "x86_64" and not os.environ.get("HEADRACE_ISA"):

@@ -1,6 +1,6 @@
 """The cache of whole programs, beside their kernels, so that a later process need not plan.
 
-An entry's key is the request's fingerprint, the target and the version of all our source. It holds
+An entry's key is the request's fingerprint, the target and the version of our source. It holds
 the program with its kernels' symbols, and refers to the graph's ops and variables by number. It
 also holds a digest of each large constant whose values a pass looked at, and serves only a graph
 in which those are the same.
@@ -100,7 +100,7 @@ class ProgramEntry:
 
 def _key(known: Fingerprint, target: Target, example: Shapes | None) -> str:
     """A plan that assumes something of its feeds' sizes goes by the example it was made for."""
-    parts = cache.source_version(""), np.__version__, target, known.digest, example
+    parts = cache.source_version(*known.folders), np.__version__, target, known.digest, example
     return f"Program_{hashlib.sha256(repr(parts).encode()).hexdigest()[:32]}"
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -31,7 +30,7 @@ def replace_file(path: Path, pieces: Pieces) -> None:
     if target.exists() and not target.is_file():
         raise FormatError("something other than a file is in its place.")
     mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
-    temporary = target.with_name(f".headrace-{secrets.token_hex(8)}.tmp")
+    temporary = target.with_name(f".headrace-{os.urandom(8).hex()}.tmp")
     try:
         if not _write_unnamed(temporary, pieces, mode):
             _write_named(temporary, pieces, mode)

@@ -48,8 +48,8 @@ class Shards:
                 f"it ends at byte {self.offset}, but the shards {self._names} hold only "
                 f"{len(self.data)}. One of them is cut off."
             )
-        array = np.frombuffer(self.data, dtype, count, start)
-        return array if array.flags.aligned else array.copy()
+        # A view would keep all the shards' bytes, also once a plan has packed the weights.
+        return np.frombuffer(self.data, dtype, count, start).copy()
 
     def require_end(self) -> None:
         # Writers pad to whole words at most. More means that the shards are another model's.

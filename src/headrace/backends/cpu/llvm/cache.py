@@ -40,21 +40,22 @@ def write(key: str, code: bytes) -> None:
         _trim(path.parent, limit)
 
 
-@functools.cache
 def source_version(*folders: str) -> str:
     """A digest of these folders of the package. Installs from git can share a version number."""
-    paths = [
-        os.path.join(folder, name)
-        for top in folders
-        for folder, _, names in os.walk(os.path.join(headrace.__path__[0], top))
-        for name in names
-        if name.endswith(".py")
-    ]
-    source = hashlib.sha256()
-    for path in sorted(paths):
-        with open(path, "rb", buffering=0) as file:
-            source.update(file.read())
-    return f"{__version__} {source.hexdigest()}"
+    top = headrace.__path__[0]
+    return " ".join([__version__, *(_digest_of(os.path.join(top, x)).hex() for x in folders)])
+
+
+@functools.cache
+def _digest_of(folder: str) -> bytes:
+    digest = hashlib.sha256()
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith(".py"):
+            with open(entry, "rb", buffering=0) as file:
+                digest.update(file.read())
+        elif entry.name != "__pycache__" and entry.is_dir():
+            digest.update(_digest_of(entry.path))
+    return digest.digest()
 
 
 def warmed_cpus() -> list[str]:

@@ -27,7 +27,6 @@ from headrace.formats.onnx.messages import (
 )
 from headrace.formats.onnx.read import halves, standard
 from headrace.formats.onnx.read.bodies import all_nodes, in_order, names_read, source_names
-from headrace.formats.onnx.read.contrib.domain import contrib_outputs
 from headrace.formats.onnx.read.packed import kept_packed
 from headrace.formats.onnx.read.readers import Readers
 from headrace.formats.onnx.read.registry import Site
@@ -248,6 +247,8 @@ class Scope:
         elif function is not None:
             _require_declared(site, function)
         else:
+            from headrace.formats.onnx.read.contrib.domain import contrib_outputs
+
             return contrib_outputs(site, key[0], inputs)
         return None if function is None else self._call(function, site, inputs)
 

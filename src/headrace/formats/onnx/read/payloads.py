@@ -5,7 +5,7 @@ Each such payload is read into memory of its own, and a token takes its place in
 
 from __future__ import annotations
 
-import secrets
+import os
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
@@ -38,7 +38,7 @@ def parse_model(content: bytes | OpenFile) -> tuple[ModelProto, Payloads]:
             if field == _RAW_DATA or (
                 is_listed and _lacks_floats(content[start:head], content[end:stop])
             ):
-                number, value = _RAW_DATA.number, secrets.token_bytes(16)
+                number, value = _RAW_DATA.number, os.urandom(16)
                 payloads[value] = content[body:end]
             elif field and field.message_type:
                 value = slimmed(field.message_type, body, end)

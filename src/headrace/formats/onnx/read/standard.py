@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import headrace.formats.onnx.read.contrib
-import headrace.formats.onnx.read.ml
-import headrace.formats.onnx.read.ops  # noqa: F401 (they register the converters)
 from headrace.errors import UnsupportedError, extra
 from headrace.formats.onnx.messages import FunctionProto, NodeProto, OperatorSetIdProto, TypeProto
 from headrace.formats.onnx.read import schemas
+from headrace.formats.onnx.read.ops import USUAL
 from headrace.formats.onnx.read.registry import CONVERTERS, Converter, Site
 from headrace.formats.onnx.read.schemas import Schema
 from headrace.formats.onnx.read.tensors import code_of
@@ -56,7 +55,9 @@ def schema_of(node: NodeProto, opsets: Mapping[str, int]) -> Schema | None:
 
 def converter_for(schema: Schema) -> Converter | None:
     """None if the standard's definition is to be used, or if the op is lacking altogether."""
-    versions = CONVERTERS.get((schema.domain, schema.name), {})
+    if (key := (schema.domain, schema.name)) not in USUAL:
+        importlib.import_module("headrace.formats.onnx.read.ops.rare")
+    versions = CONVERTERS.get(key, {})
     fitting = [since for since in versions if since <= schema.since_version]
     if fitting and schema.since_version <= NEWEST[schema.domain]:
         return versions[max(fitting)]

@@ -1,5 +1,6 @@
 """The ONNX ops that are read, and those of the standard that are not."""
 
+import headrace.formats.onnx.read.ops.rare  # noqa: F401
 from headrace.formats.onnx.read import schemas, standard
 from headrace.formats.onnx.read.registry import CONVERTERS
 

@@ -1,22 +1,17 @@
-"""The converters, by family. Importing this package registers them."""
+"""The converters, by family. Importing this package registers those that most models need."""
 
 # ruff: noqa: F401
 
 from headrace.formats.onnx.read.ops import (
     arithmetic,
-    bits,
-    control,
     convolution,
-    features,
     normalisation,
     pooling,
     quantisation,
-    recurrent,
     reductions,
-    sequences,
-    signals,
     sources,
-    text,
 )
-from headrace.formats.onnx.read.ops.array import indexing, selection, shapes, slicing
-from headrace.formats.onnx.read.ops.image import resizing, sampling
+from headrace.formats.onnx.read.ops.array import indexing, shapes, slicing
+from headrace.formats.onnx.read.registry import CONVERTERS
+
+USUAL = frozenset(CONVERTERS)  # by domain and op. `rare.py` has all versions of the others

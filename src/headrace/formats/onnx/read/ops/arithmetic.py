@@ -12,7 +12,7 @@ from headrace.formats.onnx.read.ops.operands import as_type, scalar, widened
 from headrace.formats.onnx.read.registry import converts
 from headrace.formats.onnx.read.tensors import dtype_of
 from headrace.formats.onnx.read.values import Value, plain, tensor_of
-from headrace.functional import nn, strings
+from headrace.functional import nn
 from headrace.functional.array import maths
 from headrace.functional.array.einsum import einsum
 from headrace.functional.array.manipulation import permute_dims
@@ -163,13 +163,20 @@ def cast_like(x: Value, like: Value) -> Tensor:
 def _converted(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype == dtype:
         return x
+    if STRING in (x.dtype, dtype):
+        return _with_text(x, dtype)
+    if dtype in (FLOAT32, FLOAT64) and is_carried(x):
+        return _converted(carried(x), dtype)
+    return x.astype(dtype)
+
+
+def _with_text(x: Tensor, dtype: DType) -> Tensor:
+    """A cast from strings, or to them."""
+    from headrace.functional import strings
+
     if x.dtype == STRING:
         wide = FLOAT64 if kind_of(dtype) in "bf" else INT64
         return strings.to_number(x, wide).astype(dtype)
-    if dtype in (FLOAT32, FLOAT64) and is_carried(x):
-        return _converted(carried(x), dtype)
-    if dtype != STRING:
-        return x.astype(dtype)
     if kind_of(x.dtype) != "f":
         return strings.from_number(x.astype(INT64) if x.dtype == BOOL else x)
     signed = maths.where(x > 0, x.graph.constant("INF"), "-INF")

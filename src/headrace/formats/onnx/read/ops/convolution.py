@@ -60,7 +60,8 @@ def convolve(
     op: Op = Conv(window.sliding, group, accumulate)
     if group > 1 and (weights.shape or ())[-2] == 1 and (zero_points or kind_of(x.dtype) == "f"):
         op = DepthwiseConv(window.sliding, accumulate)
-        weights = shaped(weights, *window.sizes, group, shape(filter)[0] // group)
+        outputs = (weights.shape or ())[-1] or shape(filter)[0]
+        weights = shaped(weights, *window.sizes, group, outputs // group)
         zero_points = [zero if zero.ndim == 0 else shaped(zero, group, -1) for zero in zero_points]
     return apply(op, x, weights, *zero_points), window.rank
 

@@ -13,8 +13,9 @@ from headrace.functional.array.manipulation import concat, reshape
 from headrace.functional.array.searching import top_k
 from headrace.functional.effects import checked
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import FLOAT32, INT64, kind_of
-from headrace.ops.operands import rank_of
+from headrace.ir.dtypes import FLOAT32, INT64, DType, kind_of
+from headrace.ops.operands import apply, rank_of
+from headrace.ops.shape.views import ExpandDims
 
 Ints = Sequence[int]
 
@@ -33,7 +34,12 @@ def shaped(x: Tensor, *sizes: Tensor | int) -> Tensor:
 
 
 def as_type(x: Tensor, like: Tensor) -> Tensor:
-    return x if x.dtype == like.dtype else x.astype(like.dtype)
+    return in_dtype(x, like.dtype)
+
+
+def in_dtype(x: Tensor, dtype: DType) -> Tensor:
+    """Unlike `astype`, it adds no node where none is needed."""
+    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def scalar(x: Tensor) -> Tensor:
@@ -94,5 +100,7 @@ def around(x: Tensor, axis: Tensor) -> Tensor:
 def along_axis(values: Tensor, x: Tensor, axis: int) -> Tensor:
     """A vector, shaped to broadcast along one axis of x."""
     if x.ndim is not None:
-        return reshape(values, [-1, *[1] * (len(range(x.ndim)[axis:]) - 1)])
+        vector = values if values.ndim == 1 else reshape(values, [-1])
+        after = tuple(range(1, len(range(x.ndim)[axis:])))
+        return apply(ExpandDims(after), vector) if after else vector
     return reshape(values, concat([[-1], shape(x)[axis:][1:] * 0 + 1]))

@@ -8,7 +8,14 @@ import numpy as np
 
 from headrace.formats.common.registry import require
 from headrace.formats.onnx.read.ops.convolution import convolve
-from headrace.formats.onnx.read.ops.operands import along_axis, as_type, integers, scalar, shape
+from headrace.formats.onnx.read.ops.operands import (
+    along_axis,
+    as_type,
+    in_dtype,
+    integers,
+    scalar,
+    shape,
+)
 from headrace.formats.onnx.read.registry import converts
 from headrace.formats.onnx.read.tensors import code_of, dtype_of, holder_of, is_narrow, name_of_type
 from headrace.formats.onnx.read.values import Narrow, Value, tensor_of, typed
@@ -56,7 +63,7 @@ def quantise(
     step = _spread(tensor_of(scale), x, axis, block_size)
     dtype = dtype_of(precision) if precision else FLOAT64 if step.dtype == INT32 else step.dtype
     bits = int(name.lstrip("uint")) if is_narrow(code) else None
-    return typed(quantize(x.astype(dtype), step.astype(dtype), offset, bits), code)
+    return typed(quantize(in_dtype(x, dtype), in_dtype(step, dtype), offset, bits), code)
 
 
 @converts("DequantizeLinear", any_value=True)
@@ -79,7 +86,7 @@ def dequantise(
         y = _by_block(x, step, None if zero is None else tensor_of(zero), axis, block_size)
     else:
         offset = 0 if zero is None else _spread(tensor_of(zero), x, axis, block_size)
-        factor = _spread(step, x, axis, block_size).astype(FLOAT32)
+        factor = in_dtype(_spread(step, x, axis, block_size), FLOAT32)
         if kind_of(x.dtype) == "f":  # floats of 8 bits or fewer
             y = (x.astype(FLOAT32) - as_tensor(x.graph, offset).astype(FLOAT32)) * factor
         else:
