@@ -21,10 +21,9 @@ import numpy as np
 from headrace._garbage import uncollected
 from headrace.backends.cpu.executable import NativeExecutable
 from headrace.backends.cpu.llvm import cache
-from headrace.backends.cpu.llvm.compiler import Compiled, is_cached, symbol
+from headrace.backends.cpu.llvm.compiler import Compiled, symbol
 from headrace.backends.cpu.llvm.target import Target, current_target, warmed_targets
 from headrace.backends.cpu.vm.program import Program
-from headrace.backends.cpu.vm.threads import SHARED_ROUTINES
 from headrace.compiler.assumptions import Shapes
 from headrace.compiler.fingerprint import Fingerprint, digest_of, fingerprint
 from headrace.compiler.pickling import UNSTORABLE, Pickler, Unpickler
@@ -91,7 +90,7 @@ class ProgramEntry:
             routines = {
                 slot: Compiled(x, code) for slot, x in symbols.items() if (code := codes[x])
             }
-            if len(routines) == len(symbols) and is_cached(SHARED_ROUTINES, program.target):
+            if len(routines) == len(symbols):
                 return interface, replace(program, routines=routines)
         except Exception:  # whatever is wrong with the entry, a new plan replaces it
             pass
