@@ -83,3 +83,21 @@ def test_a_stored_program_words_its_errors(run_restored):
         run_restored(y=X[:3])
     with pytest.raises(hr.Error, match=r"\(gather\).*9"):
         run_restored(row=np.array(9, "i"))
+
+
+def test_the_memory_of_a_large_result_is_reused_only_once_all_its_views_are_gone():
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [None])
+    call, feed = g.function([x], x + 1), np.zeros(100_000, "float32")
+    view = call(feed)[5:][::2]
+    for step in range(1, 5):
+        np.testing.assert_array_equal(call(feed + step), step + 1)
+    np.testing.assert_array_equal(view, 1)
+
+    addresses, hoard = set(), []
+    for _ in range(8):  # as a cache is fed back
+        feed = call(feed)
+        addresses.add(feed.ctypes.data)
+        hoard.append(np.empty_like(feed))  # it would take memory that was merely freed
+    np.testing.assert_array_equal(feed, 8)
+    assert len(addresses) == 2

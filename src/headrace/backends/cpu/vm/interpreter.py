@@ -45,6 +45,7 @@ class HostInterpreter:
                 slots[slot] = min(int(value.item()), 2**62)
             case records.GrowBuffer(label, buffer, count, keep):
                 try:
+                    frame.take_back()
                     frame.reserve(buffer, slots[count], keep=keep)
                 except (MemoryError, ValueError):
                     raise RunError(
@@ -123,7 +124,7 @@ def collect(frame: Frame, result: records.Result) -> Any:
         return for_caller(result.label, _read(frame, source))
     shape, needed, buffer = [slots[x] for x in source.dims], slots[result.own_bytes], source.pointer
     if needed >= HANDED_OVER_BYTES and 2 * needed > slots[buffer + 1]:
-        return np.ndarray(shape, source.dtype, frame.detach(buffer))
+        return np.ndarray(shape, source.dtype, frame.lend(buffer))
     return np.ndarray(shape, source.dtype, frame.memory.get(slots[buffer])).copy()
 
 
