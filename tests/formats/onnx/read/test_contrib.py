@@ -182,6 +182,11 @@ def test_attention_is_one_kernel(model, feeds):
     assert not plan.fallbacks
 
 
+def test_a_growing_cache_is_joined_by_the_attention():
+    model, feeds = grouped(1, 4, [5, 5], *TABLES, do_rotary=1).values
+    assert "concat + concat + attention -> " in str(agrees(model, feeds, "native").explain(feeds))
+
+
 @pytest.mark.parametrize(("model", "feeds"), KINDS[1:])
 def test_the_gradient_is_the_slope_in_onnx_runtime(model, feeds):
     g = loaded(model)

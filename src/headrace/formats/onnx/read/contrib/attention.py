@@ -12,7 +12,7 @@ from headrace.formats.onnx.read.contrib.domain import converts_contrib, refuse_g
 from headrace.formats.onnx.read.contrib.rotary import last_size, rotated
 from headrace.formats.onnx.read.ops.operands import Ints, as_type, scalar, shape, shaped
 from headrace.functional import nn
-from headrace.functional.array import maths
+from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import arange, full
 from headrace.functional.array.indexing import take
 from headrace.functional.array.manipulation import (
@@ -24,6 +24,7 @@ from headrace.functional.array.manipulation import (
     reshape,
     stack,
 )
+from headrace.functional.control import cond
 from headrace.functional.effects import checked
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, finite_limits
@@ -275,40 +276,51 @@ def group_query_attention(
             at = maths.where(is_prompt, given[:1, :1] + arange(tokens), given)
         cos, sin = (expand_dims(take(table, at), 2) for table in (cos, sin))
         queries, keys = (rotated(x, cos, sin, rotary_interleaved) for x in (queries, keys))
-    places = arange(maths.maximum(total, cached))
-    keys = _written(past_keys, permute_dims(keys, _SWAP), starts, places)
-    values = _written(past_values, permute_dims(values, _SWAP), starts, places)
+    caches = (past_keys, permute_dims(keys, _SWAP)), (past_values, permute_dims(values, _SWAP))
 
-    groups = (kv_num_heads, num_heads // kv_num_heads)
-    grouped = permute_dims(shaped(queries, batch, tokens, *groups, head), (0, 2, 3, 1, 4))
-    scores = _scores(grouped, keys[:, :, None], scale)
-    if softcap > 0:
-        scores = maths.tanh(scores / softcap) * softcap
-    if attention_bias is not None:
-        bias = take(attention_bias, maths.minimum(places, shape(attention_bias)[3] - 1), axis=3)
-        if (bias.shape or [None] * 4)[1] == 1:
-            scores = scores + bias[:, None]
-        else:
-            bias = broadcast_to(bias, (batch, num_heads, tokens, shape(places)[0]))
-            scores = scores + reshape(bias, shape(scores))
-    seen = places < lengths[:, :, None]
-    if causal:
-        seen &= places <= positions[:, :, None]
-    if local_window_size >= 0:
-        seen &= places > positions[:, :, None] - local_window_size
-    scores = maths.where(seen[:, None, None], scores, finite_limits(scores.dtype)[0])
-    if head_sink is None and smooth_softmax != 1:
-        probabilities = nn.softmax(scores)
-    else:  # one more score, which takes its share and has no value
-        sink = (
-            scores.graph.constant(0, scores.dtype)
-            if head_sink is None
-            else shaped(head_sink, *groups, 1, 1)
-        )
-        sinks = broadcast_to(sink, (batch, *groups, tokens, 1))
-        probabilities = nn.softmax(concat([sinks, scores], axis=-1))[..., 1:]
-    mixed = permute_dims(probabilities @ values[:, :, None], (0, 3, 1, 2, 4))
-    return [shaped(mixed, batch, tokens, num_heads * head), keys, values]
+    def attend(keys: Tensor, values: Tensor) -> list[Tensor]:
+        places = arange(shape(keys)[2])
+        groups = (kv_num_heads, num_heads // kv_num_heads)
+        grouped = permute_dims(shaped(queries, batch, tokens, *groups, head), (0, 2, 3, 1, 4))
+        scores = _scores(grouped, keys[:, :, None], scale)
+        if softcap > 0:
+            scores = maths.tanh(scores / softcap) * softcap
+        if attention_bias is not None:
+            bias = take(attention_bias, maths.minimum(places, shape(attention_bias)[3] - 1), axis=3)
+            if (bias.shape or [None] * 4)[1] == 1:
+                scores = scores + bias[:, None]
+            else:
+                bias = broadcast_to(bias, (batch, num_heads, tokens, shape(places)[0]))
+                scores = scores + reshape(bias, shape(scores))
+        seen = places < lengths[:, :, None]
+        if causal:
+            seen &= places <= positions[:, :, None]
+        if local_window_size >= 0:
+            seen &= places > positions[:, :, None] - local_window_size
+        scores = maths.where(seen[:, None, None], scores, finite_limits(scores.dtype)[0])
+        if head_sink is None and smooth_softmax != 1:
+            probabilities = nn.softmax(scores)
+        else:  # one more score, which takes its share and has no value
+            sink = (
+                scores.graph.constant(0, scores.dtype)
+                if head_sink is None
+                else shaped(head_sink, *groups, 1, 1)
+            )
+            sinks = broadcast_to(sink, (batch, *groups, tokens, 1))
+            probabilities = nn.softmax(concat([sinks, scores], axis=-1))[..., 1:]
+        mixed = permute_dims(probabilities @ values[:, :, None], (0, 3, 1, 2, 4))
+        return [shaped(mixed, batch, tokens, num_heads * head), keys, values]
+
+    def appended() -> list[Tensor]:
+        return attend(*(new if old is None else concat([old, new], axis=2) for old, new in caches))
+
+    def inserted() -> list[Tensor]:
+        places = arange(maths.maximum(total, cached))
+        return attend(*(_written(old, new, starts, places) for old, new in caches))
+
+    # A cache that only grows at its end is joined by the kernel that reads it.
+    grows = reductions.all(maths.equal(starts, cached)) & maths.equal(total, cached + tokens)
+    return list(cond(grows, appended, inserted))
 
 
 def _written(cache: Tensor | None, new: Tensor, starts: Tensor, places: Tensor) -> Tensor:
