@@ -201,6 +201,11 @@ def if_negative(test: Dim, a: Dim, b: Dim) -> Dim:
     return _call("if_negative", test, a, b, low=min(lower_bound(a), lower_bound(b)))
 
 
+def if_equal(a: Dim, b: Dim) -> Dim:
+    """1 if the two are equal, and else 0."""
+    return if_negative(a - b, 0, 1) * if_negative(b - a, 0, 1)
+
+
 def broadcast(a: Dim, b: Dim) -> Dim:
     """The size that a and b broadcast to, if they do."""
     if a == b or b == 1:

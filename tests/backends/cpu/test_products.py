@@ -200,3 +200,20 @@ def test_depthwise_padding_does_not_meet_an_infinite_weight(space, multiplier, b
     result = g.run({x: np.ones((1, *space, 2), "f")}, y, backend=backend)[0]
     np.testing.assert_array_equal(result[(0,) * rank], 2**rank)
     np.testing.assert_array_equal(result[(1,) * rank], np.inf)
+
+
+@pytest.mark.parametrize(
+    ("isa", "declared", "depth", "columns"),
+    [("", None, 300, 389), ("sse2", 1, 2100, 150), ("avx2", 1, 70, 960)],
+)
+def test_one_row_streams_large_weights_and_gives_the_same_bits(
+    isa, declared, depth, columns, monkeypatch
+):
+    monkeypatch.setenv("HEADRACE_ISA", isa)
+    g, row, weights, bias = hr.Graph(), floats(1, depth), floats(depth, columns), floats(columns)
+    x = g.placeholder("x", "float32", [declared, depth])
+    y = x @ g.constant(weights) + bias
+    assert "Gemv" in str(g.explain(None, y))
+    alone = g.run({x: row}, y, threads=1)
+    np.testing.assert_allclose(alone, row.astype("float64") @ weights + bias, atol=1e-3)
+    np.testing.assert_array_equal(g.run({x: row}, y, threads=16), alone)  # too many for its tasks

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from typing import Literal, NamedTuple, cast
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.kernels.shuffles import joined
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import DType
@@ -134,7 +135,10 @@ class Epilogue:
         """Finishes rows of vectors, or the first `count`. They lie `stride` apart from `corner`."""
         count = len(sums) if count is None else count
         output, *others = pointers
-        if output.dtype.itemsize <= 2 < sums[0][0].dtype.itemsize:
+        is_long = self.formula.cycles > _MAX_UNROLLED_CYCLES and len(sums) > 1
+        if is_long and len({vector.lanes for vector in sums[0]}) == 1 < sums[0][0].lanes:
+            sums = [[joined(row)] for row in sums]  # so that the vectors' long chains overlap
+        elif output.dtype.itemsize <= 2 < sums[0][0].dtype.itemsize:
             sums = [*map(_in_pairs, sums)]
         offsets = [sum(vector.lanes for vector in sums[0][:i]) for i in range(len(sums[0]))]
         # What all rows share is loaded first, since LLVM must assume that a store changes it.
@@ -153,7 +157,7 @@ class Epilogue:
                 (result,) = self.formula.apply(code, [total, *inputs], total.lanes)
                 (output + at).store(result)
 
-        if self.formula.cycles <= _MAX_UNROLLED_CYCLES or len(sums) == 1:
+        if not is_long:
             for row, vectors in enumerate(sums):
                 with code.when(count > row) if isinstance(count, Value) and row else nullcontext():
                     store_row(row, vectors)
@@ -181,10 +185,10 @@ class Epilogue:
 
 def _in_pairs(vectors: Sequence[Value]) -> list[Value]:
     """Joins whole neighbours, since an instruction narrows two vectors as cheaply as one."""
-    joined: list[Value] = []
+    paired: list[Value] = []
     for vector in vectors:
-        if joined and joined[-1].lanes == vector.lanes == vectors[0].lanes > 1:
-            joined[-1] = joined[-1].merged(vector, list(range(2 * vector.lanes)))
+        if paired and paired[-1].lanes == vector.lanes == vectors[0].lanes > 1:
+            paired[-1] = paired[-1].merged(vector, list(range(2 * vector.lanes)))
         else:
-            joined.append(vector)
-    return joined
+            paired.append(vector)
+    return paired

@@ -208,17 +208,3 @@ def horizontal_reduce(vector: Value, combine: Callable[[Value, Value], Value]) -
         half = vector.lanes // 2
         vector = combine(vector.first(half), vector.shuffled(list(range(half, 2 * half))))
     return functools.reduce(combine, vector.scalars())
-
-
-def transposed_square(square: list[Value]) -> list[Value]:
-    """The transpose, by swapping ever larger blocks across the diagonal."""
-    lanes, span = len(square), 1
-    while span < lanes:
-        low = [i + lanes - span if i & span else i for i in range(lanes)]
-        high = [i + lanes if i & span else i + span for i in range(lanes)]
-        square = [
-            square[i - span].merged(x, high) if i & span else x.merged(square[i + span], low)
-            for i, x in enumerate(square)
-        ]
-        span *= 2
-    return square

@@ -14,7 +14,8 @@ def _exchanged(a: Value, b: Value, distance: int) -> tuple[Value, Value]:
     return a.merged(b, low), a.merged(b, [i + distance for i in low])
 
 
-def transposed(rows: Sequence[Value]) -> list[Value]:
+def transposed_square(rows: Sequence[Value]) -> list[Value]:
+    """The transpose, by swapping ever smaller blocks across the diagonal."""
     square, distance = list(rows), len(rows)
     while distance := distance // 2:
         for i in (i for i in range(len(square)) if not i & distance):

@@ -19,7 +19,6 @@ from headrace.backends.cpu.kernels.attention.problem import (
     RowStage,
     Stage,
     Strides,
-    prefetch,
 )
 from headrace.backends.cpu.kernels.blocked_sum import BLOCK
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
@@ -35,7 +34,6 @@ from headrace.ir.types import Dims
 _USUAL_KEYS, _MOST_CHUNKS = 128, 32
 MOST_KEYS = _MOST_CHUNKS * BLOCK  # with more, a chunk's sums would lose digits
 _MOST_HEADS = 4  # in a tile
-_AHEAD_BYTES = 2048
 # A record has these two, then the chunk's part of the result, and then its scores.
 _LARGEST, _TOTAL, _MIXED = range(3)
 
@@ -97,12 +95,10 @@ class _Cache:
         address = is_old.select(old.start.address, new.start.address)
         return self._code.pointer(address, old.start.dtype)
 
-    def visit(self, key: Index) -> None:
-        """Fetches a later row, and copies this one to the joined cache if that is wanted."""
+    def join(self, key: Index) -> None:
+        """Copies a row to the joined cache, if that is still to be made."""
         row = self.row(key)
         itemsize, lanes = row.dtype.itemsize, self._code.target.lanes(row.dtype)
-        ahead = row + self._joined.row * max(_AHEAD_BYTES // (self._size * itemsize), 1)
-        prefetch(ahead, self._size)
         # The copy is not read before the next token, so whole lines go around the cache.
         store = Pointer.store if self._size * itemsize % LINE_BYTES else Pointer.stream
         for at, count in vectors(self._size, lanes) if self._parts else ():
@@ -164,7 +160,7 @@ class ScoreKeys(_CachePass):
         queries = Matrices.at(scope, batch, pointer, problem.queries)
         for at in code.range(0, count, lanes):
             for key in code.range(at, smaller(at + lanes, count)):
-                cache.visit(first + key)
+                cache.join(first + key)
             rows = [cache.row(first + smaller(at + i, count - 1)) for i in range(lanes)]
             for head in code.range(0, problem.group):
                 sums = [code.variable(code.constant(0, problem.dtype, lanes)) for _ in rows]
@@ -200,7 +196,7 @@ class MixValues(_CachePass):
             softmax.normalise(scores, stage, self._factor(scope, batch, chunk, head))
         cache = _Cache(scope, batch, problem.values, self.parts, problem.value_size)
         for key in code.range(0, count):
-            cache.visit(first + key)
+            cache.join(first + key)
         cache.finish()
         types, lanes = GemmTypes.all(problem.dtype), code.target.lanes(problem.dtype)
         for top, height in code.tiles(problem.group, _MOST_HEADS):

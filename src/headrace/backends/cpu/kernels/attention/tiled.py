@@ -33,7 +33,7 @@ from headrace.backends.cpu.kernels.kernel import (
     horizontal_reduce,
     vectors,
 )
-from headrace.backends.cpu.kernels.shuffles import transposed
+from headrace.backends.cpu.kernels.shuffles import transposed_square
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
@@ -203,7 +203,7 @@ class _Task:
             if self.keys.line(0).is_dense:
                 lines = [self.keys.line(first + smaller(at + i, count - 1)) for i in range(lanes)]
                 for d, present in code.tiles(size, lanes):
-                    square = transposed([x.load(d, present).widened(lanes) for x in lines])
+                    square = transposed_square([x.load(d, present).widened(lanes) for x in lines])
                     for i, vector in enumerate(square[:present]):
                         (panel + (d + i) * width).store(vector)
                         magnitude.add(vector)

@@ -20,9 +20,9 @@ from headrace.backends.cpu.kernels.kernel import (
     Kernel,
     Scope,
     horizontal_reduce,
-    transposed_square,
     vectors,
 )
+from headrace.backends.cpu.kernels.shuffles import transposed_square
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Index, Value, smaller

@@ -15,7 +15,8 @@ from headrace.ir.dtypes import DType
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims
 
-_CACHED_BYTES = 256 << 10  # weights up to this size stay in the second-level cache
+CACHED_BYTES = 256 << 10  # weights up to this size stay in the second-level cache
+STREAMS = 4  # of weights, which a product with one row reads side by side
 _BLOCK_BYTES = 128 << 10  # what one task takes of larger weights, and of its input
 _STREAMED_BYTES = 24 << 10  # the least that it takes, where the number of rows is unknown
 _STREAMED_TILES = 24  # and the rows of tiles that meet those
@@ -73,6 +74,8 @@ def choose_tiling(
         height, vectors = _tile(
             target, rows, math.ceil(n / lanes), isinstance(columns, int), is_far
         )
+        if packed and m == 1 and elements * n * types.right.itemsize > CACHED_BYTES:
+            vectors = min(vectors, (target.registers - 1) // STREAMS)
         width = vectors * lanes
 
     # A convolution's rows overlap, so one more brings less new input than its depth.
@@ -81,7 +84,7 @@ def choose_tiling(
     row_bytes = fresh * types.left.itemsize
     weight_bytes, panel_bytes = (elements * count * types.right.itemsize for count in (n, width))
     tiles, panels = math.ceil(m / height), math.ceil(n / width)
-    cached, rows_known = weight_bytes <= _CACHED_BYTES, isinstance(sizes.product(rows.dims), int)
+    cached, rows_known = weight_bytes <= CACHED_BYTES, isinstance(sizes.product(rows.dims), int)
     streamed = math.ceil(_STREAMED_BYTES / panel_bytes)
     if packed and not (cached or rows_known) and panels >= streamed * _FEWEST_TASKS // 2:
         # A few rows are one block, so threads share out the weights. Many are shared out instead.

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
-from headrace.backends.cpu.kernels.kernel import Scope, Span, transposed_square, vectors
+from headrace.backends.cpu.kernels.kernel import Scope, Span, vectors
 from headrace.backends.cpu.kernels.nbits.packing import WIDEST_TILE, WORD
 from headrace.backends.cpu.kernels.nbits.panels import Columns, PackedGemm
+from headrace.backends.cpu.kernels.shuffles import transposed_square
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
 from headrace.ir.dtypes import FLOAT32, INT32, DType

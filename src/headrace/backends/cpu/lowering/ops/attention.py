@@ -17,7 +17,7 @@ from headrace.compiler.passes import attention
 from headrace.compiler.passes.attention import picked
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
-from headrace.ir.sizes import Dim, if_negative, product
+from headrace.ir.sizes import Dim, if_equal, if_negative, product
 from headrace.ir.types import Dims, strides_of
 from headrace.ops.shape.concat import Concat
 
@@ -96,10 +96,6 @@ class _Layout:
         )
 
 
-def _equal(a: Dim, b: Dim) -> Dim:
-    return if_negative(a - b, 0, 1) * if_negative(b - a, 0, 1)
-
-
 def _decodes(problem: Problem) -> Dim:
     """1 where the kernels for one query serve, and else 0."""
     # Self-attention without a cache hardly ever has one query, so that code is not compiled.
@@ -108,7 +104,7 @@ def _decodes(problem: Problem) -> Dim:
     if problem.keys.column != 1 or problem.values.column != 1:
         return 0
     is_short = if_negative(decoding.MOST_KEYS - problem.key_count, 0, 1)
-    return _equal(problem.query_count, 1) * is_short
+    return if_equal(problem.query_count, 1) * is_short
 
 
 @lowers(attention.Attention)
@@ -133,7 +129,7 @@ def _attend(context: Context, node: Node, concats: Sequence[Node]) -> None:
     sizes = (problem.key_size, problem.value_size) if concats else ()
     for cache, size in zip(node.inputs[1:], sizes, strict=False):  # the tasks must copy it once
         read = product(problem.batch) * problem.key_count * size
-        decodes *= _equal(read, cache.type.count) * if_negative(read - 1, 0, 1)
+        decodes *= if_equal(read, cache.type.count) * if_negative(read - 1, 0, 1)
     pointers = [context.allocate(node.outputs[0]), *map(context.pointer, node.inputs)]
     if decodes != 0:
         _decode(context, layout, problem, concats, pointers, decodes)
