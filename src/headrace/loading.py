@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -66,6 +67,7 @@ def load(
         raise FormatError(f"Cannot load {name}: {TOO_DEEP}") from None
     except MemoryError:
         raise FormatError(f"Cannot load {name}: it does not fit in memory.") from None
+    graph.ir.provenance = dataclasses.replace(graph.ir.provenance, custom=custom)
     if not optimizer_state:
         graph.ir.metadata.setup.state = graph.ir.metadata.setup.state_fault = None
     return graph

@@ -190,7 +190,7 @@ class Dataflow(Generic[V]):
     def edited(self) -> None:
         """Drops what was derived from the nodes, after some were changed or removed."""
         old = self.provenance  # the file's ops no longer count
-        self.provenance = Provenance(old.format, release=old.release)
+        self.provenance = Provenance(old.format, release=old.release, custom=old.custom)
         for forget in self.on_edit:
             forget()
 

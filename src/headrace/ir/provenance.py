@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
 from headrace.ir.dtypes import Array
@@ -19,6 +19,9 @@ class Place(NamedTuple):
 
     key: Hashable  # in terms that the format's reader and its writer agree on
     to_file: Callable[[Array], Array] | None = None  # where the file has another layout
+
+
+Places: TypeAlias = Mapping[Any, Sequence[Place]]  # by tensor
 
 
 @immutable
@@ -39,3 +42,4 @@ class Provenance:
     layers: tuple[LayerRow, ...] = ()
     lambdas: Mapping[str, str] = field(default_factory=dict)  # as Python, by layer
     release: str = __version__  # of the headrace that read the file
+    custom: Mapping[str, Any] = field(default_factory=dict)  # what `hr.load` was given; not saved

@@ -25,7 +25,7 @@ from headrace.runtime.closeness import gap
 from headrace.runtime.plans import limits_for
 from headrace.runtime.samples import sample_feeds
 from headrace.runtime.session import Session
-from headrace.writeback.pairing import Misfit, Pairs, holds_value, paired_inputs, paired_outputs
+from headrace.writeback.pairing import Misfit, Pairs, holds_value, paired_inputs, paired_outputs, require_same_type
 
 _OPEN_SIZES = ((2, 64), (1, 224), (1, 3))  # to try: of a first axis, and of the others
 _SECONDS = 60  # for a run, since a random input can make a loop endless
@@ -49,8 +49,7 @@ def paired_by_origin(source: Builder, graph: Builder, weights: Collection[Tensor
     for y in (y for alike in left.values() for y in alike if isinstance(y.producer.op, Variable)):
         raise Misfit(f"the file has no place for '{y.name}'")
     for x, y in pairs.items():
-        if (x.dtype, x.shape) != (y.dtype, y.shape):
-            raise Misfit(f"'{y.name}' is {y.type}, where the file has {x.type} ('{x.name}')")
+        require_same_type(x, y)
     return {x: [y] for x, y in pairs.items()}
 
 
@@ -107,8 +106,8 @@ def gives_same_answers(source: Builder, graph: Builder, pairs: Pairs) -> bool:
     return False
 
 
-def _run(copy: Builder, feeds: Mapping[Tensor, Any], fetches: Iterable[Tensor]) -> Any:
-    """In a copy of the tensors' graph, since a run may change variables."""
-    own = copy.ir.names.values
+def _run(graph: Builder, feeds: Mapping[Tensor, Any], fetches: Iterable[Tensor]) -> Any:
+    """`graph` is a copy of that of the tensors, since a run may change variables."""
+    own = graph.ir.names.values
     fed, wanted = {own[x.name]: value for x, value in feeds.items()}, [own[x.name] for x in fetches]
-    return Session(copy.ir).run(fed, wanted, limits_for(None, _SECONDS), False, "numpy", (), False)
+    return Session(graph.ir).run(fed, wanted, limits_for(None, _SECONDS), False, "numpy", (), False)

@@ -10,14 +10,18 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from headrace.edit.attributes import attributes_of
 from headrace.edit.equivalence import same_attribute
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import STRING, Array
 from headrace.ir.names import quoted
 from headrace.ops.control.flow import Cond, Loop, Parameter
 from headrace.ops.deferred import Deferred
+from headrace.ops.elementwise.family import Cast
 from headrace.ops.foreign import Opaque
 from headrace.ops.random import RandomBits
 from headrace.ops.shape.views import EnsureShape, Identity
@@ -36,6 +40,15 @@ def holds_value(x: Tensor) -> bool:
     return isinstance(x.producer.op, Constant | Variable)
 
 
+def is_same(a: Array, b: Array) -> bool:
+    """Bit for bit, so that a NaN is itself."""
+    if a is b or (a.dtype, a.shape) != (b.dtype, b.shape):
+        return a is b
+    if a.dtype == STRING or a.dtype.kind == "c":
+        return np.array_equal(a, b, equal_nan=a.dtype != STRING)
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+
+
 def paired(source: Builder, graph: Builder, weights: Collection[Tensor]) -> Pairs:
     """`weights` are the tensors of `source` that have a place in its file."""
     walk = _Walk(source, graph, weights)
@@ -49,7 +62,8 @@ def paired(source: Builder, graph: Builder, weights: Collection[Tensor]) -> Pair
     taken = {y for partners in walk.pairs.values() for y in partners}
     for x in (x for x in weights if x not in walk.pairs):  # no output needs them
         own = graph.ir.names.values.get(x.name)
-        if own is not None and own not in taken and holds_value(own) and own.shape == x.shape:
+        if own is not None and own not in taken and holds_value(own):
+            require_same_type(x, own)
             walk.pairs[x].append(own)
         elif x.producer.origin in walk.supplied:
             raise Misfit(f"the graph lacks the weight '{x.name}'")
@@ -70,6 +84,11 @@ def paired_inputs(source: Builder, graph: Builder) -> dict[Tensor, Tensor]:
     return {x: y for x, y in pairs if y is not None}
 
 
+def require_same_type(x: Tensor, y: Tensor) -> None:
+    if (x.dtype, x.shape) != (y.dtype, y.shape):
+        raise Misfit(f"'{y.name}' is {y.type}, where the file has {x.type} ('{x.name}')")
+
+
 def _by_key(key: str, theirs: Mapping[str, Tensor], ours: Mapping[str, Tensor]) -> Tensor | None:
     """The tensor with that key, or else the one that was renamed in its position."""
     if key in ours:
@@ -79,7 +98,9 @@ def _by_key(key: str, theirs: Mapping[str, Tensor], ours: Mapping[str, Tensor]) 
 
 
 def _behind_checks(x: Tensor) -> Tensor:
-    while type(x.producer.op) in (Identity, EnsureShape):
+    while type(op := x.producer.op) in (Identity, EnsureShape) or (
+        isinstance(op, Cast) and x.dtype == x.producer.inputs[0].dtype
+    ):
         x = x.producer.inputs[0]
     return x
 
@@ -110,8 +131,7 @@ class _Walk:
         """The pairs that must fit if these two are to."""
         a, b = x.producer, y.producer
         if holds_value(x) and holds_value(y):
-            if (x.dtype, x.shape) != (y.dtype, y.shape):
-                raise Misfit(f"'{y.name}' is {y.type}, where the file has {x.type} ('{x.name}')")
+            require_same_type(x, y)
             self.pairs[x].append(y)
             return []
         if isinstance(a.op, Opaque | Deferred) and not _is_same_foreign(a, b):
@@ -146,6 +166,8 @@ class _Walk:
         while pending:
             node = (y := pending.pop()).producer
             x = self._source.ir.names.values.get(y.name)
+            if x not in self._weights and _is_weight(node):
+                x = self._only_weight_like(y, foreign.origin)
             is_outer = node.origin != foreign.origin and node.origin in self._origins
             if x is not None and (is_outer or x in self._weights or x in self._inputs):
                 pairs.append((x, y))
@@ -162,6 +184,12 @@ class _Walk:
             )
         self.supplied.add(foreign.origin)
         return pairs
+
+    def _only_weight_like(self, y: Tensor, origin: str | None) -> Tensor | None:
+        """An opaque layer's weights may have only numbers, where the graph's have names."""
+        own = (x for x in self._weights if x.producer.origin == origin)
+        alike = [x for x in own if (x.dtype, x.shape) == (y.dtype, y.shape)]
+        return alike[0] if len(alike) == 1 else None
 
 
 def _is_weight(node: Node) -> bool:

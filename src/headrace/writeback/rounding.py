@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
 from headrace.errors import FormatError
-from headrace.formats.patching.values import Written
+from headrace.formats.patching.values import Kept
 from headrace.ir.dtypes import FLOAT64, Array, kind_of
-from headrace.writeback.changes import Change, is_same
+from headrace.writeback.changes import Change
+from headrace.writeback.pairing import is_same
 
 
-def loss_report(changes: Mapping[Hashable, Change], written: Written) -> str | None:
+def loss_report(weights: Iterable[tuple[Change, Kept]]) -> str | None:
     """A clause on the rounding, if there was any. More than rounding is an error."""
     shares: dict[str, float] = {}
     storages, lost, moved = set(), 0.0, 0.0
-    for key, (name, old, new) in changes.items():
-        if key not in written:
-            raise FormatError(f"the place of '{name}' was not found in the copy.")
-        value, storage = written[key]
+    for (name, old, new), (value, storage) in weights:
         if is_same(value := value.astype(new.dtype, copy=False), new):
             continue
         finite = np.isfinite(new)

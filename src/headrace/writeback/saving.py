@@ -21,8 +21,9 @@ from headrace.formats.patching.values import Written
 from headrace.formats.patching.writers import WRITERS, main_file
 from headrace.functional.builder import Builder, blank_like
 from headrace.ir.dtypes import Array
-from headrace.writeback.changes import Fit, Places, fitted, is_same
-from headrace.writeback.pairing import Misfit
+from headrace.ir.provenance import Places
+from headrace.writeback.changes import Fit, fitted
+from headrace.writeback.pairing import Misfit, is_same
 from headrace.writeback.rounding import loss_report
 
 _UNPROVEN = (
@@ -79,7 +80,9 @@ def save_like(
             if like.is_dir() and target and target.parent == named:
                 copy.include_folder()
             written = WRITERS[format].write(copy, {key: x.new for key, x in changes.items()})
-            report = loss_report(changes, written)
+            report = loss_report(
+                [*fit.requantized, *((x, written[key]) for key, x in changes.items())]
+            )
             _require_read_back(_read(graph, copy.main, choice), old, written)
             # Before the commit, since a filter may make a warning an error.
             for note in filter(None, [report, None if fit.is_proven else _UNPROVEN]):
@@ -108,7 +111,7 @@ def _own_file(like: Path) -> Path:
 def _read(kind: Builder, path: Path, choice: Choice) -> _Model:
     graph = blank_like(kind)
     places = graph.ir.places = {}
-    graph.ir.provenance = parse_model(path, choice)(graph, {})
+    graph.ir.provenance = parse_model(path, choice)(graph, kind.ir.provenance.custom)
     present = graph.ir.names.values  # a failed attempt has taken some back
     return _Model(graph, {x: own for x, own in places.items() if present.get(x.name) is x})
 

@@ -11,7 +11,12 @@ from headrace.formats.patching.staging import Copy
 from headrace.formats.patching.values import Changes, Written, kept_as
 from headrace.formats.tensorflow.graphdef import parse_binary
 from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
-from headrace.formats.tensorflow.saved.models import CHECKPOINT, checkpoint_beside, is_text
+from headrace.formats.tensorflow.saved.models import (
+    CHECKPOINT,
+    assets_beside,
+    checkpoint_beside,
+    is_text,
+)
 
 
 def write_model(copy: Copy, changes: Changes) -> Written:
@@ -26,7 +31,9 @@ def write_meta_graph(copy: Copy, changes: Changes) -> Written:
     prefix = checkpoint_beside(copy.source)
     renamed = prefix if copy.main.name == copy.source.name else copy.main.stem
     if renamed != copy.main.name.removesuffix(".meta"):
-        copy.beside("checkpoint")  # which names it
+        copy.beside("checkpoint", renames=False)  # which names it
+    for name in assets_beside(copy.source):
+        copy.beside(name, renames=False)
     return _write(copy, changes, "MetaGraphDef", prefix, renamed)
 
 

@@ -23,15 +23,18 @@ class Copy:
         self._originals: dict[Path, Path] = {}  # of the copied files
         self._copy(source, self.main)
 
-    def beside(self, name: str, ending: str | None = None) -> tuple[str, Path]:
+    def beside(
+        self, name: str, ending: str | None = None, *, renames: bool = True
+    ) -> tuple[str, Path]:
         """The name and the path of the copy of another of the model's files.
 
         If the model gets a new name, so does this file, since both may come to lie in one folder.
-        It then ends in `ending`, where readers find it by that.
+        It then ends in `ending`, where readers find it by that. One that is never changed, and that
+        the model finds by a fixed name, keeps that.
         """
         original, old, new = file_beside(self.source, name, "file"), self.source, self.main
         place = original.relative_to(old.parent)
-        if new.name != old.name:
+        if renames and new.name != old.name:
             rest = original.name.removeprefix(old.stem)
             own = new.stem + (ending or (f"_{rest}" if rest == original.name else rest))
             place = place.with_name(own)
@@ -92,12 +95,13 @@ class Copy:
             target = Path(os.path.realpath(named))
             if target.exists() and not target.is_file():
                 raise FormatError(f"something other than a file is in the place of '{named}'.")
+            if str(target) in own and path.exists() and _is_equal(path, target):
+                continue
             if str(target) in own and not in_place:
                 raise FormatError(
                     f"that would replace '{named}' of the source. Choose another name."
                 )
-            if not (in_place and path.exists() and target.exists() and _is_equal(path, target)):
-                yield path, target
+            yield path, target
 
     def _copy(self, original: Path, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -22,6 +22,8 @@ class Writer(NamedTuple):
         written: Written = getattr(importlib.import_module(f"{__package__}.{module}"), name)(
             copy, changes
         )
+        if written.keys() != changes.keys():
+            raise FormatError("the source has changed while it was read.")
         return written
 
 

@@ -145,6 +145,15 @@ def _initialiser(stages: list[list[str]], nodes: Nodes) -> Body:
     return Body(tuple(ordered), effects=tuple(name for roots in stages for name in roots))
 
 
+def assets_beside(meta: Path) -> set[str]:
+    """The files beside a meta graph that its constants name, such as vocabularies."""
+    graph: Any = _meta_graph(read_file(meta))
+    values = (node.attr["value"].tensor for node in graph.graph_def.node if "value" in node.attr)
+    paths = (x.string_val[0].decode(errors="replace") for x in values if len(x.string_val) == 1)
+    files = {x.name for x in meta.parent.iterdir() if x.is_file()}
+    return files.intersection(PureWindowsPath(x).name for x in paths)
+
+
 def checkpoint_beside(meta: Path) -> str:
     """The one of the same name. Training may write the graph only once, and then it is the last."""
     own = meta.name.removesuffix(".meta")

@@ -1,0 +1,248 @@
+"""Turns the tuned weights of a dequantised graph into the integers and scales of its file.
+
+Zero points and the ranges of activations stay. A weight's own scale grows where its values need
+that, and the integer bias behind it follows.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from headrace.analysis.constants import constant_value
+from headrace.edit.copying import copy
+from headrace.edit.quantization.dequantizing import dequantize
+from headrace.formats.patching.values import Kept, kept_as
+from headrace.functional.builder import Builder
+from headrace.functional.tensor import Node, Tensor
+from headrace.ir.dtypes import FLOAT32, FLOAT64, Array, kind_of, name_of
+from headrace.ir.provenance import Places
+from headrace.ir.traversal import reachable
+from headrace.ops.elementwise.family import Cast
+from headrace.ops.elementwise.functions import ADD, MULTIPLY
+from headrace.ops.linalg.matmul import Contraction
+from headrace.ops.linalg.nbits import MatMulNBits
+from headrace.ops.quantization import Dequantize, Requantize
+from headrace.ops.shape.bit_fields import UnpackBits, pack_bits
+from headrace.ops.shape.family import Move
+from headrace.ops.shape.sizes import ShapeOf
+from headrace.ops.sources import Constant
+from headrace.writeback.grids import Grid, grid_of
+from headrace.writeback.pairing import Misfit, holds_value, is_same, paired
+
+_BIAS_BYTES = 4  # integers of so many, or more, are added to a product's sums
+
+
+class Quantized:
+    """A file's graph, with its float form. A twin is the float that has a stored weight's name."""
+
+    def __init__(self, source: Builder, places: Places) -> None:
+        self._source, self._floats = source, dequantized(source, {})
+        named = self._floats.ir.names.values
+        pairs = ((x, named[x.name]) for x in places if x.name in named)
+        self.twins = {x: y for x, y in pairs if holds_value(y) and y.dtype != x.dtype}
+        uses = Counter(key for own in places.values() for key, _ in own)
+        self._unshared = {x for x, own in places.items() if all(uses[key] == 1 for key, _ in own)}
+        stated = source.ir.metadata.quantization.items()
+        self._unshared -= {scale for x, (scale, _) in stated if not holds_value(x)}
+        self._storage: dict[Tensor, str] = {}
+
+    def stored(
+        self, reals: Mapping[Tensor, Array]
+    ) -> tuple[dict[Tensor, Array], dict[Tensor, Kept]]:
+        """From new real values of some weights: what the file is to hold, and what they keep."""
+        values: dict[Tensor, Array] = {}
+        steps: dict[Tensor, Array] = {}  # what a reader must make of `values`
+        for x, real in reals.items():
+            if kind_of(x.dtype) == "f":
+                values[x] = kept_as(real, x.dtype).value
+                steps[x] = values[x].astype(real.dtype)
+            elif not np.isfinite(real).all():
+                raise Misfit(f"'{x.name}' holds a NaN or an infinity, which has no level")
+            elif x.dtype.itemsize < _BIAS_BYTES:
+                steps[x] = self._round_weight(x, real, values)
+        steps |= self._round_biases(reals, values)
+        self._require_meaning(values, steps)
+        return values, {x: Kept(steps[x], self._storage.get(x, name_of(x.dtype))) for x in reals}
+
+    def _round_weight(self, x: Tensor, real: Array, values: dict[Tensor, Array]) -> Array:
+        ends = _readers_of_levels(x)
+        packed = next((node for node in ends if isinstance(node.op, MatMulNBits)), None)
+        grid, scale = _packed_grid(packed) if packed else self._grid(x, ends)
+        padded = real
+        if packed:
+            shape = _blocks(packed)
+            padded = np.pad(real, [(0, 0), (0, shape[1] * shape[2] - real.shape[1])]).reshape(shape)
+        if scale is not None and self._is_own(scale, ends):
+            values[scale] = grid.widened(padded, old := scale.value)
+            growth = values[scale].astype(FLOAT64).ravel() / np.where(old == 0, 1, old).ravel()
+            grid = grid._replace(steps=np.where(old.ravel() == 0, 1, grid.steps) * growth)
+            values |= self._scales_of_biases(x, scale, np.where(old.ravel() == 0, 1, growth))
+        levels = grid.levels(padded).astype(x.dtype)
+        result = (levels - grid.zero) * grid.steps.astype(FLOAT32)[grid.groups]
+        if packed and isinstance(op := packed.op, MatMulNBits):
+            self._storage[x] = f"{op.bits} bits"
+            values[x] = pack_bits(levels, op.bits).reshape(x.value.shape)
+            return np.asarray(result.reshape(len(real), -1)[:, : op.depth], real.dtype)
+        values[x] = levels
+        return np.asarray(result, real.dtype)
+
+    def _grid(self, x: Tensor, ends: list[Node]) -> tuple[Grid, Tensor | None]:
+        """Formats lay out scales in many ways, so those near x are tried against its twin."""
+        near = _constants_behind(y for node in ends for y in _parameters(node))
+        scales = [y for y in near if kind_of(y.dtype) == "f"]
+        scales.sort(key=lambda y: not self._is_own(y, ends))
+        zeros = [y.value for y in near if y is not x and y.dtype == x.dtype]
+        for exact in (True, False):
+            for scale in (*scales, None):
+                value = np.ones(()) if scale is None else scale.value
+                if grid := grid_of(x.value, self.twins[x].value, value, zeros, exact=exact):
+                    return grid, scale
+        raise Misfit(f"the scales of '{x.name}' are laid out in a way that is not written")
+
+    def _is_own(self, scale: Tensor, ends: list[Node]) -> bool:
+        """Whether it scales nothing but what these nodes make of one weight."""
+        pending = [scale]
+        while pending and scale in self._unshared:
+            for node in (y := pending.pop()).readers:
+                if node in ends:
+                    if isinstance(node.op, Requantize) and y in node.inputs[2:]:
+                        return False
+                elif _passes_on(node):
+                    pending += node.outputs
+                elif not isinstance(node.op, ShapeOf) and not self._is_bias_reader(node):
+                    return False
+        return scale in self._unshared
+
+    def _is_bias_reader(self, node: Node) -> bool:
+        sources = _constants_behind(node.inputs[:1]) if isinstance(node.op, Dequantize) else []
+        return any(x in self.twins and x.dtype.itemsize >= _BIAS_BYTES for x in sources)
+
+    def _scales_of_biases(self, x: Tensor, scale: Tensor, growth: Array) -> dict[Tensor, Array]:
+        """A runtime takes a bias's stated scale to be the input's times the weight's."""
+        moved = reachable([self.twins[x].producer], lambda node: _readers(node, Move))
+        products = [node for step in moved for node in _readers(step, Contraction)]
+        sums = reachable(products, lambda node: _readers(node, Move))
+        terms = (
+            y for step in sums for n in _readers(step, object) if n.op is ADD for y in n.inputs
+        )
+        found = {}
+        for twin in _constants_behind(terms):
+            bias = self._source.ir.names.values.get(twin.name)
+            if bias in self.twins and bias.dtype.kind == "i" and bias.dtype.itemsize >= _BIAS_BYTES:
+                stated = self._source.ir.metadata.quantization.get(bias)
+                own = (n.inputs[1] for n in bias.readers if isinstance(n.op, Dequantize))
+                sources = [stated.scale] if stated else _constants_behind(own)
+                if len(sources) == 1 and (y := sources[0]) is not scale and y in self._unshared:
+                    old = y.value
+                    if growth.size in (1, old.size):
+                        found[y] = (old.ravel() * growth).astype(y.dtype).reshape(old.shape)
+        return found
+
+    def _round_biases(
+        self, reals: Mapping[Tensor, Array], values: dict[Tensor, Array]
+    ) -> dict[Tensor, Array]:
+        """Levels of 1 show the step of each under the new scales, which may move an untuned one."""
+        biases = [x for x in self.twins if x.dtype.kind == "i" and x.dtype.itemsize >= _BIAS_BYTES]
+        if not biases:
+            return {}
+        ones = dequantized(self._source, values | {x: np.ones_like(x.value) for x in biases})
+        results = {}
+        for x in biases:
+            real, step, whole = self.twins[x].value, ones[x.name].value, np.iinfo(x.dtype)
+            if x in reals or not np.allclose(x.value * step, real, 1e-6, 0):
+                grid = Grid(
+                    step.astype(FLOAT64).ravel(),
+                    np.arange(step.size).reshape(step.shape),
+                    np.zeros(()),
+                    max(whole.min, -(1 << 53)),
+                    min(whole.max, 1 << 53),
+                )
+                values[x] = grid.levels(reals.get(x, real)).astype(x.dtype)
+                results[x] = (values[x] * step).astype(real.dtype)
+        return results
+
+    def _require_meaning(
+        self, values: Mapping[Tensor, Array], reals: Mapping[Tensor, Array]
+    ) -> None:
+        """The new integers and scales must stand for these numbers, and must change no others."""
+        expected = {self.twins[x]: real for x, real in reals.items()}
+        for x, partners in paired(self._floats, dequantized(self._source, values), ()).items():
+            for y in partners:
+                if x in expected:
+                    fits = np.allclose(y.value, expected[x], 1e-5, 0, equal_nan=True)
+                else:
+                    fits = is_same(x.value, y.value) or np.allclose(y.value, x.value, 1e-6, 0)
+                if not fits:
+                    raise Misfit(f"'{x.name}' shares its integers or its scale with another weight")
+
+
+def dequantized(graph: Builder, values: Mapping[Tensor, Array]) -> Builder:
+    """The float form of a copy, in which some constants first get other values."""
+    floats = copy(graph)
+    for x, value in values.items():
+        floats.ir.names.values[x.name].producer.op = Constant(value)
+    dequantize(floats)
+    return floats
+
+
+def _blocks(product: Node) -> tuple[int, ...]:
+    assert isinstance(product.op, MatMulNBits)
+    packed = product.inputs[1].type
+    return *(n or 0 for n in (packed.shape or ())[:2]), product.op.block_size(packed)
+
+
+def _packed_grid(product: Node) -> tuple[Grid, Tensor | None]:
+    op = product.op
+    assert isinstance(op, MatMulNBits)
+    scales, *zeros = (np.asarray(constant_value(x)) for x in product.inputs[2:])
+    zero = zeros[0] if zeros else np.full(scales.shape, 1 << op.bits - 1, FLOAT32)
+    if zero.dtype == np.uint8:
+        zero = UnpackBits(op.bits).evaluate(zero)[:, : scales.shape[1]]
+    groups = np.arange(scales.size).reshape(*scales.shape, 1)
+    steps, top = scales.astype(FLOAT64).ravel(), (1 << op.bits) - 1
+    sources = [x for x in _constants_behind(product.inputs[2:3]) if x.value.size == scales.size]
+    return Grid(steps, groups, zero.astype(FLOAT32)[..., None], 0, top), next(iter(sources), None)
+
+
+def _readers(node: Node, kind: type) -> Iterator[Node]:
+    return (reader for x in node.outputs for reader in x.readers if isinstance(reader.op, kind))
+
+
+def _readers_of_levels(x: Tensor) -> list[Node]:
+    """The nodes that work on x as integers, up to those that scale what has come of it."""
+
+    def onward(node: Node) -> Iterable[Node]:
+        if isinstance(node.op, Requantize | ShapeOf):
+            return ()
+        is_integer = all(y.dtype.kind in "iu" for y in node.outputs)
+        return _readers(node, object) if is_integer or isinstance(node.op, Cast) else ()
+
+    return reachable([x.producer], onward)
+
+
+def _parameters(node: Node) -> tuple[Tensor, ...]:
+    """The inputs that may be a scale or a zero point."""
+    if isinstance(node.op, Requantize):
+        return node.inputs[1:2]
+    if isinstance(node.op, Contraction):
+        return node.inputs[2:]
+    return node.inputs if isinstance(node.op, Dequantize) or node.op is MULTIPLY else ()
+
+
+def _passes_on(node: Node) -> bool:
+    return isinstance(node.op, Move | Cast) or node.op is MULTIPLY
+
+
+def _constants_behind(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Those from which the tensors are made by moves, casts and products."""
+
+    def sources(node: Node) -> Iterator[Node]:
+        skipped = node.op.positions() if isinstance(node.op, Move) else ()
+        inputs = node.inputs if _passes_on(node) else ()
+        return (x.producer for place, x in enumerate(inputs) if place not in skipped)
+
+    nodes = reachable([x.producer for x in tensors], sources)
+    return [node.outputs[0] for node in nodes if isinstance(node.op, Constant)]
