@@ -17,7 +17,15 @@ from headrace.ir.dtypes import STRING, Array, DType, kind_of
 from headrace.ir.provenance import Places
 from headrace.ops.state.variables import Variable
 from headrace.writeback.older import gives_same_answers, paired_by_origin
-from headrace.writeback.pairing import Misfit, Pairs, holds_value, is_same, paired, paired_inputs
+from headrace.writeback.pairing import (
+    Misfit,
+    Pairs,
+    holds_value,
+    is_same,
+    is_unset,
+    paired,
+    paired_inputs,
+)
 from headrace.writeback.requantizing import Quantized, dequantized
 
 
@@ -42,7 +50,7 @@ def fitted(source: Builder, places: Places, graph: Builder) -> Fit:
     """`source` is the file's own graph."""
     try:
         weights, is_proven = _weights(copy(source), places, graph)
-        requantized = []
+        requantized: list[tuple[Change, Kept]] = []
     except Misfit:
         if not _may_be_quantized(places) or not (quantized := Quantized(source, places)).twins:
             raise
@@ -117,10 +125,10 @@ def _held(pairs: Pairs, weights: dict[Tensor, Tensor]) -> list[tuple[Tensor, Ten
     """The pairs of weights, in the file's order. Those of other values must be equal."""
     found = []
     for x in sorted(pairs, key=lambda x: x.producer.position):
-        for y in (y for y in pairs[x] if not _is_unset(y)):
+        for y in (y for y in pairs[x] if not is_unset(y)):
             if x in weights:
                 found.append((x, y))
-            elif _is_unset(x):
+            elif is_unset(x):
                 raise Misfit(f"the file holds no value for the variable '{y.name}'")
             elif not _is_state(x) and not is_same(x.value, y.value):
                 raise Misfit(
@@ -128,10 +136,6 @@ def _held(pairs: Pairs, weights: dict[Tensor, Tensor]) -> list[tuple[Tensor, Ten
                     f"settings of {x.producer.origin or 'a node'}. Keep it frozen, or set it back"
                 )
     return found
-
-
-def _is_unset(x: Tensor) -> bool:
-    return isinstance(op := x.producer.op, Variable) and op.storage.unset is not None
 
 
 def _is_state(x: Tensor) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from headrace.analysis.liveness import Liveness
 from headrace.edit.copying import copy
+from headrace.edit.transaction import editing
 from headrace.errors import Error
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
@@ -25,7 +26,16 @@ from headrace.runtime.closeness import gap
 from headrace.runtime.plans import limits_for
 from headrace.runtime.samples import sample_feeds
 from headrace.runtime.session import Session
-from headrace.writeback.pairing import Misfit, Pairs, holds_value, paired_inputs, paired_outputs, require_same_type
+from headrace.writeback.pairing import (
+    Misfit,
+    Pairs,
+    holds_value,
+    is_same,
+    is_unset,
+    paired_inputs,
+    paired_outputs,
+    require_same_type,
+)
 
 _OPEN_SIZES = ((2, 64), (1, 224), (1, 3))  # to try: of a first axis, and of the others
 _SECONDS = 60  # for a run, since a random input can make a loop endless
@@ -82,11 +92,14 @@ def gives_same_answers(source: Builder, graph: Builder, pairs: Pairs) -> bool:
     False means that no run was possible. Other answers are a `Misfit`.
     """
     filled, outputs = copy(source), dict(paired_outputs(source, graph))
-    for x, (y,) in pairs.items():
-        if isinstance((own := filled[x.name]).producer.op, Constant):
-            own.producer.op = Constant(y.value)
-        elif isinstance(y.producer.op, Constant) or storage_of(y).unset is None:
-            storage_of(own).replace(y.value)
+    with editing(filled):
+        for x, (y,) in pairs.items():
+            if is_unset(x) or is_unset(y) or is_same(x.value, y.value):
+                continue
+            if isinstance((own := filled.ir.names.values[x.name]).producer.op, Constant):
+                own.producer.op = Constant(y.value)
+            else:
+                storage_of(own).replace(y.value)
     inputs = paired_inputs(source, graph)
     for sizes in _OPEN_SIZES:
         try:

@@ -40,6 +40,10 @@ def holds_value(x: Tensor) -> bool:
     return isinstance(x.producer.op, Constant | Variable)
 
 
+def is_unset(x: Tensor) -> bool:
+    return isinstance(op := x.producer.op, Variable) and op.storage.unset is not None
+
+
 def is_same(a: Array, b: Array) -> bool:
     """Bit for bit, so that a NaN is itself."""
     if a is b or (a.dtype, a.shape) != (b.dtype, b.shape):

@@ -14,6 +14,7 @@ import numpy as np
 from headrace.analysis.constants import constant_value
 from headrace.edit.copying import copy
 from headrace.edit.quantization.dequantizing import dequantize
+from headrace.edit.transaction import editing
 from headrace.formats.patching.values import Kept, kept_as
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
@@ -32,8 +33,6 @@ from headrace.ops.sources import Constant
 from headrace.writeback.grids import Grid, grid_of
 from headrace.writeback.pairing import Misfit, holds_value, is_same, paired
 
-_BIAS_BYTES = 4  # integers of so many, or more, are added to a product's sums
-
 
 class Quantized:
     """A file's graph, with its float form. A twin is the float that has a stored weight's name."""
@@ -45,8 +44,15 @@ class Quantized:
         self.twins = {x: y for x, y in pairs if holds_value(y) and y.dtype != x.dtype}
         uses = Counter(key for own in places.values() for key, _ in own)
         self._unshared = {x for x, own in places.items() if all(uses[key] == 1 for key, _ in own)}
-        stated = source.ir.metadata.quantization.items()
-        self._unshared -= {scale for x, (scale, _) in stated if not holds_value(x)}
+        self._stated: dict[
+            Tensor, list[Tensor]
+        ] = {}  # the tensors for which the file states a scale
+        for x, (scale, _) in source.ir.metadata.quantization.items():
+            for own in _constants_behind([scale]):
+                self._stated.setdefault(own, []).append(x)
+        self._unshared -= {x for node in source.ir.nodes for x in node.baked}
+        self._unshared -= {x for x in places if x.name in named}  # the float form still reads them
+        self._biases = {y: x for x, y in self.twins.items() if _is_bias(x)}  # by their twins
         self._storage: dict[Tensor, str] = {}
 
     def stored(
@@ -61,7 +67,7 @@ class Quantized:
                 steps[x] = values[x].astype(real.dtype)
             elif not np.isfinite(real).all():
                 raise Misfit(f"'{x.name}' holds a NaN or an infinity, which has no level")
-            elif x.dtype.itemsize < _BIAS_BYTES:
+            elif not _is_bias(x):
                 steps[x] = self._round_weight(x, real, values)
         steps |= self._round_biases(reals, values)
         self._require_meaning(values, steps)
@@ -75,15 +81,16 @@ class Quantized:
         if packed:
             shape = _blocks(packed)
             padded = np.pad(real, [(0, 0), (0, shape[1] * shape[2] - real.shape[1])]).reshape(shape)
-        if scale is not None and self._is_own(scale, ends):
+        if scale is not None and self._is_own(scale, x, ends):
             values[scale] = grid.widened(padded, old := scale.value)
             growth = values[scale].astype(FLOAT64).ravel() / np.where(old == 0, 1, old).ravel()
             grid = grid._replace(steps=np.where(old.ravel() == 0, 1, grid.steps) * growth)
             values |= self._scales_of_biases(x, scale, np.where(old.ravel() == 0, 1, growth))
+        if (bits := (grid.high - grid.low - 1).bit_length()) < 8 * x.dtype.itemsize:
+            self._storage[x] = f"{bits} bits"
         levels = grid.levels(padded).astype(x.dtype)
         result = (levels - grid.zero) * grid.steps.astype(FLOAT32)[grid.groups]
         if packed and isinstance(op := packed.op, MatMulNBits):
-            self._storage[x] = f"{op.bits} bits"
             values[x] = pack_bits(levels, op.bits).reshape(x.value.shape)
             return np.asarray(result.reshape(len(real), -1)[:, : op.depth], real.dtype)
         values[x] = levels
@@ -91,9 +98,10 @@ class Quantized:
 
     def _grid(self, x: Tensor, ends: list[Node]) -> tuple[Grid, Tensor | None]:
         """Formats lay out scales in many ways, so those near x are tried against its twin."""
-        near = _constants_behind(y for node in ends for y in _parameters(node))
+        stated = self._source.ir.metadata.quantization.get(x, ())
+        near = _constants_behind([*stated, *(y for node in ends for y in _parameters(node))])
         scales = [y for y in near if kind_of(y.dtype) == "f"]
-        scales.sort(key=lambda y: not self._is_own(y, ends))
+        scales.sort(key=lambda y: not self._is_own(y, x, ends))
         zeros = [y.value for y in near if y is not x and y.dtype == x.dtype]
         for exact in (True, False):
             for scale in (*scales, None):
@@ -102,8 +110,10 @@ class Quantized:
                     return grid, scale
         raise Misfit(f"the scales of '{x.name}' are laid out in a way that is not written")
 
-    def _is_own(self, scale: Tensor, ends: list[Node]) -> bool:
-        """Whether it scales nothing but what these nodes make of one weight."""
+    def _is_own(self, scale: Tensor, x: Tensor, ends: list[Node]) -> bool:
+        """Whether it is stated for x alone, or scales nothing but what these nodes make of x."""
+        if scale in self._stated:
+            return scale in self._unshared and self._stated[scale] == [x]
         pending = [scale]
         while pending and scale in self._unshared:
             for node in (y := pending.pop()).readers:
@@ -118,7 +128,7 @@ class Quantized:
 
     def _is_bias_reader(self, node: Node) -> bool:
         sources = _constants_behind(node.inputs[:1]) if isinstance(node.op, Dequantize) else []
-        return any(x in self.twins and x.dtype.itemsize >= _BIAS_BYTES for x in sources)
+        return any(map(_is_bias, sources))
 
     def _scales_of_biases(self, x: Tensor, scale: Tensor, growth: Array) -> dict[Tensor, Array]:
         """A runtime takes a bias's stated scale to be the input's times the weight's."""
@@ -129,23 +139,21 @@ class Quantized:
             y for step in sums for n in _readers(step, object) if n.op is ADD for y in n.inputs
         )
         found = {}
-        for twin in _constants_behind(terms):
-            bias = self._source.ir.names.values.get(twin.name)
-            if bias in self.twins and bias.dtype.kind == "i" and bias.dtype.itemsize >= _BIAS_BYTES:
-                stated = self._source.ir.metadata.quantization.get(bias)
-                own = (n.inputs[1] for n in bias.readers if isinstance(n.op, Dequantize))
-                sources = [stated.scale] if stated else _constants_behind(own)
-                if len(sources) == 1 and (y := sources[0]) is not scale and y in self._unshared:
-                    old = y.value
-                    if growth.size in (1, old.size):
-                        found[y] = (old.ravel() * growth).astype(y.dtype).reshape(old.shape)
+        for bias in (self._biases[y] for y in _constants_behind(terms) if y in self._biases):
+            stated = self._source.ir.metadata.quantization.get(bias)
+            own = (node.inputs[1] for node in bias.readers if isinstance(node.op, Dequantize))
+            y, *others = _constants_behind([stated.scale] if stated else own) or [scale]
+            if y is not scale and not others and y in self._unshared:
+                old = y.value
+                if growth.size in (1, old.size):
+                    found[y] = (old.ravel() * growth).astype(y.dtype).reshape(old.shape)
         return found
 
     def _round_biases(
         self, reals: Mapping[Tensor, Array], values: dict[Tensor, Array]
     ) -> dict[Tensor, Array]:
         """Levels of 1 show the step of each under the new scales, which may move an untuned one."""
-        biases = [x for x in self.twins if x.dtype.kind == "i" and x.dtype.itemsize >= _BIAS_BYTES]
+        biases = list(self._biases.values())
         if not biases:
             return {}
         ones = dequantized(self._source, values | {x: np.ones_like(x.value) for x in biases})
@@ -182,10 +190,17 @@ class Quantized:
 def dequantized(graph: Builder, values: Mapping[Tensor, Array]) -> Builder:
     """The float form of a copy, in which some constants first get other values."""
     floats = copy(graph)
-    for x, value in values.items():
-        floats.ir.names.values[x.name].producer.op = Constant(value)
+    if values:
+        with editing(floats):
+            for x, value in values.items():
+                floats.ir.names.values[x.name].producer.op = Constant(value)
     dequantize(floats)
     return floats
+
+
+def _is_bias(x: Tensor) -> bool:
+    """Only the integers that are added to a product's sums are so wide."""
+    return x.dtype.kind == "i" and x.dtype.itemsize >= 4
 
 
 def _blocks(product: Node) -> tuple[int, ...]:

@@ -36,7 +36,7 @@ def loss_report(weights: Iterable[tuple[Change, Kept]]) -> str | None:
     worst = max(shares, key=shares.__getitem__)
     count = "1 weight is" if len(shares) == 1 else f"{len(shares)} weights are"
     return (
-        f"{count} rounded to {' and '.join(sorted(storages))}, as in the source. The error is "
+        f"{count} rounded to {', '.join(sorted(storages))}, as in the source. The error is "
         f"{_percent((lost / moved) ** 0.5 if moved else 1)} of the change to them, and at most "
         f"{_percent(shares[worst])} of a weight ('{worst}'), in root mean squares."
     )

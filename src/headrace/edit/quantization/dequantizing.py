@@ -21,6 +21,7 @@ from headrace.ops.indexing.gather import Gather
 from headrace.ops.linalg.nbits import MatMulNBits
 from headrace.ops.quantization import Dequantize, Rounding
 from headrace.ops.shape.sizes import ShapeOf
+from headrace.ops.shape.views import behind_views
 from headrace.ops.sources import Constant, Placeholder
 
 
@@ -97,7 +98,7 @@ def _matrix(reals: Reals, product: Node) -> Tensor:
     if any(array is None for array in arrays):
         return dequantize_nbits(product.op, x.dtype, *parts)
     matrix = reals.graph.constant(product.op.matrix(FLOAT32, *arrays), x.dtype)  # type: ignore[arg-type]
-    reals.twins.setdefault(parts[0], matrix)
+    reals.twins.setdefault(behind_views(parts[0]), matrix)
     return matrix if product.op.backward else matrix.mT
 
 
