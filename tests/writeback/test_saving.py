@@ -63,7 +63,7 @@ def test_a_fit_goes_back_with_its_moving_statistics(source, tmp_path):
     g = hr.load(source)
     old = {name: x.value for name, x in g.variables.items()}
     g.losses = [hr.loss.squared_error(g.placeholder("y", "float32", [None, 2]), g["last"])]
-    hr.fit(g, {"x": X, "y": X[:, :2]}, optimizer=hr.optim.SGD(0.1), backend="numpy", verbose=False)
+    hr.fit(g, {"x": X, "y": X[:, :2]}, optimizer=hr.optim.SGD(0.1), backend="numpy")
     new = {name: g[name].value for name in old}
     assert not any(np.array_equal(new[name], old[name]) for name in old)
     through_hr(g).save(tmp_path / "tuned.h5", like=source)
