@@ -15,3 +15,9 @@ def target(request, monkeypatch):
         chosen = dataclasses.replace(chosen, vector_bytes=vector_bytes, registers=registers)
     monkeypatch.setattr(native, "current_target", lambda: chosen)
     return chosen
+
+
+@pytest.fixture(params=["", "sse2"], ids=["best", "sse2"])
+def isa(request, monkeypatch):
+    """The best instructions that this CPU has, and the oldest."""
+    monkeypatch.setenv("HEADRACE_ISA", request.param)

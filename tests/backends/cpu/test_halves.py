@@ -15,11 +15,6 @@ def dtype(request):
     return np.dtype(request.param)
 
 
-@pytest.fixture(params=["", "sse2"])
-def isa(request, monkeypatch):
-    monkeypatch.setenv("HEADRACE_ISA", request.param)
-
-
 def natively(build, *feeds):
     """The results of generated code and of the NumPy back end, and the former's steps."""
     g = hr.Graph()
@@ -114,11 +109,15 @@ def test_ops_agree_with_the_reference(dtype, name):
     assert abs(got - expected).max() <= 2.0 ** (1 - significant_bits(dtype)) * abs(expected).max()
 
 
+def attention(q, k, v, mask):
+    """As PyTorch exports it."""
+    probabilities = hr.nn.softmax(q @ k.mT * 0.25 + mask)
+    return hr.where(hr.isnan(probabilities), 0, probabilities) @ v
+
+
 def test_attention_is_one_kernel(dtype):
     q, k, v, mask = (floats(2, n, m).astype(dtype) for n, m in [(5, 8), (7, 8), (7, 9), (1, 7)])
-    got, _, steps = natively(
-        lambda q, k, v, m: hr.nn.softmax(q @ k.mT * 0.25 + m) @ v, q, k, v, mask
-    )
+    got, _, steps = natively(attention, q, k, v, mask)
     assert any("attention" in step.ops for step in steps)
     q, k, v, mask = (x.astype(float) for x in (q, k, v, mask))
     powers = np.exp(q @ k.swapaxes(1, 2) * 0.25 + mask)

@@ -41,16 +41,20 @@ def assert_product(got, x, matrix, bias=0):
 
 
 @pytest.mark.parametrize(
-    ("bits", "block", "depth", "columns", "zeros", "int8"),
+    ("target", "bits", "block", "depth", "columns", "zeros", "int8"),
     [
-        (4, 32, 64, 32, None, True),
-        (4, 128, 300, 71, "packed", True),
-        (8, 16, 17, 7, "float", True),
-        (2, 64, 130, 33, "packed", True),
-        (4, 32, 290, 65, "packed", False),
-        (8, 531, 531, 15, None, False),
-        (2, 16, 31, 1, "float", False),
+        ("host", 4, 32, 64, 32, None, True),
+        ("host", 4, 128, 300, 71, "packed", True),
+        ("host", 8, 16, 17, 7, "float", True),
+        ("host", 2, 64, 130, 33, "packed", True),
+        ("wide", 4, 32, 70, 31, "packed", True),
+        ("narrow", 4, 16, 40, 7, None, True),
+        ("host", 4, 32, 290, 65, "packed", False),
+        ("host", 2, 16, 31, 1, "float", False),
+        ("wide", 8, 531, 531, 33, None, False),
+        ("narrow", 4, 64, 320, 9, None, False),
     ],
+    indirect=["target"],
 )
 def test_products_around_the_tiles(target, bits, block, depth, columns, zeros, int8):
     operands, matrix = weights(bits, block, depth, columns, zeros)
@@ -68,7 +72,7 @@ def test_products_around_the_tiles(target, bits, block, depth, columns, zeros, i
 
 
 @pytest.mark.parametrize("bits", [4, 8])
-def test_extreme_levels_do_not_saturate(target, bits):
+def test_extreme_levels_do_not_saturate(isa, bits):
     g, top = hr.Graph(), 2**bits - 1
     x = g.placeholder("x", "float32", [2, 256])
     operands = np.full((1, 1, 32 * bits), 255, np.uint8), [[1.0]], [[0.0]]
@@ -87,7 +91,11 @@ def test_rounded_activations_keep_zeros_and_nans_in_their_rows(backend):
     assert (got[0] == 0).all() and np.isnan(got[1:3]).all() and (abs(got[3]) < 1e-40).all()
 
 
-@pytest.mark.parametrize(("bits", "block", "depth", "columns"), [(4, 32, 75, 275), (8, 9, 9, 3)])
+@pytest.mark.parametrize(
+    ("target", "bits", "block", "depth", "columns"),
+    [("host", 4, 32, 75, 275), ("wide", 8, 9, 9, 3), ("narrow", 2, 16, 19, 5)],
+    indirect=["target"],
+)
 def test_the_gradient_reads_the_packed_weights(target, bits, block, depth, columns):
     operands, matrix = weights(bits, block, depth, columns, "packed")
     g, dy = hr.Graph(), floats(7, columns)

@@ -23,7 +23,7 @@ from headrace.ops.reduce.reduction import Reduce
 from headrace.ops.reduce.softmax import Softmax
 
 _PRODUCTS = MatMul, MatMulNBits, Conv, DepthwiseConv, ConvBackwardData, ConvBackwardFilter
-_SCORE_STEPS = 4  # such as a scale and a mask, between a product and its softmax
+_MAX_STEPS = 4  # such as a scale and a mask, between a softmax and either of its products
 
 
 @immutable
@@ -42,9 +42,9 @@ def _in_float32(g: Simplifier, op: Op, _: Dims, *inputs: Tensor) -> tuple[Tensor
         return None
     unrounded = None
     if isinstance(op, Softmax):
-        unrounded = _before_rounding(first, MatMul, _SCORE_STEPS)
+        unrounded = _before_rounding(first, MatMul, _MAX_STEPS)
     elif isinstance(op, MatMul):
-        unrounded = _before_rounding(first, Softmax, 0)
+        unrounded = _before_rounding(first, Softmax, _MAX_STEPS)
     wide = _widened(first) if unrounded is None else unrounded
     outputs = apply_many(op, wide, *map(_widened, others))
     return tuple(apply(RoundResult(first.dtype), y) if y.dtype == FLOAT32 else y for y in outputs)
