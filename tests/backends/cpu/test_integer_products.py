@@ -7,8 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import headrace as hr
+from headrace.backends.cpu import backend as native
 from headrace.backends.cpu.kernels.conv import winograd_choice
-from headrace.backends.cpu.llvm.target import current_target
+from headrace.backends.cpu.llvm.target import current_target, target_named
 from headrace.ir.dtypes import INT32
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.conv.window import WindowAttributes
@@ -188,3 +189,24 @@ def test_winograd_leaves_room_for_the_largest_sums(by_winograd, channels):
     """They lie on both sides of 2^25, which is as much as the largest patches can give."""
     x = np.full((1, 16, 16, channels), 255, np.uint8)
     require_exact_convolution(x, np.full((3, 3, channels, 16), -128, np.int8), (0, 0))
+
+
+def mostly_small(largest, *shape):
+    """With runs of the extremes, which a sum of two or of four products could not hold."""
+    weights = np.random.default_rng(0).integers(-largest, largest + 1, shape, np.int8)
+    rows = weights.reshape(-1, shape[-1])
+    rows[8:16, 3], rows[-9:, -1], rows[40:42, 17] = -128, 127, (64, 65)
+    rows[[48, 49, 52, 53], 1], rows[[58, 59, 62, 63], 2] = (32, 32, 32, 33), (-32, -32, -32, -33)
+    return weights
+
+
+@pytest.mark.parametrize("largest", [32, 64])
+@pytest.mark.parametrize("filter", [(1, 1, 999, 37), (3, 2, 167, 24)])
+def test_steps_that_may_overflow_int16_are_split(monkeypatch, filter, largest):
+    if not current_target().supports("avx2"):
+        pytest.skip("it takes the instructions of AVX2")
+    monkeypatch.setattr(native, "current_target", lambda: target_named("x86-64-v3"))
+    x = random_bytes("uint8", 1, 5, 7, filter[2])
+    x[:, :3] = 255
+    plan = require_exact_convolution(x, mostly_small(largest, *filter), (255, 0), open_sizes=True)
+    assert "SplitStepGemm" in kernels_of(plan)

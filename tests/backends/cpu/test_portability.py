@@ -9,6 +9,7 @@ import pytest
 import headrace as hr
 from comparing import floats
 from headrace.backends.cpu.executable import routines_for
+from headrace.backends.cpu.kernels.gemm.split_steps import SplitStepGemm
 from headrace.backends.cpu.kernels.kernel import Kernel
 from headrace.backends.cpu.llvm import compiler
 from headrace.backends.cpu.llvm.target import Target, current_target
@@ -70,9 +71,9 @@ def trees(feed):
 
 def byte_products(feed):
     rng = np.random.default_rng(0)
-    left, right = rng.integers(256, size=(7, 12), dtype="uint8"), rng.integers(-128, 128, (12, 70))
+    left, right = rng.integers(256, size=(7, 16), dtype="uint8"), rng.integers(-128, 128, (16, 70))
     g = (x := feed(left)).graph
-    weights = [g.constant(each.astype("int8")) for each in (right, right // 2)]
+    weights = [g.constant(each.astype("int8")) for each in (right, right // 2, right // 4)]
     return [apply(MatMul(INT32), x, each, x[0, 0], g.constant(np.int8(0))) for each in weights]
 
 
@@ -169,6 +170,7 @@ def test_all_kinds_compile(target):
     """A new kind of kernel must join one of the families."""
     routines = {routine for family in FAMILIES for routine in routines_of(family, target)}
     missing = {CompiledLoop, *kinds_of(Kernel)} - kinds_in(tuple(routines))
+    missing -= set() if target.is_x86 else {SplitStepGemm}
     assert not [kind.__name__ for kind in missing]
     for_strings = [x for x in vars(string_routines).values() if isinstance(x, Generated)]
     require_compiled([*routines, *for_strings], target)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.gemm.integer_weights import ColumnSums
+from headrace.backends.cpu.kernels.gemm.integer_weights import Centring, ColumnSums, extra_steps
 from headrace.backends.cpu.kernels.levels import Centre, WholeCast
 from headrace.compiler.passes.expansions import expands
 from headrace.compiler.passes.folding import padded_more
@@ -28,14 +27,6 @@ from headrace.ops.shape.pad import Pad
 
 MAX_TERM = 255**2  # of a product of bytes less their zero points
 WHOLE_FLOATS = 2**24  # float32 holds each integer up to this
-
-
-class Centring(NamedTuple):
-    """What a GEMM subtracts from its weights, and the range of what is left."""
-
-    offsets: tuple[int, ...]  # one for all columns, or one for each
-    low: int
-    high: int
 
 
 @immutable
@@ -93,8 +84,10 @@ def _columns(weights: Tensor, zero: Tensor) -> tuple[Array, Array, Array] | None
     return zeros, values.min(depth) - zeros, values.max(depth) - zeros
 
 
-def _centring(offsets: Array, low: Array, high: Array) -> Centring:
-    return Centring(tuple(without_repeats(offsets).tolist()), int(low.min()), int(high.max()))
+def _centring(weights: Tensor, offsets: Array, low: Array, high: Array) -> Centring:
+    values, offsets = fixed_value(weights), without_repeats(offsets)
+    extra = () if values is None else tuple(extra_steps(values, offsets, n) for n in (1, 2))
+    return Centring(tuple(offsets.tolist()), int(low.min()), int(high.max()), extra)
 
 
 def _less_zero_point(sums: Tensor, zero: Tensor, weights: Tensor, centring: Centring) -> Tensor:
@@ -115,7 +108,7 @@ def _matmul(
         return None
     offsets, low, high = columns
     excess = np.clip(0, high - 127, low + 128)
-    centring = _centring(offsets + excess, low - excess, high - excess)
+    centring = _centring(b, offsets + excess, low - excess, high - excess)
     result = _less_zero_point(apply(IntegerMatMul(INT32, centring), a, b), zeros[0], b, centring)
     if excess.any():
         rows = reductions.sum(a.astype(INT32) - zeros[0].astype(INT32), -1, keepdims=True)
@@ -142,7 +135,7 @@ def _conv(
 ) -> Tensor | None:
     if not zeros or (columns := _columns(filter, zeros[1])) is None:
         return None
-    (padded, x), centring = _unpadded(op, x, zeros[0]), _centring(*columns)
+    (padded, x), centring = _unpadded(op, x, zeros[0]), _centring(filter, *columns)
     sums = apply(IntegerConv(padded.sliding, op.groups, INT32, centring), x, filter, zeros[0])
     return _less_zero_point(sums, zeros[0], filter, centring)
 

@@ -66,7 +66,7 @@ class Gemm(Kernel):
 
     @property
     def type_summary(self) -> str:
-        return f"{self.types.left.name} x {self.types.right.name} in {self.types.sums.name}"
+        return self.types.summary
 
     @property
     def grid(self) -> Dims:
@@ -117,15 +117,24 @@ class Gemm(Kernel):
                     prefetches = tiling.prefetches and height > 1
                     tile = (row - first) // tiling.rows
                     fetched = (tile, share) if prefetches else None
-                    step = functools.partial(self._step, scope, panel, fetched)
-                    dims = [*map(scope, self.depth.dims)]
-                    sums = microkernel(
-                        scope.code, self.types, lines, width, dims, step, padded=self._packed
-                    )
+                    sums = self._sums(scope, lines, panel, (column, width), fetched)
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
                     scope.code, finishing, sums, corner, stride, channel + column, present
                 )
+
+    def _sums(
+        self,
+        scope: Scope,
+        lines: list[Pointer],
+        panel: Pointer,
+        columns: tuple[Index, int],
+        fetched: tuple[Index, Index] | None,
+    ) -> list[list[Value]]:
+        """Those of one tile."""
+        step, dims = functools.partial(self._step, scope, panel, fetched), self.depth.dims
+        depth, width = [*map(scope, dims)], columns[1]
+        return microkernel(scope.code, self.types, lines, width, depth, step, padded=self._packed)
 
     def _row_tiles(
         self, scope: Scope, first: Index, count: Index

@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+import functools
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from headrace._immutable import immutable
+from headrace.backends.cpu.vm.memory import aligned_empty
 from headrace.compiler.weights import Packing
-from headrace.ir.dtypes import INT32, Array, DType
+from headrace.ir.dtypes import INT32, INT64, Array, DType
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
+
+QUAD = 4  # bytes, which one instruction multiplies in each lane
+LINE = 64  # bytes of a cache line
+USUAL_WIDTH = 16  # the columns of a panel, for which extra steps are estimated
+_MAX_WEIGHT_SUM = (2**15 - 1) // 255
+_SAMPLED_STEPS, _SAMPLED_COLUMNS = 32, 256
+
+
+class Centring(NamedTuple):
+    """What a GEMM subtracts from its weights, and the range of what is left."""
+
+    offsets: tuple[int, ...]  # one for all columns, or one for each
+    low: int
+    high: int
+    extra_steps: tuple[float, ...] = ()  # for each step of one quad and of two, if it is known
 
 
 @immutable
@@ -52,3 +72,96 @@ class CentreWeights(Packing):
     def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
         runs = packed.reshape(-1, self.run + -self.run % self.depth_per_lane, shape[-1])
         return np.asarray(runs[:, : self.run].astype(dtype) + np.array(self.offsets).astype(dtype))
+
+
+def whole_lines(count: int) -> int:
+    return count + -count % LINE
+
+
+def may_overflow(steps: Array) -> Array:
+    """For steps of int8 [step, vector, quad, bytes], whether some int16 may not hold its sum.
+
+    It takes two neighbouring bytes of each quad, and each of those meets at most 255.
+    """
+    positive = np.maximum(steps, 0)
+    largest = np.zeros(len(steps), np.uint16)
+    for signed in (positive, positive - steps):
+        pairs = signed.view(np.uint16)
+        sums = functools.reduce(np.add, np.moveaxis((pairs & 255) + (pairs >> 8), 2, 0))
+        largest = np.maximum(largest, sums.reshape(len(steps), -1).max(axis=1))
+    return np.asarray(largest > _MAX_WEIGHT_SUM)
+
+
+def _halved(steps: Array) -> tuple[Array, Array]:
+    """Halves steps in place until none may overflow. Gives what it took off, and from which."""
+    places = np.flatnonzero(may_overflow(steps))
+    if not places.size:
+        return steps[:0], places
+    halves = np.stack([steps[places] >> 1, steps[places] - (steps[places] >> 1)])
+    more, sources = _halved(halves.reshape(-1, *steps.shape[1:]))  # a quarter is small enough
+    steps[places] = halves[0]
+    return np.concatenate([halves[1], more]), np.concatenate(
+        [places, places[sources % places.size]]
+    )
+
+
+def extra_steps(weights: Array, offsets: Array, quads: int) -> float:
+    """From a sample, how many steps splitting adds to each one of this many quads."""
+    rows, columns = math.prod(weights.shape[:-1]), min(weights.shape[-1], _SAMPLED_COLUMNS)
+    starts = np.unique(np.linspace(0, (rows - 1) // (QUAD * quads), _SAMPLED_STEPS).astype(int))
+    picked = np.minimum(starts[:, None] * QUAD * quads + np.arange(QUAD * quads), rows - 1)
+    sample = (
+        weights[..., :columns][np.unravel_index(picked, weights.shape[:-1])] - offsets[:columns]
+    )
+    sample = np.pad(sample.astype(np.int8), [(0, 0), (0, 0), (0, -columns % USUAL_WIDTH)])
+    sample = sample.reshape(len(starts), quads, QUAD, -1, USUAL_WIDTH)
+    steps = sample.transpose(0, 3, 1, 4, 2).reshape(-1, 1, quads, USUAL_WIDTH * QUAD)
+    return len(_halved(np.ascontiguousarray(steps))[1]) / len(steps)
+
+
+@immutable
+class SplitSteps(Packing):
+    """Takes one matrix's panels of quads, and splits each step whose sums may overflow int16.
+
+    It gives the panels, where each panel's extra steps start, and those, each after its position.
+    """
+
+    quads: int  # of a step
+    lanes: int
+    name = "split_steps"
+
+    def evaluate(self, panels: Array) -> Array:
+        _, count, depth, width, _ = panels.shape
+        steps = panels.reshape(-1, self.quads, width // self.lanes, self.lanes * QUAD)
+        steps = steps.swapaxes(1, 2).copy()
+        extra, places = _halved(steps)
+        order = np.argsort(places, kind="stable")
+        owners, positions = np.divmod(places[order], depth // self.quads)
+        starts = np.searchsorted(owners, range(count + 1)).astype(np.int64)
+
+        packed = aligned_empty((sum(self._sizes(panels.shape, len(extra))),), panels.dtype)
+        dense, table, records = self._parts(packed, panels.shape)
+        dense[...], table[...] = steps, starts
+        records[:, :LINE].view(np.int64)[...] = positions[:, None]
+        records[:, LINE:] = extra[order].reshape(records[:, LINE:].shape)
+        return packed
+
+    def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
+        dense, starts, records = self._parts(packed, shape)
+        firsts = np.repeat(np.arange(shape[1]) * (shape[2] // self.quads), np.diff(starts))
+        places, steps = firsts + records[:, :LINE].view(np.int64)[:, 0], dense.copy()
+        np.add.at(steps, places, records[:, LINE:].reshape(-1, *steps.shape[1:]))
+        return steps.swapaxes(1, 2)
+
+    def _sizes(self, shape: tuple[int, ...], extra: int) -> tuple[int, int, int]:
+        table, record = (shape[1] + 1) * INT64.itemsize, LINE + self.quads * shape[3] * QUAD
+        return whole_lines(math.prod(shape)), whole_lines(table), extra * record
+
+    def _parts(self, packed: Array, shape: tuple[int, ...]) -> tuple[Array, Array, Array]:
+        dense, table, record = self._sizes(shape, 1)
+        step = shape[3] // self.lanes, self.quads, self.lanes * QUAD
+        return (
+            packed[: math.prod(shape)].reshape(-1, *step),
+            packed[dense : dense + table].view(np.int64)[: shape[1] + 1],
+            packed[dense + table :].reshape(-1, record),
+        )

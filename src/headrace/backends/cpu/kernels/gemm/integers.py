@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
+from headrace.backends.cpu.kernels.gemm.integer_weights import QUAD, USUAL_WIDTH, Centring
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.target import Target
@@ -11,9 +13,12 @@ from headrace.backends.cpu.llvm.values import Value, llvm_type
 from headrace.ir.dtypes import INT32, DType, as_dtype
 
 INT8, UINT8, INT16 = map(as_dtype, ("int8", "uint8", "int16"))
-SEVEN_BITS = 64  # two products of such a weight with a byte cannot saturate int16
+_EXTRA_STEP = 1.3  # what one that was split off costs, in plain ones
+_SEVEN_BITS = 64  # two products of such a weight with a byte cannot saturate int16
 
-_SEPARATE_CYCLES = {1: 1, 2: 0.62, 4: 0.52}  # by the depth of a lane, where x86 adds separately
+# Measured on Zen 3, by the depth of a lane, where x86 multiplies and adds separately.
+_SEPARATE_CYCLES = {1: 1, 2: 0.62, 4: 0.52, 8: 0.42}
+_SPARE_REGISTERS = {1: 0, 2: 1, 4: 2, 8: 6}
 
 # By the bytes of a vector: the feature that each needs, and its name.
 _PMADDWD = {
@@ -29,15 +34,24 @@ _PMADDUBSW = {
 
 
 class IntegerTypes(GemmTypes):
-    """Integer operands and int32 sums. A lane takes four bytes, two int16, or one element."""
+    """Integer operands and int32 sums. A lane takes one element, two int16, or 4 or 8 bytes."""
 
     def load(self, stored: Pointer, lanes: int = 1) -> Value:
         if self.depth_per_lane == 1:
             return super().load(stored, lanes)
+        if self.depth_per_lane == 2 * QUAD and lanes == 1:  # each is broadcast straight from memory
+            return Value.packed([(stored + at).load(QUAD).bits_as(INT32) for at in (0, QUAD)])
         values = stored.load(lanes * self.depth_per_lane)
         return (values.cast(INT16) if self.depth_per_lane == 2 else values).bits_as(INT32)
 
     def multiply_add(self, left: Value, right: Value, total: Value) -> Value:
+        if self.depth_per_lane == 2 * QUAD:
+            lanes = total.lanes
+            first, second = (
+                saturating_pair_dots(quad.splat(lanes), right.shuffled([*range(at, at + lanes)]))
+                for quad, at in zip(left.scalars(), (0, lanes), strict=True)
+            )
+            return total + joined(first + second)
         left = left.splat(total.lanes)
         if self.depth_per_lane == 1:
             return super().multiply_add(left, right, total)
@@ -52,20 +66,36 @@ class IntegerTypes(GemmTypes):
 
     def room_in(self, target: Target) -> Target:
         """The CPU without the vector registers that `multiply_add` needs for itself."""
-        spare = self.depth_per_lane // 2 if _adds_separately(target) else 0
+        spare = _SPARE_REGISTERS[self.depth_per_lane] if _adds_separately(target) else 0
         return replace(target, registers=target.registers - spare)
 
 
-def integer_types(target: Target, low: int, high: int) -> IntegerTypes:
-    """The fastest exact way to multiply bytes by weights of this range."""
-    if low < -128 or high > 127:
-        return wide_types(target, INT16)
-    if target.supports("dotprod"):
-        return IntegerTypes(INT8, INT8, INT32, 4)
-    cannot_saturate = max(-low, high) <= SEVEN_BITS
-    if has_vnni(target) or (cannot_saturate and _has(target, _PMADDUBSW)):
-        return IntegerTypes(UINT8, INT8, INT32, 4)
-    return wide_types(target, INT8)
+class Method(NamedTuple):
+    """An exact way to multiply bytes by some weights."""
+
+    types: IntegerTypes
+    cycles: float  # of a product, where one of float32 costs 1
+    splits_steps: bool = False
+
+
+def fastest_method(target: Target, weights: Centring, inputs: int) -> Method:
+    """`inputs` is the number of elements that lie together along the depth, or a part of it."""
+    largest, methods = max(-weights.low, weights.high), list[Method]()
+    fits = weights.low >= -128 and weights.high <= 127
+    plain = wide_types(target, INT8 if fits else INT16)
+    if fits and target.supports("dotprod"):
+        plain = IntegerTypes(INT8, INT8, INT32, QUAD)
+    elif fits and (has_vnni(target) or (largest <= _SEVEN_BITS and _has(target, _PMADDUBSW))):
+        plain = IntegerTypes(UINT8, INT8, INT32, QUAD)
+    methods.append(Method(plain, plain.cycles(target)))
+    if fits and not has_vnni(target) and _has(target, _PMADDUBSW):
+        width = target.registers // 8 * target.lanes(INT32)
+        for quads, extra in enumerate(weights.extra_steps, 1):
+            types = IntegerTypes(UINT8, INT8, INT32, quads * QUAD)
+            steps = 1 + _EXTRA_STEP * extra * width / USUAL_WIDTH
+            filling = 1 + -inputs % types.depth_per_lane / inputs
+            methods.append(Method(types, types.cycles(target) * steps * filling, True))
+    return min(methods, key=lambda method: method.cycles)
 
 
 def wide_types(target: Target, weights: DType) -> IntegerTypes:

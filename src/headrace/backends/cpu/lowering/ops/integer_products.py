@@ -11,9 +11,15 @@ import numpy as np
 from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
-from headrace.backends.cpu.kernels.gemm.integer_weights import CentreWeights, ColumnSums
-from headrace.backends.cpu.kernels.gemm.integers import integer_types
+from headrace.backends.cpu.kernels.gemm.integer_weights import (
+    QUAD,
+    CentreWeights,
+    ColumnSums,
+    SplitSteps,
+)
+from headrace.backends.cpu.kernels.gemm.integers import fastest_method
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
+from headrace.backends.cpu.kernels.gemm.split_steps import SplitStepGemm
 from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_tiling
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
@@ -38,7 +44,10 @@ class IntegerProduct:
         self._context, self._centring = context, node.op.centring
         self._groups = node.op.groups if isinstance(node.op, IntegerConv) else 1
         self._x, self._weights, *self._fill = node.inputs
-        self.types = integer_types(context.target, self._centring.low, self._centring.high)
+        # The extra steps are listed for one matrix.
+        weights = self._centring._replace(extra_steps=()) if self._groups > 1 else self._centring
+        self.method = fastest_method(context.target, weights, (self._weights.shape or ())[-2] or 1)
+        self.types = self.method.types
 
     @property
     def conversion(self) -> Formula:
@@ -74,15 +83,18 @@ class IntegerProduct:
         count = math.prod([*window, inputs]) // run * -(-run // each)
 
         tiling = choose_tiling(types.room_in(target), types, rows, steps, columns, packed=True)
+        quads = each // QUAD if self.method.splits_steps else 1
         right = self._context.prepared(
             self._weights,
             CentreWeights(self._centring.offsets, types.right, run, each),
-            PackPanels((groups, count, columns), tiling.columns, True, each),
+            PackPanels((groups, count * quads, columns), tiling.columns, True, each // quads),
+            *[SplitSteps(quads, target.lanes(types.sums))] * self.method.splits_steps,
         )
         matrix = count * each * ceil_divide(columns, tiling.columns) * tiling.columns
         dims, strides = merge_axes((groups,), [(inputs,), (matrix,), (columns,), (columns,)])
         layout = Batch(dims, *strides), rows, steps, columns, None, outputs
-        kernel = Gemm(types, *layout, tiling, epilogue, product(rows.dims), count)
+        kind = SplitStepGemm if self.method.splits_steps else Gemm
+        kernel = kind(types, *layout, tiling, epilogue, product(rows.dims), count)
         return kernel, [right, *finishing]
 
     def _corrected(self, epilogue: Epilogue, pointers: list[int]) -> tuple[Epilogue, list[int]]:

@@ -22,7 +22,7 @@ from headrace.backends.cpu.kernels.conv.winograd import Patching, Winograd
 from headrace.backends.cpu.kernels.conv.winograd_choice import Arithmetic, choose_patching
 from headrace.backends.cpu.kernels.conv.winograd_guard import FilterScales
 from headrace.backends.cpu.kernels.gemm.integer_weights import CentreWeights
-from headrace.backends.cpu.kernels.gemm.integers import INT16, integer_types, wide_types
+from headrace.backends.cpu.kernels.gemm.integers import INT16, fastest_method, wide_types
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
 from headrace.backends.cpu.lowering.context import Context
@@ -82,11 +82,11 @@ def _is_better_direct(context: Context, filter: Tensor) -> bool:
 def _of_integers(
     context: Context, step: Step, op: IntegerConv, x: Tensor, filter: Tensor, fill: Tensor
 ) -> bool:
-    target, shape, (offsets, low, high) = context.target, _shape(filter), op.centring
-    types, direct = wide_types(target, INT16), integer_types(target, low, high)
+    target, shape, (offsets, low, high, _) = context.target, _shape(filter), op.centring
+    types, direct = wide_types(target, INT16), fastest_method(target, op.centring, shape[2])
     if shape[2] % types.depth_per_lane or shape[:2] == [1, 1]:
         return False
-    costs = types.cycles(target), direct.cycles(target), direct.right.itemsize
+    costs = types.cycles(target), direct.cycles, direct.types.right.itemsize
     arithmetic = Arithmetic(types, *costs, _INTEGER_TRANSFORM_CYCLES)
     pixels, largest = step.anchor.outputs[0].type.known_dims[:-1], _largest_sum(context, op, filter)
 
@@ -113,7 +113,7 @@ def _of_integers(
 
 def _largest_sum(context: Context, op: IntegerConv, filter: Tensor) -> int:
     """A bound on the magnitude of a result, whatever the bytes that the filter meets."""
-    weight, (offsets, low, high) = weight_of(filter, context.weights), op.centring
+    weight, (offsets, low, high, _) = weight_of(filter, context.weights), op.centring
     if weight.storages:
         return 256 * max(-low, high) * math.prod(_shape(filter)[:-1])
     values = weight.computed() - np.array(offsets, INT16)
