@@ -71,11 +71,11 @@ class Centre(Elementwise):
 
 
 @immutable
-class ScaleSums(Elementwise):
-    """(sums, scale) to the result of a float product. Its sums leave room in int32 for a bias."""
+class Rescale(Elementwise):
+    """Whole numbers times their scale: the levels of a tensor, or the sums of a product."""
 
-    has_bias: bool
-    name = "scale_sums"
+    room: int = 0  # int32 holds the sums with any bias of less than this
+    name = "rescale"
 
     def result_dtype(self, check: Checker, *inputs: TensorType) -> DType:
         return FLOAT32

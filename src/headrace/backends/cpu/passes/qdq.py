@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace.analysis.patterns import Named
-from headrace.backends.cpu.kernels.levels import Centre, Clamp, Narrow, ScaleSums, WholeCast
+from headrace.backends.cpu.kernels.levels import Centre, Clamp, Narrow, Rescale, WholeCast
 from headrace.backends.cpu.passes.quantised import (
     MAX_TERM,
     WHOLE_FLOATS,
@@ -44,9 +44,8 @@ from headrace.ops.shape.pad import Pad
 from headrace.ops.shape.transpose import Transpose
 from headrace.ops.shape.views import View
 
-_MAX_DEPTH = (2**31 - WHOLE_FLOATS) // MAX_TERM  # so that no sum with its bias overflows
 _MAX_MOVES = 16  # nodes that are searched for the Dequantize
-_USUAL_SCALES = 1e-18, 1e18  # their products and ratios neither overflow nor lose digits
+_USUAL_SCALES = 1e-14, 1e14  # so that no sum overflows when it is rescaled
 _BIAS_ROUNDING = 4e-7  # of a float bias that stands for a whole number of its product's steps
 
 
@@ -116,9 +115,14 @@ def _number(x: Tensor) -> float | None:
     return None if value is None else float(value)
 
 
-def _is_usual(scale: Tensor | Array) -> bool:
-    values, (low, high) = fixed_value(scale) if isinstance(scale, Tensor) else scale, _USUAL_SCALES
-    return values is not None and bool(((values > low) & (values < high)).all())
+def _is_usual(scale: Tensor) -> bool:
+    values = fixed_value(scale)
+    return values is not None and _is_moderate(values) and bool((values > _USUAL_SCALES[0]).all())
+
+
+def _is_moderate(scales: Array | None) -> bool:
+    """Those of weights may vanish, as they do for a channel that training has given up."""
+    return scales is not None and bool((abs(scales) < _USUAL_SCALES[1]).all())
 
 
 @rewrites(*((op, "x", "weights") for op in (MatMul, Conv, DepthwiseConv)))
@@ -129,17 +133,17 @@ def integer_product(node: Node, _: HasOneUse, x: Tensor, weights: Tensor) -> Ten
     if not (is_constant(weights) and (left := _quantised(x))):
         return None
     right, depth = quantised_weight(weights), depth_of(op, weights)
-    if right is None or right.levels.dtype.itemsize != 1 or not _is_usual(right.scale):
+    if right is None or right.levels.dtype.itemsize != 1 or not _is_moderate(right.scale):
         return None
     summed = slice(-2 if isinstance(op, DepthwiseConv) else -1)
     if any(math.prod(each.shape[summed]) != 1 for each in (right.scale, right.zero)):
         return None
-    if not isinstance(depth, int) or depth > _MAX_DEPTH:
+    if not isinstance(depth, int) or (room := 2**31 - depth * MAX_TERM) <= 0:
         return None
     zeros = left.zero, g.constant(right.zero)
     sums = apply(replace(op, accumulate=INT32), left.levels(), right.levels, *zeros)
     scales = np.broadcast_to(right.scale[(0,) * len(right.scale.shape[summed])], _kept(op, weights))
-    return apply(ScaleSums(False), sums, left.scale * g.constant(scales.ravel()))
+    return apply(Rescale(room), sums, left.scale * g.constant(scales.ravel()))
 
 
 def _kept(op: MatMul | Conv | DepthwiseConv, weights: Tensor) -> list[int]:
@@ -147,18 +151,19 @@ def _kept(op: MatMul | Conv | DepthwiseConv, weights: Tensor) -> list[int]:
     return [size or 0 for size in (weights.shape or ())[-2 if type(op) is DepthwiseConv else -1 :]]
 
 
-@rewrites((ADD, Named("product", (ScaleSums(False), "sums", "scale")), "bias"))
+@rewrites((ADD, Named("product", (Rescale, "sums", "scale")), "bias"))
 def integer_bias(
     node: Node, has_one_use: HasOneUse, product: Tensor, sums: Tensor, scale: Tensor, bias: Tensor
 ) -> Tensor | None:
     """Adds a bias to the sums, if it is a whole number of their steps, as quantisers make it."""
-    values, steps = fixed_value(bias), fixed_value(scale)
+    op, values, steps = product.producer.op, fixed_value(bias), fixed_value(scale)
+    assert isinstance(op, Rescale)
     if values is None or steps is None or not has_one_use(product, node):
         return None
     with np.errstate(all="ignore"):
         whole = np.rint(exact := values.astype(float) / steps)
-        fits = (abs(exact - whole) <= _BIAS_ROUNDING * abs(whole)) & (abs(whole) < WHOLE_FLOATS)
-    return apply(ScaleSums(True), sums + whole.astype(INT32), scale) if fits.all() else None
+        fits = (abs(exact - whole) <= _BIAS_ROUNDING * abs(whole)) & (abs(whole) < op.room)
+    return apply(Rescale(), sums + whole.astype(INT32), scale) if fits.all() else None
 
 
 @rewrites((ADD, Named("inner", (ADD, "sums", "first")), "second"))
@@ -189,7 +194,7 @@ def move_levels(node: Node, _: HasOneUse, x: Tensor, scale: Tensor, zero: Tensor
 
 @rewrites((Quantize, "x", "scale", "zero"))
 def quantise(node: Node, _: HasOneUse, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor | None:
-    """Requantises a product's sums, where a ReLU or a clip only moves the bounds of the levels."""
+    """Requantises a product or an addition of levels. A ReLU or a clip only moves the bounds."""
     op, inner, bounds = node.op, x, [-math.inf, math.inf]
     assert isinstance(op, Quantize)
     if x.dtype != FLOAT32:
@@ -198,11 +203,13 @@ def quantise(node: Node, _: HasOneUse, x: Tensor, scale: Tensor, zero: Tensor) -
         operands = _in_order(inner.producer)
         if inner.producer.op is limit and (bound := _number(operands[1])) is not None:
             inner, bounds[side] = operands[0], bound
-    if isinstance(inner.producer.op, ScaleSums) and bounds[0] <= bounds[1]:
-        sums, sum_scale = inner.producer.inputs
-        if _is_usual(scale) and _is_usual(sum_scale):
-            steps = _as_floats(sums) * passed(sum_scale / scale)
-            return _nearest(op, steps, zero, [np.float32(bound) / scale for bound in bounds])
+    terms = [y.producer for y in (inner.producer.inputs if inner.producer.op is ADD else [inner])]
+    are_whole = all(
+        isinstance(y.op, Rescale) and _is_moderate(fixed_value(y.inputs[1])) for y in terms
+    )
+    if are_whole and bounds[0] <= bounds[1] and _is_usual(scale):
+        first, *others = (_as_floats(y.inputs[0]) * passed(y.inputs[1] / scale) for y in terms)
+        return _nearest(op, sum(others, first), zero, [np.float32(end) / scale for end in bounds])
     return _nearest(op, _without_nan(op, x / passed(scale), zero), zero)
 
 
@@ -212,7 +219,7 @@ def requantise(
 ) -> Tensor:
     assert isinstance(node.op, Requantize)
     steps = _as_floats(sums) * passed(sum_scale / scale)
-    is_finite = _is_usual(sum_scale) and _is_usual(scale)
+    is_finite = _is_moderate(fixed_value(sum_scale)) and _is_usual(scale)
     return _nearest(node.op, steps if is_finite else _without_nan(node.op, steps, zero), zero)
 
 
@@ -242,6 +249,20 @@ def _nearest(op: Rounding, steps: Tensor, zero: Tensor, bounds: Sequence[Tensor]
     return apply(Narrow(zero.dtype), clamped, *offset)
 
 
+@rewrites(
+    *((op, Named("levels", (Narrow, (Clamp, ...), ...)), "bound") for op in (MAXIMUM, MINIMUM))
+)
+def clip_levels(node: Node, has_one_use: HasOneUse, levels: Tensor, bound: Tensor) -> Tensor | None:
+    """Moves a bound on levels into the clamp before their rounding."""
+    clamped, *zero = levels.producer.inputs
+    if not (is_constant(bound) and has_one_use(levels, node)):
+        return None
+    steps, *ends = clamped.producer.inputs
+    limit = bound.astype(FLOAT32) - sum(each.astype(FLOAT32) for each in zero)
+    moved = (passed(apply(node.op, end, limit)) for end in ends)
+    return apply(levels.producer.op, apply(Clamp(), steps, *moved), *zero)
+
+
 @rewrites((Centre, Named("levels", (Narrow, "steps", ...)), ...))
 def skip_narrowing(
     node: Node, has_one_use: HasOneUse, levels: Tensor, steps: Tensor
@@ -258,7 +279,7 @@ def add_levels(node: Node, _: HasOneUse, real: Tensor, other: Tensor) -> Tensor 
     levels, scale, zero = real.producer.inputs
     if real.dtype != FLOAT32 or levels.dtype.itemsize > 2:
         return None
-    return centred(levels, zero) * passed(scale) + other
+    return apply(Rescale(), centred(levels, zero), passed(scale)) + other
 
 
 @rewrites((Pool, (Pad("constant"), "x", "widths", "fill")))
@@ -280,6 +301,7 @@ RULES = (
     move_levels,
     quantise,
     requantise,
+    clip_levels,
     skip_narrowing,
     add_levels,
     skip_lowest_padding,

@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.vm.memory import aligned_empty
 from headrace.compiler.weights import Packing
-from headrace.ir.dtypes import INT32, INT64, Array, DType
+from headrace.ir.dtypes import INT32, Array, DType
 from headrace.ir.op import Checker, Op
 from headrace.ir.types import TensorType
 
 QUAD = 4  # bytes, which one instruction multiplies in each lane
-LINE = 64  # bytes of a cache line
 USUAL_WIDTH = 16  # the columns of a panel, for which extra steps are estimated
 _MAX_WEIGHT_SUM = (2**15 - 1) // 255
 _SAMPLED_STEPS, _SAMPLED_COLUMNS = 32, 256
@@ -74,11 +72,7 @@ class CentreWeights(Packing):
         return np.asarray(runs[:, : self.run].astype(dtype) + np.array(self.offsets).astype(dtype))
 
 
-def whole_lines(count: int) -> int:
-    return count + -count % LINE
-
-
-def may_overflow(steps: Array) -> Array:
+def _may_overflow(steps: Array) -> Array:
     """For steps of int8 [step, vector, quad, bytes], whether some int16 may not hold its sum.
 
     It takes two neighbouring bytes of each quad, and each of those meets at most 255.
@@ -92,13 +86,13 @@ def may_overflow(steps: Array) -> Array:
     return np.asarray(largest > _MAX_WEIGHT_SUM)
 
 
-def _halved(steps: Array) -> tuple[Array, Array]:
+def halved(steps: Array) -> tuple[Array, Array]:
     """Halves steps in place until none may overflow. Gives what it took off, and from which."""
-    places = np.flatnonzero(may_overflow(steps))
+    places = np.flatnonzero(_may_overflow(steps))
     if not places.size:
         return steps[:0], places
     halves = np.stack([steps[places] >> 1, steps[places] - (steps[places] >> 1)])
-    more, sources = _halved(halves.reshape(-1, *steps.shape[1:]))  # a quarter is small enough
+    more, sources = halved(halves.reshape(-1, *steps.shape[1:]))  # a quarter is small enough
     steps[places] = halves[0]
     return np.concatenate([halves[1], more]), np.concatenate(
         [places, places[sources % places.size]]
@@ -116,52 +110,4 @@ def extra_steps(weights: Array, offsets: Array, quads: int) -> float:
     sample = np.pad(sample.astype(np.int8), [(0, 0), (0, 0), (0, -columns % USUAL_WIDTH)])
     sample = sample.reshape(len(starts), quads, QUAD, -1, USUAL_WIDTH)
     steps = sample.transpose(0, 3, 1, 4, 2).reshape(-1, 1, quads, USUAL_WIDTH * QUAD)
-    return len(_halved(np.ascontiguousarray(steps))[1]) / len(steps)
-
-
-@immutable
-class SplitSteps(Packing):
-    """Takes one matrix's panels of quads, and splits each step whose sums may overflow int16.
-
-    It gives the panels, where each panel's extra steps start, and those, each after its position.
-    """
-
-    quads: int  # of a step
-    lanes: int
-    name = "split_steps"
-
-    def evaluate(self, panels: Array) -> Array:
-        _, count, depth, width, _ = panels.shape
-        steps = panels.reshape(-1, self.quads, width // self.lanes, self.lanes * QUAD)
-        steps = steps.swapaxes(1, 2).copy()
-        extra, places = _halved(steps)
-        order = np.argsort(places, kind="stable")
-        owners, positions = np.divmod(places[order], depth // self.quads)
-        starts = np.searchsorted(owners, range(count + 1)).astype(np.int64)
-
-        packed = aligned_empty((sum(self._sizes(panels.shape, len(extra))),), panels.dtype)
-        dense, table, records = self._parts(packed, panels.shape)
-        dense[...], table[...] = steps, starts
-        records[:, :LINE].view(np.int64)[...] = positions[:, None]
-        records[:, LINE:] = extra[order].reshape(records[:, LINE:].shape)
-        return packed
-
-    def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
-        dense, starts, records = self._parts(packed, shape)
-        firsts = np.repeat(np.arange(shape[1]) * (shape[2] // self.quads), np.diff(starts))
-        places, steps = firsts + records[:, :LINE].view(np.int64)[:, 0], dense.copy()
-        np.add.at(steps, places, records[:, LINE:].reshape(-1, *steps.shape[1:]))
-        return steps.swapaxes(1, 2)
-
-    def _sizes(self, shape: tuple[int, ...], extra: int) -> tuple[int, int, int]:
-        table, record = (shape[1] + 1) * INT64.itemsize, LINE + self.quads * shape[3] * QUAD
-        return whole_lines(math.prod(shape)), whole_lines(table), extra * record
-
-    def _parts(self, packed: Array, shape: tuple[int, ...]) -> tuple[Array, Array, Array]:
-        dense, table, record = self._sizes(shape, 1)
-        step = shape[3] // self.lanes, self.quads, self.lanes * QUAD
-        return (
-            packed[: math.prod(shape)].reshape(-1, *step),
-            packed[dense : dense + table].view(np.int64)[: shape[1] + 1],
-            packed[dense + table :].reshape(-1, record),
-        )
+    return len(halved(np.ascontiguousarray(steps))[1]) / len(steps)

@@ -11,15 +11,10 @@ import numpy as np
 from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
-from headrace.backends.cpu.kernels.gemm.integer_weights import (
-    QUAD,
-    CentreWeights,
-    ColumnSums,
-    SplitSteps,
-)
+from headrace.backends.cpu.kernels.gemm.integer_weights import QUAD, CentreWeights, ColumnSums
 from headrace.backends.cpu.kernels.gemm.integers import fastest_method
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
-from headrace.backends.cpu.kernels.gemm.split_steps import SplitStepGemm
+from headrace.backends.cpu.kernels.gemm.split_steps import SplitStepGemm, SplitSteps
 from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_tiling
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
