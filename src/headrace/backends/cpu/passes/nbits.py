@@ -45,10 +45,8 @@ def _in_panels(
     scales: Tensor,
     *zeros: Tensor,
 ) -> Tensor | None:
-    (columns, blocks), block = (
-        (size or 0 for size in (packed.shape or ())[:2]),
-        op.block_size(packed.type),
-    )
+    columns, blocks, _bytes = (size or 0 for size in packed.shape or ())
+    block = op.block_size(packed.type)
     if x.dtype != FLOAT32 or not has_whole_words(op.bits, blocks, block):
         return None
     offsets = (

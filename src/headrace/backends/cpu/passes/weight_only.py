@@ -100,9 +100,9 @@ def _blocks_of(g: Simplifier, matrix: Tensor) -> _Blocks | None:
 def _bits_of(g: Simplifier, levels: Tensor, zero: Tensor) -> int:
     """The width that the levels were unpacked from, if the zero points fit that too."""
     op, inputs = g.unfolded(levels)
-    while isinstance(op, View | Transpose | SwapLast) or (
-        isinstance(op, Pad) and _is_all(inputs[2], 0)
-    ):
+    while isinstance(op, View | Transpose | SwapLast | Pad):
+        if isinstance(op, Pad) and not _is_all(inputs[2], 0):
+            return 8
         op, inputs = g.unfolded(inputs[0])
     if not isinstance(op, UnpackBits) or (values := fixed_value(zero)) is None:
         return 8

@@ -77,12 +77,8 @@ def dequantise(
     output_dtype: int = 0,
 ) -> Tensor:
     x, step = tensor_of(quantised), tensor_of(scale)
-    if (
-        block_size
-        and kind_of(x.dtype) != "f"
-        and x.shape
-        and x.shape[Checker().axis(axis, len(x.shape))]
-    ):
+    length = block_size and x.shape and x.shape[Checker().axis(axis, len(x.shape))]
+    if length and kind_of(x.dtype) != "f":
         y = _by_block(x, step, None if zero is None else tensor_of(zero), axis, block_size)
     else:
         offset = 0 if zero is None else _spread(tensor_of(zero), x, axis, block_size)
