@@ -134,6 +134,12 @@ def test_dates_in_a_column_of_text_are_times_if_the_function_needs_numbers(hold)
     assert scores(as_text, data) == [10, 10]
 
 
+def test_a_files_dates_are_text_if_the_function_needs_text(tmp_path):
+    path = written(tmp_path / "t.csv", ["01/02/2024", "1/2/24", "1/2/24"])
+    g = prep.analyze(lambda row: {"y": prep.compute_and_apply_vocabulary(row["t"])}, path)
+    assert scores(g, path) == [1, 0, 0]
+
+
 def test_durations_are_seconds(tmp_path):
     frame = pd.DataFrame({"t": pd.to_timedelta([90.5, -3600, 180000, None], "s"), "n": 1})
     expected = [90.5, -3600, 180000, np.nan]

@@ -92,7 +92,7 @@ def test_a_frame_from_read_csv_serves_wherever_its_file_does(tmp_path):
     (path := tmp_path / "t.csv").write_text(
         "day,n,price,flag,code,note\n"
         '2024-01-31,1,"1,234.5",true,A1,x\n'
-        "2024-02-01,,?,,12,y\n"
+        "2024-02-01,,?,,12, y\u00a0\n"
         ",3,2.5,false,B2,\n"
     )
 
@@ -112,6 +112,27 @@ def test_a_frame_from_read_csv_serves_wherever_its_file_does(tmp_path):
             pd.read_parquet(tmp_path / "out.parquet")["price"].to_numpy(), expected["price"]
         )
     assert expected["code"].tolist() == [2, -1]
+    assert g.run({"note": [" y", b"x ", " "]}, "note", backend="numpy").tolist() == [0, 1, -1]
+
+
+@pytest.mark.parametrize("hold", [pd.DataFrame, dict])
+def test_text_is_read_as_numbers_only_where_the_function_needs_them(hold):
+    data = hold({"zip": ["12", "12"], "a": ["1", "3"], "b": ["2.5", "0.5"]})
+
+    def features(row):
+        a, b, code = row["a"], row["b"], row["zip"]
+        y = prep.scale_to_z_score(a) + prep.scale_to_z_score(b) * 2
+        return {"y": y, "tokens": prep.vocabulary(code)}
+
+    results = prep.analyze(features, data).run(data, backend="numpy")
+    assert results["y"].tolist() == [1, -1] and results["tokens"].tolist() == [b"12"]
+
+
+def test_booleans_have_a_vocabulary():
+    g = prep.analyze(
+        lambda r: {"y": prep.compute_and_apply_vocabulary(r["b"])}, {"b": [True, True, False, None]}
+    )
+    assert g.run({"b": [False, None, True]}, "y", backend="numpy").tolist() == [1, -1, 0]
 
 
 def test_extra_keys_are_ignored_unless_one_is_close_to_an_absent_column():

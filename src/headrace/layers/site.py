@@ -60,7 +60,7 @@ class NewWeights:
         if shape is None or len(sizes) < len(shape):
             raise ShapeError(
                 f"The weight '{name}' needs a size of the input that is unknown. "
-                "State it with hr.ensure_shape."
+                "State it with hr.ensure_shape, or give a vector of rows an axis, as in x[:, None]."
             )
         trainable = self.trainable and learned
         return self.graph.variable(

@@ -15,6 +15,7 @@ Part: TypeAlias = Literal["cells", "values", "row_splits", "indices", "dense_sha
 Layout: TypeAlias = Literal["dense", "ragged", "sparse"]
 
 TIME_CELLS = ("timestamp", "duration")
+TRIMMED = "trimmed"  # as in CSV: spaces around a cell do not count, and an empty one is missing
 MISSING_TEXT = b"\xff"  # no UTF-8 text has this byte
 
 
@@ -31,7 +32,7 @@ class Column(Placeholder):
     layout: Layout
     cell: str  # what the table holds: the name of a dtype, "binary", "timestamp" or "duration"
     gaps: tuple[str, ...] | None  # how the table spelt a missing cell, if its user has said so
-    format: str | None = None  # how it spelt its times, where that is not evident from each
+    format: str | None = None  # that of its times, or TRIMMED for its text
     name = "column"
 
     @property

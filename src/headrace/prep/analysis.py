@@ -10,14 +10,12 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from headrace.data.source import LateFraction
-from headrace.data.times import is_time
-from headrace.edit.copying import copy
 from headrace.edit.pruning import prune
 from headrace.errors import DataError, GraphError
 from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.prep.engine.cache import Cache
-from headrace.prep.engine.chunks import Chunk, ColumnType, Rows
+from headrace.prep.engine.chunks import Chunk, Rows
 from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree
 from headrace.prep.engine.sources import rows_of
 from headrace.prep.engine.tasks import AnalysisTask, ChunkSummary, Job
@@ -25,6 +23,7 @@ from headrace.prep.functions.vocabularies import vocabulary_tensors
 from headrace.prep.tracing.missing import follow_missing
 from headrace.prep.tracing.phases import Phase, awaited_in, hoisted, phases_of, resolve
 from headrace.prep.tracing.row import Function, traced
+from headrace.prep.tracing.text_columns import traced_with_types
 from headrace.prep.tracing.widening import widen_measures
 from headrace.runtime.plans import limits_for
 from headrace.terminal import ProgressBar, counting_rows
@@ -44,7 +43,7 @@ def analyze(
     that those which have not changed are not read again.
     """
     rows, workers = rows_of(data), engine_for(engine)
-    graph, rows = _typed(function, rows)
+    graph, rows = traced_with_types(function, rows)
     while True:
         try:
             return _fitted(graph, rows, workers, cache, progress)
@@ -60,32 +59,13 @@ def analyze(
 
 def phases(function: Function, data: Any) -> list[Phase]:
     """The passes that `analyze` would make. Of the data, only the columns' types are read."""
-    return phases_of(_for_analysis(_typed(function, rows_of(data))[0]))
-
-
-def _typed(function: Function, rows: Rows) -> tuple[Graph, Rows]:
-    """Dates that a typed table holds as text are read as times, unless the function takes text."""
-    try:
-        return traced(function, rows), rows
-    except GraphError:
-        dates = {name: "timestamp" for name in rows.header if _holds_dates(rows, name)}
-        if not dates or (dated := rows.retyped(dates)) is None:
-            raise
-    return traced(function, dated), dated
-
-
-def _holds_dates(rows: Rows, column: str) -> bool:
-    with contextlib.suppress(DataError):
-        if rows.kind(column)[:3] == ColumnType("string")[:3]:
-            texts = [x.strip() for x in rows.sample(column) if isinstance(x, str)]
-            return 2 * sum(map(is_time, texts)) > len(texts)
-    return False
+    return phases_of(_for_analysis(traced_with_types(function, rows_of(data))[0]))
 
 
 def _for_analysis(graph: Graph) -> Graph:
-    graph = copy(graph)
+    graph = hoisted(graph)
     follow_missing(graph)
-    return hoisted(graph)
+    return graph
 
 
 def _fitted(

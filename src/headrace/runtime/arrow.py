@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from headrace.data.opening import table
 from headrace.data.source import matching
 from headrace.data.tables.casting import converted
+from headrace.data.tables.cells import cleaned
 from headrace.data.tables.memory import arrow_table
 from headrace.data.tables.table import (
     TIME_TYPES,
@@ -27,7 +28,7 @@ from headrace.errors import DataError, FeedError
 from headrace.functional.builder import Builder
 from headrace.ir.dtypes import INT64, STRING, Array, name_of
 from headrace.ir.packed import Packed
-from headrace.ops.columns import Column
+from headrace.ops.columns import TRIMMED, Column
 from headrace.ops.sources import Placeholder
 from headrace.runtime.codes import require_codes_as_text
 
@@ -63,7 +64,7 @@ def arrow_cells(op: Column, array: Any) -> Array | Packed:
             raise ValueError("only floats can be missing where a row has several cells")
         if op.type.dtype != STRING:
             return _numbers(op, array).reshape(shape)
-        strings = _strings(array, op.missing)
+        strings = _strings(array, op)
     except Misfit as misfit:
         problem = misfit.problem or f"does not fit {op.cell}"
         raise ValueError(f"{array[misfit.row].as_py()!r}, in row {misfit.row}, {problem}") from None
@@ -124,18 +125,20 @@ def _numbers(op: Column, array: pa.Array) -> Array:
     return np.asarray(array.to_numpy(zero_copy_only=False))
 
 
-def _strings(array: pa.Array, missing: bytes) -> Packed:
+def _strings(array: pa.Array, op: Column) -> Packed:
     if pa.types.is_dictionary(array.type):
-        entries, codes = _filled(array.dictionary, missing), array.indices
+        entries, codes = _filled(array.dictionary, op), array.indices
         if codes.null_count:
             codes = codes.cast(pa.int64()).fill_null(len(entries))
-            entries = pa.concat_arrays([entries, pa.array([missing], entries.type)])
+            entries = pa.concat_arrays([entries, pa.array([op.missing], entries.type)])
         return Packed.from_arrow(entries).at(codes.to_numpy())
-    return Packed.from_arrow(_filled(array, missing))
+    return Packed.from_arrow(_filled(array, op))
 
 
-def _filled(strings: pa.Array, missing: bytes) -> pa.Array:
+def _filled(strings: pa.Array, op: Column) -> pa.Array:
     if not is_text(plain_type(strings.type)):  # as pandas reads codes that are all digits
         strings = cast(strings, pa.string())
+    if op.format == TRIMMED:
+        strings = cleaned(strings.cast(pa.string()), [], text=True)
     binary = strings.cast(pa.large_binary())
-    return binary.fill_null(missing) if binary.null_count else binary
+    return binary.fill_null(op.missing) if binary.null_count else binary

@@ -16,7 +16,7 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT32, INT64, STRING, Array, convert, kind_of
 from headrace.ir.packed import Packed
-from headrace.ops.columns import TIME_CELLS, Column, Part, cell_dtype
+from headrace.ops.columns import TIME_CELLS, TRIMMED, Column, Part, cell_dtype
 from headrace.ops.sources import Placeholder
 
 Parts: TypeAlias = dict[Part, Tensor]
@@ -131,6 +131,8 @@ def _python_cells(op: Column, values: Any) -> Array:
         return convert(array, dtype)
     items = array.ravel().tolist()
     if dtype == STRING:
+        if op.format == TRIMMED:
+            items = list(map(_trimmed, items))
         items = [x.encode() if type(x) is str else _text(op, x) for x in items]
         return np.fromiter(items, STRING, len(items)).reshape(array.shape)
     if op.cell == "timestamp" and not op.format:
@@ -152,6 +154,14 @@ def is_null(item: object) -> bool:
     if isinstance(item, float | np.floating | np.datetime64 | np.timedelta64):
         return bool(item != item)
     return item is None or type(item).__name__ in ("NAType", "NaTType")
+
+
+def _trimmed(item: object) -> object:
+    if isinstance(item, bytes):
+        return (
+            item.decode(errors="surrogateescape").strip().encode(errors="surrogateescape") or None
+        )
+    return (item.strip() or None) if isinstance(item, str) else item
 
 
 def _text(op: Column, item: object) -> bytes:

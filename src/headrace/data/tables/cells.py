@@ -41,6 +41,9 @@ def cleaned(cells: pa.Array, missing: Sequence[str] | None, *, text: bool) -> pa
 
 def marks_in(cells: pa.Array) -> set[str]:
     """The decimal marks that some cells must have. 1,234 and 1.234 could have either."""
+    if not holds(cells, b".,\xef"):
+        return set()
+    cells = _unadorned(cells)
     point, comma = (pc.match_substring_regex(cells, _number(mark)) for mark in ".,")
     counts = {".": pc.and_not(point, comma).true_count, ",": pc.and_not(comma, point).true_count}
     return {max(counts, key=counts.__getitem__)} if any(counts.values()) else set()
@@ -55,7 +58,10 @@ def type_of(cells: pa.Array, decimal: str | None) -> pa.DataType:
     def count(pattern: str) -> int:
         return int(pc.match_substring_regex(cells, pattern).true_count)
 
-    if _is_most(numbers := count(_number(decimal or ".")), cells):
+    if 0 < (numbers := count(_number(decimal or "."))) < len(cells):
+        cells = _unadorned(cells)
+        numbers = count(_number(decimal or "."))
+    if _is_most(numbers, cells):
         if count(_CODE):
             return pa.string()
         groups = _GAPS + {".": ",", ",": ".", None: ""}[decimal]
@@ -111,6 +117,23 @@ def parsed(
         spans = _each_once(cells, times.duration_of, TIME_TYPES["duration"])
         is_clock = pa.types.is_time(type)
         return cast(spans.view(pa.time64("us")) if is_clock else spans, type)
+    try:
+        return _numbers(cells, type, decimal)
+    except Misfit:
+        return _numbers(_unadorned(cells), type, decimal)
+
+
+def _unadorned(cells: pa.Array) -> pa.Array:
+    """With the usual digits for full-width ones, and -5 for an accountant's (5) or 5-."""
+    if holds(cells, b"\xef"):
+        is_wide = pc.match_substring_regex(cells, r"^[\x{ff0b}-\x{ff19}\d.,-]+$")
+        cells = pc.if_else(is_wide, pc.utf8_normalize(cells, "NFKC"), cells)
+    if holds(cells, b"(") or pc.ends_with(cells, "-").true_count:
+        return pc.replace_substring_regex(cells, r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$", r"-\1\2")
+    return cells
+
+
+def _numbers(cells: pa.Array, type: pa.DataType, decimal: str | None) -> pa.Array:
     digits = _plain_digits(cells, decimal)
     if pa.types.is_integer(type):
         if holds(digits, b".+"):

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import codecs
 import dataclasses
+import functools
 import io
 import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +22,7 @@ from pyarrow import csv
 from headrace.data.source import matching
 from headrace.data.tables.casting import with_nulls
 from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, require_no_codes, type_of
-from headrace.data.tables.dialects import CsvDialect, UnclosedQuote, dialect_of, records
+from headrace.data.tables.dialects import CsvDialect, UnclosedQuote, dialect_of, lines_of, records
 from headrace.data.tables.files import Sample, blaming, compression_of, opened, undecodable
 from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.spans import spans_of
@@ -100,7 +103,7 @@ class DelimitedFile:
     def _place(self, line: int) -> str:
         """For a line of the span."""
         if self.sheet is not None:
-            rows = records(io.StringIO(self.sheet.decode(), newline=""), ",", True)
+            rows = records(lines_of(self.sheet.decode()), ",", True)
             earlier = sum(first < line for first, _, _ in rows)
             return f"'{self.path}', row {earlier + 1}"
         with open(self.path, encoding="latin-1", newline="") as lines:
@@ -267,13 +270,14 @@ def delimited_table(
     # The last line ends keep Arrow from refusing a file that has only a header.
     with blaming(file.path):
         batches = list(file.split(pa.BufferReader(f"{text}\n\n".encode()), "utf-8", lenient=True))
-    words = [_joined([batch.column(n) for batch in batches]) for n in range(len(names))]
-    words = [cleaned(cells, options.missing, text=True).drop_null() for cells in words]
-    values = [cleaned(cells, options.missing, text=False).drop_null() for cells in words]
-    decimals = _decimals(values, dialect.delimiter, options.decimal)
-    types = [type_of(values[n], decimals[n]) if len(x) else pa.null() for n, x in enumerate(words)]
+    # Arrow's kernels let go of the GIL, and the other cores wait for these types.
+    with ThreadPoolExecutor(thread_name_prefix="headrace-types") as pool:
+        columns = ([batch.column(n) for batch in batches] for n in range(len(names)))
+        sampled = list(pool.map(functools.partial(_sampled, missing=options.missing), columns))
+        decimals = _decimals(sampled, dialect.delimiter, options.decimal)
+        types = list(pool.map(_SampledColumn.type, sampled, decimals))
     # A delimiter at the end of each line makes no column.
-    kept = [n for n, name in enumerate(dialect.names) if name or len(words[n])]
+    kept = [n for n, name in enumerate(dialect.names) if name or sampled[n].is_filled]
     schema = pa.schema([(names[n], types[n]) for n in kept])
     file = dataclasses.replace(file, decimals=decimals)
     if sample.is_whole and any(map(_rows_named_total, batches[-1:])):  # else `read` finds it
@@ -296,18 +300,31 @@ def _rows_named_total(cells: pa.RecordBatch) -> list[int]:
     return [n for n in rows if any(_TOTAL.match(x[n].as_py().strip()) for x in cells.columns)]
 
 
-def _joined(chunks: list[pa.Array]) -> pa.Array:
-    return pa.chunked_array(chunks, pa.binary()).combine_chunks().cast(pa.string())
+class _SampledColumn(NamedTuple):
+    """A column's cells in the start of a file."""
+
+    is_filled: bool
+    values: pa.Array  # without those that stand for no value
+    marks: set[str]
+
+    def type(self, decimal: str | None) -> pa.DataType:
+        return type_of(self.values, decimal) if self.is_filled else pa.null()
+
+
+def _sampled(chunks: list[pa.Array], missing: Sequence[str] | None) -> _SampledColumn:
+    cells = pa.chunked_array(chunks, pa.binary()).combine_chunks().cast(pa.string())
+    words = cleaned(cells, missing, text=True).drop_null()
+    values = cleaned(words, missing, text=False).drop_null()
+    return _SampledColumn(len(words) > 0, values, marks_in(values))
 
 
 def _decimals(
-    columns: list[pa.Array], delimiter: str, stated: str | None
+    columns: list[_SampledColumn], delimiter: str, stated: str | None
 ) -> tuple[str | None, ...]:
     """A column that does not show its decimal mark takes that of the others."""
     if stated:
         return (stated,) * len(columns)
-    shown = [marks_in(cells) for cells in columns]
-    marks = set().union(*shown)
+    marks = set[str]().union(*(x.marks for x in columns))
     common = marks.pop() if len(marks) == 1 else None
 
     def unshown(cells: pa.Array) -> str | None:
@@ -315,8 +332,7 @@ def _decimals(
         has_commas = pc.match_substring(cells, ",").true_count
         return common or (None if has_commas or delimiter == ";" else ".")
 
-    pairs = zip(shown, columns, strict=True)
-    return tuple(own.pop() if own else unshown(cells) for own, cells in pairs)
+    return tuple(min(x.marks) if x.marks else unshown(x.values) for x in columns)
 
 
 def _without_headers(cells: pa.RecordBatch, dialect: CsvDialect) -> pa.RecordBatch:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,6 +33,11 @@ class CsvDialect:
 
     def is_blank(self, line: str) -> bool:
         return not line.replace(self.delimiter, "").strip()
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """With their ends, and only as far as they are asked for."""
+    return (found[0] for found in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
 
 
 def records(
@@ -70,7 +74,7 @@ class UnclosedQuote(Exception):
 
 def dialect_of(text: str, path: str, options: ReadOptions) -> CsvDialect:
     delimiter = options.delimiter or _delimiter(text, (options.header_line or 1) - 1)
-    found = records(io.StringIO(text, newline=""), delimiter, options.quoted)
+    found = records(lines_of(text), delimiter, options.quoted)
     filled = (x for x in found if x[0] >= (options.header_line or 1) and "".join(x[2]).strip())
     rows = list(itertools.islice(filled, _FIRST_LINES))
     if not rows:
@@ -89,8 +93,8 @@ def _delimiter(text: str, first_line: int) -> str:
     with extra("data", "Reading a table"):
         import clevercsv
 
-    lines = itertools.islice(io.StringIO(text, newline=None), first_line, first_line + _FIRST_LINES)
-    start = "".join(lines)[:_FIRST_CHARACTERS].replace("\0", "")
+    lines = itertools.islice(lines_of(text), first_line, first_line + _FIRST_LINES)
+    start = re.sub("\r\n?", "\n", "".join(lines)[:_FIRST_CHARACTERS].replace("\0", ""))
     found = clevercsv.Detector().detect(start, delimiters=",;\t|")
     return (found and found.delimiter) or ","
 

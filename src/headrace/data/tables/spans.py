@@ -18,7 +18,7 @@ from headrace.data.source import Array
 from headrace.data.tables.dialects import CsvDialect
 
 SPAN_BYTES = 1 << 23  # the same for any number of threads, so that the results are too
-_WINDOW_BYTES = 1 << 16
+_WINDOW_BYTES = 1 << 13
 _QUOTE = ord('"')
 
 

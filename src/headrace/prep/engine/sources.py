@@ -75,8 +75,11 @@ class _Columns:
     def sample(self, column: str) -> Sequence[Any]:
         return list(self._columns[column][:SAMPLE_ROWS])
 
-    def retyped(self, types: Mapping[str, str]) -> _Columns:
+    def retyped(self, types: Mapping[str, str]) -> _Columns | None:
+        if "string" in types.values():
+            return None
         rows = _Columns(self._columns)
+        rows.stated.update(self.stated)
         for column, cell in types.items():
             texts = (x.strip() for x in self._columns[column] if isinstance(x, str))
             rows.stated[column] = ColumnType(cell, format=order_shown(texts))

@@ -16,11 +16,13 @@ from headrace.data.tables.table import (
     PartitionedTable,
     divided,
     format_of,
+    is_guessed,
     is_list,
+    noted,
     time_cell,
 )
 from headrace.errors import DataError
-from headrace.ops.columns import TIME_CELLS
+from headrace.ops.columns import TIME_CELLS, TRIMMED
 from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType, batch_rows
 
 import pyarrow as pa  # isort: skip
@@ -78,15 +80,21 @@ class TableRows:
                 f"The column '{column}' of {self._table.name} is {type}. A column can hold "
                 "numbers, strings, booleans or times, lists of one of those, or sparse vectors."
             )
-        return kind._replace(gaps=self._table.gaps, format=format_of(field))
+        is_trimmed = self._table.is_text and kind.cell == "string"
+        return kind._replace(
+            gaps=self._table.gaps, format=TRIMMED if is_trimmed else format_of(field)
+        )
 
     def sample(self, column: str) -> Sequence[Any]:
         return next(
             (x[0].to_pylist() for x in self._table.select([column]).batches(SAMPLE_ROWS)), []
         )
 
-    def retyped(self, types: Mapping[str, str]) -> TableRows:
-        return TableRows(self._table.with_types(map(stated_field, types, types.values())))
+    def retyped(self, types: Mapping[str, str]) -> TableRows | None:
+        if any(x == "string" and not is_guessed(self._table.field(c)) for c, x in types.items()):
+            return None
+        fields = (noted(stated_field(name, cell), NEEDED) for name, cell in types.items())
+        return TableRows(self._table.with_types(fields))
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Chunk]:
         table = self._table

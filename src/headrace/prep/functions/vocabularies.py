@@ -17,7 +17,7 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.tables import Table
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import INT64, INTEGERS, STRING, Array
+from headrace.ir.dtypes import BOOL, INT64, INTEGERS, STRING, Array
 from headrace.ir.metadata import Mapper
 from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.columns import Column
@@ -38,7 +38,7 @@ from headrace.prep.functions.structures import (
 )
 from headrace.prep.summaries import keyed
 
-_TOKENS = INTEGERS + "O"
+_TOKENS = INTEGERS + "bO"
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ def vocabulary(
     `reserved_tokens` go in front, and use up none of `top_k`. `vocabularies` gives it under
     `vocab_filename`, or else under the name of its column.
     """
-    values = values_of(x, _TOKENS)
+    values = _as_tokens(x)
     if isinstance(reserved_tokens, str | bytes):
         raise GraphError(f"reserved_tokens is a list, such as [{reserved_tokens!r}].")
     if frequency_threshold is not None and not frequency_threshold >= 0:
@@ -150,7 +150,7 @@ def hash_strings(
     strings: F, hash_buckets: int, key: Sequence[int] | None = None, name: str | None = None
 ) -> F:
     """Fingerprint64, or SipHash under `key`, modulo `hash_buckets`. Integers hash as their text."""
-    return with_values(strings, _hashed(values_of(strings, _TOKENS), hash_buckets, key, name))
+    return with_values(strings, _hashed(_as_tokens(strings), hash_buckets, key, name))
 
 
 def vocabularies(graph: Builder) -> dict[str, Vocabulary]:
@@ -173,6 +173,12 @@ def register(tokens: Tensor, name: str) -> Tensor:
         registered = identity(tokens, name=name)
     graph.ir.metadata.vocabularies[registered] = name
     return registered
+
+
+def _as_tokens(x: Feature) -> Tensor:
+    """Booleans count as 0 and 1."""
+    values = values_of(x, _TOKENS)
+    return as_type(values, INT64) if values.dtype == BOOL else values
 
 
 def _free_name(values: Tensor, name: str | None) -> str:

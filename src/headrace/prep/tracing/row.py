@@ -30,12 +30,14 @@ class Row(Mapping[str, Feature]):
     """A column becomes an input of the graph when the function asks for it."""
 
     def __init__(self, graph: Graph, rows: Rows) -> None:
-        self._graph, self._rows = graph, rows
+        self.graph, self._rows = graph, rows
+        self.asked: list[str] = []
 
     def __getitem__(self, column: str) -> Feature:
         if not isinstance(column, str):
             raise DataError(f"A column's name is a string, as in row['{column}'], not {column!r}.")
         kind = self._rows.kind(column)
+        self.asked.append(column)
         if kind.layout == "dense":
             return self._cells(column, "cells", kind, ["rows", *kind.shape])
         count = f"{column}/count"
@@ -69,7 +71,7 @@ class Row(Mapping[str, Feature]):
     def _part(
         self, column: str, part: Part, kind: ColumnType, dtype: DType, shape: ShapeLike
     ) -> Tensor:
-        graph, name = self._graph, column if part == "cells" else f"{column}/{part}"
+        graph, name = self.graph, column if part == "cells" else f"{column}/{part}"
         known = graph.ir.names.values.get(name)
         if known is not None and isinstance(known.producer.op, Column):
             return known

@@ -1,0 +1,78 @@
+"""Reads a column of text as times or numbers, where the function fails on it as text.
+
+Frames, records and JSON often hold those as text. A function that takes the text gets it, also
+from a file whose dates would be read as times.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from headrace.data.times import DURATION_PATTERN, is_time
+from headrace.errors import DataError, GraphError
+from headrace.model import Graph
+from headrace.ops.columns import TIME_CELLS
+from headrace.prep.engine.chunks import ColumnType, Rows
+from headrace.prep.tracing.row import Function, Row, traced
+
+_TESTS = {
+    "timestamp": is_time,
+    "duration": re.compile(DURATION_PATTERN).match,
+    "float64": re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?").fullmatch,
+}
+
+
+class _Failure(NamedTuple):
+    error: GraphError
+    progress: float  # the nodes that the function had made, or infinity if it had ended
+    columns: list[str]  # those that it had asked for
+
+
+def traced_with_types(function: Function, rows: Rows) -> tuple[Graph, Rows]:
+    """Columns change their type one at a time, and only if that takes the function further."""
+    outcome = _attempt(function, rows)
+    while isinstance(outcome, _Failure):
+        for column in reversed(outcome.columns):
+            if (cell := _cell_in(rows, column)) and (other := rows.retyped({column: cell})):
+                later = _attempt(function, other)
+                if not isinstance(later, _Failure) or later.progress > outcome.progress:
+                    outcome, rows = later, other
+                    break
+        else:
+            raise outcome.error
+    return outcome, rows
+
+
+def _attempt(function: Function, rows: Rows) -> Graph | _Failure:
+    progress, columns = math.inf, list[str]()
+
+    def watched(row: Mapping[str, Any]) -> Mapping[str, Any]:
+        nonlocal progress, columns
+        assert isinstance(row, Row)
+        try:
+            return function(row)
+        except GraphError:
+            progress, columns = len(row.graph.ir.nodes), row.asked
+            raise
+
+    try:
+        return traced(watched, rows)
+    except GraphError as error:
+        return _Failure(error, progress, columns)
+
+
+def _cell_in(rows: Rows, column: str) -> str | None:
+    """What most of the first cells of a column of text spell, or else text for times."""
+    with contextlib.suppress(DataError):
+        if rows.kind(column).cell in TIME_CELLS:
+            return "string"
+        if rows.kind(column)[:3] == ColumnType("string")[:3]:
+            texts = [x.strip() for x in rows.sample(column) if isinstance(x, str) and x]
+            for cell, fits in _TESTS.items():
+                if 2 * sum(bool(fits(text)) for text in texts) > len(texts):
+                    return cell
+    return None
