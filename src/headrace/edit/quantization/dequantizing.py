@@ -40,7 +40,8 @@ def dequantize(graph: Builder) -> None:
     with editing(graph):
         graph.ir.inputs, graph.ir.outputs = dict(graph.inputs), dict(graph.outputs)
         reals, nodes = Reals(graph), list(graph.ir.nodes)
-        for node in nodes:
+        # Packed weights go first, while their 16-bit scales are still the file's own constants.
+        for node in sorted(nodes, key=lambda node: not isinstance(node.op, MatMulNBits)):
             with graph.ir.inside(node.block):
                 _convert(reals, node)
         outputs = {x: y for x in graph.outputs.values() if (y := reals.of_known(x)) is not None}

@@ -232,7 +232,10 @@ def test_packed_zero_points_count_beside_g_idx(draw):
 
 
 def test_n_bits_in_float16(draw):
-    agrees(*n_bits(draw, dtype=np.float16), rtol=2e-3, atol=2e-3)
+    model, feeds = n_bits(draw, dtype=np.float16)
+    hr.edit.dequantize(g := agrees(model, feeds, rtol=2e-3, atol=2e-3))
+    expected = in_onnx_runtime(model, feeds)[0]
+    np.testing.assert_allclose(g.run(feeds, "y0", backend="numpy"), expected, 2e-3, 2e-3)
 
 
 @pytest.mark.parametrize("level", [1, 2, 3])
