@@ -93,3 +93,17 @@ def test_one_kernel_sums_any_number_of_examples():
         feeds = {x: floats(count, 8, 8, 3)}
         expected = g.run(feeds, dw, backend="numpy")
         np.testing.assert_allclose(g.run(feeds, dw), expected, 1e-4, 1e-5 * abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("shape", "filter", "options"),
+    [
+        ((2, 4, 5, 6), (3, 3, 2, 6), {"strides": 2, "padding": "same", "groups": 2}),
+        ((1, 6, 20), (3, 2, 20), {"strides": 2, "dilations": 2}),
+    ],
+)
+def test_a_transposed_convolution_keeps_infinities_and_nans_apart(shape, filter, options):
+    rng = np.random.default_rng(0)
+    x, weights = (rng.normal(size=each).astype(np.float32) for each in (shape, filter))
+    x.flat[x.size // 2], x.flat[1] = np.inf, np.nan
+    assert_backends_agree(lambda x: hr.nn.conv_transpose(x, weights, **options), x, open_axes=[1])

@@ -165,26 +165,3 @@ class Arange(Kernel):
         start, count = scope.block(block, _TASK_ELEMENTS, self.length)
         for position in scope.code.range(start, start + count):
             scope.pointers[0][position] = position
-
-
-@immutable
-class CopyUnlessNaN(UnaryKernel):
-    """A copy, maybe in place, that fails at a NaN."""
-
-    count: Dim
-
-    @property
-    def grid(self) -> Dims:
-        return (ceil_divide(self.count, 2 * _TASK_ELEMENTS),)
-
-    @property
-    def cycles(self) -> Dim:
-        return self.count // 8
-
-    def task(self, scope: Scope, block: Index) -> None:
-        code, (source, output) = scope.code, scope.pointers
-        span = scope.block(block, 2 * _TASK_ELEMENTS, self.count)
-        for at, lanes in scope.tiles(*span, code.target.lanes(self.dtype), self.count):
-            x = (source + at).load(lanes)
-            code.fail_if((~x.equals(x)).any())
-            (output + at).store(x)

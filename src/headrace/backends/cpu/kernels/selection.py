@@ -165,7 +165,7 @@ class SplitsToRowIds(Kernel):
 class HeapTopK(Kernel):
     """Top-k of each row, by a heap. Pointers: x, the `kept` values in order and their positions.
 
-    It refuses to sort many that are out of order.
+    Where NumPy is at hand, it refuses to sort many that are out of order.
     """
 
     dtype: DType
@@ -189,48 +189,53 @@ class HeapTopK(Kernel):
     def task(self, scope: Scope, row: Index) -> None:
         code, length, kept = scope.code, scope(self.length), scope.code.value(scope(self.kept))
         x = scope.pointers[0] + row * length
-        heap = _Heap(code, *(pointer + row * kept for pointer in scope.pointers[1:]))
+        heap = Heap(code, *(pointer + row * kept for pointer in scope.pointers[1:]))
         for at in code.range(0, kept):
-            heap.put(at, _Entry(x[at], code.value(at)))
+            heap.put(at, Entry(x[at], code.value(at)))
         rises = code.variable(0)
         for at in code.range(1, length):
             rises.value += is_before(x[at - 1], x[at]).cast(INT64)
         with code.when((rises.value > 0) & (kept > 0)):
-            code.fail_if(kept > _MAX_HEAP)
-            for step in code.range(0, kept // 2):
-                heap.sink(parent := kept // 2 - 1 - step, heap.get(parent), kept)
+            if not code.target.standalone:
+                code.fail_if(kept > _MAX_HEAP)
+            heap.arrange(kept)
             for at in code.range(kept, length):
                 with code.when(is_before(heap.values[0], x[at]), rarely=True):
-                    heap.sink(0, _Entry(x[at], code.value(at)), kept)
+                    heap.sink(0, Entry(x[at], code.value(at)), kept)
             for step in code.range(1, kept):
                 last = heap.get(end := kept - step)
                 heap.put(end, heap.get(0))
                 heap.sink(0, last, end)
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     value: Value
     position: Value
 
-    def ranks_below(self, other: _Entry) -> Value:
+    def ranks_below(self, other: Entry) -> Value:
         tied = ~is_before(other.value, self.value) & (self.position > other.position)
         return is_before(self.value, other.value) | tied
 
 
-class _Heap(NamedTuple):
+class Heap(NamedTuple):
     """A binary heap whose root ranks lowest."""
 
     code: Code
     values: Pointer
     positions: Pointer
 
-    def get(self, at: Index) -> _Entry:
-        return _Entry(self.values[at], self.positions[at].cast(INT64))
+    def get(self, at: Index) -> Entry:
+        return Entry(self.values[at], self.positions[at].cast(INT64))
 
-    def put(self, at: Index, entry: _Entry) -> None:
+    def put(self, at: Index, entry: Entry) -> None:
         self.values[at], self.positions[at] = entry
 
-    def sink(self, start: Index, entry: _Entry, size: Value) -> None:
+    def arrange(self, size: Value) -> None:
+        """Makes a heap of the first entries."""
+        for step in self.code.range(0, size // 2):
+            self.sink(parent := size // 2 - 1 - step, self.get(parent), size)
+
+    def sink(self, start: Index, entry: Entry, size: Value) -> None:
         """Puts an entry in place of the one at `start`, or as far below it as it belongs."""
         code = self.code
         hole, child = code.variable(start), code.variable(2 * start + 1)

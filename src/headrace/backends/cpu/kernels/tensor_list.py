@@ -58,18 +58,40 @@ class NeededLength(ListKernel):
 
 @immutable
 class ElementSizes(ListKernel):
-    """Writes, to a third pointer, the sizes of the first indexed element. It must be written."""
+    """Writes, to a third pointer, the sizes of the first indexed element.
+
+    Where there is none, they are those that were declared or stated, or those of any element of a
+    uniform list, as in `Items.element_shape`.
+    """
 
     rank: int
+    stated: Dims | None  # -1 for an open size; None if only NumPy can read them
+    uniform: bool
 
     def task(self, scope: Scope, _: Index) -> None:
         code, (table, indices, output) = scope.code, scope.pointers
-        code.fail_if(code.value(scope(self.count)).equals(0))
-        index = indices[0].cast(INT64)
-        code.fail_if((index < 0) | (index >= table[layout.LENGTH]))
-        row = _row(table, index)
-        code.fail_if(row[layout.ROOM].equals(0))
-        output.copy_from(row + layout.SIZES, self.rank)
+        is_empty, room = code.value(scope(self.count)).equals(0), code.variable(0)
+        with code.when(~is_empty):
+            index = indices[0].cast(INT64)
+            code.fail_if((index < 0) | (index >= table[layout.LENGTH]))
+            room.value = (row := _row(table, index))[layout.ROOM]
+            output.copy_from(row + layout.SIZES, self.rank)
+        with code.when(room.value.equals(0), rarely=True):
+            declared_rank = table[layout.DECLARED_RANK]
+            is_declared = declared_rank.equals(self.rank)
+            code.fail_if((declared_rank >= 0) & ~is_declared | (self.stated is None))
+            written = code.variable(-1)
+            for index in code.range(0, table[layout.LENGTH] if self.uniform else 0):
+                with code.when((written.value < 0) & (_row(table, index)[layout.ROOM] > 0)):
+                    written.value = index
+            for axis, stated in enumerate(self.stated or ()):
+                size, declared = code.variable(scope(stated)), table[layout.DECLARED_SIZES + axis]
+                with code.when(is_declared & (declared >= 0)):
+                    size.value = declared
+                with code.when((size.value < 0) & (written.value >= 0)):
+                    size.value = _row(table, written.value)[layout.SIZES + axis]
+                code.fail_if((size.value < 0) & ~is_empty)
+                output[axis] = size.value.maximum(0)
 
 
 @immutable

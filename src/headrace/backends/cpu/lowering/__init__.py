@@ -8,6 +8,7 @@ from headrace.backends.cpu.lowering.ops import (
     conv_backward,
     convolutions,
     elementwise,
+    fft,
     lists,
     matmul,
     movement,

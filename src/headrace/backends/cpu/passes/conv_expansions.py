@@ -207,7 +207,7 @@ EXPANSIONS = (_depthwise, _pool, _backward_filter, _backward_data)
 
 @immutable
 class UnlessNaN(Op):
-    """A guard on a fast result of `op`: if that has a NaN, `op` runs on the other inputs instead.
+    """A guard on a fast result of `op`: each NaN in it is summed anew from the other inputs.
 
     The fast way multiplies added zeros, which make a NaN of any infinity or NaN that they meet.
     """
@@ -220,4 +220,4 @@ class UnlessNaN(Op):
         return result
 
     def evaluate(self, result: Array, *inputs: Array) -> Array:
-        return self.op.evaluate(*inputs) if np.isnan(result).any() else result
+        return np.where(np.isnan(result), self.op.evaluate(*inputs), result)

@@ -2,7 +2,15 @@
 
 import functools
 
-from headrace.backends.cpu.passes import conv_expansions, halves, nbits, qdq, quantised, weight_only
+from headrace.backends.cpu.passes import (
+    complex_parts,
+    conv_expansions,
+    halves,
+    nbits,
+    qdq,
+    quantised,
+    weight_only,
+)
 from headrace.backends.cpu.passes.cache_fusion import fuse_caches
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
@@ -18,6 +26,7 @@ _MAX_FUSED_NODES = 32  # a longer formula compiles slowly, and no longer fits th
 
 PIPELINE = Pipeline(
     expansions=(
+        *complex_parts.EXPANSIONS,
         *halves.EXPANSIONS,
         *nbits.EXPANSIONS,
         *weight_only.EXPANSIONS,

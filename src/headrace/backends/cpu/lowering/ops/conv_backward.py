@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.backends.cpu.kernels.blocked_sum import BLOCK
+from headrace.backends.cpu.kernels.conv.mending import MendNaN
 from headrace.backends.cpu.kernels.conv.window import axes_of
 from headrace.backends.cpu.kernels.conv.window_backward import Mode, WindowBackward
-from headrace.backends.cpu.kernels.elementwise import CopyUnlessNaN
 from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_blocking
 from headrace.backends.cpu.kernels.gemm.weight_gradient import WeightGradient
 from headrace.backends.cpu.lowering.context import Context
@@ -98,11 +98,16 @@ def backward_data(
 
 
 @lowers(UnlessNaN)
-def unless_nan(context: Context, step: Step, op: UnlessNaN, x: Tensor, *inputs: Tensor) -> None:
-    source = context.pointer(x)
-    target = context.allocate(step.outputs[0], [x])
-    with context.fallback(step) as fallback:
-        context.launch(CopyUnlessNaN(x.dtype, x.type.count), source, target, on_failure=fallback)
+def unless_nan(
+    context: Context, step: Step, op: UnlessNaN, x: Tensor, dy: Tensor, filter: Tensor, _: Tensor
+) -> None:
+    (*outer, channels), (*window, inputs, outputs) = x.type.known_dims, filter.type.known_dims
+    groups = channels if op.op.depthwise else op.op.groups
+    axes = axes_of(op.op.sliding, outer[1:], dy.type.known_dims[1:-1], window)
+    inputs, outputs = (1, outputs) if op.op.depthwise else (inputs, outputs // groups)
+    kernel = MendNaN(x.dtype, x.type.count, (*outer, groups, inputs), axes, outputs)
+    source, operands = context.pointer(x), (context.pointer(dy), context.pointer(filter))
+    context.launch(kernel, source, context.allocate(step.outputs[0], [x]), *operands)
 
 
 @lowers(Unpool)

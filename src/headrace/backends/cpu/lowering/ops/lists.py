@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from headrace.backends.cpu.kernels import tensor_list
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.ownership import header_word, table_bytes, take_over
@@ -13,6 +15,7 @@ from headrace.ir import sizes
 from headrace.ir.dtypes import INT32, INT64
 from headrace.ir.op import Checker
 from headrace.ir.sizes import Dim
+from headrace.ir.types import Dims
 from headrace.ops.lists import access
 from headrace.ops.lists.cotangents import ListErase, ListPeek
 
@@ -98,29 +101,40 @@ def write(
 
 @lowers(access.ListRead, access.ListGather, ListPeek)
 def read(
-    context: Context, step: Step, op: object, items: Tensor, indices: Tensor, *_: Tensor
+    context: Context, step: Step, op: object, items: Tensor, indices: Tensor, *shape: Tensor
 ) -> None:
     (output,), program = step.outputs, context.program
     table, heap = context.memory(items).pointers
     count, dims = indices.type.count, output.type.known_dims[len(indices.type.known_dims) :]
     unknown = [(axis, size) for axis, size in enumerate(dims) if not program.is_bound(size)]
     context.settle(output, context.blank_place(output.type))
-    picked, info = context.pointer(indices), items.type.items
+    picked, uniform = context.pointer(indices), bool(items.type.items and items.type.items.uniform)
     with context.fallback(step) as fallback:
         if unknown:
             with context.temporary(len(dims) * INT64.itemsize) as found:
-                sizing = tensor_list.ElementSizes(indices.dtype, count, len(dims))
+                hints = len(dims), _stated_sizes(op, shape, len(dims)), uniform
+                sizing = tensor_list.ElementSizes(indices.dtype, count, *hints)
                 context.launch(sizing, table, picked, found, on_failure=fallback)
                 for axis, size in unknown:
                     program.add(instructions.Load(INT64), program.bind(size), found, axis)
         element_bytes = sizes.product(dims) * output.dtype.itemsize
         program.reserve(context.pointer(output), count * element_bytes)
         peeks = isinstance(op, ListPeek)
-        zero_fills = peeks or bool(info and info.uniform)
         kernel = tensor_list.ReadElements(
-            indices.dtype, count, dims, element_bytes, zero_fills, peeks
+            indices.dtype, count, dims, element_bytes, peeks or uniform, peeks
         )
         context.launch(kernel, table, picked, heap, context.pointer(output), on_failure=fallback)
+
+
+def _stated_sizes(op: object, shape: Sequence[Tensor], rank: int) -> Dims | None:
+    """Those that a read states for an unwritten element, or None if the plan does not know them."""
+    stated: Sequence[Dim | None] = (-1,) * rank
+    if isinstance(op, access.ListRead) and op.shape is not None:
+        stated = [-1 if size is None else size for size in op.shape]
+    elif shape:
+        stated = shape[0].type.contents or ()
+    known = tuple(size for size in stated if size is not None)
+    return known if len(known) == len(stated) == rank else None
 
 
 @lowers(ListErase)
