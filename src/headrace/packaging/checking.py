@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.backends.cpu.aot.signature import Signature
+from headrace.backends.cpu.aot.signature import Signature, places_of
 from headrace.backends.cpu.executable import NativeExecutable
 from headrace.backends.cpu.llvm.target import runnable_cpus, target_named
 from headrace.backends.cpu.lowering.lower import lower
@@ -66,11 +66,11 @@ def check(folder: Path, signature: Signature, cpus: Collection[str], feeds: Sequ
 
 def _outputs(signature: Signature, cpu: str, feeds: Sequence[Array]) -> list[Array | None]:
     """As the graph gives them at this CPU level."""
-    plan = signature.plan
+    plan = signature.plans[0]  # that of these feeds
     arguments = [*feeds, *[np.array(signature.first_run, np.uint64)] * plan.draws]
     executable = NativeExecutable(lower(plan, target_named(cpu)))
     results = executable.run(arguments, limits_for(None, _SECONDS))
-    places = signature.places
+    places = places_of(plan)
     return [results[place] if flag is None or results[flag] else None for place, flag in places]
 
 

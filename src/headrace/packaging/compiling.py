@@ -13,9 +13,9 @@ from headrace.backends.cpu.aot.linking import architecture, find_zig
 from headrace.backends.cpu.aot.signature import Port, Signature
 from headrace.backends.cpu.backend import NativeBackend
 from headrace.backends.cpu.llvm.target import Target, standalone_targets
-from headrace.compiler.assumptions import shapes_of
+from headrace.compiler.assumptions import Shapes, shapes_of
 from headrace.compiler.cut import feed_type, live_part
-from headrace.compiler.plan import Request
+from headrace.compiler.plan import Plan, Request
 from headrace.compiler.planner import make_plan
 from headrace.edit.copying import copy
 from headrace.errors import FeedError, GraphError, UnsupportedError, format_dims, printable_lines
@@ -23,7 +23,7 @@ from headrace.functional.builder import Key, is_size, listed
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
 from headrace.ir.fitting import require_shape
-from headrace.ir.sizes import Dim
+from headrace.ir.sizes import Dim, unknown
 from headrace.ir.types import TensorType
 from headrace.model import Graph
 from headrace.ops.shape.views import Default
@@ -32,6 +32,7 @@ from headrace.packaging.checking import check
 from headrace.packaging.examples import example_feeds
 from headrace.packaging.python_files import Feeding, write_python_files
 from headrace.packaging.refusing import can_be_port, require_ports, require_standalone
+from headrace.packaging.variants import plans_for_all_sizes
 from headrace.runtime.feeds import fitted, is_keras_input, untied_sizes
 
 _DEFAULT_CPUS = "x86-64-v3", "x86-64-v4"
@@ -86,7 +87,7 @@ def compile(
     find_zig()
     with folders.replacing(folder) as draft, copy(graph) as own:
         job = _Job(graph, own, listed(inputs), fetches, shapes, example)
-        signature = job.signature(name)
+        signature, serves_all = job.signature(name)
         build = write_library(draft, signature, targets, shapes_of(job.example))
         write_python_files(draft, signature, job.feedings(), job.unused(), build, machine)
         folders.write_manifest(draft, name, build, machine)
@@ -98,7 +99,7 @@ def compile(
             tuple(reversed(targets)),
             sum(x.stat().st_size for x in draft.rglob("*") if x.is_file()),
             checked,
-            signature.assumed if signature.plan.assumptions else None,
+            None if serves_all else signature.assumed,
         )
 
 
@@ -158,28 +159,29 @@ class _Job:
         if all(map(can_be_port, feeds)):
             self.example = example_feeds(graph, self._types, values, wanted)
 
-    def signature(self, name: str) -> Signature:
-        request, weights = self._request, self._graph.session.plans.weights
-        plan = make_plan(request, NativeBackend(), weights, shapes_of(self.example), self._types)
+    def signature(self, name: str) -> tuple[Signature, bool]:
+        """And whether its plans serve all sizes, as far as can be told."""
+        example, dims = shapes_of(self.example), [x.dims or () for x in self._types.values()]
+        plans, serves_all = plans_for_all_sizes(self._plan, dims, example)
+        inputs = tuple(_port(self._keys(x)[0], x, [type]) for x, type in self._types.items())
+        outputs = tuple(
+            _port(key, x, [plan.body.results[plan.places[x]].type for plan in plans])
+            for key, x in self._outputs.items()
+        )
+        sizes = (f"'{x.key}' as {format_dims(n)}" for x, n in zip(inputs, example, strict=True))
+        assumed = (
+            "The model's code depends on the sizes of its inputs, and the package serves only "
+            f"some, such as {', '.join(sizes)}. For others, compile it with an example of them."
+        )
+        return Signature(name, tuple(plans), inputs, outputs, assumed, self._first_run), serves_all
+
+    def _plan(self, example: Shapes) -> Plan:
+        weights = self._graph.session.plans.weights
+        plan = make_plan(self._request, NativeBackend(), weights, example, self._types)
         require_standalone(plan)
-        require_ports(request.feeds, "--input")
+        require_ports(self._request.feeds, "--input")
         require_ports(self._outputs.values(), "--fetch")
-        inputs = tuple(_port(self._keys(x)[0], x, type) for x, type in self._types.items())
-        outputs = self._outputs.items()
-        sample = (
-            f"'{x.key}' as {format_dims(v.shape)}"
-            for x, v in zip(inputs, self.example, strict=True)
-        )
-        return Signature(
-            name,
-            plan,
-            inputs,
-            tuple(_port(key, x, plan.body.results[plan.places[x]].type) for key, x in outputs),
-            "The model's code depends on the sizes of its inputs, and the package serves those "
-            f"that lead to the same code as {', '.join(sample)}. For others, compile it with an "
-            "example of them.",
-            self._first_run,
-        )
+        return plan
 
     def feedings(self) -> list[Feeding]:
         return [
@@ -218,13 +220,17 @@ def _input_type(
         old if n is None else int(n) for old, n in zip(type.dims, shape, strict=True)
     )
     if value is not None:
-        require_shape(_port(x.name, x, type), value.shape)
+        require_shape(_port(x.name, x, [type]), value.shape)
     return type
 
 
-def _port(key: str, x: Tensor, type: TensorType) -> Port:
-    if type.shape is None:
+def _port(key: str, x: Tensor, types: Sequence[TensorType]) -> Port:
+    """With the sizes on which all these types agree."""
+    if (type := types[0]).dims is None:
         raise UnsupportedError(
             f"The rank of '{x.name}' is known only in the run. Choose another with --fetch."
         )
-    return Port(key, x.name, type.dtype, type.shape, str(type))
+    if len(types) > 1:
+        columns = zip(*(each.known_dims for each in types), strict=True)
+        type = type.with_dims(n[0] if len(set(n)) == 1 else unknown() for n in columns)
+    return Port(key, x.name, type.dtype, type.shape or (), str(type))

@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.backends.cpu.aot.signature import DTYPES, Port, Signature
+from headrace.backends.cpu.aot.signature import DTYPES, Port, Signature, places_of
 
 # Our own files, so that the package checks feeds and words errors just as `g.run` does.
 _COPIED = (
@@ -119,9 +119,11 @@ def write_python_files(
         f"Feed(inputs[{x.key!a}], {keys!a}, {DTYPES.index(x.dtype)}, {needed_for!a}, {is_keras})"
         for x, (keys, needed_for, is_keras) in zip(signature.inputs, feedings, strict=True)
     )
+    flags = (pair for plan in signature.plans for pair in enumerate(places_of(plan)))
+    optional = {place for place, (_, flag) in flags if flag is not None}
     output_types = (
-        f"    {x.key!a}: NDArray[np.{x.dtype.name}]{' | None' * (flag is not None)}"
-        for x, (_, flag) in zip(signature.outputs, signature.places, strict=True)
+        f"    {x.key!a}: NDArray[np.{x.dtype.name}]{' | None' * (place in optional)}"
+        for place, x in enumerate(signature.outputs)
     )
     module = _MODULE.format(
         errors=", ".join(_ERRORS),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
 
-from headrace.analysis.liveness import Liveness
 from headrace.backends.cpu.aot.signature import DTYPES
 from headrace.backends.cpu.lowering.places import fits_memory
 from headrace.compiler.cut import live_part
@@ -23,20 +22,6 @@ def can_be_port(x: Tensor) -> bool:
     return x.dtype in DTYPES and not x.type.items
 
 
-def require_standalone(plan: Plan) -> None:
-    live = live_part(request := plan.request)
-    by_label = {node.label: node for node in live.nodes}
-    groups: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for step in plan.body.walk():
-        if reason := _need_for_python(step):
-            node = plan.originals.get(step.node) or by_label.get(step.node.label)
-            advice = _advice(_outermost(node), request, live) if node else ""
-            groups[advice][f"Node {step.node.label}: {reason}."] = None
-    if groups:
-        lines = [line for advice, nodes in groups.items() for line in (*nodes, advice) if line]
-        raise UnsupportedError("\n".join(["A package cannot hold steps that need Python.", *lines]))
-
-
 def require_ports(tensors: Iterable[Tensor], option: str) -> None:
     for x in tensors:
         if not can_be_port(x):
@@ -46,17 +31,33 @@ def require_ports(tensors: Iterable[Tensor], option: str) -> None:
             )
 
 
+def require_standalone(plan: Plan) -> None:
+    steps = {step: reason for step in plan.body.walk() if (reason := _need_for_python(step))}
+    if not steps:
+        return
+    outline = _Outline(plan.request)
+    found = (plan.originals.get(x.node) or outline.by_label.get(x.node.label) for x in steps)
+    labels: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for step, reason in steps.items():
+        labels[reason][step.node.label] = None
+    lines = [f"At {', '.join(nodes)}: {reason}." for reason, nodes in labels.items()]
+    advice = outline.advice({_outermost(node) for node in found if node})
+    raise UnsupportedError(
+        "\n".join(["A package cannot hold steps that need Python.", *lines, advice])
+    )
+
+
 def _need_for_python(step: Step) -> str | None:
+    node = step.node
     if step.fallback:
         return step.fallback
-    if isinstance(step.node.op, ReadTable):
+    if isinstance(node.op, ReadTable):
         return "it reads a lookup table"
-    passed = (x for body in step.bodies for x in body.results) if step.bodies else ()
-    for x in (*passed, *(step.outputs if step.bodies else ())):
-        if not fits_memory(x.type):
-            return f"it passes on a value of {x.type}, which generated code cannot hold"
-    if isinstance(step.node.op, Cond | ExitUnless) and not fits_memory(step.node.inputs[0].type):
+    if isinstance(node.op, Cond | ExitUnless) and not fits_memory(node.inputs[0].type):
         return "the rank of its condition is known only in the run"
+    for x in step.outputs if step.bodies else ():
+        if not fits_memory(x.type):
+            return f"it passes on a {x.type}, which generated code cannot hold"
     return None
 
 
@@ -66,37 +67,51 @@ def _outermost(node: Node) -> Node:
     return node
 
 
-def _advice(node: Node, request: Request, live: Liveness) -> str:
-    """The nearest tensors on either side of a node at which a package can start or end."""
+class _Outline:
+    """The nodes that a request needs, with each branch and loop as one."""
 
-    def given(node: Node) -> list[Tensor]:
-        return [x for x in node.outputs if x in live]
+    def __init__(self, request: Request) -> None:
+        self._request, live = request, live_part(request)
+        self.by_label = {node.label: node for node in live.nodes}
+        self._reads: defaultdict[Node, dict[Tensor, None]] = defaultdict(dict)
+        self._readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+        for node in live.nodes:
+            whole = _outermost(node)
+            for x in (*node.inputs, *(x for body in node.bodies for x in body.results)):
+                if x in live and _outermost(x.producer) is not whole:
+                    self._reads[whole][x] = None
+                    self._readers[x].append(whole)
 
-    def read(node: Node) -> list[Tensor]:
-        return [x for x in node.inputs if x in request.feeds or not _is_stored(x)]
+    def advice(self, nodes: Collection[Node]) -> str:
+        """The tensors after all these nodes, and those before them all, as options."""
+        feeds, fetches = self._request.feeds, self._request.fetches
+        later = set(reachable(nodes, lambda node: self._readers_of(node.outputs)))
+        between = later.intersection(reachable(nodes, self._producers))
+        # With the nodes that only pass their strings or lists on.
+        core = reachable(
+            between, lambda node: self._readers_of(x for x in node.outputs if not can_be_port(x))
+        )
+        inside = set(core)
+        after = [x for n in core for x in n.outputs if not inside.issuperset(self._readers[x])]
+        fed = set(reachable(self._readers_of(feeds), lambda node: self._readers_of(node.outputs)))
+        before = [x for x in fetches if isinstance(x, Tensor) and can_be_port(x)]
+        before += [x for node in core for x in self._reads[node] if x.producer in fed]
+        before = [x for x in before if can_be_port(x) and _outermost(x.producer) not in later]
+        ways = []
+        if after and inside.isdisjoint(x.producer for x in fetches if isinstance(x, Tensor)):
+            ways.append(f"start after them with {_options('--input', after)}")
+        if before:
+            ways.append(f"end before them with {_options('--fetch', before)}")
+        if not ways:
+            return "Choose outputs that do not need them with --fetch."
+        return f"A package can {' or '.join(ways)}"
 
-    def readers(node: Node) -> Iterator[Node]:
-        return (_outermost(r) for x in given(node) if not can_be_port(x) for r in x.readers)
+    def _readers_of(self, tensors: Iterable[Tensor]) -> list[Node]:
+        return [node for x in tensors for node in self._readers[x]]
 
-    def producers(node: Node) -> Iterator[Node]:
-        return (x.producer for x in read(node) if not can_be_port(x) and x not in request.feeds)
-
-    after = [x for n in reachable([node], readers) for x in given(n)]
-    before = [x for n in reachable([node], producers) for x in read(n)]
-    ways = []
-    # Nothing is gained by starting at an output, or by ending at an input.
-    for verb, option, tensors, ends in (
-        ("start after", "--input", after, request.fetches),
-        ("end before", "--fetch", before, request.feeds),
-    ):
-        ports = dict.fromkeys(x for x in tensors if can_be_port(x) and x not in ends)
-        if ports and all(can_be_port(x) for x in tensors if x in ends):
-            options = " ".join(f"{option} {shlex.quote(x.name)}" for x in ports)
-            ways.append(f"{verb} that with {options}")
-    if not ways:
-        return "Choose outputs that do not need that with --fetch."
-    return f"A package can {', or '.join(ways)}"
+    def _producers(self, node: Node) -> list[Node]:
+        return [x.producer for x in self._reads[node] if x not in self._request.feeds]
 
 
-def _is_stored(x: Tensor) -> bool:
-    return not x.producer.inputs and not x.producer.bodies
+def _options(option: str, tensors: Iterable[Tensor]) -> str:
+    return " ".join(f"{option} {shlex.quote(x.name)}" for x in dict.fromkeys(tensors))

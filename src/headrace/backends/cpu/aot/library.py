@@ -14,7 +14,6 @@ from headrace.backends.cpu.aot.tables import tables
 from headrace.backends.cpu.executable import routines_for
 from headrace.backends.cpu.llvm.compiler import object_code
 from headrace.backends.cpu.llvm.target import Target
-from headrace.backends.cpu.lowering.lower import lower
 from headrace.ir.dtypes import DType
 
 
@@ -29,14 +28,10 @@ def write_library(
     Gives the mark of the build.
     """
     name = signature.name
-    programs = {
-        cpu: standalone(lower(signature.plan, target), signature) for cpu, target in targets.items()
-    }
-    objects = [
-        code
-        for cpu, each in programs.items()
-        for code in object_code(routines_for(each.program), targets[cpu])
-    ]
+    programs, objects = {}, []
+    for cpu, target in targets.items():
+        programs[cpu] = [standalone(signature, plan, target) for plan in signature.plans]
+        objects += object_code([x for y in programs[cpu] for x in routines_for(y.program)], target)
     with (folder / weights_file.NAME).open("wb") as file:
         weights = weights_file.WeightsFile(file)
         text = tables(signature, programs, weights)

@@ -29,22 +29,21 @@ class Port(NamedTuple):
 
 
 class Signature(NamedTuple):
-    """A plan with the ports of its feeds and of the chosen results."""
+    """The plans of one request, with the ports of its feeds and its fetches."""
 
     name: str  # of the library, and the start of its symbols
-    plan: Plan
-    inputs: tuple[Port, ...]  # in the order of the plan's feeds
+    plans: tuple[Plan, ...]  # a run takes the first whose assumptions hold
+    inputs: tuple[Port, ...]  # in the order of the request's feeds
     outputs: tuple[Port, ...]  # in the order of the request's fetches
-    assumed: str  # the message for feeds that the plan's assumptions do not fit
+    assumed: str  # the message for feeds that no plan's assumptions fit
     first_run: int  # the number of the first run, on which random ops depend
-
-    @property
-    def places(self) -> list[tuple[int, int | None]]:
-        """Where each output is among the plan's results, and any flag that says if it ran."""
-        plan = self.plan
-        fetched = (x for x in plan.request.fetches if isinstance(x, Tensor))
-        return [(plan.places[x], plan.taken.get(x)) for x in fetched]
 
     @property
     def max_rank(self) -> int:
         return max(1, *(len(x.shape) for x in (*self.inputs, *self.outputs)))
+
+
+def places_of(plan: Plan) -> list[tuple[int, int | None]]:
+    """Where each fetch is among a plan's results, and any flag that says if its branch ran."""
+    fetched = (x for x in plan.request.fetches if isinstance(x, Tensor))
+    return [(plan.places[x], plan.taken.get(x)) for x in fetched]

@@ -14,8 +14,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from headrace._immutable import immutable_by_identity as record
-from headrace.backends.cpu.aot.signature import Port, Signature
+from headrace.backends.cpu.aot.signature import Port, Signature, places_of
 from headrace.backends.cpu.kernels.gather_scatter import FindBadIndex
+from headrace.backends.cpu.llvm.target import Target
+from headrace.backends.cpu.lowering.lower import lower
 from headrace.backends.cpu.vm import instructions as op, program as records
 from headrace.backends.cpu.vm.builder import Label, ProgramBuilder
 from headrace.backends.cpu.vm.compiled_loop import Line
@@ -28,6 +30,7 @@ from headrace.backends.cpu.vm.program import (
     Slots,
     Source,
 )
+from headrace.compiler.plan import Plan
 from headrace.errors import format_dims
 from headrace.ir import sizes
 from headrace.ir.dtypes import INT64, STRING, Array, name_of
@@ -66,10 +69,10 @@ class Standalone(NamedTuple):
     outputs: tuple[Output, ...]
 
 
-def standalone(program: Program, signature: Signature) -> Standalone:
-    added = _Appendix(program)
+def standalone(signature: Signature, plan: Plan, target: Target) -> Standalone:
+    added = _Appendix(program := lower(plan, target))
     start = added.place(Label()).position
-    shapes, outputs = added.prologue(signature), added.outputs(signature)
+    shapes, outputs = added.prologue(signature, plan), added.outputs(plan)
     added.add(op.Jump(), 0)
     exits = {at: added.served(*entry) for at, entry in program.exits.items()}
     return Standalone(added.joined(exits), start, shapes, outputs)
@@ -106,13 +109,11 @@ class _Appendix(ProgramBuilder):
             exits={**exits, **new.exits},
         )
 
-    def prologue(self, signature: Signature) -> Slots:
+    def prologue(self, signature: Signature, plan: Plan) -> Slots:
         """Gives the first of the slots in which each input's shape arrives."""
         firsts = tuple(self.slot(*[0] * len(x.shape)) for x in signature.inputs)
         origins: dict[Dim, Port] = {}
-        for port, first, x in zip(
-            signature.inputs, firsts, signature.plan.body.parameters, strict=False
-        ):
+        for port, first, x in zip(signature.inputs, firsts, plan.body.parameters, strict=False):
             shape = self._sizes_in(range(first, first + len(port.shape)))
             for size, actual in zip(x.type.known_dims, shape, strict=True):
                 if not isinstance(size, int) and size not in origins:
@@ -124,26 +125,25 @@ class _Appendix(ProgramBuilder):
                     error = sizes_differ(size, origins[size], shown[0], port, shown[1])
                 else:
                     error = wrong_shape(port, self._shown(shape))
-                self._require(actual - size, error.args[0])
-        for guard in signature.plan.assumptions.guards:
-            self._require(guard, signature.assumed)
+                self._require(actual - size, "BAD_INPUT", error.args[0])
+        status = "BAD_INPUT" if plan is signature.plans[-1] else "NEXT_PLAN"
+        for guard in plan.assumptions.guards:
+            self._require(guard, status, signature.assumed)
         return firsts
 
-    def _require(self, guard: Dim, message: str) -> None:
-        self.add(op.RequireZero(), self.size(guard), exit=self._failure("BAD_INPUT", message))
+    def _require(self, guard: Dim, status: str, message: str) -> None:
+        self.add(op.RequireZero(), self.size(guard), exit=self._failure(status, message))
 
-    def outputs(self, signature: Signature) -> tuple[Output, ...]:
-        results, types = self._program.results, [x.type for x in signature.plan.body.results]
-        outputs = []
-        for place, flag in signature.places:
+    def outputs(self, plan: Plan) -> tuple[Output, ...]:
+        results, types = self._program.results, [x.type for x in plan.body.results]
+        outputs, places = [], places_of(plan)
+        for place, flag in places:
             source, type = results[place].source, types[place]
             if isinstance(source, DenseValue):
                 shape = source.dims
             else:
                 shape = tuple(map(self.size, type.known_dims))
-            is_own = (
-                results[place].own_bytes is not None and signature.places.count((place, flag)) == 1
-            )
+            is_own = results[place].own_bytes is not None and places.count((place, flag)) == 1
             taken = None if flag is None else _pointer(results[flag].source)
             outputs.append(Output(_pointer(source), is_own, taken, shape))
         return tuple(outputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from headrace.backends.cpu import executable
 from headrace.backends.cpu.aot.c_text import array, braced, literal
@@ -26,13 +26,16 @@ _SHARED_CONSTANTS = {
 }
 
 
-def tables(signature: Signature, programs: Mapping[str, Standalone], weights: WeightsFile) -> str:
+def tables(
+    signature: Signature, programs: Mapping[str, Sequence[Standalone]], weights: WeightsFile
+) -> str:
     """The text of tables.h, for programs by their CPU level. It stores their weights too."""
     writer = _Writer(signature, weights)
-    entries = [writer.program(cpu, each) for cpu, each in programs.items()]
+    entries = [writer.program(cpu, each) for cpu in programs for each in programs[cpu]]
     constants = {x: getattr(m, x) for m, names in _SHARED_CONSTANTS.items() for x in names.split()}
     constants["WORKSPACE_BYTES"], constants["FIRST_RUN"] = WORKSPACE_BYTES, signature.first_run
-    constants["VARIABLE_COUNT"] = len(next(iter(programs.values())).program.variables)
+    constants["VARIABLE_COUNT"] = len(next(iter(programs.values()))[0].program.variables)
+    constants["PLAN_COUNT"] = len(signature.plans)
     demands = (printable(f"The feed for '{x.name}' must be {x.type}") for x in signature.inputs)
     caps = (braced(literal(isa), _level(cpu)) for isa, cpu in ISA_CAPS.items())
     info = f"{signature.name}_info"
@@ -97,7 +100,7 @@ class _Writer:
             _level(cpu),
             *(symbol(routine, target) for routine in threads.SHARED_ROUTINES),
             start,
-            pointers[-1] if self._signature.plan.draws else 0,
+            pointers[-1] if len(pointers) > len(shapes) else 0,
             len(program.first_values),
             len(program.exits),
             self._array("word", program.words.tolist()),

@@ -17,27 +17,11 @@ from headrace.ir.sizes import Dim, ceil_divide
 from headrace.ir.types import Dims
 
 _TERM_BYTES = 4 * FLOAT64.itemsize  # in one lane: both parts, before and after a pass
-_MAX_LENGTH = WORKSPACE_BYTES // _TERM_BYTES
-_MAX_RADIX = 512  # a pass takes this many products a term
-
-
-def radices(length: int) -> list[int]:
-    """The factors of a length: fours, and then primes."""
-    found = []
-    for factor in (4, *range(2, length + 1)):
-        while length % factor == 0:
-            found.append(factor)
-            length //= factor
-    return found
-
-
-def has_kernel(length: int) -> bool:
-    return length <= _MAX_LENGTH and max(radices(length), default=1) <= _MAX_RADIX
 
 
 def signals_a_task(length: int, most: int) -> int:
     """How many signals fit the workspace side by side: a power of two."""
-    return min(most, 1 << (_MAX_LENGTH // length).bit_length() - 1)
+    return min(most, 1 << (WORKSPACE_BYTES // (_TERM_BYTES * length)).bit_length() - 1)
 
 
 @immutable
@@ -94,6 +78,7 @@ class Stockham(Kernel):
     name: str
     dtype: DType
     length: int
+    radices: tuple[int, ...]  # its factors
     rows: Dim
     given: Dim  # the terms of an input's row that are used
     stride: Dim  # all its terms
@@ -111,7 +96,7 @@ class Stockham(Kernel):
 
     @property
     def cycles(self) -> Dim:
-        return self.grid[0] * self.length * (sum(radices(self.length)) + 4 * self.lanes)
+        return self.grid[0] * self.length * (sum(self.radices) + 4 * self.lanes)
 
     def task(self, scope: Scope, block: Index) -> None:
         code, (roots, *parts), length = scope.code, scope.pointers, self.length
@@ -122,7 +107,7 @@ class Stockham(Kernel):
         terms, spare = (_Terms(memory + i * 2 * length * self.lanes, self.lanes) for i in (0, 1))
         self._load(scope, parts[:inputs], rows, terms)
         done = 1
-        for radix in radices(length):
+        for radix in self.radices:
             _write_pass(code, _Terms(roots, 1), terms, spare, length, radix, done)
             terms, spare, done = spare, terms, done * radix
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.fft import has_kernel
 from headrace.compiler.passes.expansions import expands
 from headrace.compiler.plan_ops import is_constant
 from headrace.functional.array.manipulation import broadcast_to
@@ -36,6 +35,8 @@ from headrace.ops.shape.views import EnsureShape, ExpandDims, Reshape, Squeeze
 if TYPE_CHECKING:
     from headrace.compiler.passes.simplify import Simplifier
 
+_MAX_LENGTH = 24_576  # two copies of a signal lie in a thread's workspace
+_MAX_RADIX = 512  # a pass takes this many products a term
 _VIEWS = EnsureShape, ExpandDims, Reshape, Squeeze
 _MOVES = *_VIEWS, BroadcastTo, Concat, Gather, GatherNd, Pad, Slice, Tile, Transpose
 
@@ -60,6 +61,16 @@ class TransformOfParts(Op):
     op: Transform
     length: int
     name = "transform_of_parts"
+
+    @property
+    def radices(self) -> tuple[int, ...]:
+        """The factors of the length: fours, and then primes."""
+        found, rest = [], self.length
+        for factor in (4, *range(2, self.length + 1)):
+            while rest % factor == 0:
+                found.append(factor)
+                rest //= factor
+        return tuple(found)
 
     def infer(self, check: Checker, *parts: TensorType) -> tuple[TensorType, ...]:
         dims = *parts[0].known_dims[:-1], self.op.result_length(self.length)
@@ -149,9 +160,11 @@ def _function(g: Simplifier, op: Function, dims: Dims, *inputs: Tensor) -> Tenso
 @expands(Fft, Ifft, Rfft, Irfft)
 def _transform(g: Simplifier, op: Transform, _: Dims, x: Tensor, length: Tensor) -> Tensor | None:
     known, parts = length.type.integers, [(x,)] if x.dtype in (FLOAT32, FLOAT64) else _parts(x)
-    if not (known and parts and has_kernel(known[0])):
+    if not (known and parts and known[0] <= _MAX_LENGTH):
         return None
-    results = apply_many(TransformOfParts(op, known[0]), *parts[0])
+    if max((planned := TransformOfParts(op, known[0])).radices, default=1) > _MAX_RADIX:
+        return None
+    results = apply_many(planned, *parts[0])
     return results[0] if isinstance(op, Irfft) else apply(FromParts(), *results)
 
 

@@ -27,7 +27,7 @@ typedef struct { word slot, offset, bytes; } Variable;
 typedef struct { word pointer, shape; } Input;
 typedef struct { word pointer, item_bytes, is_own, taken, shape[PACKAGE_MAX_RANK]; } Output;
 
-// The program for one CPU level.
+// The program of one plan, for one CPU level.
 typedef struct {
     const char *cpu;
     int level;
@@ -46,21 +46,23 @@ typedef struct {
 #include "tables.h"
 
 #define PAUSED (-1)
+#define PACKAGE_NEXT_PLAN (-2)  // the inputs' sizes need another
 #define COUNT(array) (sizeof array / sizeof *array)
 
 // The memory of one call. A buffer is two neighbouring slots: an address and a capacity.
 typedef struct Frame {
     struct Frame *next;
     package_model *model;
+    const Program *program;
     word buffer_bytes, run_number, has_variables;
     double deadline;
     _Alignas(ALIGNMENT) word slots[];
 } Frame;
 
 struct package_model {
-    const Program *program;
+    const Program *program;  // the first of PLAN_COUNT
     const char *weights;
-    Frame *idle_frames;
+    Frame *idle_frames[PLAN_COUNT];
     word cores, runs, forks;
     os_lock variables_lock;
     void *variables[];
@@ -122,11 +124,10 @@ static void grow_pool(const Program *program, word threads) {
 
 // Frames
 
-static Frame *new_frame(package_model *model) {
-    const Program *program = model->program;
+static Frame *new_frame(package_model *model, const Program *program) {
     Frame *frame = os_allocate(ALIGNMENT, sizeof(Frame) + program->slot_count * sizeof(word));
     if (!frame) return NULL;
-    *frame = (Frame){.model = model};
+    *frame = (Frame){.model = model, .program = program};
     word *slots = memcpy(frame->slots, program->first_values, program->slot_count * sizeof(word));
     slots[PROGRAM] = (word)program->words;
     slots[FORK_JOIN] = (word)program->fork_join;
@@ -172,16 +173,17 @@ static void release_variables(Frame *frame) {
 EXPORTED void package_abandon(Frame *frame) {
     if (!frame) return;
     release_variables(frame);
-    for (const word *x = frame->model->program->buffers; *x; x++) free(detach(frame, *x));
+    for (const word *x = frame->program->buffers; *x; x++) free(detach(frame, *x));
     free(frame);
 }
 
 static void keep_frame(Frame *frame) {
     release_variables(frame);
     if (frame->buffer_bytes > MAX_KEPT_BYTES) return package_abandon(frame);
+    Frame **idle = &frame->model->idle_frames[frame->program - frame->model->program];
     lock_shared();
-    frame->next = frame->model->idle_frames;
-    frame->model->idle_frames = frame;
+    frame->next = *idle;
+    *idle = frame;
     unlock_shared();
 }
 
@@ -201,13 +203,13 @@ static package_status check_input(const package_info *info, const package_tensor
     return fail(error, PACKAGE_BAD_INPUT, "%s, but %s.", input_demands[info - input_infos], problem);
 }
 
-static package_status begin(package_model *model, const package_tensor *inputs,
+static package_status begin(package_model *model, word plan, const package_tensor *inputs,
                             const package_options *options, package_error *error, Frame **result) {
     if (options->threads < 0 || !(options->timeout >= 0))
         return fail(error, PACKAGE_BAD_OPTION, "The threads and the timeout cannot be negative.");
     for (word i = 0; i < PACKAGE_INPUT_COUNT; i++)
         if (check_input(&input_infos[i], &inputs[i], error)) return PACKAGE_BAD_INPUT;
-    const Program *program = model->program;
+    const Program *program = model->program + plan;
     word threads = options->threads ? options->threads : model->cores;
     threads = threads < MAX_THREADS ? threads : MAX_THREADS;
 
@@ -215,11 +217,10 @@ static package_status begin(package_model *model, const package_tensor *inputs,
     grow_pool(program, threads);
     if (model->forks != forks) os_init_lock(&model->variables_lock, 1);  // its holder is gone
     model->forks = forks;
-    word run_number = model->runs++;
-    Frame *frame = model->idle_frames;
-    if (frame) model->idle_frames = frame->next;
+    Frame *frame = model->idle_frames[plan];
+    if (frame) model->idle_frames[plan] = frame->next;
     unlock_shared();
-    if (!frame && !(frame = new_frame(model))) return out_of_memory(error);
+    if (!frame && !(frame = new_frame(model, program))) return out_of_memory(error);
 
     for (word i = 0; i < PACKAGE_INPUT_COUNT; i++) {
         const Input *x = &program->inputs[i];
@@ -228,7 +229,6 @@ static package_status begin(package_model *model, const package_tensor *inputs,
     }
     frame->slots[POSITION] = program->start;
     frame->slots[THREADS] = threads;
-    frame->run_number = run_number;
     frame->deadline = options->timeout ? os_seconds() + options->timeout : 0;
     *result = frame;
     return PACKAGE_OK;
@@ -251,7 +251,7 @@ static int by_position(const void *position, const void *exit) {
 
 // Calls the driver and serves its side exits, until it finishes or a slice of time is spent.
 static int drive(Frame *frame, const package_options *options, package_error *error) {
-    const Program *program = frame->model->program;
+    const Program *program = frame->program;
     word *slots = frame->slots, slice = LONGEST_SLICE;
     if (frame->deadline) {
         double cycles = (frame->deadline - os_seconds()) * CYCLES_PER_SECOND;
@@ -281,7 +281,7 @@ static int drive(Frame *frame, const package_options *options, package_error *er
 static package_status collect(Frame *frame, package_tensor *outputs, package_error *error) {
     const word *slots = frame->slots;
     for (word i = 0; i < PACKAGE_OUTPUT_COUNT; i++) {
-        const Output *source = &frame->model->program->outputs[i];
+        const Output *source = &frame->program->outputs[i];
         package_tensor *x = &outputs[i];
         x->dtype = output_infos[i].dtype;
         x->rank = output_infos[i].rank;
@@ -307,8 +307,16 @@ EXPORTED int package_advance(package_model *model, const package_tensor *inputs,
                              package_tensor *outputs, const package_options *options,
                              package_error *error, Frame **paused) {
     for (word i = 0; i < PACKAGE_OUTPUT_COUNT; i++) outputs[i].data = NULL;
-    int status = *paused ? PACKAGE_OK : begin(model, inputs, options, error, paused);
-    if (status == PACKAGE_OK) status = drive(*paused, options, error);
+    int status = PACKAGE_OK;
+    if (!*paused && !(status = begin(model, 0, inputs, options, error, paused)))
+        (*paused)->run_number = __atomic_fetch_add(&model->runs, 1, __ATOMIC_RELAXED);
+    while (!status && (status = drive(*paused, options, error)) == PACKAGE_NEXT_PLAN) {
+        word plan = (*paused)->program - model->program + 1, run_number = (*paused)->run_number;
+        keep_frame(*paused);
+        *paused = NULL;
+        status = begin(model, plan, inputs, options, error, paused);
+        if (!status) (*paused)->run_number = run_number;
+    }
     if (status == PAUSED) return status;
     if (status == PACKAGE_OK) status = collect(*paused, outputs, error);
     if (status == PACKAGE_OK) keep_frame(*paused);
@@ -402,8 +410,9 @@ package_status package_open(const char *weights, package_model **result, package
 
 void package_close(package_model *model) {
     if (!model) return;
-    for (Frame *frame; (frame = model->idle_frames); package_abandon(frame))
-        model->idle_frames = frame->next;
+    for (word plan = 0; plan < PLAN_COUNT; plan++)
+        for (Frame *frame; (frame = model->idle_frames[plan]); package_abandon(frame))
+            model->idle_frames[plan] = frame->next;
     for (word i = 0; i < VARIABLE_COUNT; i++) free(model->variables[i]);
     if (model->weights) os_unmap(model->weights, WEIGHTS_BYTES);
     free(model);

@@ -17,6 +17,6 @@ def transform(context: Context, step: Step, op: TransformOfParts, *parts: Tensor
     (*outer, width), length, name = parts[0].type.known_dims, op.length, op.op.name
     given = minimum(width, length // 2 + 1 if name == "irfft" else length)
     lanes = signals_a_task(length, context.target.lanes(FLOAT64))
-    kernel = Stockham(name, parts[0].dtype, length, product(outer), given, width, lanes)
+    kernel = Stockham(name, parts[0].dtype, length, op.radices, product(outer), given, width, lanes)
     pointers = *map(context.pointer, parts), *map(context.allocate, step.outputs)
     context.launch(kernel, context.computed(RootsOfUnity(length)), *pointers)
