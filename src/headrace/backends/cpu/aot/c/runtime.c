@@ -12,6 +12,10 @@
 #include "public.h"  // the header that users get
 #pragma GCC visibility pop
 
+// Statuses that no user sees.
+#define PAUSED (-1)
+#define PACKAGE_NEXT_PLAN (-2)  // the inputs' sizes need another
+
 typedef int64_t word;
 typedef word routine(word *);
 
@@ -45,8 +49,6 @@ typedef struct {
 // The constants that Python shares with this file, `texts`, the declared tensors and `programs`.
 #include "tables.h"
 
-#define PAUSED (-1)
-#define PACKAGE_NEXT_PLAN (-2)  // the inputs' sizes need another
 #define COUNT(array) (sizeof array / sizeof *array)
 
 // The memory of one call. A buffer is two neighbouring slots: an address and a capacity.
