@@ -229,7 +229,7 @@ class _IntegerArithmetic(_Arithmetic):
         units = (inputs[2].sizes if inputs[2] else ())[0]
         self._sum_scales = None if is_normalised else (by_column(0, 1), by_column(18, 5))
         self._cell_bits, self._hidden = round(math.log2(scale(19))) + 15, intermediates[-1].affine
-        require(0 <= self._cell_bits <= 6, f"a cell with {self._cell_bits} bits before its point")
+        require(self._cell_bits <= 6, f"a cell with {self._cell_bits} bits before its point")
 
     def product(self, sums: Tensor, recurrent: bool) -> Tensor:
         if self._sum_scales is None:
@@ -246,7 +246,7 @@ class _IntegerArithmetic(_Arithmetic):
         return fixed_point.rounded(cell, self._cell_bits)
 
     def squashed(self, cell: Tensor) -> Tensor:
-        return fixed_point.tanh(cell, self._cell_bits)
+        return fixed_point.tanh(cell, max(self._cell_bits, 0))
 
     def hidden(self, hidden: Tensor) -> Tensor:
         if self._hidden is None:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from headrace.formats.common.registry import require
 from headrace.formats.tflite.ops.fused import activated, activated_levels
 from headrace.formats.tflite.ops.products import padding_of, ranked
 from headrace.formats.tflite.registry import Site, converts
 from headrace.functional import nn
-from headrace.functional.array import maths, reductions
+from headrace.functional.array import creation, maths, reductions
+from headrace.functional.array.manipulation import stack
+from headrace.functional.image.interpolation import Spans, resampled
+from headrace.ir.dtypes import FLOAT32, INT64
 from headrace.functional.tensor import Tensor
 
 
@@ -52,10 +57,26 @@ def resize(
     align_corners: bool = False,
     half_pixel_centers: bool = False,
 ) -> Sequence[Tensor]:
+    if site.operator.op == "RESIZE_BILINEAR" and site.dtype() == np.int16:
+        require(not (align_corners and half_pixel_centers), "aligning corners and pixel centres")
+        return [resampled(x, size, _in_ten_bits(align_corners, half_pixel_centers))]
     op = "ResizeBilinear" if site.operator.op == "RESIZE_BILINEAR" else "ResizeNearestNeighbor"
     return site.tensorflow(
         op, x, size, align_corners=align_corners, half_pixel_centers=half_pixel_centers
     )
+
+
+def _in_ten_bits(align_corners: bool, half_pixel_centers: bool) -> Spans:
+    """LiteRT's integer kernel places pixels to 1/1024, which shows in 16 bits."""
+
+    def spans(axis: int, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+        corners = (new > 1).astype(INT64) * align_corners
+        step = ((old - corners) * 1024 + (new - corners) // 2) // (new - corners)
+        source = creation.arange(new) * step + (step // 2 - 512) * half_pixel_centers
+        below, fraction = source // 1024, (source % 1024).astype(FLOAT32) / 1024
+        return stack([below, below + 1], axis=1), stack([1 - fraction, fraction], axis=1)
+
+    return spans
 
 
 @converts("SOFTMAX")
