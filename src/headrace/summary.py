@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from headrace.analysis.constants import quantization_of
 from headrace.errors import printable_lines
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
@@ -29,6 +30,17 @@ class Port:
     tensor: str
     dtype: str
     shape: list[int | None] | None
+    scale: float | list[float] | None = None
+    zero_point: int | list[int] | None = None
+    """If it is quantised, it stands for (integer - zero_point) * scale."""
+
+    def __str__(self) -> str:
+        text = f"{self.dtype}{format_dims(self.shape)}"
+        return (
+            text
+            if self.scale is None
+            else f"{text}, scale {self.scale}, zero point {self.zero_point}"
+        )
 
 
 @dataclass(frozen=True)
@@ -59,7 +71,7 @@ class Summary:
             return ", ".join(f"{op} x{count}" for op, count in table.items()) or "none"
 
         def ports(table: Mapping[str, Port]) -> list[str]:
-            return [f"  {name}: {x.dtype}{format_dims(x.shape)}" for name, x in table.items()]
+            return [f"  {name}: {x}" for name, x in table.items()]
 
         return printable_lines(
             [
@@ -111,7 +123,12 @@ def _layer_table(layers: list[LayerRow]) -> list[str]:
 
 
 def _port(x: Tensor) -> Port:
-    return Port(x.name, name_of(x.dtype), None if x.shape is None else list(x.shape))
+    port = Port(x.name, name_of(x.dtype), None if x.shape is None else list(x.shape))
+    if (found := quantization_of(x)) is None:
+        return port
+    # By way of text, so that a float32 shows its shortest digits.
+    scale, zero = found[0].astype(str).astype(float).squeeze(), found[1].squeeze()
+    return replace(port, scale=scale.tolist(), zero_point=zero.tolist())
 
 
 def _is_control_flow(node: Node) -> bool:

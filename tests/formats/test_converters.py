@@ -13,11 +13,12 @@ from headrace.formats.onnx.read.ops import rare  # noqa: F401
 from headrace.formats.onnx.read.registry import CONVERTERS as ONNX
 from headrace.formats.samediff.support import READ as SAMEDIFF
 from headrace.formats.tensorflow.support import READ as TENSORFLOW
+from headrace.formats.tflite.support import READ as TFLITE
 from headrace.ir import graph
 
 
 @pytest.mark.parametrize("fault", [AttributeError, TypeError])
-@pytest.mark.parametrize("format", ["graphdef", "keras-h5", "onnx", "samediff"])
+@pytest.mark.parametrize("format", ["graphdef", "keras-h5", "onnx", "samediff", "tflite"])
 def test_our_own_fault_is_not_blamed_on_the_file(format, fault, tmp_path, monkeypatch):
     def infer(op, inputs, infer=graph.infer):
         if inputs and op.name != "identity":
@@ -41,6 +42,12 @@ def test_an_attribute_of_another_type_fails_only_its_runs(tmp_path):
 
 def test_every_converters_annotations_can_be_read():
     onnx = [converter for versions in ONNX.values() for converter in versions.values()]
-    for converter in (*TENSORFLOW.values(), *SAMEDIFF.values(), *LAYERS.values(), *onnx):
+    for converter in (
+        *TENSORFLOW.values(),
+        *SAMEDIFF.values(),
+        *LAYERS.values(),
+        *onnx,
+        *TFLITE.values(),
+    ):
         parameters = signature_of(getattr(converter, "function", converter)).parameters
         assert "Tensor" not in [p.annotation for p in parameters.values()]

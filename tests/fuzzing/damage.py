@@ -203,6 +203,16 @@ def _tar(data, rng, **_):
     return data[:start] + bytes(header) + data[start + 512 :]
 
 
+def _flatbuffer(data, rng, **_):
+    """One small number changed. Offsets are multiples of 4, so this is mostly a field or a size."""
+    words = np.frombuffer(data, "<i4", len(data) // 4).copy()
+    plain = np.flatnonzero((words >= -1) & (words < 256) & ((words % 4 > 0) | (words < 12)))
+    at = rng.choice(plain.tolist() or [0])
+    odd = rng.choice([x for x in INTEGERS if abs(x) < 1 << 31])
+    words[at : at + 1] = rng.choice([odd, rng.randrange(210), *(words[at : at + 1] + 1)])
+    return words.tobytes() + data[words.nbytes :]
+
+
 def _json_lines(data, rng, **_):
     lines = data.split(b"\n")
     chosen = rng.randrange(len(lines))
@@ -235,6 +245,7 @@ _STRUCTURED = {
     ".keras": _zip,
     ".hr": _own,
     ".onnx": lambda data, rng, **_: _binary(onnx.ModelProto(), data, rng),
+    ".tflite": _flatbuffer,
     ".tar": _tar,
     ".tfrecord": _records,
     ".jsonl": _json_lines,

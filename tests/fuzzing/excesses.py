@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from formats.hr.saved import as_bytes, document_of, load_bytes, with_document
 from formats.onnx.read.texts import parsed
 from formats.tensorflow.recorded import const, dims, function, library, node, placeholder
+from formats.tflite import writing as tflite
 from headrace.errors import MAX_FILES, MAX_NESTING, MAX_NODES, MAX_UNPACKED_BYTES
 from headrace.formats.tensorflow.graphdef import parse_text
 from keras_files import layer, sequential, write_h5
@@ -41,6 +42,17 @@ def branches(depth):
         nodes += [placeholder(f"p{i}", "BOOL"), node(f"s{i}", "Switch", source, f"p{i}")]
         nodes += [node(f"r{i - 1}", "Merge", f"s{i}", f"r{i}")]
     return "".join([*nodes, node(f"r{depth}", "Neg", f"s{depth}:1")]).encode()
+
+
+def tflite_nodes():
+    (file := tflite.File()).main.operators = np.zeros(MAX_NODES + 1, np.uint32)
+    return file.bytes()
+
+
+def tflite_state():
+    main = (file := tflite.File()).main
+    main.op("NEG", [main.tensor("state", [1 << 30], slots={5: np.int8(1)})], "y")
+    return file.bytes()
 
 
 def onnx_calls(depth, width):
@@ -179,6 +191,11 @@ REFUSED = {
     "ONNX, calls that double": (lambda: onnx_calls(40, 2), _NODES),
     "ONNX, nested calls": (lambda: onnx_calls(MAX_NESTING + 1, 1), _NESTING),
     "ONNX, sparse tensor": (onnx_sparse, _UNPACKED),
+    "TFLite, nodes": (tflite_nodes, _NODES),
+    "TFLite, calls that double": (lambda: tflite.calls(40, 2).bytes(), _NODES),
+    "TFLite, nested calls": (lambda: tflite.calls(MAX_NESTING + 1, 1).bytes(), _NESTING),
+    "TFLite, sparse tensor": (lambda: tflite.sparse_row(1 << 30).bytes(), _UNPACKED),
+    "TFLite, state": (tflite_state, _UNPACKED),
     "Keras, models that double": (lambda: keras_models(40, 2), _NODES),
     "Keras, nested models": (lambda: keras_models(MAX_NESTING + 2, 1), _NESTING),
     "Keras, array": (hdf5_array, _UNPACKED),

@@ -26,6 +26,8 @@ from formats.onnx.read.texts import parsed
 from formats.samediff.test_control_flow import counting
 from formats.samediff.test_training import ADAM, bowl, of
 from formats.samediff.writing import File
+from formats.tflite import recorded as tflite_models
+from formats.tflite.writing import calls, classifier
 from fuzzing.damage import SOUND, unzipped, zipped
 from headrace.formats.dataflow.definitions import Ref
 from headrace.formats.samediff.container import Role, read_model
@@ -226,6 +228,13 @@ def _samediff_op(op, inputs, results):
     return file
 
 
+def tflite():
+    (described := classifier("int8", 1 / 255, -128)).describe([0], [255], "rgb")
+    written = [described.bytes(), calls(2, 2).bytes()]
+    for data in (*written, *map(tflite_models.model_bytes, tflite_models.cases())):
+        yield {"model.tflite": data}
+
+
 def tfrecord():
     yield {"examples.tfrecord": (TESTS / "data/fixtures/examples.tfrecord").read_bytes()}
 
@@ -263,6 +272,7 @@ MODELS = {
     "hr": own,
     "onnx": onnx,
     "samediff": samediff,
+    "tflite": tflite,
 }
 TABLES = {
     "tfrecord": tfrecord,

@@ -88,9 +88,9 @@ class File:
         return flat_buffer(root)
 
 
-def flat_buffer(root):
+def flat_buffer(root, identifier=None):
     builder = flatbuffers.Builder()
-    builder.Finish(_written(builder, root))
+    builder.Finish(_written(builder, root), identifier)
     return bytes(builder.Output())
 
 
@@ -111,6 +111,5 @@ def _written(builder, item):
     for slot, place in places.items():
         builder.PrependUOffsetTRelativeSlot(slot, place, 0)
     for slot, x in numbers.items():
-        prepend = builder.PrependInt8Slot if x.itemsize == 1 else builder.PrependInt32Slot
-        prepend(slot, int(x), 0)
+        getattr(builder, f"Prepend{x.dtype.name.title()}Slot")(slot, x.item(), 0)
     return builder.EndObject()

@@ -39,8 +39,10 @@ def _encoded(tensor: TensorDef, value: Array) -> tuple[Kept, Array]:
     """What a reader will find, and the elements that the file holds of it."""
     stored = kept = kept_as(value, tensor.dtype).value
     if tensor.sparsity and tensor.data is not None:
-        stored = kept[sparse_places(tensor.sparsity, tensor.sizes, 8 * len(tensor.data))]
-        if np.count_nonzero(stored) != np.count_nonzero(kept):
+        places = sparse_places(tensor.sparsity, tensor.sizes, 8 * len(tensor.data))
+        stored, kept = kept[places], np.zeros_like(kept)
+        kept[places] = stored
+        if np.count_nonzero(stored) != np.count_nonzero(value):
             raise FormatError(
                 f"'{tensor.name}' is sparse in the source, which has no room for the weights that "
                 "were zero. Keep it frozen, or export the graph as ONNX."

@@ -14,8 +14,8 @@ from headrace.functional import nn
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import stack
 from headrace.functional.image.interpolation import Spans, resampled
-from headrace.ir.dtypes import FLOAT32, INT64
 from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32, INT64
 
 
 @converts("AVERAGE_POOL_2D", "L2_POOL_2D")
