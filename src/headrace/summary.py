@@ -51,7 +51,7 @@ class Summary:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     parameters: int
-    """The elements of all variables, and of the float constants that are no scalars."""
+    """The elements of all variables, and of the float or quantised constants that are no scalars."""
     parameter_bytes: int
     ops: dict[str, int]
     unsupported: dict[str, int]
@@ -64,7 +64,12 @@ class Summary:
     """The function of each Lambda layer as Python, as far as it was read."""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """Only a quantised port has a scale and a zero point."""
+        record = asdict(self)
+        for port in (*record["inputs"].values(), *record["outputs"].values()):
+            if port["scale"] is None:
+                del port["scale"], port["zero_point"]
+        return record
 
     def __repr__(self) -> str:
         def counts(table: Mapping[str, int]) -> str:
@@ -94,7 +99,9 @@ class Summary:
 
 def summarise(graph: Builder, provenance: Provenance) -> Summary:
     nodes = graph.nodes
-    weights = [node.outputs[0].type for node in nodes if holds_parameters(node)]
+    scales = {stated.scale for stated in graph.ir.metadata.quantization.values()}
+    held = (node.outputs[0] for node in nodes if holds_parameters(node))
+    weights = [x.type for x in held if x not in scales]
     ops = Counter(provenance.ops or Counter(node.kind for node in nodes))
     lacking = Counter(
         x.op.foreign_op for x in nodes if isinstance(x.op, Opaque) and not x.op.is_consequence
@@ -138,7 +145,8 @@ def _is_control_flow(node: Node) -> bool:
 
 def holds_parameters(node: Node) -> bool:
     if isinstance(node.op, Constant):
-        return kind_of(node.outputs[0].dtype) in "fc" and node.outputs[0].shape != ()
+        (x,) = node.outputs
+        return x.shape != () and (kind_of(x.dtype) in "fc" or x in x.graph.ir.metadata.quantization)
     return isinstance(node.op, Variable) and node.op.storage.unset is None
 
 

@@ -38,6 +38,14 @@ def constant_value(tensor: Tensor) -> Array | None:
     return value_in_run(tensor, (), None)
 
 
+def quantization_of(tensor: Tensor) -> tuple[Array, Array] | None:
+    """The scale and the zero point that the graph states for a tensor, if they are constants."""
+    if (stated := tensor.graph.ir.metadata.quantization.get(tensor)) is None:
+        return None
+    scale, zero = map(constant_value, stated)
+    return None if scale is None or zero is None else (scale, zero)
+
+
 def value_in_run(tensor: Tensor, fed: Container[Tensor], training: bool | None) -> Array | None:
     """The same for one kind of run. With `training` given, unfed defaults count as constant."""
 
