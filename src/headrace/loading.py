@@ -26,7 +26,7 @@ def load(
     custom: Mapping[str, Any] | None = None,
     optimizer_state: bool = True,
 ) -> Graph:
-    """Opens a SavedModel, a GraphDef, a .meta graph, a TF.js, Keras or ONNX model or a .hr file.
+    """Opens a TensorFlow, TF.js, Keras, SameDiff, ONNX or TFLite model, or a .hr file.
 
     `path` may also be a folder, a zip or a tar that holds one model, or a binary file object.
     The format is told from the content. An op that headrace lacks loads as an opaque node, which
@@ -36,7 +36,7 @@ def load(
     globals that its Lambdas read.
     Of a SavedModel, `tags` choose the meta graph (by default the only one, else "serve"), and
     `signature` its inputs and outputs (by default the only one, else "serving_default", and
-    without any its `__call__`).
+    without any its `__call__`). `signature` also chooses among those of a TFLite model.
     Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
     """
     from headrace.formats.common.custom import checked_custom

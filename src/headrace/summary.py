@@ -51,7 +51,7 @@ class Summary:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     parameters: int
-    """The elements of all variables, and of the float or quantised constants that are no scalars."""
+    """The elements of all variables, and of float or quantised constants that are no scalars."""
     parameter_bytes: int
     ops: dict[str, int]
     unsupported: dict[str, int]

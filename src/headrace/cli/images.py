@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from headrace.analysis.constants import quantization_of
 from headrace.data.pictures import MODES, layouts_of, pixels_of, upright
-from headrace.data.scalings import BYTES, SCALINGS, unknown_range
+from headrace.data.scalings import BYTES, SCALINGS, as_levels, unknown_range
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, kind_of
@@ -15,11 +16,11 @@ ANY_RANGE = "0..1"  # for commands that only time, compile or convert
 
 def read_image(path: Path, tensor: Tensor, pixel_range: str | None) -> tuple[Array, str]:
     """The feed for `tensor`, and a line that says how it was made."""
-    from headrace.train.transfer.pixel_range import own_range  # late, as few commands need it
+    from headrace.train.transfer.pixel_range import own_range, takes_reals  # late: seldom needed
 
     image = upright(
         path,
-        for_floats=kind_of(tensor.dtype) == "f",
+        for_floats=takes_reals(tensor),
         if_no_image=", and not named .npy, .npz or .json",
     )
     layouts = [layout for layout in layouts_of(tensor.shape) if layout.batch in (1, None)]
@@ -34,9 +35,12 @@ def read_image(path: Path, tensor: Tensor, pixel_range: str | None) -> tuple[Arr
     resized = f" resized to {width}x{height}" if (width, height) != image.size else ""
     colours = "grey" if channels == 1 else MODES[channels]
     note = f"{path} feeds '{tensor.name}': {image.width}x{image.height}{resized}, {colours}"
-    if kind_of(tensor.dtype) != "f":
+    if not takes_reals(tensor):
         return pixels, f"{note}, pixels in {BYTES}"
-    if not (chosen := pixel_range or own_range(tensor, pixels.shape)):
+    if not (chosen := SCALINGS[pixel_range] if pixel_range else own_range(tensor, pixels.shape)):
         raise unknown_range(f"'{tensor.name}'")
     source = f"--pixel-range {chosen}" if pixel_range else f"pixels in {chosen}, as the model tells"
-    return layouts[0].arranged(SCALINGS[chosen].applied(fitted)[None]), f"{note}, {source}"
+    pixels = layouts[0].arranged(chosen.applied(fitted)[None])
+    if stated := quantization_of(tensor):
+        return as_levels(pixels, *stated), f"{note}, {source}, quantised to {tensor.dtype}"
+    return pixels, f"{note}, {source}"

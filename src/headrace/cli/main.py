@@ -173,7 +173,7 @@ def run(job: _Job, labels: Path | None, output: Path | None, **options: Any) -> 
     else:
         feeds, notes = read_feeds(graph, job.inputs, job.pixel_range)
         values = dict(zip(names, graph.run(feeds, names, **options), strict=True))
-    lines = results.brief(values, classes, required=bool(labels))
+    lines = results.brief(results.as_reals(graph, values), classes, required=bool(labels))
     if output:
         results.save(output, values)
     click.echo(printable_lines(notes + lines))

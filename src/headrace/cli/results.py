@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from headrace.analysis.constants import quantization_of
 from headrace.errors import FormatError, UnsupportedError
+from headrace.functional.builder import Builder
 from headrace.ir.dtypes import STRING, Array, kind_of
 from headrace.ir.names import quoted
+from headrace.ops.quantization import Dequantize
 from headrace.runtime.listeners import describe
 
 _TOP_CLASSES = 5
@@ -28,6 +31,17 @@ def read_labels(path: Path) -> list[str]:
         raise FormatError(f"Cannot read '{path}': {error.strerror}.") from None
     except UnicodeDecodeError:
         raise FormatError(f"'{path}' is no UTF-8 text.") from None
+
+
+def as_reals(graph: Builder, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The results, with the real numbers that the quantised ones stand for in their place."""
+    shown = {}
+    for name, value in values.items():
+        x = graph.outputs.get(name, graph.ir.lookup(name))
+        if x is not None and (stated := quantization_of(x)):
+            name, value = f"{name} (from {x.dtype})", Dequantize().evaluate(value, *stated)
+        shown[name] = value
+    return shown
 
 
 def brief(values: Mapping[str, Any], labels: Sequence[str], *, required: bool) -> list[str]:

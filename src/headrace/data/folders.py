@@ -21,7 +21,7 @@ from headrace.data.pictures import (
     scaled,
     upright,
 )
-from headrace.data.scalings import BYTES, SCALINGS, unknown_range
+from headrace.data.scalings import BYTES, SCALINGS, Scaling, as_levels, unknown_range
 from headrace.data.source import IN_ORDER, Array, Batches, Column, Epoch, Form, Forms, Source
 from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
@@ -72,11 +72,12 @@ class _ImageDecoder:
 
     size: tuple[int, int] | None
     channels: int | None
-    pixel_range: str | tuple[float, float] | None
+    pixel_range: str | tuple[float, float] | Scaling | None
     flip: bool
     crop: float | None
     transform: Callable[[Array], Array] | None
     for_floats: bool = False
+    quantization: tuple[Array, Array] | None = None
 
     def layout_for(self, form: Form) -> ImageLayout:
         layouts = [layout for layout in layouts_of(form.shape) if "n" in layout.axes]
@@ -90,17 +91,22 @@ class _ImageDecoder:
         return ImageLayout(layout.axes, None, height, width, self.channels or layout.channels)
 
     def settled(self, form: Form, example: Path) -> _ImageDecoder:
-        """For floats, with the range that the model tells. A transform scales by itself."""
-        if self.transform or form.dtype is None or form.dtype.kind in "iu":
+        """For real numbers, with the range that the model tells. A transform scales by itself."""
+        if (
+            self.transform
+            or form.dtype is None
+            or (form.dtype.kind in "iu" and not form.quantization)
+        ):
             return self
+        real = dataclasses.replace(self, for_floats=True, quantization=form.quantization)
         if self.pixel_range is not None or form.own_range is None:
-            return dataclasses.replace(self, for_floats=True)
+            return real
         layout = self.layout_for(form)
         count = form.shape[0] if form.shape and form.shape[0] else 1
         _, *shape = layout.arranged(self.read(example, layout, None)[None]).shape
         if (found := form.own_range([count, *shape])) is None:
             raise unknown_range("its input")
-        return dataclasses.replace(self, pixel_range=found, for_floats=True)
+        return dataclasses.replace(real, pixel_range=Scaling(*found))
 
     def read(self, path: Path, layout: ImageLayout, random: np.random.Generator | None) -> Array:
         image = upright(path, for_floats=self.for_floats)
@@ -108,11 +114,16 @@ class _ImageDecoder:
         pixels = pixels_of(image, layout, box)
         if random and self.flip and random.random() < 0.5:
             pixels = pixels[:, ::-1]
-        if isinstance(self.pixel_range, str):
-            if self.pixel_range != BYTES:
-                pixels = SCALINGS[self.pixel_range].applied(pixels).astype(np.float32)
-        elif self.pixel_range is not None and tuple(self.pixel_range) != (0, 255):
-            pixels = scaled(pixels, *self.pixel_range).astype(np.float32)
+        wanted = (
+            SCALINGS[self.pixel_range] if isinstance(self.pixel_range, str) else self.pixel_range
+        )
+        if isinstance(wanted, Scaling):
+            if wanted != SCALINGS[BYTES]:
+                pixels = wanted.applied(pixels).astype(np.float32)
+        elif wanted is not None and tuple(wanted) != (0, 255):
+            pixels = scaled(pixels, *wanted).astype(np.float32)
+        if self.quantization:
+            return as_levels(pixels, *self.quantization)
         return np.asarray(self.transform(pixels)) if self.transform else pixels
 
 

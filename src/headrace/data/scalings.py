@@ -19,6 +19,12 @@ class Scaling(NamedTuple):
     unit: tuple[float, ...]
     blue_first: bool = False
 
+    def __str__(self) -> str:
+        """Its name, or else its formula."""
+        zero, unit = (", ".join(f"{x:.6g}" for x in part) for part in (self.zero, self.unit))
+        formula = f"(byte - [{zero}]) / [{unit}]{', blue first' * self.blue_first}"
+        return next((name for name, usual in SCALINGS.items() if usual == self), formula)
+
     def fits(self, channels: int) -> bool:
         return len(self.zero) in (1, channels)
 
@@ -39,6 +45,12 @@ SCALINGS = {
     "imagenet": Scaling((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
     "caffe": Scaling((103.939, 116.779, 123.68), (1,), blue_first=True),
 }
+
+
+def as_levels(pixels: Array, scale: Array, zero: Array) -> Array:
+    """The integers, in the dtype of `zero`, that stand for scaled pixels in a quantised input."""
+    limits = np.iinfo(zero.dtype)
+    return np.asarray(np.clip(np.rint(pixels / scale) + zero, limits.min, limits.max), zero.dtype)
 
 
 def unknown_range(tensor: str) -> DataError:

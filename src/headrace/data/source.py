@@ -32,8 +32,10 @@ class Form(NamedTuple):
     """What stands for a missing integer or string. Without it, one is an error."""
     gaps: tuple[str, ...] | None = None
     """How text spells a missing cell, unless the table has been told."""
-    own_range: Callable[[Sequence[int]], str | None] | None = None
-    """Finds the range of pixels that the model expects of images in a shape, if it tells."""
+    own_range: Callable[[Sequence[int]], tuple[Any, ...] | None] | None = None
+    """Finds the `Scaling` that the model expects of images in a shape, if it tells."""
+    quantization: tuple[Array, Array] | None = None
+    """The scale and the zero point of a quantised tensor that takes images."""
 
 
 Forms: TypeAlias = Mapping[Column, Form]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import io
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -47,8 +47,13 @@ def _normalization(about: FlatTable) -> Normalization | None:
         if unit.number(0, "B") == _NORMALIZATION and (options := unit.table(1)):
             mean, std = (options.vector(slot, "f4") for slot in (0, 1))
             if len(mean) == len(std) > 0 and std.all() and np.isfinite([mean, std]).all():
-                return Normalization(*(tuple(float(str(n)) for n in x) for x in (mean, std)))
+                return Normalization(_floats(mean), _floats(std))
     return None
+
+
+def _floats(numbers: Iterable[object]) -> tuple[float, ...]:
+    """By way of text, so that a float32 is the short number that was written."""
+    return tuple(float(str(number)) for number in numbers)
 
 
 def _labels(data: bytes, outputs: list[FlatTable]) -> list[str]:
@@ -82,7 +87,7 @@ def _pixels(tensor: TensorDef, stated: Normalization | None) -> Normalization | 
         extremes = scaling.applied(np.array([[0] * channels, [255] * channels]))
         ends = np.array([extremes.min(), extremes.max()])
         if np.abs(covered - ends).max() < _SLACK * np.ptp(ends):
-            usual = Normalization(*(tuple(map(float, x)) for x in scaling[:2]), scaling.blue_first)
+            usual = Normalization(_floats(scaling.zero), _floats(scaling.unit), scaling.blue_first)
     if tensor.type == "uint8" and (usual is None or len(usual.mean) == 1):
         return Normalization((float(zero),), (1 / scale,))
     return stated or usual

@@ -98,12 +98,12 @@ def _initialise(graph: Builder, library: Library, main: Subgraph) -> None:
     calls = (x.options for x in main.operators if x.op == "CALL_ONCE")
     for index in dict.fromkeys(options.get("init_subgraph_index", 0) for options in calls):
         scratch = blank_like(graph)
-        scratch.ir.places = places = {}
+        scratch.ir.places = {}
         try:
             for write in Scope(scratch, library, main).call(index, ())[1]:
                 _perform(write)
-                for place in places.get(behind_identities(write.inputs[0]), ()):
-                    if isinstance(write.op, Update):
+                if isinstance(write.op, Update):
+                    for place in scratch.ir.places.get(behind_identities(write.inputs[0]), ()):
                         library.resources.places[write.op.storage] = place
         except FormatError:
             raise

@@ -45,9 +45,9 @@ class Resources:
             if operator.op == "VAR_HANDLE":
                 keys |= dict.fromkeys(operator.outputs, key_of(operator))
             elif operator.op in ("ASSIGN_VARIABLE", "READ_VARIABLE") and operator.inputs:
-                handle, *others = (*operator.inputs, *operator.outputs)
-                if handle in keys and others and others[0]:
-                    contents.setdefault(keys[handle], others[0])
+                held = next(filter(None, (*operator.inputs[1:], *operator.outputs)), None)
+                if held and operator.inputs[0] in keys:
+                    contents.setdefault(keys[operator.inputs[0]], held)
         return Resources(contents)
 
     def require_initialised(self) -> None:

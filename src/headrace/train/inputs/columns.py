@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
+from headrace.analysis.constants import quantization_of
 from headrace.analysis.liveness import Liveness
 from headrace.compiler.cut import live_part
 from headrace.compiler.plan import Request
@@ -116,7 +117,9 @@ def forms_of(fed: Feeding) -> dict[Column, Form]:
     rules = {x: (op.missing, op.gaps) for x, op in ops.items()}
     forms = {column: Form(x.dtype, x.shape, *rules.get(x, ())) for column, x in fed.items()}
     if "image" in fed:
-        forms["image"] = forms["image"]._replace(own_range=partial(own_range, fed["image"]))
+        forms["image"] = forms["image"]._replace(
+            own_range=partial(own_range, fed["image"]), quantization=quantization_of(fed["image"])
+        )
     return forms
 
 

@@ -1,4 +1,4 @@
-"""The range of pixels that a model expects, where its own first nodes tell it."""
+"""The range of pixels that a model expects, where its file or its first nodes tell it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from headrace.data.scalings import BYTES
+from headrace.analysis.constants import quantization_of
+from headrace.data.scalings import BYTES, SCALINGS, Scaling
 from headrace.errors import Error
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import kind_of
@@ -19,14 +20,21 @@ from headrace.ops.linalg.matmul import MatMul
 _LAYERS = (MatMul, Conv, DepthwiseConv)
 
 
-def own_range(x: Tensor, shape: Sequence[int]) -> str | None:
-    """The name of the range for x, which is probed with images of this shape.
+def takes_reals(x: Tensor) -> bool:
+    """Whether an input takes scaled pixels, as floats or quantised, and not plain bytes."""
+    return kind_of(x.dtype) == "f" or quantization_of(x) is not None
+
+
+def own_range(x: Tensor, shape: Sequence[int]) -> Scaling | None:
+    """The real numbers that x takes: as its file states, or as probes of this shape show.
 
     A model that scales its input does so to centre it, or to bring it near 1. So what reaches its
     first layer from plain images shows which range it must expect.
     """
+    if stated := x.graph.ir.metadata.pixels.get(x):
+        return Scaling(*stated)
     if kind_of(x.dtype) != "f":
-        return BYTES
+        return None if quantization_of(x) else SCALINGS[BYTES]
 
     def readers(node: Node) -> Iterator[Node]:
         return (r for y in node.outputs for r in y.readers if not isinstance(node.op, _LAYERS))
@@ -49,6 +57,6 @@ def own_range(x: Tensor, shape: Sequence[int]) -> str | None:
         return None
     centre = -at_0 / slope
     if 32 < centre < 224 or (abs(centre) < 1 and math.isclose(slope, 1 / 255, rel_tol=0.01)):
-        return BYTES
+        return SCALINGS[BYTES]
     # Nothing that takes 0..1 shrinks it. Torchvision's Inception does that to "imagenet".
-    return "0..1" if 0.1 < centre < 0.9 and slope > 0.99 else None
+    return SCALINGS["0..1"] if 0.1 < centre < 0.9 and slope > 0.99 else None

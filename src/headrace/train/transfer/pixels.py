@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from headrace.analysis.constants import quantization_of
 from headrace.data.pictures import MODES, ImageLayout, layouts_of
-from headrace.data.scalings import BYTES, SCALINGS, unknown_range
+from headrace.data.scalings import BYTES, SCALINGS, Scaling, unknown_range
 from headrace.errors import ShapeError
 from headrace.functional import image
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import ensure_shape, flip, permute_dims, reshape
+from headrace.functional.quantization import quantize
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.ir.traversal import reachable
 from headrace.model import Graph
-from headrace.train.transfer.pixel_range import own_range
+from headrace.train.transfer.pixel_range import own_range, takes_reals
 
 USUAL_SIZE = 224, 224
 
@@ -26,7 +28,7 @@ class Pixels(NamedTuple):
     axes: str
     size: tuple[int, int]
     channels: int
-    range: str
+    range: Scaling
     notes: tuple[str, str]
     """Where the size and the range come from."""
 
@@ -40,7 +42,7 @@ class Pixels(NamedTuple):
     def prepared(self, graph: Graph, target: Tensor) -> Tensor:
         """Adds the input 'image', and gives it in the form of the backbone's input `target`."""
         x = graph.placeholder("image", "uint8", ["batch", None, None, self.channels])
-        zero, unit, blue_first = SCALINGS[self.range]
+        zero, unit, blue_first = self.range
         with graph.scope("prepare"):
             x = image.resize(x.astype(FLOAT32), self.size, antialias=True)
             x = ensure_shape(x, [None, *self.size, self.channels])
@@ -50,6 +52,8 @@ class Pixels(NamedTuple):
             elif self.axes != "nhwc":
                 flat = [math.prod(self.size) * self.channels]
                 x = reshape(x, [-1, *(flat if self.axes == "nf" else self.size)])
+            if stated := quantization_of(target):
+                return quantize(x, *stated)
             return (x if kind_of(target.dtype) == "f" else maths.round(x)).astype(target.dtype)
 
 
@@ -64,11 +68,11 @@ def pixels_for(backbone: Graph, size: tuple[int, int] | None, range: str | None)
     size = declared or (found.height or USUAL_SIZE[0], found.width or USUAL_SIZE[1])
     rows, channels = found.batch or 1, found.channels or 3
     sizes = dict(zip("nhwcf", (rows, *size, channels, math.prod(size) * channels), strict=True))
-    chosen = range or own_range(x, [sizes[axis] for axis in found.axes])
+    chosen = SCALINGS[range] if range else own_range(x, [sizes[axis] for axis in found.axes])
     if chosen is None:
         raise unknown_range(f"'{x.name}'")
     range_note = "given" if range else "from the model"
-    if not SCALINGS[chosen].fits(channels) or (kind_of(x.dtype) != "f" and chosen != BYTES):
+    if not chosen.fits(channels) or not (takes_reals(x) or chosen == SCALINGS[BYTES]):
         raise ShapeError(f"'{x.name}' is {x.type}, which takes no pixels in the range {chosen}.")
     return Pixels(found.axes, size, channels, chosen, (size_note, range_note))
 

@@ -114,4 +114,4 @@ def hashtable_import(*inputs: Tensor, site: Site) -> Sequence[Tensor]:
 def hashtable_size(table: Tensor, *, site: Site) -> Tensor:
     """LiteRT gives it as a vector."""
     with site.graph.control_dependencies(site.scope.writes_to(table)):
-        return reshape(*site.tensorflow("LookupTableSizeV2", table), [1])
+        return site.tensorflow("LookupTableSizeV2", table)[0][None]

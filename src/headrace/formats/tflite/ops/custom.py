@@ -45,7 +45,7 @@ def _node_options(data: bytes) -> Mapping[str, Any]:
     match read_flexbuffer(data):
         case (bytes(), bytes(raw)) if message := graphdef.parse_binary(raw, "NodeDef"):
             try:
-                return {"node": graphdef.read_node(message)}
+                return {"node": graphdef.read_node(message, function="", legacy=False)}
             except FormatError as error:
                 raise UnsupportedError(str(error)) from None
     raise UnsupportedError("its options hold no node of TensorFlow.")
@@ -161,5 +161,5 @@ def max_unpool(
         return reshape(scatter_nd(blank, flat[..., None], x), sizes)
     slots = creation.arange(x.graph.constant(filter_height * filter_width, INT64))[:, None]
     spread = maths.where(maths.equal(places.astype(INT64)[..., None, :], slots), x[..., None, :], 0)
-    tiles = reshape(spread, [batch, height, width, filter_height, filter_width * depth])
+    tiles = reshape(spread, (batch, height, width, filter_height, filter_width * depth))
     return reshape(permute_dims(tiles, [0, 1, 3, 2, 4]), sizes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def detection_postprocess(
     scores = ensure_shape(scores, [1, None, None])[0, :, -num_classes:]  # without the background
     # A score counts from the threshold on.
     least = float(np.nextafter(np.float32(nms_score_threshold), np.float32(-np.inf)))
-    limits = {"iou_threshold": nms_iou_threshold, "score_threshold": least}
+    limits: dict[str, Any] = {"iou_threshold": nms_iou_threshold, "score_threshold": least}
     if use_regular_nms:
         *found, counts = image.combined_non_max_suppression(
             boxes[None, :, None],

@@ -61,7 +61,7 @@ def _sigmoid_errors() -> Array:
     levels = np.arange(_ONE + 1, dtype=INT64)
     found = _saturated(2 * _reciprocal(_exp_of_negative(levels, GATE_BITS)))
     exact = _ONE / (1 + np.exp(-levels / (_ONE >> GATE_BITS)))
-    return ((found - exact) / _ONE).astype(FLOAT32)
+    return np.asarray((found - exact) / _ONE, FLOAT32)
 
 
 @functools.cache
@@ -69,7 +69,7 @@ def _tanh_errors(integer_bits: int) -> Array:
     levels = np.arange(_ONE + 1, dtype=INT64)
     found = _saturated(4 * (_reciprocal(_exp_of_negative(levels, integer_bits + 1)) - _ONE // 4))
     exact = _ONE * np.tanh(levels / (_ONE >> integer_bits))
-    return ((found - exact) / _ONE).astype(FLOAT32)
+    return np.asarray((found - exact) / _ONE, FLOAT32)
 
 
 def _exp_of_negative(levels: Array, integer_bits: int) -> Array:
@@ -80,7 +80,7 @@ def _exp_of_negative(levels: Array, integer_bits: int) -> Array:
     square = _times(x, x)
     cubic = _times(_shifted(_times(square, square), 2) + _times(square, x), round(_ONE / 3))
     centre = round(_ONE * math.exp(-1 / 8))
-    result = _saturated(centre + _times(centre, x + _shifted(cubic + square, 1)))
+    result = _saturated(centre + _times(x + _shifted(cubic + square, 1), centre))
     for bit in range(min(integer_bits + 2, 7)):
         factor = round(_ONE * math.exp(-(2**bit) / 4))
         result = np.where((within + levels) & quarter << bit, _times(result, factor), result)
@@ -96,7 +96,7 @@ def _reciprocal(a: Array) -> Array:
     return x
 
 
-def _times(a: Array | int, b: Array | int) -> Array:
+def _times(a: Array, b: Array | int) -> Array:
     return np.asarray((a * b + _ONE // 2) >> 15)
 
 

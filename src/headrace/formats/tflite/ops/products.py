@@ -29,6 +29,7 @@ from headrace.functional.array.manipulation import (
 from headrace.functional.quantization import dequantize, requantize
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT32, INT64
+from headrace.ir.metadata import Quantization
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.conv.window import WindowAttributes
 from headrace.ops.linalg.matmul import MatMul
@@ -62,7 +63,7 @@ def _by_output(site: Site, weights: Tensor, axis: int) -> Scaling:
     assert scaling is not None
     ranks = {x.ndim for x in scaling}
     require(ranks <= {0, -axis}, "a scale for each input channel")
-    return scaling._make(reshape(x, [-1]) if x.ndim else x for x in scaling)
+    return Quantization(*(reshape(x, [-1]) if x.ndim else x for x in scaling))
 
 
 def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -128,7 +129,7 @@ def fully_connected(
         depth = creation.shape(weights, dtype=INT64)[1]
         if (z.ndim == 2 or (keep_num_dims and (z.ndim or 0) > 2)) and fits:
             return z
-        return reshape(z, [-1, depth])
+        return reshape(z, (-1, depth))
 
     fits = keep_num_dims or (x.shape or ())[-1:] == (weights.shape or ())[-1:]
     y = _product(

@@ -99,7 +99,7 @@ def _over_time(
     x = ranked(site.real(x), 3)
     steps = x if time_major else permute_dims(x, [1, 0, 2])
     batch = creation.shape(steps, dtype=INT64)[1]
-    first = [reshape(site.real(state), [batch, -1]) for state in cell.states]
+    first = [reshape(site.real(state), (batch, -1)) for state in cell.states]
     _, outputs, last = masked_scan(
         cell.step, cell.project(steps), first, None, reverse=reverse, inline_one=True
     )
@@ -110,7 +110,7 @@ def _over_time(
 def _one_step(site: Site, cell: Cell, x: Tensor) -> Tensor:
     x = ranked(site.real(x), 2)
     batch = creation.shape(x, dtype=INT64)[0]
-    first = [reshape(site.real(state), [batch, -1]) for state in cell.states]
+    first = [reshape(site.real(state), (batch, -1)) for state in cell.states]
     following = cell.step(cell.project(x), first)
     return _saved(site, following[0], cell.states, following)
 
@@ -383,7 +383,7 @@ def svdf(
     batch, (filters, length) = creation.shape(latest)[0], creation.shape(ranked(over_time, 2))
     earlier = reshape(site.real(state), [batch, filters, length])[..., 1:]
     memory = concat([earlier, _rounded_like(site, latest, state)[..., None]], axis=-1)
-    weighted = reshape(memory * real_weights(site, x, over_time), [batch, -1, rank * length])
+    weighted = reshape(memory * real_weights(site, x, over_time), (batch, -1, rank * length))
     y = reductions.sum(weighted, -1)
     y = y if bias is None else y + site.real(bias)
     # The integer kernel leaves the activation to the range of its output.
