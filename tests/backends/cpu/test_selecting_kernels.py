@@ -44,7 +44,7 @@ def test_top_k_puts_nan_and_then_the_earlier_of_equals_first(dtype):
     g, rng = hr.Graph(), np.random.default_rng(0)
     outputs = hr.top_k(g.placeholder("x", dtype, [3, None]), g.placeholder("k", "int32", []))
     assert not g.explain(fetches=outputs).fallbacks
-    for length in (1, 2, 7, 100, 5000):  # the last is too many for a heap
+    for length in (1, 2, 7, 100, 5000):
         x = rng.choice([0, 1, 2, 200, np.nan if dtype == "float32" else 9], (3, length))
         x[0] = np.sort(x[0])[::-1]
         order = np.argsort(-np.nan_to_num(x, nan=np.inf), kind="stable")
@@ -52,6 +52,34 @@ def test_top_k_puts_nan_and_then_the_earlier_of_equals_first(dtype):
             values, places = g.run({"x": x.astype(dtype), "k": k}, outputs)
             np.testing.assert_array_equal(places, order[:, :k])
             np.testing.assert_array_equal(values, np.take_along_axis(x, places, 1))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "isa"), [("float32", ""), ("float64", "sse2"), ("int16", "avx2"), ("uint64", "")]
+)
+def test_sorting_is_stable_in_the_network_and_by_digits(dtype, isa, monkeypatch):
+    monkeypatch.setenv("HEADRACE_ISA", isa)
+    sort, argsort = generated(hr.sort, dtype, 2), generated(hr.argsort, dtype, 2)
+    rng = np.random.default_rng(0)
+    for rows, length in [
+        (0, 4),
+        (2, 0),
+        (1, 1),
+        (17, 2),
+        (9, 33),
+        (33, 512),
+        (9, 2048),
+        (11, 2049),
+    ]:
+        x = rng.integers(0, 256, (rows, length * np.dtype(dtype).itemsize), "uint8").view(dtype)
+        x[:1] = x[:1, :1]  # a row of equals
+        x[1:2] = rng.integers(0, 3, length)
+        if x.dtype.kind == "f":
+            x[2:3] = rng.choice([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1], length)
+            x[3:4][np.isnan(x[3:4])] = 1
+        order = np.argsort(x, kind="stable")
+        np.testing.assert_array_equal(argsort(x), order)
+        assert sort(x).tobytes() == np.take_along_axis(x, order, 1).tobytes()
 
 
 def test_row_ids_check_their_splits():

@@ -19,7 +19,6 @@ from headrace.ir.types import Dims
 _LANES = 16
 _GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio, which spreads neighbouring keys
 _UINT64: DType = np.dtype(np.uint64)
-_MAX_HEAP = 4096  # a larger one misses the cache, and NumPy's sort is faster
 
 
 @immutable
@@ -163,10 +162,7 @@ class SplitsToRowIds(Kernel):
 
 @immutable
 class HeapTopK(Kernel):
-    """Top-k of each row, by a heap. Pointers: x, the `kept` values in order and their positions.
-
-    Where NumPy is at hand, it refuses to sort many that are out of order.
-    """
+    """Top-k of each row, by a heap. Pointers: x, the `kept` values in order and their places."""
 
     dtype: DType
     index_dtype: DType
@@ -196,8 +192,6 @@ class HeapTopK(Kernel):
         for at in code.range(1, length):
             rises.value += is_before(x[at - 1], x[at]).cast(INT64)
         with code.when((rises.value > 0) & (kept > 0)):
-            if not code.target.standalone:
-                code.fail_if(kept > _MAX_HEAP)
             heap.arrange(kept)
             for at in code.range(kept, length):
                 with code.when(is_before(heap.values[0], x[at]), rarely=True):

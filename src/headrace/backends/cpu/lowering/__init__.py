@@ -18,6 +18,7 @@ from headrace.backends.cpu.lowering.ops import (
     scan_search,
     selection,
     sizes,
+    sorting,
     state,
     trees,
 )

@@ -9,12 +9,12 @@ from headrace.backends.cpu.vm import instructions
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
-from headrace.ir.sizes import Dim, product
+from headrace.ir.sizes import Dim
 from headrace.ir.types import TensorType
 from headrace.ops.image.nms import NonMaxSuppression, SuppressionByClass
 from headrace.ops.indexing.mask import ArgWhere
 from headrace.ops.indexing.row_splits import RowIds
-from headrace.ops.indexing.sort import TopK, Unique
+from headrace.ops.indexing.sort import Unique
 
 
 def _bind_length(context: Context, x: Tensor, word: int) -> None:
@@ -62,16 +62,6 @@ def row_ids(context: Context, step: Step, op: RowIds, splits: Tensor, count: Ten
     assert given is not None
     kernel = selection.SplitsToRowIds(splits.dtype, splits.type.count - 1, given)
     pointers = context.pointer(splits), context.allocate(output)
-    with context.fallback(step) as fallback:
-        context.launch(kernel, *pointers, on_failure=fallback)
-
-
-@lowers(TopK)
-def top_k(context: Context, step: Step, op: TopK, x: Tensor, k: Tensor) -> None:
-    *rows, length = x.type.known_dims
-    kept = step.outputs[0].type.known_dims[-1]
-    kernel = selection.HeapTopK(x.dtype, op.dtype, product(rows), length, kept)
-    pointers = context.pointer(x), *map(context.allocate, step.outputs)
     with context.fallback(step) as fallback:
         context.launch(kernel, *pointers, on_failure=fallback)
 
