@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from typing import Literal, NamedTuple, cast
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.shuffles import joined
+from headrace.backends.cpu.kernels.shuffles import abreast
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.ir.dtypes import DType
@@ -136,9 +136,7 @@ class Epilogue:
         count = len(sums) if count is None else count
         output, *others = pointers
         is_long = self.formula.cycles > _MAX_UNROLLED_CYCLES and len(sums) > 1
-        if is_long and len({vector.lanes for vector in sums[0]}) == 1 < sums[0][0].lanes:
-            sums = [[joined(row)] for row in sums]  # so that the vectors' long chains overlap
-        elif output.dtype.itemsize <= 2 < sums[0][0].dtype.itemsize:
+        if output.dtype.itemsize <= 2 < sums[0][0].dtype.itemsize:
             sums = [*map(_in_pairs, sums)]
         offsets = [sum(vector.lanes for vector in sums[0][:i]) for i in range(len(sums[0]))]
         # What all rows share is loaded first, since LLVM must assume that a store changes it.
@@ -148,14 +146,22 @@ class Epilogue:
         ]
 
         def store_row(row: Index, vectors: Sequence[Value]) -> None:
-            for offset, total, known in zip(offsets, vectors, shared, strict=True):
-                at = corner + row * stride + offset
-                inputs = [
-                    (x + at).load(total.lanes) if value is None else value
-                    for x, value in zip(others, known, strict=True)
-                ]
-                (result,) = self.formula.apply(code, [total, *inputs], total.lanes)
-                (output + at).store(result)
+            places = [corner + row * stride + offset for offset in offsets]
+
+            def inputs(i: int) -> list[Value]:
+                lanes, pairs = vectors[i].lanes, zip(others, shared[i], strict=True)
+                read = ((x + places[i]).load(lanes) if y is None else y for x, y in pairs)
+                return [vectors[i], *(x.splat(lanes) for x in read)]
+
+            def finished(*values: Value) -> Value:
+                return self.formula.apply(code, values, values[0].lanes)[0]
+
+            indices = range(len(vectors))
+            results: Iterable[Value] = (finished(*inputs(i)) for i in indices)
+            if is_long and len({x.lanes for x in vectors}) == 1 < vectors[0].lanes:
+                results = abreast(finished, *zip(*map(inputs, indices), strict=True))
+            for place, result in zip(places, results, strict=True):
+                (output + place).store(result)
 
         if not is_long:
             for row, vectors in enumerate(sums):

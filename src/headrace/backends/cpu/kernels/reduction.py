@@ -23,6 +23,7 @@ from headrace.ir.sizes import Dim, ceil_divide
 from headrace.ir.types import Dims, strides_of
 from headrace.ops.reduce.reduction import Reduce
 
+_EXP_VECTORS = 4
 _CHAINS = 4  # independent vectors, to hide the latency of each addition
 _RUN = 256  # additions, after which a sum moves into a wider total, so that errors stay small
 _TASK_ELEMENTS = 2048
@@ -294,8 +295,18 @@ class RowSoftmax(UnaryKernel):
 
     def _row(self, code: Code, source: Pointer, output: Pointer, length: Index) -> None:
         largest = _fold_row(code, Reduce("max", None), source, length)
-        for at, lanes in code.tiles(length, lanes_for(code, self.dtype)):
-            (output + at).store(((source + at).load(lanes) - largest).call("exp"))
+        lanes, ahead = lanes_for(code, self.dtype), source + length
+
+        def exponentiate(at: Index, count: int) -> None:
+            (output + at).store(((source + at).load(count) - largest).call("exp"))
+
+        # Several vectors at once overlap their long chains, and the next row arrives meanwhile.
+        run = _EXP_VECTORS * lanes
+        for at in code.range(0, whole := length // run * run, run):
+            exponentiate(at, run)
+            (ahead + at).prefetch(run)
+        for at, count in code.tiles(length - whole, lanes, whole):
+            exponentiate(at, count)
         total = _fold_row(code, Reduce("sum", None), output, length)
-        for at, lanes in code.tiles(length, lanes_for(code, self.dtype)):
-            (output + at).store((output + at).load(lanes) / total)
+        for at, count in code.tiles(length, lanes):
+            (output + at).store((output + at).load(count) / total)

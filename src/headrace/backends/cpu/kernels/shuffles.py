@@ -31,22 +31,19 @@ def lane_sums(rows: Sequence[Value]) -> Value:
     return rows[0]
 
 
-def joined(parts: Sequence[Value]) -> Value:
-    """One long vector, of equally long ones."""
-    count, level = sum(part.lanes for part in parts), list(parts)
-    while len(level) > 1:
-        pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
-        level = [a.merged(b, list(range(2 * a.lanes))) for a, b in pairs]
-    return level[0].first(count)
+def _joined(parts: Sequence[Value]) -> Value:
+    """One long vector, which repeats some parts to make their number a power of two."""
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], parts[-1]], strict=False)
+        parts = [a.merged(b, list(range(2 * a.lanes))) for a, b in pairs]
+    return parts[0]
 
 
-def split(vector: Value, lanes: int) -> list[Value]:
-    return [vector.shuffled(list(range(at, at + lanes))) for at in range(0, vector.lanes, lanes)]
-
-
-def abreast(function: Callable[[Value], Value], parts: Sequence[Value]) -> list[Value]:
-    """An elementwise function of several vectors, each of its steps for all before the next.
+def abreast(function: Callable[..., Value], *operands: Sequence[Value]) -> list[Value]:
+    """`map` of an elementwise function over vectors, with each step for all before the next.
 
     A CPU looks only a few dozen instructions ahead, too few to overlap long chains by itself.
     """
-    return split(function(joined(parts)), parts[0].lanes)
+    results, lanes = function(*map(_joined, operands)), operands[0][0].lanes
+    starts = range(0, len(operands[0]) * lanes, lanes)
+    return [results.shuffled(list(range(at, at + lanes))) for at in starts]

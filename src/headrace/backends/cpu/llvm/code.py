@@ -18,6 +18,7 @@ from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Half, Index, Value, llvm_type
 from headrace.ir.dtypes import BOOL, FLOAT32, INT32, INT64, DType, is_half
 
+LINE_BYTES = 64  # of the caches
 _WORD = llvm_type(INT64)
 _BYTE: DType = np.dtype(np.uint8)
 
@@ -251,10 +252,12 @@ class Pointer:
         size, volatile = code.value(count * self.dtype.itemsize), code.constant(0, BOOL)
         code.call_named(intrinsic, ir.VoidType(), [self._ir, source, size.ir, volatile.ir])
 
-    def prefetch(self) -> None:
-        """Starts to bring this address into the second-level cache. It need not be valid."""
+    def prefetch(self, count: int = 1) -> None:
+        """Starts to bring elements into the second-level cache. They need not exist."""
         read, level, data = (self._code.constant(n, INT32).ir for n in (0, 2, 1))
         self._code.call_named("llvm.prefetch.p0", ir.VoidType(), [self._ir, read, level, data])
+        for at in range(line := LINE_BYTES // self.dtype.itemsize, count, line):
+            (self + at).prefetch()
 
     def atomic_load(self) -> Value:
         loaded = self._code.builder.load_atomic(self._ir, "seq_cst", 8, typ=_WORD)

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.attention import softmax
 from headrace.backends.cpu.kernels.attention.problem import (
-    LINE_BYTES,
     Matrices,
     Problem,
     RowStage,
@@ -24,7 +23,7 @@ from headrace.backends.cpu.kernels.blocked_sum import BLOCK
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, vectors
 from headrace.backends.cpu.kernels.shuffles import lane_sums
-from headrace.backends.cpu.llvm.code import Pointer
+from headrace.backends.cpu.llvm.code import LINE_BYTES, Pointer
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
 from headrace.ir.dtypes import DType

@@ -13,8 +13,6 @@ from headrace.ir.dtypes import DType
 from headrace.ir.sizes import Dim
 from headrace.ir.types import Dims
 
-LINE_BYTES = 64
-
 
 class Strides(NamedTuple):
     """The strides of a batch of groups of matrices."""
@@ -53,11 +51,6 @@ class Problem(NamedTuple):
     scale: float  # of the queries
     before: Stage  # the softmax
     after: Stage
-
-
-def prefetch(start: Pointer, count: int) -> None:
-    for at in range(0, count, LINE_BYTES // start.dtype.itemsize):
-        (start + at).prefetch()
 
 
 class Line(NamedTuple):

@@ -23,7 +23,6 @@ from headrace.backends.cpu.kernels.attention.problem import (
     Problem,
     RowStage,
     Stage,
-    prefetch,
 )
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
 from headrace.backends.cpu.kernels.kernel import (
@@ -266,11 +265,11 @@ class _Task:
         for x, step, size in zip((self.keys, self.values), steps, sizes, strict=True):
             start = x.start + is_last.select(code.value(step), code.value((first + chunk) * x.row))
             for key in code.range(top // height * share, (top // height + 1) * share):
-                prefetch((start + key * x.row), size)
+                (start + key * x.row).prefetch(size)
         with code.when(is_last):
             for row in code.range(top, top + height):
-                prefetch((self._line(self.queries, row).start + query_step), problem.key_size)
-                prefetch(self._line(self.output, row).start, problem.value_size)
+                (self._line(self.queries, row).start + query_step).prefetch(problem.key_size)
+                (self._line(self.output, row).start).prefetch(problem.value_size)
 
     def _visible(
         self, top: Index, first: Index, count: Index, bound: Value, is_finite: Value
