@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from pathlib import Path
 
 import farmhash
 import numpy as np
@@ -13,8 +14,10 @@ from formats.samediff import writing as samediff
 from formats.tensorflow.recorded import const, function, library, node, placeholder
 from formats.tensorflow.saved.models import MODELS
 from headrace.formats.tensorflow.graphdef import parse_binary, parse_text
+from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
 from writeback.tuning import assert_holds, files_in, tune
 
+EXPORTED = Path(__file__).parent / "fixtures" / "exported"
 TFJS = MODELS.parents[1] / "fixtures" / "tfjs"
 
 
@@ -50,6 +53,16 @@ def test_the_fingerprint_follows_the_checkpoint(tmp_path):
     expected = farmhash.Fingerprint64((folder / "variables/variables.index").read_bytes())
     assert parse_binary(data, "Fingerprint").checkpoint_hash == expected
     assert b"\x08\x07" in data
+
+
+def test_both_copies_of_a_weight_in_an_export_of_keras_change(tmp_path):
+    """A session restores those under `_all_variables`, and tf.saved_model.load the others."""
+    tune(g := hr.load(EXPORTED))
+    g.save(tmp_path, like=EXPORTED)
+    checkpoint = Checkpoint(tmp_path / "saved_model.pb", "variables/variables")
+    for group in ("_all_variables/", "variables/"):
+        stored = [checkpoint.read(key) for key in checkpoint.keys() if key.startswith(group)]  # noqa: SIM118
+        assert {x.tobytes() for x in stored} == {x.value.tobytes() for x in g.variables.values()}
 
 
 def test_a_meta_graph_gets_a_checkpoint_of_its_own_name(tmp_path):

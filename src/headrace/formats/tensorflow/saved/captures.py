@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from headrace.formats.dataflow.definitions import REFUSAL, NodeDef, Ref
 from headrace.formats.dataflow.wiring import Nodes, source_of
 from headrace.formats.tensorflow.gradient_lookup import CALLS
 from headrace.formats.tensorflow.graphdef import parse_binary
-from headrace.formats.tensorflow.saved.checkpoint import Checkpoint
+from headrace.formats.tensorflow.saved.checkpoint import Checkpoint, InCheckpoint
 from headrace.formats.tensorflow.saved.restoring import Restored, holding
 from headrace.formats.tensorflow.tensors import read_dtype, read_shape
 from headrace.formats.tensorflow.variables import VARIABLES, stored_in
@@ -49,8 +50,13 @@ class Captures:
         """Fills the variables that these nodes pass to functions, unless they are restored."""
         for number, ref in self._passed_by(calls):
             node = self._nodes.get(source_of(ref, self._nodes).node)
-            if node and node.op in VARIABLES and not stored_in(node) and number in self._keys:
+            if not node or node.op not in VARIABLES or number not in self._keys:
+                continue
+            if not stored_in(node):
                 self._nodes[node.name] = self._filled(node, number)
+            elif isinstance(place := node.place, InCheckpoint) and place.key != self._keys[number]:
+                place = place._replace(second_key=self._keys[number])
+                self._nodes[node.name] = replace(node, place=place)
 
     def tensor_of(self, number: int) -> Ref:
         saved = self._object(number)

@@ -28,6 +28,7 @@ class InCheckpoint(NamedTuple):
 
     key: str
     part: str
+    second_key: str | None = None  # where a session and TensorFlow 2's loader restore it from two
 
 
 class Checkpoint:
@@ -87,7 +88,9 @@ class Checkpoint:
 
     def overwrite(self, values: Mapping[InCheckpoint, Array]) -> None:
         """Changes numbers in the files, with their checksums."""
-        for (name, part), value in values.items():
+        named = ((name, x.part, x) for x in values for name in {x.key, x.second_key or x.key})
+        for name, part, place in named:
+            value = values[place]
             whole = self._entries[name.encode()]
             new = slices.parse(part, _shape_of(whole)), value
             for box, entry in self._boxes(name, whole):
