@@ -65,6 +65,20 @@ def test_external_data_is_copied_under_the_new_name_with_its_checksum(tmp_path):
     assert (w.tolist(), b.tolist()) == (np.eye(3).tolist(), [7, 8, 9])
 
 
+def test_a_linear_model_has_its_weights_in_attributes(tmp_path):
+    def model(coefficients, intercepts):
+        options = f"targets = 2, coefficients = {coefficients}, intercepts = {intercepts}"
+        node = f"y = ai.onnx.ml.LinearRegressor<{options}>(x)"
+        text = f"g (float[N, 3] x) => (float[N, 2] y) {{ {node} }}"
+        return parsed(text, '"": 21, "ai.onnx.ml": 1')
+
+    onnx.save(model([1.0, 7.0, -3.0, 4.0, 0.5, 6.0], [9.0, -2.0]), source := tmp_path / "a.onnx")
+    for x in hr.edit.unfreeze(g := hr.load(source)).values():
+        g.set_value(x, x.value * 2)
+    g.save(source, like=source)
+    assert onnx.load(source) == model([2.0, 14.0, -6.0, 8.0, 1.0, 12.0], [18.0, -4.0])
+
+
 def test_a_model_in_float16_is_tuned_in_float32_and_goes_back(tmp_path):
     model = parsed("g (float16[N, 2] x) => (float16[N, 2] y) { y = MatMul(x, w) }")
     model.graph.initializer.append(numpy_helper.from_array(np.float16([[1, 5], [-3, 2]]), "w"))

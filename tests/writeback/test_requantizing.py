@@ -105,6 +105,20 @@ def test_blocks_of_4_bits_are_packed_again(tuned):
     assert found["ws"][3] == 9
 
 
+def test_one_weight_may_have_become_a_float_by_itself(tmp_path):
+    text = "g (float[N, 3] x) => (float[N, 3] y) { k = DequantizeLinear(w, ws) y = MatMul(x, k) }"
+    (model := parsed(text)).graph.initializer.extend(
+        [numpy_helper.from_array(LEVELS, "w"), numpy_helper.from_array(np.float32(0.5), "ws")]
+    )
+    onnx.save(model, source := tmp_path / "model.onnx")
+    g = hr.load(source)
+    hr.edit.replace(g, "k", g.constant(LEVELS.T * np.float32(0.5)))
+    g.save(source, like=source)
+    assert (
+        numpy_helper.to_array(onnx.load(source).graph.initializer[0]).tolist() == LEVELS.T.tolist()
+    )
+
+
 def test_a_nan_has_no_level(tuned):
     with pytest.raises(hr.GraphError, match="'w' holds a NaN"):
         nodes = "k = DequantizeLinear(w, xs)  y = MatMul(x, k)"

@@ -7,8 +7,10 @@ import shutil
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import headrace as hr
+from headrace.cli.main import main
 from keras_files import layer, sequential, write_h5, write_tfjs
 from writeback.tuning import assert_holds, files_in, tune
 
@@ -209,3 +211,15 @@ def test_what_is_no_source_is_refused(source, web, tmp_path):
         assert advice in refusal(g, target, tmp_path / name, hr.FormatError)
     with pytest.raises(hr.GraphError, match="like takes the path"):
         g.save(target, like=g)
+
+
+def test_the_command_writes_a_copy_and_tells_the_loss(tmp_path):
+    config, weights = model()
+    weights["last"]["kernel"] = weights["last"]["kernel"].astype(np.float16)
+    new = tune(g := hr.load(source := write_h5(tmp_path / "model.h5", config, weights)))
+    g.save(tmp_path / "tuned.hr")
+    paths = [str(tmp_path / name) for name in ("tuned.hr", "tuned.h5")]
+    result = CliRunner().invoke(main, ["convert", *paths, "--like", str(source)])
+    assert result.exit_code == 0
+    assert "1 weight is rounded to float16" in result.stdout
+    assert_holds(paths[1], new | {"last/kernel": new["last/kernel"].astype("e").astype("f")})

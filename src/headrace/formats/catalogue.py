@@ -53,7 +53,7 @@ FORMATS = {
     "tensorflow": Support("TensorFlow and TF.js graphs", tensorflow.READ, tensorflow.LACKING),
     "keras": Support("Keras and TF.js layer models", keras.READ, keras.LACKING),
     "samediff": Support(
-        "SameDiff's .fb graphs (not written: save them as .hr or ONNX)",
+        "SameDiff's .fb graphs",
         samediff.READ,
         samediff.LACKING,
         samediff.CHECKED,

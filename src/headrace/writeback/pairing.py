@@ -56,7 +56,11 @@ def is_same(a: Array, b: Array) -> bool:
 def paired(source: Builder, graph: Builder, weights: Collection[Tensor]) -> Pairs:
     """`weights` are the tensors of `source` that have a place in its file."""
     walk = _Walk(source, graph, weights)
-    walk.run(list(paired_outputs(source, graph)))
+    terms = {name: y for y, name in graph.ir.metadata.added_losses.items()}
+    added = [
+        (x, terms[name]) for x, name in source.ir.metadata.added_losses.items() if name in terms
+    ]
+    walk.run([*paired_outputs(source, graph), *added])
     if walk.problems:
         raise Misfit(min(walk.problems)[1])
     reached = {y for _, y in walk.seen}

@@ -13,6 +13,7 @@ from headrace.errors import MAX_RANK, MAX_TENSOR_BYTES, FormatError, Unsupported
 from headrace.formats.common.files import read_file
 from headrace.formats.common.limits import Allowance
 from headrace.formats.onnx.messages import (
+    AttributeProto,
     ModelProto,
     SparseTensorProto,
     TensorProto,
@@ -44,12 +45,15 @@ class TensorStore:
     payloads: Payloads = field(default_factory=dict)
 
 
-def tensors_in(model: ModelProto) -> list[TensorProto]:
-    """All that the message holds, at any depth. A tensor's place is its number in this list."""
-    found: list[TensorProto] = []
+def tensors_in(model: ModelProto) -> list[TensorProto | AttributeProto]:
+    """All at any depth, with the attributes that list floats. A place is a number in this list."""
+    found: list[TensorProto | AttributeProto] = []
     pending: list[Message] = [model]
     while pending:
-        if isinstance(message := pending.pop(), TensorProto):
+        message = pending.pop()
+        if isinstance(message, TensorProto) or (
+            isinstance(message, AttributeProto) and message.floats
+        ):
             found.append(message)
             continue
         for member, value in message.ListFields():
