@@ -87,6 +87,7 @@ def test_a_query_whose_order_varies_is_split_once():
         {"x": pa.array([1, 3]), "other": [1, "a"]},
         [{"x": 1, "other": {"a": 1}}, {"x": 3, "other": [1]}],
         [{"x": np.array([1, 3]), "other": [[1], [2, 3]]}],
+        pl.DataFrame({"x": [1, 3], "other": pl.Series([1, 2], dtype=pl.Int128)}),
         pl.LazyFrame({"x": [1, 3], "s": "a"}).with_columns(other=pl.col("s").cast(pl.Int8)),
     ],
 )

@@ -1,9 +1,11 @@
 """CSV and JSON Lines as people save them, and the messages where they do not fit."""
 
+import ast
 import bz2
 import datetime
 import gzip
 import json
+import re
 
 import pyarrow as pa
 import pytest
@@ -186,6 +188,34 @@ def test_options_and_edges(read, content, options, expected):
 def test_what_does_not_fit_is_named(read, content, options, message):
     with pytest.raises(hr.DataError, match=message):
         read(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("x,y\n1,a\n2,b\n12 kg,c\n", {}),
+        ("x,y\n1,a\n2,b\nit's,c\n", {}),
+        ("x,y\n1,a\n1.5,b\n", {"types": {"x": "int64"}}),
+        ("x,y\n1,a\n300,b\n", {"types": {"x": "int8"}}),
+        ("x,y\n2024-01-31,a\n", {"types": {"x": "float64"}}),
+        ("x,y\n2024-01-31,a\n2024-01-31,a\n2024-02-30,a\n", {}),
+        ("x,y\n01/02/2024,a\n02/03/2024,a\n", {}),
+        ("x,y\ntrue,a\nfalse,a\nmaybe,a\n", {}),
+        ("x;y\n7;a\n1.234;b\n", {}),
+        ('x,y\n1,a\n2,"b\n3,c\n4,d\n', {}),
+        (b"x,y\n1,a\n2,\xe9\n", {"encoding": "utf-8"}),
+        ('{"x": 1}\n{"x": "a"}\n{"x": 2}\n', {}),
+        ('{"x": true}\n{"x": true}\n{"x": 2}\n', {}),
+        ('{"x": 1.5}\n', {"types": {"x": "int64"}}),
+    ],
+)
+def test_each_piece_of_advice_works(read, content, options):
+    with pytest.raises(hr.DataError) as error:
+        read(content, **options)
+    pieces = re.findall(r"hr\.data\.table\(\.\.\., (\w+)=(.*?)\)", str(error.value))
+    assert pieces
+    for name, value in pieces:
+        assert len(read(content, **options | {name: ast.literal_eval(value)}))
 
 
 def test_a_column_that_is_not_used_may_hold_anything(read):

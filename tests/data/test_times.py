@@ -106,6 +106,13 @@ def test_what_is_open_asks_for_a_format_that_then_works(tmp_path, name, cell, pr
     assert fitted(table).run({"t": cell}, "y", backend="numpy").tolist() == [expected]
 
 
+def test_a_stated_format_holds_for_later_files(tmp_path):
+    path = written(tmp_path / "t.csv", ["14.03.2024 01h00"])
+    assert scores(fitted(hr.data.table(path, types={"t": "%d.%m.%Y %Hh%M"})), path) == [
+        PI_DAY + 3600
+    ]
+
+
 def test_a_format_is_that_of_strptime():
     table = hr.data.table({"t": [20240102]}, types={"t": "%Y%d%m"})
     assert scores(fitted(table), table) == [FIRST_OF_FEBRUARY]

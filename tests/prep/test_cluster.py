@@ -5,6 +5,8 @@ import signal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
@@ -14,6 +16,7 @@ from numpy.testing import assert_allclose, assert_equal
 import headrace as hr
 from headrace import prep
 from headrace.cli.main import main
+from headrace.data.tables import spans
 from prep.fitting import Total
 
 RANDOM = np.random.default_rng(0)
@@ -51,6 +54,23 @@ def features(row):
         "word": prep.compute_and_apply_vocabulary(row["word"]),
         "tags": prep.word_count(row["tags"]),
     }
+
+
+def test_workers_share_one_csv_file_or_a_dataset(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(spans, "SPAN_BYTES", 5000)
+    pa.csv.write_csv(TABLE.select(["x", "word"]), path := tmp_path / "t.csv")
+
+    def scaled(row):
+        return {"z": prep.scale_to_z_score(row["x"])}
+
+    x = TABLE["x"].to_numpy()
+    for data in (path, pa.dataset.dataset(path, format="csv")):
+        spread = prep.analyze(scaled, data, engine=client)
+        assert hr.edit.difference(spread, prep.analyze(scaled, data)) is None
+        scores = hr.predict(spread, data, "z", engine=client, backend="numpy")
+        assert_allclose(scores, (x - x.mean()) / x.std(), atol=1e-8)
+    fixed = hr.Graph().placeholder("x", "float64", [90])
+    assert_equal(hr.predict(fixed.graph, path, fixed, engine=client, backend="numpy"), x)
 
 
 def test_analysing_applying_and_predicting(client, files, tmp_path):

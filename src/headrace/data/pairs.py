@@ -48,8 +48,9 @@ def _is_pair(data: Any) -> bool:
     if not isinstance(data, tuple | list) or not 1 <= len(data) <= 3:
         return False
     first, last = data[0], data[-1]
-    if is_frame(first) and is_frame(last):
-        return isinstance(data, tuple) and first.shape[1:] != last.shape[1:] == (1,)
+    if is_frame(last):  # y as a frame has one column
+        widths = [getattr(x, "shape", ())[1:] for x in (first, last)]
+        return isinstance(data, tuple) and widths[0] != widths[1] == (1,)
     if isinstance(last, Mapping | tuple | os.PathLike) or hasattr(last, "npartitions"):
         return False
     if isinstance(last, str):

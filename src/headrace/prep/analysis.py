@@ -96,7 +96,7 @@ def _fitted(
             if needed := [name for name in phase.analyzers if name in awaited]:
                 known = {name: results[name].result() for name in needed}
                 resolve(analysed, known, keeps_types=True)  # each pass types its own part
-    resolve(graph, {name: result.result() for name, result in results.items()})
+    resolve(graph, {name: result.result() for name, result in results.items()}, keeps_types=True)
     prune(graph, keep=vocabulary_tensors(graph).values())
     widen_measures(graph, rows)
     follow_missing(graph)

@@ -19,7 +19,7 @@ from headrace.data.source import matching
 from headrace.data.tables.casting import converted
 from headrace.data.tables.cells import cleaned, time_type
 from headrace.data.tables.files import Sample, blaming, opened_as_text, undecodable
-from headrace.data.tables.objects import array_of, type_of_objects
+from headrace.data.tables.objects import array_of, stored_type, type_of_objects
 from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.table import (
     TELLING_VALUES,
@@ -29,7 +29,6 @@ from headrace.data.tables.table import (
     gaps_of,
     is_text,
     slices,
-    time_cell,
 )
 from headrace.errors import DataError
 
@@ -91,7 +90,7 @@ class JsonLines:
             if not is_text(field.type):
                 values = _with_nones(values, gaps_of(field, self.missing))
             try:
-                columns.append(converted(array_of(values, _stored(field.type)), field))
+                columns.append(converted(array_of(values, stored_type(field.type)), field))
             except Misfit as misfit:
                 place = f"'{self.path}', {'record' if self.is_array else 'line'} "
                 place += str(list(objects)[misfit.row])
@@ -126,12 +125,8 @@ def _type_of(values: list[Any], missing: Sequence[str] | None) -> pa.DataType:
 
 def _with_nones(values: list[Any], missing: Sequence[str] | None) -> list[Any]:
     """Among numbers, "NA" stands for no value."""
-    return [None if type(x) is str and is_missing_value(x, missing) else x for x in values]
-
-
-def _stored(type: pa.DataType) -> pa.DataType:
-    """JSON has no times, so they come as text."""
-    return pa.string() if time_cell(type) else type
+    spelt = (str, int, float, bool) if missing else (str,)
+    return [None if type(x) in spelt and is_missing_value(str(x), missing) else x for x in values]
 
 
 def _parsed_by_arrow(
@@ -139,7 +134,9 @@ def _parsed_by_arrow(
 ) -> tuple[list[pa.Array], int]:
     data = "".join(lines).encode()
     # Floats go through float64, as the numbers of a Python record do.
-    types = [pa.float64() if pa.types.is_floating(type) else _stored(type) for type in schema.types]
+    types = [
+        pa.float64() if pa.types.is_floating(type) else stored_type(type) for type in schema.types
+    ]
     wanted = pa.schema(zip(keys, types, strict=True))
     table = pa.json.read_json(
         pa.BufferReader(data),

@@ -71,6 +71,8 @@ def arrow_table(data: Any) -> pa.Table:
         if hasattr(data, "iloc") and data.ndim == 2:  # pandas, which converts all columns or none
             named = [name for name in data.index.names if name and name not in data.columns]
             return _from_columns(list((data.reset_index(named) if named else data).items()))
+        if hasattr(data, "get_columns"):  # and so does Polars
+            return _from_columns([(series.name, series) for series in data.get_columns()])
         raise DataError(
             f"The {type(data).__name__} is no table whose columns each have one type: {error}. "
             "Give a single record as a dict."
@@ -129,7 +131,8 @@ def _from_columns(items: list[tuple[Any, Any]]) -> pa.Table:
 
 def _column_or_error(values: Any) -> pa.Array | Exception:
     try:
-        return arrow_column(values)
+        is_polars = hasattr(values, "to_arrow")
+        return values.to_arrow() if is_polars else arrow_column(values)
     except _REFUSALS as error:
         if hasattr(values, "iloc"):
             with contextlib.suppress(*_REFUSALS):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace.data.tables.table import Misfit
+from headrace.data.tables.table import Misfit, time_cell
 
 _REFUSALS = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
 
@@ -26,6 +26,11 @@ def type_of_objects(values: Sequence[Any]) -> pa.DataType:
         with contextlib.suppress(*_REFUSALS):
             return pa.array(some).type
     return pa.string()
+
+
+def stored_type(type: pa.DataType) -> pa.DataType:
+    """JSON and tf.Example have no times, so those come as text."""
+    return pa.string() if time_cell(type) else type
 
 
 def array_of(values: Sequence[Any], type: pa.DataType) -> pa.Array:

@@ -104,6 +104,8 @@ class PartitionedTable:
 
     def _order_shown(self, column: str, usual: str | None) -> str | None:
         """Reads on for as long as the dates could have their day or their month first."""
+        if usual and usual.replace("%y", "%Y") not in (times.DAY_FIRST, times.MONTH_FIRST):
+            return None
         for batch in self.with_types([pa.field(column, pa.string())]).select([column]).batches():
             texts = pc.utf8_trim_whitespace(batch[0].unique().cast(pa.string()).drop_null())
             dates = texts.filter(pc.match_substring_regex(texts, times.ORDERED_PATTERN))

@@ -12,16 +12,14 @@ from typing import Any
 import pyarrow as pa
 
 from headrace.data.source import matching
-from headrace.data.tables.casting import with_nulls
+from headrace.data.tables.casting import converted
 from headrace.data.tables.files import Sample, blaming, opened
-from headrace.data.tables.objects import array_of
+from headrace.data.tables.objects import array_of, stored_type
 from headrace.data.tables.table import (
     Misfit,
     PartitionedTable,
     batch_of,
-    gaps_of,
     is_list,
-    require_present,
 )
 from headrace.data.tf_example import message_class
 from headrace.errors import DataError
@@ -56,7 +54,7 @@ class ExampleFile:
         if not is_list(field.type):
             values = [x[0] if x and len(x) == 1 else x or None for x in values]
         try:
-            return require_present(with_nulls(array_of(values, field.type), gaps_of(field)), field)
+            return converted(array_of(values, stored_type(field.type)), field)
         except Misfit as misfit:
             place = f"'{self.path}', record {before + misfit.row + 1}"
             raise misfit.error(place, field, values[misfit.row]) from None

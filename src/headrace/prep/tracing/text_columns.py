@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from headrace.data.times import DURATION_PATTERN, is_time
@@ -19,7 +19,7 @@ from headrace.ops.columns import TIME_CELLS
 from headrace.prep.engine.chunks import ColumnType, Rows
 from headrace.prep.tracing.row import Function, Row, traced
 
-_TESTS = {
+_TESTS: dict[str, Callable[[str], object]] = {
     "timestamp": is_time,
     "duration": re.compile(DURATION_PATTERN).match,
     "float64": re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?").fullmatch,
