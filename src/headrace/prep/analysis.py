@@ -16,7 +16,7 @@ from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.prep.engine.cache import Cache
 from headrace.prep.engine.chunks import Chunk, Rows
-from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree
+from headrace.prep.engine.engines import Engine, Held, engine_for, merged_in_tree, thread_pool
 from headrace.prep.engine.sources import rows_of
 from headrace.prep.engine.tasks import AnalysisTask, ChunkSummary, Job
 from headrace.prep.functions.vocabularies import vocabulary_tensors
@@ -25,7 +25,6 @@ from headrace.prep.tracing.phases import Phase, awaited_in, hoisted, phases_of, 
 from headrace.prep.tracing.row import Function, traced
 from headrace.prep.tracing.text_columns import traced_with_types
 from headrace.prep.tracing.widening import widen_measures
-from headrace.runtime.plans import limits_for
 from headrace.terminal import ProgressBar, counting_rows
 
 
@@ -42,11 +41,10 @@ def analyze(
     `engine` is a `dask.distributed.Client`. `cache` is a folder for the summaries of files, so
     that those which have not changed are not read again.
     """
-    rows, workers = rows_of(data), engine_for(engine)
-    graph, rows = traced_with_types(function, rows)
+    graph, rows = traced_with_types(function, rows_of(data))
     while True:
         try:
-            return _fitted(graph, rows, workers, cache, progress)
+            return _fitted(graph, rows, engine, cache, progress)
         except LateFraction as error:
             # The column's type was told from the start of its file.
             if (wider := rows.retyped({error.column: "float64"})) is None:
@@ -71,17 +69,18 @@ def _for_analysis(graph: Graph) -> Graph:
 def _fitted(
     graph: Graph,
     rows: Rows,
-    workers: Engine,
+    engine: Any,
     cache: str | os.PathLike[str] | None,
     progress: bool,
 ) -> Graph:
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future
 
     analysed = _for_analysis(graph)
     passes = phases_of(analysed)
     rows.require_passes(len(passes))
     awaited, results = awaited_in(analysed), dict[str, Future[list[Array]]]()
-    with ThreadPoolExecutor(limits_for(None, None).threads) as pool:
+    with thread_pool() as pool:
+        workers = engine_for(engine, pool)
         for phase in passes:
             task = AnalysisTask.of(analysed, phase.analyzers)
             chunks = rows.chunks(task.evaluation.kinds)

@@ -12,7 +12,7 @@ from headrace.data.opening import table
 from headrace.data.source import Source
 from headrace.errors import GraphError, extra
 from headrace.model import Graph
-from headrace.prep.engine.engines import engine_for
+from headrace.prep.engine.engines import engine_for, thread_pool
 from headrace.prep.engine.sources import rows_of
 from headrace.prep.engine.tasks import ChunkEvaluator
 from headrace.runtime.codes import require_codes_as_text
@@ -37,7 +37,7 @@ def apply(
         from headrace.prep.engine.writing import ApplyTask, Writer
     if not isinstance(graph, Graph):
         raise GraphError(f"apply takes a graph, as from hr.prep.analyze, not {graph!r}.")
-    layout, workers = OutputSchema.of(graph.outputs, outputs), engine_for(engine)
+    layout = OutputSchema.of(graph.outputs, outputs)
     evaluation = ChunkEvaluator.of(graph, [graph.ir.names.values[name] for name in layout.fetches])
     writer, kinds = Writer(path, layout), evaluation.kinds
     transform = ApplyTask(evaluation, layout, writer)
@@ -46,8 +46,11 @@ def apply(
         require_codes_as_text(evaluation.graph, data)
     chunks = rows_of(data, kinds).chunks(kinds)
     with (
+        thread_pool() as pool,
         counting_rows("apply", len(chunks), shown=progress) as shown,
-        contextlib.closing(workers.results(transform.pieces, chunks, shown)) as pieces,
+        contextlib.closing(
+            engine_for(engine, pool).results(transform.pieces, chunks, shown)
+        ) as pieces,
     ):
         writer.write(pieces, shown)
     return shown.rows

@@ -9,7 +9,7 @@ import functools
 import pickle
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from headrace.errors import GraphError, extra
 from headrace.prep.engine.chunks import Chunk
@@ -18,14 +18,24 @@ from headrace.prep.engine.threads import in_order
 from headrace.runtime.plans import limits_for
 from headrace.terminal import ProgressBar
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 T = TypeVar("T")
 Work: TypeAlias = Callable[[Any, int], Generator[T, None, None]]  # takes a chunk, and threads
 Engine: TypeAlias = "Threads | Cluster"
 Held: TypeAlias = Any  # a summary, wherever the engine keeps it
 
 
-def engine_for(client: Any) -> Engine:
-    return Threads() if client is None else Cluster(client)
+def thread_pool() -> Executor:
+    """One serves all of a call's work, since the allocator keeps freed memory for each thread."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(limits_for(None, None).threads, "headrace-prep")
+
+
+def engine_for(client: Any, pool: Executor) -> Engine:
+    return Threads(pool) if client is None else Cluster(client)
 
 
 def merged_in_tree(items: Iterable[T], merge: Callable[[T, T], T]) -> T:
@@ -41,6 +51,9 @@ def merged_in_tree(items: Iterable[T], merge: Callable[[T, T], T]) -> T:
 class Threads:
     """The engine on this process's threads."""
 
+    def __init__(self, pool: Executor) -> None:
+        self._pool = pool
+
     def results(
         self, work: Work[T], chunks: Sequence[Any], progress: ProgressBar
     ) -> Generator[T, None, None]:
@@ -51,7 +64,7 @@ class Threads:
             yield from work(chunk, max(1, cores // len(chunks)))
             progress.advance(chunks=1)
 
-        return in_order(map(counted, chunks), cores)
+        return in_order(map(counted, chunks), self._pool, cores)
 
     def summaries(
         self, task: AnalysisTask, chunks: Sequence[Chunk], progress: ProgressBar
