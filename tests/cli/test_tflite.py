@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 import headrace as hr
+from formats.tflite.recorded import model_bytes
 from formats.tflite.writing import classifier
 
 PIXEL = 10, 200, 255
@@ -66,3 +67,15 @@ def test_inspect_shows_scales_and_zero_points(headrace, model):
     assert "  x: int8[1, 1, 1, 3], scale 0.1, zero point -3" in headrace("inspect", path)
     port = json.loads("".join(headrace("inspect", path, "--json")))["outputs"]["y"]
     assert (port["scale"], port["zero_point"]) == (0.1, -3)
+
+
+def test_finetune_trains_a_head_on_a_quantised_model(headrace):
+    Path("model.tflite").write_bytes(model_bytes("int8 images"))
+    for colour in ("red", "blue"):
+        Path("photos", colour).mkdir(parents=True)
+        for i in range(5):
+            Image.new("RGB", (8, 8), colour).save(f"photos/{colour}/{i}.png")
+    lines = headrace("finetune", "model.tflite", "photos", "-o", "tuned.hr", "--backend", "numpy")
+    assert "pixels: 0..1 (from the model)" in lines
+    (scores,) = hr.predict(hr.load("tuned.hr"), "photos", backend="numpy").values()
+    assert scores.argmax(1).tolist() == [0] * 5 + [1] * 5

@@ -16,6 +16,9 @@ from headrace.compiler.admission import require_known_ops
 from headrace.data.paths import is_table_folder
 from headrace.data.source import Source
 from headrace.errors import quoted
+from headrace.functional.tensor import Node
+from headrace.ops.elementwise.family import Cast
+from headrace.ops.quantization import Dequantize, Rounding
 from headrace.train.transfer.classifier import Classifier
 from headrace.train.transfer.datasets import (
     LabelledSplit,
@@ -54,6 +57,9 @@ def tune(
     **running: Any,
 ) -> None:
     graph = hr.load(model, signature=signature, tags=tags)
+    if any(map(_is_low_precision, graph.nodes)):
+        hr.edit.dequantize(graph)
+        click.echo("weights: dequantised to float32")
     backbone = _backbone(graph, features, start, settings, pixel_range)
     pixels, held_out = None, validation or hold_out
     if data.is_dir() and not is_table_folder(data):
@@ -77,6 +83,13 @@ def tune(
         _report("with the backbone trained", classifier, examples)
     classifier.graph.save(output)
     click.echo(f"\nsaved {output}")
+
+
+def _is_low_precision(node: Node) -> bool:
+    """Whether a node quantises or dequantises, or widens a weight of 16 bits."""
+    if isinstance(node.op, Cast) and node.op.dtype == "float32":
+        return node.inputs[0].dtype == "float16" and node.inputs[0].producer.kind == "constant"
+    return isinstance(node.op, Dequantize | Rounding)
 
 
 def _backbone(

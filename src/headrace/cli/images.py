@@ -16,11 +16,13 @@ ANY_RANGE = "0..1"  # for commands that only time, compile or convert
 
 def read_image(path: Path, tensor: Tensor, pixel_range: str | None) -> tuple[Array, str]:
     """The feed for `tensor`, and a line that says how it was made."""
-    from headrace.train.transfer.pixel_range import own_range, takes_reals  # late: seldom needed
+    from headrace.train.transfer.pixel_range import own_range  # late, as few commands need it
 
+    stated = quantization_of(tensor)
+    takes_reals = kind_of(tensor.dtype) == "f" or stated is not None
     image = upright(
         path,
-        for_floats=takes_reals(tensor),
+        for_floats=takes_reals,
         if_no_image=", and not named .npy, .npz or .json",
     )
     layouts = [layout for layout in layouts_of(tensor.shape) if layout.batch in (1, None)]
@@ -35,12 +37,12 @@ def read_image(path: Path, tensor: Tensor, pixel_range: str | None) -> tuple[Arr
     resized = f" resized to {width}x{height}" if (width, height) != image.size else ""
     colours = "grey" if channels == 1 else MODES[channels]
     note = f"{path} feeds '{tensor.name}': {image.width}x{image.height}{resized}, {colours}"
-    if not takes_reals(tensor):
+    if not takes_reals:
         return pixels, f"{note}, pixels in {BYTES}"
     if not (chosen := SCALINGS[pixel_range] if pixel_range else own_range(tensor, pixels.shape)):
         raise unknown_range(f"'{tensor.name}'")
     source = f"--pixel-range {chosen}" if pixel_range else f"pixels in {chosen}, as the model tells"
     pixels = layouts[0].arranged(chosen.applied(fitted)[None])
-    if stated := quantization_of(tensor):
+    if stated:
         return as_levels(pixels, *stated), f"{note}, {source}, quantised to {tensor.dtype}"
     return pixels, f"{note}, {source}"

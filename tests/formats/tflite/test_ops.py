@@ -6,7 +6,7 @@ import pytest
 import headrace as hr
 from formats.hr.saved import resaved
 from formats.tflite.recorded import RUNS, answers, cases, check_run, feeds_of, loaded, model_bytes
-from formats.tflite.writing import I32, File, calls
+from formats.tflite.writing import I32, File, Subgraph, calls
 from headrace.formats.tflite.container import read_model
 from headrace.formats.tflite.support import READ
 
@@ -82,3 +82,19 @@ def test_a_dequantised_model_is_near_the_float_one_and_has_gradients(form):
     got, slope = g.run(feeds_of("float images", g), [y, hr.grad(y, x)], backend="numpy")
     np.testing.assert_allclose(got, wanted, atol=0.03 * np.abs(wanted).max())
     assert slope.all()
+
+
+@pytest.mark.parametrize("dequantised", [False, True])
+def test_a_variable_of_integers_delays_its_input_by_a_run(dequantised):
+    main, start = (file := File()).main, Subgraph(file)
+    scaling, name = ([2], "int8", 0.5, 0), (111, {1: "past"})
+    handles = [s.op("VAR_HANDLE", [], s.tensor("v", type="resource"), name) for s in (main, start)]
+    start.op("ASSIGN_VARIABLE", [handles[1], start.constant("first", np.int8([2, 4]), 0.5)], None)
+    main.op("CALL_ONCE", [], None, (103, {0: start.index}))
+    main.op("READ_VARIABLE", handles[:1], main.tensor("y", *scaling))
+    main.op("ASSIGN_VARIABLE", [handles[0], main.input("x", *scaling)], None)
+    g, unit = file.load(), 0.5 if dequantised else 1
+    if dequantised:
+        hr.edit.dequantize(g)
+    results = [g.run({"x": np.int8(x) * unit}, "y", backend="numpy") for x in ([6, 8], [0, 0])]
+    np.testing.assert_array_equal(results, np.array([[2, 4], [6, 8]]) * unit)

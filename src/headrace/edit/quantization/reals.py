@@ -34,6 +34,7 @@ from headrace.ops.shape.split import Split, Unstack
 from headrace.ops.shape.transpose import SwapLast, Transpose
 from headrace.ops.shape.views import View, behind_views
 from headrace.ops.sources import Placeholder
+from headrace.ops.state.variables import Variable
 
 _SUMS = (functions.ADD, functions.SUBTRACT)
 
@@ -141,8 +142,11 @@ class Reals:
         places = _selected_from(node)
         if not places or (scale.known <= 0).any():
             return None
-        inputs = (self.of(y, scale, zero) if i in places else y for i, y in enumerate(node.inputs))
-        return apply_many(op, *inputs)[x.index]
+        if any(isinstance(y.producer.op, Variable) for y in node.inputs):
+            return None  # a read must keep its place among the assignments
+        inputs = [self.of(y, scale, zero) if i in places else y for i, y in enumerate(node.inputs)]
+        with self.graph.control_dependencies(node.control_inputs):
+            return apply_many(op, *inputs)[x.index]
 
     def _product(self, node: Node, scale: Scale) -> Tensor:
         """The weights take what is left of the sums' scale once the input has its own."""

@@ -20,11 +20,6 @@ from headrace.ops.linalg.matmul import MatMul
 _LAYERS = (MatMul, Conv, DepthwiseConv)
 
 
-def takes_reals(x: Tensor) -> bool:
-    """Whether an input takes scaled pixels, as floats or quantised, and not plain bytes."""
-    return kind_of(x.dtype) == "f" or quantization_of(x) is not None
-
-
 def own_range(x: Tensor, shape: Sequence[int]) -> Scaling | None:
     """The real numbers that x takes: as its file states, or as probes of this shape show.
 

@@ -5,19 +5,17 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from headrace.analysis.constants import quantization_of
 from headrace.data.pictures import MODES, ImageLayout, layouts_of
 from headrace.data.scalings import BYTES, SCALINGS, Scaling, unknown_range
 from headrace.errors import ShapeError
 from headrace.functional import image
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import ensure_shape, flip, permute_dims, reshape
-from headrace.functional.quantization import quantize
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.ir.traversal import reachable
 from headrace.model import Graph
-from headrace.train.transfer.pixel_range import own_range, takes_reals
+from headrace.train.transfer.pixel_range import own_range
 
 USUAL_SIZE = 224, 224
 
@@ -52,8 +50,6 @@ class Pixels(NamedTuple):
             elif self.axes != "nhwc":
                 flat = [math.prod(self.size) * self.channels]
                 x = reshape(x, [-1, *(flat if self.axes == "nf" else self.size)])
-            if stated := quantization_of(target):
-                return quantize(x, *stated)
             return (x if kind_of(target.dtype) == "f" else maths.round(x)).astype(target.dtype)
 
 
@@ -72,7 +68,7 @@ def pixels_for(backbone: Graph, size: tuple[int, int] | None, range: str | None)
     if chosen is None:
         raise unknown_range(f"'{x.name}'")
     range_note = "given" if range else "from the model"
-    if not chosen.fits(channels) or not (takes_reals(x) or chosen == SCALINGS[BYTES]):
+    if not chosen.fits(channels) or (kind_of(x.dtype) != "f" and chosen != SCALINGS[BYTES]):
         raise ShapeError(f"'{x.name}' is {x.type}, which takes no pixels in the range {chosen}.")
     return Pixels(found.axes, size, channels, chosen, (size_note, range_note))
 
