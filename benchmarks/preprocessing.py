@@ -12,8 +12,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from reporting import print_table
 
@@ -23,6 +21,10 @@ GROUP_ROWS = 1 << 17
 
 
 def write_table(path, rows):
+    # Here, so that a pipeline's peak holds only what it loads itself.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     random = np.random.default_rng(0)
     words = {
         name: pa.array(map(hex, random.permutation(size) + 2**24)) for name, size in TOKENS.items()
@@ -90,6 +92,8 @@ def measured(pipeline, path, output, rounds):
 
 def require_same(first, second):
     """The first rows tell, since each depends on all the others."""
+    import pyarrow.parquet as pq
+
     a, b = (next(pq.ParquetFile(path).iter_batches()) for path in (first, second))
     for name in a.schema.names:
         close = np.isclose(a[name], b[name], rtol=1e-3 * (name not in TOKENS), atol=1e-3)

@@ -106,6 +106,11 @@ def test_what_is_open_asks_for_a_format_that_then_works(tmp_path, name, cell, pr
     assert fitted(table).run({"t": cell}, "y", backend="numpy").tolist() == [expected]
 
 
+def test_a_frames_numbers_are_never_taken_for_seconds():
+    with pytest.raises(hr.FeedError, match="is a number, whose unit"):
+        fitted({"t": [datetime.date.today()]}).run(pd.DataFrame({"t": [PI_DAY * 1000]}))
+
+
 def test_a_stated_format_holds_for_later_files(tmp_path):
     path = written(tmp_path / "t.csv", ["14.03.2024 01h00"])
     assert scores(fitted(hr.data.table(path, types={"t": "%d.%m.%Y %Hh%M"})), path) == [
@@ -133,7 +138,7 @@ def test_other_text_stays_text(tmp_path, cell):
     assert hr.data.table(written(tmp_path / "t.csv", [cell])).table.schema[0].type == pa.string()
 
 
-@pytest.mark.parametrize("hold", [pd.DataFrame, dict])
+@pytest.mark.parametrize("hold", [pd.DataFrame, dict, lambda batch: [batch]])
 def test_dates_in_a_column_of_text_are_times_if_the_function_needs_numbers(hold):
     data = hold({"t": ["01/02/2024", "14/03/2024"]})
     assert scores(fitted(data), data) == [FIRST_OF_FEBRUARY, PI_DAY]

@@ -106,7 +106,7 @@ def _elements(lists: pa.FixedSizeListArray) -> pa.Array:
 
 
 def _numbers(op: Column, array: pa.Array) -> Array:
-    is_counted = op.format and not pa.types.is_temporal(array.type)
+    is_counted = op.cell in TIME_TYPES and not pa.types.is_temporal(array.type)
     if is_counted or is_text(plain_type(array.type)):
         metadata = {"gaps": json.dumps(op.gaps), "format": op.format or ""}
         type = TIME_TYPES.get(op.cell) or pa.type_for_alias(op.cell)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
+import copy
 import datetime
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,13 +54,37 @@ class _Slice:
         yield self.rows, self.cells
 
 
-class _Columns:
+class _PythonRows(abc.ABC):
+    """Rows whose cells are converted as a record's are, so that text can be read as any type."""
+
+    stated: Mapping[str, ColumnType] = {}
+
+    @abc.abstractmethod
+    def cells(self, column: str) -> Any:
+        """All that are at hand."""
+
+    def kind(self, column: str) -> ColumnType:
+        return self.stated.get(column) or _kind_of(column, self.cells(column))
+
+    def sample(self, column: str) -> Sequence[Any]:
+        return list(self.cells(column)[:SAMPLE_ROWS])
+
+    def retyped(self, types: Mapping[str, str]) -> Self | None:
+        if "string" in types.values():
+            return None
+        rows = copy.copy(self)
+        for column, cell in types.items():
+            texts = (x.strip() for x in self.cells(column) if isinstance(x, str))
+            rows.stated = {**rows.stated, column: ColumnType(cell, format=order_shown(texts))}
+        return rows
+
+
+class _Columns(_PythonRows):
     """A dict of arrays or lists. This needs no PyArrow."""
 
     def __init__(self, columns: Mapping[str, Any]) -> None:
         self._columns = {name: _sliceable(name, values) for name, values in columns.items()}
         self.header = tuple(self._columns)
-        self.stated: dict[str, ColumnType] = {}
         lengths = {name: _length(x) for name, x in self._columns.items() if x is not None}
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"'{name}' has {n}" for name, n in lengths.items())
@@ -68,22 +94,9 @@ class _Columns:
             self._require(self.header)
             raise DataError("The data has no rows.")
 
-    def kind(self, column: str) -> ColumnType:
+    def cells(self, column: str) -> Any:
         self._require([column])
-        return self.stated.get(column) or _kind_of(column, self._columns[column])
-
-    def sample(self, column: str) -> Sequence[Any]:
-        return list(self._columns[column][:SAMPLE_ROWS])
-
-    def retyped(self, types: Mapping[str, str]) -> _Columns | None:
-        if "string" in types.values():
-            return None
-        rows = _Columns(self._columns)
-        rows.stated.update(self.stated)
-        for column, cell in types.items():
-            texts = (x.strip() for x in self._columns[column] if isinstance(x, str))
-            rows.stated[column] = ColumnType(cell, format=order_shown(texts))
-        return rows
+        return self._columns[column]
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Slice]:
         self._require(kinds)
@@ -118,7 +131,7 @@ class _SourceChunk:
                 yield rows_in(batch), {name: batch[name] for name in self.kinds}
 
 
-class _SourceRows:
+class _SourceRows(_PythonRows):
     """The rows of any other source of batches."""
 
     def __init__(self, source: Source) -> None:
@@ -129,17 +142,11 @@ class _SourceRows:
         if isinstance(source, IterableSource):
             _require_no_scalars(source)
 
-    def kind(self, column: str) -> ColumnType:
+    def cells(self, column: str) -> Any:
         self._source.require_columns([column])
         if column not in self._samples:
             self._samples[column] = self._source.sample(column)
-        return _kind_of(column, self._samples[column])
-
-    def sample(self, column: str) -> Sequence[Any]:
-        return self._samples[column][:SAMPLE_ROWS].tolist()  # type: ignore[no-any-return]
-
-    def retyped(self, types: Mapping[str, str]) -> None:
-        return None
+        return self._samples[column]
 
     def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_SourceChunk]:
         self._source.require_columns(kinds)
