@@ -9,6 +9,7 @@ import pytest
 import headrace as hr
 from comparing import floats
 from headrace.backends.cpu.executable import routines_for
+from headrace.backends.cpu.kernels.gather_scatter import FindBadIndex
 from headrace.backends.cpu.kernels.gemm.split_steps import SplitStepGemm
 from headrace.backends.cpu.kernels.kernel import Kernel
 from headrace.backends.cpu.llvm import compiler
@@ -116,6 +117,16 @@ def selections(feed):
     return [*found, rows, hr.arange(ids[0]), hr.segment_max(x[:4], ids, 5)]
 
 
+def detections(feed):
+    boxes, scores = feed(floats(1, 9, 1, 4)), feed(floats(1, 9, 2))
+    kept = hr.image.non_max_suppression(boxes[0, :, 0], scores[0, :, 0], 3)
+    return [*kept, *hr.image.combined_non_max_suppression(boxes, scores, 3)]
+
+
+def spectra(feed):
+    return [abs(hr.fft.rfft(feed(floats(3, 12))))]
+
+
 def loops(feed):
     x, n = feed(floats(5, 3)), feed(np.array(4, "int32"))
     _, sums = hr.scan(lambda total, row: (total + row * row,) * 2, hr.zeros_like(x[0]), x)
@@ -125,7 +136,7 @@ def loops(feed):
 
 
 FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
-FAMILIES += [packed_weights, halves]
+FAMILIES += [packed_weights, halves, detections, spectra]
 FAMILIES += [byte_convolutions, many_parts, trees]
 
 
@@ -170,6 +181,7 @@ def test_all_kinds_compile(target):
     """A new kind of kernel must join one of the families."""
     routines = {routine for family in FAMILIES for routine in routines_of(family, target)}
     missing = {CompiledLoop, *kinds_of(Kernel)} - kinds_in(tuple(routines))
+    missing.discard(FindBadIndex)  # only packages hold it, and their tests compile it
     missing -= set() if target.is_x86 else {SplitStepGemm}
     assert not [kind.__name__ for kind in missing]
     for_strings = [x for x in vars(string_routines).values() if isinstance(x, Generated)]
