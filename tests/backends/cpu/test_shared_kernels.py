@@ -1,10 +1,11 @@
-"""Steps that differ only in a number or a width share their code."""
+"""Steps that differ only in a number or a size share their code."""
 
 import numpy as np
 import pytest
 
 import headrace as hr
 from comparing import floats
+from headrace.backends.cpu.lowering import general_kernels
 from headrace.backends.cpu.vm.builder import ProgramBuilder
 
 
@@ -51,3 +52,26 @@ def test_parts_with_widths_of_their_own(kernel_counts, axis, batch, dtype):
     result = g.run(feeds, hr.concat(list(feeds), axis=axis))
     np.testing.assert_array_equal(result, np.concatenate(list(feeds.values()), axis=axis))
     assert max(kernel_counts) <= 8
+
+
+WIDE = {
+    "elementwise": lambda x, w: hr.tanh(x * w[:, 0]),
+    "transposed": lambda x, w: hr.permute_dims(w + x[0, 0], [1, 0]),
+    "columns summed": lambda x, w: hr.mean(x * x, axis=0),
+    "all summed": lambda x, w: hr.sum(w * x[0, 0]),
+    "product": lambda x, w: hr.nn.relu(x @ w),
+    "product by a tensor": lambda x, w: x @ (w * x[0, 0]),
+}
+
+
+@pytest.mark.parametrize("layer", WIDE.values(), ids=WIDE)
+def test_layers_with_widths_of_their_own(kernel_counts, monkeypatch, layer):
+    monkeypatch.setattr(general_kernels, "_FEW_KERNELS", 0)
+    g, widths = hr.Graph(), range(128, 449, 32)
+    feeds = {g.placeholder(f"x{n}", "float32", [None, n]): floats(13, n) for n in widths}
+    fetches = [layer(x, g.constant(floats(x.shape[1], 16))) for x in feeds]
+    for got, want in zip(
+        g.run(feeds, fetches), g.run(feeds, fetches, backend="numpy"), strict=True
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+    assert max(kernel_counts) < len(widths)

@@ -38,12 +38,12 @@ class Map(Kernel):
 
     @property
     def _block(self) -> tuple[int, int]:
-        columns = self.dims[-1]
-        if not isinstance(columns, int):
-            return 8, _TASK_ELEMENTS // 2
         # Where neighbours lie far apart, a block is squarer, so that it uses up its cache lines.
-        transposes = any(strides[-1] not in (0, 1) for strides in self.strides)
-        width = min(max(columns, 1), 128 if transposes else _TASK_ELEMENTS)
+        columns, far = self.dims[-1], [x[-1] for x in self.strides if x[-1] not in (0, 1)]
+        if not isinstance(columns, int):  # a stride that only the run knows is mostly 0 or 1
+            is_transpose = any(isinstance(stride, int) for stride in far)
+            return (32, 128) if is_transpose else (8, _TASK_ELEMENTS // 2)
+        width = min(max(columns, 1), 128 if far else _TASK_ELEMENTS)
         return _TASK_ELEMENTS // width, width
 
     @property

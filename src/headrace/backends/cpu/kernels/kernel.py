@@ -90,11 +90,12 @@ class Scope:
         """The thread's own memory. A task finds nothing in it."""
         return self.code.pointer(self._workspace, dtype)
 
-    def block(self, coordinate: Index, width: int, total: Dim) -> Span:
+    def block(self, coordinate: Index, width: Dim, total: Dim) -> Span:
         """The start and length of one of the blocks that cover `total`."""
-        if isinstance(total, int) and (total <= width or total % width == 0):
-            return coordinate * width, min(total, width)
-        return coordinate * width, smaller(self(total) - coordinate * width, width)
+        start = coordinate * self(width)
+        if not (isinstance(total, int) and isinstance(width, int)) or (0 < total % width < total):
+            return start, smaller(self(total) - start, self(width))
+        return start, min(total, width)
 
     def tiles(
         self, start: Index, count: Index, width: int, total: Dim

@@ -11,6 +11,7 @@ from headrace.backends.cpu.kernels.alignment import Aligned
 from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.kernel import Kernel
 from headrace.backends.cpu.llvm.target import Target
+from headrace.backends.cpu.lowering.general_kernels import KernelSharing
 from headrace.backends.cpu.lowering.metering import Meters
 from headrace.backends.cpu.lowering.places import (
     Buffer,
@@ -66,6 +67,7 @@ class Context:
         # For a formula that reads its numbers, those that have been compiled with them in place.
         self.variants: defaultdict[Formula, set[Formula]] = defaultdict(set)
         self.loop_ends: list[Label] = []
+        self._sharing = KernelSharing(self.program)
         self._places: dict[Tensor, Place] = {}
         # The small and the large buffers that are free, in the order in which they were freed.
         self._free: tuple[dict[Buffer, None], ...] = {}, {}
@@ -207,7 +209,7 @@ class Context:
         return place.pointers[0]
 
     def launch(self, kernel: Kernel, *pointers: int, on_failure: Exit | None = None) -> None:
-        self.program.launch(kernel, pointers, on_failure)
+        self.program.launch(self._sharing.chosen(kernel), pointers, on_failure)
 
     def source(self, x: Tensor) -> Source:
         if is_constant(x):

@@ -167,7 +167,7 @@ class Gemm(Kernel):
         each = self.types.depth_per_lane
         if fetched:
             tile, share = fetched
-            ahead = self.tiling.task_columns * depth + (tile * depth + position) * share
+            ahead = scope(self.tiling.task_columns) * depth + (tile * depth + position) * share
             (panel + ahead * each).prefetch()
         return scope.offset(k, self.depth.strides), panel + position * (stride * each)
 

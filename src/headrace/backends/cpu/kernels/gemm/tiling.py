@@ -50,8 +50,8 @@ class Tiling(NamedTuple):
 
     rows: int  # of a tile
     columns: int
-    task_rows: int
-    task_columns: int
+    task_rows: Dim
+    task_columns: Dim
     by_columns: bool  # whether threads share out the weights, rather than the input
     along_depth: bool  # whether vectors lie along the depth, there being too few columns
     prefetches: bool  # whether a task fetches the next one's weights while it computes
