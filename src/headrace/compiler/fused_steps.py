@@ -15,7 +15,7 @@ from headrace.ops.state.variables import Update
 
 
 class WithEpilogue(Step):
-    """A matrix product or a convolution, and the elementwise nodes that follow it."""
+    """A matrix product, a convolution or a pooling, and the elementwise nodes that follow it."""
 
     @property
     def epilogue(self) -> tuple[Node, ...]:

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import headrace as hr
 from headrace.backends.cpu import backend as native
 from headrace.backends.cpu.kernels.conv import winograd_choice
+from headrace.backends.cpu.kernels.gemm import integers
 from headrace.backends.cpu.llvm.target import current_target, target_named
 from headrace.ir.dtypes import INT32
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
@@ -210,3 +211,19 @@ def test_steps_that_may_overflow_int16_are_split(monkeypatch, filter, largest):
     x[:, :3] = 255
     plan = require_exact_convolution(x, mostly_small(largest, *filter), (255, 0), open_sizes=True)
     assert "SplitStepGemm" in kernels_of(plan)
+
+
+def test_the_layout_for_vnni_on_any_cpu(monkeypatch, tmp_path, target):
+    """With plain arithmetic in place of its one instruction."""
+
+    def vpdpbusd(unsigned, signed, total):
+        for shift in (0, 8, 16, 24):
+            total += ((unsigned >> shift) & 255) * ((signed << (24 - shift)) >> 24)
+        return total
+
+    monkeypatch.setattr(integers, "has_vnni", lambda _: True)
+    monkeypatch.setattr(integers, "_has_sdot", lambda _: False)
+    monkeypatch.setattr(integers, "add_quad_dots", vpdpbusd)
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path))
+    x, filter = random_bytes("int8", 1, 3, 5, 7), random_bytes("int8", 2, 2, 7, 67)
+    assert "uint8 x int8" in kernels_of(require_exact_convolution(x, filter, (99, 0), stride=2))

@@ -110,3 +110,25 @@ def test_ties_and_what_is_not_finite(zero, bits):
 def test_extreme_sums_are_requantised(scale):
     sums = np.array([*range(-999, 999), -(2**31), 2**31 - 1], np.int32)
     assert_backends_agree(lambda x: requantize(x, 1, scale, np.int8(-3)), sums)
+
+
+@pytest.mark.parametrize("open_axes", [(), (0, 1, 2)])
+def test_windows_and_a_gate_read_shared_levels_as_bytes(open_axes):
+    def net(q):
+        x, zero = dequantize(q, 1 / 16, np.int8(-9)), np.int8(4)
+        mean = quantize(hr.nn.avg_pool(x, (2, 2), strides=1, padding="same"), 1 / 8, zero)
+        filter, _ = weights(q.graph, 3, 3, 19, 1, channel=2)
+        y = rounded(hr.nn.depthwise_conv(x, filter, padding="same"), 1 / 4, zero)
+        return hr.concat([mean, quantize(y * x, 1, zero)], axis=-1)
+
+    plan = assert_backends_agree(net, levels(np.int8, 2, 5, 11, 19), open_axes=open_axes)
+    assert all(step.results[0].startswith("int8") for step in plan.steps)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_bounds_on_levels_join_the_rounding(dtype):
+    def clipped(sums):
+        return hr.minimum(hr.maximum(requantize(sums, 1, 2, dtype(7)), 20), 90)
+
+    plan = assert_backends_agree(clipped, np.arange(-600, 600, dtype=np.int32))
+    assert "maximum" not in ops_of(plan)

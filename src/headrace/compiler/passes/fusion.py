@@ -8,6 +8,7 @@ from typing import TypeAlias
 from headrace.compiler.fused_steps import WithEpilogue, loop_over, operands_of, walked_dims
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
+from headrace.ops.conv.pooling import Pool
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.linalg.matmul import Contraction
 
@@ -15,6 +16,8 @@ from headrace.ops.linalg.matmul import Contraction
 Results: TypeAlias = Mapping[Tensor, Sequence[Node]]
 # From the steps of one block to fewer. A step that has a fallback is left as it is.
 FusionPass: TypeAlias = Callable[[Sequence[Step], Results], list[Step]]
+
+_ANCHORS = Contraction, Pool  # the ops that take an epilogue
 
 
 def fuse_elementwise(steps: Sequence[Step], results: Results, *, max_nodes: int) -> list[Step]:
@@ -33,9 +36,7 @@ def fuse_elementwise(steps: Sequence[Step], results: Results, *, max_nodes: int)
             open_group[node] = group
 
     for node in nodes:
-        group = (
-            _only_reader(node, results, open_group) if isinstance(node.op, Contraction) else None
-        )
+        group = _only_reader(node, results, open_group) if isinstance(node.op, _ANCHORS) else None
         if group and isinstance(group[-1].op, Elementwise) and _is_epilogue(group):
             group += groups.pop(node)
     kept = (step for step in steps if step.fallback or step.node in groups)
@@ -43,7 +44,7 @@ def fuse_elementwise(steps: Sequence[Step], results: Results, *, max_nodes: int)
 
 
 def _step_of(nodes: Sequence[Node]) -> Step:
-    if isinstance(nodes[0].op, Contraction):
+    if isinstance(nodes[0].op, _ANCHORS):
         return WithEpilogue(tuple(nodes))
     return Step(tuple(nodes)) if walked_dims(nodes[0]) is None else loop_over(nodes)
 

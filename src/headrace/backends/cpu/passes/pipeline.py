@@ -13,6 +13,7 @@ from headrace.backends.cpu.passes import (
 )
 from headrace.backends.cpu.passes.cache_fusion import fuse_caches
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
+from headrace.backends.cpu.passes.prologue_fusion import fuse_prologues
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
 from headrace.backends.cpu.passes.strip_fusion import chain_strips
 from headrace.backends.cpu.passes.transpose_fusion import fuse_transposes
@@ -37,6 +38,7 @@ PIPELINE = Pipeline(
     rules=(*folding.RULES, *qdq.RULES, *weight_only.RULES, *attention_rules(_MAX_HEAD_SIZE)),
     fusions=(
         functools.partial(fuse_elementwise, max_nodes=_MAX_FUSED_NODES),
+        fuse_prologues,
         merge_loops,
         chain_strips,
         chain_rows,

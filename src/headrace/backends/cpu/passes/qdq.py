@@ -32,7 +32,7 @@ from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, INT32, Array
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.conv.pooling import Pool
-from headrace.ops.elementwise.functions import ADD, MAXIMUM, MINIMUM
+from headrace.ops.elementwise.functions import ADD, MAXIMUM, MINIMUM, MULTIPLY
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.indexing.slice import Slice
 from headrace.ops.linalg.matmul import MatMul
@@ -273,13 +273,13 @@ def skip_narrowing(
     return maths.round(steps) if is_same and has_one_use(levels, node) else None
 
 
-@rewrites((ADD, Named("real", (Dequantize, ...)), "other"))
-def add_levels(node: Node, _: HasOneUse, real: Tensor, other: Tensor) -> Tensor | None:
-    """Gives a residual addition its own Dequantize, which can then join an epilogue."""
+@rewrites(*((op, Named("real", (Dequantize, ...)), "other") for op in (ADD, MULTIPLY)))
+def combine_levels(node: Node, _: HasOneUse, real: Tensor, other: Tensor) -> Tensor | None:
+    """Gives a residual addition or a gate its own Dequantize, so that no floats are stored."""
     levels, scale, zero = real.producer.inputs
     if real.dtype != FLOAT32 or levels.dtype.itemsize > 2:
         return None
-    return apply(Rescale(), centred(levels, zero), passed(scale)) + other
+    return apply(node.op, apply(Rescale(), centred(levels, zero), passed(scale)), other)
 
 
 @rewrites((Pool, (Pad("constant"), "x", "widths", "fill")))
@@ -303,6 +303,6 @@ RULES = (
     requantise,
     clip_levels,
     skip_narrowing,
-    add_levels,
+    combine_levels,
     skip_lowest_padding,
 )

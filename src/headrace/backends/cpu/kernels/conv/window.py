@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.blocked_sum import BLOCK, blocked_sum
-from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.formula import Epilogue, Formula
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span
 from headrace.backends.cpu.llvm.code import Pointer, Variable
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
@@ -60,8 +60,9 @@ def axes_of(
 
 @immutable
 class Window(Kernel):
-    """Depthwise convolution or pooling. Pointers: the images, any filter, then the epilogue's.
+    """Depthwise convolution or pooling.
 
+    Pointers: the images, any filter, the scalars of any prologue, then the epilogue's.
     The padding is never built: the rows and columns that fall into it are left out.
     """
 
@@ -72,13 +73,13 @@ class Window(Kernel):
     along: Axis
     channels: Dim
     epilogue: Epilogue
+    prologue: Formula | None = None  # from what the images hold to `dtype`
 
     @property
     def operands(self) -> Sequence[DType]:
-        return (
-            *[self.dtype] * (2 if self.mode == "depthwise_conv" else 1),
-            *self.epilogue.operands,
-        )
+        images, *scalars = self.prologue.inputs if self.prologue else [self.dtype]
+        filter = [self.dtype] * (self.mode == "depthwise_conv")
+        return images, *filter, *scalars, *self.epilogue.operands
 
     @property
     def grid(self) -> Dims:
@@ -168,6 +169,9 @@ class Window(Kernel):
     ) -> None:
         """Loads each input of one row once, and adds it to all the pixels that see it."""
         along, lanes = self.along, totals[0].value.lanes
+        scalars = [
+            x.load() for x in scope.pointers[1 + bool(weights) : -len(self.epilogue.operands)]
+        ]
         uses = sorted(
             (pixel * along.stride + tap * along.dilation, pixel, tap)
             for pixel in range(len(totals))
@@ -176,6 +180,8 @@ class Window(Kernel):
         for column, group in itertools.groupby(uses, key=lambda use: use[0]):
             with scope.code.when(present(column)):
                 x = (inputs + column * scope(self.channels)).load(lanes)
+                if self.prologue:
+                    (x,) = self.prologue.apply(scope.code, [x, *scalars], lanes)
                 for _, pixel, tap in group:
                     total = totals[pixel]
                     if weights:

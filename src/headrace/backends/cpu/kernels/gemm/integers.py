@@ -67,6 +67,7 @@ class IntegerTypes(GemmTypes):
     def room_in(self, target: Target) -> Target:
         """The CPU without the vector registers that `multiply_add` needs for itself."""
         spare = _SPARE_REGISTERS[self.depth_per_lane] if _adds_separately(target) else 0
+        spare += 0 if target.is_x86 else 2  # for NEON, LLVM loads the next rows ahead
         return replace(target, registers=target.registers - spare)
 
 
@@ -83,7 +84,7 @@ def fastest_method(target: Target, weights: Centring, inputs: int) -> Method:
     largest, methods = max(-weights.low, weights.high), list[Method]()
     fits = weights.low >= -128 and weights.high <= 127
     plain = wide_types(target, INT8 if fits else INT16)
-    if fits and target.supports("dotprod"):
+    if fits and _has_sdot(target):
         plain = IntegerTypes(INT8, INT8, INT32, QUAD)
     elif fits and (has_vnni(target) or (largest <= _SEVEN_BITS and _has(target, _PMADDUBSW))):
         plain = IntegerTypes(UINT8, INT8, INT32, QUAD)
@@ -112,12 +113,16 @@ def has_vnni(target: Target) -> bool:
     return any(map(target.supports, features))
 
 
+def _has_sdot(target: Target) -> bool:
+    return target.vector_bytes == 16 and target.supports("dotprod")
+
+
 def _adds_separately(target: Target) -> bool:
     return target.is_x86 and not has_vnni(target)
 
 
 def has_quad_dots(target: Target) -> bool:
-    return target.supports("dotprod") or has_vnni(target) or _has(target, _PMADDUBSW)
+    return _has_sdot(target) or has_vnni(target) or _has(target, _PMADDUBSW)
 
 
 def add_quad_dots(left: Value, right: Value, total: Value) -> Value:

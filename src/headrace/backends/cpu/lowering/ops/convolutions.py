@@ -10,17 +10,18 @@ import numpy as np
 from headrace.backends.cpu.kernels.conv.strips import Strips
 from headrace.backends.cpu.kernels.conv.window import Window, axes_of
 from headrace.backends.cpu.kernels.elementwise import merge_axes
-from headrace.backends.cpu.kernels.formula import Epilogue
+from headrace.backends.cpu.kernels.formula import Epilogue, Formula
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.tiling import Walk
 from headrace.backends.cpu.lowering.context import Context
-from headrace.backends.cpu.lowering.formulas import describe_epilogue, epilogue_of
+from headrace.backends.cpu.lowering.formulas import Fused, describe_epilogue, epilogue_of
 from headrace.backends.cpu.lowering.ops.integer_products import IntegerProduct
 from headrace.backends.cpu.lowering.ops.matmul import Weights, gemm_for
 from headrace.backends.cpu.lowering.ops.movement import padded_dims, write_padded
 from headrace.backends.cpu.lowering.ops.winograd import lower_by_winograd
 from headrace.backends.cpu.lowering.registry import lowers, lowers_step
+from headrace.backends.cpu.passes.prologue_fusion import WindowOfLevels
 from headrace.backends.cpu.passes.quantised import IntegerConv
 from headrace.backends.cpu.passes.strip_fusion import StripChain
 from headrace.compiler.plan import Step
@@ -131,14 +132,27 @@ def window(context: Context, step: Step, op: DepthwiseConv | Pool, *inputs: Tens
     context.launch(_window(step.anchor, epilogue), *map(context.pointer, inputs), *finishing)
 
 
-def _window(node: Node, epilogue: Epilogue) -> Window:
+@lowers_step(WindowOfLevels)
+def window_of_levels(context: Context, step: WindowOfLevels) -> None:
+    conversion, (_, *filter) = step.nodes[0], step.anchor.inputs
+    fused = Fused([conversion], conversion.inputs[:1])
+    levels, *scalars = fused.inputs
+    epilogue, others = describe_epilogue(step)
+    kernel = _window(step.anchor, epilogue, fused.formula(conversion.outputs))
+    inputs = [*map(context.pointer, (levels, *filter, *scalars))]
+    context.launch(
+        kernel, *inputs, context.allocate(step.outputs[0]), *map(context.pointer, others)
+    )
+
+
+def _window(node: Node, epilogue: Epilogue, prologue: Formula | None = None) -> Window:
     op, (x, *filter) = node.op, node.inputs
     assert isinstance(op, DepthwiseConv | Pool)
     images, *counts, channels = node.outputs[0].type.known_dims
     sizes = op.window if isinstance(op, Pool) else filter[0].type.known_dims[:2]
     down, along = axes_of(op.sliding, x.type.known_dims[1:-1], counts, sizes)
     mode = op.name if isinstance(op, Pool) else "depthwise_conv"
-    return Window(mode, x.dtype, images, down, along, channels, epilogue)
+    return Window(mode, x.dtype, images, down, along, channels, epilogue, prologue)
 
 
 @lowers_step(StripChain)

@@ -37,7 +37,7 @@ from headrace.ir.types import Dims
 from headrace.ops.conv.convolution import Conv
 from headrace.ops.shape.transpose import Transpose
 
-_INTEGER_TRANSFORM_CYCLES = 2.5
+_INTEGER_TRANSFORM_CYCLES = 3.5
 _MOST_ZEROS = 0.25  # of a filter's weights
 
 
