@@ -26,19 +26,27 @@ def saving(file: object) -> Iterator[None]:
 
 def replace_file(path: Path, pieces: Pieces) -> None:
     """Afterwards the path holds the new file or the old one."""
+    with replacement(path) as (temporary, mode):
+        if not _write_unnamed(temporary, pieces, mode):
+            _write_named(temporary, pieces, mode)
+
+
+@contextlib.contextmanager
+def replacement(path: str | os.PathLike[str]) -> Iterator[tuple[Path, int]]:
+    """The name and the permissions for a file that takes the place of `path` if all goes well."""
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
-        raise FormatError("something other than a file is in its place.")
+        raise OSError("something other than a file is in its place")
     mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
     temporary = target.with_name(f".headrace-{os.urandom(8).hex()}.tmp")
     try:
-        if not _write_unnamed(temporary, pieces, mode):
-            _write_named(temporary, pieces, mode)
+        yield temporary, 0o666 if mode is None else mode
         if mode is not None:
             temporary.chmod(mode)  # the umask may have taken some bits
         os.replace(temporary, target)
     except BaseException:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
         raise
     with contextlib.suppress(OSError):  # not every system can sync a folder
         folder = os.open(target.parent, os.O_RDONLY)
@@ -48,12 +56,12 @@ def replace_file(path: Path, pieces: Pieces) -> None:
             os.close(folder)
 
 
-def _write_unnamed(path: Path, pieces: Pieces, mode: int | None) -> bool:
+def _write_unnamed(path: Path, pieces: Pieces, mode: int) -> bool:
     """Linux can name a file once it is whole, so that a kill leaves nothing. False elsewhere."""
     if not hasattr(os, "O_TMPFILE"):
         return False
     try:
-        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, _permissions(mode))
+        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode)
     except OSError:
         return False
     with open(descriptor, "wb") as file:
@@ -66,15 +74,9 @@ def _write_unnamed(path: Path, pieces: Pieces, mode: int | None) -> bool:
     return True
 
 
-def _write_named(path: Path, pieces: Pieces, mode: int | None) -> None:
-    with open(
-        path, "xb", opener=lambda name, flags: os.open(name, flags, _permissions(mode))
-    ) as file:
+def _write_named(path: Path, pieces: Pieces, mode: int) -> None:
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         _write_durably(file, pieces)
-
-
-def _permissions(mode: int | None) -> int:
-    return 0o666 if mode is None else mode
 
 
 def _write_durably(file: IO[bytes], pieces: Pieces) -> None:
