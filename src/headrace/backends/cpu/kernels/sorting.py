@@ -208,8 +208,8 @@ class RadixSort(_Sort):
         counts.clear(digits * radix)
         for at, count in code.tiles(length, _AT_ONCE):
             for i, key in enumerate([keys[at + i] for i in range(count)]):
-                for digit in range(digits):
-                    _advance(bucket(key, digit))
+                for each in range(digits):
+                    _advance(bucket(key, each))
                 if self.gives_positions:
                     places[at + i] = at + i
         half = code.variable(0)  # where the keys lie now

@@ -18,7 +18,7 @@ from headrace.backends.cpu.vm.program import (
     Source,
 )
 from headrace.ir.dtypes import FLOAT32, FLOAT64, DType, is_half
-from headrace.ir.sizes import Dim
+from headrace.ir.sizes import Dim, as_atom
 from headrace.ir.types import Dims, TensorType
 
 
@@ -98,6 +98,12 @@ def sink_of(
     return CopyValue(program.node_label, type, shape_binding(program, type, at_hand), target)
 
 
+def _has_slot(program: ProgramBuilder, size: Dim) -> bool:
+    """Whether a size is a number or a bound unknown, and so needs no arithmetic."""
+    atom = as_atom(size)
+    return isinstance(size, int) or bool(atom and not atom.function and program.is_bound(size))
+
+
 def shape_binding(
     program: ProgramBuilder, type: TensorType, at_hand: Container[Dim] = ()
 ) -> ShapeBinding | None:
@@ -107,7 +113,7 @@ def shape_binding(
         return None
     sets, in_slots, computed = [], [], []
     for axis, size in enumerate(dims):
-        if size is not None and (size in at_hand or isinstance(size, int)):
+        if size is not None and (size in at_hand or _has_slot(program, size)):
             in_slots.append((axis, program.size(size)))
         elif size is not None and program.is_bound(size):
             computed.append((axis, size))

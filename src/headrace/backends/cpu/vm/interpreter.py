@@ -45,7 +45,6 @@ class HostInterpreter:
                 slots[slot] = min(int(value.item()), 2**62)
             case records.GrowBuffer(label, buffer, count, keep):
                 try:
-                    frame.take_back()
                     frame.reserve(buffer, slots[count], keep=keep)
                 except (MemoryError, ValueError):
                     raise RunError(

@@ -75,6 +75,8 @@ class Frame:
 
     def reserve(self, buffer: int, count: int, *, keep: bool = False) -> Array:
         """The first `count` bytes of a buffer, which grows if it must. `keep` saves its data."""
+        if self._new_loans:
+            self._take_back()
         capacity = self.slots[buffer + 1]
         if count > capacity or not capacity:
             old = self._detach(buffer)
@@ -97,13 +99,11 @@ class Frame:
         self._lent_bytes += len(memory)
         return owner
 
-    def take_back(self) -> None:
+    def _take_back(self) -> None:
         """Refills the empty buffers whose results were dropped, as fresh pages are slow to get.
 
         A loan lasts for two calls, since a decoder's cache is fed to the next before it is dropped.
         """
-        if not self._new_loans:
-            return
         for buffer, address, memory, owner in (*self._old_loans, *self._new_loans):
             if owner() is None and not self.slots[buffer + 1]:
                 self._attach(buffer, address, memory)
