@@ -44,9 +44,7 @@ class Quantized:
         self.twins = {x: y for x, y in pairs if holds_value(y) and y.dtype != x.dtype}
         uses = Counter(key for own in places.values() for key, _ in own)
         self._unshared = {x for x, own in places.items() if all(uses[key] == 1 for key, _ in own)}
-        self._stated: dict[
-            Tensor, list[Tensor]
-        ] = {}  # the tensors for which the file states a scale
+        self._stated: dict[Tensor, list[Tensor]] = {}  # by scale, whose the file says it is
         for x, (scale, _) in source.ir.metadata.quantization.items():
             for own in _constants_behind([scale]):
                 self._stated.setdefault(own, []).append(x)

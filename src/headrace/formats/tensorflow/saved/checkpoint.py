@@ -88,9 +88,10 @@ class Checkpoint:
 
     def overwrite(self, values: Mapping[InCheckpoint, Array]) -> None:
         """Changes numbers in the files, with their checksums."""
-        named = ((name, x.part, x) for x in values for name in {x.key, x.second_key or x.key})
-        for name, part, place in named:
-            value = values[place]
+        named = {
+            (name, x.part): values[x] for x in values for name in (x.key, x.second_key) if name
+        }
+        for (name, part), value in named.items():
             whole = self._entries[name.encode()]
             new = slices.parse(part, _shape_of(whole)), value
             for box, entry in self._boxes(name, whole):
