@@ -171,9 +171,12 @@ def keep_only(graph: Builder, roots: Iterable[Item]) -> None:
 
 
 def _with_masks(graph: Builder, roots: list[Item]) -> Liveness:
-    """What the roots need, and its Keras masks, without which a later layer would read padding."""
+    """What the roots need, and its Keras masks, without which a later layer would read padding.
+
+    The first value of a state stays likewise.
+    """
     live = Liveness(roots, every_input=True)
-    pairs = [*graph.ir.metadata.masks.items()]
+    pairs = [*graph.ir.metadata.masks.items(), *graph.ir.metadata.first_states.items()]
     pairs += ((loss.output, loss.mask) for loss in graph.ir.metadata.setup.losses)
     masks = [mask for x, mask in pairs if x in live and mask is not None and mask not in live]
     if not masks:

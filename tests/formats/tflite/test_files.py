@@ -218,3 +218,23 @@ def test_a_sparse_weight_has_no_room_for_more(tmp_path):
     g.set_value(w, w.value + 1)
     with pytest.raises(hr.FormatError, match="is sparse in the source"):
         written_back("sparse images", g, tmp_path)
+
+
+def test_weights_that_were_stored_once_come_apart(tmp_path):
+    main = (file := File()).main
+    y, first = main.input("x", [2]), main.constant("a", np.float32([0, 0]))
+    others = [main.tensor(name, [2], slots={2: I32(1)}) for name in "bc"]
+    far = main.constant("far", np.float32([0, 0]))
+    for i, term in enumerate([first, *others, far]):
+        y = main.op("ADD", [y, term], f"y{i}")
+    file.buffers[2] = {1: np.int64(2000), 2: np.int64(8)}
+    file.describe([0], [1], ["up", "down"])
+    tail, file.tail = file.tail, b""
+    source = tmp_path / "source.tflite"
+    source.write_bytes(file.bytes().ljust(2000) + np.float32([1000, 2000]).tobytes() + tail)
+    g = hr.load(source)
+    g.set_value("a", [10, 20])
+    g.set_value("c", [100, 200])
+    g.save(tmp_path / "copy.tflite", like=source)
+    copy = hr.load(tmp_path / "copy.tflite")
+    assert (run(copy, "y3"), copy.classes) == ([1111, 2218], ("up", "down"))

@@ -1,6 +1,7 @@
 """The ops, in each form of quantisation, against LiteRT."""
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import headrace as hr
@@ -70,7 +71,7 @@ def test_states_are_reset_to_their_first_values(name):
     g = loaded(name)
     assert not all(map(np.array_equal, answers(name, 0), answers(name, 1)))
     check_run(name, g)
-    g = resaved(g)
+    g = resaved(hr.edit.extract(g, None, g.outputs.values()))
     hr.layers.reset_states(g)
     check_run(name, g)
 
@@ -98,3 +99,9 @@ def test_a_variable_of_integers_delays_its_input_by_a_run(dequantised):
         hr.edit.dequantize(g)
     results = [g.run({"x": np.int8(x) * unit}, "y", backend="numpy") for x in ([6, 8], [0, 0])]
     np.testing.assert_array_equal(results, np.array([[2, 4], [6, 8]]) * unit)
+
+
+def test_onnx_runtime_gives_the_same_integers(tmp_path):
+    (g := loaded("int8 images")).save(path := tmp_path / "model.onnx")
+    results = onnxruntime.InferenceSession(path).run(None, feeds_of("int8 images", g))
+    np.testing.assert_equal(results, answers("int8 images"))

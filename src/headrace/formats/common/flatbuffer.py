@@ -71,50 +71,53 @@ class FlatTable:
         self._layout = start - buffer.number(start, "i")
         self.slots = buffer.number(self._layout, "H") // 2 - 2
 
-    def _field(self, slot: int) -> int | None:
+    def field(self, slot: int) -> int | None:
+        """Where a field lies in the file."""
         offset = self._buffer.number(self._layout + 4 + 2 * slot, "H") if slot < self.slots else 0
         return self._start + offset if offset else None
 
-    def _target(self, slot: int) -> int | None:
-        at = self._field(slot)
+    def target(self, slot: int) -> int | None:
+        """Where the table, vector or text lies that a field leads to."""
+        at = self.field(slot)
         return None if at is None else self._buffer.follow(at)
 
-    def _items(self, slot: int) -> list[int]:
-        if (at := self._target(slot)) is None:
+    def items(self, slot: int) -> list[int]:
+        """Where each table or text of a vector lies."""
+        if (at := self.target(slot)) is None:
             return []
         offsets = self._buffer.vector(at, "u4").tolist()
         return [at + 4 * (index + 1) + offset for index, offset in enumerate(offsets)]
 
     def has(self, slot: int) -> bool:
-        return self._field(slot) is not None
+        return self.field(slot) is not None
 
     def number(self, slot: int, code: str) -> int:
-        at = self._field(slot)
+        at = self.field(slot)
         return 0 if at is None else self._buffer.number(at, code)
 
     def real(self, slot: int) -> float:
-        at = self._field(slot)
+        at = self.field(slot)
         return 0.0 if at is None else self._buffer.real(at)
 
     def span(self, slot: int) -> tuple[int, int]:
         """Where a vector's items start in the file, and their count."""
-        at = self._target(slot)
+        at = self.target(slot)
         return (0, 0) if at is None else (at + 4, self._buffer.number(at, "I"))
 
     def vector(self, slot: int, dtype: str) -> Array:
-        at = self._target(slot)
+        at = self.target(slot)
         return np.zeros(0, dtype) if at is None else self._buffer.vector(at, dtype)
 
     def text(self, slot: int) -> str:
-        at = self._target(slot)
+        at = self.target(slot)
         return "" if at is None else self._buffer.text(at)
 
     def texts(self, slot: int) -> tuple[str, ...]:
-        return tuple(map(self._buffer.text, self._items(slot)))
+        return tuple(map(self._buffer.text, self.items(slot)))
 
     def table(self, slot: int) -> FlatTable | None:
-        at = self._target(slot)
+        at = self.target(slot)
         return None if at is None else FlatTable(self._buffer, at)
 
     def tables(self, slot: int) -> list[FlatTable]:
-        return [FlatTable(self._buffer, at) for at in self._items(slot)]
+        return [FlatTable(self._buffer, at) for at in self.items(slot)]

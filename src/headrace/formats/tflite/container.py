@@ -94,7 +94,7 @@ def read_model(data: bytes) -> Model:
         require_few_nodes(sum(table.span(slot)[1] for table in tables))
     spans = list(map(_read_span, root.tables(4)))
     buffers = [(start, file.array(start, size, "u1")) for start, size in spans]
-    subgraphs = tuple(_read_subgraph(file, table, ops, buffers) for table in tables)
+    subgraphs = tuple(_read_subgraph(file, *pair, ops, buffers) for pair in enumerate(tables))
     signatures = {table.text(2): _read_signature(table, subgraphs) for table in root.tables(7)}
     entries = ((table.text(0), table.number(1, "I")) for table in root.tables(6))
     metadata = {name: _item(buffers, index, "buffer")[1] for name, index in entries}
@@ -123,6 +123,7 @@ def _read_span(buffer: FlatTable) -> tuple[int, int]:
 
 def _read_subgraph(
     file: Buffer,
+    number: int,
     table: FlatTable,
     ops: Sequence[tuple[str, bool]],
     buffers: Sequence[tuple[int, Array]],
@@ -132,7 +133,9 @@ def _read_subgraph(
         start, data = _item(buffers, index, "buffer") if index or buffers else (0, None)
         return start, data if data is not None and data.size else None
 
-    tensors = tuple(read_tensor(x, i, *buffer_of(x)) for i, x in enumerate(table.tables(0)))
+    tensors = tuple(
+        read_tensor(x, (number, i), *buffer_of(x)) for i, x in enumerate(table.tables(0))
+    )
 
     def listed(holder: FlatTable, slot: int) -> tuple[TensorDef, ...]:
         return tuple(_item(tensors, i, "tensor") for i in holder.vector(slot, "i4").tolist())

@@ -19,11 +19,10 @@ from headrace.formats.tflite.ops import converter_for
 from headrace.formats.tflite.ops.custom import named_options
 from headrace.formats.tflite.registry import Scaling, Site
 from headrace.formats.tflite.state import Resources, add_state, writes_among
-from headrace.formats.tflite.tensors import Span, TensorDef, Weights
+from headrace.formats.tflite.tensors import TensorDef, Weights
 from headrace.functional.array.manipulation import ensure_shape, identity
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
-from headrace.ir.dtypes import Array
 from headrace.ir.metadata import Quantization
 from headrace.ir.op import Op
 from headrace.ir.types import TensorType
@@ -32,6 +31,8 @@ from headrace.ops.shape.views import behind_identities
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import frozen
 from headrace.ops.state.variables import Update
+
+_PARTS = ("scale", "zero_point")
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Scope:
         inner = Scope(self.graph, self.library, callee, callers)
         with inner.entered():
             for tensor, x in zip(callee.inputs, arguments, strict=True):
-                inner.define(tensor, identity(x), inner.scaling_of(tensor))
+                inner.add_argument(tensor, x)
             inner.add_operators()
             return list(map(inner.value, callee.outputs)), inner.writes
 
@@ -93,18 +94,17 @@ class Scope:
             self._add(operator)
 
     def add_source(self, tensor: TensorDef, op: Op) -> Tensor:
-        scaling, ir = self.scaling_of(tensor), self.graph.ir
+        scaling, ir = self._scaling_of(tensor), self.graph.ir
         with ir.names.under(""):
             self.values[tensor] = x = ir.source(op, self.names[tensor])
         if scaling:
             ir.metadata.quantization[x] = scaling
-        return (
-            ir.placed(x, tensor.place, np.ravel)
-            if isinstance(op, Constant) and tensor.data is not None
-            else x
-        )
+        return x
 
-    def define(self, tensor: TensorDef, x: Tensor, scaling: Scaling | None) -> None:
+    def add_argument(self, tensor: TensorDef, x: Tensor) -> None:
+        self._define(tensor, identity(x), self._scaling_of(tensor))
+
+    def _define(self, tensor: TensorDef, x: Tensor, scaling: Scaling | None) -> None:
         if tensor in self.values:
             raise FormatError(f"the TFLite file is damaged: it sets '{tensor.name}' twice.")
         self.values[tensor] = x
@@ -112,18 +112,26 @@ class Scope:
         if scaling:
             self.graph.ir.metadata.quantization[x] = scaling
 
-    def scaling_of(self, tensor: TensorDef) -> Scaling | None:
+    def _scaling_of(self, tensor: TensorDef, moved: Scaling | None = None) -> Scaling | None:
+        """Its scale and zero point as constants: new ones, or those of what it was `moved` from."""
         if tensor.affine is None:
             return None
-        ir = self.graph.ir
+        ir, parts = self.graph.ir, []
+        for part, value, shared in zip(_PARTS, tensor.affine, moved or (None, None), strict=True):
+            with ir.names.under(""):
+                name = ir.names.generated(f"{self.names[tensor]}/{part}")
+                x = ir.source(Constant(frozen(value)), name) if shared is None else shared
+            parts.append(ir.placed(x, (tensor.number, part), np.ravel))
+        return Quantization(*parts)
 
-        def constant(part: str, value: Array, place: Span) -> Tensor:
-            name = ir.names.generated(f"{self.names[tensor]}/{part}")
-            return ir.placed(ir.source(Constant(frozen(value)), name), place, np.ravel)
-
-        with ir.names.under(""):
-            parts = ("scale", "zero_point")
-            return Quantization(*map(constant, parts, tensor.affine, tensor.affine_places))
+    def _targets(self, operator: Operator) -> list[Scaling | None]:
+        """Rows of a quantised table share its scale, so that the two cannot come apart."""
+        if operator.op == "GATHER" and operator.inputs and (table := operator.inputs[0]):
+            rows = [x for x in operator.outputs if x.has_scaling_of(table)]
+            if table.data is not None and len(rows) == len(operator.outputs):
+                moved = self.graph.ir.metadata.quantization.get(self.value(table))
+                return [self._scaling_of(tensor, moved) for tensor in rows]
+        return list(map(self._scaling_of, operator.outputs))
 
     def value(self, tensor: TensorDef) -> Tensor:
         """One that no operator has given is a source, which is added when it is first read."""
@@ -134,7 +142,8 @@ class Scope:
         if tensor.refusal:
             op = Opaque("tensor", tensor.refusal, (self._declared(tensor),))
         elif tensor.data is not None:
-            op = Constant(frozen(weights.value_of(tensor)))
+            x = self.add_source(tensor, Constant(frozen(weights.value_of(tensor))))
+            return self.graph.ir.placed(x, (tensor.number, "values"), np.ravel)
         elif tensor.is_variable:
             return add_state(self, tensor, weights.zeros(tensor))
         elif 0 in tensor.sizes:
@@ -162,7 +171,7 @@ class Scope:
         inputs = [None if tensor is None else self.value(tensor) for tensor in operator.inputs]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        site = Site(self.graph, self, operator, list(map(self.scaling_of, operator.outputs)))
+        site = Site(self.graph, self, operator, self._targets(operator))
         start = len(ir.nodes)
         with ir.converting(f"'{name}' ({operator.op})"), ir.names.under(f"{name}/"):
             outputs = self._converted(site, inputs)
@@ -179,7 +188,7 @@ class Scope:
                     x = identity(x)
                 unclaimed.discard(x)
                 x.producer.baked += tuple(site.baked)
-                self.define(tensor, x, scaling)
+                self._define(tensor, x, scaling)
         if not any(tensor and tensor.is_variable for tensor in operator.inputs):
             self.writes += writes_among(ir.nodes[start:], ir.block)
 

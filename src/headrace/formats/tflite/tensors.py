@@ -21,14 +21,6 @@ _HANDLES = ("resource", "variant")
 _INDEX_DTYPES = {1: "i4", 2: "u2", 3: "u1"}  # by the code of the union `SparseIndexVector`
 
 
-class Span(NamedTuple):
-    """Where a file holds some numbers. It is their key when they are written back."""
-
-    start: int
-    length: int
-    type: str
-
-
 class Affine(NamedTuple):
     """A tensor's scales and zero points, shaped so that they broadcast against it."""
 
@@ -40,6 +32,7 @@ class Affine(NamedTuple):
 class TensorDef:
     """`sizes` are those that the file was converted with, and `shape` leaves some of them open."""
 
+    number: tuple[int, int]  # of its subgraph, and within that
     name: str
     type: str
     sizes: tuple[int, ...]
@@ -47,15 +40,10 @@ class TensorDef:
     has_rank: bool
     is_variable: bool
     affine: Affine | None
-    affine_places: tuple[Span, ...]
     start: int  # of `data` in the file
     data: Array | None  # bytes
     sparsity: FlatTable | None
     refusal: str | None  # why no op may read or write it
-
-    @property
-    def place(self) -> Span:
-        return Span(self.start, math.prod(self.sizes), self.type)
 
     @property
     def is_handle(self) -> bool:
@@ -70,6 +58,11 @@ class TensorDef:
         """Of a type that is narrower than its dtype."""
         return _NARROW[self.type][1] if self.type in _NARROW else None
 
+    def has_scaling_of(self, other: TensorDef) -> bool:
+        if self.affine is None or other.affine is None:
+            return self.affine is other.affine
+        return all(map(np.array_equal, self.affine, other.affine))
+
 
 def dtype_of(type: str) -> DType:
     """A type that headrace lacks gets a stand-in, which only an opaque node has."""
@@ -80,15 +73,16 @@ def dtype_of(type: str) -> DType:
     return STRING if type == "string" else as_dtype(_NARROW.get(type, (type,))[0])
 
 
-def read_tensor(table: FlatTable, index: int, start: int, data: Array | None) -> TensorDef:
-    name = table.text(3) or f"tensor_{index}"
+def read_tensor(
+    table: FlatTable, number: tuple[int, int], start: int, data: Array | None
+) -> TensorDef:
+    name = table.text(3) or f"tensor_{number[1]}"
     type = schema.word_for(schema.TYPES, table.number(1, "b"))
     sizes, signature = (tuple(table.vector(slot, "i4").tolist()) for slot in (0, 7))
     if max(len(sizes), len(signature)) > MAX_RANK:
         raise FormatError(f"the tensor '{name}' exceeds the limit of {MAX_RANK} axes.")
     shape = tuple(None if size < 0 else size for size in signature or sizes)
     affine, refusal = None, None
-    places: tuple[Span, ...] = ()
     if type.startswith(("float8", "code")):
         refusal = f"the tensor '{name}' has the type {type}, which headrace lacks."
     elif table.number(10, "I"):
@@ -96,11 +90,11 @@ def read_tensor(table: FlatTable, index: int, start: int, data: Array | None) ->
     elif (parameters := table.table(4)) and dtype_of(type).kind in INTEGERS:
         try:
             affine = _read_affine(parameters, sizes, dtype_of(type))
-            places = Span(*parameters.span(2), "float32"), Span(*parameters.span(3), "int64")
         except UnsupportedError as error:
             refusal = f"the tensor '{name}' {error}"
     has_rank, is_variable = (bool(table.number(slot, "B")) for slot in (8, 5))
     return TensorDef(
+        number,
         name,
         type,
         sizes,
@@ -108,7 +102,6 @@ def read_tensor(table: FlatTable, index: int, start: int, data: Array | None) ->
         has_rank,
         is_variable,
         affine,
-        places,
         start,
         data,
         table.table(6),

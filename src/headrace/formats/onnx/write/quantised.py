@@ -21,7 +21,7 @@ def integer_product(op: str, a: Wire, b: Wire, a_zero: Wire, b_zero: Wire, **opt
         nought, spread = net.constant(0, a.dtype), net.add("Expand", a_zero, shape_of(a))
         whole, part = (integer_product(op, x, b, nought, b_zero, **options) for x in (a, spread))
         return whole - part
-    b, b_zero = _unsigned(b), _unsigned(b_zero)
+    a, single, b, b_zero = map(_unsigned, (a, single, b, b_zero))
     if (zero := single_zero(b_zero)) is not None:
         return net.add(op, a, b, single, zero, dtype=INT32, **options)
     spread = net.add("Expand", b_zero, shape_of(b))
@@ -37,7 +37,7 @@ def single_zero(zero: Wire) -> Wire | None:
 
 
 def _unsigned(x: Wire) -> Wire:
-    """Shifts int8 by 128, since ONNX Runtime's sums of mixed bytes saturate without VNNI."""
+    """Shifts int8 by 128, since ONNX Runtime's sums of signed or mixed bytes may saturate."""
     if x.dtype == _UINT8:
         return x
     if x.array is not None:

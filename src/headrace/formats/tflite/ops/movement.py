@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from headrace.formats.common.registry import require
 from headrace.formats.tflite.ops.fused import hybrid_levels
 from headrace.formats.tflite.registry import Site, converts
@@ -60,14 +58,12 @@ def squeeze(x: Tensor, *, site: Site, squeeze_dims: tuple[int, ...] = ()) -> Seq
 def _joined(site: Site, parts: Sequence[Tensor]) -> list[Tensor]:
     """The parts at the scale of the output. Only uint8 ones may have another."""
     (result,) = site.operator.outputs
-
-    def differs(index: int) -> bool:
-        tensor = site.operator.inputs[index]
-        if tensor is None or tensor.affine is None or result.affine is None:
-            return False
-        return not all(map(np.array_equal, tensor.affine, result.affine))
-
-    return [site.stored(site.real(x)) if differs(i) else x for i, x in enumerate(parts)]
+    return [
+        site.stored(site.real(x))
+        if result.affine and tensor and not tensor.has_scaling_of(result)
+        else x
+        for x, tensor in zip(parts, site.operator.inputs, strict=False)
+    ]
 
 
 @converts("CONCATENATION", levels=True)
