@@ -9,6 +9,8 @@ from onnx import numpy_helper
 
 import headrace as hr
 from formats.onnx.read.texts import parsed
+from formats.tflite import writing as tflite
+from formats.tflite.recorded import model_bytes
 
 RNG = np.random.default_rng(0)
 LEVELS = np.int8([[127, 3, -20], [-40, -127, 9], [5, 60, 127]])
@@ -123,3 +125,25 @@ def test_a_nan_has_no_level(tuned):
     with pytest.raises(hr.GraphError, match="'w' holds a NaN"):
         nodes = "k = DequantizeLinear(w, xs)  y = MatMul(x, k)"
         tuned(nodes, {**AROUND, "w": LEVELS}, {"w": np.full((3, 3), np.nan)}, None)
+
+
+def test_a_table_whose_rows_go_on_as_levels_keeps_its_scale(tmp_path):
+    main = (file := tflite.File()).main
+    table = main.constant("table", LEVELS, 0.5)
+    rows = main.tensor("rows", [2, 3], "int8", 0.5)
+    main.op("GATHER", [table, main.input("ids", [2], "int32")], rows)
+    (source := tmp_path / "model.tflite").write_bytes(file.bytes())
+    hr.edit.dequantize(g := hr.load(source))
+    g.set_value("table", LEVELS)
+    with pytest.warns(UserWarning, match="rounded to int8"):
+        g.save(source, like=source)
+    assert (
+        hr.load(source)["table"].value.tolist() == np.clip(LEVELS * np.int32(2), -127, 127).tolist()
+    )
+
+
+def test_a_model_that_keeps_some_levels_after_dequantising_goes_back(tmp_path):
+    (source := tmp_path / "model.tflite").write_bytes(model_bytes("int8 windows"))
+    hr.edit.dequantize(g := hr.load(source))
+    g.save(source, like=source)
+    assert source.read_bytes() == model_bytes("int8 windows")

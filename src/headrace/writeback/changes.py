@@ -54,7 +54,10 @@ def fitted(source: Builder, places: Places, graph: Builder) -> Fit:
     except Misfit:
         if not _may_be_quantized(places) or not (quantized := Quantized(source, places)).twins:
             raise
-        weights, is_proven = _weights(dequantized(source, {}), places, dequantized(graph, {}))
+        try:
+            weights, is_proven = _weights(dequantized(source, {}), places, graph)
+        except Misfit:  # only some of its weights may have become floats
+            weights, is_proven = _weights(dequantized(source, {}), places, dequantized(graph, {}))
         weights, requantized = _requantized(weights, quantized)
     changes: dict[Hashable, Change] = {}
     for x, (name, *values) in weights:
@@ -69,8 +72,8 @@ def fitted(source: Builder, places: Places, graph: Builder) -> Fit:
 def _add(changes: dict[Hashable, Change], key: Hashable, change: Change) -> None:
     if not is_same((first := changes.setdefault(key, change)).new, change.new):
         raise Misfit(
-            f"'{first.name}' and '{change.name}' differ, but are one weight in the file. Tie them "
-            "with hr.edit.replace before you tune them"
+            f"'{first.name}' and '{change.name}' differ, but are one weight in the file. Keep them "
+            "frozen, or tie them with hr.edit.replace before you tune them"
         )
 
 

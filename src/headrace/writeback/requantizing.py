@@ -110,6 +110,9 @@ class Quantized:
 
     def _is_own(self, scale: Tensor, x: Tensor, ends: list[Node]) -> bool:
         """Whether it is stated for x alone, or scales nothing but what these nodes make of x."""
+        moved = (y for node in ends if isinstance(node.op, Move) for y in node.outputs)
+        if any(y in self._source.ir.metadata.quantization for y in moved):
+            return False  # the same levels go on as a tensor that has a scale too
         if scale in self._stated:
             return scale in self._unshared and self._stated[scale] == [x]
         pending = [scale]
@@ -182,7 +185,10 @@ class Quantized:
                 else:
                     fits = is_same(x.value, y.value) or np.allclose(y.value, x.value, 1e-6, 0)
                 if not fits:
-                    raise Misfit(f"'{x.name}' shares its integers or its scale with another weight")
+                    raise Misfit(
+                        f"'{x.name}' shares its integers or its scale with another tensor. "
+                        "Keep it frozen"
+                    )
 
 
 def dequantized(graph: Builder, values: Mapping[Tensor, Array]) -> Builder:
