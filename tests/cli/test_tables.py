@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -77,6 +78,14 @@ def test_a_message_names_the_commands_own_option(headrace):
     assert "as in --type 'x=float64'" in headrace.error(
         *words, "--decimal", ",", "--type", "x=int64"
     )
+
+
+@pytest.mark.parametrize("cells", [["01/02/2024", "02/03/2024"], ["1", "2", "no reply"]])
+def test_the_option_that_a_message_names_works(headrace, cells):
+    Path("in.csv").write_text("x,s\n" + "".join(f"{cell},a\n" for cell in cells))
+    words = ["prep", "analyze", "script.py", "in.csv", "-o", "g.hr", "-q"]
+    advice = re.search(r"--\w+ '.*?'", headrace.error(*words))[0]
+    assert headrace(*words, *shlex.split(advice))[0] == "inputs: x, s"
 
 
 @pytest.mark.parametrize(

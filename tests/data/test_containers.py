@@ -204,6 +204,13 @@ class TestWorkbooks:
             "ok": [True, False],
         }
 
+    def test_a_stray_cell_in_a_far_corner_adds_one_column(self, tmp_path):
+        workbook = openpyxl.Workbook()
+        for place, value in {"B2": "x", "C2": "y", "B3": 1, "C3": 2, "XFD5000": " "}.items():
+            workbook.active[place] = value
+        workbook.save(path := tmp_path / "t.xlsx")
+        assert fed(path) == [1] and len(hr.data.table(path).table.parts[0].sheet) < 20_000
+
     def test_of_several_tables_one_is_named(self, book):
         path = book(a=[["x", "y"], [1, 2]], b=[["x", "y"], [3, 4]])
         with pytest.raises(hr.DataError, match=r"sheets 'a', 'b'.*sheet='a'"):

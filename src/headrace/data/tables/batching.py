@@ -216,7 +216,8 @@ def _read_as(field: pa.Field, form: Form) -> pa.Field:
         type = pa.float64()  # fractions may come further on
     takes_nulls = form.missing is not None or kind in ("f", None) or is_list(type)
     field = field.with_type(type).with_nullable(takes_nulls)
-    return noted(field, NEEDED) if kind else field
+    is_needed = kind is not None and (kind != "f" or not pa.types.is_integer(type))
+    return noted(field, NEEDED) if is_needed else field
 
 
 def _shuffled(

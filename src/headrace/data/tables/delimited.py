@@ -65,17 +65,22 @@ class DelimitedFile:
     """The span, in bytes."""
     rows = None
 
-    def divided(self) -> list[DelimitedFile]:
+    def divided(self) -> Iterator[DelimitedFile]:
         is_plain = codecs.lookup(self.encoding).name.startswith(_SUPERSETS_OF_ASCII)
-        if not is_plain or self.sheet is not None or self.start or self.stop:
-            return [self]
+        is_whole = self.sheet is None and not self.start and self.stop is None
         with blaming(self.path):
-            if compression_of(self.path):
-                return [self]
-            *spans, (last, _) = spans_of(self.path, self.dialect)
-        return [dataclasses.replace(self, start=a, stop=b) for a, b in [*spans, (last, None)]]
+            if not is_plain or not is_whole or compression_of(self.path):
+                yield self
+                return
+            for start, stop in spans_of(self.path, self.dialect):
+                yield dataclasses.replace(self, start=start, stop=stop)
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
+        """A span at a time, since Arrow would read 32 blocks ahead in a whole file."""
+        for span in self.divided():
+            yield from span.read_span(schema, rows)
+
+    def read_span(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         places = [column_named(self.dialect.names, x.name, f"'{self.path}'") for x in schema]
         before, checked, summed = 0, not self.dialect.quoted, self.stop is not None
         with blaming(self.path), self._opened() as stream:
@@ -271,7 +276,7 @@ def delimited_table(
     with blaming(file.path):
         batches = list(file.split(pa.BufferReader(f"{text}\n\n".encode()), "utf-8", lenient=True))
     # Arrow's kernels let go of the GIL, and the other cores wait for these types.
-    with ThreadPoolExecutor(thread_name_prefix="headrace-types") as pool:
+    with ThreadPoolExecutor(pa.cpu_count(), "headrace-types") as pool:
         columns = ([batch.column(n) for batch in batches] for n in range(len(names)))
         sampled = list(pool.map(functools.partial(_sampled, missing=options.missing), columns))
         decimals = _decimals(sampled, dialect.delimiter, options.decimal)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -22,17 +23,19 @@ _WINDOW_BYTES = 1 << 13
 _QUOTE = ord('"')
 
 
-def spans_of(path: str, dialect: CsvDialect) -> list[tuple[int, int]]:
-    """Their starts and stops, in bytes. The first holds the header, and the last is never short."""
-    size, cuts = os.path.getsize(path), []
+def spans_of(path: str, dialect: CsvDialect) -> Iterator[tuple[int, int | None]]:
+    """Their starts and stops, in bytes. The first holds the header. The last has no stop."""
+    size, start = os.path.getsize(path), 0
     with open(path, encoding="latin-1", newline="") as lines:
         known = sum(map(len, itertools.islice(lines, dialect.skipped)))
     with open(path, "rb") as file:
         if not known and file.read(3) == b"\xef\xbb\xbf":
             known = 3
+        # The last is never short, so that a row of totals and the notes below it stay in it.
         while (cut := _row_start(file, known, dialect)) < size - SPAN_BYTES // 2:
-            cuts.append(known := cut)
-    return list(itertools.pairwise([0, *cuts, size]))
+            yield start, cut
+            start = known = cut
+    yield start, None
 
 
 def _row_start(file: BinaryIO, known: int, dialect: CsvDialect) -> int:

@@ -50,12 +50,12 @@ class Part(Protocol):
 class Divisible(Protocol):
     """A part that may be large, and can be cut into smaller ones."""
 
-    def divided(self) -> Sequence[Part]: ...
+    def divided(self) -> Iterable[Part]: ...
 
 
 def divided(part: Part) -> Sequence[Part]:
     """For several threads or workers. The cuts depend on the data alone."""
-    return part.divided() if isinstance(part, Divisible) else [part]
+    return list(part.divided()) if isinstance(part, Divisible) else [part]
 
 
 class Sampled(Protocol):
@@ -180,7 +180,9 @@ class Misfit(Exception):
         whose = "the type of its input" if is_needed else "the column's type"
         problem = self.problem or f"does not fit {whose}, {field.type}"
         if is_fraction and is_needed:
-            return f"{problem}. Round it, or analyse again with {typed('float64')}"
+            return (
+                f"{problem}. Round it, or unless it is an id, analyse again with {typed('float64')}"
+            )
         if is_fraction or (times.is_time(text) and not is_needed and not self.problem):
             other = "float64" if is_fraction else "timestamp"
             return f"{problem}. Mend it, or give another type, as in {typed(other)}"

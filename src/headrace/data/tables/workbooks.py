@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import dataclasses
 import datetime
@@ -18,23 +19,24 @@ from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.table import PartitionedTable
 from headrace.errors import DataError, extra, quoted
 
-Rows = list[list[str]]
+Rows = list[dict[int, str]]  # the cells that are not empty, by their column
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
 
 
 def is_workbook(path: str) -> bool:
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
         return "xl/workbook.xml" in archive.namelist()
+    return False
 
 
 def workbook_table(path: str, options: ReadOptions) -> PartitionedTable:
     options.require_only(["sheet", "header_line", "names", "missing", "decimal"], f"'{path}'")
     rows = _only_table(_sheets(path, options), path)
-    width, text = max(map(len, rows)), io.StringIO()
-    csv.writer(text).writerows(row + [""] * (width - len(row)) for row in rows)
+    # A stray cell in a far corner must not make all the rows and columns before it count.
+    used, text = sorted({place for row in rows for place in row}), io.StringIO()
+    lines = ([row.get(x, "") for x in used] if row or len(used) == 1 else [] for row in rows)
+    csv.writer(text).writerows(lines)
     sample = Sample(path, text.getvalue().encode(), is_whole=True)
     stated = dataclasses.replace(options, delimiter=",", encoding="utf-8")
     return delimited_table(sample, stated, is_sheet=True)
@@ -64,7 +66,7 @@ def _sheets(path: str, options: ReadOptions) -> dict[str, Rows]:
 def _only_table(sheets: dict[str, Rows], path: str) -> Rows:
     """A sheet of notes, with one cell in each row, does not count beside a table."""
     filled = [name for name, rows in sheets.items() if rows]
-    tables = [x for x in filled if sum(sum(map(bool, row)) > 1 for row in sheets[x]) > 1] or filled
+    tables = [x for x in filled if sum(len(row) > 1 for row in sheets[x]) > 1] or filled
     if not tables:
         raise DataError(f"'{path}' has no header and no rows.")
     if len(tables) > 1:
@@ -76,15 +78,15 @@ def _only_table(sheets: dict[str, Rows], path: str) -> Rows:
 
 
 def _rows(sheet: Any, decimal: str) -> Rows:
-    """Without the empty cells to the right and below, which often have only a style."""
+    """Without the empty ones at the end, which often have only a style."""
     sheet.reset_dimensions()  # some programs state a wrong size
-    return _trimmed([_trimmed([_text(x, decimal) for x in row]) for row in sheet.iter_rows()])
-
-
-def _trimmed(items: list[Any]) -> list[Any]:
-    while items and not items[-1]:
-        items.pop()
-    return items
+    rows = [
+        {cell.column: _text(cell, decimal) for cell in row if cell.value not in (None, "")}
+        for row in sheet.iter_rows()
+    ]
+    while rows and not rows[-1]:
+        rows.pop()
+    return rows
 
 
 def _text(cell: Any, decimal: str) -> str:
@@ -99,4 +101,4 @@ def _text(cell: Any, decimal: str) -> str:
         return f"{value.days} days {value - datetime.timedelta(value.days)}"
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return "" if value is None else str(value)
+    return str(value)
