@@ -5,7 +5,8 @@ from __future__ import annotations
 import pickle
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from headrace.backends.cpu.aot.signature import Signature, places_of
 from headrace.backends.cpu.executable import NativeExecutable
-from headrace.backends.cpu.llvm.target import runnable_cpus, target_named
+from headrace.backends.cpu.llvm.target import Target, runnable_cpus
 from headrace.backends.cpu.lowering.lower import lower
 from headrace.errors import RunError, ShapeError, Timeout
 from headrace.ir.dtypes import Array
@@ -35,9 +36,11 @@ pickle.dump(results, sys.stdout.buffer)
 """
 
 
-def check(folder: Path, signature: Signature, cpus: Collection[str], feeds: Sequence[Array]) -> str:
+def check(
+    folder: Path, signature: Signature, targets: Mapping[str, Target], feeds: Sequence[Array]
+) -> str:
     """A line that says what was checked. Raises if the package gives other bits than the graph."""
-    cpu = next((x for x in runnable_cpus() if x in cpus), None)
+    cpu = next((x for x in runnable_cpus() if x in targets), None)
     if cpu is None:
         return "not checked, as this machine cannot run it"
     named = {x.key: value for x, value in zip(signature.inputs, feeds, strict=True)}
@@ -48,7 +51,7 @@ def check(folder: Path, signature: Signature, cpus: Collection[str], feeds: Sequ
         raise RunError(f"The new package does not run: {problem or f'status {done.returncode}'}")
     actual = pickle.loads(done.stdout)
     try:
-        expected = _outputs(signature, cpu, feeds)
+        expected = _outputs(signature, targets[cpu], feeds)
     except (RunError, ShapeError, Timeout) as error:
         if not isinstance(actual, str):
             raise RunError(f"The new package takes feeds that the graph refuses: {error}") from None
@@ -64,11 +67,11 @@ def check(folder: Path, signature: Signature, cpus: Collection[str], feeds: Sequ
     return f"the same bits as the graph, on {cpu}"
 
 
-def _outputs(signature: Signature, cpu: str, feeds: Sequence[Array]) -> list[Array | None]:
+def _outputs(signature: Signature, target: Target, feeds: Sequence[Array]) -> list[Array | None]:
     """As the graph gives them at this CPU level."""
     plan = signature.plans[0]  # that of these feeds
     arguments = [*feeds, *[np.array(signature.first_run, np.uint64)] * plan.draws]
-    executable = NativeExecutable(lower(plan, target_named(cpu)))
+    executable = NativeExecutable(lower(plan, replace(target, standalone=False)))
     results = executable.run(arguments, limits_for(None, _SECONDS))
     places = places_of(plan)
     return [results[place] if flag is None or results[flag] else None for place, flag in places]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from headrace.backends.cpu.aot.library import write_library
+from headrace.backends.cpu.aot.library import sharing_weights, write_library
 from headrace.backends.cpu.aot.linking import architecture, find_zig
 from headrace.backends.cpu.aot.signature import Port, Signature
 from headrace.backends.cpu.backend import NativeBackend
@@ -88,6 +88,7 @@ def compile(
     with folders.replacing(folder) as draft, copy(graph) as own:
         job = _Job(graph, own, listed(inputs), fetches, shapes, example)
         signature, serves_all = job.signature(name)
+        targets = sharing_weights(targets, signature.plans[0])
         build = write_library(draft, signature, targets, shapes_of(job.example))
         write_python_files(draft, signature, job.feedings(), job.unused(), build, machine)
         folders.write_manifest(draft, name, build, machine)

@@ -11,7 +11,7 @@ from comparing import floats
 from headrace.backends.cpu.executable import routines_for
 from headrace.backends.cpu.kernels.gather_scatter import FindBadIndex
 from headrace.backends.cpu.kernels.gemm.split_steps import SplitStepGemm
-from headrace.backends.cpu.kernels.kernel import Kernel
+from headrace.backends.cpu.kernels.kernel import Kernel, WrittenFor
 from headrace.backends.cpu.llvm import compiler
 from headrace.backends.cpu.llvm.target import Target, current_target
 from headrace.backends.cpu.lowering.lower import lower
@@ -181,7 +181,7 @@ def test_all_kinds_compile(target):
     """A new kind of kernel must join one of the families."""
     routines = {routine for family in FAMILIES for routine in routines_of(family, target)}
     missing = {CompiledLoop, *kinds_of(Kernel)} - kinds_in(tuple(routines))
-    missing.discard(FindBadIndex)  # only packages hold it, and their tests compile it
+    missing -= {FindBadIndex, WrittenFor}  # only packages hold them, and their tests compile them
     missing -= set() if target.is_x86 else {SplitStepGemm}
     assert not [kind.__name__ for kind in missing]
     for_strings = [x for x in vars(string_routines).values() if isinstance(x, Generated)]

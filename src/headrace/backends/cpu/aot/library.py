@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from headrace.backends.cpu.aot import weights_file
@@ -14,7 +15,11 @@ from headrace.backends.cpu.aot.tables import tables
 from headrace.backends.cpu.executable import routines_for
 from headrace.backends.cpu.llvm.compiler import object_code
 from headrace.backends.cpu.llvm.target import Target
+from headrace.compiler.plan import Plan
+from headrace.compiler.plan_ops import is_constant
 from headrace.ir.dtypes import DType
+
+_REPEATED_BYTES = 1 << 18  # weights up to this size are packed for each level
 
 
 def write_library(
@@ -46,6 +51,15 @@ def write_library(
     (folder / f"{name}.h").write_text(header)
     (folder / "example.c").write_text(_example(signature, example))
     return build
+
+
+def sharing_weights(targets: Mapping[str, Target], plan: Plan) -> dict[str, Target]:
+    """Each level reads the weights as the lowest packs them, unless they are few."""
+    *higher, (lowest, layout) = targets.items()
+    constants = {x for step in plan.body.walk() for x in step.inputs if is_constant(x)}
+    if sum((x.type.static_count or 0) * x.dtype.itemsize for x in constants) <= _REPEATED_BYTES:
+        return dict(targets)
+    return {cpu: replace(target, layout=layout) for cpu, target in higher} | {lowest: layout}
 
 
 def library_name(name: str) -> str:

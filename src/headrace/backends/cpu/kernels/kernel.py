@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.llvm.code import Code, Pointer
+from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
 from headrace.ir import sizes
 from headrace.ir.dtypes import FLOAT32, DType
@@ -64,6 +65,32 @@ class UnaryKernel(Kernel):
     @property
     def operands(self) -> Sequence[DType]:
         return self.dtype, self.dtype
+
+
+@immutable
+class WrittenFor(Kernel):
+    """A kernel that is written as for a lower level of CPU, with that one's vectors."""
+
+    kernel: Kernel
+    target: Target
+    uses_workspace: bool
+
+    @property
+    def operands(self) -> Sequence[DType]:
+        return self.kernel.operands
+
+    @property
+    def grid(self) -> Dims:
+        return self.kernel.grid
+
+    @property
+    def cycles(self) -> Dim:
+        return self.kernel.cycles
+
+    def task(self, scope: Scope, *coordinates: Index) -> None:
+        own, scope.code.target = scope.code.target, self.target
+        self.kernel.task(scope, *coordinates)
+        scope.code.target = own
 
 
 class Scope:

@@ -27,6 +27,7 @@ class Target:
     vector_bytes: int
     registers: int  # vector registers
     standalone: bool = False  # for a shared library: position-independent, and without NumPy
+    layout: Target | None = None  # a lower level in the same library, whose packed weights it reads
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

@@ -9,6 +9,7 @@ from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.ownership import hand_over
 from headrace.backends.cpu.lowering.places import InMemory, Place
 from headrace.backends.cpu.lowering.registry import lower_native, lowers
+from headrace.backends.cpu.passes.quantised import IntegerConv, IntegerMatMul
 from headrace.backends.cpu.vm import instructions
 from headrace.backends.cpu.vm.builder import Label
 from headrace.backends.cpu.vm.program import LoadCondition
@@ -20,6 +21,8 @@ from headrace.ir.types import TensorType
 from headrace.ops.control.flow import Cond, Loop
 from headrace.ops.state.variables import Update
 
+_INTEGER_PRODUCTS = IntegerMatMul, IntegerConv
+
 
 def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> None:
     """`given` are outer tensors that nothing reads after this body, so that it may reuse them."""
@@ -28,6 +31,8 @@ def lower_body(context: Context, body: Body, given: Collection[Tensor] = ()) -> 
         spent = [x for x in step.inputs if last_reader.get(x) is step and x not in body.results]
         releases = (*step.releases, *spent)
         context.dying, context.program.node_label = frozenset(releases), step.node.label
+        # The layout of integer weights depends on the instructions that multiply them.
+        context.lower_for_layout(any(isinstance(x.op, _INTEGER_PRODUCTS) for x in step.nodes))
         with context.meters.around(context.program, step) if context.meters else nullcontext():
             if step.fallback:
                 _lower_on_host(context, step)

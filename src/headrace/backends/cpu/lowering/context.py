@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from headrace.backends.cpu.kernels.alignment import Aligned
 from headrace.backends.cpu.kernels.formula import Formula
-from headrace.backends.cpu.kernels.kernel import Kernel
+from headrace.backends.cpu.kernels.kernel import Kernel, WrittenFor
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.lowering.general_kernels import KernelSharing
 from headrace.backends.cpu.lowering.metering import Meters
@@ -59,7 +59,7 @@ class Context:
         panels: Mapping[Weight, Weight],
         meters: Meters | None,
     ) -> None:
-        self.target = target
+        self.target = self._own_target = target
         self.program = ProgramBuilder()
         self.meters = meters
         self.weights = plan.weights
@@ -209,7 +209,14 @@ class Context:
         return place.pointers[0]
 
     def launch(self, kernel: Kernel, *pointers: int, on_failure: Exit | None = None) -> None:
-        self.program.launch(self._sharing.chosen(kernel), pointers, on_failure)
+        kernel = self._sharing.chosen(kernel)
+        if self.target is not self._own_target:
+            kernel = WrittenFor(kernel, self.target, kernel.uses_workspace)
+        self.program.launch(kernel, pointers, on_failure)
+
+    def lower_for_layout(self, chosen: bool) -> None:
+        """Whether the next steps are lowered for the level whose packed weights must serve."""
+        self.target = (chosen and self._own_target.layout) or self._own_target
 
     def source(self, x: Tensor) -> Source:
         if is_constant(x):

@@ -91,7 +91,7 @@ def _gemm(kernel: Gemm, passed: _Pass) -> Gemm:
     tiling = kernel.tiling
     if len(kernel.depth.dims) != 1 or tiling.along_depth or tiling.prefetches:
         return kernel
-    is_whole = _is_multiple(kernel.columns, tiling.columns)
+    is_whole = _is_multiple(kernel.columns, tiling.width)
     return replace(
         kernel,
         rows=Walk(kernel.rows.dims, tuple(map(passed, kernel.rows.strides))),

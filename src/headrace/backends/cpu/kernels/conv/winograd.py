@@ -8,6 +8,7 @@ that stays in its thread's workspace. A result that `winograd_guard.py` doubts i
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from headrace.backends.cpu.kernels.conv.cook_toom import Scheme
 from headrace.backends.cpu.kernels.conv.window import Axis
 from headrace.backends.cpu.kernels.conv.winograd_guard import Levels, is_doubtful
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, PanelRow, microkernel
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, horizontal_reduce, vectors
 from headrace.backends.cpu.llvm.code import Code, Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
@@ -40,6 +41,7 @@ class Patching(NamedTuple):
     task_patches: int  # a multiple of `rows`
     task_columns: int
     by_columns: bool  # whether threads share out the weights, rather than the patches
+    panels: int = 1  # of a tile; more where the weights are packed for narrower vectors
 
     @property
     def points(self) -> int:
@@ -182,17 +184,22 @@ class Winograd(Kernel):
     def _multiply(
         self, code: Code, inputs: _Planes, panel: Pointer, sums: _Planes, patches: Index, width: int
     ) -> None:
-        patching, block = self.patching, self.channels * self.patching.columns
+        patching, panel_width = self.patching, self.patching.columns // self.patching.panels
+        block, depth = self.channels * panel_width, patching.points * self.channels
         # While a point's weights are in use, each tile fetches its share of the next point's.
-        share = math.ceil(patching.columns * patching.rows / patching.task_patches)
+        share = math.ceil(panel_width * patching.rows / patching.task_patches)
 
         each = self.types.depth_per_lane
         steps = self.channels // each
 
         def step(weights: Pointer, tile: Index, k: Index) -> tuple[Index, Pointer]:
-            for line in range(0, share, LINE):
-                (weights + block + ((tile * steps + k) * share + line) * each).prefetch()
-            return k * each, weights + k * (patching.columns * each)
+            for index, line in itertools.product(range(patching.panels), range(0, share, LINE)):
+                following = weights + (index * depth * panel_width + block)
+                (following + ((tile * steps + k) * share + line) * each).prefetch()
+            row = weights + k * (panel_width * each)
+            if patching.panels > 1:
+                row = PanelRow(row, width, panel_width, panel_width * depth)
+            return k * each, row
 
         for point in code.range(0, patching.points):
             for first in code.range(0, patches, patching.rows):

@@ -41,8 +41,12 @@ def choose_patching(
     candidates: Iterable[tuple[Scheme, Scheme]],
     pixels: Dims,
     filter: Sequence[int],
+    panel: int = 0,
 ) -> Patching | None:
-    """`pixels` are the output's images, rows and columns."""
+    """`pixels` are the output's images, rows and columns.
+
+    With `panel`, the weights are packed already, in panels of that width.
+    """
     *_, channels, columns = filter
     if min(channels, columns) < _FEWEST_CHANNELS:
         return None
@@ -52,13 +56,15 @@ def choose_patching(
     direct = images * math.prod(sides) * weights * arithmetic.direct_product / lanes / 2
     best = None
     fewest = _WORTHWHILE * _overlapped(direct, weights * arithmetic.direct_weight_bytes, 1)
+    fewest = math.inf if panel else fewest
     for schemes in candidates:
         counts = (math.ceil(side / x.outputs) for side, x in zip(sides, schemes, strict=True))
         patches = images * math.prod(counts)
         for patching in _patchings(target, arithmetic.types, schemes, patches, channels, columns):
             cycles = _cycles(patching, arithmetic, lanes, patches, channels, columns)
-            if cycles < fewest:
-                best, fewest = patching, cycles
+            spanned, rest = divmod(patching.columns, panel or patching.columns)
+            if cycles < fewest and not rest:
+                best, fewest = patching._replace(panels=spanned), cycles
     return best
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.formula import Epilogue
-from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, PanelRow, microkernel
 from headrace.backends.cpu.kernels.gemm.tiling import Tiling, Walk
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, horizontal_reduce
 from headrace.backends.cpu.llvm.code import Pointer
@@ -102,13 +102,13 @@ class Gemm(Kernel):
         # The rows that meet these weights before their thread takes the next.
         first, count = (0, scope(self.row_count)) if tiling.by_columns else rows
         tiles = larger(count // tiling.rows, 1)
-        share = (tiles + tiling.columns - 1) // tiles
+        share = (tiles + tiling.width - 1) // tiles
 
         for row, height, present in self._row_tiles(scope, *rows):
             picked = (row + smaller(i, present - 1) for i in range(height))
             starts = (scope.unravel(each, self.rows.dims) for each in picked)
             lines = [left + scope.offset(start, self.rows.strides) for start in starts]
-            for column, width in scope.tiles(*columns, tiling.columns, self.columns):
+            for column, width in scope.tiles(*columns, tiling.width, self.columns):
                 panel = right + column * (panel_depth if self._packed else 1)
                 if tiling.along_depth:
                     sums = self._dots(scope, lines, panel)
@@ -132,8 +132,8 @@ class Gemm(Kernel):
         fetched: tuple[Index, Index] | None,
     ) -> list[list[Value]]:
         """Those of one tile."""
-        step, dims = functools.partial(self._step, scope, panel, fetched), self.depth.dims
-        depth, width = [*map(scope, dims)], columns[1]
+        depth, width = [*map(scope, self.depth.dims)], columns[1]
+        step = functools.partial(self._step, scope, panel, width, fetched)
         return microkernel(scope.code, self.types, lines, width, depth, step, padded=self._packed)
 
     def _row_tiles(
@@ -159,7 +159,12 @@ class Gemm(Kernel):
         return self.right_stride is None
 
     def _step(
-        self, scope: Scope, panel: Pointer, fetched: tuple[Index, Index] | None, *k: Index
+        self,
+        scope: Scope,
+        panel: Pointer,
+        width: int,
+        fetched: tuple[Index, Index] | None,
+        *k: Index,
     ) -> tuple[Index, Pointer]:
         """`fetched` is which share of the next task's panel to fetch, and its size at each step."""
         depth, position = scope(self.depth_count), scope.ravel(k, self.depth.dims)
@@ -169,7 +174,10 @@ class Gemm(Kernel):
             tile, share = fetched
             ahead = scope(self.tiling.task_columns) * depth + (tile * depth + position) * share
             (panel + ahead * each).prefetch()
-        return scope.offset(k, self.depth.strides), panel + position * (stride * each)
+        row = panel + position * (stride * each)
+        if self.tiling.panels > 1:
+            row = PanelRow(row, width, self.tiling.columns, self.tiling.columns * depth)
+        return scope.offset(k, self.depth.strides), row
 
     def _dots(self, scope: Scope, lines: list[Pointer], weights: Pointer) -> list[list[Value]]:
         """One column: vectors of inputs meet vectors of weights, and are summed at the end."""

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.gemm.gemm import Gemm
+from headrace.backends.cpu.kernels.gemm.microkernel import PanelRow, whole_vector
 from headrace.backends.cpu.kernels.gemm.tiling import CACHED_BYTES, STREAMS
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, vectors
 from headrace.backends.cpu.llvm.target import Target
@@ -31,7 +32,7 @@ class Gemv(Kernel):
     @staticmethod
     def instead_of(gemm: Gemm, target: Target, threads: Dim) -> Gemv:
         """For a product by one packed matrix. It is wanted if each thread gets a task."""
-        width, size = gemm.tiling.columns, gemm.depth_count * gemm.columns
+        width, size = gemm.tiling.width, gemm.depth_count * gemm.columns
         panels = min(STREAMS, (target.registers - 1) * target.lanes(gemm.types.sums) // width)
         if gemm.batch.dims or gemm.tiling.along_depth:
             return Gemv(gemm, width, 0)
@@ -61,14 +62,12 @@ class Gemv(Kernel):
         lanes, columns = code.target.lanes(types.sums), (self.task_columns, gemm.columns)
         for column, count in scope.tiles(*scope.block(block, *columns), *columns):
             parts = vectors(count, lanes)
-            starts = [
-                right + (column + at // width * width) * depth + at % width for at, _ in parts
-            ]
-            sums = [code.variable(code.constant(0, types.sums, lanes)) for _ in parts]
+            sums = [code.variable(code.constant(0, types.sums, whole_vector(n))) for _, n in parts]
             for (k,) in blocked_sum(code, sums, [depth]):
                 element = types.load(left + k)
-                for start, total in zip(starts, sums, strict=True):
-                    weights = types.load(start + k * width, lanes)
+                panels = PanelRow(right + column * depth + k * width, count, width, width * depth)
+                for (at, n), total in zip(parts, sums, strict=True):
+                    weights = types.load(panels + at, whole_vector(n))
                     total.value = types.multiply_add(element, weights, total.value)
             row = [total.value.first(n) for total, (_, n) in zip(sums, parts, strict=True)]
             gemm.epilogue.store_tile(code, finishing, [row], column, 0, column)

@@ -16,6 +16,27 @@ from headrace.ir.dtypes import DType
 DepthStep: TypeAlias = Callable[..., tuple[Index, Pointer]]
 
 
+class PanelRow(Pointer):
+    """A row of `count` weights that goes on through panels, which lie `stride` elements apart."""
+
+    def __init__(self, first: Pointer, count: int, width: int, stride: Index, at: int = 0) -> None:
+        self.dtype, self._first, self._at = first.dtype, first, at
+        self._count, self._width, self._stride = count, width, stride
+
+    def __add__(self, offset: Index) -> Pointer:
+        assert isinstance(offset, int)
+        return PanelRow(self._first, self._count, self._width, self._stride, self._at + offset)
+
+    def load(self, lanes: int = 1) -> Value:
+        """A vector that straddles two panels is put together from its halves."""
+        (panel, column), half = divmod(self._at, self._width), lanes // 2
+        if column + lanes <= self._width:
+            return (self._first + panel * self._stride + column).load(lanes)
+        low = self.load(half)
+        high = (self + half).load(half) if self._at + half < self._count else low.like(0)
+        return low.merged(high, list(range(lanes)))
+
+
 class GemmTypes(NamedTuple):
     """How a GEMM's operands are stored, and the type in which their products are summed."""
 

@@ -49,12 +49,18 @@ class Tiling(NamedTuple):
     """The register tile and the task block of a GEMM."""
 
     rows: int  # of a tile
-    columns: int
+    columns: int  # of a panel
     task_rows: Dim
     task_columns: Dim
     by_columns: bool  # whether threads share out the weights, rather than the input
     along_depth: bool  # whether vectors lie along the depth, there being too few columns
     prefetches: bool  # whether a task fetches the next one's weights while it computes
+    panels: int = 1  # of a tile; more where the weights are packed for narrower vectors
+
+    @property
+    def width(self) -> int:
+        """The columns of a tile."""
+        return self.columns * self.panels
 
 
 def choose_tiling(
@@ -68,15 +74,26 @@ def choose_tiling(
     along_depth = packed and 4 * n <= lanes and isinstance(run, int) and run >= 2 * lanes
     elements = k * types.depth_per_lane
     if along_depth:
-        height, width = min(m, _MAX_ROW_POINTERS), 1
+        height, panel, spanned = min(m, _MAX_ROW_POINTERS), 1, 1
     else:
+        panel = 0
+        if packed and target.layout:
+            other = choose_tiling(target.layout, types, rows, depth, columns, packed=True)
+            panel = 0 if other.along_depth else other.columns
         is_far = elements * min(n, 4 * lanes) * types.right.itemsize > _NEAR_BYTES
         height, vectors = _tile(
-            target, rows, math.ceil(n / lanes), isinstance(columns, int), is_far
+            target,
+            rows,
+            math.ceil(n / lanes),
+            isinstance(columns, int),
+            is_far,
+            math.lcm(panel or 1, lanes) // lanes,
         )
         if packed and m == 1 and elements * n * types.right.itemsize > CACHED_BYTES:
             vectors = min(vectors, (target.registers - 1) // STREAMS)
-        width = vectors * lanes
+        panel = panel or vectors * lanes
+        spanned = math.ceil(vectors * lanes / panel)
+    width = panel * spanned
 
     # A convolution's rows overlap, so one more brings less new input than its depth.
     step = rows.strides[-1] if rows.dims else 0
@@ -89,7 +106,7 @@ def choose_tiling(
     if packed and not (cached or rows_known) and panels >= streamed * _FEWEST_TASKS // 2:
         # A few rows are one block, so threads share out the weights. Many are shared out instead.
         block = _STREAMED_TILES * height, streamed * width
-        return Tiling(height, width, *block, False, along_depth, prefetches=True)
+        return Tiling(height, panel, *block, False, along_depth, True, spanned)
 
     by_columns = tiles < _FEWEST_TASKS // 2 or (not cached and weight_bytes > m * row_bytes)
 
@@ -106,7 +123,7 @@ def choose_tiling(
 
     prefetches = packed and by_columns and not cached and 1 < tiles < 64
     block = task_tiles * height, task_panels * width
-    return Tiling(height, width, *block, by_columns, along_depth, prefetches)
+    return Tiling(height, panel, *block, by_columns, along_depth, prefetches, spanned)
 
 
 def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
@@ -160,9 +177,12 @@ def evened(total: int, most: int) -> int:
 
 
 def _tile(
-    target: Target, rows: Walk, n: int, columns_known: bool, is_far: bool = False
+    target: Target, rows: Walk, n: int, columns_known: bool, is_far: bool = False, step: int = 1
 ) -> tuple[int, int]:
-    """The rows and vectors of the tile that covers some rows of n vectors in the fewest cycles."""
+    """The rows and vectors of the tile that covers some rows of n vectors in the fewest cycles.
+
+    Its vectors are a multiple of `step`, unless it takes all.
+    """
     evenly_spaced = len(rows.dims) == 1 and isinstance(rows.strides[0], int)
     count = sizes.product(rows.dims)
     m, rows_known = _guess(count, _USUAL_ROWS), isinstance(count, int)
@@ -180,7 +200,8 @@ def _tile(
     # An unknown number of columns leaves a rest that is done singly, so its tiles stay narrow.
     widths = range(1, min(n, _LATENCY_SUMS if columns_known else 2) + 1)
     heights = range(min(m, _MAX_TILE_ROWS if evenly_spaced else _MAX_ROW_POINTERS), 0, -1)
-    return min(tile_shapes(target, heights, widths), key=cycles)
+    shapes = tile_shapes(target, heights, widths)
+    return min((x for x in shapes if x[1] == n or x[1] % step == 0), key=cycles)
 
 
 def tile_shapes(target: Target, heights: range, widths: range) -> Iterator[tuple[int, int]]:

@@ -25,6 +25,7 @@ from headrace.backends.cpu.kernels.gemm.integer_weights import CentreWeights
 from headrace.backends.cpu.kernels.gemm.integers import INT16, fastest_method, wide_types
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
+from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.passes.quantised import IntegerConv
@@ -38,6 +39,7 @@ from headrace.ops.conv.convolution import Conv
 from headrace.ops.shape.transpose import Transpose
 
 _INTEGER_TRANSFORM_CYCLES = 3.5
+_REPEATED_ELEMENTS = 1 << 14  # a filter up to this size may be stored for two methods
 _MOST_ZEROS = 0.25  # of a filter's weights
 
 
@@ -53,8 +55,7 @@ def lower_by_winograd(context: Context, step: Step, op: Conv, filter: Tensor) ->
 
 def _of_floats(context: Context, step: Step, x: Tensor, filter: Tensor) -> bool:
     arithmetic, pixels = Arithmetic(), step.anchor.outputs[0].type.known_dims[:-1]
-    candidates = _candidates(filter, Scheme)
-    patching = choose_patching(context.target, arithmetic, candidates, pixels, _shape(filter))
+    patching = _float_patching(context.target, pixels, filter)
     if patching is None or _is_better_direct(context, filter):
         return False
     layouts = (
@@ -67,6 +68,19 @@ def _of_floats(context: Context, step: Step, x: Tensor, filter: Tensor) -> bool:
     kernel = Winograd(arithmetic.types, *_geometry(step, patching), epilogue)
     context.launch(kernel, context.pointer(x), *weights, *finishing)
     return True
+
+
+def _float_patching(target: Target, pixels: Dims, filter: Tensor) -> Patching | None:
+    """A level that reads another's weights takes that one's method, unless the filter is small."""
+    candidates, problem = list(_candidates(filter, Scheme)), (pixels, _shape(filter))
+    own = choose_patching(target, Arithmetic(), candidates, *problem)
+    if not target.layout:
+        return own
+    other = choose_patching(target.layout, Arithmetic(), candidates, *problem)
+    agree = own and other and own.schemes == other.schemes
+    if not agree and math.prod(_shape(filter)) <= _REPEATED_ELEMENTS:
+        return own
+    return other and choose_patching(target, Arithmetic(), [other.schemes], *problem, other.columns)
 
 
 def _is_better_direct(context: Context, filter: Tensor) -> bool:
@@ -129,7 +143,7 @@ def _candidates(filter: Tensor, kind: type[Scheme]) -> Iterator[tuple[Scheme, Sc
 def _panels(filter: Tensor, types: GemmTypes, patching: Patching) -> PackPanels:
     (*_, channels, columns), each = _shape(filter), types.depth_per_lane
     shape = 1, patching.points * channels // each, columns
-    return PackPanels(shape, patching.columns, False, each)
+    return PackPanels(shape, patching.columns // patching.panels, False, each)
 
 
 def _geometry(step: Step, patching: Patching) -> tuple[Axis, Axis, int, int, Patching, Dims, Dim]:
