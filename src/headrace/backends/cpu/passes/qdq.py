@@ -6,9 +6,11 @@ No step of a rounding is fused into another, so each level is the same on every 
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,6 +112,10 @@ def _meets_image(op: Pool) -> bool:
     return padding == "same" or all(max(x) < n for x, n in zip(padding, op.window, strict=True))
 
 
+def _same(x: Any) -> Any:
+    return x
+
+
 def _number(x: Tensor) -> float | None:
     value = fixed_value(x) if x.ndim == 0 else None
     return None if value is None else float(value)
@@ -143,7 +149,7 @@ def integer_product(node: Node, _: HasOneUse, x: Tensor, weights: Tensor) -> Ten
     zeros = left.zero, g.constant(right.zero)
     sums = apply(replace(op, accumulate=INT32), left.levels(), right.levels, *zeros)
     scales = np.broadcast_to(right.scale[(0,) * len(right.scale.shape[summed])], _kept(op, weights))
-    return apply(Rescale(room), sums, left.scale * g.constant(scales.ravel()))
+    return apply(Rescale(room), sums, passed(lambda scale: scale * scales.ravel(), left.scale))
 
 
 def _kept(op: MatMul | Conv | DepthwiseConv, weights: Tensor) -> list[int]:
@@ -207,10 +213,14 @@ def quantise(node: Node, _: HasOneUse, x: Tensor, scale: Tensor, zero: Tensor) -
     are_whole = all(
         isinstance(y.op, Rescale) and _is_moderate(fixed_value(y.inputs[1])) for y in terms
     )
-    if are_whole and bounds[0] <= bounds[1] and _is_usual(scale):
-        first, *others = (_as_floats(y.inputs[0]) * passed(y.inputs[1] / scale) for y in terms)
-        return _nearest(op, sum(others, first), zero, [np.float32(end) / scale for end in bounds])
-    return _nearest(op, _without_nan(op, x / passed(scale), zero), zero)
+    step = fixed_value(scale) if _is_usual(scale) and fixed_value(zero) is not None else None
+    if are_whole and step is not None and bounds[0] <= bounds[1]:
+        first, *others = (
+            _as_floats(y.inputs[0]) * passed(operator.truediv, y.inputs[1], scale) for y in terms
+        )
+        ends = [np.array(end, FLOAT32) / step for end in bounds]
+        return _nearest(op, sum(others, first), zero, ends)
+    return _nearest(op, _without_nan(op, x / passed(_same, scale), zero), zero)
 
 
 @rewrites((Requantize, "sums", "sum_scale", "scale", "zero"))
@@ -218,7 +228,7 @@ def requantise(
     node: Node, _: HasOneUse, sums: Tensor, sum_scale: Tensor, scale: Tensor, zero: Tensor
 ) -> Tensor:
     assert isinstance(node.op, Requantize)
-    steps = _as_floats(sums) * passed(sum_scale / scale)
+    steps = _as_floats(sums) * passed(operator.truediv, sum_scale, scale)
     is_finite = _is_moderate(fixed_value(sum_scale)) and _is_usual(scale)
     return _nearest(node.op, steps if is_finite else _without_nan(node.op, steps, zero), zero)
 
@@ -230,22 +240,25 @@ def _as_floats(sums: Tensor) -> Tensor:
     are_small = all(x is not None and (abs(x.astype(float)) < WHOLE_FLOATS).all() for x in biases)
     if not (isinstance(first.producer.op, WholeCast) and are_small):
         return sums.astype(FLOAT32)
-    return sum((x.astype(FLOAT32) for x in others), first.producer.inputs[0])
+    return sum((passed(lambda b: b.astype(FLOAT32), x) for x in others), first.producer.inputs[0])
 
 
 def _without_nan(op: Rounding, steps: Tensor, zero: Tensor) -> Tensor:
     """A NaN gets the level 0. Where that is the lowest, the clamp sees to it."""
     if op.limits(zero.dtype)[0] == 0:
         return steps
-    return maths.where(maths.equal(steps, steps), steps, passed(-zero.astype(FLOAT32)))
+    return maths.where(maths.equal(steps, steps), steps, passed(lambda z: -z.astype(FLOAT32), zero))
 
 
-def _nearest(op: Rounding, steps: Tensor, zero: Tensor, bounds: Sequence[Tensor] = ()) -> Tensor:
-    """The levels for some steps from the zero point, which `bounds` hold further in."""
-    ends = [limit - zero.astype(FLOAT32) for limit in op.limits(zero.dtype)]
-    low, high = (maths.clip(bound, *ends) for bound in bounds) if bounds else ends
-    clamped = apply(Clamp(), steps, passed(low), passed(high))
-    offset = [] if is_zero(zero) else [passed(zero.astype(INT32))]
+def _nearest(op: Rounding, steps: Tensor, zero: Tensor, bounds: Sequence[Array] = ()) -> Tensor:
+    """The levels for some steps from the zero point. Where that is known, there may be `bounds`."""
+
+    def end(side: int, zero: Any) -> Any:
+        ends = [limit - zero.astype(FLOAT32) for limit in op.limits(zero.dtype)]
+        return np.clip(bounds[side], *ends) if bounds else ends[side]
+
+    clamped = apply(Clamp(), steps, *(passed(partial(end, side), zero) for side in (0, 1)))
+    offset = [] if is_zero(zero) else [passed(lambda z: z.astype(INT32), zero)]
     return apply(Narrow(zero.dtype), clamped, *offset)
 
 
@@ -255,12 +268,15 @@ def _nearest(op: Rounding, steps: Tensor, zero: Tensor, bounds: Sequence[Tensor]
 def clip_levels(node: Node, has_one_use: HasOneUse, levels: Tensor, bound: Tensor) -> Tensor | None:
     """Moves a bound on levels into the clamp before their rounding."""
     clamped, *zero = levels.producer.inputs
-    if not (is_constant(bound) and has_one_use(levels, node)):
-        return None
     steps, *ends = clamped.producer.inputs
-    limit = bound.astype(FLOAT32) - sum(each.astype(FLOAT32) for each in zero)
-    moved = (passed(apply(node.op, end, limit)) for end in ends)
-    return apply(levels.producer.op, apply(Clamp(), steps, *moved), *zero)
+    if any(fixed_value(x) is None for x in (bound, *ends, *zero)) or not has_one_use(levels, node):
+        return None
+
+    def moved(end: Array, bound: Array, zero: Array | int = 0) -> Array:
+        return node.op.evaluate(end, (bound.astype(INT32) - zero).astype(FLOAT32))
+
+    ends = [passed(moved, end, bound, *zero) for end in ends]
+    return apply(levels.producer.op, apply(Clamp(), steps, *ends), *zero)
 
 
 @rewrites((Centre, Named("levels", (Narrow, "steps", ...)), ...))
@@ -279,7 +295,7 @@ def combine_levels(node: Node, _: HasOneUse, real: Tensor, other: Tensor) -> Ten
     levels, scale, zero = real.producer.inputs
     if real.dtype != FLOAT32 or levels.dtype.itemsize > 2:
         return None
-    return apply(node.op, apply(Rescale(), centred(levels, zero), passed(scale)), other)
+    return apply(node.op, apply(Rescale(), centred(levels, zero), passed(_same, scale)), other)
 
 
 @rewrites((Pool, (Pad("constant"), "x", "widths", "fill")))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from headrace.backends.cpu.kernels.levels import Centre, WholeCast
 from headrace.compiler.passes.expansions import expands
 from headrace.compiler.passes.folding import padded_more
 from headrace.compiler.passes.simplify import Simplifier
-from headrace.compiler.plan_ops import Stored, is_constant, weight_of
+from headrace.compiler.plan_ops import Stored, is_constant
 from headrace.compiler.quantised_weights import fixed_value, plan_graph, without_repeats
 from headrace.functional.array import reductions
 from headrace.functional.tensor import Tensor
@@ -24,6 +26,7 @@ from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.operands import apply
 from headrace.ops.shape.pad import Pad
+from headrace.ops.sources import Constant
 
 MAX_TERM = 255**2  # of a product of bytes less their zero points
 WHOLE_FLOATS = 2**24  # float32 holds each integer up to this
@@ -51,12 +54,18 @@ class IntegerConv(Conv):
         return self.contracted_type(check, TensorType(INT32, a.dims), TensorType(INT32, b.dims))
 
 
-def passed(x: Tensor) -> Tensor:
-    """x as kernels read it from memory, so that layers which differ in it share their code."""
-    if not is_constant(x):
-        return x
-    g = plan_graph(x)
-    return g.ir.source(Stored(weight_of(x, g.weights), TensorType(x.dtype, x.type.dims)))
+def passed(compute: Callable[..., Any], *operands: Tensor) -> Tensor:
+    """A formula of scales or zero points, in NumPy if they are known.
+
+    A kernel reads the result from memory, so that layers which differ in it share their code.
+    """
+    g, values = plan_graph(operands[0]), [*map(fixed_value, operands)]
+    if any(value is None for value in values):
+        result: Tensor = compute(*operands)
+        return result
+    with np.errstate(all="ignore"):
+        op = Constant(np.asarray(compute(*values)))
+    return g.ir.source(Stored(g.weights.derive(op), TensorType(op.stored.dtype, op.stored.shape)))
 
 
 def is_zero(x: Tensor) -> bool:
@@ -65,7 +74,9 @@ def is_zero(x: Tensor) -> bool:
 
 
 def centred(levels: Tensor, zero: Tensor) -> Tensor:
-    return apply(Centre(), levels, *([] if is_zero(zero) else [passed(zero.astype(FLOAT32))]))
+    return apply(
+        Centre(), levels, *([] if is_zero(zero) else [passed(lambda z: z.astype(FLOAT32), zero)])
+    )
 
 
 def _columns(weights: Tensor, zero: Tensor) -> tuple[Array, Array, Array] | None:

@@ -6,6 +6,7 @@ that product's values at as many points as they read inputs, at one multiplicati
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -44,10 +45,7 @@ class Scheme(NamedTuple):
     @property
     def of_inputs(self) -> Array:
         """[points, inputs]"""
-        roots = self.roots
-        omitted = (roots[:i] + roots[i + 1 :] for i in range(self.points))
-        rows = (np.atleast_1d(np.poly(others))[::-1] for others in omitted)
-        return np.array([np.pad(row, (0, self.points - len(row))) for row in rows])
+        return _input_transform(self.roots)
 
     @property
     def of_filter(self) -> Array:
@@ -67,6 +65,14 @@ class Scheme(NamedTuple):
         """What evaluates a polynomial at the points. At infinity that is its last coefficient."""
         finite = np.vander(np.array(self.roots, float), count, increasing=True)
         return np.vstack([finite, np.eye(count)[-1]])
+
+
+@functools.cache
+def _input_transform(roots: tuple[float, ...]) -> Array:
+    points = len(roots) + 1
+    omitted = (roots[:i] + roots[i + 1 :] for i in range(points))
+    rows = (np.atleast_1d(np.poly(others))[::-1] for others in omitted)
+    return np.array([np.pad(row, (0, points - len(row))) for row in rows])
 
 
 class WholeScheme(Scheme):
@@ -100,7 +106,7 @@ def schemes_for(window: int, kind: type[Scheme] = Scheme) -> list[Scheme]:
     return [kind(points - window + 1, window) for points in _POINTS if points > window]
 
 
-def filter_transform(schemes: tuple[Scheme, Scheme]) -> Array:
+def _filter_transform(schemes: tuple[Scheme, Scheme]) -> Array:
     """[points, taps], for both axes."""
     return np.kron(*(scheme.of_filter for scheme in schemes))
 
@@ -113,7 +119,7 @@ class FilterAtPoints(Op):
     name = "filter_at_points"
 
     def evaluate(self, filter: Array) -> Array:
-        both = filter_transform(self.schemes).astype(filter.dtype)
+        both = _filter_transform(self.schemes).astype(filter.dtype)
         return np.asarray(both @ filter.reshape(both.shape[1], -1))
 
 
@@ -128,5 +134,5 @@ class WholeFilterAtPoints(Packing):
         return FilterAtPoints(self.schemes).evaluate(filter.astype(np.float32)).astype(np.int16)
 
     def unpack(self, packed: Array, index: int, shape: tuple[int, ...], dtype: DType) -> Array:
-        back = np.linalg.pinv(filter_transform(self.schemes))
+        back = np.linalg.pinv(_filter_transform(self.schemes))
         return np.asarray(np.rint(back @ packed.reshape(back.shape[1], -1)), dtype)

@@ -13,7 +13,6 @@ from headrace.backends.cpu.kernels.conv.cook_toom import (
     Scheme,
     WholeFilterAtPoints,
     WholeScheme,
-    filter_transform,
     schemes_for,
 )
 from headrace.backends.cpu.kernels.conv.integer_winograd import IntegerWinograd, factors
@@ -105,7 +104,7 @@ def _of_integers(
     pixels, largest = step.anchor.outputs[0].type.known_dims[:-1], _largest_sum(context, op, filter)
 
     def is_exact(schemes: tuple[Scheme, Scheme]) -> bool:
-        gain = abs(filter_transform(schemes)).sum(axis=1).max()
+        gain = math.prod(abs(each.of_filter).sum(axis=1).max() for each in schemes)
         _, shift = factors(schemes[0].divisor * schemes[1].divisor)
         return bool(gain * max(-low, high) < 2**15 and largest < 2 ** (31 - shift))
 
