@@ -29,6 +29,7 @@ from headrace.data.source import (
     rows_in,
 )
 from headrace.data.splitting import Share
+from headrace.data.tables.allocator import release_now_and_then
 from headrace.data.tables.memory import MemoryPart
 from headrace.data.tables.scans import Scan
 from headrace.data.tables.table import (
@@ -158,6 +159,7 @@ class TableSource(Source):
         )
         skip, seen = epoch.start * size if epoch else 0, 0
         for block in _regrouped(stream, size * max(1, _BLOCK_ROWS // size)):
+            release_now_and_then()
             rest, seen = block.slice(max(0, skip - seen)), seen + len(block)
             if len(rest):
                 pairs = zip(forms.items(), rest.columns, strict=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.data.source import Times
+from headrace.data.tables.allocator import release_now_and_then
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
 from headrace.data.tables.options import stated_field
 from headrace.data.tables.table import (
@@ -43,6 +44,7 @@ class _Chunk:
 
     def batches(self) -> Iterator[Batch]:
         for batch in self.part.read(self.schema, self.rows):
+            release_now_and_then()
             yield batch.num_rows, dict(zip(self.columns, batch.columns, strict=True))
 
 

@@ -1,0 +1,40 @@
+"""Loads PyArrow with the system's allocator, and keeps that from growing in a long pass.
+
+PyArrow's own holds huge pages for each thread, which NumPy and the kernels cannot use. A pass is as
+fast on the system's, in a third less memory. PyArrow chooses once, so a program that has loaded it
+before keeps what it has.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+_POOL = "ARROW_DEFAULT_MEMORY_POOL"
+_RELEASE_SECONDS = 2  # between releases, after each of which the pages in use must be mapped again
+_released = time.monotonic()
+
+
+def load_pyarrow() -> None:
+    is_open = sys.platform == "linux" and _POOL not in os.environ
+    try:
+        if is_open:
+            os.environ[_POOL] = "system"
+        import pyarrow
+
+        pyarrow.default_memory_pool()
+    finally:
+        if is_open:
+            del os.environ[_POOL]
+
+
+def release_now_and_then() -> None:
+    """Aligned buffers leave holes in glibc's heap, which add up unless they are given back."""
+    import pyarrow
+
+    global _released
+    if (now := time.monotonic()) > _released + _RELEASE_SECONDS:
+        _released = now
+        if (pool := pyarrow.default_memory_pool()).backend_name == "system":
+            pool.release_unused()
