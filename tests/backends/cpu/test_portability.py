@@ -57,7 +57,7 @@ def transformer(feed):
 def large_product(feed):
     packed = feed(floats(17, 1030)) @ feed(floats(1030, 260))
     narrow, turned = feed(floats(1400, 100)), feed(floats(100, 1400))
-    return [packed, *(feed(floats(rows, 1400)) @ b for rows, b in [(2, narrow), (7, turned.T)])]
+    return [packed.T, *(feed(floats(rows, 1400)) @ b for rows, b in [(2, narrow), (7, turned.T)])]
 
 
 def many_parts(feed):

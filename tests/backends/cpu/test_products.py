@@ -87,6 +87,8 @@ def test_a_large_operand_that_is_fed_is_packed_in_the_run(target, columns):
     a, b = floats(19, 801), floats(801, columns)
     assert_backends_agree(lambda x, y: x @ y + 1, a, b, open_axes=(0,))
     assert_backends_agree(lambda y, x: x @ y, b, a, open_axes=(0,))
+    report = assert_backends_agree(lambda x, y: x @ y.mT, a, b.T.copy())
+    assert report.steps[0].kernels[0] == "PackMatrix(float32)"
 
 
 @pytest.mark.parametrize("dtype", ["float64", "int32", "uint8"])

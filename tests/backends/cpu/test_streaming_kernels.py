@@ -93,3 +93,19 @@ def test_a_bad_index_in_any_threads_share_is_named():
         feed[position] = 2**40
         with pytest.raises(hr.RunError, match=rf"{2**40}, at position \[{position}\]"):
             g.run({indices: feed}, rows, threads=2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "dtype"),
+    [
+        ((67, 131), (1, 0), "float32"),
+        ((33, 20, 3, 3), (2, 3, 1, 0), "float32"),
+        ((3, 3, 20, 33), (3, 2, 0, 1), "int64"),
+        ((33, 20, 3, 3), (2, 3, 0, 1), "float32"),
+        ((2, 9, 3, 80), (0, 2, 3, 1), "float64"),
+    ],
+)
+def test_transposes_turn_squares(shape, order, dtype):
+    x = np.arange(np.prod(shape), dtype=dtype).reshape(shape)
+    report = assert_backends_agree(lambda x: hr.permute_dims(x, order), x, open_axes=[0])
+    assert report.steps[0].kernels == (f"TransposeSquares({dtype})",)

@@ -107,3 +107,26 @@ def test_a_transposed_convolution_keeps_infinities_and_nans_apart(shape, filter,
     x, weights = (rng.normal(size=each).astype(np.float32) for each in (shape, filter))
     x.flat[x.size // 2], x.flat[1] = np.inf, np.nan
     assert_backends_agree(lambda x: hr.nn.conv_transpose(x, weights, **options), x, open_axes=[1])
+
+
+@pytest.mark.parametrize(
+    ("depth", "rows", "columns", "dtype"),
+    [(257, 397, 97, "float32"), (2300, 13, 33, "float32"), (20, 17, 2100, "float64")],
+)
+def test_transposed_products_around_the_blocks(depth, rows, columns, dtype):
+    a, b = floats(depth, rows, dtype=dtype), floats(depth, columns, dtype=dtype)
+    assert_backends_agree(lambda a, b: a.mT @ b, a, b)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "options"),
+    [
+        ((2, 9, 8, 5), (3, 3), {"strides": 2, "padding": "same"}),
+        ((2, 8, 7, 5), (1, 1), {"strides": 2}),
+        ((3, 12, 5), (2,), {"strides": 3, "dilations": 3, "padding": [(4, 1)]}),
+    ],
+)
+def test_strided_backward_data_multiplies_no_zeros(shape, window, options):
+    build = gradient_of(lambda x, w: hr.nn.conv(x, w, **options), 0)
+    report = assert_backends_agree(build, floats(*shape), floats(*window, 5, 96), open_axes=[0])
+    assert sum("slice_add" in step.ops for step in report.steps) == np.prod(window)

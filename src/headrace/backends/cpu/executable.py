@@ -80,7 +80,8 @@ class NativeExecutable:
             self._report(frame)
         # After an exception the frame is not kept, so no later call meets its state.
         frame.held.clear()
-        if frame.buffer_bytes <= MAX_KEPT_BYTES:
+        # A program that assigns is a training step, which would fault all pages in again at once.
+        if frame.buffer_bytes <= MAX_KEPT_BYTES or assigned:
             self._frames.append(frame)
         return results
 

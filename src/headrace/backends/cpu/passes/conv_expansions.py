@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import math
+import operator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,13 +26,16 @@ from headrace.functional.array.manipulation import (
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
 from headrace.ir.op import Checker, Op
-from headrace.ir.sizes import Dim, ceil_divide, product
+from headrace.ir.sizes import Dim, ceil_divide, maximum, product
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.conv.convolution import Conv, ConvBackwardData, ConvBackwardFilter, DepthwiseConv
 from headrace.ops.conv.pooling import Pool
 from headrace.ops.conv.window import WindowAttributes
+from headrace.ops.indexing.slice import SliceAdd
 from headrace.ops.operands import apply
 from headrace.ops.sources import Constant
+
+_MOST_TAPS, _LEAST_TAP_DEPTH = 9, 96
 
 
 def _as_plane(sliding: WindowAttributes) -> WindowAttributes:
@@ -130,6 +135,8 @@ def _backward_data(
     before = [pair[0] for pair in sliding.widths(space, window)]
     counts = dy.type.known_dims[1:-1]
     axes = list(map(_phases, space, counts, window, sliding.strides, sliding.dilations, before))
+    if _is_better_by_taps(op, window, axes, dy.type.known_dims, dims):
+        return _by_taps(g, op, dims, dy, filter, before)
     plain = WindowAttributes(
         (1,) * len(axes), tuple(x.dilation for x in axes), tuple(x.padding for x in axes)
     )
@@ -145,6 +152,38 @@ def _backward_data(
             x = part(g, x, axis, phases.skipped, phases.skipped + size)
     x = reshape(x, g.sizes(dims))
     return apply(UnlessNaN(op), x, dy, filter, shape) if _may_spread(op, filter, axes) else x
+
+
+def _is_better_by_taps(
+    op: ConvBackwardData, window: list[int], axes: list[_Phases], gradient: Dims, dims: Dims
+) -> bool:
+    """Whether a third or more of the phases' filter would be zeros, and each tap is much work."""
+    taps, filled = math.prod(window), math.prod(x.taps * x.stride for x in axes)
+    is_known = all(isinstance(size, int) and size for size in (*gradient[1:], *dims[1:]))
+    is_dense = op.groups == 1 and not op.depthwise
+    is_deep = isinstance(gradient[-1], int) and gradient[-1] >= _LEAST_TAP_DEPTH
+    return is_known and is_dense and is_deep and 0 < taps <= _MOST_TAPS and 2 * filled >= 3 * taps
+
+
+def _by_taps(
+    g: Simplifier, op: ConvBackwardData, dims: Dims, dy: Tensor, filter: Tensor, before: list[Dim]
+) -> Tensor:
+    """A matrix product for each tap, added into the pixels that the tap has read."""
+    (batch, *space, channels), counts = dims, dy.type.known_dims[1:-1]
+    window = [size or 0 for size in (filter.shape or ())[:-2]]
+    strides, dilations = op.sliding.strides, op.sliding.dilations
+    spans = [(count - 1) * stride + 1 for count, stride in zip(counts, strides, strict=True)]
+    reach = (span + n - 1 for span, n in zip(spans, op.sliding.extents(window), strict=True))
+    padded = map(maximum, reach, map(operator.add, before, space))
+    x = broadcast_to(g.constant(0, dy.dtype), g.sizes([batch, *padded, channels]))
+    add = SliceAdd(tuple(range(1, len(space) + 1)), strides)
+    for tap in itertools.product(*map(range, window)):
+        starts = list(map(operator.mul, tap, dilations))
+        bounds = g.sizes(starts), g.sizes(map(operator.add, starts, spans))
+        x = apply(add, x, dy @ filter[tap].mT, *bounds)
+    for axis, (first, size) in enumerate(zip(before, space, strict=True), 1):
+        x = part(g, x, axis, first, first + size)
+    return x
 
 
 def _may_spread(op: ConvBackwardData, filter: Tensor, axes: list[_Phases]) -> bool:

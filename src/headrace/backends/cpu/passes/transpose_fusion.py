@@ -8,9 +8,11 @@ from headrace.backends.cpu.kernels.gemm.caching import outgrows_cache
 from headrace.compiler.fused_steps import operands_of
 from headrace.compiler.passes.fusion import Results
 from headrace.compiler.plan import Step
-from headrace.functional.tensor import Node
+from headrace.functional.tensor import Node, Tensor
 from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.shape.transpose import Transpose
+
+_LEAST_ELEMENTS = 1 << 14
 
 
 class TransposingProduct(Step):
@@ -37,10 +39,17 @@ def fuse_transposes(steps: Sequence[Step], results: Results) -> list[Step]:
             continue
         # The output may overwrite what an epilogue reads.
         is_apart = b.producer.inputs[0] not in operands_of(step.epilogue)
-        if is_apart and outgrows_cache(b.dtype, *b.type.known_dims[-2:], transposed=True) != 0:
+        if is_apart and _is_large(b):
             placed[swaps[b.producer]] = None
             placed[step] = TransposingProduct((b.producer, *step.nodes))
     return [joined for step in steps if (joined := placed.get(step, step))]
+
+
+def _is_large(b: Tensor) -> bool:
+    """Whether a kernel may pack it, which it can do from either side."""
+    if b.dtype.kind == "f" and (b.type.static_count or 0) >= _LEAST_ELEMENTS and b.ndim == 2:
+        return True
+    return outgrows_cache(b.dtype, *b.type.known_dims[-2:], transposed=True) != 0
 
 
 def _swaps_last_axes(node: Node) -> bool:

@@ -16,13 +16,13 @@ from headrace.backends.cpu.kernels.blocked_sum import BLOCK
 from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.gemm.gemm import Batch
 from headrace.backends.cpu.kernels.gemm.microkernel import DepthStep, GemmTypes, microkernel
+from headrace.backends.cpu.kernels.gemm.packing import pack_transposed
 from headrace.backends.cpu.kernels.kernel import (
     Kernel,
     Scope,
     horizontal_reduce,
     vectors,
 )
-from headrace.backends.cpu.kernels.shuffles import transposed_square
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Index, Value, smaller
@@ -175,23 +175,10 @@ class BlockedGemm(Kernel):
     def _pack_transposed(
         self, scope: Scope, right: Pointer, panels: Pointer, run: Index, columns: Index
     ) -> None:
-        """Squares of vectors are turned in registers. The last column fills up the last panel."""
-        code, depth = scope.code, scope(self.depth)
-        width, lanes = _tile_width(code.target, self.dtype), code.target.lanes(self.dtype)
-        for panel in code.range(0, columns, width):
-            for column in code.range(0, width, lanes):
-                picked = (smaller(panel + column + i, columns - 1) for i in range(lanes))
-                lines = [right + each * depth for each in picked]
-                target = panels + panel * _PANEL_ROWS + column
-                for k, count in code.tiles(run, lanes):
-                    if count == lanes:
-                        for line in lines:
-                            (line + lanes * depth + k).prefetch()
-                        turned = transposed_square([(line + k).load(lanes) for line in lines])
-                    else:
-                        turned = [Value.packed([x[k + i] for x in lines]) for i in range(count)]
-                    for i, vector in enumerate(turned):
-                        (target + (k + i) * width).store(vector)
+        depth, width = scope(self.depth), _tile_width(scope.code.target, self.dtype)
+        for first in scope.code.range(0, columns, width):
+            panel, rows = panels + first * _PANEL_ROWS, right + first * depth
+            pack_transposed(scope.code, panel, width, rows, depth, columns - first, run)
 
     def _add_dots(
         self, scope: Scope, left: Pointer, right: Pointer, totals: Pointer, *extent: Index

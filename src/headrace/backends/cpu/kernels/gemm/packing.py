@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.gemm.microkernel import whole_vector
+from headrace.backends.cpu.kernels.gemm.tiling import Walk
 from headrace.backends.cpu.kernels.kernel import Scope, UnaryKernel, vectors
+from headrace.backends.cpu.kernels.shuffles import transposed_square
 from headrace.backends.cpu.llvm.code import Code, Pointer
-from headrace.backends.cpu.llvm.values import Index
+from headrace.backends.cpu.llvm.values import Index, Value, smaller
 from headrace.backends.cpu.vm.memory import aligned_empty
 from headrace.compiler.weights import Packing
-from headrace.ir.dtypes import Array, DType
+from headrace.ir.dtypes import INT64, Array, DType
 from headrace.ir.sizes import Dim, ceil_divide
 from headrace.ir.types import Dims
 
@@ -61,11 +62,14 @@ class PackMatrix(UnaryKernel):
     """Packs a matrix that changes, in each run. Pointers: it, and the panels."""
 
     depth: Dim
-    columns: int
+    columns: Dim
     width: int
+    transposed: bool  # whether it lies as [columns, depth]
 
     @property
     def grid(self) -> Dims:
+        if self.transposed:
+            return (ceil_divide(self.columns, self.width),)
         return (ceil_divide(self.depth, _TASK_ROWS),)
 
     @property
@@ -73,15 +77,45 @@ class PackMatrix(UnaryKernel):
         return self.depth * self.columns // 2
 
     def task(self, scope: Scope, block: Index) -> None:
-        code, (matrix, panels) = scope.code, scope.pointers
+        code, (matrix, panels), width = scope.code, scope.pointers, self.width
+        depth, columns = scope(self.depth), scope(self.columns)
+        if self.transposed:
+            start, rest = block * width * depth, columns - block * width
+            pack_transposed(code, panels + start, width, matrix + start, depth, rest, depth)
+            return
         first, count = scope.block(block, _TASK_ROWS, self.depth)
-        for column, width in code.tiles(self.columns, self.width):
-            source, panel = matrix + column, panels + column * scope(self.depth)
+        whole, parts = columns // width * width, vectors(width, code.target.lanes(self.dtype))
+        for column in code.range(0, whole, width):
             for row in code.range(first, first + count):
-                pack_row(code, panel + row * self.width, source + row * self.columns, width)
+                values = (matrix + row * columns + column).load_all(parts)
+                (panels + column * depth + row * width).store_all(values)
+        with code.when(whole < columns):
+            for row in code.range(first, first + count):
+                (rest := panels + whole * depth + row * width).clear(width)
+                rest.copy_from(matrix + row * columns + whole, columns - whole)
 
 
-def pack_row(code: Code, panel: Pointer, source: Pointer, width: int) -> None:
-    """Copies one row of a panel, and fills its last vector up with zeros."""
-    values = source.load_all(vectors(width, code.target.lanes(source.dtype)))
-    panel.store_all([x.widened(whole_vector(x.lanes)) for x in values])
+def offsets_of(scope: Scope, walk: Walk, first: Index, count: Index, most: int) -> Pointer:
+    """A table of where some steps of a walk lie."""
+    table = scope.code.scratch(INT64, most)
+    for step in scope.code.range(0, count):
+        table[step] = scope.offset(scope.unravel(first + step, walk.dims), walk.strides)
+    return table
+
+
+def pack_transposed(
+    code: Code, panel: Pointer, width: int, rows: Pointer, stride: Index, count: Index, depth: Index
+) -> None:
+    """Turns up to `width` of some rows into a panel's columns. The last row fills it up."""
+    lanes = code.target.lanes(rows.dtype)
+    for column in code.range(0, width, lanes):
+        lines = [rows + smaller(column + i, count - 1) * stride for i in range(lanes)]
+        for k, present in code.tiles(depth, lanes):
+            if present == lanes:
+                for line in lines:
+                    (line + lanes * stride + k).prefetch()
+                turned = transposed_square([(line + k).load(lanes) for line in lines])
+            else:
+                turned = [Value.packed([x[k + i] for x in lines]) for i in range(present)]
+            for i, vector in enumerate(turned):
+                (panel + column + (k + i) * width).store(vector)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from headrace.backends.cpu.kernels.gemm.caching import UNPACKED_BYTES, outgrows_cache
+from headrace.backends.cpu.kernels.gemm.caching import outgrows_cache
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.llvm.target import Target
 from headrace.ir import sizes
@@ -22,9 +22,11 @@ _STREAMED_BYTES = 24 << 10  # the least that it takes, where the number of rows 
 _STREAMED_TILES = 24  # and the rows of tiles that meet those
 _PACKED_BYTES = 4 << 20  # a copy up to this size is still in cache when it is read
 _WIDE_COLUMNS = 256
+_MANY_ROWS = 192  # so many pay for the copy of any matrix that outgrows the first-level cache
 _PACKING_ROWS = 16  # fewer do not pay for the copy
 _FAR_WEIGHT_CYCLES = 0.25  # more for a vector that is not in the first-level cache
 _NEAR_BYTES = 32 << 10
+_LINE_BYTES = 64
 _TASK_CYCLES = 10_000
 _FEWEST_TASKS = 12  # so that threads finish together
 _LATENCY_SUMS = 8  # fewer independent sums leave the multipliers waiting
@@ -32,10 +34,6 @@ _MAX_ROW_POINTERS = 8  # more would not fit the integer registers
 _MAX_TILE_ROWS = 14
 _MANY = 720  # the guess for a size of which nothing is known
 _USUAL_ROWS = 32  # what tiles are fitted to then, as batches are mostly powers of two
-_NOMINAL_BATCH = 16
-_LONG_DEPTH = 1024
-_TASK_TILES = 48  # that share the copy of one panel
-_PARTS_BYTES = 1 << 20
 
 
 class Walk(NamedTuple):
@@ -128,39 +126,19 @@ def choose_tiling(
 
 def is_worth_packing(dtype: DType, rows: Dim, depth: Dim, columns: int) -> bool:
     """In each run. The rows of a wide matrix fall on few cache sets, and push each other out."""
-    is_large = _guess(depth) * columns * dtype.itemsize > UNPACKED_BYTES
-    return is_large and columns >= _WIDE_COLUMNS and _guess(rows) >= _PACKING_ROWS
+    size = _guess(depth) * columns * dtype.itemsize
+    if _guess(rows, 1) >= _MANY_ROWS and size <= _PACKED_BYTES:
+        return size > _NEAR_BYTES and columns * dtype.itemsize > _LINE_BYTES
+    return size >= CACHED_BYTES and columns >= _WIDE_COLUMNS and _guess(rows) >= _PACKING_ROWS
 
 
 def needs_blocking(dtype: DType, rows: Dim, depth: Dim, columns: Dim, *, transposed: bool) -> Dim:
     """1 where a right operand that changes goes to the blocked kernel, and else 0."""
     size = depth * columns * dtype.itemsize
-    fits = not transposed and isinstance(size, int) and size <= _PACKED_BYTES
+    fits = isinstance(size, int) and size <= _PACKED_BYTES
     if fits and isinstance(columns, int) and is_worth_packing(dtype, rows, depth, columns):
         return 0
     return outgrows_cache(dtype, depth, columns, transposed=transposed)
-
-
-class Blocking(NamedTuple):
-    """The register tile and the task block of a weight gradient."""
-
-    rows: int  # of a tile
-    columns: int
-    task_rows: int
-    task_columns: int
-    parts: int  # the most into which the depth is cut, to be summed afterwards
-
-
-def choose_blocking(target: Target, dtype: DType, rows: Walk, depth: Dim, columns: Dim) -> Blocking:
-    lanes, m, n = target.lanes(dtype), _guess(sizes.product(rows.dims)), _guess(columns)
-    height, vectors = _tile(target, rows, math.ceil(n / lanes), isinstance(columns, int))
-    width = vectors * lanes
-    # A long depth does not stay in cache, so it is read for several panels at once, and in parts.
-    is_long = sizes.evaluate(depth, lambda _: _NOMINAL_BATCH) >= _LONG_DEPTH
-    panels = evened(math.ceil(n / width), 4 if is_long else 1)
-    tiles = evened(math.ceil(m / height), _TASK_TILES)
-    parts = min(_PARTS_BYTES // (m * n * dtype.itemsize), _FEWEST_TASKS) if is_long else 1
-    return Blocking(height, width, tiles * height, panels * width, max(parts // 2 * 2, 1))
 
 
 def _guess(size: Dim, otherwise: int = _MANY) -> int:

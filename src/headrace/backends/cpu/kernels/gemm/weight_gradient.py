@@ -1,33 +1,82 @@
 """The gradient of a product's weights: a sum of outer products over all examples and pixels.
 
-It is a product whose depth is long and lies across the memory of both operands. So it goes a block
-of the depth at a time, and copies each panel of the right operand to where it stays in cache.
+It is a product whose depth is long and lies across the memory of both operands, where the steps of
+a wide one fall on few cache sets. So a task packs both, a run of the depth at a time: its rows of
+the left operand for the second-level cache, and one panel of the right for the first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from headrace._immutable import immutable
-from headrace.backends.cpu.kernels.gemm.microkernel import DepthStep, GemmTypes, microkernel
-from headrace.backends.cpu.kernels.gemm.packing import pack_row
-from headrace.backends.cpu.kernels.gemm.tiling import Blocking, Walk
-from headrace.backends.cpu.kernels.kernel import Kernel, Scope
-from headrace.backends.cpu.llvm.code import Pointer
+from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, microkernel
+from headrace.backends.cpu.kernels.gemm.packing import offsets_of
+from headrace.backends.cpu.kernels.gemm.tiling import Walk, tile_cycles, tile_shapes
+from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, UnaryKernel, vectors
+from headrace.backends.cpu.llvm.code import Code, Pointer
+from headrace.backends.cpu.llvm.target import Target
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
-from headrace.ir.dtypes import INT64, DType
-from headrace.ir.sizes import Dim, ceil_divide
+from headrace.ir.dtypes import FLOAT64, DType
+from headrace.ir.sizes import Dim, ceil_divide, evaluate, maximum, minimum
 from headrace.ir.types import Dims
 
-_BLOCK_DEPTH = 128
+_RUN = 256  # of the depth
+_STRIP_STEPS = _RUN + 1  # so that strips start on different cache sets
+_PACKED_STEPS = 8  # that are read side by side
+_FETCHED = 2 * _PACKED_STEPS  # how far ahead of those
+_LINE_BYTES = 64
+_MOST_ROWS, _FEWEST_ROWS = 192, 48  # of a task, which share the copy of a panel
+_MOST_COLUMNS = 2048
+_TASKS_A_THREAD = 2
+_NOMINAL_SIZE = 720  # what an unknown number of rows or columns counts as
+_ADDED_ELEMENTS = 4096  # by a task
+
+
+class Blocking(NamedTuple):
+    """The register tile and the task block of a weight gradient. Neither changes a result."""
+
+    height: int
+    width: int
+    rows: Dim
+    columns: Dim
+
+
+def choose_blocking(
+    target: Target, dtype: DType, matrices: Dim, rows: Dim, columns: Dim, threads: Dim
+) -> Blocking:
+    """The tile that takes the fewest cycles, and even blocks, of which each thread gets as many."""
+    lanes = target.lanes(dtype)
+    m, n = (max(evaluate(x, lambda _: _NOMINAL_SIZE), 1) for x in (rows, columns))
+
+    def cycles(tile: tuple[int, int]) -> float:
+        return math.ceil(m / tile[0]) * math.ceil(n / (tile[1] * lanes)) * tile_cycles(*tile)
+
+    def share(total: Dim, parts: Dim, unit: int) -> Dim:
+        return maximum(ceil_divide(total, maximum(parts, 1) * unit), 1) * unit
+
+    height, count = min(tile_shapes(target, range(6, 13, 6), range(1, 5)), key=cycles)
+    each = ceil_divide(threads, maximum(matrices, 1))
+    wanted = ceil_divide(threads * _TASKS_A_THREAD, maximum(matrices, 1))
+    down = maximum(ceil_divide(rows, _MOST_ROWS), minimum(wanted, rows // _FEWEST_ROWS))
+    down = maximum(minimum(ceil_divide(down, each) * each, maximum(rows // _FEWEST_ROWS, 1)), 1)
+    across = maximum(ceil_divide(columns, _MOST_COLUMNS), ceil_divide(each, down))
+    width = count * lanes
+    return Blocking(height, width, share(rows, down, height), share(columns, across, width))
 
 
 @immutable
 class WeightGradient(Kernel):
-    """left.T @ right. Pointers: left, [depth, groups * columns], [parts, rows, groups * columns].
+    """left.T @ right. Pointers: left, [depth, groups * columns], the output, and the later parts.
 
-    Each of the `parts` is the sum over one `share` of the depth. If it `adds`, the first part
-    starts from a fourth matrix, which may be the output itself.
+    Each of the `parts` is the sum over one `share` of the depth, as [rows, groups * columns]. If
+    it `adds`, the first starts from a fifth matrix, which may be the output itself.
     """
 
     dtype: DType
@@ -42,65 +91,183 @@ class WeightGradient(Kernel):
     row_count: Dim
     depth_count: Dim
     adds: bool
+    uses_workspace = True
 
     @property
     def operands(self) -> Sequence[DType]:
-        return (self.dtype,) * (3 + self.adds)
+        return (self.dtype,) * (4 + self.adds)
 
     @property
     def grid(self) -> Dims:
-        rows = ceil_divide(self.row_count, self.blocking.task_rows)
-        return self.parts, self.groups, rows, ceil_divide(self.columns, self.blocking.task_columns)
+        rows = ceil_divide(self.row_count, self.blocking.rows)
+        return self.parts, self.groups, rows, ceil_divide(self.columns, self.blocking.columns)
 
     @property
     def cycles(self) -> Dim:
         return self.groups * self.row_count * self.columns * (self.depth_count + 4) // 16
 
-    def task(self, scope: Scope, part: Index, group: Index, rows: Index, columns: Index) -> None:
-        code, (left, right, output, *start), blocking = scope.code, scope.pointers, self.blocking
-        own_rows = scope.block(rows, blocking.task_rows, self.row_count)
-        own_columns = scope.block(columns, blocking.task_columns, self.columns)
-        stride, origin = scope(self.columns) * self.groups, group * scope(self.columns)
-        left += group * scope(self.group_stride)
-        output += part * scope(self.row_count) * stride + origin
+    def passing(self, passed: Callable[[Dim], Dim]) -> WeightGradient:
+        """With its sizes as arguments, so that layers of all widths share the code."""
+        rows, depth = (
+            Walk(*(tuple(map(passed, sizes)) for sizes in walk)) for walk in (self.rows, self.depth)
+        )
+        names = "group_stride", "columns", "parts", "share", "row_count", "depth_count"
+        sizes: dict[str, Any] = {name: passed(getattr(self, name)) for name in names}
+        blocking = Blocking(*self.blocking[:2], *map(passed, self.blocking[2:]))
+        return replace(self, rows=rows, depth=depth, blocking=blocking, **sizes)
+
+    def task(self, scope: Scope, part: Index, group: Index, down: Index, across: Index) -> None:
+        code, (left, right, output, later, *start) = scope.code, scope.pointers
+        top, rows = scope.block(down, self.blocking.rows, self.row_count)
+        side, columns = scope.block(across, self.blocking.columns, self.columns)
         first = part * scope(self.share)
         length = smaller(scope(self.depth_count) - first, scope(self.share))
-        panel = code.scratch(self.dtype, _BLOCK_DEPTH * blocking.columns)
+        stride, side = scope(self.columns) * self.groups, group * scope(self.columns) + side
+        corner, leads = top * stride + side, code.value(part).equals(0)
+        later += (part - 1) * scope(self.row_count) * stride
+        output = _either(code, leads, output, later) + corner
+        block = _Block(self, scope, (top, rows), columns, stride)
 
-        for done in code.range(0, larger(length, 1), _BLOCK_DEPTH):  # no depth still gives zeros
-            count, is_first = smaller(length - done, _BLOCK_DEPTH), code.value(done).equals(0)
-            step, so_far = self._steps(scope, panel, first + done, count), output
+        for done in code.range(0, larger(length, 1), _RUN):  # no depth still gives zeros
+            run, totals = (
+                smaller(length - done, _RUN),
+                _Totals(output, output, code.value(done) < 1),
+            )
             if self.adds:
-                opens = is_first & code.value(part).equals(0)
-                address = opens.select((start[0] + origin).address, output.address)
-                so_far, is_first = code.pointer(address, self.dtype), is_first & ~opens
-            for column, width in scope.tiles(*own_columns, blocking.columns, self.columns):
-                source = right + (first + done) * stride + origin + column
-                for k in code.range(0, count):
-                    pack_row(code, panel + k * blocking.columns, source + k * stride, width)
-                for row, height in scope.tiles(*own_rows, blocking.rows, self.row_count):
-                    starts = (scope.unravel(row + i, self.rows.dims) for i in range(height))
-                    lines = [left + scope.offset(start, self.rows.strides) for start in starts]
-                    sums = microkernel(code, GemmTypes.all(self.dtype), lines, width, [count], step)
-                    for i, totals in enumerate(sums):
-                        at = (row + i) * stride + column
-                        _add_row(output + at, so_far + at, totals, is_first)
-
-    def _steps(self, scope: Scope, panel: Pointer, first: Index, count: Index) -> DepthStep:
-        """Where each step of a block lies in the operands. Over several axes, a table says it."""
-
-        def offset_of(step: Index) -> Index:
-            return scope.offset(scope.unravel(first + step, self.depth.dims), self.depth.strides)
-
-        if len(self.depth.dims) < 2:
-            return lambda k: (offset_of(k), panel + k * self.blocking.columns)
-        table = scope.code.scratch(INT64, _BLOCK_DEPTH)
-        for step in scope.code.range(0, count):
-            table[step] = offset_of(step)
-        return lambda k: (table[k], panel + k * self.blocking.columns)
+                so_far = _either(code, totals.are_empty & leads, start[0] + corner, output)
+                totals = _Totals(output, so_far, totals.are_empty & ~leads)
+            block.pack_left(left + group * scope(self.group_stride), first + done, run)
+            block.add_run(right + (first + done) * stride + side, run, totals)
 
 
-def _add_row(target: Pointer, so_far: Pointer, totals: Sequence[Value], is_first: Value) -> None:
-    for total in totals:
-        target.store(is_first.select(total, total + so_far.load(total.lanes)))
-        target, so_far = target + total.lanes, so_far + total.lanes
+class _Totals(NamedTuple):
+    """Where a run's sums go, and those of the earlier runs."""
+
+    target: Pointer
+    so_far: Pointer
+    are_empty: Value
+
+    def add(self, at: Index, sums: Value) -> None:
+        total = sums + (self.so_far + at).load(sums.lanes)
+        (self.target + at).store(self.are_empty.select(sums, total))
+
+
+class _Block:
+    """The writer of one task's block. `stride` is that of the right operand and the output."""
+
+    def __init__(
+        self, kernel: WeightGradient, scope: Scope, rows: Span, columns: Index, stride: Index
+    ) -> None:
+        self._scope, self._code, self._depth = scope, scope.code, kernel.depth
+        self._types, self._lanes = (
+            GemmTypes.all(kernel.dtype),
+            scope.code.target.lanes(kernel.dtype),
+        )
+        self._height, self._width = kernel.blocking[:2]
+        self._rows, self._columns, self._stride = rows[1], columns, stride
+        self._places = offsets_of(scope, kernel.rows, *rows, _MOST_ROWS + self._height)
+        self._strips = scope.workspace(kernel.dtype)
+        self._panel = scope.code.scratch(kernel.dtype, _RUN * self._width)
+
+    def pack_left(self, left: Pointer, first: Index, run: Index) -> None:
+        """Lays out strips of [run, height]. The last row fills up the last of them."""
+        code, height, rows = self._code, self._height, self._rows
+        steps = offsets_of(self._scope, self._depth, first, run + _FETCHED, _RUN + _FETCHED)
+        for begin in code.range(0, run, _PACKED_STEPS):
+            end = smaller(begin + _PACKED_STEPS, run)
+            for row in code.range(0, rows, height):
+                strip = self._strips + row * _STRIP_STEPS
+                own = [self._places[smaller(row + i, rows - 1)] for i in range(height)]
+                is_dense = reduce(operator.and_, (b.equals(a + 1) for a, b in pairwise(own)))
+                with code.when(is_dense):
+                    for k in code.range(begin, end):
+                        (left + own[0] + steps[k + _FETCHED]).prefetch()
+                        (strip + k * height).store((left + own[0] + steps[k]).load(height))
+                with code.when(~is_dense):
+                    for k, i in code.nest([end, height], [begin, 0]):
+                        place = self._places[smaller(row + i, rows - 1)]
+                        strip[k * height + i] = left[steps[k] + place]
+
+    def add_run(self, right: Pointer, run: Index, totals: _Totals) -> None:
+        """Each tile fetches its own totals, and its share of the panel that is packed next."""
+        code, height, width, stride = self._code, self._height, self._width, self._stride
+        share = _RUN // ((self._rows + height - 1) // height) + 1
+        for column in code.range(0, self._columns, width):
+            present = code.value(smaller(self._columns - column, width))
+            self._pack_panel(right + column, run, present)
+            is_last = code.value(column) + width >= self._columns
+            following = _either(code, is_last, right + run * stride, right + column + width)
+            for row in code.range(0, self._rows, height):
+                for k in code.range(first := row // height * share, smaller(first + share, run)):
+                    self._prefetch(following + k * stride)
+                for i in range(height):
+                    self._prefetch(totals.so_far + (row + i) * stride + column)
+                lines = [self._strips + row * _STRIP_STEPS + i for i in range(height)]
+                tile = microkernel(code, self._types, lines, width, [run], self._step)
+                self._add_tile(tile, row, column, present, totals)
+
+    def _step(self, k: Index) -> tuple[Index, Pointer]:
+        return k * self._height, self._panel + k * self._width
+
+    def _prefetch(self, row: Pointer) -> None:
+        """From its end, which in a row that is not aligned is the part that is new."""
+        for at in range(self._width - 1, -1, -_LINE_BYTES // row.dtype.itemsize):
+            (row + at).prefetch()
+
+    def _pack_panel(self, right: Pointer, run: Index, count: Value) -> None:
+        code, width, panel = self._code, self._width, self._panel
+        with code.when(count.equals(width)):
+            for k in code.range(0, run):
+                values = (right + k * self._stride).load_all(vectors(width, self._lanes))
+                (panel + k * width).store_all(values)
+        with code.when(count < width):
+            panel.clear(run * width)
+            for k in code.range(0, run):
+                for at, n in code.tiles(count, self._lanes):
+                    (panel + k * width + at).store((right + k * self._stride + at).load(n))
+
+    def _add_tile(
+        self, tile: list[list[Value]], row: Index, column: Index, present: Value, totals: _Totals
+    ) -> None:
+        code, corner = self._code, row * self._stride + column
+        is_whole = present.equals(self._width) & (code.value(row) + self._height <= self._rows)
+        with code.when(is_whole):
+            for i, sums in enumerate(tile):
+                for j, vector in enumerate(sums):
+                    totals.add(corner + i * self._stride + j * self._lanes, vector)
+        with code.when(~is_whole):
+            parked = code.scratch(self._types.sums, self._height * self._width)
+            parked.store_all([vector for sums in tile for vector in sums])
+            for line in code.range(0, smaller(self._rows - row, self._height)):
+                for at, count in code.tiles(present, self._lanes):
+                    vector = (parked + line * self._width + at).load(count)
+                    totals.add(corner + line * self._stride + at, vector)
+
+
+def _either(code: Code, test: Value, a: Pointer, b: Pointer) -> Pointer:
+    return code.pointer(test.select(a.address, b.address), a.dtype)
+
+
+@immutable
+class AddParts(UnaryKernel):
+    """Adds the later parts of a weight gradient to the first. Pointers: those, and it."""
+
+    later: Dim
+    count: Dim
+
+    @property
+    def grid(self) -> Dims:
+        return (minimum(self.later, 1) * ceil_divide(self.count, _ADDED_ELEMENTS),)
+
+    @property
+    def cycles(self) -> Dim:
+        return self.later * self.count // 2
+
+    def task(self, scope: Scope, block: Index) -> None:
+        code, (parts, output) = scope.code, scope.pointers
+        first, count = scope.block(block, _ADDED_ELEMENTS, self.count)
+        for at, lanes in scope.tiles(first, count, code.target.lanes(self.dtype), self.count):
+            total = code.variable((output + at).load(lanes).cast(FLOAT64))
+            for part in code.range(0, scope(self.later)):
+                total.value += (parts + part * scope(self.count) + at).load(lanes).cast(FLOAT64)
+            (output + at).store(total.value)

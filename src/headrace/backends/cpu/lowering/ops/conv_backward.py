@@ -8,9 +8,13 @@ from headrace.backends.cpu.kernels.blocked_sum import BLOCK
 from headrace.backends.cpu.kernels.conv.mending import MendNaN
 from headrace.backends.cpu.kernels.conv.window import axes_of
 from headrace.backends.cpu.kernels.conv.window_backward import Mode, WindowBackward
-from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_blocking
-from headrace.backends.cpu.kernels.gemm.weight_gradient import WeightGradient
-from headrace.backends.cpu.lowering.context import Context
+from headrace.backends.cpu.kernels.gemm.tiling import Walk
+from headrace.backends.cpu.kernels.gemm.weight_gradient import (
+    AddParts,
+    WeightGradient,
+    choose_blocking,
+)
+from headrace.backends.cpu.lowering.context import Context, byte_count
 from headrace.backends.cpu.lowering.ops.convolutions import patches, walk
 from headrace.backends.cpu.lowering.ops.reductions import summed_parts
 from headrace.backends.cpu.lowering.registry import lowers
@@ -18,13 +22,16 @@ from headrace.backends.cpu.passes.conv_expansions import UnlessNaN
 from headrace.compiler.plan import Step
 from headrace.compiler.plan_ops import TransposedMatMul
 from headrace.functional.tensor import Tensor
-from headrace.ir.sizes import Dim, ceil_divide, maximum, minimum, product
+from headrace.ir.sizes import Dim, ceil_divide, evaluate, maximum, minimum, product
 from headrace.ir.types import Dims, TensorType
 from headrace.ops.conv.convolution import ConvBackwardData, ConvBackwardFilter
 from headrace.ops.conv.pooling import Unpool
 
-_LEAST_SHARE = 512  # of the depth, for a part of its own
-_MOST_SHARE = 1 << 17  # so that no more than 1,024 blocks are added up in the operands' dtype
+_LEAST_SHARE = 1024  # of the depth, for a part of its own
+_MOST_SHARE = 1 << 18  # so that no more than 1,024 runs are added up in the operands' dtype
+_MOST_PARTS, _PARTS_BYTES = 12, 1 << 20
+_NOMINAL_SIZE = 16  # what an unknown size counts as
+_SHARED_ELEMENTS = 1 << 15  # a larger gradient gains nothing from a kernel for its own sizes
 
 
 def _weight_gradient(
@@ -38,18 +45,34 @@ def _weight_gradient(
     """`groups` is their number, and how far apart they lie in the left operand."""
     (rows, depth), columns = walks, output.type.known_dims[-1] // groups[0]
     height, length = product(rows.dims), product(depth.dims)
-    blocking = choose_blocking(context.target, output.dtype, rows, length, columns)
-    most = blocking.parts
-    parts = minimum(maximum(length // _LEAST_SHARE, 1), most) if most > 1 else 1
-    parts = maximum(parts, ceil_divide(length, _MOST_SHARE))
+    parts, threads = _parts(output.type, length), context.program.threads
+    blocking = choose_blocking(
+        context.target, output.dtype, parts * groups[0], height, columns, threads
+    )
     sizes = parts, ceil_divide(length, parts), height, length
     kernel = WeightGradient(
         output.dtype, *groups, rows, depth, columns, blocking, *sizes, bool(totals)
     )
+    if _nominal(height * columns) >= _SHARED_ELEMENTS or _nominal(length) >= _LEAST_SHARE:
+        kernel = kernel.passing(context.program.passed)
     starts = [context.pointer(x) for x in totals]
-    spare = [x for x in totals if context.pointer(x) not in operands]
-    with summed_parts(context, output, parts, spare) as target:
-        context.launch(kernel, *operands, target, *starts)
+    target = context.allocate(output, [x for x in totals if context.pointer(x) not in operands])
+    with context.temporary((parts - 1) * byte_count(output.type)) as later:
+        context.launch(kernel, *operands, target, later, *starts)
+        if parts != 1:
+            counts = map(context.program.passed, (parts - 1, output.type.count))
+            context.launch(AddParts(output.dtype, *counts), later, target)
+
+
+def _parts(output: TensorType, depth: Dim) -> Dim:
+    """Into how many the depth is cut. Threads share a small output's, so none reads all of it."""
+    most = min(_PARTS_BYTES // max(_nominal(byte_count(output)), 1), _MOST_PARTS) // 2 * 2
+    parts = minimum(depth // (2 * _LEAST_SHARE) * 2, most) if most else 1
+    return maximum(maximum(parts, 1), ceil_divide(depth, _MOST_SHARE))
+
+
+def _nominal(size: Dim) -> int:
+    return evaluate(size, lambda _: _NOMINAL_SIZE)
 
 
 @lowers(TransposedMatMul)

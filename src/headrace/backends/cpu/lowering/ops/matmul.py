@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from headrace.backends.cpu.kernels.elementwise import Map, merge_axes
-from headrace.backends.cpu.kernels.formula import Epilogue, Formula
+from headrace.backends.cpu.kernels.elementwise import merge_axes
+from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.gemm.blocked import BlockedGemm, choose_block
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
 from headrace.backends.cpu.kernels.gemm.gemv import Gemv
@@ -25,6 +25,7 @@ from headrace.backends.cpu.lowering.context import Context, byte_count
 from headrace.backends.cpu.lowering.formulas import epilogue_of
 from headrace.backends.cpu.lowering.half_weights import stored_form
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
+from headrace.backends.cpu.lowering.ops.movement import write_strided
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.passes.transpose_fusion import TransposingProduct
 from headrace.compiler.plan import Step
@@ -41,6 +42,7 @@ class Weights(NamedTuple):
     matrices: Dim
     columns: Dim
     grouped: bool
+    transposed: bool = False  # whether the tensor is [columns, depth], which only packing reads
 
 
 @contextmanager
@@ -59,7 +61,7 @@ def gemm_for(
     `batch_for` takes the distance from one matrix of weights to the next. `may_pack` allows
     a packed copy in each run.
     """
-    (rows, depth), (x, count, columns, grouped) = walks, weights
+    (rows, depth), (x, count, columns, grouped, transposed) = walks, weights
     height, length = product(rows.dims), product(depth.dims)
     if is_constant(x):
         recipe, stored = stored_form(context, x)
@@ -79,20 +81,23 @@ def gemm_for(
         panels = PackPanels((count, length, columns), tiling.columns, grouped)
         right = context.program.weight(context.weights.derive(panels, [recipe]))
         yield kernel(tiling, None, packed_size(tiling)), right
-    elif (
-        may_pack
-        and count == 1
-        and isinstance(columns, int)
-        and is_worth_packing(x.dtype, height, length, columns)
-    ):
+    elif may_pack and _is_packed(weights, height, length):
         tiling = choose_tiling(context.target, types, rows, depth, columns, packed=True)
         with context.temporary(packed_size(tiling) * x.dtype.itemsize) as right:
-            context.launch(
-                PackMatrix(x.dtype, length, columns, tiling.columns), context.pointer(x), right
-            )
+            sizes = map(context.program.passed, (length, columns))
+            pack = PackMatrix(x.dtype, *sizes, tiling.columns, transposed)
+            context.launch(pack, context.pointer(x), right)
             yield kernel(tiling, None, 0), right
     else:
         yield kernel(tiling, width, columns if grouped else length * columns), context.pointer(x)
+
+
+def _is_packed(weights: Weights, rows: Dim, depth: Dim) -> bool:
+    """Whether weights that change get a packed copy in each run."""
+    x, count, columns, *_ = weights
+    if count != 1 or not isinstance(columns, int):
+        return False
+    return is_worth_packing(x.dtype, rows, depth, columns)
 
 
 @lowers(MatMul)
@@ -128,9 +133,11 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
         context.launch(large, context.pointer(a), context.pointer(stored), *finishing)
     if blocked == 1:
         return
-    if transposed:
-        _transpose(context, stored, b, 1 - blocked)
     weights = Weights(b, product(right_outer), columns, grouped=False)
+    if transposed and blocked == 0 and _is_packed(weights, height, depth):
+        weights = weights._replace(tensor=stored, transposed=True)
+    elif transposed:
+        _transpose(context, stored, b, 1 - blocked)
     walks = Walk((height,), (depth,)), Walk((depth,), (1,))
     layout = walks, lambda matrix: batch_for(matrix).only_if(1 - blocked)
     small = gemm_for(context, types, weights, *layout, epilogue, may_pack=blocked == 0)
@@ -151,5 +158,6 @@ def _transpose(context: Context, x: Tensor, output: Tensor, flag: Dim) -> None:
     dims, size = (flag * product(outer), rows, columns), rows * columns
     context.settle(output, context.blank_place(output.type))
     context.program.reserve(context.pointer(output), flag * byte_count(output.type))
-    kernel = Map.over(Formula.copy(x.dtype), dims, [(size, columns, 1), (size, 1, rows)])
-    context.launch(kernel, context.pointer(output), context.pointer(x))
+    write_strided(
+        context, x.dtype, dims, context.pointer(output), context.pointer(x), (size, 1, rows)
+    )

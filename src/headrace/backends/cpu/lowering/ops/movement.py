@@ -10,6 +10,7 @@ from headrace.backends.cpu.kernels.elementwise import Arange, CopyRows, Map, mer
 from headrace.backends.cpu.kernels.formula import Formula
 from headrace.backends.cpu.kernels.gather_scatter import GatherRows, ResizeImages, ScatterRows
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
+from headrace.backends.cpu.kernels.transposition import TransposeSquares
 from headrace.backends.cpu.lowering.context import Context
 from headrace.backends.cpu.lowering.formulas import COMBINATIONS
 from headrace.backends.cpu.lowering.ops.elementwise import broadcast_strides
@@ -56,9 +57,17 @@ def _strided(context: Context, output: Tensor, x: Tensor, offset: Dim, strides: 
     if merge_axes(dims, [strides])[1][0] in ((), (1,)):
         context.define(output, InMemory((start,), context.memory(x).buffers))
     else:
-        _copy(
-            context, x.dtype, dims, (context.allocate(output), strides_of(dims)), (start, strides)
-        )
+        write_strided(context, x.dtype, dims, context.allocate(output), start, strides)
+
+
+def write_strided(
+    context: Context, dtype: DType, dims: Dims, target: int, source: int, strides: Dims
+) -> None:
+    """Copies a strided view into one piece of memory."""
+    if kernel := TransposeSquares.of(dtype, dims, strides, context.program.passed):
+        context.launch(kernel, source, target)
+    else:
+        _copy(context, dtype, dims, (target, strides_of(dims)), (source, strides))
 
 
 @lowers(View)
