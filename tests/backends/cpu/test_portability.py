@@ -106,7 +106,7 @@ def halves(feed):
 def gradients(feed):
     x, w = feed(floats(2, 6, 6, 20)), feed(floats(20, 3))
     y = hr.nn.conv(hr.nn.max_pool(x, (2, 2)) @ w, floats(3, 3, 3, 2), strides=2)
-    return hr.grad(hr.sum(y * y), [x, w])
+    return [*hr.grad(hr.sum(y * y), [x, w]), feed(floats(2048, 3)).T @ feed(floats(2048, 5))]
 
 
 def selections(feed):
