@@ -29,11 +29,12 @@ from headrace.compiler.fingerprint import Fingerprint, digest_of, fingerprint
 from headrace.compiler.pickling import UNSTORABLE, Pickler, Unpickler
 from headrace.compiler.plan import Interface, Plan, Request
 from headrace.compiler.weights import SMALL, Weight, WeightStore
+from headrace.ir.dtypes import Array
 from headrace.ir.stored_array import StoredArray
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage, frozen
 
-_MAX_ARRAY_BYTES = 1 << 20  # of one that a pass made, and that the entry would have to hold
+_MAX_CONSTANT_BYTES = 1 << 20  # of one that a pass made, and that the entry would have to hold
 
 
 class ProgramEntry:
@@ -124,15 +125,14 @@ class _Writer(Pickler):
             return _shared, (number,)
         if isinstance(item, Weight):
             return Weight, (item.op, item.inputs, item.index)
-        if isinstance(item, Constant):
+        if isinstance(item, Constant) and item.stored.nbytes <= _MAX_CONSTANT_BYTES:
             return _constant, (item.value,)
-        is_large = isinstance(item, np.ndarray) and item.nbytes > _MAX_ARRAY_BYTES
-        if is_large or isinstance(item, VariableStorage | StoredArray):
+        if isinstance(item, VariableStorage | StoredArray):
             raise pickle.PicklingError("the program holds data that the graph does not")
         return super().reducer_override(item)
 
 
-def _constant(value: np.ndarray[Any, Any]) -> Constant:
+def _constant(value: Array) -> Constant:
     return Constant(frozen(value))
 
 
