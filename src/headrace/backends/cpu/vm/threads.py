@@ -27,6 +27,7 @@ MAX_THREADS = 64
 _SPINS = 20_000  # about half a millisecond
 _SPINS_PER_YIELD = 512
 _CHUNKS = 16  # into which a thread cuts its run of tasks
+_LAST_CHUNKS = 6  # into which it cuts what is left, once that gives smaller ones
 
 # Records lie 128 bytes apart, so that no two share a cache line or its prefetched neighbour.
 RECORD = 16
@@ -52,13 +53,16 @@ def _work(code: Code, job: Pointer, own: Index, workspace: Index) -> None:
     for step in code.range(0, parts):
         part = code.value(own + step)
         run = job + ((part < parts).select(part, part - parts) + 1) * RECORD
-        end, begin = run[_END], code.variable((run + _NEXT).atomic("add", chunk))
-        for _ in code.repeat_while(lambda: begin.value < end):  # noqa: B023
-            tasks = begin.value, end.minimum(begin.value + chunk)
-            status = code.call(kernel, arguments, *tasks, workspace)
-            with code.when(status > 0, rarely=True):
-                (job + _STATUS).atomic("or", status)
-            begin.value = (run + _NEXT).atomic("add", chunk)
+        end, left = run[_END], code.variable(run[_END] - (run + _NEXT).atomic_load())
+        for _ in code.repeat_while(lambda: left.value > 0):  # noqa: B023
+            # Chunks shrink toward the end of a run, so that the threads finish together.
+            count = (left.value // _LAST_CHUNKS).minimum(chunk).maximum(1)
+            begin = (run + _NEXT).atomic("add", count)
+            with code.when(begin < end):
+                status = code.call(kernel, arguments, begin, end.minimum(begin + count), workspace)
+                with code.when(status > 0, rarely=True):
+                    (job + _STATUS).atomic("or", status)
+            left.value = end - (run + _NEXT).atomic_load()
 
 
 @immutable
