@@ -23,6 +23,7 @@ from headrace.ir.provenance import Places
 from headrace.ir.traversal import reachable
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.elementwise.functions import ADD, MULTIPLY
+from headrace.ops.indexing.gather import Gather
 from headrace.ops.linalg.matmul import Contraction
 from headrace.ops.linalg.nbits import MatMulNBits
 from headrace.ops.quantization import Dequantize, Requantize
@@ -111,10 +112,11 @@ class Quantized:
     def _is_own(self, scale: Tensor, x: Tensor, ends: list[Node]) -> bool:
         """Whether it is stated for x alone, or scales nothing but what these nodes make of x."""
         moved = (y for node in ends if isinstance(node.op, Move) for y in node.outputs)
-        if any(y in self._source.ir.metadata.quantization for y in moved):
+        rows = {y for y in self._stated.get(scale, ()) if _is_rows_of(y, x)}
+        if any(y in self._source.ir.metadata.quantization and y not in rows for y in moved):
             return False  # the same levels go on as a tensor that has a scale too
         if scale in self._stated:
-            return scale in self._unshared and self._stated[scale] == [x]
+            return scale in self._unshared and set(self._stated[scale]) - rows == {x}
         pending = [scale]
         while pending and scale in self._unshared:
             for node in (y := pending.pop()).readers:
@@ -205,6 +207,12 @@ def dequantized(graph: Builder, values: Mapping[Tensor, Array]) -> Builder:
 def _is_bias(x: Tensor) -> bool:
     """Only the integers that are added to a product's sums are so wide."""
     return x.dtype.kind == "i" and x.dtype.itemsize >= 4
+
+
+def _is_rows_of(rows: Tensor, table: Tensor) -> bool:
+    """Whether they are taken from the table only to be dequantised."""
+    is_taken = isinstance(rows.producer.op, Gather) and rows.producer.inputs[0] is table
+    return is_taken and all(isinstance(node.op, Dequantize) for node in rows.readers)
 
 
 def _blocks(product: Node) -> tuple[int, ...]:

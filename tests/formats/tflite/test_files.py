@@ -238,3 +238,28 @@ def test_weights_that_were_stored_once_come_apart(tmp_path):
     g.save(tmp_path / "copy.tflite", like=source)
     copy = hr.load(tmp_path / "copy.tflite")
     assert (run(copy, "y3"), copy.classes) == ([1111, 2218], ("up", "down"))
+
+
+def test_an_input_of_unknown_rank_takes_any():
+    main = (file := File()).main
+    weights = main.constant("w", np.float32([[1, 1], [1, 0]]), slots={8: np.int8(1)})
+    y = main.op("FULLY_CONNECTED", [main.input("x"), weights, -1], "sums", (8, {2: np.int8(1)}))
+    main.op("SQUEEZE", [y], "y")
+    g = resaved(file.load())
+    assert run(g) == [-1, 1]
+    assert g.run({"x": [[[1, 2]], [[3, 4]]]}, "y", backend="numpy").tolist() == [[3, 1], [7, 3]]
+
+
+def test_the_scale_of_a_table_grows_with_its_tuned_rows(tmp_path):
+    main = (file := File()).main
+    inputs = [main.constant("table", np.int8([[127], [-10]]), 0.01), main.input("x", [2], "int32")]
+    main.op(
+        "DEQUANTIZE", [main.op("GATHER", inputs, main.tensor("rows", [2, 1], "int8", 0.01))], "y"
+    )
+    (source := tmp_path / "source.tflite").write_bytes(file.bytes())
+    hr.edit.dequantize(g := hr.load(source))
+    g.set_value("table", [[2.54], [-1.001]])
+    with pytest.warns(UserWarning, match="rounded to int8"):
+        g.save(tmp_path / "copy.tflite", like=source)
+    rows = hr.load(tmp_path / "copy.tflite").run({"x": [0, 1]}, "y", backend="numpy")
+    np.testing.assert_allclose(rows, [[2.54], [-1]], rtol=1e-6)

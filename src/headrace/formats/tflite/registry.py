@@ -6,19 +6,25 @@ and its results are quantised where the file's tensors are.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from headrace.errors import UnsupportedError
 from headrace.formats.common import registry
+from headrace.formats.common.custom import plain_attributes
+from headrace.formats.common.deferring import deferred_op, if_it_can_wait
+from headrace.formats.common.opaque import Attempt
 from headrace.formats.common.registry import require
-from headrace.formats.dataflow.definitions import NodeDef
-from headrace.formats.dataflow.scope import convert_node
+from headrace.formats.dataflow.definitions import NodeDef, Unreadable
+from headrace.formats.dataflow.scope import Library, convert_alone, convert_node
 from headrace.formats.tflite.container import Operator
 from headrace.functional.quantization import dequantize, quantize
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import DType
 from headrace.ir.metadata import Quantization
+from headrace.ir.types import TensorType
 
 if TYPE_CHECKING:
     from headrace.formats.tflite.importer import Scope
@@ -59,11 +65,19 @@ class Site(registry.Site):
         return quantize(y, *target, self.operator.outputs[output].bits)
 
     def tensorflow(self, op: str, /, *inputs: Tensor, **attributes: Any) -> Sequence[Tensor]:
-        """The results of one of TensorFlow's ops."""
-        node = NodeDef("node", op, attributes=attributes)
-        outputs, baked = convert_node(self.scope.library.tensorflow, self.graph, node, inputs)
-        self.baked += baked
-        return outputs
+        """The results of one of TensorFlow's ops, which may wait for the ranks of its inputs."""
+        library, node = self.scope.library.tensorflow, NodeDef("node", op, attributes=attributes)
+        with Attempt(self.graph) as attempt:
+            outputs, baked = convert_node(library, self.graph, node, inputs)
+            self.baked += baked
+            return outputs
+        types = tuple(TensorType(tensor.dtype, None) for tensor in self.operator.outputs)
+        convert = functools.partial(convert_alone, Library(library.format, library.converters, {}))
+        plain, reason = plain_attributes(attributes, Unreadable), str(attempt.reason)
+        deferred = deferred_op(library.format, op, plain, types, convert)
+        if not types or not (waiting := if_it_can_wait(deferred, inputs, reason)):
+            raise UnsupportedError(reason)
+        return self.graph.ir.apply(waiting, inputs)
 
 
 @dataclass

@@ -10,6 +10,7 @@ from headrace.formats.tflite.ops import (
     control,
     custom,
     detection,
+    lstm,
     movement,
     products,
     recurrent,

@@ -102,7 +102,7 @@ def _times(a: Array, b: Array | int) -> Array:
 
 def _shifted(x: Array, bits: int) -> Array:
     """Ties go away from zero."""
-    return np.asarray(np.sign(x) * ((abs(x) + (1 << bits - 1)) >> bits))
+    return np.asarray(np.sign(x) * ((abs(x) + (1 << bits - 1)) // (1 << bits)))
 
 
 def _saturated(x: Array) -> Array:

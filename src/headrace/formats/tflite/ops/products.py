@@ -21,6 +21,7 @@ from headrace.formats.tflite.registry import Scaling, Site, converts
 from headrace.functional import nn
 from headrace.functional.array import creation
 from headrace.functional.array.manipulation import (
+    concat,
     ensure_shape,
     matrix_transpose,
     permute_dims,
@@ -124,14 +125,12 @@ def fully_connected(
     asymmetric_quantize_inputs: bool = False,
 ) -> Tensor:
     require(weights_format == 0, "a shuffled layout of the weights")
+    is_whole_rows = x.ndim == 2 and (x.shape or ())[1:] == (weights.shape or ())[1:]
+    as_it_is = is_whole_rows or (keep_num_dims and (x.ndim or 0) >= 2)
 
     def rows(z: Tensor) -> Tensor:
-        depth = creation.shape(weights, dtype=INT64)[1]
-        if (z.ndim == 2 or (keep_num_dims and (z.ndim or 0) > 2)) and fits:
-            return z
-        return reshape(z, (-1, depth))
+        return z if as_it_is else reshape(z, (-1, creation.shape(weights, dtype=INT64)[1]))
 
-    fits = keep_num_dims or (x.shape or ())[-1:] == (weights.shape or ())[-1:]
     y = _product(
         site,
         MatMul(),
@@ -141,8 +140,9 @@ def fully_connected(
         fused_activation_function,
         asymmetric_quantize_inputs,
     )
-    require(x.ndim or not keep_num_dims, "keeping the axes of an input of unknown rank")
-    return reshape(y, [-1]) if keep_num_dims and x.ndim == 1 else y
+    if as_it_is or not keep_num_dims:
+        return y
+    return reshape(y, concat([creation.shape(x)[:-1], creation.shape(y)[1:]]))
 
 
 @converts("BATCH_MATMUL", levels=True)
