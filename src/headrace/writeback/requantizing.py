@@ -212,7 +212,8 @@ def _is_bias(x: Tensor) -> bool:
 def _is_rows_of(rows: Tensor, table: Tensor) -> bool:
     """Whether they are taken from the table only to be dequantised."""
     is_taken = isinstance(rows.producer.op, Gather) and rows.producer.inputs[0] is table
-    return is_taken and all(isinstance(node.op, Dequantize) for node in rows.readers)
+    is_result = rows in set(rows.graph.outputs.values()) or not rows.readers
+    return is_taken and not is_result and all(isinstance(x.op, Dequantize) for x in rows.readers)
 
 
 def _blocks(product: Node) -> tuple[int, ...]:
