@@ -56,7 +56,7 @@ class Narrow(Elementwise):
 
 @immutable
 class Centre(Elementwise):
-    """Levels less any zero point, both as float32."""
+    """Levels as float32, less any zero point, which is a float32 too."""
 
     name = "centre"
 

@@ -94,9 +94,8 @@ def halved(steps: Array) -> tuple[Array, Array]:
     halves = np.stack([steps[places] >> 1, steps[places] - (steps[places] >> 1)])
     more, sources = halved(halves.reshape(-1, *steps.shape[1:]))  # a quarter is small enough
     steps[places] = halves[0]
-    return np.concatenate([halves[1], more]), np.concatenate(
-        [places, places[sources % places.size]]
-    )
+    origins = np.concatenate([places, places[sources % places.size]])
+    return np.concatenate([halves[1], more]), origins
 
 
 def extra_steps(weights: Array, offsets: Array, quads: int) -> float:
@@ -104,9 +103,8 @@ def extra_steps(weights: Array, offsets: Array, quads: int) -> float:
     rows, columns = math.prod(weights.shape[:-1]), min(weights.shape[-1], _SAMPLED_COLUMNS)
     starts = np.unique(np.linspace(0, (rows - 1) // (QUAD * quads), _SAMPLED_STEPS).astype(int))
     picked = np.minimum(starts[:, None] * QUAD * quads + np.arange(QUAD * quads), rows - 1)
-    sample = (
-        weights[..., :columns][np.unravel_index(picked, weights.shape[:-1])] - offsets[:columns]
-    )
+    places = np.unravel_index(picked, weights.shape[:-1])
+    sample = weights[..., :columns][places] - offsets[:columns]
     sample = np.pad(sample.astype(np.int8), [(0, 0), (0, 0), (0, -columns % USUAL_WIDTH)])
     sample = sample.reshape(len(starts), quads, QUAD, -1, USUAL_WIDTH)
     steps = sample.transpose(0, 3, 1, 4, 2).reshape(-1, 1, quads, USUAL_WIDTH * QUAD)

@@ -81,14 +81,14 @@ class Method(NamedTuple):
 
 def fastest_method(target: Target, weights: Centring, inputs: int) -> Method:
     """`inputs` is the number of elements that lie together along the depth, or a part of it."""
-    largest, methods = max(-weights.low, weights.high), list[Method]()
+    largest = max(-weights.low, weights.high)
     fits = weights.low >= -128 and weights.high <= 127
     plain = wide_types(target, INT8 if fits else INT16)
     if fits and _has_sdot(target):
         plain = IntegerTypes(INT8, INT8, INT32, QUAD)
     elif fits and (has_vnni(target) or (largest <= _SEVEN_BITS and _has(target, _PMADDUBSW))):
         plain = IntegerTypes(UINT8, INT8, INT32, QUAD)
-    methods.append(Method(plain, plain.cycles(target)))
+    methods = [Method(plain, plain.cycles(target))]
     if fits and not has_vnni(target) and _has(target, _PMADDUBSW):
         width = target.registers // 8 * target.lanes(INT32)
         for quads, extra in enumerate(weights.extra_steps, 1):
