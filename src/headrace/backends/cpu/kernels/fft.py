@@ -154,16 +154,16 @@ def _write_pass(
                     into + j * done, total.times(roots.get(j * group * done)) if j else total
                 )
             continue
-        for j in code.range(0, radix):
+        for out in code.range(0, radix):
             real, imag = map(code.variable, source.get(first))
             turn = code.variable(0)
             for k in code.range(1, radix):
-                following = turn.value + j * apart
+                following = turn.value + out * apart
                 turn.value = (following < length).select(following, following - length)
                 term = source.get(first + k * apart).times(roots.get(turn.value))
                 real.value, imag.value = term.plus(_Complex(real.value, imag.value))
             total = _Complex(real.value, imag.value)
-            target.put(into + j * done, total.times(roots.get(j * group * done)))
+            target.put(into + out * done, total.times(roots.get(out * group * done)))
 
 
 def _butterfly(terms: list[_Complex]) -> list[_Complex]:

@@ -214,8 +214,8 @@ class SuppressByClass(Kernel):
                     kept.add(box)
             queue.drop()
         counts[image] = kept.count.value
-        for at in code.range(kept.count.value, most):
-            places[at], kinds[at] = -1, 0
+        for rest in code.range(kept.count.value, most):
+            places[rest], kinds[rest] = -1, 0
 
 
 def _count(limit: Value) -> Value:

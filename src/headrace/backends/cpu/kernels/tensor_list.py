@@ -81,9 +81,9 @@ class ElementSizes(ListKernel):
             is_declared = declared_rank.equals(self.rank)
             code.fail_if((declared_rank >= 0) & ~is_declared | (self.stated is None))
             written = code.variable(-1)
-            for index in code.range(0, table[layout.LENGTH] if self.uniform else 0):
-                with code.when((written.value < 0) & (_row(table, index)[layout.ROOM] > 0)):
-                    written.value = index
+            for other in code.range(0, table[layout.LENGTH] if self.uniform else 0):
+                with code.when((written.value < 0) & (_row(table, other)[layout.ROOM] > 0)):
+                    written.value = other
             for axis, stated in enumerate(self.stated or ()):
                 size, declared = code.variable(scope(stated)), table[layout.DECLARED_SIZES + axis]
                 with code.when(is_declared & (declared >= 0)):
