@@ -54,6 +54,12 @@ def transformer(feed):
     return [hr.nn.softmax(y), hr.argmax(y, 1), hr.sum(hr.erf(y) + hr.log1p(hr.tanh(y)), 0)]
 
 
+def tied_embedding(feed):
+    ids = feed(np.array([3, 1023]))
+    table = ids.graph.constant(floats(1024, 256) / 16)
+    return [hr.take(table, ids, axis=0) @ table.T]
+
+
 def large_product(feed):
     packed = feed(floats(17, 1030)) @ feed(floats(1030, 260))
     narrow, turned = feed(floats(1400, 100)), feed(floats(100, 1400))
@@ -137,7 +143,7 @@ def loops(feed):
 
 FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
 FAMILIES += [packed_weights, halves, detections, spectra]
-FAMILIES += [byte_convolutions, many_parts, trees]
+FAMILIES += [byte_convolutions, many_parts, tied_embedding, trees]
 
 
 def built(family):

@@ -8,6 +8,7 @@ in which those are the same.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import io
 import pickle
@@ -110,9 +111,9 @@ def _are_same(before: Fingerprint, now: Fingerprint | None) -> bool:
     )
 
 
-def _shared(number: int) -> object:
-    """Stands in a pickle for the graph's op or storage of this number."""
-    raise NotImplementedError
+def _shared(number: int, of_graph: Sequence[object]) -> object:
+    """The graph's op or storage of this number. A pickle holds only the number."""
+    return of_graph[number]
 
 
 class _Writer(Pickler):
@@ -139,7 +140,8 @@ def _constant(value: Array) -> Constant:
 class _Reader(Unpickler):
     def __init__(self, file: io.BytesIO, shared: Sequence[object], weights: WeightStore) -> None:
         super().__init__(file)
-        self._bound: dict[object, Any] = {_shared: shared.__getitem__, Weight: weights.derive}
+        in_graph = functools.partial(_shared, of_graph=shared)
+        self._bound: dict[object, Any] = {_shared: in_graph, Weight: weights.derive}
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
