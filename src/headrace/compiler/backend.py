@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from headrace.compiler.passes.expansions import Expansion
     from headrace.compiler.passes.fusion import FusionPass
     from headrace.compiler.plan import Plan
-    from headrace.compiler.rewriter import Rule
+    from headrace.compiler.rewriter import Region, Rule
     from headrace.concurrency.deadlines import Deadline
     from headrace.functional.tensor import Node
 
@@ -42,7 +42,8 @@ class Pipeline(NamedTuple):
     """The passes of an optimising back end, each kind in the order in which they are tried."""
 
     expansions: Sequence[Expansion]  # as each node is added, once its ranks are known
-    rules: Sequence[Rule]  # over the whole graph
+    regions: Sequence[Region]  # over the whole graph
+    rules: Sequence[Rule]  # likewise, after those
     fusions: Sequence[FusionPass]  # over the steps of each block
 
 

@@ -61,7 +61,7 @@ def _planned(
     root.effects = tuple(node for node in graph.ir.nodes if node.block is root and node.has_effect)
     nodes = graph.ir.nodes
     if pipeline and isinstance(graph, Simplifier):
-        nodes = rewrite(graph, pipeline.rules)
+        nodes = rewrite(graph, pipeline.regions, pipeline.rules)
     return Plan(
         request=request,
         body=schedule(root, nodes, backend),

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple, Protocol, TypeAlias
 
 from headrace.analysis.patterns import Matcher, OpPattern
 from headrace.compiler.passes.simplify import Simplifier
-from headrace.compiler.plan_ops import TransposedMatMul
+from headrace.compiler.plan_ops import Require, TransposedMatMul, is_constant
 from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir.op import Op
+from headrace.ir.sizes import Dim
 from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.conv.pooling import Pool
 from headrace.ops.elementwise.family import Elementwise
@@ -45,9 +46,31 @@ def rewrites(*patterns: OpPattern) -> Callable[[Replace], Rule]:
     return lambda replace: Rule(patterns, replace)
 
 
-def rewrite(graph: Simplifier, rules: Sequence[Rule]) -> list[Node]:
+class Replacement(NamedTuple):
+    """One new node, whose results replace several tensors."""
+
+    op: Op
+    inputs: Sequence[Tensor]
+    replaced: Sequence[Tensor]
+    place: Node  # a node that goes with them, and comes before all their readers
+    covered: Sequence[Node]  # all those whose work it does
+
+
+class Region(NamedTuple):
+    """A rewrite of a subgraph with several results, which is found from a node of some op.
+
+    `find` takes that node, and the tensors that are results of a block.
+    """
+
+    op: type[Op]
+    find: Callable[[Node, Container[Tensor]], Replacement | None]
+
+
+def rewrite(graph: Simplifier, regions: Sequence[Region], rules: Sequence[Rule]) -> list[Node]:
     """Rewrites a plan's graph in place, and gives the nodes that must run, in order."""
-    return _Rewriter(graph, rules).run()
+    rewriter = _Rewriter(graph, rules)
+    rewriter.replace_regions(regions)
+    return rewriter.run()
 
 
 def _inputs_of(x: Tensor, op: Op | type[Op]) -> Sequence[Tensor] | None:
@@ -60,6 +83,13 @@ def _is_all(x: Tensor, number: float) -> bool:
 
 
 _MATCHER = Matcher(_inputs_of, _is_all, commutative=(ADD, MULTIPLY, MAXIMUM, MINIMUM))
+
+
+def _can_run(new: Replacement, checked: Mapping[Dim, int]) -> bool:
+    """Whether its inputs are there at its place, and its sizes have been checked by then."""
+    waits = [x.producer.position for x in new.inputs if not is_constant(x)]
+    waits += [checked[guard] for node in new.covered for guard in node.guards if guard in checked]
+    return all(position < new.place.position for position in waits)
 
 
 class _Rewriter:
@@ -75,6 +105,23 @@ class _Rewriter:
         for block in [graph.ir.root, *(body for node in self._nodes for body in node.bodies)]:
             for result in block.results:
                 self._result_of[result].append(block)
+
+    def replace_regions(self, regions: Sequence[Region]) -> None:
+        starts = [(x, node) for x in regions for node in self._nodes if type(node.op) is x.op]
+        checks = ((x.op, x.position) for x in reversed(self._nodes) if isinstance(x.op, Require))
+        checked = {guard: position for op, position in checks for guard in op.guards}
+        for region, node in starts:
+            if (found := region.find(node, self._result_of)) and _can_run(found, checked):
+                self._graph.ir.origin = found.place.origin
+                with self._graph.ir.inside(found.place.block):
+                    new = self._graph.ir.add(found.op, found.inputs)
+                new.position = found.place.position
+                for x in found.inputs:  # a constant may have been made later
+                    x.producer.position = min(x.producer.position, new.position - 1)
+                for old, result in zip(found.replaced, new.outputs, strict=True):
+                    self._replace(old, result)
+        if starts:
+            self._nodes = self._pruned()
 
     def run(self) -> list[Node]:
         order: list[Node] = []

@@ -44,7 +44,7 @@ from headrace.ops.shape.transpose import Transpose
 from headrace.ops.shape.views import View
 from headrace.ops.sources import Constant
 
-_FLOATS = (FLOAT32, FLOAT64)
+FLOATS = (FLOAT32, FLOAT64)
 _MAX_STEPS = 12
 _LEAST_SCALE = 2**-10  # so that moving it cannot matter beyond rounding
 _MONOTONE = (ADD, SUBTRACT, MULTIPLY, MultiplyAdd(), NEGATIVE, MAXIMUM, MINIMUM, TANH)
@@ -195,13 +195,24 @@ def _behind_scale(x: _Operand) -> _Operand | None:
 
     PyTorch scales the keys too, which would copy a decoder's whole cache for each token.
     """
-    if x.source.producer.op is not MULTIPLY:
+    scale = scalar_factor(x.source, x.scale)
+    return x._replace(source=x.source.producer.inputs[0], scale=scale) if scale else None
+
+
+def scalar_factor(x: Tensor, scale: float) -> float | None:
+    """`scale` times the number that x's first input is multiplied by, if that may be moved."""
+    if x.producer.op is not MULTIPLY:
         return None
-    source, scale = x.source.producer.inputs
-    op, is_number = scale.producer.op, scale.type.count == 1 and source.ndim == x.source.ndim
-    if isinstance(op, Constant) and is_number and _LEAST_SCALE <= op.value.item() * x.scale <= 1:
-        return x._replace(source=source, scale=op.value.item() * x.scale)
+    source, factor = x.producer.inputs
+    op, is_number = factor.producer.op, factor.type.count == 1 and source.ndim == x.ndim
+    if isinstance(op, Constant) and is_number and _LEAST_SCALE <= op.value.item() * scale <= 1:
+        return float(op.value.item() * scale)
     return None
+
+
+def strided_source(x: Tensor) -> tuple[Tensor, Order, float]:
+    """The tensor, the order of its axes and the factor that give x."""
+    return _traced(x, _behind_layout, _behind_scale)[:3]
 
 
 def _behind_repeat(x: _Operand) -> _Operand | None:
@@ -284,11 +295,11 @@ def _fuse_attention(
             x.ndim != probabilities.ndim or x.dtype != probabilities.dtype
             for x in (queries, keys, values)
         )
-        or probabilities.dtype not in _FLOATS
+        or probabilities.dtype not in FLOATS
         or before[-1].outputs[0].dtype != probabilities.dtype
         or is_constant(keys)  # a classifier, whose packed weights serve better
-        or not all(map(_has_formula, (*before[1:], *after[1:])))
-        or any(x.dtype.kind not in "biu" and x.dtype not in _FLOATS for x in tensors)
+        or not all(map(has_formula, (*before[1:], *after[1:])))
+        or any(x.dtype.kind not in "biu" and x.dtype not in FLOATS for x in tensors)
         or after[0].outputs[0].type.dims != probabilities.type.dims
         or values.producer in (*before, *after)
     ):
@@ -321,7 +332,7 @@ def _zeroes_nan(nodes: list[Node]) -> bool:
     return is_zero and test is nodes[1] and kept is nodes[0]
 
 
-def _has_formula(node: Node) -> bool:
+def has_formula(node: Node) -> bool:
     return isinstance(node.op, Elementwise) and node.op.has_formula(node.inputs[0].dtype)
 
 

@@ -95,8 +95,8 @@ class TransposeSquares(UnaryKernel):
                     for i, line in enumerate(transposed_square(lines)):
                         (target + to[row + i] + column).store(line)
                 with code.when(~is_whole):
-                    for i, j in code.nest([row + height, column + width], [row, column]):
-                        target[to[i] + j] = source[from_[j] + i]
+                    for read, write in code.nest([row + height, column + width], [row, column]):
+                        target[to[read] + write] = source[from_[write] + read]
 
 
 def _nominal(dims: Dims) -> int:

@@ -20,6 +20,7 @@ from headrace.backends.cpu.passes.transpose_fusion import fuse_transposes
 from headrace.compiler.backend import Pipeline
 from headrace.compiler.passes import expansions, folding
 from headrace.compiler.passes.attention import attention_rules
+from headrace.compiler.passes.attention_backward import attention_gradient_region
 from headrace.compiler.passes.fusion import fuse_elementwise
 
 _MAX_HEAD_SIZE = 256  # a block of queries and a chunk of keys lie in a thread's workspace
@@ -35,6 +36,7 @@ PIPELINE = Pipeline(
         *conv_expansions.EXPANSIONS,
         *quantised.EXPANSIONS,
     ),
+    regions=(attention_gradient_region(_MAX_HEAD_SIZE),),
     rules=(*folding.RULES, *qdq.RULES, *weight_only.RULES, *attention_rules(_MAX_HEAD_SIZE)),
     fusions=(
         functools.partial(fuse_elementwise, max_nodes=_MAX_FUSED_NODES),

@@ -91,8 +91,8 @@ class PackMatrix(UnaryKernel):
                 (panels + column * depth + row * width).store_all(values)
         with code.when(whole < columns):
             for row in code.range(first, first + count):
-                (rest := panels + whole * depth + row * width).clear(width)
-                rest.copy_from(matrix + row * columns + whole, columns - whole)
+                (last := panels + whole * depth + row * width).clear(width)
+                last.copy_from(matrix + row * columns + whole, columns - whole)
 
 
 def offsets_of(scope: Scope, walk: Walk, first: Index, count: Index, most: int) -> Pointer:

@@ -1,10 +1,13 @@
-"""Lowers attention. Where only the run knows if there is one query, both forms are launched."""
+"""Lowers attention and its gradient.
+
+Where only the run knows if there is one query, both forms of the forward pass are launched.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from headrace.backends.cpu.kernels.attention import decoding
+from headrace.backends.cpu.kernels.attention import backward, decoding
 from headrace.backends.cpu.kernels.attention.problem import Problem, Stage, Strides
 from headrace.backends.cpu.kernels.attention.tiled import TiledAttention, choose_blocks
 from headrace.backends.cpu.kernels.elementwise import Map
@@ -15,11 +18,21 @@ from headrace.backends.cpu.lowering.registry import lowers, lowers_step
 from headrace.backends.cpu.passes.cache_fusion import CachedAttention
 from headrace.compiler.passes import attention
 from headrace.compiler.passes.attention import picked
+from headrace.compiler.passes.attention_backward import AttentionBackward
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.sizes import Dim, if_equal, if_negative, product
 from headrace.ir.types import Dims, strides_of
 from headrace.ops.shape.concat import Concat
+
+
+def _strides(x: Tensor, order: attention.Order | None, target: Dims) -> Strides:
+    """Those that read x, with its axes in an order, as if it had the `target` sizes."""
+    dims, strides = x.type.known_dims, strides_of(x.type.known_dims)
+    if order is not None:
+        dims, strides = picked(dims, order, 1), picked(strides, order, 0)
+    *batch, row, column = broadcast_strides(dims, target, strides)
+    return Strides(tuple(batch), 0, row, column)
 
 
 class _Layout:
@@ -45,13 +58,10 @@ class _Layout:
 
     def of_heads(self, x: Tensor, order: attention.Order | None, *matrix: Dim) -> Strides:
         """For an operand that each head has for itself."""
-        dims, strides = x.type.known_dims, strides_of(x.type.known_dims)
-        if order is not None:
-            dims, strides = picked(dims, order, 1), picked(strides, order, 0)
-        *batch, row, column = broadcast_strides(dims, (*self._op.sizes[:-2], *matrix), strides)
+        batch, _, row, column = _strides(x, order, (*self._op.sizes[:-2], *matrix))
         head = batch[self._axis] if self.group > 1 else 0
-        batch = [step * self.group if i == self._axis else step for i, step in enumerate(batch)]
-        return Strides(tuple(batch), head, row, column)
+        steps = (step * self.group if i == self._axis else step for i, step in enumerate(batch))
+        return Strides(tuple(steps), head, row, column)
 
     def of_groups(self, x: Tensor, operand: int, rows: Dim | None = None) -> Strides:
         """For keys or values, or a part of them, with a row for each key."""
@@ -186,3 +196,46 @@ def _join(context: Context, concat: Node, wanted: Dim) -> None:
         kernel = Map.over(Formula.copy(joined.dtype), (rows, width), strides)
         context.launch(kernel, target, context.pointer(part))
         target = context.moved(target, width * joined.dtype.itemsize)
+
+
+@lowers(AttentionBackward)
+def gradients(context: Context, step: Step, op: AttentionBackward, *inputs: Tensor) -> None:
+    problem = _gradients(op, inputs, step.outputs)
+    scratch = backward.choose_scratch(context.target, problem, context.program.threads)
+    pointers = [*map(context.allocate, step.outputs), *map(context.pointer, inputs)]
+    count = scratch.spills * scratch.tasks * scratch.size
+    with context.temporary(count * problem.dtype.itemsize) as spilled:
+        kernel = backward.AttentionGradients(problem, scratch, product(problem.batch))
+        context.launch(kernel, spilled, *pointers)
+
+
+def _gradients(
+    op: AttentionBackward, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> backward.Gradients:
+    (*batch, queries, keys), dtype, factors = op.sizes, outputs[0].dtype, iter(inputs)
+
+    def factor(x: Tensor, order: attention.Order, rows: Dim) -> tuple[int, Strides]:
+        size = picked(x.type.known_dims, order, 1)[-1]
+        assert isinstance(size, int)
+        return size, _strides(x, order, (*batch, rows, size))
+
+    sources, sinks, values = [], [], list(dict.fromkeys(sink.value for sink in op.sinks))
+    for orders, scale in op.sources:
+        size, left = factor(next(factors), orders[0], queries)
+        sources.append(
+            backward.Source(size, scale, left, factor(next(factors), orders[1], keys)[1])
+        )
+    for (value, by_keys, order, scale, written), output in zip(op.sinks, outputs, strict=True):
+        summed, rows = (queries, keys) if by_keys else (keys, queries)
+        size, read = factor(next(factors), order, summed)
+        _, stored = factor(output, tuple(map(written.index, range(len(written)))), rows)
+        sinks.append(backward.Sink(values.index(value), by_keys, size, scale, read, stored))
+    operands = list(factors)
+    formula = Formula(
+        (*[dtype] * (2 + len(sources)), *(x.dtype for x in operands)),
+        tuple(Term(*each) for each in op.steps),
+        tuple(Result(value, dtype) for value in values),
+    )
+    strides = tuple(_strides(x, None, op.sizes) for x in operands)
+    parts = tuple(sources), strides, formula, op.logits, op.summand, tuple(sinks)
+    return backward.Gradients(dtype, tuple(batch), queries, keys, *parts)

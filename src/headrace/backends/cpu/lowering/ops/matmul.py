@@ -84,7 +84,7 @@ def gemm_for(
     elif may_pack and _is_packed(weights, height, length):
         tiling = choose_tiling(context.target, types, rows, depth, columns, packed=True)
         with context.temporary(packed_size(tiling) * x.dtype.itemsize) as right:
-            sizes = map(context.program.passed, (length, columns))
+            sizes = context.program.passed(length), context.program.passed(columns)
             pack = PackMatrix(x.dtype, *sizes, tiling.columns, transposed)
             context.launch(pack, context.pointer(x), right)
             yield kernel(tiling, None, 0), right
