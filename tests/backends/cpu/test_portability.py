@@ -60,6 +60,14 @@ def tied_embedding(feed):
     return [hr.take(table, ids, axis=0) @ table.T]
 
 
+def decoder(feed):
+    k, v = (
+        hr.concat([feed(floats(1, n, 16)) for n in (past, 9 - past)], axis=1) for past in (8, 7)
+    )
+    logits = (hr.nn.softmax(feed(floats(2, 1, 16)) @ k.mT) @ v)[0] @ floats(16, 4200)
+    return [k, v, hr.sort(logits), hr.top_k(logits, 3)[0]]
+
+
 def large_product(feed):
     packed = feed(floats(17, 1030)) @ feed(floats(1030, 260))
     narrow, turned = feed(floats(1400, 100)), feed(floats(100, 1400))
@@ -142,7 +150,7 @@ def loops(feed):
 
 
 FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
-FAMILIES += [packed_weights, halves, detections, spectra]
+FAMILIES += [decoder, packed_weights, halves, detections, spectra]
 FAMILIES += [byte_convolutions, many_parts, tied_embedding, trees]
 
 
