@@ -273,7 +273,7 @@ def clip_levels(node: Node, has_one_use: HasOneUse, levels: Tensor, bound: Tenso
         return None
 
     def moved(end: Array, bound: Array, zero: Array | int = 0) -> Array:
-        return node.op.evaluate(end, (bound.astype(INT32) - zero).astype(FLOAT32))
+        return np.asarray(node.op.evaluate(end, (bound.astype(INT32) - zero).astype(FLOAT32)))
 
     ends = [passed(moved, end, bound, *zero) for end in ends]
     return apply(levels.producer.op, apply(Clamp(), steps, *ends), *zero)
