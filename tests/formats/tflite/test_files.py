@@ -263,3 +263,16 @@ def test_the_scale_of_a_table_grows_with_its_tuned_rows(tmp_path):
         g.save(tmp_path / "copy.tflite", like=source)
     rows = hr.load(tmp_path / "copy.tflite").run({"x": [0, 1]}, "y", backend="numpy")
     np.testing.assert_allclose(rows, [[2.54], [-1]], rtol=1e-6)
+
+
+def test_an_assignment_that_cannot_be_made_in_a_branch_is_not_left_out():
+    main, branch = (file := File()).main, Subgraph(file)
+    handle = branch.op("VAR_HANDLE", [], branch.tensor("v", type="resource"), (111, {1: "v"}))
+    for value in (branch.input("inner", [2]), branch.constant("longer", np.float32([1, 2, 3]))):
+        branch.op("ASSIGN_VARIABLE", [handle, value], None)
+    branch.outputs, x = branch.inputs, main.input("x", [2])
+    sides = (92, {0: branch.index, 1: branch.index})
+    main.op("IF", [main.constant("taken", np.array([True])), x], "unused", sides)
+    main.op("NEG", [x], "y")
+    with pytest.raises(hr.UnsupportedError, match="its subgraph needs ASSIGN_VARIABLE"):
+        run(file.load())

@@ -87,6 +87,9 @@ class Scope:
             for tensor, x in zip(callee.inputs, arguments, strict=True):
                 inner.add_argument(tensor, x)
             inner.add_operators()
+            for op in (node.op for node in inner.writes if isinstance(node.op, Opaque)):
+                problem = op.reason or "headrace lacks it."
+                raise UnsupportedError(f"its subgraph needs {op.foreign_op}: {problem}")
             return list(map(inner.value, callee.outputs)), inner.writes
 
     def add_operators(self) -> None:
@@ -207,7 +210,8 @@ class Scope:
         types = tuple(map(self._declared, operator.outputs))
         op = Opaque(operator.op, reason, types, _options(operator))
         node = self.graph.ir.add(op, [x for x in inputs if x is not None])
-        if not operator.outputs:  # it is there for its effect, which no run may leave out
+        # No run may leave out an effect, which is all that an op without outputs is there for.
+        if not operator.outputs or (operator.callees() and self.library.resources.contents):
             self.writes.append(node)
         return node.outputs
 

@@ -22,7 +22,6 @@ from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOATS
 from headrace.ir.provenance import Provenance
 from headrace.ir.types import TensorType
-from headrace.ops.foreign import Opaque
 from headrace.ops.shape.views import behind_identities
 from headrace.ops.sources import Placeholder
 from headrace.ops.state.variables import Update, storage_of
@@ -112,8 +111,6 @@ def _initialise(graph: Builder, library: Library, main: Subgraph) -> None:
 
 
 def _perform(write: Node) -> None:
-    if isinstance(write.op, Opaque):
-        raise UnsupportedError(write.op.reason or f"headrace lacks {write.op.foreign_op}.")
     values = [constant_value(x) for x in write.inputs]
     if write.bodies or any(value is None for value in values):
         raise UnsupportedError("it computes a value that is no constant.")

@@ -97,7 +97,7 @@ def _reciprocal(a: Array) -> Array:
 
 
 def _times(a: Array, b: Array | int) -> Array:
-    return np.asarray((a * b + _ONE // 2) >> 15)
+    return np.asarray((a * b + _ONE // 2) // _ONE)
 
 
 def _shifted(x: Array, bits: int) -> Array:
