@@ -12,7 +12,7 @@ from headrace.compiler.plan import Request
 from headrace.compiler.planner import infer_types
 from headrace.concurrency.deadlines import Deadline
 from headrace.errors import FeedError, FormatError, GraphError, extra
-from headrace.functional.builder import Builder, Key, is_single, is_size, listed
+from headrace.functional.builder import Builder, Key, is_single, listed
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import FitState
 from headrace.ir.dtypes import Array
@@ -22,7 +22,7 @@ from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import at_one_moment, between_steps
 from headrace.runtime import calls
-from headrace.runtime.feeds import require_shape
+from headrace.runtime.feeds import require_sizes
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import backend_named, limits_for
 from headrace.runtime.session import Feeds, Fetch, Fetches, Session
@@ -242,13 +242,7 @@ class Graph(Builder):
         """The shape of each tensor when some have the given ones. Nothing is run."""
         given = self.session.fed(shapes)
         for tensor, shape in given.items():
-            if not isinstance(shape, list | tuple) or not all(
-                n is None or is_size(n) for n in shape
-            ):
-                raise FeedError(
-                    f"The shape for '{tensor.name}' must be a tuple of sizes, not {shape!r}."
-                )
-            require_shape(tensor, shape)
+            require_sizes(tensor, shape)
         declared = {x: declared_type(x.dtype, shape) for x, shape in given.items()}
         return Shapes(self, {x.name: type.shape for x, type in infer_types(self, declared).items()})
 

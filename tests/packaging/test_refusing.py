@@ -50,3 +50,13 @@ def test_bad_requests(tmp_path, folder, options, message):
     with pytest.raises(hr.Error, match=message):
         hr.compile(g, tmp_path / folder, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_fixed_size_holds_for_all_inputs_that_share_it(tmp_path):
+    g = hr.Graph()
+    a, b = (g.placeholder(name, "float32", ["batch", None]) for name in "ab")
+    g.outputs = {"a2": -a, "b2": -b}
+    with pytest.raises(hr.FeedError, match="'batch' is 4 in the feed for 'a', but 5 in that for"):
+        hr.compile(g, tmp_path / "model", shapes={"a": [4, None], "b": [5, 1]})
+    with pytest.raises(hr.FeedError, match=r"'b' must be float32\[4, \?\]"):
+        hr.compile(g, tmp_path / "model", shapes={"a": [4, None]}, example={"b": [[1.0]]})

@@ -11,14 +11,13 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from headrace.errors import GraphError, ShapeError
+from headrace.errors import GraphError, ShapeError, unknown_name
 from headrace.functional.array.manipulation import size_operand
 from headrace.functional.init import Initialiser
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, Array, DType, as_dtype, convert, default_dtype
 from headrace.ir.graph import Dataflow
 from headrace.ir.lifetime import Face
-from headrace.ir.names import unknown_name
 from headrace.ir.types import Dims, TensorType, format_dims
 from headrace.ops.control.effects import Group
 from headrace.ops.lists.access import NewList

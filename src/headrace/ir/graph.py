@@ -16,12 +16,13 @@ from headrace.errors import (
     GraphError,
     ShapeError,
     UnsupportedError,
+    unknown_name,
 )
 from headrace.ir import sizes
 from headrace.ir.dtypes import Array
 from headrace.ir.lifetime import Face
 from headrace.ir.metadata import Metadata
-from headrace.ir.names import Names, unknown_name
+from headrace.ir.names import Names
 from headrace.ir.nodes import Block, Node, V, Value
 from headrace.ir.op import Op, infer
 from headrace.ir.provenance import Place, Provenance

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Generic
 
-from headrace.errors import GraphError, quoted as quoted, unknown_name as unknown_name
+from headrace.errors import GraphError, quoted as quoted
 from headrace.ir.nodes import Node, V
 
 

@@ -19,10 +19,10 @@ from headrace.compiler.plan import Plan, Request
 from headrace.compiler.planner import make_plan
 from headrace.edit.copying import copy
 from headrace.errors import FeedError, GraphError, UnsupportedError, format_dims, printable_lines
-from headrace.functional.builder import Key, is_size, listed
+from headrace.functional.builder import Key, listed
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
-from headrace.ir.fitting import require_shape
+from headrace.ir.fitting import require_shape, sizes_differ
 from headrace.ir.sizes import Dim, unknown
 from headrace.ir.types import TensorType
 from headrace.model import Graph
@@ -33,7 +33,7 @@ from headrace.packaging.examples import example_feeds
 from headrace.packaging.python_files import Feeding, write_python_files
 from headrace.packaging.refusing import can_be_port, require_ports, require_standalone
 from headrace.packaging.variants import plans_for_all_sizes
-from headrace.runtime.feeds import fitted, is_keras_input, untied_sizes
+from headrace.runtime.feeds import fitted, is_keras_input, require_sizes, untied_sizes
 
 _DEFAULT_CPUS = "x86-64-v3", "x86-64-v4"
 
@@ -154,7 +154,11 @@ class _Job:
 
         values: dict[Tensor, Any] = {x: fitted(x, given[x]) for x in feeds if x in given}
         untied = untied_sizes(list(values), list(values.values()))
-        self._types = {x: _input_type(x, stated.get(x), values.get(x), untied) for x in feeds}
+        ranks = {x: getattr(values.get(x), "ndim", None) for x in feeds}
+        self._types = _input_types(ranks, stated, untied)
+        for x, value in values.items():
+            if can_be_port(x):
+                require_shape(_port(x.name, x, [self._types[x]]), value.shape)
         self._request = Request(feeds, tuple(x.rank for x in self._types.values()), wanted)
         self.example: list[Array] = []
         if all(map(can_be_port, feeds)):
@@ -201,28 +205,29 @@ class _Job:
         return tuple(dict.fromkeys(key for key in names if ir.find(key, ir.inputs) is x))
 
 
-def _input_type(
-    x: Tensor, shape: Sequence[int | None] | None, value: Any, untied: frozenset[Dim]
-) -> TensorType:
-    """As in any plan, but with the sizes that `shape` fixes."""
-    if shape is not None:
-        if not isinstance(shape, list | tuple) or not all(n is None or is_size(n) for n in shape):
-            raise FeedError(f"The shape for '{x.name}' must be a tuple of sizes, not {shape!r}.")
-        require_shape(x, shape)
-    type = feed_type(x, getattr(value, "ndim", None) if shape is None else len(shape), untied)
-    if type.dims is None and can_be_port(x):
-        raise FeedError(
-            f"The code depends on the rank of '{x.name}'. Give its --shape, with ? for a size "
-            "that stays open, or an example of it."
-        )
-    if shape is None or type.dims is None:
-        return type
-    type = type.with_dims(
-        old if n is None else int(n) for old, n in zip(type.dims, shape, strict=True)
-    )
-    if value is not None:
-        require_shape(_port(x.name, x, [type]), value.shape)
-    return type
+def _input_types(
+    ranks: Mapping[Tensor, int | None], shapes: Mapping[Tensor, Any], untied: frozenset[Dim]
+) -> dict[Tensor, TensorType]:
+    """As in any plan, but with the sizes that `shapes` fix, in all inputs that share those."""
+    for x, shape in shapes.items():
+        require_sizes(x, shape)
+    types, fixed = {}, dict[Dim, tuple[Tensor, int]]()
+    for x, rank in ranks.items():
+        type = types[x] = feed_type(x, len(shapes[x]) if x in shapes else rank, untied)
+        if type.dims is None and can_be_port(x):
+            raise FeedError(
+                f"The code depends on the rank of '{x.name}'. Give its --shape, with ? for a size "
+                "that stays open, or an example of it."
+            )
+        for size, n in zip(type.dims or (), shapes.get(x, ()), strict=False):
+            if n is not None and (first := fixed.setdefault(size, (x, int(n))))[1] != n:
+                raise sizes_differ(size, *first, x, n)
+    return {
+        x: type.with_dims(fixed[n][1] if n in fixed else n for n in type.dims)
+        if type.dims
+        else type
+        for x, type in types.items()
+    }
 
 
 def _port(key: str, x: Tensor, types: Sequence[TensorType]) -> Port:

@@ -68,6 +68,7 @@ def replacing(folder: Path) -> Iterator[Path]:
                 _exchange(draft, target)
             else:
                 draft.rename(target)
+        with contextlib.suppress(OSError):  # the package is in place, whatever comes of this
             _sync(target.parent)
 
 

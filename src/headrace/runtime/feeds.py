@@ -8,12 +8,13 @@ from typing import Any, cast
 import numpy as np
 
 from headrace.errors import FeedError
+from headrace.functional.builder import is_size
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array, name_of
 from headrace.ir.fitting import (
     as_keras_takes,
     converted,
-    require_shape as require_shape,
+    require_shape,
     sizes_differ,
     wrong_values,
 )
@@ -57,6 +58,13 @@ def _converted(tensor: Tensor, value: object) -> Any:
         return cells_of(op, value)
     except ValueError as error:
         raise wrong_values(tensor, value, error) from None
+
+
+def require_sizes(tensor: Tensor, shape: object) -> None:
+    """Checks a shape that a user states for a tensor, with None for an open size."""
+    if not isinstance(shape, list | tuple) or not all(n is None or is_size(n) for n in shape):
+        raise FeedError(f"The shape for '{tensor.name}' must be a tuple of sizes, not {shape!r}.")
+    require_shape(tensor, shape)
 
 
 def untied_sizes(tensors: Sequence[Tensor], values: Sequence[Any]) -> frozenset[Dim]:

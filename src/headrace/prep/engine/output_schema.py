@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.errors import DataError
+from headrace.errors import DataError, unknown_name
 from headrace.functional.ragged import Ragged, Sparse
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array
-from headrace.ir.names import unknown_name
 from headrace.ir.packed import Packed, unpacked
 from headrace.ir.traversal import dependencies, reachable
 from headrace.ops.sources import Placeholder
