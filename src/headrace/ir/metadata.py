@@ -99,6 +99,22 @@ class SngpHead(NamedTuple, Generic[V]):
     root: V
 
 
+class SngpCalibration(NamedTuple, Generic[V]):
+    """The variables of a head that only its probabilities read."""
+
+    familiar: V  # the variance that does not damp the logits yet
+    temperature: V
+
+
+class Adapter(NamedTuple, Generic[V]):
+    """A layer's result is `frozen`, plus its input through `down`, times `up` and `scale`."""
+
+    frozen: V
+    down: V
+    up: V
+    scale: V
+
+
 @dataclass(eq=False)
 class FitState(Generic[V, S]):
     """How far one optimiser has come with one graph."""
@@ -158,8 +174,14 @@ class Metadata(Generic[V, S]):
     """For the outputs of `hr.prep` that can have missing cells."""
     heads: dict[V, SngpHead[V]] = field(default_factory=dict)
     """By the root of the covariance."""
+    calibrations: dict[V, SngpCalibration[V]] = field(default_factory=dict)
+    """By that root too. They are apart, since an edit may remove the probabilities."""
     power_vectors: dict[V, V] = field(default_factory=dict)
     """The vector of the power iteration that bounds each kernel's spectral norm."""
+    adapters: dict[V, Adapter[V]] = field(default_factory=dict)
+    """By the result of the layer."""
+    literals: dict[V, None] = field(default_factory=dict)
+    """The constants that a reader made of a file's settings, and which are thus no weights."""
     quantization: dict[V, Quantization[V]] = field(default_factory=dict)
     """Where the node that makes a tensor does not tell it, as for an input."""
     pixels: dict[V, Normalization] = field(default_factory=dict)

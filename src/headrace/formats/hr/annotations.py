@@ -57,7 +57,10 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
         "mappers": of_tensors(metadata.Mapper),
         "nulls": of_tensors(metadata.NullMask),
         "heads": of_tensors(metadata.SngpHead),
+        "calibrations": of_tensors(metadata.SngpCalibration),
         "power_vectors": find,
+        "adapters": of_tensors(metadata.Adapter),
+        "literals": lambda entry: None,
         "quantization": of_tensors(metadata.Quantization),
         "pixels": _normalization,
     }
