@@ -4,6 +4,8 @@ An edit that is refused leaves the graph as it was. After one that is not, the t
 caller holds are still those of the graph, and plans are made anew.
 """
 
+from headrace.edit.adapters.adding import add_adapters
+from headrace.edit.adapters.merging import merge_adapters
 from headrace.edit.batch_size import free_batch
 from headrace.edit.calling import call, define
 from headrace.edit.copying import copy
@@ -17,6 +19,7 @@ from headrace.edit.rewiring import rename, replace, replace_input
 from headrace.edit.sources import freeze, make_constant, make_variable, set_default, unfreeze
 
 __all__ = [
+    "add_adapters",
     "call",
     "copy",
     "define",
@@ -28,6 +31,7 @@ __all__ = [
     "load_weights",
     "make_constant",
     "make_variable",
+    "merge_adapters",
     "prune",
     "quantize",
     "rename",

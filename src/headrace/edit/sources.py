@@ -39,8 +39,7 @@ def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
 
 
 def _remove_assignments(graph: Builder, variables: dict[VariableStorage, Tensor]) -> None:
-    results = [*graph.outputs.values(), *graph.ir.losses.values()]
-    needed = Liveness(results)
+    needed = Liveness([*graph.outputs.values(), *graph.ir.losses.values()])
     doomed: set[Node] = set()
     for node in graph.ir.nodes:
         if isinstance(node.op, Update) and node.op.storage in variables:
@@ -51,9 +50,16 @@ def _remove_assignments(graph: Builder, variables: dict[VariableStorage, Tensor]
                     "g.outputs, or freeze only other variables."
                 )
             doomed.add(node)
-        elif not doomed.isdisjoint(dependencies(node)):
-            doomed.add(node)
+    remove_with_dependents(graph, doomed)
+
+
+def remove_with_dependents(graph: Builder, doomed: set[Node]) -> None:
+    """Within an edit. What the outputs or the losses need stays."""
     if doomed:
+        results, doomed = [*graph.outputs.values(), *graph.ir.losses.values()], set(doomed)
+        for node in graph.ir.nodes:
+            if not doomed.isdisjoint(dependencies(node)):
+                doomed.add(node)
         others: list[Item] = [
             item
             for node in graph.ir.nodes
@@ -67,12 +73,13 @@ def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
     """Makes weights trainable, and gives those by name: constants, and those of frozen layers.
 
     By default these are kernels, tables, biases and the scales of norms: not shapes, scalars,
-    moving statistics, anchors or fixed filter banks. In `which`, a glob pattern or a scope chooses
-    among the weights, and a tensor or its name any constant.
+    moving statistics, anchors, fixed filter banks or the numbers in a layer's settings. In `which`,
+    a glob pattern or a scope chooses among the weights, and a tensor or its name any constant.
     """
     variables = list(graph.variables.values())
     locked = {x for x in variables if storage_of(x).settings.get("role") == "frozen"}
     weights, fixtures = weights_and_fixtures(graph)
+    weights = [x for x in weights if x not in graph.ir.metadata.literals]
     candidates = dict.fromkeys([*weights, *(x for x in variables if x not in fixtures)])
     chosen = selected(graph, which, list(candidates), "weight")
     changed = [x for x in chosen if x in locked or isinstance(x.producer.op, Constant)]

@@ -37,9 +37,18 @@ def dequantize(graph: Builder) -> None:
         hr.edit.dequantize(g)
         hr.edit.unfreeze(g)
     """
-    with editing(graph):
+    _rewrite(Reals(graph))
+
+
+def dequantize_activations(graph: Builder) -> None:
+    """The same, but the weights stay in their small form, and are widened where they are used."""
+    _rewrite(Reals(graph, keeps_levels=True))
+
+
+def _rewrite(reals: Reals) -> None:
+    with editing(graph := reals.graph):
         graph.ir.inputs, graph.ir.outputs = dict(graph.inputs), dict(graph.outputs)
-        reals, nodes = Reals(graph), list(graph.ir.nodes)
+        nodes = list(graph.ir.nodes)
         # Packed weights go first, while their 16-bit scales are still the file's own constants.
         for node in sorted(nodes, key=lambda node: not isinstance(node.op, MatMulNBits)):
             with graph.ir.inside(node.block):
@@ -74,7 +83,7 @@ def _as_real(reals: Reals, node: Node) -> Tensor | None:
     if isinstance(node.op, Dequantize):
         levels, scale, zero = node.inputs
         return reals.of(levels, Scale.of(scale), zero)
-    if isinstance(node.op, MatMulNBits):
+    if isinstance(node.op, MatMulNBits) and not reals.keeps_levels:
         return node.inputs[0] @ _matrix(reals, node)
     if node.op is MULTIPLY:  # as ONNX Runtime's dynamic quantiser scales a product
         for cast, scale in (node.inputs, node.inputs[::-1]):
@@ -83,7 +92,8 @@ def _as_real(reals: Reals, node: Node) -> Tensor | None:
     if isinstance(node.op, Cast) and kind_of(node.op.dtype) == "f":
         (x,) = node.inputs
         if node.op.dtype == FLOAT32 and isinstance(x.producer.op, Constant) and x.ndim:
-            return reals.of(x, Scale()) if x.dtype.itemsize == 2 else None  # weights in 16 bits
+            is_widened = x.dtype.itemsize == 2 and not reals.keeps_levels  # weights in 16 bits
+            return reals.of(x, Scale()) if is_widened else None
         is_scaled = all(reader.op is MULTIPLY for reader in node.outputs[0].readers)
         if (unrounded := reals.unrounded_levels(x)) is not None:
             return unrounded

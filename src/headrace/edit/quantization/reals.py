@@ -15,6 +15,7 @@ from headrace.edit.quantization.scaling import Scale, floats
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
+from headrace.functional.quantization import dequantize
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, INTEGERS, Array, kind_of
 from headrace.ir.metadata import Quantization
@@ -40,10 +41,13 @@ _SUMS = (functions.ADD, functions.SUBTRACT)
 
 
 class Reals:
-    """Builds twins at the graph's insertion point. `twins` has the first of each tensor."""
+    """Builds twins at the graph's insertion point. `twins` has the first of each tensor.
 
-    def __init__(self, graph: Builder) -> None:
-        self.graph = graph
+    If it `keeps_levels`, the twin of a weight in bytes is computed from those, and is no constant.
+    """
+
+    def __init__(self, graph: Builder, *, keeps_levels: bool = False) -> None:
+        self.graph, self.keeps_levels = graph, keeps_levels
         self.twins: dict[Tensor, Tensor] = {}
         self.meanings: dict[Tensor, Quantization[Tensor]] = dict(graph.ir.metadata.quantization)
         self._rounded: set[Tensor] = set()
@@ -113,6 +117,8 @@ class Reals:
         node, op = x.producer, x.producer.op
         offset = np.zeros(()) if zero is None else constant_value(zero)
         if offset is not None and not scale.computed and (held := constant_value(x)) is not None:
+            if self.keeps_levels and x.dtype.itemsize == 1 and held.ndim > 1:
+                return dequantize(x, scale.known.astype(FLOAT32), offset.astype(x.dtype))
             return self._weight(
                 x, np.subtract(held, offset, dtype=FLOAT32) * scale.known.astype("f")
             )
