@@ -68,8 +68,45 @@ def test_solve_finds_the_most_probable_weights(backend):
     np.testing.assert_allclose(value(g, "sngp/kernel").ravel(), best, atol=5e-3)
     logits, variance, probabilities = g.run({"x": QUERIES}, list(head), backend=backend)
     np.testing.assert_allclose(variance, laplace_variance(g), rtol=1e-3)
-    damped = logits / np.sqrt(1 + np.pi / 8 * variance)[:, None]
+    excess = np.maximum(variance - value(g, "sngp/familiar"), 0)
+    damped = logits / np.sqrt(value(g, "sngp/temperature") ** 2 + np.pi / 8 * excess)[:, None]
     np.testing.assert_allclose(probabilities, softmax(damped, 1), rtol=1e-4)
+
+
+def test_the_familiar_variance_is_that_of_rows_that_are_left_out():
+    g, _ = model()
+    hr.sngp.solve(g, DATA, backend="numpy")
+    basis = value(g, "sngp/basis")
+    others = (np.delete(basis, n, 0) for n in range(len(basis)))
+    precisions = (np.eye(100) + 0.5 * x.T @ x for x in others)
+    left_out = [x @ np.linalg.solve(p, x) for x, p in zip(basis, precisions, strict=True)]
+    assert value(g, "sngp/familiar") == pytest.approx(np.quantile(left_out, 0.9), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("classes", "rows", "signal"), [(3, 180, 0.3), (3, 180, 0.12), (8, 80, 0.4)]
+)
+def test_wide_embeddings_are_calibrated(classes, rows, signal):
+    random, label = np.random.default_rng(0), np.arange(rows + 600) % classes
+    x = signal * random.normal(size=(classes, 384))[label] + random.normal(size=(len(label), 384))
+    g = hr.Graph(seed=0)
+    head = hr.sngp.head(g.placeholder("x", "float32", [None, 384]), classes, random_features=512)
+    hr.sngp.solve(g, {"x": x[:rows], "label": label[:rows]}, backend="numpy")
+    near, far = (value(g, head.probabilities, y) for y in (x[rows:], 10 * x[rows:]))
+    assert near.max(1).mean() == pytest.approx((near.argmax(1) == label[rows:]).mean(), abs=0.1)
+    assert far.max(1).mean() < 1 / classes + 0.2
+
+
+@pytest.mark.parametrize("column", ["label", "animal"])
+def test_labels_may_be_the_names_of_the_classes(column):
+    (g, _), (numbered, _) = model(), model()
+    g.classes = ["owl", "cat", "dog"]
+    names = np.array(g.classes)[LABEL]
+    hr.sngp.solve(g, {"x": X, column: names}, labels=column, backend="numpy")
+    hr.sngp.solve(numbered, DATA, backend="numpy")
+    np.testing.assert_array_equal(value(g, "sngp/kernel"), value(numbered, "sngp/kernel"))
+    with pytest.raises(hr.DataError, match="'owl', 'cat', 'dog'"):
+        hr.sngp.solve(g, {"x": X, column: ["ox"] * 60}, labels=column, backend="numpy")
 
 
 def test_each_fit_builds_the_precision_anew_with_its_final_weights():

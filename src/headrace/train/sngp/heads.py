@@ -15,7 +15,7 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder, is_size
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
-from headrace.ir.metadata import SngpHead
+from headrace.ir.metadata import SngpCalibration, SngpHead
 from headrace.ir.traversal import dependencies, reachable
 from headrace.model import Graph
 from headrace.ops.operands import first_tensor
@@ -36,7 +36,7 @@ class Head(NamedTuple):
     variance: Tensor
     """[batch]: of each logit. It is near 0 amid the training data, and 100 far from it."""
     probabilities: Tensor
-    """[batch, classes]: the mean-field softmax, which the variance flattens."""
+    """[batch, classes]: a softmax that flattens as the variance exceeds that of familiar rows."""
 
 
 def head(
@@ -72,9 +72,14 @@ def head(
         # The weights' covariance is root @ root.T, so a variance is a sum of squares.
         root = graph.variable("root", np.eye(random_features, dtype=FLOAT32), trainable=False)
         storage_of(root).settings = {"role": _ROLE}
+        familiar = graph.variable("familiar", 0, dtype=FLOAT32, trainable=False)
+        temperature = graph.variable("temperature", 1, dtype=FLOAT32, trainable=False)
         graph.ir.metadata.heads[root] = SngpHead(x, basis, scale, kernel, root)
+        graph.ir.metadata.calibrations[root] = SngpCalibration(familiar, temperature)
         variance = identity(reductions.sum(maths.square(basis @ root), -1), name="variance")
-        damped = logits * maths.rsqrt(1 + _MEAN_FIELD * variance)[:, None]
+        # In many dimensions every new row has a large variance, which says nothing about it.
+        excess = maths.maximum(variance - familiar, 0)
+        damped = logits * maths.rsqrt(temperature * temperature + _MEAN_FIELD * excess)[:, None]
         return Head(logits, variance, identity(nn.softmax(damped), name="probabilities"))
 
 

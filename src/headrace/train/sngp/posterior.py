@@ -1,4 +1,4 @@
-"""Sets a Gaussian-process head's length scale and covariance from the data."""
+"""Sets a Gaussian-process head's length scale, covariance and familiar variance from the data."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ row that is fitted well would count for nothing, and stay as uncertain as one ne
 
 _SAMPLE_ROWS = 1024
 _BLOCK_ROWS = 2048
+_NEIGHBOURS = 1.5  # the least length scale, in distances to the nearest row
+_FAMILIAR = 0.9  # the share of familiar rows whose logits are not damped
 
 
 @dataclass
@@ -85,27 +87,39 @@ def _counted(basis: Array, *factors: Array) -> Array:
 
 
 def _length_scale(features: Array, head: Parts) -> float:
-    """Half the median distance between rows."""
+    """Half the median distance between rows, or more if even the nearest are about that far."""
     x = _finite(features, head).astype(np.float64)
     x -= x.mean(0)
     norms = np.square(x).sum(1)
-    squares = (norms[:, None] + norms - 2 * x @ x.T)[np.triu_indices(len(x), 1)]
-    apart = squares[squares > 1e-12 * norms.mean()]  # repeated rows tell nothing of the spread
-    if not apart.size:
+    squares = norms[:, None] + norms - 2 * x @ x.T
+    apart = squares > 1e-12 * norms.mean()  # repeated rows tell nothing of the spread
+    if not apart.any():
         raise DataError(
             f"'{head.features.name}' is the same in all {len(x)} rows, so they give no length "
             "scale. Give rows that differ, or state one, as in hr.sngp.head(..., length_scale=1)."
         )
-    return float(np.sqrt(np.median(apart)) / 2)
+    usual = np.sqrt(np.median(squares[np.triu(apart, 1)]))
+    nearest = np.sqrt(np.median(squares.min(1, where=apart, initial=squares.max())))
+    return float(max(usual / 2, _NEIGHBOURS * nearest))
 
 
 def set_covariance(graph: Graph, head: Parts, bases: Iterable[Array]) -> None:
     """From the prior and one pass, so no row is counted twice however often this is done."""
     precision = np.eye(len(storage_of(head.root).value))
+    random, sample, keys = np.random.default_rng(0), precision[:0], np.zeros(0)
     for block in _blocks(bases, _BLOCK_ROWS):
         basis = _finite(block, head).astype(np.float64)
         precision += CURVATURE * (basis.T @ basis)
-    graph.set_value(head.root, _inverse_of_lower(np.linalg.cholesky(precision)).T)
+        # A reservoir sample of the rows that count.
+        sample = np.concatenate([sample, basis[basis.any(1)]])
+        keys = np.concatenate([keys, random.random(len(sample) - len(keys))])
+        kept = np.argsort(keys)[: _SAMPLE_ROWS // 4]
+        sample, keys = sample[kept], keys[kept]
+    graph.set_value(head.root, root := _inverse_of_lower(np.linalg.cholesky(precision)).T)
+    if (calibration := graph.ir.metadata.calibrations.get(head.root)) and len(sample):
+        seen = np.square(sample @ root).sum(1)
+        left_out = seen / (1 - CURVATURE * seen)  # by the Sherman-Morrison formula
+        graph.set_value(calibration.familiar, np.quantile(left_out, _FAMILIAR))
 
 
 def _inverse_of_lower(lower: Array) -> Array:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,11 @@ from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.columns import SAMPLE_WEIGHT, columns_for
 from headrace.train.inputs.ragged import source_for
 from headrace.train.sngp.heads import Head, Parts, heads_in
+from headrace.train.sngp.lbfgs import log_softmax, most_probable, softmax_terms
 from headrace.train.sngp.posterior import Posteriors, set_covariance
 
-_MOST_STEPS = 500
-_TOLERANCE = 1e-3  # of the gradient's norm, in which each weight counts by its deviation
+_FOLDS, _FOLD_ROWS = 5, 200  # no more folds are solved once so many rows were left out
+_TEMPERATURES = np.geomspace(1 / 4, 4, 41)
 
 
 def solve(
@@ -39,10 +39,11 @@ def solve(
 ) -> None:
     """Gives a head its most probable weights and their covariance, and changes nothing else.
 
-    `labels` is the column of class numbers. `head`, or its name, chooses among several. The
-    random features of all rows are held in memory, at 4 bytes each.
+    `labels` is the column of class numbers, or of names among `graph.classes`. `head`, or its
+    name, chooses among several. The random features of all rows are held in memory, at 4 bytes
+    each. Cross-validation sets the temperature of the probabilities.
     """
-    parts, source = _chosen(graph, head), source_for(graph, data)
+    parts, source = _chosen(graph, head), source_for(graph, data, graph.classes)
     source.require_columns([labels])
     kernel, scale = storage_of(parts.kernel).value, storage_of(parts.length_scale)
     before = scale.value, scale.settings
@@ -56,15 +57,17 @@ def solve(
             rows = ((x, batch[labels], _weights_in(batch, len(x))) for batch, (x,) in steps)
             bases, given, weights = zip(*rows, strict=True)
         inference.end()
-        truth = _classes(np.concatenate(given), kernel.shape[1], labels)
+        truth = _classes(np.concatenate(given), kernel.shape[1], labels, graph.classes)
         set_covariance(graph, parts, (x * (w > 0) for x, w in zip(bases, weights, strict=True)))
     except BaseException:
         graph.set_value(parts.length_scale, before[0])
         scale.settings = before[1]
         raise
     root = storage_of(parts.root).value
-    solved = _most_probable(np.concatenate(bases), truth, np.concatenate(weights), root)
-    graph.set_value(parts.kernel, solved)
+    problem = np.concatenate(bases), truth, np.concatenate(weights), root
+    graph.set_value(parts.kernel, _most_probable(*problem))
+    if calibration := graph.ir.metadata.calibrations.get(parts.root):
+        graph.set_value(calibration.temperature, _temperature(*problem))
 
 
 def _weights_in(batch: Batch, rows: int) -> Array:
@@ -89,76 +92,47 @@ def _chosen(graph: Graph, head: Head | str | None) -> Parts:
     return heads[0]
 
 
-def _classes(labels: Array, count: int, column: Key) -> Array:
+def _classes(labels: Array, count: int, column: Key, names: Sequence[str]) -> Array:
     """One-hot."""
-    flat = labels.reshape(len(labels), -1)
-    truth = np.asarray(flat == np.arange(count)) if flat.shape[1] == 1 else np.zeros((1, 1), bool)
+    flat, classes = labels.reshape(len(labels), -1), np.arange(count)
+    if is_named := len(names) == count and flat.dtype.kind not in "biuf":
+        texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in flat.flat]
+        flat, classes = np.array(texts, object).reshape(flat.shape), np.array(names, object)
+    truth = np.asarray(flat == classes) if flat.shape[1] == 1 else np.zeros((1, 1), bool)
     if not (known := truth.any(1)).all():
-        row = int(known.argmin())
+        row, wanted = int(known.argmin()), quoted(names) if is_named else f"0 to {count - 1}"
         raise DataError(
             f"Row {row} of the column '{getattr(column, 'name', column)}' is "
-            f"{np.asarray(labels[row]).tolist()!r}, but the head's classes are 0 to {count - 1}."
+            f"{np.asarray(labels[row]).tolist()!r}, but the head's classes are {wanted}."
         )
     return truth
 
 
 def _most_probable(basis: Array, truth: Array, counts: Array, root: Array) -> Array:
-    """The weights that minimise the weighted cross-entropy plus half their squared norm.
-
-    The covariance bounds the inverse Hessian, so L-BFGS starts from it, and its first step is safe.
-    """
-
-    def measured(weights: Array) -> tuple[float, Array]:
-        logits = (basis @ weights.astype(basis.dtype)).astype(np.float64)
-        logits -= logits.max(1, keepdims=True)
-        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
-        errors = ((np.exp(logits) - truth) * counts).astype(basis.dtype)
-        loss = np.vdot(weights, weights) / 2 - np.vdot(counts, logits[truth])
-        return loss, (errors.T @ basis).T + weights
+    """The covariance bounds the inverse Hessian, so L-BFGS starts from it with a safe step."""
 
     def by_covariance(gradient: Array) -> Array:
         return np.asarray(root @ (root.T @ gradient.astype(root.dtype)), np.float64)
 
-    weights = np.zeros((basis.shape[1], truth.shape[1]))
-    (loss, gradient), memory = measured(weights), _LbfgsHistory(by_covariance)
-    for _ in range(_MOST_STEPS):
-        step = -memory.direction(gradient)
-        if (slope := float(np.vdot(step, gradient))) > -(_TOLERANCE**2):
-            break
-        for _ in range(20):
-            lower, following = measured(weights + step)
-            if lower <= loss + 1e-4 * slope:
-                break
-            step, slope = step / 2, slope / 2
-        else:
-            break  # float32 can tell no better weights from these
-        memory.add(step, following - gradient)
-        weights, loss, gradient = weights + step, lower, following
-    return weights
+    return most_probable(basis, softmax_terms(truth, counts), truth.shape[1], by_covariance)
 
 
-class _LbfgsHistory:
-    """L-BFGS's last steps and changes of the gradient, which stand for the inverse Hessian."""
-
-    def __init__(self, first_guess: Callable[[Array], Array]) -> None:
-        self._first_guess = first_guess
-        self._pairs: collections.deque[tuple[Array, Array, float]] = collections.deque(maxlen=20)
-
-    def add(self, step: Array, change: Array) -> None:
-        if (curvature := float(np.vdot(step, change))) > 0:
-            self._pairs.append((step, change, curvature))
-
-    def direction(self, gradient: Array) -> Array:
-        shares = []
-        for step, change, curvature in reversed(self._pairs):
-            shares.append(np.vdot(step, gradient) / curvature)
-            gradient = gradient - shares[-1] * change
-        if not self._pairs:
-            return self._first_guess(gradient)
-        # The guess is scaled to the last step. Both go through it at once, which reads it once.
-        _, change, curvature = self._pairs[-1]
-        result, guessed = np.hsplit(self._first_guess(np.hstack([gradient, change])), 2)
-        result = result * (curvature / np.vdot(change, guessed))
-        for (step, change, curvature), share in zip(self._pairs, reversed(shares), strict=True):
-            result += (share - np.vdot(change, result) / curvature) * step
-        return np.asarray(result)
+def _temperature(basis: Array, truth: Array, counts: Array, root: Array) -> float:
+    """That which fits the logits of left-out rows best. With few rows, the prior shrinks those."""
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(counts))
+    # A class's only row would show just that the head cannot guess it.
+    rows = rows[(truth[rows].sum(0) > 1)[truth[rows].argmax(1)]]
+    rows = rows[np.argsort(truth[rows].argmax(1), kind="stable")]
+    folds = [rows[n::_FOLDS] for n in range(min(_FOLDS, len(rows)))]
+    if not folds:
+        return 1.0
+    logits = []
+    for fold in (folds := folds[: -(-_FOLD_ROWS // len(folds[0]))]):
+        others = counts.copy()
+        others[fold] = 0
+        logits.append(basis[fold] @ _most_probable(basis, truth, others, root))
+    rows, found = np.concatenate(folds), np.concatenate(logits)
+    doubt = 1 / (len(rows) + 2)  # as in Platt's scaling: few rows cannot show certainty
+    targets = (truth[rows] * (1 - doubt) + doubt / truth.shape[1]) * counts[rows]
+    losses = [-np.vdot(targets, log_softmax(found / x)) for x in _TEMPERATURES]
+    return float(_TEMPERATURES[np.argmin(losses)])
