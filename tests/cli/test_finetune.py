@@ -8,7 +8,8 @@ from PIL import Image
 
 import headrace as hr
 from formats.tensorflow.recorded import node, placeholder
-from headrace.train.transfer import classifier
+from headrace.cli import finetune_stages
+from headrace.data.scalings import SCALINGS
 
 RANDOM = np.random.default_rng(0)
 KERNEL = RANDOM.normal(size=(3, 3, 3, 5)).astype(np.float32)
@@ -19,7 +20,7 @@ QUICK = [*PLAIN, "--pixel-range", "0..1"]
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    monkeypatch.setattr(classifier, "_HEAD_STEPS", 20)
+    monkeypatch.setattr(finetune_stages, "_HEAD_STEPS", 20)
 
 
 def photo(colour, height=12, width=14):
@@ -80,8 +81,14 @@ def test_an_export_agrees_and_keeps_the_classes(headrace, photos, options):
     assert hr.load("out.onnx").classes == tuple(COLOURS)
 
 
-def test_a_range_that_the_model_does_not_tell_is_asked_for(headrace, photos):
-    assert "as in --pixel-range 0..1." in headrace.error("finetune", convnet(), photos, *PLAIN)
+def test_a_range_that_the_model_does_not_tell_is_measured(headrace, photos):
+    """It is blind but in a band that only bytes reach."""
+    model = convnet(before=lambda x: hr.clip(x, 150, 255) - 150)
+    lines = headrace("finetune", model, photos, *PLAIN)
+    ranking = [line.split()[0] for line in lines[1:6]]
+    assert ranking[0] == "0..255" and set(ranking) == set(SCALINGS)
+    assert "pixels: 0..255 (measured; see --pixel-range)" in lines
+    assert score(lines, "accuracy") == [1]
 
 
 def test_classes_may_be_named_by_numbers(headrace, photos):
@@ -189,10 +196,10 @@ def test_other_ends(headrace, photos, after, options, name):
     ids=["freed", "row by row", "in pairs"],
 )
 def test_a_model_with_a_fixed_batch_trains_its_backbone_in_any(headrace, photos, rows, before):
-    options = ["--backbone-epochs", 2, "--learning-rate", 1e-2, "--flip", "--crop", 0.8]
+    options = ["--backbone-epochs", 2, "--learning-rate", 3e-3, "--flip", "--crop", 0.8]
     model = convnet((rows, 6, 6, 3), before)
     result = headrace.invoke(["finetune", model, photos, *QUICK, *options])
-    assert len(score(result.stdout.splitlines(), "loss")) == 2 and "epoch 2/2" in result.stderr
+    assert "kept: backbone epoch" in result.stdout and "epoch 2/2" in result.stderr
     g = hr.load("out.hr")
     assert 0 < abs(g["backbone/kernel"].value - KERNEL).max() < 0.1
     batch = np.stack([photo(colour) for colour in COLOURS])

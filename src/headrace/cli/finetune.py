@@ -32,6 +32,7 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
     metavar="NAME=VALUE",
     help="Fix an input that is no data, such as keep_prob=1.",
 )
+@click.option("--keep-head", is_flag=True, help="Train the model's own head, on its own classes.")
 @click.option("--uncertainty", is_flag=True, help="Add an SNGP head, which gives a variance too.")
 @click.option(
     "--backbone-epochs",
@@ -43,9 +44,7 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
 @click.option(
     "--learning-rate",
     type=click.FloatRange(0, min_open=True),
-    default=3e-5,
-    show_default=True,
-    help="The highest rate in those epochs.",
+    help="The highest rate in those epochs. By default it is measured.",
 )
 @click.option("--batch-size", type=click.IntRange(1), default=16, show_default=True, metavar="N")
 @click.option(
@@ -56,11 +55,22 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
     help="The fraction of DATA to report on, and not to train on.",
 )
 @click.option("--validation", type=PATH, help="Report on this data, and train on all of DATA.")
-@click.option("--label", default="label", metavar="COLUMN", help="That of the classes, in a table.")
+@repeated("--label", "labels", metavar="COLUMN", help="What to predict, in a table.")
+@click.option(
+    "--task",
+    "kind",
+    type=click.Choice(["classification", "multi-label", "regression"]),
+    help="By default, the labels tell it.",
+)
+@click.option(
+    "--balance/--no-balance",
+    default=True,
+    help="Whether a rare class counts as much as a common one. By default it does.",
+)
 @click.option(
     "--pixel-range",
     type=click.Choice(list(SCALINGS)),
-    help="How the model wants its pixels. Needed unless the model tells.",
+    help="How the model wants its pixels. Unless it tells, that is measured.",
 )
 @click.option("--size", callback=_size, metavar="WxH", help="If the model leaves it open.")
 @click.option("--flip", is_flag=True, help="Also train on mirrored images.")
@@ -72,7 +82,7 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N")
 @computing
 def finetune(**options: Any) -> None:
-    """Give a classifier a new head, train it on DATA, and report on held-out examples.
+    """Train a new head for a model, or its own, on DATA, and report on held-out examples.
 
     DATA is a folder with a subfolder of images for each class, a .npz file or a table.
     """

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,28 @@ import click
 
 import headrace as hr
 from headrace.analysis.liveness import Liveness, live_in_run
+from headrace.cli.finetune_stages import measured_range, tune_new_head, tune_own_head
 from headrace.cli.inputs import contents_of, read_feeds
 from headrace.compiler.admission import require_known_ops
+from headrace.data.class_names import LABEL
+from headrace.data.folders import listed_images
+from headrace.data.opening import as_source
 from headrace.data.paths import is_table_folder
 from headrace.data.source import Source
 from headrace.errors import quoted
-from headrace.functional.tensor import Node
+from headrace.formats.patching.writers import WRITERS
+from headrace.functional.tensor import Node, Tensor
 from headrace.ops.elementwise.family import Cast
+from headrace.ops.linalg.nbits import MatMulNBits
 from headrace.ops.quantization import Dequantize, Rounding
-from headrace.train.transfer.classifier import Classifier
-from headrace.train.transfer.datasets import (
-    LabelledSplit,
-    examples_of,
-    labelled_rows,
-    require_labelled,
-)
+from headrace.train.transfer import datasets
+from headrace.train.transfer.datasets import Examples
 from headrace.train.transfer.features import find_features
+from headrace.train.transfer.network import Network, Options
+from headrace.train.transfer.own_head import ModelHead, return_weights
 from headrace.train.transfer.pixels import Pixels, pixels_for
+from headrace.train.transfer.targets import encoded, task_for
+from headrace.train.transfer.tasks import Classification, Task
 
 _ALTERED_COPIES = 3  # of each image, whose features the head learns beside the image's own
 
@@ -42,13 +48,16 @@ def tune(
     features: str | None,
     start: str | None,
     settings: Sequence[str],
+    keep_head: bool,
     uncertainty: bool,
     backbone_epochs: int,
-    learning_rate: float,
+    learning_rate: float | None,
     batch_size: int,
     hold_out: float,
     validation: Path | None,
-    label: str,
+    labels: Sequence[str],
+    kind: str | None,
+    balance: bool,
     pixel_range: str | None,
     size: tuple[int, int] | None,
     flip: bool,
@@ -57,39 +66,59 @@ def tune(
     **running: Any,
 ) -> None:
     graph = hr.load(model, signature=signature, tags=tags)
+    like = model if keep_head and _has_own_format(graph, output) else None
     if any(map(_is_low_precision, graph.nodes)):
         hr.edit.dequantize(graph)
         click.echo("weights: dequantised to float32")
-    backbone = _backbone(graph, features, start, settings, pixel_range)
-    pixels, held_out = None, validation or hold_out
-    if data.is_dir() and not is_table_folder(data):
+    settled = hr.edit.copy(graph) if keep_head and settings else graph
+    backbone, end = _backbone(settled, features, start, settings, pixel_range)
+    own = ModelHead(settled, end) if keep_head else None
+
+    read = functools.partial(_examples, backbone=backbone, labels=labels or [LABEL])
+    given, pixels = read(data), None
+    if given.files:
         _require_one_input(backbone)
         pixels = pixels_for(backbone, size, pixel_range)
-        examples = _images(data, held_out, pixels, seed, flip=flip, crop=crop)
     elif pixel_range or size or flip or crop:
-        raise hr.DataError(f"Options for images were given, but '{data}' is no folder of them.")
-    else:
-        examples = _rows(data, held_out, backbone, label, seed)
-    classifier = Classifier(backbone, pixels, batch_size=batch_size, seed=seed, running=running)
-    _require_savable(classifier.graph, output)
-    click.echo(f"features: '{next(iter(backbone.outputs))}', {classifier.features.type}")
+        raise hr.DataError(f"Options for images were given, but '{data}' holds no image files.")
+    task = task_for(given.targets, kind, balance, own.output if own else None)
+    if uncertainty and (own or not isinstance(task, Classification)):
+        raise hr.DataError("--uncertainty adds a new head, which chooses one of several classes.")
+    source = _source(given, task, pixels, flip=flip, crop=crop)
+    held_out = _source(read(validation), task, pixels) if validation else hold_out
+    examples = datasets.split(source, task, held_out, seed, new_head=not own)
+
+    options, mask = Options(batch_size, seed, running), datasets.padding_mask(given.arrays or {})
+    network = Network(backbone, pixels, options, pooled=not own, mask=mask)
+    _require_savable(functools.partial((graph if own else network.graph).save, like=like), output)
+    if pixels and not pixels.range_note:
+        pixels = measured_range(network, pixels, examples, own)
+        network = Network(backbone, pixels, options, pooled=not own)
+    click.echo(f"features: '{next(iter(backbone.outputs))}', {network.features.type}")
     click.echo(f"{pixels}\n{examples}" if pixels else examples)
 
-    known = classifier.features_of(examples.training, _ALTERED_COPIES if flip or crop else 0)
-    classifier.train_head(known, examples.classes, uncertainty=uncertainty)
-    _report("with the new head", classifier, examples)
-    if backbone_epochs:
-        classifier.train_backbone(examples, backbone_epochs, learning_rate)
-        _report("with the backbone trained", classifier, examples)
-    classifier.graph.save(output)
+    copies = _ALTERED_COPIES if flip or crop else 0
+    if own:
+        head = own.added_to(network, task)
+        return_weights(graph, tune_own_head(head, examples, copies, backbone_epochs, learning_rate))
+        graph.save(output, like=like)
+    else:
+        tune_new_head(network, examples, copies, backbone_epochs, learning_rate, uncertainty)
+        network.graph.save(output)
     click.echo(f"\nsaved {output}")
+
+
+def _has_own_format(graph: hr.Graph, output: Path) -> bool:
+    """Whether the output is to be a copy of the model's file, and no .hr file or export."""
+    writer, suffix = WRITERS.get(graph.ir.provenance.format), output.suffix.lower()
+    return writer is not None and (suffix in writer.suffixes or suffix not in (".hr", ".onnx"))
 
 
 def _is_low_precision(node: Node) -> bool:
     """Whether a node quantises or dequantises, or widens a weight of 16 bits."""
     if isinstance(node.op, Cast) and node.op.dtype == "float32":
         return node.inputs[0].dtype == "float16" and node.inputs[0].producer.kind == "constant"
-    return isinstance(node.op, Dequantize | Rounding)
+    return isinstance(node.op, Dequantize | Rounding | MatMulNBits)
 
 
 def _backbone(
@@ -98,7 +127,8 @@ def _backbone(
     start: str | None,
     settings: Sequence[str],
     pixel_range: str | None,
-) -> hr.Graph:
+) -> tuple[hr.Graph, Tensor]:
+    """The graph up to its features, and those."""
     for x, value in read_feeds(graph, settings, pixel_range)[0].items():
         hr.edit.make_constant(graph, x, value)
     fed = {graph[start]} if start else set()
@@ -111,7 +141,7 @@ def _backbone(
     backbone = hr.edit.extract(graph, start, features or end)
     if not backbone.inputs:
         raise hr.GraphError(f"{quoted(backbone.outputs)} depends on no input, so it is no feature.")
-    return backbone
+    return backbone, end
 
 
 def _require_one_input(backbone: hr.Graph) -> None:
@@ -122,46 +152,31 @@ def _require_one_input(backbone: hr.Graph) -> None:
         )
 
 
-def _images(
-    folder: Path, held_out: Path | float, pixels: Pixels, seed: int, **altering: Any
-) -> LabelledSplit:
-    form: dict[str, Any] = {"size": pixels.size, "channels": pixels.channels}
-    source = require_labelled(hr.data.images(folder, **form, **altering), folder)
-    if isinstance(held_out, float):
-        return examples_of(source, source.classes, held_out, seed)
-    others = require_labelled(hr.data.images(held_out, classes=source.classes, **form), held_out)
-    return examples_of(source, source.classes, others, seed)
+def _examples(path: Path, backbone: hr.Graph, labels: Sequence[str]) -> Examples:
+    if path.is_dir() and not is_table_folder(path):
+        return datasets.folder_examples(path)
+    data = contents_of(str(path)) if path.suffix.lower() == ".npz" else path
+    return datasets.row_examples(data, backbone.inputs, labels, path.parent)
 
 
-def _rows(
-    path: Path, held_out: Path | float, backbone: hr.Graph, label: str, seed: int
-) -> LabelledSplit:
-    def read(path: Path, classes: tuple[str, ...] | None) -> tuple[Source, tuple[str, ...]]:
-        is_arrays = path.suffix.lower() == ".npz"
-        return labelled_rows(
-            contents_of(str(path)) if is_arrays else path, backbone.inputs, label, classes
-        )
-
-    source, classes = read(path, None)
-    others = held_out if isinstance(held_out, float) else read(held_out, classes)[0]
-    return examples_of(source, classes, others, seed)
+def _source(examples: Examples, task: Task, pixels: Pixels | None, **altering: Any) -> Source:
+    labels = encoded(examples.targets, task)
+    if pixels and examples.files:
+        return listed_images(examples.files, labels, pixels.size, pixels.channels, **altering)
+    if pixels or not examples.arrays:
+        raise hr.DataError("DATA and --validation must both hold image files, or neither.")
+    return as_source(examples.arrays | {LABEL: labels})
 
 
-def _require_savable(graph: hr.Graph, path: Path) -> None:
+def _require_savable(save: Callable[[Path], None], path: Path) -> None:
     """A trial beside the path, so that no training is lost to a wrong name or a full disk."""
     try:
-        if path.is_dir():
+        if path.is_dir() and path.suffix.lower() in (".hr", ".onnx"):
             raise hr.FormatError(f"Cannot save '{path}': it is a folder.")
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".headrace-") as folder:
             try:
-                graph.save(trial := Path(folder, path.name))
+                save(trial := Path(folder, path.name or "model"))
             except hr.Error as error:
                 raise type(error)(str(error).replace(str(trial), str(path))) from None
     except OSError as error:
         raise hr.FormatError(f"Cannot save '{path}': {error.strerror}.") from None
-
-
-def _report(stage: str, classifier: Classifier, examples: LabelledSplit) -> None:
-    click.echo(
-        f"\nheld out, {stage}:\n{classifier.report(classifier.features_of(examples.held_out))}"
-    )

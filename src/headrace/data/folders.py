@@ -66,6 +66,20 @@ def images(
     return ImageFolder(np.array(paths, object), labels, names, recipe)
 
 
+def listed_images(
+    paths: Sequence[Path],
+    labels: Array,
+    size: tuple[int, int],
+    channels: int,
+    *,
+    flip: bool = False,
+    crop: float | None = None,
+) -> ImageFolder:
+    """These files as bytes, with a label or a row of targets for each."""
+    recipe = _ImageDecoder(size, channels, None, flip, crop, None)
+    return ImageFolder(np.array(paths, object), labels, (), recipe)
+
+
 @dataclasses.dataclass(frozen=True)
 class _ImageDecoder:
     """The settings by which an image file is decoded into an array."""
@@ -157,7 +171,7 @@ class ImageFolder(Source):
     def numbered_by(self, classes: Sequence[str]) -> ImageFolder:
         """Sorted subfolders that are some of a model's classes take the numbers of those."""
         own = list(self.classes)
-        if self._labels is None or own != sorted(own) or not set(own) <= set(classes):
+        if self._labels is None or not own or own != sorted(own) or not set(own) <= set(classes):
             return self
         places = np.array([classes.index(name) for name in own], np.int32)
         return ImageFolder(self._paths, places[self._labels], tuple(classes), self._recipe)

@@ -1,1 +1,1 @@
-"""A trained classifier with a new head, for other classes: what `headrace finetune` does."""
+"""A trained model, tuned on other data: what `headrace finetune` does."""

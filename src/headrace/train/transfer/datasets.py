@@ -1,102 +1,172 @@
-"""Labelled examples to train on, and others to report on."""
+"""Labelled examples: to train on, to judge candidates by, and to report on."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from headrace.data.folders import ImageFolder
+from headrace.data.class_names import LABEL
+from headrace.data.folders import images
 from headrace.data.opening import as_source
+from headrace.data.pictures import image_suffixes
 from headrace.data.source import Array, Column, Form, Source, listed, matching, name_of
 from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
 from headrace.functional.tensor import Tensor
+from headrace.train.transfer.targets import Targets, text_of
+from headrace.train.transfer.tasks import Classification, Task
 
-LABEL = "label"
 _BLOCK_ROWS = 4096
+_JUDGED = 0.2  # of the training data
+
+
+class Examples(NamedTuple):
+    """Data as it was read: image files, or else an array for each input."""
+
+    targets: Targets
+    files: list[Path] | None = None
+    arrays: dict[str, Array] | None = None
 
 
 class LabelledSplit(NamedTuple):
-    """Training and held-out data. The column LABEL of each source numbers the classes."""
+    """Training and held-out data. The column LABEL of each source is in the task's form."""
 
     training: Source
     held_out: Source
-    classes: tuple[str, ...]
+    task: Task
 
     def __str__(self) -> str:
-        return (
-            f"classes: {quoted(self.classes, most=20)}\n"
-            f"examples: {self.training.rows} to train on, {self.held_out.rows} held out"
-        )
+        rows = f"examples: {self.training.rows} to train on, {self.held_out.rows} held out"
+        weights = self.task.weights(labels_of(self.training))
+        if (ratio := weights.max() / weights.min()) >= 1.5:
+            rows += f"\nunbalanced by {ratio:.3g} to 1: each class is given the same total weight"
+        return f"{self.task}\n{rows}"
+
+    def judged(self, seed: int) -> NDArray[np.bool_]:
+        """The training rows that are set aside to choose among candidates."""
+        strata = self.task.strata(labels_of(self.training))
+        if not (chosen := stratified(strata, _JUDGED, seed, least=1)).any():
+            raise DataError("There are too few examples to judge the epochs by some. Add more.")
+        return chosen
 
 
-def examples_of(
-    source: Source, classes: tuple[str, ...], held_out: Source | float, seed: int
+def split(
+    source: Source, task: Task, held_out: Source | float, seed: int, *, new_head: bool
 ) -> LabelledSplit:
     """`held_out` is other data, or the fraction to take from this."""
     if not isinstance(held_out, Source):
-        labels = labels_of(source)
-        source, held_out = (
-            source.share(_StratifiedShare(held_out, seed, side, labels)) for side in (False, True)
-        )
-    counts = np.bincount(labels_of(source), minlength=len(classes))
-    if empty := [name for name, count in zip(classes, counts, strict=True) if not count]:
-        raise DataError(f"The class {quoted(empty)} has no examples. Add some, or remove it.")
-    if len(classes) < 2:
-        raise DataError("A classifier needs examples of two classes or more to train on.")
-    return LabelledSplit(source, held_out, classes)
+        chosen = stratified(task.strata(labels_of(source)), held_out, seed)
+        if not chosen.any():
+            raise Share(held_out, seed, True).nothing_left(len(chosen))
+        source, held_out = rows_of(source, ~chosen), rows_of(source, chosen)
+    if isinstance(task, Classification):
+        counts = np.bincount(labels_of(source), minlength=len(task.names))
+        if new_head and (empty := [task.names[n] for n in np.flatnonzero(counts == 0)]):
+            raise DataError(f"The class {quoted(empty)} has no examples. Add some, or remove it.")
+        if np.count_nonzero(counts) < 2:
+            raise DataError("A classifier needs examples of two classes or more to train on.")
+    return LabelledSplit(source, held_out, task)
+
+
+def stratified(strata: Array, fraction: float, seed: int, least: int = 0) -> NDArray[np.bool_]:
+    """Chooses the fraction of each stratum, to within a row, but never its last example."""
+    sizes = np.bincount(strata)
+    wanted = np.diff(np.round(np.cumsum(sizes) * fraction), prepend=0).astype(int)
+    return first_of_each(strata, np.minimum(np.maximum(wanted, least), sizes - 1), seed)
+
+
+def first_of_each(strata: Array, counts: Array, seed: int) -> NDArray[np.bool_]:
+    """Chooses so many rows of each stratum at random."""
+    shuffled = np.random.default_rng(seed).permutation(len(strata))
+    chosen = np.zeros(len(strata), bool)
+    for stratum, count in enumerate(counts):
+        chosen[shuffled[strata[shuffled] == stratum][: max(count, 0)]] = True
+    return chosen
 
 
 @dataclass(frozen=True)
-class _StratifiedShare(Share):
-    """Holds out the fraction of each class, to within a row, but never its last example."""
-
-    labels: Array
+class _Listed(Share):
+    chosen: NDArray[np.bool_]
 
     def mask(self, first: int, count: int) -> NDArray[np.bool_]:
-        sizes = np.bincount(self.labels)
-        wanted = np.diff(np.round(np.cumsum(sizes) * self.fraction), prepend=0).astype(int)
-        shuffled = np.random.default_rng(self.seed).permutation(len(self.labels))
-        taken = np.zeros(len(self.labels), bool)
-        for label, number in enumerate(np.minimum(wanted, sizes - 1)):
-            taken[shuffled[self.labels[shuffled] == label][:number]] = True
-        return (taken if self.held_out else ~taken)[first : first + count]
+        return self.chosen[first : first + count]
+
+
+def rows_of(source: Source, chosen: NDArray[np.bool_]) -> Source:
+    return source.share(_Listed(0.5, 0, True, chosen))
 
 
 def labels_of(source: Source) -> Array:
     return np.asarray(source.whole(LABEL))
 
 
-def require_labelled(folder: ImageFolder, path: object) -> ImageFolder:
-    if LABEL not in folder.columns:
+def padding_mask(arrays: Mapping[str, Array]) -> str | None:
+    """The input that is 1 at a text's tokens and 0 at its padding, as an attention mask is."""
+    masks = (name for name, x in arrays.items() if "mask" in name.lower() and x.ndim == 2)
+    found = (name for name in masks if np.isin(arrays[name], (0, 1)).all())
+    return next((name for name in found if arrays[name].any(1).all()), None)
+
+
+def folder_examples(path: Path) -> Examples:
+    if LABEL not in (folder := images(path)).columns:
         raise DataError(f"'{path}' has no labels. Put each image in a subfolder for its class.")
-    return folder
+    names = np.array(folder.classes, object)[labels_of(folder), None]
+    files = [Path(os.fsdecode(x)) for x in np.asarray(folder.whole("path"))]
+    return Examples(Targets(names, (LABEL,), folder.classes), files)
 
 
-def labelled_rows(
-    data: Any, inputs: Mapping[str, Tensor], label: str, classes: tuple[str, ...] | None = None
-) -> tuple[Source, tuple[str, ...]]:
-    """Arrays or a table in memory, with a column for each input, and the names of its classes."""
+def row_examples(
+    data: Any, inputs: Mapping[str, Tensor], labels: Sequence[str], folder: Path
+) -> Examples:
+    """Arrays or a table, with a column for each input, or one of image files in `folder`."""
     source = as_source(data)
-    present = [name_of(column) for column in source.columns_spelt_as([*inputs, label])]
-    if len(found := matching(present, label)) != 1:
-        raise DataError(
-            f"The data has no column '{label}'. It has {listed(present)}. "
-            "Name that of the classes with --label."
-        )
-    others = [column for column in present if column != found[0]]
+    present = [name_of(column) for column in source.columns_spelt_as([*inputs, *labels])]
+    found = [_label_column(present, label) for label in labels]
+    others = [column for column in present if column not in found]
+    forms: dict[Column, Form] = dict.fromkeys(found, Form())
+    takes_text = any(x.dtype.kind not in "biuf" for x in inputs.values())
+    if not takes_text and (paths := next((x for x in others if _are_files(source, x)), None)):
+        arrays = _whole(source, forms | {paths: Form()})
+        return Examples(_targets(arrays, found), [folder / text_of(x) for x in arrays[paths]])
     columns = _columns_for(inputs, others)
-    forms: dict[Column, Form] = {found[0]: Form()}
     forms |= {c: Form(inputs[name].dtype) for name, own in columns.items() for c in own}
     arrays = _whole(source, forms)
     rows = {name: _side_by_side([arrays[c] for c in own]) for name, own in columns.items()}
-    numbers, classes = _numbered(arrays[found[0]], label, classes)
-    return as_source(rows | {LABEL: numbers}), classes
+    return Examples(_targets(arrays, found), arrays=rows)
+
+
+def _label_column(present: list[str], label: str) -> str:
+    if len(found := matching(present, label)) != 1:
+        raise DataError(
+            f"The data has no column '{label}'. It has {listed(present)}. "
+            "Name that of the labels with --label."
+        )
+    return found[0]
+
+
+def _are_files(source: Source, column: str) -> bool:
+    first = next(source.sample(column).flat, None)
+    return (
+        isinstance(first, str | bytes) and Path(text_of(first)).suffix.lower() in image_suffixes()
+    )
+
+
+def _targets(arrays: Mapping[Column, Array], columns: list[str]) -> Targets:
+    """The parts of one wide column are named by their numbers."""
+    parts = {name: arrays[name].reshape(len(arrays[name]), -1) for name in columns}
+    names = [
+        name if x.shape[1] == 1 else f"{name} {n}" if len(parts) > 1 else str(n)
+        for name, x in parts.items()
+        for n in range(x.shape[1])
+    ]
+    return Targets(np.concatenate(list(parts.values()), 1), tuple(names))
 
 
 def _columns_for(inputs: Mapping[str, Tensor], present: list[str]) -> dict[str, list[str]]:
@@ -122,25 +192,3 @@ def _whole(source: Source, forms: Mapping[Column, Form]) -> dict[Column, Array]:
 
 def _side_by_side(columns: list[Array]) -> Array:
     return columns[0] if len(columns) == 1 else np.column_stack(columns)
-
-
-def _numbered(
-    labels: Array, column: str, classes: tuple[str, ...] | None
-) -> tuple[Array, tuple[str, ...]]:
-    for row, value in enumerate(labels.tolist(), 1):
-        if value in (None, "", b"") or value != value:
-            raise DataError(f"The column '{column}' is empty for example {row}. Give its class.")
-    if labels.size != len(labels) or (labels.dtype.kind == "f" and (labels % 1 != 0).any()):
-        raise DataError(f"The column '{column}' must have one name or whole number in each row.")
-    values, numbers = np.unique(labels.ravel(), return_inverse=True)
-    names = [_name(value) for value in values.tolist()]
-    classes = classes or tuple(names)
-    if unknown := [name for name in names if name not in classes]:
-        raise DataError(f"The class {quoted(unknown)} is held out, but not among those trained on.")
-    return np.array([classes.index(name) for name in names], np.int32)[numbers], classes
-
-
-def _name(label: object) -> str:
-    if isinstance(label, bytes):
-        return label.decode(errors="backslashreplace")
-    return str(int(label) if isinstance(label, float) else label)

@@ -7,7 +7,7 @@ import math
 
 from headrace.edit.weights import data_nodes
 from headrace.errors import GraphError, ShapeError, quoted
-from headrace.functional.array import reductions
+from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
@@ -50,13 +50,15 @@ def find_features(graph: Graph) -> Tensor:
 def _features_of(output: Tensor) -> Tensor | None:
     if not (layers := layers_before(output)):
         return None
-    last = layers[-1]
-    behind = set(reachable([last], dependencies))
-    data = data_nodes(output.graph) - behind
-    after = [node for node in reachable([output.producer], dependencies) if node in data]
-    if last.block.parent is None and _are_scores(after):
+    if layers[-1].block.parent is None and _are_scores(nodes_after(layers[-1], output)):
         return _start_of_head(layers)
     return output if kind_of(output.dtype) == "f" else None
+
+
+def nodes_after(layer: Node, output: Tensor) -> list[Node]:
+    """Those that lead from a layer to an output, in order."""
+    data = data_nodes(output.graph) - set(reachable([layer], dependencies))
+    return [node for node in reachable([output.producer], dependencies) if node in data]
 
 
 def _start_of_head(layers: list[Node]) -> Tensor:
@@ -87,8 +89,11 @@ def _are_scores(after_last_layer: list[Node]) -> bool:
     return functions - {"sigmoid"} <= _AFFINE and ("sigmoid" not in functions or last == "sigmoid")
 
 
-def as_rows(x: Tensor, name: str) -> Tensor:
-    """As float32[batch, width]: averaged over any positions, such as an image's or a text's."""
+def as_rows(x: Tensor, name: str, mask: Tensor | None = None) -> Tensor:
+    """As float32[batch, width]: averaged over any positions, such as an image's or a text's.
+
+    `mask` is 0 at the padding of a sequence, which then does not count.
+    """
     shape = x.shape or ()
     channels = _channel_axis(x) if len(shape) > 1 else 0
     if kind_of(x.dtype) != "f" or not channels or not (width := shape[channels]):
@@ -100,7 +105,11 @@ def as_rows(x: Tensor, name: str) -> Tensor:
     x = x.astype(FLOAT32)
     if math.prod(shape[axis] or 0 for axis in positions) == 1:
         return reshape(x, [-1, width])
-    return reductions.mean(x, positions)
+    if mask is None or positions != [1] or shape[1] not in (None, (mask.shape or ())[1]):
+        return reductions.mean(x, positions)
+    counts = mask.astype(FLOAT32)[:, :, None]
+    total = reductions.sum(maths.where(counts > 0, x, 0), 1)
+    return total / maths.maximum(reductions.sum(counts, 1), 1)
 
 
 def _channel_axis(x: Tensor) -> int:

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from headrace.data.pictures import MODES, ImageLayout, layouts_of
-from headrace.data.scalings import BYTES, SCALINGS, Scaling, unknown_range
+from headrace.data.scalings import BYTES, SCALINGS, Scaling
 from headrace.errors import ShapeError
 from headrace.functional import image
 from headrace.functional.array import maths
@@ -27,24 +27,29 @@ class Pixels(NamedTuple):
     size: tuple[int, int]
     channels: int
     range: Scaling
-    notes: tuple[str, str]
-    """Where the size and the range come from."""
+    size_note: str
+    range_note: str | None
+    """Where the range comes from. Without a note it is still to be measured."""
 
     def __str__(self) -> str:
         (height, width), colours = self.size, MODES[self.channels].replace("L", "grey")
         return (
-            f"images: {colours}, resized to {width}x{height} ({self.notes[0]})\n"
-            f"pixels: {self.range} ({self.notes[1]})"
+            f"images: {colours}, resized to {width}x{height} ({self.size_note})\n"
+            f"pixels: {self.range} ({self.range_note})"
         )
 
-    def prepared(self, graph: Graph, target: Tensor) -> Tensor:
-        """Adds the input 'image', and gives it in the form of the backbone's input `target`."""
+    def scaled(self, graph: Graph) -> Tensor:
+        """Adds the input 'image', and gives it resized and in the range."""
         x = graph.placeholder("image", "uint8", ["batch", None, None, self.channels])
         zero, unit, blue_first = self.range
         with graph.scope("prepare"):
             x = image.resize(x.astype(FLOAT32), self.size, antialias=True)
             x = ensure_shape(x, [None, *self.size, self.channels])
-            x = ((flip(x, axis=-1) if blue_first else x) - list(zero)) / list(unit)
+            return ((flip(x, axis=-1) if blue_first else x) - list(zero)) / list(unit)
+
+    def arranged(self, x: Tensor, target: Tensor) -> Tensor:
+        """Scaled images in the form of the backbone's input `target`."""
+        with x.graph.scope("prepare"):
             if self.axes == "nchw":
                 x = permute_dims(x, [0, 3, 1, 2])
             elif self.axes != "nhwc":
@@ -66,11 +71,11 @@ def pixels_for(backbone: Graph, size: tuple[int, int] | None, range: str | None)
     sizes = dict(zip("nhwcf", (rows, *size, channels, math.prod(size) * channels), strict=True))
     chosen = SCALINGS[range] if range else own_range(x, [sizes[axis] for axis in found.axes])
     if chosen is None:
-        raise unknown_range(f"'{x.name}'")
+        return Pixels(found.axes, size, channels, SCALINGS[BYTES], size_note, None)
     range_note = "given" if range else "from the model"
     if not chosen.fits(channels) or (kind_of(x.dtype) != "f" and chosen != SCALINGS[BYTES]):
         raise ShapeError(f"'{x.name}' is {x.type}, which takes no pixels in the range {chosen}.")
-    return Pixels(found.axes, size, channels, chosen, (size_note, range_note))
+    return Pixels(found.axes, size, channels, chosen, size_note, range_note)
 
 
 def _layout_of(x: Tensor, size: tuple[int, int] | None) -> ImageLayout:
