@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from headrace.compiler.passes.expansions import Expansion
     from headrace.compiler.passes.fusion import FusionPass
+    from headrace.compiler.passes.simplify import Simplifier
     from headrace.compiler.plan import Plan
     from headrace.compiler.rewriter import Region, Rule
     from headrace.concurrency.deadlines import Deadline
@@ -44,6 +45,7 @@ class Pipeline(NamedTuple):
     expansions: Sequence[Expansion]  # as each node is added, once its ranks are known
     regions: Sequence[Region]  # over the whole graph
     rules: Sequence[Rule]  # likewise, after those
+    passes: Sequence[Callable[[Simplifier, Sequence[Node]], list[Node]]]  # over what is left
     fusions: Sequence[FusionPass]  # over the steps of each block
 
 

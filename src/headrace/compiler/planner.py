@@ -62,6 +62,8 @@ def _planned(
     nodes = graph.ir.nodes
     if pipeline and isinstance(graph, Simplifier):
         nodes = rewrite(graph, pipeline.regions, pipeline.rules)
+        for transform in pipeline.passes:
+            nodes = transform(graph, nodes)
     return Plan(
         request=request,
         body=schedule(root, nodes, backend),

@@ -68,6 +68,11 @@ def decoder(feed):
     return [k, v, hr.sort(logits), hr.top_k(logits, 3)[0]]
 
 
+def attention_gradients(feed):
+    q, k, v = (feed(floats(2, 7, 20)) for _ in range(3))
+    return hr.grad(hr.sum(hr.sin(hr.nn.softmax(q @ k.mT) @ v)), [q, k, v])
+
+
 def large_product(feed):
     packed = feed(floats(17, 1030)) @ feed(floats(1030, 260))
     narrow, turned = feed(floats(1400, 100)), feed(floats(100, 1400))
@@ -150,6 +155,7 @@ def loops(feed):
 
 
 FAMILIES = [convolutions, transformer, large_product, byte_products, gradients, selections, loops]
+FAMILIES += [attention_gradients]
 FAMILIES += [decoder, packed_weights, halves, detections, spectra]
 FAMILIES += [byte_convolutions, many_parts, tied_embedding, trees]
 

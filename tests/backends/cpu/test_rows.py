@@ -57,3 +57,15 @@ def test_totals_do_not_overwrite_an_operand_that_all_rows_share():
 
     plan = assert_backends_agree(build, floats(32, 32), floats(32))
     assert plan.steps[-1].ops == ("mean", "subtract", "multiply", "sum")
+
+
+@pytest.mark.parametrize("length", [16, 33])
+def test_the_gradient_of_a_layer_norm_chains_its_sums_over_each_row(length):
+    def build(x, scale):
+        y = hr.nn.layer_norm(x @ np.eye(length), scale=scale, offset=0.5)
+        return hr.grad(hr.sum(hr.sin(y)), [x])[0]
+
+    x, scale = floats(3, 5, length, dtype="float64"), floats(length, dtype="float64")
+    report = assert_backends_agree(build, x, scale, open_axes=[0, 1], tolerance=1e-12)
+    summing = [step for step in report.steps if "sum" in step.ops]
+    assert {step.kernels for step in summing} == {("RowPasses(float64)",)}

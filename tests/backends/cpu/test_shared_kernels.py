@@ -75,3 +75,15 @@ def test_layers_with_widths_of_their_own(kernel_counts, monkeypatch, layer):
     ):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
     assert max(kernel_counts) < len(widths)
+
+
+def test_an_optimiser_has_one_kernel_for_variables_of_all_sizes(kernel_counts):
+    def fitted(count):
+        g = hr.Graph()
+        weights = [g.variable(f"w{i}", np.ones((i + 1, 128), "float32")) for i in range(count)]
+        loss = sum(hr.sum(w * w) for w in weights) * g.placeholder("x", "float32", [])
+        hr.fit_batch(g, {"x": np.float32(1)}, loss=loss, optimizer=hr.optim.SGD(0.25))
+        assert all((w.value == 0.5).all() for w in weights)
+        return kernel_counts[-1]
+
+    assert fitted(2) == fitted(6)

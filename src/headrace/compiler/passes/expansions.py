@@ -180,6 +180,9 @@ def _reduce(g: Simplifier, op: Reduce, dims: tuple[Dim, ...], x: Tensor) -> Tens
 def _sum_to(g: Simplifier, op: SumTo, dims: tuple[Dim, ...], x: Tensor, shape: Tensor) -> Tensor:
     """A plain sum. An axis that may have been broadcast is cut in two, of which one has size 1."""
     sizes = x.type.known_dims
+    if len(dims) == len(sizes) and all(a in (1, b) for a, b in zip(dims, sizes, strict=True)):
+        # Without a reshape behind it, a norm's gradient chains its sums over each row.
+        return reductions.sum(x, [i for i, n in enumerate(dims) if n != sizes[i]], keepdims=True)
     parts: list[tuple[Dim, bool]] = []
     for size, kept in zip(sizes, (1,) * (len(sizes) - len(dims)) + dims, strict=True):
         if kept != size:

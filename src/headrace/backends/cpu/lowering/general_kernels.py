@@ -23,6 +23,7 @@ from headrace.ir.types import Dims
 _FEW_KERNELS = 64  # a program with no more compiles quickly, and keeps all its sizes compiled in
 _OWN_VARIANTS = 1  # of each general kernel, as one that serves a single step saves nothing
 _WIDEST_VECTOR = 16  # elements
+_LONG_ROW = 128  # the elements of which such a row is a multiple, so that no loop has a rest
 _LEAST_COLUMNS = 128  # of a loop whose width is passed; narrower rows would make tasks too short
 
 _Pass: TypeAlias = Callable[[Dim], Dim]
@@ -40,6 +41,8 @@ class KernelSharing:
         generalise = _GENERALISATIONS.get(type(kernel))
         if generalise is None or (key := _key(kernel)) in self._own:
             return kernel
+        if _is_one_long_row(kernel):  # as an optimiser has for each variable; it gains nothing
+            return generalise(kernel, self._passed)
         if len(self._own) >= _FEW_KERNELS:
             general = generalise(kernel, self._passed)
             if self._variants[family := _key(general)] >= _OWN_VARIANTS:
@@ -60,6 +63,17 @@ def _key(kernel: Kernel) -> KernelRoutine:
 def _is_multiple(size: Dim, width: int) -> bool:
     """A passed width leaves no rest then, which would be done an element at a time."""
     return isinstance(size, int) and size % width == 0
+
+
+def _is_one_long_row(kernel: Kernel) -> bool:
+    if isinstance(kernel, Reduction):
+        others: Dims = kernel.outer, kernel.inner
+        length = kernel.length
+    elif isinstance(kernel, Map):
+        others, length = kernel.dims[:-1], kernel.dims[-1]
+    else:
+        return False
+    return set(others) == {1} and _is_multiple(length, _LONG_ROW)
 
 
 def _all_but_last(dims: Dims, passed: _Pass) -> Dims:

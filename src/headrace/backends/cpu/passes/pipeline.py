@@ -14,6 +14,7 @@ from headrace.backends.cpu.passes import (
 from headrace.backends.cpu.passes.cache_fusion import fuse_caches
 from headrace.backends.cpu.passes.multi_output_fusion import merge_loops
 from headrace.backends.cpu.passes.prologue_fusion import fuse_prologues
+from headrace.backends.cpu.passes.rematerialization import rematerialize
 from headrace.backends.cpu.passes.rowwise_fusion import chain_rows
 from headrace.backends.cpu.passes.strip_fusion import chain_strips
 from headrace.backends.cpu.passes.transpose_fusion import fuse_transposes
@@ -38,6 +39,7 @@ PIPELINE = Pipeline(
     ),
     regions=(attention_gradient_region(_MAX_HEAD_SIZE),),
     rules=(*folding.RULES, *qdq.RULES, *weight_only.RULES, *attention_rules(_MAX_HEAD_SIZE)),
+    passes=(rematerialize,),
     fusions=(
         functools.partial(fuse_elementwise, max_nodes=_MAX_FUSED_NODES),
         fuse_prologues,

@@ -2,7 +2,8 @@
 
 It is a product whose depth is long and lies across the memory of both operands, where the steps of
 a wide one fall on few cache sets. So a task packs both, a run of the depth at a time: its rows of
-the left operand for the second-level cache, and one panel of the right for the first.
+the left operand for the second-level cache, and one panel of the right for the first. Rows that
+meet only a few panels are read where they lie.
 """
 
 from __future__ import annotations
@@ -33,6 +34,7 @@ _PACKED_STEPS = 8  # that are read side by side
 _FETCHED = 2 * _PACKED_STEPS  # how far ahead of those
 _LINE_BYTES = 64
 _MOST_ROWS, _FEWEST_ROWS = 192, 48  # of a task, which share the copy of a panel
+_NEAR_BYTES = 256  # steps that lie closer fall on enough cache sets
 _MOST_COLUMNS = 2048
 _TASKS_A_THREAD = 2
 _NOMINAL_SIZE = 720  # what an unknown number of rows or columns counts as
@@ -44,15 +46,19 @@ class Blocking(NamedTuple):
 
     height: int
     width: int
+    packs_left: bool
     rows: Dim
     columns: Dim
 
 
 def choose_blocking(
-    target: Target, dtype: DType, matrices: Dim, rows: Dim, columns: Dim, threads: Dim
+    target: Target, dtype: DType, sizes: Dims, depth: Walk, threads: Dim
 ) -> Blocking:
-    """The tile that takes the fewest cycles, and even blocks, of which each thread gets as many."""
-    lanes = target.lanes(dtype)
+    """The tile that takes the fewest cycles, and even blocks, of which each thread gets as many.
+
+    `sizes` are the matrices, rows and columns of the result.
+    """
+    (matrices, rows, columns), lanes = sizes, target.lanes(dtype)
     m, n = (max(evaluate(x, lambda _: _NOMINAL_SIZE), 1) for x in (rows, columns))
 
     def cycles(tile: tuple[int, int]) -> float:
@@ -61,14 +67,19 @@ def choose_blocking(
     def share(total: Dim, parts: Dim, unit: int) -> Dim:
         return maximum(ceil_divide(total, maximum(parts, 1) * unit), 1) * unit
 
-    height, count = min(tile_shapes(target, range(6, 13, 6), range(1, 5)), key=cycles)
+    step = max(depth.strides[-1:], default=0)
+    is_near = isinstance(step, int) and step * dtype.itemsize <= _NEAR_BYTES
+    packs_left = n > lanes * (16 if is_near else 4)
+    heights = range(6, 13, 6) if packs_left else range(6, 9, 2)  # else each row needs a register
+    height, count = min(tile_shapes(target, heights, range(1, 5)), key=cycles)
     each = ceil_divide(threads, maximum(matrices, 1))
     wanted = ceil_divide(threads * _TASKS_A_THREAD, maximum(matrices, 1))
     down = maximum(ceil_divide(rows, _MOST_ROWS), minimum(wanted, rows // _FEWEST_ROWS))
     down = maximum(minimum(ceil_divide(down, each) * each, maximum(rows // _FEWEST_ROWS, 1)), 1)
     across = maximum(ceil_divide(columns, _MOST_COLUMNS), ceil_divide(each, down))
     width = count * lanes
-    return Blocking(height, width, share(rows, down, height), share(columns, across, width))
+    block = share(rows, down, height), share(columns, across, width)
+    return Blocking(height, width, packs_left, *block)
 
 
 @immutable
@@ -113,7 +124,9 @@ class WeightGradient(Kernel):
         )
         names = "group_stride", "columns", "parts", "share", "row_count", "depth_count"
         sizes: dict[str, Any] = {name: passed(getattr(self, name)) for name in names}
-        blocking = Blocking(*self.blocking[:2], *map(passed, self.blocking[2:]))
+        blocking = self.blocking._replace(
+            rows=passed(self.blocking.rows), columns=passed(self.blocking.columns)
+        )
         return replace(self, rows=rows, depth=depth, blocking=blocking, **sizes)
 
     def task(self, scope: Scope, part: Index, group: Index, down: Index, across: Index) -> None:
@@ -126,7 +139,9 @@ class WeightGradient(Kernel):
         corner, leads = top * stride + side, code.value(part).equals(0)
         later += (part - 1) * scope(self.row_count) * stride
         output = _either(code, leads, output, later) + corner
-        block = _Block(self, scope, (top, rows), columns, stride)
+        block = _Block(
+            self, scope, left + group * scope(self.group_stride), (top, rows), columns, stride
+        )
 
         for done in code.range(0, larger(length, 1), _RUN):  # no depth still gives zeros
             run, totals = (
@@ -136,8 +151,7 @@ class WeightGradient(Kernel):
             if self.adds:
                 so_far = _either(code, totals.are_empty & leads, start[0] + corner, output)
                 totals = _Totals(output, so_far, totals.are_empty & ~leads)
-            block.pack_left(left + group * scope(self.group_stride), first + done, run)
-            block.add_run(right + (first + done) * stride + side, run, totals)
+            block.add_run(right + (first + done) * stride + side, first + done, run, totals)
 
 
 class _Totals(NamedTuple):
@@ -156,23 +170,29 @@ class _Block:
     """The writer of one task's block. `stride` is that of the right operand and the output."""
 
     def __init__(
-        self, kernel: WeightGradient, scope: Scope, rows: Span, columns: Index, stride: Index
+        self,
+        kernel: WeightGradient,
+        scope: Scope,
+        left: Pointer,
+        rows: Span,
+        columns: Index,
+        stride: Index,
     ) -> None:
         self._scope, self._code, self._depth = scope, scope.code, kernel.depth
         self._types, self._lanes = (
             GemmTypes.all(kernel.dtype),
             scope.code.target.lanes(kernel.dtype),
         )
-        self._height, self._width = kernel.blocking[:2]
+        self._height, self._width, self._packs_left = kernel.blocking[:3]
+        self._left = left
         self._rows, self._columns, self._stride = rows[1], columns, stride
         self._places = offsets_of(scope, kernel.rows, *rows, _MOST_ROWS + self._height)
         self._strips = scope.workspace(kernel.dtype)
         self._panel = scope.code.scratch(kernel.dtype, _RUN * self._width)
 
-    def pack_left(self, left: Pointer, first: Index, run: Index) -> None:
+    def _pack_left(self, steps: Pointer, run: Index) -> None:
         """Lays out strips of [run, height]. The last row fills up the last of them."""
-        code, height, rows = self._code, self._height, self._rows
-        steps = offsets_of(self._scope, self._depth, first, run + _FETCHED, _RUN + _FETCHED)
+        code, height, rows, left = self._code, self._height, self._rows, self._left
         for begin in code.range(0, run, _PACKED_STEPS):
             end = smaller(begin + _PACKED_STEPS, run)
             for row in code.range(0, rows, height):
@@ -188,9 +208,12 @@ class _Block:
                         place = self._places[smaller(row + i, rows - 1)]
                         strip[k * height + i] = left[steps[k] + place]
 
-    def add_run(self, right: Pointer, run: Index, totals: _Totals) -> None:
+    def add_run(self, right: Pointer, first: Index, run: Index, totals: _Totals) -> None:
         """Each tile fetches its own totals, and its share of the panel that is packed next."""
         code, height, width, stride = self._code, self._height, self._width, self._stride
+        steps = offsets_of(self._scope, self._depth, first, run + _FETCHED, _RUN + _FETCHED)
+        if self._packs_left:
+            self._pack_left(steps, run)
         share = _RUN // ((self._rows + height - 1) // height) + 1
         for column in code.range(0, self._columns, width):
             present = code.value(smaller(self._columns - column, width))
@@ -198,16 +221,23 @@ class _Block:
             is_last = code.value(column) + width >= self._columns
             following = _either(code, is_last, right + run * stride, right + column + width)
             for row in code.range(0, self._rows, height):
-                for k in code.range(first := row // height * share, smaller(first + share, run)):
+                for k in code.range(own := row // height * share, smaller(own + share, run)):
                     self._prefetch(following + k * stride)
                 for i in range(height):
                     self._prefetch(totals.so_far + (row + i) * stride + column)
-                lines = [self._strips + row * _STRIP_STEPS + i for i in range(height)]
-                tile = microkernel(code, self._types, lines, width, [run], self._step)
-                self._add_tile(tile, row, column, present, totals)
+                self._add_tile(self._sums(row, steps, run), row, column, present, totals)
 
-    def _step(self, k: Index) -> tuple[Index, Pointer]:
-        return k * self._height, self._panel + k * self._width
+    def _sums(self, row: Index, steps: Pointer, run: Index) -> list[list[Value]]:
+        def step(k: Index) -> tuple[Index, Pointer]:
+            return k * self._height if self._packs_left else steps[k], self._panel + k * self._width
+
+        def line(i: int) -> Pointer:
+            if self._packs_left:
+                return self._strips + row * _STRIP_STEPS + i
+            return self._left + self._places[smaller(row + i, self._rows - 1)]
+
+        lines = [*map(line, range(self._height))]
+        return microkernel(self._code, self._types, lines, self._width, [run], step)
 
     def _prefetch(self, row: Pointer) -> None:
         """From its end, which in a row that is not aligned is the part that is new."""

@@ -46,9 +46,8 @@ def _weight_gradient(
     (rows, depth), columns = walks, output.type.known_dims[-1] // groups[0]
     height, length = product(rows.dims), product(depth.dims)
     parts, threads = _parts(output.type, length), context.program.threads
-    blocking = choose_blocking(
-        context.target, output.dtype, parts * groups[0], height, columns, threads
-    )
+    shape = parts * groups[0], height, columns
+    blocking = choose_blocking(context.target, output.dtype, shape, depth, threads)
     sizes = parts, ceil_divide(length, parts), height, length
     kernel = WeightGradient(
         output.dtype, *groups, rows, depth, columns, blocking, *sizes, bool(totals)
