@@ -9,20 +9,25 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from headrace.backends.cpu.kernels.formula import Formula, Term
 from headrace.compiler.passes.attention import has_formula
 from headrace.compiler.passes.simplify import Simplifier
 from headrace.compiler.plan_ops import TransposedMatMul
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.sizes import evaluate
 from headrace.ir.traversal import in_dependency_order
-from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.elementwise import functions
+from headrace.ops.elementwise.family import Cast, Where
 from headrace.ops.linalg.matmul import Contraction
 
 _LEAST_ELEMENTS = 1 << 16
 _NOMINAL_SIZE = 16  # what an unknown size counts as
 _FAR = 2  # products between two readers, after which a tensor has left the cache
-_MOST_CYCLES = 16  # for a vector: one function such as erf, and a little arithmetic
+_MOST_NODES = 5  # of which one may be a function
+_ARITHMETIC = (
+    *(functions.ADD, functions.SUBTRACT, functions.MULTIPLY, functions.DIVIDE, functions.NEGATIVE),
+    *(functions.MAXIMUM, functions.MINIMUM, functions.EQUAL, functions.LESS, functions.LESS_EQUAL),
+)
+_FUNCTIONS = (functions.ERF, functions.EXP, functions.SIGMOID, functions.TANH)
 
 
 def rematerialize(graph: Simplifier, nodes: Sequence[Node]) -> list[Node]:
@@ -71,13 +76,12 @@ class _Copier:
 
     def _recipe(self, x: Tensor, time: int) -> list[Node] | None:
         """The few nodes that give x from tensors that are small, or are still needed then."""
-        nodes, terms = [x.producer], []
+        nodes = [x.producer]
         for node in nodes:
-            is_loop = has_formula(node) and node.block is x.producer.block
-            if not is_loop or not isinstance(node.op, Elementwise):
+            is_cheap = node.op in (*_ARITHMETIC, *_FUNCTIONS) or isinstance(node.op, Cast | Where)
+            if not (is_cheap and has_formula(node) and node.block is x.producer.block):
                 return None
-            terms.append(Term(node.op, ()))
-            if Formula((), tuple(terms), ()).cycles > _MOST_CYCLES:
+            if len(nodes) > _MOST_NODES or sum(other.op in _FUNCTIONS for other in nodes) > 1:
                 return None
             gone = (y for y in node.inputs if not self._is_at_hand(y, time))
             nodes += [y.producer for y in dict.fromkeys(gone) if y.producer not in nodes]
