@@ -73,7 +73,7 @@ def _by_use(tensors: Iterable[Tensor]) -> defaultdict[object, list[Tensor]]:
 
 def _require_same_nodes(source: Builder, nodes: Iterable[Node]) -> None:
     """Nodes without an origin are an edit's. Those of `free_batch` and `set_precision` may stay."""
-    origins = {node.origin for node in source.ir.nodes}
+    origins = {_without_op(node.origin) for node in source.ir.nodes if node.origin}
     opaque = any(node.op.is_opaque for node in source.ir.nodes)  # `custom=` may have filled them
     for node in (node for node in nodes if node.inputs):
         if node.origin is None:
@@ -81,9 +81,14 @@ def _require_same_nodes(source: Builder, nodes: Iterable[Node]) -> None:
             is_new = not is_size and not isinstance(node.op, View | BroadcastTo | Cast)
         else:
             is_renamed = node.origin.startswith(f"'{node.name}'")
-            is_new = node.origin not in origins and not is_renamed and not opaque
+            is_new = _without_op(node.origin) not in origins and not is_renamed and not opaque
         if is_new:
             raise Misfit(f"the file lacks the node {node.label}")
+
+
+def _without_op(origin: str) -> str:
+    """Releases differ in the op that they give for a Switch, a Merge or an Exit."""
+    return origin.rpartition(" (")[0]
 
 
 def gives_same_answers(source: Builder, graph: Builder, pairs: Pairs) -> bool:

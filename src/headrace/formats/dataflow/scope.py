@@ -15,6 +15,7 @@ from headrace.formats.common.deferring import deferred_op, if_it_can_wait
 from headrace.formats.common.names import reserved
 from headrace.formats.common.opaque import Attempt
 from headrace.formats.dataflow.definitions import REFUSAL, Body, NodeDef, Ref, Unreadable, no_asset
+from headrace.formats.dataflow.frames import LOOP
 from headrace.formats.dataflow.site import Site
 from headrace.formats.dataflow.structure import READ_ARGUMENTS, resolved, structured
 from headrace.formats.dataflow.uses import Uses
@@ -49,6 +50,11 @@ class Function:
         self.nodes = {node.name: node for node in self.flat.nodes}
         self.uses = Uses(self.flat, library.input_dtype)
         self.body = structured(library.linked(self.flat))
+
+    def stated_op(self, node: NodeDef) -> str:
+        """The file's op behind a node of `body`, where a Switch, say, has become an Identity."""
+        stated = self.nodes.get(node.name.partition(":")[0])
+        return node.op if stated is None or node.op == LOOP else stated.op  # a frame is no node
 
 
 @dataclass
@@ -189,7 +195,7 @@ class Scope:
         stem, _, part = node.name.partition(":")
         name = self.names.get(stem, self.prefix + stem)
         with (
-            graph.ir.converting(f"'{name}' ({node.op})"),
+            graph.ir.converting(f"'{name}' ({self.function.stated_op(node)})"),
             graph.ir.names.under(f"{name}/"),
             graph.control_dependencies(self._awaited(node.controls)),
         ):
