@@ -191,7 +191,9 @@ class Dataflow(Generic[V]):
     def edited(self) -> None:
         """Drops what was derived from the nodes, after some were changed or removed."""
         old = self.provenance  # the file's ops no longer count
-        self.provenance = Provenance(old.format, release=old.release, custom=old.custom)
+        self.provenance = Provenance(
+            old.format, release=old.release, options=old.options, custom=old.custom
+        )
         for forget in self.on_edit:
             forget()
 

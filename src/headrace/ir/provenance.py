@@ -42,4 +42,5 @@ class Provenance:
     layers: tuple[LayerRow, ...] = ()
     lambdas: Mapping[str, str] = field(default_factory=dict)  # as Python, by layer
     release: str = __version__  # of the headrace that read the file
+    options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # as text, by layer
     custom: Mapping[str, Any] = field(default_factory=dict)  # what `hr.load` was given; not saved

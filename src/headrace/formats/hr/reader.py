@@ -118,10 +118,17 @@ def _read_history(document: dict[str, Any]) -> History:
     ops = provenance.get("ops")
     counted = None if ops is None else {op: count(n) for op, n in checked(ops, dict).items()}
     layers = tuple(map(_layer_row, member({"layers": [], **provenance}, "layers", list)))
-    lambdas = {k: checked(x, str) for k, x in checked(provenance.get("lambdas", {}), dict).items()}
+    lambdas = _texts(provenance.get("lambdas", {}))
+    options = {k: _texts(x) for k, x in checked(provenance.get("options", {}), dict).items()}
     release = member(provenance, "release", str, "")
-    source = Provenance(member(provenance, "format", str), counted, layers, lambdas, release)
+    source = Provenance(
+        member(provenance, "format", str), counted, layers, lambdas, release, options
+    )
     return History(source, count(document.get("runs")))
+
+
+def _texts(record: Any) -> dict[str, str]:
+    return {key: checked(text, str) for key, text in checked(record, dict).items()}
 
 
 def _layer_row(record: Any) -> LayerRow:

@@ -54,6 +54,7 @@ def write_graph(
             "ops": history.provenance.ops,
             "layers": [asdict(row) for row in history.provenance.layers],
             **({"lambdas": history.provenance.lambdas} if history.provenance.lambdas else {}),
+            **({"options": history.provenance.options} if history.provenance.options else {}),
         },
     }
     document |= {"fit": fit} if fit else {}

@@ -76,6 +76,7 @@ class LayerBuilder:
         self.outputs: dict[str, list[Tensor]] = {}  # of the first call of the model's own layers
         self.added_losses: list[Tensor] = []
         self.lambdas: dict[str, str] = {}
+        self.options: dict[str, dict[str, str]] = {}
         self._inner_names: dict[str, Tensor | None] = {}
         self._ragged = RaggedRows()
         self._narrow: dict[tuple[str, int], DType] = {}
@@ -134,6 +135,9 @@ class LayerBuilder:
                     outputs = [_rounded(y, dtype) for y in outputs]
             renamed = named(graph, outputs, name)
         self._ragged.note(entry, call, result, renamed)
+        if not entry.is_model:
+            source = {"function": self.lambdas[name]} if name in self.lambdas else {}
+            self.options[name] = configs.options_as_text(entry.config) | source
         if entry.kind == "AddLoss" and entry.is_built_in:
             self.added_losses.append(renamed[0])
         if outer.address:

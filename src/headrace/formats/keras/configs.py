@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ _WITHOUT_FLAG = ("Discretization", "HashedCrossing", "Pipeline")  # layers that 
 _COMMON = {"name", "trainable", "dtype", "autocast", "batch_input_shape", "batch_shape", "dynamic"}
 _FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 _NULL_MEANS_NONE = {"merge_mode", "axis"}
+_MOST_SHOWN = 16  # items of a list. A longer one is data, such as a vocabulary
+_DEEPEST_SHOWN = 8
 
 
 class Use(NamedTuple):
@@ -240,12 +243,38 @@ def leaves(nested: Any) -> list[Any]:
 
 def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that bear on a layer's result. TF.js writes null for one that was left alone."""
-    return {
-        key: decoded(value)
-        for key, value in config.items()
-        if key not in _COMMON and not key.endswith(_FOR_TRAINING)
-        if value is not None or key in _NULL_MEANS_NONE
-    }
+    return {key: decoded(value) for key, value in config.items() if _is_option(key, value)}
+
+
+def options_as_text(config: Mapping[str, Any], depth: int = 0) -> dict[str, str]:
+    """The same keys, with their values written for a reader. No config is refused."""
+    return {key: _shown(x, depth) for key, x in config.items() if _is_option(key, x)}
+
+
+def _is_option(key: str, value: Any) -> bool:
+    is_stated = value is not None or key in _NULL_MEANS_NONE
+    return is_stated and key not in _COMMON and not key.endswith(_FOR_TRAINING)
+
+
+def _shown(value: Any, depth: int) -> str:
+    """An object, such as a wrapped layer, is written as a call of its class."""
+    match value:
+        case list() | dict() if depth > _DEEPEST_SHOWN:
+            return "…"
+        case list() if len(value) > _MOST_SHOWN:
+            return f"{len(value):,} items"
+        case list():
+            return f"[{', '.join(_shown(item, depth + 1) for item in value)}]"
+        case {"class_name": "__tuple__", "items": x} | {"config": {"value": list(x)}}:
+            return _shown(x, depth + 1)
+        case dict():
+            record = snake_keys(value)
+            kind, config = record.get("class_name", ""), record.get("config", record)
+            if not isinstance(config, dict):  # a function, by its name
+                return _shown(config, depth + 1)
+            options = options_as_text(snake_keys(config), depth + 1)
+            return f"{kind}({', '.join(map('='.join, options.items()))})"
+    return value if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def plain_object(value: Any) -> dict[str, Any]:

@@ -92,7 +92,8 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     terms += idle_terms(configs.leaves(outputs), judged)
     graph.ir.metadata.added_losses = {x: x.name for x in terms}
     graph.ir.names.aliases = layers.short_names() | graph.ir.names.aliases
-    return Provenance(model.format, layers.kinds, _rows(network, layers), layers.lambdas)
+    rows = _rows(network, layers)
+    return Provenance(model.format, layers.kinds, rows, layers.lambdas, options=layers.options)
 
 
 def _is_of_tensorflow_1(dialect: Dialect, layers: Sequence[Address]) -> bool:
