@@ -62,3 +62,5 @@ def test_view_writes_a_page(headrace):
     lines = headrace("view", "sqrt.hr", "--shape=2", "--backend=numpy", "-o", "run.html")
     assert lines == ["x: random, [2]", "run.html: 3 nodes"]
     assert "must end in .html" in headrace.error("view", "sqrt.hr", "-o", "sqrt.hr")
+    assert "'nosuch'" in headrace.error("view", "sqrt.hr", "-f", "nosuch", "-o", "none.html")
+    assert not Path("none.html").exists()

@@ -17,7 +17,7 @@ def browser():
 @pytest.fixture
 def show(browser, tmp_path):
     """Opens HTML from a file. It must log no error, and ask for nothing else."""
-    tab, path = browser.new_page(offline=True), tmp_path / "page.html"
+    tab, path = browser.new_page(offline=True, has_touch=True), tmp_path / "page.html"
     tab.set_default_timeout(120_000)
     troubles, requests = [], []
     tab.on("pageerror", troubles.append)

@@ -4,9 +4,11 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+from onnx import TensorProto, helper, save
 
 import headrace as hr
 from headrace.debug import view
+from keras_files import layer, sequential, write_h5
 
 DIGITS = Path(__file__).parents[2] / "examples/digits/digits.pb"
 MARKUP = "</script><img src=x onerror=alert(1)>\"'&amp;$title<!--"
@@ -36,6 +38,38 @@ def is_in_view(tab):
     (box,), (canvas,) = frames(tab, ".selected"), frames(tab, "#canvas")
     sides = ("left", "right"), ("top", "bottom")
     return all(canvas[a] <= box[a] < box[b] <= canvas[b] for a, b in sides)
+
+
+def selected(tab):
+    return tab.text_content(".selected > title")
+
+
+def camera(tab):
+    """The offsets to the right and down, and the scale."""
+    matrix = tab.evaluate(
+        "(({a, e, f}) => [e, f, a])(scene.transform.baseVal.consolidate().matrix)"
+    )
+    return np.array(matrix)
+
+
+def spoilt(tab):
+    return sorted(tab.locator(".box.spoilt > title").all_text_contents())
+
+
+def settled(tab):
+    """Waits until a change of size has been seen and drawn."""
+    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def tower(count=40):
+    """Taller than the window, with a group near its top."""
+    g = hr.Graph()
+    y = g.placeholder("x", "float32", [4])
+    with g.scope("group"):
+        y = hr.exp(hr.negative(y, name="first"), name="second")
+    for number in range(count):
+        y = hr.tanh(y, name=f"n{number}")
+    return g
 
 
 def test_a_model_unfolds_and_shows_its_weights_and_its_run(show):
@@ -108,3 +142,155 @@ def test_an_empty_graph_shows_itself(show):
     frame = drawn(show(hr.Graph()._repr_html_()).wait_for_selector("iframe").content_frame())
     assert "nodes\n0" in find(frame, "anything")
     assert frame.inner_text("#matches") == "Nothing matches."
+
+
+def test_the_first_nan_is_that_of_check_and_a_mask_is_none(show):
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [2])
+    scores = hr.add(x, np.float32([0, -np.inf]), name="masked")
+
+    def step(i, y):
+        return i + 1, hr.sqrt(hr.subtract(y, 1, name="lowered"), name="root")
+
+    _, y = hr.while_loop(lambda i, _: i < 5, step, (0, x + hr.exp(scores)), name="loop")
+    g.outputs = {"y": y}
+    tab = drawn(show(view(g, {x: [10, 10]}, backend="numpy").html))
+    assert tab.inner_text("h3:text('First NaN') + .link") == "root"
+    assert spoilt(tab) == ["loop", "y"]
+    tab = drawn(show(view(g, {x: [50, 1e30]}, backend="numpy").html))
+    assert "NaN" not in tab.inner_text("#panel") and not spoilt(tab)
+
+
+def test_an_onnx_input_with_a_nan_has_its_name_and_spoils_its_outputs(show, tmp_path):
+    def ports(*names):
+        return [helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in names]
+
+    nodes = [helper.make_node("Neg", [a], [b], name=f"to_{b}") for a, b in ("ay", "bz")]
+    graph = helper.make_graph(nodes, "g", ports("b", "a"), ports("y", "z"))
+    save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), tmp_path / "g.onnx")
+    feeds = {"a": [1, np.nan], "b": [1, 2]}
+    tab = drawn(show(view(hr.load(tmp_path / "g.onnx"), feeds, backend="numpy").html))
+    assert spoilt(tab) == ["a", "to_y", "y"]
+    tab.click("h3:text('First NaN') + .link:text-is('a')")
+    assert selected(tab) == "a" and "placeholder" not in tab.inner_text("#panel")
+
+
+def test_fused_convolutions_share_their_time(show):
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [1, 112, 112, 16])
+    wide = hr.nn.conv(x, np.ones((1, 1, 16, 96), "float32"), name="expand")
+    hr.nn.depthwise_conv(
+        hr.nn.relu(wide, name="between"), np.ones((3, 3, 96, 1), "f"), name="window"
+    )
+    tab = drawn(show(view(g, {x: np.ones(x.shape)}).html))
+    first, between, second = tab.locator(".box .ms").all_text_contents()
+    assert first == second and first.endswith(" shared") and between == "fused"
+    assert f"time\n{first.removesuffix('shared')}on the native" in tab.inner_text("#panel")
+    assert "shared with\n\nwindow" in find(tab, "expand")
+
+
+def test_a_keras_layer_is_found_by_its_name_and_has_its_options_and_readers(show, tmp_path):
+    inner = sequential(
+        [8, 8, 1],
+        layer("AveragePooling2D", "pool_a", pool_size=[1, 1]),
+        layer("MaxPooling2D", "pool", pool_size=[2, 2], padding="same"),
+        layer("Cropping2D", "crop", cropping=[[1, 0], [0, 1]]),
+        layer("Activation", "slice", activation="selu"),
+        layer("Flatten", "flat"),
+    )
+    g = hr.load(write_h5(tmp_path / "model.h5", sequential([8, 8, 1], inner), {}))
+    tab = drawn(show(view(g).html))
+    for name, options, reader in [
+        ("pool", "pool_size\n[2, 2]\npadding\nsame", "crop"),
+        ("crop", "cropping\n[[1, 0], [0, 1]]", "slice"),
+        ("slice", "activation\nselu", "flat"),
+    ]:
+        panel = find(tab, name)
+        assert f"model/{name}\n" in panel and f"OPTIONS\n{options}\nINPUTS" in panel
+        assert f"READ BY\n\nmodel/{reader}" in panel and "int64" not in panel
+
+
+def test_the_slowest_can_be_told_apart(show):
+    g = hr.Graph()
+    y = x = g.placeholder("x", "float32", [4])
+    names = [f"block{number}_expand_activation/a_long_name_that_all_share" for number in range(20)]
+    for name in names:
+        y = hr.tanh(y, name=f"StatefulPartitionedCall/efficientnet/{name}")
+    tab = drawn(show(view(g, {x: np.ones(4)}, backend="numpy").html))
+    tab.click(".timed + .link:text-is('8 more')")
+    assert sorted(tab.locator(".timed .link").all_text_contents()) == sorted(names)
+
+
+def test_the_keys_do_all_that_the_mouse_does(show):
+    tab = drawn(show(view(tower()).html))
+    press, start = tab.keyboard.press, camera(tab)
+    press("ArrowDown")
+    assert (camera(tab) - start).round(3).tolist() == [0, -80, 0]
+    press("+")
+    assert camera(tab)[2] > start[2]
+    press("-")
+    assert np.isclose(camera(tab)[2], start[2])
+    while not tab.locator(".selected").count():
+        press("Tab")
+    assert selected(tab) == "x" and is_in_view(tab)
+    for key, reached in [("ArrowDown", "group"), ("Enter", "group"), ("Tab", "group/first")]:
+        press(key)
+        assert selected(tab) == reached
+    press("Shift+Tab")
+    press("Enter")
+    assert "exp" not in titles(tab)
+
+    find(tab, "n30")
+    press("ArrowDown")
+    assert selected(tab) == "n31" and is_in_view(tab)
+    for key in ("Space", "Tab", "Tab", "Enter"):  # past the panel's cross, to the node's input
+        press(key)
+    assert selected(tab) == tab.text_content(".box:focus > title") == "n30"
+
+
+def test_a_narrow_window_keeps_the_graph_in_view(show):
+    tab = drawn(show(view(tower(), fetches="n20").html))
+    assert selected(tab) == "n20"
+    tab.set_viewport_size({"width": 390, "height": 700})
+    settled(tab)
+    assert frames(tab, "#canvas")[0]["width"] == 390 and is_in_view(tab)
+    assert "n19" in tab.inner_text("#panel")
+    tab.click("#handle")
+    assert not tab.is_visible("#panel") and frames(tab, "#canvas")[0]["height"] > 580
+    tab.fill("#search", "n")
+    (matches,) = frames(tab, "#matches")
+    assert 0 <= matches["left"] < matches["right"] <= 390
+
+
+def test_a_pinch_zooms_and_scrolling_ends_at_the_graph(show):
+    tab = drawn(show(view(tower()).html))
+    session, start = tab.context.new_cdp_session(tab), camera(tab)
+    for kind, reaches in [("Start", (-40, 40)), ("Move", (-80, 80)), ("End", ())]:
+        points = [{"x": 400 + reach, "y": 300} for reach in reaches]
+        session.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+    settled(tab)
+    assert np.isclose(camera(tab)[2], 2 * start[2])
+
+    def shown():
+        (canvas,), boxes = frames(tab, "#canvas"), frames(tab, ".box")
+        pairs = zip(tab.locator(".box > title").all_text_contents(), boxes, strict=True)
+        inside = [(name, box) for name, box in pairs if 0 <= box["x"] < canvas["right"]]
+        return [name for name, box in inside if canvas["top"] <= box["y"] < canvas["bottom"]]
+
+    tab.dispatch_event("#canvas", "wheel", {"deltaX": 1e6, "deltaY": 1e6})
+    assert "n39" in shown()
+    tab.click("#minimap")
+    assert "n19" in shown()
+
+
+def test_back_leads_to_the_previous_node_and_an_address_to_its_own(show):
+    tab = drawn(show(view(tower()).html))
+    find(tab, "group/second")
+    find(tab, "n30")
+    tab.go_back()
+    assert selected(tab) == "group/second" and is_in_view(tab)
+    tab.go_back()
+    assert tab.inner_text("h2") == "Model"
+    tab.go_forward()
+    tab.reload()
+    assert selected(tab) == "group/second"

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import headrace as hr
+from formats.tensorflow.recorded import node, placeholder
 from headrace.debug import view
 from headrace.train.metrics.results import Confusion, Evaluation
 from headrace.viz.folding import MOST_CHILDREN
 from headrace.viz.statistics import Statistics
+from keras_files import layer, sequential, write_h5
 
 
 def content_of(page):
@@ -25,6 +27,11 @@ def items_in(item):
     yield item
     for child in item.get("children", ()):
         yield from items_in(child)
+
+
+def steps_of(page):
+    content = content_of(page)
+    return [(x[1], [content["nodes"][place]["name"] for place in x[3]]) for x in content["steps"]]
 
 
 def test_each_node_is_drawn_once_or_is_a_weight_and_no_group_is_large():
@@ -46,8 +53,64 @@ def test_a_fused_step_gives_its_time_to_its_product():
     g = hr.Graph()
     x = g.placeholder("x", "float32", [None, 8])
     hr.tanh(hr.matmul(x, np.ones((8, 8), "float32"), name="product"), name="y")
-    nodes = {x["name"]: x for x in content_of(view(g, {x: np.ones((2, 8))}))["nodes"]}
-    assert nodes["product"]["step"] == "matmul + tanh" and "native" not in nodes["y"]
+    assert steps_of(view(g, {x: np.ones((2, 8))})) == [("matmul + tanh", ["product"])]
+
+
+def test_attention_gives_its_time_to_the_products_that_it_replaced():
+    g = hr.Graph()
+    q, k, v = (g.placeholder(name, "float32", [2, 16, 16]) for name in "qkv")
+    hr.matmul(hr.nn.softmax(hr.matmul(q, k, name="scores")), v, name="mixed")
+    feeds = dict.fromkeys("qkv", np.ones((2, 16, 16)))
+    assert steps_of(view(g, feeds)) == [("attention", ["scores", "mixed"])]
+
+
+def test_the_nodes_of_a_frame_have_the_ops_of_the_file(tmp_path):
+    frame = {"frame_name": 's: "count"'}
+    pieces = [
+        placeholder("x"),
+        node("enter", "Enter", "x", **frame),
+        node("merge", "Merge", "enter", "next"),
+        node("is", "IsFinite", "merge"),
+        node("test", "LoopCond", "is"),
+        node("switch", "Switch", "merge", "test"),
+        node("twice", "Add", "switch:1", "switch:1"),
+        node("next", "NextIteration", "twice"),
+        node("exit", "Exit", "switch"),
+        placeholder("p", "BOOL"),
+        node("fork", "Switch", "exit", "p"),
+        node("then", "Neg", "fork:1"),
+        node("join", "Merge", "fork", "then"),
+    ]
+    (tmp_path / "graph.pbtxt").write_text("".join(pieces))
+    items = items_in(content_of(view(hr.load(tmp_path / "graph.pbtxt")))["root"])
+    stated = {(x["fileName"], x["op"]) for x in items if "op" in x}
+    wanted = {("merge", "Merge"), ("switch", "Switch"), ("exit", "Exit"), ("fork", "Switch")}
+    assert wanted | {("join", "Merge")} <= stated and "Identity" not in dict(stated).values()
+
+
+def test_the_options_of_nested_layers_outlast_edits_and_files(tmp_path):
+    wrapped = layer("TimeDistributed", "each", layer=layer("ReLU", "relu", max_value=6.0))
+    inner = sequential([4, 2], wrapped, layer("Cropping1D", "crop", cropping=[1, 0]))
+    g = hr.load(write_h5(tmp_path / "model.h5", sequential([4, 2], inner), {}))
+    hr.edit.rename(g, "x", "image")
+    g.save(tmp_path / "model.hr")
+    assert content_of(view(hr.load(tmp_path / "model.hr")))["options"] == [
+        ["model/each", [["layer", "ReLU(max_value=6.0)"]]],
+        ["model/crop", [["cropping", "[1, 0]"]]],
+    ]
+
+
+def test_a_fused_op_of_tflite_lies_in_the_scope_of_its_first_name():
+    g = hr.Graph()
+    y = g.placeholder("x", "float32", [2])
+    for name in ("net/a/Relu;net/a/Conv2D", "net/b/Relu;net/b/Conv2D"):
+        with g.ir.converting(f"'{name}' (CONV_2D)"), g.ir.names.under(f"{name}/"):
+            y = hr.tanh(-y)
+    groups = content_of(view(g))["root"]["children"][1:]
+    assert [(x["label"], x["op"]) for x in groups] == [
+        ("a/Relu;net/a/Conv2D", "CONV_2D"),
+        ("b/Relu;net/b/Conv2D", "CONV_2D"),
+    ]
 
 
 def test_a_page_has_the_licence_and_replaces_only_a_page(tmp_path):

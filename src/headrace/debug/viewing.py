@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
 from headrace.backends.reference.interpreter import Iterations, Values
-from headrace.debug.trial import Keys, Stepwise, Trial, require_graph
+from headrace.debug.checking import Fault, check
+from headrace.debug.timing import native_steps
+from headrace.debug.trial import Keys, Stepwise, Trial, require_graph, results_of
 from headrace.functional.tensor import Node, Tensor
 from headrace.model import Graph
 from headrace.ops.sources import Constant
 from headrace.ops.state.variables import Variable
 from headrace.runtime.plans import backend_named
-from headrace.runtime.profile import StepProfile
 from headrace.runtime.session import Feeds
-from headrace.viz.content import PRODUCTS, Measurements, Seen
+from headrace.viz.measurements import Measurements, Seen, TimedStep
 from headrace.viz.page import Page
-
-_PROFILED_RUNS = 5
 
 
 def view(
@@ -34,19 +31,36 @@ def view(
     threads: int | None = None,
     timeout: float | None = None,
 ) -> Page:
-    """A page to save or to show in a notebook. With feeds, it has each node's time and values."""
+    """A page to save or to show in a notebook. With feeds, it has each node's time and values.
+
+    `fetches` are what that run computes. Without feeds, the page opens at the first of them.
+    """
     require_graph(graph)
     backend_named(backend)
-    summary = graph.summary()
+    summary, results = graph.summary(), results_of(graph, fetches)
     if feeds is None:
-        return Page(graph, summary, title)
-    # A first run would time imports and first allocations.
-    Stepwise(Trial(graph, feeds, fetches), training).run(None, timeout)
-    run, stepwise = Measurements(backend), Stepwise(Trial(graph, feeds, fetches), training)
+        start = None if fetches is None else next(iter(results.values()), None)
+        return Page(graph, summary, title, start=start)
+    # This run also takes the imports and first allocations, which the next would time.
+    found = check(graph, feeds, fetches, training=training, timeout=timeout)
+    run = Measurements(backend)
+    run.faults = [_tensor_of(graph, x) for x in filter(None, (found.first, *found.faults))]
+    stepwise = Stepwise(Trial(graph, feeds, fetches), training)
     stepwise.run(_Meter(stepwise, run), timeout)
     if backend == "native":
-        _time_natively(Trial(graph, feeds, fetches), run, training, threads, timeout)
+        run.steps = native_steps(Trial(graph, feeds, fetches), training, threads, timeout)
+    else:
+        run.steps = [TimedStep(ms, "", (name,), (name,)) for name, ms in run.numpy_ms.items()]
     return Page(graph, summary, title, run)
+
+
+def _tensor_of(graph: Graph, fault: Fault) -> str:
+    """A tensor that only the plan has, within a deferred node, goes by that node's result."""
+    x = graph.ir.lookup(fault.tensor)
+    if x is not None and (x.producer.label == fault.node or not fault.inputs):
+        return x.name
+    outputs = (y for y in reversed(graph.tensors) if y.producer.label == fault.node)
+    return next((y.name for y in outputs), fault.tensor)
 
 
 class _Meter:
@@ -88,48 +102,3 @@ class _Meter:
                 self._run.tensors[x.name].add(value)
             else:
                 self._run.tensors[x.name] = Seen.of(value)
-
-
-def _time_natively(
-    trial: Trial, run: Measurements, training: bool, threads: int | None, timeout: float | None
-) -> None:
-    """A fused step is named by its last node, but its time goes to its product, if it has one."""
-    for node in trial.graph.nodes:
-        node.origin = None  # so that each has a label of its own
-    labelled = {node.label: node for node in trial.graph.nodes}
-    steps = trial.graph.profile(
-        trial.feeds,
-        list(trial.results.values()),
-        training=training,
-        threads=threads,
-        timeout=timeout,
-        runs=_PROFILED_RUNS,
-    ).steps
-    ends = {labelled[step.node] for step in steps if step.node in labelled}
-    ops: defaultdict[str, list[str]] = defaultdict(list)
-    for step, ms in zip(steps, _own_times(steps), strict=True):
-        if last := labelled.get(step.node):
-            name = (_product_before(last, ends) or last).name
-            run.native_ms[name] = run.native_ms.get(name, 0.0) + ms
-            ops[name].append(" + ".join(step.ops))
-    run.steps = {name: ", ".join(texts) for name, texts in ops.items()}
-
-
-def _own_times(steps: Sequence[StepProfile]) -> list[float]:
-    times, latest = [step.ms for step in steps], {}
-    for place, step in enumerate(steps):
-        latest[step.depth] = place
-        if step.depth:
-            times[latest[step.depth - 1]] -= step.ms
-    return [max(ms, 0.0) for ms in times]
-
-
-def _product_before(last: Node, ends: set[Node]) -> Node | None:
-    """The nearest one that is no step's end, and whose result only this step reads."""
-    members = [last]
-    for node in members:
-        if isinstance(node.op, PRODUCTS):
-            return node
-        before = (x.producer for x in node.inputs if set(x.readers).issubset(members))
-        members += [x for x in before if x not in ends and x not in members and x.inputs]
-    return None

@@ -35,6 +35,8 @@ class StepReport:
     """Why it is left to NumPy, if it is."""
     kernels: tuple[str, ...]
     """Those that it launches, with the types that they read and, for a product, sum in."""
+    nodes: tuple[str, ...]
+    """The nodes of the graph that its ops come from, named as `node` is."""
 
     def __str__(self) -> str:
         means = f"NumPy: {self.fallback}" if self.fallback else ", ".join(self.kernels)
@@ -105,7 +107,8 @@ def step_reports(plan: Plan, shapes: Shapes, backend: str = "native") -> dict[St
         )
         ops = tuple(node.kind for node in step.nodes)
         launched = kernels.get(step, ())
-        return StepReport(ops, step.node.label, tuple(results), depth, step.fallback, launched)
+        label, labels = step.node.label, tuple(dict.fromkeys(node.label for node in step.nodes))
+        return StepReport(ops, label, tuple(results), depth, step.fallback, launched, labels)
 
     return {step: report(step, depth) for step, depth in _working_steps(plan.body, 0)}
 

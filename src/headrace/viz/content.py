@@ -5,33 +5,34 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from headrace.analysis.constants import quantization_of
 from headrace.errors import printable
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
-from headrace.ir.dtypes import Array, kind_of, name_of
+from headrace.ir.dtypes import Array, name_of
 from headrace.ir.types import Dims, format_dims
 from headrace.ops.control.flow import Cond, Loop, Parameter
-from headrace.ops.conv.convolution import Conv, ConvBackward, DepthwiseConv
+from headrace.ops.conv.convolution import ConvBackward
 from headrace.ops.conv.pooling import Pool, PoolBackward
 from headrace.ops.deferred import Deferred
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.foreign import Opaque
-from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.indexing.slice import FAR
+from headrace.ops.linalg.matmul import Contraction
 from headrace.ops.reduce.reduction import ArgExtreme, Reduce
 from headrace.ops.reduce.softmax import Softmax
 from headrace.ops.shape.views import Identity
 from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.state.variables import Variable
 from headrace.summary import Summary, holds_parameters
-from headrace.viz.folding import Edge, Folding, Item, origin_of
-from headrace.viz.statistics import Statistics
+from headrace.viz.folding import Edge, Folding, Item, origin_of, shown_name
+from headrace.viz.measurements import MOST_VALUES, Measurements, Seen
 
-PRODUCTS = (MatMul, Conv, DepthwiseConv, ConvBackward)
+PRODUCTS = (Contraction, ConvBackward)
 _FAMILIES = {
     "unsupported": (Opaque,),
     "control": (Cond, Loop, Parameter),
@@ -43,45 +44,7 @@ _FAMILIES = {
 }
 _IMPLIED = ("name", "results")
 _BINS = 40
-_MOST_VALUES = 16
 _LONGEST_TEXT = 400
-
-
-@dataclass
-class Seen:
-    """The shape and statistics that a tensor had in a run, over all iterations."""
-
-    first: Any
-    """Its first value if that is small, and else None."""
-    shapes: dict[tuple[int, ...], None] = field(default_factory=dict)
-    statistics: Statistics = field(default_factory=Statistics)
-
-    @classmethod
-    def of(cls, value: Array) -> Seen:
-        seen = cls(value if value.size <= _MOST_VALUES else None)
-        seen.add(value)
-        return seen
-
-    def add(self, value: Array) -> None:
-        self.shapes[value.shape] = None
-        if kind_of(value.dtype) in "biuf":
-            self.statistics.add(value)
-
-
-@dataclass
-class Measurements:
-    """One run's times and values, by name.
-
-    A branch's or loop's time leaves out the nodes inside.
-    """
-
-    backend: str
-    tensors: dict[str, Seen] = field(default_factory=dict)
-    calls: dict[str, int] = field(default_factory=dict)
-    numpy_ms: dict[str, float] = field(default_factory=dict)
-    native_ms: dict[str, float] = field(default_factory=dict)
-    steps: dict[str, str] = field(default_factory=dict)
-    """The ops of the native step whose time a node has."""
 
 
 class Content:
@@ -97,14 +60,18 @@ class Content:
         self._inputs = {x.producer: name for name, x in graph.inputs.items()}
         self._weights = self._attached()
 
-    def to_dict(self, title: str, summary: Summary) -> Any:
+    def to_dict(self, title: str, summary: Summary, start: Tensor | None) -> Any:
         drawn = [node for node in self._nodes if node not in self._weights]
         edges = [x for node in drawn for x in _edges_to(node) if x.source not in self._weights]
         outside = {x for x in self._inputs if not x.block.owner}
         content = {
             "title": title,
             "format": summary.format,
-            "backend": self._run and self._run.backend,
+            "start": None if start is None else self._tensors[start],
+            "options": [
+                [layer, [[key, _text(text)] for key, text in options.items()]]
+                for layer, options in self._graph.ir.provenance.options.items()
+            ],
             "ops": list(summary.ops.items()),
             "unsupported": list(summary.unsupported.items()),
             "inputs": [[name, self._tensors[x]] for name, x in self._graph.inputs.items()],
@@ -117,7 +84,19 @@ class Content:
             ],
             "root": self._item(Folding(drawn, edges, outside).root),
         }
-        return _plain(content)
+        return _plain(content | self._measured())
+
+    def _measured(self) -> dict[str, Any]:
+        if not (run := self._run):
+            return {"steps": [], "faults": []}
+        nodes = {node.name: place for node, place in self._nodes.items()}
+        tensors = {x.name: place for x, place in self._tensors.items()}
+        steps = [
+            [ms, ops, [nodes[name] for name in members], [nodes[name] for name in charged]]
+            for ms, ops, members, charged in run.steps
+        ]
+        faults = [tensors[name] for name in dict.fromkeys(run.faults) if name in tensors]
+        return {"backend": run.backend, "steps": steps, "faults": faults}
 
     def _attached(self) -> dict[Node, Node]:
         """Each node without a box, with the weight that it gives."""
@@ -134,16 +113,18 @@ class Content:
         return weights
 
     def _item(self, item: Item) -> dict[str, Any]:
+        entry: dict[str, Any] = {"label": item.label}
+        if item.origin:
+            entry |= {"op": item.origin.op, "fileName": item.origin.name}
         if item.node:
-            return {"label": item.label, "op": item.op, "node": self._nodes[item.node]}
+            return entry | {"node": self._nodes[item.node]}
         children = list(map(self._item, item.children))
-        own = {"label": item.label, "name": item.name, "kind": item.kind, "op": item.op}
-        return own | {"children": children}
+        return entry | {"name": item.name, "kind": item.kind, "children": children}
 
     def _node(self, node: Node) -> dict[str, Any]:
         origin, weight = origin_of(node), self._weights.get(node)
         entry: dict[str, Any] = {
-            "name": node.name,
+            "name": shown_name(node),
             "op": node.op.foreign_op if isinstance(node.op, Opaque | Deferred) else node.kind,
             "family": "input" if node in self._inputs else _family(node),
             "origin": origin and list(origin),
@@ -154,16 +135,14 @@ class Content:
             "parameters": node.outputs[0].type.static_count if holds_parameters(node) else None,
         }
         if run := self._run:
-            entry["calls"], entry["step"] = run.calls.get(node.name), run.steps.get(node.name)
-            entry["numpy"], entry["native"] = (
-                run.numpy_ms.get(node.name),
-                run.native_ms.get(node.name),
-            )
+            entry["calls"], entry["numpy"] = run.calls.get(node.name), run.numpy_ms.get(node.name)
         return entry
 
     def _tensor(self, x: Tensor) -> dict[str, Any]:
         entry: dict[str, Any] = {"name": x.name, "type": str(x.type)}
         entry["sizes"] = None if x.type.dims is None else _sizes(x.type.dims)
+        if scaling := quantization_of(x):
+            entry["scale"], entry["zero"] = map(_span, scaling)
         held = _held(x.producer)
         seen = self._run and self._run.tensors.get(x.name) if held is None else Seen.of(held)
         if not seen:
@@ -235,15 +214,23 @@ def _attributes(op: Any) -> Iterator[tuple[str, Any]]:
                 yield attribute.name, value
 
 
+def _span(values: Array) -> str:
+    """One number, or the range of those of the channels."""
+    ends = (values.min(), values.max()) if values.size else ()
+    return " to ".join(dict.fromkeys(_text(end.item()) for end in ends))
+
+
 def _text(value: Any) -> str:
     if isinstance(value, np.dtype):
         return name_of(value)
     if isinstance(value, np.ndarray):
-        if value.size > _MOST_VALUES:
+        if value.size > MOST_VALUES:
             return name_of(value.dtype) + format_dims(value.shape)
         return _text(value.tolist())
     if isinstance(value, list | tuple):
         text = f"[{', '.join(map(_text, value[:_LONGEST_TEXT]))}]"
+    elif isinstance(value, int) and abs(value) == FAR:
+        text = "open"  # the end of a slice
     elif isinstance(value, bytes):
         text = f'"{value[:_LONGEST_TEXT].decode(errors="backslashreplace")}"'
     else:

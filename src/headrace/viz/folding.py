@@ -43,8 +43,8 @@ class Item:
     label: str
     kind: Literal["node", "scope", "loop", "cond", "branch", "part"] = "scope"
     name: str = ""
-    op: str | None = None
-    """That of the file, where this item is the whole of one of its nodes."""
+    origin: Origin | None = None
+    """The node of the file, where this item is the whole of one."""
     node: Node | None = None
     children: list[Item] = field(default_factory=list)
 
@@ -62,6 +62,14 @@ def origin_of(node: Node) -> Origin | None:
     return Origin(match[1], match[2], bool(match[3])) if match else None
 
 
+def shown_name(node: Node) -> str:
+    """An input or a weight goes by its tensor where, as in ONNX, the file names only that."""
+    if node.inputs or node.origin or len(node.outputs) != 1:
+        return node.name
+    name = node.outputs[0].name
+    return node.name if name == f"{node.name}:0" else name
+
+
 class Folding:
     """The tree of a graph's groups. `outside` nodes, such as the inputs, lie in no scope."""
 
@@ -73,7 +81,7 @@ class Folding:
                 self._members[node.block if node.block.owner else None].append(node)
         for edge in edges:
             self._sources[edge.target].append(edge.source)
-        bare = [self._item(node, node.name) for node in nodes if node in outside]
+        bare = [self._item(node, shown_name(node)) for node in nodes if node in outside]
         self.root = Item("", children=self._bounded([*bare, *self._block(None)]))
 
     def _block(self, block: Block | None) -> list[Item]:
@@ -96,14 +104,14 @@ class Folding:
         for label, group in inner.items():
             children = self._scope(group, depth + 1)
             name = "/".join(group[0][1][: depth + 1])
-            op = _common_op([node for node, _ in group], name)
+            origin = _common_origin([node for node, _ in group], name)
             if len(children) > 1:
-                items.append(Item(label, "scope", name, op, children=self._bounded(children)))
+                items.append(Item(label, "scope", name, origin, children=self._bounded(children)))
             else:
                 (only,) = children
-                named = op is not None or len(group[0][1]) == depth + 1
+                named = origin is not None or len(group[0][1]) == depth + 1
                 only.label = label if named else f"{label}/{only.label}"
-                only.op = op or only.op
+                only.origin = origin or only.origin
                 items.append(only)
         return items
 
@@ -153,18 +161,25 @@ class Folding:
 
 def _path(node: Node) -> list[str]:
     """A gradient's nodes get the scopes of the forward node."""
-    name, origin = node.name, origin_of(node)
+    name, origin = shown_name(node), origin_of(node)
     if origin and origin.backward:
         scope, _, own = name.rpartition("/")
         name = f"{scope}/{origin.name}/{own}"
-    return [part for part in name.split("/", _DEEPEST_SCOPE) if part] or [name]
+    scoped, joined, rest = name, "", ""
+    if origin and ";" in origin.name and name.startswith(origin.name):
+        # TFLite joins the names of fused ops with semicolons, and only the first gives scopes.
+        start = name.index(";")
+        scoped, joined, rest = name[:start], origin.name[start:], name[len(origin.name) :]
+    *scopes, last = scoped.split("/", _DEEPEST_SCOPE)
+    tail, *inner = rest.split("/", _DEEPEST_SCOPE)
+    return [part for part in (*scopes, last + joined + tail, *inner) if part] or [name]
 
 
-def _common_op(nodes: Sequence[Node], scope: str) -> str | None:
+def _common_origin(nodes: Sequence[Node], scope: str) -> Origin | None:
     origin = origin_of(nodes[-1])
     if origin is None or origin.backward or origin.name.strip("/") != scope:
         return None
-    return origin.op if all(node.origin == nodes[-1].origin for node in nodes) else None
+    return origin if all(node.origin == nodes[-1].origin for node in nodes) else None
 
 
 def _in_series(items: list[Item]) -> list[Item]:

@@ -16,19 +16,44 @@ from pathlib import Path
 from headrace.errors import FormatError, printable
 from headrace.formats.common.writing import replace_file, saving
 from headrace.functional.builder import Builder
+from headrace.functional.tensor import Tensor
 from headrace.summary import Summary
-from headrace.viz.content import Content, Measurements
+from headrace.viz.content import Content
+from headrace.viz.measurements import Measurements
 
-_SCRIPTS = ("elements", "model", "layout", "camera", "drawing", "panel", "search", "main")
+_SCRIPTS = (
+    "elements",
+    "names",
+    "run",
+    "model",
+    "layout",
+    "camera",
+    "gestures",
+    "minimap",
+    "drawing",
+    "figures",
+    "panel",
+    "drawer",
+    "search",
+    "keyboard",
+    "history",
+    "main",
+)
 
 
 class Page:
     """What `view` gives. A notebook shows it, and `html` is its text."""
 
     def __init__(
-        self, graph: Builder, summary: Summary, title: str, run: Measurements | None = None
+        self,
+        graph: Builder,
+        summary: Summary,
+        title: str,
+        run: Measurements | None = None,
+        start: Tensor | None = None,
     ) -> None:
-        content = json.dumps(Content(graph, run).to_dict(title, summary), separators=(",", ":"))
+        plain = Content(graph, run).to_dict(title, summary, start)
+        content = json.dumps(plain, separators=(",", ":"))
         script = "\n".join([_dagre(), *(_asset(f"{name}.js") for name in _SCRIPTS)])
         # Only the title is markup, escaped. All else from the model is packed, and set as text.
         self.html = string.Template(_asset("page.html")).substitute(

@@ -14,9 +14,16 @@ function widthOf(text, style) {
 
 /** What a box says: a title with a note to its right, and lines of detail. */
 function wordsOf(item) {
-  const [title, ...details] = linesOf(item).filter(Boolean).map((line) => shortened(line, 38));
-  const note = item.spoilt ? "not finite" : item.ms && item.family !== "input" ? duration(item.ms) : "";
-  return { title: title ?? "", note, details };
+  const [title, ...details] = linesOf(item).filter(Boolean).map(fitted);
+  return { title: title ?? "", note: noteOf(item), details };
+}
+
+const fitted = (line) => shortened(firstPart(line), 38);
+
+function noteOf({ spoilt, family, ms, timing }) {
+  if (spoilt) return "not finite";
+  if (ms && family !== "input") return duration(ms) + (timing.sharers.length ? " shared" : "");
+  return timing.fused && family !== "plain" ? "fused" : "";
 }
 
 function linesOf({ label, op, node, nodes, kind, family, output, weights, parameters }) {
@@ -41,16 +48,23 @@ function sizeOf(item) {
   return { width: width + 2 * INSET, height: (details.length + 1) * LINE + 12 };
 }
 
+/** Where an item's own box is: for an open group, its heading. */
+function faceOf(item) {
+  const inset = item.open ? 6 : 0;
+  return { x: item.x + inset, y: item.y + inset, ...sizeOf(item) };
+}
+
 /** An open group's title may be its op, and then its name follows. */
 function headingOf(item) {
-  const label = shortened(item.label, 38);
+  const label = fitted(item.label);
   return item.words.details[0] === label ? label : "";
 }
 
 class Drawing {
-  /** `actions` has `select` and `toggle`. */
+  /** `actions` has `pick` and `toggle` for a pointer, and `step` for a box that Tab reaches. */
   constructor(scene, layout, actions) {
     Object.assign(this, { scene, layout, actions });
+    addEventListener("keyup", ({ key }) => key === "Tab" && this.focused && actions.step(this.focused));
   }
 
   draw() {
@@ -66,6 +80,15 @@ class Drawing {
     );
   }
 
+  /** The box that has the keys, if one does. */
+  get focused() {
+    return this.layout.boxes.find((item) => item.element === document.activeElement);
+  }
+
+  focus(item) {
+    item.element.focus({ preventScroll: true });
+  }
+
   highlight(item) {
     const shown = item && shownAs(item);
     for (const box of this.layout.boxes) box.element.classList.toggle("selected", box === shown);
@@ -76,7 +99,7 @@ class Drawing {
 
   /** A folded item, or the heading of an open one. */
   box(item, slowest) {
-    const { width, height } = sizeOf(item), { title, note, details } = item.words;
+    const { x, y, width, height } = faceOf(item), { title, note, details } = item.words;
     const text = (style, x, y, words) => words && shape("text", { class: style, x, y }, words);
     const left = INSET + (item.children ? TOGGLE - 4 : 0), base = item.open ? 16 : 18;
     const rx = ["input", "output"].includes(item.family) ? height / 2 : 6;
@@ -85,15 +108,18 @@ class Drawing {
       "g",
       {
         class: classes("box", item.family, item.open && "open", item.idle && "idle", item.spoilt && "spoilt"),
-        transform: `translate(${item.x + (item.open ? 6 : 0)} ${item.y + (item.open ? 6 : 0)})`,
-        click: () => this.actions.select(item),
+        transform: `translate(${x} ${y})`,
+        tabindex: 0,
+        role: "button",
+        ...(item.children && { "aria-expanded": Boolean(item.open) }),
+        click: () => this.actions.pick(item),
         dblclick: () => item.children && this.actions.toggle(item),
       },
       shape("title", {}, item.node?.name ?? item.name ?? item.label),
       item.children && !item.open && shape("rect", { class: "sheet", x: 3, y: 3, width, height, rx }),
       shape("rect", { class: "face", width, height, rx }),
       text("title", left, base, title),
-      text("ms", width - INSET, base, note),
+      text(classes("ms", item.timing.fused && "fused"), width - INSET, base, note),
       item.open
         ? text("detail", left + widthOf(title, "title") + 8, base, headingOf(item))
         : details.map((line, row) => text("detail", INSET, base + LINE * (row + 1), line)),

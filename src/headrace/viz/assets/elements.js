@@ -39,21 +39,3 @@ function duration(ms) {
 function percent(share) {
   return share > 0 && share < 0.001 ? "<0.1%" : `${Number((share * 100).toFixed(1))}%`;
 }
-
-/** A name that wraps after its slashes. */
-function breakable(name) {
-  return name.split(/(?<=\/)/).map((part) => [part, element("wbr", {})]);
-}
-
-function ending(text, most) {
-  const letters = [...text];
-  return letters.length <= most ? text : `…${letters.slice(1 - most).join("")}`;
-}
-
-/** Cuts the middle out, since names tend to differ at their ends. */
-function shortened(text, most) {
-  const letters = [...text];
-  if (letters.length <= most) return text;
-  const head = Math.floor(most * 0.4);
-  return `${letters.slice(0, head).join("")}…${letters.slice(head + 1 - most).join("")}`;
-}

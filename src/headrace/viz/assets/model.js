@@ -1,6 +1,7 @@
 // The graph with its references resolved, and the tree of items: the boxes that can be drawn.
 
 const FAMILIES = ["unsupported", "control", "product", "reduction", "elementwise"]; // weightiest first
+const KINDS = { scope: "Scope", loop: "Loop", cond: "Branches", branch: "Branch", part: "Part" };
 const MOST_OUTPUTS = 64; // that get a box. The panel lists all
 const FIRST_VIEW = 24; // groups start open as long as about so many boxes show
 
@@ -13,13 +14,17 @@ class Model {
       node.inputs = node.inputs.map(tensor);
       node.outputs = node.outputs.map(tensor);
       node.weight = tensor(node.weight);
-      node.ms = node[this.backend] ?? 0;
       for (const x of node.outputs) x.node = node;
       for (const x of new Set(node.inputs)) x.readers.push(node);
     }
     this.inputs = this.inputs.map(([name, index]) => [name, tensor(index)]);
     this.outputs = this.outputs.map(([name, index]) => [name, tensor(index)]);
     for (const [name, x] of this.inputs) x.node.inputName = name;
+    this.start = tensor(this.start);
+    this.options = new Map(this.options);
+    this.steps = linkedSteps(this.steps, this.nodes);
+    this.faults = this.faults.map(tensor);
+    markSpoilt(this.tensors, this.faults);
 
     const ends = this.outputs.map(([label, output]) => ({ label, output }));
     this.root.children.push(...ends.slice(0, MOST_OUTPUTS));
@@ -30,9 +35,10 @@ class Model {
     this.root.open = true;
   }
 
-  /** Gives an item its parent, and the totals over the nodes in it. */
+  /** Gives an item its parent, the file's layer or op that it is part of, and the totals over its nodes. */
   link(item, parent) {
     Object.assign(item, { parent, id: String(this.items.length), depth: parent ? parent.depth + 1 : 0 });
+    item.layer = item.op && item.fileName !== parent.layer?.fileName ? item : parent?.layer;
     this.items.push(item);
     if (item.children) {
       for (const child of item.children) this.link(child, item);
@@ -45,8 +51,10 @@ class Model {
     const read = item.nodes.flatMap((node) => [...node.inputs, ...node.outputs].map(weightBehind));
     item.weights = [...new Set(read)].filter((x) => x?.node.parameters);
     item.parameters = sum(item.weights, (x) => x.node.parameters);
-    item.ms = sum(item.nodes, (node) => node.ms);
-    item.spoilt = item.nodes.some((node) => node.outputs.some(isSpoilt)) || item.weights.some(holdsNaN);
+    item.options = this.options.get(item.fileName);
+    item.timing = timingOf(item.nodes);
+    item.ms = item.timing.ms;
+    item.spoilt = [item.output, ...item.weights, ...item.nodes.flatMap((node) => node.outputs)].some((x) => x?.spoilt);
     item.idle = Boolean(this.backend) && item.nodes.length > 0 && !item.nodes.some(hasRun);
     item.family = familyOf(item);
   }
@@ -73,9 +81,16 @@ class Model {
 }
 
 const weightBehind = (x) => x.node.weight ?? (x.node.family === "weight" ? x : undefined);
-const holdsNaN = (x) => x.statistics?.nans > 0;
-const isSpoilt = (x) => holdsNaN(x) || (x.statistics?.infinities > 0 && !weightBehind(x));
-const hasRun = (node) => node.calls || node.outputs.some((x) => x.statistics || x.ran || x.value);
+const subjectOn = (item) => item.node ?? item.output?.node ?? item;
+
+/** The group that stands for the file's layer or op of which a node is only a part. */
+function layerAround({ item, origin }) {
+  return item?.layer?.children && item.layer.fileName === origin?.[0] ? item.layer : undefined;
+}
+
+/** The file's words for a node or a group, where it has some. */
+const nameOf = (subject) => (subject.item ?? subject).fileName ?? subject.name;
+const kindOf = (subject) => (subject.inputName ? "Input" : (subject.item?.op ?? subject.op ?? KINDS[subject.kind]));
 
 function familyOf(item) {
   if (item.output) return "output";
