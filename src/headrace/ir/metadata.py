@@ -162,6 +162,8 @@ class Metadata(Generic[V, S]):
     losses: dict[V, LossParts[V]] = field(default_factory=dict)
     judgements: dict[V, Judgement[V]] = field(default_factory=dict)
     """By loss. They are apart from `losses`, since an edit may remove what only they read."""
+    class_weights: dict[V, tuple[float, ...]] = field(default_factory=dict)
+    """By loss: what the last fit scaled the terms of each class by."""
     added_losses: dict[V, str] = field(default_factory=dict)
     """The name of each term that a model adds to any loss, as with Keras's `add_loss`."""
     bounds: dict[V, Bounds] = field(default_factory=dict)

@@ -51,6 +51,7 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
         "first_states": find,
         "losses": of_tensors(metadata.LossParts),
         "judgements": of_tensors(metadata.Judgement),
+        "class_weights": lambda entry: tuple(checked(x, float) for x in checked(entry, list)),
         "added_losses": lambda entry: checked(entry, str),
         "bounds": lambda x: metadata.Bounds(member(x, "low", int), member(x, "high", int)),
         "vocabularies": lambda entry: checked(entry, str),

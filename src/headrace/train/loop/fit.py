@@ -10,16 +10,19 @@ import numpy as np
 from headrace.edit.selecting import Selection
 from headrace.errors import FeedError, GraphError
 from headrace.functional.builder import Key
+from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.runtime.listeners import Listener
 from headrace.train.hooks import Hooks
 from headrace.train.inference.evaluate import Measures, MetricAccumulator, bind, weighted_loss
-from headrace.train.inputs.columns import columns_for
+from headrace.train.inference.predict import predict
+from headrace.train.inputs.columns import columns_for, feeding
 from headrace.train.inputs.ragged import source_for
 from headrace.train.loop.epochs import EpochLoop, Stepper
 from headrace.train.loop.history import VALIDATION, History
 from headrace.train.loop.trainer import Losses, Trainer, losses_of
 from headrace.train.loop.validation import Validation
+from headrace.train.losses.class_weights import ClassWeight, class_tables
 from headrace.train.optim.optimizer import Optimizer
 from headrace.train.sngp.heads import heads_in
 from headrace.train.sngp.posterior import Posteriors
@@ -39,6 +42,7 @@ def fit(
     variables: Selection = None,
     l1: float | None = None,
     l2: float | None = None,
+    class_weight: ClassWeight = None,
     metrics: Measures | None = None,
     validation: Any = None,
     validate_every: int = 1,
@@ -54,8 +58,14 @@ def fit(
     tensors, names, scopes or glob patterns. `l1` and `l2` penalise each trained variable. `seed`
     fixes the shuffling and the dropout. `metrics` are as for `hr.evaluate`.
 
-    `optimizer`, `columns`, `l1` and `l2` default to those of the last fit or of the graph's file.
-    With the same optimiser, or none, a fit goes on where the last stopped, even in mid-epoch.
+    `class_weight` scales the training loss of each class: it is `{class: weight}`, by number or
+    by name, a list of weights, or "balanced", with which all classes of the data count alike.
+
+    `optimizer`, `columns`, `l1`, `l2` and `class_weight` default to those of the last fit or of
+    the graph's file. With the same optimiser, or none, a fit goes on where the last stopped, even
+    in mid-epoch.
+
+        hr.fit(g, data, optimizer=hr.optim.Adam(), epochs=10, class_weight="balanced")
     """
     _require_graph(graph)
     for name, count, least in (("epochs", epochs, 0), ("validate_every", validate_every, 1)):
@@ -80,6 +90,13 @@ def fit(
         name for name, binding in accumulator.bindings.items() if binding.metric.higher_is_better
     ]
     hooks.maximized = frozenset(stage + name for name in rising for stage in ("", VALIDATION))
+
+    def batches(fetches: list[Tensor]) -> Any:
+        source.require_passes(epochs + 1)
+        options: dict[str, Any] = {"columns": columns, "backend": backend, "threads": threads}
+        return predict(graph, source, fetches, batch_size=batch_size, by_batch=True, **options)
+
+    classes = getattr(source, "classes", graph.classes)
     trainer = Trainer(
         graph,
         columns_for(graph, source, columns),
@@ -88,6 +105,7 @@ def fit(
         variables=variables,
         l1=l1,
         l2=l2,
+        class_weights=class_tables(losses, class_weight, classes, batches),
         columns=columns,
         extras=(*hooks.tensors, *accumulator.fetches),
     )
@@ -97,7 +115,7 @@ def fit(
         Stepper(trainer, hooks, backend, threads), source, int(batch_size), shuffle, accumulator
     )
     if validation is not None:
-        held_out = source_for(graph, validation, getattr(source, "classes", graph.classes))
+        held_out = source_for(graph, validation, classes)
         held_out.require_passes(-(-epochs // validate_every))
         run.validation = Validation(graph, held_out, losses, metrics, batch_size, backend, threads)
     heads = heads_in(graph, losses.values())
@@ -118,6 +136,7 @@ def fit_batch(
     variables: Selection = None,
     l1: float | None = None,
     l2: float | None = None,
+    class_weight: ClassWeight = None,
     backend: str = "native",
     threads: int | None = None,
 ) -> dict[str, float]:
@@ -125,14 +144,23 @@ def fit_batch(
     _require_graph(graph)
     if not isinstance(batch, Mapping):
         raise FeedError(f"A batch is a dict of arrays, not a {type(batch).__name__}.")
+
+    def batches(fetches: list[Tensor]) -> Any:
+        fed = feeding(graph, list(batch), fetches, columns)
+        return [
+            graph.run({x: batch[column] for column, x in fed.items()}, fetches, backend="numpy")
+        ]
+
+    losses = losses_of(graph, loss)
     trainer = Trainer(
         graph,
         list(batch),
-        losses=losses_of(graph, loss),
+        losses=losses,
         optimizer=optimizer,
         variables=variables,
         l1=l1,
         l2=l2,
+        class_weights=class_tables(losses, class_weight, graph.classes, batches),
         columns=columns,
         extras=(),
     )

@@ -18,6 +18,7 @@ from headrace.model import Graph
 from headrace.ops.state.storage import in_step
 from headrace.ops.state.variables import Variable
 from headrace.train.inputs.columns import Feeding, feeding, stated
+from headrace.train.losses.class_weights import Tables
 from headrace.train.losses.from_file import build_file_losses
 from headrace.train.losses.sample_weights import attach_sample_weights
 from headrace.train.optim.optimizer import Optimizer
@@ -42,6 +43,7 @@ class Trainer:
         variables: Selection,
         l1: float | None,
         l2: float | None,
+        class_weights: Tables,
         columns: Mapping[str, Key] | None,
         extras: Sequence[Tensor],
     ) -> None:
@@ -53,6 +55,7 @@ class Trainer:
             None if variables is None else _variables(graph, variables),
             require_amount("l1", setup.l1 if l1 is None else l1),
             require_amount("l2", setup.l2 if l2 is None else l2),
+            tuple(class_weights.items()),
             tuple(extras),
         )
 
@@ -78,6 +81,8 @@ class Trainer:
         setup = graph.ir.metadata.setup
         setup.optimizer, setup.state, setup.state_fault = record_of(self.optimizer), state, None
         setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, setup.columns | self._columns
+        kept = graph.ir.metadata.class_weights | dict(recipe.class_weights)
+        graph.ir.metadata.class_weights = {x: table for x, table in kept.items() if table}
         return step
 
     def _key(self) -> Hashable:

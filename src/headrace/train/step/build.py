@@ -35,6 +35,7 @@ from headrace.runtime.listeners import Listener, NodeEvent
 from headrace.runtime.plans import Prepared
 from headrace.train.inputs.columns import Feeding
 from headrace.train.inputs.labels import ranges_in
+from headrace.train.losses.class_weights import weigh_classes
 from headrace.train.optim.optimizer import Optimizer
 from headrace.train.step import gradients
 from headrace.train.step.gradients import Gradient, total_of, widened
@@ -57,6 +58,7 @@ class StepSpec(NamedTuple):
     variables: tuple[Tensor, ...] | None
     l1: float
     l2: float
+    class_weights: tuple[tuple[Tensor, tuple[float, ...]], ...]
     extras: tuple[Tensor, ...]  # fetched for listeners and metrics
 
 
@@ -78,6 +80,7 @@ class TrainStep:
         private.session.plans.runs = graph.session.plans.runs
         own = copy_nodes(graph, private, "", share_variables=True)
         self._originals = dict(zip(private.ir.nodes, graph.ir.nodes, strict=True))
+        weigh_classes(dict(recipe.class_weights), own)
         if state.seed is not None:
             _reseed(private, state.seed)
         self.feeding, self._feeds = feeding, [own[x] for x in feeding.values()]
