@@ -1,7 +1,7 @@
 """`hr.listeners`: objects that watch a run or a fit, given to one call or kept in `g.listeners`."""
 
 from headrace.runtime.listeners import Event, Listener, MemoryProbe, NodeEvent, Recorder, Tracer
-from headrace.train.loop.listeners import Checkpoint, CsvLog, EarlyStopping
+from headrace.train.loop.listeners import Checkpoint, CsvLog, EarlyStopping, ReduceOnPlateau
 
 __all__ = [
     "Checkpoint",
@@ -12,5 +12,6 @@ __all__ = [
     "MemoryProbe",
     "NodeEvent",
     "Recorder",
+    "ReduceOnPlateau",
     "Tracer",
 ]

@@ -17,11 +17,13 @@ class OptimizerState:
 
     slots: dict[str, VariableStorage]
     since: int = 0  # the step at which the variable joined, from which averages are corrected
+    group: str | None = None  # the key of its own learning rate, which so outlives its name
 
     def copy(self) -> OptimizerState:
         return OptimizerState(
             {key: VariableStorage(storage.value, False) for key, storage in self.slots.items()},
             self.since,
+            self.group,
         )
 
 

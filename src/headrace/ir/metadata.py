@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
@@ -115,6 +116,14 @@ class Adapter(NamedTuple, Generic[V]):
     scale: V
 
 
+class Plateau(NamedTuple):
+    """How long a score has failed to improve."""
+
+    best: float = math.inf  # negated, if higher is better
+    waited: int = 0  # epochs
+    resting: int = 0  # the epochs of the cooldown that are left
+
+
 @dataclass(eq=False)
 class FitState(Generic[V, S]):
     """How far one optimiser has come with one graph."""
@@ -125,6 +134,10 @@ class FitState(Generic[V, S]):
     batching: tuple[int | None, int] | None = None  # the rows and the batch size that it counts in
     seed: int | None = None
     optimizer_states: dict[V, S] = field(default_factory=dict)
+    lowering: tuple[float, float] = (1.0, 0.0)
+    """The factor that plateaus have put on all rates, and the rate below which it takes none."""
+    plateaus: Mapping[str, Plateau] = field(default_factory=dict)
+    """By score. Copies share it, so it is replaced and never changed."""
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn, TextIO
 
 import numpy as np
@@ -52,6 +52,8 @@ class Event:
     """After a step, those of the listeners' `tensors`, as its forward pass had them."""
     stopped: bool = False
     maximized: frozenset[str] = frozenset()  # the scores that are better when higher
+    notes: list[str] = field(default_factory=list)
+    """Append a line here, and a fit that shows its progress prints it."""
 
     def stop(self) -> None:
         """Ends the task once all listeners have had this event. It gives its results so far."""

@@ -14,6 +14,10 @@ from headrace.runtime.observer import watches_nodes
 Hook = Literal["on_start", "on_step", "on_validation", "on_epoch", "on_end"]
 
 
+class Steering(Listener):
+    """A listener that changes the fit's state. It is called first, so a checkpoint has that."""
+
+
 class Hooks:
     """Dispatches events to the graph's listeners and a call's. Each step must fetch `tensors`."""
 
@@ -26,6 +30,7 @@ class Hooks:
         given = list(listeners) if isinstance(listeners, Iterable) else [listeners]
         self._graph, self._task, self._listeners = graph, task, [*graph.listeners, *given]
         require_listeners(self._listeners)
+        self._listeners.sort(key=lambda listener: not isinstance(listener, Steering))
         self.for_nodes = list(filter(watches_nodes, given))
         """Those to hand to a run, which adds the graph's own."""
         self.watching = list(filter(watches_nodes, self._listeners))
@@ -37,7 +42,13 @@ class Hooks:
         self.tensors = tuple(dict.fromkeys(self._asked.values()))
         self.wants_steps = any(type(x).on_step is not Listener.on_step for x in self._listeners)
         self.maximized: frozenset[str] = frozenset()
-        self.stopped = False
+        self.stopped_by: Listener | None = None
+        self.notes: list[str] = []
+        """What the listeners have had to say, until it is printed."""
+
+    @property
+    def stopped(self) -> bool:
+        return self.stopped_by is not None
 
     def call(
         self,
@@ -56,4 +67,6 @@ class Hooks:
         )
         for listener in self._listeners:
             getattr(listener, hook)(event)
-        self.stopped |= event.stopped
+            if event.stopped and not self.stopped:
+                self.stopped_by = listener
+        self.notes += event.notes

@@ -16,6 +16,7 @@ from headrace.functional.training_setup import (
     Record,
     TrainingSetup,
 )
+from headrace.ir.metadata import Plateau
 from headrace.ops.state.storage import VariableStorage
 
 Find = Callable[[object], Tensor]
@@ -49,8 +50,15 @@ def _write_state(state: FitState, writing: Writing) -> dict[str, Any]:
             writing.name = f"{x.name}#{name}"
             slots[name] = ARRAY.write(storage.value, writing)
         variables.append({"tensor": x.name, "since": memory.since, "slots": slots})
+        if memory.group is not None:
+            variables[-1]["group"] = memory.group
     counters = {key: getattr(state, key) for key in ("step", "epoch", "batch", "batching", "seed")}
-    return counters | {"variables": variables}
+    plateaus = {
+        score: [best if math.isfinite(best) else None, *epochs]
+        for score, (best, *epochs) in state.plateaus.items()
+    }
+    lowered = {"lowering": state.lowering, "plateaus": plateaus} if plateaus else {}
+    return counters | lowered | {"variables": variables}
 
 
 def read_setup(record: Any, reading: Reading, find: Find) -> TrainingSetup:
@@ -80,12 +88,21 @@ def _read_state(record: Any, reading: Reading, find: Find) -> FitState:
         state.batching = None if rows is None else count(rows), count(size)
     if record.get("seed") is not None:
         state.seed = member(record, "seed", int)
+    factor, floor = map(_number, member(record, "lowering", list, list(state.lowering)))
+    state.lowering = factor, floor
+    state.plateaus = {k: _read_plateau(x) for k, x in member(record, "plateaus", dict, {}).items()}
     for entry in member(record, "variables", list):
         memory = state.optimizer_states[find(member(entry, "tensor", str))] = OptimizerState({})
         memory.since = count(entry["since"])
+        memory.group = member(entry, "group", str) if "group" in entry else None
         for name, reference in member(entry, "slots", dict).items():
             memory.slots[name] = VariableStorage(reading.arrays.read(reference), False)
     return state
+
+
+def _read_plateau(record: Any) -> Plateau:
+    best, waited, resting = checked(record, list)
+    return Plateau(math.inf if best is None else _number(best), count(waited), count(resting))
 
 
 def _object(record: Any) -> Record:

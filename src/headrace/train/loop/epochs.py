@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
+import sys
 import time
 from typing import Any
 
 from headrace.data.source import Batch, Epoch, Form, Source, rows_in
-from headrace.errors import Error, FeedError
+from headrace.errors import Error, FeedError, printable
 from headrace.ops.state.storage import in_step
 from headrace.runtime.plans import backend_named, limits_for
 from headrace.terminal import ProgressBar
@@ -80,7 +81,7 @@ class EpochLoop:
             accumulator,
         )
         self.validation: Validation | None = None
-        step = stepper.trainer.step()
+        step = self._step = stepper.trainer.step()
         require_whole(source, step.feeding)
         require_in_range(source, step.ranges)
         columns = (x for bounds in step.ranges for x in bounds[:2] if x is not None)
@@ -113,9 +114,30 @@ class EpochLoop:
                 if whole:
                     named = scores | dict.fromkeys(validation.names if validation else ()) | scores
                     hooks.call("on_epoch", step=state.step, epoch=number, scores=named)
+                self._print_notes(shown)
+            if state.epoch < last:
+                listener = type(hooks.stopped_by).__name__
+                place = (
+                    f"in epoch {state.epoch + 1}" if state.batch else f"after epoch {state.epoch}"
+                )
+                hooks.notes.append(f"{listener} stopped the fit {place} of {last}.")
+            self._use_averages()
             final = {name: values[-1] for name, values in history.items() if values}
             hooks.call("on_end", step=state.step, epoch=state.epoch, scores=final)
+            self._print_notes(shown)
         return history
+
+    def _use_averages(self) -> None:
+        self._stepper.interrupts.holding = True
+        with self._stepper.turn:
+            if self._step.finish(self._state):
+                self._hooks.notes.append("The weights are now their moving averages.")
+        self._stepper.interrupts.release()
+
+    def _print_notes(self, shown: bool) -> None:
+        notes, self._hooks.notes = self._hooks.notes, []
+        for note in notes if shown else ():
+            print(printable(note), file=sys.stderr, flush=True)
 
     def _epoch(self, bar: ProgressBar) -> dict[str, float]:
         """Goes on with the current epoch, to its end or until a listener stops it."""
@@ -125,11 +147,8 @@ class EpochLoop:
             self._accumulator,
             self._source,
         )
-        step, take, interrupts = (
-            self._stepper.trainer.step(),
-            self._stepper.take,
-            self._stepper.interrupts,
-        )
+        step = self._step = self._stepper.trainer.step()
+        take, interrupts = self._stepper.take, self._stepper.interrupts
         number, count, done = state.epoch + 1, source.count_batches(self._size), state.batch
         forms = dict.fromkeys(accumulator.columns, Form()) | forms_of(step.feeding)
         epoch = Epoch(state.epoch, state.seed or 0, self._shuffle, done)

@@ -24,6 +24,7 @@ from headrace.train.loop.trainer import Losses, Trainer, losses_of
 from headrace.train.loop.validation import Validation
 from headrace.train.losses.class_weights import ClassWeight, class_tables
 from headrace.train.optim.optimizer import Optimizer
+from headrace.train.optim.schedules import require_count
 from headrace.train.sngp.heads import heads_in
 from headrace.train.sngp.posterior import Posteriors
 
@@ -68,9 +69,8 @@ def fit(
         hr.fit(g, data, optimizer=hr.optim.Adam(), epochs=10, class_weight="balanced")
     """
     _require_graph(graph)
-    for name, count, least in (("epochs", epochs, 0), ("validate_every", validate_every, 1)):
-        if not isinstance(count, int | np.integer) or count < least:
-            raise GraphError(f"{name} must be an integer from {least}, not {count!r}.")
+    require_count("epochs", epochs, 0)
+    require_count("validate_every", validate_every, 1)
     if not isinstance(seed, int | np.integer | None):
         raise GraphError(f"seed must be an integer or None, not {seed!r}.")
     if not isinstance(batch_size, int | np.integer) or batch_size < 1:

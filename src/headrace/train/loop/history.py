@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NoReturn
 
 from headrace.errors import UnknownNameError, extra, quoted
 from headrace.terminal import table_lines
@@ -13,18 +13,18 @@ from headrace.viz.notebook import chart, side_by_side, table, titled
 VALIDATION = "validation_"
 
 
-class History(Mapping[str, list[float]]):
+class History(dict[str, list[float]]):
     """Each score by its name, with a value for each epoch: NaN where it was not measured.
 
     "loss" is the mean over the epoch's rows, with any "penalty". Held-out scores have names that
-    start with "validation_".
+    start with "validation_". It is a dict, so `pandas.DataFrame` and `json.dump` take it.
     """
 
     def __init__(self) -> None:
+        super().__init__(loss=[])
         self.epochs: list[int] = []
         """Their numbers, from 1, counting those of earlier fits with the same optimiser."""
         self.seconds: list[float] = []
-        self._scores: dict[str, list[float]] = {"loss": []}
 
     @property
     def loss(self) -> list[float]:
@@ -36,22 +36,14 @@ class History(Mapping[str, list[float]]):
 
     def append_epoch(self, epoch: int, scores: Mapping[str, float], seconds: float) -> None:
         for name in scores:
-            self._scores.setdefault(name, [math.nan] * len(self.epochs))
-        for name, values in self._scores.items():
+            self.setdefault(name, [math.nan] * len(self.epochs))
+        for name, values in self.items():
             values.append(scores.get(name, math.nan))
         self.epochs.append(epoch)
         self.seconds.append(seconds)
 
-    def __getitem__(self, name: str) -> list[float]:
-        if name not in self._scores:
-            raise UnknownNameError(f"The history has no '{name}'. It has {quoted(self, 20)}.")
-        return self._scores[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._scores)
-
-    def __len__(self) -> int:
-        return len(self._scores)
+    def __missing__(self, name: str) -> NoReturn:
+        raise UnknownNameError(f"The history has no '{name}'. It has {quoted(self, 20)}.")
 
     def _columns(self) -> list[list[str]]:
         columns = [["epoch", *map(str, self.epochs)]]

@@ -10,11 +10,14 @@ from pathlib import Path
 from headrace.errors import GraphError, as_cell, quoted
 from headrace.formats.common.writing import saving
 from headrace.ir.dtypes import Array
-from headrace.ops.state.storage import VariableStorage
+from headrace.ir.metadata import Plateau, Record
+from headrace.ops.state.storage import VariableStorage, in_step
 from headrace.ops.state.variables import storage_of
 from headrace.runtime.listeners import Event, Listener
+from headrace.train.hooks import Steering
 from headrace.train.loop.history import VALIDATION
 from headrace.train.loop.trainer import require_amount
+from headrace.train.optim.schedules import is_number, require_count
 
 
 class _Best:
@@ -22,7 +25,7 @@ class _Best:
 
     def __init__(self, name: str, maximize: bool | None, margin: float = 0.0) -> None:
         self._name, self._maximize, self._margin = name, maximize, margin
-        self._best = math.inf
+        self.best = math.inf
 
     def is_beaten_in(self, event: Event) -> bool | None:
         """None after an epoch in which it was not measured."""
@@ -35,8 +38,8 @@ class _Best:
             return None
         maximize = self._name in event.maximized if self._maximize is None else self._maximize
         value = event.scores[self._name] * (-1 if maximize else 1)
-        if beaten := bool(value < self._best - self._margin):
-            self._best = value
+        if beaten := bool(value < self.best - self._margin):
+            self.best = value
         return beaten
 
 
@@ -57,7 +60,7 @@ class EarlyStopping(Listener):
         maximize: bool | None = None,
         restore_best: bool = True,
     ) -> None:
-        _require_count("patience", patience, 0)
+        require_count("patience", patience, 0)
         self._criterion = monitor, maximize, require_amount("min_delta", min_delta)
         self._patience, self._restores = patience, restore_best
         self.best_epoch: int | None = None
@@ -71,6 +74,7 @@ class EarlyStopping(Listener):
         beaten = self._best.is_beaten_in(event)
         if beaten:
             self._failures, self.best_epoch = 0, event.epoch
+            self._best_score = event.scores[self._criterion[0]]
             if self._restores:
                 storages = map(storage_of, event.graph.variables.values())
                 self._kept = {
@@ -82,8 +86,65 @@ class EarlyStopping(Listener):
                 event.stop()
 
     def on_end(self, event: Event) -> None:
-        while event.task == "fit" and self._kept:
+        if event.task != "fit" or self.best_epoch is None:
+            return
+        outcome = "Its weights are restored." if self._kept else "The last weights are kept."
+        best = f"{self._criterion[0]} {self._best_score:.4g}"
+        event.notes.append(f"The best epoch was {self.best_epoch}, with {best}. {outcome}")
+        while self._kept:
             VariableStorage.replace(*self._kept.popitem())
+
+
+class ReduceOnPlateau(Steering):
+    """Multiplies all learning rates by `factor` when a score has stopped improving.
+
+    That is when it has failed `patience` times in a row to improve by `min_delta`. The next
+    `cooldown` epochs do not count, and no rate falls below `min_rate`. `maximize` is as for
+    `EarlyStopping`. The factor and the counts are part of the optimiser's state, and saved with it.
+
+        hr.fit(g, data, validation=held_out, listeners=[hr.listeners.ReduceOnPlateau(patience=2)])
+    """
+
+    def __init__(
+        self,
+        monitor: str = "validation_loss",
+        *,
+        factor: float = 0.1,
+        patience: int = 10,
+        min_delta: float = 1e-4,
+        cooldown: int = 0,
+        min_rate: float = 0.0,
+        maximize: bool | None = None,
+    ) -> None:
+        require_count("patience", patience, 0)
+        require_count("cooldown", cooldown, 0)
+        if not is_number(factor) or not 0 < factor < 1:
+            raise GraphError(f"factor must be a number between 0 and 1, not {factor!r}.")
+        self._criterion = monitor, maximize, require_amount("min_delta", min_delta)
+        self._factor, self._floor = float(factor), require_amount("min_rate", min_rate)
+        self._patience, self._cooldown = int(patience), int(cooldown)
+
+    def on_epoch(self, event: Event) -> None:
+        setup, monitor = event.graph.ir.metadata.setup, self._criterion[0]
+        state, record = setup.state, _Best(*self._criterion)
+        record.best, waited, resting = state.plateaus.get(monitor, Plateau())
+        if (beaten := record.is_beaten_in(event)) is None:
+            return
+        waited, resting = 0 if resting or beaten else waited, max(resting - 1, 0)
+        counts, lowering = not (beaten or resting), state.lowering
+        if counts and (waited := waited + 1) >= self._patience:
+            lowering, waited, resting = (lowering[0] * self._factor, self._floor), 0, self._cooldown
+            event.notes += self._told(setup.optimizer["config"]["learning_rate"], state.lowering[0])
+        with in_step(event.graph):
+            state.lowering = lowering
+            state.plateaus = {**state.plateaus, monitor: Plateau(record.best, waited, resting)}
+
+    def _told(self, rate: float | Record, before: float) -> list[str]:
+        subject = f"{self._criterion[0]} has stopped improving. The learning rate falls to"
+        if isinstance(rate, dict):
+            return [f"{subject} {before * self._factor:.4g} of its schedule."]
+        new = max(rate * before * self._factor, self._floor)
+        return [f"{subject} {new:.4g}."] if rate * before > self._floor else []
 
 
 class Checkpoint(Listener):
@@ -102,7 +163,7 @@ class Checkpoint(Listener):
         maximize: bool | None = None,
     ) -> None:
         if steps is not None:
-            _require_count("steps", steps, 1)
+            require_count("steps", steps, 1)
             if monitor is not None:
                 raise GraphError("A Checkpoint monitors whole epochs. Give steps or monitor.")
         self._pattern, self._steps = os.fspath(path), steps
@@ -128,6 +189,9 @@ class Checkpoint(Listener):
     def on_epoch(self, event: Event) -> None:
         if not self._steps and (self._best is None or self._best.is_beaten_in(event)):
             self._save(event)
+            if self._best is not None:
+                path = self._path(event.epoch, event.step)
+                event.notes.append(f"Saved epoch {event.epoch}, the best so far, as '{path}'.")
 
     def _path(self, epoch: int, step: int) -> Path:
         return Path(self._pattern.format(epoch=epoch, step=step))
@@ -178,8 +242,3 @@ class CsvLog(Listener):
 def _make_folder_for(path: Path) -> None:
     with saving(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-
-
-def _require_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int) or value < least:
-        raise GraphError(f"{name} must be an integer from {least}, not {value!r}.")

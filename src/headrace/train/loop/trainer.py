@@ -12,7 +12,7 @@ from headrace.edit.selecting import Selection, selected
 from headrace.errors import GraphError, ShapeError, UnsupportedError, quoted
 from headrace.functional.builder import Key, listed, tensors_by_name
 from headrace.functional.tensor import Tensor
-from headrace.functional.training_setup import FitState
+from headrace.functional.training_setup import FitState, Record
 from headrace.ir.dtypes import kind_of
 from headrace.model import Graph
 from headrace.ops.state.storage import in_step
@@ -78,8 +78,10 @@ class Trainer:
         steps[key] = step
         if len(steps) > _MAX_STEPS:
             del steps[next(iter(steps))]
-        setup = graph.ir.metadata.setup
-        setup.optimizer, setup.state, setup.state_fault = record_of(self.optimizer), state, None
+        setup, record = graph.ir.metadata.setup, record_of(self.optimizer)
+        if setup.state is state and _rate_in(setup.optimizer) != _rate_in(record):
+            state.lowering = FitState().lowering  # a rate that was set anew is meant as it is
+        setup.optimizer, setup.state, setup.state_fault = record, state, None
         setup.l1, setup.l2, setup.columns = recipe.l1, recipe.l2, setup.columns | self._columns
         kept = graph.ir.metadata.class_weights | dict(recipe.class_weights)
         graph.ir.metadata.class_weights = {x: table for x, table in kept.items() if table}
@@ -87,7 +89,8 @@ class Trainer:
 
     def _key(self) -> Hashable:
         mapping = tuple((self.graph.ir.metadata.setup.columns | self._columns).items())
-        options = tuple(vars(self.optimizer).values())
+        fields = vars(self.optimizer).values()
+        options = tuple(tuple(x.items()) if isinstance(x, Mapping) else x for x in fields)
         return self._recipe, self._present, mapping, options, self.state.seed
 
     def _feeding(self) -> Feeding:
@@ -135,6 +138,10 @@ def _optimizer_and_state(graph: Graph, given: Optimizer | None) -> tuple[Optimiz
             "or give one, as in optimizer=hr.optim.Adam()."
         )
     return optimizer, graph.ir.metadata.setup.state or FitState()
+
+
+def _rate_in(optimizer: Record | None) -> object:
+    return optimizer and optimizer["config"].get("learning_rate")
 
 
 def _variables(graph: Graph, selection: Selection) -> tuple[Tensor, ...]:

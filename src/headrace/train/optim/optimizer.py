@@ -11,7 +11,7 @@ from headrace.errors import GraphError
 from headrace.functional.array import maths
 from headrace.functional.array.creation import ones_like
 from headrace.functional.tensor import Tensor
-from headrace.train.optim.schedules import Schedule, require_number
+from headrace.train.optim.schedules import Schedule, is_number, require_count, require_number
 
 Slots: TypeAlias = Mapping[str, Tensor]
 
@@ -46,6 +46,13 @@ class Optimizer:
     gradients, of each gradient's length, or of the length of all together. With `lazy`, the rows
     of an embedding that a batch does not use keep their values and their state. With
     `clip_lookups`, its gradient is clipped before the look-ups of one row are summed.
+
+    `rates` gives groups of variables a rate or a schedule of their own, by name, scope or pattern.
+    With `accumulation_steps`, an update takes the mean gradient of so many batches. With
+    `ema_momentum`, each variable has a moving average, which replaces it when a fit ends, and after
+    every `ema_overwrite_every` updates. `ema_from_start` has it start before the first update.
+
+        hr.optim.AdamW(1e-3, rates={"backbone": 1e-5}, accumulation_steps=4, ema_momentum=0.99)
     """
 
     learning_rate: float | Schedule = 1e-3
@@ -57,6 +64,11 @@ class Optimizer:
     clip_global_norm: float | None = None
     lazy: bool = False
     clip_lookups: bool = False
+    rates: Mapping[str, float | Schedule] | None = None
+    accumulation_steps: int = 1
+    ema_momentum: float | None = None
+    ema_overwrite_every: int | None = None
+    ema_from_start: bool = False
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -70,6 +82,34 @@ class Optimizer:
         require_number(self, *clips, positive=True)
         if len(clips) > 1:
             raise GraphError(f"Choose one kind of clipping, not {' and '.join(clips)}.")
+        self._check_rates()
+        self._check_spans()
+
+    def _check_rates(self) -> None:
+        name, rates = type(self).__name__, {} if self.rates is None else self.rates
+        if not isinstance(rates, Mapping) or not all(isinstance(key, str) for key in rates):
+            raise GraphError(
+                f"{name}'s rates is a dict from a name, a scope or a pattern to a learning rate, "
+                f"as in {{'backbone': 1e-5}}, not {rates!r}."
+            )
+        for key, rate in rates.items():
+            if not isinstance(rate, Schedule) and not (is_number(rate) and 0 <= rate < math.inf):
+                raise GraphError(
+                    f"{name}'s rate for '{key}' is a schedule or a number from 0, not {rate!r}."
+                )
+
+    def _check_spans(self) -> None:
+        name, every = type(self).__name__, self.ema_overwrite_every
+        require_count(f"{name}'s accumulation_steps", self.accumulation_steps, 1)
+        if self.accumulation_steps > 1 and (self.lazy or self.clip_lookups):
+            raise GraphError("Accumulated gradients are whole. Leave out lazy and clip_lookups.")
+        if (momentum := self.ema_momentum) is None:
+            if every is not None or self.ema_from_start:
+                raise GraphError(f"{name} has no moving average. Give it one with ema_momentum=.")
+        elif not (is_number(momentum) and 0 <= momentum <= 1):
+            raise GraphError(f"{name}'s ema_momentum must lie in 0..1, not {momentum!r}.")
+        if every is not None:
+            require_count(f"{name}'s ema_overwrite_every", every, 1)
 
     # These three are for the train step. A docstring would list them in the API reference.
     @property

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from numbers import Real
+from numbers import Integral, Real
 
 from headrace.errors import GraphError
 from headrace.functional.array import maths
@@ -33,7 +33,7 @@ def require_number(
     """The fields must be numbers from 0, or if `positive` above it."""
     for field in fields:
         value = getattr(owner, field)
-        if not _is_number(value) or not 0 <= value < below or (positive and not value):
+        if not is_number(value) or not 0 <= value < below or (positive and not value):
             limit = "" if below == math.inf else f" and below {below}"
             raise GraphError(
                 f"{type(owner).__name__}'s {field} must be a number "
@@ -41,7 +41,12 @@ def require_number(
             )
 
 
-def _is_number(value: object) -> bool:
+def require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise GraphError(f"{name} must be an integer from {least}, not {value!r}.")
+
+
+def is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
@@ -78,7 +83,7 @@ class PiecewiseConstant(Schedule):
     def __post_init__(self) -> None:
         object.__setattr__(self, "boundaries", tuple(self.boundaries))
         object.__setattr__(self, "rates", tuple(self.rates))
-        numbers = all(_is_number(x) and x >= 0 for x in (*self.boundaries, *self.rates))
+        numbers = all(is_number(x) and x >= 0 for x in (*self.boundaries, *self.rates))
         rising = numbers and all(a < b for a, b in itertools.pairwise(self.boundaries))
         if not rising or len(self.rates) != len(self.boundaries) + 1:
             raise GraphError(f"{self} needs rising boundaries, and one rate more than those.")
@@ -277,5 +282,5 @@ class ByEpoch(Schedule):
 
 
 def _require_finite(owner: object, field: str) -> None:
-    if not _is_number(value := getattr(owner, field)) or not math.isfinite(value):
+    if not is_number(value := getattr(owner, field)) or not math.isfinite(value):
         raise GraphError(f"{type(owner).__name__}'s {field} must be a number, not {value!r}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ def record_of(item: Optimizer | Schedule) -> Record:
 def _plain(value: Any) -> Any:
     if isinstance(value, Schedule):
         return record_of(value)
+    if isinstance(value, Mapping):  # as pairs, since an object in JSON is a record
+        return [[key, _plain(x)] for key, x in value.items()]
     if isinstance(value, tuple):
         return list(map(_plain, value))
     return value.item() if isinstance(value, np.generic) else value
@@ -28,7 +31,7 @@ def _plain(value: Any) -> Any:
 def optimizer_from(record: Record) -> Optimizer:
     try:
         optimizer = _object_from(record)
-    except (AttributeError, GraphError, KeyError, TypeError) as error:
+    except (AttributeError, GraphError, KeyError, TypeError, ValueError) as error:
         raise FormatError(f"The model's optimiser is damaged: {error}") from None
     if not isinstance(optimizer, Optimizer):
         raise FormatError(f"The model's optimiser is damaged: it is {optimizer}.")
@@ -41,5 +44,11 @@ def _object_from(record: Record) -> object:
             f"The model was trained with {record['class']}, which headrace lacks. "
             "Choose an optimiser, as in optimizer=hr.optim.Adam()."
         )
-    config = {k: _object_from(x) if isinstance(x, dict) else x for k, x in record["config"].items()}
+    config = _options_from(record["config"])
+    if config.get("rates") is not None:
+        config["rates"] = _options_from(dict(config["rates"]))
     return getattr(optim, record["class"])(**config)
+
+
+def _options_from(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _object_from(x) if isinstance(x, dict) else x for key, x in config.items()}

@@ -28,8 +28,7 @@ from headrace.functional.training_setup import FitState
 from headrace.ir.dtypes import FLOAT64, Array
 from headrace.model import Graph
 from headrace.ops.random import RandomBits
-from headrace.ops.state.storage import VariableStorage, frozen
-from headrace.ops.state.variables import Variable
+from headrace.ops.state.variables import storage_of
 from headrace.runtime import calls
 from headrace.runtime.listeners import Listener, NodeEvent
 from headrace.runtime.plans import Prepared
@@ -40,12 +39,14 @@ from headrace.train.optim.optimizer import Optimizer
 from headrace.train.step import gradients
 from headrace.train.step.gradients import Gradient, total_of, widened
 from headrace.train.step.objective import objective_of
+from headrace.train.step.rates import Clock, Counters, groups_in
 from headrace.train.step.updates import (
     Updates,
+    accumulated,
     needs_distinct_rows,
     optimizer_state_for,
-    set_whole,
     touches_only_used_rows,
+    use_averages,
 )
 
 Fetches = tuple[Tensor, ...]
@@ -88,14 +89,15 @@ class TrainStep:
         self.ranges = ranges_in(needed.nodes, feeding)
         losses = {name: own[x] for name, x in recipe.losses}
         chosen = None if recipe.variables is None else [own[x] for x in recipe.variables]
-        self._counter = VariableStorage(frozen(np.array(state.step, np.int64)), False)
+        self._counters = Counters(state)
         self._scores, trained, self._renewed = objective_of(
-            losses, self._feeds, chosen, recipe.l1, recipe.l2, self._counter
+            losses, self._feeds, chosen, recipe.l1, recipe.l2, self._counters.steps
         )
         self.score_names = list(self._scores)
         self._extras = [identity(own[x]) for x in recipe.extras]
 
         self._optimizer = copy.copy(optimizer)
+        groups = groups_in(graph, optimizer, state)
         self._gradients = {
             x: self._to_clip(x, whole)
             for x, whole in zip(trained, grad(self._scores["loss"], trained), strict=True)
@@ -104,8 +106,9 @@ class TrainStep:
         self._optimizer_states = {
             x: optimizer_state_for(originals[x], optimizer, state) for x in trained
         }
-        self._epoch_counter = VariableStorage(frozen(np.array(state.epoch, np.int64)), False)
-        self._count, self._epoch = state.step, state.epoch
+        self._groups = {x: groups.get(originals[x]) for x in trained}
+        for x, kept in self._optimizer_states.items():
+            kept.group = self._groups[x]
         self._quick = self._ending(careful=False)
         self._careful: Fetches | None = None
         self._last: tuple[str, list[tuple[Any, ...]], Prepared] | None = None
@@ -136,7 +139,11 @@ class TrainStep:
         The fault is 0 if the updates ran. A careful one else tells which value is not finite.
         """
         graph, optimizer, total = self._graph, self._optimizer, self._scores["loss"]
-        found = list(self._gradients.values())
+        found, sums = list(self._gradients.values()), {}
+        if (span := optimizer.accumulation_steps) > 1:
+            states = self._optimizer_states
+            sums = {x: accumulated(g, states[x]) for x, g in self._gradients.items()}
+            found = [Gradient(g.values / span) for g in sums.values()]
         tested = [*(g.values for g in found), *self._renewed.values()]
         if careful:
             measures = [gradients.careful_length(x) for x in tested]
@@ -148,16 +155,17 @@ class TrainStep:
             measures = [gradients.quick_measure(x, optimizer) for x in tested]
             finite, fault = maths.isfinite(total_of([total, *measures])), graph.constant(1)
 
-        def apply() -> Tensor:
-            counters = (self._counter, self._epoch_counter)
-            updates = Updates(optimizer, *(graph.ir.source(Variable(x), None) for x in counters))
+        def to_apply() -> dict[Tensor, Gradient]:
             clipped = gradients.clipped(found, measures[: len(found)], optimizer)
-            for x, gradient in zip(self._gradients, clipped, strict=True):
-                summed = self._to_apply(x, gradient) if optimizer.clip_lookups else gradient
-                updates.descend(x, self._renewed.get(x, x), summed, self._optimizer_states[x])
-            for x, value in self._renewed.items():
-                if x not in self._gradients:
-                    set_whole(x, value)
+            return {
+                x: self._to_apply(x, gradient) if optimizer.clip_lookups else gradient
+                for x, gradient in zip(self._gradients, clipped, strict=True)
+            }
+
+        def apply() -> Tensor:
+            clock = Clock(graph, optimizer, self._counters)
+            updates = Updates(optimizer, clock, self._optimizer_states, self._groups)
+            updates.step(to_apply, sums, self._renewed)
             return graph.constant(0, total.dtype)
 
         outcome = cond(finite, apply, lambda: fault.astype(total.dtype))
@@ -185,12 +193,7 @@ class TrainStep:
         watching: Sequence[Listener],
     ) -> tuple[list[float], list[Array]]:
         """The scores and the extras of the step that follows those which `state` counts."""
-        if state.step != self._count:  # another plan of the same optimiser has taken some
-            self._counter.replace(np.array(state.step, np.int64))
-            self._count = state.step
-        if state.epoch != self._epoch:
-            self._epoch_counter.replace(np.array(state.epoch, np.int64))
-            self._epoch = state.epoch
+        self._counters.follow(state)
         runs = self._graph.session.plans.runs
         drawn = runs.count
         if prepared.is_direct and not watching:
@@ -203,8 +206,14 @@ class TrainStep:
         if fault:
             runs.count = drawn  # the same random numbers again
             self._run_carefully(arrays, scores[0], limits)
-        self._count += 1
+        self._counters.count_step()
         return scores, extras
+
+    def finish(self, state: FitState) -> bool:
+        """At the end of a fit, gives the variables their moving averages. Tells whether it did."""
+        if averaged := self._optimizer.ema_momentum is not None and state.step > 0:
+            use_averages({storage_of(x): kept for x, kept in self._optimizer_states.items()})
+        return averaged
 
     def _run_carefully(self, arrays: list[Any], loss: float, limits: Limits) -> None:
         """The quick test also fails where a sum overflows, so a slower one has the last word."""

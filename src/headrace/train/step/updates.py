@@ -3,42 +3,57 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from headrace.functional.array import maths
+from headrace.functional.array.creation import zeros_like
 from headrace.functional.array.manipulation import identity
+from headrace.functional.control import cond
 from headrace.functional.effects import update
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import FitState, OptimizerState
-from headrace.ir.dtypes import DType
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
 from headrace.ops.state.storage import VariableStorage, frozen
 from headrace.ops.state.variables import Variable, storage_of
 from headrace.train.optim.optimizer import Optimizer, UpdateScalars
-from headrace.train.optim.schedules import ByEpoch, rate_at
 from headrace.train.step.gradients import Gradient, widened, working_dtype
 from headrace.train.step.penalties import constrained
+from headrace.train.step.rates import Clock
+
+_AVERAGE, _SUM = "average", "gradient_sum"  # the slots that any optimiser can have
 
 
 def optimizer_state_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> OptimizerState:
     """What the optimiser has kept for the variable, with new slots for any that do not fit."""
     kept = state.optimizer_states.setdefault(variable, OptimizerState({}, state.step))
-    dtype = working_dtype(variable)
-    for name, slot in optimizer.slots.items():
-        shape = () if slot.scalar else storage_of(variable).latest.shape
+    dtype, storage = working_dtype(variable), storage_of(variable)
+
+    def added(name: str, shape: tuple[int, ...], initial: Callable[[], ArrayLike]) -> bool:
         held = kept.slots[name].latest if name in kept.slots else None
-        if held is None or (held.shape, held.dtype) != (shape, dtype):
-            kept.slots[name] = VariableStorage(frozen(np.full(shape, slot.initial, dtype)), False)
+        if is_new := held is None or (held.shape, held.dtype) != (shape, dtype):
+            kept.slots[name] = VariableStorage(frozen(np.full(shape, initial(), dtype)), False)
+        return is_new
+
+    for name, slot in optimizer.slots.items():
+        shape = () if slot.scalar else storage.latest.shape
+        if added(name, shape, functools.partial(float, slot.initial)):
             kept.since = state.step
+    if optimizer.accumulation_steps > 1:
+        added(_SUM, storage.latest.shape, float)
+    if optimizer.ema_momentum is not None:
+        added(_AVERAGE, storage.latest.shape, storage.read)
     return kept
 
 
 def touches_only_used_rows(variable: Tensor, optimizer: Optimizer) -> bool:
     free = not optimizer.weight_decay and "constraint" not in storage_of(variable).settings
     rests = optimizer.rests_without_gradient or optimizer.lazy
-    return rests and free and variable.dtype == working_dtype(variable)
+    whole = optimizer.accumulation_steps > 1
+    return rests and free and not whole and variable.dtype == working_dtype(variable)
 
 
 def needs_distinct_rows(optimizer: Optimizer) -> bool:
@@ -47,36 +62,93 @@ def needs_distinct_rows(optimizer: Optimizer) -> bool:
     return bool(optimizer.slots) or any(clips)
 
 
+def accumulated(gradient: Gradient, kept: OptimizerState) -> Gradient:
+    """The sum of this gradient and those since the last update."""
+    return Gradient(gradient.values + _slot(gradient.values, kept, _SUM))
+
+
+def use_averages(states: Mapping[VariableStorage, OptimizerState]) -> None:
+    """Gives each variable its moving average."""
+    for storage, kept in states.items():
+        storage.replace(kept.slots[_AVERAGE].value.astype(storage.latest.dtype, copy=False))
+
+
 class Updates:
-    """Adds the updates of one step. The variables hold the steps and the epochs done."""
+    """Adds the updates of one step, in the order in which Keras makes them."""
 
-    def __init__(self, optimizer: Optimizer, counter: Tensor, epochs: Tensor) -> None:
-        self._optimizer, self._done = optimizer, identity(counter)
-        self._scheduled = epochs if isinstance(optimizer.learning_rate, ByEpoch) else self._done
-        self._scalars = functools.cache(self._new_scalars)
-        update(counter, "assign", self._done + 1, None, None)
-
-    def _new_scalars(self, dtype: DType, since: int) -> UpdateScalars:
-        rate = rate_at(self._optimizer.learning_rate, self._scheduled.astype(dtype))
-        return UpdateScalars(rate, (self._done + (1 - since)).astype(dtype))
-
-    def descend(
-        self, variable: Tensor, start: Tensor, gradient: Gradient, kept: OptimizerState
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        clock: Clock,
+        states: Mapping[Tensor, OptimizerState],
+        groups: Mapping[Tensor, str | None],
     ) -> None:
-        """`start` is the variable, or the value that a layer has given it in this step."""
-        optimizer, rows = self._optimizer, gradient.rows
-        scalars = self._scalars(working_dtype(variable), kept.since)
-        slots = {
-            name: variable.graph.ir.source(Variable(kept.slots[name]), None)
-            for name in optimizer.slots
-        }
+        self._optimizer, self._clock, self._states, self._groups = optimizer, clock, states, groups
+        # Without these two, a variable is written once, and already within its constraint.
+        self._settles = optimizer.ema_momentum is not None or optimizer.accumulation_steps > 1
+
+    def step(
+        self,
+        gradients: Callable[[], Mapping[Tensor, Gradient]],
+        sums: Mapping[Tensor, Gradient],
+        renewed: Mapping[Tensor, Tensor],
+    ) -> None:
+        """`gradients` builds those to apply, and `sums` are those to keep if no update is due.
+
+        `renewed` has the values that layers have given variables in this step.
+        """
+        clock, span = self._clock, self._optimizer.accumulation_steps
+        update(clock.counter, "assign", clock.steps + 1, None, None)
+
+        def descend() -> None:
+            for x, gradient in gradients().items():
+                self._descend(x, renewed.get(x, x), gradient)
+            for x, total in sums.items():
+                set_whole(_slot(x, self._states[x], _SUM), zeros_like(total.values))
+
+        def accumulate() -> None:
+            for x, total in sums.items():
+                set_whole(_slot(x, self._states[x], _SUM), total.values)
+                if x in renewed:
+                    set_whole(x, renewed[x])
+
+        if span == 1:
+            descend()
+        else:
+            cond(maths.equal((clock.steps + 1) % span, 0), descend, accumulate)
+        for x in self._states if self._settles else ():
+            self._settle(x)
+        for x, value in renewed.items():
+            if x not in self._states:
+                set_whole(x, value)
+
+    def _descend(self, variable: Tensor, start: Tensor, gradient: Gradient) -> None:
+        optimizer, rows, kept = self._optimizer, gradient.rows, self._states[variable]
+        scalars = self._clock.scalars(working_dtype(variable), kept.since, self._groups[variable])
+        slots = {name: _slot(variable, kept, name) for name in optimizer.slots}
         descent, new = optimizer.descent(gradient.values, _read(slots, rows), scalars)
         if rows is None:
-            set_whole(variable, constrained(variable, self._decayed(start, scalars) - descent))
+            value = self._decayed(start, scalars) - descent
+            set_whole(variable, value if self._settles else constrained(variable, value))
         else:
             update(variable, "add", -descent, rows, None)
         for name, slot in slots.items():
             update(slot, "assign", new[name], rows if slot.ndim else None, None)
+
+    def _settle(self, variable: Tensor) -> None:
+        """Moves the variable's average, and then brings the variable within its constraint."""
+        optimizer, done = self._optimizer, self._clock.updates
+        value = present = widened(identity(variable))
+        if (momentum := optimizer.ema_momentum) is not None:
+            slot = _slot(variable, self._states[variable], _AVERAGE)
+            average = identity(slot) * momentum + value * (1 - momentum)
+            if not optimizer.ema_from_start:
+                average = maths.where(maths.equal(done, 0), value, average)
+            set_whole(slot, average)
+            if every := optimizer.ema_overwrite_every:
+                value = maths.where(maths.equal((done + 1) % every, 0), average, value)
+        if (value := constrained(variable, value)) is not present:
+            set_whole(variable, value)
 
     def _decayed(self, start: Tensor, scalars: UpdateScalars) -> Tensor:
         value = widened(identity(start))
@@ -88,6 +160,10 @@ class Updates:
 def set_whole(variable: Tensor, value: Tensor) -> None:
     narrowed = value if value.dtype == variable.dtype else value.astype(variable.dtype)
     update(variable, "assign", narrowed, None, None)
+
+
+def _slot(beside: Tensor, kept: OptimizerState, name: str) -> Tensor:
+    return beside.graph.ir.source(Variable(kept.slots[name]), None)
 
 
 def _read(slots: Mapping[str, Tensor], rows: Tensor | None) -> Mapping[str, Tensor]:
