@@ -201,6 +201,7 @@ from .functional.ragged import Ragged as Ragged, Sparse as Sparse
 from .functional.tables import Table as Table
 from .functional.tensor import Tensor as Tensor
 from .ir.nodes import Node as Node
+from .layers.weights import constraints as constraints, regularizers as regularizers
 from .loading import load as load
 from .model import Graph as Graph
 from .packaging.compiling import compile as compile
@@ -210,4 +211,5 @@ from .train.inference.evaluate import evaluate as evaluate
 from .train.inference.predict import predict as predict
 from .train.loop.fit import fit as fit, fit_batch as fit_batch
 from .train.loop.history import History as History
+from .train.step.penalty_value import penalty as penalty
 from .version import __version__ as __version__

@@ -13,12 +13,16 @@ import headrace as hr
 from formats.hr.saved import resaved
 
 NATIVE = ["keras3_amsgrad.keras", "keras3_batch_norm_images.keras", "keras3_rows.keras"]
+NATIVE += ["both_rows.keras", "ctc.keras"]
 
 
 @functools.cache
 def files():
-    with tarfile.open(Path(__file__).with_name("fixtures") / "keras_fits.tar.xz") as archive:
-        return {entry.name: archive.extractfile(entry).read() for entry in archive}
+    found = {}
+    for name in ("keras_fits", "keras_options"):
+        with tarfile.open(Path(__file__).with_name("fixtures") / f"{name}.tar.xz") as archive:
+            found |= {entry.name: archive.extractfile(entry).read() for entry in archive}
+    return found
 
 
 def stage(case, number, **options):
@@ -31,7 +35,11 @@ def data_of(case):
 
 def fit(g, case, backend="numpy", **options):
     settings = {"batch_size": 4, "shuffle": False, "progress": False, "backend": backend}
-    return hr.fit(g, data_of(case), **settings, **options).loss
+    settings |= json.loads(files().get(f"{case}/options.json", "{}"))
+    if plateau := settings.pop("plateau", None):
+        plateau["min_rate"] = plateau.pop("min_lr")
+        settings["listeners"] = [hr.listeners.ReduceOnPlateau("loss", **plateau)]
+    return hr.fit(g, data_of(case), **settings, **options).loss[-1:]
 
 
 def assert_same_weights(g, expected):
@@ -53,12 +61,33 @@ def test_from_the_start_and_from_the_stored_state(case, backend):
         assert_same_weights(g, stage(case, number + 1))
 
 
-@pytest.mark.parametrize("case", ["keras3_masked.keras", "keras2_regularizers.h5"])
+@pytest.mark.parametrize(
+    "case", ["keras3_masked.keras", "keras2_regularizers.h5", "both.h5", "dice_rows.keras"]
+)
 def test_the_set_up_survives_converting_and_editing(case):
     g = hr.edit.copy(resaved(stage(case, 1)))
     hr.edit.rename(g, next(iter(g.outputs)), "renamed")
     fit(g, case)
     assert_same_weights(g, stage(case, 2))
+
+
+def test_layers_with_the_same_options_train_alike():
+    case, g, r, c = "built_layers.keras", hr.Graph(), hr.regularizers, hr.constraints
+    y = g.placeholder("x", "int32", [None, 2])
+    y = hr.layers.embedding(y, 6, 4, embeddings_regularizer=r.l1(0.02), name="words")
+    own = {"recurrent_regularizer": r.orthogonal(0.1), "recurrent_constraint": c.max_norm(0.4)}
+    y = hr.layers.lstm(y, 4, return_sequences=True, name="lstm", **own)
+    y = hr.layers.layer_normalization(
+        y, gamma_regularizer="l2", beta_constraint="non_neg", name="norm"
+    )
+    own = {"activity_regularizer": r.l2(0.1), "kernel_constraint": c.unit_norm()}
+    y = hr.layers.dense(y, 3, name="last", **own)
+    hr.loss.squared_error(g.placeholder("label", "float32", [None, 2, 3]), y)
+    for name, x in stage(case, 0).variables.items():
+        g.set_value(name, x.value)
+    losses = fit(g := resaved(g), case, optimizer=hr.optim.SGD(0.1))
+    assert losses == pytest.approx(json.loads(files()[f"{case}/losses.json"])[:1], rel=1e-4)
+    assert_same_weights(g, stage(case, 1))
 
 
 def test_the_state_can_be_left_out():

@@ -11,8 +11,11 @@ first axes, so a vector has an entry for each example. `reduction` is one of:
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Literal, TypedDict, Unpack, get_args
+
+import numpy as np
 
 from headrace.errors import GraphError, ShapeError
 from headrace.functional import nn
@@ -26,29 +29,45 @@ from headrace.functional.array.manipulation import (
     squeeze,
 )
 from headrace.functional.custom_gradient import custom_gradient, stop_gradient
+from headrace.functional.effects import checked
+from headrace.functional.nn.ctc import log_likelihoods
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import BOOL, FLOAT32, INT64, kind_of
 from headrace.ir.metadata import Bounds, Judgement, LossParts
 from headrace.ir.types import format_dims
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.indexing.gather import Gather
-from headrace.ops.operands import Operand, apply, as_tensor, first_tensor, is_tensor, rank_of
+from headrace.ops.operands import (
+    Operand,
+    apply,
+    as_axes,
+    as_tensor,
+    first_tensor,
+    is_tensor,
+    rank_of,
+)
 from headrace.ops.shape.views import behind_identities
 
 __all__ = [
     "absolute_error",
     "cosine_distance",
+    "ctc",
+    "dice",
     "hinge",
     "huber",
     "log_loss",
     "poisson",
     "sigmoid_cross_entropy",
+    "sigmoid_focal",
     "softmax_cross_entropy",
+    "softmax_focal",
     "sparse_softmax_cross_entropy",
     "squared_error",
 ]
 
 Reduction = Literal["mean", "weighted_mean", "sum", "none"]
+Form = Literal["values", "numbers", "sequences"]
+"""Labels in the predictions' shape, a class for each row of scores, or any number of classes."""
 Terms = Callable[["Tensor", "Tensor"], "Tensor"]
 
 
@@ -137,9 +156,7 @@ def sigmoid_cross_entropy(
     """The cross-entropy of each sigmoid(logit) with its label, which lies in 0..1."""
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
-        y, positive = _smoothed(_bounded(y, 0, 1), label_smoothing, 2), x > 0
-        linear = maths.where(positive, x * (1 - y), -x * y)
-        return linear + maths.log1p(maths.exp(maths.where(positive, -x, x)))
+        return _sigmoid_surprise(_smoothed(_bounded(y, 0, 1), label_smoothing, 2), x)
 
     return built("sigmoid_cross_entropy", terms, labels, logits, **options)
 
@@ -166,16 +183,151 @@ def sparse_softmax_cross_entropy(
     _require_smoothing(label_smoothing)
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
-        classes = arange(_classes(x))
-        checked = apply(Gather(0), classes, y, name="labels")
-        hit = maths.equal(expand_dims(_shaped(checked, x, without_last=True), -1), classes)
-        shifted, total = _log_partition(x)
+        hit, (shifted, total) = _one_hot(y, x), _log_partition(x)
         chosen = reductions.sum(maths.where(hit, shifted, 0), -1)
         if label_smoothing:
             chosen += (reductions.mean(shifted, -1) - chosen) * label_smoothing
         return squeeze(total, -1) - chosen
 
-    return built("sparse_softmax_cross_entropy", terms, labels, logits, sparse=True, **options)
+    kind = "sparse_softmax_cross_entropy"
+    return built(kind, terms, labels, logits, form="numbers", **options)
+
+
+def sigmoid_focal(
+    labels: Operand,
+    logits: Tensor,
+    *,
+    gamma: float = 2.0,
+    alpha: float | None = None,
+    label_smoothing: float = 0.0,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`sigmoid_cross_entropy`, times (1 - p) ** gamma, where p is the label's probability.
+
+    So easy terms count for little. `alpha` weighs the positive labels, and 1 - alpha the others.
+
+        hr.loss.sigmoid_focal(labels, logits, gamma=2, alpha=0.25)
+    """
+    _require_focus(gamma, 0 if alpha is None else alpha, most=1)
+
+    def terms(y: Tensor, x: Tensor) -> Tensor:
+        y = _smoothed(_bounded(y, 0, 1), label_smoothing, 2)
+        missed = y * nn.sigmoid(-x) + (1 - y) * nn.sigmoid(x)
+        focused = _focus(missed, gamma) * _sigmoid_surprise(y, x)
+        return focused if alpha is None else focused * (y * alpha + (1 - y) * (1 - alpha))
+
+    return built("sigmoid_focal", terms, labels, logits, **options)
+
+
+def softmax_focal(
+    labels: Operand,
+    logits: Tensor,
+    *,
+    gamma: float = 2.0,
+    alpha: float | Sequence[float] = 1.0,
+    label_smoothing: float = 0.0,
+    **options: Unpack[Options],
+) -> Tensor:
+    """The cross-entropy of softmax(logits), with each class's part times alpha * (1 - p) ** gamma.
+
+    Integer labels number the classes, and floats are probabilities. `alpha` is one number, or one
+    for each class.
+
+        hr.loss.softmax_focal(labels, logits, gamma=2)
+    """
+    _require_focus(gamma, alpha, most=math.inf)
+    labels = as_tensor(first_tensor(logits).graph, labels)
+    numbered = labels.dtype.kind in "iu"
+
+    def terms(y: Tensor, x: Tensor) -> Tensor:
+        y = _one_hot(y, x).astype(x.dtype) if numbered else y
+        y = _smoothed(y, label_smoothing, _classes(x).astype(x.dtype))
+        shifted, total = _log_partition(x)
+        surprise = maths.where(maths.equal(y, 0), 0, total - shifted)
+        parts = y * surprise * _focus(-maths.expm1(-surprise), gamma)
+        return reductions.sum(parts * x.graph.constant(alpha, x.dtype), -1)
+
+    form: Form = "numbers" if numbered else "values"
+    return built("softmax_focal", terms, labels, logits, form=form, **options)
+
+
+def dice(
+    labels: Operand,
+    probabilities: Tensor,
+    *,
+    axis: int | Sequence[int] | None = None,
+    smooth: float = 1e-7,
+    **options: Unpack[Options],
+) -> Tensor:
+    """1 - (2 * sum(label * p) + smooth) / (sum(label) + sum(p) + smooth), for each example.
+
+    The sums are over `axis`, by default all axes but the first. This gives each class of
+    `[batch, height, width, classes]` a term of its own:
+
+        hr.loss.dice(masks, probabilities, axis=(1, 2))
+    """
+    if not smooth > 0:
+        raise GraphError(f"smooth must be above 0, not {smooth!r}.")
+    rank = rank_of(first_tensor(probabilities), "hr.loss.dice")
+    axes = tuple(range(1, rank)) if axis is None else as_axes(axis)
+    if not axes or not all(0 < abs(x) < rank for x in axes):
+        raise ShapeError(
+            f"hr.loss.dice sums within each example, along axes after the first, unlike "
+            f"{list(axes)} of '{probabilities.name}', which is {probabilities.type}."
+        )
+
+    def terms(y: Tensor, p: Tensor) -> Tensor:
+        y = _bounded(y, 0, 1)
+        return 1 - (reductions.sum(y * p, axes) * 2 + smooth) / (
+            reductions.sum(y + p, axes) + smooth
+        )
+
+    return built("dice", terms, labels, probabilities, **options)
+
+
+def ctc(
+    labels: Operand,
+    logits: Tensor,
+    *,
+    label_lengths: Operand | None = None,
+    logit_lengths: Operand | None = None,
+    blank: int = 0,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Connectionist temporal classification: -log of the probability of each row's labels.
+
+    The labels are integers `[batch, length]`, and the logits `[batch, steps, classes]`. `blank` is
+    the class of no label, and -1 is the last. Without `label_lengths`, a label that is negative or
+    the blank is padding. Without `logit_lengths`, all steps count.
+
+        hr.loss.ctc(transcripts, logits, logit_lengths=frames)
+    """
+    graph, classes = first_tensor(logits).graph, (logits.shape or [None])[-1]
+    if logits.ndim != 3 or (blank < 0 if classes is None else not -classes <= blank < classes):
+        raise ShapeError(
+            f"hr.loss.ctc takes logits of [batch, steps, classes], with the blank {blank} among "
+            f"the classes, but '{logits.name}' is {logits.type}."
+        )
+    blank %= classes or blank + 1
+
+    def for_rows(given: Operand | None, x: Tensor) -> Tensor:
+        vector = reshape(as_tensor(graph, given).astype(INT64), [-1])
+        return broadcast_to(vector, shape(x, dtype=INT64)[:1])
+
+    def terms(y: Tensor, x: Tensor) -> Tensor:
+        y = y.astype(INT64)
+        if label_lengths is None:
+            real = (y >= 0) & maths.not_equal(y, blank)
+            problem = f"the blank {blank} or a negative label precedes a label. Pad rows at the end"
+            y = checked(y, real[:, :-1] | ~real[:, 1:], f"{problem}. The labels are", y)
+        spelt = reductions.sum(real.astype(INT64), 1) if label_lengths is None else label_lengths
+        steps = shape(x, dtype=INT64)[1] if logit_lengths is None else logit_lengths
+        lengths = [for_rows(spelt, x), for_rows(steps, x)]
+        if (mask := options.get("mask")) is not None:
+            lengths = [maths.where(for_rows(mask, x) > 0, length, 0) for length in lengths]
+        return -log_likelihoods(y, x, lengths[0], lengths[1], blank)
+
+    return built("ctc", terms, labels, logits, form="sequences", **options)
 
 
 def built(
@@ -184,7 +336,7 @@ def built(
     labels: Operand,
     predictions: Tensor,
     *,
-    sparse: bool = False,
+    form: Form = "values",
     weights: Operand | None = None,
     mask: Operand | None = None,
     reduction: Reduction = "mean",
@@ -204,7 +356,7 @@ def built(
         judged = predictions
         if predictions.dtype.itemsize < FLOAT32.itemsize:
             predictions = _widened(predictions)
-        y = identity(_labels(labels, predictions, sparse), name="given_labels")
+        y = identity(_labels(labels, predictions, form), name="given_labels")
         kept = None if mask is None else as_tensor(graph, mask).astype(BOOL)
         kept = None if kept is None else identity(kept, name="given_mask")
         truth = y
@@ -227,6 +379,31 @@ def _bounded(labels: Tensor, low: int, high: int) -> Tensor:
     y = identity(labels)
     y.graph.ir.metadata.bounds[y] = Bounds(low, high)
     return y
+
+
+def _sigmoid_surprise(y: Tensor, x: Tensor) -> Tensor:
+    positive = x > 0
+    linear = maths.where(positive, x * (1 - y), -x * y)
+    return linear + maths.log1p(maths.exp(maths.where(positive, -x, x)))
+
+
+def _one_hot(y: Tensor, logits: Tensor) -> Tensor:
+    """As booleans. A label that is no class fails."""
+    classes = arange(_classes(logits))
+    known = apply(Gather(0), classes, y, name="labels")
+    return maths.equal(expand_dims(_shaped(known, logits, without_last=True), -1), classes)
+
+
+def _focus(missed: Tensor, gamma: float) -> Tensor:
+    """At 0, a power below 1 would have no finite gradient."""
+    return maths.pow(maths.maximum(missed, 1e-30), gamma)
+
+
+def _require_focus(gamma: float, alpha: float | Sequence[float], most: float) -> None:
+    if not 0 <= gamma < math.inf:
+        raise GraphError(f"gamma must be a number from 0, not {gamma!r}.")
+    if np.ndim(alpha) > 1 or not all(0 <= x <= most for x in np.ravel(alpha)):
+        raise GraphError(f"alpha must lie in 0..{most}, not {alpha!r}.")
 
 
 def _widened(predictions: Tensor) -> Tensor:
@@ -258,9 +435,13 @@ def _log_partition(logits: Tensor) -> tuple[Tensor, Tensor]:
     return shifted, maths.log(reductions.sum(maths.exp(shifted), -1, keepdims=True))
 
 
-def _labels(given: Operand, predictions: Tensor, sparse: bool) -> Tensor:
-    y = as_tensor(predictions.graph, given, INT64 if sparse else predictions.dtype)
-    if not sparse:
+def _labels(given: Operand, predictions: Tensor, form: Form) -> Tensor:
+    y = as_tensor(predictions.graph, given, predictions.dtype if form == "values" else INT64)
+    if form == "sequences":
+        if y.dtype.kind not in "iu" or y.ndim != 2:
+            raise ShapeError(f"Sequences of labels are integers of [batch, length], not {y.type}.")
+        return y
+    if form == "values":
         cast = y if y.dtype == predictions.dtype else y.astype(predictions.dtype)
         _require_alike(y, predictions, without_last=False)
         return _shaped(cast, predictions, without_last=False) if y.ndim != 0 else cast

@@ -10,6 +10,8 @@ from headrace.ir import metadata
 from headrace.ir.metadata import Record as Record
 from headrace.ops.state.storage import VariableStorage
 
+AVERAGE, GRADIENT_SUM = "average", "gradient_sum"  # the slots that any optimiser can have
+
 
 @dataclass
 class OptimizerState:

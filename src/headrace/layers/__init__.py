@@ -1,6 +1,10 @@
 """`hr.layers`: layers as plain functions over tensors, with Keras's options and defaults.
 
 Each makes its variables under its `name`. The same functions rebuild the models that are loaded.
+
+Each weight takes an initialiser, a regulariser and a constraint under Keras's names, and each layer
+an `activity_regularizer`. They are objects of `hr.init`, `hr.regularizers` and `hr.constraints`, or
+their names, as in `dense(x, 8, kernel_initializer="he_normal", bias_regularizer="l2")`.
 """
 
 from headrace.layers.activations import (

@@ -22,6 +22,7 @@ from headrace.layers.borders import conv_padding, for_correlation
 from headrace.layers.cell_dropout import CellDropout
 from headrace.layers.core import channels
 from headrace.layers.site import Site
+from headrace.layers.weights.options import Pinned
 from headrace.ops.operands import rank_of
 
 
@@ -54,7 +55,7 @@ def lstm_bias(unit_forget_bias: bool) -> Initialiser:
     def draw(sizes: tuple[int, ...], rng: np.random.Generator) -> Array:
         return np.repeat([0, unit_forget_bias, 0, 0], sizes[0] // 4)
 
-    return draw
+    return Pinned(draw)
 
 
 def lstm_update(

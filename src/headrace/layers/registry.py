@@ -13,7 +13,8 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
-from headrace.layers.site import Masks, NewWeights, Site
+from headrace.layers.site import Masks, NewWeights, Site, penalized
+from headrace.layers.weights.options import WeightOptions
 from headrace.ops.operands import apply, first_tensor, is_tensor
 from headrace.ops.shape.views import IfFed
 
@@ -88,15 +89,19 @@ def _public(entry: Layer) -> Callable[..., Any]:
         graph, names = first.graph, first.graph.ir.names
         whole = names.generated(entry.function.__name__) if name is None else names.given(name)
         dtype = first.dtype if kind_of(first.dtype) == "f" else FLOAT32
-        site = Site(graph, NewWeights(graph, trainable), dtype=dtype, trainable=trainable)
+        asked = WeightOptions(options)
+        site = Site(graph, NewWeights(graph, trainable, asked), dtype=dtype, trainable=trainable)
+        site.penalize_part = functools.partial(_penalized, site, asked)
         site.training, site.adjust_kernel = training, _adjust_kernel
         with graph.ir.all_or_nothing(), names.under(f"{whole}/"):
             result = entry(site, inputs, *args, **options)
-            return (
-                named(graph, [result], whole)[0]
-                if is_tensor(result)
-                else named(graph, result, whole)
-            )
+            asked.require_all_taken(entry.function.__name__)
+            if is_tensor(result):
+                return named(graph, [site.penalize_part(result)], whole)[0]
+            outputs = list(map(site.penalize_part, result))
+            # A state that no layer reads is penalised too.
+            with graph.control_dependencies([y for y in outputs if y not in set(result)]):
+                return named(graph, outputs, whole)
 
     own = list(inspect.signature(entry.function).parameters.values())[1:]
     shared = inspect.signature(build, follow_wrapped=False).parameters
@@ -104,6 +109,12 @@ def _public(entry: Layer) -> Callable[..., Any]:
     rest = [parameter for parameter in own if parameter.kind is parameter.VAR_KEYWORD]
     build.__signature__ = inspect.Signature([*own[: len(own) - len(rest)], *common, *rest])  # type: ignore[attr-defined]
     return build
+
+
+def _penalized(site: Site, asked: WeightOptions, y: Tensor) -> Tensor:
+    if not (record := asked.settings("activity", y).get("regularizer")):
+        return y
+    return site.masked(penalized(y, record, site.dialect), site.mask_of(y))
 
 
 def named(graph: Builder, outputs: Sequence[Tensor], name: str) -> tuple[Tensor, ...]:

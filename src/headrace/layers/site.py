@@ -18,6 +18,7 @@ from headrace.functional.init import Initialiser
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, Array, DType
 from headrace.layers.dialect import NEEDS_VERSION, Dialect
+from headrace.layers.weights.options import WeightOptions
 from headrace.ops.control.fit_marks import Regularize
 from headrace.ops.foreign import Opaque
 from headrace.ops.operands import apply
@@ -51,6 +52,7 @@ class Weights(Protocol):
 class NewWeights:
     graph: Builder
     trainable: bool
+    options: WeightOptions
     prefix: str = ""
 
     def variable(
@@ -63,9 +65,13 @@ class NewWeights:
                 "State it with hr.ensure_shape, or give a vector of rows an axis, as in x[:, None]."
             )
         trainable = self.trainable and learned
-        return self.graph.variable(
+        init = self.options.initializer(name, init)
+        variable = self.graph.variable(
             self.prefix + name, shape=sizes, dtype=dtype, init=init, trainable=trainable
         )
+        if learned:
+            note(variable, **self.options.settings(name, variable))
+        return variable
 
     def state(self, index: int, zeros: Array) -> Tensor:
         return state_variable(self.graph, f"{self.prefix}state_{index}", zeros)

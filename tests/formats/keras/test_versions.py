@@ -97,7 +97,6 @@ def named(kind, config, module=None):
         ("loss", {"no_such_output": "mse"}, "does not fit the outputs"),
         ("optimizer", named("SGD", {"learning_rate": 1}), "user's own SGD"),
         ("optimizer", named("SGD", {"dampening": 1}, "keras.optimizers"), "with dampening"),
-        ("optimizer", named("SGD", {"use_ema": True}, "keras.optimizers"), "with use_ema"),
         ("optimizer", {"class_name": "Addons>AdamW", "config": {}}, "Addons>AdamW"),
     ],
 )

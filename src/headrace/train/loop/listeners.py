@@ -11,12 +11,12 @@ from headrace.errors import GraphError, as_cell, quoted
 from headrace.formats.common.writing import saving
 from headrace.ir.dtypes import Array
 from headrace.ir.metadata import Plateau, Record
+from headrace.layers.weights.regularizers import require_amount
 from headrace.ops.state.storage import VariableStorage, in_step
 from headrace.ops.state.variables import storage_of
 from headrace.runtime.listeners import Event, Listener
 from headrace.train.hooks import Steering
 from headrace.train.loop.history import VALIDATION
-from headrace.train.loop.trainer import require_amount
 from headrace.train.optim.schedules import is_number, require_count
 
 

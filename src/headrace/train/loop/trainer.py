@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from numbers import Real
 from typing import TypeAlias
 
 from headrace.data.source import Column
@@ -14,6 +12,7 @@ from headrace.functional.builder import Key, listed, tensors_by_name
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import FitState, Record
 from headrace.ir.dtypes import kind_of
+from headrace.layers.weights.regularizers import require_amount
 from headrace.model import Graph
 from headrace.ops.state.storage import in_step
 from headrace.ops.state.variables import Variable
@@ -149,9 +148,3 @@ def _variables(graph: Graph, selection: Selection) -> tuple[Tensor, ...]:
     if frozen := [x.name for x in chosen if not isinstance(x.producer.op, Variable)]:
         raise GraphError(f"Cannot train the constant {quoted(frozen)}. Use hr.edit.unfreeze first.")
     return tuple(chosen)
-
-
-def require_amount(name: str, value: object) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
-        raise GraphError(f"{name} must be a number from 0, not {value!r}.")
-    return float(value)

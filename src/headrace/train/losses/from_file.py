@@ -5,7 +5,7 @@ Beside Keras's options, a loss's config holds the rules of the version that wrot
 - "reduction" may be "mean_with_masked", whose divisor counts masked terms too, or
   "mean_of_nonzero_weights", whose divisor leaves out the examples of weight 0.
 - "logits_behind" lists the last activations that a cross-entropy undoes.
-- "epsilon_in_log" and "converts_labels" are described in `loss_terms`.
+- "epsilon_in_log", "converts_labels" and "counts_padding" are described in `keras_terms`.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ from headrace.train.losses.keras_terms import EPSILON, TERMS, LossArguments
 from headrace.train.losses.sample_weights import on_first_axes
 
 _SPARSE = "sparsecategoricalcrossentropy"
+_FORMS: dict[str, loss.Form] = {_SPARSE: "numbers", "ctc": "sequences"}
 _ALIASES = {
     "mse": "meansquarederror",
     "mae": "meanabsoluteerror",
@@ -77,6 +78,8 @@ def _kind_of(stated: OutputLoss) -> str:
 def _placeholder(stated: OutputLoss, key: str) -> Tensor:
     """As in Keras, labels may have a last axis of 1 or lack it."""
     y, sparse = _wide(stated.output), _kind_of(stated) == _SPARSE
+    if _kind_of(stated) == "ctc":
+        return y.graph.placeholder(f"{key}/label", INT32, [None, None])
     sizes = None if sparse or not y.shape or y.shape[-1] == 1 else y.shape
     return y.graph.placeholder(f"{key}/label", INT32 if sparse else y.dtype, sizes)
 
@@ -104,11 +107,12 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
     logits, scores = None if logits is None else classes_last(logits), classes_last(y)
     if kind == _SPARSE:
         labels = reshape(labels, shape(scores)[:-1])
-    else:
+    elif kind != "ctc":
         labels = classes_last(reshape(labels, shape(y)))
     ignored = config.get("ignore_class")
     kept = None if ignored is None else maths.not_equal(labels, ignored)
     mask = stated.mask if kept is None else kept if stated.mask is None else stated.mask & kept
+    mask = None if kind == "ctc" else mask  # Keras's reads all steps
 
     def share(flags: Tensor) -> Tensor:
         return reductions.mean(flags.astype(y.dtype))
@@ -116,7 +120,7 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
     # `hr.loss` divides by the number of terms that the mask keeps. The weights make up for others.
     weights = weights.astype(y.dtype)
     if weights.ndim is None:  # one for each row, or for each step
-        weights = on_first_axes(weights, max((y.ndim or 0) - 1, 1))
+        weights = on_first_axes(weights, 1 if kind == "ctc" else max((y.ndim or 0) - 1, 1))
     if reduction == "mean_of_nonzero_weights":
         weights = weights / maths.maximum(share(maths.not_equal(weights, 0)), EPSILON)
     elif reduction in ("mean_with_masked", "none") and mask is not None:
@@ -135,7 +139,7 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
         terms,
         labels,
         scores,
-        sparse=kind == _SPARSE,
+        form=_FORMS.get(kind, "values"),
         weights=weights,
         mask=mask,
         reduction=_REDUCTIONS.get(reduction, "mean"),

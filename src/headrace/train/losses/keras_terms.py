@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from headrace.functional import loss, nn
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import shape
+from headrace.functional.array.manipulation import broadcast_to
 from headrace.functional.tensor import Tensor
 
 EPSILON = 1e-7  # Keras's
@@ -115,6 +116,26 @@ def _huber(x: LossArguments) -> Tensor:
     return loss.huber(x.labels, x.y, delta=x.config.get("delta", 1), reduction="none")
 
 
+def _dice(x: LossArguments) -> Tensor:
+    """Each element gets the term that it is part of, so that all weights and masks fit."""
+    axes = x.config.get("summed_axes")
+    shared, both = (
+        reductions.sum(z, axes, keepdims=True) for z in (x.labels * x.y, x.labels + x.y)
+    )
+    terms = 1 - shared * 2 / (both + EPSILON)
+    if x.config["reduction"] == "sum":
+        copies = reductions.prod(shape(x.y)[:-1]).astype(x.y.dtype)
+        terms = terms * (reductions.prod(shape(terms)).astype(x.y.dtype) / copies)
+    return broadcast_to(terms, shape(x.y))
+
+
+def _ctc(x: LossArguments) -> Tensor:
+    """With "counts_padding", the zeros that end a row are labels too."""
+    real = maths.not_equal(x.labels, 0) | bool(x.config.get("counts_padding"))
+    lengths = reductions.sum(real.astype(x.labels.dtype), -1)
+    return loss.ctc(x.labels, x.y, label_lengths=lengths, reduction="none")
+
+
 # By the name of the class, in lower case.
 TERMS: dict[str, Callable[[LossArguments], Tensor]] = {
     "meansquarederror": lambda x: maths.square(x.y - x.labels),
@@ -136,4 +157,6 @@ TERMS: dict[str, Callable[[LossArguments], Tensor]] = {
     "categoricalcrossentropy": _categorical,
     "categoricalfocalcrossentropy": _categorical_focal,
     "sparsecategoricalcrossentropy": _sparse,
+    "dice": _dice,
+    "ctc": _ctc,
 }

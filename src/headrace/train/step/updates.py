@@ -14,7 +14,7 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.control import cond
 from headrace.functional.effects import update
 from headrace.functional.tensor import Tensor
-from headrace.functional.training_setup import FitState, OptimizerState
+from headrace.functional.training_setup import AVERAGE, GRADIENT_SUM, FitState, OptimizerState
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
 from headrace.ops.state.storage import VariableStorage, frozen
@@ -23,8 +23,6 @@ from headrace.train.optim.optimizer import Optimizer, UpdateScalars
 from headrace.train.step.gradients import Gradient, widened, working_dtype
 from headrace.train.step.penalties import constrained
 from headrace.train.step.rates import Clock
-
-_AVERAGE, _SUM = "average", "gradient_sum"  # the slots that any optimiser can have
 
 
 def optimizer_state_for(variable: Tensor, optimizer: Optimizer, state: FitState) -> OptimizerState:
@@ -43,9 +41,9 @@ def optimizer_state_for(variable: Tensor, optimizer: Optimizer, state: FitState)
         if added(name, shape, functools.partial(float, slot.initial)):
             kept.since = state.step
     if optimizer.accumulation_steps > 1:
-        added(_SUM, storage.latest.shape, float)
+        added(GRADIENT_SUM, storage.latest.shape, float)
     if optimizer.ema_momentum is not None:
-        added(_AVERAGE, storage.latest.shape, storage.read)
+        added(AVERAGE, storage.latest.shape, storage.read)
     return kept
 
 
@@ -64,13 +62,13 @@ def needs_distinct_rows(optimizer: Optimizer) -> bool:
 
 def accumulated(gradient: Gradient, kept: OptimizerState) -> Gradient:
     """The sum of this gradient and those since the last update."""
-    return Gradient(gradient.values + _slot(gradient.values, kept, _SUM))
+    return Gradient(gradient.values + _slot(gradient.values, kept, GRADIENT_SUM))
 
 
 def use_averages(states: Mapping[VariableStorage, OptimizerState]) -> None:
     """Gives each variable its moving average."""
     for storage, kept in states.items():
-        storage.replace(kept.slots[_AVERAGE].value.astype(storage.latest.dtype, copy=False))
+        storage.replace(kept.slots[AVERAGE].value.astype(storage.latest.dtype, copy=False))
 
 
 class Updates:
@@ -104,11 +102,11 @@ class Updates:
             for x, gradient in gradients().items():
                 self._descend(x, renewed.get(x, x), gradient)
             for x, total in sums.items():
-                set_whole(_slot(x, self._states[x], _SUM), zeros_like(total.values))
+                set_whole(_slot(x, self._states[x], GRADIENT_SUM), zeros_like(total.values))
 
         def accumulate() -> None:
             for x, total in sums.items():
-                set_whole(_slot(x, self._states[x], _SUM), total.values)
+                set_whole(_slot(x, self._states[x], GRADIENT_SUM), total.values)
                 if x in renewed:
                     set_whole(x, renewed[x])
 
@@ -140,7 +138,7 @@ class Updates:
         optimizer, done = self._optimizer, self._clock.updates
         value = present = widened(identity(variable))
         if (momentum := optimizer.ema_momentum) is not None:
-            slot = _slot(variable, self._states[variable], _AVERAGE)
+            slot = _slot(variable, self._states[variable], AVERAGE)
             average = identity(slot) * momentum + value * (1 - momentum)
             if not optimizer.ema_from_start:
                 average = maths.where(maths.equal(done, 0), value, average)

@@ -8,7 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from headrace.formats.keras.configs import Entry
+import numpy as np
+
+from headrace.formats.keras.configs import Entry, decoded
 from headrace.formats.keras.training.objects import is_users_own, read_object
 from headrace.functional.training_setup import Record
 from headrace.layers.dialect import Dialect
@@ -37,7 +39,10 @@ _LOSSES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     ),
     "BinaryFocalCrossentropy": (("binary_focal_crossentropy",), (*_FOCAL, "apply_class_balancing")),
     "CategoricalFocalCrossentropy": (("categorical_focal_crossentropy",), _FOCAL),
+    "Dice": (("dice",), ("axis",)),
+    "CTC": (("ctc",), ()),
 }
+_SINCE = {"CTC": (3,), "Dice": (3, 1)}
 _CLASS_OF = {name: kind for kind, (names, _) in _LOSSES.items() for name in (kind, *names)}
 _NO_EFFECT = ("name", "dtype")  # a loss is computed in at least float32
 _MEANS = ("auto", "sum_over_batch_size", "mean")
@@ -79,6 +84,8 @@ def _could_be_built_in(
     kind: str, name: str, config: Mapping[str, Any], is_function: bool, dialect: Dialect
 ) -> bool:
     """HDF5 files name no module, so a user's namesake shows only in what Keras never writes."""
+    if kind in _SINCE and (not dialect.keras3 or dialect.version < _SINCE[kind]):
+        return False
     if is_function:  # an alias such as "mse" is no function's own name
         return name == _LOSSES[kind][0][0]
     if not config:
@@ -144,6 +151,15 @@ def _formula(kind: str, config: Mapping[str, Any], dialect: Dialect) -> dict[str
     if kind.startswith("Binary"):
         in_log = not (earliest or dialect.keras3) and dialect.backend == "tensorflow"
         return {"epsilon_in_log": in_log}
+    if kind in ("CTC", "Dice") and config["reduction"] == "none":
+        raise _LackingError(f"{kind} without a reduction")
+    if kind == "CTC":
+        return {"counts_padding": not dialect.since(3, 4)}
+    if kind == "Dice":
+        axes = decoded(config.get("axis"))
+        if config["reduction"] == "sum" and (axes is None or 0 in np.ravel(axes)):
+            raise _LackingError("a summed Dice loss of the whole batch")
+        return {"axis": -1, "summed_axes": None if axes is None else np.ravel(axes).tolist()}
     is_early_tf = not (dialect.multi_backend or dialect.tfjs or dialect.since(2, 3))
     if kind == "CosineSimilarity" and is_early_tf:
         raise _LackingError(

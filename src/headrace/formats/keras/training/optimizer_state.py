@@ -11,7 +11,7 @@ import numpy as np
 from headrace.formats.common.json_fields import number
 from headrace.formats.keras.training.optimizers import Family, FileOptimizer
 from headrace.functional.tensor import Tensor
-from headrace.functional.training_setup import FitState, OptimizerState
+from headrace.functional.training_setup import AVERAGE, GRADIENT_SUM, FitState, OptimizerState
 from headrace.ir.dtypes import FLOAT32, FLOAT64, Array
 from headrace.layers.dialect import Dialect
 from headrace.ops.state.storage import VariableStorage, frozen
@@ -19,6 +19,8 @@ from headrace.ops.state.storage import VariableStorage, frozen
 Stored: TypeAlias = Sequence[tuple[str, Array]]  # with the names that the file has for them
 Trainable: TypeAlias = Sequence[tuple[Tensor, str]]  # likewise. A shared one may be repeated
 Dealt: TypeAlias = Mapping[Tensor, Sequence[Array]]  # each variable's, in the order of its slots
+
+_COMMON_SLOTS = {"ema_momentum": AVERAGE, "accumulation_steps": GRADIENT_SUM}
 
 
 def state_of(
@@ -37,14 +39,19 @@ def state_of(
         state.step = int(number(rest.pop(0)[1].item()))
     if dialect.keras3 and not isinstance(config["learning_rate"], dict):
         config["learning_rate"] = number(rest.pop(0)[1].item())
-    groups = _slot_groups(kind, config)
+    # Those of all optimisers come first: by variable, and from Keras 3.10 by kind.
+    common = [slot for option, slot in _COMMON_SLOTS.items() if option in config]
+    groups = [[x] for x in common] if dialect.version >= (3, 10) else [common] * bool(common)
+    groups += _slot_groups(kind, config)
     if not rest or not groups:  # it has not yet been used, or needs no slots
         return state
     if optimizer.family is Family.TFJS and kind not in ("Adam", "Adagrad", "RMSProp"):
         raise ValueError  # the others' slots hold other quantities than Keras's
     if optimizer.family is Family.TFJS and not config.get("momentum"):
         rest = [(name, array) for name, array in rest if not name.endswith("/momentum")]
-    product = _take_product(rest, dialect, config, state.step) if kind == "Nadam" else None
+    product = None
+    if kind == "Nadam":
+        product = _take_product(rest, len(common), dialect, config, state.step)
     if optimizer.family is not Family.RECENT:
         groups = [[name] for group in groups for name in group]
     variables = dict(trainable)
@@ -115,11 +122,19 @@ def _slot_groups(name: str, config: Mapping[str, Any]) -> list[list[str]]:
 
 
 def _take_product(
-    stored: list[tuple[str, Array]], dialect: Dialect, config: Mapping[str, Any], steps: int
+    stored: list[tuple[str, Array]],
+    common: int,
+    dialect: Dialect,
+    config: Mapping[str, Any],
+    steps: int,
 ) -> Array:
-    """Nadam's product of momenta. It lies before the slots, from Keras 3.10 behind, or nowhere."""
-    if len(stored) % 2:
-        scalars = [place for place in (0, -1) if not stored[place][1].ndim]
+    """Nadam's product of momenta. It lies before its slots, from Keras 3.10 behind, or nowhere.
+
+    Before those, each variable has so many `common` slots.
+    """
+    variables, odd = divmod(len(stored), common + 2)
+    if odd:
+        scalars = [place for place in (variables * common, -1) if not stored[place][1].ndim]
         return stored.pop(scalars[-1 if dialect.version >= (3, 10) else 0])[1]
     # It underflows long before the last step here.
     decays = 0.96 ** (np.arange(1, min(steps, 10**6) + 1) * number(config["momentum_decay"]))

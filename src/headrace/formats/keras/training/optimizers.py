@@ -53,10 +53,8 @@ _RENAMED = {
 }
 # In the order in which the recent optimisers look for the one that they apply.
 _CLIPS = {"clipnorm": "clip_norm", "global_clipnorm": "clip_global_norm", "clipvalue": "clip_value"}
-_OFF_BY_DEFAULT = ("use_ema", "gradient_accumulation_steps")
-# Half precision is computed in float32, so no scale is needed. The last two go with `use_ema`.
+# Half precision is computed in float32, so no scale is needed.
 _NO_EFFECT = ("name", "jit_compile", "is_legacy_optimizer", "loss_scale_factor")
-_WITH_EMA = ("ema_momentum", "ema_overwrite_frequency")
 _DECAY = ("initial_learning_rate", "decay_steps")
 _SCHEDULES = {
     "ExponentialDecay": (*_DECAY, "decay_rate", "staircase"),
@@ -145,10 +143,35 @@ def _translated(name: str, stated: dict[str, Any], family: Family, dialect: Dial
     if ours in ("Adam", "AdamW") and given.pop("amsgrad", False):
         ours = "AMSGrad"
 
-    harmless = (*_NO_EFFECT, *_WITH_EMA, *(key for key in _OFF_BY_DEFAULT if not given.get(key)))
-    if left := [key for key in given if key not in harmless]:
+    config |= _averaging(given, dialect) if family is Family.RECENT else {}
+    if (
+        "accumulation_steps" in config
+        and not dialect.since(3, 5)
+        and _reads_each_batch(ours, config)
+    ):
+        return _record(f"{name} with the gradient accumulation of Keras before 3.5")
+    if left := [key for key in given if key not in _NO_EFFECT]:
         return _record(f"{name} with {left[0]}")
     return _record(ours, **config)
+
+
+def _averaging(given: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
+    """Takes out the options that average gradients over batches, and weights over steps."""
+    momentum, every = given.pop("ema_momentum", 0.99), given.pop("ema_overwrite_frequency", None)
+    config = {}
+    if given.pop("use_ema", False):
+        config["ema_momentum"], config["ema_overwrite_every"] = momentum, every or None
+        config["ema_from_start"] = not dialect.keras3
+    if steps := given.pop("gradient_accumulation_steps", None):
+        config["accumulation_steps"] = steps
+    return config
+
+
+def _reads_each_batch(name: str, config: dict[str, Any]) -> bool:
+    """Whether it matters that Keras before 3.5 counted, clipped and decayed by the batch."""
+    counts = isinstance(config["learning_rate"], dict) or "ema_momentum" in config
+    acts = config.get("weight_decay") or config.keys() & _CLIPS.values()
+    return bool(counts or acts) or name not in ("SGD", "RMSProp", "Adagrad", "Adadelta")
 
 
 def _record(name: str, /, **config: Any) -> Record:

@@ -1,0 +1,1 @@
+"""What a layer's weights can be given: initialisers, regularisers and constraints."""
