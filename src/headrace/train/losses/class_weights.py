@@ -68,7 +68,10 @@ def _by_loss(losses: Mapping[str, Tensor], given: Any) -> list[tuple[Mapping[str
 def _classifying(losses: Mapping[str, Tensor]) -> list[Tensor]:
     """Those of `hr.loss` that have a class for each term. They must share their labels."""
     live, metadata = Liveness(losses.values()), next(iter(losses.values())).graph.ir.metadata
-    found = [x for x in metadata.judgements if x in live and x in metadata.losses and _kind(x)]
+    judged = {x: by for x, by in metadata.judgements.items() if x in live and x in metadata.losses}
+    # A Keras file's loss makes its terms with another.
+    inner = [Liveness([metadata.losses[x].terms], [by.predictions]) for x, by in judged.items()]
+    found = [x for x in judged if _kind(x) and not any(x in terms for terms in inner)]
     if not found:
         raise GraphError(
             f"class_weight needs a loss of hr.loss with one label for each term, unlike "

@@ -83,7 +83,7 @@ class Clock:
         if (key := (dtype, since, group)) not in self._scalars:
             rates = self._optimizer.rates or {}
             given = self._optimizer.learning_rate if group is None else rates[group]
-            time = self._epochs if isinstance(given, ByEpoch) else self.updates
+            time = self._epochs if isinstance(given, ByEpoch) else self.steps
             rate, lowering = rate_at(given, time.astype(dtype)), self._lowering.astype(dtype)
             rate = maths.maximum(rate * lowering[0], maths.minimum(rate, lowering[1]))
             number = self.updates + (1 - since // self._optimizer.accumulation_steps)

@@ -169,9 +169,8 @@ def _averaging(given: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
 
 def _reads_each_batch(name: str, config: dict[str, Any]) -> bool:
     """Whether it matters that Keras before 3.5 counted, clipped and decayed by the batch."""
-    counts = isinstance(config["learning_rate"], dict) or "ema_momentum" in config
-    acts = config.get("weight_decay") or config.keys() & _CLIPS.values()
-    return bool(counts or acts) or name not in ("SGD", "RMSProp", "Adagrad", "Adadelta")
+    acts = config.get("weight_decay") or config.keys() & {"ema_momentum", *_CLIPS.values()}
+    return bool(acts) or name not in ("SGD", "RMSProp", "Adagrad", "Adadelta")
 
 
 def _record(name: str, /, **config: Any) -> Record:
