@@ -28,7 +28,7 @@ from headrace.compiler.weights import arrays_of
 from headrace.concurrency.deadlines import Deadline, uncounted
 from headrace.concurrency.locks import Lock
 from headrace.errors import RunError
-from headrace.ops.state.storage import VariableStorage
+from headrace.ops.state.storage import VariableStorage, outdate
 
 CYCLES_PER_SECOND = 1e8  # far fewer than a core does, since the costs of kernels are rough
 MAX_KEPT_BYTES = 1 << 28  # a frame with more scratch memory is freed after its call
@@ -53,6 +53,7 @@ class NativeExecutable:
         first[instructions.POOL] = self._pool.address
         for slot, routine in program.routines.items():
             first[slot] = self._library.address(routine)
+        self._written = [storage for _, storage in program.variables]
         self._frames: list[Frame] = []
         self._read = frozenset(storage for x in program.weights for storage in x.weight.storages)
 
@@ -130,6 +131,7 @@ class NativeExecutable:
         for slot, storage in self.program.variables:
             if (array := storage.writable(aligned_copy)) is not frame.variables.get(slot):
                 frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
+        outdate(self._written)
 
 
 def _slice_before(deadline: Deadline) -> int:

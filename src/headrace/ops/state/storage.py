@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -41,7 +41,7 @@ class VariableStorage:
         """The value of this moment, without unpacking it."""
         with Lock(reads=frozenset([self])) as lock:
             if self._own is not None and lock.interrupts(self):
-                self._outdate()  # the run goes on writing, so nothing made of this copy may be kept
+                outdate([self])  # the run goes on writing, so nothing made of this copy may be kept
                 return StoredArray(frozen(self._own.copy()))
             self._own = None
             return self.latest
@@ -70,20 +70,25 @@ class VariableStorage:
             else:
                 self.latest, self._own = StoredArray(frozen(value)), None
             self.unset = None
-            self._outdate()
+            outdate([self])
 
     def writable(self, copy: Callable[[Array], Array]) -> Array:
-        """The array to change while the storage is locked. `copy` makes it, if that is needed."""
+        """The array to change while the storage is locked. `copy` makes it, if that is needed.
+
+        `outdate` must follow, before the array is written.
+        """
         if self._own is None:
             self._own = copy(self.value)
             self.latest = StoredArray(frozen(self._own))
-        self._outdate()
         return self._own
 
-    def _outdate(self) -> None:
-        with Lock.mutex:
-            self.version += 1
-            VariableStorage.changes += 1
+
+def outdate(storages: Iterable[VariableStorage]) -> None:
+    """Gives them new versions. It takes many at once, since each step of a fit pays for this."""
+    with Lock.mutex:
+        for storage in storages:
+            storage.version += 1
+        VariableStorage.changes += 1
 
 
 def frozen(array: Array) -> Array:

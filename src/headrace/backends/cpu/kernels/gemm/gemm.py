@@ -15,7 +15,7 @@ from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
 from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes, PanelRow, microkernel
-from headrace.backends.cpu.kernels.gemm.tiling import Tiling, Walk
+from headrace.backends.cpu.kernels.gemm.tiling import Tiling, Walk, tile_cycles
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, Span, horizontal_reduce
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value, larger, smaller
@@ -148,7 +148,11 @@ class Gemm(Kernel):
         if isinstance(self.row_count, int):
             yield from ((row, n, n) for row, n in scope.tiles(first, count, height, self.row_count))
             return
-        tiled = (count + height - 1 - height // _SINGLE_ROWS_A_TILE) // height * height
+        most = height // _SINGLE_ROWS_A_TILE
+        if self.types.sums.kind == "f":  # the few sums of a single row wait for each other
+            vectors = -(-self.tiling.width // scope.code.target.lanes(self.types.sums))
+            most = min(most, max(int(tile_cycles(height, vectors) / tile_cycles(1, vectors)), 1))
+        tiled = (count + height - 1 - most) // height * height
         for row in scope.code.range(0, tiled, height):
             yield first + row, height, smaller(count - row, height)
         if height >= _SINGLE_ROWS_A_TILE:
