@@ -60,9 +60,8 @@ def taxi(row):
 TASKS = {"penguins": (penguins, "species", 30), "taxi": (taxi, "tip", 4)}
 
 
-def trained(task, training, progress):
+def trained(training, function, classes, epochs, *, progress):
     """The fitted graph grows into the model, so one graph holds both."""
-    function, classes, epochs = TASKS[task]
     g = prep.analyze(function, training, progress=progress)
     features, vocabularies = dict(g.outputs), prep.vocabularies(g)
     numbers, label = features.pop("numbers"), features.pop("label")
@@ -88,7 +87,7 @@ def trained(task, training, progress):
 
 def main(task, path, saved, progress=True):
     training, held_out = hr.data.split(path, 0.2, seed=0)
-    g, label = trained(task, training, progress)
+    g, label = trained(training, *TASKS[task], progress=progress)
     metrics = [hr.metrics.Accuracy(label, "probabilities"), hr.metrics.ROC(label, "probabilities")]
     print(scores := hr.evaluate(g, held_out, metrics))
     g.save(saved, optimizer_state=False)

@@ -95,7 +95,7 @@ class ProgressBar:
 
 
 @contextlib.contextmanager
-def counting_rows(title: str, chunks: int, *, shown: bool) -> Iterator[ProgressBar]:
+def counting_rows(title: str, chunks: int | None, *, shown: bool) -> Iterator[ProgressBar]:
     """The bar of a pass over a table, whose closing line gives the rows and the time."""
     start = time.perf_counter()
     with contextlib.closing(ProgressBar(title, chunks, shown=shown)) as bar:

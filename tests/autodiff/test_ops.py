@@ -159,7 +159,7 @@ NOT_FLOAT_TO_FLOAT = set(
     decode_image encode_image decode_wav decode_base64 encode_base64 string_length change_case strip
     substring regex_match regex_replace split_at split_at_any join join_rows ngrams fingerprint
     siphash murmurhash to_number from_number decode_raw unicode_decode unicode_encode
-    parse_sequences set_operation unpack_bits""".split()  # noqa: SIM905
+    parse_sequences set_operation unpack_bits tokenize""".split()  # noqa: SIM905
 )
 
 

@@ -56,7 +56,9 @@ def test_a_named_function_on_lists(headrace):
     headrace("prep", "analyze", "script.py:words", "in.jsonl", "-o", "g.hr", "-q")
     headrace("run", "g.hr", "in.jsonl", "-o", "out.pq")
     assert pq.read_table("out.pq").to_pydict() == {"tags": [["a", "b"], []], "most": [2, 2]}
-    assert "Save it as Parquet" in headrace.error("run", "g.hr", "in.jsonl")
+    assert headrace("run", "g.hr", "in.jsonl", "-f", "tags/values") == [
+        "tags/values: string[2] ['a' 'b']"
+    ]
 
 
 @pytest.mark.parametrize("rows", [None, 1])
@@ -99,3 +101,16 @@ def test_the_option_that_a_message_names_works(headrace, cells):
 )
 def test_what_is_not_there_is_named(headrace, script, data, message):
     assert message in headrace.error("prep", "analyze", script, data, "-o", "g.hr")
+
+
+def test_columns_are_kept_and_text_is_printed_as_text(headrace):
+    Path("in.csv").write_text("key,x,s\n007,3,Zürich\n,5,\x1b[2J\n", "utf-8")
+    headrace("prep", "analyze", "script.py", "in.csv", "-o", "g.hr", "-q")
+    for command in (["prep", "apply", "-q"], ["run"]):
+        headrace(*command, "g.hr", "in.csv", "--keep", "key", "-f", "x", "-o", "out.csv")
+        assert Path("out.csv").read_text() == '"key","x"\n"007",0\n,2\n'
+        assert "with --fetch" in headrace.error(*command, "g.hr", "in.csv", "--keep=x", "-oo.csv")
+    lines = headrace("run", "g.hr", "in.csv", "--keep", "key", "-f", "s", "-o", "out.json")
+    assert lines == ["key: string[2] ['007' None]", r"s: string[2] ['Zürich' '\x1b[2J']"]
+    assert json.loads(Path("out.json").read_text())["key"] == ["007", None]
+    assert "must be a table" in headrace.invoke(["run", "g.hr", '{"x": 1}', "--keep=x"]).stderr

@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from headrace.data.tables.dialects import UnclosedQuote, records
+from headrace.data.tables.text.dialects import UnclosedQuote, records
 
 
 @pytest.mark.parametrize("strict", [False, True])

@@ -9,8 +9,9 @@ import pytest
 
 import headrace as hr
 from headrace import prep
-from headrace.data.tables import opening, spans
+from headrace.data.tables import opening
 from headrace.data.tables.table import divided
+from headrace.data.tables.text import spans
 from headrace.runtime import plans
 
 

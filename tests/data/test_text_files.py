@@ -11,7 +11,8 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace.data.tables import delimited, json_lines, opening
+from headrace.data.tables import opening
+from headrace.data.tables.text import delimited, json_lines
 
 CLEAN = "name,body_mass,count,code\nZoë Müller,3.25,1200,007\nBjörn,,3,120\n,1234.5,,045\n"
 ROWS = {

@@ -12,7 +12,8 @@ import pytest
 
 import headrace as hr
 from headrace import prep
-from headrace.data.tables import delimited, opening
+from headrace.data.tables import opening
+from headrace.data.tables.text import delimited
 
 PI_DAY = 1710374400  # date -ud 2024-03-14 +%s
 FIRST_OF_FEBRUARY, SECOND_OF_JANUARY = 1706745600, 1704153600

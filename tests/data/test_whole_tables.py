@@ -11,7 +11,8 @@ import pytest
 
 import headrace as hr
 from headrace import prep
-from headrace.data.tables import delimited, opening
+from headrace.data.tables import opening
+from headrace.data.tables.text import delimited
 
 
 def fed(data, dtype="float32", shape=(None,), name="x", **options):

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_equal
 import headrace as hr
 from headrace import prep
 from headrace.cli.main import main
-from headrace.data.tables import spans
+from headrace.data.tables.text import spans
 from prep.fitting import Total
 
 RANDOM = np.random.default_rng(0)
@@ -145,3 +145,24 @@ def test_a_worker_is_killed_in_mid_pass(client, files, tmp_path):
         (found["words"].astype("S"), found["counts"]), tuple(np.unique(words, return_counts=True))
     )
     assert_allclose(found["var"], TABLE["x"].to_numpy().var(), rtol=1e-9)
+
+
+def test_workers_evaluate_slices_and_keep_columns(client, files, tmp_path):
+    g = prep.analyze(features, files)
+    loss = hr.loss.squared_error(g.outputs["tags"].astype("float32"), g.outputs["x"])
+    metrics = {"loss": loss, "mae": hr.metrics.MAE("x", g.outputs["x"])}
+    options = {"by": "word", "batch_size": 100, "backend": "numpy"}
+    here, there = (hr.evaluate(g, files, metrics, engine=x, **options) for x in (None, client))
+    assert {word: dict(x) for word, x in there.items()} == {w: dict(x) for w, x in here.items()}
+    assert there.overall.rows == 900
+    scores = hr.predict(g, files, "x", keep="word", engine=client)
+    assert scores["word"].tolist() == TABLE["word"].to_pylist()
+    prep.apply(g, files, tmp_path / "out.parquet", outputs="x", keep="tags", engine=client)
+    assert pq.read_table(tmp_path / "out.parquet")["tags"].to_pylist() == TABLE["tags"].to_pylist()
+
+
+def test_workers_evaluate_a_model_of_a_fixed_batch_size(client, files):
+    g = hr.Graph()
+    g.outputs = {"y": g.placeholder("x", "float64", [45]) + 2}
+    scores = hr.evaluate(g, files, hr.metrics.MAE("x"), engine=client, backend="numpy")
+    assert (scores["mae"], scores.rows) == (pytest.approx(2), 900)

@@ -13,7 +13,7 @@ from numpy.testing import assert_equal
 
 import headrace as hr
 from headrace import prep
-from headrace.data.tables.delimited import DelimitedFile
+from headrace.data.tables.text.delimited import DelimitedFile
 from headrace.prep.engine import writing
 from prep.fitting import Total
 

@@ -60,6 +60,11 @@ def require_separate_rows(live: Liveness, batch: Batch) -> None:
             )
 
 
+def has_separate_rows(live: Liveness, batch: Batch) -> bool:
+    """Whether each row is shown to get the results that it would get alone."""
+    return not any(_problem(node, live, batch) for node in live.nodes)
+
+
 def mixes_rows(node: Node, batch: Batch) -> bool:
     """Whether a row's result is known to depend on other rows, on its place or on their number."""
     op = node.op

@@ -142,8 +142,11 @@ def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json:
     type=FILE,
     help="Save the results as .npz, .npy or .json, or a table's as .csv or .parquet.",
 )
+@tables.keeping
 @tables.reading
-def run(job: _Job, labels: Path | None, output: Path | None, **options: Any) -> None:
+def run(
+    job: _Job, labels: Path | None, output: Path | None, keep: tuple[str, ...], **options: Any
+) -> None:
     """Run a model, and print its results briefly.
 
     An INPUT is a .npy, .npz or .json file, an image, or a JSON value such as [1,2]. NAME is any
@@ -162,14 +165,16 @@ def run(job: _Job, labels: Path | None, output: Path | None, **options: Any) -> 
         table = hr.data.table(job.inputs, **reading)
         wanted = {name: graph.ir.find(name, graph.ir.outputs) for name in names}
         if output and tables.is_table(output):
-            rows = tables.write_scores(graph, table, wanted, output, **options)
+            rows = tables.write_scores(graph, table, wanted, keep, output, **options)
             click.echo(f"{output}: {rows:,} rows")
             return
+    elif keep:
+        raise click.UsageError("--keep names a column, so the input must be a table.")
     if output:
-        results.require_savable(output, names)
+        results.require_savable(output, [*keep, *names])
     classes = results.read_labels(labels) if labels else graph.classes
     if is_table:
-        values = tables.scored(graph, table, wanted, **options)
+        values = tables.scored(graph, table, names, keep, **options)
     else:
         feeds, notes = read_feeds(graph, job.inputs, job.pixel_range)
         values = dict(zip(names, graph.run(feeds, names, **options), strict=True))

@@ -14,7 +14,7 @@ import click
 
 import headrace as hr
 from headrace.cli.options import FILE, PATH, repeated, together
-from headrace.cli.tables import reading
+from headrace.cli.tables import keeping, reading
 from headrace.errors import DataError, GraphError, extra, printable
 from headrace.prep.tracing.row import Function
 
@@ -87,12 +87,14 @@ def analyze(
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", type=FILE, required=True, help="The Parquet or CSV file to write.")
 @repeated("-f", "--fetch", "fetches", help="An output to write, in place of all.")
+@keeping
 @_passing
 def apply(
     model: Path,
     data: Sequence[str],
     output: Path,
     fetches: Sequence[str],
+    keep: Sequence[str],
     scheduler: str | None,
     quiet: bool,
     **options: Any,
@@ -101,7 +103,13 @@ def apply(
     graph, table = hr.load(model), hr.data.table(data, **options)
     with _connected(scheduler) as client:
         rows = hr.prep.apply(
-            graph, table, output, outputs=fetches or None, engine=client, progress=not quiet
+            graph,
+            table,
+            output,
+            outputs=fetches or None,
+            keep=keep,
+            engine=client,
+            progress=not quiet,
         )
     click.echo(f"{output}: {rows:,} rows")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime
+import decimal
 import io
 import json
 import zipfile
@@ -16,6 +18,7 @@ from headrace.errors import FormatError, UnsupportedError
 from headrace.functional.builder import Builder
 from headrace.ir.dtypes import STRING, Array, kind_of
 from headrace.ir.names import quoted
+from headrace.ir.types import format_dims
 from headrace.ops.quantization import Dequantize
 from headrace.runtime.listeners import describe
 
@@ -51,7 +54,7 @@ def brief(values: Mapping[str, Any], labels: Sequence[str], *, required: bool) -
         rows = _score_rows(value)
         widths.add(rows.shape[1])
         named = labels if labels and rows.shape[1] == len(labels) else None
-        lines.append(f"{name}: {describe(value, whole_up_to=4 if named else _MOST_VALUES)}")
+        lines.append(f"{name}: {_described(value, 4 if named else _MOST_VALUES)}")
         if len(rows) == 1 and (named or rows.size > _MOST_VALUES):
             best = np.argsort(-rows[0], kind="stable")[:_TOP_CLASSES]
             lines += [f"  {_class_line(rows[0], index, named)}" for index in best]
@@ -62,6 +65,21 @@ def brief(values: Mapping[str, Any], labels: Sequence[str], *, required: bool) -
         counts = " or ".join(map(str, sorted(widths - {0}))) or "no"
         raise FormatError(f"There are {len(labels)} labels, but the results have {counts} scores.")
     return lines
+
+
+def _described(value: Any, most: int) -> str:
+    """Text is shown as text, and of much text the start."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "OMm":
+        return describe(value, whole_up_to=most)
+    items = (_as_text(x) for x in value.ravel()[:most])
+    shown = (repr(x) if isinstance(x, str) else str(x) for x in items)
+    is_text = all(isinstance(x, str | bytes | None) for x in value.ravel()[:most])
+    type = "string" if is_text else value.dtype.name
+    return f"{type}{format_dims(value.shape)} [{' '.join(shown)}{' ...' * (value.size > most)}]"
+
+
+def _as_text(item: Any) -> Any:
+    return item.decode(errors="backslashreplace") if isinstance(item, bytes) else item
 
 
 def _score_rows(value: Any) -> Array:
@@ -101,7 +119,11 @@ def _as_npy(values: Mapping[str, Any]) -> bytes:
     if not isinstance(value, np.ndarray):
         raise UnsupportedError(f"'{name}' is {describe(value)}, and no array. Save it as .json.")
     # NumPy's format has neither objects, short of pickling them, nor bfloat16.
-    dtype = "S" if value.dtype == STRING else np.float32 if value.dtype.kind == "V" else value.dtype
+    dtype = np.float32 if value.dtype.kind == "V" else value.dtype
+    if value.dtype == STRING:
+        if not all(isinstance(x, str | bytes) for x in value.flat):
+            raise UnsupportedError(f"NumPy's format cannot hold all of '{name}'. Save as .parquet.")
+        dtype = np.dtype("U" if any(isinstance(x, str) for x in value.flat) else "S")
     file = io.BytesIO()
     np.save(file, value.astype(dtype, copy=False), allow_pickle=False)
     return file.getvalue()
@@ -119,9 +141,9 @@ def _as_npz(values: Mapping[str, Any]) -> bytes:
 def _as_json(values: Mapping[str, Any]) -> bytes:
     def plain(value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            return value.tolist()
-        if isinstance(value, bytes):
-            return value.decode(errors="backslashreplace")
+            return (value.astype(str) if value.dtype.kind in "Mm" else value).tolist()
+        if isinstance(value, bytes | decimal.Decimal | datetime.time):
+            return str(_as_text(value))
         raise UnsupportedError(f"JSON has no {type(value).__name__} values. Save them as .npz.")
 
     return json.dumps(values, default=plain).encode() + b"\n"

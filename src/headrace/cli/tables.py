@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import headrace as hr
-from headrace.cli.options import together
+from headrace.cli.options import repeated, together
 from headrace.data.paths import is_table_folder, is_table_name
 from headrace.data.source import Source
 from headrace.errors import extra
@@ -20,7 +20,6 @@ from headrace.train.hooks import Hooks
 from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.ragged import source_for
 
-_BATCH_ROWS = 1024
 # What messages advise in Python, and the same in a shell.
 _ADVICE = {
     r"hr\.data\.table\(\.\.\., types=\{'(.*?)': '([^']+)'\}\)": r"--type '\1=\2'",
@@ -31,6 +30,7 @@ _ADVICE = {
     "hr.data.table a delimiter or a header_line": "--delimiter or --header-line",
     "hr.data.table a header_line": "--header-line",
     "Give by_batch=True": "Save it as Parquet, with --output",
+    "with fetches=": "with --fetch",
     "with outputs=": "with --fetch",
 }
 
@@ -75,6 +75,7 @@ _READING = {
 }
 # The options of `hr.data.table`, which `taken_from` sets apart.
 reading = together(*_READING.values())
+keeping = repeated("--keep", metavar="COLUMN", help="A table's column to carry into the results.")
 
 
 def taken_from(options: dict[str, Any]) -> dict[str, Any]:
@@ -92,33 +93,34 @@ def is_table(path: str | Path) -> bool:
 
 
 def scored(
-    graph: hr.Graph, table: Source, wanted: Mapping[str, hr.Tensor], **options: Any
+    graph: hr.Graph, table: Source, names: Sequence[str], keep: Sequence[str], **options: Any
 ) -> dict[str, Any]:
-    values = hr.predict(graph, table, list(wanted.values()), batch_size=_size(graph), **options)
-    return dict(zip(wanted, values, strict=True))
+    values = hr.predict(graph, table, names, keep=keep, **options)
+    return values if keep else dict(zip(names, values, strict=True))
 
 
 def write_scores(
-    graph: hr.Graph, table: Source, wanted: Mapping[str, hr.Tensor], path: Path, **options: Any
+    graph: hr.Graph,
+    table: Source,
+    wanted: Mapping[str, hr.Tensor],
+    keep: Sequence[str],
+    path: Path,
+    **options: Any,
 ) -> int:
     """A batch at a time. Gives the number of rows."""
     with extra("data", "Writing a table"):
+        from headrace.data.tables.keeping import decoded
         from headrace.prep.engine.output_schema import OutputSchema
         from headrace.prep.engine.writing import Writer
-    layout, hooks = OutputSchema.of(wanted, None), Hooks(graph, (), "predict")
-    inference = InferenceLoop(graph, source_for(graph, table), hooks, None, _size(graph), **options)
+    layout, source = OutputSchema.of(wanted, None, keep), source_for(graph, table)
+    writer, fetches = Writer(path, layout), [graph.ir.names.values[x] for x in layout.fetches]
+    kept = [source.kept(name, as_text=writer.is_text) for name in layout.kept]
+    inference = InferenceLoop(graph, source, Hooks(graph, (), "predict"), None, None, **options)
 
     def batches() -> Iterator[Any]:
-        with contextlib.closing(
-            inference.run([graph.ir.names.values[x] for x in layout.fetches])
-        ) as steps:
-            for _, values in steps:
-                yield layout.batch(inference.in_hand, values)
+        with contextlib.closing(inference.run(fetches, kept, fetches)) as steps:
+            for batch, values in steps:
+                yield layout.batch(inference.in_hand, values, [decoded(batch[x]) for x in kept])
 
-    Writer(path, layout).write(batches(), ProgressBar())
+    writer.write(batches(), ProgressBar())
     return inference.rows
-
-
-def _size(graph: hr.Graph) -> int | None:
-    """None leaves it to a model that declares one."""
-    return None if any(x.shape and x.shape[0] for x in graph.inputs.values()) else _BATCH_ROWS

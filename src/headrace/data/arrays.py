@@ -20,6 +20,7 @@ from headrace.data.source import (
     Epoch,
     Form,
     Forms,
+    Kept,
     Source,
     name_of,
     rows_in,
@@ -38,7 +39,7 @@ class Arrays(Source):
     """A dict of arrays with one row for each example. They are never copied whole."""
 
     def __init__(self, arrays: Mapping[Column, Any], numbers: Array | None = None) -> None:
-        self._arrays = checked(arrays, "The data")
+        self._given, self._arrays = dict(arrays), checked(arrays, "The data")
         self._numbers = numbers  # of the rows in use, if not all
         if not self.rows:
             raise DataError("The data has no rows.")
@@ -57,10 +58,27 @@ class Arrays(Source):
 
     def share(self, share: Share) -> Arrays:
         numbers = share.numbers(self.rows)
-        return Arrays(self._arrays, numbers if self._numbers is None else self._numbers[numbers])
+        return Arrays(self._given, numbers if self._numbers is None else self._numbers[numbers])
+
+    def _column(self, column: Column, form: Form) -> Array:
+        if not isinstance(column, Kept):
+            return suited(self._arrays[column], column, form)
+        values: Array = self._arrays[column.name]
+        given = self._given[column.name]
+        if is_sparse(values):
+            raise DataError(f"The column '{column.name}' is a sparse matrix, and cannot be kept.")
+        if values.dtype.kind != "f" or values.ndim != 1 or isinstance(given, np.ndarray):
+            return values
+        # NumPy has rounded any integers that stood beside a missing cell.
+        cells = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+        if not any(isinstance(x, int | np.integer) and abs(int(x)) > 2**53 for x in cells):
+            return values
+        exact = np.array(cells, object)
+        exact[np.isnan(values)] = None
+        return exact
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
-        arrays = {x: suited(self._arrays[x], x, form) for x, form in forms.items()}
+        arrays = {x: self._column(x, form) for x, form in forms.items()}
         batches = self._cut(arrays, size, epoch)
         if not any(map(is_sparse, arrays.values())):
             return batches

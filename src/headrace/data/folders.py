@@ -22,7 +22,17 @@ from headrace.data.pictures import (
     upright,
 )
 from headrace.data.scalings import BYTES, SCALINGS, Scaling, as_levels, unknown_range
-from headrace.data.source import IN_ORDER, Array, Batches, Column, Epoch, Form, Forms, Source
+from headrace.data.source import (
+    IN_ORDER,
+    Array,
+    Batches,
+    Column,
+    Epoch,
+    Form,
+    Forms,
+    Source,
+    stored,
+)
 from headrace.data.splitting import Share
 from headrace.errors import DataError, quoted
 
@@ -189,7 +199,7 @@ class ImageFolder(Source):
     def _read(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         _, _, shuffle, start = epoch or IN_ORDER
         order = epoch.random().permutation(self.rows) if epoch and shuffle else np.arange(self.rows)
-        wholes: dict[Column, Any] = {column: self.whole(column) for column in forms}
+        wholes: dict[Column, Any] = {column: self.whole(stored(column)) for column in forms}
         for first in range(start * size, self.rows, size):
             numbers = order[first : first + size]
             yield {

@@ -11,6 +11,7 @@ import numpy as np
 from headrace.data.arrays import Arrays, columns_of_records
 from headrace.data.containers import is_table, stored_table
 from headrace.data.folders import images
+from headrace.data.holding_out import in_proportion, latest, split_by, whole_groups
 from headrace.data.pairs import columns_of_pair
 from headrace.data.paths import is_table_folder
 from headrace.data.source import Source
@@ -76,10 +77,26 @@ def table(
     return TableSource(opened, shuffle_bytes)
 
 
-def split(data: Any, fraction: float, *, seed: int = 0) -> tuple[Source, Source]:
+def split(
+    data: Any,
+    fraction: float,
+    *,
+    seed: int = 0,
+    stratify: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+) -> tuple[Source, Source]:
     """The rows to train on, and the `fraction` of them that is held out. Nothing is copied.
 
-    The same seed picks the same rows of the same data, whatever its format.
+    The same seed picks the same rows of the same data, whatever its format. One column may guide
+    the choice: `stratify` holds out that fraction of each of its classes, `group` keeps the rows
+    that share a value on one side, and `time` holds out the latest.
     """
-    source = as_source(data)
-    return source.share(Share(fraction, seed, False)), source.share(Share(fraction, seed, True))
+    source, held_out = as_source(data), Share(fraction, seed, True)
+    rules = {in_proportion: stratify, whole_groups: group, latest: time}
+    given = [(rule, column) for rule, column in rules.items() if column is not None]
+    if len(given) > 1 or not all(isinstance(column, str) for _, column in given):
+        raise DataError("Give one of stratify, group and time, as the name of a column.")
+    if given:
+        return split_by(source, *given[0], held_out)
+    return source.share(Share(fraction, seed, False)), source.share(held_out)

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Generator, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,6 +39,13 @@ class Form(NamedTuple):
 
 
 Forms: TypeAlias = Mapping[Column, Form]
+
+
+class Kept(NamedTuple):
+    """The key under which a batch has a column as it is stored, even if that feeds a tensor too."""
+
+    name: str
+    field: Any = None  # the Arrow field that reads it from a table
 
 
 class Times(NamedTuple):
@@ -106,6 +113,19 @@ class Source(abc.ABC):
     def stores_integers(self, name: str) -> bool:
         """Whether a table holds the column as integers, and not as their text."""
         return False
+
+    def kept(self, name: str, *, as_text: bool = False) -> Kept:
+        """The key for a column that is to stay unchanged. Of CSV, `as_text` keeps the spelling."""
+        self.require_columns([name])
+        return Kept(name)
+
+    def repeatable(self) -> Source:
+        """With its rows in the same order in each pass, where a query might shuffle them."""
+        return self
+
+    def beneath(self, wrap: Callable[[Source], Source]) -> Source:
+        """With a change to the source of its rows, beneath all changes to their columns."""
+        return wrap(self)
 
     def sample(self, column: Column) -> Array:
         """Some of a column, by which its type can be told."""
@@ -176,6 +196,12 @@ class SourceWrapper(Source):
     def require_passes(self, count: int) -> None:
         self._source.require_passes(count)
 
+    def kept(self, name: str, *, as_text: bool = False) -> Kept:
+        return self._source.kept(name, as_text=as_text)
+
+    def beneath(self, wrap: Callable[[Source], Source]) -> Source:
+        return self._around(self._source.beneath(wrap))
+
     def share(self, share: Share) -> Source:
         return self._around(self._source.share(share))
 
@@ -188,13 +214,32 @@ def name_of(column: Column) -> str:
     return str(getattr(column, "name", column))
 
 
+def stored(column: Column) -> Column:
+    """The source's own key for it."""
+    return column.name if isinstance(column, Kept) else column
+
+
+def kept_names(keep: str | Iterable[str], results: Container[str], option: str) -> list[str]:
+    """Those in `keep=`. The option that chooses the `results` is named if one has the same name."""
+    names = list(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else [keep]
+    for name in names:
+        if not isinstance(name, str):
+            raise DataError(f"keep is a list of the names of columns, but it has {name!r}.")
+        if name in results:
+            raise DataError(
+                f"The kept column '{name}' has the name of a result. "
+                f"Choose the other results with {option}=, or rename that one in g.outputs."
+            )
+    return list(dict.fromkeys(names))
+
+
 def listed(columns: Iterable[Column]) -> str:
     return quoted(map(name_of, columns), most=20)
 
 
 def require_columns(present: Iterable[Column], wanted: Iterable[Column], subject: str) -> None:
     known = dict.fromkeys(present)
-    if missing := [column for column in wanted if column not in known]:
+    if missing := [column for column in wanted if stored(column) not in known]:
         raise DataError(f"{subject} has no column {listed(missing)}. It has {listed(known)}.")
 
 

@@ -1,9 +1,10 @@
-"""Train and test splits. A row's side follows from its number alone, so all sources agree."""
+"""Train and test splits. A row's side is told by its number, so all sources agree."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,6 +57,42 @@ class Share:
         if not numbers.size:
             raise self.nothing_left(rows)
         return numbers
+
+
+@dataclass(frozen=True, eq=False)
+class ChosenShare(Share):
+    """One side of a split whose held-out rows were chosen beforehand."""
+
+    chosen: NDArray[np.bool_]
+
+    def mask(self, first: int, count: int) -> NDArray[np.bool_]:
+        if first + count > len(self.chosen):
+            raise DataError(
+                f"The data had {len(self.chosen)} rows when it was split, but has more."
+            )
+        return np.asarray(self.chosen[first : first + count] == self.held_out)
+
+
+def stratified(
+    strata: NDArray[Any], fraction: float, seed: int, least: int = 0
+) -> NDArray[np.bool_]:
+    """Chooses the fraction of each stratum, to within a row, but never its last example."""
+    sizes = np.bincount(strata)
+    wanted = np.diff(np.round(np.cumsum(sizes) * fraction), prepend=0).astype(int)
+    return first_of_each(strata, np.minimum(np.maximum(wanted, least), sizes - 1), seed)
+
+
+def first_of_each(strata: NDArray[Any], counts: NDArray[Any], seed: int) -> NDArray[np.bool_]:
+    """Chooses so many rows of each stratum at random."""
+    shuffled, sizes = permutation(len(strata), seed), np.bincount(strata)
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    ranks = np.empty(len(strata), np.intp)
+    ranks[order] = np.arange(len(strata)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return np.asarray(ranks < counts[strata])
+
+
+def permutation(count: int, seed: int) -> NDArray[np.int64]:
+    return np.random.default_rng(int(seed) % 2**64).permutation(count)
 
 
 def _mixed(x: NDArray[np.uint64]) -> NDArray[np.uint64]:

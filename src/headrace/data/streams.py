@@ -24,6 +24,7 @@ from headrace.data.source import (
     Source,
     require_columns,
     rows_in,
+    stored,
     taken,
 )
 from headrace.data.splitting import Share
@@ -93,7 +94,7 @@ class IterableSource(Source):
                 if number >= start:
                     require_columns(batch, forms, f"Batch {number}")
                     yield {
-                        column: suited(dense(batch[column], form), column, form)
+                        column: suited(dense(batch[stored(column)], form), column, form)
                         for column, form in forms.items()
                     }
 
@@ -143,11 +144,12 @@ class IterableSource(Source):
 
 def _batched(blocks: Iterator[Batch], forms: Forms, size: int) -> Batches:
     """Blocks of records as batches. A key that a record lacks is a missing cell."""
+    names = list(dict.fromkeys(map(stored, forms)))
     rows = (
-        [block[column][row] if column in block else None for column in forms]
+        [block[column][row] if column in block else None for column in names]
         for block in blocks
         for row in range(rows_in(block))
     )
     while some := list(itertools.islice(rows, size)):
-        columns = zip(forms, zip(*some, strict=True), strict=True)
+        columns = zip(names, zip(*some, strict=True), strict=True)
         yield {column: as_array(list(cells)) for column, cells in columns}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import NamedTuple
 
@@ -94,9 +94,17 @@ class Ragged(NamedTuple):
         kept_before = reductions.cumulative_sum(keep.astype(INT64), axis=0, include_initial=True)
         return Ragged(boolean_mask(self.values, keep), picked(kept_before, self.row_splits))
 
-    def to_sparse(self) -> Sparse:
-        """The rows as those of a sparse matrix, as wide as the longest."""
-        return nested_to_sparse(self.values, [self.row_splits])
+    def to_sparse(self, *, columns: Ragged | None = None, width: int | None = None) -> Sparse:
+        """The rows as those of a sparse matrix, as wide as the longest.
+
+        Or each value goes to its place in `columns`, which has the same rows, of `width` places.
+        """
+        if columns is None and width is None:
+            return nested_to_sparse(self.values, [self.row_splits])
+        if not isinstance(columns, Ragged) or width is None:
+            raise GraphError("Give both the columns, as a Ragged, and the width of the matrix.")
+        indices = stack([self.row_ids(), columns.values.astype(INT64)], axis=1)
+        return Sparse(indices, self.values, stack([length_of(self.row_splits) - 1, width]))
 
     def to_dense(self, default: Operand | None = None, *, width: int | None = None) -> Tensor:
         """The rows, filled up with `default` or cut to `width`: by default the longest row's."""
@@ -152,6 +160,20 @@ class Sparse(NamedTuple):
         """The same elements under another shape. One size may be -1."""
         indices, sizes = reshaped(self.indices, self.dense_shape, shape)
         return Sparse(indices, self.values, sizes)
+
+
+def structures_in(outputs: Mapping[str, Tensor]) -> dict[str, Tensor | Ragged | Sparse]:
+    """The outputs, with parts such as 'tags/values' and 'tags/row_splits' joined again."""
+    found: dict[str, Tensor | Ragged | Sparse] = {}
+    for key, x in outputs.items():
+        name, _, part = key.rpartition("/")
+        for kind in (Ragged, Sparse):
+            if part in kind._fields and all(f"{name}/{other}" in outputs for other in kind._fields):
+                found[name] = kind._make(outputs[f"{name}/{other}"] for other in kind._fields)
+                break
+        else:
+            found[key] = x
+    return found
 
 
 def length_of(x: Tensor) -> Tensor:

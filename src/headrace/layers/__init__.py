@@ -84,6 +84,7 @@ from headrace.layers.reshaping import (
     up_sampling,
     zero_padding,
 )
+from headrace.layers.sparse.bags import embedding_bag
 from headrace.layers.specialized.adaptive_pooling import (
     adaptive_average_pooling,
     adaptive_max_pooling,
@@ -119,6 +120,7 @@ __all__ = [
     "einsum_dense",
     "elu",
     "embedding",
+    "embedding_bag",
     "feature_space",
     "flatten",
     "gaussian_dropout",

@@ -8,13 +8,14 @@ from headrace.errors import GraphError
 from headrace.functional import init
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.einsum import einsum
+from headrace.functional.ragged import Ragged, Sparse
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import INT32, INTEGERS
 from headrace.layers.activations import Activation, activate
 from headrace.layers.registry import layer
 from headrace.layers.site import Masks, Site
-from headrace.ops.indexing.gather import Gather
-from headrace.ops.operands import apply, rank_of
+from headrace.layers.sparse.bags import embedded
+from headrace.layers.sparse.products import sparse_product, width_of
+from headrace.ops.operands import rank_of
 
 
 def channels(x: Tensor, axis: int = -1) -> int | None:
@@ -29,13 +30,20 @@ def finished(site: Site, y: Tensor, use_bias: bool, activation: Activation) -> T
     return activate(site, y, activation)
 
 
-@layer("Dense", masks=Masks.KEEP)
+@layer("Dense", masks=Masks.KEEP, uneven=(Sparse,))
 def dense(
-    site: Site, x: Tensor, units: int, *, activation: Activation = None, use_bias: bool = True
+    site: Site,
+    x: Tensor | Sparse,
+    units: int,
+    *,
+    activation: Activation = None,
+    use_bias: bool = True,
 ) -> Tensor:
-    """activation(x @ kernel + bias)."""
-    kernel = site.weight("kernel", [channels(x), units], init.glorot_uniform())
-    return finished(site, x @ kernel, use_bias, activation)
+    """activation(x @ kernel + bias). x may be a sparse matrix."""
+    width = width_of(x) if isinstance(x, Sparse) else channels(x)
+    kernel = site.weight("kernel", [width, units], init.glorot_uniform())
+    y = sparse_product(x, kernel) if isinstance(x, Sparse) else x @ kernel
+    return finished(site, y, use_bias, activation)
 
 
 @layer("EinsumDense")
@@ -71,13 +79,17 @@ def einsum_dense(
     return activate(site, y, activation)
 
 
-@layer("Embedding", casts=False, ignoring=["input_length"])
+@layer("Embedding", casts=False, ignoring=["input_length"], uneven=(Ragged,))
 def embedding(
-    site: Site, ids: Tensor, input_dim: int, output_dim: int, *, mask_zero: bool = False
-) -> Tensor:
+    site: Site, ids: Tensor | Ragged, input_dim: int, output_dim: int, *, mask_zero: bool = False
+) -> Tensor | Ragged:
     """A learned row for each id. With `mask_zero`, later layers skip the steps whose id is 0."""
     table = site.weight("embeddings", [input_dim, output_dim], init.uniform())
-    rows = apply(Gather(0), table, ids if ids.dtype.kind in INTEGERS else ids.astype(INT32))
+    if isinstance(ids, Ragged):
+        if mask_zero:
+            raise GraphError("Ragged ids have no padding to mask. Leave out mask_zero.")
+        return ids._replace(values=embedded(table, ids.values, input_dim))
+    rows = embedded(table, ids, input_dim)
     return site.masked(rows, maths.not_equal(ids, 0) if mask_zero else None)
 
 

@@ -8,9 +8,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from headrace.errors import GraphError
 from headrace.functional.array.creation import full, shape
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
+from headrace.functional.ragged import Ragged, Sparse
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, kind_of
 from headrace.layers.site import Masks, NewWeights, Site, penalized
@@ -29,10 +31,16 @@ class Layer:
     ignoring: Collection[str]
     renaming: Mapping[str, str]
     fixing: Mapping[str, Any]
+    uneven: tuple[type, ...] = ()
 
     def __call__(self, site: Site, inputs: Any, /, *args: Any, **options: Any) -> Any:
         """Gives a tensor or a tuple of them, with their masks settled."""
-        if self.casts:
+        if isinstance(inputs, Ragged | Sparse) and not isinstance(inputs, self.uneven):
+            raise GraphError(
+                f"{self.function.__name__} takes no {type(inputs).__name__}. Give it x.to_dense(), "
+                "or make one vector of each row's ids with hr.layers.embedding_bag."
+            )
+        if self.casts and not isinstance(inputs, self.uneven):
             inputs = _as_floats(site, inputs)
         result = self.function(site, inputs, *args, **{**self.fixing, **options})
         if not is_tensor(result) or (
@@ -53,17 +61,18 @@ def layer(
     ignoring: Collection[str] = (),
     renaming: Mapping[str, str] | None = None,
     fixing: Mapping[str, Mapping[str, Any]] | None = None,
+    uneven: tuple[type, ...] = (),
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Registers `function(site, inputs, ...)`, and gives it as `hr.layers` offers it.
 
     `casts` makes the inputs floats of the layer's dtype. `ignoring` lists the keys of a config or a
     call that change no result, `renaming` maps older keys to parameters, and `fixing` gives the
-    arguments that one of the classes implies.
+    arguments that one of the classes implies. `uneven` has Ragged or Sparse, if it takes those.
     """
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def entry(fixed: Mapping[str, Any]) -> Layer:
-            return Layer(function, masks, casts, ignoring, renaming or {}, fixed)
+            return Layer(function, masks, casts, ignoring, renaming or {}, fixed, uneven)
 
         LAYERS.update({name: entry((fixing or {}).get(name, {})) for name in classes})
         return _public(entry({}))
@@ -85,7 +94,7 @@ def _public(entry: Layer) -> Callable[..., Any]:
         _adjust_kernel: Callable[[Tensor], Tensor] | None = None,
         **options: Any,
     ) -> Any:
-        first = first_tensor(inputs)
+        first = inputs.values if isinstance(inputs, Sparse) else first_tensor(inputs)
         graph, names = first.graph, first.graph.ir.names
         whole = names.generated(entry.function.__name__) if name is None else names.given(name)
         dtype = first.dtype if kind_of(first.dtype) == "f" else FLOAT32
@@ -98,6 +107,9 @@ def _public(entry: Layer) -> Callable[..., Any]:
             asked.require_all_taken(entry.function.__name__)
             if is_tensor(result):
                 return named(graph, [site.penalize_part(result)], whole)[0]
+            if isinstance(result, Ragged):
+                (values,) = named(graph, [site.penalize_part(result.values)], whole)
+                return result._replace(values=values)
             outputs = list(map(site.penalize_part, result))
             # A state that no layer reads is penalised too.
             with graph.control_dependencies([y for y in outputs if y not in set(result)]):

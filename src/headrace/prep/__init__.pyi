@@ -8,6 +8,8 @@ from .functions.buckets import (
     histogram as histogram,
     quantiles as quantiles,
 )
+from .functions.calendar import calendar as calendar
+from .functions.categories import cross as cross, multi_hot as multi_hot, one_hot as one_hot
 from .functions.filling import fill_missing as fill_missing, is_missing as is_missing
 from .functions.inverse import invert as invert
 from .functions.scalers import (

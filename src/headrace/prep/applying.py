@@ -7,10 +7,10 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from headrace.data.containers import is_table
+from headrace.data.containers import is_table, stored_table
 from headrace.data.opening import table
-from headrace.data.source import Source
-from headrace.errors import GraphError, extra
+from headrace.data.source import Kept, Source, matching
+from headrace.errors import GraphError, UnknownNameError, extra, quoted
 from headrace.model import Graph
 from headrace.prep.engine.engines import engine_for, thread_pool
 from headrace.prep.engine.sources import rows_of
@@ -25,26 +25,40 @@ def apply(
     path: str | os.PathLike[str],
     *,
     outputs: Iterable[str] | None = None,
+    keep: str | Iterable[str] = (),
     engine: Any = None,
     progress: bool = False,
 ) -> int:
     """Writes the graph's outputs for each row, in order, as Parquet or CSV. Gives their number.
 
-    `outputs` chooses among them, and the data then needs only the columns that those read.
+    `outputs` chooses among them, and the data then needs only the columns that those read. `keep`
+    names columns of the data, such as an id, to write unchanged before them. `outputs` may too.
     """
     with extra("data", "Writing a table"):
         from headrace.prep.engine.output_schema import OutputSchema
         from headrace.prep.engine.writing import ApplyTask, Writer
     if not isinstance(graph, Graph):
         raise GraphError(f"apply takes a graph, as from hr.prep.analyze, not {graph!r}.")
-    layout = OutputSchema.of(graph.outputs, outputs)
+    outputs = None if outputs is None else [outputs] if isinstance(outputs, str) else list(outputs)
+    layout = OutputSchema.of(graph.outputs, outputs, keep)
     evaluation = ChunkEvaluator.of(graph, [graph.ir.names.values[name] for name in layout.fetches])
     writer, kinds = Writer(path, layout), evaluation.kinds
-    transform = ApplyTask(evaluation, layout, writer)
-    if is_table(data) or isinstance(data, Source):
-        data = data if isinstance(data, Source) else table(data)
+    if is_table(data := stored_table(data)):
+        data = table(data)
+    if isinstance(data, Source):
+        data = data.seeking(layout.kept)
         require_codes_as_text(evaluation.graph, data)
-    chunks = rows_of(data, kinds).chunks(kinds)
+    rows = rows_of(data, kinds)
+    for name in (x for x in layout.kept if x in (outputs or ()) and not matching(rows.header, x)):
+        raise UnknownNameError(
+            f"There is no output and no column named '{name}'. The outputs are "
+            f"{quoted(graph.outputs)}, and the data has {quoted(rows.header)}."
+        )
+    kept = [
+        data.kept(name, as_text=writer.is_text) if isinstance(data, Source) else Kept(name)
+        for name in layout.kept
+    ]
+    transform, chunks = ApplyTask(evaluation, layout, writer, kept), rows.chunks(kinds, kept)
     with (
         thread_pool() as pool,
         counting_rows("apply", len(chunks), shown=progress) as shown,

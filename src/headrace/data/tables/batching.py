@@ -22,6 +22,7 @@ from headrace.data.source import (
     Epoch,
     Form,
     Forms,
+    Kept,
     Source,
     Times,
     matching,
@@ -30,6 +31,7 @@ from headrace.data.source import (
 )
 from headrace.data.splitting import Share
 from headrace.data.tables.allocator import release_now_and_then
+from headrace.data.tables.keeping import KeptCells, kept_field
 from headrace.data.tables.memory import MemoryPart
 from headrace.data.tables.scans import Scan
 from headrace.data.tables.table import (
@@ -89,8 +91,15 @@ class TableSource(Source):
             is_there and not self.table.is_text and pa.types.is_integer(self.table.field(name).type)
         )
 
+    def kept(self, name: str, *, as_text: bool = False) -> Kept:
+        return Kept(name, kept_field(self.table, name, as_text=as_text))
+
+    def repeatable(self) -> TableSource:
+        table = dataclasses.replace(self.table, parts=tuple(self._in_fixed_order))
+        return TableSource(table, self._shuffle_bytes)
+
     def require_columns(self, wanted: Iterable[Column]) -> None:
-        self.table.select(map(name_of, wanted))
+        self.table.select(name_of(x) for x in wanted if not isinstance(x, Kept))
 
     @property
     def rows(self) -> int | None:
@@ -147,7 +156,9 @@ class TableSource(Source):
     def _blocks(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
         """Whole batches, many at a time."""
         fields = [
-            self.table.with_gaps(_read_as(self.table.field(name_of(x)), form), form.gaps)
+            x.field
+            if isinstance(x, Kept)
+            else self.table.with_gaps(_read_as(self.table.field(name_of(x)), form), form.gaps)
             for x, form in forms.items()
         ]
         schema, parts = pa.schema(fields), list(self.table.parts)
@@ -163,7 +174,10 @@ class TableSource(Source):
             rest, seen = block.slice(max(0, skip - seen)), seen + len(block)
             if len(rest):
                 pairs = zip(forms.items(), rest.columns, strict=True)
-                yield {column: _as_array(cells, form) for (column, form), cells in pairs}
+                yield {
+                    x: KeptCells(cells) if isinstance(x, Kept) else _as_array(cells, form)
+                    for (x, form), cells in pairs
+                }
         if not seen and not self._is_piece:
             side = " on this side of the split" * any(isinstance(x, SharedPart) for x in parts)
             raise DataError(f"There are no rows in {self.table.name}{side}.")
@@ -278,5 +292,5 @@ def _in_shape(array: Array, form: Form) -> Array:
 
 def _is_ragged(values: Array, form: Form) -> bool:
     """Whether rows of varying shapes are to feed a dense tensor."""
-    is_objects = values.dtype == object and values.ndim == 1 and len(form.shape or ()) > 1
+    is_objects = len(form.shape or ()) > 1 and values.dtype == object and values.ndim == 1
     return is_objects and any(isinstance(row, np.ndarray) for row in values)

@@ -14,17 +14,17 @@ from headrace.data.containers import is_lazy, is_table
 from headrace.data.paths import files_named, folders_below, is_paths
 from headrace.data.source import matching
 from headrace.data.tables.batching import TableSource
-from headrace.data.tables.delimited import DelimitedFile, delimited_table
 from headrace.data.tables.files import blaming, sample_of
-from headrace.data.tables.json_lines import JsonLines, json_table
 from headrace.data.tables.memory import is_in_memory, memory_table
 from headrace.data.tables.options import ReadOptions
 from headrace.data.tables.parquet import parquet_table
 from headrace.data.tables.partitions import partitioned
 from headrace.data.tables.scans import file_table, scanned_table
 from headrace.data.tables.table import GUESSED, PartitionedTable, fault_of, noted, unreadable
+from headrace.data.tables.text.delimited import DelimitedFile, delimited_table
+from headrace.data.tables.text.json_lines import JsonLines, json_table
+from headrace.data.tables.text.workbooks import is_workbook, workbook_table
 from headrace.data.tables.tfrecord import example_table, is_tfrecord
-from headrace.data.tables.workbooks import is_workbook, workbook_table
 from headrace.errors import DataError
 
 # Types are told from the start of each file. The files of one table share this many bytes.

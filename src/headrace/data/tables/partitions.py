@@ -38,15 +38,16 @@ class Partition:
 
     def read(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         cells = {}
-        for field in schema:
+        for place, field in enumerate(schema):
             if matching(self.values.schema.names, field.name):
                 row = self.texts if is_text(field.type) else self.values
-                cells[field.name] = conformed(row, pa.schema([field]), f"'{self.path}'", 0)[0][0]
-        for batch in self.part.read(pa.schema(x for x in schema if x.name not in cells), rows):
+                cells[place] = conformed(row, pa.schema([field]), f"'{self.path}'", 0)[0][0]
+        others = pa.schema(x for place, x in enumerate(schema) if place not in cells)
+        for batch in self.part.read(others, rows):
             stored = iter(batch.columns)
             columns = [
-                pa.repeat(cells[name], len(batch)) if name in cells else next(stored)
-                for name in schema.names
+                pa.repeat(cells[place], len(batch)) if place in cells else next(stored)
+                for place in range(len(schema))
             ]
             yield batch_of(columns, schema, len(batch))
 

@@ -96,7 +96,7 @@ class PartitionedTable:
         place = column_named(self.schema.names, column, self.name)
         field = self.field(self.schema.names[place])
         if time_cell(field.type) != wanted.cell:
-            field = noted(field.with_type(TIME_TYPES[wanted.cell]), NEEDED)
+            field = noted(read_as(field, TIME_TYPES[wanted.cell]), NEEDED)
         is_open = wanted.cell == "timestamp" and not format_of(field)
         if is_open and (format := self._order_shown(field.name, wanted.format) or wanted.format):
             field = noted(field, {b"format": format.encode()})
@@ -196,6 +196,17 @@ def noted(field: pa.Field, metadata: Mapping[bytes, bytes]) -> pa.Field:
     return field.with_metadata({**(field.metadata or {}), **metadata})
 
 
+def read_as(field: pa.Field, type: pa.DataType) -> pa.Field:
+    """With another type. It remembers the first, for a column that is kept."""
+    stored = pa.schema({"": stored_type_of(field)}).serialize().to_pybytes()
+    return noted(field.with_type(type), {b"stored": stored})
+
+
+def stored_type_of(field: pa.Field) -> pa.DataType:
+    stored = (field.metadata or {}).get(b"stored")
+    return pa.ipc.read_schema(pa.py_buffer(stored)).types[0] if stored else field.type
+
+
 def unreadable(name: str, reason: str) -> pa.Field:
     """A column that fails only those who read it."""
     return pa.field(name, pa.null(), metadata={b"fault": reason.encode()})
@@ -285,7 +296,12 @@ def plain_type(type: pa.DataType) -> pa.DataType:
 
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
-    return pa.schema(x if fault_of(x) else (x.name, plain_type(x.type)) for x in schema)
+    def plain(field: pa.Field) -> pa.Field:
+        if pa.types.is_decimal(field.type):
+            return read_as(pa.field(field.name, field.type), pa.float64())
+        return field if fault_of(field) else pa.field(field.name, plain_type(field.type))
+
+    return pa.schema(map(plain, schema))
 
 
 def cast(column: pa.Array, type: pa.DataType) -> pa.Array:

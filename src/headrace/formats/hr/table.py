@@ -80,7 +80,16 @@ from headrace.ops.shape.split import Split, Unstack
 from headrace.ops.shape.transpose import SwapLast, Transpose
 from headrace.ops.state import tables
 from headrace.ops.state.variables import Update, Variable
-from headrace.ops.text import editing, hashing, numbers, printing, records, tokens, unicode
+from headrace.ops.text import (
+    editing,
+    hashing,
+    numbers,
+    printing,
+    records,
+    subwords,
+    tokens,
+    unicode,
+)
 from headrace.ops.text.ragged_encoding import RowsToStrings, StringsToRows
 
 
@@ -297,6 +306,7 @@ OPS: dict[str, Entry] = {
         padding=INTEGER,
         keep_short=FLAG,
     ),
+    "tokenize": _op(subwords.Tokenize, 2, length=optional(POSITIVE)),
     "fingerprint": _op(hashing.Fingerprint, 1),
     "siphash": _op(hashing.SipHash, 1, low=UNSIGNED, high=UNSIGNED),
     "murmurhash": _op(hashing.MurmurHash, 1),

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from headrace.data.source import Kept
 from headrace.ops.columns import Layout
 
 BATCH_ROWS = 1 << 17
 SAMPLE_ROWS = 1 << 10
 _BATCH_CELLS = 1 << 23  # so that wide rows, such as images, come in shorter batches
 
-Batch: TypeAlias = tuple[int, Mapping[str, Any]]  # a number of rows, and their cells by column
+Batch: TypeAlias = tuple[int, Mapping[Any, Any]]  # a number of rows, and their cells by column
 
 
 class ColumnType(NamedTuple):
@@ -49,8 +50,8 @@ class Rows(Protocol):
     def retyped(self, types: Mapping[str, str]) -> Rows | None:
         """With some columns read as other types, if the data can be."""
 
-    def chunks(self, kinds: Mapping[str, ColumnType]) -> Sequence[Chunk]:
-        """For one pass that reads only these columns, as these types."""
+    def chunks(self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()) -> Sequence[Chunk]:
+        """For one pass that reads only these columns, as these types, and the kept as they are."""
 
     def require_passes(self, count: int) -> None: ...
 

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace.errors import DataError, unknown_name
-from headrace.functional.ragged import Ragged, Sparse
+from headrace.data.source import kept_names
+from headrace.errors import DataError
+from headrace.functional.ragged import structures_in
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array
 from headrace.ir.packed import Packed, unpacked
@@ -22,7 +23,7 @@ from headrace.prep.tracing.missing import stored_and_missing
 
 
 class _Field(NamedTuple):
-    """A column to write. `places` has those of its parts among the evaluation's outputs."""
+    """A column to write. `places` has those of its parts among the outputs or the kept."""
 
     name: str
     places: dict[str, int]
@@ -34,31 +35,43 @@ class OutputSchema:
 
     fields: tuple[_Field, ...]
     fetches: tuple[str, ...]
+    kept: tuple[str, ...]
+    """Columns of the data, which are written as they were read."""
 
     @staticmethod
-    def of(outputs: Mapping[str, Tensor], names: Iterable[str] | None) -> OutputSchema:
-        features, fetches, fields = _features(outputs), list[str](), []
-        for name in features if names is None else [names] if isinstance(names, str) else names:
-            if name not in features:
-                raise unknown_name("output", name, features)
-            parts = dict(features[name])
+    def of(
+        outputs: Mapping[str, Tensor], names: Iterable[str] | None, keep: str | Iterable[str] = ()
+    ) -> OutputSchema:
+        """A name that is no output's is taken for a column."""
+        features, fetches, fields = structures_in(outputs), list[str](), []
+        chosen = list(features if names is None else names)
+        first = kept_names(keep, [name for name in chosen if name in features], "outputs")
+        kept = list(dict.fromkeys([*first, *(name for name in chosen if name not in features)]))
+        for name in [*(name for name in first if name not in chosen), *chosen]:
+            if name in kept:
+                fields.append(_Field(name, {"kept": kept.index(name)}))
+                continue
+            feature = features[name]
+            parts = {"values": feature} if isinstance(feature, Tensor) else feature._asdict()
             _require_rows(name, parts["values"])
             if pair := stored_and_missing(parts["values"]):
                 parts["values"], parts["missing"] = pair
             fields.append(_Field(name, dict(zip(parts, itertools.count(len(fetches))))))
             fetches += (x.name for x in parts.values())
-        if not fields:
+        if not fetches:
             raise DataError("There is no output to write.")
-        return OutputSchema(tuple(fields), tuple(fetches))
+        return OutputSchema(tuple(fields), tuple(fetches), tuple(kept))
 
-    def batch(self, rows: int, values: Sequence[Any]) -> pa.RecordBatch:
+    def batch(self, rows: int, values: Sequence[Any], kept: Sequence[pa.Array]) -> pa.RecordBatch:
         columns = [
-            _column(name, rows, {part: values[place] for part, place in places.items()})
+            kept[places["kept"]]
+            if "kept" in places
+            else _column(name, rows, {part: values[place] for part, place in places.items()})
             for name, places in self.fields
         ]
         # Parquet writes a column much faster if it is known to have no nulls.
         schema = [
-            pa.field(name, column.type, nullable="missing" in places)
+            pa.field(name, column.type, nullable="missing" in places or "kept" in places)
             for (name, places), column in zip(self.fields, columns, strict=True)
         ]
         return pa.record_batch(columns, schema=pa.schema(schema))
@@ -72,20 +85,6 @@ def _require_rows(name: str, x: Tensor) -> None:
             f"The output '{name}' is an array that depends on no row. "
             "Choose the others with outputs=."
         )
-
-
-def _features(outputs: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
-    """Ragged and sparse results are outputs such as 'tags/values', and are joined again here."""
-    features = {}
-    for key, x in outputs.items():
-        name, _, part = key.rpartition("/")
-        for fields in (Ragged._fields, Sparse._fields):
-            if part in fields and all(f"{name}/{field}" in outputs for field in fields):
-                features[name] = {field: outputs[f"{name}/{field}"] for field in fields}
-                break
-        else:
-            features[key] = {"values": x}
-    return features
 
 
 def _column(name: str, rows: int, parts: dict[str, Any]) -> pa.Array:

@@ -17,7 +17,7 @@ from headrace.data.arrays import columns_of_records
 from headrace.data.containers import is_sparse, is_table, stored_table
 from headrace.data.opening import as_source
 from headrace.data.pairs import columns_of_pair
-from headrace.data.source import Form, Source, listed, require_columns, rows_in
+from headrace.data.source import Form, Kept, Source, listed, require_columns, rows_in
 from headrace.data.streams import IterableSource
 from headrace.data.times import order_shown
 from headrace.errors import DataError
@@ -47,7 +47,7 @@ class _Slice:
     """A chunk of columns in memory."""
 
     rows: int
-    cells: Mapping[str, Any]
+    cells: Mapping[Any, Any]
     path = None
 
     def batches(self) -> Iterator[Batch]:
@@ -98,16 +98,26 @@ class _Columns(_PythonRows):
         self._require([column])
         return self._columns[column]
 
-    def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Slice]:
+    def chunks(self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()) -> list[_Slice]:
         self._require(kinds)
+        columns = {name: self._columns[name] for name in kinds} | {x: self._whole(x) for x in kept}
         bounds = itertools.pairwise([*range(0, self._rows, batch_rows(kinds)), self._rows])
         return [
-            _Slice(stop - start, {name: _cut(self._columns[name], start, stop) for name in kinds})
+            _Slice(stop - start, {key: _cut(x, start, stop) for key, x in columns.items()})
             for start, stop in bounds
         ]
 
     def require_passes(self, count: int) -> None:
         pass
+
+    def _whole(self, column: Kept) -> Any:
+        """As Arrow's, so that all chunks have one type."""
+        from headrace.data.tables.memory import arrow_table
+        from headrace.data.tables.table import require_readable
+
+        table = arrow_table({column.name: self.cells(column.name)})
+        require_readable(table.field(0))
+        return table[0].combine_chunks()
 
     def _require(self, columns: Collection[str]) -> None:
         require_columns(self.header, columns, "The data")
@@ -121,14 +131,16 @@ class _SourceChunk:
 
     source: Source
     kinds: Mapping[str, ColumnType]
+    kept: Sequence[Kept]
     path = None
 
     def batches(self) -> Iterator[Batch]:
-        forms: dict[Any, Form] = dict.fromkeys(self.kinds or self.source.columns[:1], Form())
+        wanted = [*self.kinds, *self.kept]
+        forms: dict[Any, Form] = dict.fromkeys(wanted or self.source.columns[:1], Form())
         batches = self.source.batches(forms, batch_rows(self.kinds))
         with contextlib.closing(batches):
             for batch in batches:
-                yield rows_in(batch), {name: batch[name] for name in self.kinds}
+                yield rows_in(batch), {column: batch[column] for column in wanted}
 
 
 class _SourceRows(_PythonRows):
@@ -148,9 +160,11 @@ class _SourceRows(_PythonRows):
             self._samples[column] = self._source.sample(column)
         return self._samples[column]
 
-    def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_SourceChunk]:
+    def chunks(
+        self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()
+    ) -> list[_SourceChunk]:
         self._source.require_columns(kinds)
-        return [_SourceChunk(self._source, kinds)]
+        return [_SourceChunk(self._source, kinds, kept)]
 
 
 def _require_no_scalars(stream: IterableSource) -> None:

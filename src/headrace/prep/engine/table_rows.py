@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.data.source import Times
+from headrace.data.source import Kept, Times
 from headrace.data.tables.allocator import release_now_and_then
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
 from headrace.data.tables.options import stated_field
@@ -35,7 +35,7 @@ class _Chunk:
 
     part: Part
     schema: pa.Schema
-    columns: tuple[str, ...]
+    columns: tuple[str | Kept, ...]
     rows: int
 
     @property
@@ -98,10 +98,11 @@ class TableRows:
         fields = (noted(stated_field(name, cell), NEEDED) for name, cell in types.items())
         return TableRows(self._table.with_types(fields))
 
-    def chunks(self, kinds: Mapping[str, ColumnType]) -> list[_Chunk]:
+    def chunks(self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()) -> list[_Chunk]:
         table = self._table
-        schema = pa.schema(table.with_gaps(table.field(x), kind.gaps) for x, kind in kinds.items())
-        return [_Chunk(part, schema, tuple(kinds), batch_rows(kinds)) for part in self._parts]
+        fields = (table.with_gaps(table.field(x), kind.gaps) for x, kind in kinds.items())
+        schema = pa.schema([*fields, *(column.field for column in kept)])
+        return [_Chunk(part, schema, (*kinds, *kept), batch_rows(kinds)) for part in self._parts]
 
     @functools.cached_property
     def _parts(self) -> list[Part]:

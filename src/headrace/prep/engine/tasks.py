@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -57,8 +57,10 @@ class ChunkEvaluator:
             kinds[column] = ColumnType(op.cell, shape, op.layout, op.gaps, op.format)
         return kinds
 
-    def batches(self, chunk: Chunk, threads: int) -> Iterator[tuple[int, list[Any]]]:
-        """The number of rows and the outputs of each batch. Strings may stay packed."""
+    def batches(
+        self, chunk: Chunk, threads: int
+    ) -> Iterator[tuple[int, list[Any], Mapping[Any, Any]]]:
+        """The number of rows, the outputs and the cells of each batch. Strings may stay packed."""
         columns, outputs = columns_of(self.graph), list(self.graph.outputs.values())
         computed = [x for x in dict.fromkeys(outputs) if not isinstance(x.producer.op, Column)]
         with _in_file(chunk.path):
@@ -74,7 +76,7 @@ class ChunkEvaluator:
                     plan = self.graph.session.plans.prepared(request, "native")
                     results = plan.run_packed(list(values.values()), limits_for(threads, None))
                     values.update(zip(computed, results, strict=True))
-                yield rows, [values[x] for x in outputs]
+                yield rows, [values[x] for x in outputs], cells
 
 
 class Job(NamedTuple):
@@ -147,7 +149,7 @@ class AnalysisTask:
     def summarising(self, chunk: Chunk, threads: int) -> Generator[int | ChunkSummary, None, None]:
         """The number of rows of each batch as it is done, and then the chunk's summary."""
         total, summaries = 0, [job.op.analyzer.start() for job in self.jobs]
-        for rows, values in self.evaluation.batches(chunk, threads):
+        for rows, values, _ in self.evaluation.batches(chunk, threads):
             pairs = zip(self.jobs, summaries, strict=True)
             total, summaries = total + rows, [job.add(summary, values) for job, summary in pairs]
             yield rows

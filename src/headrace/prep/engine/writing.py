@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
+from headrace.data.source import Kept
+from headrace.data.tables.keeping import decoded
 from headrace.errors import FORMULA, DataError, as_cell
 from headrace.prep.engine import row_groups
 from headrace.prep.engine.chunks import BATCH_ROWS, Chunk
@@ -87,6 +89,7 @@ class Writer:
 
     def __init__(self, path: str | os.PathLike[str], layout: OutputSchema) -> None:
         self._path, self._format = path, _format(path, layout)
+        self.is_text = isinstance(self._format, _CsvEncoder)
 
     def piece_of(self, batch: pa.RecordBatch) -> Piece:
         """A batch that makes a group by itself is encoded by the worker that has computed it."""
@@ -119,10 +122,12 @@ class ApplyTask:
     evaluation: ChunkEvaluator
     layout: OutputSchema
     writer: Writer
+    kept: Sequence[Kept]
 
     def pieces(self, chunk: Chunk, threads: int) -> Generator[Piece, None, None]:
-        for rows, values in self.evaluation.batches(chunk, threads):
-            yield self.writer.piece_of(self.layout.batch(rows, values))
+        for rows, values, cells in self.evaluation.batches(chunk, threads):
+            kept = [decoded(cells[column]) for column in self.kept]
+            yield self.writer.piece_of(self.layout.batch(rows, values, kept))
 
 
 def _format(path: str | os.PathLike[str], layout: OutputSchema) -> _ParquetEncoder | _CsvEncoder:
@@ -137,7 +142,7 @@ def _format(path: str | os.PathLike[str], layout: OutputSchema) -> _ParquetEncod
             "which .gz, .bz2 or .zst may follow."
         )
     for name, places in layout.fields:
-        if not places.keys() <= {"values", "missing"}:
+        if not places.keys() <= {"values", "missing", "kept"}:
             raise DataError(f"The output '{name}' has rows of uneven length. Write Parquet.")
     return _CsvEncoder(_DELIMITERS[suffix], compression)
 
@@ -166,6 +171,10 @@ def _flat(batch: pa.RecordBatch) -> pa.RecordBatch:
         while pa.types.is_fixed_size_list(column.type):
             sizes.append(column.type.list_size)
             column = column.flatten()
+        if pa.types.is_nested(column.type):
+            raise DataError(
+                f"The column '{name}' has lists or records in its cells. Write Parquet."
+            )
         width = math.prod(sizes)
         names += [f"{name}_{index}" for index in range(width)] if sizes else [name]
         columns += [column[index::width] for index in range(width)]

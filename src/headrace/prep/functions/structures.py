@@ -70,6 +70,14 @@ def beside(x: Feature, other: Feature, kinds: str) -> Tensor:
     return broadcast_to(given[(..., *[None] * extra)], creation.shape(values, dtype=INT64))
 
 
+def as_rows(x: Feature) -> Ragged:
+    if is_tensor(x) and x.ndim != 2:
+        raise GraphError(f"'{x.name}' is {x.type}, not rows of tokens. Use hr.strings.split.")
+    if isinstance(x, Ragged):
+        return x
+    return x.to_ragged() if isinstance(x, Sparse) else Ragged.from_dense(x)
+
+
 def as_matrix(x: Feature) -> Sparse:
     """An element of a ragged row goes by its place in that row."""
     sparse = x.to_sparse() if isinstance(x, Ragged) else x

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from headrace.errors import GraphError
 from headrace.functional import strings
 from headrace.functional.array import creation, maths
 from headrace.functional.array.searching import sort, unique
@@ -13,7 +12,14 @@ from headrace.functional.tables import Table
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS
 from headrace.ops.operands import as_tensor, is_tensor
-from headrace.prep.functions.structures import Feature, as_type, require_count, scope, values_of
+from headrace.prep.functions.structures import (
+    Feature,
+    as_rows,
+    as_type,
+    require_count,
+    scope,
+    values_of,
+)
 from headrace.prep.summaries.keyed import Counts
 from headrace.prep.summaries.moments import Sum
 
@@ -21,7 +27,7 @@ from headrace.prep.summaries.moments import Sum
 def word_count(tokens: Feature, name: str | None = None) -> Tensor:
     """The number of tokens in each row, as int64."""
     with scope(tokens, "word_count", name) as named:
-        return named(as_type(_rows(tokens).row_lengths(), INT64))
+        return named(as_type(as_rows(tokens).row_lengths(), INT64))
 
 
 def ngrams(
@@ -29,7 +35,7 @@ def ngrams(
 ) -> Any:
     """Each row's runs of the least to the most tokens, joined, by their start and then length."""
     with scope(values_of(tokens, "O"), "ngrams", name) as named:
-        runs = _ngrams(_rows(tokens), ngram_range, separator)
+        runs = _ngrams(as_rows(tokens), ngram_range, separator)
         return _like(tokens, runs._replace(values=named(runs.values)))
 
 
@@ -38,7 +44,7 @@ def bag_of_words(
 ) -> Any:
     """The first of each n-gram in each row."""
     with scope(values_of(tokens, "O"), "bag_of_words", name) as named:
-        runs = _ngrams(_rows(tokens), ngram_range, separator)
+        runs = _ngrams(as_rows(tokens), ngram_range, separator)
         words, ids, _ = unique(runs.values)
         width = length_of(words)
         cells, _, _ = unique(runs.row_ids() * width + ids)
@@ -56,7 +62,7 @@ def tfidf(
     graph = values_of(x, INTEGERS).graph
     size = vocab_size if is_tensor(vocab_size) else require_count(vocab_size, "vocab_size")
     with scope(x, "tfidf", name) as named:
-        rows, width = _rows(x), as_type(as_tensor(graph, size, INT64), INT64)
+        rows, width = as_rows(x), as_type(as_tensor(graph, size, INT64), INT64)
         cells, _, counts = unique(sort(rows.row_ids() * width + rows.values.astype(INT64) % width))
         owners, ids, lengths = cells // width, cells % width, rows.row_lengths()
         documents = Sum()(creation.ones_like(lengths, dtype=FLOAT64)) + float(smooth)
@@ -65,14 +71,6 @@ def tfidf(
         weights = named((shares * (maths.log(documents / holding) + 1)).astype(FLOAT32))
         distinct = _like(x, _cut(ids, owners, rows))
         return distinct, distinct._replace(values=weights)
-
-
-def _rows(x: Feature) -> Ragged:
-    if is_tensor(x) and x.ndim != 2:
-        raise GraphError(f"'{x.name}' is {x.type}, not rows of tokens. Use hr.strings.split.")
-    if isinstance(x, Ragged):
-        return x
-    return x.to_ragged() if isinstance(x, Sparse) else Ragged.from_dense(x)
 
 
 def _like(given: Feature, rows: Ragged) -> Ragged | Sparse:

@@ -4,41 +4,51 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from headrace.data.source import Batch, Batches, Column, Form, Source, name_of, rows_in
+from headrace.analysis.liveness import Liveness
+from headrace.data.source import Batch, Batches, Column, Forms, Source, name_of, rows_in
 from headrace.errors import DataError, GraphError
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.prep.engine.engines import Cluster
 from headrace.terminal import ProgressBar
 from headrace.train.inference.loop import InferenceLoop, Results
+from headrace.train.inputs.columns import Feeding
+from headrace.train.inputs.labels import LabelRange, ranges_in, require_in_bounds
 
 _SENT_ROWS = 4096  # in one task, of data that the workers cannot read themselves
 
 
-@dataclass
-class DistributedLoop(InferenceLoop):
-    """An inference loop on Dask. Batches stay with the workers, and only fetches come back."""
+def loop_on(engine: Any, *settings: Any) -> InferenceLoop:
+    """The loop of this process or, with a client of Dask's as `engine`, that of its cluster."""
+    if engine is None:
+        return InferenceLoop(*settings)
+    loop = _DistributedLoop(*settings)
+    loop.client = engine
+    return loop
 
-    client: Any = None
+
+class _DistributedLoop(InferenceLoop):
+    """An inference loop on Dask. Only the fetches, and the columns for the caller, come back."""
+
+    client: Any
 
     def _results(
-        self,
-        forms: Mapping[Column, Form],
-        size: int,
-        fed: Mapping[Column, Tensor],
-        wanted: list[Tensor],
+        self, forms: Forms, size: int, fed: Feeding, wanted: list[Tensor], also: Sequence[Column]
     ) -> Results:
         if self.hooks.watching:
             raise GraphError("A listener for nodes cannot watch other machines. Leave out engine=.")
+        ranges = ranges_in(Liveness(wanted, fed.values()).nodes, fed)
         scoring = _Scoring(
             self.graph,
             {name_of(column): x.name for column, x in fed.items()},
             [x.name for x in wanted],
-            {name_of(column): form._replace(own_range=None) for column, form in forms.items()},
+            {_portable(column): form._replace(own_range=None) for column, form in forms.items()},
+            list(map(_portable, also)),
+            [x._replace(column=_portable(x.column), mask=_portable(x.mask)) for x in ranges],
             size,
             self.backend,
         )
@@ -47,7 +57,8 @@ class DistributedLoop(InferenceLoop):
         is_fixed = size > 1 and any(form.shape and form.shape[0] for form in forms.values())
         own = None if is_fixed else self.source.pieces()
         pieces = own or _parcels(self.source.batches(forms, size), count)
-        yield from Cluster(self.client).results(scoring, pieces, ProgressBar())
+        for rows, batch, values in Cluster(self.client).results(scoring, pieces, ProgressBar()):
+            yield rows, {column: batch[_portable(column)] for column in also}, values
         if not self.rows:
             raise DataError("The data has no rows.")
 
@@ -59,7 +70,9 @@ class _Scoring:
     graph: Graph
     feeds: dict[str, str]
     fetches: list[str]
-    forms: dict[Column, Form]
+    forms: Forms
+    returned: list[Column]
+    ranges: list[LabelRange]
     size: int
     backend: str
 
@@ -72,13 +85,17 @@ class _Scoring:
             threads=threads,
         )
         for batch in piece.batches(self.forms, self.size) if isinstance(piece, Source) else piece:
-            yield rows_in(batch), {}, function(*(batch[column] for column in self.feeds))
+            require_in_bounds(batch, self.ranges)
+            values = function(*(batch[column] for column in self.feeds))
+            yield rows_in(batch), {column: batch[column] for column in self.returned}, values
+
+
+def _portable(column: Column) -> Column:
+    return column.name if isinstance(column, Tensor) else column
 
 
 def _parcels(batches: Batches, count: int) -> Iterator[list[Batch]]:
-    named: Iterator[Batch] = (
-        {name_of(column): values for column, values in x.items()} for x in batches
-    )
+    named = ({_portable(column): values for column, values in x.items()} for x in batches)
     with contextlib.closing(batches):
         while parcel := list(itertools.islice(named, count)):
             yield parcel

@@ -5,31 +5,35 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from headrace.data.folders import ImageFolder
-from headrace.data.source import Batch, Column, Source, listed, name_of, rows_in
+from headrace.data.slices import rows_by_value, sliced, sort_key
+from headrace.data.source import Array, Batch, Column, Source, listed, name_of, rows_in, taken
 from headrace.errors import DataError, FeedError, GraphError, prefixing, quoted
 from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.shape.family import Move
-from headrace.runtime.listeners import Listener
+from headrace.runtime.listeners import Listener, describe
 from headrace.train import metrics as m
 from headrace.train.hooks import Hooks
+from headrace.train.inference.distributed import loop_on
 from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inference.outputs import model_outputs
 from headrace.train.inputs.columns import SAMPLE_WEIGHT, column_as, columns_for, feeding
+from headrace.train.inputs.keras_options import knowing_keras
 from headrace.train.inputs.ragged import source_for
 from headrace.train.losses.from_file import build_file_losses
-from headrace.train.losses.parts import behind_casts, divisor_of, labels_and_mask_of
+from headrace.train.losses.parts import averaged_terms, behind_casts, divisor_of, labels_and_mask_of
 from headrace.train.losses.sample_weights import attach_sample_weights
 from headrace.train.metrics import Metric
-from headrace.train.metrics.results import Evaluation
+from headrace.train.metrics.results import Evaluation, Slices
 from headrace.train.metrics.values import MeanLoss
 
 Measure: TypeAlias = Metric | Key
@@ -52,21 +56,28 @@ _BY_NAME: dict[str, Callable[[], Metric]] = {
 }
 
 
+@knowing_keras
 def evaluate(
     graph: Graph,
     data: Any,
     metrics: Measures | None = None,
     *,
+    by: str | None = None,
     batch_size: int | None = None,
     columns: Mapping[str, Key] | None = None,
     listeners: Iterable[Listener] = (),
+    progress: bool = False,
     backend: str = "native",
     threads: int | None = None,
-) -> Evaluation:
+    engine: Any = None,
+) -> Any:
     """All the metrics from one pass over the data. By default they are the graph's losses.
 
     Each is one of `hr.metrics`, its name such as "accuracy", or a tensor, which gives its mean.
     A dict of them names the results. "loss" is the sum of the losses, as in a fit's history.
+
+    `by` names a column. The result then maps each of its values to the evaluation of those rows,
+    and has that of all rows as `overall`. `engine` is a `dask.distributed.Client`.
     """
     source = source_for(graph, data, graph.classes)
     metrics, parts = _with_losses(graph, metrics)
@@ -75,12 +86,55 @@ def evaluate(
     losses = [x for x in accumulator.averaged if x in marked]
     attach_sample_weights(graph, losses, columns_for(graph, source, columns), columns)
     hooks = Hooks(graph, listeners, "evaluate")
-    inference = InferenceLoop(graph, source, hooks, columns, batch_size, backend, threads)
-    results = accumulator.over(inference)
-    total = {"loss": sum(results[name] for name in parts)} if parts else {}
-    evaluation = Evaluation(total | results, inference.rows)
-    inference.end(evaluation)
-    return evaluation
+    title = "evaluate" if progress else ""
+    inference = loop_on(engine, graph, source, hooks, columns, batch_size, backend, threads, title)
+
+    def evaluation(results: dict[str, Any], rows: int) -> Evaluation:
+        total = {"loss": sum(results[name] for name in parts)} if parts else {}
+        return Evaluation(total | results, rows)
+
+    if by is None:
+        inference.end(overall := evaluation(accumulator.over(inference), inference.rows))
+        return overall
+    slices = _over_slices(accumulator, inference, by)
+    inference.end(overall := evaluation(accumulator.results(), inference.rows))
+    each = {key: evaluation(x.results(or_nan=True), x.rows) for key, x in slices.items()}
+    return Slices(by, each, overall)
+
+
+def _over_slices(
+    overall: MetricAccumulator, inference: InferenceLoop, by: str
+) -> dict[Any, MetricAccumulator]:
+    """Adds each row to `overall`, and to the accumulator of its value in a column."""
+    if not isinstance(by, str):
+        raise DataError(f"by is the name of a column, not {by!r}.")
+    column, slices = inference.source.kept(by), dict[Any, MetricAccumulator]()
+    if any(x.ndim == 0 for x in overall.fetches):  # a loss cannot be shared out after its run
+        inference.source = sliced(inference.source, column)
+    steps = inference.run(overall.fetches, [*overall.columns, column], overall.by_rows())
+    with contextlib.closing(steps):
+        for batch, values in steps:
+            overall.add(batch, values, place := inference.place())
+            read = {x: batch[x] for x in (column, *overall.columns)}
+            groups = rows_by_value(batch[column], column)
+            for key, rows in groups.items():
+                if key not in slices:
+                    slices[key] = MetricAccumulator(overall.bindings)
+                own = (
+                    _some(x, y, rows, inference)
+                    for x, y in zip(overall.fetches, values, strict=True)
+                )
+                slices[key].add(taken(read, rows), list(own) if len(groups) > 1 else values, place)
+    return {key: slices[key] for key in sorted(slices, key=sort_key)}
+
+
+def _some(x: Tensor, value: Any, rows: Array, inference: InferenceLoop) -> Any:
+    if np.shape(value)[:1] != (inference.in_hand,):
+        raise DataError(
+            f"{inference.place()}: '{x.name}' is {describe(value)}, whose first axis is not that "
+            "of the rows, so it cannot be scored by slices. Give batch_size=1."
+        )
+    return value[rows]
 
 
 def _with_losses(graph: Graph, metrics: Measures | None) -> tuple[Measures, list[str]]:
@@ -120,27 +174,48 @@ class MetricAccumulator:
         self.columns = [x for x in origins if x is not None and not isinstance(x, _Fetched)]
         self.averaged = [x.origins[1].tensor for x in bindings.values() if isinstance(x[0], m.Mean)]
         self._summaries: dict[str, Any] = {}
+        self.rows = 0
+
+    def by_rows(self) -> list[Tensor] | None:
+        """The tensors whose rows decide the results. None if the size of a batch may count too."""
+        tensors = []
+        for metric, origins in self.bindings.values():
+            if not type(metric).__module__.startswith(m.__name__):  # the user's own
+                return None
+            fetched = [x.tensor for x in origins if isinstance(x, _Fetched)]
+            is_loss = isinstance(metric, MeanLoss) or (
+                type(metric) is m.Mean and metric.mask is None
+            )
+            tensors += (is_loss and averaged_terms(fetched[0])) or fetched
+        return tensors
 
     def over(self, inference: InferenceLoop) -> dict[str, Any]:
-        with contextlib.closing(inference.run(self.fetches, self.columns)) as steps:
+        by_rows = self.by_rows() if inference.batch_size is None else None
+        with contextlib.closing(inference.run(self.fetches, self.columns, by_rows)) as steps:
             for batch, values in steps:
                 self.add(batch, values, inference.place())
         return self.results()
 
     def add(self, batch: Batch, values: Sequence[Any], place: str) -> None:
         rows, summaries = rows_in(batch), self._summaries
+        self.rows += rows
         at_hand = batch | {_Fetched(x): y for x, y in zip(self.fetches, values, strict=True)}
         for name, (metric, needed) in self.bindings.items():
             with prefixing(f"{place}, metric '{name}'", DataError):
                 new = metric.summarise(*(_for_each_row(at_hand.get(x), rows) for x in needed))
                 summaries[name] = metric.merge(summaries[name], new) if name in summaries else new
 
-    def results(self) -> dict[str, Any]:
-        """Those of the batches since the last results."""
+    def results(self, *, or_nan: bool = False) -> dict[str, Any]:
+        """Those of the batches since the last results. `or_nan` is for too few rows to score."""
         summaries, self._summaries, results = self._summaries, {}, {}
         for name, summary in summaries.items():
-            with prefixing(f"The metric '{name}'", DataError):
-                results[name] = self.bindings[name].metric.finish(summary)
+            try:
+                with prefixing(f"The metric '{name}'", DataError):
+                    results[name] = self.bindings[name].metric.finish(summary)
+            except DataError:
+                if not or_nan:
+                    raise
+                results[name] = math.nan
         return results
 
 

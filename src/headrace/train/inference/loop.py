@@ -8,16 +8,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.analysis.liveness import Liveness
-from headrace.data.source import Batch, Column, Form, Source, rows_in
+from headrace.data.source import Batch, Column, Form, Forms, Source, rows_in
 from headrace.errors import FeedError, RunError
 from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
+from headrace.terminal import counting_rows
 from headrace.train.hooks import Hooks
+from headrace.train.inference.batch_size import fast_size
 from headrace.train.inputs.columns import Feeding, columns_for, feeding, forms_of
 from headrace.train.inputs.labels import ranges_in, require_in_bounds
 
 Results = Generator[tuple[int, Batch, list[Any]], None, None]  # rows, their columns and values
+
+_FEW_BATCHES = 4  # which take less time than the choice of a better size
 
 
 @dataclass
@@ -31,45 +35,65 @@ class InferenceLoop:
     batch_size: int | None
     backend: str
     threads: int | None
+    progress: str = ""
+    """The title of a progress bar, if one is wanted."""
     steps: int = 0
     rows: int = 0
     in_hand: int = 0
     """The rows of the batch that `steps` and `rows` do not count yet."""
 
     def run(
-        self, fetches: Sequence[Tensor], also: Iterable[Column] = ()
+        self,
+        fetches: Sequence[Tensor],
+        also: Iterable[Column] = (),
+        by_rows: Sequence[Tensor] | None = None,
     ) -> Generator[tuple[Batch, list[Any]], None, None]:
         """Each batch, with `also` among its columns, and the fetches' values.
 
-        A missing column fails now, and not when the first batch is asked for.
+        `by_rows` are tensors whose rows decide all that the caller makes of the batches. Only with
+        those may the default size be large. A missing column fails now, and not at the first batch.
         """
         wanted = [*fetches, *self.hooks.tensors]
         present = columns_for(self.graph, self.source, self.columns)
         fed = feeding(self.graph, present, wanted, self.columns)
         # Even fetches that need no feed have a value for each batch.
-        forms = dict.fromkeys(also, Form()) | forms_of(fed) or {self.source.columns[0]: Form()}
-        size = self.source.batch_size_for(forms) if self.batch_size is None else self.batch_size
+        read = dict.fromkeys(also, Form())
+        forms = read | forms_of(fed) or {self.source.columns[0]: Form()}
+        size = self._size(forms, fed, by_rows) if self.batch_size is None else self.batch_size
         self.source.require_batches(forms, size)
-        return self._steps(self._results(forms, size, fed, wanted), len(fetches))
+        return self._steps(self._results(forms, size, fed, wanted, list(read)), len(fetches), size)
+
+    def _size(self, forms: Forms, fed: Feeding, by_rows: Sequence[Tensor] | None) -> int:
+        usual, rows = self.source.batch_size_for(forms), self.source.rows
+        is_small = rows is not None and rows <= _FEW_BATCHES * usual
+        is_watched = self.hooks.wants_steps or self.hooks.watching
+        if by_rows is None or is_small or is_watched:
+            return usual
+        return fast_size(list(fed.values()), by_rows, usual)
 
     def _steps(
-        self, results: Results, count: int
+        self, results: Results, count: int, size: int
     ) -> Generator[tuple[Batch, list[Any]], None, None]:
         self.hooks.call("on_start", step=0)
-        with contextlib.closing(results):
+        bar = counting_rows(
+            self.progress, self.source.count_batches(size), shown=bool(self.progress)
+        )
+        with contextlib.closing(results), bar as shown:
             while not self.hooks.stopped and (result := next(results, None)) is not None:
                 self.in_hand, batch, values = result
                 yield batch, values[:count]
                 self.steps, self.rows = self.steps + 1, self.rows + self.in_hand
+                shown.advance(rows=self.in_hand, chunks=1)
                 if self.hooks.wants_steps:
                     self.hooks.call("on_step", step=self.steps, values=values[count:])
 
     def _results(
         self,
-        forms: Mapping[Column, Form],
+        forms: Forms,
         size: int,
         fed: Feeding,
         wanted: list[Tensor],
+        also: Sequence[Column],
     ) -> Results:
         options: dict[str, Any] = {"backend": self.backend, "threads": self.threads}
         function = self.graph.function(list(fed.values()), wanted, **options)

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from headrace.data.source import Batch, Epoch, Form, Source, rows_in
-from headrace.errors import Error, FeedError, printable
+from headrace.errors import Error, FeedError, RunError, printable
 from headrace.ops.state.storage import in_step
 from headrace.runtime.plans import backend_named, limits_for
 from headrace.terminal import ProgressBar
@@ -17,12 +17,13 @@ from headrace.train.hooks import Hooks
 from headrace.train.inference.evaluate import MetricAccumulator
 from headrace.train.inputs.columns import forms_of
 from headrace.train.inputs.labels import require_in_bounds, require_in_range, require_whole
+from headrace.train.inputs.non_finite import non_finite_cell
 from headrace.train.loop.history import History, distinct
 from headrace.train.loop.interrupts import Interrupts
 from headrace.train.loop.trainer import Trainer
 from headrace.train.loop.validation import Validation
 from headrace.train.metrics.results import Evaluation
-from headrace.train.step.build import TrainStep
+from headrace.train.step.build import NotFinite, TrainStep
 
 
 class Stepper:
@@ -34,6 +35,7 @@ class Stepper:
         self._backend = "numpy" if hooks.watching else backend
         self._limits, self.turn = limits_for(threads, None), in_step(trainer.graph)
         self.is_checked = False  # whether all labels were seen to be in range beforehand
+        self.source: Source | None = None  # that of the batches, in which a bad cell is sought
 
     def take(
         self,
@@ -58,8 +60,18 @@ class Stepper:
                 state.epoch, state.batch = position or (state.epoch, state.batch)
         except Error as error:
             within = place.format(batch=state.batch)
-            raise type(error)(f"Step {state.step + 1}{within}: {error}") from error.__cause__
+            message = f"Step {state.step + 1}{within}: {error}"
+            if isinstance(error, NotFinite):
+                raise RunError(f"{message} {self._advice(step, batch)}") from None
+            raise type(error)(message) from error.__cause__
         return results
+
+    def _advice(self, step: TrainStep, batch: Batch) -> str:
+        self.interrupts.release()  # the search may read all the data
+        trainer = self.trainer
+        if cell := non_finite_cell(trainer.graph, trainer.losses, step.feeding, batch, self.source):
+            return f"{cell} Mend it, or fill it in, as hr.prep.fill_missing does for NaN."
+        return "Look for huge values in the data, or lower the learning rate."
 
 
 class EpochLoop:
@@ -81,6 +93,7 @@ class EpochLoop:
             accumulator,
         )
         self.validation: Validation | None = None
+        stepper.source = source
         step = self._step = stepper.trainer.step()
         require_whole(source, step.feeding)
         require_in_range(source, step.ranges)

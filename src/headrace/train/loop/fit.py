@@ -17,6 +17,7 @@ from headrace.train.hooks import Hooks
 from headrace.train.inference.evaluate import Measures, MetricAccumulator, bind, weighted_loss
 from headrace.train.inference.predict import predict
 from headrace.train.inputs.columns import columns_for, feeding
+from headrace.train.inputs.keras_options import knowing_keras
 from headrace.train.inputs.ragged import source_for
 from headrace.train.loop.epochs import EpochLoop, Stepper
 from headrace.train.loop.history import VALIDATION, History
@@ -29,6 +30,7 @@ from headrace.train.sngp.heads import heads_in
 from headrace.train.sngp.posterior import Posteriors
 
 
+@knowing_keras
 def fit(
     graph: Graph,
     data: Any,

@@ -46,7 +46,7 @@ class Trainer:
         columns: Mapping[str, Key] | None,
         extras: Sequence[Tensor],
     ) -> None:
-        self.graph, self._present = graph, tuple(present)
+        self.graph, self.losses, self._present = graph, tuple(losses.values()), tuple(present)
         self.optimizer, self.state = _optimizer_and_state(graph, optimizer)
         self._columns, setup = stated(graph, columns), graph.ir.metadata.setup
         self._recipe = StepSpec(

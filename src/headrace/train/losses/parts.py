@@ -31,6 +31,19 @@ def divisor_of(x: Tensor) -> Tensor | None:
     return metadata.losses[terms[0]].divisor
 
 
+def averaged_terms(x: Tensor) -> list[Tensor] | None:
+    """The terms and masks of a loss that is a mean over all the data, whatever the batch size."""
+    metadata, losses = x.graph.ir.metadata, _linear_terms(x)
+    if not losses or any(loss not in metadata.losses for loss in losses):
+        return None
+    parts = [metadata.losses[loss] for loss in losses]
+    if divisor_of(x) is not None:
+        counts = (part.divisor.producer.inputs[0] for part in parts if part.divisor is not None)
+        return [*(part.terms for part in parts), *counts]
+    are_means = all(behind_casts(loss).producer.kind == "mean" for loss in losses)
+    return [part.terms for part in parts] if are_means else None
+
+
 def _linear_terms(x: Tensor) -> list[Tensor]:
     """The tensors that depend on the data and of which x is an affine function, down to losses."""
     losses = x.graph.ir.metadata.losses

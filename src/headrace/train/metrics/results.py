@@ -225,6 +225,46 @@ class Evaluation(Mapping[str, Any]):
         return figure
 
 
+class Slices(Mapping[Any, Evaluation]):
+    """What `evaluate(by=)` gives: an evaluation for each value of a column, and one `overall`."""
+
+    def __init__(self, column: str, slices: Mapping[Any, Evaluation], overall: Evaluation) -> None:
+        self._column = column
+        self._slices: dict[Any, Evaluation] = dict(slices)
+        self.overall = overall
+
+    def __getitem__(self, value: Any) -> Evaluation:
+        if value not in self._slices:
+            raise UnknownNameError(
+                f"No row has {value!r} in the column '{self._column}', only "
+                f"{quoted(map(str, self._slices))}. The scores of all rows are in .overall."
+            )
+        return self._slices[value]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._slices)
+
+    def __len__(self) -> int:
+        return len(self._slices)
+
+    def _table(self) -> list[list[str]]:
+        names = list(self.overall.scalars())
+        rows = [[self._column, "rows", *names]]
+        titles = ("(missing)" if value is None else str(value) for value in self)
+        for title, x in zip([*titles, "(overall)"], [*self.values(), self.overall], strict=True):
+            scores = x.scalars()
+            rows.append([title, f"{x.rows:,}", *(_short(scores.get(n, math.nan)) for n in names)])
+        return rows
+
+    def __repr__(self) -> str:
+        rows = self._table()
+        return "\n".join(table_lines(rows, "<".ljust(len(rows[0]), ">")))
+
+    def _repr_html_(self) -> str:
+        header, *rows = self._table()
+        return table(header, rows)
+
+
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
     with extra("plot", "Plotting"):
         from matplotlib import pyplot

@@ -63,6 +63,10 @@ class StepSpec(NamedTuple):
     extras: tuple[Tensor, ...]  # fetched for listeners and metrics
 
 
+class NotFinite(RunError):
+    """A step whose loss, gradients or new weights are not finite. It has changed nothing."""
+
+
 class TrainStep:
     """A train step's graph and plans.
 
@@ -229,10 +233,7 @@ class TrainStep:
             faults = [f"{x} is not finite" for x in ("the loss", *of_gradients, *renewed)]
             faults += (f"{x} overflows when the optimiser squares it" for x in of_gradients)
             subject = faults[fault - 1]
-        raise RunError(
-            f"{subject}. The weights are as they were before this step. "
-            "Look for NaN or huge values in the data, or lower the learning rate."
-        )
+        raise NotFinite(f"{subject}. The weights are as they were before this step.")
 
 
 class _Relay(Listener):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from headrace.data.folders import images
 from headrace.data.opening import as_source
 from headrace.data.pictures import image_suffixes
 from headrace.data.source import Array, Column, Form, Source, listed, matching, name_of
-from headrace.data.splitting import Share
+from headrace.data.splitting import ChosenShare, Share, stratified
 from headrace.errors import DataError, quoted
 from headrace.functional.tensor import Tensor
 from headrace.train.transfer.targets import Targets, text_of
@@ -75,32 +74,8 @@ def split(
     return LabelledSplit(source, held_out, task)
 
 
-def stratified(strata: Array, fraction: float, seed: int, least: int = 0) -> NDArray[np.bool_]:
-    """Chooses the fraction of each stratum, to within a row, but never its last example."""
-    sizes = np.bincount(strata)
-    wanted = np.diff(np.round(np.cumsum(sizes) * fraction), prepend=0).astype(int)
-    return first_of_each(strata, np.minimum(np.maximum(wanted, least), sizes - 1), seed)
-
-
-def first_of_each(strata: Array, counts: Array, seed: int) -> NDArray[np.bool_]:
-    """Chooses so many rows of each stratum at random."""
-    shuffled = np.random.default_rng(seed).permutation(len(strata))
-    chosen = np.zeros(len(strata), bool)
-    for stratum, count in enumerate(counts):
-        chosen[shuffled[strata[shuffled] == stratum][: max(count, 0)]] = True
-    return chosen
-
-
-@dataclass(frozen=True)
-class _Listed(Share):
-    chosen: NDArray[np.bool_]
-
-    def mask(self, first: int, count: int) -> NDArray[np.bool_]:
-        return self.chosen[first : first + count]
-
-
 def rows_of(source: Source, chosen: NDArray[np.bool_]) -> Source:
-    return source.share(_Listed(0.5, 0, True, chosen))
+    return source.share(ChosenShare(0.5, 0, True, chosen))
 
 
 def labels_of(source: Source) -> Array:

@@ -60,7 +60,9 @@ class Head:
         measures: dict[str, Any] = {"loss": "loss", **self.task.metrics(known.labels)}
         if "variance" in graph.outputs:
             measures["mean variance"] = metrics.Mean("variance")
-        return evaluate(graph, self.data(known), measures, **self.network.options.running)
+        running = self.network.options.running
+        scores: Evaluation = evaluate(graph, self.data(known), measures, **running)
+        return scores
 
     def drop_objectives(self) -> None:
         """Weights for this data, and a spent schedule, are no defaults for the user's next fit."""

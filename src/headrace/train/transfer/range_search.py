@@ -8,7 +8,8 @@ import numpy as np
 
 from headrace.data.scalings import SCALINGS
 from headrace.data.source import Array, Source
-from headrace.train.transfer.datasets import first_of_each, labels_of, rows_of
+from headrace.data.splitting import first_of_each
+from headrace.train.transfer.datasets import labels_of, rows_of
 from headrace.train.transfer.heads import Head, standardized
 from headrace.train.transfer.network import Features, Network
 from headrace.train.transfer.tasks import Score, Task

@@ -15,7 +15,7 @@ _BY_REASON = {
     "ONNX cannot hash strings": "fingerprint siphash murmurhash",
     "ONNX has no such op on strings": (
         "string_length strip substring regex_replace join_rows ngrams decode_raw "
-        "unicode_decode unicode_encode printed"
+        "unicode_decode unicode_encode printed tokenize"
     ),
     "ONNX has no lists of ragged rows": "rows_to_strings strings_to_rows",
     "ONNX does not parse records": "parse_examples parse_sequences decode_csv",

@@ -28,7 +28,9 @@ from headrace.data.tables.table import (
     batch_of,
     gaps_of,
     is_text,
+    read_as,
     slices,
+    time_cell,
 )
 from headrace.errors import DataError
 
@@ -82,7 +84,8 @@ class JsonLines:
     ) -> tuple[list[pa.Array], int]:
         """Arrow is quick, but takes only cells of exactly their type, and names no line."""
         with contextlib.suppress(pa.ArrowException, Misfit):
-            return _parsed_by_arrow(lines, keys, schema)
+            if len(set(keys)) == len(keys):  # a column may be both fed and kept
+                return _parsed_by_arrow(lines, keys, schema)
         objects = dict(_objects(self.path, lines, first))
         columns = []
         for key, field in zip(keys, schema, strict=True):
@@ -109,9 +112,13 @@ def json_table(sample: Sample, options: ReadOptions) -> PartitionedTable:
         for key, value in record.items():
             columns.setdefault(key, []).append(value)
     types = {key: _type_of(values, options.missing) for key, values in columns.items()}
+    fields = (
+        read_as(pa.field(key, pa.string()), type) if time_cell(type) else pa.field(key, type)
+        for key, type in types.items()
+    )
     file = JsonLines(sample.path, encoding, tuple(columns), options.missing, is_array)
     return PartitionedTable(
-        f"'{sample.path}'", pa.schema(types), (file,), () if sample.is_whole else (file,)
+        f"'{sample.path}'", pa.schema(fields), (file,), () if sample.is_whole else (file,)
     )
 
 

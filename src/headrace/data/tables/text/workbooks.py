@@ -6,20 +6,25 @@ import contextlib
 import csv
 import dataclasses
 import datetime
+import functools
 import io
 import re
 import warnings
 import zipfile
+from collections.abc import Callable
 from typing import Any
 
+import pyarrow as pa
+
 from headrace.data.source import matching
-from headrace.data.tables.delimited import delimited_table
 from headrace.data.tables.files import Sample
 from headrace.data.tables.options import ReadOptions
-from headrace.data.tables.table import PartitionedTable
+from headrace.data.tables.table import PartitionedTable, unreadable
+from headrace.data.tables.text.delimited import DelimitedFile, delimited_table
 from headrace.errors import DataError, extra, quoted
 
-Rows = list[dict[int, str]]  # the cells that are not empty, by their column
+Rows = list[dict[int, str | None]]
+"""The cells that are not empty, by their column. None is a formula without a saved value."""
 
 _LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}").fullmatch
 
@@ -35,11 +40,37 @@ def workbook_table(path: str, options: ReadOptions) -> PartitionedTable:
     rows = _only_table(_sheets(path, options), path)
     # A stray cell in a far corner must not make all the rows and columns before it count.
     used, text = sorted({place for row in rows for place in row}), io.StringIO()
-    lines = ([row.get(x, "") for x in used] if row or len(used) == 1 else [] for row in rows)
+    lines = ([row.get(x) or "" for x in used] if row or len(used) == 1 else [] for row in rows)
     csv.writer(text).writerows(lines)
     sample = Sample(path, text.getvalue().encode(), is_whole=True)
     stated = dataclasses.replace(options, delimiter=",", encoding="utf-8")
-    return delimited_table(sample, stated, is_sheet=True)
+    return _with_faults(delimited_table(sample, stated, is_sheet=True), rows, used, path)
+
+
+def _with_faults(
+    table: PartitionedTable, rows: Rows, used: list[int], path: str
+) -> PartitionedTable:
+    """A formula without a value fails those who read its column, and in the header all."""
+    from openpyxl.utils import get_column_letter
+
+    file = next((part for part in table.parts if isinstance(part, DelimitedFile)), None)
+    header, faults = file.dialect.skipped if file else len(rows), dict[str, str]()
+    for number, row in enumerate(rows, 1):
+        for column in (x for x, text in row.items() if text is None):
+            fault = (
+                f"'{path}', cell {get_column_letter(column)}{number} is a formula whose value was "
+                "not saved, as when a script has written the file. Open it in Excel or "
+                "LibreOffice, and save it again."
+            )
+            if file is None or number == header:
+                raise DataError(fault)
+            if number > header and used.index(column) < len(file.dialect.names):
+                faults.setdefault(file.dialect.names[used.index(column)], fault)
+    if file is None or not faults:
+        return table
+    fields = (unreadable(x.name, faults[x.name]) if x.name in faults else x for x in table.schema)
+    part = dataclasses.replace(file, faults=tuple(faults.items()))
+    return dataclasses.replace(table, schema=pa.schema(fields), parts=(part,))
 
 
 def _sheets(path: str, options: ReadOptions) -> dict[str, Rows]:
@@ -50,13 +81,14 @@ def _sheets(path: str, options: ReadOptions) -> dict[str, Rows]:
     try:
         with open(path, "rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it leaves out
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+            load = functools.partial(openpyxl.load_workbook, file, read_only=True, keep_links=False)
+            book = load(data_only=True)
             names = [sheet.title for sheet in book.worksheets]
             if options.sheet is None:
                 wanted = [name for name in names if book[name].sheet_state == "visible"]
             elif not (wanted := matching(names, options.sheet)):
                 raise DataError(f"'{path}' has no sheet '{options.sheet}', but {quoted(names)}.")
-            return {name: _rows(book[name], options.decimal or ".") for name in wanted}
+            return {name: _rows(book[name], load, options.decimal or ".") for name in wanted}
     except DataError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
@@ -77,13 +109,21 @@ def _only_table(sheets: dict[str, Rows], path: str) -> Rows:
     return sheets[tables[0]]
 
 
-def _rows(sheet: Any, decimal: str) -> Rows:
+def _rows(sheet: Any, load: Callable[[], Any], decimal: str) -> Rows:
     """Without the empty ones at the end, which often have only a style."""
     sheet.reset_dimensions()  # some programs state a wrong size
-    rows = [
-        {cell.column: _text(cell, decimal) for cell in row if cell.value not in (None, "")}
-        for row in sheet.iter_rows()
-    ]
+    rows: Rows = []
+    blanks = set()
+    for row in sheet.iter_rows():
+        rows.append({x.column: _text(x, decimal) for x in row if x.value not in (None, "")})
+        stored = (x for x in row if x.value is None and hasattr(x, "column"))
+        blanks |= {(x.row, x.column) for x in stored if x.data_type == "n"}  # or its value is ""
+    if blanks:  # openpyxl reads either the values or the formulas
+        formulas = load()[sheet.title]
+        formulas.reset_dimensions()
+        for cell in (x for row in formulas.iter_rows() for x in row if x.data_type == "f"):
+            if (cell.row, cell.column) in blanks:
+                rows[cell.row - 1][cell.column] = None
     while rows and not rows[-1]:
         rows.pop()
     return rows

@@ -10,6 +10,7 @@ from headrace.errors import GraphError, RunError
 from headrace.functional.array import creation, maths, reductions
 from headrace.functional.array.manipulation import moveaxis, reshape
 from headrace.functional.ragged import Ragged
+from headrace.functional.strings.subwords import tokenizer
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64, INTEGERS, STRING, as_dtype, kind_of
 from headrace.ir.op import Op
@@ -43,6 +44,7 @@ __all__ = [
     "strip",
     "substring",
     "to_number",
+    "tokenizer",
     "unicode_decode",
     "unicode_encode",
     "upper",

@@ -16,7 +16,7 @@ from typing import BinaryIO
 import numpy as np
 
 from headrace.data.source import Array
-from headrace.data.tables.dialects import CsvDialect
+from headrace.data.tables.text.dialects import CsvDialect
 
 SPAN_BYTES = 1 << 23  # the same for any number of threads, so that the results are too
 _WINDOW_BYTES = 1 << 13

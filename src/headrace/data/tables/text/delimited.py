@@ -22,10 +22,8 @@ from pyarrow import csv
 from headrace.data.source import matching
 from headrace.data.tables.casting import with_nulls
 from headrace.data.tables.cells import cleaned, holds, marks_in, parsed, require_no_codes, type_of
-from headrace.data.tables.dialects import CsvDialect, UnclosedQuote, dialect_of, lines_of, records
 from headrace.data.tables.files import Sample, blaming, compression_of, opened, undecodable
 from headrace.data.tables.options import ReadOptions
-from headrace.data.tables.spans import spans_of
 from headrace.data.tables.table import (
     BATCH_ROWS,
     TELLING_VALUES,
@@ -40,6 +38,14 @@ from headrace.data.tables.table import (
     require_present,
     slices,
 )
+from headrace.data.tables.text.dialects import (
+    CsvDialect,
+    UnclosedQuote,
+    dialect_of,
+    lines_of,
+    records,
+)
+from headrace.data.tables.text.spans import spans_of
 from headrace.errors import DataError
 
 _BLOCK_BYTES = 1 << 22  # also about the longest row
@@ -60,6 +66,8 @@ class DelimitedFile:
     """Each column's decimal mark, or None where the file leaves it open."""
     sheet: bytes | None = None
     """The text to read in place of the file, which is then a workbook."""
+    faults: tuple[tuple[str, str], ...] = ()
+    """The columns of a workbook that cannot be read, with the reasons."""
     start: int = 0
     stop: int | None = None
     """The span, in bytes."""
@@ -82,6 +90,9 @@ class DelimitedFile:
 
     def read_span(self, schema: pa.Schema, rows: int) -> Iterator[pa.RecordBatch]:
         places = [column_named(self.dialect.names, x.name, f"'{self.path}'") for x in schema]
+        for name, reason in self.faults:
+            if self.dialect.names.index(name) in places:
+                raise DataError(reason)
         before, checked, summed = 0, not self.dialect.quoted, self.stop is not None
         with blaming(self.path), self._opened() as stream:
             for cells in self.split(stream, self.encoding):

@@ -1,0 +1,78 @@
+"""Embeddings of ids, one by one or a bag for each row."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from headrace.errors import GraphError, ShapeError, quoted
+from headrace.functional import init
+from headrace.functional.array import creation, maths
+from headrace.functional.array.manipulation import reshape
+from headrace.functional.effects import checked
+from headrace.functional.ragged import Ragged, Sparse, picked
+from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import INT32, INTEGERS
+from headrace.ir.traversal import dependencies, reachable
+from headrace.layers.registry import layer
+from headrace.layers.site import Site
+from headrace.layers.sparse.products import row_sums
+from headrace.ops.columns import Column
+from headrace.ops.operands import is_tensor, require_choice
+from headrace.ops.shape.views import View
+
+Combiner: TypeAlias = Literal["mean", "sum", "sqrtn"]
+
+
+@layer(casts=False, uneven=(Ragged, Sparse))
+def embedding_bag(
+    site: Site,
+    ids: Ragged | Sparse | Tensor,
+    input_dim: int,
+    output_dim: int,
+    *,
+    weights: Ragged | Sparse | Tensor | None = None,
+    combiner: Combiner = "mean",
+) -> Tensor:
+    """One vector for each row of ids, from their embeddings. An empty row gives zeros.
+
+    `weights` has the ids' layout. The weighted sum is divided by the sum of the weights for "mean",
+    by the root of the sum of their squares for "sqrtn", and by nothing for "sum".
+    """
+    require_choice(combiner, Combiner)
+    if is_tensor(ids) and ids.ndim != 2:
+        raise ShapeError(f"'{ids.name}' is {ids.type}, not rows of ids. Use hr.layers.embedding.")
+    bags = Ragged.from_dense(ids) if isinstance(ids, Tensor) else ids
+    if weights is not None and type(weights) is not type(ids):
+        raise GraphError(f"The ids are a {type(ids).__name__}, and so must the weights be.")
+    table = site.weight("embeddings", [input_dim, output_dim], init.uniform())
+    vectors = embedded(table, bags.values, input_dim)
+    if weights is None:
+        factors = creation.ones_like(bags.values, dtype=site.dtype)
+    else:
+        factors = site.floats(
+            reshape(weights, [-1]) if isinstance(weights, Tensor) else weights.values
+        )
+        vectors *= factors[:, None]
+    sums = row_sums(bags, vectors)
+    if combiner == "sum":
+        return sums
+    total = row_sums(bags, factors if combiner == "mean" else factors * factors)
+    divisor = maths.where(maths.equal(total, 0), 1, total)
+    return sums / (divisor if combiner == "mean" else maths.sqrt(divisor))[:, None]
+
+
+def embedded(table: Tensor, ids: Tensor, size: int) -> Tensor:
+    """The rows of a table of this size. Ids from a vocabulary that have none name their column."""
+    source = ids
+    while source not in ids.graph.ir.metadata.mappers and isinstance(source.producer.op, View):
+        source = source.producer.inputs[0]
+    if (mapper := ids.graph.ir.metadata.mappers.get(source)) and mapper.tokens is not None:
+        ops = (node.op for node in reachable([mapper.input.producer], dependencies))
+        columns = quoted(dict.fromkeys(op.column for op in ops if isinstance(op, Column)))
+        problem = (
+            f"a token of {columns or 'the input'} has no row in the embedding, as it is missing or "
+            "not in the vocabulary. Apply the vocabulary with num_oov_buckets=1, and give the "
+            "embedding one row more than the vocabulary's size."
+        )
+        ids = checked(ids, (ids >= 0) & (ids < size), problem)
+    return picked(table, ids if ids.dtype.kind in INTEGERS else ids.astype(INT32))

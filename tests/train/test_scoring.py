@@ -1,0 +1,219 @@
+"""Scoring a table: kept columns, ragged results, slices, and the default batch size."""
+
+import csv
+import datetime
+import decimal
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose, assert_equal
+
+import headrace as hr
+from headrace import prep
+from headrace.train.inference.loop import InferenceLoop
+
+NUMPY = {"backend": "numpy"}
+STORED = pa.table(
+    {
+        "x": [1.0, 2.0, 3.0],
+        "big": [2**62 + 1, None, -(2**63)],
+        "code": ["007", None, "NA"],
+        "money": [decimal.Decimal("12345678901234567890.10"), None, decimal.Decimal("1.00")],
+        "at": pa.array([1, 2, None], pa.timestamp("ns", "Asia/Tokyo")),
+        "tags": [[1, None], [], None],
+        "flag": [True, None, False],
+    }
+)
+OTHERS = STORED.column_names[1:]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return prep.analyze(lambda row: {"y": row["x"] * 2}, {"x": [1.0]})
+
+
+def test_kept_columns_keep_their_types_and_values(fitted, tmp_path):
+    pq.write_table(STORED, source := tmp_path / "in.parquet", row_group_size=2)
+    for data in (source, STORED):
+        prep.apply(fitted, data, tmp_path / "out.parquet", keep=STORED.column_names)
+        written = pq.read_table(tmp_path / "out.parquet")
+        assert written.drop_columns("y").equals(pq.read_table(source))
+        assert written["y"].to_pylist() == [2, 4, 6]
+        scores = hr.predict(fitted, data, keep=OTHERS, batch_size=1, **NUMPY)
+        assert list(scores) == [*OTHERS, "y"]
+        for name in ("big", "code", "money", "tags", "flag"):
+            assert scores[name].tolist() == STORED[name].to_pylist()
+        assert_equal(scores["at"], np.array([1, 2, "NaT"], "M8[ns]"))
+
+
+def test_a_csv_file_keeps_its_spelling_and_its_text_stays_text(fitted, tmp_path):
+    rows = [
+        ["id", "zip", "price", "day", "note", "x"],
+        ["9007199254740993", "007", "1.50", "01/02/2024", "NA", "1"],
+        ["", "10", "NA", "2024-03-01T00:00+05:30", "=1+1", "2.0"],
+    ]
+    (source := tmp_path / "in.csv").write_text("\n".join(map(",".join, rows)))
+    prep.apply(fitted, source, tmp_path / "out.csv", keep=rows[0])
+    with open(tmp_path / "out.csv", newline="") as file:
+        written = [row[:-1] for row in csv.reader(file)]
+    rows[2][4] = "'=1+1"
+    assert written == rows
+    scores = hr.predict(fitted, source, "y", keep=rows[0], **NUMPY)
+    assert scores["id"].tolist() == [2**53 + 1, None]
+    assert scores["zip"].tolist() == ["007", "10"]
+    assert_equal(scores["price"], [1.5, np.nan])
+    assert scores["day"][0] == "01/02/2024"
+    assert scores["note"].tolist() == ["NA", "=1+1"]
+
+
+def test_a_code_beyond_the_sample_makes_the_whole_kept_column_text(fitted, tmp_path, monkeypatch):
+    monkeypatch.setattr("headrace.data.tables.opening._SAMPLE_BYTES", 64)
+    monkeypatch.setattr("headrace.data.tables.opening._FEWEST_SAMPLE_BYTES", 64)
+    ids = [*map(str, range(50)), "007"]
+    (source := tmp_path / "in.csv").write_text("id,x\n" + "".join(f"{n},1\n" for n in ids))
+    assert hr.predict(fitted, source, keep="id", **NUMPY)["id"].tolist() == ids
+
+
+@pytest.mark.parametrize("kind", ["dict", "records", "stream", "frame", "json", "partitions"])
+def test_a_column_can_be_fed_and_kept(kind, tmp_path):
+    columns = {"day": ["1970-01-02", "1970-01-03"], "n": [1, 2], "id": ["a", None]}
+    records = pd.DataFrame(columns, dtype=object).to_dict("records")
+    g = prep.analyze(lambda row: {"y": row["day"] / 86400 + row["n"].astype("float64")}, columns)
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    pd.DataFrame(columns).to_parquet(tmp_path / "parts", partition_cols=["n"])
+
+    def data():
+        others = {"dict": columns, "records": records, "frame": pd.DataFrame(columns)}
+        files = {"json": tmp_path / "a.jsonl", "partitions": tmp_path / "parts"}
+        return (others | files).get(kind, iter(records))
+
+    scores = hr.predict(g, data(), keep=list(columns), **NUMPY)
+    assert {name: x.tolist() for name, x in scores.items()} == columns | {"y": [2, 4]}
+    prep.apply(g, data(), tmp_path / "out.parquet", outputs=["y", *columns])
+    assert list(pq.read_table(tmp_path / "out.parquet").to_pydict().items()) == [
+        ("y", [2, 4]),
+        *columns.items(),
+    ]
+
+
+def test_large_integers_beside_a_null_in_a_dict_stay_exact(fitted):
+    for big in (STORED["big"], pd.array(STORED["big"].to_pylist(), "Int64")):
+        scores = hr.predict(fitted, {"x": [1, 2, 3], "big": big}, keep="big", **NUMPY)
+        assert scores["big"].tolist() == STORED["big"].to_pylist()
+
+
+def test_what_cannot_be_kept_is_named(fitted, tmp_path):
+    with pytest.raises(hr.DataError, match="no column 'idd'"):
+        hr.predict(fitted, STORED, keep="idd")
+    with pytest.raises(hr.DataError, match="'y' has the name of a result"):
+        hr.predict(fitted, {"x": [1], "y": [2]}, keep="y")
+    with pytest.raises(hr.UnknownNameError, match=r"no output and no column named 'z'.*'y'"):
+        prep.apply(fitted, STORED, tmp_path / "out.csv", outputs=["y", "z"])
+    with pytest.raises(hr.DataError, match=r"'tags' has lists.*Parquet"):
+        prep.apply(fitted, STORED, tmp_path / "out.csv", keep="tags")
+    assert not list(tmp_path.iterdir())
+
+
+def test_ragged_and_sparse_results_are_joined_as_one_run_gives_them():
+    data = {"s": ["a b", "", "c", "d e f", "", "g"]}
+
+    def features(row):
+        words = hr.strings.split(row["s"])
+        return {"words": words, "cells": words.to_sparse()}
+
+    g = prep.analyze(features, data)
+    assert_equal(hr.predict(g, data, batch_size=2, **NUMPY), g.run(data, **NUMPY))
+    words = hr.predict(g, data, "words", batch_size=4, **NUMPY)
+    assert words.row_splits.tolist() == [0, 2, 2, 3, 6, 6, 7]
+    assert b"".join(words.values) == b"abcdefg"
+
+
+def regression():
+    g, random = hr.Graph(seed=0), np.random.default_rng(0)
+    x, label = g.placeholder("x", "float32", [None]), g.placeholder("label", "float32", [None])
+    g.outputs = {"y": x * 2}
+    data = {name: random.normal(size=300).astype("float32") for name in ("x", "label")}
+    return g, label, data | {"city": random.choice(np.array(["b", "a", None]), 300)}
+
+
+@pytest.mark.parametrize("metrics", [["mae"], ["mae", "loss"]])
+def test_each_slice_gets_the_scores_of_its_own_rows(metrics):
+    g, label, data = regression()
+    hr.loss.squared_error(label, g.outputs["y"])
+    errors = data["x"] * 2 - data["label"]
+    for source in (data, pa.table(data)):
+        slices = hr.evaluate(g, source, metrics, by="city", **NUMPY)
+        assert list(slices) == ["a", "b", None]
+        for city, scores in [*slices.items(), ("all", slices.overall)]:
+            own = errors if city == "all" else errors[data["city"] == city]
+            assert scores.rows == len(own)
+            assert_allclose(scores["mae"], np.abs(own).mean(), 1e-6)
+            assert "loss" not in metrics or np.isclose(scores["loss"], np.mean(own**2), 1e-6)
+    titles = [line.split()[0] for line in repr(slices).splitlines()]
+    assert titles == ["city", "a", "b", "(missing)", "(overall)"]
+
+
+def test_a_slice_that_cannot_be_scored_is_nan():
+    g, _, _ = regression()
+    data = {"x": [1, 2], "label": [0, 0], "seen": [1, 0], "day": [datetime.date(2024, 1, 1), None]}
+    slices = hr.evaluate(g, data, hr.metrics.MAE("label", mask="seen"), by="day", **NUMPY)
+    assert_equal([x["mae"] for x in slices.values()], [2, np.nan])
+
+
+@pytest.fixture
+def sizes(monkeypatch):
+    chosen, size = [], InferenceLoop._size
+    monkeypatch.setattr(InferenceLoop, "_size", lambda *x: chosen.append(size(*x)) or chosen[-1])
+    return chosen
+
+
+def test_rows_that_are_apart_and_narrow_get_large_batches(sizes, capsys):
+    g, label, data = regression()
+    hr.loss.squared_error(label, hr.layers.dropout(g.outputs["y"], 0.5), mask=label > 0)
+    hr.loss.absolute_error(label, g.outputs["y"])
+    hr.predict(g, data, progress=True, **NUMPY)
+    assert "predict  300 rows" in capsys.readouterr().err
+    hr.evaluate(g, data, [hr.metrics.MAE("label"), "loss"], **NUMPY)
+
+    def features(row):
+        ids = prep.compute_and_apply_vocabulary(row["city"], num_oov_buckets=2)
+        hour = prep.calendar(row["x"].astype("float64"), zone="UTC").hour
+        both = prep.one_hot(prep.cross([row["city"], hour]))
+        return {"ids": ids, "both": both, "x": prep.bucketize(prep.scale_to_0_1(row["x"]), 4)}
+
+    hr.predict(prep.analyze(features, data), data, **NUMPY)
+    assert sizes == [8192] * 3
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - hr.mean(x),
+        hr.cumulative_sum,
+        lambda x: x + hr.random.uniform(hr.shape(x)),
+        lambda x: x + hr.assign_add(x.graph.variable("count", 0.0), 1),
+        lambda x: x * hr.shape(x)[0].astype("float32"),
+        lambda x: hr.max(x[:, None] + np.zeros(200_000, "float32"), axis=1),
+    ],
+)
+def test_other_models_keep_batches_of_32(function, sizes):
+    g, _, data = regression()
+    hr.predict(g, {"x": data["x"][:130]}, function(g["x"]), **NUMPY)
+    assert sizes == [32]
+
+
+def test_batches_that_show_keep_32_rows(sizes):
+    class Counting(hr.listeners.Listener):
+        def on_step(self, event):
+            pass
+
+    g, label, data = regression()
+    list(hr.predict(g, data, by_batch=True, **NUMPY))
+    hr.predict(g, data, listeners=[Counting()], **NUMPY)
+    hr.evaluate(g, data, hr.loss.squared_error(label, g["x"], reduction="sum"), **NUMPY)
+    hr.evaluate(g, data, hr.sqrt(hr.loss.squared_error(label, g["x"])), **NUMPY)
+    assert sizes == [32] * 4
