@@ -17,7 +17,7 @@ from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import AVERAGE, GRADIENT_SUM, FitState, OptimizerState
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import apply
-from headrace.ops.state.storage import VariableStorage, frozen
+from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Variable, storage_of
 from headrace.train.optim.optimizer import Optimizer, UpdateScalars
 from headrace.train.step.gradients import Gradient, widened, working_dtype
@@ -33,7 +33,9 @@ def optimizer_state_for(variable: Tensor, optimizer: Optimizer, state: FitState)
     def added(name: str, shape: tuple[int, ...], initial: Callable[[], ArrayLike]) -> bool:
         held = kept.slots[name].latest if name in kept.slots else None
         if is_new := held is None or (held.shape, held.dtype) != (shape, dtype):
-            kept.slots[name] = VariableStorage(frozen(np.full(shape, initial(), dtype)), False)
+            # The first step writes a copy, so this needs no memory of its own.
+            first = np.broadcast_to(np.array(initial(), dtype), shape)
+            kept.slots[name] = VariableStorage(first, False)
         return is_new
 
     for name, slot in optimizer.slots.items():
