@@ -81,6 +81,12 @@ def test_a_transposed_product_adds_into_a_total(depth):
     assert [step.ops for step in steps].count(("add",)) == 1
 
 
+@pytest.mark.parametrize("dtype", ["int64", "uint8"])
+def test_the_parts_of_a_long_integer_product_wrap(dtype):
+    a, b = np.random.default_rng(0).integers(np.iinfo(dtype).max, size=(2, 2100, 5), dtype=dtype)
+    assert_backends_agree(lambda a, b: a.mT @ b, a, b)
+
+
 def test_a_total_that_is_an_operand_too_is_not_overwritten():
     assert_backends_agree(lambda x, b: (a := hr.exp(x)) + a.mT @ b, *floats(2, 40, 40))
 

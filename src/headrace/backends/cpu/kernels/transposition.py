@@ -47,7 +47,8 @@ class TransposeSquares(UnaryKernel):
         Its sizes are `passed`, so that transposes of all shapes share a few kernels.
         """
         dims, (source, target) = merge_axes(dims, [strides, strides_of(dims)])
-        if dtype.itemsize not in (4, 8) or _nominal(dims) < _LEAST_ELEMENTS or 1 not in source[:-1]:
+        turns = 1 in source[:-1] and source[-1] != 0  # a broadcast is no transpose
+        if not turns or dtype.itemsize not in (4, 8) or _nominal(dims) < _LEAST_ELEMENTS:
             return None
         reads, writes = [source.index(1)], [len(dims) - 1]
         batch = [axis for axis in range(len(dims)) if axis not in (*reads, *writes)]

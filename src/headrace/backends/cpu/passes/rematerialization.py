@@ -54,7 +54,7 @@ class _Copier:
         counts = itertools.accumulate(
             isinstance(x.op, Contraction | TransposedMatMul) for x in nodes
         )
-        self._times = dict(zip(nodes, counts, strict=True))
+        self._times: dict[Node, int] = dict(zip(nodes, counts, strict=True))
         self.copies: dict[tuple[Tensor, int], Tensor] = {}  # by the time at which they are read
 
     def consider(self, x: Tensor) -> None:

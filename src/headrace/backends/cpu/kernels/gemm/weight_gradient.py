@@ -67,7 +67,7 @@ def choose_blocking(
     def share(total: Dim, parts: Dim, unit: int) -> Dim:
         return maximum(ceil_divide(total, maximum(parts, 1) * unit), 1) * unit
 
-    step = max(depth.strides[-1:], default=0)
+    step = depth.strides[-1] if depth.strides else 0
     is_near = isinstance(step, int) and step * dtype.itemsize <= _NEAR_BYTES
     packs_left = n > lanes * (16 if is_near else 4)
     heights = range(6, 13, 6) if packs_left else range(6, 9, 2)  # else each row needs a register
@@ -295,9 +295,10 @@ class AddParts(UnaryKernel):
 
     def task(self, scope: Scope, block: Index) -> None:
         code, (parts, output) = scope.code, scope.pointers
+        wide = FLOAT64 if self.dtype.kind == "f" else self.dtype
         first, count = scope.block(block, _ADDED_ELEMENTS, self.count)
         for at, lanes in scope.tiles(first, count, code.target.lanes(self.dtype), self.count):
-            total = code.variable((output + at).load(lanes).cast(FLOAT64))
+            total = code.variable((output + at).load(lanes).cast(wide))
             for part in code.range(0, scope(self.later)):
-                total.value += (parts + part * scope(self.count) + at).load(lanes).cast(FLOAT64)
+                total.value += (parts + part * scope(self.count) + at).load(lanes).cast(wide)
             (output + at).store(total.value)
