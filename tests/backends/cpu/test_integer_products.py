@@ -213,6 +213,25 @@ def test_steps_that_may_overflow_int16_are_split(monkeypatch, filter, largest):
     assert "SplitStepGemm" in kernels_of(plan)
 
 
+@pytest.mark.parametrize(
+    ("cpu", "largest", "kind"),
+    [("x86-64-v3", 32, "SplitStep"), ("x86-64-v3", 64, "SplitStep"), ("x86-64", 127, "int16 x")],
+)
+def test_one_row_streams_large_weights(monkeypatch, cpu, largest, kind):
+    if not current_target().supports("avx2"):
+        pytest.skip("it takes the instructions of AVX2")
+    monkeypatch.setattr(native, "current_target", lambda: target_named(cpu))
+    g, weights = hr.Graph(), mostly_small(largest, 509, 573)
+    a = g.placeholder("a", "uint8", [None, 509])
+    y = apply(MatMul(INT32), a, g.constant(weights), *map(g.constant, (np.uint8(3), np.int8(0))))
+    kernels = kernels_of(g.explain(None, y))
+    assert "Gemv" in kernels and kind in kernels
+    for rows in (np.full((1, 509), 255, "uint8"), *(random_bytes("uint8", n, 509) for n in (1, 2))):
+        np.testing.assert_array_equal(
+            g.run({a: rows}, y, threads=1), (rows - np.int32(3)) @ weights
+        )
+
+
 def test_the_layout_for_vnni_on_any_cpu(monkeypatch, tmp_path, target):
     """With plain arithmetic in place of its one instruction."""
 

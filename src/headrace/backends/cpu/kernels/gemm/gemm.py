@@ -117,7 +117,8 @@ class Gemm(Kernel):
                     prefetches = tiling.prefetches and height > 1
                     tile = (row - first) // tiling.rows
                     fetched = (tile, share) if prefetches else None
-                    sums = self._sums(scope, lines, panel, (column, width), fetched)
+                    sums = self._sums(scope, lines, panel, width, fetched)
+                    sums = self.with_extra_steps(scope, lines, (column, width), sums)
                 corner = origin + row * stride + column
                 self.epilogue.store_tile(
                     scope.code, finishing, sums, corner, stride, channel + column, present
@@ -128,13 +129,19 @@ class Gemm(Kernel):
         scope: Scope,
         lines: list[Pointer],
         panel: Pointer,
-        columns: tuple[Index, int],
+        width: int,
         fetched: tuple[Index, Index] | None,
     ) -> list[list[Value]]:
         """Those of one tile."""
-        depth, width = [*map(scope, self.depth.dims)], columns[1]
+        depth = [*map(scope, self.depth.dims)]
         step = functools.partial(self._step, scope, panel, width, fetched)
         return microkernel(scope.code, self.types, lines, width, depth, step, padded=self._packed)
+
+    def with_extra_steps(
+        self, scope: Scope, lines: list[Pointer], columns: tuple[Index, int], own: list[list[Value]]
+    ) -> list[list[Value]]:
+        """The sums of one panel's tile, with the terms that lie outside the panel."""
+        return own
 
     def _row_tiles(
         self, scope: Scope, first: Index, count: Index

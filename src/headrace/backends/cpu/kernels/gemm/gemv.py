@@ -7,6 +7,7 @@ side. Each sum has the same order as in `Gemm`, so either gives the same bits.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.blocked_sum import blocked_sum
@@ -32,13 +33,20 @@ class Gemv(Kernel):
     @staticmethod
     def instead_of(gemm: Gemm, target: Target, threads: Dim) -> Gemv:
         """For a product by one packed matrix. It is wanted if each thread gets a task."""
-        width, size = gemm.tiling.width, gemm.depth_count * gemm.columns
+        width, size = gemm.tiling.width, gemm.depth_count * gemm.types.depth_per_lane * gemm.columns
         panels = min(STREAMS, (target.registers - 1) * target.lanes(gemm.types.sums) // width)
         if gemm.batch.dims or gemm.tiling.along_depth:
             return Gemv(gemm, width, 0)
         is_large = if_negative(CACHED_BYTES - size * gemm.types.right.itemsize, 1, 0)
         is_shared = if_negative(ceil_divide(gemm.columns, panels * width) - threads, 0, 1)
         return Gemv(gemm, panels * width, is_large * is_shared * if_equal(gemm.row_count, 1))
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Those to launch. Where only the run can tell which suits, one of two has no tasks."""
+        if self.wanted == 0:
+            return [self.gemm]
+        return [self, replace(self.gemm, batch=self.gemm.batch.only_if(1 - self.wanted))]
 
     @property
     def operands(self) -> Sequence[DType]:
@@ -54,20 +62,29 @@ class Gemv(Kernel):
 
     @property
     def cycles(self) -> Dim:
-        return self.wanted * self.gemm.depth_count * self.gemm.columns // 2
+        depth = self.gemm.depth_count * self.gemm.types.depth_per_lane
+        return self.wanted * depth * self.gemm.columns // 2
 
     def task(self, scope: Scope, block: Index) -> None:
         code, gemm, (left, right, *finishing) = scope.code, self.gemm, scope.pointers
         types, width, depth = gemm.types, gemm.tiling.columns, scope(gemm.depth_count)
         lanes, columns = code.target.lanes(types.sums), (self.task_columns, gemm.columns)
+        each = types.depth_per_lane
         for column, count in scope.tiles(*scope.block(block, *columns), *columns):
             parts = vectors(count, lanes)
-            sums = [code.variable(code.constant(0, types.sums, whole_vector(n))) for _, n in parts]
+            loaded = [(at, lanes if each > 1 else whole_vector(n)) for at, n in parts]
+            sums = [code.variable(code.constant(0, types.sums, n)) for _, n in loaded]
             for (k,) in blocked_sum(code, sums, [depth]):
-                element = types.load(left + k)
-                panels = PanelRow(right + column * depth + k * width, count, width, width * depth)
-                for (at, n), total in zip(parts, sums, strict=True):
-                    weights = types.load(panels + at, whole_vector(n))
+                element = types.load(left + k * each)
+                first = right + (column * depth + k * width) * each
+                panels = PanelRow(first, count * each, width * each, width * each * depth)
+                for (at, n), total in zip(loaded, sums, strict=True):
+                    weights = types.load(panels + at * each, n)
                     total.value = types.multiply_add(element, weights, total.value)
-            row = [total.value.first(n) for total, (_, n) in zip(sums, parts, strict=True)]
+            own = {at: total.value.first(n) for total, (at, n) in zip(sums, parts, strict=True)}
+            row = []
+            for start in range(0, count, width):
+                span = column + start, min(width, count - start)
+                tile = [x for at, x in own.items() if start <= at < start + width]
+                row += gemm.with_extra_steps(scope, [left], span, [tile])[0]
             gemm.epilogue.store_tile(code, finishing, [row], column, 0, column)

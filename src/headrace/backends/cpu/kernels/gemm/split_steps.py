@@ -28,13 +28,8 @@ _LINE = 64  # bytes of a cache line
 class SplitStepGemm(Gemm):
     """One product, whose tiles also take the extra steps that `SplitSteps` lists for a panel."""
 
-    def _sums(
-        self,
-        scope: Scope,
-        lines: list[Pointer],
-        panel: Pointer,
-        columns: tuple[Index, int],
-        fetched: tuple[Index, Index] | None,
+    def with_extra_steps(
+        self, scope: Scope, lines: list[Pointer], columns: tuple[Index, int], own: list[list[Value]]
     ) -> list[list[Value]]:
         code, (column, width), full = scope.code, columns, self.tiling.columns
         assert isinstance(self.columns, int) and isinstance(self.depth_count, int)
@@ -48,7 +43,6 @@ class SplitStepGemm(Gemm):
             place = scope.unravel(code.pointer(record.address)[0], self.depth.dims)
             return scope.offset(place, self.depth.strides), record + _LINE
 
-        own = super()._sums(scope, lines, panel, columns, fetched)
         sums = [[*map(code.variable, line)] for line in own]
         with code.when((count := starts[1] - first) > 0):
             extra = microkernel(code, self.types, lines, width, [count], step)

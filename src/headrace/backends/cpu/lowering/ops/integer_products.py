@@ -11,6 +11,7 @@ import numpy as np
 from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
+from headrace.backends.cpu.kernels.gemm.gemv import Gemv
 from headrace.backends.cpu.kernels.gemm.integer_weights import QUAD, CentreWeights, ColumnSums
 from headrace.backends.cpu.kernels.gemm.integers import fastest_method
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
@@ -128,5 +129,7 @@ def integer_matmul(context: Context, step: Step, op: IntegerMatMul, a: Tensor, b
     own, length = IntegerProduct(context, step.anchor), b.type.known_dims[0]
     rows, depth = Walk((product(a.type.known_dims[:-1]),), (length,)), Walk((length,), (1,))
     with own.left([(0, 0)] * len(a.type.known_dims), depth) as left:
-        kernel, pointers = own.gemm(rows, depth, *epilogue_of(context, step))
-        context.launch(kernel, left, *pointers)
+        gemm, pointers = own.gemm(rows, depth, *epilogue_of(context, step))
+        room = own.types.room_in(context.target)
+        for kernel in Gemv.instead_of(gemm, room, context.program.threads).kernels:
+            context.launch(kernel, left, *pointers)
