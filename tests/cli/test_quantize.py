@@ -29,6 +29,30 @@ def test_it_reports_the_distance_on_rows_that_it_held_out(headrace, model):
     assert re.search(r"size:.* MB.*\ntime:.* ms", report) and "% scores" in " ".join(report.split())
 
 
+@pytest.mark.parametrize(("rows", "held_out"), [(15, "3 rows"), (2, "on the 2 rows that calib")])
+def test_few_rows_for_a_part_of_a_model_with_a_fixed_batch(headrace, rows, held_out):
+    g = hr.Graph(seed=0)
+    y = hr.layers.dense(g.placeholder("x", "float32", [8, 6]), 3, name="y")
+    g.outputs = {"loss": hr.sum(y * g.placeholder("labels", "float32", [8, 3]))}
+    g.save("float.hr")
+    np.save("x.npy", x := np.random.default_rng(0).random((rows, 6), "float32"))
+    report = "\n".join(headrace("quantize", "float.hr", "x.npy", "--outputs", "y", "-o", "y.hr"))
+    assert held_out in report and f"largest element in {min(rows, 3)} rows" in report
+    feeds = {"x": np.resize(x, (8, 6))}
+    assert distance(result(hr.load("y.hr"), feeds), g.run(feeds, y, backend="numpy")) < 0.03
+
+
+def test_a_stateful_model_is_saved_as_onnx_with_its_states_exposed(headrace):
+    g = hr.Graph(seed=0)
+    g.outputs = {"y": hr.layers.gru(g.placeholder("x", "float32", [1, 4, 5]), 3, stateful=True)}
+    g.save("float.hr")
+    headrace("quantize", "float.hr", "--expose-states", "--weights-only", "-o", "small.onnx")
+    headrace("convert", "float.hr", "float.onnx", "--expose-states")
+    (state,) = (x.name for x in g.ir.metadata.states)
+    for name in ("small.onnx", "float.onnx"):
+        assert list(hr.load(name).outputs) == ["y", f"{state}/next"]
+
+
 def test_without_data_it_is_dynamic_and_keeps_named_layers(headrace, model):
     lines = headrace("quantize", model, "-o", "small.onnx", "--keep-float", "scores")
     assert "4, int8, dynamic" in lines[0]

@@ -128,6 +128,20 @@ def test_products_in_a_loop_are_quantised():
     assert not float_weights(g) and distance(result(g, data), exact) < 0.03
 
 
+def test_calibration_leaves_a_state_as_it_was():
+    g = hr.Graph(seed=0)
+    h = hr.layers.gru(g.placeholder("x", "float32", [2, 5, 8]), 8, stateful=True)
+    g.outputs = {"y": hr.layers.dense(h, 4)}
+    data = {"x": np.random.default_rng(0).standard_normal((2, 5, 8), "float32") / 4}
+    first = result(g, data)
+    second = result(hr.edit.copy(g), data)
+    (state,) = g.ir.metadata.states
+    before = state.value
+    hr.edit.quantize(g, data)
+    np.testing.assert_array_equal(state.value, before)
+    assert distance(result(g, data), second) < 0.03 < distance(first, second)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -147,7 +161,7 @@ def test_a_refusal_leaves_the_graph_as_it_was(options, message):
 
 def test_a_graph_without_float_layers_is_refused():
     hr.edit.quantize(g := convnet())
-    with pytest.raises(hr.Error, match="no convolution, matrix product or embedding"):
+    with pytest.raises(hr.Error, match=r"no convolution, matrix product .* quantised already"):
         hr.edit.quantize(g)
 
 

@@ -11,7 +11,7 @@ import click
 import headrace as hr
 from headrace.cli.images import ANY_RANGE
 from headrace.cli.inputs import read_feeds
-from headrace.cli.options import PATH, choosing, repeated
+from headrace.cli.options import PATH, choosing, cutting, exposing, part_of, repeated
 from headrace.cli.verifying import Answers
 from headrace.errors import printable
 
@@ -20,12 +20,8 @@ from headrace.errors import printable
 @click.argument("source", metavar="IN", type=PATH)
 @click.argument("target", metavar="OUT", type=PATH)
 @choosing
-@repeated(
-    "--inputs",
-    metavar="NAMES",
-    help="The tensors at which the new model starts, with commas between.",
-)
-@click.option("--outputs", multiple=True, metavar="NAMES", help="Those at which it ends.")
+@cutting
+@exposing
 @click.option(
     "--like",
     metavar="SOURCE",
@@ -46,6 +42,7 @@ def convert(
     tags: list[str] | None,
     inputs: Sequence[str],
     outputs: Sequence[str],
+    expose_states: bool,
     like: Path | None,
     verify: bool,
     samples: Sequence[str],
@@ -53,11 +50,9 @@ def convert(
     """Save a model, or a part of it, as a .hr or an .onnx file, or in its own format."""
     if samples and not verify:
         raise click.UsageError("--sample needs --verify.")
-    graph = hr.load(source, signature=signature, tags=tags)
-    if inputs or outputs:
-        graph = hr.edit.extract(
-            graph, inputs=_names(graph, inputs) or None, outputs=_names(graph, outputs) or None
-        )
+    graph = part_of(hr.load(source, signature=signature, tags=tags), inputs, outputs)
+    if expose_states:
+        hr.edit.expose_states(graph)
     answers = Answers(graph, read_feeds(graph, samples, ANY_RANGE)[0]) if verify else None
     with warnings.catch_warnings(record=True) as notes:
         warnings.simplefilter("always", UserWarning)
@@ -72,8 +67,3 @@ def convert(
         click.echo(printable(f"ops that loading must supply: {', '.join(summary.unsupported)}"))
     if verdict:
         click.echo(printable(verdict))
-
-
-def _names(graph: hr.Graph, options: Sequence[str]) -> list[str]:
-    """A name may itself hold a comma."""
-    return [name for text in options for name in ([text] if text in graph else text.split(","))]

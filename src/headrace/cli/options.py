@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
+
+import headrace as hr
 
 PATH, FILE = click.Path(path_type=Path), click.Path(dir_okay=False, path_type=Path)
 Decorator = Callable[[Callable[..., None]], Callable[..., None]]
@@ -35,6 +37,18 @@ choosing = together(
         help="The tags of its graph, with commas between. By default the only graph, else serve.",
     ),
 )
+# `inputs` and `outputs`, as `part_of` takes them.
+cutting = together(
+    repeated(
+        "--inputs",
+        metavar="NAMES",
+        help="The tensors at which the new model starts, with commas between.",
+    ),
+    repeated("--outputs", metavar="NAMES", help="Those at which it ends."),
+)
+exposing = click.option(
+    "--expose-states", is_flag=True, help="Make each state an input and an output, as ONNX needs."
+)
 # `backend` and `threads`, as `g.run` takes them.
 computing = together(
     click.option(
@@ -42,3 +56,11 @@ computing = together(
     ),
     click.option("--threads", type=click.IntRange(1), metavar="N", help="By default, one a core."),
 )
+
+
+def part_of(graph: hr.Graph, inputs: Sequence[str], outputs: Sequence[str]) -> hr.Graph:
+    def names(given: Sequence[str]) -> list[str] | None:
+        """A name may itself hold a comma."""
+        return [x for text in given for x in ([text] if text in graph else text.split(","))] or None
+
+    return hr.edit.extract(graph, names(inputs), names(outputs)) if inputs or outputs else graph

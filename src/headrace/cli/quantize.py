@@ -14,11 +14,12 @@ import numpy as np
 import headrace as hr
 from headrace.cli import tables
 from headrace.cli.inputs import contents_of
-from headrace.cli.options import FILE, PATH, choosing, repeated
+from headrace.cli.options import FILE, PATH, choosing, cutting, exposing, part_of, repeated
 from headrace.cli.timing import completed
+from headrace.data.opening import as_source
 from headrace.data.scalings import SCALINGS
 from headrace.data.source import Source
-from headrace.errors import FeedError, printable_lines
+from headrace.errors import FeedError, printable_lines, quoted
 from headrace.ir.dtypes import kind_of
 from headrace.ops.sources import Constant
 from headrace.ops.state.variables import Variable
@@ -29,6 +30,7 @@ _LAYERS_SHOWN = 5
 _TIMED_RUNS = 7
 
 Feeds = dict[str, Any]
+Sample = tuple[Feeds, int]  # with the number of rows that do not just fill the batch up
 
 
 @click.command()
@@ -36,6 +38,8 @@ Feeds = dict[str, Any]
 @click.argument("data", type=click.Path(exists=True, path_type=Path), required=False)
 @click.option("-o", "--output", type=FILE, required=True, help="The .hr or .onnx file to write.")
 @choosing
+@cutting
+@exposing
 @click.option(
     "--weights-only",
     type=click.Choice(["8", "4"]),
@@ -59,6 +63,9 @@ def quantize(
     output: Path,
     signature: str | None,
     tags: list[str] | None,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    expose_states: bool,
     weights_only: str | None,
     keep_float: Sequence[str],
     rows: int,
@@ -74,25 +81,33 @@ def quantize(
         raise click.UsageError(f"Name the output .hr or .onnx, unlike '{output.name}'.")
     if output.exists() and model.exists() and output.samefile(model):
         raise click.UsageError("The output would replace the float model. Give it another name.")
-    exact = hr.load(model, signature=signature, tags=tags)
-    calibration, samples = None, _random_samples(exact)
+    exact = part_of(hr.load(model, signature=signature, tags=tags), inputs, outputs)
+    calibration = held_out = None
     if data:
-        calibration, held_out = hr.data.split(_source(exact, data, pixel_range, reading), _HELD_OUT)
-        samples = _samples(exact, held_out)
+        calibration = held_out = as_source(_source(exact, data, pixel_range, reading))
+        if calibration.rows is None or calibration.rows * _HELD_OUT >= 1:
+            calibration, held_out = hr.data.split(calibration, _HELD_OUT)
+    samples = _random_samples(exact) if held_out is None else _samples(exact, held_out)
     graph, bits = hr.edit.copy(exact), weights_only and int(weights_only)
     errors = hr.edit.quantize(
         graph, calibration, weights_only=bits or None, keep_float=keep_float, rows=rows
     )
-    graph.save(output)
+    with hr.edit.copy(graph) as saved:  # the graph itself is measured, with its states
+        if expose_states:
+            hr.edit.expose_states(saved)
+        saved.save(output)
     kind = f"weights in {bits} bits" if bits else "int8, calibrated" if data else "int8, dynamic"
     report = [
         ("layers:", f"{len(errors)}, {kind}"),
         ("size:", f"{_megabytes(exact):.3g} MB of weights before, {_megabytes(graph):.3g} MB now"),
     ]
     if samples:
-        before, now = (_milliseconds(each, samples[0]) for each in (exact, graph))
+        before, now = (_milliseconds(each, samples[0][0]) for each in (exact, graph))
         report.append(("time:", f"{before:.3g} ms a batch before, {now:.3g} ms now"))
     if data:
+        count = f"{sum(rows for _, rows in samples)} rows"
+        too_few = f"none, so it is measured on the {count} that calibrated it"
+        report.append(("held out:", too_few if held_out is calibration else count))
         report += _distances(exact, graph, samples)
     else:
         report.append(("distance:", "not measured without DATA"))
@@ -112,22 +127,25 @@ def _source(graph: hr.Graph, path: Path, pixel_range: str | None, reading: dict[
     if isinstance(arrays, dict):
         return arrays
     if len(graph.inputs) != 1:
-        raise FeedError(f"The model has several inputs, so give an .npz file, unlike '{path}'.")
+        raise FeedError(
+            f"The model has the inputs {quoted(graph.inputs)}, so give an .npz file with an array "
+            f"for each, unlike '{path}'. Or choose --outputs that need only one."
+        )
     return dict.fromkeys(graph.inputs, arrays)
 
 
-def _samples(graph: hr.Graph, held_out: Source) -> list[Feeds]:
+def _samples(graph: hr.Graph, held_out: Source) -> list[Sample]:
     """Batches by the names of their tensors, which both graphs have."""
     from headrace.train.inference.sampling import sample_feeds
 
     batches = sample_feeds(graph, held_out, list(graph.outputs.values()), _MOST_HELD_OUT)
-    return [{x.name: value for x, value in feeds.items()} for feeds in batches]
+    return [({x.name: value for x, value in feeds.items()}, rows) for feeds, rows in batches]
 
 
-def _random_samples(graph: hr.Graph) -> list[Feeds]:
+def _random_samples(graph: hr.Graph) -> list[Sample]:
     """One to time with, unless the model leaves its sizes open."""
     try:
-        return [{x.name: value for x, value in completed(graph, {}, ()).items()}]
+        return [({x.name: value for x, value in completed(graph, {}, ()).items()}, 0)]
     except FeedError:
         return []
 
@@ -146,14 +164,13 @@ def _milliseconds(graph: hr.Graph, feeds: Feeds) -> float:
     return statistics.median(times[1:]) * 1e3
 
 
-def _distances(exact: hr.Graph, graph: hr.Graph, samples: list[Feeds]) -> list[tuple[str, str]]:
+def _distances(exact: hr.Graph, graph: hr.Graph, samples: list[Sample]) -> list[tuple[str, str]]:
     """A line for each output: its relative error, and how often its largest element stays."""
     names = [
         name for name, x in exact.outputs.items() if kind_of(x.dtype) == "f" and not x.type.items
     ]
-    squares, same, rows = np.zeros((len(names), 2)), np.zeros(len(names)), 0
-    for feeds in samples:
-        rows += max(map(len, map(np.atleast_1d, feeds.values())))
+    squares, same = np.zeros((len(names), 2)), np.zeros(len(names))
+    for feeds, rows in samples:
         pairs = zip(exact.run(feeds, names), graph.run(feeds, names), strict=True)
         for i, (old, new) in enumerate(pairs):
             if old.shape != new.shape:  # as where a detector finds other boxes
@@ -161,8 +178,8 @@ def _distances(exact: hr.Graph, graph: hr.Graph, samples: list[Feeds]) -> list[t
                 continue
             squares[i] += np.square(new - old, dtype=float).sum(), np.square(old, dtype=float).sum()
             has_classes = old.ndim == 2 and old.shape[1] > 1
-            same[i] += (old.argmax(1) == new.argmax(1)).sum() if has_classes else np.nan
-    lines = [("held out:", f"{rows} rows")]
+            same[i] += (old.argmax(1) == new.argmax(1))[:rows].sum() if has_classes else np.nan
+    lines = []
     for name, (error, total), kept in zip(names, squares, same, strict=True):
         text = "differs in shape" if np.isnan(error) else f"{(error / (total or 1)) ** 0.5:.2%}"
         top = "" if np.isnan(kept + error) else f", the same largest element in {kept:.0f} rows"

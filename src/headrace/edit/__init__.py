@@ -17,6 +17,7 @@ from headrace.edit.quantization.dequantizing import dequantize
 from headrace.edit.quantization.quantizing import quantize
 from headrace.edit.rewiring import rename, replace, replace_input
 from headrace.edit.sources import freeze, make_constant, make_variable, set_default, unfreeze
+from headrace.edit.states import expose_states
 
 __all__ = [
     "add_adapters",
@@ -25,6 +26,7 @@ __all__ = [
     "define",
     "dequantize",
     "difference",
+    "expose_states",
     "extract",
     "free_batch",
     "freeze",

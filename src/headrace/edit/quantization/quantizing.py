@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from headrace.edit.quantization.calibration import Calibration
@@ -14,7 +15,10 @@ from headrace.edit.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder, Key, listed
 from headrace.functional.tensor import Node
+from headrace.ops.linalg.nbits import MatMulNBits
+from headrace.ops.quantization import Dequantize
 from headrace.ops.sources import Constant
+from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Update, Variable
 
 ROWS = 256
@@ -61,8 +65,9 @@ def quantize(
             seen = [x for x in layers if not (x.is_table or x.block.parent or data is None)]
             calibration = Calibration(seen, [] if weights_only else search.in_bytes(seen))
             if seen:
-                for values in sampled(graph, data, calibration.tensors, rows, columns):
-                    calibration.add(values)
+                with _keeping_states(graph):
+                    for values in sampled(graph, data, calibration.tensors, rows, columns):
+                        calibration.add(values)
             rewriter = Rewriter(graph, calibration, weights_only)
             errors = {layer.name: rewriter.rewrite(layer) for layer in layers}
             rewriter.round_joins()
@@ -76,10 +81,24 @@ def quantize(
     return dict(sorted(errors.items(), key=lambda item: -item[1]))
 
 
+def _assigned(graph: Builder) -> set[VariableStorage]:
+    return {node.op.storage for node in graph.ir.nodes if isinstance(node.op, Update)}
+
+
+@contextmanager
+def _keeping_states(graph: Builder) -> Iterator[None]:
+    """Puts back what the runs inside assign, such as the state of a recurrent layer."""
+    states = {storage: storage.value for storage in _assigned(graph) if storage.unset is None}
+    try:
+        yield
+    finally:
+        for storage, value in states.items():
+            storage.replace(value)
+
+
 def _as_constants(graph: Builder) -> dict[Node, Variable]:
     """Freezes the variables that no run assigns to, and gives the ops to put back."""
-    assigned = {node.op.storage for node in graph.ir.nodes if isinstance(node.op, Update)}
-    variables = {}
+    assigned, variables = _assigned(graph), {}
     for node in graph.ir.nodes:
         op = node.op
         if isinstance(op, Variable) and op.storage not in assigned and op.storage.unset is None:
@@ -89,8 +108,10 @@ def _as_constants(graph: Builder) -> dict[Node, Variable]:
 
 def _without(graph: Builder, layers: list[Layer], kept: Iterable[Key]) -> list[Layer]:
     if not layers:
+        is_quantised = any(isinstance(x.op, Dequantize | MatMulNBits) for x in graph.ir.nodes)
         raise GraphError(
             "The graph has no convolution, matrix product or embedding with float32 weights."
+            + " It is quantised already: hr.edit.dequantize gives its float graph." * is_quantised
         )
     spared = set()
     for key in kept:

@@ -6,7 +6,9 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from headrace.data.source import Epoch, rows_in
+import numpy as np
+
+from headrace.data.source import Epoch, rows_in, taken
 from headrace.functional.builder import Builder, Key
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
@@ -26,7 +28,7 @@ def sampled(
 ) -> Iterator[list[Array]]:
     """The fetches' values for each batch, until there have been so many rows."""
     assert isinstance(graph, Graph)
-    for feeds in sample_feeds(graph, data, fetches, rows, columns):
+    for feeds, _ in sample_feeds(graph, data, fetches, rows, columns):
         yield graph.run(feeds, list(fetches))
 
 
@@ -36,14 +38,19 @@ def sample_feeds(
     fetches: Sequence[Tensor],
     rows: int,
     columns: Mapping[str, Key] | None = None,
-) -> Iterator[dict[Tensor, Any]]:
-    """Shuffled, since the first rows of a folder or a sorted table are all of one class."""
+) -> Iterator[tuple[dict[Tensor, Any], int]]:
+    """Batches, each with its number of rows. Repeats of those fill up a batch of a fixed size.
+
+    They are shuffled, since the first rows of a folder or a sorted table are all of one class.
+    """
     source = source_for(graph, data)
     fed: Feeding = feeding(graph, columns_for(graph, source, columns), fetches, columns)
     forms = forms_of(fed)
-    fixed = (x.shape[0] for x in fed.values() if x.shape and x.shape[0])
-    with contextlib.closing(source.batches(forms, next(fixed, _BATCH_SIZE), Epoch())) as batches:
+    fixed = next((x.shape[0] for x in fed.values() if x.shape and x.shape[0]), 0)
+    with contextlib.closing(source.batches(forms, fixed or _BATCH_SIZE, Epoch())) as batches:
         for batch in batches:
-            yield {x: batch[column] for column, x in fed.items()}
-            if (rows := rows - rows_in(batch)) <= 0:
+            count = rows_in(batch)
+            whole = taken(batch, np.arange(fixed) % count) if 0 < count < fixed else batch
+            yield {x: whole[column] for column, x in fed.items()}, count
+            if (rows := rows - count) <= 0:
                 return

@@ -62,7 +62,8 @@ def _network_of(graph: Builder) -> Body:
     net.body.prune(set())
     refused = [step.attributes["problem"] for step in net.body.walk() if step.op == REFUSED]
     if refused or translation.effects:
-        raise UnsupportedError(_listed([*refused, *translation.effects]))
+        problems = [*refused, *translation.effects]
+        raise UnsupportedError(_listed(problems, bool(graph.ir.metadata.states)))
     use_standard_ops(net.body)
     net.body.prune(set())
     for x, wire in inputs.items():  # only now, so that nothing is folded with it
@@ -76,12 +77,12 @@ def _has_plain_default(x: Tensor) -> bool:
     return isinstance(x.producer.op, Default) and not is_asked and not x.type.items
 
 
-def _listed(problems: Iterable[Problem]) -> str:
+def _listed(problems: Iterable[Problem], has_states: bool) -> str:
     nodes: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for problem in problems:
         nodes[problem.kind, problem.reason][problem.node] = None
     listed = (f"{kind} at {quoted(names, 2)} ({why})" for (kind, why), names in nodes.items())
-    return (
-        f"it cannot express {'; '.join(listed)}. "
-        "Leave these out with hr.edit.extract, or with --inputs and --outputs"
-    )
+    remedy = "Leave these out with hr.edit.extract, or with --inputs and --outputs"
+    if has_states and all(kind == "assign" for kind, _ in nodes):
+        remedy = "Make its states inputs and outputs with hr.edit.expose_states, or --expose-states"
+    return f"it cannot express {'; '.join(listed)}. {remedy}"
