@@ -62,7 +62,8 @@ def test_from_the_start_and_from_the_stored_state(case, backend):
 
 
 @pytest.mark.parametrize(
-    "case", ["keras3_masked.keras", "keras2_regularizers.h5", "both.h5", "dice_rows.keras"]
+    "case",
+    ["keras3_masked.keras", "keras2_regularizers.h5", "both.h5", "dice_rows.keras", "groups.keras"],
 )
 def test_the_set_up_survives_converting_and_editing(case):
     g = hr.edit.copy(resaved(stage(case, 1)))

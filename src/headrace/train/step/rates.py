@@ -26,15 +26,17 @@ def groups_in(graph: Graph, optimizer: Optimizer, state: FitState) -> dict[Tenso
     rates = optimizer.rates or {}
     earlier = {x: kept.group for x, kept in state.optimizer_states.items() if kept.group in rates}
     groups: dict[Tensor, str] = {}
+    variables = graph.variables
     for key in rates:
+        candidates = [variables[key]] if key in variables else list(variables.values())
         try:
             with prefixing("In the optimiser's rates", GraphError):
-                members = selected(graph, key, list(graph.variables.values()), "variable")
+                members = selected(graph, key, candidates, "variable")
         except GraphError:
             if key not in earlier.values():
                 raise
         else:
-            groups = dict.fromkeys(members, key) | groups
+            groups |= {x: key for x in members if x not in groups}
     return {x: key for x, key in earlier.items() if key is not None} | groups
 
 

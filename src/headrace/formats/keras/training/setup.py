@@ -13,6 +13,7 @@ from headrace.formats.common.opaque import BAD_VALUE
 from headrace.formats.keras import configs
 from headrace.formats.keras.files import Model
 from headrace.formats.keras.outputs import last_layer
+from headrace.formats.keras.training import groups
 from headrace.formats.keras.training.losses import loss_record
 from headrace.formats.keras.training.optimizer_state import Trainable, state_of
 from headrace.formats.keras.training.optimizers import Family, read_optimizer
@@ -20,6 +21,8 @@ from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import OutputLoss, TrainingSetup
 from headrace.ir.dtypes import FLOAT32
+
+_MISFIT = "The file's optimiser state does not fit its trainable weights."
 
 
 def setup_of(
@@ -36,6 +39,8 @@ def setup_of(
         return setup
     setup.optimizer = {"class": "an optimiser whose config is damaged", "config": {}}
     with contextlib.suppress(*BAD_VALUE):
+        if groups.is_grouped(given):
+            return _with_groups(setup, given, model, trainable)
         optimizer = read_optimizer(given, model.dialect)
         setup.optimizer = optimizer.record
         clips = optimizer.record["config"].get("clip_global_norm")
@@ -43,9 +48,24 @@ def setup_of(
             lacking = "a clipnorm that counts the gradient of a shared layer twice"
             setup.optimizer = {"class": lacking, "config": {}}
         if (stored := model.compiled.state) and optimizer.record["config"]:
-            setup.state_fault = "The file's optimiser state does not fit its trainable weights."
+            setup.state_fault = _MISFIT
             setup.state = state_of(optimizer, model.dialect, stored, trainable)
             setup.state_fault = None
+    return setup
+
+
+def _with_groups(
+    setup: TrainingSetup, given: Any, model: Model, trainable: Trainable
+) -> TrainingSetup:
+    try:
+        found = groups.groups_of(given, model, trainable)
+        setup.optimizer = groups.record_of(found)
+    except groups.LackingError as error:
+        setup.optimizer = {"class": str(error), "config": {}}
+    if setup.optimizer["config"] and (stored := model.compiled.state):
+        setup.state_fault = _MISFIT
+        setup.state = groups.grouped_state(found, model.dialect, stored)
+        setup.state_fault = None
     return setup
 
 
