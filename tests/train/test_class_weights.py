@@ -109,6 +109,20 @@ def test_classes_go_by_their_vocabulary(one_hot):
     assert history.loss == pytest.approx([np.log(2) * 12 / 4])
     with pytest.raises(hr.GraphError, match=r"'maybe'.*by name 'yes'.*'no'"):
         fit(g, data, class_weight={"maybe": 2})
+    g.outputs = {"p": hr.nn.softmax(logits)}
+    result = hr.evaluate(resaved(g), data, ["confusion", "roc"], backend="numpy")
+    assert result["confusion"].classes == result["roc"].classes == ("yes", "no")
+
+
+def test_a_lookup_layer_names_the_classes_too():
+    g, names = hr.Graph(), ("cat", "dog")
+    labels = hr.layers.string_lookup(
+        g.placeholder("kind", "string", [None]), names, num_oov_indices=0
+    )
+    g.outputs = {"logits": (logits := g.placeholder("x", "float32", [None, 2]) * 1)}
+    hr.loss.sparse_softmax_cross_entropy(labels, logits)
+    result = hr.evaluate(g, {"x": np.eye(2), "kind": names}, "confusion", backend="numpy")
+    assert result["confusion"].classes == names
 
 
 def test_losses_with_different_labels_are_told_apart_by_name():

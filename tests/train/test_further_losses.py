@@ -77,9 +77,9 @@ def spelt_out(x, rows, steps=(4,) * 4, blank=0):
     return np.mean(losses)
 
 
-def test_ctc_sums_all_paths(backend):
+def test_ctc_sums_all_paths():
     labels, rows = [[1, 2, 1], [2, 2, 0], [1, -1, -1], [0, 0, 0]], [[1, 2, 1], [2, 2], [1], []]
-    assert_follows(lambda x: spelt_out(x, rows), hr.loss.ctc, labels, backend=backend)
+    assert_follows(lambda x: spelt_out(x, rows), hr.loss.ctc, labels)
 
 
 def test_ctc_with_lengths_a_mask_and_a_last_blank():

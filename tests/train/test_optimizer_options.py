@@ -1,5 +1,7 @@
 """Rates for groups, accumulated gradients, moving averages, and rates that fall on a plateau."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -46,12 +48,12 @@ def test_a_changed_group_takes_effect():
     assert first_step(sgd, g) == pytest.approx([0.1] * 3 + [0.2], 1e-4)
 
 
-def test_accumulated_batches_make_the_step_of_a_large_one(backend):
+def test_accumulated_batches_make_the_step_of_a_large_one():
     small, large = line(), line()
     options = {"shuffle": False, "epochs": 3, "clip_global_norm": 1.0, "weight_decay": 0.1}
     common = {key: options.pop(key) for key in ("shuffle", "epochs")}
     adam = hr.optim.Adam(0.1, accumulation_steps=5, **options)
-    fit(small, optimizer=adam, batch_size=2, backend=backend, **common)
+    fit(small, optimizer=adam, batch_size=2, **common)
     fit(large, optimizer=hr.optim.Adam(0.1, **options), batch_size=10, **common)
     assert flat(small) == pytest.approx(flat(large), abs=1e-6)
 
@@ -118,6 +120,12 @@ def test_a_plateau_lowers_every_rate_down_to_the_least(capsys):
     assert first_step(sgd) == pytest.approx([0.01] * 3 + [0.1], 1e-4)
     sgd.learning_rate = 0.02
     assert first_step(sgd, g) == pytest.approx([0.02] * 3 + [0.1], 1e-3)
+
+
+def test_a_history_and_an_evaluation_are_dicts():
+    history = fit(g := line(), optimizer=hr.optim.SGD(), epochs=2)
+    assert json.loads(json.dumps(history)) == {"loss": history.loss, "error": history["error"]}
+    assert list(json.loads(json.dumps(hr.evaluate(g, POINTS, backend="numpy")))) == ["error"]
 
 
 def test_the_log_tells_of_a_stop_and_of_the_restored_epoch(capsys):

@@ -20,6 +20,7 @@ from headrace.functional.effects import checked
 from headrace.functional.tables import Table
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT32, INT64, STRING, Array, DType, convert
+from headrace.ir.metadata import Mapper
 from headrace.layers.preprocessing.encoding import MODES, SPARSE, encoded, mode_among
 from headrace.layers.preprocessing.hashing import Salt, bucket_of
 from headrace.layers.registry import layer
@@ -94,7 +95,7 @@ class Vocabulary:
             wanted = "strings" if self.dtype == STRING else "integers"
             raise GraphError(f"This layer looks up {wanted}, but '{x.name}' is {x.type}.")
         x = x if x.dtype == self.dtype else x.astype(self.dtype)
-        table = Table.of_positions(x.graph.constant(self.tokens, self.dtype))
+        table = Table.of_positions(tokens := x.graph.constant(self.tokens, self.dtype))
         positions = table.lookup(x, -1)
         unknown: Tensor | int = self.first_oov
         if self.oov_count > 1:
@@ -107,7 +108,10 @@ class Vocabulary:
         if self.oov_count:
             return ids
         problem = "num_oov_indices is 0, and the vocabulary lacks"
-        return checked(ids, known, problem, boolean_mask(x, ~known))
+        ids = checked(ids, known, problem, boolean_mask(x, ~known))
+        if not self.first_token:  # as for labels, whose classes so have names
+            x.graph.ir.metadata.mappers[ids] = Mapper(x, tokens)
+        return ids
 
     def tokens_at(self, ids: Tensor) -> Tensor:
         if self.mode != "int":

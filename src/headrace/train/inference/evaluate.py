@@ -29,6 +29,7 @@ from headrace.train.inference.outputs import model_outputs
 from headrace.train.inputs.columns import SAMPLE_WEIGHT, column_as, columns_for, feeding
 from headrace.train.inputs.keras_options import knowing_keras
 from headrace.train.inputs.ragged import source_for
+from headrace.train.losses.class_names import vocabulary_of
 from headrace.train.losses.from_file import build_file_losses
 from headrace.train.losses.parts import averaged_terms, behind_casts, divisor_of, labels_and_mask_of
 from headrace.train.losses.sample_weights import attach_sample_weights
@@ -250,9 +251,6 @@ def _binding(
     graph: Graph, source: Source, measure: Measure, columns: Mapping[str, Key] | None
 ) -> BoundMetric:
     metric = _as_metric(graph, measure)
-    if isinstance(metric, m.ConfusionMatrix) and not metric.classes:
-        classes = source.classes if isinstance(source, ImageFolder) else graph.classes
-        metric = dataclasses.replace(metric, classes=classes or None)
     predictions = _predictions(graph, metric)
     is_plain_mean = type(metric) is m.Mean and metric.mask is None
     if is_plain_mean and (binding := weighted_loss(predictions, metric.name)):
@@ -274,6 +272,10 @@ def _binding(
         )
         if isinstance(metric.labels, str) and not isinstance(metric, m.Mean):
             _require_other_than(predictions, labels, source, metric.labels)
+    if isinstance(metric, m.ConfusionMatrix | m.ROC | m.PR) and not metric.classes:
+        tokens = vocabulary_of(labels.tensor) if isinstance(labels, _Fetched) else ()
+        classes = source.classes if isinstance(source, ImageFolder) else graph.classes
+        metric = dataclasses.replace(metric, classes=tokens or classes or None)
     return BoundMetric(metric, (labels, _Fetched(predictions), mask))
 
 

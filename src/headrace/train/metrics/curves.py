@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -27,6 +27,7 @@ class _Ranking(ClassMetric):
 
     _: KW_ONLY
     multilabel: bool = False
+    classes: Sequence[str] | None = None
 
     def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> list[Array]:
         ask = self._questions if self.multilabel else self._one_against_the_rest
@@ -64,7 +65,7 @@ class _Ranking(ClassMetric):
                 curves[label] = self._curve(
                     np.append(np.inf, thresholds), yes.cumsum(), no.cumsum()
                 )
-        return Curves(curves, *self._axes)
+        return Curves(curves, *self._axes, tuple(self.classes or ()))
 
     @property
     @abc.abstractmethod

@@ -5,9 +5,9 @@ from __future__ import annotations
 import abc
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsFloat
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, SupportsFloat
 
 import numpy as np
 
@@ -107,6 +107,8 @@ class Curves(_Drawn):
     curves: Mapping[int, Curve]
     x_label: str
     y_label: str
+    classes: tuple[str, ...] = ()
+    """The names of the classes, as far as they are known."""
 
     @property
     def area(self) -> float:
@@ -122,19 +124,23 @@ class Curves(_Drawn):
         mean = f", the mean over {len(self.curves)} classes" if len(self.curves) > 1 else ""
         return f"area {_short(self.area)}{mean}"
 
+    def _legend(self, label: int) -> str:
+        name = self.classes[label] if label < len(self.classes) else label
+        return f"{name}: {self.curves[label].area:.3f}"
+
     def _repr_html_(self) -> Html:
         shown = itertools.islice(self.curves.items(), _MOST_SHOWN)
         repeats = 2 if self.y_label == "precision" else 1  # in steps, as the area is taken
         lines = {}
         for label, curve in shown:
             x, y = np.repeat(curve.x, repeats), np.repeat(curve.y, repeats)
-            lines[f"{label}: {curve.area:.3f}"] = x[: len(x) - repeats + 1], y[repeats - 1 :]
+            lines[self._legend(label)] = x[: len(x) - repeats + 1], y[repeats - 1 :]
         return tag("div", tag("div", f"{self.y_label}; {self!r}"), chart(lines, self.x_label))
 
     def _draw(self, axes: Axes) -> None:
         style = "steps-pre" if self.y_label == "precision" else "default"  # as the area is taken
         for label, curve in self.curves.items():
-            axes.plot(curve.x, curve.y, drawstyle=style, label=f"{label}: {curve.area:.3f}")
+            axes.plot(curve.x, curve.y, drawstyle=style, label=self._legend(label))
         _unit_square(axes, self.x_label, self.y_label)
         if 0 < len(self.curves) <= _MOST_SHOWN:
             axes.legend(title="class: area", fontsize="small", ncols=1 + len(self.curves) // 7)
@@ -169,23 +175,15 @@ class Reliability(_Drawn):
         axes.legend()
 
 
-class Evaluation(Mapping[str, Any]):
+class Evaluation(dict[str, Any]):
     """What `evaluate` gives: each metric's result by name. `rows` is how many were read."""
 
     def __init__(self, results: Mapping[str, Any], rows: int) -> None:
-        self._results = dict(results)
+        super().__init__(results)
         self.rows = rows
 
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._results:
-            raise UnknownNameError(f"There is no result '{name}', only {quoted(self._results)}.")
-        return self._results[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._results)
-
-    def __len__(self) -> int:
-        return len(self._results)
+    def __missing__(self, name: str) -> NoReturn:
+        raise UnknownNameError(f"There is no result '{name}', only {quoted(self)}.")
 
     def scalars(self) -> dict[str, float]:
         """The results that come to one number. That of a curve is its area."""
@@ -225,27 +223,19 @@ class Evaluation(Mapping[str, Any]):
         return figure
 
 
-class Slices(Mapping[Any, Evaluation]):
+class Slices(dict[Any, Evaluation]):
     """What `evaluate(by=)` gives: an evaluation for each value of a column, and one `overall`."""
 
     def __init__(self, column: str, slices: Mapping[Any, Evaluation], overall: Evaluation) -> None:
+        super().__init__(slices)
         self._column = column
-        self._slices: dict[Any, Evaluation] = dict(slices)
         self.overall = overall
 
-    def __getitem__(self, value: Any) -> Evaluation:
-        if value not in self._slices:
-            raise UnknownNameError(
-                f"No row has {value!r} in the column '{self._column}', only "
-                f"{quoted(map(str, self._slices))}. The scores of all rows are in .overall."
-            )
-        return self._slices[value]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._slices)
-
-    def __len__(self) -> int:
-        return len(self._slices)
+    def __missing__(self, value: Any) -> NoReturn:
+        raise UnknownNameError(
+            f"No row has {value!r} in the column '{self._column}', only "
+            f"{quoted(map(str, self))}. The scores of all rows are in .overall."
+        )
 
     def _table(self) -> list[list[str]]:
         names = list(self.overall.scalars())
