@@ -310,7 +310,7 @@ def ctc(
         )
     blank %= classes or blank + 1
 
-    def for_rows(given: Operand | None, x: Tensor) -> Tensor:
+    def for_rows(given: Operand, x: Tensor) -> Tensor:
         vector = reshape(as_tensor(graph, given).astype(INT64), [-1])
         return broadcast_to(vector, shape(x, dtype=INT64)[:1])
 
