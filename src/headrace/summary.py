@@ -16,6 +16,8 @@ from headrace.ir.dtypes import kind_of, name_of
 from headrace.ir.provenance import LayerRow, Provenance
 from headrace.ir.types import format_dims
 from headrace.ops.foreign import Opaque
+from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.quantization import Dequantize
 from headrace.ops.shape.sizes import ShapeOf
 from headrace.ops.sources import Constant, Training
 from headrace.ops.state.variables import Variable
@@ -146,8 +148,15 @@ def _is_control_flow(node: Node) -> bool:
 def holds_parameters(node: Node) -> bool:
     if isinstance(node.op, Constant):
         (x,) = node.outputs
-        return x.shape != () and (kind_of(x.dtype) in "fc" or x in x.graph.ir.metadata.quantization)
+        return x.shape != () and (kind_of(x.dtype) in "fc" or _holds_levels(x))
     return isinstance(node.op, Variable) and node.op.storage.unset is None
+
+
+def _holds_levels(x: Tensor) -> bool:
+    """Whether integers are a quantised weight, by the file's word or by what reads them."""
+    operands: dict[type, int] = {Dequantize: 1, MatMul: 2}  # the others are scales and zero points
+    read = {y for node in x.readers for y in node.inputs[: operands.get(type(node.op), 0)]}
+    return x in read or x in x.graph.ir.metadata.quantization
 
 
 def _has_data_dependent_sizes(nodes: tuple[Node, ...]) -> bool:

@@ -7,18 +7,22 @@ from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(scope="module")
-def browser():
+def shared_tab():
+    """One serves all tests, since a new one costs as much as a test."""
     if not (program := shutil.which("chromium")):
         pytest.skip("needs chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        tab = browser.new_page(offline=True, has_touch=True)
+        tab.set_default_timeout(120_000)
+        yield tab
 
 
 @pytest.fixture
-def show(browser, tmp_path):
+def show(shared_tab, tmp_path):
     """Opens HTML from a file. It must log no error, and ask for nothing else."""
-    tab, path = browser.new_page(offline=True, has_touch=True), tmp_path / "page.html"
-    tab.set_default_timeout(120_000)
+    tab, path = shared_tab, tmp_path / "page.html"
+    tab.set_viewport_size({"width": 1280, "height": 720})
     troubles, requests = [], []
     tab.on("pageerror", troubles.append)
     tab.on("console", troubles.append)
@@ -30,5 +34,4 @@ def show(browser, tmp_path):
         return tab
 
     yield show
-    tab.close()
     assert not troubles and set(requests) == {path.as_uri()}

@@ -166,13 +166,16 @@ def test_an_onnx_input_with_a_nan_has_its_name_and_spoils_its_outputs(show, tmp_
         return [helper.make_tensor_value_info(name, TensorProto.FLOAT, [2]) for name in names]
 
     nodes = [helper.make_node("Neg", [a], [b], name=f"to_{b}") for a, b in ("ay", "bz")]
-    graph = helper.make_graph(nodes, "g", ports("b", "a"), ports("y", "z"))
+    weight = helper.make_tensor("w", TensorProto.FLOAT, [2], [1, np.nan])
+    graph = helper.make_graph(nodes, "g", ports("b", "a"), ports("y", "z"), [weight])
     save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), tmp_path / "g.onnx")
     feeds = {"a": [1, np.nan], "b": [1, 2]}
     tab = drawn(show(view(hr.load(tmp_path / "g.onnx"), feeds, backend="numpy").html))
     assert spoilt(tab) == ["a", "to_y", "y"]
     tab.click("h3:text('First NaN') + .link:text-is('a')")
     assert selected(tab) == "a" and "placeholder" not in tab.inner_text("#panel")
+    g = hr.load(tmp_path / "g.onnx")
+    assert hr.debug.check(g, feeds, "w").first.node == "'w' (constant)"
 
 
 def test_fused_convolutions_share_their_time(show):

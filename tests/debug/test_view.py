@@ -113,6 +113,14 @@ def test_a_fused_op_of_tflite_lies_in_the_scope_of_its_first_name():
     ]
 
 
+def test_the_levels_of_a_quantised_weight_count_as_parameters():
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [1, 64])
+    g.outputs = {"y": x @ g.variable("w", np.random.default_rng(0).random((64, 128), "f"))}
+    hr.edit.quantize(g)
+    assert 64 * 128 in [node.get("parameters") for node in content_of(view(g))["nodes"]]
+
+
 def test_a_page_has_the_licence_and_replaces_only_a_page(tmp_path):
     page = view(hr.Graph())
     page.save(tmp_path / "é.html")

@@ -26,6 +26,7 @@ from headrace.ops.state.variables import Read, storage_of
 from headrace.runtime.listeners import describe
 from headrace.runtime.session import Feeds
 from headrace.summary import holds_parameters
+from headrace.viz.folding import shown_name
 from headrace.viz.statistics import Statistics
 
 
@@ -189,7 +190,14 @@ class _Watch:
             if not x.type.items and _is_spoilt(values[x]):
                 self._spoilt.add(x)
                 if x not in self._faults and self._is_new(x, values):
-                    self._note(x, values[x], node.label, values, iterations)
+                    self._note(x, values[x], self._label(node), values, iterations)
+
+    def _label(self, node: Node) -> str:
+        """As errors name it, and a weight as its file does."""
+        original = self._plan.originals.get(node)
+        if original and (name := shown_name(original)) != original.name:
+            return f"'{name}' ({original.kind})"
+        return node.label
 
     def _count_back(self, loop: Node, node: Node, values: Values) -> None:
         """A backward loop's test compares the number of its iteration with that of the first."""

@@ -211,7 +211,7 @@ def _attributes(op: Any) -> Iterator[tuple[str, Any]]:
             if dataclasses.is_dataclass(value):
                 yield from _attributes(value)
             elif attribute.repr and attribute.name not in _IMPLIED and not callable(value):
-                yield attribute.name, value
+                yield from [(attribute.name, value)] * (value is not None)
 
 
 def _span(values: Array) -> str:

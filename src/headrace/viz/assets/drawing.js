@@ -36,7 +36,7 @@ function linesOf({ label, op, node, nodes, kind, family, output, weights, parame
   const [largest] = weights.toSorted((a, b) => b.node.parameters - a.node.parameters);
   const generated = label.replace(/_\d+$/, "").toLowerCase() === title.toLowerCase();
   const contents = !node && family === "control" && counted(nodes.length, "node");
-  return [title, !generated && label, contents || (largest && `weights ${largest.sizes}`)];
+  return [title, !generated && label, contents || (largest?.node.parameters > 1 && `weights ${largest.sizes}`)];
 }
 
 function sizeOf(item) {

@@ -8,7 +8,8 @@ class Gestures {
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", (event) => this.press(event));
     addEventListener("pointermove", (event) => this.drag(event));
-    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, (event) => this.pointers.delete(event.pointerId));
+    addEventListener("pointercancel", (event) => this.pointers.delete(event.pointerId));
+    addEventListener("pointerup", (event) => this.pointers.delete(event.pointerId));
   }
 
   pointOf({ clientX, clientY }) {

@@ -36,18 +36,21 @@ class Keyboard {
     const { camera, layout, drawing } = this.viewer;
     if (!box) return camera.move(-right * STRIDE, -down * STRIDE);
     const next = neighbour(layout, box, right, down);
-    if (next) this.viewer.step(next), drawing.focus(next);
+    if (!next) return;
+    this.viewer.step(next);
+    drawing.focus(next);
   }
 }
+
+const middleOf = ({ x, y, width, height }) => ({ x: x + width / 2, y: y + height / 2 });
 
 /** The nearest box in a direction. Up and down follow the wires, where there are any. */
 function neighbour({ boxes, wires }, box, right, down) {
   const [here, there] = down > 0 ? ["from", "to"] : ["to", "from"];
   const wired = down ? wires.filter((wire) => wire[here] === box).map((wire) => wire[there]) : [];
-  const middleOf = (item) => (({ x, y, width, height }) => ({ x: x + width / 2, y: y + height / 2 }))(faceOf(item));
-  const start = middleOf(box);
+  const start = middleOf(faceOf(box));
   const ways = (wired.length ? wired : boxes).map((item) => {
-    const { x, y } = middleOf(item), along = (x - start.x) * right + (y - start.y) * down;
+    const { x, y } = middleOf(faceOf(item)), along = (x - start.x) * right + (y - start.y) * down;
     return { item, along, aside: Math.abs((x - start.x) * down + (y - start.y) * right) };
   });
   const ahead = ways.filter(({ along, aside }) => along > 1 && (down || aside < along * 2));

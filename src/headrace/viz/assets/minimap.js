@@ -5,7 +5,7 @@ class Minimap {
   constructor(host, layout, centre) {
     Object.assign(this, { host, layout, marks: shape("g", {}), window: shape("rect", { class: "window" }) });
     host.append(this.marks, this.window);
-    const go = ({ clientX, clientY }) => centre(new DOMPoint(clientX, clientY).matrixTransform(host.getScreenCTM().inverse()));
+    const go = ({ x, y }) => centre(new DOMPoint(x, y).matrixTransform(host.getScreenCTM().inverse()));
     host.addEventListener("pointerdown", (event) => (host.setPointerCapture(event.pointerId), go(event)));
     host.addEventListener("pointermove", (event) => host.hasPointerCapture(event.pointerId) && go(event));
   }
@@ -15,10 +15,10 @@ class Minimap {
     const { x, y, width, height } = this.layout.bounds, folded = this.layout.boxes.filter((item) => !item.open);
     const styleOf = (item) => (item === selected ? "selection" : item.spoilt ? "alarming" : item.family);
     const outline = (item) => `M${item.x} ${item.y}h${item.width}v${item.height}h${-item.width}z`;
-    const paths = [...Map.groupBy(folded, styleOf)].map(([style, items]) => shape("path", { class: style, d: items.map(outline).join("") }));
+    const path = ([style, items]) => shape("path", { class: style, d: items.map(outline).join("") });
     this.host.setAttribute("viewBox", `${x} ${y} ${width} ${height}`);
     this.host.classList.toggle("lying", width > height);
-    this.marks.replaceChildren(...paths);
+    this.marks.replaceChildren(...Array.from(Map.groupBy(folded, styleOf), path));
   }
 
   /** It shows only while much of the graph does not. */

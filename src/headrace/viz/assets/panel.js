@@ -16,7 +16,8 @@ class Panel {
   }
 
   show(subject) {
-    const close = subject && element("button", { class: "close", "aria-label": "Close", click: () => this.actions.go(null) }, "×");
+    const click = () => this.actions.go(null);
+    const close = subject && element("button", { class: "close", "aria-label": "Close", click }, "×");
     this.layer = (subject?.item ?? subject)?.layer;
     const parts = !subject ? this.overview() : subject.children ? this.group(subject) : this.node(subject);
     this.host.replaceChildren(element("div", {}, close, element("h2", {}, subject ? kindOf(subject) : "Model"), parts));
@@ -36,7 +37,7 @@ class Panel {
         ["time", backend && `${duration(sum(steps, (step) => step.ms))} on the ${backend} back end`],
       ]),
       first && section("First NaN or infinity", this.link(first, first.inputName)),
-      section("Others begin at", this.links(others)),
+      section("Other causes", this.links(others)),
       section("Weights with NaN", this.links(unrun)),
       section("Unsupported ops", unsupported.map(([op, count]) => element("p", { class: "alarm" }, `${op} ×${count}`))),
       section("Inputs", ports(inputs)),
@@ -49,9 +50,10 @@ class Panel {
 
   group(item) {
     const counts = [...Map.groupBy(item.nodes, (node) => node.op)].map(([op, nodes]) => [op, nodes.length]);
-    const crossing = (inside) => this.model.edges.filter(([from, to, x]) => x && liesIn(from, item) === inside && liesIn(to, item) !== inside);
+    const crossing = this.model.edges.filter(([from, to, x]) => x && liesIn(from, item) !== liesIn(to, item));
+    const { entering = [], leaving = [] } = Object.groupBy(crossing, ([from]) => (liesIn(from, item) ? "leaving" : "entering"));
     const tensors = (edges) => listed([...new Set(edges.map(([, , x]) => x))], (x) => this.tensor(x));
-    const leaving = crossing(true), weights = item.weights.toSorted((a, b) => b.node.parameters - a.node.parameters);
+    const weights = item.weights.toSorted((a, b) => b.node.parameters - a.node.parameters);
     const main = item.op && item.nodes.find((node) => node.family === item.family && node.attributes.length);
     return [
       element("p", { class: "mono" }, breakable(nameOf(item))),
@@ -61,8 +63,9 @@ class Panel {
         ["parameters", item.parameters && whole(item.parameters)],
         ...this.times(item.timing, item.op),
       ]),
-      item.options ? section("Options", facts(item.options)) : main && section(`Attributes of its ${main.op}`, facts(main.attributes)),
-      section("Inputs", tensors(crossing(false))),
+      item.options && section("Options", facts(item.options)),
+      main && !item.options && section(`Attributes of its ${main.op}`, facts(main.attributes)),
+      section("Inputs", tensors(entering)),
       section("Weights", listed(weights, (x) => this.tensor(x))),
       section("Outputs", tensors(leaving)),
       section("Read by", this.links(leaving.flatMap(([, to]) => to.nodes))),
@@ -84,7 +87,8 @@ class Panel {
     return [
       element("p", { class: "mono" }, breakable(nameOf(node))),
       facts([
-        isWhole ? ["runs as", node.op] : [backward ? "gradient of" : "in the file", op && (name === node.name ? op : `${op} ${name}`)],
+        ["runs as", isWhole && node.op],
+        [backward ? "gradient of" : "in the file", !isWhole && op && (name === node.name ? op : `${op} ${name}`)],
         ...(node.calls && !node.weight ? run : [["run", idle && "not computed"]]),
       ]),
       section(options ? "Options" : "Attributes", facts(options ?? node.attributes)),
@@ -113,7 +117,13 @@ class Panel {
       { class: classes("tensor", x.spoilt && "spoilt") },
       this.link(this.subjectOf(x.node), name),
       element("p", { class: "mono" }, x.type),
-      facts([["in the run", x.ran], ["scale", x.scale], ["zero point", x.zero], [repeated ? "first value" : "value", x.value], ...figures]),
+      facts([
+        ["in the run", x.ran],
+        ["scale", x.scale],
+        ["zero point", x.zero],
+        [repeated ? "first value" : "value", x.value],
+        ...figures,
+      ]),
       x.histogram && histogram(x.histogram, x.statistics),
     );
   }
@@ -126,8 +136,8 @@ class Panel {
     if (rows.length < 2 || !item.ms) return null;
     rows.sort((a, b) => b.ms - a.ms);
     const names = toldApart(rows.flatMap(({ owners }) => owners.map(nameOf)));
-    const cell = (owners) => element("div", {}, owners.map((owner) => element("p", {}, this.link(owner, names.get(nameOf(owner))))));
-    return listed(rows, ({ owners, ms }) => ranked("timed", ms / rows[0].ms, cell(owners), duration(ms)));
+    const line = (owner) => element("p", {}, this.link(owner, names.get(nameOf(owner))));
+    return listed(rows, ({ owners, ms }) => ranked("timed", ms / rows[0].ms, element("div", {}, owners.map(line)), duration(ms)));
   }
 
   /** A node goes by the file's layer or op that it is part of, except within the selected one. */
@@ -137,7 +147,8 @@ class Panel {
   }
 
   links(nodes) {
-    return listed([...new Set(nodes.map((node) => this.subjectOf(node)))], (subject) => element("p", {}, this.link(subject)));
+    const subjects = new Set(nodes.map((node) => this.subjectOf(node)));
+    return listed([...subjects], (subject) => element("p", {}, this.link(subject)));
   }
 
   link(subject, text = firstPart(nameOf(subject))) {

@@ -66,7 +66,7 @@ class Search {
   }
 }
 
-/** Whole names come first, then a name's last parts, any whole parts, ops, and the rest. Weights and the parts of layers come last. */
+/** Whole names come first, then whole parts of names, then ops. Weights and the pieces of layers come last. */
 function rankOf({ subject, cased, lower, kinds }, typed, query) {
   const isMinor = subject.weight || layerAround(subject);
   const tests = [
