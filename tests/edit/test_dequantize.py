@@ -7,7 +7,7 @@ from onnxruntime import quantization
 
 import headrace as hr
 from edit.quantised_models import IMAGES, TOKENS, convnet, distance, encoder, result
-from headrace.functional.quantization import dequantize, quantize
+from headrace.functional.quantization import dequantize, quantize, quantize_dynamically
 from headrace.ir.metadata import Quantization
 
 MODELS = {"convnet": (convnet, IMAGES), "encoder": (encoder, TOKENS)}
@@ -59,6 +59,16 @@ def test_what_onnx_runtime_quantised(model, form, tmp_path):
     g.save(tmp_path / "again.onnx")
     again = onnxruntime.InferenceSession(tmp_path / "again.onnx").run(None, data)[0]
     assert distance(again, result(g, data)) < 1e-5
+
+
+def test_what_was_padded_with_a_computed_zero_point_is_padded_with_zeros():
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [3])
+    levels, scale, zero = quantize_dynamically(x)
+    g.outputs = {"y": dequantize(hr.pad(levels, [(1, 1)], value=zero), scale, zero)}
+    hr.edit.dequantize(g)
+    y = result(g, {"x": np.float32([-0.3, 0.1, 0.7])})
+    np.testing.assert_allclose(y, [0, -0.3, 0.1, 0.7, 0], 1e-6)
 
 
 @pytest.mark.parametrize("exported", [False, True])

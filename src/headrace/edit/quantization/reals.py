@@ -99,6 +99,9 @@ class Reals:
 
     def of(self, x: Tensor, scale: Scale, zero: Tensor | None = None) -> Tensor:
         """(x - zero) * scale, without the rounding that made x."""
+        is_zero = zero is not None and behind_views(x) is behind_views(zero)
+        if is_zero and x.ndim == 0 and scale.is_scalar:  # as what a convolution pads with
+            return self.graph.constant(0, FLOAT32)
         if x in self._rounded:
             return _rescaled(self.twins[x], self.meanings[x], scale, zero)
         for known, twin in (made := self._made.setdefault((x, zero), [])):

@@ -132,8 +132,8 @@ class Translation:
         if len(types) == 1 and types[0].integers is not None:
             numbers = np.array(types[0].integers, types[0].dtype)
             return [self._net.constant(numbers.reshape([n or 0 for n in types[0].shape or ()]))]
-        if isinstance(op, Dequantize) and (types[0].static_count or 0) > _MAX_GROWTH:
-            return None  # the weights would take four times the room
+        if isinstance(op, Dequantize) and (types[0].rank or 0) > 1:
+            return None  # as floats, weights take more room, and ONNX Runtime rounds them anew
         arrays = [x.array for x in inputs if isinstance(x, Wire) and x.array is not None]
         if len(arrays) < len(inputs) or any(type.items for type in types):
             return None

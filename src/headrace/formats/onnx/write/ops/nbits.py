@@ -95,6 +95,8 @@ def dequantized_by_block(net: Network, node: Node, x: Wire, scale: Wire, zero: W
     levels, bits = _stored_levels(node.inputs[0])
     if levels is None or not levels.size or (axis := next(within, None)) is None:
         return None
+    if bits == 8 and scales.size == max(scales.shape):  # by channel, as in a pointwise filter
+        return None
 
     def joined_blocks(array: Array) -> Array:
         return array.reshape(*shape[: axis - 1], -1, *shape[axis + 1 :])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.analysis.constants import constant_value
-from headrace.formats.onnx.write.building import cast
+from headrace.formats.onnx.write.building import cast, reshaped
 from headrace.formats.onnx.write.layouts import Layout
 from headrace.formats.onnx.write.network import Network, Wire
 from headrace.formats.onnx.write.ops.elementwise import export_elementwise
@@ -58,9 +58,14 @@ def dequantize(net: Network, node: Node, op: Dequantize, *inputs: Wire) -> Wire:
             return layout.left(net.add("DequantizeLinear", x, scale, zero, dtype=FLOAT32))
         axis = int(np.argmax(both[0].shape)) - both[0].ndim
         fits = shape is not None and both[0].ndim <= len(shape) and shape[axis] == both[0].size
+        vectors = (net.constant(array.ravel()) for array in both)
         if fits and not layout.rank and both[0].shape[axis] == both[0].size:
-            vectors = (net.constant(array.ravel()) for array in both)
             return net.add("DequantizeLinear", x, *vectors, dtype=FLOAT32, axis=axis)
+        # A depthwise filter has two axes for its output channels.
+        if x.array is not None and x.array.size and x.array.shape[-2:] == both[0].shape:
+            rows = reshaped(x, [-1, both[0].size])
+            y = net.add("DequantizeLinear", rows, *vectors, dtype=FLOAT32, axis=-1)
+            return reshaped(y, x.array.shape)
     steps = cast(x, FLOAT32)
     return layout.left((steps if zero.holds(0) else steps - cast(zero, FLOAT32)) * scale)
 
