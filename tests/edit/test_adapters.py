@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 
 import headrace as hr
+from headrace.backends.cpu.kernels.gemm.packing import PackPanels
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(48, 4, 4, 3)).astype("f")
@@ -170,3 +171,22 @@ def test_bad_requests_change_nothing():
         with pytest.raises(hr.GraphError, match=message):
             hr.edit.add_adapters(g, which, **options)
     assert len(g.nodes) == count
+
+
+def test_a_fit_holds_a_frozen_kernel_once(monkeypatch):
+    """The sizes are no multiples of a panel."""
+    kernels = [RANDOM.normal(size=x).astype("f") / 12 for x in ((9, 131), (131, 203), (149, 203))]
+    packed, evaluate = [], PackPanels.evaluate
+    monkeypatch.setattr(
+        PackPanels, "evaluate", lambda op, x: packed.append(x.shape) or evaluate(op, x)
+    )
+    found, x = [], RANDOM.normal(size=(20, 9))
+    for backend in ("numpy", "native"):
+        g = hr.Graph(seed=0)
+        a, b, c = (g.constant(w, name=name) for name, w in zip("abc", kernels, strict=True))
+        loss = hr.mean(hr.square(g.placeholder("x", "float32", [None, 9]) @ a @ b @ c.T))
+        _, up = hr.edit.add_adapters(g, "a").values()
+        hr.fit_batch(g, {"x": x}, loss=loss, optimizer=hr.optim.SGD(1), backend=backend)
+        found.append(up.value)
+    np.testing.assert_allclose(*found, atol=1e-6)
+    assert found[0].any() and set(packed) == {(9, 131), (131, 203), (203, 149)}

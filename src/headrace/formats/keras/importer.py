@@ -91,6 +91,9 @@ def _import(graph: Builder, model: Model, custom: Custom) -> Provenance:
     judged = [*(loss.output for loss in graph.ir.metadata.setup.losses), *terms]
     terms += idle_terms(configs.leaves(outputs), judged)
     graph.ir.metadata.added_losses = {x: x.name for x in terms}
+    # Keras holds each weight in a variable, so a constant comes from a layer's settings.
+    constants = (x for node in graph.ir.nodes if node.kind == "constant" for x in node.outputs)
+    graph.ir.metadata.literals = {x: None for x in constants if x.dtype.kind == "f" and x.ndim}
     graph.ir.names.aliases = layers.short_names() | graph.ir.names.aliases
     rows = _rows(network, layers)
     return Provenance(model.format, layers.kinds, rows, layers.lambdas, options=layers.options)

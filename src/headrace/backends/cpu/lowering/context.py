@@ -71,6 +71,7 @@ class Context:
         self._places: dict[Tensor, Place] = {}
         # The small and the large buffers that are free, in the order in which they were freed.
         self._free: tuple[dict[Buffer, None], ...] = {}, {}
+        self._staging: Buffer | None = None
         self._before = _Before({}, {})
         # A variable is a buffer that is never free, whose users are itself and its readings.
         self.variables: dict[VariableStorage, InMemory] = {}
@@ -82,6 +83,7 @@ class Context:
         self.copied_variables = copied_variables  # those that are copied as they are read
         self.overwritten: set[VariableStorage] = set()  # those that should have been
         self.panels = panels  # of the tables that a product has packed
+        self.packed: dict[Weight, Weight] = {}  # the panels of each matrix, as far as it has come
         self.gathered: set[Weight] = set()  # the tables that could be read from such panels
 
     def place(self, x: Tensor) -> Place:
@@ -175,6 +177,12 @@ class Context:
         self.program.reserve(buffer.slot, count)
         yield buffer.slot
         self.drop([buffer])
+
+    def staging(self, count: Dim) -> int:
+        """The same for a copy of a weight. Such copies would swell each free buffer in turn."""
+        self._staging = self._staging or Buffer(self.program.slot(0, 0), 0, users=1)
+        self.program.reserve(self._staging.slot, count)
+        return self._staging.slot
 
     def blank_place(self, type: TensorType) -> Place:
         """A place of its own for such a value, held once, and not yet reserved."""

@@ -65,6 +65,7 @@ class PackMatrix(UnaryKernel):
     columns: Dim
     width: int
     transposed: bool  # whether it lies as [columns, depth]
+    source_width: int = 0  # of its own panels, if that transpose is packed already
 
     @property
     def grid(self) -> Dims:
@@ -81,7 +82,12 @@ class PackMatrix(UnaryKernel):
         depth, columns = scope(self.depth), scope(self.columns)
         if self.transposed:
             start, rest = block * width * depth, columns - block * width
-            pack_transposed(code, panels + start, width, matrix + start, depth, rest, depth)
+            if not (own := self.source_width):
+                pack_transposed(code, panels + start, width, matrix + start, depth, rest, depth)
+                return
+            for k in code.range(0, depth, own):
+                rows, steps = matrix + k * columns + block * width * own, smaller(depth - k, own)
+                pack_transposed(code, panels + start + k * width, width, rows, own, rest, steps)
             return
         first, count = scope.block(block, _TASK_ROWS, self.depth)
         whole, parts = columns // width * width, vectors(width, code.target.lanes(self.dtype))

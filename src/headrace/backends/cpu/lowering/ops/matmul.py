@@ -29,10 +29,15 @@ from headrace.backends.cpu.lowering.ops.movement import write_strided
 from headrace.backends.cpu.lowering.registry import lowers
 from headrace.backends.cpu.passes.transpose_fusion import TransposingProduct
 from headrace.compiler.plan import Step
-from headrace.compiler.plan_ops import is_constant
+from headrace.compiler.plan_ops import is_constant, weight_of
+from headrace.compiler.weights import Weight
 from headrace.functional.tensor import Tensor
+from headrace.ir.dtypes import FLOAT32
 from headrace.ir.sizes import Dim, ceil_divide, product
 from headrace.ops.linalg.matmul import MatMul
+from headrace.ops.shape.transpose import SwapLast, Transpose
+
+_LARGE = 128  # rows and columns, below which a second copy of a matrix costs little
 
 
 class Weights(NamedTuple):
@@ -76,11 +81,20 @@ def gemm_for(
     def packed_size(tiling: Tiling) -> Dim:
         return length * ceil_divide(columns, tiling.columns) * tiling.columns
 
-    if is_constant(x):
+    if count == 1 and (forward := _forward_panels(context, x)):
+        assert isinstance(forward.op, PackPanels)
+        right = context.staging(packed_size(tiling) * x.dtype.itemsize)
+        sizes = context.program.passed(length), context.program.passed(columns)
+        pack = PackMatrix(x.dtype, *sizes, tiling.columns, True, forward.op.width)
+        context.launch(pack, context.program.weight(forward), right)
+        yield kernel(tiling, None, packed_size(tiling)), right
+    elif is_constant(x):
         assert isinstance(count, int) and isinstance(length, int) and isinstance(columns, int)
         panels = PackPanels((count, length, columns), tiling.columns, grouped)
-        right = context.program.weight(context.weights.derive(panels, [recipe]))
-        yield kernel(tiling, None, packed_size(tiling)), right
+        packed = context.weights.derive(panels, [recipe])
+        if x.ndim == 2 and count == 1 and stored == x.dtype:
+            context.packed[recipe] = packed
+        yield kernel(tiling, None, packed_size(tiling)), context.program.weight(packed)
     elif may_pack and _is_packed(weights, height, length):
         tiling = choose_tiling(context.target, types, rows, depth, columns, packed=True)
         with context.temporary(packed_size(tiling) * x.dtype.itemsize) as right:
@@ -90,6 +104,18 @@ def gemm_for(
             yield kernel(tiling, None, 0), right
     else:
         yield kernel(tiling, width, columns if grouped else length * columns), context.pointer(x)
+
+
+def _forward_panels(context: Context, x: Tensor) -> Weight | None:
+    """The panels of a frozen matrix whose transpose x is, in a plan that trains other weights.
+
+    Its backward product packs them anew in each step, so that the matrix is in memory once.
+    """
+    if not (context.variables and is_constant(x) and x.ndim == 2 and x.dtype == FLOAT32):
+        return None
+    weight, is_large = weight_of(x, context.weights), min(n or 0 for n in x.shape or ()) >= _LARGE
+    is_turned = weight.op in (SwapLast(), Transpose((1, 0)))
+    return context.packed.get(weight.inputs[0]) if is_large and is_turned else None
 
 
 def _is_packed(weights: Weights, rows: Dim, depth: Dim) -> bool:
