@@ -192,3 +192,13 @@ def test_a_built_in_layer_may_be_overridden(tmp_path):
     new = tune(g := hr.load(source, custom={"Dropout": lambda x: x}))
     g.save(source, like=source)
     assert_holds(source, new)
+
+
+def test_the_numbers_of_a_layers_settings_are_not_unfrozen(tmp_path):
+    shift = layer("Rescaling", "shift", scale=1.0, offset=[-103.939, -116.779, -123.68])
+    config = sequential([3], shift, layer("Dense", "dense", units=2))
+    source = write_h5(tmp_path / "m.h5", config, {"dense": {"kernel": KERNEL, "bias": BIAS}})
+    hr.edit.freeze(g := hr.load(source))
+    g.save(tmp_path / "m.hr")
+    weights = hr.edit.unfreeze(hr.load(tmp_path / "m.hr"))
+    assert sorted(x.shape for x in weights.values()) == [(2,), (3, 2)]
