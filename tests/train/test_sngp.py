@@ -206,5 +206,5 @@ def test_the_moons_example():
 
 def test_the_example_of_an_unseen_digit(tmp_path):
     result = runpy.run_path(str(EXAMPLES / "unseen_digit.py"))["main"](tmp_path / "digit.png")
-    accuracy, known, unseen, auroc = result.scalars().values()
-    assert accuracy > 0.9 and unseen > 1.5 * known and auroc > 0.9
+    (accuracy, error, auroc), (*_, plain) = result["SNGP"], result["softmax"]
+    assert accuracy > 0.9 and error < 0.05 and auroc > max(0.9, plain)
