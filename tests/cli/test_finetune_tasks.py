@@ -1,5 +1,6 @@
 """`headrace finetune` on other targets, with the model's own head, and with its backbone."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +111,8 @@ def test_the_padding_of_a_text_does_not_count(headrace):
     g, table = hr.Graph(seed=0), RANDOM.normal(size=(9, 8)).astype("f")
     ids, mask = (g.placeholder(x, "int64", [None, None]) for x in ("ids", "attention_mask"))
     tokens = hr.tanh(hr.take(g.constant(table), ids) @ KERNEL.T)
-    g.outputs = [tokens + mask.astype("float32")[:, :, None]]
+    states = tokens + mask.astype("float32")[:, :, None]
+    g.outputs = {"pooled": hr.tanh(states[:, 0] @ KERNEL), "states": states}
     g.save("in.hr")
     label, kept = np.arange(40) % 2, np.arange(6) < RANDOM.integers(2, 7, (40, 1))
     words = np.where(kept, RANDOM.integers(1, 5, (40, 6)) + 4 * label[:, None], 0)
@@ -193,6 +195,30 @@ def test_other_heads_are_kept_through_our_own_file(headrace, end, width, label):
     assert abs(predicted(path="out.onnx") - label.reshape(200, -1)).mean() < 0.33
     assert np.mean((predicted() > 0.5) == (label.reshape(200, -1) > 0.5)) > 0.85
     np.testing.assert_array_equal(hr.load("out.onnx")["kernel"].value, KERNEL)
+
+
+def test_the_models_own_head_tells_its_range_of_pixels(headrace):
+    """It takes an image for bright from 0 on, which only a centred range gets right."""
+    g = hr.Graph(seed=0)
+    grey = hr.nn.conv(
+        g.placeholder("x", "float32", [None, 4, 4, 1]), np.full((1, 1, 1, 1), 0.9, "f")
+    )
+    g.outputs = [hr.nn.softmax(hr.mean(grey, [1, 2]) @ np.float32([[-1.1, 1.3]]))]
+    g.save("first.onnx")
+    hr.load("first.onnx").save("in.hr")
+    for level in range(5, 250, 20):
+        Path("data", str(level // 128)).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4), level).save(f"data/{level // 128}/{level}.png")
+    lines = headrace("finetune", "in.hr", "data", *PLAIN, "--keep-head", "-o", "out.onnx")
+    assert "pixels: -1..1 (measured; see --pixel-range)" in lines
+    assert list(hr.load("out.onnx").inputs) == ["x"]
+
+
+def test_a_table_may_hold_lists(headrace):
+    records = ({"x": x.tolist(), "label": (x[:2] > 0).astype(int).tolist()} for x in X)
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, records)))
+    headrace("finetune", model(), "rows.jsonl", *PLAIN)
+    assert np.mean((predicted() > 0.5) == (X[:, :2] > 0)) > 0.97
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def tune(
     **running: Any,
 ) -> None:
     graph = hr.load(model, signature=signature, tags=tags)
-    like = model if keep_head and _has_own_format(graph, output) else None
+    like = model if keep_head and _is_copy_of(model, graph, output) else None
     if any(map(_is_low_precision, graph.nodes)):
         hr.edit.dequantize(graph)
         click.echo("weights: dequantised to float32")
@@ -108,10 +108,12 @@ def tune(
     click.echo(f"\nsaved {output}")
 
 
-def _has_own_format(graph: hr.Graph, output: Path) -> bool:
+def _is_copy_of(model: Path, graph: hr.Graph, output: Path) -> bool:
     """Whether the output is to be a copy of the model's file, and no .hr file or export."""
     writer, suffix = WRITERS.get(graph.ir.provenance.format), output.suffix.lower()
-    return writer is not None and (suffix in writer.suffixes or suffix not in (".hr", ".onnx"))
+    if writer is None or model.suffix.lower() == ".hr":
+        return False
+    return suffix in writer.suffixes or suffix not in (".hr", ".onnx")
 
 
 def _is_low_precision(node: Node) -> bool:

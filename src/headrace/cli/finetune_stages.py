@@ -13,7 +13,7 @@ from headrace.functional.tensor import Tensor
 from headrace.terminal import table_lines
 from headrace.train import sngp
 from headrace.train.transfer.datasets import LabelledSplit, rows_of
-from headrace.train.transfer.epochs import Epochs, Outcome, Values, trainable
+from headrace.train.transfer.epochs import Epochs, Outcome, Rates, Values, trainable
 from headrace.train.transfer.heads import HEAD, Head, LinearHead, UncertainHead
 from headrace.train.transfer.network import Features, Network
 from headrace.train.transfer.own_head import ModelHead, untied
@@ -75,7 +75,7 @@ def tune_own_head(
     batches = data.count_batches(network.options.batch_size) or 1
     count = max(math.ceil(_HEAD_STEPS / batches), _HEAD_EPOCHS)
     outcome = training.best_of(
-        count, training.measured_rate(), lambda: _score(head, judging), progress=False
+        count, training.measured_rates(), lambda: _score(head, judging), progress=False
     )
     names = {0: "the model as it was", outcome.best or count: "its head trained"}
     _echo_outcome(outcome, names, judged)
@@ -99,11 +99,11 @@ def _tune_backbone(
     """Whether an epoch was kept."""
     training = Epochs(head, rows_of(examples.training, ~judged), variables)
     judging = rows_of(examples.training, judged)
-    if rate is None:
-        rate = training.measured_rate()
-        click.echo(f"\nlearning rate: {rate:.2g} (measured; see --learning-rate)")
+    rates = Rates(rate) if rate else training.measured_rates()
+    if not rate:
+        click.echo(f"\nlearning rate: {rates.rate:.2g} times each weight's size (measured)")
     outcome = training.best_of(
-        epochs, rate, lambda: _score(head, head.network.features_of(judging)), progress=True
+        epochs, rates, lambda: _score(head, head.network.features_of(judging)), progress=True
     )
     names = {n: f"backbone epoch {n}" if n else first for n in range(epochs + 1)}
     _echo_outcome(outcome, names, judged)

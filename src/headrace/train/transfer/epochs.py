@@ -26,7 +26,7 @@ from headrace.train.transfer.heads import Head
 from headrace.train.transfer.tasks import Score
 
 _STEP = 0.5  # by which one update may move the scores, in root mean squares
-_TRIAL_RATE, _HIGHEST_RATE = 1e-6, 0.1
+_TRIAL_SHARE, _HIGHEST_SHARE = 2e-5, 0.25  # of a variable's size, by which one update changes it
 
 
 class Values:
@@ -60,8 +60,35 @@ def trainable(graph: Graph) -> list[Tensor]:
     return [x for x in graph.variables.values() if storage_of(x).trainable and x not in norms]
 
 
+class Rates(NamedTuple):
+    """The highest learning rate: for all variables, or as a share of the size of each."""
+
+    rate: float
+    sizes: dict[str, float] | None = None
+
+    def adam(self, steps: int | None = None) -> Adam:
+        """For so many steps between a warm-up and a cosine decay, or else at a constant rate."""
+
+        def schedule(size: float) -> float | WarmUp:
+            rate = self.rate * size
+            if steps is None:
+                return rate
+            return WarmUp(CosineDecay(rate, steps), math.ceil(steps / 10), initial=rate / 10)
+
+        rates = self.sizes and {name: schedule(size) for name, size in self.sizes.items()}
+        return Adam(schedule(1), rates=rates, clip_global_norm=1.0)
+
+
+def _sizes(variables: Sequence[Tensor]) -> dict[str, float]:
+    """Root mean squares, to a power of 2. A bias may be near 0, so it counts as a kernel."""
+    sizes = {x: math.sqrt(np.square(x.value, dtype=np.float32).mean()) for x in variables}
+    usual = float(np.median([size for x, size in sizes.items() if size and x.ndim != 1] or [1]))
+    least = {x: size if size and x.ndim != 1 else max(size, usual) for x, size in sizes.items()}
+    return {x.name: 2.0 ** round(math.log2(size)) for x, size in least.items()}
+
+
 class Epochs:
-    """Trains some variables of a head's network with Adam, between a warm-up and a cosine decay."""
+    """Trains some variables of a head's network with Adam."""
 
     def __init__(self, head: Head, data: Source, variables: Sequence[Tensor]) -> None:
         if not variables:
@@ -73,12 +100,13 @@ class Epochs:
         self._fitting: dict[str, Any] = {"loss": objective, "variables": variables, "l2": 0.0}
         self._fitting |= self._options.running
 
-    def measured_rate(self) -> float:
-        """The rate at which a step moves the scores by `_STEP`, from one that is taken back.
+    def measured_rates(self) -> Rates:
+        """Those at which a step moves the scores by `_STEP`, from one that is taken back.
 
-        No one rate suits all models. Where batch norms were folded away, nothing undoes a shift of
-        the activations, and a rate that is usual elsewhere destroys the features in a few steps.
+        No one rate suits all models. Where batch norms were folded away, kernels differ widely in
+        size and nothing undoes a shift of the activations, so a usual rate destroys the features.
         """
+        trial = Rates(_TRIAL_SHARE, _sizes(self._fitting["variables"]))
         data, head, before = self._data, self._head, Values(self._graph.variables.values())
         features, order = head.network.features, Epoch(0, self._options.seed)
         inputs = [features] if features in set(data.columns) else list(self._graph.inputs)
@@ -88,28 +116,26 @@ class Epochs:
         feeds = {key: batch[key] for key in inputs}
         scores = head.network.run(feeds, head.scores)
         try:
-            fit_batch(self._graph, batch, optimizer=_adam(_TRIAL_RATE), **self._fitting)
+            fit_batch(self._graph, batch, optimizer=trial.adam(), **self._fitting)
             change: Array = head.network.run(feeds, head.scores) - scores
         finally:
             before.restore()
         moved = math.sqrt(np.square(change / head.task.unit(labels_of(data))).mean())
-        return _TRIAL_RATE / max(moved / _STEP, _TRIAL_RATE / _HIGHEST_RATE)
+        return trial._replace(rate=trial.rate / max(moved / _STEP, trial.rate / _HIGHEST_SHARE))
 
     def best_of(
-        self, count: int, rate: float, judge: Callable[[], Score], *, progress: bool
+        self, count: int, rates: Rates, judge: Callable[[], Score], *, progress: bool
     ) -> Outcome:
         """Leaves the variables as they were after the best epoch, or before the first."""
         size, seed, _ = self._options
         steps = count * (self._data.count_batches(size) or 1)
-        warming = math.ceil(steps / 10)
-        schedule = WarmUp(CosineDecay(rate, steps), warming, initial=rate / 10)
         keeper, fault = _KeepBest(self._graph, judge), None
         options: dict[str, Any] = {**self._fitting, "batch_size": size, "seed": seed}
         try:
             fit(
                 self._graph,
                 self._data,
-                optimizer=_adam(schedule),
+                optimizer=rates.adam(steps),
                 epochs=count,
                 listeners=[keeper],
                 progress=progress,
@@ -141,7 +167,3 @@ class _KeepBest(Listener):
 
     def on_end(self, event: Event) -> None:
         self.kept.restore()
-
-
-def _adam(rate: float | WarmUp) -> Adam:
-    return Adam(rate, clip_global_norm=1.0)

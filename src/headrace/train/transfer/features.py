@@ -41,6 +41,9 @@ def find_features(graph: Graph) -> Tensor:
         return heads[0].features
     candidates = map(_features_of, model_outputs(graph).values())
     found = list(dict.fromkeys(x for x in candidates if x is not None))
+    if set(found) <= set(graph.outputs.values()):  # an encoder's states, and what it pools of them
+        behind = [set(reachable([x.producer], dependencies)) for x in found]
+        found = [x for x in found if all(x.producer in nodes for nodes in behind)] or found
     if len(found) != 1:
         problem = f"could be {quoted(x.name for x in found)}" if found else "cannot be found"
         raise GraphError(f"The model's features {problem}. Name a tensor with --features.")
