@@ -8,10 +8,11 @@ the time until MobileNetV2's first result, and 20% to planning 20,000 nodes.
 from __future__ import annotations
 
 import gc
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from headrace import _system
 
 _pausing: set[int] = set()  # the threads that turned the collector off
 _inside = threading.local()
@@ -49,4 +50,4 @@ def _resume_in_child() -> None:
         _pausing.clear()
 
 
-os.register_at_fork(after_in_child=_resume_in_child)
+_system.register_at_fork(after_in_child=_resume_in_child)

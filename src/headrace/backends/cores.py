@@ -8,11 +8,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from headrace import _system
+
 
 def available_cores() -> int:
     """Those of its affinity, or fewer under a container's quota."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, quota_cores() or allowed or 1)
+    allowed = _system.allowed_cores()
+    return min(allowed, quota_cores() or allowed)
 
 
 @functools.cache

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Hashable
 from typing import ClassVar, TypeAlias
 
+from headrace import _system
 from headrace.concurrency.deadlines import Deadline, next_wait
 
 Items: TypeAlias = frozenset[Hashable]
@@ -120,4 +120,4 @@ class ForkSafeMutex:
 
 _fork_safe: weakref.WeakSet[ForkSafeMutex] = weakref.WeakSet()
 Lock.reset()
-os.register_at_fork(after_in_child=Lock.reset)
+_system.register_at_fork(after_in_child=Lock.reset)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace import _system
 from headrace.backends.cpu.aot.signature import Signature, places_of
 from headrace.backends.cpu.executable import NativeExecutable
 from headrace.backends.cpu.llvm.target import Target, runnable_cpus
@@ -40,6 +41,8 @@ def check(
     folder: Path, signature: Signature, targets: Mapping[str, Target], feeds: Sequence[Array]
 ) -> str:
     """A line that says what was checked. Raises if the package gives other bits than the graph."""
+    if not _system.IS_LINUX:
+        return "not checked, as it is for Linux and does not run on this machine"
     cpu = next((x for x in runnable_cpus() if x in targets), None)
     if cpu is None:
         return "not checked, as this machine cannot run it"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
 import keyword
 import os
@@ -13,13 +12,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from headrace import _system
 from headrace.backends.cpu.aot.linking import OLDEST_GLIBC
 from headrace.errors import FormatError, quoted
 from headrace.formats.common.writing import saving
 from headrace.version import __version__
 
 _MANIFEST = "headrace.json"
-_CURRENT_FOLDER, _RENAME_EXCHANGE = -100, 2  # of Linux
 
 
 def module_name(folder: Path) -> str:
@@ -43,7 +42,7 @@ def write_manifest(folder: Path, name: str, build: str, machine: str) -> None:
         "platform": f"manylinux_{OLDEST_GLIBC.replace('.', '_')}_{machine}",
         "files": sorted([_MANIFEST, *(x.name for x in folder.iterdir() if x.is_file())]),
     }
-    (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+    (folder / _MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8", newline="\n")
 
 
 @contextlib.contextmanager
@@ -63,13 +62,13 @@ def replacing(folder: Path) -> Iterator[Path]:
                 raise error from None
         with saving(folder):
             for path in (*draft.iterdir(), draft):
-                _sync(path)
+                _system.sync(path)
             if _require_ours(target):
                 _exchange(draft, target)
             else:
                 draft.rename(target)
         with contextlib.suppress(OSError):  # the package is in place, whatever comes of this
-            _sync(target.parent)
+            _system.sync(target.parent)
 
 
 def _require_ours(folder: Path) -> bool:
@@ -90,18 +89,13 @@ def _require_ours(folder: Path) -> bool:
     return True
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _exchange(new: Path, old: Path) -> None:
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _exchange(a: Path, b: Path) -> None:
-    paths = _CURRENT_FOLDER, os.fsencode(a), _CURRENT_FOLDER, os.fsencode(b)
-    if ctypes.CDLL(None, use_errno=True).renameat2(*paths, _RENAME_EXCHANGE):
+        _system.exchange(new, old)
+    except PermissionError:
+        raise
+    except OSError as error:
         raise FormatError(
-            f"its file system cannot swap it for the new one ({os.strerror(ctypes.get_errno())}). "
+            f"its file system cannot swap it for the new one ({error.strerror}). "
             "Remove the old package first."
-        )
+        ) from error

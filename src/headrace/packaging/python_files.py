@@ -140,7 +140,7 @@ def write_python_files(
     files = {"__init__.py": module, "py.typed": "", "pyproject.toml": _PYPROJECT}
     files |= {f"_{Path(path).name}": _copied(path) for path in _COPIED}
     for name, text in files.items():
-        (folder / name).write_text(text, "utf-8")
+        (folder / name).write_text(text, "utf-8", newline="\n")
         if name.endswith(".py"):  # for a read-only disk. A hash, unlike a date, survives a zip
             mode = py_compile.PycInvalidationMode.CHECKED_HASH
             py_compile.compile(str(folder / name), dfile=name, invalidation_mode=mode)

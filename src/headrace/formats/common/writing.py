@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, TypeAlias
 
+from headrace import _system
 from headrace.errors import FormatError
 
 Pieces: TypeAlias = Sequence[bytes | memoryview]
@@ -27,7 +28,7 @@ def saving(file: object) -> Iterator[None]:
 def replace_file(path: Path, pieces: Pieces) -> None:
     """Afterwards the path holds the new file or the old one."""
     with replacement(path) as (temporary, mode):
-        if not _write_unnamed(temporary, pieces, mode):
+        if not _system.write_unnamed(temporary, mode, lambda file: _write_durably(file, pieces)):
             _write_named(temporary, pieces, mode)
 
 
@@ -43,35 +44,13 @@ def replacement(path: str | os.PathLike[str]) -> Iterator[tuple[Path, int]]:
         yield temporary, 0o666 if mode is None else mode
         if mode is not None:
             temporary.chmod(mode)  # the umask may have taken some bits
-        os.replace(temporary, target)
+        _system.replace(temporary, target)
     except BaseException:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
     with contextlib.suppress(OSError):  # not every system can sync a folder
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-def _write_unnamed(path: Path, pieces: Pieces, mode: int) -> bool:
-    """Linux can name a file once it is whole, so that a kill leaves nothing. False elsewhere."""
-    if not hasattr(os, "O_TMPFILE"):
-        return False
-    try:
-        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, mode)
-    except OSError:
-        return False
-    with open(descriptor, "wb") as file:
-        _write_durably(file, pieces)
-        try:
-            # The path is absolute. The descriptor only makes Python use the call that follows it.
-            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
-        except OSError:
-            return False
-    return True
+        _system.sync(target.parent)
 
 
 def _write_named(path: Path, pieces: Pieces, mode: int) -> None:

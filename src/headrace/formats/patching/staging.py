@@ -8,8 +8,9 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from headrace import _system
 from headrace.errors import FormatError
 from headrace.formats.common.files import file_beside
 
@@ -38,7 +39,7 @@ class Copy:
             rest = original.name.removeprefix(old.stem)
             own = new.stem + (ending or (f"_{rest}" if rest == original.name else rest))
             place = place.with_name(own)
-            name = str(PurePosixPath(place))
+            name = place.as_posix()
         if (path := new.parent / place) not in self._originals:
             self._copy(original, path)
         elif self._originals[path] != original:
@@ -65,11 +66,10 @@ class Copy:
         """Moves the files into place, the model's own last. If one fails, the old ones return."""
         new, home = self.main.parent, self._target.parent
         for path in filter(Path.exists, self._originals):
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
+            _system.sync(path)
         if not home.exists():
             home.parent.mkdir(parents=True, exist_ok=True)
-            os.replace(new, home)
+            _system.replace(new, home)
             return
         moves = list(self._moves())
         for folder, _, _ in os.walk(new):
@@ -79,12 +79,12 @@ class Copy:
                 if target.exists() and path.exists():
                     shutil.copymode(target, path)
                 if target.exists() and len(moves) > 1:
-                    os.replace(target, old := self._scratch / str(number))
+                    _system.replace(target, old := self._scratch / str(number))
                     undo.callback(os.replace, old, target)
                 elif len(moves) > 1:
                     undo.callback(target.unlink, missing_ok=True)
                 if path.exists():  # else the writer has dropped it
-                    os.replace(path, target)
+                    _system.replace(path, target)
             undo.pop_all()
 
     def _moves(self) -> Iterator[tuple[Path, Path]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -180,11 +181,16 @@ class _Memory:
 
 
 def _loaded(folder: str, name: str, build: str, machine: str) -> ctypes.CDLL:
-    path, system = os.path.join(folder, f"lib{name}.so"), os.uname()
-    if (system.sysname, system.machine) != ("Linux", machine):
+    path, system = os.path.join(folder, f"lib{name}.so"), platform.uname()
+    if (system.system, system.machine) != ("Linux", machine):
+        remedy = (
+            "Compile it again with another --cpu."
+            if system.system == "Linux"
+            else "Open the model's own file with headrace here."
+        )
         raise UnsupportedError(
-            f"The model was compiled for Linux on {machine}, but this is {system.sysname} on "
-            f"{system.machine}. Compile it again with another --cpu."
+            f"The model was compiled for Linux on {machine}, but this is {system.system} on "
+            f"{system.machine}. {remedy}"
         )
     advice = "Copy the folder that `headrace compile` wrote again, as a whole."
     try:

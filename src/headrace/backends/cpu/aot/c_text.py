@@ -28,6 +28,6 @@ def array(type: str, name: str, items: Iterable[object]) -> str:
 
 def source(file: str, name: str, **fields: str) -> str:
     """One of our C files, with `name` in place of "package" and its $fields filled in."""
-    text = (resources.files(__package__) / "c" / file).read_text()
+    text = (resources.files(__package__) / "c" / file).read_text("utf-8")
     text = re.sub("package|PACKAGE", lambda x: name if x[0].islower() else name.upper(), text)
     return string.Template(text).substitute(fields)

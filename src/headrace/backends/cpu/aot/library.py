@@ -48,8 +48,8 @@ def write_library(
     sources = {file: source(file, name) for file in ("runtime.c", "linux.h")}
     sources |= {"public.h": header, "tables.h": text}
     link(folder / library_name(name), sources, objects, next(iter(targets.values())))
-    (folder / f"{name}.h").write_text(header)
-    (folder / "example.c").write_text(_example(signature, example))
+    (folder / f"{name}.h").write_bytes(header.encode())
+    (folder / "example.c").write_bytes(_example(signature, example).encode())
     return build
 
 

@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 
 import headrace
+from headrace import _system
 from headrace.errors import UnsupportedError
 from headrace.version import __version__
 
@@ -74,10 +75,10 @@ def note_warmed(cpu: str) -> None:
 def folder() -> Path:
     if named := os.environ.get("HEADRACE_CACHE"):
         return Path(named)
-    path = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "headrace"
+    path = _system.cache_home() / "headrace"
     if not path.is_absolute():
         raise FileNotFoundError("this user has no home folder")
-    if path.exists() and (path.stat().st_uid != os.getuid() or path.stat().st_mode & 0o022):
+    if path.exists() and _system.others_can_write(path):
         raise PermissionError(f"others could put code into '{path}'")
     return path
 

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import llvmlite
 import llvmlite.binding as llvm
 
+from headrace import _system
 from headrace._immutable import immutable
 from headrace.backends.cores import available_cores
 from headrace.backends.cpu.llvm import cache, emitter
@@ -59,6 +60,8 @@ class Library:
 @emitter.inside_llvm()
 def _linked(objects: Iterable[bytes], target: Target) -> Any:
     machine = emitter.machine_for(target.triple, target.cpu, target.features)
+    for name, address in _system.ambiguous_symbols().items():
+        llvm.add_symbol(name, address)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     for code in objects:
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -6,6 +6,7 @@ imports little, so that they start quickly.
 
 from __future__ import annotations
 
+import marshal
 import os
 import sys
 import threading
@@ -15,11 +16,15 @@ from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
 
+from headrace import _system
+
 Emit: TypeAlias = Callable[[str, str, str, str, str], bytes]
+
+_READY = b"headrace: ready\n"
 
 # A child must not be forked while another thread is inside LLVM, or it would wait for that thread.
 LLVM_LOCK = threading.RLock()
-os.register_at_fork(
+_system.register_at_fork(
     before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK.release
 )
 
@@ -67,39 +72,41 @@ def can_start_helpers() -> bool:
 @contextmanager
 def helper() -> Iterator[Emit]:
     """`emit` in a new interpreter. Unlike a fork, that inherits no lock and no user's script."""
-    import subprocess
-    from multiprocessing.connection import Pipe
+    from subprocess import DEVNULL, PIPE, Popen
 
-    ours, theirs = Pipe()
-    with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
+    process = Popen(
+        [sys.executable, "-P", "-m", __name__],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        stdin=PIPE,
+        stdout=PIPE,
+        stderr=DEVNULL,
+    )
+    requests, replies = process.stdin, process.stdout
+    assert requests and replies
 
     def remote(*arguments: str) -> bytes:
-        ours.send_bytes("\0".join(arguments).encode())
-        return ours.recv_bytes()
+        marshal.dump(arguments, requests)
+        requests.flush()
+        while not (line := replies.readline()).endswith(_READY):  # a start-up hook may print
+            if not line:
+                raise EOFError
+        code: bytes = marshal.load(replies)
+        return code
 
-    with ours, process:
+    with process:
         try:
             yield remote
         finally:
             process.kill()
 
 
-def _serve(descriptor: int) -> None:
+def _serve() -> None:
     """Ends with an EOFError if its parent dies."""
-    from multiprocessing.connection import Connection
-
-    parent: Connection[Any, Any] = Connection(descriptor)
     while True:
-        parent.send_bytes(emit(*parent.recv_bytes().decode().split("\0", 4)))
+        code = emit(*marshal.load(sys.stdin.buffer))
+        sys.stdout.buffer.write(_READY + marshal.dumps(code))
+        sys.stdout.buffer.flush()
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    _serve()

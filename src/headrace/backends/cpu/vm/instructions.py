@@ -6,9 +6,9 @@ to become straight code. An instruction that cannot finish takes a side exit to 
 
 from __future__ import annotations
 
-import time
 from typing import Any, Protocol, cast
 
+from headrace import _system
 from headrace._immutable import immutable
 from headrace.backends.cpu.llvm.code import Code
 from headrace.backends.cpu.llvm.values import Index, Value, llvm_type
@@ -218,9 +218,19 @@ class Clock(Instruction):
     """Sets a slot to the time less itself. So a pair of these adds the nanoseconds between them."""
 
     def write(self, m: Machine, slot: Index) -> None:
-        now, clock = m.code.scratch(INT64, 2), m.code.constant(time.CLOCK_MONOTONIC, INT32)
-        m.code.call_named("clock_gettime", llvm_type(INT32), [clock.ir, now.address.ir])
-        m.set(slot, now[0] * 10**9 + now[1] - m.get(slot))
+        m.set(slot, _nanoseconds(m.code) - m.get(slot))
+
+
+def _nanoseconds(code: Code) -> Value:
+    now, status = code.scratch(INT64, 2), llvm_type(INT32)
+    if (clock := _system.runtime_for(code.target.triple).clock_id) is not None:
+        code.call_named("clock_gettime", status, [code.constant(clock, INT32).ir, now.address.ir])
+        return now[0] * 10**9 + now[1]
+    code.call_named("QueryPerformanceCounter", status, [now.address.ir])
+    code.call_named("QueryPerformanceFrequency", status, [(now + 1).address.ir])
+    ticks, rate = now[0], now[1]
+    seconds = ticks // rate  # apart from the rest, or the product would overflow
+    return seconds * 10**9 + (ticks - seconds * rate) * 10**9 // rate
 
 
 @immutable

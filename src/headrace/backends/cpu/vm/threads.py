@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import os
 import threading
 from typing import Any
 
+from headrace import _system
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.kernel import WORKSPACE_BYTES
 from headrace.backends.cpu.llvm.code import Code, Pointer, Variable
@@ -45,7 +45,7 @@ def _wait(code: Code, spins: Variable) -> None:
     code.pause()
     spins.value += 1
     with code.when((spins.value & (_SPINS_PER_YIELD - 1)).equals(0)):
-        code.call_named("sched_yield", llvm_type(INT32), [])
+        code.call_named(_system.runtime_for(code.target.triple).yield_core, llvm_type(INT32), [])
 
 
 def _work(code: Code, job: Pointer, own: Index, workspace: Index) -> None:
@@ -165,7 +165,7 @@ class Pool:
         self.address: int = self._records.ctypes.data
         self._workspaces: list[Array] = []
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        _system.register_at_fork(after_in_child=self._reset)
         # Workers still run while the interpreter shuts down, so this must never be freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, self._records, self._workspaces)))
 
