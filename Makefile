@@ -22,6 +22,7 @@ lint: $(VENV)/has-dev-tools
 
 api: $(VENV)/has-dev-tools
 	$(BIN)/python docs/make_api.py
+	$(BIN)/python docs/make_layer_types.py
 
 $(VENV)/has-headrace: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -15,3 +15,4 @@ __all__ = [
     "ReduceOnPlateau",
     "Tracer",
 ]
+__dir__ = __all__.copy

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Self, TypedDict, Unpack, overload
 
 from headrace.compiler.backend import Limits
 from headrace.compiler.plan import Request
@@ -13,7 +13,7 @@ from headrace.compiler.planner import infer_types
 from headrace.concurrency.deadlines import Deadline
 from headrace.errors import FeedError, FormatError, GraphError, extra
 from headrace.functional.builder import Builder, Key, is_single, listed
-from headrace.functional.tensor import Tensor
+from headrace.functional.tensor import Node, Tensor
 from headrace.functional.training_setup import FitState
 from headrace.ir.dtypes import Array
 from headrace.ir.lifetime import Reclaimer
@@ -25,7 +25,7 @@ from headrace.runtime import calls
 from headrace.runtime.feeds import require_sizes
 from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import backend_named, limits_for
-from headrace.runtime.session import Feeds, Fetch, Fetches, Session
+from headrace.runtime.session import All, Feeds, Fetch, Fetches, Session
 
 if TYPE_CHECKING:
     from headrace.formats.hr.container import Content
@@ -39,6 +39,17 @@ class Progress(NamedTuple):
 
     steps: int
     epochs: int
+
+
+class RunOptions(TypedDict, total=False):
+    """The options of `Graph.run`, for its overloads."""
+
+    training: bool
+    backend: str
+    threads: int | None
+    listeners: Iterable[Listener]
+    timeout: float | None
+    strict: bool
 
 
 class Graph(Builder):
@@ -62,6 +73,30 @@ class Graph(Builder):
         with between_steps(self):
             return Progress(state.step, state.epoch)
 
+    @overload
+    def run(
+        self, feeds: Feeds = None, fetches: All | None = None, **options: Unpack[RunOptions]
+    ) -> dict[str, Array]: ...
+    @overload
+    def run(  # type: ignore[overload-overlap]
+        self, feeds: Feeds, fetches: Key, **options: Unpack[RunOptions]
+    ) -> Array: ...
+    @overload
+    def run(self, feeds: Feeds, fetches: Node, **options: Unpack[RunOptions]) -> None: ...
+    @overload
+    def run(
+        self, feeds: Feeds, fetches: Iterable[Fetch], **options: Unpack[RunOptions]
+    ) -> list[Array]: ...
+    @overload
+    def run(  # type: ignore[overload-overlap]
+        self, *, fetches: Key, **options: Unpack[RunOptions]
+    ) -> Array: ...
+    @overload
+    def run(self, *, fetches: Iterable[Fetch], **options: Unpack[RunOptions]) -> list[Array]: ...
+    @overload
+    def run(
+        self, feeds: Feeds = None, fetches: Fetches = None, **options: Unpack[RunOptions]
+    ) -> Any: ...
     def run(
         self,
         feeds: Feeds = None,
@@ -308,6 +343,9 @@ class Graph(Builder):
         """Frees the weights and the plans now. The graph cannot be used afterwards."""
         self.session.close()
         self.ir.close()
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in ("ir", "session")]
 
     def __enter__(self) -> Self:
         return self

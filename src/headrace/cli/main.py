@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import click
 
 import headrace as hr
+from headrace import _system
 from headrace.cli import results, tables, timing
 from headrace.cli.compile import compile
 from headrace.cli.convert import convert
@@ -101,6 +102,7 @@ class _Commands(click.Group):
     """The group of commands, which shows our errors without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        _system.print_in_utf8()
         try:
             return super().invoke(ctx)
         except (hr.Error, MemoryError) as error:

@@ -4,3 +4,4 @@ from headrace.data.folders import images
 from headrace.data.opening import split, table
 
 __all__ = ["images", "split", "table"]
+__dir__ = __all__.copy

@@ -6,3 +6,4 @@ from headrace.debug.viewing import view
 from headrace.viz.page import Page
 
 __all__ = ["Check", "Diff", "Fault", "Page", "Parting", "check", "diff", "view"]
+__dir__ = __all__.copy

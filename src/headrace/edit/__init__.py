@@ -44,3 +44,4 @@ __all__ = [
     "set_precision",
     "unfreeze",
 ]
+__dir__ = __all__.copy

@@ -13,6 +13,7 @@ from headrace.ops.linalg.fft import Fft, Ifft, Irfft, Rfft, Transform
 from headrace.ops.operands import apply
 
 __all__ = ["fft", "ifft", "irfft", "rfft"]
+__dir__ = __all__.copy
 
 
 class AlongAxis(Protocol):

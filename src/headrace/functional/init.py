@@ -31,6 +31,7 @@ __all__ = [
     "uniform",
     "zeros",
 ]
+__dir__ = __all__.copy
 
 Initialiser: TypeAlias = "Callable[[tuple[int, ...], np.random.Generator], ArrayLike]"
 

@@ -35,6 +35,7 @@ __all__ = [
     "trace",
     "vector_norm",
 ]
+__dir__ = __all__.copy
 
 
 def solve(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:

@@ -28,6 +28,7 @@ __all__ = [
     "unstack",
     "write",
 ]
+__dir__ = __all__.copy
 
 
 def _index(items: Tensor, index: Operand) -> Tensor:

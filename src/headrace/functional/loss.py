@@ -64,6 +64,7 @@ __all__ = [
     "sparse_softmax_cross_entropy",
     "squared_error",
 ]
+__dir__ = __all__.copy
 
 Reduction = Literal["mean", "weighted_mean", "sum", "none"]
 Form = Literal["values", "numbers", "sequences"]

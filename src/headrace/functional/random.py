@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from headrace.functional.tensor import Tensor
 
 __all__ = ["categorical", "dropout", "integers", "normal", "shuffle", "truncated_normal", "uniform"]
+__dir__ = __all__.copy
 
 
 def uniform(

@@ -19,6 +19,7 @@ __all__ = [
     "polygamma",
     "zeta",
 ]
+__dir__ = __all__.copy
 
 
 def gammaln(x: Tensor, /, *, name: str | None = None) -> Tensor:

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import datetime
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Number
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol, TypeAlias, cast
 
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError
-from headrace.functional.array import bits, maths
+from headrace.functional.array import bits, maths, reductions
 from headrace.functional.array.indexing import subscript
-from headrace.functional.array.manipulation import matrix_transpose, permute_dims, unstack
+from headrace.functional.array.manipulation import (
+    matrix_transpose,
+    permute_dims,
+    reshape,
+    squeeze,
+    unstack,
+)
 from headrace.functional.array.matrices import matmul
 from headrace.ir import nodes
 from headrace.ir.dtypes import BOOL, FLOAT32, STRING, Array, default_dtype
-from headrace.ops.operands import Operand, is_tensor, rank_of
+from headrace.ops.operands import Axes, Operand, is_tensor, rank_of
 from headrace.ops.shape.views import Identity
 from headrace.ops.sources import Constant
 from headrace.ops.state.variables import Update, Variable, storage_of
@@ -57,6 +63,45 @@ def _as_number(x: Operand, beside: Operand, function: maths.Binary) -> Operand:
     return x if dtype in (BOOL, STRING) else x.astype(dtype)
 
 
+class _Reducing(Protocol):
+    def __call__(
+        self, axis: Axes | None = None, *, keepdims: bool = False, dtype: DTypeLike | None = None
+    ) -> Tensor: ...
+
+
+def _reducing(function: Callable[..., Tensor]) -> _Reducing:
+    """A reduction's method. `np.sum(x)` and its like call it too, with an `out` of None."""
+
+    def method(
+        self: Tensor,
+        axis: Axes | None = None,
+        *,
+        keepdims: bool = False,
+        dtype: DTypeLike | None = None,
+        **numpy_options: object,
+    ) -> Tensor:
+        _require_unset(numpy_options)
+        return function(self if dtype is None else self.astype(dtype), axis, keepdims=keepdims)
+
+    method.__name__ = method.__qualname__ = name = function.__name__
+    method.__doc__ = f"The same as `hr.{name}`, after a cast to `dtype` if that is given."
+    return cast(_Reducing, method)
+
+
+def _require_unset(options: dict[str, object]) -> None:
+    for key, value in options.items():
+        if key not in ("out", "ddof") or not (value is None or (key == "ddof" and value == 0)):
+            raise TypeError(f"A tensor's reductions take axis, keepdims and dtype, but no {key}.")
+
+
+def _packed(items: tuple[Any, ...]) -> Any:
+    """Sizes or axes, given one by one or as one sequence or vector."""
+    if len(items) != 1:
+        return items
+    is_scalar = isinstance(items[0], Number) or getattr(items[0], "ndim", None) == 0
+    return items if is_scalar else items[0]
+
+
 class Tensor(nodes.Value):
     """An edge of a `graph`, with a `name`, `dtype`, `ndim` and `producer`. A run gives it values.
 
@@ -91,6 +136,55 @@ class Tensor(nodes.Value):
     def astype(self, dtype: DTypeLike) -> Tensor:
         """The same as `hr.astype`."""
         return maths.astype(self, dtype)
+
+    def reshape(self, *shape: int | Tensor | Sequence[int | Tensor]) -> Tensor:
+        """The same as `hr.reshape`. It takes a shape, or its sizes one by one."""
+        return reshape(self, _packed(shape))
+
+    def flatten(self) -> Tensor:
+        """All elements as a vector."""
+        return reshape(self, [-1])
+
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        """The tensor with its axes in the given order, which by default is the reverse."""
+        return permute_dims(self, _packed(axes)) if axes else self.T
+
+    def squeeze(self, axis: Axes | None = None) -> Tensor:
+        """The same as `hr.squeeze`."""
+        return squeeze(self, axis)
+
+    def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """The same as `hr.clip`."""
+        return maths.clip(self, min, max)
+
+    def round(self) -> Tensor:
+        """The same as `hr.round`."""
+        return maths.round(self)
+
+    def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """The same as `hr.argmax`."""
+        return reductions.argmax(self, axis, keepdims=keepdims)
+
+    def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """The same as `hr.argmin`."""
+        return reductions.argmin(self, axis, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        """The running sum along an axis, by default of the flattened tensor."""
+        return reductions.cumulative_sum(self.flatten() if axis is None else self, axis=axis)
+
+    sum = _reducing(reductions.sum)
+    mean = _reducing(reductions.mean)
+    prod = _reducing(reductions.prod)
+    max = _reducing(reductions.max)
+    min = _reducing(reductions.min)
+    any = _reducing(reductions.any)
+    all = _reducing(reductions.all)
+    var = _reducing(reductions.var)
+    std = _reducing(reductions.std)
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in ("index", "type", "uses")]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the graph and the tensor's name."""
@@ -131,6 +225,16 @@ class Tensor(nodes.Value):
 
     def __invert__(self) -> Tensor:
         return bits.bitwise_invert(self)
+
+    # Declared, since mypy may check the ops' VJPs before it has inferred these.
+    __add__: ClassVar[Operator]
+    __radd__: ClassVar[Operator]
+    __sub__: ClassVar[Operator]
+    __rsub__: ClassVar[Operator]
+    __mul__: ClassVar[Operator]
+    __rmul__: ClassVar[Operator]
+    __truediv__: ClassVar[Operator]
+    __rtruediv__: ClassVar[Operator]
 
     __add__, __radd__ = _arithmetic(maths.add)
     __sub__, __rsub__ = _arithmetic(maths.subtract)

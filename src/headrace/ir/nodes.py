@@ -143,5 +143,9 @@ class Node(Generic[V]):
         for value in inputs:
             value.uses[self] = None
 
+    def __dir__(self) -> list[str]:
+        """What users are offered. The rest is for passes."""
+        return ["control_inputs", "inputs", "kind", "name", "outputs"]
+
     def __repr__(self) -> str:
         return f"<Node {self.name!r} {self.op.name}>"

@@ -175,3 +175,4 @@ __all__ = [
     "up_sampling",
     "zero_padding",
 ]
+__dir__ = __all__.copy

@@ -75,6 +75,18 @@ def require_present(fetches: Sequence[Tensor | Node], values: list[Any]) -> None
             values[place] = None
 
 
+def _restored(
+    graph: Any,
+    feeds: Sequence[Tensor],
+    outputs: Sequence[Tensor | str],
+    single: bool,
+    options: dict[str, Any],
+) -> Any:
+    """What pickles call, and so its name and arguments stay. A string names a node."""
+    fetches = [graph.node(x) if isinstance(x, str) else x for x in outputs]
+    return graph.function(feeds, fetches[0] if single else fetches, **options)
+
+
 class Function:
     """What `g.function` gives: call it with one array for each of its inputs."""
 
@@ -94,7 +106,7 @@ class Function:
         self._current_request = request
         self._request, self._generation = request(), plans.generation
         self._single = single
-        self._backend = backend
+        self._backend, self._threads = backend, threads
         self._limits, self._timeout = limits_for(threads, timeout), timeout
         self._last: tuple[list[tuple[Any, ...]], Prepared] | None = None
         self._graph = graph  # last, so that it is dropped after the tensors above
@@ -114,6 +126,14 @@ class Function:
         else:
             results = self._checked_call(values, limits)
         return results[0] if self._single else results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the graph. By default, the machine that loads it chooses the threads."""
+        feeds, _, fetches, training, _ = self._current_request()
+        outputs = [x if isinstance(x, Tensor) else x.name for x in fetches]
+        options: dict[str, Any] = {"training": training, "backend": self._backend}
+        options |= {"threads": self._threads, "timeout": self._timeout}
+        return _restored, (self._graph, feeds, outputs, self._single, options)
 
     def _checked_call(self, values: Sequence[Any], limits: Limits) -> list[Any]:
         feeds, _, fetches, training, _ = self._request

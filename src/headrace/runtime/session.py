@@ -29,16 +29,16 @@ from headrace.runtime.listeners import Listener
 from headrace.runtime.plans import ABSENT, PlanCache, backend_named
 
 
-class _All(enum.Enum):
+class All(enum.Enum):
     ALL = "all"
 
 
-ALL = _All.ALL
+ALL = All.ALL
 """As `fetches`: every tensor on the way to the outputs, outside loops and branches not taken."""
 
 Feeds: TypeAlias = Mapping[Any, Any] | Sequence[Mapping[str, Any]] | None
 Fetch: TypeAlias = Key | Node
-Fetches: TypeAlias = Fetch | Iterable[Fetch] | _All | None
+Fetches: TypeAlias = Fetch | Iterable[Fetch] | All | None
 
 
 class GradientCache:

@@ -8,8 +8,9 @@ before keeps what it has.
 from __future__ import annotations
 
 import os
-import sys
 import time
+
+from headrace import _system
 
 _POOL = "ARROW_DEFAULT_MEMORY_POOL"
 _RELEASE_SECONDS = 2  # between releases, after each of which the pages in use must be mapped again
@@ -17,7 +18,7 @@ _released = time.monotonic()
 
 
 def load_pyarrow() -> None:
-    is_open = sys.platform == "linux" and _POOL not in os.environ
+    is_open = _system.IS_LINUX and _POOL not in os.environ
     try:
         if is_open:
             os.environ[_POOL] = "system"

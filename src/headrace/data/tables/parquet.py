@@ -35,7 +35,8 @@ class RowGroup:
         source, before = f"'{self.path}'", self.before
         with blaming(self.path):
             state = os.stat(self.path)
-            metadata, stored = _footer(self.path, state.st_ino, state.st_size, state.st_ctime_ns)
+            times = state.st_mtime_ns, state.st_ctime_ns  # on Windows, ctime is that of creation
+            metadata, stored = _footer(self.path, state.st_ino, state.st_size, *times)
             fields = [stored.field(column_named(stored.names, x, source)) for x in schema.names]
             encoded = [field.name for field in fields if is_text(plain_type(field.type))]
             names = list(dict.fromkeys(field.name for field in fields))

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from numpy.typing import DTypeLike
 
 from headrace.errors import GraphError
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import concat, ensure_shape, reshape
-from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import INT64, as_dtype
 from headrace.ops.operands import Axes, apply, as_axes, first_tensor
 from headrace.ops.reduce.cumulative import Cumulative, Total
 from headrace.ops.reduce.reduction import ArgExtreme, Extreme, Reduce
+
+if TYPE_CHECKING:
+    from headrace.functional.tensor import Tensor
 
 
 class Reduction(Protocol):

@@ -59,3 +59,4 @@ __all__ = [
     "softsign",
     "tanh",
 ]
+__dir__ = __all__.copy

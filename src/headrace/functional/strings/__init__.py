@@ -49,6 +49,7 @@ __all__ = [
     "unicode_encode",
     "upper",
 ]
+__dir__ = __all__.copy
 
 
 def length(x: Tensor, /, *, unit: Unit = "byte", name: str | None = None) -> Tensor:

@@ -15,6 +15,7 @@ from headrace.layers.weights.regularizers import require_amount
 from headrace.ops.operands import as_axes
 
 __all__ = ["max_norm", "min_max_norm", "non_neg", "unit_norm"]
+__dir__ = __all__.copy
 
 
 @dataclass(frozen=True)

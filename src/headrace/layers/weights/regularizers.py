@@ -14,6 +14,7 @@ from headrace.errors import GraphError
 from headrace.ir.metadata import Record
 
 __all__ = ["l1", "l1_l2", "l2", "orthogonal"]
+__dir__ = __all__.copy
 
 
 @dataclass(frozen=True)

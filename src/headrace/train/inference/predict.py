@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Generator, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 import numpy as np
 
@@ -28,6 +28,102 @@ Feature: TypeAlias = Tensor | Ragged | Sparse
 Fetch: TypeAlias = Key | Ragged | Sparse
 
 
+class PredictOptions(TypedDict, total=False):
+    """The options of `predict` that leave the form of its result alone."""
+
+    batch_size: int | None
+    columns: Mapping[str, Key] | None
+    listeners: Iterable[Listener]
+    progress: bool
+    backend: str
+    threads: int | None
+    engine: Any
+
+
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: None = None,
+    *,
+    by_batch: Literal[False] = False,
+    **options: Unpack[PredictOptions],
+) -> dict[str, Any]: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: Key,
+    *,
+    by_batch: Literal[False] = False,
+    **options: Unpack[PredictOptions],
+) -> Array: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: list[str] | list[Tensor] | list[Key],
+    *,
+    by_batch: Literal[False] = False,
+    **options: Unpack[PredictOptions],
+) -> list[Array]: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: Fetch | Iterable[Fetch] | None = None,
+    *,
+    keep: str | Iterable[str],
+    by_batch: Literal[False] = False,
+    **options: Unpack[PredictOptions],
+) -> dict[str, Any]: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: None = None,
+    *,
+    by_batch: Literal[True],
+    **options: Unpack[PredictOptions],
+) -> Iterator[dict[str, Any]]: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: Key,
+    *,
+    by_batch: Literal[True],
+    **options: Unpack[PredictOptions],
+) -> Iterator[Array]: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: list[str] | list[Tensor] | list[Key],
+    *,
+    by_batch: Literal[True],
+    **options: Unpack[PredictOptions],
+) -> Iterator[list[Array]]: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: Fetch | Iterable[Fetch] | None = None,
+    *,
+    keep: str | Iterable[str],
+    by_batch: Literal[True],
+    **options: Unpack[PredictOptions],
+) -> Iterator[dict[str, Any]]: ...
+@overload
+def predict(
+    graph: Graph,
+    data: Any,
+    fetches: Fetch | Iterable[Fetch] | None = None,
+    *,
+    keep: str | Iterable[str] = (),
+    by_batch: bool = False,
+    **options: Unpack[PredictOptions],
+) -> Any: ...
 @knowing_keras
 def predict(
     graph: Graph,

@@ -21,3 +21,4 @@ __all__ = [
     "Recall",
     "TopK",
 ]
+__dir__ = __all__.copy

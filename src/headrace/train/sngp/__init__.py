@@ -9,3 +9,4 @@ from headrace.train.sngp.norms import bound_norms
 from headrace.train.sngp.solving import solve
 
 __all__ = ["Head", "bound_norms", "head", "solve"]
+__dir__ = __all__.copy
