@@ -30,7 +30,9 @@ def standardised(x):
 def ids(row, columns):
     """Rare, unseen and missing values share the id after the vocabulary's last."""
     return {
-        name: prep.compute_and_apply_vocabulary(row[name], frequency_threshold=5, num_oov_buckets=1)
+        name: prep.compute_and_apply_vocabulary(
+            row[name], frequency_threshold=5, num_oov_buckets=1, vocab_filename=name
+        )
         for name in columns
     }
 

@@ -1,10 +1,14 @@
 """A fitted graph is trained, evaluated and asked for predictions on raw tables."""
 
 import datetime
+import functools
 import runpy
+import sys
+import types
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_equal
@@ -130,3 +134,25 @@ def test_the_example_scores_raw_rows_with_the_bits_of_its_training(tmp_path):
     assert trained["class"][:3].tolist() == [b"A", b"B", b"C"]
     for n, record in enumerate(records):
         assert_equal(served.run(record), {name: x[n : n + 1] for name, x in trained.items()})
+
+
+def test_the_taxi_example_goes_from_partitions_to_ids_and_scores(tmp_path, monkeypatch, capsys):
+    folder = Path(__file__).parents[2] / "examples/tables"
+    monkeypatch.setitem(sys.modules, "train", train := types.ModuleType("train"))
+    vars(train).update(runpy.run_path(str(folder / "train.py")))
+    for name in ("fit", "evaluate"):  # the test above compiles such a model
+        monkeypatch.setattr(hr, name, functools.partial(getattr(hr, name), backend="numpy"))
+    random = np.random.default_rng(0)
+    names = [*train.TRIP_SIZES, *train.TRIP_PLACES, *train.TRIP_CODES]
+    trips = {name: random.integers(1, 4, 50) for name in names}
+    trips |= {name: random.uniform(1, 9, 50) for name in ("fare", "tips")}
+    trips["trip_start_timestamp"] = np.arange(50) * 10**6
+    pd.DataFrame(trips).to_csv(tmp_path / "trips.csv", index=False)
+    partition = runpy.run_path(str(folder / "partition_trips.py"))["main"]
+    partition(tmp_path / "trips.csv", tmp_path / "trips")
+    score = runpy.run_path(str(folder / "score_trips.py"))["main"]
+    scores = score(tmp_path / "trips", tmp_path / "scores.parquet", progress=False)
+    assert sum(x.rows for x in scores.values()) == 10
+    assert capsys.readouterr().out.startswith("payment_type")
+    written = pd.read_parquet(tmp_path / "scores.parquet")
+    assert written["trip_id"].tolist() == [f"0000{n}" for n in range(40, 50)]

@@ -4,6 +4,7 @@ import csv
 import datetime
 import decimal
 import json
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,14 @@ def test_a_csv_file_keeps_its_spelling_and_its_text_stays_text(fitted, tmp_path)
     assert_equal(scores["price"], [1.5, np.nan])
     assert scores["day"][0] == "01/02/2024"
     assert scores["note"].tolist() == ["NA", "=1+1"]
+
+
+def test_ids_and_durations_that_arrow_stores_as_bits_are_spelt_out(fitted, tmp_path):
+    key, wait = uuid.UUID(int=255), datetime.timedelta(1, 90)
+    data = pa.table({"x": [1], "key": pa.array([key.bytes], pa.uuid()), "wait": [wait]})
+    prep.apply(fitted, data, tmp_path / "out.csv", keep=["key", "wait"])
+    assert (tmp_path / "out.csv").read_text().splitlines()[1] == f'"{key}","1 day, 0:01:30",2'
+    assert hr.predict(fitted, data, keep="key", **NUMPY)["key"].tolist() == [key]
 
 
 def test_a_code_beyond_the_sample_makes_the_whole_kept_column_text(fitted, tmp_path, monkeypatch):

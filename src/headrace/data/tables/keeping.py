@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from headrace.data.source import Array
 from headrace.data.tables.memory import arrow_column
-from headrace.data.tables.table import PartitionedTable, is_guessed, noted, stored_type_of
+from headrace.data.tables.table import PartitionedTable, is_guessed, stored_type_of
 
 # The spellings that a number's type gives back. "007", "+1" and "1,234" are none.
 _PLAIN = {
@@ -19,7 +19,6 @@ _PLAIN = {
     pa.float64(): r"^-?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})?$",
     pa.bool_(): r"(?i)^(true|false)$",
 }
-_NO_GAPS = {b"gaps": b"[]"}
 
 
 def kept_field(table: PartitionedTable, column: str, *, as_text: bool) -> pa.Field:
@@ -28,16 +27,14 @@ def kept_field(table: PartitionedTable, column: str, *, as_text: bool) -> pa.Fie
     A column of CSV is text, unless it is not wanted `as_text` and all its cells are plain numbers.
     """
     table = table.knowing(column)
-    field = table.field(column)
+    field, text = table.field(column), pa.field(column, pa.string(), metadata={b"gaps": b"[]"})
     if not table.is_text:
         type = stored_type_of(field)
-        stored = field.with_type(pa.string() if pa.types.is_null(type) else type)
-        is_spelt = is_guessed(field) and type == field.type and type != pa.string()
-        return table.with_gaps(stored) if is_spelt else noted(stored, _NO_GAPS)
+        return field.with_type(type) if type not in (pa.null(), pa.string()) else text
     is_stated = not is_guessed(field) and stored_type_of(field) == field.type != pa.string()
     if not as_text and (is_stated or _is_plain(table, field)):
         return table.with_gaps(field)
-    return pa.field(column, pa.string(), metadata=_NO_GAPS)
+    return text
 
 
 def _is_plain(table: PartitionedTable, field: pa.Field) -> bool:
@@ -72,7 +69,8 @@ class KeptCells:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """Integers beside a null are objects, since floats would round them."""
         cells = self.cells
-        if pa.types.is_nested(cells.type) or (pa.types.is_integer(cells.type) and cells.null_count):
+        has_gaps = pa.types.is_integer(cells.type) and cells.null_count
+        if has_gaps or pa.types.is_nested(cells.type) or cells.type == pa.uuid():
             return np.fromiter(cells.to_pylist(), object, len(cells))
         return np.array(cells.to_numpy(zero_copy_only=False), dtype)
 

@@ -297,8 +297,11 @@ def plain_type(type: pa.DataType) -> pa.DataType:
 
 def plain_schema(schema: pa.Schema) -> pa.Schema:
     def plain(field: pa.Field) -> pa.Field:
-        if pa.types.is_decimal(field.type):
-            return read_as(pa.field(field.name, field.type), pa.float64())
+        inner = field.type
+        while is_list(inner) or pa.types.is_dictionary(inner):
+            inner = inner.value_type
+        if pa.types.is_decimal(inner) or inner == pa.uuid():  # which their plain types lose
+            return read_as(pa.field(field.name, field.type), plain_type(field.type))
         return field if fault_of(field) else pa.field(field.name, plain_type(field.type))
 
     return pa.schema(map(plain, schema))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace.data.source import kept_names
-from headrace.errors import DataError
+from headrace.errors import DataError, unknown_name
 from headrace.functional.ragged import structures_in
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import STRING, Array
@@ -58,6 +58,8 @@ class OutputSchema:
                 parts["values"], parts["missing"] = pair
             fields.append(_Field(name, dict(zip(parts, itertools.count(len(fetches))))))
             fetches += (x.name for x in parts.values())
+        if chosen and not fetches:
+            raise unknown_name("output", chosen[0], features)
         if not fetches:
             raise DataError("There is no output to write.")
         return OutputSchema(tuple(fields), tuple(fetches), tuple(kept))

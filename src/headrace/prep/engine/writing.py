@@ -71,7 +71,10 @@ class _CsvEncoder:
 
     def encode(self, batches: Sequence[pa.RecordBatch], sink: pa.NativeFile) -> None:
         options = csv.WriteOptions(include_header=False, delimiter=self.delimiter)
-        csv.write_csv(pa.Table.from_batches(map(_flat, batches)), sink, options)
+        try:
+            csv.write_csv(pa.Table.from_batches(map(_flat, batches)), sink, options)
+        except pa.ArrowException as error:  # such as for a kept column of bytes
+            raise DataError(f"CSV cannot hold all the columns: {error}. Write Parquet.") from None
 
     def join(self, schema: pa.Schema, groups: Iterable[pa.Buffer], path: Path) -> None:
         header = _flat(pa.RecordBatch.from_pylist([], schema))
@@ -182,6 +185,8 @@ def _flat(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _as_cells(column: pa.Array) -> pa.Array:
+    if pa.types.is_duration(column.type) or column.type == pa.uuid():  # Arrow would give their bits
+        return pa.array([x if x is None else str(x) for x in column.to_pylist()], pa.string())
     if not (pa.types.is_string(column.type) or pa.types.is_binary(column.type)):
         return column
     return pc.replace_substring_regex(column, f"({FORMULA})", r"'\1")
