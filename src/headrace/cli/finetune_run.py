@@ -12,6 +12,7 @@ import click
 
 import headrace as hr
 from headrace.analysis.liveness import Liveness, live_in_run
+from headrace.cli.convert import save_with_notes
 from headrace.cli.finetune_stages import measured_range, tune_new_head, tune_own_head
 from headrace.cli.inputs import contents_of, read_feeds
 from headrace.compiler.admission import require_known_ops
@@ -101,7 +102,7 @@ def tune(
     if own:
         head = own.added_to(network, task)
         return_weights(graph, tune_own_head(head, examples, copies, backbone_epochs, learning_rate))
-        graph.save(output, like=like)
+        save_with_notes(graph, output, like)
     else:
         tune_new_head(network, examples, copies, backbone_epochs, learning_rate, uncertainty)
         network.graph.save(output)
