@@ -1,5 +1,7 @@
 """Matrix products, convolutions and pooling, at the edges of their tiles."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from comparing import floats
 from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.tiling import Walk, choose_tiling
+from headrace.backends.cpu.llvm.target import current_target
 from headrace.ir.types import TensorType
 from headrace.ops.linalg.matmul import MatMul
 from headrace.ops.operands import apply
@@ -219,3 +222,11 @@ def test_one_row_streams_large_weights_and_gives_the_same_bits(
     alone = g.run({x: row}, y, threads=1)
     np.testing.assert_allclose(alone, row.astype("float64") @ weights + bias, atol=1e-3)
     np.testing.assert_array_equal(g.run({x: row}, y, threads=16), alone)  # too many for its tasks
+
+
+def test_a_transposed_operand_is_packed_in_the_narrow_panels_of_a_package(monkeypatch):
+    host = current_target()
+    lowest = dataclasses.replace(host, vector_bytes=16, registers=16)
+    wide = dataclasses.replace(host, vector_bytes=64, registers=32, layout=lowest)
+    monkeypatch.setattr("headrace.backends.cpu.backend.current_target", lambda: wide)
+    assert_backends_agree(lambda x, y: x @ y.mT, floats(24, 260), floats(264, 260))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from headrace._immutable import immutable
@@ -113,7 +115,7 @@ def pack_transposed(
     code: Code, panel: Pointer, width: int, rows: Pointer, stride: Index, count: Index, depth: Index
 ) -> None:
     """Turns up to `width` of some rows into a panel's columns. The last row fills it up."""
-    lanes = code.target.lanes(rows.dtype)
+    lanes = math.gcd(code.target.lanes(rows.dtype), width)  # a package has narrower panels
     for column in code.range(0, width, lanes):
         lines = [rows + smaller(column + i, count - 1) * stride for i in range(lanes)]
         for k, present in code.tiles(depth, lanes):
