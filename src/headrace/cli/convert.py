@@ -54,11 +54,7 @@ def convert(
     if expose_states:
         hr.edit.expose_states(graph)
     answers = Answers(graph, read_feeds(graph, samples, ANY_RANGE)[0]) if verify else None
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", UserWarning)
-        graph.save(target, like=like)
-    for note in notes:
-        click.echo(str(note.message))
+    save_with_notes(graph, target, like)
     verdict = answers.compare(target) if answers else None
     summary = graph.summary()
     click.echo(printable(f"inputs: {', '.join(summary.inputs) or 'none'}"))
@@ -67,3 +63,12 @@ def convert(
         click.echo(printable(f"ops that loading must supply: {', '.join(summary.unsupported)}"))
     if verdict:
         click.echo(printable(verdict))
+
+
+def save_with_notes(graph: hr.Graph, path: Path, like: Path | None) -> None:
+    """Prints what the weights lose in the file's own types."""
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        graph.save(path, like=like)
+    for note in notes:
+        click.echo(str(note.message))

@@ -75,8 +75,8 @@ class Rates(NamedTuple):
                 return rate
             return WarmUp(CosineDecay(rate, steps), math.ceil(steps / 10), initial=rate / 10)
 
-        rates = self.sizes and {name: schedule(size) for name, size in self.sizes.items()}
-        return Adam(schedule(1), rates=rates, clip_global_norm=1.0)
+        rates = {name: schedule(size) for name, size in (self.sizes or {}).items()}
+        return Adam(schedule(1), rates=rates or None, clip_global_norm=1.0)
 
 
 def _sizes(variables: Sequence[Tensor]) -> dict[str, float]:
