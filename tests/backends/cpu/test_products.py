@@ -226,7 +226,7 @@ def test_one_row_streams_large_weights_and_gives_the_same_bits(
 
 def test_a_transposed_operand_is_packed_in_the_narrow_panels_of_a_package(monkeypatch):
     host = current_target()
-    lowest = dataclasses.replace(host, vector_bytes=16, registers=16)
+    lowest = dataclasses.replace(host, vector_bytes=32, registers=16)
     wide = dataclasses.replace(host, vector_bytes=64, registers=32, layout=lowest)
     monkeypatch.setattr("headrace.backends.cpu.backend.current_target", lambda: wide)
-    assert_backends_agree(lambda x, y: x @ y.mT, floats(24, 260), floats(264, 260))
+    assert_backends_agree(lambda x, y: x @ y.mT, floats(16, 260), floats(264, 260))
