@@ -110,7 +110,9 @@ def test_columns_are_kept_and_text_is_printed_as_text(headrace):
         headrace(*command, "g.hr", "in.csv", "--keep", "key", "-f", "x", "-o", "out.csv")
         assert Path("out.csv").read_text() == '"key","x"\n"007",0\n,2\n'
         assert "with --fetch" in headrace.error(*command, "g.hr", "in.csv", "--keep=x", "-oo.csv")
-    lines = headrace("run", "g.hr", "in.csv", "--keep", "key", "-f", "s", "-o", "out.json")
+    lines = headrace(
+        "run", "g.hr", "in.csv", "--keep", "key", "-fs", "--batch-size=1", "-oout.json"
+    )
     assert lines == ["key: string[2] ['007' None]", r"s: string[2] ['Zürich' '\x1b[2J']"]
     assert json.loads(Path("out.json").read_text())["key"] == ["007", None]
     assert "must be a table" in headrace.invoke(["run", "g.hr", '{"x": 1}', "--keep=x"]).stderr

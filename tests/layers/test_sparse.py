@@ -88,3 +88,13 @@ def test_an_unseen_category_names_its_column(backend):
     with pytest.raises(hr.RunError, match=r"'city'.*num_oov_buckets=1"):
         model(0)
     assert model(1).shape == (1, 3)
+
+
+def test_an_unseen_word_names_its_column_behind_padding():
+    def features(row):
+        ids = prep.compute_and_apply_vocabulary(hr.strings.split(row["text"]))
+        return {"ids": ids.to_dense(width=3).astype("int32")}
+
+    g = prep.analyze(features, {"text": ["a b"]})
+    with pytest.raises(hr.RunError, match=r"'text'.*num_oov_buckets=1"):
+        g.run({"text": "a c"}, hr.layers.embedding(g.outputs["ids"], 2, 3), **NUMPY)

@@ -11,6 +11,7 @@ from numpy.testing import assert_equal
 
 import headrace as hr
 from headrace import prep
+from headrace.prep.engine.tasks import ChunkEvaluator
 
 NUMPY = {"backend": "numpy"}
 EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -101,3 +102,8 @@ def test_hot_rows_are_as_wide_as_their_vocabulary(backend):
     assert result["city"].tolist() == [[0, 1], [0, 0], [0, 0]]
     assert result["other"].tolist() == [[1, 0], [0, 1], [0, 1]]
     assert result["tags"].tolist() == [[1, 0, 1], [0, 0, 0], [0, 0, 0]]
+
+
+def test_wide_features_are_applied_in_short_batches():
+    g = prep.analyze(lambda row: {"hot": prep.one_hot(row["n"])}, {"n": np.arange(4096)})
+    assert ChunkEvaluator.of(g, [g.outputs["hot"]]).rows == 2048

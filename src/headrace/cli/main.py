@@ -145,6 +145,7 @@ def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json:
     help="Save the results as .npz, .npy or .json, or a table's as .csv or .parquet.",
 )
 @tables.keeping
+@tables.batching
 @tables.reading
 def run(
     job: _Job, labels: Path | None, output: Path | None, keep: tuple[str, ...], **options: Any
@@ -170,8 +171,8 @@ def run(
             rows = tables.write_scores(graph, table, wanted, keep, output, **options)
             click.echo(f"{output}: {rows:,} rows")
             return
-    elif keep:
-        raise click.UsageError("--keep names a column, so the input must be a table.")
+    elif options.pop("batch_size") or keep:
+        raise click.UsageError("With --keep or --batch-size, the input must be a table.")
     if output:
         results.require_savable(output, [*keep, *names])
     classes = results.read_labels(labels) if labels else graph.classes

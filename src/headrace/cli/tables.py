@@ -76,6 +76,9 @@ _READING = {
 # The options of `hr.data.table`, which `taken_from` sets apart.
 reading = together(*_READING.values())
 keeping = repeated("--keep", metavar="COLUMN", help="A table's column to carry into the results.")
+batching = click.option(
+    "--batch-size", type=click.IntRange(1), metavar="ROWS", help="Of a table, for each run."
+)
 
 
 def taken_from(options: dict[str, Any]) -> dict[str, Any]:
@@ -115,7 +118,7 @@ def write_scores(
     layout, source = OutputSchema.of(wanted, None, keep), source_for(graph, table)
     writer, fetches = Writer(path, layout), [graph.ir.names.values[x] for x in layout.fetches]
     kept = [source.kept(name, as_text=writer.is_text) for name in layout.kept]
-    inference = InferenceLoop(graph, source, Hooks(graph, (), "predict"), None, None, **options)
+    inference = InferenceLoop(graph, source, Hooks(graph, (), "predict"), None, **options)
 
     def batches() -> Iterator[Any]:
         with contextlib.closing(inference.run(fetches, kept, fetches)) as steps:

@@ -83,7 +83,7 @@ def _fitted(
         workers = engine_for(engine, pool)
         for phase in passes:
             task = AnalysisTask.of(analysed, phase.analyzers)
-            chunks = rows.chunks(task.evaluation.kinds)
+            chunks = rows.chunks(task.evaluation.kinds, task.evaluation.rows)
             with counting_rows(
                 f"phase {phase.number}/{len(passes)}", len(chunks), shown=progress
             ) as shown:

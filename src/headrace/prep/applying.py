@@ -58,7 +58,8 @@ def apply(
         data.kept(name, as_text=writer.is_text) if isinstance(data, Source) else Kept(name)
         for name in layout.kept
     ]
-    transform, chunks = ApplyTask(evaluation, layout, writer, kept), rows.chunks(kinds, kept)
+    transform = ApplyTask(evaluation, layout, writer, kept)
+    chunks = rows.chunks(kinds, evaluation.rows, kept)
     with (
         thread_pool() as pool,
         counting_rows("apply", len(chunks), shown=progress) as shown,

@@ -10,14 +10,18 @@ from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import reshape
 from headrace.functional.effects import checked
 from headrace.functional.ragged import Ragged, Sparse, picked
-from headrace.functional.tensor import Tensor
+from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import INT32, INTEGERS
 from headrace.ir.traversal import dependencies, reachable
 from headrace.layers.registry import layer
 from headrace.layers.site import Site
 from headrace.layers.sparse.products import row_sums
 from headrace.ops.columns import Column
+from headrace.ops.elementwise.family import Cast
+from headrace.ops.indexing.mask import Mask
+from headrace.ops.indexing.scatter import ScatterNd
 from headrace.ops.operands import is_tensor, require_choice
+from headrace.ops.shape.family import Move
 from headrace.ops.shape.views import View
 
 Combiner: TypeAlias = Literal["mean", "sum", "sqrtn"]
@@ -63,11 +67,10 @@ def embedding_bag(
 
 def embedded(table: Tensor, ids: Tensor, size: int) -> Tensor:
     """The rows of a table of this size. Ids from a vocabulary that have none name their column."""
-    source = ids
-    while source not in ids.graph.ir.metadata.mappers and isinstance(source.producer.op, View):
-        source = source.producer.inputs[0]
-    if (mapper := ids.graph.ir.metadata.mappers.get(source)) and mapper.tokens is not None:
-        ops = (node.op for node in reachable([mapper.input.producer], dependencies))
+    if ids.dtype.kind not in INTEGERS:
+        return picked(table, ids.astype(INT32))
+    if tokens := _tokens_behind(ids):
+        ops = (node.op for node in reachable((x.producer for x in tokens), dependencies))
         columns = quoted(dict.fromkeys(op.column for op in ops if isinstance(op, Column)))
         problem = (
             f"a token of {columns or 'the input'} has no row in the embedding, as it is missing or "
@@ -75,4 +78,19 @@ def embedded(table: Tensor, ids: Tensor, size: int) -> Tensor:
             "embedding one row more than the vocabulary's size."
         )
         ids = checked(ids, (ids >= 0) & (ids < size), problem)
-    return picked(table, ids if ids.dtype.kind in INTEGERS else ids.astype(INT32))
+    return picked(table, ids)
+
+
+def _tokens_behind(ids: Tensor) -> list[Tensor]:
+    """What vocabularies were applied to, where ids are their results, moved about or padded."""
+    mappers = ids.graph.ir.metadata.mappers
+
+    def sources(node: Node) -> list[Node]:
+        is_move = isinstance(node.op, View | Move | Cast | Mask | ScatterNd)
+        return (
+            [x.producer for x in node.inputs] if is_move and node.outputs[0] not in mappers else []
+        )
+
+    nodes = reachable([ids.producer], sources) if mappers else ()
+    found = (mappers[y] for node in nodes for y in node.outputs if y in mappers)
+    return [mapper.input for mapper in found if mapper.tokens is not None]

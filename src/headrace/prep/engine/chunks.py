@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
-
-import numpy as np
 
 from headrace.data.source import Kept
 from headrace.ops.columns import Layout
@@ -13,6 +12,7 @@ from headrace.ops.columns import Layout
 BATCH_ROWS = 1 << 17
 SAMPLE_ROWS = 1 << 10
 _BATCH_CELLS = 1 << 23  # so that wide rows, such as images, come in shorter batches
+_OPEN_SIZE = 128  # a guess at one that depends on the data, such as a number of tokens
 
 Batch: TypeAlias = tuple[int, Mapping[Any, Any]]  # a number of rows, and their cells by column
 
@@ -50,12 +50,17 @@ class Rows(Protocol):
     def retyped(self, types: Mapping[str, str]) -> Rows | None:
         """With some columns read as other types, if the data can be."""
 
-    def chunks(self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()) -> Sequence[Chunk]:
-        """For one pass that reads only these columns, as these types, and the kept as they are."""
+    def chunks(
+        self, kinds: Mapping[str, ColumnType], rows: int, kept: Sequence[Kept] = ()
+    ) -> Sequence[Chunk]:
+        """For one pass in batches of `rows`, which reads only these columns and the kept ones."""
 
     def require_passes(self, count: int) -> None: ...
 
 
-def batch_rows(kinds: Mapping[str, ColumnType]) -> int:
-    cells = sum(int(np.prod(kind.shape)) for kind in kinds.values())
-    return max(1, min(BATCH_ROWS, _BATCH_CELLS // max(cells, 1)))
+def batch_rows(kinds: Mapping[str, ColumnType], shapes: Iterable[Sequence[int | None]]) -> int:
+    """For these columns, from which tensors of these shapes are computed."""
+    read = sum(math.prod(kind.shape) for kind in kinds.values())
+    rowed = (shape[1:] for shape in shapes if shape and shape[0] is None)
+    widest = max((math.prod(n or _OPEN_SIZE for n in row) for row in rowed), default=1)
+    return max(1, min(BATCH_ROWS, _BATCH_CELLS // max(read, widest)))

@@ -23,7 +23,7 @@ from headrace.data.times import order_shown
 from headrace.errors import DataError
 from headrace.functional.ragged import Ragged, Sparse
 from headrace.ir.dtypes import Array, as_dtype, name_of
-from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType, Rows, batch_rows
+from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType, Rows
 from headrace.runtime.records import SPANS, is_arrow, is_null
 
 
@@ -98,10 +98,12 @@ class _Columns(_PythonRows):
         self._require([column])
         return self._columns[column]
 
-    def chunks(self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()) -> list[_Slice]:
+    def chunks(
+        self, kinds: Mapping[str, ColumnType], rows: int, kept: Sequence[Kept] = ()
+    ) -> list[_Slice]:
         self._require(kinds)
         columns = {name: self._columns[name] for name in kinds} | {x: self._whole(x) for x in kept}
-        bounds = itertools.pairwise([*range(0, self._rows, batch_rows(kinds)), self._rows])
+        bounds = itertools.pairwise([*range(0, self._rows, rows), self._rows])
         return [
             _Slice(stop - start, {key: _cut(x, start, stop) for key, x in columns.items()})
             for start, stop in bounds
@@ -131,13 +133,14 @@ class _SourceChunk:
 
     source: Source
     kinds: Mapping[str, ColumnType]
+    rows: int
     kept: Sequence[Kept]
     path = None
 
     def batches(self) -> Iterator[Batch]:
         wanted = [*self.kinds, *self.kept]
         forms: dict[Any, Form] = dict.fromkeys(wanted or self.source.columns[:1], Form())
-        batches = self.source.batches(forms, batch_rows(self.kinds))
+        batches = self.source.batches(forms, self.rows)
         with contextlib.closing(batches):
             for batch in batches:
                 yield rows_in(batch), {column: batch[column] for column in wanted}
@@ -161,10 +164,10 @@ class _SourceRows(_PythonRows):
         return self._samples[column]
 
     def chunks(
-        self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()
+        self, kinds: Mapping[str, ColumnType], rows: int, kept: Sequence[Kept] = ()
     ) -> list[_SourceChunk]:
         self._source.require_columns(kinds)
-        return [_SourceChunk(self._source, kinds, kept)]
+        return [_SourceChunk(self._source, kinds, rows, kept)]
 
 
 def _require_no_scalars(stream: IterableSource) -> None:

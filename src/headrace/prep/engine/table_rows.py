@@ -24,7 +24,7 @@ from headrace.data.tables.table import (
 )
 from headrace.errors import DataError
 from headrace.ops.columns import TIME_CELLS, TRIMMED
-from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType, batch_rows
+from headrace.prep.engine.chunks import SAMPLE_ROWS, Batch, ColumnType
 
 import pyarrow as pa  # isort: skip
 
@@ -98,11 +98,13 @@ class TableRows:
         fields = (noted(stated_field(name, cell), NEEDED) for name, cell in types.items())
         return TableRows(self._table.with_types(fields))
 
-    def chunks(self, kinds: Mapping[str, ColumnType], kept: Sequence[Kept] = ()) -> list[_Chunk]:
+    def chunks(
+        self, kinds: Mapping[str, ColumnType], rows: int, kept: Sequence[Kept] = ()
+    ) -> list[_Chunk]:
         table = self._table
         fields = (table.with_gaps(table.field(x), kind.gaps) for x, kind in kinds.items())
         schema = pa.schema([*fields, *(column.field for column in kept)])
-        return [_Chunk(part, schema, (*kinds, *kept), batch_rows(kinds)) for part in self._parts]
+        return [_Chunk(part, schema, (*kinds, *kept), rows) for part in self._parts]
 
     @functools.cached_property
     def _parts(self) -> list[Part]:

@@ -20,7 +20,7 @@ from headrace.model import Graph
 from headrace.ops.columns import Column
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Placeholder
-from headrace.prep.engine.chunks import Chunk, ColumnType
+from headrace.prep.engine.chunks import Chunk, ColumnType, batch_rows
 from headrace.prep.summaries.analyzer import Analysis
 from headrace.prep.summaries.keys import taken
 from headrace.runtime.feeds import fitted
@@ -56,6 +56,11 @@ class ChunkEvaluator:
             shape = tuple(n or 0 for n in (x.shape or ())[1:] if op.part in ("cells", "values"))
             kinds[column] = ColumnType(op.cell, shape, op.layout, op.gaps, op.format)
         return kinds
+
+    @property
+    def rows(self) -> int:
+        """Those of a batch."""
+        return batch_rows(self.kinds, (x.shape or () for x in self.graph.tensors))
 
     def batches(
         self, chunk: Chunk, threads: int
