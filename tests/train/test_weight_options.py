@@ -41,6 +41,7 @@ def test_a_wrapped_lstm_keeps_its_forget_bias(unit, forget):
     ("options", "message"),
     [
         ({"kernal_regularizer": "l2"}, "no weight for kernal_regularizer.*'kernel_regularizer'"),
+        ({"gamma_regularizer": "l2"}, "no weight for gamma_regularizer"),
         ({"kernel_regularizer": 0.01}, "one of hr.regularizers"),
         ({"kernel_regularizer": hr.constraints.non_neg()}, "one of hr.regularizers"),
         ({"kernel_initializer": "xavier"}, "'glorot_uniform'"),

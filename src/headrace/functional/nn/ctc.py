@@ -45,7 +45,7 @@ def log_likelihoods(
     pairs = reshape(stack([filled(width, blank, labels), labels], axis=2), [rows, width * 2])
     states = concat([pairs, filled(1, blank, labels)], axis=1)
     before = concat([filled(2, blank, labels), states], axis=1)[:, :-2]
-    may_skip = maths.not_equal(states, before) & maths.not_equal(states, blank)
+    may_skip = maths.not_equal(states, before)  # two before a blank is a blank
     counted = arange(steps) < logit_lengths[:, None]
     # What pads the logits may be anything, and must reach no gradient.
     logs = maths.maximum(log_softmax(maths.where(counted[:, :, None], logits, 0)), _NEVER)

@@ -18,7 +18,6 @@ from headrace.ir.metadata import Record
 from headrace.layers.weights import constraints, regularizers
 
 _MODULES = {"initializer": init, "regularizer": regularizers, "constraint": constraints}
-_OPTIONAL = ("bias", "beta", "gamma")  # as in Keras, their options may stay if they are turned off
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,11 @@ class WeightOptions:
 
     def require_all_taken(self, layer: str) -> None:
         offered = dict.fromkeys(self._offered)
+        # As in Keras, the options of a weight that is turned off may stay.
+        has_kernel = offered.keys() & {"kernel_initializer", "depthwise_initializer"}
+        optional = ["bias"] if has_kernel else ["beta", "gamma"] * layer.endswith("_normalization")
         for key in self._given:
-            if key not in offered and not (len(offered) > 1 and key.startswith(_OPTIONAL)):
+            if key not in offered and key.rpartition("_")[0] not in optional:
                 raise GraphError(
                     f"hr.layers.{layer} has no weight for {key}. It takes {quoted(offered, 12)}."
                     + " A wrapped layer takes its own." * (len(offered) == 1)

@@ -74,8 +74,8 @@ def _classifying(losses: Mapping[str, Tensor]) -> list[Tensor]:
     found = [x for x in judged if _kind(x) and not any(x in terms for terms in inner)]
     if not found:
         raise GraphError(
-            f"class_weight needs a loss of hr.loss with one label for each term, unlike "
-            f"{quoted(losses)}. Scale the terms yourself, or give a column 'sample_weight'."
+            "class_weight needs a loss of hr.loss with one class for each term, and a known rank, "
+            f"unlike {quoted(losses)}. Give a column 'sample_weight' in its place."
         )
     if len({behind_casts(metadata.judgements[x].labels) for x in found}) > 1:
         raise GraphError(
