@@ -53,6 +53,12 @@ def test_a_stateful_model_is_saved_as_onnx_with_its_states_exposed(headrace):
         assert list(hr.load(name).outputs) == ["y", f"{state}/next"]
 
 
+def test_the_advice_for_a_misnamed_array_needs_no_python(headrace, model):
+    np.savez("images.npz", photo=IMAGES["image"])
+    failed = headrace.invoke(["quantize", model, "images.npz", "-o", "small.hr"])
+    assert "Rename one, such as 'photo' to 'image'" in failed.output
+
+
 def test_without_data_it_is_dynamic_and_keeps_named_layers(headrace, model):
     lines = headrace("quantize", model, "-o", "small.onnx", "--keep-float", "scores")
     assert "4, int8, dynamic" in lines[0]

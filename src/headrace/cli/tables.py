@@ -27,6 +27,7 @@ _ADVICE = {
     r"hr\.data\.table\(\.\.\., quoted=False\)": "--no-quotes",
     r"hr\.data\.table\(\.\.\., (\w+)=('.*?')\)": r"--\1 \2",
     r"hr\.data\.images\(\.\.\., pixel_range='(.*?)'\)": r"--pixel-range \1",
+    r"Map one to it, as in columns=\{'(.*?)': '(.*?)'\}": r"Rename one, such as '\1' to '\2'",
     "hr.data.table a delimiter or a header_line": "--delimiter or --header-line",
     "hr.data.table a header_line": "--header-line",
     "Give by_batch=True": "Save it as Parquet, with --output",

@@ -30,24 +30,6 @@ class Gemv(Kernel):
     task_columns: int
     wanted: Dim  # 1, or 0 for a run in which it has no tasks
 
-    @staticmethod
-    def instead_of(gemm: Gemm, target: Target, threads: Dim) -> Gemv:
-        """For a product by one packed matrix. It is wanted if each thread gets a task."""
-        width, size = gemm.tiling.width, gemm.depth_count * gemm.types.depth_per_lane * gemm.columns
-        panels = min(STREAMS, (target.registers - 1) * target.lanes(gemm.types.sums) // width)
-        if gemm.batch.dims or gemm.tiling.along_depth:
-            return Gemv(gemm, width, 0)
-        is_large = if_negative(CACHED_BYTES - size * gemm.types.right.itemsize, 1, 0)
-        is_shared = if_negative(ceil_divide(gemm.columns, panels * width) - threads, 0, 1)
-        return Gemv(gemm, panels * width, is_large * is_shared * if_equal(gemm.row_count, 1))
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        """Those to launch. Where only the run can tell which suits, one of two has no tasks."""
-        if self.wanted == 0:
-            return [self.gemm]
-        return [self, replace(self.gemm, batch=self.gemm.batch.only_if(1 - self.wanted))]
-
     @property
     def operands(self) -> Sequence[DType]:
         return self.gemm.operands
@@ -88,3 +70,20 @@ class Gemv(Kernel):
                 tile = [x for at, x in own.items() if start <= at < start + width]
                 row += gemm.with_extra_steps(scope, [left], span, [tile])[0]
             gemm.epilogue.store_tile(code, finishing, [row], column, 0, column)
+
+
+def with_gemv(gemm: Gemm, target: Target, threads: Dim) -> list[Kernel]:
+    """The kernels for a product by packed weights. Of two, each run gives tasks to only one.
+
+    A GEMV serves one row and one large matrix, if each thread gets a task.
+    """
+    if gemm.batch.dims or gemm.tiling.along_depth:
+        return [gemm]
+    types, width = gemm.types, gemm.tiling.width
+    size = gemm.depth_count * types.depth_per_lane * gemm.columns * types.right.itemsize
+    panels = min(STREAMS, (target.registers - 1) * target.lanes(types.sums) // width)
+    is_shared = if_negative(ceil_divide(gemm.columns, panels * width) - threads, 0, 1)
+    wanted = if_negative(CACHED_BYTES - size, 1, 0) * is_shared * if_equal(gemm.row_count, 1)
+    if wanted == 0:
+        return [gemm]
+    return [Gemv(gemm, panels * width, wanted), replace(gemm, batch=gemm.batch.only_if(1 - wanted))]

@@ -11,7 +11,7 @@ import numpy as np
 from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue, Formula, Number, Result, Term
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
-from headrace.backends.cpu.kernels.gemm.gemv import Gemv
+from headrace.backends.cpu.kernels.gemm.gemv import with_gemv
 from headrace.backends.cpu.kernels.gemm.integer_weights import QUAD, CentreWeights, ColumnSums
 from headrace.backends.cpu.kernels.gemm.integers import fastest_method
 from headrace.backends.cpu.kernels.gemm.packing import PackPanels
@@ -131,5 +131,5 @@ def integer_matmul(context: Context, step: Step, op: IntegerMatMul, a: Tensor, b
     with own.left([(0, 0)] * len(a.type.known_dims), depth) as left:
         gemm, pointers = own.gemm(rows, depth, *epilogue_of(context, step))
         room = own.types.room_in(context.target)
-        for kernel in Gemv.instead_of(gemm, room, context.program.threads).kernels:
+        for kernel in with_gemv(gemm, room, context.program.threads):
             context.launch(kernel, left, *pointers)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 from headrace.backends.cpu.kernels.elementwise import merge_axes
 from headrace.backends.cpu.kernels.formula import Epilogue
 from headrace.backends.cpu.kernels.gemm.blocked import BlockedGemm, choose_block
 from headrace.backends.cpu.kernels.gemm.gemm import Batch, Gemm
-from headrace.backends.cpu.kernels.gemm.gemv import Gemv
+from headrace.backends.cpu.kernels.gemm.gemv import with_gemv
 from headrace.backends.cpu.kernels.gemm.microkernel import GemmTypes
 from headrace.backends.cpu.kernels.gemm.packing import PackMatrix, PackPanels
 from headrace.backends.cpu.kernels.gemm.tiling import (
@@ -168,13 +167,9 @@ def matmul(context: Context, step: Step, op: MatMul, a: Tensor, b: Tensor) -> No
     layout = walks, lambda matrix: batch_for(matrix).only_if(1 - blocked)
     small = gemm_for(context, types, weights, *layout, epilogue, may_pack=blocked == 0)
     with small as (kernel, right):
-        pointers, gemv = (context.pointer(a), right, *finishing), None
-        if is_constant(b):
-            gemv = Gemv.instead_of(kernel, context.target, context.program.threads)
-        if gemv and gemv.wanted != 0:
-            context.launch(gemv, *pointers)
-            kernel = replace(kernel, batch=kernel.batch.only_if(1 - gemv.wanted))
-        context.launch(kernel, *pointers)
+        target, threads = context.target, context.program.threads
+        for each in with_gemv(kernel, target, threads) if is_constant(b) else [kernel]:
+            context.launch(each, context.pointer(a), right, *finishing)
     context.release([b] if transposed else [])
 
 
