@@ -8,7 +8,6 @@ from PIL import Image
 
 import headrace as hr
 from formats.tensorflow.recorded import node, placeholder
-from headrace.cli import finetune_stages
 from headrace.data.scalings import SCALINGS
 
 RANDOM = np.random.default_rng(0)
@@ -16,11 +15,6 @@ KERNEL = RANDOM.normal(size=(3, 3, 3, 5)).astype(np.float32)
 COLOURS = {"blau": (40, 40, 200), "grün": (40, 200, 40), "rot": (200, 40, 40)}
 PLAIN = ["-o", "out.hr", "--backend", "numpy"]
 QUICK = [*PLAIN, "--pixel-range", "0..1"]
-
-
-@pytest.fixture(autouse=True)
-def few_steps(monkeypatch):
-    monkeypatch.setattr(finetune_stages, "_HEAD_STEPS", 20)
 
 
 def photo(colour, height=12, width=14):

@@ -19,7 +19,7 @@ PLAIN = ["--backend", "numpy", "-o", "out.hr"]
 
 @pytest.fixture(autouse=True)
 def few_steps(monkeypatch):
-    monkeypatch.setattr(finetune_stages, "_HEAD_STEPS", 20)
+    monkeypatch.setattr(finetune_stages, "_HEAD_STEPS", 200)
 
 
 def model(path="in.hr", end=hr.nn.softmax, width=3, scale=1, classes=(), blind=False):
