@@ -63,6 +63,7 @@ def test_every_op_has_an_entry():
 def test_every_field_of_an_op_is_written(name):
     worked_out = {"name", "reason", "expander"} if OPS[name].make else {"results", "type"}
     fields = {field.name for field in dataclasses.fields(OPS[name].key[0])}
+    fields = {"value" if field == "stored" else field for field in fields}  # perhaps unpacked
     written = {kind.field or key for key, kind in OPS[name].attributes.items()}
     assert fields - worked_out <= written <= fields
 

@@ -44,10 +44,10 @@ def _object_from(record: Record) -> object:
             f"The model was trained with {record['class']}, which headrace lacks. "
             "Choose an optimiser, as in optimizer=hr.optim.Adam()."
         )
-    config = _options_from(record["config"])
-    if config.get("rates") is not None:
+    kind, config = getattr(optim, record["class"]), _options_from(record["config"])
+    if issubclass(kind, Optimizer) and config.get("rates") is not None:
         config["rates"] = _options_from(dict(config["rates"]))
-    return getattr(optim, record["class"])(**config)
+    return kind(**config)
 
 
 def _options_from(config: Mapping[str, Any]) -> dict[str, Any]:
