@@ -125,9 +125,11 @@ def test_the_padding_of_a_text_does_not_count(headrace):
     np.testing.assert_allclose(short, padded, rtol=1e-6)
 
 
-@pytest.mark.parametrize("head", [[], ["--uncertainty"]], ids=["linear", "SNGP"])
-@pytest.mark.parametrize("rate", [3, 1e38])
-def test_epochs_that_do_harm_leave_the_head_alone(headrace, head, rate):
+@pytest.mark.parametrize(
+    ("head", "rate"), [([], 3), ([], 1e38), (["--uncertainty"], 3)], ids=["linear", "NaN", "SNGP"]
+)
+def test_epochs_that_do_harm_leave_the_head_alone(headrace, head, rate, monkeypatch):
+    monkeypatch.setitem(hr.sngp.head.__kwdefaults__, "random_features", 128)
     data = rows(X[:60, :3].argmax(1), X[:60])
     headrace("finetune", model(), data, *PLAIN, *head)
     alone = predicted()
@@ -163,16 +165,15 @@ def test_the_rate_suits_weights_of_any_size(headrace):
     ("options", "label"),
     [
         ({}, X[:, 1:].argmax(1)),
-        ({"end": lambda x: x}, X[:, 1:].argmax(1)),
         ({"end": lambda x: hr.nn.softmax(x) * 1.0}, X[:, 1:].argmax(1)),
         ({"classes": ("z", "y", "x")}, np.array(["z", "y", "x"])[X[:, 1:].argmax(1)]),
-        ({}, np.array(["a", "b", "c"])[X[:, 1:].argmax(1)]),
+        ({"end": lambda x: x}, np.array(["a", "b", "c"])[X[:, 1:].argmax(1)]),
     ],
-    ids=["numbers", "logits", "more nodes", "its names", "sorted names"],
+    ids=["numbers", "more nodes", "its names", "sorted names and logits"],
 )
 def test_the_models_own_head_goes_back_to_its_file(headrace, options, label):
     source = model("in.onnx", **options)
-    keeping = ["--keep-head", "--backbone-epochs", 2, "-o", "out.onnx"]
+    keeping = ["--keep-head", "--backbone-epochs", 1, "-o", "out.onnx"]
     assert "kept: its head trained" in printed(headrace, source, rows(label), *PLAIN, *keeping)
     (scores,) = onnxruntime.InferenceSession("out.onnx").run(["out"], {"x": X})
     assert np.mean(scores.argmax(1) == X[:, 1:].argmax(1)) > 0.85

@@ -82,6 +82,7 @@ class Rates(NamedTuple):
 def _sizes(variables: Sequence[Tensor]) -> dict[str, float]:
     """Root mean squares, to a power of 2. A bias may be near 0, so it counts as a kernel."""
     sizes = {x: math.sqrt(np.square(x.value, dtype=np.float32).mean()) for x in variables}
+    sizes = {x: size if math.isfinite(size) else 0 for x, size in sizes.items()}
     usual = float(np.median([size for x, size in sizes.items() if size and x.ndim != 1] or [1]))
     least = {x: size if size and x.ndim != 1 else max(size, usual) for x, size in sizes.items()}
     return {x.name: 2.0 ** round(math.log2(size)) for x, size in least.items()}
