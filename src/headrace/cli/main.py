@@ -166,6 +166,7 @@ def run(
         if options.pop("timeout") is not None:
             raise click.UsageError("--timeout limits one run, and a table takes many.")
         table = hr.data.table(job.inputs, **reading)
+        options["batch_size"] = options["batch_size"] or tables.batch_size_for(graph)
         wanted = {name: graph.ir.find(name, graph.ir.outputs) for name in names}
         if output and tables.is_table(output):
             rows = tables.write_scores(graph, table, wanted, keep, output, **options)

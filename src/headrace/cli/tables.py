@@ -20,6 +20,7 @@ from headrace.train.hooks import Hooks
 from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.ragged import source_for
 
+_BATCH_ROWS, _LIGHT_PARAMETERS = 1024, 10_000_000
 # What messages advise in Python, and the same in a shell.
 _ADVICE = {
     r"hr\.data\.table\(\.\.\., types=\{'(.*?)': '([^']+)'\}\)": r"--type '\1=\2'",
@@ -94,6 +95,12 @@ def for_a_shell(message: str) -> str:
 
 def is_table(path: str | Path) -> bool:
     return is_table_name(str(path)) or is_table_folder(path)
+
+
+def batch_size_for(graph: hr.Graph) -> int | None:
+    """Many rows for a light model, even of ragged rows or loops. None leaves it to `predict`."""
+    is_fixed = any(x.shape and x.shape[0] for x in graph.inputs.values())
+    return None if is_fixed or graph.summary().parameters > _LIGHT_PARAMETERS else _BATCH_ROWS
 
 
 def scored(
