@@ -1,6 +1,7 @@
 """A quantised model that was dequantised and tuned is quantised again on its way back."""
 
 import contextlib
+import warnings
 
 import numpy as np
 import onnx
@@ -72,6 +73,18 @@ def test_an_integer_product_takes_its_bias_in_the_new_steps(tuned):
     assert (found["xs"], found["ys"]) == (AROUND["xs"], AROUND["ys"])
 
 
+def test_a_scale_may_be_divided_by_that_of_the_result(tuned):
+    nodes = """q = QuantizeLinear(x, xs, z)  p = MatMulInteger(q, w)  s = Add(p, b)
+    f = Cast<to = 1>(s)  ratio = Div(both, ys)  steps = Mul(f, ratio)
+    r = QuantizeLinear(steps, one, z)  y = DequantizeLinear(r, ys, z)"""
+    arrays = {**AROUND, "w": LEVELS, "b": BIAS, "both": SCALES * 0.05, "one": np.float32(1)}
+    new = LEVELS * SCALES / AROUND["ys"] * np.float32([2, 1, 0.4])
+    found = tuned(nodes, arrays, {"w": new}, "rounded to int8")
+    np.testing.assert_allclose(found["both"], SCALES * 0.05 * [2, 1, 1], 1e-6)
+    assert (found["b"].tolist(), found["ys"]) == ([50, -200, 300], AROUND["ys"])
+    assert_nearest(found["w"], found["both"] / 0.05 / found["ys"], new)
+
+
 def test_a_dynamic_product_keeps_its_zero_point_and_its_7_bits(tuned):
     nodes = """q, s, o = DynamicQuantizeLinear(x)  p = MatMulInteger(q, w, o, wz)
     f = Cast<to = 1>(p)  both = Mul(s, ws)  y = Mul(f, both)"""
@@ -125,6 +138,20 @@ def test_a_nan_has_no_level(tuned):
     with pytest.raises(hr.GraphError, match="'w' holds a NaN"):
         nodes = "k = DequantizeLinear(w, xs)  y = MatMul(x, k)"
         tuned(nodes, {**AROUND, "w": LEVELS}, {"w": np.full((3, 3), np.nan)}, None)
+
+
+def test_hybrid_weights_that_are_called_unsigned_stay_signed(tmp_path):
+    main = (file := tflite.File()).main
+    weights = main.constant("w", LEVELS.view(np.uint8), 0.01)
+    main.op("FULLY_CONNECTED", [main.input("x", [1, 3]), weights, -1], "y")
+    (source := tmp_path / "source.tflite").write_bytes(file.bytes())
+    hr.edit.dequantize(g := hr.load(source))
+    g.set_value("w", LEVELS * np.float32(-0.0201))
+    with warnings.catch_warnings(action="ignore"):
+        g.save(source, like=source)
+    copy = hr.load(source)
+    assert copy["w"].value.view(np.int8).tolist() == (-LEVELS).tolist()
+    np.testing.assert_allclose(copy["w/scale"].value, 0.0201, 1e-6)
 
 
 def test_a_table_whose_rows_go_on_as_levels_keeps_its_scale(tmp_path):

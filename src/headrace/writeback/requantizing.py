@@ -14,6 +14,7 @@ import numpy as np
 from headrace.analysis.constants import constant_value
 from headrace.edit.copying import copy
 from headrace.edit.quantization.dequantizing import dequantize
+from headrace.edit.quantization.reals import is_reinterpretation
 from headrace.edit.transaction import editing
 from headrace.formats.patching.values import Kept, kept_as
 from headrace.functional.builder import Builder
@@ -22,7 +23,7 @@ from headrace.ir.dtypes import FLOAT32, FLOAT64, Array, kind_of, name_of
 from headrace.ir.provenance import Places
 from headrace.ir.traversal import reachable
 from headrace.ops.elementwise.family import Cast
-from headrace.ops.elementwise.functions import ADD, MULTIPLY
+from headrace.ops.elementwise.functions import ADD, DIVIDE, MULTIPLY
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.linalg.matmul import Contraction
 from headrace.ops.linalg.nbits import MatMulNBits
@@ -87,12 +88,12 @@ class Quantized:
             values |= self._scales_of_biases(x, scale, np.where(old.ravel() == 0, 1, growth))
         if (bits := (grid.high - grid.low - 1).bit_length()) < 8 * x.dtype.itemsize:
             self._storage[x] = f"{bits} bits"
-        levels = grid.levels(padded).astype(x.dtype)
+        levels = grid.levels(padded).astype(_levels_of(x).dtype)
         result = (levels - grid.zero) * grid.steps.astype(FLOAT32)[grid.groups]
         if packed and isinstance(op := packed.op, MatMulNBits):
             values[x] = pack_bits(levels, op.bits).reshape(x.value.shape)
             return np.asarray(result.reshape(len(real), -1)[:, : op.depth], real.dtype)
-        values[x] = levels
+        values[x] = levels.view(x.dtype)
         return np.asarray(result, real.dtype)
 
     def _grid(self, x: Tensor, ends: list[Node]) -> tuple[Grid, Tensor | None]:
@@ -101,11 +102,12 @@ class Quantized:
         near = _constants_behind([*stated, *(y for node in ends for y in _parameters(node))])
         scales = [y for y in near if kind_of(y.dtype) == "f"]
         scales.sort(key=lambda y: not self._is_own(y, x, ends))
-        zeros = [y.value for y in near if y is not x and y.dtype == x.dtype]
+        levels = _levels_of(x)
+        zeros = [y.value for y in near if y is not x and y.dtype == levels.dtype]
         for exact in (True, False):
             for scale in (*scales, None):
                 value = np.ones(()) if scale is None else scale.value
-                if grid := grid_of(x.value, self.twins[x].value, value, zeros, exact=exact):
+                if grid := grid_of(levels, self.twins[x].value, value, zeros, exact=exact):
                     return grid, scale
         raise Misfit(f"the scales of '{x.name}' are laid out in a way that is not written")
 
@@ -123,7 +125,7 @@ class Quantized:
                 if node in ends:
                     if isinstance(node.op, Requantize) and y in node.inputs[2:]:
                         return False
-                elif _passes_on(node):
+                elif y in _passed_on(node):
                     pending += node.outputs
                 elif not isinstance(node.op, ShapeOf) and not self._is_bias_reader(node):
                     return False
@@ -209,6 +211,12 @@ def _is_bias(x: Tensor) -> bool:
     return x.dtype.kind == "i" and x.dtype.itemsize >= 4
 
 
+def _levels_of(x: Tensor) -> Array:
+    """As its readers take them, which may be with another sign than the file states."""
+    cast = next(filter(is_reinterpretation, x.readers), None)
+    return x.value if cast is None else x.value.view(cast.outputs[0].dtype)
+
+
 def _is_rows_of(rows: Tensor, table: Tensor) -> bool:
     """Whether they are taken from the table only to be dequantised."""
     is_taken = isinstance(rows.producer.op, Gather) and rows.producer.inputs[0] is table
@@ -260,17 +268,16 @@ def _parameters(node: Node) -> tuple[Tensor, ...]:
     return node.inputs if isinstance(node.op, Dequantize) or node.op is MULTIPLY else ()
 
 
-def _passes_on(node: Node) -> bool:
-    return isinstance(node.op, Move | Cast) or node.op is MULTIPLY
+def _passed_on(node: Node) -> tuple[Tensor, ...]:
+    """The inputs in proportion to which its results grow."""
+    if isinstance(node.op, Move):
+        return tuple(x for place, x in enumerate(node.inputs) if place not in node.op.positions())
+    if node.op is DIVIDE:
+        return node.inputs[:1]
+    return node.inputs if isinstance(node.op, Cast) or node.op is MULTIPLY else ()
 
 
 def _constants_behind(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """Those from which the tensors are made by moves, casts and products."""
-
-    def sources(node: Node) -> Iterator[Node]:
-        skipped = node.op.positions() if isinstance(node.op, Move) else ()
-        inputs = node.inputs if _passes_on(node) else ()
-        return (x.producer for place, x in enumerate(inputs) if place not in skipped)
-
-    nodes = reachable([x.producer for x in tensors], sources)
+    """Those from which the tensors are made by moves, casts, products and quotients."""
+    nodes = reachable([x.producer for x in tensors], lambda n: [x.producer for x in _passed_on(n)])
     return [node.outputs[0] for node in nodes if isinstance(node.op, Constant)]

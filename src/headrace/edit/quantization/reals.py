@@ -202,6 +202,8 @@ class Reals:
                 values = values.swapaxes(-1, -2)
             else:
                 values = values.reshape([size or 0 for size in x.shape or ()])
+        if is_reinterpretation(x.producer):
+            x = x.producer.inputs[0]
         known = self._weights.setdefault(x, [])
         y = next((twin for held, twin in known if np.allclose(held, values, 1e-6, 0)), None)
         if y is None:
@@ -219,6 +221,14 @@ def is_sum(x: Tensor) -> bool:
     while isinstance(op := x.producer.op, View | Transpose) or op in _SUMS:
         x = x.producer.inputs[0]
     return isinstance(op, Contraction) and op.accumulate is not None
+
+
+def is_reinterpretation(node: Node) -> bool:
+    """Whether it takes unsigned bytes as signed, as TFLite does with its first hybrid weights."""
+    return isinstance(node.op, Cast) and (node.inputs[0].dtype, node.op.dtype) == (
+        np.uint8,
+        np.int8,
+    )
 
 
 def _selected_from(node: Node) -> list[int]:
