@@ -115,6 +115,29 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def locked(folder: Path) -> Iterator[bool]:
+    """Whether it has got the folder's lock, which ends with the process at the latest.
+
+    Nobody gets one on Windows, or on a file system without locks.
+    """
+    if sys.platform == "win32":
+        yield False
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        has_lock = True
+    except OSError:
+        has_lock = False
+    try:
+        yield has_lock
+    finally:
+        os.close(descriptor)
+
+
 def replace(new: Path, old: Path) -> None:
     """Renames `new` over `old` in one step."""
     with _unless_open():

@@ -16,6 +16,7 @@ import headrace as hr
 from headrace.backends.cpu.llvm.target import runnable_cpus
 from headrace.cli.main import main
 from headrace.packaging import checking
+from headrace.packaging.folders import replacing
 
 DIGITS = Path(__file__).parents[2] / "examples" / "digits" / "digits.pb"
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it names x86-64's levels")
@@ -113,6 +114,42 @@ def test_other_weights_are_an_error_at_import(busy, tmp_path, imported, damage, 
         imported(folder)
     for name in [x for x in sys.modules if x.startswith("damaged")]:
         del sys.modules[name]
+
+
+@pytest.mark.parametrize("share", [0, 0.5, 0.99])
+def test_a_library_that_is_cut_off_is_an_error_at_import(busy, tmp_path, share):
+    library = shutil.copytree(busy.folder, tmp_path / "busy") / "libbusy.so"
+    os.truncate(library, int(library.stat().st_size * share))
+    assert "is cut off. Copy" in run(sys.executable, "-c", "import busy", cwd=tmp_path).stderr
+
+
+def test_the_next_run_removes_only_what_a_killed_one_has_left(tmp_path):
+    program = """
+import pathlib, sys
+from headrace.packaging.folders import replacing
+with replacing(pathlib.Path(sys.argv[1])):
+    print(flush=True)
+    input()
+"""
+    command = [sys.executable, "-c", program, tmp_path / "new" / "model"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        with replacing(tmp_path / "model"):
+            assert len(os.listdir(tmp_path)) == 2
+        other.kill()
+    with replacing(tmp_path / "model"):
+        pass
+    assert os.listdir(tmp_path) == ["model"]
+
+
+def test_neither_its_name_nor_the_working_folder_gets_in_the_way(tmp_path, monkeypatch):
+    g = hr.Graph()
+    g.outputs = {"y": g.constant(2.0)}
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(hr.FormatError, match="it is the working folder"):
+        hr.compile(g, ".")
+    Path("pickle.py").write_text("raise SystemExit('a script of the same name')")
+    assert "same bits" in hr.compile(g, "check", cpu=runnable_cpus()[0]).checked
 
 
 def test_only_a_package_that_passes_its_check_replaces_the_old(busy, tmp_path, monkeypatch):

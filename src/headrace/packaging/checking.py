@@ -47,7 +47,8 @@ def check(
     if cpu is None:
         return "not checked, as this machine cannot run it"
     named = {x.key: value for x, value in zip(signature.inputs, feeds, strict=True)}
-    command = [sys.executable, "-B", "-c", _PROGRAM, str(folder.parent), folder.name, str(_SECONDS)]
+    python = sys.executable, "-B", "-P"  # the working folder may hold a random.py of the user's
+    command = [*python, "-c", _PROGRAM, str(folder.parent), folder.name, str(_SECONDS)]
     done = subprocess.run(command, input=pickle.dumps(named), capture_output=True)
     if done.returncode:
         problem = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]

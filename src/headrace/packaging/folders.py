@@ -7,6 +7,7 @@ import json
 import keyword
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from headrace.formats.common.writing import saving
 from headrace.version import __version__
 
 _MANIFEST = "headrace.json"
+_WORK = ".headrace-compile-"
+_TAKEN_IN_C = "c", "sem", "shm"  # by libc.so, sem_open and shm_open
 
 
 def module_name(folder: Path) -> str:
@@ -30,6 +33,8 @@ def module_name(folder: Path) -> str:
         )
     if name in sys.stdlib_module_names or name in ("numpy", "headrace"):
         raise FormatError(f"A module named '{name}' exists already. Choose another folder.")
+    if name in _TAKEN_IN_C:
+        raise FormatError(f"The C library uses the name '{name}' already. Choose another folder.")
     return name
 
 
@@ -50,10 +55,12 @@ def replacing(folder: Path) -> Iterator[Path]:
     """Gives an empty folder, which takes the place of this one if all goes well."""
     target = Path(os.path.realpath(folder))
     with saving(folder):
+        _require_movable(target)
         _require_ours(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        work = tempfile.TemporaryDirectory(".tmp", ".headrace-", target.parent)
-    with work:
+        near = next(filter(Path.exists, target.parents))
+        _remove_abandoned(near)
+        work = tempfile.TemporaryDirectory(".tmp", _WORK, near)
+    with _system.locked(Path(work.name)), work:
         (draft := Path(work.name, module_name(folder))).mkdir()
         try:
             yield draft
@@ -66,9 +73,28 @@ def replacing(folder: Path) -> Iterator[Path]:
             if _require_ours(target):
                 _exchange(draft, target)
             else:
+                target.parent.mkdir(parents=True, exist_ok=True)
                 draft.rename(target)
         with contextlib.suppress(OSError):  # the package is in place, whatever comes of this
             _system.sync(target.parent)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """What killed runs have left. A living one has locked its folder before it writes there."""
+    for work in parent.glob(f"{_WORK}*.tmp"):
+        with contextlib.suppress(OSError):  # another run may be removing it
+            if any(work.iterdir()):
+                with _system.locked(work) as is_abandoned:
+                    if is_abandoned:
+                        shutil.rmtree(work)
+
+
+def _require_movable(folder: Path) -> None:
+    if os.path.ismount(folder) or (folder.exists() and folder.samefile(os.curdir)):
+        kind = "a mount point" if os.path.ismount(folder) else "the working folder"
+        raise FormatError(
+            f"it is {kind}, and a package replaces its folder as a whole. Name one within it."
+        )
 
 
 def _require_ours(folder: Path) -> bool:

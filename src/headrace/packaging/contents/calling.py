@@ -28,6 +28,7 @@ _ERRORS = FeedError, ShapeError, RunError, Timeout, GraphError, FormatError, Uns
 _PAUSED = -1
 _MESSAGE_BYTES = 2048
 _HEAD = struct.Struct("qqd")  # a paused run, and the options
+_ELF_SECTIONS = struct.Struct("<40xQ10xHH")  # where their table starts, a row's size, the count
 
 
 class Port:
@@ -194,6 +195,7 @@ def _loaded(folder: str, name: str, build: str, machine: str) -> ctypes.CDLL:
         )
     advice = "Copy the folder that `headrace compile` wrote again, as a whole."
     try:
+        _require_whole(path)
         library = ctypes.CDLL(path)
     except OSError as error:
         raise FormatError(f"Cannot load the library: {error}. {advice}") from None
@@ -203,3 +205,13 @@ def _loaded(folder: str, name: str, build: str, machine: str) -> ctypes.CDLL:
             "If this process has loaded an earlier build from there, start a new one."
         )
     return library
+
+
+def _require_whole(path: str) -> None:
+    """The system's loader crashes on a library that is cut off. Its table of sections is last."""
+    with open(path, "rb") as file:
+        start, size, count = _ELF_SECTIONS.unpack(
+            file.read(_ELF_SECTIONS.size).ljust(_ELF_SECTIONS.size)
+        )
+        if file.seek(0, os.SEEK_END) < start + size * count:
+            raise OSError(f"'{path}' is cut off")

@@ -3,6 +3,8 @@
 // The driver, the kernels and the threads' loops are the generated code that any run uses. The checks
 // of shapes and the numbers in messages are instructions too (standalone.py). What is left for
 // this file is memory, locks and starting threads.
+//
+// The user chooses the prefix of the public names, so no other name here may end as one of those does.
 #include "linux.h"
 
 #include <stdarg.h>
@@ -191,7 +193,7 @@ static void keep_frame(Frame *frame) {
 
 // Runs
 
-static package_status check_input(const package_info *info, const package_tensor *x,
+static package_status require_fit(const package_info *info, const package_tensor *x,
                                   package_error *error) {
     const char *problem = x->dtype != info->dtype ? "has another dtype" : NULL;
     if (!problem && x->rank != info->rank) problem = "has another rank";
@@ -210,7 +212,7 @@ static package_status begin(package_model *model, word plan, const package_tenso
     if (options->threads < 0 || !(options->timeout >= 0))
         return fail(error, PACKAGE_BAD_OPTION, "The threads and the timeout cannot be negative.");
     for (word i = 0; i < PACKAGE_INPUT_COUNT; i++)
-        if (check_input(&input_infos[i], &inputs[i], error)) return PACKAGE_BAD_INPUT;
+        if (require_fit(&input_infos[i], &inputs[i], error)) return PACKAGE_BAD_INPUT;
     const Program *program = model->program + plan;
     word threads = options->threads ? options->threads : model->cores;
     threads = threads < MAX_THREADS ? threads : MAX_THREADS;
