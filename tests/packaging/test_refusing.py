@@ -3,9 +3,11 @@
 import re
 
 import pytest
+from click.testing import CliRunner
 
 import headrace as hr
 from headrace.backends.cpu.llvm.target import runnable_cpus
+from headrace.cli.main import main
 
 
 def test_steps_that_need_python_are_named_with_options_that_leave_them_out(tmp_path):
@@ -28,6 +30,20 @@ def test_strings_lead_to_the_first_numbers_after_them(tmp_path):
     g.outputs = {"y": hr.strings.length(text, name="count") * 2}
     with pytest.raises(hr.UnsupportedError, match=r"(?s)'small'.*after them with --input count$"):
         hr.compile(g, tmp_path / "model")
+
+
+def test_a_file_s_layer_is_left_out_whole_and_its_result_is_then_the_only_input(tmp_path):
+    g = hr.Graph()
+    text = g.placeholder("text", "string", [None])
+    g.ir.origin = "'words' (TextVectorization)"
+    ids = hr.negative(hr.strings.length(text, name="words/count"), name="words")
+    g.ir.origin = None
+    g.outputs = {"y": ids * 2}
+    g.save(model := tmp_path / "model.hr")
+    command = ["compile", str(model), "-o", str(tmp_path / "model"), "--cpu", runnable_cpus()[0]]
+    assert CliRunner().invoke(main, command).output.endswith("with --input words\n")
+    result = CliRunner().invoke(main, [*command, "--input", "words", "--shape", "2", "[3, 4]"])
+    assert f"input: words {ids.dtype}[2]\n" in result.output
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,11 @@ import click
 
 import headrace as hr
 from headrace.cli.images import ANY_RANGE
-from headrace.cli.inputs import read_feeds, read_shape
+from headrace.cli.inputs import read_feeds, read_shape, tensor_for
 from headrace.cli.options import PATH, choosing, repeated
+from headrace.compiler.cut import live_part
+from headrace.compiler.plan import Request
+from headrace.model import Graph
 
 
 @click.command()
@@ -56,13 +59,24 @@ def compile(
     that, as for `headrace run`; other inputs are random.
     """
     graph = hr.load(model, signature=signature, tags=tags)
+    only = _only_input(graph, inputs, fetches)
     package = hr.compile(
         graph,
         folder,
         inputs=inputs,
         fetches=fetches or None,
-        shapes=dict(read_shape(graph, x, may_be_open=True) for x in shapes),
-        example=read_feeds(graph, examples, ANY_RANGE)[0],
+        shapes=dict(read_shape(graph, x, may_be_open=True, unnamed=only) for x in shapes),
+        example=read_feeds(graph, examples, ANY_RANGE, unnamed=only)[0],
         cpu=[name for text in cpus for name in text.split(",")] or None,
     )
     click.echo(package)
+
+
+def _only_input(graph: Graph, inputs: Sequence[str], fetches: Sequence[str]) -> str | None:
+    """The name of the package's input, if --input and --fetch leave it just one."""
+    named = {x: name for name, x in graph.inputs.items()}
+    named |= {tensor_for(graph, name): name for name in inputs}
+    wanted = (graph.ir.find(name, graph.outputs) for name in fetches or graph.outputs)
+    live = live_part(Request(tuple(named), (), tuple(wanted)))
+    needed = [name for x, name in named.items() if x in live]
+    return needed[0] if len(needed) == 1 else None

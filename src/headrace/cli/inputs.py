@@ -26,20 +26,23 @@ _NAMED = re.compile(r'([^=\[{"][^=]*)=(.*)', re.DOTALL)  # a JSON value may hold
 
 
 def read_feeds(
-    graph: Graph, arguments: Iterable[str], pixel_range: str | None
+    graph: Graph, arguments: Iterable[str], pixel_range: str | None, *, unnamed: str | None = None
 ) -> tuple[dict[Tensor, Any], list[str]]:
-    """The feeds, and a line for each image that says what was made of it."""
+    """The feeds, and a line for each image that says what was made of it.
+
+    `unnamed` is the tensor that takes a value without a name, in place of the model's only input.
+    """
     feeds: dict[Tensor, Any] = {}
     notes = []
     for argument in arguments:
         name, source = split_name(argument)
         if os.path.exists(source) and not source.lower().endswith(_ARRAY_SUFFIXES):
-            tensor = tensor_for(graph, name)
+            tensor = tensor_for(graph, name or unnamed)
             pixels, note = read_image(Path(source), tensor, pixel_range)
             pairs = [(tensor, pixels)]
             notes.append(note)
         else:
-            pairs = _assigned(graph, name, source, contents_of(source))
+            pairs = _assigned(graph, name, source, contents_of(source), unnamed)
         for tensor, value in pairs:
             if tensor in feeds:
                 raise FeedError(f"'{tensor.name}' is fed twice.")
@@ -57,14 +60,16 @@ def read_arrays(source: str) -> dict[str, Array]:
     return arrays
 
 
-def read_shape(graph: Graph, argument: str, *, may_be_open: bool = False) -> tuple[Tensor, Any]:
+def read_shape(
+    graph: Graph, argument: str, *, may_be_open: bool = False, unnamed: str | None = None
+) -> tuple[Tensor, Any]:
     """The tensor and the sizes of a --shape. Where they `may_be_open`, a ? is None."""
     name, text = split_name(argument)
     sizes = [size.strip() for size in text.strip("[]()").split(",") if size.strip()]
     open_sizes = ("?", "-1", "None") if may_be_open else ()
     if not all(size.isdecimal() or size in open_sizes for size in sizes):
         raise FeedError(f"A --shape lists sizes, as in 8,224,224,3, unlike '{text}'.")
-    tensor = tensor_for(graph, name)
+    tensor = tensor_for(graph, name or unnamed)
     require_shape(tensor, shape := tuple(None if n in open_sizes else int(n) for n in sizes))
     return tensor, shape
 
@@ -87,13 +92,13 @@ def tensor_for(graph: Graph, name: str | None) -> Tensor:
 
 
 def _assigned(
-    graph: Graph, name: str | None, source: str, contents: Any
+    graph: Graph, name: str | None, source: str, contents: Any, unnamed: str | None
 ) -> list[tuple[Tensor, Any]]:
     records = contents if isinstance(contents, list) and contents else [contents]
     if name is None and graph.ir.metadata.header and all(isinstance(x, Mapping) for x in records):
         return list(graph.session.fed(graph.session.as_feeds(contents)).items())
     if not isinstance(contents, Mapping):
-        return [(tensor_for(graph, name), contents)]
+        return [(tensor_for(graph, name or unnamed), contents)]
     if name is None:
         return [(tensor_for(graph, key), value) for key, value in contents.items()]
     if name not in contents and len(contents) != 1:

@@ -75,22 +75,26 @@ class _Outline:
         self.by_label = {node.label: node for node in live.nodes}
         self._reads: defaultdict[Node, dict[Tensor, None]] = defaultdict(dict)
         self._readers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+        self._parts: defaultdict[str, list[Node]] = defaultdict(list)  # of a file's op or layer
         for node in live.nodes:
-            whole = _outermost(node)
+            if (whole := _outermost(node)) is node and not set(node.outputs) & set(request.feeds):
+                self._parts[node.label].append(node)
             for x in (*node.inputs, *(x for body in node.bodies for x in body.results)):
                 if x in live and _outermost(x.producer) is not whole:
                     self._reads[whole][x] = None
                     self._readers[x].append(whole)
 
     def advice(self, nodes: Collection[Node]) -> str:
-        """The tensors after all these nodes, and those before them all, as options."""
+        """The tensors after all these nodes, and those before them all, as options.
+
+        A file's op or layer is left out whole, since a user cannot make the tensors within it.
+        """
         feeds, fetches = self._request.feeds, self._request.fetches
+        nodes = [*nodes, *(part for node in nodes for part in self._parts[node.label])]
         later = set(reachable(nodes, lambda node: self._readers_of(node.outputs)))
         between = later.intersection(reachable(nodes, self._producers))
         # With the nodes that only pass their strings or lists on.
-        core = reachable(
-            between, lambda node: self._readers_of(x for x in node.outputs if not can_be_port(x))
-        )
+        core = reachable(between, self._bound_to)
         inside = set(core)
         after = [x for n in core for x in n.outputs if not inside.issuperset(self._readers[x])]
         fed = set(reachable(self._readers_of(feeds), lambda node: self._readers_of(node.outputs)))
@@ -105,6 +109,10 @@ class _Outline:
         if not ways:
             return "Choose outputs that do not need them with --fetch."
         return f"A package can {' or '.join(ways)}"
+
+    def _bound_to(self, node: Node) -> list[Node]:
+        readers = self._readers_of(x for x in node.outputs if not can_be_port(x))
+        return [*readers, *(part for reader in readers for part in self._parts[reader.label])]
 
     def _readers_of(self, tensors: Iterable[Tensor]) -> list[Node]:
         return [node for x in tensors for node in self._readers[x]]
