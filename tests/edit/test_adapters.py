@@ -92,7 +92,7 @@ def test_quantised_kernels_stay_small_and_let_gradients_pass(form):
 
 
 @pytest.mark.filterwarnings("ignore:.*are rounded to")
-@pytest.mark.parametrize("form", [None, "4-bit weights", "dynamic"])
+@pytest.mark.parametrize("form", [None, "4-bit weights", "dynamic", "calibrated"])
 def test_a_merged_model_goes_back_to_its_file(form, tmp_path):
     g, source, target = network(), tmp_path / "source.onnx", tmp_path / "tuned.onnx"
     if form:
@@ -102,6 +102,13 @@ def test_a_merged_model_goes_back_to_its_file(form, tmp_path):
     g.save(target, like=source)
     (theirs,) = onnxruntime.InferenceSession(target).run(None, {"x": X})
     assert np.linalg.norm(theirs - tuned) < (0.4 if form else 1e-4) * np.linalg.norm(before - tuned)
+
+
+def test_adapters_must_be_merged_before_they_go_back(tmp_path):
+    network().save(source := tmp_path / "source.onnx")
+    hr.edit.add_adapters(g := hr.load(source))
+    with pytest.raises(hr.GraphError, match=r"Fold them in with hr\.edit\.merge_adapters"):
+        g.save(source, like=source)
 
 
 @pytest.mark.parametrize("form", ["4-bit weights", "calibrated"])

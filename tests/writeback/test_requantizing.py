@@ -12,6 +12,7 @@ import headrace as hr
 from formats.onnx.read.texts import parsed
 from formats.tflite import writing as tflite
 from formats.tflite.recorded import model_bytes
+from writeback.tuning import tune
 
 RNG = np.random.default_rng(0)
 LEVELS = np.int8([[127, 3, -20], [-40, -127, 9], [5, 60, 127]])
@@ -152,6 +153,19 @@ def test_hybrid_weights_that_are_called_unsigned_stay_signed(tmp_path):
     copy = hr.load(source)
     assert copy["w"].value.view(np.int8).tolist() == (-LEVELS).tolist()
     np.testing.assert_allclose(copy["w/scale"].value, 0.0201, 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*are rounded to")
+@pytest.mark.parametrize("name", ["int8 lstm", "int16 images"])
+def test_unfreeze_chooses_only_what_can_go_back(name, tmp_path):
+    """Not the tables of an integer sigmoid, nor zeros that stand in for two layers' biases."""
+    (source := tmp_path / "source.tflite").write_bytes(model_bytes(name))
+    hr.edit.dequantize(g := hr.load(source))
+    values = tune(g)
+    g.save(source, like=source)
+    hr.edit.dequantize(copy := hr.load(source))
+    for key, value in values.items():
+        np.testing.assert_allclose(copy[key].value, value, atol=abs(value).max() / 50)
 
 
 def test_a_table_whose_rows_go_on_as_levels_keeps_its_scale(tmp_path):

@@ -63,6 +63,8 @@ def save_like(
         raise GraphError(f"like takes the path of a model, not {type(like).__name__}.")
     like = Path(like)
     subject = f"Cannot save {name_of_file(path)} like '{like}'"
+    if graph.ir.metadata.adapters:
+        raise GraphError(f"{subject}: it has adapters. Fold them in with hr.edit.merge_adapters.")
     try:
         format, choice, old, fit = _origin_of(graph, source := _own_file(like))
     except FormatError as error:

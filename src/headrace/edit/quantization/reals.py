@@ -17,7 +17,7 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.quantization import dequantize
 from headrace.functional.tensor import Node, Tensor
-from headrace.ir.dtypes import FLOAT32, INTEGERS, Array, kind_of
+from headrace.ir.dtypes import FLOAT32, INT8, INTEGERS, UINT8, Array, kind_of
 from headrace.ir.metadata import Quantization
 from headrace.ir.types import TensorType
 from headrace.ops.conv.convolution import DepthwiseConv
@@ -52,6 +52,7 @@ class Reals:
         self.meanings: dict[Tensor, Quantization[Tensor]] = dict(graph.ir.metadata.quantization)
         self._rounded: set[Tensor] = set()
         self._weights: dict[Tensor, list[tuple[Array, Tensor]]] = {}
+        self._zeros: dict[Tensor, Array] = {}  # the first scale of each
         self._made: dict[tuple[Tensor, Tensor | None], list[tuple[Scale, Tensor]]] = {}
 
     def meaning(self, x: Tensor) -> Quantization[Tensor] | None:
@@ -122,9 +123,12 @@ class Reals:
         if offset is not None and not scale.computed and (held := constant_value(x)) is not None:
             if self.keeps_levels and x.dtype.itemsize == 1 and held.ndim > 1:
                 return dequantize(x, scale.known.astype(FLOAT32), offset.astype(x.dtype))
-            return self._weight(
+            twin = self._weight(
                 x, np.subtract(held, offset, dtype=FLOAT32) * scale.known.astype("f")
             )
+            if twin is not None and not held.any():
+                self._note_zeros(behind_views(twin), scale)
+            return twin
         if offset is not None and not offset.any():
             if isinstance(op, Contraction) and op.accumulate:
                 return self._product(node, scale)
@@ -156,6 +160,15 @@ class Reals:
         inputs = [self.of(y, scale, zero) if i in places else y for i, y in enumerate(node.inputs)]
         with self.graph.control_dependencies(node.control_inputs):
             return apply_many(op, *inputs)[x.index]
+
+    def _note_zeros(self, twin: Tensor, scale: Scale) -> None:
+        """Zeros that are read with several scales are no weight, since no other value could be.
+
+        TFLite's converter gives them to layers without a bias, and stores them once.
+        """
+        first = self._zeros.setdefault(twin, own := scale.known.ravel())
+        if not np.array_equal(first, own):
+            self.graph.ir.metadata.literals[twin] = None
 
     def _product(self, node: Node, scale: Scale) -> Tensor:
         """The weights take what is left of the sums' scale once the input has its own."""
@@ -225,10 +238,7 @@ def is_sum(x: Tensor) -> bool:
 
 def is_reinterpretation(node: Node) -> bool:
     """Whether it takes unsigned bytes as signed, as TFLite does with its first hybrid weights."""
-    return isinstance(node.op, Cast) and (node.inputs[0].dtype, node.op.dtype) == (
-        np.uint8,
-        np.int8,
-    )
+    return isinstance(node.op, Cast) and node.inputs[0].dtype == UINT8 and node.op.dtype == INT8
 
 
 def _selected_from(node: Node) -> list[int]:

@@ -37,7 +37,7 @@ def rescaled(sums: Tensor, scales: Array) -> Tensor:
     step = 2.0**GATE_BITS / _ONE
     shifts = -np.frexp(scales / step)[1]
     nudges = np.where(shifts > 0, np.ldexp(step, -shifts - 1), 0).astype(FLOAT32)
-    return rounded(sums + maths.sign(sums) * nudges, GATE_BITS)
+    return rounded(sums + maths.sign(sums) * _literal(sums, nudges), GATE_BITS)
 
 
 def sigmoid(x: Tensor) -> Tensor:
@@ -53,7 +53,13 @@ def tanh(x: Tensor, integer_bits: int) -> Tensor:
 def _corrected(y: Tensor, x: Tensor, integer_bits: int, errors: Array) -> Tensor:
     """A function of x with the errors of gemmlowp's approximation, which are listed by |x|."""
     levels = maths.clip(maths.round(abs(x) * (_ONE >> integer_bits)), 0, _ONE).astype(INT32)
-    return rounded(y + maths.sign(x) * take(errors, levels), 0)
+    return rounded(y + maths.sign(x) * take(_literal(x, errors), levels), 0)
+
+
+def _literal(beside: Tensor, values: Array) -> Tensor:
+    """A constant that is no weight, although it looks like one."""
+    beside.graph.ir.metadata.literals[x := beside.graph.constant(values)] = None
+    return x
 
 
 @functools.cache
