@@ -1,6 +1,7 @@
 """`headrace run`: its inputs, what it prints and saves, and its errors."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -149,7 +150,7 @@ def broken_files(files):
             ["both.npz", "-o", "out.npy"],
             "holds one array, but the results are 'a_out:0', 'b_out:0'",
         ),
-        (["both.npz", "-o", "missing/out.npz"], "Cannot write 'missing/out.npz'"),
+        (["both.npz", "-o", "missing/out.npz"], f"Cannot write 'missing{os.sep}out.npz'"),
         (["both.npz", "--labels", "missing.txt"], "Cannot read 'missing.txt'"),
         (["both.npz", "--labels", "a.npy"], "'a.npy' is no UTF-8 text"),
     ],

@@ -27,7 +27,7 @@ class Deadline:
         """The seconds that remain. Raises if the run must stop."""
         if self._cancelled:
             raise Stopped("The run was cancelled.")
-        if (remaining := self.end - time.monotonic()) < 0:
+        if (remaining := self.end - time.monotonic()) <= 0:  # Windows's clock ticks every 16 ms
             raise Timeout(f"The run was ended after its timeout of {self._timeout:g} s.")
         return remaining
 

@@ -12,6 +12,7 @@ import headrace as hr
 from comparing import floats
 from headrace.backends.cpu.llvm import cache, compiler, emitter
 from headrace.backends.cpu.llvm.target import current_target
+from systems import needs_posix
 
 
 @pytest.fixture
@@ -83,6 +84,7 @@ def test_damaged_code_is_compiled_again(compiled, tmp_path, damage):
     assert len(compiled) == 2
 
 
+@needs_posix
 def test_a_default_folder_that_others_can_write_is_not_used(compiled, monkeypatch, tmp_path):
     monkeypatch.delenv("HEADRACE_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -113,7 +115,9 @@ def test_a_bad_limit_is_refused(compiled, monkeypatch):
         run_small_model()
 
 
-@pytest.mark.parametrize("interpreter", ["working", "missing", "failing", "frozen"])
+@pytest.mark.parametrize(
+    "interpreter", ["working", "missing", pytest.param("failing", marks=needs_posix), "frozen"]
+)
 def test_many_kernels_go_to_helpers_where_those_work(compiled, monkeypatch, tmp_path, interpreter):
     monkeypatch.setattr(compiler, "available_cores", lambda: 2)
     monkeypatch.setattr(compiler, "_ROUTINES_PER_HELPER", 2)

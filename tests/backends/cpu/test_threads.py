@@ -9,6 +9,7 @@ import numpy as np
 
 import headrace as hr
 from comparing import floats
+from systems import needs_posix
 
 FORKING = """
 import os, sys, numpy as np, headrace as hr
@@ -47,10 +48,12 @@ def test_workers_that_fell_asleep_cost_no_result():
         np.testing.assert_allclose(f(x), x @ x, atol=1e-3)
 
 
+@needs_posix
 def test_more_threads_than_the_pool_can_hold_are_capped():
     code = FORKING.replace("threads=2", "threads=1000")
     subprocess.run([sys.executable, "-c", code], check=True, timeout=100)
 
 
+@needs_posix
 def test_a_forked_child_and_its_parent_both_go_on():
     subprocess.run([sys.executable, "-c", FORKING], check=True, timeout=100)

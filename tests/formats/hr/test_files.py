@@ -13,6 +13,7 @@ import pytest
 
 import headrace as hr
 from formats.hr.saved import as_bytes
+from systems import needs_posix
 
 DIGITS = Path(__file__).parents[3] / "examples" / "digits" / "digits.pb"
 
@@ -62,6 +63,7 @@ def has_unnamed_files(folder):
     return True
 
 
+@needs_posix
 def test_a_kill_leaves_the_old_file(tmp_path):
     holding(1).save(tmp_path / "m.hr")
     script = (
@@ -75,6 +77,7 @@ def test_a_kill_leaves_the_old_file(tmp_path):
     assert os.listdir(tmp_path) == ["m.hr"] or not has_unnamed_files(tmp_path)
 
 
+@needs_posix
 def test_permissions_are_the_old_files_or_those_of_any_new_one(path):
     path.with_name("plain").touch()
     assert path.stat().st_mode == path.with_name("plain").stat().st_mode
@@ -84,6 +87,7 @@ def test_permissions_are_the_old_files_or_those_of_any_new_one(path):
         assert stat.S_IMODE(path.stat().st_mode) == mode
 
 
+@needs_posix
 def test_a_link_stays_a_link(path):
     link = path.with_name("latest.hr")
     link.symlink_to(path.name)

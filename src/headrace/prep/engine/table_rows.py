@@ -131,7 +131,8 @@ def _kind_of(type: pa.DataType) -> ColumnType | None:
     if pa.types.is_null(type) or type in (pa.string(), pa.binary()):
         return ColumnType("binary" if type == pa.binary() else "string")
     is_number = pa.types.is_integer(type) or pa.types.is_floating(type) or type == pa.bool_()
-    return ColumnType(type.to_pandas_dtype().__name__) if is_number else None
+    # `to_pandas_dtype` would need pandas in PyArrow 19.
+    return ColumnType(pa.array([], type).to_numpy(False).dtype.name) if is_number else None
 
 
 def _arrow_type(kind: ColumnType) -> pa.DataType | None:
