@@ -17,7 +17,7 @@ from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.quantization import dequantize
 from headrace.functional.tensor import Node, Tensor
-from headrace.ir.dtypes import FLOAT32, INT8, INTEGERS, UINT8, Array, kind_of
+from headrace.ir.dtypes import FLOAT32, INTEGERS, Array, kind_of
 from headrace.ir.metadata import Quantization
 from headrace.ir.types import TensorType
 from headrace.ops.conv.convolution import DepthwiseConv
@@ -238,7 +238,7 @@ def is_sum(x: Tensor) -> bool:
 
 def is_reinterpretation(node: Node) -> bool:
     """Whether it takes unsigned bytes as signed, as TFLite does with its first hybrid weights."""
-    return isinstance(node.op, Cast) and node.inputs[0].dtype == UINT8 and node.op.dtype == INT8
+    return isinstance(node.op, Cast) and node.inputs[0].dtype == "uint8" and node.op.dtype == "int8"
 
 
 def _selected_from(node: Node) -> list[int]:
