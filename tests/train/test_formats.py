@@ -8,6 +8,7 @@ import pytest
 
 import headrace as hr
 from formats.samediff.writing import File
+from headrace.functional.quantization import dequantize, quantize
 from headrace.train.transfer.features import find_features
 
 DIGITS = Path(__file__).parents[2] / "examples" / "uncertainty" / "digits.npz"
@@ -80,3 +81,14 @@ def test_the_held_out_loss_falls(folder, file, backend):
 def test_the_features_are_what_the_last_layer_reads(folder, file):
     width = 32 if file in ("loop.pb", "converted.hr") else 54
     assert find_features(hr.load(folder / file)).shape[1:] == (width,)
+
+
+@pytest.mark.parametrize(("activation", "width"), [(None, 8), ("relu", 3)])
+def test_the_calibrated_range_of_logits_is_no_activation(activation, width):
+    g = hr.Graph(seed=0)
+    hidden = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 8, activation="relu")
+    y = hr.layers.dense(hidden, 3, activation=activation)
+    zero = g.constant(np.int8(-128 if activation else 0))
+    g.outputs = {"y": dequantize(quantize(y, 0.1, zero), 0.1, zero)}
+    hr.edit.dequantize(g)
+    assert find_features(g).shape == (None, width)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 
+import numpy as np
+
+from headrace.analysis.constants import constant_value
 from headrace.edit.weights import data_nodes
 from headrace.errors import GraphError, ShapeError, quoted
 from headrace.functional.array import maths, reductions
@@ -85,11 +88,19 @@ def _is_dense(layer: Node) -> bool:
 
 def _are_scores(after_last_layer: list[Node]) -> bool:
     """Logits or probabilities, as opposed to what an activation such as ReLU gives."""
-    functions = {node.kind for node in after_last_layer if isinstance(node.op, Elementwise)}
+    steps = (node for node in after_last_layer if not _is_calibrated_bound(node))
+    functions = {node.kind for node in steps if isinstance(node.op, Elementwise)}
     if any(node.kind in _SCORING for node in after_last_layer):
         return True
     last = next((node.kind for node in after_last_layer[::-1] if node.kind in functions), None)
     return functions - {"sigmoid"} <= _AFFINE and ("sigmoid" not in functions or last == "sigmoid")
+
+
+def _is_calibrated_bound(node: Node) -> bool:
+    """Whether it only keeps numbers of both signs to a range, as in a dequantised graph."""
+    sign = {"maximum": -1, "minimum": 1}.get(node.kind)
+    bound = constant_value(node.inputs[1]) if sign else None
+    return bound is not None and bool(np.all(np.sign(bound) == sign))
 
 
 def as_rows(x: Tensor, name: str, mask: Tensor | None = None) -> Tensor:
