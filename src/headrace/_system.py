@@ -104,6 +104,13 @@ def write_unnamed(path: Path, mode: int, write: Callable[[IO[bytes]], None]) -> 
     return True
 
 
+def start_writing_out(file: IO[bytes]) -> None:
+    """Starts what Linux would otherwise do in one go, when the file replaces another."""
+    if sys.platform == "linux":
+        file.flush()
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def sync(path: Path) -> None:
     """Waits until a file, or a folder's list of names, is on the disk."""
     if sys.platform == "win32" and path.is_dir():  # it cannot be opened there

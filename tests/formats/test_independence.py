@@ -37,7 +37,7 @@ def test_dropping_frees_the_weights_without_the_collector(format, tmp_path):
     gc.disable()
     try:
         g = hr.load(path)
-        g.constant(np.zeros(1 << 20, np.uint8))  # less than 1 MiB waits for the collector
+        g.constant(np.zeros(1 << 23, np.uint8))  # less than 8 MiB waits for the collector
         ops = (node.op for node in g.nodes if isinstance(node.op, Constant | Variable))
         held = [weakref.ref(x) for x in (g, *(getattr(op, "storage", op) for op in ops))]
         del g

@@ -13,8 +13,8 @@ from comparing import assert_same, floats
 from headrace.backends.cpu.vm import memory
 from headrace.compiler.weights import Weight
 
-# Two such weights are more than the 1 MiB that is left to the collector's own pace.
-X, W = floats(2, 400), floats(400, 400) / 20
+# Two such weights are more than the 8 MiB that is left to the collector's own pace.
+X, W = floats(2, 1089), floats(1089, 1089) / 33
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +48,7 @@ def arrays(monkeypatch):
 
 def network(arrays):
     g = hr.Graph()
-    x, w, c = g.placeholder("x", shape=[None, 400]), g.variable("w", W), g.constant(W, name="c")
+    x, w, c = g.placeholder("x", shape=[None, 1089]), g.variable("w", W), g.constant(W, name="c")
     first = hr.tanh(x @ w)
     _, last = hr.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, y @ c), (0, first))
     g.outputs = [hr.identity(last, name="y")]
@@ -64,7 +64,7 @@ def alive(arrays):
 
 
 def fitted(g, backend):
-    hr.loss.squared_error(g.placeholder("t", shape=[None, 400]), g["y"])
+    hr.loss.squared_error(g.placeholder("t", shape=[None, 1089]), g["y"])
     hr.fit_batch(g, {"x": X, "t": X}, optimizer=hr.optim.Adam(), backend=backend)
 
 
@@ -91,7 +91,7 @@ def test_dropping_a_graph_frees_weights_and_buffers(backend, arrays, use):
 
 def test_an_optimisers_state_goes_with_it(backend):
     g, first = network([]), hr.optim.Adam()
-    hr.loss.squared_error(g.placeholder("t", shape=[None, 400]), g["y"])
+    hr.loss.squared_error(g.placeholder("t", shape=[None, 1089]), g["y"])
     hr.fit_batch(g, {"x": X, "t": X}, optimizer=first, backend=backend)
     slots = [
         owner(x.value) for x in g.session.fit_states[first].optimizer_states[g["w"]].slots.values()

@@ -51,7 +51,7 @@ def install(side):
     for name, module in list(sys.modules.items()):
         if name.startswith(f"{hr.__name__}.") and vars(module).get("aligned_empty") is plain:
             module.aligned_empty = empty
-    memory._ALIGNMENT = 1  # which is also the least size of a buffer
+    memory.ALIGNMENT = 1  # which is also the least size of a buffer
     Weight.array = lambda weight: copy(array(weight))
     executable.NativeExecutable.run = lambda self, feeds, *rest: run(
         self, list(map(copy, feeds)), *rest

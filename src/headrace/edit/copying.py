@@ -11,6 +11,8 @@ from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir import nodes
 from headrace.ir.graph import next_position
+from headrace.ops.elementwise.family import Elementwise
+from headrace.ops.shape.family import Move
 from headrace.ops.state.storage import VariableStorage, at_one_moment
 
 G = TypeVar("G", bound=Builder)
@@ -59,7 +61,7 @@ def copy_nodes(
 
     for node in source.nodes:
         op = node.op
-        if not share_variables:
+        if not (share_variables or isinstance(op, Elementwise | Move)):  # which hold none
             op = mapped(
                 op, lambda item: own_cell(item) if isinstance(item, VariableStorage) else item
             )

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-_PRESSURE = 1 << 20  # bytes of dropped weights that are worth a full collection
+_PRESSURE = 1 << 23  # bytes of dropped weights that are worth a collection, which takes 40 ms
 
 
 class Face:

@@ -67,7 +67,8 @@ def run_restored():
 
 def test_the_example_has_each_kind_of_side_exit():
     program, _ = program_and_order()
-    assert {type(x) for x, _ in program.exits.values()} == set(records.Exit.__subclasses__())
+    kinds = {x for x in records.Exit.__subclasses__() if x.__module__ == records.__name__}
+    assert {type(x) for x, _ in program.exits.values()} == kinds
 
 
 def test_a_stored_program_gives_its_results(run_restored):

@@ -110,7 +110,7 @@ def test_the_commands_name_it(tmp_path, command, chain):
     shape, steps = CHAINS[chain]
     np.savez(tmp_path / "d.npz", x=np.ones([10, *shape], "f"), label=np.arange(10) % 2)
     rest = {
-        "finetune": [tmp_path / "d.npz", "-o", tmp_path / "o.hr"],
+        "finetune": [tmp_path / "d.npz", "--no-balance", "-o", tmp_path / "o.hr"],
         "convert": [tmp_path / "o.onnx"],
     }
     arguments = [command, written(tmp_path, shape, steps), *rest[command]]
@@ -130,7 +130,7 @@ def test_finetune_passes_a_random_layer_and_warns_of_equal_examples(tmp_path):
     path = write_h5(tmp_path / "m.h5", config, {"dense": head[1]})
     x = np.ones([20, 4, 4, 3], "f")
     np.savez(tmp_path / "d.npz", x=x, label=(np.arange(20) % 4 == 0).astype(int))
-    arguments = ["finetune", path, tmp_path / "d.npz", "-o", tmp_path / "o.hr"]
+    arguments = ["finetune", path, tmp_path / "d.npz", "--no-balance", "-o", tmp_path / "o.hr"]
     with pytest.warns(UserWarning, match="All examples are the same"):
         assert CliRunner().invoke(main, list(map(str, arguments))).exit_code == 0
     shares = hr.load(tmp_path / "o.hr").run({"x": x[:1]}, "probabilities", backend="numpy")

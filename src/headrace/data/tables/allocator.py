@@ -13,6 +13,7 @@ import time
 from headrace import _system
 
 _POOL = "ARROW_DEFAULT_MEMORY_POOL"
+_BATCH_BYTES = 20 << 20
 _RELEASE_SECONDS = 2  # between releases, after each of which the pages in use must be mapped again
 _released = time.monotonic()
 
@@ -25,6 +26,9 @@ def load_pyarrow() -> None:
         import pyarrow
 
         pyarrow.default_memory_pool()
+        # glibc keeps freed memory up to twice the largest block that it has seen freed. With less,
+        # it gives back each batch's memory, and the next batch pays for fresh pages.
+        pyarrow.allocate_buffer(_BATCH_BYTES)
     finally:
         if is_open:
             del os.environ[_POOL]

@@ -30,6 +30,8 @@ def replace_file(path: Path, pieces: Pieces) -> None:
     with replacement(path) as (temporary, mode):
         if not _system.write_unnamed(temporary, mode, lambda file: _write_durably(file, pieces)):
             _write_named(temporary, pieces, mode)
+    with contextlib.suppress(OSError):  # not every system can sync a folder
+        _system.sync(temporary.parent)
 
 
 @contextlib.contextmanager
@@ -49,8 +51,6 @@ def replacement(path: str | os.PathLike[str]) -> Iterator[tuple[Path, int]]:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
-    with contextlib.suppress(OSError):  # not every system can sync a folder
-        _system.sync(target.parent)
 
 
 def _write_named(path: Path, pieces: Pieces, mode: int) -> None:

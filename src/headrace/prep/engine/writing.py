@@ -8,13 +8,14 @@ import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import IO, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import csv
 
+from headrace import _system
 from headrace.data.source import Kept
 from headrace.data.tables.keeping import decoded
 from headrace.errors import FORMULA, DataError, as_cell
@@ -60,8 +61,13 @@ class _ParquetEncoder:
         )
 
     def join(self, schema: pa.Schema, groups: Iterable[pa.Buffer], path: Path) -> None:
-        with path.open("wb") as file:
-            row_groups.join(map(memoryview, groups), file)
+        def each(file: IO[bytes]) -> Iterator[memoryview]:
+            for group in groups:
+                yield memoryview(group)
+                _system.start_writing_out(file)  # while the workers are busy
+
+        with path.open("r+b") as file:
+            row_groups.join(each(file), file)
 
 
 @dataclass(frozen=True)

@@ -89,10 +89,9 @@ class Moments(Fold):
         return [(FLOAT64, row_shape(inputs[0]))] * 2
 
     def summary_of(self, *batch: Array) -> Arrays:
-        x = batch[0].astype(FLOAT64)
         # From the first row, so that a constant column has its own value and no variance at all.
-        origin = np.nan_to_num(x[:1].sum(0), posinf=0, neginf=0)
-        x -= origin
+        origin = np.nan_to_num(batch[0][:1].sum(0, FLOAT64), posinf=0, neginf=0)
+        x = np.subtract(batch[0], origin, dtype=FLOAT64)
         total = x.sum(0)
         if np.isfinite(total).all():
             count: Any = np.full(total.shape, len(x))

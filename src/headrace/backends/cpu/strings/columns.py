@@ -99,7 +99,9 @@ def lean(x: Packed) -> Packed:
 def for_each(x: Packed, function: Callable[[Packed], Array]) -> Array:
     """Applies what gives a vector for a column. A small dictionary is worked through only once."""
     if x.codes is not None and x.entries < x.size:
-        return function(entries_of(x)).take(x.codes)
+        found = function(entries_of(x))
+        is_never = found.dtype == bool and not found.any()  # as for missing cells, mostly
+        return np.zeros(x.shape, bool) if is_never else found.take(x.codes)
     return function(x).reshape(x.shape)
 
 
