@@ -254,7 +254,10 @@ def _folded(name: str) -> str:
 
 
 def rows_in(batch: Mapping[Column, Any]) -> int:
-    return next((int(values.shape[0]) for values in batch.values() if values.ndim), 0)
+    for values in batch.values():
+        if values.ndim:
+            return int(values.shape[0])
+    return 0
 
 
 def taken(batch: Mapping[Column, Any], rows: slice | Array) -> Batch:

@@ -128,9 +128,11 @@ class NativeExecutable:
                 frame.slots[x.slot] = array.ctypes.data
 
     def _point_to_variables(self, frame: Frame) -> None:
-        for slot, storage in self.program.variables:
-            if (array := storage.writable(aligned_copy)) is not frame.variables.get(slot):
-                frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
+        if frame.ownership is not (ownership := VariableStorage.ownership):
+            for slot, storage in self.program.variables:
+                if (array := storage.writable(aligned_copy)) is not frame.variables.get(slot):
+                    frame.variables[slot], frame.slots[slot] = array, array.ctypes.data
+            frame.ownership = ownership
         outdate(self._written)
 
 

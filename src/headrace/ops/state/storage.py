@@ -24,6 +24,7 @@ class VariableStorage:
     """
 
     changes: ClassVar[int] = 0  # of all storages, so that one comparison shows a plan to be current
+    ownership: ClassVar[object] = object()  # a new one whenever any storage gives up its own copy
 
     def __init__(self, value: Array, trainable: bool, *, unset: str | None = None) -> None:
         self.latest = StoredArray(value)  # a run may be writing it, so ask only for its type
@@ -43,7 +44,7 @@ class VariableStorage:
             if self._own is not None and lock.interrupts(self):
                 outdate([self])  # the run goes on writing, so nothing made of this copy may be kept
                 return StoredArray(frozen(self._own.copy()))
-            self._own = None
+            self._give_up_own()
             return self.latest
 
     def __copy__(self) -> VariableStorage:
@@ -68,7 +69,8 @@ class VariableStorage:
             if self._own is not None and lock.interrupts(self):  # a run points to it
                 self._own[...] = value
             else:
-                self.latest, self._own = StoredArray(frozen(value)), None
+                self.latest = StoredArray(frozen(value))
+                self._give_up_own()
             self.unset = None
             outdate([self])
 
@@ -81,6 +83,10 @@ class VariableStorage:
             self._own = copy(self.value)
             self.latest = StoredArray(frozen(self._own))
         return self._own
+
+    def _give_up_own(self) -> None:
+        if self._own is not None:
+            self._own, VariableStorage.ownership = None, object()
 
 
 def outdate(storages: Iterable[VariableStorage]) -> None:

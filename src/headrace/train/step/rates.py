@@ -56,8 +56,10 @@ class Counters:
     def follow(self, state: FitState) -> None:
         """A listener, or another plan of the same optimiser, may have changed the state."""
         if (now := self._of(state)) != self._held:
-            for storage, x in zip((self.steps, self.epochs, self.lowering), now, strict=True):
-                storage.replace(np.array(x))
+            storages = self.steps, self.epochs, self.lowering
+            for storage, x, held in zip(storages, now, self._held, strict=True):
+                if x != held:  # what is folded from the others stays
+                    storage.replace(np.array(x))
             self._held = now
 
     def count_step(self) -> None:

@@ -67,6 +67,7 @@ class Frame:
         self.weights: dict[int, Array] = {}  # by their slots, all of one moment
         self.weights_version = self.changes = -1  # of its weights' variables, and of all
         self.variables: dict[int, Array] = {}  # by their slots
+        self.ownership: object = None  # that of all variables, when `variables` was filled
         self.buffer_bytes = 0
         self.memory: dict[int, Array] = {}
         self._new_loans: list[_Loan] = []  # of the last call
