@@ -11,6 +11,7 @@ from headrace.backends.cpu import backend as native
 from headrace.backends.cpu.kernels.conv import winograd_choice
 from headrace.backends.cpu.kernels.gemm import integers
 from headrace.backends.cpu.llvm.target import current_target, target_named
+from headrace.backends.cpu.lowering import launches
 from headrace.ir.dtypes import INT32
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.conv.window import WindowAttributes
@@ -192,6 +193,14 @@ def test_winograd_leaves_room_for_the_largest_sums(by_winograd, channels):
     require_exact_convolution(x, np.full((3, 3, channels, 16), -128, np.int8), (0, 0))
 
 
+def run_and_explain_for(monkeypatch, cpu):
+    """A generation without VNNI, whatever this CPU has."""
+    if not current_target().supports("avx2"):
+        pytest.skip("it takes the instructions of AVX2")
+    for module in (native, launches):
+        monkeypatch.setattr(module, "current_target", lambda: target_named(cpu))
+
+
 def mostly_small(largest, *shape):
     """With runs of the extremes, which a sum of two or of four products could not hold."""
     weights = np.random.default_rng(0).integers(-largest, largest + 1, shape, np.int8)
@@ -204,9 +213,7 @@ def mostly_small(largest, *shape):
 @pytest.mark.parametrize("largest", [32, 64])
 @pytest.mark.parametrize("filter", [(1, 1, 999, 37), (3, 2, 167, 24)])
 def test_steps_that_may_overflow_int16_are_split(monkeypatch, filter, largest):
-    if not current_target().supports("avx2"):
-        pytest.skip("it takes the instructions of AVX2")
-    monkeypatch.setattr(native, "current_target", lambda: target_named("x86-64-v3"))
+    run_and_explain_for(monkeypatch, "x86-64-v3")
     x = random_bytes("uint8", 1, 5, 7, filter[2])
     x[:, :3] = 255
     plan = require_exact_convolution(x, mostly_small(largest, *filter), (255, 0), open_sizes=True)
@@ -218,9 +225,7 @@ def test_steps_that_may_overflow_int16_are_split(monkeypatch, filter, largest):
     [("x86-64-v3", 32, "SplitStep"), ("x86-64-v3", 64, "SplitStep"), ("x86-64", 127, "int16 x")],
 )
 def test_one_row_streams_large_weights(monkeypatch, cpu, largest, kind):
-    if not current_target().supports("avx2"):
-        pytest.skip("it takes the instructions of AVX2")
-    monkeypatch.setattr(native, "current_target", lambda: target_named(cpu))
+    run_and_explain_for(monkeypatch, cpu)
     g, weights = hr.Graph(), mostly_small(largest, 509, 573)
     a = g.placeholder("a", "uint8", [None, 509])
     y = apply(MatMul(INT32), a, g.constant(weights), *map(g.constant, (np.uint8(3), np.int8(0))))
