@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import headrace as hr
 from headrace.cli import tables
 from headrace.cli.inputs import contents_of
 from headrace.cli.options import FILE, PATH, choosing, cutting, exposing, part_of, repeated
-from headrace.cli.timing import completed
+from headrace.cli.timing import completed, measure
 from headrace.data.opening import as_source
 from headrace.data.scalings import SCALINGS
 from headrace.data.source import Source
@@ -156,12 +154,9 @@ def _megabytes(graph: hr.Graph) -> float:
 
 
 def _milliseconds(graph: hr.Graph, feeds: Feeds) -> float:
-    times = []
-    for _ in range(1 + _TIMED_RUNS):
-        start = time.perf_counter()
-        graph.run(feeds)
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]) * 1e3
+    fed = {graph[name]: value for name, value in feeds.items()}
+    function = graph.function(list(fed), list(graph.outputs.values()))
+    return measure(function, fed, _TIMED_RUNS, load_seconds=0).median_ms
 
 
 def _distances(exact: hr.Graph, graph: hr.Graph, samples: list[Sample]) -> list[tuple[str, str]]:

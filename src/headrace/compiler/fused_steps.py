@@ -14,6 +14,18 @@ from headrace.ops.reduce.reduction import Reduce
 from headrace.ops.state.variables import Update
 
 
+class WithPrologue(Step):
+    """A node that a kernel applies as it loads an operand, the kernel's node, and an epilogue."""
+
+    @property
+    def anchor(self) -> Node:
+        return self.nodes[1]
+
+    @property
+    def epilogue(self) -> tuple[Node, ...]:
+        return self.nodes[2:]
+
+
 class WithEpilogue(Step):
     """A matrix product, a convolution or a pooling, and the elementwise nodes that follow it."""
 

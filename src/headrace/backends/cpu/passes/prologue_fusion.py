@@ -5,24 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.backends.cpu.kernels.levels import Centre
+from headrace.compiler.fused_steps import WithPrologue
 from headrace.compiler.passes.fusion import Results
 from headrace.compiler.plan import Step
-from headrace.functional.tensor import Node
 from headrace.ops.conv.convolution import DepthwiseConv
 from headrace.ops.conv.pooling import Pool
 from headrace.ops.quantization import Dequantize
 
 
-class WindowOfLevels(Step):
+class WindowOfLevels(WithPrologue):
     """The conversion of levels to floats, the window that reads those, and an epilogue."""
-
-    @property
-    def anchor(self) -> Node:
-        return self.nodes[1]
-
-    @property
-    def epilogue(self) -> tuple[Node, ...]:
-        return self.nodes[2:]
 
 
 def fuse_prologues(steps: Sequence[Step], results: Results) -> list[Step]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from headrace.backends.cpu.kernels.gemm.caching import outgrows_cache
-from headrace.compiler.fused_steps import operands_of
+from headrace.compiler.fused_steps import WithPrologue, operands_of
 from headrace.compiler.passes.fusion import Results
 from headrace.compiler.plan import Step
 from headrace.functional.tensor import Node, Tensor
@@ -15,16 +15,8 @@ from headrace.ops.shape.transpose import Transpose
 _LEAST_ELEMENTS = 1 << 14
 
 
-class TransposingProduct(Step):
+class TransposingProduct(WithPrologue):
     """A swap of the last two axes, the product whose right operand it is, and an epilogue."""
-
-    @property
-    def anchor(self) -> Node:
-        return self.nodes[1]
-
-    @property
-    def epilogue(self) -> tuple[Node, ...]:
-        return self.nodes[2:]
 
 
 def fuse_transposes(steps: Sequence[Step], results: Results) -> list[Step]:
