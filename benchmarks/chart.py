@@ -49,7 +49,7 @@ def main():
     for axes, (model, title) in zip(panels, MODELS.items(), strict=True):
         draw(axes, title, [table[model][engine] for engine in ENGINES])
     panels[0].invert_yaxis()
-    figure.savefig(DOCS / "speed.svg", metadata={"Date": None, "Creator": None})
+    figure.savefig(DOCS / "pictures" / "speed.svg", metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":

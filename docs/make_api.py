@@ -8,7 +8,7 @@ import numpy as np
 
 import headrace as hr
 
-PAGE = Path(__file__).with_name("api.md")
+PAGE = Path(__file__).parent / "reference" / "api.md"
 PREFACE = """\
 # API reference
 

@@ -10,7 +10,7 @@ import pytest
 import headrace as hr
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 OTHER_PAGES = [
     *(ROOT / name for name in ("CONTRIBUTING.md", "SECURITY.md", "benchmarks/README.md")),
     *sorted(ROOT.glob("examples/*/README.md")),

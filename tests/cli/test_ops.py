@@ -15,7 +15,9 @@ def test_each_format_is_listed_by_family(headrace):
 
 
 def test_the_docs_show_what_the_command_prints(headrace):
-    page = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/formats/index.md").read_text(
+        encoding="utf-8"
+    )
     shown = page.rpartition("```text\n")[2].partition("```")[0]
     assert shown.splitlines() == headrace("ops", "tensorflow")
 

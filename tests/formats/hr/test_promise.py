@@ -17,7 +17,7 @@ from headrace.ops.foreign import NumpyCall
 from headrace.ops.state.variables import Read
 
 FIXTURES = Path(__file__).with_name("fixtures")
-DOCS = Path(__file__).parents[3] / "docs" / "file-format.md"
+DOCS = Path(__file__).parents[3] / "docs" / "reference" / "file-format.md"
 CUSTOM = {"roll": hr.numpy_function(np.roll), "Scale": lambda x, *, factor: x * factor}
 
 

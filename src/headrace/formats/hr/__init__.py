@@ -1,1 +1,1 @@
-"""headrace's own file, as docs/file-format.md describes it."""
+"""headrace's own file, as docs/reference/file-format.md describes it."""
