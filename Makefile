@@ -21,8 +21,9 @@ lint: $(VENV)/has-dev-tools
 	$(BIN)/lint-imports
 
 api: $(VENV)/has-dev-tools
-	$(BIN)/python docs/make_api.py
-	$(BIN)/python docs/make_layer_types.py
+	$(BIN)/python docs/tools/make_api.py
+	$(BIN)/python docs/tools/make_ops.py
+	$(BIN)/python docs/tools/make_layer_types.py
 
 $(VENV)/has-headrace: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -2,12 +2,13 @@
 
 import doctest
 import re
-import runpy
 from pathlib import Path
 
 import pytest
 
 import headrace as hr
+import make_api
+import make_ops
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -17,7 +18,9 @@ OTHER_PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if ">>>" in p.read_text()], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if ">>>" in p.read_text("utf-8")], ids=lambda p: p.name
+)
 def test_examples(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     failed, attempted = doctest.testfile(str(page), module_relative=False)
@@ -26,7 +29,7 @@ def test_examples(page, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_the_names_that_a_page_uses_are_public(page):
-    for path in set(re.findall(r"(?<![\w./-])hr((?:\.\w+)+)", page.read_text())):
+    for path in set(re.findall(r"(?<![\w./-])hr((?:\.\w+)+)", page.read_text("utf-8"))):
         owner = hr
         for name in path.split(".")[1:]:
             assert name in getattr(owner, "__all__", dir(owner)), f"hr{path}"
@@ -44,10 +47,19 @@ def test_links_lead_somewhere(page):
 
 
 def prose_of(page):
-    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
 
 
-def test_the_reference_shows_the_names_of_today():
-    """A change to it is a change to what is promised. `make api` writes it anew."""
-    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
-    assert script["page"]() == script["PAGE"].read_text(encoding="utf-8")
+def test_the_reference_shows_the_names_and_signatures_of_today():
+    """A change to them is a change to what is promised. `make api` writes the page anew."""
+
+    def promised(text):
+        return [line.partition("` | ")[0] for line in text.splitlines()]
+
+    assert promised(make_api.PAGE.read_text(encoding="utf-8")) == promised(make_api.page())
+
+
+def test_the_lists_of_ops_are_those_of_today():
+    """`make api` writes them anew."""
+    for path, text in make_ops.pages().items():
+        assert path.read_text(encoding="utf-8") == text

@@ -2,13 +2,12 @@
 
 import inspect
 import pickle
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import headrace as hr
+import make_layer_types
 from headrace.model import RunOptions
 from headrace.train.inference.predict import PredictOptions
 
@@ -77,8 +76,7 @@ def test_completion_offers_only_public_names():
 
 def test_the_layers_types_are_those_of_today():
     """`make api` writes them anew."""
-    script = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "make_layer_types.py"))
-    assert script["stub"]() == script["STUB"].read_text(encoding="utf-8")
+    assert make_layer_types.stub() == make_layer_types.STUB.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

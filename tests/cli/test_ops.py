@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -12,14 +11,6 @@ def test_each_format_is_listed_by_family(headrace):
     lines = headrace("ops")
     assert [line.partition(":")[0] for line in lines if line[:1].isalpha()] == list(FORMATS)
     assert any(line.startswith("  convolution: Conv1D, Conv1DTranspose, ") for line in lines)
-
-
-def test_the_docs_show_what_the_command_prints(headrace):
-    page = (Path(__file__).parents[2] / "docs/reference/formats/index.md").read_text(
-        encoding="utf-8"
-    )
-    shown = page.rpartition("```text\n")[2].partition("```")[0]
-    assert shown.splitlines() == headrace("ops", "tensorflow")
 
 
 def test_one_format_as_json(headrace):

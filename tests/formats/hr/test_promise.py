@@ -17,7 +17,7 @@ from headrace.ops.foreign import NumpyCall
 from headrace.ops.state.variables import Read
 
 FIXTURES = Path(__file__).with_name("fixtures")
-DOCS = Path(__file__).parents[3] / "docs" / "reference" / "file-format.md"
+DOCS = Path(__file__).parents[3] / "docs" / "reference" / "ops" / "hr.md"
 CUSTOM = {"roll": hr.numpy_function(np.roll), "Scale": lambda x, *, factor: x * factor}
 
 
@@ -72,8 +72,7 @@ def test_the_docs_list_the_table():
     def inputs(fewest, most):
         return f"{fewest}" + ("+" if most is None else f"-{most}" if most > fewest else "")
 
-    section = DOCS.read_text().partition("\n## Ops\n")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| (`.*?) \| (.*?) \|(.*?)\|", section, re.MULTILINE)
+    rows = re.findall(r"^\| (`.*?) \| (.*?) \|(.*?)\|", DOCS.read_text("utf-8"), re.MULTILINE)
     listed = {
         name: (count, attributes.strip())
         for names, count, attributes in rows
