@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := examples/digits
 
-.PHONY: demo test lint api
+.PHONY: demo test lint api docs
 
 demo: $(VENV)/has-headrace
 	$(BIN)/python $(DEMO)/chalk.py build/demo/chalk
@@ -24,6 +24,9 @@ api: $(VENV)/has-dev-tools
 	$(BIN)/python docs/tools/make_api.py
 	$(BIN)/python docs/tools/make_ops.py
 	$(BIN)/python docs/tools/make_layer_types.py
+
+docs: $(VENV)/has-dev-tools
+	$(BIN)/mkdocs build --strict
 
 $(VENV)/has-headrace: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -43,5 +43,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test lint
+      - run: make test lint docs
       - run: for which in lowest newest; do .ci/versions install "$which"; .ci/versions test "$which"; done

@@ -5,12 +5,14 @@ from pathlib import Path
 from public_names import namespaces
 
 PAGE = Path(__file__).parents[1] / "reference" / "api.md"
-PREFACE = """\
+PROMISE = """\
+These are the public names. They keep working in every later release, with the same arguments and
+defaults. Anything that the manual does not name is internal, and so are the modules' paths.
+"""
+PREFACE = f"""\
 # API reference
 
-This page lists every public name with its arguments and defaults. They keep working in every later
-release. Anything that the manual does not name is internal, and so are the modules' paths.
-
+{PROMISE}
 For the arguments' meanings and for examples, call `help(hr.predict)`, or run `make docs` to build
 a site with every docstring in full. `make api` generates this page from the source.
 """

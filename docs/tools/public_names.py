@@ -10,6 +10,11 @@ import headrace as hr
 
 # Users receive instances of these classes and never construct them.
 RECEIVED = {"Event", "Head", "History", "Node", "NodeEvent", "Phase", "Tensor", "Vocabulary"}
+# A constant cannot have a docstring of its own.
+CONSTANTS = {
+    "ALL": "Stands for every tensor of the graph, as in `g.run(feeds, hr.ALL)`.",
+    "__version__": "The version of headrace, as a string.",
+}
 
 
 @dataclass(frozen=True)
@@ -18,10 +23,6 @@ class Entry:
 
     name: str
     value: Any
-
-    @property
-    def is_constant(self):
-        return not callable(self.value) and not isinstance(self.value, property)
 
     @property
     def signature(self):
@@ -35,7 +36,7 @@ class Entry:
 
     @property
     def docstring(self):
-        text = "" if self.is_constant else inspect.cleandoc(self.value.__doc__ or "")
+        text = CONSTANTS.get(self.name) or inspect.cleandoc(self.value.__doc__ or "")
         # A dataclass without a docstring is given its signature as one.
         return "" if text.startswith(f"{self.name}(") else text
 
