@@ -307,7 +307,7 @@ class Graph(Builder):
 
         self.ir.require_open()
         if like is not None:
-            from headrace.edit.copying import copy
+            from headrace.edits.copying import copy
             from headrace.writeback.saving import save_like
 
             with copy(self) as snapshot:
@@ -315,8 +315,8 @@ class Graph(Builder):
         elif isinstance(path, str | os.PathLike) and Path(path).suffix.lower() == ".onnx":
             with extra("onnx", "Saving as ONNX"):
                 from headrace.formats.onnx.write.model import export
-            from headrace.edit.copying import copy
-            from headrace.edit.pruning import for_serving
+            from headrace.edits.copying import copy
+            from headrace.edits.pruning import for_serving
 
             with copy(self) as snapshot:  # of one moment, even during a fit
                 export(for_serving(snapshot), Path(path))
@@ -363,7 +363,7 @@ class Graph(Builder):
 
     def _store(self, source: Tensor, array: Array) -> None:
         if isinstance(source.producer.op, Constant):
-            from headrace.edit.sources import set_constant
+            from headrace.edits.sources import set_constant
 
             set_constant(source, array)
         else:

@@ -9,7 +9,7 @@ import pytest
 
 import headrace as hr
 from edit.quantised_models import IMAGES, TOKENS, convnet, distance, encoder, result
-from headrace.edit.quantization import grids
+from headrace.quantizer import grids
 
 MODELS = {"convnet": (convnet, IMAGES), "encoder": (encoder, TOKENS)}
 WAYS = {

@@ -134,7 +134,7 @@ def _source(graph: hr.Graph, path: Path, pixel_range: str | None, reading: dict[
 
 def _samples(graph: hr.Graph, held_out: Source) -> list[Sample]:
     """Batches by the names of their tensors, which both graphs have."""
-    from headrace.train.inference.sampling import sample_feeds
+    from headrace.quantizer.sampling import sample_feeds
 
     batches = sample_feeds(graph, held_out, list(graph.outputs.values()), _MOST_HELD_OUT)
     return [({x.name: value for x, value in feeds.items()}, rows) for feeds, rows in batches]

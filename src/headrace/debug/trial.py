@@ -10,7 +10,7 @@ import numpy as np
 from headrace.backends.reference.interpreter import Interpreter, NumpyBackend, Observer
 from headrace.compiler.assumptions import shapes_of
 from headrace.compiler.planner import make_plan
-from headrace.edit.copying import copy
+from headrace.edits.copying import copy
 from headrace.errors import GraphError
 from headrace.functional.builder import Key, listed
 from headrace.functional.tensor import Tensor

@@ -17,7 +17,7 @@ from headrace.compiler.assumptions import Shapes, shapes_of
 from headrace.compiler.cut import feed_type, live_part
 from headrace.compiler.plan import Plan, Request
 from headrace.compiler.planner import make_plan
-from headrace.edit.copying import copy
+from headrace.edits.copying import copy
 from headrace.errors import FeedError, GraphError, UnsupportedError, format_dims, printable_lines
 from headrace.functional.builder import Key, listed
 from headrace.functional.tensor import Tensor

@@ -7,7 +7,7 @@ import itertools
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
-from headrace.edit.copying import copy
+from headrace.edits.copying import copy
 from headrace.errors import FeedError, RunError, ShapeError, Timeout
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from headrace.data.source import LateFraction
-from headrace.edit.pruning import prune
+from headrace.edits.pruning import prune
 from headrace.errors import DataError, GraphError
 from headrace.ir.dtypes import Array
 from headrace.model import Graph

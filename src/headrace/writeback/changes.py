@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from headrace.analysis.liveness import Liveness
-from headrace.edit.batch_size import free_batch
-from headrace.edit.copying import copy
-from headrace.edit.precision import set_precision
+from headrace.edits.batch_size import free_batch
+from headrace.edits.copying import copy
+from headrace.edits.precision import set_precision
 from headrace.errors import GraphError
 from headrace.formats.patching.values import Kept
 from headrace.functional.builder import Builder

@@ -11,8 +11,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from headrace.analysis.liveness import Liveness
-from headrace.edit.copying import copy
-from headrace.edit.transaction import editing
+from headrace.edits.copying import copy
+from headrace.edits.transaction import editing
 from headrace.errors import Error
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor

@@ -12,8 +12,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from headrace.edit.attributes import attributes_of
-from headrace.edit.equivalence import same_attribute
+from headrace.edits.attributes import attributes_of
+from headrace.edits.equivalence import same_attribute
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor

@@ -12,10 +12,10 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from headrace.analysis.constants import constant_value
-from headrace.edit.copying import copy
-from headrace.edit.quantization.dequantizing import dequantize
-from headrace.edit.quantization.reals import is_reinterpretation
-from headrace.edit.transaction import editing
+from headrace.edits.copying import copy
+from headrace.edits.quantization.dequantizing import dequantize
+from headrace.edits.quantization.reals import is_reinterpretation
+from headrace.edits.transaction import editing
 from headrace.formats.patching.values import Kept, kept_as
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.compiler.plan import Request
-from headrace.edit.pruning import extract
+from headrace.edits.pruning import extract
 from headrace.errors import DataError, Error, GraphError, prefixing, quoted
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, convert

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from headrace.edit.copying import copy
+from headrace.edits.copying import copy
 from headrace.errors import GraphError
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import concat, identity

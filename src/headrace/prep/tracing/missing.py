@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from headrace.edit.transaction import editing
+from headrace.edits.transaction import editing
 from headrace.errors import quoted
 from headrace.functional.array import creation, maths
 from headrace.functional.array.manipulation import broadcast_to, identity

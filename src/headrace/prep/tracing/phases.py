@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from headrace.analysis.liveness import Liveness
-from headrace.edit.copying import copy
-from headrace.edit.pruning import remove
-from headrace.edit.rewiring import redirect
-from headrace.edit.transaction import editing
+from headrace.edits.copying import copy
+from headrace.edits.pruning import remove
+from headrace.edits.rewiring import redirect
+from headrace.edits.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import Array

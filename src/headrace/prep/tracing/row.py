@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from headrace.edit.pruning import prune
+from headrace.edits.pruning import prune
 from headrace.errors import DataError, GraphError
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import ShapeLike, dims_of

@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable
 
-from headrace.edit.transaction import editing
+from headrace.edits.transaction import editing
 from headrace.functional.array import maths
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.edit.selecting import Selection
+from headrace.edits.selecting import Selection
 from headrace.errors import FeedError, GraphError
 from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from headrace.data.source import Column
-from headrace.edit.selecting import Selection, selected
+from headrace.edits.selecting import Selection, selected
 from headrace.errors import GraphError, ShapeError, UnsupportedError, quoted
 from headrace.functional.builder import Key, listed, tensors_by_name
 from headrace.functional.tensor import Tensor

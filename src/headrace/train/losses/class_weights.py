@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from headrace.analysis.liveness import Liveness
-from headrace.edit.rewiring import redirect
+from headrace.edits.rewiring import redirect
 from headrace.errors import GraphError, quoted
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import shape

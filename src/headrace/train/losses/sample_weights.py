@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from headrace.analysis.liveness import Liveness
 from headrace.data.source import Column
-from headrace.edit.rewiring import redirect
-from headrace.edit.transaction import editing
+from headrace.edits.rewiring import redirect
+from headrace.edits.transaction import editing
 from headrace.errors import FeedError, quoted
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import full, ones_like, shape

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from headrace.edit.rewiring import redirect
-from headrace.edit.selecting import Selection, selected
-from headrace.edit.transaction import editing
+from headrace.edits.rewiring import redirect
+from headrace.edits.selecting import Selection, selected
+from headrace.edits.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import reshape

@@ -17,7 +17,7 @@ from headrace.analysis.liveness import Liveness
 from headrace.autodiff.gradients import grad
 from headrace.compiler.backend import Limits
 from headrace.data.source import Batch
-from headrace.edit.copying import copy_nodes
+from headrace.edits.copying import copy_nodes
 from headrace.errors import RunError
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import identity, stack

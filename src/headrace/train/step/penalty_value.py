@@ -8,8 +8,8 @@ from typing import Any
 
 from headrace.analysis.liveness import Liveness
 from headrace.autodiff.tape import Tape
-from headrace.edit.copying import copy
-from headrace.edit.selecting import Selection, selected
+from headrace.edits.copying import copy
+from headrace.edits.selecting import Selection, selected
 from headrace.functional.builder import Key
 from headrace.ir.dtypes import kind_of
 from headrace.layers.weights.regularizers import require_amount

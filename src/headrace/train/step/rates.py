@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from headrace.edit.selecting import selected
+from headrace.edits.selecting import selected
 from headrace.errors import GraphError, prefixing
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import identity

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace import edit
 from headrace.data.class_names import LABEL
 from headrace.data.source import Array, Epoch, Form, Source
+from headrace.edits.sources import unfreeze
 from headrace.errors import DataError, GraphError, RunError
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
@@ -54,7 +54,7 @@ def trainable(graph: Graph) -> list[Tensor]:
 
     Batch norms are left out, since a few examples would only make their statistics worse.
     """
-    edit.unfreeze(graph)
+    unfreeze(graph)
     renewals = (node for node in graph.nodes if isinstance(node.op, MovingAverageUpdate))
     norms = {behind_views(x) for node in renewals for x in node.inputs[1:] if x.ndim == 1}
     return [x for x in graph.variables.values() if storage_of(x).trainable and x not in norms]

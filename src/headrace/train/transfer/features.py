@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from headrace.analysis.constants import constant_value
-from headrace.edit.weights import data_nodes
+from headrace.edits.weights import data_nodes
 from headrace.errors import GraphError, ShapeError, quoted
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.manipulation import reshape

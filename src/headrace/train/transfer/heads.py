@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from headrace import edit
 from headrace.data.class_names import LABEL
 from headrace.data.opening import as_source
 from headrace.data.source import Array, Source
+from headrace.edits.pruning import prune
 from headrace.functional import init
 from headrace.functional.array.manipulation import identity
 from headrace.functional.tensor import Tensor
@@ -68,7 +68,7 @@ class Head:
         """Weights for this data, and a spent schedule, are no defaults for the user's next fit."""
         graph = self.network.graph
         graph.ir.metadata.setup, graph.ir.losses = TrainingSetup(), {"loss": self._loss}
-        edit.prune(graph)
+        prune(graph)
 
 
 class LinearHead(Head):

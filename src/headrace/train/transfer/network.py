@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace import edit
 from headrace.data.scalings import Scaling
 from headrace.data.source import Array, Epoch, Source
+from headrace.edits.batch_size import free_batch
+from headrace.edits.calling import call
 from headrace.errors import DataError, GraphError
 from headrace.functional.array.creation import arange, shape
 from headrace.functional.array.indexing import take
@@ -136,7 +137,7 @@ def in_batches(graph: Graph, part: Graph, feeds: Mapping[str, Tensor], name: str
     """The output of a part of the model, in the scope `name`, for a batch of any size."""
 
     def called(inputs: Mapping[str, Tensor]) -> Tensor:
-        result: Tensor = edit.call(graph, part, inputs, *part.outputs, name=name)
+        result: Tensor = call(graph, part, inputs, *part.outputs, name=name)
         return result
 
     sizes = {x.shape[0] for x in part.inputs.values() if x.shape and x.shape[0]}
@@ -147,7 +148,7 @@ def in_batches(graph: Graph, part: Graph, feeds: Mapping[str, Tensor], name: str
         )
     if sizes == {1}:
         with contextlib.suppress(GraphError):  # some node may count on a single row
-            edit.free_batch(part)
+            free_batch(part)
             sizes = set()
     return _in_turns(called, feeds, *sizes) if sizes else called(feeds)
 

@@ -6,7 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from headrace import edit
+from headrace.edits.pruning import extract
+from headrace.edits.sources import freeze, unfreeze
 from headrace.errors import GraphError, quoted
 from headrace.functional.array import maths
 from headrace.functional.array.creation import zeros_like
@@ -54,7 +55,7 @@ class ModelHead:
 
     def added_to(self, network: Network, task: Task) -> Head:
         end = self._output if isinstance(task, Regression) else self._logits
-        part = edit.extract(self._model, self._features, end)
+        part = extract(self._model, self._features, end)
         x = in_batches(network.graph, part, dict.fromkeys(part.inputs, network.features), HEAD)
         x = reshape(x.astype(FLOAT32), [-1, self.output.width])
         if not isinstance(task, Regression):
@@ -81,10 +82,10 @@ def return_weights(model: Graph, trained: Iterable[Tensor]) -> None:
     """Gives the model the values of a network's variables. Its constants stay constants."""
     values = {model[_own_name(x)]: x.value for x in trained}
     constants = [x for x in values if isinstance(x.producer.op, Constant)]
-    edit.unfreeze(model, constants)  # two edits, and not one for each constant
+    unfreeze(model, constants)  # two edits, and not one for each constant
     for x, value in values.items():
         model.set_value(x, value)
-    edit.freeze(model, constants)
+    freeze(model, constants)
 
 
 def _own_name(x: Tensor) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.edit.attributes import attributes_of
+from headrace.edits.attributes import attributes_of
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import STRING, Array

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from headrace.edit.attributes import mapped
-from headrace.edit.rewiring import redirect, redirect_results
-from headrace.edit.transaction import editing
+from headrace.edits.attributes import mapped
+from headrace.edits.rewiring import redirect, redirect_results
+from headrace.edits.transaction import editing
 from headrace.errors import GraphError, ShapeError
 from headrace.functional.builder import Builder, Key, listed, unread_results
 from headrace.functional.tensor import Node, Tensor

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from headrace.analysis.constants import constant_value
-from headrace.edit.weights import data_nodes, weights_and_fixtures
+from headrace.edits.weights import data_nodes, weights_and_fixtures
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import FLOAT32, Array

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from headrace.edit.retyping import retype
+from headrace.edits.retyping import retype
 from headrace.errors import Error
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder

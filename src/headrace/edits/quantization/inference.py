@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from headrace.analysis.constants import value_in_run
 from headrace.analysis.liveness import body_for
-from headrace.edit.pruning import keep_only
-from headrace.edit.rewiring import redefine
+from headrace.edits.pruning import keep_only
+from headrace.edits.rewiring import redefine
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Block, Node
 from headrace.ir import nodes

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from headrace.edit.matching import Matcher, weights_of
-from headrace.edit.transaction import editing
+from headrace.edits.matching import Matcher, weights_of
+from headrace.edits.transaction import editing
 from headrace.errors import FormatError, GraphError, ShapeError, printable
 from headrace.functional.builder import Builder, Key, held
 from headrace.functional.tensor import Tensor

@@ -6,10 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from headrace.edit.quantization import grids
-from headrace.edit.quantization.calibration import Calibration
-from headrace.edit.quantization.layers import Layer
-from headrace.edit.rewiring import redefine
+from headrace.edits.rewiring import redefine
 from headrace.functional.array import maths, reductions
 from headrace.functional.builder import Builder
 from headrace.functional.nn.nbits import matmul_nbits
@@ -21,6 +18,9 @@ from headrace.ops.linalg.matmul import Contraction, MatMul
 from headrace.ops.operands import apply
 from headrace.ops.shape.bit_fields import pack_bits
 from headrace.ops.shape.transpose import Transpose
+from headrace.quantizer import grids
+from headrace.quantizer.calibration import Calibration
+from headrace.quantizer.layers import Layer
 
 _TINY = float(np.finfo(FLOAT32).tiny)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.data.source import Epoch, rows_in, taken
-from headrace.functional.builder import Builder, Key
+from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
 from headrace.model import Graph
@@ -20,14 +20,13 @@ _BATCH_SIZE = 4  # each batch holds many of the graph's tensors at once
 
 
 def sampled(
-    graph: Builder,
+    graph: Graph,
     data: Any,
     fetches: Sequence[Tensor],
     rows: int,
     columns: Mapping[str, Key] | None = None,
 ) -> Iterator[list[Array]]:
     """The fetches' values for each batch, until there have been so many rows."""
-    assert isinstance(graph, Graph)
     for feeds, _ in sample_feeds(graph, data, fetches, rows, columns):
         yield graph.run(feeds, list(fetches))
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from headrace.analysis.constants import constant_value
-from headrace.edit.quantization.inference import drop_unused
-from headrace.edit.quantization.reals import Reals, is_sum
-from headrace.edit.quantization.scaling import Scale
-from headrace.edit.rewiring import redefine, redirect, redirect_results
-from headrace.edit.transaction import editing
+from headrace.edits.quantization.inference import drop_unused
+from headrace.edits.quantization.reals import Reals, is_sum
+from headrace.edits.quantization.scaling import Scale
+from headrace.edits.rewiring import redefine, redirect, redirect_results
+from headrace.edits.transaction import editing
 from headrace.functional.builder import Builder
 from headrace.functional.nn.nbits import dequantize_nbits
 from headrace.functional.quantization import quantize

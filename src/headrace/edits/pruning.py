@@ -6,9 +6,9 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 
 from headrace.analysis.liveness import Item, Liveness
-from headrace.edit.copying import G, copy
-from headrace.edit.rewiring import node_of, redirect, redirect_results
-from headrace.edit.transaction import baked_in, editing
+from headrace.edits.copying import G, copy
+from headrace.edits.rewiring import node_of, redirect, redirect_results
+from headrace.edits.transaction import baked_in, editing
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder, Key, listed
 from headrace.functional.tensor import Node, Tensor

@@ -6,7 +6,7 @@ import copy as shallow
 import functools
 from typing import TypeVar
 
-from headrace.edit.attributes import mapped
+from headrace.edits.attributes import mapped
 from headrace.functional.builder import Builder, blank_like
 from headrace.functional.tensor import Block, Node, Tensor
 from headrace.ir import nodes

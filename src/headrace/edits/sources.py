@@ -5,10 +5,10 @@ from __future__ import annotations
 from numpy.typing import ArrayLike
 
 from headrace.analysis.liveness import Item, Liveness
-from headrace.edit.pruning import keep_only
-from headrace.edit.selecting import Selection, selected
-from headrace.edit.transaction import editing
-from headrace.edit.weights import weights_and_fixtures
+from headrace.edits.pruning import keep_only
+from headrace.edits.selecting import Selection, selected
+from headrace.edits.transaction import editing
+from headrace.edits.weights import weights_and_fixtures
 from headrace.errors import GraphError, ShapeError
 from headrace.functional.builder import Builder, Key, held
 from headrace.functional.tensor import Node, Tensor

@@ -6,26 +6,28 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from headrace.edit.quantization.calibration import Calibration
-from headrace.edit.quantization.inference import drop_unused, keep_inference
-from headrace.edit.quantization.layers import Layer, Layers
-from headrace.edit.quantization.rewriting import Rewriter
-from headrace.edit.selecting import matches
-from headrace.edit.transaction import editing
+from headrace.edits.quantization.inference import drop_unused, keep_inference
+from headrace.edits.selecting import matches
+from headrace.edits.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder, Key, listed
 from headrace.functional.tensor import Node
+from headrace.model import Graph
 from headrace.ops.linalg.nbits import MatMulNBits
 from headrace.ops.quantization import Dequantize
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Update, Variable
+from headrace.quantizer.calibration import Calibration
+from headrace.quantizer.layers import Layer, Layers
+from headrace.quantizer.rewriting import Rewriter
+from headrace.quantizer.sampling import sampled
 
 ROWS = 256
 
 
 def quantize(
-    graph: Builder,
+    graph: Graph,
     data: Any = None,
     *,
     weights_only: int | None = None,
@@ -46,9 +48,6 @@ def quantize(
         errors = hr.edit.quantize(g, {"image": images}, keep_float="conv1*")
         g.save("small.onnx")
     """
-    # Late, as it runs the graph, which no other edit does.
-    from headrace.train.inference.sampling import sampled
-
     if weights_only not in (None, 4, 8):
         raise GraphError(f"weights_only is 4 or 8, for the bits of a weight, not {weights_only!r}.")
     if isinstance(rows, bool) or not isinstance(rows, int) or rows < 1:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from headrace.edit.expanding import expand_deferred
-from headrace.edit.retyping import retype
+from headrace.edits.expanding import expand_deferred
+from headrace.edits.retyping import retype
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor

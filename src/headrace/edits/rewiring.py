@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from headrace.edit.transaction import baked_in, editing
+from headrace.edits.transaction import baked_in, editing
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder, Key, unread_results
 from headrace.functional.tensor import Node, Tensor

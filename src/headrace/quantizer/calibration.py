@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headrace.edit.quantization.grids import Grid, Histogram, smoothing_for
-from headrace.edit.quantization.layers import Layer, source_of
 from headrace.errors import DataError
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array
 from headrace.ops.linalg.matmul import MatMul
+from headrace.quantizer.grids import Grid, Histogram, smoothing_for
+from headrace.quantizer.layers import Layer, source_of
 
 
 class Calibration:

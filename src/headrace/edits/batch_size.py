@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from headrace.analysis.batch import Batch, require_separate_rows
 from headrace.analysis.liveness import Liveness
-from headrace.edit.retyping import retype
-from headrace.edit.transaction import editing
+from headrace.edits.retyping import retype
+from headrace.edits.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.array.creation import shape
 from headrace.functional.array.manipulation import broadcast_to, stack

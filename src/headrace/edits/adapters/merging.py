@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from headrace.edit.adapters.kernels import Kernel, kernel_of
-from headrace.edit.quantization.dequantizing import dequantize
-from headrace.edit.sources import remove_with_dependents
-from headrace.edit.transaction import editing
+from headrace.edits.adapters.kernels import Kernel, kernel_of
+from headrace.edits.quantization.dequantizing import dequantize
+from headrace.edits.sources import remove_with_dependents
+from headrace.edits.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Tensor

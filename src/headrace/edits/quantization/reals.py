@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from headrace.analysis.constants import constant_value
-from headrace.edit.quantization.scaling import Scale, floats
+from headrace.edits.quantization.scaling import Scale, floats
 from headrace.functional.array import maths
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from headrace.analysis.liveness import Liveness
-from headrace.edit.rewiring import redefine, redirect
-from headrace.edit.transaction import editing
+from headrace.edits.rewiring import redefine, redirect
+from headrace.edits.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor

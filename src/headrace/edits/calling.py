@@ -10,11 +10,11 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
 
-from headrace.edit.attributes import mapped
-from headrace.edit.copying import copy_nodes
-from headrace.edit.pruning import extract, remove
-from headrace.edit.retyping import retype
-from headrace.edit.rewiring import redirect
+from headrace.edits.attributes import mapped
+from headrace.edits.copying import copy_nodes
+from headrace.edits.pruning import extract, remove
+from headrace.edits.retyping import retype
+from headrace.edits.rewiring import redirect
 from headrace.errors import GraphError, ShapeError
 from headrace.functional.builder import Builder, Key, listed
 from headrace.functional.tensor import Node, Tensor

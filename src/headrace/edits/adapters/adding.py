@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 
-from headrace.edit.adapters.kernels import Kernel, kernels_in
-from headrace.edit.quantization.dequantizing import dequantize_activations
-from headrace.edit.rewiring import redefine
-from headrace.edit.selecting import Selection, matches
-from headrace.edit.transaction import editing
-from headrace.edit.weights import weights_and_fixtures
+from headrace.edits.adapters.kernels import Kernel, kernels_in
+from headrace.edits.quantization.dequantizing import dequantize_activations
+from headrace.edits.rewiring import redefine
+from headrace.edits.selecting import Selection, matches
+from headrace.edits.transaction import editing
+from headrace.edits.weights import weights_and_fixtures
 from headrace.errors import GraphError, quoted
 from headrace.functional import init
 from headrace.functional.builder import Builder, is_size, listed

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from headrace.edit.formulas import is_filter_bank, is_pattern, is_typed_in
+from headrace.edits.formulas import is_filter_bank, is_pattern, is_typed_in
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
 from headrace.ir.dtypes import kind_of

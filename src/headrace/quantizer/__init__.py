@@ -1,0 +1,1 @@
+"""`hr.edit.quantize`, which runs the graph on data to calibrate it, and then edits it."""
