@@ -20,6 +20,19 @@ MAX_INITIALISER_SECONDS = 60
 # How a cell starts that a spreadsheet would run. A number with a sign, or a lone sign, is none.
 FORMULA = r"^(?:[=@\t\r]|[+-].*[^0-9.eE+-]|[+-].*[^eE][+-]|[+-].*\n)"
 
+# The extras of pyproject.toml. An error names their requirements and never `headrace[extra]`,
+# which pip would look up on PyPI, where that name is not ours.
+_DATA = "chardet>=7.2", "clevercsv>=0.8", "openpyxl>=3.1.3", "pyarrow>=19.0.1"
+EXTRAS = {
+    "compile": ("ziglang>=0.13",),
+    "dask": ("dask[distributed]>=2025.1", *_DATA),
+    "data": _DATA,
+    "onnx": ("onnx>=1.21",),
+    "plot": ("matplotlib>=3.8",),
+    "scipy": ("scipy>=1.13",),
+    "text": ("tokenizers>=0.20",),
+}
+
 
 class Error(Exception):
     """The base of every exception that headrace raises."""
@@ -134,7 +147,9 @@ def extra(name: str, purpose: str) -> Iterator[None]:
     except ImportError as error:
         if (error.name or "").partition(".")[0] == "headrace":  # no install would mend that
             raise
+        # Double quotes work in every shell, also on Windows.
+        requirements = " ".join(f'"{x}"' for x in EXTRAS[name])
         raise UnsupportedError(
             f"{purpose} needs the package '{error.name}'. "
-            f"Install it with: pip install 'headrace[{name}]'"
+            f"Install the requirements of headrace's '{name}' extra: pip install {requirements}"
         ) from error

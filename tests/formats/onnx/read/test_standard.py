@@ -59,7 +59,7 @@ def test_a_usual_model_is_read_without_the_package(tmp_path):
 def test_a_definition_without_the_package_names_the_extra(monkeypatch):
     model = parsed("g (float[2] x) => (float[2] y) { y = MeanVarianceNormalization<axes=[0]>(x) }")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(hr.UnsupportedError, match=r"pip install 'headrace\[onnx\]'"):
+    with pytest.raises(hr.UnsupportedError, match='pip install "onnx>='):
         loaded(model).run({"x": [1, 2]}, backend="numpy")
 
 

@@ -88,7 +88,7 @@ def test_the_ops_that_only_tfjs_has(tmp_path):
 def test_a_special_function_names_the_extra_that_it_needs(tmp_path, monkeypatch, backend):
     g, feeds = loaded(tmp_path, "Digamma", [1.0])
     monkeypatch.setitem(sys.modules, "scipy.special", None)
-    with pytest.raises(hr.UnsupportedError, match=r"pip install 'headrace\[scipy\]'"):
+    with pytest.raises(hr.UnsupportedError, match='pip install "scipy>='):
         g.run(feeds, "y", backend=backend)
 
 
