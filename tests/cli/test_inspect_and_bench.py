@@ -40,6 +40,17 @@ def test_bench_draws_the_inputs_that_are_not_given(headrace, echo_model, backend
     assert 0 < report["min_ms"] <= report["p10_ms"] <= report["median_ms"] <= report["p90_ms"]
 
 
+@pytest.mark.parametrize("given", [["--shape", "ids=2,3"], ["ids=[[1,2,3],[4,5,6]]"]])
+def test_bench_gives_a_named_dimension_one_size_in_all_inputs(headrace, tmp_path, given):
+    g = hr.Graph()
+    ids, mask = (g.placeholder(name, "int64", ["batch", "length"]) for name in ("ids", "mask"))
+    g.outputs = [ids * mask + g.placeholder("offset", "int64", [None, 1])]
+    g.save(model := tmp_path / "model.hr")
+    options = ["--runs", 1, "--backend", "numpy", "--json"]
+    report = json.loads("".join(headrace("bench", model, *given, *options)))
+    assert report["inputs"] == {"ids": [2, 3], "mask": [2, 3], "offset": [1, 1]}
+
+
 def test_bench_prints_its_report(headrace, echo_model, monkeypatch):
     monkeypatch.setattr(timing, "SECONDS", 0)
     lines = headrace("bench", echo_model(x=("float", None)), "--shape", "8,3")

@@ -12,6 +12,7 @@ import numpy as np
 from headrace.cli.inputs import read_shape
 from headrace.errors import FeedError
 from headrace.functional.tensor import Tensor
+from headrace.ir.sizes import Dim
 from headrace.ir.types import format_dims
 from headrace.model import Graph
 from headrace.runtime.feeds import fitted
@@ -59,21 +60,27 @@ def completed(
     stated = dict(read_shape(graph, argument) for argument in shapes)
     for tensor in stated.keys() & feeds.keys():
         raise FeedError(f"'{tensor.name}' has both a value and a --shape. Give one of them.")
-    for tensor in (*stated, *graph.inputs.values()):
+    feeds |= {tensor: random_feed(tensor, shape) for tensor, shape in stated.items()}
+    sizes = {
+        dim: size
+        for tensor, value in feeds.items()
+        if not tensor.type.items and tensor.type.dims
+        for dim, size in zip(tensor.type.dims, value.shape, strict=True)
+    }
+    for tensor in graph.inputs.values():
         if tensor not in feeds:
-            feeds[tensor] = random_feed(
-                tensor, stated[tensor] if tensor in stated else _shape(tensor)
-            )
+            feeds[tensor] = random_feed(tensor, _shape(tensor, sizes))
     return feeds
 
 
-def _shape(tensor: Tensor) -> list[int]:
-    """The declared shape, with a batch of one."""
-    if tensor.shape is None or None in tensor.shape[1:]:
+def _shape(tensor: Tensor, sizes: Mapping[Dim, int]) -> list[int]:
+    """The declared shape, with the `sizes` of other inputs' dimensions, or else a batch of one."""
+    shape = [dim if isinstance(dim, int) else sizes.get(dim) for dim in tensor.type.dims or ()]
+    if tensor.shape is None or None in shape[1:]:
         raise FeedError(
             f"'{tensor.name}' is {tensor.type}. Give its sizes with --shape, or give it a value."
         )
-    return [1 if size is None else size for size in tensor.shape]
+    return [1 if size is None else size for size in shape]
 
 
 def measure(
