@@ -37,7 +37,9 @@ nav:
   - First steps:
       - Overview: README.md
       - docs/first-steps/install.md
+      - docs/first-steps/first-model.md
       - docs/first-steps/guide.md
+      - docs/first-steps/building.md
       - docs/first-steps/migrating.md
   - Tasks:
       - docs/tasks/data.md
@@ -84,6 +86,7 @@ nav:
       - benchmarks/README.md
       - Examples:
           - examples/digits/README.md
+          - examples/embeddings/README.md
           - examples/saliency/README.md
           - examples/tables/README.md
           - examples/text_classifier/README.md
