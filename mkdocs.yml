@@ -46,6 +46,7 @@ nav:
       - docs/tasks/evaluating.md
       - docs/tasks/editing.md
       - docs/tasks/fine-tuning.md
+      - docs/tasks/layers.md
       - docs/tasks/training.md
       - docs/tasks/gradients.md
       - docs/tasks/preprocessing.md
@@ -53,12 +54,14 @@ nav:
       - docs/tasks/quantisation.md
       - docs/tasks/debugging.md
       - docs/tasks/saving.md
+      - docs/tasks/exporting.md
       - docs/tasks/deployment.md
   - Reference:
       - docs/reference/command.md
       - Python API: docs/reference/api.md # the hook adds a page for each namespace
       - Formats:
           - docs/reference/formats/index.md
+          - docs/reference/formats/tensorflow.md
           - docs/reference/formats/saved-models.md
           - docs/reference/formats/keras.md
           - docs/reference/formats/onnx.md
@@ -82,6 +85,7 @@ nav:
       - CHANGELOG.md
       - SECURITY.md
       - docs/architecture.md
+      - docs/extending.md
       - CONTRIBUTING.md
       - benchmarks/README.md
       - Examples:

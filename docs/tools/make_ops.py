@@ -7,7 +7,7 @@ from headrace.formats.catalogue import FORMATS
 FOLDER = Path(__file__).parents[1] / "reference" / "ops"
 # For each format: the page's title, and the page that describes the format.
 TITLES = {
-    "tensorflow": ("TensorFlow ops", "index.md"),
+    "tensorflow": ("TensorFlow ops", "tensorflow.md"),
     "keras": ("Keras layers", "keras.md"),
     "samediff": ("SameDiff ops", "samediff.md"),
     "onnx": ("ONNX ops", "onnx.md"),
