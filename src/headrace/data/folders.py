@@ -48,14 +48,32 @@ def images(
     crop: float | None = None,
     transform: Callable[[Array], Array] | None = None,
 ) -> ImageFolder:
-    """The columns 'image' and 'path', and 'label' if each class has a subfolder.
+    """Opens a folder of images, for use as `data`.
 
-    Labels number the `classes`, by default the subfolders in sorted order. The `size` (height,
-    width) and `channels` default to those of the input that is fed. `pixel_range` is what black
-    and white become, or a name such as "imagenet"; floats need it unless the model tells. In
-    training only, `flip` mirrors half of the images, and `crop` zooms in on a random part that
-    keeps at least this fraction of each side. `transform` changes each image last, as an array
-    [height, width, channels].
+    The data has the columns `image` and `path`. If each class has its own subfolder, it also has a
+    `label` column of class indices.
+
+    Args:
+        folder: The path of the folder.
+        classes: The subfolder names, in label order. It defaults to the model's `classes` if those
+            include every subfolder, and otherwise to the sorted names.
+        size: The `(height, width)` to resize to. It defaults to that of the model's input.
+        channels: 1, 3 or 4. It defaults to that of the model's input.
+        pixel_range: The values for black and white, such as `(0, 1)`, or a named scaling such as
+            `"imagenet"`. A float input needs this, unless it can be inferred from the model.
+        flip: Whether `hr.fit` mirrors half of the images at random.
+        crop: Makes `hr.fit` zoom in on a random part that keeps at least this fraction of each
+            side.
+        transform: A function that is applied last to each `[height, width, channels]` array.
+
+    Returns:
+        A data source. Its `classes` attribute lists the class names.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> photos = hr.data.images("examples/digits", pixel_range=(0, 1))
+        >>> hr.predict(g, photos)["scores:0"].shape
+        (1, 10)
     """
     if crop is not None and not 0 < crop <= 1:
         raise DataError(f"crop is the least fraction of a side to keep, such as 0.8, not {crop!r}.")

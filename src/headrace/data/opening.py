@@ -56,13 +56,37 @@ def table(
     sheet: str | None = None,
     shuffle_bytes: int = 1 << 26,
 ) -> Source:
-    """A table, with what its files leave open. Otherwise a path or a table serves as it is.
+    r"""Opens a table with explicit reading options, for use as `data`.
 
-    `types` maps columns to names such as "float32", "string" or "timestamp", to a date's format
-    such as "%d/%m/%Y", or to ["int64"] for lists. The next options are for CSV files, and are by
-    default found from them: `decimal` is "." or ","; `header_line` counts from 1; `names` are those
-    of a file without a header. `missing` lists all that stands for no value, in any table. `sheet`
-    names one of a workbook's. `shuffle_bytes` bounds the buffer through which `fit` shuffles.
+    You need this only to override what is detected, because a path or a data frame can be passed as
+    `data` directly. Reading tables needs the `data` extra.
+
+    Args:
+        data: A path to a file or a folder, a glob, an Arrow, pandas, Polars, Dask or Hugging Face
+            table, or a list of these.
+        types: A type for each named column. It is a dtype, `"string"`, `"timestamp"`, `"duration"`,
+            a date format such as `"%d/%m/%Y"`, an Arrow type, or `["int64"]` for lists.
+        encoding: The text encoding of a CSV or JSON file, such as `"cp1251"`.
+        delimiter: The character between the cells of a CSV file.
+        quoted: Whether a CSV file quotes its cells. If false, quotes are ordinary characters.
+        decimal: The decimal separator, `"."` or `","`.
+        header_line: The line that holds the column names, counted from 1.
+        names: The column names, for a file without a header.
+        missing: All the values that mean "missing", besides an empty cell. They replace the
+            defaults, such as `NA`.
+        sheet: The name of the sheet to read from an Excel workbook.
+        shuffle_bytes: The size of the buffer through which `hr.fit` shuffles the rows.
+
+    Returns:
+        A data source for `hr.fit`, `hr.evaluate`, `hr.predict` and `hr.prep`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("birds.csv").write_text("ring;mass\n17;3,5\n18;-999\n")
+        >>> birds = hr.data.table("birds.csv", types={"ring": "string"}, missing=[-999])
+        >>> g = hr.prep.analyze(lambda row: {"mass": row["mass"]}, birds)
+        >>> hr.predict(g, birds)["mass"].tolist()
+        [3.5, nan]
     """
     from headrace.data.tables.batching import TableSource
     from headrace.data.tables.opening import open_table
@@ -86,11 +110,25 @@ def split(
     group: str | None = None,
     time: str | None = None,
 ) -> tuple[Source, Source]:
-    """The rows to train on, and the `fraction` of them that is held out. Nothing is copied.
+    """Splits data into a training part and a held-out part, without copying it.
 
-    The same seed picks the same rows of the same data, whatever its format. One column may guide
-    the choice: `stratify` holds out that fraction of each of its classes, `group` keeps the rows
-    that share a value on one side, and `time` holds out the latest.
+    The same seed selects the same rows, whatever the format of the data. You can give at most one
+    of `stratify`, `group` and `time`.
+
+    Args:
+        data: Anything that `hr.fit` accepts as data, including a part of an earlier split.
+        fraction: The fraction of the rows to hold out, between 0 and 1.
+        seed: The seed for the random choice of rows.
+        stratify: The name of a column of classes. The fraction is held out from each class.
+        group: The name of a column. Rows that share a value in it stay in the same part.
+        time: The name of a column of dates or numbers. The latest rows are held out.
+
+    Returns:
+        The training part and the held-out part. Each can be passed as `data`.
+
+    Example:
+        >>> hr.data.split({"x": np.arange(100), "label": [0, 1] * 50}, 0.2, stratify="label")
+        (<Arrays: 80 rows of 'x', 'label'>, <Arrays: 20 rows of 'x', 'label'>)
     """
     source, held_out = as_source(data), Share(fraction, seed, True)
     rules = {in_proportion: stratify, whole_groups: group, latest: time}

@@ -32,7 +32,7 @@ from headrace.viz.statistics import Statistics
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fault:
-    """A tensor with NaN or infinity that its node's inputs lacked, the first time that it had."""
+    """The first occurrence of a NaN or an infinity that was not in the inputs of its node."""
 
     tensor: str
     op: str
@@ -68,7 +68,7 @@ class Fault:
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """What `check` gives. It prints well."""
+    """The result of `check`. Printing it shows a report."""
 
     first: Fault | None
     """The first fault that leads to a spoilt result, or else the first of all."""
@@ -110,11 +110,31 @@ def check(
     training: bool = False,
     timeout: float | None = None,
 ) -> Check:
-    """Runs node by node, and finds the first that makes a NaN or an infinity.
+    """Runs the graph node by node, and finds the node that produces the first NaN or infinity.
 
-    `backward` adds the gradient of the fetches, by default the losses or else the outputs. It is
-    by `wrt`, which implies it: by default the trainable variables, else the feeds, else
-    the other weights.
+    It uses the NumPy back end, and does not change the graph.
+
+    Args:
+        graph: The graph to run.
+        feeds: The input values, as for `Graph.run`.
+        fetches: The tensors to compute. They default to the outputs. With `backward`, they default
+            to the losses if the graph has any.
+        backward: Whether to check the gradients of the fetches too.
+        wrt: The tensors to differentiate with respect to, which implies `backward`. The default is
+            the trainable variables, or else the float feeds, or else the frozen weights.
+        training: Whether layers such as dropout run in training mode.
+        timeout: The time limit for the run, in seconds.
+
+    Returns:
+        A `Check`. Its `first` attribute is the `Fault` that causes a non-finite result, or the
+        earliest fault if all results are finite, or `None` if there is no fault.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [None])
+        >>> fault = hr.debug.check(g, {x: [4, -1]}, hr.sqrt(x, name="root") + 1).first
+        >>> fault.node, fault.index
+        ("'root' (sqrt)", (1,))
     """
     backward = backward or wrt is not None
     trial = Trial(graph, feeds, fetches)

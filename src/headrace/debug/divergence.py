@@ -23,7 +23,7 @@ from headrace.runtime.session import ALL, Feeds
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parting:
-    """A tensor that differs by more than the tolerance."""
+    """A tensor whose values in the two runs differ by more than the tolerance."""
 
     tensor: str
     node: str
@@ -41,7 +41,7 @@ class Parting:
 
 @dataclass(frozen=True, repr=False)
 class Diff:
-    """What `diff` gives. It prints well."""
+    """The result of `diff`. Printing it shows a report."""
 
     first: Parting | None
     parted: tuple[str, ...]
@@ -81,9 +81,35 @@ def diff(
     threads: int | None = None,
     timeout: float | None = None,
 ) -> Diff:
-    """Runs `a` and `b` on the same feeds, and finds the first tensor at which they part.
+    """Runs two models on the same feeds, and finds the first tensor whose values differ.
 
-    `b` is another graph, the name of another back end for `a`, or arrays by their tensors' names.
+    Tensors are matched by name. Inputs and outputs whose names differ are matched by position.
+
+    Args:
+        a: The first graph.
+        b: Another graph, the name of another back end to run `a` on, or a dict of saved arrays
+            keyed by tensor name.
+        feeds: The input values for `a`, as for `Graph.run`.
+        fetches: The results of `a` to compare, along with all that they depend on. They default to
+            the outputs.
+        tolerance: The relative tolerance for floats. A tenth of it, times the largest magnitude in
+            `b`'s tensor, is the absolute tolerance. It defaults to 0.001, or 0.01 for 16-bit
+            floats.
+        training: Whether layers such as dropout run in training mode.
+        backend: The back end for `a`, and for `b` if that is a graph.
+        threads: The number of threads, as for `Graph.run`.
+        timeout: The time limit for each run, in seconds.
+
+    Returns:
+        A `Diff`. Its `first` attribute is the first `Parting`, or `None` if the models agree, and
+        `parted` names the results that differ.
+
+    Example:
+        >>> a = hr.load("examples/digits/digits.pb")
+        >>> b = hr.edit.copy(a)
+        >>> b.set_value("sequential/dense/BiasAdd/ReadVariableOp/resource", np.zeros(10))
+        >>> hr.debug.diff(a, b, {"image": np.ones((1, 8, 8, 1))}, backend="numpy").parted
+        ('scores:0',)
     """
     require_graph(a)
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):

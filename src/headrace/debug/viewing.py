@@ -31,9 +31,25 @@ def view(
     threads: int | None = None,
     timeout: float | None = None,
 ) -> Page:
-    """A page to save or to show in a notebook. With feeds, it has each node's time and values.
+    """Draws the graph as an interactive HTML page, which you can save or show in a notebook.
 
-    `fetches` are what that run computes. Without feeds, the page opens at the first of them.
+    Args:
+        graph: The graph to draw.
+        feeds: The input values, as for `Graph.run`. If you give them, the graph is run, and the
+            page shows each node's shapes, range of values and time.
+        fetches: The tensors that the run computes. Without feeds, the page opens at the first one.
+        title: The title of the page.
+        training: Whether layers such as dropout run in training mode.
+        backend: The back end to time, `"native"` or `"numpy"`.
+        threads: The number of threads, as for `Graph.run`.
+        timeout: The time limit for each run, in seconds.
+
+    Returns:
+        A `Page`.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> hr.debug.view(g, title="Digits").save("digits.html")
     """
     require_graph(graph)
     backend_named(backend)

@@ -40,7 +40,7 @@ _DEFAULT_CPUS = "x86-64-v3", "x86-64-v4"
 
 @dataclass(frozen=True)
 class Package:
-    """What `hr.compile` has written. It prints well."""
+    """A description of the package that `hr.compile` wrote. Printing it shows a summary."""
 
     folder: Path
     inputs: dict[str, str]
@@ -74,13 +74,31 @@ def compile(
     example: Mapping[Any, Any] | None = None,
     cpu: str | Iterable[str] | None = None,
 ) -> Package:
-    """Writes a folder that computes the fetches with only NumPy, or from C, and starts at once.
+    """Compiles a graph into a package that runs with NumPy alone, or from C.
 
-    It takes the graph's inputs that those need, and `inputs` in place of what leads to them.
-    `shapes` fix the sizes of some, with None for one that stays open. The package is run beside the
-    graph, on `example` and on random values for the other inputs, before it replaces an older one.
-    `cpu` is "arm64", or levels such as "x86-64-v2", of which each machine takes the best it can.
-    By default they are "x86-64-v3", which is AVX2, and "x86-64-v4", which is AVX-512.
+    The package is verified against the graph before it replaces an older one in the same folder.
+    Compiling needs the `compile` extra.
+
+    Args:
+        graph: The graph to compile.
+        folder: The folder to write. Its name is the name that you import.
+        inputs: Tensors to turn into inputs, in place of the nodes that compute them. The package
+            also takes the graph's own inputs that the fetches still need.
+        fetches: The tensors that the package returns. They default to the graph's outputs.
+        shapes: Fixed shapes for some of the inputs. `None` leaves a dimension dynamic.
+        example: Input values for verifying the package. Other inputs get random values.
+        cpu: `"arm64"`, or one or more levels such as `"x86-64-v2"`. Each machine uses the best
+            level that it supports. The default is `"x86-64-v3"` (AVX2) and `"x86-64-v4"` (AVX-512).
+
+    Returns:
+        A description of the package, with its `folder`, `inputs`, `outputs`, `cpus` and `bytes`.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> package = hr.compile(g, "digits")  # doctest: +SKIP
+        >>> import digits  # doctest: +SKIP
+        >>> digits.run({"image": np.zeros((1, 8, 8, 1))})["scores:0"].shape  # doctest: +SKIP
+        (1, 10)
     """
     folder, targets = Path(folder), _targets(_DEFAULT_CPUS if cpu is None else cpu)
     name, machine = folders.module_name(folder), architecture(next(iter(targets.values())))

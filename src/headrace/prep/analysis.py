@@ -36,10 +36,27 @@ def analyze(
     cache: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Graph:
-    """The graph of `function(row)`, with the results of its analyzers over `data` as constants.
+    """Computes the statistics that a preprocessing function needs, and returns it as a graph.
 
-    `engine` is a `dask.distributed.Client`. `cache` is a folder for the summaries of files, so
-    that those which have not changed are not read again.
+    Args:
+        function: A function that takes a row, as a mapping from column names to tensors, and
+            returns a dict of features. It may use any operator, analyzer or mapper.
+        data: A list of records, a dict of columns, a table, or anything else that `hr.fit` accepts.
+        engine: A `dask.distributed.Client` to run on. By default this machine's cores are used.
+        cache: A folder in which to store each file's summaries, so that a later analysis does not
+            read unchanged files again.
+        progress: Whether to show a progress bar for each pass.
+
+    Returns:
+        A graph whose inputs are the columns that the function uses, and whose outputs are the
+        features. The results of the analyzers are constants in it.
+
+    Example:
+        >>> def features(row):
+        ...     return {"age": hr.prep.scale_to_z_score(row["age"])}
+        >>> fitted = hr.prep.analyze(features, {"age": [20, 40]})
+        >>> fitted.run({"age": 50})
+        {'age': array([2.], dtype=float32)}
     """
     graph, rows = traced_with_types(function, rows_of(data))
     while True:
@@ -56,7 +73,7 @@ def analyze(
 
 
 def phases(function: Function, data: Any) -> list[Phase]:
-    """The passes that `analyze` would make. Of the data, only the columns' types are read."""
+    """Lists the passes over the data that `analyze` would make, reading only the column types."""
     return phases_of(_for_analysis(traced_with_types(function, rows_of(data))[0]))
 
 

@@ -29,10 +29,30 @@ def apply(
     engine: Any = None,
     progress: bool = False,
 ) -> int:
-    """Writes the graph's outputs for each row, in order, as Parquet or CSV. Gives their number.
+    """Runs a graph on every row of the data, and writes its outputs to a Parquet or CSV file.
 
-    `outputs` chooses among them, and the data then needs only the columns that those read. `keep`
-    names columns of the data, such as an id, to write unchanged before them. `outputs` may too.
+    The rows keep their order, and the file appears only once it is complete. Writing needs the
+    `data` extra.
+
+    Args:
+        graph: The graph to run, such as `analyze` returns.
+        data: A table, or any other data that `analyze` accepts.
+        path: The file to write. Its name ends in `.parquet`, `.csv` or `.tsv`. The last two may be
+            followed by `.gz`, `.bz2` or `.zst`.
+        outputs: The names of the outputs to write, in order, and by default all. The data needs
+            only the columns that these depend on. The list may also name columns of the data.
+        keep: Columns of the data, such as an id, to copy unchanged in front of the outputs.
+        engine: A `dask.distributed.Client` to run on. By default this machine's cores are used.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The number of rows written.
+
+    Example:
+        >>> data = {"id": ["a", "b"], "age": [20, 40]}
+        >>> fitted = hr.prep.analyze(lambda row: {"z": hr.prep.scale_to_z_score(row["age"])}, data)
+        >>> hr.prep.apply(fitted, data, "features.parquet", keep=["id"])
+        2
     """
     with extra("data", "Writing a table"):
         from headrace.prep.engine.output_schema import OutputSchema

@@ -42,7 +42,7 @@ _SCRIPTS = (
 
 
 class Page:
-    """What `view` gives. A notebook shows it, and `html` is its text."""
+    """The result of `view`. A notebook displays it, and its `html` attribute holds the source."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Page:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes it to a file whose name ends in .html."""
+        """Writes the page to a file, whose name must end in `.html`."""
         with saving(path):
             if Path(path).suffix.lower() not in (".html", ".htm"):
                 raise FormatError("a page's name must end in .html.")

@@ -22,33 +22,42 @@ from headrace.prep.summaries.keys import as_array, distinct, text_order
 
 
 class Analyzer(abc.ABC):
-    """A statistic of all rows, kept as a summary that can be merged. Call it on tensors.
+    """The base class for a statistic of the whole data set. Call an instance on tensors to use it.
 
-    Each part of the data gets a summary from `start` and `add`, perhaps on another thread or
-    machine, so the analyzer itself must keep no state. Rows with a missing string or integer are
-    left out; a missing float is NaN.
+    Each part of the data gets its own summary from `start` and `add`, possibly on another thread or
+    machine, so the analyzer itself must not keep state. Rows with a missing string or integer are
+    skipped. A missing float arrives as NaN.
+
+    Example:
+        >>> class Zeros(hr.prep.Analyzer):
+        ...     def start(self): return 0
+        ...     def add(self, count, x): return count + (x == 0).sum()
+        ...     def merge(self, earlier, later): return earlier + later
+        ...     def finish(self, count): return count
+        >>> hr.prep.analyze(lambda row: {"zeros": Zeros()(row["n"])}, {"n": [0, 3, 0]}).run({})
+        {'zeros': array(2.)}
     """
 
     takes_packed: ClassVar[bool] = False  # strings in Arrow's layout, rather than as `bytes`
 
     @abc.abstractmethod
     def start(self) -> Any:
-        """The summary of no rows."""
+        """Returns the summary of zero rows."""
 
     @abc.abstractmethod
     def add(self, summary: Any, /, *batch: Any) -> Any:
-        """The summary with a batch of rows added, as one array for each input."""
+        """Returns the summary with a batch of rows added. The batch has an array for each input."""
 
     @abc.abstractmethod
     def merge(self, earlier: Any, later: Any, /) -> Any:
-        """The summary of the rows of both."""
+        """Combines the summaries of two consecutive parts of the data."""
 
     @abc.abstractmethod
     def finish(self, summary: Any, /) -> Any:
-        """The result as an array, or a tuple of them."""
+        """Computes the result from the final summary, as an array or a tuple of arrays."""
 
     def outputs(self, *inputs: Tensor) -> Declared:
-        """The (dtype, shape) of each result. By default there is one, of float64."""
+        """Declares the `(dtype, shape)` of each result. The default is one float64 result."""
         return [(FLOAT64, None)]
 
     def __call__(self, *inputs: Tensor, key: Tensor | None = None, name: str | None = None) -> Any:

@@ -25,7 +25,10 @@ from headrace.prep.summaries.analyzer import Analysis
 
 @dataclass(frozen=True)
 class Phase:
-    """One pass over the data. It names nodes: tables go by those that look them up."""
+    """One pass over the data, with the names of its analyzers and lookup tables.
+
+    A table is named after the node that looks values up in it.
+    """
 
     number: int
     analyzers: tuple[str, ...]
