@@ -36,7 +36,18 @@ def _equal(x: Ragged | Sparse, other: object) -> bool:
 
 
 class Ragged(NamedTuple):
-    """Rows of different lengths. Row i is `values[row_splits[i]:row_splits[i + 1]]`."""
+    """Rows of different lengths, stored as two tensors.
+
+    Args:
+        values: The elements of all rows, one row after another.
+        row_splits: The offsets of the rows. Row i is `values[row_splits[i]:row_splits[i + 1]]`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> rows = hr.Ragged.from_lengths(g.constant([5, 6, 7]), [2, 0, 1])
+        >>> g.run({}, rows.to_dense(-1)).tolist()
+        [[5, 6], [-1, -1], [7, -1]]
+    """
 
     values: Tensor
     row_splits: Tensor
@@ -52,13 +63,13 @@ class Ragged(NamedTuple):
 
     @staticmethod
     def from_lengths(values: Tensor, lengths: Operand) -> Ragged:
-        """The values, cut into rows of these lengths."""
+        """Divides the values into rows of the given lengths."""
         counts = as_tensor(first_tensor(values).graph, lengths, INT64).astype(INT64)
         return Ragged(values, reductions.cumulative_sum(counts, axis=0, include_initial=True))
 
     @staticmethod
     def from_row_ids(values: Tensor, ids: Operand, rows: int | Tensor) -> Ragged:
-        """The values, each in the row that its id names. The ids must not fall."""
+        """Divides the values into `rows` rows, given each value's row index in ascending order."""
         graph = first_tensor(values).graph
         ids = as_tensor(graph, ids, INT64)
         rising = checked(ids, ids[1:] >= ids[:-1], "the rows of the values are out of order:", ids)
@@ -66,21 +77,21 @@ class Ragged(NamedTuple):
 
     @staticmethod
     def from_dense(x: Tensor) -> Ragged:
-        """The rows of a tensor, which all have one length."""
+        """Converts a dense tensor to ragged rows that all have the same length."""
         sizes = creation.shape(x, dtype=INT64)
         values = reshape(x, concat([(sizes[0] * sizes[1])[None], sizes[2:]]))
         return Ragged(values, creation.arange(sizes[0] + 1) * sizes[1])
 
     def row_lengths(self) -> Tensor:
-        """The number of values in each row."""
+        """Returns the number of values in each row."""
         return self.row_splits[1:] - self.row_splits[:-1]
 
     def row_ids(self) -> Tensor:
-        """The row of each value, as int64."""
+        """Returns the row index of each value, as int64."""
         return apply(RowIds(), self.row_splits, length_of(self.values))
 
     def take(self, rows: Operand) -> Ragged:
-        """The rows with these numbers."""
+        """Selects the rows with the given indices."""
         rows = as_tensor(self.values.graph, rows, INT64)
         lengths = picked(self.row_lengths(), rows)
         splits = Ragged.from_lengths(self.values, lengths).row_splits
@@ -90,14 +101,15 @@ class Ragged(NamedTuple):
         return Ragged(picked(self.values, places), splits)
 
     def filter(self, keep: Tensor) -> Ragged:
-        """The same rows, with only the values for which `keep` is true."""
+        """Keeps the values for which `keep` is true. The number of rows does not change."""
         kept_before = reductions.cumulative_sum(keep.astype(INT64), axis=0, include_initial=True)
         return Ragged(boolean_mask(self.values, keep), picked(kept_before, self.row_splits))
 
     def to_sparse(self, *, columns: Ragged | None = None, width: int | None = None) -> Sparse:
-        """The rows as those of a sparse matrix, as wide as the longest.
+        """Converts the rows to a sparse matrix that is as wide as the longest row.
 
-        Or each value goes to its place in `columns`, which has the same rows, of `width` places.
+        To choose each value's column, give `columns`, a `Ragged` of column indices with the same
+        row lengths, and the `width` of the matrix.
         """
         if columns is None and width is None:
             return nested_to_sparse(self.values, [self.row_splits])
@@ -107,7 +119,10 @@ class Ragged(NamedTuple):
         return Sparse(indices, self.values, stack([length_of(self.row_splits) - 1, width]))
 
     def to_dense(self, default: Operand | None = None, *, width: int | None = None) -> Tensor:
-        """The rows, filled up with `default` or cut to `width`: by default the longest row's."""
+        """Converts the rows to a dense tensor, by padding them with `default`.
+
+        Rows are padded or truncated to `width`, which defaults to the length of the longest row.
+        """
         sparse = self.to_sparse()
         if width is not None:
             sparse = cropped(sparse, stack([length_of(self.row_splits) - 1, width]))
@@ -115,7 +130,19 @@ class Ragged(NamedTuple):
 
 
 class Sparse(NamedTuple):
-    """A tensor of `dense_shape` that holds `values[i]` at the position `indices[i]`."""
+    """A sparse tensor in coordinate format, stored as three tensors.
+
+    Args:
+        indices: An `[n, rank]` matrix with the position of each stored value.
+        values: The n stored values.
+        dense_shape: The shape of the whole tensor, as a vector.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = hr.Sparse.from_dense(g.constant([[0, 5], [7, 0]]))
+        >>> [part.tolist() for part in g.run({}, x)]
+        [[[0, 1], [1, 0]], [5, 7], [2, 2]]
+    """
 
     indices: Tensor
     values: Tensor
@@ -132,32 +159,32 @@ class Sparse(NamedTuple):
 
     @staticmethod
     def from_dense(x: Tensor) -> Sparse:
-        """The elements that are not zero, or not the empty string."""
+        """Converts a dense tensor, keeping the elements that are not zero or the empty string."""
         indices = argwhere(maths.not_equal(x, blank(x)))
         return Sparse(indices, gather_nd(x, indices), creation.shape(x, dtype=INT64))
 
     def to_dense(self, default: Operand | None = None) -> Tensor:
-        """The whole tensor. `default` is zero or the empty string, unless it is given."""
+        """Converts to a dense tensor. Gaps hold `default`, or else zero or the empty string."""
         fill = blank(self.values) if default is None else alike(self.values, default)[1]
         row = creation.shape(self.values, dtype=INT64)[1:]
         whole = broadcast_to(fill, concat([self.dense_shape.astype(INT64), row]))
         return scatter_nd(whole, with_depth(self), self.values)
 
     def to_ragged(self) -> Ragged:
-        """The values of each row, without the gaps. They must be in the order of their rows."""
+        """Packs the values of each row into a `Ragged`. The values must be ordered by row."""
         return Ragged.from_row_ids(self.values, self.indices[:, 0], self.dense_shape[0])
 
     def filter(self, keep: Tensor) -> Sparse:
-        """Only the values for which `keep` is true."""
+        """Keeps the values for which `keep` is true."""
         indices, values = (boolean_mask(part, keep) for part in self[:2])
         return Sparse(indices, values, self.dense_shape)
 
     def sorted(self) -> Sparse:
-        """The same tensor, with its values in row-major order."""
+        """Returns the same tensor with its values in row-major order."""
         return permuted(self, argsort(flat_positions(self.indices, self.dense_shape)))
 
     def reshape(self, shape: SizesLike) -> Sparse:
-        """The same elements under another shape. One size may be -1."""
+        """Returns the same elements in another shape. One dimension may be -1."""
         indices, sizes = reshaped(self.indices, self.dense_shape, shape)
         return Sparse(indices, self.values, sizes)
 

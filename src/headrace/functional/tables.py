@@ -12,9 +12,19 @@ from headrace.ops.operands import Operand, apply, as_tensor, first_tensor
 
 
 class Table(NamedTuple):
-    """A mapping from strings or integers to rows of values, as two tensors of equal length.
+    """A lookup table from strings or integers to values, stored as two tensors.
 
-    Of equal keys the first counts. A plan indexes constant keys once, and not in each run.
+    Constant keys are indexed once when the graph is compiled, not on each run.
+
+    Args:
+        keys: A vector of strings or integers. If a key is repeated, its first occurrence is used.
+        values: A tensor with one value, or one row of values, for each key.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> prices = hr.Table(g.constant(["tea", "jam"]), g.constant([2.5, 4.0]))
+        >>> g.run({}, prices.lookup(["jam", "oil"], 0)).tolist()
+        [4.0, 0.0]
     """
 
     keys: Tensor
@@ -22,15 +32,15 @@ class Table(NamedTuple):
 
     @staticmethod
     def of_positions(keys: Tensor) -> Table:
-        """The table from each key to its position, as int64."""
+        """Returns a table that maps each key to its index, as int64."""
         return Table(keys, creation.arange(creation.shape(keys, dtype=INT64)[0]))
 
     def size(self) -> Tensor:
-        """The number of keys, as int64."""
+        """Returns the number of keys, as an int64 tensor."""
         return creation.shape(self.keys, dtype=INT64)[0]
 
     def lookup(self, x: Operand, /, default: Operand, *, name: str | None = None) -> Tensor:
-        """The value for each element of x, or `default` where that is no key."""
+        """Returns the value for each element of x, or `default` if the element is not a key."""
         graph = first_tensor(*self, x).graph
         keys, values = (as_tensor(graph, part) for part in self)
         x, default = as_tensor(graph, x, keys.dtype), as_tensor(graph, default, values.dtype)

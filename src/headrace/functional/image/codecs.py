@@ -30,9 +30,24 @@ def place_in_batch(text: Tensor) -> Tensor:
 def decode(
     contents: Tensor, *, channels: int | None = 3, dtype: DTypeLike = UINT8, name: str | None = None
 ) -> Tensor:
-    """[height, width, channels] from the bytes of a JPEG, PNG, GIF, BMP or WebP file.
+    """Decodes a JPEG, PNG, GIF, BMP or WebP file into pixels.
 
-    With `channels=None` the file decides. `dtype` is uint8, uint16, or float32 from 0 to 1.
+    Args:
+        contents: The bytes of the file, as a scalar string.
+        channels: The number of channels in the result. `None` uses the file's own number.
+        dtype: uint8, uint16, or float32 for values from 0 to 1.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor of shape `[height, width, channels]`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> g = hr.Graph()
+        >>> file = g.placeholder("file", "string", [])
+        >>> png = Path("examples/digits/sample.png").read_bytes()
+        >>> g.run({file: png}, hr.image.decode(file, channels=1)).shape
+        (8, 8, 1)
     """
     op = DecodeImage(channels or 0, as_dtype(dtype))
     return apply(op, contents, place_in_batch(first_tensor(contents)), name=name)
@@ -41,7 +56,7 @@ def decode(
 def encode(
     x: Tensor, format: ImageFormat = "png", *, quality: Operand = 95, name: str | None = None
 ) -> Tensor:
-    """The bytes of a file for each image in uint8 [..., height, width, channels]."""
+    """Encodes uint8 images of shape `[..., height, width, channels]` as PNG or JPEG files."""
     require_choice(format, ImageFormat)
     level = as_tensor(first_tensor(x).graph, quality, INT32)
     return apply(EncodeImage(format), x, level, name=name)

@@ -10,36 +10,37 @@ from headrace.ops.shape.split import Unstack
 
 
 def rgb_to_grayscale(x: Tensor, *, name: str | None = None) -> Tensor:
-    """The luminance, as one channel."""
+    """Converts RGB images to one channel of luminance."""
     red, green, blue = _channels(x)
     return stack([red * 0.2989 + green * 0.587 + blue * 0.114], axis=-1, name=name)
 
 
 def rgb_to_hsv(x: Tensor, *, name: str | None = None) -> Tensor:
-    """Hue, saturation and value. Grey has the hue 0."""
+    """Converts RGB images to hue, saturation and value. Hue runs from 0 to 1, and is 0 for grey."""
     hue, spread, value = _analysed(x)
     return stack([hue, _ratio(spread, value), value], axis=-1, name=name)
 
 
 def hsv_to_rgb(x: Tensor, *, name: str | None = None) -> Tensor:
+    """Converts images from hue, saturation and value to RGB. Hue runs from 0 to 1."""
     hue, saturation, value = _channels(x)
     return _mixed(hue, saturation * value, value, name)
 
 
 def adjust_hue(x: Tensor, delta: Operand, *, name: str | None = None) -> Tensor:
-    """RGB images with their hue turned by a share of the circle."""
+    """Rotates the hue of RGB images by `delta`, where 1 is a full turn."""
     hue, spread, value = _analysed(x)
     return _mixed((hue + delta) % 1, spread, value, name)
 
 
 def adjust_saturation(x: Tensor, factor: Operand, *, name: str | None = None) -> Tensor:
-    """RGB images with their saturation multiplied, and held between 0 and 1."""
+    """Multiplies the saturation of RGB images by `factor`, and clips it to the range 0 to 1."""
     hue, spread, value = _analysed(x)
     return _mixed(hue, maths.clip(_ratio(spread, value) * factor, 0, 1) * value, value, name)
 
 
 def adjust_contrast(x: Tensor, factor: Operand, *, name: str | None = None) -> Tensor:
-    """Multiplies each pixel's distance from the mean of its image and channel."""
+    """Multiplies each pixel's distance from the mean of its image and channel by `factor`."""
     mean = reductions.mean(x, (-3, -2), keepdims=True)
     return maths.add((x - mean) * factor, mean, name=name)
 

@@ -38,11 +38,26 @@ def resize(
     antialias: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The images at a new (height, width). All methods but "nearest" take floats.
+    """Resizes a batch of images.
 
-    `alignment` says what the old and new grids share: their outer edges ("half_pixel"), their
-    corner pixels ("align_corners"), or only their first pixel ("asymmetric"). `antialias` blurs
-    what shrinks, except for "nearest" and "area".
+    Args:
+        x: A tensor of shape `[batch, height, width, channels]`. Every method except `"nearest"`
+            needs floats.
+        size: The new `(height, width)`.
+        method: `"bilinear"`, `"nearest"`, `"bicubic"`, `"area"`, `"lanczos3"`, `"lanczos5"`,
+            `"gaussian"` or `"mitchellcubic"`.
+        alignment: What the old and new pixel grids share: their outer edges (`"half_pixel"`), their
+            corner pixels (`"align_corners"`), or only their first pixel (`"asymmetric"`).
+        antialias: Whether to blur when shrinking. It has no effect on `"nearest"` and `"area"`.
+        name: A name for the result's node.
+
+    Returns:
+        The resized images.
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 480, 640, 3])
+        >>> hr.image.resize(x, (224, 224)).shape
+        (None, 224, 224, 3)
     """
     require_choice(method, ResizeMethod)
     require_choice(alignment, Alignment)

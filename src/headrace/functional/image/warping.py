@@ -32,9 +32,27 @@ def crop_and_resize(
     fill_value: float = 0.0,
     name: str | None = None,
 ) -> Tensor:
-    """For each box, that part of the image which `box_images` names, at one (height, width).
+    """Cuts boxes out of a batch of images, and resizes them to one size.
 
-    A box is (top, left, bottom, right), with 0 and 1 at the centres of the outermost pixels.
+    Args:
+        images: A tensor of shape `[batch, height, width, channels]`.
+        boxes: An `[n, 4]` matrix of `(top, left, bottom, right)`. The coordinates 0 and 1 are the
+            centres of the outermost pixels.
+        box_images: For each box, the index of its image in the batch.
+        size: The `(height, width)` of each crop.
+        method: `"bilinear"` or `"nearest"`.
+        fill_value: The value for points outside the image.
+        name: A name for the result's node.
+
+    Returns:
+        A float tensor of shape `[n, *size, channels]`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> images = g.constant(np.arange(9.0).reshape(1, 3, 3, 1))
+        >>> crops = hr.image.crop_and_resize(images, [[0, 0, 0.5, 0.5]], [0], (2, 2))
+        >>> g.run({}, crops)[0, :, :, 0].tolist()
+        [[0.0, 1.0], [3.0, 4.0]]
     """
     require_choice(method, Method)
     graph, images = images.graph, _floats(ensure_shape(images, [None] * 4))
@@ -79,9 +97,28 @@ def transform(
     fill_value: Operand = 0,
     name: str | None = None,
 ) -> Tensor:
-    """The images under projective transforms: [3, 3], or one for each image.
+    """Applies projective transforms, such as rotations and shifts, to a batch of images.
 
-    A matrix takes a result's (column, row, 1) to the point of the image that it shows.
+    Args:
+        images: A tensor of shape `[batch, height, width, channels]`.
+        matrices: One `[3, 3]` matrix, or one for each image. It maps an output pixel's `(column,
+            row, 1)` to the point of the input that the pixel shows.
+        size: The `(height, width)` of the result. It defaults to that of the input.
+        method: `"bilinear"` or `"nearest"`.
+        fill_mode: How to fill points outside the input: `"constant"`, `"nearest"`, `"reflect"` or
+            `"wrap"`.
+        fill_value: The value for the mode `"constant"`.
+        name: A name for the result's node.
+
+    Returns:
+        The transformed images, in the dtype of the input.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> images = g.constant(np.array([1.0, 2.0, 3.0]).reshape(1, 1, 3, 1))
+        >>> shift_left = [[1, 0, 1], [0, 1, 0], [0, 0, 1]]
+        >>> g.run({}, hr.image.transform(images, shift_left)).ravel().tolist()
+        [2.0, 3.0, 0.0]
     """
     graph, images = images.graph, ensure_shape(images, [None] * 4)
     batch, height, width, _ = creation.shape(images, dtype=INT64)
@@ -140,9 +177,10 @@ def pixels_at(images: Tensor, rows: Tensor, columns: Tensor, fill: Operand) -> T
 def draw_boxes(
     images: Tensor, boxes: Operand, colors: Operand, *, name: str | None = None
 ) -> Tensor:
-    """The images with outlines of one pixel. The boxes, [batch, n, 4], are as for a crop.
+    """Draws the outlines of boxes on a batch of images, one pixel wide.
 
-    They take the rows of `colors`, [count, channels], in turn, and later ones lie on top.
+    `boxes` has the shape `[batch, n, 4]`, with coordinates as in `crop_and_resize`. The boxes cycle
+    through the rows of `colors`, a `[count, channels]` matrix. Later boxes are drawn on top.
     """
     graph, images = images.graph, ensure_shape(images, [None] * 4)
     boxes = ensure_shape(as_tensor(graph, boxes, FLOAT32), [None, None, 4])

@@ -21,7 +21,27 @@ def batch_norm(
     epsilon: float = 1e-3,
     name: str | None = None,
 ) -> Tensor:
-    """(x - mean) / sqrt(variance + epsilon) * scale + offset, with the statistics given."""
+    """Normalises x with a given mean and variance.
+
+    This function does not compute or update the statistics. `hr.layers.batch_normalization` does.
+
+    Args:
+        x: The tensor to normalise.
+        mean: The mean, which broadcasts with x.
+        variance: The variance, which broadcasts with x.
+        scale: The factor to apply after normalising, often called gamma.
+        offset: The value to add last, often called beta.
+        epsilon: A small number that is added to the variance.
+        name: A name for the result's node.
+
+    Returns:
+        `(x - mean) / sqrt(variance + epsilon) * scale + offset`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> g.run({}, hr.nn.batch_norm(g.constant([1.0, 5.0]), 3, 4, epsilon=0)).tolist()
+        [-1.0, 1.0]
+    """
     x, mean, variance, scale, offset = alike(x, mean, variance, scale, offset)
     return maths.add((x - mean) * (scale / maths.sqrt(variance + epsilon)), offset, name=name)
 
@@ -35,7 +55,24 @@ def layer_norm(
     epsilon: float = 1e-3,
     name: str | None = None,
 ) -> Tensor:
-    """x normalised by its own mean and variance along some axes."""
+    """Normalises x with its own mean and variance along some axes.
+
+    Args:
+        x: The tensor to normalise.
+        axis: The axis or axes over which the statistics are computed.
+        scale: The factor to apply after normalising, often called gamma.
+        offset: The value to add last, often called beta.
+        epsilon: A small number that is added to the variance.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor with the shape of x.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> g.run({}, hr.nn.layer_norm(g.constant([[1.0, 5.0]]), epsilon=0)).tolist()
+        [[-1.0, 1.0]]
+    """
     mean, variance = reductions.mean(x, axis, keepdims=True), reductions.var(x, axis, keepdims=True)
     return batch_norm(x, mean, variance, scale=scale, offset=offset, epsilon=epsilon, name=name)
 
@@ -49,7 +86,11 @@ def local_response_norm(
     beta: float = 0.5,
     name: str | None = None,
 ) -> Tensor:
-    """x / (bias + alpha * s) ** beta, where s sums the squares of the channels within `radius`."""
+    """Normalises each channel by its neighbouring channels, as in AlexNet.
+
+    The result is `x / (bias + alpha * s) ** beta`, where `s` is the sum of the squares of the
+    channels within `radius`.
+    """
     if radius < 0:
         raise GraphError(f"radius must be at least 0, not {radius!r}.")
     if x.shape and (channels := x.shape[-1]) is not None:

@@ -147,15 +147,47 @@ def masked_scan(
 def lstm_cell(
     x: Tensor, state: Sequence[Tensor], weights: Operand, bias: Operand = 0
 ) -> tuple[Tensor, Tensor]:
-    """The next (hidden, cell). `weights` takes x and hidden, joined, to the gates i, f, c and o."""
+    """Computes one step of an LSTM.
+
+    Args:
+        x: The input, of shape `[batch, features]`.
+        state: The pair `(hidden, cell)`, each of shape `[batch, units]`.
+        weights: A `[features + units, 4 * units]` matrix that multiplies x and `hidden`,
+            concatenated. Its columns are the input gate, forget gate, candidate and output gate.
+        bias: A vector of `4 * units` values.
+
+    Returns:
+        The next `(hidden, cell)`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x, zeros = g.placeholder("x", "float32", [1, 3]), g.constant(np.zeros((1, 8), "f"))
+        >>> hidden, cell = hr.nn.lstm_cell(x, (zeros, zeros), np.ones((3 + 8, 4 * 8)))
+        >>> hidden.shape
+        (1, 8)
+    """
     hidden, cell = state
     return lstm_step(concat([x, hidden], axis=-1) @ weights + bias, cell, "ifco").states
 
 
 def gru_cell(x: Tensor, hidden: Tensor, weights: Operand, bias: Operand = 0) -> Tensor:
-    """The next hidden. `weights` takes x and hidden, joined, to reset, update and candidate.
+    """Computes one step of a GRU, with the reset gate applied before the candidate's product.
 
-    The reset applies before the candidate's product.
+    Args:
+        x: The input, of shape `[batch, features]`.
+        hidden: The state, of shape `[batch, units]`.
+        weights: A `[features + units, 3 * units]` matrix that multiplies x and `hidden`,
+            concatenated. Its columns are the reset gate, update gate and candidate.
+        bias: A vector of `3 * units` values.
+
+    Returns:
+        The next hidden state.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x, zeros = g.placeholder("x", "float32", [1, 3]), g.constant(np.zeros((1, 8), "f"))
+        >>> hr.nn.gru_cell(x, zeros, np.ones((3 + 8, 3 * 8))).shape
+        (1, 8)
     """
     return joined_gru_step(x, hidden, alike(x, weights)[1], bias).hidden
 

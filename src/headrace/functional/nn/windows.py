@@ -30,9 +30,24 @@ def conv(
     groups: int = 1,
     name: str | None = None,
 ) -> Tensor:
-    """Convolves [batch, *space, channels] with [*window, channels / groups, outputs].
+    """Convolves a channels-last tensor with a filter, over any number of spatial axes.
 
-    `padding` is "valid", "same", or a pair (before, after) for each axis of the space.
+    Args:
+        x: A tensor of shape `[batch, *spatial, channels]`.
+        filter: The weights, of shape `[*window, channels / groups, outputs]`.
+        strides: The step between windows, as one number or one for each spatial axis.
+        padding: `"valid"`, `"same"`, or a `(before, after)` pair for each spatial axis.
+        dilations: The spacing of the window's elements, as one number or one for each spatial axis.
+        groups: The number of groups into which the input and output channels are divided.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor of shape `[batch, *new_spatial, outputs]`.
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 32, 32, 3])
+        >>> hr.nn.conv(x, np.ones((3, 3, 3, 16)), strides=2, padding="same").shape
+        (None, 16, 16, 16)
     """
     x, filter = alike(x, filter)
     return apply(_conv(x, filter, strides, padding, dilations, groups), x, filter, name=name)
@@ -55,7 +70,24 @@ def depthwise_conv(
     dilations: PerAxis = 1,
     name: str | None = None,
 ) -> Tensor:
-    """Convolves each channel by itself. The filter is [*window, channels, multiplier]."""
+    """Convolves each channel separately with its own filters.
+
+    Args:
+        x: A tensor of shape `[batch, *spatial, channels]`.
+        filter: The weights, of shape `[*window, channels, multiplier]`.
+        strides: The step between windows, as one number or one for each spatial axis.
+        padding: `"valid"`, `"same"`, or a `(before, after)` pair for each spatial axis.
+        dilations: The spacing of the window's elements, as one number or one for each spatial axis.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor of shape `[batch, *new_spatial, channels * multiplier]`.
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 32, 32, 3])
+        >>> hr.nn.depthwise_conv(x, np.ones((3, 3, 3, 2))).shape
+        (None, 30, 30, 6)
+    """
     x, filter = alike(x, filter)
     moves = _sliding(_space_rank(filter, x), strides, padding, dilations)
     return apply(DepthwiseConv(moves), x, filter, name=name)
@@ -72,10 +104,27 @@ def conv_transpose(
     size: Sequence[int | Tensor] | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The transpose of `conv` with these options. Its filter is [*window, outputs / groups, x's].
+    """Computes a transposed convolution, which is the input gradient of `conv`.
 
-    Strides map several sizes to that of x. `size` picks one for each axis of the space; by default
-    it is stride * size for "same", and otherwise the smallest.
+    Args:
+        x: A tensor of shape `[batch, *spatial, channels]`.
+        filter: The weights, of shape `[*window, outputs / groups, channels]`.
+        strides: The strides of the forward convolution, which here enlarge the result.
+        padding: The padding of the forward convolution, as for `conv`.
+        dilations: The spacing of the window's elements, as one number or one for each spatial axis.
+        groups: The number of groups into which the input and output channels are divided.
+        size: The spatial shape of the result, since a strided convolution maps several sizes to the
+            same one. The default is the input's size times the stride for `"same"`, and otherwise
+            the smallest size that fits.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor of shape `[batch, *size, outputs]`.
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 16, 16, 8])
+        >>> hr.nn.conv_transpose(x, np.ones((3, 3, 4, 8)), strides=2, padding="same").shape
+        (None, 32, 32, 4)
     """
     x, filter = alike(x, filter)
     forward = _conv(x, filter, strides, padding, dilations, groups)
@@ -104,7 +153,23 @@ def max_pool(
     padding: PaddingLike = "valid",
     name: str | None = None,
 ) -> Tensor:
-    """The largest value in each window. By default windows do not overlap."""
+    """Takes the maximum of each window, separately for each channel.
+
+    Args:
+        x: A tensor of shape `[batch, *spatial, channels]`.
+        window: The window's size, as one number or one for each spatial axis.
+        strides: The step between windows. It defaults to `window`, so windows do not overlap.
+        padding: `"valid"`, `"same"`, or a `(before, after)` pair for each spatial axis.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor of shape `[batch, *new_spatial, channels]`.
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 32, 32, 3])
+        >>> hr.nn.max_pool(x, 2).shape
+        (None, 16, 16, 3)
+    """
     return apply(_pool("max_pool", x, window, strides, padding), x, name=name)
 
 
@@ -116,14 +181,33 @@ def avg_pool(
     padding: PaddingLike = "valid",
     name: str | None = None,
 ) -> Tensor:
-    """The mean of each window, not counting padding. By default windows do not overlap."""
+    """Takes the mean of each window, separately for each channel. Padding is not counted.
+
+    Args:
+        x: A tensor of shape `[batch, *spatial, channels]`.
+        window: The window's size, as one number or one for each spatial axis.
+        strides: The step between windows. It defaults to `window`, so windows do not overlap.
+        padding: `"valid"`, `"same"`, or a `(before, after)` pair for each spatial axis.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor of shape `[batch, *new_spatial, channels]`.
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 32, 32, 3])
+        >>> hr.nn.avg_pool(x, 3, strides=1, padding="same").shape
+        (None, 32, 32, 3)
+    """
     return apply(_pool("avg_pool", x, window, strides, padding), x, name=name)
 
 
 def max_pool_with_argmax(
     x: Tensor, window: PerAxis, *, strides: PerAxis | None = None, padding: PaddingLike = "valid"
 ) -> tuple[Tensor, Tensor]:
-    """`max_pool`, and the first place of each result, counted through its example's elements."""
+    """Returns the result of `max_pool`, and the index of each maximum in its flattened example.
+
+    If a window has several equal maxima, the index is that of the first.
+    """
     pool = _pool("max_pool", x, window, strides, padding)
     largest = apply(pool, x)
     return largest, patches.places_of(largest, x, pool.window, pool.sliding)
@@ -138,7 +222,10 @@ def extract_patches(
     dilations: PerAxis = 1,
     name: str | None = None,
 ) -> Tensor:
-    """Each window's elements as the channels of one pixel. By default windows do not overlap."""
+    """Collects the elements of each window into the channels of one output pixel.
+
+    By default the windows do not overlap.
+    """
     rank = _space_rank(x) if isinstance(window, int) else len(window)
     moves = _sliding(rank, window if strides is None else strides, padding, dilations)
     parts = patches.patches(x, _per_axis("window", window, rank), moves, 0)
@@ -155,7 +242,10 @@ def dilate(
     dilations: PerAxis = 1,
     name: str | None = None,
 ) -> Tensor:
-    """Morphological dilation: the largest of x + filter, which is [*window, channels]."""
+    """Computes a morphological dilation, which is the maximum of `x + filter` in each window.
+
+    The filter has the shape `[*window, channels]`.
+    """
     x, filter = alike(x, filter)
     moves = _sliding(_space_rank(x), strides, padding, dilations)
     return identity(patches.dilated(x, filter, moves), name=name)

@@ -53,22 +53,22 @@ __dir__ = __all__.copy
 
 
 def length(x: Tensor, /, *, unit: Unit = "byte", name: str | None = None) -> Tensor:
-    """The number of bytes, or of characters in UTF-8, as int32."""
+    """Returns the length of each string as int32, in bytes or in UTF-8 characters."""
     return apply(editing.Length(require_choice(unit, Unit)), x, name=name)
 
 
 def lower(x: Tensor, /, *, unicode: bool = False, name: str | None = None) -> Tensor:
-    """The letters of ASCII in lower case or, with `unicode`, all letters."""
+    """Converts ASCII letters to lower case, or all letters if `unicode` is true."""
     return apply(editing.ChangeCase(False, bool(unicode)), x, name=name)
 
 
 def upper(x: Tensor, /, *, unicode: bool = False, name: str | None = None) -> Tensor:
-    """The letters of ASCII in upper case or, with `unicode`, all letters."""
+    """Converts ASCII letters to upper case, or all letters if `unicode` is true."""
     return apply(editing.ChangeCase(True, bool(unicode)), x, name=name)
 
 
 def strip(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """Each string without the white space of ASCII at its ends."""
+    """Removes ASCII white space from both ends of each string."""
     return apply(editing.Strip(), x, name=name)
 
 
@@ -81,13 +81,13 @@ def substring(
     unit: Unit = "byte",
     name: str | None = None,
 ) -> Tensor:
-    """At most `length` units from `start`, which counts from the end if it is negative."""
+    """Returns up to `length` bytes or characters from `start`, which may count from the end."""
     span = (as_tensor(first_tensor(x).graph, part, INT64) for part in (start, length))
     return apply(editing.Substring(require_choice(unit, Unit)), x, *span, name=name)
 
 
 def regex_match(x: Tensor, /, pattern: Operand, *, name: str | None = None) -> Tensor:
-    """Whether a pattern, in RE2's syntax, matches the whole of each string."""
+    """Tests whether each whole string matches a pattern in RE2 syntax."""
     return apply(editing.RegexMatch(), x, _pattern(x, pattern), name=name)
 
 
@@ -100,7 +100,10 @@ def regex_replace(
     every: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    r"""Replaces every match, or only the first. In `replacement`, \0 to \9 are the groups."""
+    r"""Replaces every match of an RE2 pattern, or only the first if `every` is false.
+
+    In `replacement`, `\0` is the whole match and `\1` to `\9` are its groups.
+    """
     op = editing.RegexReplace(bool(every))
     return apply(op, x, _pattern(x, pattern), _text(x, replacement), name=name)
 
@@ -108,7 +111,7 @@ def regex_replace(
 def split(
     x: Tensor, /, separator: Operand = "", *, maxsplit: int | None = None, name: str | None = None
 ) -> Ragged:
-    """A row of tokens for each string of a vector. By default, runs of white space part them."""
+    """Splits a vector of strings into ragged rows of tokens, by default at white space."""
     if maxsplit is not None and maxsplit < 0:
         raise GraphError(f"maxsplit cannot be {maxsplit}. For no limit, leave it out.")
     return Ragged(*apply_many(tokens.SplitAt(maxsplit), x, _text(x, separator), name=name))
@@ -117,7 +120,10 @@ def split(
 def split_at_any(
     x: Tensor, /, separators: Operand, *, skip_empty: bool = True, name: str | None = None
 ) -> Ragged:
-    """The same, cut at each of the bytes in `separators`. Without any, each byte is a token."""
+    """Splits a vector of strings into ragged rows of tokens, at any of the bytes in `separators`.
+
+    If `separators` is empty, each byte becomes a token.
+    """
     op = tokens.SplitAtAny(bool(skip_empty))
     return Ragged(*apply_many(op, x, _text(x, separators), name=name))
 
@@ -125,7 +131,7 @@ def split_at_any(
 def join(
     parts: Sequence[Operand], /, separator: Operand = "", *, name: str | None = None
 ) -> Tensor:
-    """The strings of several tensors, joined element by element after broadcasting."""
+    """Concatenates the strings of several tensors element by element, with broadcasting."""
     first = first_tensor(parts, separator)
     return apply(tokens.Join(), *(_text(first, x) for x in (separator, *parts)), name=name)
 
@@ -133,7 +139,7 @@ def join(
 def join_rows(
     x: Tensor | Ragged, /, separator: Operand = "", *, axis: int = -1, name: str | None = None
 ) -> Tensor:
-    """One string for each ragged row, or for each line of a tensor along an axis."""
+    """Concatenates the strings of each ragged row, or of a tensor along an axis."""
     if isinstance(x, Ragged):
         if axis not in (1, -1):
             raise GraphError(f"Ragged rows are joined along axis 1, not {axis}.")
@@ -157,10 +163,11 @@ def ngrams(
     keep_short: bool = False,
     name: str | None = None,
 ) -> Ragged:
-    """Each row's runs of tokens of these widths, joined. They go by "width" or by "start" first.
+    """Returns the n-grams of each ragged row, for one or several widths.
 
-    `pad` gives tokens that stand before and after a row as often as a run needs them. With
-    `keep_short`, a row with too few tokens for any run gives them all as one.
+    `order` sorts them first by "width" or by "start". `pad` gives a token to repeat before each row
+    and one to repeat after it. With `keep_short`, a row that is too short for any width gives one
+    n-gram of all its tokens.
     """
     if not isinstance(x, Ragged):
         raise GraphError("ngrams takes ragged rows, as from split or hr.Ragged.from_dense.")
@@ -171,7 +178,7 @@ def ngrams(
 
 
 def fingerprint(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """FarmHash's Fingerprint64 of each string, as uint64."""
+    """Computes FarmHash's Fingerprint64 of each string, as uint64."""
     return apply(hashing.Fingerprint(), x, name=name)
 
 
@@ -183,7 +190,10 @@ def hash_bucket(
     key: Sequence[int] | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The fingerprint modulo `buckets`, as int64. With a `key` of two integers, SipHash's."""
+    """Hashes each string to an int64 bucket index below `buckets`.
+
+    The hash is Fingerprint64, or SipHash if you give a `key` of two integers.
+    """
     if key is not None and len(key) != 2:
         raise GraphError(f"A key is two integers, not {key!r}.")
     op = hashing.Fingerprint() if key is None else hashing.SipHash(*(n % (1 << 64) for n in key))
@@ -199,12 +209,12 @@ def bucket_by(op: Op, x: Tensor, buckets: int | Tensor, name: str | None = None)
 
 
 def to_number(x: Tensor, /, dtype: DTypeLike = FLOAT32, *, name: str | None = None) -> Tensor:
-    """The number that each string spells. One that spells none fails the run."""
+    """Parses each string as a number. A string that is not a number fails the run."""
     return apply(numbers.ToNumber(as_dtype(dtype)), x, name=name)
 
 
 def from_number(x: Tensor, /, format: str | None = None, *, name: str | None = None) -> Tensor:
-    """Each number as C's printf writes it: by default with "%d" or "%f"."""
+    """Formats each number with a C `printf` format, by default "%d" or "%f"."""
     usual = "%d" if kind_of(first_tensor(x).dtype) in INTEGERS else "%f"
     return apply(numbers.FromNumber(usual if format is None else format), x, name=name)
 
@@ -217,7 +227,7 @@ def unicode_decode(
     errors: Errors = "replace",
     name: str | None = None,
 ) -> Ragged:
-    """A row of int32 code points for each string of a vector."""
+    """Decodes a vector of strings into ragged rows of int32 code points."""
     op = unicode.Decode(
         require_choice(encoding, Encoding), require_choice(errors, Errors), REPLACEMENT
     )
@@ -232,7 +242,7 @@ def unicode_encode(
     errors: Errors = "replace",
     name: str | None = None,
 ) -> Tensor:
-    """A string for each row of code points."""
+    """Encodes each ragged row of code points as a string."""
     op = unicode.Encode(
         require_choice(encoding, Encoding), require_choice(errors, Errors), REPLACEMENT
     )

@@ -47,10 +47,31 @@ def tokenizer(
     max_length: int | None = None,
     padding: Padding | None = None,
 ) -> Tokenizer:
-    """The function from a vector of strings to `(ids, mask)` that a tokenizer.json describes.
+    """Loads a Hugging Face `tokenizer.json` as a function that adds tokenisation to a graph.
 
-    The file becomes a constant of the graph. Its own limit and padding hold, unless `max_length`
-    cuts the rows, or `padding` fills them up to the batch's "longest" or to "max_length".
+    The file becomes a constant of the graph. Building and running it need the `text` extra.
+
+    Args:
+        path: The `tokenizer.json` file, or a folder that contains it.
+        max_length: Truncates each row to this many tokens, including special tokens. It defaults to
+            the file's limit, if there is one.
+        padding: `"longest"` pads to the longest row in the batch, and `"max_length"` pads to the
+            limit. It defaults to the file's setting, or else `"longest"`.
+
+    Returns:
+        A function from a vector of strings to `(ids, mask)`. Both are int64 matrices with a row for
+        each string, and the mask is 0 at padding.
+
+    Example:
+        >>> from tokenizers import Tokenizer, models, pre_tokenizers
+        >>> words = Tokenizer(models.WordLevel({"[PAD]": 0, "mill": 1, "race": 2}, "[PAD]"))
+        >>> words.pre_tokenizer = pre_tokenizers.Whitespace()
+        >>> words.save("tokenizer.json")  # a published model comes with this file
+        >>> g = hr.Graph()
+        >>> text = g.placeholder("text", "string", [None])
+        >>> ids, mask = hr.strings.tokenizer("tokenizer.json")(text)
+        >>> g.run({text: ["mill race", "race"]}, ids).tolist()
+        [[1, 2], [2, 0]]
     """
     if max_length is not None and (type(max_length) is not int or max_length < 1):
         raise GraphError(f"max_length must be a positive integer, not {max_length!r}.")

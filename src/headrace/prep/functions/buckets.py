@@ -45,10 +45,28 @@ def quantiles(
     *,
     key: Feature | None = None,
 ) -> Any:
-    """The boundaries of equally full buckets, as float32 [1, n - 1], or [d, n - 1] for d columns.
+    """Computes the boundaries that divide the whole data set into equally full buckets.
 
-    They are values of x, exact up to 16,384 values, and beyond that within `epsilon` of the rank.
-    With `key=`, the result is the distinct keys and the boundaries of each.
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        num_buckets: The number of buckets, n.
+        epsilon: The allowed error in rank, as a fraction of the count. It defaults to `min(1 /
+            num_buckets, 0.01)`. Quantiles are exact for up to 16,384 values.
+        weights: A feature with a weight for each row or value.
+        reduce_instance_dims: Whether to reduce over all dimensions. If false, only the rows are
+            reduced.
+        name: A name for the result's node.
+        key: A feature of strings or integers. The statistic is then computed for each key.
+
+    Returns:
+        Values of x, as float32 `[1, n - 1]`, or as `[d, n - 1]` if d columns are kept apart. With
+        `key`, a pair of the distinct keys and their boundaries.
+
+    Example:
+        >>> def features(row):
+        ...     return {"quartiles": hr.prep.quantiles(row["x"], 4)}
+        >>> hr.prep.analyze(features, {"x": range(100)}).run({}, "quartiles").tolist()
+        [[25.0, 50.0, 75.0]]
     """
     with scope(x, "quantiles", name) as named:
         analyzer = _quantiles(num_buckets, epsilon)
@@ -72,7 +90,26 @@ def bucketize(
     elementwise: bool = False,
     name: str | None = None,
 ) -> F:
-    """Each value's bucket among x's quantiles, as int64. A missing one goes into the last."""
+    """Assigns each value to one of several buckets that are equally full over the whole data set.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        num_buckets: The number of buckets.
+        epsilon: The allowed error in rank, as a fraction of the count. It defaults to `min(1 /
+            num_buckets, 0.01)`. Quantiles are exact for up to 16,384 values.
+        weights: A feature with a weight for each row or value.
+        elementwise: Whether each position within a row gets its own statistics.
+        name: A name for the result's node.
+
+    Returns:
+        The index of each value's bucket, as int64. A missing value goes in the last bucket.
+
+    Example:
+        >>> def features(row):
+        ...     return {"quartile": hr.prep.bucketize(row["x"], 4)}
+        >>> hr.prep.analyze(features, {"x": range(100)}).run({"x": [3, 50, 999]}, "quartile")
+        array([0, 2, 3])
+    """
     with scope(x, "bucketize", name) as named:
         analyzer, values = _quantiles(num_buckets, epsilon), _as_floats(values_of(x, REALS))
         if elementwise and not is_tensor(x):
@@ -94,14 +131,14 @@ def bucketize_per_key(
     weights: Feature | None = None,
     name: str | None = None,
 ) -> F:
-    """What `bucketize` gives on the rows of each key, and -1 for an unseen key."""
+    """Applies `bucketize` separately for each key. An unseen key gives -1."""
     with scope(x, "bucketize", name) as named:
         analyzer = _quantiles(num_buckets, epsilon)
         return with_values(x, named(_buckets_per_key(analyzer, x, beside(x, key, KEYS), weights)))
 
 
 def apply_buckets(x: F, bucket_boundaries: Operand, name: str | None = None) -> F:
-    """How many of the ascending boundaries are at most x, as int64. NaN is above them all."""
+    """Returns each value's bucket index for ascending boundaries. NaN goes in the last bucket."""
     with scope(x, "apply_buckets", name) as named:
         return with_values(x, named(_buckets(*_comparable(x, bucket_boundaries))))
 
@@ -109,7 +146,10 @@ def apply_buckets(x: F, bucket_boundaries: Operand, name: str | None = None) -> 
 def apply_buckets_with_interpolation(
     x: F, bucket_boundaries: Operand, name: str | None = None
 ) -> F:
-    """Maps the boundaries to even steps from 0 to 1, linearly between them. NaN gives 0.5."""
+    """Maps x to the range 0 to 1 by linear interpolation between bucket boundaries.
+
+    The boundaries map to evenly spaced values. NaN gives 0.5.
+    """
     with scope(x, "interpolate", name) as named:
         values, boundaries = _comparable(x, bucket_boundaries)
         boundaries = boolean_mask(boundaries, maths.isfinite(boundaries))
@@ -130,10 +170,12 @@ def histogram(
     categorical: bool = False,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The int64 counts between k boundaries, and those as [1, k]. Missing values are left out.
+    """Counts the values of the whole data set in bins, and returns the counts and the boundaries.
 
-    The outer bins also take what lies beyond them. An integer k spaces the boundaries evenly from
-    min to max, and the default is 0, 0.1 ... 1. With `categorical`: the counts, and the values.
+    The counts are int64, and k boundaries have the shape `[1, k]`. The outer bins include the
+    values beyond them, and missing values are skipped. If `boundaries` is an integer, that many are
+    spaced evenly from the minimum to the maximum. The default is 0, 0.1, ..., 1. With
+    `categorical`, the results are the counts and the distinct values.
     """
     with scope(x, "histogram", name) as named:
         if categorical:

@@ -44,9 +44,24 @@ class Calendar(NamedTuple):
 
 
 def calendar(x: Tensor, *, zone: str | None = None, name: str | None = None) -> Calendar:
-    """The year, month, weekday, hour and so on of times, on the clocks of a zone or else in UTC.
+    """Splits timestamps into their year, month, weekday, hour and other parts.
 
-    `zone` is a name such as "Europe/Oslo". Its changes of offset become constants of the graph.
+    Args:
+        x: Seconds since 1970 in UTC, as float64 or integers. A column of dates has this form.
+        zone: A time zone such as `"Europe/Oslo"`, and by default UTC. Its offsets become constants
+            of the graph.
+        name: A name scope for the new nodes.
+
+    Returns:
+        A named tuple of int64 tensors: `year`, `quarter`, `month`, `week` (as in ISO 8601), `day`,
+        `day_of_year`, `weekday` (0 is Monday), `hour`, `minute` and `second`.
+
+    Example:
+        >>> def features(row):
+        ...     return {"hour": hr.prep.calendar(row["start"]).hour}
+        >>> trips = {"start": ["2024-03-14 13:05"]}
+        >>> hr.prep.analyze(features, trips).run(trips)
+        {'hour': array([13])}
     """
     if values_of(x, INTEGERS + "f") is not x or (kind_of(x.dtype) == "f" and x.dtype != FLOAT64):
         raise ShapeError(

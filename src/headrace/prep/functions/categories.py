@@ -33,9 +33,10 @@ _SEPARATOR = "\x1f"  # ASCII's for units, so that "a_b" and "c" do not meet "a" 
 
 
 def cross(features: Sequence[Feature], *, name: str | None = None) -> Any:
-    """One string for each combination of some categories, for a vocabulary or `hash_strings`.
+    """Combines categorical features into one string feature, for a vocabulary or `hash_strings`.
 
-    One of them may be ragged or sparse. Each of its values is then crossed with its row's others.
+    One of the features may be ragged or sparse. Each of its values is then combined with the other
+    features of its row.
     """
     if not isinstance(features, list | tuple) or isinstance(features, Ragged | Sparse):
         raise GraphError("cross takes a list of features, as in cross([row['city'], hour]).")
@@ -55,9 +56,24 @@ def one_hot(
     num_oov_buckets: int = 0,
     name: str | None = None,
 ) -> Tensor:
-    """A float32 row for each token, with a 1 at its id. The vocabulary is by default x's own.
+    """Encodes each token as a one-hot vector.
 
-    An unknown or missing token gives only zeros, or a 1 in one of `num_oov_buckets` further places.
+    Args:
+        x: A tensor of strings, integers or booleans.
+        vocabulary: The tokens, as for `apply_vocabulary`. By default a vocabulary is built from x.
+        num_oov_buckets: The number of extra columns into which unknown and missing tokens are
+            hashed. Without any, such a token gives a vector of zeros.
+        name: A name for the result's node.
+
+    Returns:
+        A float32 tensor with one more dimension than x, and a 1 at each token's id.
+
+    Example:
+        >>> def features(row):
+        ...     return {"city": hr.prep.one_hot(row["city"])}
+        >>> fitted = hr.prep.analyze(features, {"city": ["Oslo", "Rome", "Oslo"]})
+        >>> fitted.run({"city": ["Rome", "Lima"]}, "city").tolist()
+        [[0.0, 1.0], [0.0, 0.0]]
     """
     if not is_tensor(x):
         raise GraphError("one_hot takes a tensor. For rows of tokens, use multi_hot.")
@@ -73,7 +89,7 @@ def multi_hot(
     num_oov_buckets: int = 0,
     name: str | None = None,
 ) -> Tensor:
-    """The same for rows of tokens: a matrix with a 1 at the id of each token that a row has."""
+    """Encodes each row of tokens as a float32 vector, with a 1 at the id of each of its tokens."""
     ids, width = _ids(as_rows(x), vocabulary, num_oov_buckets)
     with scope(x, "multi_hot", name) as named:
         known, height = ids.filter(ids.values >= 0), length_of(ids.row_splits) - 1

@@ -9,14 +9,29 @@ from headrace.prep.functions.structures import F, as_type, scope, values_of, wit
 
 
 def is_missing(x: F, name: str | None = None) -> F:
-    """Where a value is NaN, or comes from a cell that is null or absent."""
+    """Tests whether each value is missing: NaN, null, or absent from its record."""
     values = values_of(x)
     # Tracing makes a missing value of any dtype differ from itself, as NaN does.
     return with_values(x, maths.not_equal(values, values, name=name))
 
 
 def fill_missing(x: F, value: Operand, name: str | None = None) -> F:
-    """x with `value` where it is missing. Integers that a float fills become float64."""
+    """Replaces the missing values of a feature.
+
+    Args:
+        x: A dense, ragged or sparse feature.
+        value: The replacement, which is a constant or a statistic such as `hr.prep.mean(x)`.
+        name: A name for the result's node.
+
+    Returns:
+        The filled feature. An integer feature becomes float64 if `value` is a float.
+
+    Example:
+        >>> def features(row):
+        ...     return {"age": hr.prep.fill_missing(row["age"], hr.prep.mean(row["age"]))}
+        >>> hr.prep.analyze(features, {"age": [20, 40, None]}).run({"age": [None, 7]}, "age")
+        array([30.,  7.])
+    """
     values = values_of(x)
     is_float = kind_of(value.dtype) in FLOATS if is_tensor(value) else isinstance(value, float)
     with scope(x, "fill_missing", name) as named:

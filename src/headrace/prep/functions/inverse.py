@@ -24,11 +24,27 @@ from headrace.prep.functions.structures import as_type, float_dtype, values_of
 def invert(
     result: Tensor, values: Any, *, default: Operand | None = None, name: str | None = None
 ) -> Any:
-    """What would have made `result` take these values. Mappers on mappers are all undone.
+    """Converts scaled values or token ids back to the original values.
 
-    `result` comes from a scaler or a vocabulary, as `fitted.outputs["fare"]` may. A tensor of its
-    graph gives a tensor, and an array an array. An id that is no token's gives `default`, which is
-    the empty string or -1. A scaler by key reads the row's key, so give it a tensor.
+    If several mappers were applied in a row, all of them are reversed.
+
+    Args:
+        result: The output of a scaler or a vocabulary, such as `fitted.outputs["fare"]`.
+        values: The values to convert, as an array or as a tensor of the same graph. A per-key
+            scaler needs each row's key, so it needs a tensor.
+        default: The result for an id outside the vocabulary. It defaults to the empty string, or to
+            -1 for integer tokens.
+        name: A name for the result's node.
+
+    Returns:
+        The original values: an array for an array, and a tensor for a tensor.
+
+    Example:
+        >>> def features(row):
+        ...     return {"fare": hr.prep.scale_to_z_score(row["fare"])}
+        >>> fitted = hr.prep.analyze(features, {"fare": [20.0, 40.0]})
+        >>> hr.prep.invert(fitted.outputs["fare"], [0.0, 2.0]).tolist()
+        [30.0, 50.0]
     """
     graph = values_of(result).graph
     if not is_tensor(values):

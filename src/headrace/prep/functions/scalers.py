@@ -38,7 +38,23 @@ _FINITE_RANGE = Range(finite=True), RangePerKey(finite=True)
 def scale_to_z_score(
     x: F, elementwise: bool = False, name: str | None = None, output_dtype: DTypeLike | None = None
 ) -> F:
-    """(x - mean) / sqrt(var), or x - mean where the variance is 0."""
+    """Standardises x with the mean and standard deviation of the whole data set.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        elementwise: Whether each position within a row gets its own statistics.
+        name: A name for the result's node.
+        output_dtype: The float dtype of the result. It defaults to x's, or float32 for integers.
+
+    Returns:
+        `(x - mean) / std`, or `x - mean` if the variance is 0. A missing value gives NaN.
+
+    Example:
+        >>> def features(row):
+        ...     return {"z": hr.prep.scale_to_z_score(row["age"])}
+        >>> hr.prep.analyze(features, {"age": [20, 40]}).run({"age": [20, 50]}, "z").tolist()
+        [-1.0, 2.0]
+    """
     return _z_score(x, None, elementwise, None, name, output_dtype)
 
 
@@ -50,7 +66,7 @@ def scale_to_z_score_per_key(
     name: str | None = None,
     output_dtype: DTypeLike | None = None,
 ) -> F:
-    """The same within each key. With an unseen key x stays as it is."""
+    """Standardises x separately for each key. For an unseen key, x is left unscaled."""
     return _z_score(x, key, elementwise, key_vocabulary_filename, name, output_dtype)
 
 
@@ -61,7 +77,26 @@ def scale_by_min_max(
     elementwise: bool = False,
     name: str | None = None,
 ) -> F:
-    """Maps min..max to the output range, as float32. Where min = max it maps sigmoid(x)."""
+    """Scales x linearly, so that its range over the whole data set becomes the output range.
+
+    The range is that of the finite values. If the column is constant, `sigmoid(x)` is scaled.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        output_min: The result for the minimum of x.
+        output_max: The result for the maximum of x.
+        elementwise: Whether each position within a row gets its own statistics.
+        name: A name for the result's node.
+
+    Returns:
+        The scaled values as float32. Later values outside the range are not clipped.
+
+    Example:
+        >>> def features(row):
+        ...     return {"y": hr.prep.scale_by_min_max(row["age"], -1, 1)}
+        >>> hr.prep.analyze(features, {"age": [20, 40]}).run({"age": [20, 35]}, "y").tolist()
+        [-1.0, 0.5]
+    """
     return _min_max(x, None, output_min, output_max, elementwise, None, name)
 
 
@@ -74,12 +109,27 @@ def scale_by_min_max_per_key(
     key_vocabulary_filename: str | None = None,
     name: str | None = None,
 ) -> F:
-    """The same within each key. With an unseen key it maps sigmoid(x)."""
+    """Applies `scale_by_min_max` separately for each key. An unseen key scales `sigmoid(x)`."""
     return _min_max(x, key, output_min, output_max, elementwise, key_vocabulary_filename, name)
 
 
 def scale_to_0_1(x: F, elementwise: bool = False, name: str | None = None) -> F:
-    """`scale_by_min_max` to 0..1."""
+    """Scales x linearly, so that its range over the whole data set becomes 0 to 1.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        elementwise: Whether each position within a row gets its own statistics.
+        name: A name for the result's node.
+
+    Returns:
+        The scaled values as float32, as from `scale_by_min_max`.
+
+    Example:
+        >>> def features(row):
+        ...     return {"y": hr.prep.scale_to_0_1(row["age"])}
+        >>> hr.prep.analyze(features, {"age": [20, 40]}).run({"age": [25, 60]}, "y").tolist()
+        [0.25, 2.0]
+    """
     return _min_max(x, None, 0, 1, elementwise, None, name)
 
 
@@ -90,14 +140,14 @@ def scale_to_0_1_per_key(
     key_vocabulary_filename: str | None = None,
     name: str | None = None,
 ) -> F:
-    """`scale_by_min_max_per_key` to 0..1."""
+    """Applies `scale_to_0_1` separately for each key."""
     return _min_max(x, key, 0, 1, elementwise, key_vocabulary_filename, name)
 
 
 def scale_to_gaussian(
     x: F, elementwise: bool = False, name: str | None = None, output_dtype: DTypeLike | None = None
 ) -> F:
-    """Shortens long tails to the normal distribution's. Without any, it is the z-score."""
+    """Makes a long-tailed feature approximately normal. Without long tails, it is the z-score."""
     dtype = float_dtype(values_of(x, REALS), output_dtype)
     with scope(x, "gaussian", name) as named:
         _, (mean, variance) = for_values(MOMENTS, x, None, elementwise)

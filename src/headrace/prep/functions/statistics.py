@@ -43,7 +43,7 @@ SUM, RANGE, MOMENTS = (Sum(), SumPerKey()), (Range(), RangePerKey()), (Moments()
 def size(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """The number of elements, as int64. Missing ones count too."""
+    """Counts the elements in the whole data set, including missing ones, as int64."""
     with scope(x, "size", name) as named:
         ones = with_values(x, creation.ones_like(values_of(x), dtype=INT64))  # type: ignore[type-var]
         return _statistic(SUM, 0, ones, reduce_instance_dims, key, INT64, named)
@@ -52,7 +52,7 @@ def size(
 def sum(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """The sum. Integers widen to 64 bits, and NaN is not left out."""
+    """Sums x over the whole data set. Integers widen to 64 bits, and a NaN makes the sum NaN."""
     dtype = values_of(x, NUMERIC).dtype
     with scope(x, "sum", name) as named:
         kept = dtype if kind_of(dtype) in FLOATS else None
@@ -62,7 +62,24 @@ def sum(
 def min(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """The least value that is not missing."""
+    """Computes the minimum of x over the whole data set, skipping missing values.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        reduce_instance_dims: Whether to reduce over all dimensions. If false, only the rows are
+            reduced.
+        name: A name for the result's node.
+        key: A feature of strings or integers. The statistic is then computed for each key.
+
+    Returns:
+        The minimum, in the dtype of x. With `key`, a pair of the distinct keys and their minima.
+
+    Example:
+        >>> def features(row):
+        ...     return {"y": row["x"] - hr.prep.min(row["x"])}
+        >>> hr.prep.analyze(features, {"x": [3, 5, None]}).run({"x": 10}, "y")
+        array([7])
+    """
     with scope(values_of(x, REALS), "min", name) as named:
         return _statistic(RANGE, 0, x, reduce_instance_dims, key, None, named)
 
@@ -70,7 +87,24 @@ def min(
 def max(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """The greatest value that is not missing."""
+    """Computes the maximum of x over the whole data set, skipping missing values.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        reduce_instance_dims: Whether to reduce over all dimensions. If false, only the rows are
+            reduced.
+        name: A name for the result's node.
+        key: A feature of strings or integers. The statistic is then computed for each key.
+
+    Returns:
+        The maximum, in the dtype of x. With `key`, a pair of the distinct keys and their maxima.
+
+    Example:
+        >>> def features(row):
+        ...     return {"y": row["x"] / hr.prep.max(row["x"])}
+        >>> hr.prep.analyze(features, {"x": [2.0, 8.0]}).run({"x": 4.0}, "y").tolist()
+        [0.5]
+    """
     with scope(values_of(x, REALS), "max", name) as named:
         return _statistic(RANGE, 1, x, reduce_instance_dims, key, None, named)
 
@@ -83,7 +117,27 @@ def mean(
     *,
     key: Any = None,
 ) -> Any:
-    """The mean of the finite values, in x's dtype or as float32 for integers."""
+    """Computes the mean of the finite values of x over the whole data set.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        reduce_instance_dims: Whether to reduce over all dimensions. If false, only the rows are
+            reduced.
+        name: A name for the result's node.
+        output_dtype: The float dtype of the result. It defaults to x's, or float32 for integers.
+        key: A feature of strings or integers. The statistic is then computed for each key.
+
+    Returns:
+        The mean. With `key`, a pair of the distinct keys and their means.
+
+    Example:
+        >>> def features(row):
+        ...     means = hr.Table(*hr.prep.mean(row["fare"], key=row["city"]))
+        ...     return {"usual": means.lookup(row["city"], 0)}
+        >>> data = {"city": ["Oslo", "Oslo", "Rome"], "fare": [10, 20, 7]}
+        >>> hr.prep.analyze(features, data).run({"city": "Oslo"}, "usual").tolist()
+        [15.0]
+    """
     dtype = float_dtype(values_of(x, NUMERIC), output_dtype)
     with scope(x, "mean", name) as named:
         return _statistic(MOMENTS, 0, x, reduce_instance_dims, key, dtype, named)
@@ -97,21 +151,40 @@ def var(
     *,
     key: Any = None,
 ) -> Any:
-    """Their variance, which divides by n."""
+    """Computes the variance of the finite values of x over the whole data set, dividing by n.
+
+    Args:
+        x: A dense, ragged or sparse feature of numbers.
+        reduce_instance_dims: Whether to reduce over all dimensions. If false, only the rows are
+            reduced.
+        name: A name for the result's node.
+        output_dtype: The float dtype of the result. It defaults to x's, or float32 for integers.
+        key: A feature of strings or integers. The statistic is then computed for each key.
+
+    Returns:
+        The variance. With `key`, a pair of the distinct keys and their variances.
+
+    Example:
+        >>> hr.prep.analyze(lambda row: {"v": hr.prep.var(row["x"])}, {"x": [1, 5]}).run({})
+        {'v': array(4., dtype=float32)}
+    """
     dtype = float_dtype(values_of(x, NUMERIC), output_dtype)
     with scope(x, "var", name) as named:
         return _statistic(MOMENTS, 1, x, reduce_instance_dims, key, dtype, named)
 
 
 def count_per_key(key: Feature, name: str | None = None) -> tuple[Tensor, Tensor]:
-    """The distinct strings or integers in the order of their text, and how often each occurs."""
+    """Returns the distinct strings or integers, sorted as text, and the count of each."""
     with scope(key, "count_per_key", name) as named:
         keys, counts = Counts()(flat(values_of(key, KEYS)))
         return keys, named(counts)
 
 
 def covariance(x: Feature, dtype: DTypeLike = FLOAT32, name: str | None = None) -> Tensor:
-    """That of a matrix's columns, as [d, d]. It divides by n, and leaves out incomplete rows."""
+    """Computes the `[d, d]` covariance matrix of the columns of x over the whole data set.
+
+    It divides by n, and skips rows that have a missing value.
+    """
     with scope(x, "covariance", name) as named:
         return named(as_type(Covariance()(_dense_matrix(x)), float_dtype(values_of(x), dtype)))
 
@@ -119,7 +192,7 @@ def covariance(x: Feature, dtype: DTypeLike = FLOAT32, name: str | None = None) 
 def pca(
     x: Feature, output_dim: int | None = None, dtype: DTypeLike = FLOAT32, name: str | None = None
 ) -> Tensor:
-    """The first principal axes as the columns of [d, output_dim], so that `x @ pca` projects."""
+    """Computes the principal axes as a `[d, output_dim]` matrix, so that `x @ axes` projects x."""
     with scope(x, "pca", name) as named:
         matrix = _dense_matrix(x)
         width = (matrix.shape or [None])[-1]

@@ -25,7 +25,7 @@ from headrace.prep.summaries.moments import Sum
 
 
 def word_count(tokens: Feature, name: str | None = None) -> Tensor:
-    """The number of tokens in each row, as int64."""
+    """Counts the tokens in each row, as int64."""
     with scope(tokens, "word_count", name) as named:
         return named(as_type(as_rows(tokens).row_lengths(), INT64))
 
@@ -33,7 +33,11 @@ def word_count(tokens: Feature, name: str | None = None) -> Tensor:
 def ngrams(
     tokens: Feature, ngram_range: tuple[int, int], separator: str, name: str | None = None
 ) -> Any:
-    """Each row's runs of the least to the most tokens, joined, by their start and then length."""
+    """Returns the n-grams of each row of tokens, joined by `separator`.
+
+    `ngram_range` gives the smallest and the largest n. The n-grams are ordered by their start, and
+    then by their length.
+    """
     with scope(values_of(tokens, "O"), "ngrams", name) as named:
         runs = _ngrams(as_rows(tokens), ngram_range, separator)
         return _like(tokens, runs._replace(values=named(runs.values)))
@@ -42,7 +46,7 @@ def ngrams(
 def bag_of_words(
     tokens: Feature, ngram_range: tuple[int, int], separator: str, name: str | None = None
 ) -> Any:
-    """The first of each n-gram in each row."""
+    """Returns the distinct n-grams of each row of tokens, in the order of first occurrence."""
     with scope(values_of(tokens, "O"), "bag_of_words", name) as named:
         runs = _ngrams(as_rows(tokens), ngram_range, separator)
         words, ids, _ = unique(runs.values)
@@ -54,10 +58,27 @@ def bag_of_words(
 def tfidf(
     x: Feature, vocab_size: int | Tensor, smooth: bool = True, name: str | None = None
 ) -> tuple[Any, Any]:
-    """Each row's distinct ids, ascending and modulo `vocab_size`, and their float32 weights.
+    """Computes TF-IDF weights for rows of token ids.
 
-    A weight is the id's share of the row, times 1 + ln(rows / rows that hold the id). `smooth`
-    adds 1 to both of those counts.
+    A weight is the id's share of its row, times `1 + ln(rows / rows that contain the id)`.
+
+    Args:
+        x: Rows of integer ids, as a ragged or sparse feature or a matrix.
+        vocab_size: The number of ids. Each id is taken modulo this number.
+        smooth: Whether to add 1 to both counts of rows.
+        name: A name for the result's node.
+
+    Returns:
+        The distinct ids of each row in ascending order, and their float32 weights. Both are
+        `Sparse` if x is, and otherwise `Ragged`.
+
+    Example:
+        >>> def features(row):
+        ...     ids, weights = hr.prep.tfidf(row["ids"], 3)
+        ...     return {"ids": ids, "weights": weights}
+        >>> data = {"ids": [[0, 2], [0]]}
+        >>> hr.prep.analyze(features, data).run(data, "weights/values", backend="numpy").round(2)
+        array([0.5, 0.7, 1. ], dtype=float32)
     """
     graph = values_of(x, INTEGERS).graph
     size = vocab_size if is_tensor(vocab_size) else require_count(vocab_size, "vocab_size")

@@ -43,7 +43,7 @@ _TOKENS = INTEGERS + "bO"
 
 @dataclass(frozen=True, eq=False)
 class Vocabulary:
-    """A fitted vocabulary. A token's id is its place in `tokens`, which are bytes or integers."""
+    """A fitted vocabulary. A token's id is its index in `tokens`, which holds bytes or integers."""
 
     tokens: Array
 
@@ -56,7 +56,7 @@ class Vocabulary:
         return self.size
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """As a text file with one token a line, which `apply_vocabulary` takes too."""
+        """Writes a text file with one token on each line, which `apply_vocabulary` accepts."""
         lines = [x if isinstance(x, bytes) else b"%d" % x for x in self.tokens.tolist()]
         for token in (line for line in lines if b"\n" in line or b"\r" in line):
             raise DataError(f"The token {token!r} holds a line break, so it fits on no line.")
@@ -74,10 +74,26 @@ def vocabulary(
     weights: Feature | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """x's distinct strings or integers, by falling count or weight, and then by falling text.
+    """Collects the distinct strings or integers of the whole data set, most frequent first.
 
-    `reserved_tokens` go in front, and use up none of `top_k`. `vocabularies` gives it under
-    `vocab_filename`, or else under the name of its column.
+    Args:
+        x: A dense, ragged or sparse feature of strings, integers or booleans.
+        top_k: How many of the most frequent tokens to keep. By default all are kept.
+        frequency_threshold: The smallest count, or total weight, that a token needs.
+        vocab_filename: The vocabulary's key in `vocabularies`. It defaults to `name`, or to the
+            column's name. No file is written.
+        reserved_tokens: Tokens to put first. They do not count towards `top_k`.
+        weights: A feature with a weight for each row or value.
+        name: A name for the result's node.
+
+    Returns:
+        A vector of tokens, by descending count or total weight, and then by descending text.
+
+    Example:
+        >>> def features(row):
+        ...     return {"tokens": hr.prep.vocabulary(row["city"], top_k=2)}
+        >>> hr.prep.analyze(features, {"city": ["Oslo", "Rome", "Oslo", "Lima"]}).run({}, "tokens")
+        array([b'Oslo', b'Rome'], dtype=object)
     """
     values = _as_tokens(x)
     if isinstance(reserved_tokens, str | bytes):
@@ -101,10 +117,25 @@ def apply_vocabulary(
     num_oov_buckets: int = 0,
     name: str | None = None,
 ) -> F:
-    """Each token's id, as int64. The vocabulary is a vector of tokens, or a text file of them.
+    """Maps each token to its index in a given vocabulary.
 
-    An unknown or missing token gets `default_value`, or with `num_oov_buckets` one of so many
-    further ids, by its hash.
+    Args:
+        x: A dense, ragged or sparse feature of strings, integers or booleans.
+        vocabulary: A vector or list of tokens, a `Vocabulary`, or the path of a text file with one
+            token on each line.
+        default_value: The id of an unknown or missing token, if there are no buckets for those.
+        num_oov_buckets: The number of extra ids, after the vocabulary's, into which unknown and
+            missing tokens are hashed.
+        name: A name for the result's node.
+
+    Returns:
+        The int64 ids, with the same structure as x.
+
+    Example:
+        >>> def features(row):
+        ...     return {"id": hr.prep.apply_vocabulary(row["size"], ["S", "M", "L"])}
+        >>> hr.prep.analyze(features, {"size": ["M"]}).run({"size": ["L", "XL"]}, "id")
+        array([ 2, -1])
     """
     buckets = require_count(num_oov_buckets, "num_oov_buckets", 0)
     with scope(values_of(x, _TOKENS), "ids", name) as named:
@@ -132,7 +163,33 @@ def compute_and_apply_vocabulary(
     reserved_tokens: Sequence[Any] | None = None,
     name: str | None = None,
 ) -> F:
-    """`apply_vocabulary` with x's own `vocabulary`."""
+    """Builds a vocabulary from the whole data set, and maps each token to its id.
+
+    The most frequent token gets the id 0, unless there are reserved tokens.
+
+    Args:
+        x: A dense, ragged or sparse feature of strings, integers or booleans.
+        default_value: The id of an unknown or missing token, if there are no buckets for those.
+        top_k: How many of the most frequent tokens to keep. By default all are kept.
+        frequency_threshold: The smallest count, or total weight, that a token needs.
+        num_oov_buckets: The number of extra ids, after the vocabulary's, into which unknown and
+            missing tokens are hashed.
+        vocab_filename: The vocabulary's key in `vocabularies`. It defaults to `name`, or to the
+            column's name. No file is written.
+        weights: A feature with a weight for each row or value.
+        reserved_tokens: Tokens to put first. They do not count towards `top_k`.
+        name: A name for the result's node.
+
+    Returns:
+        The int64 ids, with the same structure as x.
+
+    Example:
+        >>> def features(row):
+        ...     return {"id": hr.prep.compute_and_apply_vocabulary(row["city"], num_oov_buckets=1)}
+        >>> fitted = hr.prep.analyze(features, {"city": ["Oslo", "Rome", "Oslo"]})
+        >>> fitted.run({"city": ["Oslo", "Rome", "Lima"]}, "id")
+        array([0, 1, 2])
+    """
     tokens = vocabulary(
         x,
         top_k=top_k,
@@ -149,12 +206,18 @@ def compute_and_apply_vocabulary(
 def hash_strings(
     strings: F, hash_buckets: int, key: Sequence[int] | None = None, name: str | None = None
 ) -> F:
-    """Fingerprint64, or SipHash under `key`, modulo `hash_buckets`. Integers hash as their text."""
+    """Hashes each string into one of `hash_buckets` buckets.
+
+    The hash is Fingerprint64, or SipHash if you give a `key`. An integer is hashed as its text.
+    """
     return with_values(strings, _hashed(_as_tokens(strings), hash_buckets, key, name))
 
 
 def vocabularies(graph: Builder) -> dict[str, Vocabulary]:
-    """Those of a fitted graph by name, also after it was joined to a model, saved and loaded."""
+    """Returns the vocabularies of a fitted graph, by name.
+
+    It also works after the graph has been joined to a model, saved and loaded.
+    """
     found = {name: constant_value(x) for name, x in vocabulary_tensors(graph).items()}
     return {name: Vocabulary(tokens) for name, tokens in found.items() if tokens is not None}
 
