@@ -172,3 +172,36 @@ def test_a_range_clips_only_what_is_rare_enough():
     whole = grids.Grid.spanning(x.min(), x.max())
     assert distance(histogram.grid.rounded(x), x) < 0.7 * distance(whole.rounded(x), x)
     assert histogram.grid.rounded(np.float32([0]))[0] == 0
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda x: hr.layers.conv(hr.layers.zero_padding(x, 1), 8, 3, name="reader"),
+        lambda x: hr.layers.conv(x, 12, 3, groups=2, padding="same", name="reader"),
+        lambda x: hr.layers.dense(x, 8, name="reader"),
+    ],
+    ids=["padded", "grouped", "dense"],
+)
+def test_one_loud_channel_between_layers_does_not_drown_the_others(read):
+    g, loudness = hr.Graph(seed=0), np.float32([1, 1, 1, 1, 1, 200, 1, 1])
+    x = hr.layers.conv(g.placeholder("image", "float32", [None, 8, 8, 6]), 8, 1)
+    g.outputs = {"y": read(hr.nn.relu(x * loudness))}
+    kernel = g["reader/kernel"].value
+    quiet = np.repeat(
+        loudness.reshape(-1, kernel.shape[-2]).T, 6 if kernel.shape[-2] == 4 else 8, 1
+    )
+    g.set_value("reader/kernel", kernel / quiet)
+    exact = result(g, IMAGES)
+    hr.edit.quantize(g, IMAGES)
+    assert distance(result(g, IMAGES), exact) < 0.08
+    assert distance(g.run(IMAGES)["y"], result(g, IMAGES)) < 2e-3
+
+
+def test_a_depthwise_filter_makes_up_for_the_smoothing_of_its_input():
+    g, loudness = hr.Graph(seed=0), np.float32([1, 1, 200, 1, 1, 1])
+    x = g.placeholder("image", "float32", [None, 8, 8, 6]) * loudness
+    g.outputs = {"y": hr.layers.depthwise_conv(x, 3, depth_multiplier=2) / np.repeat(loudness, 2)}
+    exact = result(g, IMAGES)
+    hr.edit.quantize(g, IMAGES)
+    assert distance(result(g, IMAGES), exact) < 0.15

@@ -12,7 +12,6 @@ from headrace.ir.dtypes import FLOAT32, INT32, Array
 _DROPPED_BITS = 16  # of a float32, which leaves a bin for each bfloat16
 _LARGEST = 127  # of a weight's levels; -128 has no opposite
 _BLOCK, _FITS = 32, 3
-_OUTLYING = 4  # times the peak of the median channel
 _TINY = 1e-12  # the scale of what is all zeros
 
 
@@ -61,14 +60,13 @@ class Histogram:
         return Grid.spanning(float(lows[low, 0]), float(highs[high, 0]))
 
 
-def smoothing_for(x: Array) -> Array | None:
-    """Factors that damp the few channels in which a transformer's outliers lie, if x has such.
+def smoothing_for(peaks: Array, outlying: float) -> Array | None:
+    """Factors that damp the large channels, if one's peak is `outlying` times the median's.
 
     The weights make up for them, so each side bears half of the range, as in SmoothQuant.
     """
-    peaks = abs(x).max(tuple(range(x.ndim - 1)), initial=0)
-    usual = np.median(peaks)
-    if not 0 < _OUTLYING * usual < peaks.max():
+    live = peaks[peaks > 0]
+    if not live.size or live.max() <= outlying * (usual := np.median(live)):
         return None
     return np.asarray(np.sqrt(usual / np.maximum(peaks, usual)), FLOAT32)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from headrace.edits.quantization.inference import drop_unused, keep_inference
@@ -11,19 +12,19 @@ from headrace.edits.selecting import matches
 from headrace.edits.transaction import editing
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder, Key, listed
-from headrace.functional.tensor import Node
+from headrace.functional.tensor import Node, Tensor
 from headrace.model import Graph
 from headrace.ops.linalg.nbits import MatMulNBits
 from headrace.ops.quantization import Dequantize
 from headrace.ops.sources import Constant
 from headrace.ops.state.storage import VariableStorage
 from headrace.ops.state.variables import Update, Variable
-from headrace.quantizer.calibration import Calibration
+from headrace.quantizer.calibration import Calibration, smoothings
 from headrace.quantizer.layers import Layer, Layers
 from headrace.quantizer.rewriting import Rewriter
-from headrace.quantizer.sampling import sampled
 
 ROWS = 256
+_ROWS_FOR_PEAKS = 16  # the first ones, which show the channels that hold outliers
 
 
 def quantize(
@@ -37,16 +38,26 @@ def quantize(
 ) -> dict[str, float]:
     """Turns the convolutions, matrix products and embeddings of a float graph into int8 ones.
 
-    Weights get a scale for each channel. The ranges of tensors are calibrated on `rows` rows of
-    `data`, which is given as to `hr.predict`. Without data, each run finds them for itself. With
-    `weights_only`, weights are stored in 8 or 4 bits and the arithmetic stays in floats.
-    `keep_float` leaves layers as they are: by tensor, name, scope or glob pattern.
+    The edit changes the graph in place and keeps its inputs and outputs. The result is for
+    inference only: batch norms are folded into the weights, and dropout is removed.
 
-    It gives each layer's own relative error by its name, the largest first. The graph keeps its
-    inputs and outputs, and is then for inference: batch norms are folded and dropout is gone.
+    Args:
+        graph: The float graph.
+        data: Typical inputs, in any form that `hr.predict` takes. They calibrate the range of
+            each layer's input. Without data, each run computes the ranges itself.
+        weights_only: 8 or 4, to store the weights in that many bits and compute in floats.
+        keep_float: The layers to leave in floats, each as a tensor, name, scope or glob pattern.
+        rows: The number of rows of `data` to calibrate on.
+        columns: The tensor that each column feeds, where their names differ.
 
-        errors = hr.edit.quantize(g, {"image": images}, keep_float="conv1*")
-        g.save("small.onnx")
+    Returns:
+        The relative error of each layer by its name, the largest first.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> errors = hr.edit.quantize(g, weights_only=8)
+        >>> max(errors.values()) < 0.02
+        True
     """
     if weights_only not in (None, 4, 8):
         raise GraphError(f"weights_only is 4 or 8, for the bits of a weight, not {weights_only!r}.")
@@ -62,11 +73,8 @@ def quantize(
             layers = _without(graph, search.found(), listed(keep_float))
             # What lies in a loop or a branch cannot be fetched, so it is quantised dynamically.
             seen = [x for x in layers if not (x.is_table or x.block.parent or data is None)]
-            calibration = Calibration(seen, [] if weights_only else search.in_bytes(seen))
-            if seen:
-                with _keeping_states(graph):
-                    for values in sampled(graph, data, calibration.tensors, rows, columns):
-                        calibration.add(values)
+            stored = [] if weights_only else search.in_bytes(seen)
+            calibration = _calibrated(graph, seen, stored, data, rows, columns)
             rewriter = Rewriter(graph, calibration, weights_only)
             errors = {layer.name: rewriter.rewrite(layer) for layer in layers}
             rewriter.round_joins()
@@ -78,6 +86,34 @@ def quantize(
             forget()
         raise
     return dict(sorted(errors.items(), key=lambda item: -item[1]))
+
+
+def _calibrated(
+    graph: Graph,
+    layers: list[Layer],
+    stored: list[Tensor],
+    data: Any,
+    rows: int,
+    columns: Mapping[str, Key] | None,
+) -> Calibration:
+    """Reads the data once. Its first rows run twice, since ranges are those after smoothing."""
+    from headrace.quantizer.sampling import sample_feeds  # late, as no other edit reads data
+
+    if not layers:
+        return Calibration([], [], {})
+    inputs, first = [x.input for x in layers], []
+    with closing(sample_feeds(graph, data, [*inputs, *stored], rows, columns)) as batches:
+        for batch in batches:
+            first.append(batch)
+            if sum(count for _, count in first) >= _ROWS_FOR_PEAKS:
+                break
+        with _keeping_states(graph):
+            smoothing = smoothings(layers, stored, (graph.run(x, inputs) for x, _ in first))
+        calibration = Calibration(layers, stored, smoothing)
+        with _keeping_states(graph):
+            for feeds, _ in itertools.chain(first, batches):
+                calibration.add(graph.run(feeds, calibration.tensors))
+    return calibration
 
 
 def _assigned(graph: Builder) -> set[VariableStorage]:

@@ -72,7 +72,7 @@ class Rewriter:
     def _calibrated(self, layer: Layer, weights: Array) -> Array:
         x, grid = layer.input, self._calibration.grid(layer.input)
         if (factors := self._calibration.smoothing.get(x)) is not None:
-            weights = weights / factors[:, None]
+            weights = weights / _by_weight(layer, factors, weights)
         levels, scale = grids.by_channel(weights, grids.least_scale_for(layer.bias, grid.scale))
         rounded = levels * scale
         # Inputs do not average 0, so the weights' errors would shift each channel.
@@ -169,13 +169,17 @@ def _result(layer: Layer, x: Array, weights: Array) -> Array:
 
 def _mean_result(layer: Layer, mean: Array, weights: Array) -> Array:
     """By channel, for inputs with this mean by channel, away from any padding."""
+    terms = _by_weight(layer, mean.astype(FLOAT32), weights) * weights
+    return np.asarray(terms.reshape(-1, weights.shape[-1]).sum(0, float))
+
+
+def _by_weight(layer: Layer, values: Array, weights: Array) -> Array:
+    """Values by input channel, laid out so that each meets the weights that read its channel."""
+    outputs = weights.shape[-1]
     if isinstance(layer.op, DepthwiseConv):
-        by_channel = weights.reshape(-1, weights.shape[-1]).sum(0)
-        return np.asarray(np.repeat(mean, len(by_channel) // len(mean)) * by_channel)
-    inputs, outputs = weights.shape[-2:]
-    groups = len(mean) // inputs
-    by_group = weights.reshape(-1, inputs, groups, outputs // groups).sum(0)
-    return np.asarray(np.einsum("gi,igo->go", mean.reshape(groups, inputs), by_group).ravel())
+        return np.repeat(values, outputs // len(values))
+    by_group = values.reshape(-1, weights.shape[-2]).T
+    return np.repeat(by_group, outputs // by_group.shape[1], 1)
 
 
 def _distance(actual: Array, exact: Array) -> float:

@@ -1,9 +1,9 @@
-"""Runs a graph on rows that are drawn from the data, for statistics of its tensors."""
+"""Draws rows from the data, as feeds for a graph."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,24 +11,11 @@ import numpy as np
 from headrace.data.source import Epoch, rows_in, taken
 from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import Array
 from headrace.model import Graph
 from headrace.train.inputs.columns import Feeding, columns_for, feeding, forms_of
 from headrace.train.inputs.ragged import source_for
 
 _BATCH_SIZE = 4  # each batch holds many of the graph's tensors at once
-
-
-def sampled(
-    graph: Graph,
-    data: Any,
-    fetches: Sequence[Tensor],
-    rows: int,
-    columns: Mapping[str, Key] | None = None,
-) -> Iterator[list[Array]]:
-    """The fetches' values for each batch, until there have been so many rows."""
-    for feeds, _ in sample_feeds(graph, data, fetches, rows, columns):
-        yield graph.run(feeds, list(fetches))
 
 
 def sample_feeds(
@@ -37,7 +24,7 @@ def sample_feeds(
     fetches: Sequence[Tensor],
     rows: int,
     columns: Mapping[str, Key] | None = None,
-) -> Iterator[tuple[dict[Tensor, Any], int]]:
+) -> Generator[tuple[dict[Tensor, Any], int], None, None]:
     """Batches, each with its number of rows. Repeats of those fill up a batch of a fixed size.
 
     They are shuffled, since the first rows of a folder or a sorted table are all of one class.
