@@ -52,11 +52,26 @@ def grad(
     cotangents: Any = None,
     unconnected: Unconnected = "error",
 ) -> Tensor | list[Tensor]:
-    """The gradient of the sum of all elements of `of`, by each float tensor in `wrt`.
+    """Adds nodes that compute the gradient of `of` with respect to each tensor in `wrt`.
 
-    The results are ordinary tensors of the same graph. `cotangents` weights the elements of `of`:
-    it is one value, or a list if `of` is. Where `of` does not depend on a tensor, that is an
-    error, or with `unconnected="zeros"` a gradient of zeros.
+    Args:
+        of: The tensor or tensors to differentiate. All their elements are summed.
+        wrt: A float tensor, or several. Each can be a placeholder, a variable, a constant or an
+            intermediate result.
+        cotangents: Weights for the elements of `of`, which make the result a vector-Jacobian
+            product. Pass one value, or a list if `of` is a list.
+        unconnected: What to do if `of` does not depend on a tensor in `wrt`. "error" raises
+            `hr.GraphError`, and "zeros" returns a gradient of zeros.
+
+    Returns:
+        A tensor in the shape of `wrt`, or a list of tensors if `wrt` has several. They are ordinary
+        tensors of the same graph, which you can run or differentiate again.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [2])
+        >>> g.run({x: [3, 4]}, hr.grad(hr.sum(x * x), x))
+        array([6., 8.], dtype=float32)
     """
     losses, sources = _tensors(of), _tensors(wrt)
     graph = first_tensor(losses).graph

@@ -31,10 +31,24 @@ from headrace.ops.sources import Placeholder
 def free_batch(
     graph: Builder, inputs: Key | Iterable[Key] | None = None, *, axis: int = 0, name: str = "batch"
 ) -> None:
-    """Turns the size 1 along an axis of the inputs into the unknown size `name`.
+    """Makes a model whose batch size is fixed at 1 accept any batch size.
 
-    By default these are all inputs that have a 1 there. The edit is refused unless it can be shown
-    that each row of a batch gives the outputs that it gave alone.
+    It raises an error that names the node, unless it can infer that each row of a batch gives the
+    same outputs as it does alone.
+
+    Args:
+        graph: The graph to change, in place.
+        inputs: The inputs to change, as tensors or names. The default is all inputs that have the
+            size 1 along `axis`.
+        axis: The batch axis of the inputs.
+        name: The name of the new, variable dimension.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y = hr.reshape(g.placeholder("x", "float32", [1, 2, 2]), [1, 4], name="y")
+        >>> hr.edit.free_batch(g)
+        >>> y
+        <Tensor 'y' float32[batch, 4]>
     """
     placeholders = _fixed_inputs(graph, inputs, axis)
     with editing(graph, keeps_types=True):

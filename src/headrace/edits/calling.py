@@ -38,9 +38,26 @@ def call(
     *,
     name: str | None = None,
 ) -> Any:
-    """Like `other.run(feeds, fetches)`, but from and to tensors of `graph`.
+    """Copies another graph into this one, and connects it to the given tensors.
 
-    What the fetches need is copied, variables included, and named `name/inner`.
+    It works like `other.run(feeds, fetches)`, but takes and returns tensors of `graph`. Only the
+    nodes that the fetches need are copied. Each call gets its own variables.
+
+    Args:
+        graph: The graph to build in.
+        other: The graph to copy from. It is not changed.
+        feeds: A dict that maps tensors of `other`, or their names, to tensors of `graph`.
+        fetches: A tensor of `other` or its name, or a list of them. The default is its outputs.
+        name: The scope of the copies, which are named `name/original`.
+
+    Returns:
+        A tensor for a single fetch, a list for a list of fetches, or a dict of the outputs.
+
+    Example:
+        >>> model, g = hr.load("examples/digits/digits.pb"), hr.Graph()
+        >>> pixels = g.placeholder("pixels", "float32", [None, 8, 8, 1])
+        >>> hr.edit.call(g, model, {"image": pixels / 255}, "scores", name="digits").shape
+        (None, 10)
     """
     if not isinstance(feeds, Mapping):
         raise GraphError(f"Feeds are a dict of tensors, not {type(feeds).__name__}.")
@@ -98,10 +115,25 @@ def _settle(graph: Builder, made: Sequence[Node]) -> None:
 
 
 def define(graph: Builder, name: str, build: Callable[P, R]) -> Callable[P, R]:
-    """A function that builds under the scopes `name`, `name_1` ..., with one set of variables.
+    """Wraps a function that builds nodes, so that all its calls share one set of variables.
 
-    The first call makes the variables. A later one that makes a variable of the same name, or
-    calls the same graph, uses those of the first.
+    The first call creates the variables. A later call reuses them wherever it creates a variable of
+    the same name, or calls the same graph.
+
+    Args:
+        graph: The graph to build in.
+        name: The scope of the first call. Later calls use `name_1`, `name_2` and so on.
+        build: A function that builds nodes and returns tensors.
+
+    Returns:
+        A function with the same parameters as `build`.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> tower = hr.edit.define(g, "tower", lambda x: hr.layers.dense(x, 2, name="fc"))
+        >>> left, right = (tower(g.placeholder(name, "float32", [None, 4])) for name in "ab")
+        >>> list(g.variables)
+        ['tower/fc/kernel', 'tower/fc/bias']
     """
     first: dict[str, Tensor] = {}
 

@@ -19,7 +19,24 @@ G = TypeVar("G", bound=Builder)
 
 
 def copy(graph: G) -> G:
-    """A graph with the same nodes, names and values. Changing one never changes the other."""
+    """Returns an independent copy of a graph, with the same nodes, names and values.
+
+    Changing one graph never changes the other. They share their arrays until then, so the weights
+    take no extra memory.
+
+    Args:
+        graph: The graph to copy.
+
+    Returns:
+        The new graph.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> trainable = hr.edit.copy(g)
+        >>> weights = hr.edit.unfreeze(trainable)
+        >>> list(g.variables)
+        []
+    """
     with at_one_moment(graph):
         return _copy(graph)
 

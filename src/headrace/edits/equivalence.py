@@ -23,10 +23,28 @@ from headrace.ops.state.variables import Variable
 
 
 def difference(a: Builder, b: Builder, *, names: bool = False, values: bool = True) -> str | None:
-    """None if the graphs have the same structure, or else a sentence on the first difference.
+    """Compares two graphs, and describes the first difference that it finds.
 
-    Nodes are paired from the inputs, outputs and losses, so the order of building does not count.
-    With `names`, those must agree too. Without `values`, floats that are held and seeds need not.
+    Nodes are matched by following the inputs, outputs and losses, so the order in which they were
+    built does not matter.
+
+    Args:
+        a, b: The graphs to compare.
+        names: Whether the names must be equal too.
+        values: Whether stored float values and random seeds must be equal.
+
+    Returns:
+        None if the graphs are equivalent, or else a sentence.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> y = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 2, name="head")
+        >>> other = hr.edit.copy(g)
+        >>> other.set_value("head/bias", [1, 1])
+        >>> hr.edit.difference(g, other) is None
+        False
+        >>> hr.edit.difference(g, other, values=False) is None
+        True
     """
     try:
         _Comparison(names, values).compare(a, b)

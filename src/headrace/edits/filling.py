@@ -23,10 +23,12 @@ from headrace.ops.state.variables import storage_of
 
 
 class WeightReport(NamedTuple):
-    """What `load_weights` did: `loaded`, `missing` and `unused`.
+    """The result of `load_weights`.
 
-    `loaded` gives the file's name for each tensor that was filled. `missing` lists the variables
-    that kept their values, and `unused` the weights of the file that went nowhere.
+    Attributes:
+        loaded: A dict that maps each tensor that was set to the weight's name in the file.
+        missing: The variables that got no value.
+        unused: The file's weights that were not used.
     """
 
     loaded: dict[str, str]
@@ -40,11 +42,28 @@ def load_weights(
     path: str | os.PathLike[str],
     mapping: Mapping[str, Key | None] | None = None,
 ) -> WeightReport:
-    """Sets variables from .h5, .keras, .npz, safetensors, a checkpoint or a TF.js manifest.
+    """Sets a graph's weights from a file, matching them by name.
 
-    `mapping` leads from the file's names to the graph's, for weights or whole scopes. None leaves
-    one out. All others go by their names. It warns of variables that get no value. If a weight
-    does not fit, or none matches, it is an error, and the graph stays as it was.
+    It warns about variables that get no value. If nothing matches, a name is ambiguous or a shape
+    differs, it raises an error and leaves the graph unchanged.
+
+    Args:
+        graph: The graph to change, in place.
+        path: A `.npz`, safetensors, `.h5` or `.keras` file, a TensorFlow checkpoint, or a TF.js
+            model or manifest.
+        mapping: A dict from names in the file to names in the graph, for single weights or whole
+            scopes. Map a name to None to skip it.
+
+    Returns:
+        A report. Its `loaded` maps each tensor that was set to its name in the file, `missing`
+        lists the variables that got no value, and `unused` lists the rest of the file.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> y = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 2, name="head")
+        >>> np.savez("weights.npz", **{"fc/kernel": np.ones((4, 2)), "fc/bias": np.ones(2)})
+        >>> hr.edit.load_weights(g, "weights.npz", {"fc": "head"}).loaded
+        {'head/kernel': 'fc/kernel', 'head/bias': 'fc/bias'}
     """
     from headrace.formats.weights_alone.files import read_weights
 

@@ -29,9 +29,22 @@ from headrace.ops.state.variables import Variable
 def set_dtype(
     graph: Builder, sources: Key | Iterable[Key], dtype: DTypeLike, *, cast: bool = False
 ) -> None:
-    """Changes the dtype of placeholders, constants or variables, and so of what they flow into.
+    """Changes the dtype of placeholders, constants or variables.
 
-    With `cast`, their readers get the old dtype through a cast, and nothing else changes.
+    Args:
+        graph: The graph to change, in place.
+        sources: A tensor or its name, or a list of them.
+        dtype: The new dtype.
+        cast: Whether to insert a cast back to the old dtype, so that the rest of the graph is
+            unchanged. By default the new dtype propagates to the tensors that are computed from the
+            sources.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> y = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 2, name="head")
+        >>> hr.edit.set_dtype(g, "x", "uint8", cast=True)
+        >>> g["x"].dtype, y.dtype
+        (dtype('uint8'), dtype('float32'))
     """
     target = as_dtype(dtype)
     tensors = dict.fromkeys(graph.ir.find(key, graph.ir.inputs) for key in listed(sources))
@@ -51,10 +64,22 @@ def set_dtype(
 
 
 def set_precision(graph: Builder, dtype: DTypeLike) -> None:
-    """Makes all floats float16, bfloat16, float32 or float64: inputs, weights and casts.
+    """Converts all of a graph's float inputs, weights and casts to one dtype.
 
-    Random numbers, and sizes that are computed in floats, are never worked out in a narrower
-    dtype than before. They are cast where they meet other tensors.
+    Random numbers, and shapes that are computed in floats, never get a narrower dtype than they
+    had. They are cast where they meet other tensors. It is an error if a value would overflow, or a
+    scalar such as an epsilon would round to zero.
+
+    Args:
+        graph: The graph to change, in place.
+        dtype: "float16", "bfloat16", "float32" or "float64".
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> y = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 2, name="head")
+        >>> hr.edit.set_precision(g, "float16")
+        >>> y.dtype
+        dtype('float16')
     """
     target = as_dtype(dtype)
     if kind_of(target) != "f" or target.itemsize > FLOAT64.itemsize:

@@ -23,9 +23,22 @@ Keys = Mapping[str, Key] | Key | Iterable[Key]
 
 
 def prune(graph: Builder, *, keep: Node | Key | Iterable[Node | Key] = ()) -> None:
-    """Removes all that the outputs, the losses and `keep` do not need. Inputs that were set stay.
+    """Removes everything that the outputs, the losses and `keep` do not need.
 
-    That includes single results of a branch, and parts of a loop's state.
+    That includes unused results of a branch, and unused parts of a loop's state. Inputs that you
+    set, or that the file declared, are kept.
+
+    Args:
+        graph: The graph to change, in place.
+        keep: Further nodes, tensors or names to keep, with everything that they need.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [2])
+        >>> g.outputs, unused = {"y": x + 1}, hr.exp(x, name="unused")
+        >>> hr.edit.prune(g)
+        >>> "unused" in g
+        False
     """
     roots: list[Item] = [*graph.outputs.values(), *graph.ir.losses.values()]
     roots += (graph.ir.inputs or {}).values()
@@ -54,10 +67,26 @@ def for_serving(graph: G) -> G:
 
 
 def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -> G:
-    """A new graph that computes `outputs` from `inputs`, which become its placeholders.
+    """Returns the part of a graph that computes `outputs` from `inputs`, as a new graph.
 
-    By default these are the graph's outputs, and the inputs that they need. Tensors keep their
-    names. In the new graph's `inputs` and `outputs` they have the keys under which they were given.
+    Tensors keep their names. In the new graph's `inputs` and `outputs`, they have the keys by which
+    you gave them.
+
+    Args:
+        graph: The graph to extract from. It is not changed.
+        inputs: The tensors that become placeholders: a tensor or a name, a list of them, or a dict
+            that names them. It is an error if the outputs need other inputs too. The default is the
+            graph's inputs that the outputs need.
+        outputs: The tensors to compute, in the same forms. The default is the graph's outputs.
+
+    Returns:
+        The new graph.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> part = hr.edit.extract(g, outputs={"logits": "sequential/dense/BiasAdd"})
+        >>> part.outputs["logits"].shape
+        (None, 10)
     """
     given = _by_key(graph, {} if inputs is None else inputs, graph.ir.inputs)
     wanted = _by_key(graph, graph.outputs if outputs is None else outputs, graph.ir.outputs)

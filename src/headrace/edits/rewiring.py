@@ -16,7 +16,19 @@ from headrace.ops.state.variables import Variable
 
 
 def rename(graph: Builder, tensor: Key, name: str) -> None:
-    """Gives a tensor a new full name, also among the inputs, outputs and losses."""
+    """Renames a tensor, including its entries in the graph's inputs, outputs and losses.
+
+    Args:
+        graph: The graph to change, in place.
+        tensor: The tensor, or its current name.
+        name: The new full name, including any scopes.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> hr.edit.rename(g, "image", "pixels")
+        >>> list(g.inputs)
+        ['pixels']
+    """
     x, names = graph[tensor], graph.ir.names
     if not isinstance(name, str) or not name:
         raise GraphError(f"A name must be a string that is not empty, not {name!r}.")
@@ -44,9 +56,22 @@ def rename(graph: Builder, tensor: Key, name: str) -> None:
 
 
 def replace(graph: Builder, old: Key, new: Key, *, insert: bool = False) -> None:
-    """Makes all that reads `old` read `new`, the outputs and losses included.
+    """Makes everything that reads `old` read `new`, including the outputs and the losses.
 
-    With `insert`, `new` may be computed from `old`: the nodes on that way go on reading it.
+    Args:
+        graph: The graph to change, in place.
+        old: The tensor to replace, or its name. It stays in the graph until you call `prune`.
+        new: The replacement, or its name.
+        insert: Whether `new` may be computed from `old`. The nodes that compute `new` then keep
+            reading `old`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [2])
+        >>> y = x * 10
+        >>> hr.edit.replace(g, x, hr.clip(x, 0, 1), insert=True)
+        >>> g.run({x: [0.5, 7]}, y)
+        array([ 5., 10.], dtype=float32)
     """
     before, after = graph[old], graph[new]
     upstream = reachable([after.producer], dependencies)
@@ -78,7 +103,22 @@ def replace(graph: Builder, old: Key, new: Key, *, insert: bool = False) -> None
 
 
 def replace_input(graph: Builder, node: Node | Key, index: int, new: Key) -> None:
-    """Makes one input of a node read `new`. The node is given as itself, or by a result."""
+    """Replaces one input of one node.
+
+    Args:
+        graph: The graph to change, in place.
+        node: The node, one of its output tensors, or a name.
+        index: The position of the input to replace.
+        new: The tensor to read instead, or its name.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [2])
+        >>> y = x * 10
+        >>> hr.edit.replace_input(g, y, 1, x)
+        >>> g.run({x: [2, 3]}, y)
+        array([4., 9.], dtype=float32)
+    """
     reader, after = node_of(graph, node), graph[new]
     inputs, outputs = list(reader.inputs), dict(graph.outputs)
     if not isinstance(index, int) or not -len(inputs) <= index < len(inputs):

@@ -24,10 +24,22 @@ from headrace.ops.state.variables import Update, Variable, storage_of
 
 
 def freeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
-    """Turns variables into constants of their present values, and gives those by name.
+    """Turns variables into constants that hold their current values.
 
-    `which` holds tensors, names, glob patterns or scopes; by default all variables are frozen.
-    Assignments to them are removed, unless an output or a loss needs one.
+    Assignments to these variables are removed. It is an error if an output or a loss needs one.
+
+    Args:
+        graph: The graph to change, in place.
+        which: Tensors, names, glob patterns or scopes. By default all variables are frozen.
+
+    Returns:
+        The tensors that were frozen, by name.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> y = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 2, name="head")
+        >>> list(hr.edit.freeze(g, "*/bias")), list(g.variables)
+        (['head/bias'], ['head/kernel'])
     """
     chosen = selected(graph, which, list(graph.variables.values()), "variable")
     variables = [x for x in chosen if isinstance(x.producer.op, Variable)]
@@ -70,11 +82,24 @@ def remove_with_dependents(graph: Builder, doomed: set[Node]) -> None:
 
 
 def unfreeze(graph: Builder, which: Selection = None) -> dict[str, Tensor]:
-    """Makes weights trainable, and gives those by name: constants, and those of frozen layers.
+    """Makes weights trainable, whether they are constants or the variables of frozen layers.
 
-    By default these are kernels, tables, biases and the scales of norms: not shapes, scalars,
-    moving statistics, anchors, fixed filter banks or the numbers in a layer's settings. In `which`,
-    a glob pattern or a scope chooses among the weights, and a tensor or its name any constant.
+    Weights are kernels, embedding tables, biases and normalisation scales. They do not include
+    shapes, scalars, moving statistics, anchors, fixed filter banks or the numbers in a layer's
+    configuration.
+
+    Args:
+        graph: The graph to change, in place.
+        which: Tensors, names, glob patterns or scopes. A pattern or a scope selects only weights,
+            while a tensor or an exact name can be any constant. The default is all weights.
+
+    Returns:
+        The tensors that became trainable, by name.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> [weight.shape for weight in hr.edit.unfreeze(g, "*dense*").values()]
+        [(512, 10), (10,)]
     """
     variables = list(graph.variables.values())
     locked = {x for x in variables if storage_of(x).settings.get("role") == "frozen"}
@@ -103,7 +128,22 @@ def set_constant(constant: Tensor, value: Array) -> None:
 
 
 def set_default(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
-    """Gives a placeholder the value that it has in the runs that do not feed it."""
+    """Gives a placeholder a default value, for the runs that do not feed it.
+
+    Args:
+        graph: The graph to change, in place.
+        placeholder: The placeholder, or its name. It is removed from the graph's inputs, but you
+            can still feed it.
+        value: The default value.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x, scale = g.placeholder("x", "float32", [2]), g.placeholder("scale", "float32", [])
+        >>> y = x * scale
+        >>> hr.edit.set_default(g, scale, 10)
+        >>> g.run({x: [1, 2]}, y)
+        array([10., 20.], dtype=float32)
+    """
     x, array = _with_value(graph, placeholder, value)
     with editing(graph):
         default = graph.ir.source(Constant(array), graph.ir.names.generated(f"{x.name}/default"))
@@ -113,7 +153,21 @@ def set_default(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
 
 
 def make_constant(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
-    """Turns a placeholder into a constant."""
+    """Turns a placeholder into a constant, and removes it from the graph's inputs.
+
+    Args:
+        graph: The graph to change, in place.
+        placeholder: The placeholder, or its name.
+        value: The constant's value.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x, scale = g.placeholder("x", "float32", [2]), g.placeholder("scale", "float32", [])
+        >>> y = x * scale
+        >>> hr.edit.make_constant(g, scale, 10)
+        >>> list(g.inputs)
+        ['x']
+    """
     x, array = _with_value(graph, placeholder, value)
     with editing(graph):
         _become(graph, x.producer, Constant(array))
@@ -121,7 +175,21 @@ def make_constant(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
 
 
 def make_variable(graph: Builder, placeholder: Key, value: ArrayLike) -> None:
-    """Turns a placeholder into a variable, by which an input can be trained like a weight."""
+    """Turns a placeholder into a variable, so that you can train an input like a weight.
+
+    Args:
+        graph: The graph to change, in place.
+        placeholder: The placeholder, or its name. It is removed from the graph's inputs.
+        value: The variable's initial value.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x, scale = g.placeholder("x", "float32", [2]), g.placeholder("scale", "float32", [])
+        >>> y = x * scale
+        >>> hr.edit.make_variable(g, scale, 1)
+        >>> list(g.variables)
+        ['scale']
+    """
     x, array = _with_value(graph, placeholder, value)
     with editing(graph):
         _become(graph, x.producer, _variable(array))

@@ -17,11 +17,19 @@ from headrace.ops.state.variables import Update, Variable
 def expose_states(graph: Builder) -> None:
     """Turns the states of a streaming or recurrent model into inputs and outputs, as ONNX needs.
 
-    A state NAME becomes an input, whose default is the value that it has now, and the output
-    NAME/next. Feed that to the next run to go on, or nothing to start again.
+    Each state NAME becomes an input, which defaults to the state's current value, and the output
+    NAME/next. Feed that output to the next run to continue, or omit it to start again.
 
-        hr.edit.expose_states(g)
-        g.save("model.onnx")
+    Args:
+        graph: The graph to change, in place.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> x = g.placeholder("x", "float32", [1, None, 3])
+        >>> g.outputs = {"y": hr.layers.gru(x, 4, stateful=True, name="gru")}
+        >>> hr.edit.expose_states(g)
+        >>> list(g.inputs), list(g.outputs)
+        (['x', 'gru/state_0'], ['y', 'gru/state_0/next'])
     """
     ir = graph.ir
     states = {

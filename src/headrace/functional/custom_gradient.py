@@ -16,7 +16,21 @@ from headrace.ops.operands import apply, first_tensor, is_tensor
 
 
 def stop_gradient(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """x, as a constant to `hr.grad`."""
+    """Returns `x` unchanged, but lets no gradient flow back through it.
+
+    Args:
+        x: The tensor to treat as a constant when differentiating.
+        name: The name of the result.
+
+    Returns:
+        A tensor with the value of `x`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [2])
+        >>> g.run({x: [3, 4]}, hr.grad(x * hr.stop_gradient(x), x))
+        array([3., 4.], dtype=float32)
+    """
     return apply(StopGradient(), x, name=name)
 
 
@@ -28,10 +42,26 @@ def custom_gradient(
     *,
     name: str | None = None,
 ) -> Tensor:
-    """y, with `backward(dy)` giving the gradient of each of `inputs` from that of the result.
+    """Returns `y` unchanged, with your own rule for its gradient.
 
-    The nodes between the inputs and y are not differentiated. `backward` is called once, now. It
-    may use any tensor, but no branch, loop or effect.
+    Args:
+        y: The result of the forward computation.
+        inputs: The tensor or tensors that receive the gradient. The nodes between them and `y` are
+            not differentiated.
+        backward: A function that takes the gradient of the result, and returns a gradient for each
+            of `inputs`. It is called once, immediately, to build nodes. It may use any tensor, but
+            no branch, loop or side effect.
+        name: The name of the result.
+
+    Returns:
+        A tensor with the value of `y`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [2])
+        >>> rounded = hr.custom_gradient(hr.round(x), x, lambda dy: dy)  # straight through
+        >>> g.run({x: [0.4, 2.6]}, hr.grad(rounded * rounded, x))
+        array([0., 6.], dtype=float32)
     """
     graph = first_tensor(y).graph
     with graph.ir.all_or_nothing():

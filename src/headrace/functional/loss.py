@@ -1,19 +1,14 @@
-"""`hr.loss`: each takes the labels and then what the model gives, and marks its result as a loss.
+"""`hr.loss`: loss functions, which take the labels first and the model's output second.
 
-All have the same options. `weights` scales the terms and `mask` leaves some out; both go with the
-first axes, so a vector has an entry for each example. `reduction` is one of:
-
-- "mean": the weighted terms' sum, over the number of terms that the mask keeps
-- "weighted_mean": that sum over the sum of the weights
-- "sum"
-- "none": the terms themselves, which are not marked
+Each adds its result to `g.losses`. All take the options `weights`, `mask`, `reduction` and `name`,
+which `squared_error` describes.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Literal, TypedDict, Unpack, get_args
+from collections.abc import Sequence
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -28,14 +23,13 @@ from headrace.functional.array.manipulation import (
     reshape,
     squeeze,
 )
-from headrace.functional.custom_gradient import custom_gradient, stop_gradient
+from headrace.functional.custom_gradient import stop_gradient
 from headrace.functional.effects import checked
+from headrace.functional.loss_building import Form, Reduction, built, shaped_like
 from headrace.functional.nn.ctc import log_likelihoods
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import BOOL, FLOAT32, INT64, kind_of
-from headrace.ir.metadata import Bounds, Judgement, LossParts
-from headrace.ir.types import format_dims
-from headrace.ops.elementwise.family import Cast
+from headrace.ir.dtypes import INT64
+from headrace.ir.metadata import Bounds
 from headrace.ops.indexing.gather import Gather
 from headrace.ops.operands import (
     Operand,
@@ -43,10 +37,8 @@ from headrace.ops.operands import (
     as_axes,
     as_tensor,
     first_tensor,
-    is_tensor,
     rank_of,
 )
-from headrace.ops.shape.views import behind_identities
 
 __all__ = [
     "absolute_error",
@@ -66,11 +58,6 @@ __all__ = [
 ]
 __dir__ = __all__.copy
 
-Reduction = Literal["mean", "weighted_mean", "sum", "none"]
-Form = Literal["values", "numbers", "sequences"]
-"""Labels in the predictions' shape, a class for each row of scores, or any number of classes."""
-Terms = Callable[["Tensor", "Tensor"], "Tensor"]
-
 
 class Options(TypedDict, total=False):
     weights: Operand | None
@@ -80,19 +67,71 @@ class Options(TypedDict, total=False):
 
 
 def squared_error(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
-    """(prediction - label) ** 2."""
+    """Adds the mean squared error, whose terms are `(prediction - label) ** 2`.
+
+    Args:
+        labels: The target values, in the shape of the predictions.
+        predictions: The model's output.
+        **options: The options that every loss takes. `weights` scales the terms, and `mask` leaves
+            terms out. Both are aligned with the leading axes, so a vector has one entry per
+            example. `name` names the result. `reduction` is one of:
+
+            - "mean", the default, which divides the sum by the number of unmasked terms;
+            - "weighted_mean", which divides the sum by the sum of the weights;
+            - "sum";
+            - "none", which returns the terms themselves.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y, estimate = g.placeholder("y", "float32", [None]), g.constant([1.0, 4.0])
+        >>> loss = hr.loss.squared_error(y, estimate)
+        >>> float(g.run({y: [1, 2]}, loss))
+        2.0
+    """
     return built("squared_error", lambda y, p: maths.square(p - y), labels, predictions, **options)
 
 
 def absolute_error(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
-    """|prediction - label|."""
+    """Adds the mean absolute error, whose terms are `abs(prediction - label)`.
+
+    Args:
+        labels: The target values, in the shape of the predictions.
+        predictions: The model's output.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> float(g.run({}, hr.loss.absolute_error([1, 2], g.constant([1.0, 4.0]))))
+        1.0
+    """
     return built("absolute_error", lambda y, p: abs(p - y), labels, predictions, **options)
 
 
 def huber(
     labels: Operand, predictions: Tensor, *, delta: float = 1.0, **options: Unpack[Options]
 ) -> Tensor:
-    """Half the squared error up to an error of `delta`, and linear beyond."""
+    """Adds the Huber loss, which is half the squared error for small errors and linear beyond.
+
+    Args:
+        labels: The target values, in the shape of the predictions.
+        predictions: The model's output.
+        delta: The absolute error at which the loss becomes linear.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> g.run({}, hr.loss.huber([0, 0], g.constant([0.5, 10.0]), reduction="none"))
+        array([0.125, 9.5  ], dtype=float32)
+    """
     if not delta > 0:
         raise GraphError(f"delta must be above 0, not {delta!r}.")
 
@@ -105,7 +144,7 @@ def huber(
 
 
 def hinge(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
-    """max(0, 1 - label * prediction), for labels of -1 and 1. A label of 0 counts as -1."""
+    """Adds the hinge loss, `max(0, 1 - label * prediction)`, for labels of -1 (or 0) and 1."""
 
     def terms(y: Tensor, p: Tensor) -> Tensor:
         y = _bounded(y, -1, 1)
@@ -122,7 +161,26 @@ def log_loss(
     label_smoothing: float = 0.0,
     **options: Unpack[Options],
 ) -> Tensor:
-    """The cross-entropy of each probability, kept `epsilon` from 0 and 1, with its label."""
+    """Adds the binary cross-entropy of probabilities.
+
+    If you have the logits, prefer `sigmoid_cross_entropy`, which needs no clipping.
+
+    Args:
+        labels: Values from 0 to 1, in the shape of the probabilities.
+        probabilities: The model's output, after a sigmoid.
+        epsilon: The probabilities are clipped to lie at least this far from 0 and 1.
+        label_smoothing: The fraction by which each label is moved towards 0.5.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> loss = hr.loss.log_loss([1, 0], g.constant([0.9, 0.2]))
+        >>> round(float(g.run({}, loss)), 3)
+        0.164
+    """
 
     def terms(y: Tensor, p: Tensor) -> Tensor:
         y = _smoothed(_bounded(y, 0, 1), label_smoothing, 2)
@@ -135,12 +193,12 @@ def log_loss(
 def poisson(
     labels: Operand, rates: Tensor, *, epsilon: float = 1e-7, **options: Unpack[Options]
 ) -> Tensor:
-    """rate - label * log(rate + epsilon), for labels that are counts."""
+    """Adds the Poisson loss, `rate - label * log(rate + epsilon)`, for labels that are counts."""
     return built("poisson", lambda y, p: p - y * maths.log(p + epsilon), labels, rates, **options)
 
 
 def cosine_distance(labels: Operand, predictions: Tensor, **options: Unpack[Options]) -> Tensor:
-    """1 - the cosine of the angle between the two, along the last axis."""
+    """Adds the cosine distance: 1 minus the cosine similarity along the last axis."""
 
     def unit(x: Tensor) -> Tensor:
         return x * maths.rsqrt(maths.maximum(reductions.sum(x * x, -1, keepdims=True), 1e-24))
@@ -154,7 +212,23 @@ def cosine_distance(labels: Operand, predictions: Tensor, **options: Unpack[Opti
 def sigmoid_cross_entropy(
     labels: Operand, logits: Tensor, *, label_smoothing: float = 0.0, **options: Unpack[Options]
 ) -> Tensor:
-    """The cross-entropy of each sigmoid(logit) with its label, which lies in 0..1."""
+    """Adds the binary cross-entropy of logits, for binary or multi-label classification.
+
+    Args:
+        labels: Values from 0 to 1, in the shape of the logits.
+        logits: The model's output, before any sigmoid.
+        label_smoothing: The fraction by which each label is moved towards 0.5.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> loss = hr.loss.sigmoid_cross_entropy([1, 0], g.constant([2.0, -1.0]))
+        >>> round(float(g.run({}, loss)), 3)
+        0.22
+    """
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
         return _sigmoid_surprise(_smoothed(_bounded(y, 0, 1), label_smoothing, 2), x)
@@ -165,7 +239,23 @@ def sigmoid_cross_entropy(
 def softmax_cross_entropy(
     labels: Operand, logits: Tensor, *, label_smoothing: float = 0.0, **options: Unpack[Options]
 ) -> Tensor:
-    """The cross-entropy of softmax(logits) with labels that are probabilities, on the last axis."""
+    """Adds the categorical cross-entropy of logits, for one-hot or soft labels.
+
+    Args:
+        labels: The probability of each class, in the shape of the logits.
+        logits: The model's output before any softmax, with the classes on the last axis.
+        label_smoothing: The fraction of each label that is spread evenly over all classes.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> loss = hr.loss.softmax_cross_entropy([[1, 0, 0]], g.constant([[2.0, 0.0, 0.0]]))
+        >>> round(float(g.run({}, loss)), 3)
+        0.24
+    """
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
         y = _smoothed(y, label_smoothing, _classes(x).astype(x.dtype))
@@ -180,7 +270,25 @@ def softmax_cross_entropy(
 def sparse_softmax_cross_entropy(
     labels: Operand, logits: Tensor, *, label_smoothing: float = 0.0, **options: Unpack[Options]
 ) -> Tensor:
-    """The same, with labels that number the classes. One out of range fails, unless masked."""
+    """Adds the categorical cross-entropy of logits, for labels that are class numbers.
+
+    Args:
+        labels: Integers, in the shape of the logits without their last axis. A label that is out of
+            range raises an error, unless it is masked.
+        logits: The model's output before any softmax, with the classes on the last axis.
+        label_smoothing: The fraction of each label that is spread evenly over all classes.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> label, logits = g.placeholder("label", "int32", [None]), g.constant([[2.0, 0.0, 0.0]])
+        >>> loss = hr.loss.sparse_softmax_cross_entropy(label, logits)
+        >>> round(float(g.run({label: [0]}, loss)), 3)
+        0.24
+    """
     _require_smoothing(label_smoothing)
 
     def terms(y: Tensor, x: Tensor) -> Tensor:
@@ -203,11 +311,28 @@ def sigmoid_focal(
     label_smoothing: float = 0.0,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`sigmoid_cross_entropy`, times (1 - p) ** gamma, where p is the label's probability.
+    """Adds the binary focal loss, a cross-entropy in which easy examples count for less.
 
-    So easy terms count for little. `alpha` weighs the positive labels, and 1 - alpha the others.
+    Each term of `sigmoid_cross_entropy` is multiplied by `(1 - p) ** gamma`, where `p` is the
+    probability that the model gives to the label.
 
-        hr.loss.sigmoid_focal(labels, logits, gamma=2, alpha=0.25)
+    Args:
+        labels: Values from 0 to 1, in the shape of the logits.
+        logits: The model's output, before any sigmoid.
+        gamma: The focusing exponent. At 0, the loss is the cross-entropy.
+        alpha: The weight of positive labels. Negative labels get the weight `1 - alpha`. By default
+            both have the weight 1.
+        label_smoothing: The fraction by which each label is moved towards 0.5.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> loss = hr.loss.sigmoid_focal([1, 0], g.constant([2.0, -1.0]), alpha=0.25)
+        >>> round(float(g.run({}, loss)), 4)
+        0.0087
     """
     _require_focus(gamma, 0 if alpha is None else alpha, most=1)
 
@@ -229,12 +354,28 @@ def softmax_focal(
     label_smoothing: float = 0.0,
     **options: Unpack[Options],
 ) -> Tensor:
-    """The cross-entropy of softmax(logits), with each class's part times alpha * (1 - p) ** gamma.
+    """Adds the categorical focal loss, a cross-entropy in which easy examples count for less.
 
-    Integer labels number the classes, and floats are probabilities. `alpha` is one number, or one
-    for each class.
+    Each class's part of the cross-entropy is multiplied by `alpha * (1 - p) ** gamma`, where `p` is
+    the probability that the model gives to that class.
 
-        hr.loss.softmax_focal(labels, logits, gamma=2)
+    Args:
+        labels: Class numbers if they are integers, or the probability of each class if they are
+            floats.
+        logits: The model's output before any softmax, with the classes on the last axis.
+        gamma: The focusing exponent. At 0, the loss is the cross-entropy.
+        alpha: One weight for all classes, or a weight for each class.
+        label_smoothing: The fraction of each label that is spread evenly over all classes.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> loss = hr.loss.softmax_focal([0], g.constant([[2.0, 0.0, 0.0]]))
+        >>> round(float(g.run({}, loss)), 4)
+        0.0109
     """
     _require_focus(gamma, alpha, most=math.inf)
     labels = as_tensor(first_tensor(logits).graph, labels)
@@ -260,12 +401,26 @@ def dice(
     smooth: float = 1e-7,
     **options: Unpack[Options],
 ) -> Tensor:
-    """1 - (2 * sum(label * p) + smooth) / (sum(label) + sum(p) + smooth), for each example.
+    """Adds the Dice loss, which measures the overlap of predicted and true segmentation masks.
 
-    The sums are over `axis`, by default all axes but the first. This gives each class of
-    `[batch, height, width, classes]` a term of its own:
+    Each term is `1 - (2 * sum(label * p) + smooth) / (sum(label) + sum(p) + smooth)`.
 
-        hr.loss.dice(masks, probabilities, axis=(1, 2))
+    Args:
+        labels: Values from 0 to 1, in the shape of the probabilities.
+        probabilities: The model's output, after a sigmoid or a softmax.
+        axis: The axes to sum over. The default is all but the first, which gives one term per
+            example. For `[batch, height, width, classes]`, `(1, 2)` gives each class its own term.
+        smooth: A small positive number that keeps the loss defined for empty masks.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> loss = hr.loss.dice([[1, 1, 0, 0]], g.constant([[1.0, 0.0, 1.0, 0.0]]))
+        >>> round(float(g.run({}, loss)), 3)
+        0.5
     """
     if not smooth > 0:
         raise GraphError(f"smooth must be above 0, not {smooth!r}.")
@@ -295,13 +450,28 @@ def ctc(
     blank: int = 0,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Connectionist temporal classification: -log of the probability of each row's labels.
+    """Adds the connectionist temporal classification loss, for labels that are not aligned.
 
-    The labels are integers `[batch, length]`, and the logits `[batch, steps, classes]`. `blank` is
-    the class of no label, and -1 is the last. Without `label_lengths`, a label that is negative or
-    the blank is padding. Without `logit_lengths`, all steps count.
+    Each row's term is the negative log-probability of its label sequence, over all alignments.
 
-        hr.loss.ctc(transcripts, logits, logit_lengths=frames)
+    Args:
+        labels: Integers of shape `[batch, length]`.
+        logits: The model's output before any softmax, of shape `[batch, steps, classes]`.
+        label_lengths: The number of labels in each row. By default, trailing labels that are
+            negative or blank count as padding.
+        logit_lengths: The number of valid steps in each row. By default all steps count.
+        blank: The class that stands for no label. -1 means the last class.
+        **options: `weights`, `mask`, `reduction` and `name`, as for `squared_error`.
+
+    Returns:
+        The loss, which is also added to `g.losses` unless the reduction is "none".
+
+    Example:
+        >>> g = hr.Graph()
+        >>> logits = g.placeholder("logits", "float32", [None, 50, 28])
+        >>> transcripts = g.placeholder("transcripts", "int32", [None, None])
+        >>> hr.loss.ctc(transcripts, logits)
+        <Tensor 'ctc' float32[]>
     """
     graph, classes = first_tensor(logits).graph, (logits.shape or [None])[-1]
     if logits.ndim != 3 or (blank < 0 if classes is None else not -classes <= blank < classes):
@@ -331,50 +501,6 @@ def ctc(
     return built("ctc", terms, labels, logits, form="sequences", **options)
 
 
-def built(
-    kind: str,
-    terms: Terms,
-    labels: Operand,
-    predictions: Tensor,
-    *,
-    form: Form = "values",
-    weights: Operand | None = None,
-    mask: Operand | None = None,
-    reduction: Reduction = "mean",
-    name: str | None = None,
-) -> Tensor:
-    """The loss whose `terms(labels, predictions)` these are."""
-    if reduction not in get_args(Reduction):
-        raise GraphError(f"reduction is one of {get_args(Reduction)}, not {reduction!r}.")
-    graph = first_tensor(predictions).graph
-    if kind_of(predictions.dtype) != "f":
-        raise ShapeError(
-            f"hr.loss.{kind} takes the labels first and then floats from the model, "
-            f"but '{predictions.name}' is {predictions.type}."
-        )
-    whole = graph.ir.names.generated(kind) if name is None else graph.ir.names.given(name)
-    with graph.ir.all_or_nothing(), graph.ir.names.under(f"{whole}/"):
-        judged = predictions
-        if predictions.dtype.itemsize < FLOAT32.itemsize:
-            predictions = _widened(predictions)
-        y = identity(_labels(labels, predictions, form), name="given_labels")
-        kept = None if mask is None else as_tensor(graph, mask).astype(BOOL)
-        kept = None if kept is None else identity(kept, name="given_mask")
-        truth = y
-        if kept is not None and y.ndim != 0:  # what stands in for a label must reach no gradient
-            y = maths.where(_leading(kept, y), y, 0)
-        values = terms(y, identity(predictions, name="given_predictions"))
-        scale = None if weights is None else as_tensor(graph, weights).astype(values.dtype)
-        judgement = Judgement(truth, judged, kept, scale)
-        result, parts = _reduced(values, scale, kept, reduction)
-        with graph.ir.names.under(""):
-            result = identity(result, name=whole)
-    graph.ir.metadata.losses[result], graph.ir.metadata.judgements[result] = parts, judgement
-    if reduction != "none" and graph.ir.block is graph.ir.root:
-        graph.ir.losses[whole] = result
-    return result
-
-
 def _bounded(labels: Tensor, low: int, high: int) -> Tensor:
     """The labels, with a range that a fit checks in its data."""
     y = identity(labels)
@@ -392,7 +518,7 @@ def _one_hot(y: Tensor, logits: Tensor) -> Tensor:
     """As booleans. A label that is no class fails."""
     classes = arange(_classes(logits))
     known = apply(Gather(0), classes, y, name="labels")
-    return maths.equal(expand_dims(_shaped(known, logits, without_last=True), -1), classes)
+    return maths.equal(expand_dims(shaped_like(known, logits, without_last=True), -1), classes)
 
 
 def _focus(missed: Tensor, gamma: float) -> Tensor:
@@ -405,14 +531,6 @@ def _require_focus(gamma: float, alpha: float | Sequence[float], most: float) ->
         raise GraphError(f"gamma must be a number from 0, not {gamma!r}.")
     if np.ndim(alpha) > 1 or not all(0 <= x <= most for x in np.ravel(alpha)):
         raise GraphError(f"alpha must lie in 0..{most}, not {alpha!r}.")
-
-
-def _widened(predictions: Tensor) -> Tensor:
-    """In float32. Gradients bypass a last rounding to 16 bits, in which small ones would vanish."""
-    wide, x = predictions.astype(FLOAT32), behind_identities(predictions)
-    if isinstance(x.producer.op, Cast) and x.producer.inputs[0].dtype == FLOAT32:
-        return custom_gradient(wide, x.producer.inputs[0], lambda dy: dy)
-    return wide
 
 
 def _smoothed(y: Tensor, amount: float, classes: Operand) -> Tensor:
@@ -434,78 +552,3 @@ def _log_partition(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The logits less their largest, so that no power overflows, and the log of the powers' sum."""
     shifted = logits - stop_gradient(reductions.max(logits, -1, keepdims=True))
     return shifted, maths.log(reductions.sum(maths.exp(shifted), -1, keepdims=True))
-
-
-def _labels(given: Operand, predictions: Tensor, form: Form) -> Tensor:
-    y = as_tensor(predictions.graph, given, predictions.dtype if form == "values" else INT64)
-    if form == "sequences":
-        if y.dtype.kind not in "iu" or y.ndim != 2:
-            raise ShapeError(f"Sequences of labels are integers of [batch, length], not {y.type}.")
-        return y
-    if form == "values":
-        cast = y if y.dtype == predictions.dtype else y.astype(predictions.dtype)
-        _require_alike(y, predictions, without_last=False)
-        return _shaped(cast, predictions, without_last=False) if y.ndim != 0 else cast
-    if y.dtype.kind not in "iu":
-        hint = f"'{y.name}' is" if is_tensor(given) else "they are"
-        raise ShapeError(
-            f"Labels that number the classes must be integers, but {hint} {y.type}. "
-            "For one-hot labels, use hr.loss.softmax_cross_entropy."
-        )
-    _require_alike(y, predictions, without_last=True)
-    return y
-
-
-def _require_alike(y: Tensor, predictions: Tensor, *, without_last: bool) -> None:
-    """Labels never broadcast, or [n] against [n, 1] would compare each with all the others."""
-    if y.shape is None or predictions.shape is None or (y.ndim == 0 and not without_last):
-        return
-    given, wanted = y.shape, predictions.shape[:-1] if without_last else predictions.shape
-    rank = max(len(given), len(wanted))
-    padded = ((*sizes, *[1] * (rank - len(sizes))) for sizes in (given, wanted))
-    if any(None not in pair and pair[0] != pair[1] for pair in zip(*padded, strict=True)):
-        raise ShapeError(
-            f"The labels '{y.name}' are {y.type}, but for '{predictions.name}', which is "
-            f"{predictions.type}, they must have the shape {format_dims(wanted)}."
-        )
-
-
-def _shaped(y: Tensor, predictions: Tensor, *, without_last: bool) -> Tensor:
-    sizes = shape(predictions, dtype=INT64)
-    return reshape(y, sizes[:-1] if without_last else sizes)
-
-
-def _leading(x: Tensor, like: Tensor) -> Tensor:
-    """x with its axes on the first axes of `like`."""
-    if x.ndim == 0:
-        return x
-    have, want = rank_of(x, "weights or a mask"), rank_of(like, "weights or a mask")
-    if have > want:
-        if any(size not in (1, None) for size in (x.shape or ())[want:]):
-            raise ShapeError(f"'{x.name}' is {x.type}, but the loss has terms of {like.type}.")
-        return reshape(x, shape(x, dtype=INT64)[:want])
-    return expand_dims(x, range(have, want)) if have < want else x
-
-
-def _reduced(
-    terms: Tensor, weights: Tensor | None, mask: Tensor | None, reduction: Reduction
-) -> tuple[Tensor, LossParts[Tensor]]:
-    by_weights = reduction == "weighted_mean"
-    counted: Tensor | None = None  # what each term adds to the divisor, if not 1
-    if weights is not None:
-        weights = _leading(weights, terms)
-        terms = terms * weights
-    if by_weights:
-        counted = as_tensor(terms.graph, 1, terms.dtype) if weights is None else weights
-    if mask is not None:
-        mask = _leading(mask, terms)
-        terms = maths.where(mask, terms, 0)
-        counted = mask.astype(terms.dtype) if counted is None else maths.where(mask, counted, 0)
-    if reduction in ("none", "sum"):
-        return terms if reduction == "none" else reductions.sum(terms), LossParts(terms)
-    if counted is None:
-        return reductions.mean(terms), LossParts(terms)
-    counted = broadcast_to(counted, shape(terms, dtype=INT64))
-    divisor = reductions.sum(counted, name="mean_divisor")
-    mean = reductions.sum(terms) / maths.where(maths.equal(divisor, 0), 1, divisor)
-    return mean, LossParts(terms, divisor, counted if by_weights else None)

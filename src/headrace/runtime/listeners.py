@@ -18,7 +18,10 @@ from headrace.ir.types import format_dims
 
 @dataclass(frozen=True)
 class NodeEvent:
-    """A node at its start or its end. The arrays cannot be written, and may be kept."""
+    """What a listener receives when a node starts or ends.
+
+    Its arrays are read-only, and you may keep them.
+    """
 
     node: Node
     inputs: tuple[Any, ...]
@@ -31,40 +34,62 @@ class NodeEvent:
     live_bytes: int
 
     def stop(self, reason: str = "") -> NoReturn:
-        """Ends the run, which raises `hr.Stopped`."""
+        """Stops the run, which then raises `hr.Stopped`."""
         raise Stopped(f"A listener stopped the run at '{self.node.name}'. {reason}".strip())
 
 
 @dataclass
 class Event:
-    """A moment of a fit, an evaluation or a prediction."""
+    """What a listener receives at each stage of a fit, an evaluation or a prediction.
+
+    Attributes:
+        task: "fit", "evaluate" or "predict".
+        graph: The graph that is running.
+        epoch: The epoch's number. It starts at 1, continues across fits with the same optimiser,
+            and is 0 before the first epoch.
+        step: The number of completed batches, which continues across fits in the same way.
+        scores: The scores, named as in the history. After a step they are that batch's losses, and
+            otherwise the epoch's scores. Held-out scores are None after an epoch without
+            validation.
+        values: After a step, the values that the listeners' `tensors` had in its forward pass.
+        notes: A list of lines. A fit that shows its progress prints any that you append.
+    """
 
     task: Literal["fit", "evaluate", "predict"]
     graph: Any
     epoch: int
-    """From 1, counting those of earlier fits with the same optimiser. 0 before the first."""
     step: int
-    """How many batches are done, counted in the same way."""
     scores: Mapping[str, Any]
-    """Named as in the history: the losses of this batch after a step, and else the epoch's.
-    Held-out scores are None after an epoch that was not validated."""
     values: Mapping[str | Tensor, Any]
-    """After a step, those of the listeners' `tensors`, as its forward pass had them."""
     stopped: bool = False
     maximized: frozenset[str] = frozenset()  # the scores that are better when higher
     notes: list[str] = field(default_factory=list)
-    """Append a line here, and a fit that shows its progress prints it."""
 
     def stop(self) -> None:
-        """Ends the task once all listeners have had this event. It gives its results so far."""
+        """Stops the task after this event. The call then returns its results so far."""
         self.stopped = True
 
 
 class Listener:
-    """Override what you need. A listener for nodes makes the run go node by node, in NumPy."""
+    """The base class of callbacks for fits, evaluations, predictions and runs.
+
+    Override the methods that you need. If you override `on_node_start` or `on_node_end`, the graph
+    runs node by node on the NumPy back end.
+
+    Attributes:
+        tensors: Tensors or names that each step must also fetch, for `Event.values`.
+
+    Example:
+        >>> class Report(hr.listeners.Listener):
+        ...     def on_step(self, event):
+        ...         print("batch", event.step)
+        >>> g, data = hr.load("examples/digits/digits.pb"), {"image": np.zeros((4, 8, 8, 1))}
+        >>> outputs = hr.predict(g, data, batch_size=2, listeners=[Report()])
+        batch 1
+        batch 2
+    """
 
     tensors: Sequence[str | Tensor] = ()
-    """What each step must also fetch, for `Event.values`."""
 
     def on_start(self, event: Event) -> None:
         """Called before the first batch of a fit, an evaluation or a prediction."""
@@ -95,7 +120,7 @@ def require_listeners(listeners: Iterable[object]) -> None:
 
 
 class MemoryProbe(Listener):
-    """The most and the fewest live tensors after any node, and the peak of their bytes."""
+    """A listener that records the most and the fewest live tensors, and their peak bytes."""
 
     def __init__(self) -> None:
         self.most_tensors = 0
@@ -111,7 +136,7 @@ class MemoryProbe(Listener):
 
 
 class Tracer(Listener):
-    """Prints a line for each node: its op, its results with their range, and its time."""
+    """A listener that prints each node's operator, the range of its results, and its time."""
 
     def __init__(self, file: TextIO | None = None) -> None:
         self._file = file
@@ -130,9 +155,9 @@ class Tracer(Listener):
 
 
 class Recorder(Listener):
-    """Keeps every value of some tensors, which is how one sees inside a loop.
+    """A listener that keeps every value of the given tensors, including those inside loops.
 
-    `recorder[tensor]` lists the values in order. `recorder.records[name]` pairs each with its
+    `recorder[tensor]` lists the values in order. `recorder.records[name]` pairs each value with its
     `NodeEvent.loops`.
     """
 

@@ -27,15 +27,27 @@ from headrace.ops.state.variables import storage_of
 def add_adapters(
     graph: Builder, which: Selection = None, *, rank: int = 8, alpha: float | None = None
 ) -> dict[str, Tensor]:
-    """Adds two small trainable factors beside kernels, freezes all else, and gives those by name.
+    """Adds trainable low-rank adapters (LoRA) to kernels, and freezes all other variables.
 
-    `which` holds names, glob patterns or scopes, of the kernels or of their layers. By default all
-    dense layers and convolutions are adapted. The factors' product starts at 0, and is scaled by
-    `alpha / rank`, by default 1. Quantised kernels stay so, but activations are no longer rounded.
+    The adapters start at zero. Quantised kernels stay quantised, but activations are no longer
+    rounded. After training, `merge_adapters` folds the adapters into the kernels.
 
-        hr.edit.add_adapters(g, ["*q_proj*", "*v_proj*"], rank=8)
-        hr.fit(g, data, optimizer=hr.optim.Adam(1e-3))
-        hr.edit.merge_adapters(g)
+    Args:
+        graph: The graph to change, in place.
+        which: Names, glob patterns or scopes of the kernels or of their layers. By default all
+            dense layers and ungrouped convolutions are adapted, except an output layer that is tied
+            to an embedding.
+        rank: The inner dimension of each adapter's two factors.
+        alpha: The factors' product is scaled by `alpha / rank`. By default the scale is 1.
+
+    Returns:
+        The new variables, by name.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> y = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 2, name="head")
+        >>> list(hr.edit.add_adapters(g, "head", rank=1))
+        ['head/kernel/adapter/down', 'head/kernel/adapter/up']
     """
     if not is_size(rank) or rank < 1:
         raise GraphError(f"rank must be a positive integer, not {rank!r}.")

@@ -19,11 +19,22 @@ from headrace.ops.state.variables import Variable
 
 
 def merge_adapters(graph: Builder) -> None:
-    """Adds each adapter's product to its kernel, and removes the adapter.
+    """Adds each low-rank adapter's product to its kernel, and removes the adapters.
 
-    The graph then has its old structure and speed, and `g.save(path, like=source)` takes it. If a
-    kernel is quantised, all weights become floats, as by `hr.edit.dequantize`. That way back
-    quantises them again, and so does `hr.edit.quantize`.
+    The graph regains its original structure and speed, so `g.save(path, like=source)` can write it
+    in its original format. If a kernel is quantised, all weights become floats, as after
+    `dequantize`. Saving with `like=` quantises them again, and so does `quantize`.
+
+    Args:
+        graph: The graph to change, in place.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> y = hr.layers.dense(g.placeholder("x", "float32", [None, 4]), 2, name="head")
+        >>> factors = hr.edit.add_adapters(g, rank=1)
+        >>> hr.edit.merge_adapters(g)
+        >>> list(g.variables)
+        ['head/kernel', 'head/bias']
     """
     if not graph.ir.metadata.adapters:
         raise GraphError("The graph has no adapters. Add some with hr.edit.add_adapters.")

@@ -140,12 +140,36 @@ def predict(
     threads: int | None = None,
     engine: Any = None,
 ) -> Any:
-    """The fetches for every row, in the data's order, and in the form that `g.run` gives.
+    """Runs the graph on every row of the data, in batches, and returns the outputs in order.
 
-    `keep` names columns of the data, such as an id. The result is then a dict of those, unchanged,
-    and of the fetches. With `by_batch` it is an iterator over each batch's result. That holds only
-    one in memory, and their shapes may differ. `engine` is a `dask.distributed.Client`, whose
-    workers then share the files and row groups.
+    Args:
+        graph: The graph to run.
+        data: A dict of arrays, a data frame, a path to a table, a source from `hr.data`, or an
+            iterable of batches.
+        fetches: A tensor or its name, or a list of them. The default is the graph's outputs, not
+            counting losses.
+        keep: Columns of the data, such as an id, to copy unchanged into the result.
+        batch_size: The number of rows in a batch. By default it is the size that the inputs
+            declare, or else it is chosen for speed.
+        by_batch: Whether to return an iterator over the batches' results. Only one batch is then in
+            memory at a time, and the shapes may differ between batches.
+        columns: A `{column: tensor}` dict, for columns that are not named after the input that they
+            feed.
+        listeners: Listeners to call at the start, after each batch and at the end.
+        progress: Whether to show a progress bar on standard error.
+        backend: "native" or "numpy", as for `Graph.run`.
+        threads: The number of threads, as for `Graph.run`.
+        engine: A `dask.distributed.Client`. The data's files and row groups are divided among its
+            workers.
+
+    Returns:
+        An array for a single fetch, a list for a list of fetches, or a dict of the outputs. With
+        `keep`, it is always a dict of the kept columns and the fetches.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> hr.predict(g, {"image": np.zeros((100, 8, 8, 1))}, "scores").shape
+        (100, 10)
     """
     structures = structures_in(graph.outputs)
     features, form = _wanted(graph, fetches, structures)

@@ -14,7 +14,8 @@ from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.runtime.listeners import Listener
 from headrace.train.hooks import Hooks
-from headrace.train.inference.evaluate import Measures, MetricAccumulator, bind, weighted_loss
+from headrace.train.inference.binding import Measures, bind, weighted_loss
+from headrace.train.inference.evaluate import MetricAccumulator
 from headrace.train.inference.predict import predict
 from headrace.train.inputs.columns import columns_for, feeding
 from headrace.train.inputs.keras_options import knowing_keras
@@ -54,21 +55,52 @@ def fit(
     backend: str = "native",
     threads: int | None = None,
 ) -> History:
-    """Trains the graph's variables for `epochs` more passes over the data.
+    """Trains the graph's variables on the data, and returns the scores of each epoch.
 
-    `loss` is one or several, which are summed: by default those that the graph marks. A column
-    feeds the placeholder of its name, or the tensor that `columns` gives it. `variables` holds
-    tensors, names, scopes or glob patterns. `l1` and `l2` penalise each trained variable. `seed`
-    fixes the shuffling and the dropout. `metrics` are as for `hr.evaluate`.
+    With the same optimiser object as the last fit, or without one, training continues where that
+    fit stopped, even in the middle of an epoch. `optimizer`, `columns`, `l1`, `l2` and
+    `class_weight` default to those of the last fit, or of the graph's file.
 
-    `class_weight` scales the training loss of each class: it is `{class: weight}`, by number or
-    by name, a list of weights, or "balanced", with which all classes of the data count alike.
+    Args:
+        graph: The graph to train, in place. For a frozen model, call `hr.edit.unfreeze` first.
+        data: A dict of arrays, a data frame, a path to a table, a source from `hr.data`, or an
+            iterable of batches.
+        loss: A tensor or its name, a list of them, or a dict that names them. Several losses are
+            summed. The default is `graph.losses`, or else the losses in the graph's file.
+        optimizer: An optimiser from `hr.optim`.
+        batch_size: The number of rows in a batch. The last batch may be smaller.
+        epochs: The number of epochs to train, in addition to any earlier ones.
+        shuffle: Whether to shuffle the rows in each epoch.
+        seed: The random seed for shuffling, dropout, and the flips and crops of images.
+        columns: A `{column: tensor}` dict, for columns that are not named after the input that they
+            feed.
+        variables: The variables to train, as tensors, names, scopes or glob patterns. By default
+            all trainable variables are trained.
+        l1: Adds `l1 * sum(abs(w))` to the loss for each trained variable `w`.
+        l2: Adds `l2 * sum(w ** 2)` to the loss for each trained variable `w`.
+        class_weight: Scales each class's training loss. Pass a `{class: weight}` dict by number or
+            name, a list of weights, or "balanced" to give all classes the same total weight.
+        metrics: Metrics to compute on the training batches and the held-out data, as for
+            `hr.evaluate`.
+        validation: Held-out data to score, in any form that `data` can have.
+        validate_every: The number of epochs between validations. The last epoch is always
+            validated.
+        listeners: Callbacks from `hr.listeners`, such as `EarlyStopping` and `Checkpoint`.
+        progress: Whether to print the progress to standard error.
+        backend: "native" or "numpy", as for `Graph.run`.
+        threads: The number of threads, as for `Graph.run`.
 
-    `optimizer`, `columns`, `l1`, `l2` and `class_weight` default to those of the last fit or of
-    the graph's file. With the same optimiser, or none, a fit goes on where the last stopped, even
-    in mid-epoch.
+    Returns:
+        A `History`, which maps the name of each score to its value in each epoch.
 
-        hr.fit(g, data, optimizer=hr.optim.Adam(), epochs=10, class_weight="balanced")
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> history = hr.fit(g, data, optimizer=hr.optim.SGD(0.1), epochs=20, progress=False)
+        >>> history["loss"][-1] < 0.01
+        True
     """
     _require_graph(graph)
     require_count("epochs", epochs, 0)
@@ -142,7 +174,35 @@ def fit_batch(
     backend: str = "native",
     threads: int | None = None,
 ) -> dict[str, float]:
-    """One step of `fit`, on one dict of arrays. Gives the "loss" before it, and its named parts."""
+    """Takes one training step on one batch, and returns the losses from before the update.
+
+    Args:
+        graph: The graph to train, in place.
+        batch: A dict that maps each column's name to an array.
+        loss: The loss or losses to minimise, as for `hr.fit`.
+        optimizer: An optimiser from `hr.optim`. Pass the same object in each step, or omit it after
+            the first, to keep its state.
+        columns: A `{column: tensor}` dict, for columns that are not named after the input that they
+            feed.
+        variables: The variables to train, as for `hr.fit`.
+        l1, l2: The factors of the L1 and L2 penalties, as for `hr.fit`.
+        class_weight: A weight for each class, as for `hr.fit`.
+        backend: "native" or "numpy", as for `Graph.run`.
+        threads: The number of threads, as for `Graph.run`.
+
+    Returns:
+        A dict of floats, with the total under "loss" and each part under its own name.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> sgd = hr.optim.SGD(0.1)
+        >>> losses = [hr.fit_batch(g, data, optimizer=sgd)["loss"] for _ in range(3)]
+        >>> losses[2] < losses[0]
+        True
+    """
     _require_graph(graph)
     if not isinstance(batch, Mapping):
         raise FeedError(f"A batch is a dict of arrays, not a {type(batch).__name__}.")

@@ -14,16 +14,31 @@ VALIDATION = "validation_"
 
 
 class History(dict[str, list[float]]):
-    """Each score by its name, with a value for each epoch: NaN where it was not measured.
+    """The result of `hr.fit`: a dict that maps each score's name to its value in each epoch.
 
-    "loss" is the mean over the epoch's rows, with any "penalty". Held-out scores have names that
-    start with "validation_". It is a dict, so `pandas.DataFrame` and `json.dump` take it.
+    "loss" is the mean training loss of the epoch, including any "penalty". The names of held-out
+    scores start with "validation_". A value is NaN if the score was not measured in that epoch. A
+    history prints as a table, and you can pass it to `pandas.DataFrame` or `json.dump`.
+
+    Attributes:
+        epochs: The epoch numbers. They start at 1, and continue across fits with the same
+            optimiser.
+        seconds: The duration of each epoch.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> sgd = hr.optim.SGD(0.1)
+        >>> history = hr.fit(g, data, optimizer=sgd, epochs=3, validation=data, progress=False)
+        >>> history.epochs, len(history["validation_loss"])
+        ([1, 2, 3], 3)
     """
 
     def __init__(self) -> None:
         super().__init__(loss=[])
         self.epochs: list[int] = []
-        """Their numbers, from 1, counting those of earlier fits with the same optimiser."""
         self.seconds: list[float] = []
 
     @property
@@ -71,7 +86,7 @@ class History(dict[str, list[float]]):
         return "\n".join(table_lines(zip(*columns, strict=True), ">" * len(columns)))
 
     def plot(self) -> Any:
-        """A Matplotlib figure, with a panel for each score and its held-out twin."""
+        """Returns a Matplotlib figure with the training and validation curves of each score."""
         with extra("plot", "Plotting"):
             from matplotlib import pyplot
 

@@ -1,4 +1,4 @@
-"""The listeners that come with `fit`. They pay no heed to an evaluation or a prediction."""
+"""The listeners for `fit`. They do nothing during an evaluation or a prediction."""
 
 from __future__ import annotations
 
@@ -44,11 +44,31 @@ class _Best:
 
 
 class EarlyStopping(Listener):
-    """Stops a fit when a score has failed `patience` times in a row to improve by `min_delta`.
+    """A listener that stops a fit when a score stops improving, and restores the best weights.
 
-    When the fit ends, stopped or not, the variables get back their values of `best_epoch`.
-    Unless `maximize` says otherwise, higher is better for accuracy and its like in `hr.metrics`,
-    and lower for all else.
+    Args:
+        monitor: The name of the score, as in the history.
+        patience: The number of consecutive epochs without improvement after which the fit stops.
+            Epochs in which the score is not measured do not count.
+        min_delta: The margin by which a score must beat the best one to count as an improvement.
+        maximize: Whether a higher score is better. By default that is inferred from the metric:
+            higher for scores such as accuracy, and lower for losses and errors.
+        restore_best: Whether to restore the best epoch's weights when the fit ends, even if it was
+            not stopped early.
+
+    Attributes:
+        best_epoch: The number of the best epoch so far, or None.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> stop = hr.listeners.EarlyStopping("loss", patience=2, min_delta=0.01)
+        >>> sgd = hr.optim.SGD(0.1)
+        >>> history = hr.fit(g, data, optimizer=sgd, epochs=99, listeners=[stop], progress=False)
+        >>> history.epochs[-1] - stop.best_epoch
+        2
     """
 
     def __init__(
@@ -96,13 +116,27 @@ class EarlyStopping(Listener):
 
 
 class ReduceOnPlateau(Steering):
-    """Multiplies all learning rates by `factor` when a score has stopped improving.
+    """A listener that lowers all learning rates when a score stops improving.
 
-    That is when it has failed `patience` times in a row to improve by `min_delta`. The next
-    `cooldown` epochs do not count, and no rate falls below `min_rate`. `maximize` is as for
-    `EarlyStopping`. The factor and the counts are part of the optimiser's state, and saved with it.
+    The reduction and the counters are part of the optimiser's state, so they are saved with it.
 
-        hr.fit(g, data, validation=held_out, listeners=[hr.listeners.ReduceOnPlateau(patience=2)])
+    Args:
+        monitor: The name of the score, as in the history.
+        factor: The number by which the learning rates are multiplied, between 0 and 1.
+        patience: The number of consecutive epochs without improvement that triggers a reduction.
+        min_delta: The margin by which a score must beat the best one to count as an improvement.
+        cooldown: The number of epochs to wait after a reduction before counting again.
+        min_rate: The lowest learning rate that a reduction can reach.
+        maximize: Whether a higher score is better. By default that is inferred from the metric.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> halve = hr.listeners.ReduceOnPlateau("loss", factor=0.5, patience=2)
+        >>> sgd = hr.optim.SGD(0.1)
+        >>> history = hr.fit(g, data, optimizer=sgd, epochs=5, listeners=[halve], progress=False)
     """
 
     def __init__(
@@ -148,10 +182,28 @@ class ReduceOnPlateau(Steering):
 
 
 class Checkpoint(Listener):
-    """Saves the graph with the state of its fit, after each epoch or every so many `steps`.
+    """A listener that saves the graph and its training state during a fit.
 
-    `path` may hold `{epoch}` and `{step}`. With `monitor`, an epoch is saved only if that score is
-    the best so far.
+    By default it saves after each epoch. To resume, load the file and call `hr.fit` again.
+
+    Args:
+        path: The path of a `.hr` file. It may contain `{epoch}` and `{step}`. Missing folders are
+            created.
+        steps: Saves after every this many steps, instead of after each epoch.
+        monitor: The name of a score. An epoch is then saved only if that score is the best so far.
+            It cannot be combined with `steps`.
+        maximize: Whether a higher score is better. By default that is inferred from the metric.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> save = hr.listeners.Checkpoint("run/{epoch}.hr")
+        >>> sgd = hr.optim.SGD(0.1)
+        >>> history = hr.fit(g, data, optimizer=sgd, epochs=2, listeners=[save], progress=False)
+        >>> hr.load("run/2.hr").progress.epochs
+        2
     """
 
     def __init__(
@@ -203,7 +255,23 @@ class Checkpoint(Listener):
 
 
 class CsvLog(Listener):
-    """Writes a row of scores for each epoch. A fit that goes on keeps the earlier epochs' rows."""
+    """A listener that writes the scores of each epoch as a row of a CSV file.
+
+    Args:
+        path: The file to write. A new fit overwrites it, and a resumed fit keeps the rows of the
+            earlier epochs.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> log = hr.listeners.CsvLog("log.csv")
+        >>> sgd = hr.optim.SGD(0.1)
+        >>> history = hr.fit(g, data, optimizer=sgd, epochs=2, listeners=[log], progress=False)
+        >>> np.genfromtxt("log.csv", delimiter=",", names=True)["epoch"]
+        array([1., 2.])
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)

@@ -12,7 +12,8 @@ from headrace.functional.tensor import Tensor
 from headrace.model import Graph
 from headrace.runtime.calls import request_for
 from headrace.train.hooks import Hooks
-from headrace.train.inference.evaluate import Measures, MetricAccumulator, bind
+from headrace.train.inference.binding import Measures, bind
+from headrace.train.inference.evaluate import MetricAccumulator
 from headrace.train.inference.loop import InferenceLoop
 from headrace.train.inputs.columns import Feeding, columns_for, feeding, forms_of
 from headrace.train.inputs.labels import ranges_in, require_in_range, require_whole

@@ -14,12 +14,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from headrace.errors import UnsupportedError
-from headrace.functional import loss
 from headrace.functional.array import maths, reductions
 from headrace.functional.array.creation import full, shape
 from headrace.functional.array.manipulation import broadcast_to, moveaxis, reshape
 from headrace.functional.builder import Builder
 from headrace.functional.custom_gradient import custom_gradient
+from headrace.functional.loss_building import Form, Reduction, built
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import OutputLoss
 from headrace.ir.dtypes import FLOAT32, INT32
@@ -32,7 +32,7 @@ from headrace.train.losses.keras_terms import EPSILON, TERMS, LossArguments
 from headrace.train.losses.sample_weights import on_first_axes
 
 _SPARSE = "sparsecategoricalcrossentropy"
-_FORMS: dict[str, loss.Form] = {_SPARSE: "numbers", "ctc": "sequences"}
+_FORMS: dict[str, Form] = {_SPARSE: "numbers", "ctc": "sequences"}
 _ALIASES = {
     "mse": "meansquarederror",
     "mae": "meanabsoluteerror",
@@ -43,7 +43,7 @@ _ALIASES = {
     "kullbackleiblerdivergence": "kldivergence",
     "huberloss": "huber",
 }
-_REDUCTIONS: dict[str, loss.Reduction] = {"sum": "sum", "mean_with_sample_weight": "weighted_mean"}
+_REDUCTIONS: dict[str, Reduction] = {"sum": "sum", "mean_with_sample_weight": "weighted_mean"}
 
 
 def build_file_losses(graph: Builder) -> None:
@@ -134,7 +134,7 @@ def _built(stated: OutputLoss, labels: Tensor, weights: Tensor) -> Tensor:
         # The last axis of a vector is the batch's, so Keras weighs one mean by each example.
         return broadcast_to(means, shape(y)) if y.ndim == 1 else means
 
-    total = loss.built(
+    total = built(
         kind,
         terms,
         labels,

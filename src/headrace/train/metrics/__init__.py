@@ -1,4 +1,4 @@
-"""`hr.metrics`: what `evaluate` measures. Each takes batch after batch, in bounded memory."""
+"""`hr.metrics`: the metrics for `hr.evaluate` and `hr.fit`, computed in bounded memory."""
 
 from headrace.train.metrics.classes import F1, Accuracy, ConfusionMatrix, Precision, Recall, TopK
 from headrace.train.metrics.curves import PR, ROC, Calibration

@@ -60,7 +60,28 @@ class _Decision(ClassMetric):
 
 @dataclass(frozen=True)
 class Accuracy(_Decision):
-    """The share of right answers. With `multilabel`, each class of each example is one."""
+    """The fraction of examples whose class is predicted correctly.
+
+    The labels are class numbers or one-hot rows. The predictions are a score for each class, a
+    single probability of class 1, or class numbers.
+
+    Args:
+        labels: A column or a tensor. The default is the labels of the graph's loss, or else the
+            only column that is not an input, or else the column "label".
+        predictions: A tensor or its name. The default is the graph's only output.
+        mask: A column or a tensor of booleans or weights, aligned with the labels' leading axes.
+        from_logits: Whether the scores are logits rather than probabilities.
+        threshold: The probability above which class 1 is predicted, in a binary or multi-label
+            problem.
+        multilabel: Whether each score is a separate yes-or-no prediction.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> hr.evaluate(g, data, hr.metrics.Accuracy("label", score))["accuracy"]
+        0.75
+    """
 
     _: KW_ONLY
     multilabel: bool = False
@@ -80,7 +101,21 @@ class Accuracy(_Decision):
 
 @dataclass(frozen=True)
 class TopK(ClassMetric):
-    """How often the label is among the `k` top scores. Of equal ones, the first class wins."""
+    """The fraction of examples whose label is among the `k` highest scores.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits: It has no effect here, because only the order of the scores matters.
+        k: The number of top classes that count. If scores are tied, the lower class number ranks
+            first.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> scores = hr.nn.softmax(g.placeholder("x", "float32", [None, 3]))
+        >>> data = {"x": [[3, 2, 1], [3, 2, 1]], "label": [1, 2]}
+        >>> hr.evaluate(g, data, hr.metrics.TopK(k=2))["top_2"]
+        0.5
+    """
 
     _: KW_ONLY
     k: int = 5
@@ -108,10 +143,7 @@ class TopK(ClassMetric):
 
 @dataclass(frozen=True)
 class _HitRate(_Decision):
-    """The base of precision, recall and F1: by default of class 1 among two, else the macro mean.
-
-    "micro" pools the classes, "weighted" weighs them by their examples, and "none" gives an array.
-    """
+    """The base class of precision, recall and F1."""
 
     _: KW_ONLY
     average: Average | None = None
@@ -157,21 +189,62 @@ class _HitRate(_Decision):
 
 
 class Precision(_HitRate):
-    """Of the examples given to a class, the share that belongs there."""
+    """The fraction of a class's predictions that are correct.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits, threshold, multilabel: How to read the scores, as for `Accuracy`.
+        average: "macro" averages the classes' scores, "weighted" weights them by their numbers of
+            examples, "micro" pools all classes, and "none" returns an array. The default is the
+            score of class 1 if there are two classes, and "macro" otherwise.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> hr.evaluate(g, data, hr.metrics.Precision())["precision"]
+        1.0
+    """
 
     def _out_of(self, chosen: Array, actual: Array) -> Array:
         return chosen
 
 
 class Recall(_HitRate):
-    """Of the examples of a class, the share that is found."""
+    """The fraction of a class's examples that are predicted as that class.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits, threshold, multilabel: How to read the scores, as for `Accuracy`.
+        average: How to combine the classes, as for `Precision`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> hr.evaluate(g, data, hr.metrics.Recall(average="none"))["recall"]
+        array([1. , 0.5])
+    """
 
     def _out_of(self, chosen: Array, actual: Array) -> Array:
         return actual
 
 
 class F1(_HitRate):
-    """The harmonic mean of precision and recall."""
+    """The harmonic mean of precision and recall.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits, threshold, multilabel: How to read the scores, as for `Accuracy`.
+        average: How to combine the classes, as for `Precision`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> hr.evaluate(g, data, hr.metrics.F1(threshold=0.3))["f1"]
+        0.8
+    """
 
     def _out_of(self, chosen: Array, actual: Array) -> Array:
         return np.asarray((chosen + actual) / 2)
@@ -179,7 +252,24 @@ class F1(_HitRate):
 
 @dataclass(frozen=True)
 class ConfusionMatrix(_Decision):
-    """How often each class is taken for each. `classes` names them, as a folder's subfolders do."""
+    """The number of examples for each pair of true and predicted class.
+
+    The result has `counts[true, predicted]`, `classes` and `plot()`, and prints as a table.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits, threshold: How to read the scores, as for `Accuracy`.
+        classes: The class names. By default they come from the labels' vocabulary, the image folder
+            or `g.classes`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> hr.evaluate(g, data, hr.metrics.ConfusionMatrix())["confusion"].counts
+        array([[2, 0],
+               [1, 1]])
+    """
 
     _: KW_ONLY
     classes: Sequence[str] | None = None

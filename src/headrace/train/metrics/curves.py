@@ -77,7 +77,24 @@ class _Ranking(ClassMetric):
 
 
 class ROC(_Ranking):
-    """True against false positive rates, and the area below."""
+    """The receiver operating characteristic curve, and the area under it.
+
+    With two classes, only class 1 has a curve. With more, each class has a one-versus-rest curve.
+    The result has `curves[class]`, `plot()`, and the mean of the areas as `area`.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits, multilabel: How to read the scores, as for `Accuracy`.
+        classes: The class names. By default they come from the labels' vocabulary, the image folder
+            or `g.classes`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> hr.evaluate(g, data, hr.metrics.ROC())["roc"].area
+        0.75
+    """
 
     _axes = ("false positive rate", "true positive rate")
 
@@ -87,7 +104,22 @@ class ROC(_Ranking):
 
 
 class PR(_Ranking):
-    """Precision against recall. The area is the average precision, which interpolates nothing."""
+    """The precision-recall curve, whose area is the average precision, without interpolation.
+
+    The result has the same form as that of `ROC`.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits, multilabel: How to read the scores, as for `Accuracy`.
+        classes: The class names, as for `ROC`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> round(hr.evaluate(g, data, hr.metrics.PR())["pr"].area, 3)
+        0.833
+    """
 
     _axes = ("recall", "precision")
 
@@ -119,9 +151,24 @@ def _thinned(points: Array, count: int) -> Array:
 
 @dataclass(frozen=True)
 class Calibration(ClassMetric):
-    """The expected calibration error: how far probabilities lie from how often they come true.
+    """The expected calibration error: the gap between probabilities and observed frequencies.
 
-    It bins the probability of the top class, or for a single score that of class 1.
+    It bins the probability of the top class, or that of class 1 if the model has a single score.
+    The result has `error` and `plot()`, and `probabilities`, `frequencies` and `counts` for the
+    bins.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+        from_logits: Whether the scores are logits rather than probabilities.
+        bins: The number of equally wide bins between 0 and 1.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> score = hr.identity(g.placeholder("p", "float32", [None]))
+        >>> data = {"p": [0.1, 0.4, 0.35, 0.8], "label": [0, 0, 1, 1]}
+        >>> result = hr.evaluate(g, data, hr.metrics.Calibration(bins=2))["calibration"]
+        >>> round(result.error, 4)
+        0.0875
     """
 
     higher_is_better = False

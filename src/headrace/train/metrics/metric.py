@@ -16,10 +16,30 @@ from headrace.ir.types import format_dims
 
 @dataclass(frozen=True)
 class Metric(abc.ABC):
-    """Compares labels with predictions. It holds no state, so one object serves many calls.
+    """The base class of metrics. Subclass it, and implement `summarise` and `finish`.
 
-    `labels` and `mask` are columns of the data or tensors, and `predictions` is a tensor. A mask
-    holds booleans or weights, and has the labels' first axes.
+    A metric holds no state, so you can use one object in many calls. Set the class attribute
+    `higher_is_better` if listeners should maximise it.
+
+    Args:
+        labels: A column or a tensor. The default is the labels of the graph's loss, or else the
+            only column that is not an input, or else the column "label".
+        predictions: A tensor or its name. The default is the graph's only output.
+        mask: A column or a tensor of booleans or weights, aligned with the labels' leading axes.
+
+    Example:
+        >>> class WorstError(hr.metrics.Metric):
+        ...     def summarise(self, labels, predictions, mask):
+        ...         return abs(predictions - labels).max()
+        ...     def merge(self, first, second):
+        ...         return max(first, second)
+        ...     def finish(self, summary):
+        ...         return float(summary)
+        >>> g = hr.Graph()
+        >>> estimate = g.placeholder("x", "float32", [None]) * 2
+        >>> data = {"x": [1, 2], "price": [2, 6]}
+        >>> hr.evaluate(g, data, {"worst": WorstError("price", estimate)})["worst"]
+        2.0
     """
 
     labels: Key | None = None
@@ -30,20 +50,20 @@ class Metric(abc.ABC):
 
     @property
     def name(self) -> str:
-        """Its key among the results, unless a dict of metrics gives another."""
+        """The metric's key in the results, unless a dict of metrics gives it another."""
         return type(self).__name__.lower()
 
     @abc.abstractmethod
     def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Any:
-        """What must be kept of one batch."""
+        """Returns a summary of one batch, with everything that `finish` needs."""
 
     def merge(self, first: Any, second: Any) -> Any:
-        """Two summaries as one. By default, their sum."""
+        """Combines two summaries into one, by default by adding them."""
         return first + second
 
     @abc.abstractmethod
     def finish(self, summary: Any) -> Any:
-        """The result, from the summary of all batches."""
+        """Returns the metric's result, given the summary of all batches."""
 
 
 def counted(mask: Array | None, shape: tuple[int, ...], *arrays: Array) -> list[Array]:

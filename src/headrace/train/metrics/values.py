@@ -24,7 +24,19 @@ from headrace.train.metrics.metric import (
 
 @dataclass(frozen=True, init=False)
 class Mean(Metric):
-    """The mean of a tensor's elements. A scalar, such as a loss, counts once for each row."""
+    """The mean of a tensor's elements over all the data.
+
+    Args:
+        tensor: A tensor or its name. A scalar, such as a loss, counts once for each row of its
+            batch.
+        mask: A column or a tensor of booleans or weights, aligned with the tensor's leading axes.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> length = hr.abs(g.placeholder("x", "float32", [None]), name="length")
+        >>> hr.evaluate(g, {"x": [-1, 3]}, hr.metrics.Mean(length))["length"]
+        2.0
+    """
 
     def __init__(self, tensor: Key, *, mask: Key | None = None) -> None:
         super().__init__(tensor, tensor, mask=mask)
@@ -53,7 +65,18 @@ class MeanLoss(Mean):
 
 
 class MSE(Metric):
-    """The mean squared error."""
+    """The mean squared error.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> estimate = g.placeholder("x", "float32", [None]) * 2
+        >>> data = {"x": [1, 2], "price": [2, 6]}
+        >>> hr.evaluate(g, data, hr.metrics.MSE("price", estimate))["mse"]
+        2.0
+    """
 
     def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Array:
         weights, _, errors = _errors(labels, predictions, mask)
@@ -64,7 +87,18 @@ class MSE(Metric):
 
 
 class MAE(Metric):
-    """The mean absolute error."""
+    """The mean absolute error.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> estimate = g.placeholder("x", "float32", [None]) * 2
+        >>> data = {"x": [1, 2], "price": [2, 6]}
+        >>> hr.evaluate(g, data, hr.metrics.MAE("price", estimate))["mae"]
+        1.0
+    """
 
     def summarise(self, labels: Array, predictions: Array, mask: Array | None) -> Array:
         weights, _, errors = _errors(labels, predictions, mask)
@@ -84,9 +118,19 @@ class _Moments(NamedTuple):
 
 
 class R2(Metric):
-    """The share of the labels' variance that is explained, averaged over the last axis.
+    """The coefficient of determination, averaged over the outputs on the last axis.
 
-    For a constant label it is 1 where the predictions are right, and 0 otherwise.
+    An output whose labels are constant scores 1 if its predictions are exact, and 0 otherwise.
+
+    Args:
+        labels, predictions, mask: What to compare, as for `Accuracy`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> estimate = g.placeholder("x", "float32", [None]) * 2
+        >>> data = {"x": [1, 2], "price": [2, 6]}
+        >>> hr.evaluate(g, data, hr.metrics.R2("price", estimate))["r2"]
+        0.5
     """
 
     higher_is_better = True

@@ -17,7 +17,19 @@ def _averaged(old: Tensor, new: Tensor, decay: float) -> Tensor:
 
 @dataclass(eq=False)
 class SGD(Optimizer):
-    """Gradient descent, with momentum if that is above 0."""
+    """Stochastic gradient descent, with optional momentum.
+
+    Args:
+        learning_rate: A number, or a schedule from `hr.optim`.
+        momentum: The decay rate of the velocity. 0 turns momentum off.
+        nesterov: Whether to use Nesterov momentum.
+        weight_decay, scale_decay, clip_value, clip_norm, clip_global_norm: As for `Adam`.
+        lazy, clip_lookups, rates, accumulation_steps: As for `Adam`.
+        ema_momentum, ema_overwrite_every, ema_from_start: As for `Adam`.
+
+    Example:
+        >>> optimizer = hr.optim.SGD(0.1, momentum=0.9, nesterov=True)
+    """
 
     learning_rate: float | Schedule = 0.01
     _: KW_ONLY
@@ -43,7 +55,45 @@ class SGD(Optimizer):
 
 @dataclass(eq=False, kw_only=True)
 class Adam(Optimizer):
-    """Follows the gradients' average, divided by the root of their squares' average."""
+    """The Adam optimiser, which scales each step by moving averages of the gradients' moments.
+
+    All optimisers share the options from `weight_decay` on. If you change an optimiser's attribute
+    during a fit, the change takes effect at the next epoch.
+
+    Args:
+        learning_rate: A number, or a schedule from `hr.optim`.
+        beta_1: The decay rate of the gradients' moving average.
+        beta_2: The decay rate of the squared gradients' moving average.
+        epsilon: A small number that is added to the denominator.
+        weight_decay: Each step shrinks every trained variable by this fraction, times the learning
+            rate.
+        scale_decay: If False, the weight decay is not multiplied by the learning rate.
+        clip_value: Clips each element of the gradients to this magnitude. Choose at most one kind
+            of clipping.
+        clip_norm: Clips the norm of each gradient.
+        clip_global_norm: Clips the norm of all gradients together.
+        lazy: Whether the rows of an embedding that a batch does not use keep their values and their
+            optimiser state.
+        clip_lookups: Whether an embedding's gradient is clipped for each lookup, before the lookups
+            of the same row are summed.
+        rates: A dict that gives a name, scope or glob pattern its own learning rate or schedule.
+        accumulation_steps: Each update uses the mean gradient of this many batches.
+        ema_momentum: Keeps an exponential moving average of each variable, with this decay rate.
+            The averages replace the weights when the fit ends.
+        ema_overwrite_every: The averages also replace the weights after every this many updates.
+        ema_from_start: Whether an average starts from the weight before the first update, rather
+            than after it.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> estimate = hr.layers.dense(g.placeholder("x", "float32", [None, 1]), 1)
+        >>> loss = hr.loss.squared_error(g.placeholder("y", "float32", [None, 1]), estimate)
+        >>> data = {"x": [[0], [1], [2]], "y": [[1], [3], [5]]}
+        >>> adam = hr.optim.Adam(0.1, clip_global_norm=1.0)
+        >>> history = hr.fit(g, data, optimizer=adam, epochs=5, progress=False)
+        >>> history["loss"][-1] < history["loss"][0]
+        True
+    """
 
     beta_1: float = 0.9
     beta_2: float = 0.999
@@ -74,14 +124,27 @@ class Adam(Optimizer):
 
 @dataclass(eq=False, kw_only=True)
 class AdamW(Adam):
-    """Adam with weight decay."""
+    """Adam with decoupled weight decay, which is 0.004 by default.
+
+    Args:
+        learning_rate: A number, or a schedule from `hr.optim`.
+        weight_decay: Each step shrinks every trained variable by this fraction, times the learning
+            rate.
+        beta_1, beta_2, epsilon, scale_decay: As for `Adam`.
+        clip_value, clip_norm, clip_global_norm: As for `Adam`.
+        lazy, clip_lookups, rates, accumulation_steps: As for `Adam`.
+        ema_momentum, ema_overwrite_every, ema_from_start: As for `Adam`.
+
+    Example:
+        >>> optimizer = hr.optim.AdamW(1e-3, weight_decay=0.01, rates={"backbone": 1e-5})
+    """
 
     weight_decay: float = 0.004
 
 
 @dataclass(eq=False)
 class AMSGrad(Adam):
-    """Adam, dividing by the largest average of squares so far."""
+    """A variant of Adam that divides by the largest average of squared gradients so far."""
 
     @property
     def slots(self) -> dict[str, SlotSpec]:
@@ -95,7 +158,7 @@ class AMSGrad(Adam):
 
 @dataclass(eq=False)
 class AdaMax(Adam):
-    """Adam, dividing by a fading maximum of the gradients' sizes."""
+    """A variant of Adam that divides by a decaying maximum of the gradients' magnitudes."""
 
     @property
     def slots(self) -> dict[str, SlotSpec]:
@@ -110,7 +173,7 @@ class AdaMax(Adam):
 
 @dataclass(eq=False, kw_only=True)
 class Nadam(Adam):
-    """Adam with Nesterov's momentum. `momentum_decay` is PyTorch's; Keras 3 has 1 there."""
+    """Adam with Nesterov momentum. The default `momentum_decay` is PyTorch's; Keras 3 uses 1."""
 
     momentum_decay: float = 0.004
 
@@ -133,7 +196,7 @@ class Nadam(Adam):
 
 @dataclass(eq=False)
 class PlainNadam(Adam):
-    """SameDiff's Nadam: its momentum is constant, and its squares are not corrected."""
+    """SameDiff's Nadam, with a constant momentum and no bias correction of the second moment."""
 
     def descent(self, gradient: Tensor, old: Slots, scalars: UpdateScalars) -> tuple[Tensor, Slots]:
         new = self._averages(gradient, old)
@@ -144,7 +207,7 @@ class PlainNadam(Adam):
 
 @dataclass(eq=False)
 class AdaBelief(Adam):
-    """Adam, dividing by how far the gradients lie from their average."""
+    """A variant of Adam that divides by the gradients' deviation from their moving average."""
 
     def _averages(self, gradient: Tensor, old: Slots) -> dict[str, Tensor]:
         mean = _averaged(old["mean"], gradient, self.beta_1)
@@ -158,7 +221,24 @@ def _root(square: Tensor, epsilon: float, inside: bool) -> Tensor:
 
 @dataclass(eq=False, kw_only=True)
 class RMSProp(Optimizer):
-    """Divides by the root of the squares' average, or if `centered` by the deviation."""
+    """The RMSProp optimiser, which divides each gradient by its recent root mean square.
+
+    Args:
+        learning_rate: A number, or a schedule from `hr.optim`.
+        rho: The decay rate of the squared gradients' moving average.
+        momentum: The decay rate of the velocity. 0 turns momentum off.
+        epsilon: A small number that keeps the denominator above 0.
+        centered: Whether to divide by the gradients' standard deviation instead.
+        initial_accumulator: The starting value of the squared gradients' moving average.
+        epsilon_in_root: Whether epsilon is added before the square root, as in Keras, or after it,
+            as in PyTorch.
+        weight_decay, scale_decay, clip_value, clip_norm, clip_global_norm: As for `Adam`.
+        lazy, clip_lookups, rates, accumulation_steps: As for `Adam`.
+        ema_momentum, ema_overwrite_every, ema_from_start: As for `Adam`.
+
+    Example:
+        >>> optimizer = hr.optim.RMSProp(1e-3, momentum=0.9)
+    """
 
     rho: float = 0.9
     momentum: float = 0.0
@@ -187,7 +267,7 @@ class RMSProp(Optimizer):
 
 @dataclass(eq=False, kw_only=True)
 class Adagrad(Optimizer):
-    """Divides by the root of the sum of all squares so far."""
+    """The Adagrad optimiser, which divides by the root of the sum of all squared gradients."""
 
     initial_accumulator: float = 0.1
     epsilon: float = 1e-7
@@ -209,7 +289,7 @@ class Adagrad(Optimizer):
 
 @dataclass(eq=False)
 class Adadelta(Optimizer):
-    """Takes its step size from the past steps. The learning rate is the paper's, not Keras's."""
+    """The Adadelta optimiser, whose default learning rate is the paper's 1 rather than Keras's."""
 
     learning_rate: float | Schedule = 1.0
     _: KW_ONLY

@@ -39,21 +39,7 @@ _CLIPS = ("clip_value", "clip_norm", "clip_global_norm")
 
 @dataclass(eq=False)
 class Optimizer:
-    """The base of all optimisers. A field that is changed takes effect at the next epoch.
-
-    `weight_decay` shrinks each trained variable by that share in each step, times the learning
-    rate unless `scale_decay` is False. One kind of clipping may be chosen: of each element of the
-    gradients, of each gradient's length, or of the length of all together. With `lazy`, the rows
-    of an embedding that a batch does not use keep their values and their state. With
-    `clip_lookups`, its gradient is clipped before the look-ups of one row are summed.
-
-    `rates` gives groups of variables a rate or a schedule of their own, by name, scope or pattern.
-    With `accumulation_steps`, an update takes the mean gradient of so many batches. With
-    `ema_momentum`, each variable has a moving average, which replaces it when a fit ends, and after
-    every `ema_overwrite_every` updates. `ema_from_start` has it start before the first update.
-
-        hr.optim.AdamW(1e-3, rates={"backbone": 1e-5}, accumulation_steps=4, ema_momentum=0.99)
-    """
+    """The base class of all optimisers, with the shared options that `Adam` describes."""
 
     learning_rate: float | Schedule = 1e-3
     _: KW_ONLY

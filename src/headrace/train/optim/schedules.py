@@ -52,7 +52,16 @@ def is_number(value: object) -> bool:
 
 @dataclass(frozen=True)
 class ExponentialDecay(Schedule):
-    """Falls smoothly from `initial`, by `factor` in each stretch of `steps`."""
+    """A learning rate that decays smoothly, as `initial * factor ** (step / steps)`.
+
+    Args:
+        initial: The learning rate at step 0.
+        steps: The number of steps over which the rate is multiplied by `factor`.
+        factor: The decay over each period of `steps`.
+
+    Example:
+        >>> optimizer = hr.optim.Adam(hr.optim.ExponentialDecay(1e-3, steps=1000, factor=0.5))
+    """
 
     initial: float
     steps: int
@@ -67,7 +76,16 @@ class ExponentialDecay(Schedule):
 
 @dataclass(frozen=True)
 class StepDecay(ExponentialDecay):
-    """Drops by `factor` after each stretch of `steps`."""
+    """A learning rate that drops at regular intervals, as `initial * factor ** (step // steps)`.
+
+    Args:
+        initial: The learning rate at step 0.
+        steps: The number of steps between drops.
+        factor: The number by which each drop multiplies the rate.
+
+    Example:
+        >>> optimizer = hr.optim.SGD(hr.optim.StepDecay(0.1, steps=1000, factor=0.1))
+    """
 
     def __call__(self, step: Tensor) -> Tensor:
         return super().__call__(step - step % self.steps)
@@ -75,7 +93,15 @@ class StepDecay(ExponentialDecay):
 
 @dataclass(frozen=True)
 class PiecewiseConstant(Schedule):
-    """`rates[0]`, and from the step `boundaries[i]` on, `rates[i + 1]`."""
+    """A learning rate that switches to a new value at each of the given steps.
+
+    Args:
+        boundaries: The steps at which the next rate starts, in increasing order.
+        rates: The learning rates. There must be one more than there are boundaries.
+
+    Example:
+        >>> optimizer = hr.optim.SGD(hr.optim.PiecewiseConstant([1000, 5000], [0.1, 0.01, 0.001]))
+    """
 
     boundaries: Sequence[int]
     rates: Sequence[float]
@@ -97,7 +123,7 @@ class PiecewiseConstant(Schedule):
 
 @dataclass(frozen=True)
 class InverseTimeDecay(Schedule):
-    """initial / (1 + step / steps) ** power. It changes once in each stretch of `hold` steps."""
+    """A learning rate of `initial / (1 + step / steps) ** power`, updated every `hold` steps."""
 
     initial: float
     steps: float
@@ -115,9 +141,17 @@ class InverseTimeDecay(Schedule):
 
 @dataclass(frozen=True)
 class PolynomialDecay(Schedule):
-    """Goes from `initial` to `final` in `steps`, by default in a straight line, and stays.
+    """A learning rate that decays to a final value, by default linearly, and then stays there.
 
-    With `cycle`, the end moves on by `steps` whenever it is passed.
+    Args:
+        initial: The learning rate at step 0.
+        steps: The length of the decay.
+        final: The learning rate at the end.
+        power: The exponent of the remaining fraction, `1 - step / steps`.
+        cycle: Whether to extend the decay by `steps` each time that its end is passed.
+
+    Example:
+        >>> optimizer = hr.optim.AdamW(hr.optim.PolynomialDecay(5e-5, steps=10_000))
     """
 
     initial: float
@@ -139,7 +173,16 @@ class PolynomialDecay(Schedule):
 
 @dataclass(frozen=True)
 class CosineDecay(Schedule):
-    """Goes from `initial` to `final` in `steps`, along half a cosine, and stays."""
+    """A learning rate that follows half a cosine down to a final value, and then stays there.
+
+    Args:
+        initial: The learning rate at step 0.
+        steps: The length of the decay.
+        final: The learning rate at the end.
+
+    Example:
+        >>> optimizer = hr.optim.Adam(hr.optim.CosineDecay(1e-3, steps=1000, final=1e-5))
+    """
 
     initial: float
     steps: int
@@ -157,9 +200,17 @@ class CosineDecay(Schedule):
 
 @dataclass(frozen=True)
 class CosineRestarts(Schedule):
-    """Goes from `initial` to `final` in `steps`, along half a cosine, again and again.
+    """A learning rate that repeats a cosine decay, restarting at the end of each cycle.
 
-    Each stretch is `growth` times as long as the last, and starts `factor` times as far above.
+    Args:
+        initial: The learning rate at step 0.
+        steps: The length of the first cycle.
+        final: The learning rate at the end of each cycle.
+        growth: Each cycle is this many times as long as the previous one.
+        factor: Each cycle starts this many times as far above `final` as the previous one.
+
+    Example:
+        >>> optimizer = hr.optim.SGD(hr.optim.CosineRestarts(0.1, steps=500, growth=2))
     """
 
     initial: float
@@ -189,7 +240,17 @@ class CosineRestarts(Schedule):
 
 @dataclass(frozen=True)
 class WarmUp(Schedule):
-    """Rises from `initial` in a straight line for `steps`. Then `rate` starts, at its step 0."""
+    """A learning rate that rises linearly at first, and then follows another rate or schedule.
+
+    Args:
+        rate: The learning rate after the warm-up. A schedule starts there, at its own step 0.
+        steps: The length of the warm-up.
+        initial: The learning rate at step 0.
+
+    Example:
+        >>> decay = hr.optim.CosineDecay(1e-3, steps=900)
+        >>> optimizer = hr.optim.AdamW(hr.optim.WarmUp(decay, steps=100))
+    """
 
     rate: float | Schedule
     steps: int
@@ -210,7 +271,10 @@ class WarmUp(Schedule):
 
 @dataclass(frozen=True)
 class PolynomialGrowth(Schedule):
-    """initial * (1 + step / steps) ** power, and 0 from `steps` on: SameDiff's PolySchedule."""
+    """SameDiff's PolySchedule: a rate of `initial * (1 + step / steps) ** power`, then 0.
+
+    The rate is 0 from `steps` on.
+    """
 
     initial: float
     steps: int
@@ -227,7 +291,10 @@ class PolynomialGrowth(Schedule):
 
 @dataclass(frozen=True)
 class Logistic(Schedule):
-    """height * sigmoid(steepness * (step - middle)). It falls if `steepness` is negative."""
+    """A learning rate of `height * sigmoid(steepness * (step - middle))`.
+
+    The rate falls if `steepness` is negative.
+    """
 
     height: float
     middle: float
@@ -243,9 +310,9 @@ class Logistic(Schedule):
 
 @dataclass(frozen=True)
 class Cyclic(Schedule):
-    """In each stretch of `steps`, rises from `low` to `high` and returns, in straight lines.
+    """A learning rate that rises linearly from `low` to `high` and back, in cycles of `steps`.
 
-    Over the last `annealing` of them it falls further, by `factor` in each.
+    In the last `annealing` steps of each cycle, it falls below `low` by `factor` per step.
     """
 
     low: float
@@ -269,7 +336,15 @@ class Cyclic(Schedule):
 
 @dataclass(frozen=True)
 class ByEpoch(Schedule):
-    """A schedule that counts the epochs done, in place of the steps. It goes around any others."""
+    """A wrapper that makes a schedule count completed epochs instead of steps.
+
+    Args:
+        rate: The schedule. `ByEpoch` must be the outermost one, so put any `WarmUp` inside it.
+
+    Example:
+        >>> tenth_every_30_epochs = hr.optim.ByEpoch(hr.optim.StepDecay(0.1, 30, factor=0.1))
+        >>> optimizer = hr.optim.SGD(tenth_every_30_epochs)
+    """
 
     rate: Schedule
 

@@ -1,7 +1,7 @@
-"""`hr.sngp`: a classifier that knows how far an input lies from its training data.
+"""`hr.sngp`: a classifier head whose variance grows with the distance from the training data.
 
-After Liu et al., "Simple and Principled Uncertainty Estimation with Deterministic Deep Learning
-via Distance Awareness" (2020).
+It follows Liu et al., "Simple and Principled Uncertainty Estimation with Deterministic Deep
+Learning via Distance Awareness" (2020).
 """
 
 from headrace.train.sngp.heads import Head, head

@@ -31,12 +31,14 @@ Parts: TypeAlias = SngpHead[Tensor]
 
 
 class Head(NamedTuple):
+    """The `logits`, `variance` and `probabilities` tensors that `hr.sngp.head` returns."""
+
     logits: Tensor
-    """[batch, classes], for the loss."""
+    """The input to the loss, of shape [batch, classes]."""
     variance: Tensor
-    """[batch]: of each logit. It is near 0 amid the training data, and 100 far from it."""
+    """The logits' variance, of shape [batch]: near 0 within the training data, 100 far from it."""
     probabilities: Tensor
-    """[batch, classes]: a softmax that flattens as the variance exceeds that of familiar rows."""
+    """A softmax of shape [batch, classes], which becomes more uniform as the variance grows."""
 
 
 def head(
@@ -47,10 +49,27 @@ def head(
     length_scale: float | None = None,
     name: str = "sngp",
 ) -> Head:
-    """Adds the head to features of shape [batch, width]. `hr.fit` or `hr.sngp.solve` trains it.
+    """Adds an SNGP classifier head, which returns a variance together with its logits.
 
-    `length_scale` is the distance over which features count as alike. Without one, the first fit
-    takes it from the data. Its tensors are named as in 'sngp/variance'.
+    Train the head with `hr.sngp.solve`, or with `hr.fit` and a loss on its logits.
+
+    Args:
+        features: A float tensor of shape `[batch, width]`, with a known width.
+        classes: The number of classes, at least 2.
+        random_features: The number of random Fourier features that approximate the Gaussian
+            process.
+        length_scale: The distance over which features count as similar. By default the first
+            training estimates it from the data.
+        name: The scope of the head's tensors, as in "sngp/variance".
+
+    Returns:
+        A `Head`, with the tensors `logits`, `variance` and `probabilities`.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> head = hr.sngp.head(g.placeholder("embedding", "float32", [None, 16]), classes=3)
+        >>> head.variance
+        <Tensor 'sngp/variance' float32[?]>
     """
     graph = first_tensor(features).graph
     shape = features.shape or ()

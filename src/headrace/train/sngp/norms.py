@@ -23,11 +23,25 @@ _FIRST_ITERATIONS = 100
 
 
 def bound_norms(graph: Graph, variables: Selection = None, *, bound: float | None = None) -> None:
-    """Has each step of `hr.fit` shrink any of these kernels whose spectral norm is above `bound`.
+    """Applies spectral normalisation to kernels in each step of `hr.fit`.
 
-    By default they are the trainable variables with two or more axes, other than a head's, and each
-    is bounded by the norm that it has now, which suits a trained backbone. The last axis counts as
-    the outputs. A step costs one power iteration, and inference costs nothing more.
+    Each step runs one power iteration per kernel, and scales down any kernel whose largest singular
+    value is above the bound. A kernel is treated as a matrix with one column for each index of its
+    last axis. Inference is not affected.
+
+    Args:
+        graph: The graph to change, in place.
+        variables: The kernels, as tensors, names, scopes or glob patterns. The default is all
+            trainable variables with two or more axes, except those of SNGP heads.
+        bound: The largest spectral norm allowed. By default each kernel is bounded by its current
+            norm, which suits a pretrained backbone.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> x = g.placeholder("x", "float32", [None, 8])
+        >>> hidden = x + hr.layers.dense(x, 8, activation="relu")
+        >>> hr.sngp.bound_norms(g, bound=0.95)
+        >>> head = hr.sngp.head(hidden, classes=3)
     """
     if bound is not None and not 0 < bound < math.inf:
         raise GraphError(f"bound must be a positive number or None, not {bound!r}.")

@@ -37,11 +37,30 @@ def solve(
     backend: str = "native",
     threads: int | None = None,
 ) -> None:
-    """Gives a head its most probable weights and their covariance, and changes nothing else.
+    """Trains an SNGP head to its optimum and calibrates it, leaving the backbone unchanged.
 
-    `labels` is the column of class numbers, or of names among `graph.classes`. `head`, or its
-    name, chooses among several. The random features of all rows are held in memory, at 4 bytes
-    each. Cross-validation sets the temperature of the probabilities.
+    It finds the most probable weights and their covariance, and sets the temperature of the
+    probabilities by cross-validation. The random features of all rows are held in memory, which
+    takes 4 KiB per row with the default 1,024 features.
+
+    Args:
+        graph: A graph with a head from `hr.sngp.head`.
+        data: The training data, as for `hr.fit`. It cannot be a one-shot iterator.
+        labels: The column of labels, which are class numbers or names from `graph.classes`.
+        head: The head to train, or its name, if the graph has several.
+        batch_size: The number of rows in a batch, as for `hr.predict`.
+        columns: A `{column: tensor}` dict, for columns that are not named after the input that they
+            feed.
+        backend: "native" or "numpy", as for `Graph.run`.
+        threads: The number of threads, as for `Graph.run`.
+
+    Example:
+        >>> g = hr.Graph(seed=0)
+        >>> x = g.placeholder("x", "float32", [None, 1])
+        >>> head = hr.sngp.head(x, classes=2, random_features=128)
+        >>> hr.sngp.solve(g, {"x": [[0], [1], [4], [5]], "label": [0, 0, 1, 1]})
+        >>> g.run({x: [[1], [50]]}, head.variance) > 10
+        array([False,  True])
     """
     parts, source = _chosen(graph, head), source_for(graph, data, graph.classes)
     source.require_columns([labels])

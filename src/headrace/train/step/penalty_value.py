@@ -34,13 +34,31 @@ def penalty(
     backend: str = "native",
     threads: int | None = None,
 ) -> float:
-    """What a fit would add to the loss now: `l1`, `l2` and the layers' regularisers.
+    """Returns the penalty that a fit would add to the loss for the current weights.
 
-    It takes no step, and changes nothing. The penalties on layers' outputs count only with `data`,
-    as their mean over its rows in inference. `variables`, `l1` and `l2` are as for `hr.fit`, and
-    the other options as for `hr.evaluate`.
+    The penalty is the sum of `l1`, `l2` and the layers' regularisers. The graph is not changed.
 
-        objective = hr.evaluate(g, data, "loss")["loss"] + hr.penalty(g, data)
+    Args:
+        graph: The graph whose weights are penalised.
+        data: Data for the activity penalties, which depend on the layers' outputs. They are
+            averaged over its rows in inference mode, and are left out if there is no data.
+        variables: The variables to include, as for `hr.fit`.
+        l1, l2: The factors of the L1 and L2 penalties. They default to those of the last fit, or of
+            the graph's file.
+        batch_size: The number of rows in a batch, as for `hr.evaluate`.
+        columns: A `{column: tensor}` dict, for columns that are not named after the input that they
+            feed.
+        backend: "native" or "numpy", as for `Graph.run`.
+        threads: The number of threads, as for `Graph.run`.
+
+    Returns:
+        The penalty, as a float.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y = g.placeholder("x", "float32", [None, 2]) * g.variable("w", [3.0, 4.0])
+        >>> hr.penalty(g, l2=0.5)
+        12.5
     """
     setup, everything = graph.ir.metadata.setup, list(graph.variables.values())
     l1 = require_amount("l1", setup.l1 if l1 is None else l1)
