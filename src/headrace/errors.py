@@ -35,7 +35,7 @@ EXTRAS = {
 
 
 class Error(Exception):
-    """The base of every exception that headrace raises."""
+    """The base class of every exception that headrace raises."""
 
     def __str__(self) -> str:
         # Not the method of the other bases: that of KeyError would put the message in quotes.
@@ -43,43 +43,43 @@ class Error(Exception):
 
 
 class GraphError(Error, ValueError):
-    """A graph was built or used against its rules."""
+    """Raised when a graph is built or used incorrectly, or when an argument is invalid."""
 
 
 class ShapeError(GraphError):
-    """The shapes or dtypes of a node's inputs do not fit its op."""
+    """Raised when the shapes or dtypes of a node's inputs are invalid for its op."""
 
 
 class UnknownNameError(Error, KeyError):
-    """No tensor or node has the given name."""
+    """Raised when no tensor or node has the given name. The message suggests the nearest names."""
 
 
 class FeedError(Error, ValueError):
-    """A feed is missing, or does not fit its tensor."""
+    """Raised when a feed is missing, or does not match its tensor's shape or dtype."""
 
 
 class DataError(Error, ValueError):
-    """A data set is missing or empty, or a column or a cell of it does not fit."""
+    """Raised when a data set is missing or empty, or has a column or a value that is invalid."""
 
 
 class FormatError(Error, ValueError):
-    """A file is missing, damaged, or not what it should be."""
+    """Raised when a file is missing, damaged or not in the expected format."""
 
 
 class UnsupportedError(Error):
-    """The request is valid, but needs something that headrace lacks."""
+    """Raised when a valid request needs an unsupported feature, or a package that is missing."""
 
 
 class RunError(Error):
-    """A node failed on the values that it was given."""
+    """Raised when a node fails on the values in a run, such as an index that is out of range."""
 
 
 class Stopped(Error):
-    """A listener stopped the run."""
+    """Raised when a listener stops a run."""
 
 
 class Timeout(Error, builtins.TimeoutError):
-    """The run took longer than its `timeout`."""
+    """Raised when a run takes longer than its `timeout`."""
 
 
 def require_limits(threads: object, timeout: object) -> None:

@@ -26,18 +26,38 @@ def load(
     custom: Mapping[str, Any] | None = None,
     optimizer_state: bool = True,
 ) -> Graph:
-    """Opens a TensorFlow, TF.js, Keras, SameDiff, ONNX or TFLite model, or a .hr file.
+    """Loads a TensorFlow, TF.js, Keras, SameDiff, ONNX, TFLite or .hr model as a graph.
 
-    `path` may also be a folder, a zip or a tar that holds one model, or a binary file object.
-    The format is told from the content. An op that headrace lacks loads as an opaque node, which
-    fails only a run that needs it. `custom` supplies ops by name: each function gets the node's
-    input tensors, and the attributes that it names as keywords, and gives the output tensors.
-    For a layer model, it supplies layers by their class or their name, and the values of the
-    globals that its Lambdas read.
-    Of a SavedModel, `tags` choose the meta graph (by default the only one, else "serve"), and
-    `signature` its inputs and outputs (by default the only one, else "serving_default", and
-    without any its `__call__`). `signature` also chooses among those of a TFLite model.
-    Without the file's `optimizer_state`, the next fit starts its optimiser afresh.
+    The format is detected from the content. A model with an unsupported op still loads, and only
+    the runs that need that op fail.
+
+    Args:
+        path: The model's file, or a folder, zip or tar archive that contains one model. It can
+            also be a binary file object.
+        signature: The signature of a SavedModel or a TFLite model, which sets the inputs and
+            outputs. The default is the only signature, or else "serving_default". A SavedModel
+            without signatures uses its `__call__`.
+        tags: The tags of a SavedModel's meta graph. The default is the only meta graph, or else
+            "serve".
+        custom: Your own implementations of ops, by op name. Each function takes the node's input
+            tensors, and any attributes that it names as keyword parameters, and returns the output
+            tensors. For a Keras model, the keys are layer classes, layer names, or the global
+            names that its Lambda layers use.
+        optimizer_state: Whether to load the optimiser's state. Without it, the next fit starts
+            with a fresh optimiser.
+
+    Returns:
+        The graph, with all its weights in memory.
+
+    Raises:
+        FormatError: The file is missing, damaged or not a model.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> list(g.inputs), list(g.outputs)
+        (['image:0'], ['scores:0'])
+        >>> g.run({"image": np.zeros((2, 8, 8, 1))}, "scores").shape
+        (2, 10)
     """
     from headrace.formats.common.custom import checked_custom
     from headrace.formats.common.writing import name_of_file

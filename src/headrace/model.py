@@ -53,22 +53,35 @@ class RunOptions(TypedDict, total=False):
 
 
 class Graph(Builder):
-    """A dataflow graph, built in Python or loaded from a file. Threads may run it at once."""
+    """A dataflow graph, which you can run, extend, train and save.
+
+    `hr.load` returns a model as a graph, and `hr.Graph()` creates an empty one. `g[name]` returns
+    a tensor by its name. Many threads can run one graph at the same time.
+
+    Args:
+        seed: The seed for the graph's random ops and initialisers. By default it is random.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [None])
+        >>> y = hr.sum(x * x, name="y")
+        >>> g.run({"x": [3, 4]})
+        {'y': array(25., dtype=float32)}
+    """
 
     def __init__(self, *, seed: int | None = None) -> None:
-        """`seed` fixes the graph's random numbers. Without one, each graph has its own."""
         super().__init__(seed=seed)
         self.session = self.ir.face.attributes["session"] = Session(self.ir)
         self._reclaimer = Reclaimer(self.session.release)
 
     @property
     def listeners(self) -> list[Listener]:
-        """The listeners of every run. Append to this list, or remove from it."""
+        """The list of listeners that watch every run. You can append to it or remove from it."""
         return self.session.listeners
 
     @property
     def progress(self) -> Progress:
-        """The steps and whole epochs that the last fit's optimiser has done, or the file's."""
+        """The `steps` and whole `epochs` trained so far, from the last fit or the loaded file."""
         state = self.ir.metadata.setup.state or FitState()
         with between_steps(self):
             return Progress(state.step, state.epoch)
@@ -109,11 +122,34 @@ class Graph(Builder):
         timeout: float | None = None,
         strict: bool = False,
     ) -> Any:
-        """Computes the fetches from the feeds, and runs only what they need.
+        """Computes the fetches from the feeds, running only the nodes that they need.
 
-        Any tensor can be fed or fetched, by name or as a `Tensor`. One fetch gives an array, and a
-        list gives a list. Without fetches, or with `hr.ALL`, the result is a dict by name. A node
-        without outputs is run, and gives None. `strict` demands exactly the declared inputs.
+        The first run with a given set of feeds and fetches compiles a plan, and later runs
+        reuse it.
+
+        Args:
+            feeds: A dict from tensors, or their names, to arrays. Any tensor can be fed. A graph
+                from `hr.prep` also takes raw records.
+            fetches: A tensor, a tensor's name or a node, or a list of them. The default is the
+                graph's outputs. `hr.ALL` fetches every tensor that the outputs depend on.
+            training: Whether to run in training mode, which turns dropout on, for example.
+            backend: "native" for generated machine code, or "numpy" for the reference.
+            threads: The number of threads. The default is one for each core.
+            listeners: Listeners for this run, in addition to `g.listeners`.
+            timeout: The number of seconds after which the run raises `hr.Timeout`.
+            strict: Whether to require exactly the declared inputs, in their declared dtypes.
+
+        Returns:
+            An array for one fetch, and a list for a list of fetches. Without fetches, or with
+            `hr.ALL`, a dict by name. A node without outputs is run, and its result is None.
+
+        Example:
+            >>> g = hr.load("examples/digits/digits.pb")
+            >>> feeds = {"image": np.zeros((2, 8, 8, 1))}
+            >>> g.run(feeds)["scores:0"].shape
+            (2, 10)
+            >>> g.run(feeds, "sequential/flatten/Reshape").shape
+            (2, 512)
         """
         limits = limits_for(threads, timeout)
         return self.session.run(feeds, fetches, limits, training, backend, listeners, strict)
@@ -130,7 +166,23 @@ class Graph(Builder):
         timeout: float | None = None,
         strict: bool = False,
     ) -> Any:
-        """`run` in another thread, so that the event loop goes on. Cancelling it ends the run."""
+        """Runs the graph in another thread, without blocking the event loop.
+
+        Cancelling the task stops the run.
+
+        Args:
+            feeds, fetches, training, backend, threads, listeners, timeout, strict: As for `run`.
+
+        Returns:
+            The same as `run`.
+
+        Example:
+            >>> import asyncio
+            >>> g = hr.Graph()
+            >>> x = g.placeholder("x", "float32", [None])
+            >>> asyncio.run(g.run_async({x: [1, 2]}, x * 2))
+            array([2., 4.], dtype=float32)
+        """
         limits = Limits(limits_for(threads, timeout).threads, deadline := Deadline(timeout))
         return await calls.in_thread(
             lambda: self.session.run(feeds, fetches, limits, training, backend, listeners, strict),
@@ -146,10 +198,27 @@ class Graph(Builder):
         of: Key | Iterable[Key] | None = None,
         **options: Any,
     ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The fetches and the gradients, from one run, as two dicts by name.
+        """Computes fetches and gradients in one run.
 
-        By default these are the outputs, and the gradients of `losses` by each trainable variable
-        that they depend on. The first call adds the gradient's nodes, and so fixes `outputs`.
+        The first call adds the gradient's nodes to the graph. It pins `outputs` first, so that
+        those nodes do not become outputs.
+
+        Args:
+            feeds, fetches: As for `run`.
+            wrt: The tensors to differentiate with respect to. The default is every trainable
+                variable that `of` depends on.
+            of: The tensors to differentiate. The default is `g.losses`.
+            **options: The other arguments of `run`.
+
+        Returns:
+            Two dicts by name: the values of the fetches, and the gradients.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> x = g.placeholder("x", "float32", [None])
+            >>> y = hr.sum(x * x, name="y")
+            >>> g.run_with_gradients({x: [3, 4]}, of=y, wrt=x)
+            ({'y': array(25., dtype=float32)}, {'x': array([6., 8.], dtype=float32)})
         """
         self.ir.outputs = dict(self.outputs)
         gradients = self.session.gradients.by_name(
@@ -165,7 +234,18 @@ class Graph(Builder):
         return results, dict(zip(gradients, values[len(wanted) :], strict=True))
 
     def has_gradient(self, tensor: Key, *, of: Key | Iterable[Key] | None = None) -> bool:
-        """Whether `of`, by default the losses, depends on a tensor in a way that has a gradient."""
+        """Returns whether a result depends on a tensor through differentiable ops.
+
+        Args:
+            tensor: The tensor, or its name.
+            of: The results to differentiate. The default is `g.losses`.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> x = g.placeholder("x", "float32", [None])
+            >>> g.has_gradient(x, of=hr.sum(x)), g.has_gradient(x, of=hr.argmax(x))
+            (True, False)
+        """
         from headrace.autodiff.gradients import has_gradient
 
         return has_gradient(self._losses_for(of), self[tensor])
@@ -180,9 +260,23 @@ class Graph(Builder):
         threads: int | None = None,
         timeout: float | None = None,
     ) -> calls.Function:
-        """The cheapest way to run: a function from one array for each input to the outputs.
+        """Returns a plain function that runs the graph, with the least overhead per call.
 
-        They default to the graph's own. One output gives an array, and a list gives a list.
+        Args:
+            inputs: The tensors that the function's arguments feed, in order. The default is the
+                graph's inputs.
+            outputs: The tensors to compute. The default is the graph's outputs.
+            training, backend, threads, timeout: As for `run`. They apply to every call.
+
+        Returns:
+            A function that takes one array for each input. It returns an array for one output,
+            and a list for a list of outputs. It can be pickled.
+
+        Example:
+            >>> g = hr.load("examples/digits/digits.pb")
+            >>> classify = g.function()
+            >>> classify(np.zeros((2, 8, 8, 1), "float32")).shape
+            (2, 10)
         """
         keys = self.inputs if inputs is None else inputs
         outputs = outputs if outputs is None or is_single(outputs) else listed(outputs)
@@ -220,7 +314,23 @@ class Graph(Builder):
         training: bool = False,
         backend: str = "native",
     ) -> Explanation:
-        """How this run would go, without running. By default, the inputs as declared are fed."""
+        """Describes the plan for a run, without running it.
+
+        Args:
+            feeds: As for `run`. The default is the graph's inputs, with their declared shapes.
+            fetches, training, backend: As for `run`.
+
+        Returns:
+            A printable report of the plan's `steps` and `peak_bytes`. It shows which nodes are
+            fused, and `fallbacks` lists the steps that run in NumPy.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> x = g.placeholder("x", "float32", [None])
+            >>> y = hr.exp(x * 2 + 1)
+            >>> len(g.explain().steps)  # the three ops are fused
+            1
+        """
         from headrace.runtime.explain import explain
 
         plan, shapes = self.session.plan_for(feeds, fetches, training, backend)
@@ -234,10 +344,22 @@ class Graph(Builder):
         training: bool = False,
         cpu: str = "native",
     ) -> Path:
-        """Stores the code of this run in the cache, without running, and gives the cache's folder.
+        """Compiles a run into the code cache without running it, so later processes start sooner.
 
-        By default, the inputs as declared are fed. With a `cpu` such as "x86-64-v3", any CPU that
-        has those features will use the code.
+        Args:
+            feeds: Example feeds. The default is the graph's inputs, with their declared shapes.
+            fetches, training: As for `run`.
+            cpu: The CPU to compile for. The default is this machine's. With a level such as
+                "x86-64-v3", every CPU that has that level's features uses the code.
+
+        Returns:
+            The cache's folder.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> x = g.placeholder("x", "float32", [None])
+            >>> g.warm(fetches=x * 2).is_dir()
+            True
         """
         from headrace.backends.cpu.warming import warm
 
@@ -262,9 +384,21 @@ class Graph(Builder):
         timeout: float | None = None,
         runs: int | None = None,
     ) -> Profile:
-        """Runs on the native back end, by default for a second, and times each step.
+        """Runs the graph repeatedly on the native back end, and times each step.
 
-        The result prints well, and `save_trace` writes it as a Chrome trace.
+        Args:
+            feeds, fetches, training, threads, timeout: As for `run`.
+            runs: The number of timed runs. By default it runs for about a second.
+
+        Returns:
+            A printable profile with `steps`, `to_dict()`, and `save_trace(path)`, which writes a
+            Chrome trace.
+
+        Example:
+            >>> g = hr.load("examples/digits/digits.pb")
+            >>> profile = g.profile({"image": np.zeros((2, 8, 8, 1))}, runs=5)
+            >>> slowest = max(profile.steps, key=lambda step: step.ms)
+            >>> profile.save_trace("trace.json")
         """
         from headrace.runtime.profile import profile
 
@@ -274,7 +408,19 @@ class Graph(Builder):
         return profile(self.session.plans, request, arrays, threads, timeout, runs)
 
     def infer(self, shapes: Mapping[Any, Sequence[int | None]] | None = None) -> Shapes:
-        """The shape of each tensor when some have the given ones. Nothing is run."""
+        """Infers the shape of every tensor from the given shapes, without running the graph.
+
+        Args:
+            shapes: A dict from tensors, or their names, to shapes.
+
+        Returns:
+            A dict from tensor names to shapes, with None for each unknown dimension.
+
+        Example:
+            >>> g = hr.load("examples/digits/digits.pb")
+            >>> g.infer({"image": (32, 8, 8, 1)})["scores"]
+            (32, 10)
+        """
         given = self.session.fed(shapes)
         for tensor, shape in given.items():
             require_sizes(tensor, shape)
@@ -282,7 +428,15 @@ class Graph(Builder):
         return Shapes(self, {x.name: type.shape for x, type in infer_types(self, declared).items()})
 
     def summary(self) -> Summary:
-        """What `headrace inspect` shows. It prints well, and `to_dict` gives plain data."""
+        """Returns the report that `headrace inspect` prints: the inputs, outputs, ops and more.
+
+        Print the report, or call its `to_dict()` for plain data.
+
+        Example:
+            >>> summary = hr.load("examples/digits/digits.pb").summary().to_dict()
+            >>> summary["format"], summary["parameters"]
+            ('TensorFlow GraphDef', 9978)
+        """
         from headrace.summary import summarise
 
         self.ir.require_open()
@@ -295,13 +449,24 @@ class Graph(Builder):
         optimizer_state: bool = True,
         like: str | os.PathLike[str] | None = None,
     ) -> None:
-        """Writes the graph with its values to a file whose name ends in .hr, or to a binary file.
+        """Saves the graph and its weights as a .hr file, as ONNX, or in its original format.
 
-        `hr.load` gives it back. A path holds its old file until the new one is whole.
-        `optimizer_state` is what lets a fit go on where it stopped.
-        A name that ends in .onnx gives an ONNX model that computes the outputs, as at inference.
-        With `like`, the path of the model that the graph came from, it writes a copy of that model
-        with the graph's present weights. A warning tells what they lose in 8 or 16 bits.
+        An existing file is replaced only when the new one is complete.
+
+        Args:
+            path: A path that ends in .hr, or a binary file object, for a file that holds the whole
+                graph. A path that ends in .onnx exports the outputs, in inference mode.
+            optimizer_state: Whether a .hr file includes the optimiser's state, which lets a fit
+                resume where it stopped.
+            like: The path of the model that the graph was loaded from. `path` then becomes a copy
+                of that model with the graph's current weights. If that model stores weights in 8
+                or 16 bits, a warning reports the rounding error.
+
+        Example:
+            >>> g = hr.load("examples/digits/digits.pb")
+            >>> g.save("digits.hr")
+            >>> list(hr.load("digits.hr").outputs)
+            ['scores:0']
         """
         from headrace.formats.hr.files import save
 
@@ -340,7 +505,10 @@ class Graph(Builder):
             raise FormatError(f"Cannot load {source}: {error}") from None
 
     def close(self) -> None:
-        """Frees the weights and the plans now. The graph cannot be used afterwards."""
+        """Frees the weights and the plans at once. The graph cannot be used afterwards.
+
+        A `with` block on the graph calls this when it ends.
+        """
         self.session.close()
         self.ir.close()
 

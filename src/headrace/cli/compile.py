@@ -26,16 +26,16 @@ from headrace.model import Graph
     type=PATH,
     required=True,
     metavar="FOLDER",
-    help="The package to write. Its name is that of the module.",
+    help="The package folder to write. Its name becomes the module's name.",
 )
 @choosing
-@repeated("-i", "--input", "inputs", help="A tensor to feed, in place of what leads to it.")
-@repeated("-f", "--fetch", "fetches", help="A tensor to compute in place of the model's outputs.")
+@repeated("-i", "--input", "inputs", help="A tensor to feed instead of computing it.")
+@repeated("-f", "--fetch", "fetches", help="A tensor to compute instead of the model's outputs.")
 @repeated(
     "--shape",
     "shapes",
     metavar="[NAME=]SIZES",
-    help="Fix an input's sizes, as in 1,224,224,3. A ? leaves one open.",
+    help="Fix an input's shape, as in 1,224,224,3. A ? leaves a dimension dynamic.",
 )
 @repeated(
     "--cpu",
@@ -53,10 +53,11 @@ def compile(
     shapes: Sequence[str],
     cpus: Sequence[str],
 ) -> None:
-    """Write a model as a package that needs only NumPy, or C, and starts at once.
+    """Build a standalone package from a model.
 
-    The package is run beside the model before it replaces an older one. INPUT is an example for
-    that, as for `headrace run`; other inputs are random.
+    The package needs only NumPy, or can be called from C, and it starts at once. Its results are
+    compared with the model's before it replaces an existing package. INPUT is an example for that
+    comparison, as for `headrace run`. Any input that you do not give is random.
     """
     graph = hr.load(model, signature=signature, tags=tags)
     only = _only_input(graph, inputs, fetches)

@@ -26,14 +26,14 @@ from headrace.errors import printable
     "--like",
     metavar="SOURCE",
     type=PATH,
-    help="The model that IN came from. OUT is a copy of it, with the weights of IN.",
+    help="Write a copy of SOURCE, the model that IN came from, with the weights of IN.",
 )
-@click.option("--verify", is_flag=True, help="Compare the two models on sample inputs.")
+@click.option("--verify", is_flag=True, help="Check that IN and OUT agree on sample inputs.")
 @repeated(
     "--sample",
     "samples",
     metavar="[NAME=]INPUT",
-    help="An input to verify on, as for `headrace run`. Others are random.",
+    help="An input for --verify, as for `headrace run`. The other inputs are random.",
 )
 def convert(
     source: Path,
@@ -47,7 +47,10 @@ def convert(
     verify: bool,
     samples: Sequence[str],
 ) -> None:
-    """Save a model, or a part of it, as a .hr or an .onnx file, or in its own format."""
+    """Save a model, or a part of it, in another format.
+
+    OUT is a .hr or an .onnx file. With --like, it has the format of the original model.
+    """
     if samples and not verify:
         raise click.UsageError("--sample needs --verify.")
     graph = part_of(hr.load(source, signature=signature, tags=tags), inputs, outputs)

@@ -24,67 +24,83 @@ def _size(context: object, option: object, text: str | None) -> tuple[int, int] 
 @click.argument("data", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="The file for the new model.")
 @choosing
-@click.option("--features", metavar="NAME", help="Cut here. By default, before the last layer.")
-@click.option("--input", "start", metavar="NAME", help="Start here, not at the model's input.")
+@click.option(
+    "--features",
+    metavar="NAME",
+    help="The tensor at which to cut the model. By default, the input of its head.",
+)
+@click.option(
+    "--input", "start", metavar="NAME", help="Start at this tensor, not the model's input."
+)
 @repeated(
     "--set",
     "settings",
     metavar="NAME=VALUE",
-    help="Fix an input that is no data, such as keep_prob=1.",
+    help="Fix an input that is not data, such as keep_prob=1.",
 )
-@click.option("--keep-head", is_flag=True, help="Train the model's own head, on its own classes.")
-@click.option("--uncertainty", is_flag=True, help="Add an SNGP head, which gives a variance too.")
+@click.option("--keep-head", is_flag=True, help="Train the existing head, not a new one.")
+@click.option("--uncertainty", is_flag=True, help="Use an SNGP head, which outputs a variance.")
 @click.option(
     "--backbone-epochs",
     type=click.IntRange(0),
     default=0,
     metavar="N",
-    help="After the head, train the whole model for so many epochs.",
+    help="After the head, train the whole model for this many epochs.",
 )
 @click.option(
     "--learning-rate",
     type=click.FloatRange(0, min_open=True),
-    help="The highest rate in those epochs. By default it is measured.",
+    help="The peak learning rate of the backbone epochs. By default it is measured.",
 )
-@click.option("--batch-size", type=click.IntRange(1), default=16, show_default=True, metavar="N")
+@click.option(
+    "--batch-size",
+    type=click.IntRange(1),
+    default=16,
+    show_default=True,
+    metavar="N",
+    help="The number of examples in each batch.",
+)
 @click.option(
     "--hold-out",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     default=0.2,
     show_default=True,
-    help="The fraction of DATA to report on, and not to train on.",
+    help="The fraction of DATA to hold out from training, for the report.",
 )
 @click.option("--validation", type=PATH, help="Report on this data, and train on all of DATA.")
-@repeated("--label", "labels", metavar="COLUMN", help="What to predict, in a table.")
+@repeated("--label", "labels", metavar="COLUMN", help="The column to predict. By default, label.")
 @click.option(
     "--task",
     "kind",
     type=click.Choice(["classification", "multi-label", "regression"]),
-    help="By default, the labels tell it.",
+    help="The kind of prediction. By default it is inferred from the labels.",
 )
 @click.option(
     "--balance/--no-balance",
     default=True,
-    help="Whether a rare class counts as much as a common one. By default it does.",
+    help="Whether to give every class the same total weight. This is on by default.",
 )
 @click.option(
     "--pixel-range",
     type=click.Choice(list(SCALINGS)),
-    help="How the model wants its pixels. Unless it tells, that is measured.",
+    help="How to scale the pixels. By default it is detected, or else each range is tried.",
 )
-@click.option("--size", callback=_size, metavar="WxH", help="If the model leaves it open.")
+@click.option(
+    "--size", callback=_size, metavar="WxH", help="The image size, if the model does not fix it."
+)
 @click.option("--flip", is_flag=True, help="Also train on mirrored images.")
 @click.option(
     "--crop",
     type=click.FloatRange(0, 1, min_open=True),
-    help="Also train on random parts that keep at least this fraction of each side.",
+    help="Also train on random crops that keep at least this fraction of each side.",
 )
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The random seed.")
 @computing
 def finetune(**options: Any) -> None:
-    """Train a new head for a model, or its own, on DATA, and report on held-out examples.
+    """Fine-tune a model on your own data.
 
-    DATA is a folder with a subfolder of images for each class, a .npz file or a table.
+    This trains a new head, or the model's own, and reports its scores on held-out examples. DATA
+    is a folder with one subfolder of images for each class, a .npz file or a table.
     """
     from headrace.cli.finetune_run import tune  # late, so that no other command waits for it
 

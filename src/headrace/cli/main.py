@@ -72,21 +72,21 @@ def _as_job(command: Callable[..., None]) -> Callable[..., None]:
 
 _model = click.argument("model", type=PATH)
 _timeout = click.option(
-    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="End a run that takes longer."
+    "--timeout", type=click.FloatRange(0), metavar="SECONDS", help="Stop a run after this long."
 )
-_training = click.option("--training", is_flag=True, help="Run as in training, with dropout on.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_training = click.option("--training", is_flag=True, help="Run in training mode, with dropout on.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 _feeding = together(
     _as_job,
     click.argument("inputs", nargs=-1, metavar="[[NAME=]INPUT]..."),
     choosing,
     repeated(
-        "-f", "--fetch", "fetches", help="A tensor to compute in place of the model's outputs."
+        "-f", "--fetch", "fetches", help="A tensor to compute instead of the model's outputs."
     ),
     click.option(
         "--pixel-range",
         type=click.Choice(list(SCALINGS)),
-        help="How the model wants an image's pixels as floats. Needed unless the model tells.",
+        help="How to scale an image's pixels for a float input. Needed unless it is detected.",
     ),
 )
 _running = together(_feeding, computing, _timeout)
@@ -113,7 +113,10 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(hr.__version__, message="headrace %(version)s")
 def main() -> None:
-    """Runs trained models without their frameworks."""
+    """Run and train TensorFlow, TF.js, Keras, SameDiff, ONNX and TFLite models.
+
+    Start with `headrace inspect MODEL`. For a command's options, use `headrace COMMAND --help`.
+    """
 
 
 main.add_command(compile)
@@ -137,12 +140,12 @@ def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json:
 @main.command()
 @_model
 @_running
-@click.option("--labels", type=FILE, help="A text file with one class name a line.")
+@click.option("--labels", type=FILE, help="A text file with one class name on each line.")
 @click.option(
     "-o",
     "--output",
     type=FILE,
-    help="Save the results as .npz, .npy or .json, or a table's as .csv or .parquet.",
+    help="Save the results as .npz, .npy or .json. For a table, also as .csv or .parquet.",
 )
 @tables.keeping
 @tables.batching
@@ -150,11 +153,12 @@ def inspect(model: Path, signature: str | None, tags: list[str] | None, as_json:
 def run(
     job: _Job, labels: Path | None, output: Path | None, keep: tuple[str, ...], **options: Any
 ) -> None:
-    """Run a model, and print its results briefly.
+    """Run a model, and print a summary of its results.
 
-    An INPUT is a .npy, .npz or .json file, an image, or a JSON value such as [1,2]. NAME is any
-    tensor; leave it out if the model has one input, or the file names its arrays. Tables,
-    such as .csv and .parquet files, are scored row by row.
+    An INPUT is a .npy, .npz or .json file, an image, or a JSON value such as [1,2]. NAME is the
+    tensor to feed. Leave it out if the model has one input, or if the file names its arrays.
+
+    If the inputs are tables, such as .csv or .parquet files, every row is scored.
     """
     graph = job.load()
     reading, notes = tables.taken_from(options), list[str]()
@@ -196,9 +200,9 @@ def run(
     "--runs",
     type=click.IntRange(1),
     metavar="N",
-    help=f"By default, as many as take {timing.SECONDS} seconds.",
+    help=f"The number of timed runs. By default, as many as fit in {timing.SECONDS} seconds.",
 )
-@click.option("--profile", is_flag=True, help="Also give each step's time, GFLOP/s and GB/s.")
+@click.option("--profile", is_flag=True, help="Also print each step's time, GFLOP/s and GB/s.")
 @click.option("--trace", type=FILE, help="Save the profile as a Chrome trace.")
 @_json
 def bench(
@@ -210,9 +214,9 @@ def bench(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Time a model's loading, its first run and its later runs.
+    """Time a model's loading, first run and later runs.
 
-    INPUT is as for `headrace run`. Inputs that are not given are random.
+    INPUT is as for `headrace run`. Any input that you do not give is random.
     """
     if (profile or trace) and backend != "native":
         raise click.UsageError("Only the native back end can be profiled.")
@@ -242,13 +246,13 @@ def bench(
     default="native",
     show_default=True,
     metavar="NAME",
-    help="The oldest CPUs that are to use the code, such as x86-64-v3.",
+    help="The oldest CPU level that will use the code, such as x86-64-v3.",
 )
 def warm(job: _Job, cpu: str) -> None:
-    """Compile a model into the code cache, so that later processes need not.
+    """Compile a model into the code cache.
 
-    An example INPUT or a --shape is needed only where this command asks for one, or where other
-    tensors than the model's inputs will be fed.
+    Later processes then start sooner. Give an example INPUT or a --shape only if this command asks
+    for one, or if you will feed tensors other than the model's inputs.
     """
     graph = job.load()
     feeds = job.whole_feeds(graph) if job.inputs or job.shapes else None
@@ -260,15 +264,15 @@ def warm(job: _Job, cpu: str) -> None:
 @_model
 @_feeding
 @_shapes
-@click.option("--backward", is_flag=True, help="Also check the gradient of the losses or results.")
-@repeated("--wrt", help="Check the gradient by this tensor, in place of the variables.")
+@click.option("--backward", is_flag=True, help="Also check the gradients of the losses or outputs.")
+@repeated("--wrt", help="Check the gradient with respect to this tensor, not the variables.")
 @_training
 @_timeout
 def check(job: _Job, wrt: tuple[str, ...], **options: Any) -> None:
-    """Find the first node that makes a NaN or an infinity.
+    """Find the first node that produces a NaN or an infinity.
 
-    INPUT is as for `headrace run`. Without any, the inputs are random. The exit status is 3 if
-    there is such a node.
+    INPUT is as for `headrace run`. If you give none, the inputs are random. The exit status is 3
+    if such a node is found.
     """
     graph = job.load()
     feeds, notes = job.feeds(graph)
@@ -284,16 +288,18 @@ def check(job: _Job, wrt: tuple[str, ...], **options: Any) -> None:
 @click.option(
     "--tolerance",
     type=click.FloatRange(0),
-    metavar="SHARE",
-    help="By how much floats may differ. By default 0.001, or 0.01 for those of 16 bits.",
+    metavar="FRACTION",
+    help="The relative tolerance for floats. By default 0.001, or 0.01 for 16-bit floats.",
 )
 @_training
 def diff(job: _Job, other: str, **options: Any) -> None:
-    """Find the first tensor at which the model A parts from B.
+    """Find the first tensor at which two models differ.
 
-    B is another model, a back end (`numpy`), or an .npz file of tensors by name. INPUT is as for
-    `headrace run`. Without any, the inputs are those in the .npz file, or random if there is none.
-    The exit status is 3 if they part.
+    A is a model. B is another model, the word `numpy` to compare the two back ends, or an .npz
+    file of expected values by tensor name.
+
+    INPUT is as for `headrace run`. If you give none, the inputs come from the .npz file, or are
+    random if B is not such a file. The exit status is 3 if a difference is found.
     """
     graph = job.load()
     against: Any = other
@@ -317,10 +323,10 @@ def diff(job: _Job, other: str, **options: Any) -> None:
     "-o", "--output", type=FILE, help="The page to write. By default, the model's name with .html."
 )
 def view(job: _Job, output: Path | None, **options: Any) -> None:
-    """Draw a model as one HTML page, which needs no network.
+    """Draw a model as an HTML page that works offline.
 
-    With an INPUT, as for `headrace run`, or a --shape, the page also has each node's time and
-    range of values.
+    If you give an INPUT, as for `headrace run`, or a --shape, the model is run. The page then also
+    shows each node's time and range of values.
     """
     graph, name = job.load(), Path(os.path.abspath(job.model))
     feeds, notes = None, list[str]()

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[FORMAT]...")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the lists as JSON.")
 def ops(names: Sequence[str], as_json: bool) -> None:
-    """List the ops and layers that are read, of all formats or of some."""
+    """List the supported ops and layers.
+
+    Name one or more formats, such as onnx, to see only those.
+    """
     from headrace.formats.catalogue import FORMATS  # it imports every reader
 
     choice = click.Choice(list(FORMATS), case_sensitive=False)

@@ -27,14 +27,14 @@ choosing = together(
     click.option(
         "--signature",
         metavar="NAME",
-        help="The signature of a SavedModel. By default the only one, else serving_default.",
+        help="The signature to load. By default the only one, or else serving_default.",
     ),
     click.option(
         "--tags",
         multiple=True,
         metavar="TAGS",
         callback=lambda context, option, given: ",".join(given).split(",") if given else None,
-        help="The tags of its graph, with commas between. By default the only graph, else serve.",
+        help="A SavedModel's tags, separated by commas. By default its only graph, or serve.",
     ),
 )
 # `inputs` and `outputs`, as `part_of` takes them.
@@ -42,19 +42,28 @@ cutting = together(
     repeated(
         "--inputs",
         metavar="NAMES",
-        help="The tensors at which the new model starts, with commas between.",
+        help="The tensors at which the new model starts, separated by commas.",
     ),
-    repeated("--outputs", metavar="NAMES", help="Those at which it ends."),
+    repeated("--outputs", metavar="NAMES", help="The tensors at which the new model ends."),
 )
 exposing = click.option(
-    "--expose-states", is_flag=True, help="Make each state an input and an output, as ONNX needs."
+    "--expose-states", is_flag=True, help="Turn each state into an input and an output, for ONNX."
 )
 # `backend` and `threads`, as `g.run` takes them.
 computing = together(
     click.option(
-        "--backend", type=click.Choice(["native", "numpy"]), default="native", show_default=True
+        "--backend",
+        type=click.Choice(["native", "numpy"]),
+        default="native",
+        show_default=True,
+        help="Run generated machine code, or the NumPy reference.",
     ),
-    click.option("--threads", type=click.IntRange(1), metavar="N", help="By default, one a core."),
+    click.option(
+        "--threads",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The number of threads. By default, one for each core.",
+    ),
 )
 
 

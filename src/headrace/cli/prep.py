@@ -21,7 +21,7 @@ from headrace.prep.tracing.row import Function
 _passing = together(
     click.argument("data", nargs=-1, required=True),
     click.option(
-        "--scheduler", metavar="ADDRESS", help="That of a Dask cluster, such as tcp://host:8786."
+        "--scheduler", metavar="ADDRESS", help="Run on a Dask cluster, such as tcp://host:8786."
     ),
     click.option("-q", "--quiet", is_flag=True, help="Show no progress."),
     reading,
@@ -30,24 +30,24 @@ _passing = together(
 
 @click.group()
 def prep() -> None:
-    """Preprocess tables with statistics of all their rows."""
+    """Fit preprocessing to tables, and apply it."""
 
 
 @prep.command()
 @click.argument("script", metavar="SCRIPT[:FUNCTION]")
 @click.option("-o", "--output", type=FILE, help="The .hr file to write.")
-@click.option("--phases", is_flag=True, help="Only show the passes that it would make.")
+@click.option("--phases", is_flag=True, help="Only list the passes over the data.")
 @click.option(
     "--hold-out",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
     metavar="FRACTION",
     help="Leave out the rows that hr.data.split holds out.",
 )
-@click.option("--seed", default=0, show_default=True, help="That of the split.")
+@click.option("--seed", default=0, show_default=True, help="The random seed for --hold-out.")
 @click.option(
     "--cache",
     type=click.Path(file_okay=False),
-    help="A folder for the summaries of files, so that unchanged ones are not read again.",
+    help="A folder for each file's statistics, so that unchanged files are not read again.",
 )
 @_passing
 def analyze(
@@ -62,9 +62,10 @@ def analyze(
     quiet: bool,
     **options: Any,
 ) -> None:
-    """Fit a function of a row to the tables DATA, and save it as a graph.
+    """Fit a preprocessing function, and save it as a graph.
 
-    SCRIPT is a Python file, which is run. FUNCTION is by default `features`.
+    SCRIPT is a Python file, which is run. FUNCTION takes a row and returns its features, and its
+    default name is `features`. DATA is one or more tables.
     """
     if not phases and (output is None or output.suffix != ".hr" or not output.parent.is_dir()):
         raise click.UsageError("Give --output a name that ends in .hr, in a folder that exists.")
@@ -86,7 +87,7 @@ def analyze(
 @prep.command()
 @click.argument("model", type=PATH)
 @click.option("-o", "--output", type=FILE, required=True, help="The Parquet or CSV file to write.")
-@repeated("-f", "--fetch", "fetches", help="An output to write, in place of all.")
+@repeated("-f", "--fetch", "fetches", help="Write only this output.")
 @keeping
 @_passing
 def apply(
@@ -99,7 +100,10 @@ def apply(
     quiet: bool,
     **options: Any,
 ) -> None:
-    """Write a fitted graph's outputs for each row of the tables DATA, in order."""
+    """Apply a fitted graph to tables, and write its outputs.
+
+    The result has one row for each row of DATA, in the same order.
+    """
     graph, table = hr.load(model), hr.data.table(data, **options)
     with _connected(scheduler) as client:
         rows = hr.prep.apply(

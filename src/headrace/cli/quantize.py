@@ -43,16 +43,20 @@ Sample = tuple[Feeds, int]  # with the number of rows that do not just fill the 
     type=click.Choice(["8", "4"]),
     is_flag=False,
     flag_value="8",
-    help="Store the weights in so many bits, by default 8, and compute in floats.",
+    help="Store the weights in this many bits, by default 8, and compute in floats.",
 )
-@repeated("--keep-float", help="A layer to leave as it is: a name, a scope or a pattern.")
+@repeated("--keep-float", help="A layer to leave in floats: a name, a scope or a glob pattern.")
 @click.option(
-    "--rows", type=click.IntRange(1), default=256, show_default=True, help="To calibrate on."
+    "--rows",
+    type=click.IntRange(1),
+    default=256,
+    show_default=True,
+    help="The number of rows to calibrate on.",
 )
 @click.option(
     "--pixel-range",
     type=click.Choice(list(SCALINGS)),
-    help="How the model wants an image's pixels as floats. Needed unless the model tells.",
+    help="How to scale an image's pixels for a float input. Needed unless it is detected.",
 )
 @tables.reading
 def quantize(
@@ -70,10 +74,11 @@ def quantize(
     pixel_range: str | None,
     **reading: Any,
 ) -> None:
-    """Save a float model with 8-bit weights and arithmetic.
+    """Quantise a float model to 8-bit weights and arithmetic.
 
-    DATA is a folder of images, a table, or an .npy or .npz file. A fifth of it is held out, to
-    measure the result. Without it, each run finds the ranges of its tensors for itself.
+    DATA calibrates the model. It is a folder of images, a table, or an .npy or .npz file. A fifth
+    of it is held out to measure the error. Without DATA, the quantisation is dynamic: each run
+    measures the ranges of its own tensors.
     """
     if output.suffix.lower() not in (".hr", ".onnx"):
         raise click.UsageError(f"Name the output .hr or .onnx, unlike '{output.name}'.")

@@ -50,36 +50,47 @@ _READING = {
         multiple=True,
         metavar="COLUMN=TYPE",
         callback=_types,
-        help="Such as zip=string, or day=%d/%m/%Y. May be repeated.",
+        help="A column's type, such as zip=string or day=%d/%m/%Y. May be repeated.",
     ),
     "delimiter": click.option(
         "--delimiter",
         metavar="CHARACTER",
         callback=lambda context, option, given: "\t" if given == "\\t" else given,
-        help="Between a table's cells.",
+        help="The character between a table's cells.",
     ),
-    "decimal": click.option("--decimal", metavar="MARK", help="Its decimal mark: . or ,"),
-    "encoding": click.option("--encoding", metavar="NAME", help="Such as cp1251."),
+    "decimal": click.option("--decimal", metavar="MARK", help="A table's decimal mark: . or ,"),
+    "encoding": click.option(
+        "--encoding", metavar="NAME", help="A table's text encoding, such as cp1251."
+    ),
     "header_line": click.option(
-        "--header-line", type=click.IntRange(1), metavar="N", help="The line of its column names."
+        "--header-line",
+        type=click.IntRange(1),
+        metavar="N",
+        help="The line that has a table's column names.",
     ),
     "missing": click.option(
         "--missing",
         multiple=True,
         metavar="TEXT",
         callback=lambda context, option, given: given or None,
-        help="All that stands for no value, beside an empty cell. May be repeated.",
+        help="Text that marks a missing value, replacing the default markers. May be repeated.",
     ),
-    "sheet": click.option("--sheet", metavar="NAME", help="The one to read, of a workbook."),
+    "sheet": click.option("--sheet", metavar="NAME", help="The sheet to read from a workbook."),
     "quoted": click.option(
-        "--quotes/--no-quotes", "quoted", default=True, help="Whether quotes enclose cells."
+        "--quotes/--no-quotes",
+        "quoted",
+        default=True,
+        help="Whether a table's cells may be quoted.",
     ),
 }
 # The options of `hr.data.table`, which `taken_from` sets apart.
 reading = together(*_READING.values())
-keeping = repeated("--keep", metavar="COLUMN", help="A table's column to carry into the results.")
+keeping = repeated("--keep", metavar="COLUMN", help="A table's column to copy into the results.")
 batching = click.option(
-    "--batch-size", type=click.IntRange(1), metavar="ROWS", help="Of a table, for each run."
+    "--batch-size",
+    type=click.IntRange(1),
+    metavar="ROWS",
+    help="The number of a table's rows in each batch.",
 )
 
 

@@ -33,7 +33,6 @@ class Builder:
     """A graph that can be built but not run. All its state is in `ir`."""
 
     def __init__(self, *, seed: int | None = None) -> None:
-        """`seed` fixes the graph's random numbers. Without one, each graph has its own."""
         face = Face(self)
         seed = int.from_bytes(os.urandom(8)) >> 1 if seed is None else seed
         self.ir = Dataflow(Tensor, seed, face)
@@ -41,26 +40,60 @@ class Builder:
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        """All nodes, each after those that it depends on."""
+        """All the nodes, in topological order."""
         return tuple(self.ir.nodes)
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:
-        """The outputs of all nodes, in order."""
+        """All the tensors, in topological order."""
         return tuple(value for node in self.ir.nodes for value in node.outputs)
 
     def scope(self, name: str) -> AbstractContextManager[None]:
-        """Puts `name/` before the names of the nodes made inside. Scopes nest."""
+        """Returns a context manager that prefixes the names of new nodes. Scopes can be nested.
+
+        Args:
+            name: The prefix, without the final slash.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> with g.scope("encoder"):
+            ...     w = g.variable("w", [1.0, 2.0])
+            >>> w.name
+            'encoder/w'
+        """
         return self.ir.names.under(f"{self.ir.names.prefix}{name}/")
 
     def in_scope(self, name: str) -> tuple[Tensor, ...]:
-        """The tensors in a scope and in the scopes within it, in order."""
+        """Returns the tensors in a scope, including its nested scopes, in topological order.
+
+        Args:
+            name: The scope's full name.
+
+        Example:
+            >>> g = hr.load("examples/digits/digits.pb")
+            >>> g.in_scope("sequential/dense")[-1]
+            <Tensor 'sequential/dense/Softmax:0' float32[?, 10]>
+        """
         prefix = name.rstrip("/") + "/"
         return tuple(value for value in self.tensors if value.name.startswith(prefix))
 
     @contextmanager
     def control_dependencies(self, before: Iterable[Node | Tensor]) -> Iterator[None]:
-        """Makes the nodes made inside run only after these have run."""
+        """Returns a context manager in which new nodes run only after the given ones.
+
+        Args:
+            before: The nodes that must run first, or their tensors.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> x = g.placeholder("x", "float32", [None])
+            >>> calls = g.variable("calls", 0)
+            >>> with g.control_dependencies([hr.assign_add(calls, 1)]):
+            ...     y = x * 2
+            >>> _ = g.run({x: [1]}, y)
+            >>> calls.value
+            array(1, dtype=int32)
+        """
         nodes = [item.producer if isinstance(item, Tensor) else item for item in before]
         for node in nodes:
             self.ir.require_visible(node)
@@ -68,13 +101,35 @@ class Builder:
             yield
 
     def placeholder(self, name: str, dtype: DTypeLike = FLOAT32, shape: ShapeLike = None) -> Tensor:
-        """An input. A size is a number, None, or a name: sizes of one name must be fed equal."""
+        """Adds an input to the graph, and returns its tensor.
+
+        Args:
+            name: The name by which to feed it.
+            dtype: A NumPy dtype, or "string".
+            shape: A number, None or a name for each dimension. None accepts any size. Dimensions
+                with the same name must be fed the same size. By default the rank is unknown too.
+
+        Example:
+            >>> hr.Graph().placeholder("x", "float32", ["batch", 3])
+            <Tensor 'x' float32[batch, 3]>
+        """
         return self.ir.source(Placeholder(TensorType(as_dtype(dtype), dims_of(self, shape))), name)
 
     def constant(
         self, value: ArrayLike, dtype: DTypeLike | None = None, *, name: str | None = None
     ) -> Tensor:
-        """A copy of `value`. Python's floats become float32, and its integers int32."""
+        """Adds a constant to the graph, and returns its tensor.
+
+        Args:
+            value: The value, which is copied.
+            dtype: The dtype. By default an array keeps its own, Python floats become float32, and
+                Python integers become int32.
+            name: The node's name.
+
+        Example:
+            >>> hr.Graph().constant([[1, 2]], name="pair")
+            <Tensor 'pair' int32[1, 2]>
+        """
         return self.ir.source(Constant(held(value, dtype, name or "a constant")), name)
 
     def variable(
@@ -87,7 +142,23 @@ class Builder:
         init: Initialiser | None = None,
         trainable: bool = True,
     ) -> Tensor:
-        """A tensor that holds a value which can change: a copy of `value`, or one from `init`."""
+        """Adds a variable, whose value lasts between runs and can change, and returns its tensor.
+
+        Give either `value`, or both `shape` and `init`.
+
+        Args:
+            name: The variable's name.
+            value: The initial value, which is copied.
+            shape: The shape for `init` to fill. Every dimension must be known.
+            dtype: The dtype. The default is as for `constant`, or float32 with `init`.
+            init: An initialiser from `hr.init`.
+            trainable: Whether `hr.fit` updates the variable.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> g.variable("bias", shape=[3], init=hr.init.zeros()).value
+            array([0., 0., 0.], dtype=float32)
+        """
         if (value is None) == (init is None) or (value is None and shape is None):
             raise GraphError(f"The variable '{name}' needs either a value, or a shape and an init.")
         if shape is not None and not all(is_size(size) for size in shape):
@@ -104,7 +175,21 @@ class Builder:
         return self.ir.source(Variable(VariableStorage(array, trainable)), name)
 
     def set_value(self, source: Key, value: ArrayLike) -> None:
-        """Gives a variable or a constant a copy of `value`. Only a constant's needs new plans."""
+        """Sets the value of a variable or a constant.
+
+        Changing a constant makes the graph plan its runs again. Changing a variable does not.
+
+        Args:
+            source: The variable or constant, or its name.
+            value: The new value, which is copied. It must have the same shape.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> w = g.variable("w", [1.0, 2.0])
+            >>> g.set_value("w", [3, 4])
+            >>> w.value
+            array([3., 4.], dtype=float32)
+        """
         tensor = self[source]
         array = held(value, tensor.dtype, tensor.name)
         if not isinstance(tensor.producer.op, Constant | Variable):
@@ -124,20 +209,46 @@ class Builder:
         growing: bool = False,
         name: str | None = None,
     ) -> Tensor:
-        """A list of `size` unwritten tensors, for `hr.lists`. A growing one takes any index."""
+        """Adds a list of tensors, for use with `hr.lists`, and returns it.
+
+        Args:
+            dtype: The dtype of the elements.
+            size: The initial length. The elements start out unwritten.
+            element_shape: The shape of each element, with None for an unknown dimension.
+            growing: Whether writing past the end extends the list, instead of failing.
+            name: The node's name.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> items = hr.lists.write(g.tensor_list("int32", 2), 1, g.constant([7, 8]))
+            >>> g.run({}, hr.lists.stack(items)).tolist()
+            [[0, 0], [7, 8]]
+        """
         operands = [size_operand(self, size)]
         if element_shape is not None:
             operands.append(size_operand(self, [-1 if n is None else n for n in element_shape]))
         return self.ir.apply(NewList(as_dtype(dtype), growing), operands, name)[0]
 
     def group(self, before: Iterable[Node | Tensor], *, name: str | None = None) -> Node:
-        """A node without outputs. Fetching it runs all of `before`."""
+        """Adds a node without outputs. Fetching it runs all the given nodes.
+
+        Args:
+            before: The nodes to run, or their tensors.
+            name: The node's name.
+
+        Example:
+            >>> g = hr.Graph()
+            >>> a, b = g.variable("a", 0), g.variable("b", 0)
+            >>> g.run({}, g.group([hr.assign(a, 1), hr.assign(b, 2)]))
+            >>> int(a.value), int(b.value)
+            (1, 2)
+        """
         with self.control_dependencies(before):
             return self.ir.add(Group(), (), name)
 
     @property
     def training(self) -> Tensor:
-        """A boolean scalar: the `training` argument of the run."""
+        """A boolean scalar tensor that holds the `training` argument of the run."""
         if self.ir.training is None or self.ir.training.name not in self.ir.names.values:
             with self.ir.names.under(""):
                 self.ir.training = self.ir.source(Training(), None)
@@ -145,12 +256,15 @@ class Builder:
 
     @property
     def variables(self) -> Mapping[str, Tensor]:
-        """The variables by name, in order."""
+        """The variables by name, in the order in which they were added."""
         return MappingProxyType(self.ir.sources(Variable))
 
     @property
     def inputs(self) -> Mapping[str, Tensor]:
-        """The inputs by name, in order. Until they are set, these are the placeholders."""
+        """The input tensors by name. The default is all the placeholders.
+
+        To change the inputs, assign a list of tensors, or a dict that names them.
+        """
         listed = self.ir.inputs
         return MappingProxyType(self.ir.sources(Placeholder) if listed is None else listed)
 
@@ -160,7 +274,10 @@ class Builder:
 
     @property
     def outputs(self) -> Mapping[str, Tensor]:
-        """The outputs by name, in order. Until they are set, these are the unread results."""
+        """The output tensors by name. The default is every result that no other node reads.
+
+        To change the outputs, assign a list of tensors, or a dict that names them.
+        """
         return MappingProxyType(
             unread_results(self) if self.ir.outputs is None else self.ir.outputs
         )
@@ -171,7 +288,7 @@ class Builder:
 
     @property
     def losses(self) -> Mapping[str, Tensor]:
-        """The tensors that are marked as losses, by name. Gradients are of these by default."""
+        """The loss tensors by name, which training minimises by default. You can assign to it."""
         return MappingProxyType(self.ir.losses)
 
     @losses.setter
@@ -180,7 +297,7 @@ class Builder:
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The names of a classifier's classes, in the order of its scores. They are saved too."""
+        """A classifier's class names, in the order of its scores. They are saved with the graph."""
         return self.ir.metadata.classes
 
     @classes.setter
@@ -209,7 +326,15 @@ class Builder:
         return key in self.ir.names.nodes or self.ir.lookup(key) is not None
 
     def node(self, name: str) -> Node:
-        """A node by its name."""
+        """Returns the node with the given name. To get a tensor, use `g[name]`.
+
+        Args:
+            name: The node's name.
+
+        Example:
+            >>> hr.load("examples/digits/digits.pb").node("sequential/dense/MatMul").kind
+            'matmul'
+        """
         if name not in self.ir.names.nodes:
             raise unknown_name("node", name, self.ir.names.nodes)
         return self.ir.names.nodes[name]

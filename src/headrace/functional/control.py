@@ -34,10 +34,27 @@ def cond(
     *,
     name: str | None = None,
 ) -> Any:
-    """The results of `then()` or of `otherwise()`. Only the chosen branch runs.
+    """Adds a conditional with two branches, of which only the chosen one runs.
 
-    Both may use any tensor from outside, and give tensors in the same tuples, lists or dicts.
-    If they give None, the result is the node, to be fetched or depended on for its effects.
+    Each branch is a function without arguments, and may use any tensor from outside. Both must
+    return the same structure: a tensor, or tuples, lists or dicts of tensors.
+
+    Args:
+        predicate: A boolean scalar tensor.
+        then: Builds the branch that runs if the predicate is true.
+        otherwise: Builds the branch that runs if it is false.
+        name: The node's name.
+
+    Returns:
+        The chosen branch's results. If the branches return None, it returns the node, which you
+        can fetch or depend on for its side effects.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> n = g.placeholder("n", "int32", [])
+        >>> following = hr.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1)
+        >>> g.run({n: 5}, following)
+        array(16, dtype=int32)
     """
     if first_tensor(predicate).dtype.kind != "b":
         raise ShapeError(f"The predicate '{predicate.name}' must be boolean, not {predicate.type}.")
@@ -45,7 +62,22 @@ def cond(
 
 
 def switch(index: Tensor, branches: Sequence[Callable[[], Any]], *, name: str | None = None) -> Any:
-    """Like `cond`, with the branch at `index`. An index out of range takes the last one."""
+    """Adds a conditional with several branches, of which only the one at `index` runs.
+
+    Args:
+        index: An integer scalar tensor. If it is out of range, the last branch runs.
+        branches: Two or more functions that build the branches, as for `hr.cond`.
+        name: The node's name.
+
+    Returns:
+        The chosen branch's results.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> i = g.placeholder("i", "int32", [])
+        >>> g.run({i: 1}, hr.switch(i, [lambda: i + 10, lambda: i + 20, lambda: i + 30]))
+        array(21, dtype=int32)
+    """
     if first_tensor(index).dtype.kind not in "iu" or len(branches) < 2:
         raise ShapeError("hr.switch takes an integer index and at least two branches.")
     return _branch(index, branches, name)
@@ -80,10 +112,26 @@ def _branch(choice: Tensor, branches: Sequence[Callable[[], Any]], name: str | N
 def while_loop(
     test: Callable[..., Tensor], body: Callable[..., Any], state: Any, *, name: str | None = None
 ) -> Any:
-    """Replaces `state` by `body(*state)` as long as `test(*state)` holds, and gives the last.
+    """Adds a loop that replaces `state` with `body(*state)` for as long as `test(*state)` is true.
 
-    `state` is a tuple, or one tensor. Its shapes may change between iterations; `test` and `body`
-    are then called again, to build a loop for sizes that are unknown.
+    The state's shapes may change between iterations. `test` and `body` are then called again, to
+    build a loop in which those dimensions are unknown.
+
+    Args:
+        test: Takes the state, and returns a boolean scalar tensor.
+        body: Takes the state, and returns the next state, with the same structure.
+        state: The initial state: one tensor, or a tuple of tensors and numbers.
+        name: The node's name.
+
+    Returns:
+        The final state.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> n = g.placeholder("n", "int32", [])
+        >>> _, factorial = hr.while_loop(lambda i, x: i <= n, lambda i, x: (i + 1, x * i), (1, 1))
+        >>> g.run({n: 5}, factorial)
+        array(120, dtype=int32)
     """
     graph = _graph_of_loop(test, state)
     first = _tensors(graph, state, [])
@@ -125,9 +173,28 @@ def scan(
     reverse: bool = False,
     name: str | None = None,
 ) -> tuple[Any, Any]:
-    """Runs `state, y = step(state, x)` for each x along the first axis of `xs`.
+    """Adds a loop that runs `state, y = step(state, x)` for each `x` along the first axis of `xs`.
 
-    Gives the last state and the stacked ys. All three may be tensors, or tuples or dicts of them.
+    The state, `xs` and `y` can each be a tensor, or a tuple or dict of tensors.
+
+    Args:
+        step: Takes the state and one slice of `xs`, and returns the next state and a result.
+            Either may be None.
+        state: The initial state.
+        xs: The sequences to loop over. They must have the same length.
+        reverse: Whether to go from the last slice to the first. The results stay in the order
+            of `xs`.
+        name: The node's name.
+
+    Returns:
+        The final state, and the results stacked along a new first axis.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> xs = g.placeholder("xs", "int32", [None])
+        >>> _, sums = hr.scan(lambda total, x: (total + x, total + x), 0, xs)
+        >>> g.run({xs: [1, 2, 3]}, sums)
+        array([1, 3, 6], dtype=int32)
     """
     graph = first_tensor(*_leaves(xs)).graph
     sequences, first = _tensors(graph, xs, []), _tensors(graph, state, [])

@@ -58,11 +58,27 @@ def numpy_function(
     outputs: Declared | Callable[..., Declared] | None = None,
     name: str | None = None,
 ) -> Callable[..., Any]:
-    """Turns a function over NumPy arrays into one over tensors, for the builder or `custom=`.
+    """Wraps a function of NumPy arrays as an op, for use in a graph or in `hr.load(custom=...)`.
 
-    `outputs` lists a (dtype, shape) for each result, or is a function from the input tensors to
-    that list. By default there is one result, of the first input's dtype and of unknown shape.
-    Keyword arguments are passed on to `function`. A saved graph asks for it by `name`, which is
-    the function's own by default.
+    A run returns to Python each time it reaches the op.
+
+    Args:
+        function: Takes arrays, and returns an array or a tuple of arrays.
+        outputs: A (dtype, shape) pair for each result, or a function that returns such a list
+            from the input tensors. The default is one result, with the first input's dtype and an
+            unknown shape.
+        name: The name under which a saved graph refers to the function, which you must supply
+            again when you load it. The default is the function's own name.
+
+    Returns:
+        A function that takes tensors, adds a node and returns its outputs. It passes any keyword
+        arguments on to `function`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [None])
+        >>> median = hr.numpy_function(np.median, outputs=[("float32", [])])
+        >>> g.run({x: [1, 2, 9]}, median(x))
+        array(2., dtype=float32)
     """
     return NumpyFunction(function, outputs, name or str(getattr(function, "__name__", "function")))

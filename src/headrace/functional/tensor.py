@@ -84,7 +84,7 @@ def _reducing(function: Callable[..., Tensor]) -> _Reducing:
         return function(self if dtype is None else self.astype(dtype), axis, keepdims=keepdims)
 
     method.__name__ = method.__qualname__ = name = function.__name__
-    method.__doc__ = f"The same as `hr.{name}`, after a cast to `dtype` if that is given."
+    method.__doc__ = f"Applies `hr.{name}` to the tensor, after casting it to any given `dtype`."
     return cast(_Reducing, method)
 
 
@@ -103,9 +103,26 @@ def _packed(items: tuple[Any, ...]) -> Any:
 
 
 class Tensor(nodes.Value):
-    """An edge of a `graph`, with a `name`, `dtype`, `ndim` and `producer`. A run gives it values.
+    """A symbolic array in a graph. It has a value only during a run.
 
-    `==` and `!=` compare elements. Containers still find a tensor by its identity.
+    Operators and methods work as on a NumPy array, but add nodes to the graph. `==` and `!=`
+    compare elements, although lists and dicts still find a tensor by its identity.
+
+    Attributes:
+        name: The name by which to feed or fetch the tensor.
+        dtype: The NumPy dtype.
+        ndim: The number of dimensions, or None if that is unknown.
+        graph: The graph that the tensor belongs to.
+        producer: The node that computes the tensor.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [None, 2])
+        >>> y = (x * 2).sum(axis=1)
+        >>> y.shape, y.producer.kind
+        ((None,), 'sum')
+        >>> g.run({x: [[1, 2]]}, y)
+        array([6.], dtype=float32)
     """
 
     __slots__ = ()
@@ -118,7 +135,7 @@ class Tensor(nodes.Value):
 
     @property
     def value(self) -> Array:
-        """The array that a variable or a constant holds. It cannot be written."""
+        """The current value of a variable or a constant, as a read-only array."""
         if not isinstance(self.producer.op, Constant | Variable):
             raise GraphError(f"'{self.name}' is no variable or constant. Fetch it with g.run.")
         return self.producer.op.evaluate()
@@ -134,43 +151,43 @@ class Tensor(nodes.Value):
         return matrix_transpose(self)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        """The same as `hr.astype`."""
+        """Casts the tensor to another dtype, as `hr.astype` does."""
         return maths.astype(self, dtype)
 
     def reshape(self, *shape: int | Tensor | Sequence[int | Tensor]) -> Tensor:
-        """The same as `hr.reshape`. It takes a shape, or its sizes one by one."""
+        """Reshapes the tensor. Give the shape as one sequence, or as separate arguments."""
         return reshape(self, _packed(shape))
 
     def flatten(self) -> Tensor:
-        """All elements as a vector."""
+        """Reshapes the tensor to one dimension."""
         return reshape(self, [-1])
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
-        """The tensor with its axes in the given order, which by default is the reverse."""
+        """Permutes the axes into the given order. By default it reverses them."""
         return permute_dims(self, _packed(axes)) if axes else self.T
 
     def squeeze(self, axis: Axes | None = None) -> Tensor:
-        """The same as `hr.squeeze`."""
+        """Removes dimensions of size 1, as `hr.squeeze` does."""
         return squeeze(self, axis)
 
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        """The same as `hr.clip`."""
+        """Limits each element to the range from `min` to `max`, as `hr.clip` does."""
         return maths.clip(self, min, max)
 
     def round(self) -> Tensor:
-        """The same as `hr.round`."""
+        """Rounds each element to the nearest whole number, as `hr.round` does."""
         return maths.round(self)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        """The same as `hr.argmax`."""
+        """Returns the index of the largest element along an axis, as `hr.argmax` does."""
         return reductions.argmax(self, axis, keepdims=keepdims)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
-        """The same as `hr.argmin`."""
+        """Returns the index of the smallest element along an axis, as `hr.argmin` does."""
         return reductions.argmin(self, axis, keepdims=keepdims)
 
     def cumsum(self, axis: int | None = None) -> Tensor:
-        """The running sum along an axis, by default of the flattened tensor."""
+        """Returns the cumulative sum along an axis, or by default of the flattened tensor."""
         return reductions.cumulative_sum(self.flatten() if axis is None else self, axis=axis)
 
     sum = _reducing(reductions.sum)

@@ -34,7 +34,7 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        """The sizes, with None for each unknown one; None if the rank is unknown."""
+        """The shape, with None for each unknown dimension. It is None if the rank is unknown."""
         return self.type.shape
 
     @property
@@ -87,7 +87,20 @@ class Block(Generic[V]):
 
 
 class Node(Generic[V]):
-    """One application of an op, with a `name`, `inputs`, `outputs` and `control_inputs`."""
+    """One operation in a graph. `g.node(name)`, `g.nodes` and a tensor's `producer` return nodes.
+
+    Attributes:
+        name: The node's name.
+        inputs: The tensors that the node reads.
+        outputs: The tensors that the node computes.
+        control_inputs: The nodes that must run before this one.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> node = hr.exp(g.placeholder("x", "float32", [2]), name="y").producer
+        >>> node.kind, node.inputs
+        ('exp', (<Tensor 'x' float32[2]>,))
+    """
 
     __slots__ = (
         "baked",
@@ -120,7 +133,7 @@ class Node(Generic[V]):
 
     @property
     def kind(self) -> str:
-        """The name of the op."""
+        """The name of the node's op, such as "matmul"."""
         return self.op.name
 
     @property
