@@ -1,9 +1,14 @@
-"""Writes layers/__init__.pyi, since no annotation can say that `@layer` adds keyword arguments."""
+"""Writes layers/__init__.pyi, since no annotation can say that `@layer` adds keyword arguments.
+
+The stub repeats the docstrings, because editors read it instead of the source.
+"""
 
 import ast
+import functools
 import inspect
 import re
 import sys
+import textwrap
 from pathlib import Path
 
 import headrace as hr
@@ -15,15 +20,40 @@ PREFACE = """\
 # ruff: noqa: E501, I001
 # fmt: off
 
+from collections.abc import Callable
 from typing import Any, Literal, TypedDict, Unpack, overload
 
 from headrace.functional.tensor import Tensor
 """
 COMMON = {"name": "str | None", "trainable": "bool", "training": "bool | None"}
-# Options that make a layer give several tensors.
-SWITCHES = "return_attention_scores", "return_state"
-# By their source, these give whatever they are made of. Only their options can tell.
-RECURRENT = "conv_lstm", "gru", "lstm", "simple_rnn"
+ONE, SEVERAL = "Tensor", "tuple[Tensor, ...]"
+
+
+def switch(option, kind="bool", one="Literal[False]", several="Literal[True]"):
+    """The overloads of a layer that returns several tensors for one value of an option."""
+    return [
+        (ONE, f"{option}: {one} = ..."),
+        (SEVERAL, f"{option}: {several}"),
+        (f"{ONE} | {SEVERAL}", f"{option}: {kind}"),
+    ]
+
+
+WRAPPER = [(result, f"layer: Callable[..., {result}]") for result in (ONE, SEVERAL)]
+MERGED = 'merge_mode: Literal["concat", "sum", "mul", "ave"] = ...'
+# For each layer whose result depends on its arguments: results, with the parameters that give them.
+# The usual form is first, since mypy takes that one for a `functools.partial` of the layer.
+OVERLOADS = {
+    **dict.fromkeys(["conv_lstm", "gru", "lstm", "simple_rnn"], switch("return_state")),
+    **dict.fromkeys(
+        ["additive_attention", "attention", "group_query_attention", "multi_head_attention"],
+        switch("return_attention_scores"),
+    ),
+    "bidirectional": [*((*form, MERGED) for form in WRAPPER), (SEVERAL, "merge_mode: None")],
+    "embedding": [(ONE, "ids: Tensor"), ("Ragged", "ids: Ragged")],
+    "feature_space": switch("output_mode", "str", 'Literal["concat"]', 'Literal["dict"]'),
+    "spectral_normalization": WRAPPER,
+    "time_distributed": WRAPPER,
+}
 
 
 def origins(module):
@@ -56,38 +86,33 @@ class Imports(dict):
 
 def definitions(name, imports, known):
     function = getattr(hr.layers, name)
-    is_layer, source = hasattr(function, "__wrapped__"), inspect.unwrap(function)
+    source = inspect.unwrap(function)
     if source.__module__ not in known:
         known[source.__module__] = origins(sys.modules[source.__module__])
-    names = known[source.__module__]
-    parameters = dict(inspect.signature(function).parameters)
-    switch = next((x for x in SWITCHES if x in parameters), None)
-    switch = "return_state" if name in RECURRENT else switch
+    spelt = functools.partial(imports.spelt, known=known[source.__module__])
+    text = inspect.getdoc(function)
+    docstring = textwrap.indent(f'"""{text}' + "\n" * ("\n" in text) + '"""', "    ")
+    forms = OVERLOADS.get(name, [(source.__annotations__["return"],)])
+    for result, *stated in forms:
+        listed = parameters(function, {x.partition(":")[0]: x for x in stated}, spelt)
+        decorator = "@overload\n" * (len(forms) > 1)
+        yield f"{decorator}def {name}({listed}) -> {spelt(result)}:\n{docstring}\n"
 
+
+def parameters(function, stated, spelt):
+    """A function's parameters as text. `stated` replaces some by name, or adds keywords."""
+    is_layer = hasattr(function, "__wrapped__")
     positional, keywords, rest = [], [], ["**options: Unpack[_WeightOptions]"] * is_layer
-    for p in parameters.values():
-        text = f"{p.name}: {imports.spelt(COMMON.get(p.name) or p.annotation, names)}"
-        text += " = ..." * (p.default is not p.empty)
+    for p in inspect.signature(function).parameters.values():
+        text = f"{p.name}: {spelt(COMMON.get(p.name) or p.annotation)}"
+        text = stated.pop(p.name, text + " = ..." * (p.default is not p.empty))
         if p.kind is p.VAR_KEYWORD:
             rest = [f"**{text}"]
-        elif p.name != switch:
+        else:
             (keywords if p.kind is p.KEYWORD_ONLY else positional).append(text)
     positional[1:1] = ["/"] * is_layer
-
-    def line(result, *more):
-        named = [*more, *keywords]
-        listed = ", ".join([*positional, *["*"] * bool(named), *named, *rest])
-        return f"def {name}({listed}) -> {result}: ..."
-
-    if switch is None:
-        result = source.__annotations__["return"]
-        return [line("Any" if "|" in result else imports.spelt(result, names))]
-    forms = (
-        line("tuple[Tensor, ...]", f"{switch}: Literal[True]"),
-        line("Tensor", f"{switch}: Literal[False] = ..."),
-        line("Tensor | tuple[Tensor, ...]", f"{switch}: bool"),
-    )
-    return [f"@overload\n{form}" for form in forms]
+    keywords += stated.values()
+    return ", ".join([*positional, *["*"] * bool(keywords), *keywords, *rest])
 
 
 def weight_options():
@@ -103,7 +128,7 @@ def weight_options():
 def stub():
     imports, known = Imports(), {}
     functions = [x for name in hr.layers.__all__ for x in definitions(name, imports, known)]
-    return PREFACE + "\n".join([*imports.lines(), "", *weight_options(), "", *functions]) + "\n"
+    return PREFACE + "\n".join([*imports.lines(), "", *weight_options(), "", *functions])
 
 
 if __name__ == "__main__":

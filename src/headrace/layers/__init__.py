@@ -1,10 +1,10 @@
-"""`hr.layers`: layers as plain functions over tensors, with Keras's options and defaults.
+"""`hr.layers`: Keras's layers as functions over tensors, with the same options and defaults.
 
-Each makes its variables under its `name`. The same functions rebuild the models that are loaded.
+Each call adds nodes to its input's graph, and creates new variables under the layer's `name`.
 
-Each weight takes an initialiser, a regulariser and a constraint under Keras's names, and each layer
-an `activity_regularizer`. They are objects of `hr.init`, `hr.regularizers` and `hr.constraints`, or
-their names, as in `dense(x, 8, kernel_initializer="he_normal", bias_regularizer="l2")`.
+Each weight takes an initialiser, a regulariser and a constraint under Keras's option names, and
+each layer takes an `activity_regularizer`. Pass objects from `hr.init`, `hr.regularizers` and
+`hr.constraints`, or their names, as in `dense(x, 8, kernel_initializer="he_normal")`.
 """
 
 from headrace.layers.activations import (

@@ -111,7 +111,7 @@ def masked_softmax(
 
 @layer("Activation", masks=Masks.KEEP)
 def activation(site: Site, x: Tensor, activation: Activation) -> Tensor:
-    """Applies a function, or one of Keras's activations by its name."""
+    """Applies an activation, given as a Keras name such as "relu" or as a function of a tensor."""
     return activate(site, x, activation)
 
 
@@ -124,7 +124,10 @@ def relu(
     negative_slope: float = 0.0,
     threshold: float = 0.0,
 ) -> Tensor:
-    """x from `threshold` up to `max_value`, and negative_slope * (x - threshold) below."""
+    """Applies a ReLU, optionally with a cap, a threshold and a slope below the threshold.
+
+    Below `threshold`, the result is `negative_slope * (x - threshold)`.
+    """
     y = maths.where(x > threshold, x, 0) if threshold else nn.relu(x)
     if max_value is not None:
         y = maths.minimum(max_value, y)
@@ -133,13 +136,13 @@ def relu(
 
 @layer("LeakyReLU", masks=Masks.KEEP, renaming={"alpha": "negative_slope"})
 def leaky_relu(site: Site, x: Tensor, negative_slope: float = 0.3) -> Tensor:
-    """x where it is positive, else negative_slope * x."""
+    """Applies the leaky ReLU: x if positive, and otherwise `negative_slope * x`."""
     return nn.leaky_relu(x, negative_slope)
 
 
 @layer("PReLU", masks=Masks.KEEP)
 def prelu(site: Site, x: Tensor, *, shared_axes: Sequence[int] | int = ()) -> Tensor:
-    """A leaky ReLU with a learned slope for each element, or one along each of `shared_axes`."""
+    """Applies a leaky ReLU with a learned slope for each element, shared along `shared_axes`."""
     if x.ndim is None:  # a file's slopes have the sizes that broadcast
         return nn.leaky_relu(x, site.weight("alpha", None, init.zeros()))
     rank, known = rank_of(x, "PReLU"), x.shape or ()
@@ -150,19 +153,19 @@ def prelu(site: Site, x: Tensor, *, shared_axes: Sequence[int] | int = ()) -> Te
 
 @layer("ELU", masks=Masks.KEEP)
 def elu(site: Site, x: Tensor, alpha: float = 1.0) -> Tensor:
-    """x where it is positive, else alpha * (exp(x) - 1)."""
+    """Applies the exponential linear unit: x if positive, and otherwise `alpha * (exp(x) - 1)`."""
     return nn.elu(x, alpha)
 
 
 @layer("ThresholdedReLU", masks=Masks.KEEP)
 def thresholded_relu(site: Site, x: Tensor, theta: float = 1.0) -> Tensor:
-    """x where it is above `theta`, else 0."""
+    """Returns x where it is greater than `theta`, and 0 elsewhere."""
     return maths.where(x > theta, x, 0)
 
 
 @layer("Softmax", masks=Masks.KEEP)
 def softmax(site: Site, x: Tensor, axis: Axes = -1, *, robust_masking: bool = False) -> Tensor:
-    """A softmax over some axes, in which masked elements get no weight."""
+    """Applies a softmax over one or more axes, giving masked elements no weight."""
     dialect = site.dialect
     mask = site.mask_of(x) if dialect.since(2, 4) or dialect.tfjs else None
     if mask is not None and dialect.may_be_tf_2_3:

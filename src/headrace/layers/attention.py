@@ -36,7 +36,29 @@ def attention(
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
 ) -> Attended:
-    """Luong's attention, over [query, value] or [query, value, key]."""
+    """Applies single-head dot-product (Luong) attention, without projections.
+
+    Args:
+        inputs: [query, value] or [query, value, key], each of shape [batch, time, features]. By
+            default the value is also the key.
+        use_scale: Whether to learn a scalar that scales the scores.
+        score_mode: "dot", or "concat" for scores from `tanh(query + key)`.
+        dropout: The dropout rate of the attention probabilities.
+        seed: A seed for the dropout.
+        use_causal_mask: Whether to stop each position from attending to later ones.
+        return_attention_scores: Whether to return the attention probabilities too.
+
+    Returns:
+        A tensor of shape [batch, queries, value features]. With `return_attention_scores`, a tuple
+        of that and the probabilities, of shape [batch, queries, keys].
+
+    Example:
+        >>> g = hr.Graph()
+        >>> query = g.placeholder("query", "float32", [None, 5, 16])
+        >>> value = g.placeholder("value", "float32", [None, 20, 16])
+        >>> hr.layers.attention([query, value]).shape
+        (None, 5, 16)
+    """
     query, value, key = _three(inputs)
     scale = site.weight("scale", [], init.ones()) if use_scale else 1
     if score_mode == "dot":
@@ -61,7 +83,7 @@ def additive_attention(
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
 ) -> Attended:
-    """Bahdanau's attention, over [query, value] or [query, value, key]."""
+    """Applies additive (Bahdanau) attention. See `attention` for the inputs and options."""
     query, value, key = _three(inputs)
     scale = site.weight("scale", [channels(query)], init.glorot_uniform()) if use_scale else 1
     scores = reductions.sum(maths.tanh(_pair_sums(query, key)) * scale, -1)
@@ -96,7 +118,39 @@ def multi_head_attention(
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
 ) -> Attended:
-    """The transformer's attention. `attention_mask` is [batch, queries, keys]: true allows."""
+    """Applies a transformer's multi-head attention, with its input and output projections.
+
+    Args:
+        query: A tensor of shape [batch, queries, features].
+        value: A tensor of shape [batch, keys, features]. For self-attention, pass the query again.
+        key: A tensor of shape [batch, keys, features]. By default it is `value`.
+        num_heads: The number of heads.
+        key_dim: The size of each head's queries and keys.
+        value_dim: The size of each head's values. By default it is `key_dim`.
+        dropout: The dropout rate of the attention probabilities.
+        use_bias: Whether the projections have biases.
+        use_gate: Whether to multiply each head's result by a sigmoid gate computed from the query.
+        output_shape: The output's last dimension or dimensions. By default it is the query's.
+        attention_axes: The axes to attend over. By default, all between the batch and the features.
+        sliding_window: If given, a query attends only to keys fewer than this many steps away.
+        softmax_robust_masking: Has no effect, except in models loaded from older Keras versions.
+        seed: A seed for the dropout.
+        query_mask, value_mask, key_mask: Booleans of shape [batch, time] that are false at padding.
+            By default they are the inputs' own masks.
+        attention_mask: Booleans of shape [batch, queries, keys] that are true where attention is
+            allowed.
+        use_causal_mask: Whether to stop each position from attending to later ones.
+        return_attention_scores: Whether to return the attention probabilities too.
+
+    Returns:
+        A tensor of shape [batch, queries, features]. With `return_attention_scores`, a tuple of
+        that and the probabilities, of shape [batch, heads, queries, keys].
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 10, 32])
+        >>> hr.layers.multi_head_attention(x, x, num_heads=4, key_dim=8, use_causal_mask=True).shape
+        (None, 10, 32)
+    """
     key = value if key is None else key
     own = _step_masks(site, (query, value, key), (query_mask, value_mask, key_mask))
     allowed = _allowed(query, value, own, attention_mask, use_causal_mask, sliding_window)
@@ -136,7 +190,11 @@ def group_query_attention(
     use_causal_mask: bool = False,
     return_attention_scores: bool = False,
 ) -> Attended:
-    """Attention with many heads, in groups that each share one head of keys and values."""
+    """Applies grouped-query attention, in which several query heads share a key and value head.
+
+    `num_key_value_heads` must divide `num_query_heads`, and `head_dim` is the size of each head.
+    See `multi_head_attention` for the other options.
+    """
     heads, groups = num_query_heads, num_key_value_heads
     if groups < 1 or heads % groups:
         raise GraphError(f"{heads} heads of queries do not make {groups} equal groups.")

@@ -36,7 +36,30 @@ def conv(
     activation: Activation = None,
     use_bias: bool = True,
 ) -> Tensor:
-    """A convolution. `padding` is "valid", "same" or, over one axis, "causal"."""
+    """Applies a 1-D, 2-D or 3-D convolution, depending on the input's rank.
+
+    Options such as `kernel_initializer` and `bias_regularizer` configure the two weights.
+
+    Args:
+        x: A tensor of shape [batch, *spatial, channels].
+        filters: The number of output channels.
+        kernel_size: The window's size, as one number or one for each spatial dimension.
+        strides: The step between windows, in the same form.
+        padding: "valid" for none, or "same". A 1-D convolution also accepts "causal".
+        data_format: "channels_last", or "channels_first" for [batch, channels, *spatial].
+        dilation_rate: The spacing between the kernel's elements.
+        groups: The number of groups that the input and output channels are split into.
+        activation: The name of a Keras activation, such as "relu", or a function of a tensor.
+        use_bias: Whether to add a bias.
+
+    Returns:
+        A tensor with `filters` channels, in the input's data format.
+
+    Example:
+        >>> images = hr.Graph().placeholder("images", "float32", [None, 28, 28, 1])
+        >>> hr.layers.conv(images, 16, 3, strides=2, padding="same", activation="relu").shape
+        (None, 14, 14, 16)
+    """
     x = to_channels_last(x, data_format)
     window, gaps = _window(x, kernel_size, dilation_rate)
     depth = channels(x)
@@ -73,7 +96,11 @@ def conv_transpose(
     activation: Activation = None,
     use_bias: bool = True,
 ) -> Tensor:
-    """The transpose of a convolution. `output_padding` picks among the sizes that strides allow."""
+    """Applies a transposed convolution, which upsamples by `strides`.
+
+    `output_padding` selects one of the output sizes that the strides allow. See `conv` for the
+    other options.
+    """
     x = to_channels_last(x, data_format)
     window, gaps = _window(x, kernel_size, dilation_rate)
     steps, border = per_axis("strides", strides, x), plain_padding(padding)
@@ -109,7 +136,7 @@ def depthwise_conv(
     activation: Activation = None,
     use_bias: bool = True,
 ) -> Tensor:
-    """Convolves each channel by itself, into `depth_multiplier` channels."""
+    """Convolves each channel separately, producing `depth_multiplier` channels from each."""
     x = to_channels_last(x, data_format)
     y = _depthwise(site, x, kernel_size, strides, padding, depth_multiplier, dilation_rate)
     return _finished(site, y, use_bias, activation, data_format)
@@ -136,7 +163,7 @@ def separable_conv(
     activation: Activation = None,
     use_bias: bool = True,
 ) -> Tensor:
-    """A depthwise convolution, and then a pointwise one that mixes the channels."""
+    """Applies a depthwise convolution, and then a pointwise convolution that mixes the channels."""
     x = to_channels_last(x, data_format)
     window, _ = _window(x, kernel_size, dilation_rate)
     if site.dialect.theano and padding == "same" and any(n % 2 == 0 for n in window):

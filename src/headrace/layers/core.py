@@ -39,7 +39,24 @@ def dense(
     activation: Activation = None,
     use_bias: bool = True,
 ) -> Tensor:
-    """activation(x @ kernel + bias). x may be a sparse matrix."""
+    """Applies a fully connected layer: `activation(x @ kernel + bias)`.
+
+    Options such as `kernel_initializer` and `bias_regularizer` configure the two weights.
+
+    Args:
+        x: A tensor of shape [..., features], or an `hr.Sparse` matrix.
+        units: The size of the output's last dimension.
+        activation: The name of a Keras activation, such as "relu", or a function of a tensor.
+        use_bias: Whether to add a bias.
+
+    Returns:
+        A tensor of shape [..., units].
+
+    Example:
+        >>> x = hr.Graph().placeholder("x", "float32", [None, 4])
+        >>> hr.layers.dense(x, 8, activation="relu", name="hidden")
+        <Tensor 'hidden' float32[?, 8]>
+    """
     width = width_of(x) if isinstance(x, Sparse) else channels(x)
     kernel = site.weight("kernel", [width, units], init.glorot_uniform())
     y = sparse_product(x, kernel) if isinstance(x, Sparse) else x @ kernel
@@ -56,7 +73,10 @@ def einsum_dense(
     activation: Activation = None,
     bias_axes: str | None = None,
 ) -> Tensor:
-    """activation(einsum(equation, x, kernel) + bias). `output_shape` omits the batch and "..."."""
+    """Applies a dense layer given by an equation: `activation(einsum(equation, x, kernel) + bias)`.
+
+    `output_shape` omits the batch and "...". `bias_axes` has the letters that the bias spans.
+    """
     terms = equation.replace(" ", "").replace("->", ",").split(",")
     if len(terms) != 3:
         raise GraphError(f"The equation '{equation}' must have the form 'input,kernel->output'.")
@@ -83,7 +103,24 @@ def einsum_dense(
 def embedding(
     site: Site, ids: Tensor | Ragged, input_dim: int, output_dim: int, *, mask_zero: bool = False
 ) -> Tensor | Ragged:
-    """A learned row for each id. With `mask_zero`, later layers skip the steps whose id is 0."""
+    """Looks up a learned vector for each integer id.
+
+    The weight is `embeddings`. Pass pretrained vectors as `embeddings_initializer`.
+
+    Args:
+        ids: A tensor or an `hr.Ragged` of ids from 0 to `input_dim - 1`.
+        input_dim: The size of the vocabulary.
+        output_dim: The size of each vector.
+        mask_zero: Whether the id 0 is padding, which later layers skip.
+
+    Returns:
+        A tensor of shape [*ids.shape, output_dim], or an `hr.Ragged` of vectors for ragged ids.
+
+    Example:
+        >>> ids = hr.Graph().placeholder("ids", "int32", [None, 20])
+        >>> hr.layers.embedding(ids, 1000, 16).shape
+        (None, 20, 16)
+    """
     table = site.weight("embeddings", [input_dim, output_dim], init.uniform())
     if isinstance(ids, Ragged):
         if mask_zero:
@@ -95,12 +132,12 @@ def embedding(
 
 @layer("Masking")
 def masking(site: Site, x: Tensor, mask_value: float = 0.0) -> Tensor:
-    """Zeroes the steps whose features all equal `mask_value`, and has later layers skip them."""
+    """Masks and zeroes the time steps whose features all equal `mask_value`."""
     real = reductions.any(maths.not_equal(x, mask_value), -1)
     return site.masked(x * real[..., None].astype(x.dtype), real)
 
 
 @layer("Identity", "TFDIdentity", casts=False)
 def identity(site: Site, x: Tensor) -> Tensor:
-    """x under the layer's name. Keras 2 drops its mask."""
+    """Returns x unchanged, under the layer's name."""
     return site.masked(x, site.mask_of(x) if site.dialect.keras3 else None)

@@ -35,7 +35,7 @@ _RANDOM = ["rng_type", *_BOXES]
 
 @layer("Rescaling")
 def rescaling(site: Site, x: Tensor, scale: ArrayLike, offset: ArrayLike = 0.0) -> Tensor:
-    """x * scale + offset."""
+    """Rescales the input: `x * scale + offset`."""
     return site.masked(x * scale + offset, site.mask_of(x) if site.dialect.keras3 else None)
 
 
@@ -53,9 +53,9 @@ def resizing(
     antialias: bool = False,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """The images at a new size, by one of the methods of `hr.image.resize`.
+    """Resizes images to `height` and `width`, with any method of `hr.image.resize`.
 
-    They may first be cropped or padded to its proportions.
+    To keep the aspect ratio, set `crop_to_aspect_ratio` or `pad_to_aspect_ratio`.
     """
     target = (height, width)
 
@@ -81,7 +81,10 @@ def resizing(
 def center_crop(
     site: Site, x: Tensor, height: int, width: int, *, data_format: str = "channels_last"
 ) -> Tensor:
-    """The middle of each image. Images that are too small are cut to proportion and enlarged."""
+    """Crops the centre of each image to `height` and `width`.
+
+    An image that is too small is cropped to that aspect ratio and then enlarged.
+    """
     if site.dialect.tfjs:
         raise UnsupportedError("TF.js's CenterCrop, which resamples, is not supported.")
 
@@ -104,7 +107,7 @@ def random_crop(
     seed: int | None = None,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """In training, the same random part of each image."""
+    """In training, crops all images of the batch at the same random position."""
     target = (height, width)
 
     def anywhere(spare: Tensor) -> Tensor:
@@ -136,7 +139,10 @@ def random_flip(
     seed: int | None = None,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """In training, mirrors about half of the images: "horizontal", "vertical" or both."""
+    """In training, flips each image with probability 0.5 in each direction that `mode` names.
+
+    `mode` is "horizontal", "vertical" or "horizontal_and_vertical".
+    """
     axes = {"horizontal": [2], "vertical": [1], "horizontal_and_vertical": [1, 2]}.get(mode)
     if axes is None:
         raise UnsupportedError(f"the mode '{mode}' is not known.")
@@ -162,7 +168,10 @@ def random_rotation(
     fill_value: float = 0.0,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """In training, turns each image by up to `factor` of a circle, or by a share in a range."""
+    """In training, rotates each image by a random angle.
+
+    `factor` is the largest angle as a fraction of a full turn, or a (lower, upper) range.
+    """
 
     def source(x: Tensor, rows: Tensor, columns: Tensor) -> Pair:
         angle = _within(factor, _draws(x, seed)[0]) * (2 * math.pi)
@@ -185,7 +194,10 @@ def random_zoom(
     fill_value: float = 0.0,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """In training, zooms each image: out for a positive share. One factor keeps the proportions."""
+    """In training, zooms each image by a random factor. Positive factors zoom out.
+
+    Without `width_factor`, the aspect ratio is kept.
+    """
 
     def source(x: Tensor, rows: Tensor, columns: Tensor) -> Pair:
         first, second = _draws(x, seed)
@@ -209,7 +221,7 @@ def random_translation(
     fill_value: float = 0.0,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """In training, shifts each image by shares of its height and its width."""
+    """In training, shifts each image by random fractions of its height and width."""
 
     def source(x: Tensor, rows: Tensor, columns: Tensor) -> Pair:
         (first, second), (height, width) = _draws(x, seed), _sides(x).astype(FLOAT32)

@@ -21,27 +21,27 @@ from headrace.ops.operands import is_tensor
 
 @layer("Add", casts=False)
 def add(site: Site, inputs: Sequence[Tensor]) -> Tensor:
-    """The sum of a list of tensors."""
+    """Adds a list of tensors elementwise."""
     return site.masked(reduce(maths.add, _aligned(site, inputs)), _mask(site, inputs))
 
 
 @layer("Subtract", casts=False)
 def subtract(site: Site, inputs: Sequence[Tensor]) -> Tensor:
-    """The first of two tensors minus the second."""
+    """Subtracts the second tensor in a list of two from the first."""
     first, second = _aligned(site, _two(inputs))
     return site.masked(first - second, _mask(site, inputs))
 
 
 @layer("Average")
 def average(site: Site, inputs: Sequence[Tensor]) -> Tensor:
-    """The mean of a list of tensors."""
+    """Averages a list of tensors elementwise."""
     total = reduce(maths.add, _aligned(site, inputs))
     return site.masked(total / len(inputs), _mask(site, inputs))
 
 
 @layer("Multiply", casts=False)
 def multiply(site: Site, inputs: Sequence[Tensor]) -> Tensor:
-    """The product of a list of tensors. A step that is masked in one is left to the others."""
+    """Multiplies a list of tensors elementwise, ignoring each tensor's masked steps."""
     parts, mask = _aligned(site, inputs), _mask(site, inputs)
     if not _any_step_counts(site, inputs):
         return site.masked(reduce(maths.multiply, parts), mask)
@@ -51,19 +51,19 @@ def multiply(site: Site, inputs: Sequence[Tensor]) -> Tensor:
 
 @layer("Maximum", casts=False)
 def maximum(site: Site, inputs: Sequence[Tensor]) -> Tensor:
-    """The largest of a list of tensors. A step that is masked in one is left to the others."""
+    """Takes the elementwise maximum of a list of tensors, ignoring each tensor's masked steps."""
     return _extreme(site, inputs, maths.maximum)
 
 
 @layer("Minimum", casts=False)
 def minimum(site: Site, inputs: Sequence[Tensor]) -> Tensor:
-    """The smallest of a list of tensors. A step that is masked in one is left to the others."""
+    """Takes the elementwise minimum of a list of tensors, ignoring each tensor's masked steps."""
     return _extreme(site, inputs, maths.minimum)
 
 
 @layer("Concatenate", "TFDConcat", casts=False)
 def concatenate(site: Site, inputs: Sequence[Tensor], axis: int = -1) -> Tensor:
-    """A list of tensors, end to end along an axis."""
+    """Concatenates a list of tensors along an axis."""
     y = concat(_alike(site, inputs), axis=axis)
     if all(site.mask_of(x) is None for x in inputs):
         return y
@@ -78,7 +78,10 @@ def concatenate(site: Site, inputs: Sequence[Tensor], axis: int = -1) -> Tensor:
 def dot(
     site: Site, inputs: Sequence[Tensor], axes: int | Sequence[int], *, normalize: bool = False
 ) -> Tensor:
-    """Each example's product of two tensors over an axis of each; with `normalize`, the cosine."""
+    """Computes the dot product of two tensors over `axes`, separately for each example.
+
+    With `normalize`, the result is the cosine similarity.
+    """
     a, b = _two(inputs)
     first, second = (axes, axes) if isinstance(axes, int) else axes
     (first,), (second,) = positive(a, first), positive(b, second)

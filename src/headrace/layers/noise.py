@@ -35,7 +35,24 @@ def dropout(
     noise_shape: Sequence[int | None] | None = None,
     seed: int | None = None,
 ) -> Tensor:
-    """Zeroes a share of the elements and scales up the rest, alike where `noise_shape` has 1."""
+    """In training, sets random elements to zero and scales the rest by `1 / (1 - rate)`.
+
+    Args:
+        x: The input.
+        rate: The probability that an element is dropped.
+        noise_shape: The shape of the random mask, which is broadcast to x. None stands for the
+            size of x in that dimension.
+        seed: A seed for this layer's random numbers.
+
+    Returns:
+        A tensor with the shape of x. At inference it equals x.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y = hr.layers.dropout(g.constant([1.0] * 100), 0.5)
+        >>> np.unique(g.run({}, y, training=True)).tolist()
+        [0.0, 2.0]
+    """
     return site.dropped(x, _rate(rate), seed, _draws(x, noise_shape))
 
 
@@ -48,7 +65,7 @@ def spatial_dropout(
     data_format: str = "channels_last",
     seed: int | None = None,
 ) -> Tensor:
-    """Dropout of whole channels."""
+    """In training, drops whole channels instead of single elements."""
     space = [1] * (rank(x) - 2)
     draws = [None, None, *space] if is_channels_first(data_format) else [None, *space, None]
     return site.dropped(x, _rate(rate), seed, _draws(x, draws))
@@ -56,13 +73,13 @@ def spatial_dropout(
 
 @layer("GaussianNoise", masks=Masks.KEEP)
 def gaussian_noise(site: Site, x: Tensor, stddev: float, *, seed: int | None = None) -> Tensor:
-    """Adds normal noise."""
+    """In training, adds Gaussian noise with mean 0 and standard deviation `stddev`."""
     return in_training(site, x, lambda: x + _normal(x, 0, stddev, seed))
 
 
 @layer("GaussianDropout", masks=Masks.KEEP)
 def gaussian_dropout(site: Site, x: Tensor, rate: float, *, seed: int | None = None) -> Tensor:
-    """Multiplies by normal noise around 1, with the variance that dropout at this rate has."""
+    """In training, multiplies by Gaussian noise with mean 1 and variance `rate / (1 - rate)`."""
     if _rate(rate) in (0, 1):
         return x
     return in_training(site, x, lambda: x * _normal(x, 1, math.sqrt(rate / (1 - rate)), seed))
@@ -77,7 +94,7 @@ def alpha_dropout(
     noise_shape: Sequence[int | None] | None = None,
     seed: int | None = None,
 ) -> Tensor:
-    """Dropout for use after selu: it keeps a mean of 0 and a variance of 1."""
+    """In training, applies the dropout for SELU networks, which keeps mean 0 and variance 1."""
     if _rate(rate) in (0, 1):
         return x
 
@@ -91,7 +108,10 @@ def alpha_dropout(
 
 @layer("ActivityRegularization", masks=Masks.KEEP)
 def activity_regularization(site: Site, x: Tensor, *, l1: float = 0.0, l2: float = 0.0) -> Tensor:
-    """x as it is. `hr.fit` adds l1 * sum(|x|) + l2 * sum(x ** 2), for each example, to the loss."""
+    """Returns x unchanged, and adds a penalty on it to the loss of `hr.fit`.
+
+    The penalty is `l1 * sum(abs(x)) + l2 * sum(x ** 2)`, divided by the batch size.
+    """
     return penalized(x, {"class": "L1L2", "config": {"l1": l1, "l2": l2}}, site.dialect)
 
 

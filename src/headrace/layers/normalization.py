@@ -44,9 +44,29 @@ def batch_normalization(
     renorm: bool = False,
     synchronized: bool = False,
 ) -> Tensor:
-    """Normalises by the moving statistics, or in training, unless frozen, by the batch's.
+    """Normalises each channel with the batch's statistics in training, and moving ones otherwise.
 
-    Each step of `hr.fit` moves the statistics towards the batch's, keeping the share `momentum`.
+    Each step of `hr.fit` updates `moving_mean` and `moving_variance`. A frozen layer always uses
+    the moving statistics.
+
+    Args:
+        x: The input.
+        axis: The channel axis, or several. Statistics are computed over all other axes.
+        momentum: The fraction of the moving statistics that each update keeps.
+        epsilon: A small number that is added to the variance.
+        center: Whether to add the learned offset `beta`.
+        scale: Whether to multiply by the learned scale `gamma`.
+        renorm: Must be False. Batch renormalisation is unsupported.
+        synchronized: Has no effect, except in models loaded from Keras 2.
+
+    Returns:
+        A tensor with the shape of x.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y = hr.layers.batch_normalization(g.constant([[10.0], [30.0]]))
+        >>> g.run({}, y, training=True).round().tolist()
+        [[-1.0], [1.0]]
     """
     if renorm:
         raise UnsupportedError("batch renormalisation (renorm=True) is not supported.")
@@ -104,7 +124,26 @@ def layer_normalization(
     scale: bool = True,
     rms_scaling: bool = False,
 ) -> Tensor:
-    """Normalises each example along some axes. With `rms_scaling`, its mean is left in."""
+    """Normalises each example to mean 0 and variance 1 along `axis`, then scales and shifts it.
+
+    Args:
+        x: The input.
+        axis: The axis or axes to normalise over.
+        epsilon: A small number that is added to the variance.
+        center: Whether to add the learned offset `beta`.
+        scale: Whether to multiply by the learned scale `gamma`.
+        rms_scaling: Whether to compute `gamma * x / sqrt(variance + epsilon)` instead, as Keras
+            does. For RMSNorm, use `rms_normalization`.
+
+    Returns:
+        A tensor with the shape of x.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y = hr.layers.layer_normalization(g.constant([[10.0, 30.0]]))
+        >>> g.run({}, y).round().tolist()
+        [[-1.0, 1.0]]
+    """
     given, (x, axis) = x, with_rank(x, axis)
     axes = sorted(positive(x, axis))
     gamma = _weight(site, "gamma", init.ones(), x, axes) if scale or rms_scaling else 1
@@ -127,7 +166,24 @@ def group_normalization(
     center: bool = True,
     scale: bool = True,
 ) -> Tensor:
-    """Normalises each group of channels in each example. -1 makes each channel a group."""
+    """Splits the channels into groups, and normalises each group within each example.
+
+    Args:
+        x: The input, with the batch as its first dimension.
+        groups: The number of groups, which must divide the channels. -1 gives one per channel.
+        axis: The channel axis.
+        epsilon: A small number that is added to the variance.
+        center: Whether to add the learned offset `beta`.
+        scale: Whether to multiply by the learned scale `gamma`.
+
+    Returns:
+        A tensor with the shape of x.
+
+    Example:
+        >>> features = hr.Graph().placeholder("features", "float32", [None, 7, 7, 64])
+        >>> hr.layers.group_normalization(features, 8).shape
+        (None, 7, 7, 64)
+    """
     if site.mask_of(x) is not None and not site.dialect.keras3:
         raise UnsupportedError("a mask is not supported in Keras 2's GroupNormalization.")
     x = moveaxis(x, axis, -1)
@@ -149,13 +205,41 @@ def group_normalization(
 
 @layer("UnitNormalization", masks=Masks.KEEP)
 def unit_normalization(site: Site, x: Tensor, *, axis: Axes = -1) -> Tensor:
-    """Scales x to a Euclidean length of 1 along some axes."""
+    """Scales x to an L2 norm of 1 along `axis`.
+
+    Args:
+        x: The input.
+        axis: The axis or axes that the norm is taken over.
+
+    Returns:
+        A tensor with the shape of x.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> g.run({}, hr.layers.unit_normalization(g.constant([[3.0, 4.0]])))
+        array([[0.6, 0.8]], dtype=float32)
+    """
     return unit_length(x, axis, 1e-24 if site.dialect.keras3 else 1e-12)
 
 
 @layer("RMSNormalization")
 def rms_normalization(site: Site, x: Tensor, *, axis: Axes = -1, epsilon: float = 1e-6) -> Tensor:
-    """Divides x by its root mean square along some axes, and scales it."""
+    """Divides x by its root mean square along `axis`, and multiplies by the learned `scale`.
+
+    Args:
+        x: The input.
+        axis: The axis or axes to normalise over.
+        epsilon: A small number that is added to the mean square.
+
+    Returns:
+        A tensor with the shape of x.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y = hr.layers.rms_normalization(g.constant([[5.0, -5.0]]))
+        >>> g.run({}, y).round().tolist()
+        [[1.0, -1.0]]
+    """
     axes = sorted(positive(x, axis))
     scale = _weight(site, "scale", init.ones(), x, axes)
     return x * maths.rsqrt(reductions.mean(x * x, axes, keepdims=True) + epsilon) * scale
@@ -171,7 +255,24 @@ def normalization(
     variance: ArrayLike | None = None,
     invert: bool = False,
 ) -> Tensor:
-    """(x - mean) / sqrt(variance), with statistics along `axis` that are given or are weights."""
+    """Standardises features with fixed statistics: `(x - mean) / sqrt(variance)`.
+
+    Args:
+        x: The input.
+        axis: The axis or axes that have a separate mean and variance for each index.
+        mean, variance: The statistics. If you give neither, they are non-trainable variables of
+            those names, which start at 0 and 1.
+        invert: Whether to undo the standardisation instead.
+
+    Returns:
+        A tensor with the shape of x.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> y = hr.layers.normalization(g.constant([[3.0, 30.0]]), mean=[1, 10], variance=[4, 100])
+        >>> g.run({}, y).tolist()
+        [[1.0, 2.0]]
+    """
     axes = sorted(positive(x, axis))
     kept = [channels(x, i) for i in axes]
     if mean is None and variance is None:

@@ -26,7 +26,23 @@ def max_pooling(
     padding: str = "valid",
     data_format: str = "channels_last",
 ) -> Tensor:
-    """The largest value in each window. By default windows do not overlap."""
+    """Takes the maximum of each window, over one, two or three spatial dimensions.
+
+    Args:
+        x: A tensor of shape [batch, *spatial, channels].
+        pool_size: The window's size, as one number or one for each spatial dimension.
+        strides: The step between windows. By default it is `pool_size`.
+        padding: "valid" for none, or "same".
+        data_format: "channels_last", or "channels_first" for [batch, channels, *spatial].
+
+    Returns:
+        A tensor with one position for each window, and the same channels.
+
+    Example:
+        >>> images = hr.Graph().placeholder("images", "float32", [None, 28, 28, 8])
+        >>> hr.layers.max_pooling(images, 2).shape
+        (None, 14, 14, 8)
+    """
     return _pooled(site, nn.max_pool, x, pool_size, strides, padding, data_format)
 
 
@@ -40,7 +56,23 @@ def average_pooling(
     padding: str = "valid",
     data_format: str = "channels_last",
 ) -> Tensor:
-    """The mean of each window, not counting padding. By default windows do not overlap."""
+    """Takes the mean of each window, over one, two or three spatial dimensions.
+
+    Args:
+        x: A tensor of shape [batch, *spatial, channels].
+        pool_size: The window's size, as one number or one for each spatial dimension.
+        strides: The step between windows. By default it is `pool_size`.
+        padding: "valid" for none, or "same". Padding does not count towards the mean.
+        data_format: "channels_last", or "channels_first" for [batch, channels, *spatial].
+
+    Returns:
+        A tensor with one position for each window, and the same channels.
+
+    Example:
+        >>> series = hr.Graph().placeholder("series", "float32", [None, 100, 8])
+        >>> hr.layers.average_pooling(series, 4).shape
+        (None, 25, 8)
+    """
     return _pooled(site, nn.avg_pool, x, pool_size, strides, padding, data_format)
 
 
@@ -48,7 +80,21 @@ def average_pooling(
 def global_max_pooling(
     site: Site, x: Tensor, *, data_format: str = "channels_last", keepdims: bool = False
 ) -> Tensor:
-    """The largest value of each channel."""
+    """Takes the maximum of each channel over all spatial dimensions.
+
+    Args:
+        x: A tensor of shape [batch, *spatial, channels].
+        data_format: "channels_last", or "channels_first" for [batch, channels, *spatial].
+        keepdims: Whether to keep the spatial dimensions, with size 1.
+
+    Returns:
+        A tensor of shape [batch, channels], unless `keepdims` is set.
+
+    Example:
+        >>> series = hr.Graph().placeholder("series", "float32", [None, 100, 8])
+        >>> hr.layers.global_max_pooling(series).shape
+        (None, 8)
+    """
     return reductions.max(x, _space(x, data_format), keepdims=keepdims)
 
 
@@ -56,7 +102,21 @@ def global_max_pooling(
 def global_average_pooling(
     site: Site, x: Tensor, *, data_format: str = "channels_last", keepdims: bool = False
 ) -> Tensor:
-    """The mean of each channel. In a sequence, masked steps do not count."""
+    """Takes the mean of each channel over all spatial dimensions.
+
+    Args:
+        x: A tensor of shape [batch, *spatial, channels]. A sequence's masked steps do not count.
+        data_format: "channels_last", or "channels_first" for [batch, channels, *spatial].
+        keepdims: Whether to keep the spatial dimensions, with size 1.
+
+    Returns:
+        A tensor of shape [batch, channels], unless `keepdims` is set.
+
+    Example:
+        >>> features = hr.Graph().placeholder("features", "float32", [None, 7, 7, 64])
+        >>> hr.layers.global_average_pooling(features).shape
+        (None, 64)
+    """
     axes, mask = _space(x, data_format), site.mask_of(x)
     if mask is None or len(axes) > 1 or site.dialect.tfjs:
         return reductions.mean(x, axes, keepdims=keepdims)

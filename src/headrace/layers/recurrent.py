@@ -172,24 +172,64 @@ def _with_cell(site: Site, cell: Cell, inputs: Any, options: dict[str, Any]) -> 
 
 @layer("SimpleRNN", ignoring=_ONE_IMPLEMENTATION)
 def simple_rnn(site: Site, inputs: Any, units: int, **options: Any) -> Any:
-    """h = activation(x @ kernel + h @ recurrent_kernel + bias), over [batch, time, features].
+    """Runs a basic recurrent layer: `h = activation(x @ kernel + h @ recurrent_kernel + bias)`.
 
-    It takes Keras's options: `activation`, `use_bias`, `dropout`, `recurrent_dropout`, `seed`,
-    `initial_state`, `return_sequences`, `return_state`, `go_backwards` and `stateful`.
+    It takes the options of `lstm`, except `recurrent_activation` and `unit_forget_bias`.
     """
     return _with_cell(site, cells.simple_cell, inputs, {"units": units, **options})
 
 
 @layer("GRU", ignoring=_NO_EFFECT)
 def gru(site: Site, inputs: Any, units: int, **options: Any) -> Any:
-    """It takes the options of `simple_rnn`, `recurrent_activation` and `reset_after`."""
+    """Runs a gated recurrent unit (GRU) over a batch of sequences, skipping masked steps.
+
+    The weights are `kernel`, `recurrent_kernel` and `bias`.
+
+    Args:
+        inputs: A tensor of shape [batch, time, features].
+        units: The size of the state and of the output.
+        **options: The options of `lstm`, except `unit_forget_bias`. `reset_after` (True) applies
+            the reset gate after the matrix product.
+
+    Returns:
+        The last output, of shape [batch, units], or with `return_sequences` all outputs, of shape
+        [batch, time, units]. With `return_state`, a tuple of that and the final state.
+
+    Example:
+        >>> series = hr.Graph().placeholder("series", "float32", [None, 20, 3])
+        >>> hr.layers.gru(series, 8).shape
+        (None, 8)
+    """
     fused = _is_fused(site.dialect, options) and options.get("reset_after", False)
     return _with_cell(site, cells.gru_cell, inputs, {"units": units, "_fused": fused, **options})
 
 
 @layer("LSTM", ignoring=_NO_EFFECT)
 def lstm(site: Site, inputs: Any, units: int, **options: Any) -> Any:
-    """It takes the options of `simple_rnn`, `recurrent_activation` and `unit_forget_bias`."""
+    """Runs a long short-term memory (LSTM) layer over a batch of sequences, skipping masked steps.
+
+    The weights are `kernel`, `recurrent_kernel` and `bias`.
+
+    Args:
+        inputs: A tensor of shape [batch, time, features].
+        units: The size of the states and of the output.
+        **options: Keras's options, with these defaults: `activation` ("tanh"),
+            `recurrent_activation` ("sigmoid"), `use_bias` (True), `unit_forget_bias` (True),
+            `dropout` (0), `recurrent_dropout` (0), `seed` (None), `initial_state` (zeros),
+            `return_sequences` (False), `return_state` (False), `go_backwards` (False) and
+            `stateful` (False). A stateful layer needs a fixed batch size.
+
+    Returns:
+        The last output, of shape [batch, units], or with `return_sequences` all outputs, of shape
+        [batch, time, units]. With `return_state`, a tuple of that and the final hidden and cell
+        states.
+
+    Example:
+        >>> series = hr.Graph().placeholder("series", "float32", [None, 20, 3])
+        >>> outputs, h, c = hr.layers.lstm(series, 8, return_sequences=True, return_state=True)
+        >>> outputs.shape, h.shape
+        ((None, 20, 8), (None, 8))
+    """
     fused = _is_fused(site.dialect, options)
     return _with_cell(site, cells.lstm_cell, inputs, {"units": units, "_fused": fused, **options})
 
@@ -212,9 +252,9 @@ def conv_lstm(
     initial_state: Any = None,
     **options: Any,
 ) -> Any:
-    """An LSTM over [batch, time, *space, channels], with convolutions for its products.
+    """Runs a convolutional LSTM over a tensor of shape [batch, time, *spatial, channels].
 
-    It takes the options of `lstm`, `strides`, `padding` and `dilation_rate`.
+    It takes the options of `lstm`, and `strides`, `padding` and `dilation_rate`.
     """
     options |= {"filters": filters, "kernel_size": kernel_size}
     x, *states = flattened([inputs, initial_state])
@@ -230,7 +270,7 @@ def conv_lstm(
 
 
 def reset_states(graph: Builder, /, name: str | None = None) -> None:
-    """Resets the states of all stateful layers, or those of the layer of this name."""
+    """Resets the states of all stateful layers in a graph, or of the layer called `name`."""
     prefix = "" if name is None else f"{name}/"
     states = [
         x

@@ -53,6 +53,14 @@ class Layer:
 
 LAYERS: dict[str, Layer] = {}
 
+# The end of the `Args:` section of every layer's docstring that has one.
+_COMMON_ARGS = """
+    name: The name of the output, and the prefix of the variables' names.
+    trainable: Whether `hr.fit` trains the layer's weights.
+    training: Fixes the layer's mode. By default it follows the run's training flag.
+
+Returns:"""
+
 
 def layer(
     *classes: str,
@@ -120,6 +128,7 @@ def _public(entry: Layer) -> Callable[..., Any]:
     common = [shared[name] for name in ("name", "trainable", "training")]
     rest = [parameter for parameter in own if parameter.kind is parameter.VAR_KEYWORD]
     build.__signature__ = inspect.Signature([*own[: len(own) - len(rest)], *common, *rest])  # type: ignore[attr-defined]
+    build.__doc__ = inspect.cleandoc(build.__doc__ or "").replace("\n\nReturns:", _COMMON_ARGS)
     return build
 
 

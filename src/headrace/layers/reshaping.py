@@ -37,7 +37,10 @@ Borders: TypeAlias = int | Sequence[int | Sequence[int]]
 def zero_padding(
     site: Site, x: Tensor, padding: Borders = 1, *, data_format: str = "channels_last"
 ) -> Tensor:
-    """Adds zeros: one width for all sides, or a width or a pair (before, after) for each axis."""
+    """Pads the spatial dimensions with zeros.
+
+    `padding` is one width for all sides, or a width or a (before, after) pair for each dimension.
+    """
     widths = [(0, 0), *_pairs("padding", padding, x), (0, 0)]
     return in_format(x, data_format, lambda x: pad(x, widths))
 
@@ -46,7 +49,7 @@ def zero_padding(
 def cropping(
     site: Site, x: Tensor, cropping: Borders = 1, *, data_format: str = "channels_last"
 ) -> Tensor:
-    """Cuts off borders, which are given as for `zero_padding`."""
+    """Crops the spatial dimensions. The widths have the same form as in `zero_padding`."""
     kept = [slice(before, -after or None) for before, after in _pairs("cropping", cropping, x)]
     return in_format(x, data_format, lambda x: x[(slice(None), *kept)])
 
@@ -60,7 +63,10 @@ def up_sampling(
     data_format: str = "channels_last",
     interpolation: str = "nearest",
 ) -> Tensor:
-    """Enlarges by whole factors. Images take any method of `hr.image.resize`; others repeat."""
+    """Enlarges the spatial dimensions by integer factors.
+
+    For images, `interpolation` is any method of `hr.image.resize`. Other inputs repeat elements.
+    """
     factors = per_axis("size", size, x)
 
     def enlarged(x: Tensor) -> Tensor:
@@ -83,7 +89,7 @@ def up_sampling(
 
 @layer("Flatten", casts=False)
 def flatten(site: Site, x: Tensor, *, data_format: str = "channels_last") -> Tensor:
-    """A vector for each example. Channels that come first are moved to the end beforehand."""
+    """Flattens each example to a vector. Channels-first input is transposed beforehand."""
     if x.ndim is None and not is_channels_first(data_format):
         return manipulation.reshape(x, [size(x, 0), _row_size(x)])
     batch, *rest = sizes(x := to_channels_last(x, data_format) if rank(x) > 2 else x)
@@ -92,7 +98,7 @@ def flatten(site: Site, x: Tensor, *, data_format: str = "channels_last") -> Ten
 
 @layer("Reshape", casts=False)
 def reshape(site: Site, x: Tensor, target_shape: Sequence[int | None]) -> Tensor:
-    """Each example under another shape, of which one size may be -1."""
+    """Reshapes each example to `target_shape`, which omits the batch and may contain one -1."""
     batch, *rest = [size(x, 0), _row_size(x)] if x.ndim is None else sizes(x)
     # TF.js also writes null for the size that is left open.
     target = [-1 if n is None else n for n in target_shape]
@@ -106,13 +112,13 @@ def reshape(site: Site, x: Tensor, target_shape: Sequence[int | None]) -> Tensor
 
 @layer("Permute", casts=False)
 def permute(site: Site, x: Tensor, dims: Sequence[int]) -> Tensor:
-    """The axes after the batch in another order. They count from 1."""
+    """Reorders the dimensions after the batch. `dims` counts them from 1."""
     return permute_dims(x, [0, *dims])
 
 
 @layer("RepeatVector", casts=False)
 def repeat_vector(site: Site, x: Tensor, n: int) -> Tensor:
-    """[batch, features] as [batch, n, features]."""
+    """Repeats each vector n times, turning [batch, features] into [batch, n, features]."""
     return tile(expand_dims(x, 1), [1, n, 1])
 
 

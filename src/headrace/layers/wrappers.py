@@ -47,9 +47,24 @@ def bidirectional(
     backward_layer: Inner | None = None,
     initial_state: Sequence[Tensor] | None = None,
 ) -> Tensor | tuple[Tensor, ...]:
-    """Runs a recurrent layer both ways, as `functools.partial(hr.layers.lstm, units=8)` gives one.
+    """Runs a recurrent layer forwards and backwards, and merges the two outputs.
 
-    The states of the forward layer come before those of the backward one.
+    Args:
+        inputs: A tensor of shape [batch, time, features].
+        layer: A recurrent layer with its options, as a `functools.partial`.
+        merge_mode: "concat", "sum", "mul" or "ave". None returns the two outputs separately.
+        backward_layer: A different layer for the backward direction, with `go_backwards=True`.
+        initial_state: The forward layer's initial states, followed by the backward layer's.
+
+    Returns:
+        The merged output. It is a tuple if `merge_mode` is None or the layer has `return_state`:
+        first the outputs, then the forward states, then the backward states.
+
+    Example:
+        >>> from functools import partial
+        >>> series = hr.Graph().placeholder("series", "float32", [None, 20, 3])
+        >>> hr.layers.bidirectional(series, partial(hr.layers.lstm, units=8)).shape
+        (None, 16)
     """
     if merge_mode is not None and merge_mode not in _MERGES:
         raise UnsupportedError(f"the merge_mode '{merge_mode}' is not known.")
@@ -77,7 +92,10 @@ def bidirectional(
 
 @registered("TimeDistributed", casts=False)
 def time_distributed(site: Site, inputs: Tensor | Sequence[Tensor], layer: Inner) -> Any:
-    """Applies a layer to each step of [batch, time, ...], as if the steps were one batch."""
+    """Applies a layer to every time step of a tensor of shape [batch, time, ...].
+
+    Pass the layer with its options, as in `functools.partial(hr.layers.dense, units=8)`.
+    """
     sequences = flattened(inputs)
     x = sequences[0]
     mask = site.mask_of(x)
@@ -108,9 +126,10 @@ def time_distributed(site: Site, inputs: Tensor | Sequence[Tensor], layer: Inner
 def spectral_normalization(
     site: Site, x: Tensor, layer: Inner, *, power_iterations: int = 1
 ) -> Any:
-    """In training, divides a layer's kernel by an estimate of its largest singular value.
+    """In training, divides a wrapped layer's kernel by an estimate of its largest singular value.
 
-    As in Keras, `hr.fit` stores the divided kernel, so inference uses the kernel as it is.
+    Pass the layer with its options, as in `functools.partial(hr.layers.dense, units=8)`. As in
+    Keras, `hr.fit` stores the normalised kernel, so inference uses the kernel as it is.
     """
 
     def adjust(kernel: Tensor) -> Tensor:

@@ -47,9 +47,9 @@ def mel_spectrogram(
     min_power: float = 1e-10,
     ref_power: float = 1.0,
 ) -> Tensor:
-    """The power of [..., samples] in mel bands, as [..., bands, frames].
+    """Converts audio of shape [..., samples] to a mel spectrogram of shape [..., bands, frames].
 
-    As in Keras, `top_db` counts down from the loudest value of the whole batch.
+    As in Keras, `top_db` is relative to the loudest value in the whole batch.
     """
     length = sequence_length or fft_length
     if not 0 < length <= fft_length or sequence_stride < 1:

@@ -56,7 +56,7 @@ def random_brightness(
     value_range: Sequence[float] = (0, 255),
     seed: int | None = None,
 ) -> Tensor:
-    """In training, shifts the values of each image by up to `factor` of their range."""
+    """In training, shifts each image's values by up to the fraction `factor` of `value_range`."""
     low, high = sorted(factor if isinstance(factor, Sequence) else (-factor, factor))
     start, end = sorted(value_range)
 
@@ -77,9 +77,10 @@ def random_contrast(
     seed: int | None = None,
     data_format: str = "channels_last",
 ) -> Tensor:
-    """In training, scales each image's contrast by a number from 1 - factor[0] to 1 + factor[1].
+    """In training, scales each image's contrast by a random factor.
 
-    As in Keras 3, one number stands for (0, factor).
+    The factor is from `1 - factor[0]` to `1 + factor[1]`. As in Keras 3, a single number means
+    `(0, factor)`.
     """
     keras3 = site.dialect.keras3
     less, more = factor if isinstance(factor, Sequence) else (0 if keras3 else factor, factor)

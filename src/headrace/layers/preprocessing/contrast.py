@@ -23,7 +23,7 @@ _LEVELS = 256
 # Keras takes the same two axes for an image's sides, whatever its data_format.
 @layer("AutoContrast", ignoring=["data_format", "bounding_box_format"])
 def auto_contrast(site: Site, x: Tensor, *, value_range: Sequence[float] = (0, 255)) -> Tensor:
-    """Stretches each channel of each image over the whole range, unless it has only one value."""
+    """Stretches each channel of each image to fill `value_range`, unless it is constant."""
     start, end = sorted(value_range)
     low = reductions.min(x, (-3, -2), keepdims=True)
     spread = reductions.max(x, (-3, -2), keepdims=True) - low

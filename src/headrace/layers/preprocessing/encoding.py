@@ -90,7 +90,7 @@ def category_encoding(
     count_weights: Tensor | None = None,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """Ids below `num_tokens` as "one_hot" vectors, or rows of them as "multi_hot" or "count"."""
+    """Encodes integer ids below `num_tokens` as "one_hot", "multi_hot" or "count" vectors."""
     mode, ids = mode_among(output_mode, MODES[1:]), ids.astype(INT64)
     if num_tokens < 1:
         raise GraphError(f"num_tokens must be positive, not {num_tokens}.")
@@ -113,7 +113,10 @@ def discretization(
     output_mode: str = "int",
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """The bin of each number. A boundary, which is a float32, belongs to the bin above it."""
+    """Maps each number to the index of its bin.
+
+    The boundaries are float32, and a number equal to a boundary goes into the upper bin.
+    """
     mode = mode_among(output_mode, MODES)
     if mode == "int" and dtype is None:
         dtype = INT32

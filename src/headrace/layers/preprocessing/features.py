@@ -31,11 +31,14 @@ def feature_space(
     one_hot: Mapping[str, int] | None = None,
     output_mode: str = "concat",
 ) -> Tensor | tuple[Tensor, ...]:
-    """Each input through the layer of its feature, and hashed crosses of the results.
+    """Preprocesses the columns of a table, crosses them, and concatenates the results.
 
-    `crosses` gives each cross its number of bins, and `one_hot` a depth to each feature or cross,
-    named as in "a_X_b", whose ids become vectors. The features, sorted by name, come before the
-    crosses. "concat" joins them, and "dict" gives each as an output.
+    `features` maps each input's name to its layer, in the order of `inputs`. `crosses` maps a tuple
+    of names to the number of bins of their hashed cross. `one_hot` maps a feature, or a cross named
+    like "a_X_b", to the depth of its one-hot encoding.
+
+    The results are the features sorted by name, followed by the crosses. `output_mode="concat"`
+    concatenates them, and "dict" returns them as a tuple.
     """
     mode, depths = mode_among(output_mode, ("concat", "dict")), one_hot or {}
     columns = [inputs] if isinstance(inputs, Tensor) else inputs

@@ -47,7 +47,7 @@ def hashing(
     output_mode: str = "int",
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """The bin of each string or integer, by its hash. A `mask_value` has bin 0 to itself."""
+    """Hashes each string or integer into one of `num_bins` bins. `mask_value` reserves bin 0."""
     mode = mode_among(output_mode, MODES)
     if mode == "one_hot" and site.dialect.keras3:
         x = without_unit_axis(x)
@@ -67,7 +67,10 @@ def hashed_crossing(
     output_mode: str = "int",
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """The bin of each combination of some features, which are strings or integers of one shape."""
+    """Hashes each combination of string or integer features into one of `num_bins` bins.
+
+    The features must have the same shape.
+    """
     return encoded(crossed(inputs, num_bins), mode_among(output_mode, MODES[:2]), num_bins, dtype)
 
 

@@ -161,10 +161,10 @@ def string_lookup(
     salt: Salt = None,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """The index of each string in a vocabulary or, with `invert`, the string of each index.
+    """Maps each string to its index in a vocabulary or, with `invert`, each index to its string.
 
-    The indices of the mask token and of unknown strings come first. `output_mode` is "int",
-    "one_hot", "multi_hot", "count" or "tf_idf".
+    The mask token and the out-of-vocabulary indices come before the vocabulary. `output_mode` is
+    "int", "one_hot", "multi_hot", "count" or "tf_idf".
     """
     special = (mask_token, oov_token, num_oov_indices)
     mode, limit = mode_among(output_mode, LOOKUP_MODES), (max_tokens, pad_to_max_tokens)
@@ -190,7 +190,10 @@ def integer_lookup(
     salt: Salt = None,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """`string_lookup` for integers. Unknown ones are spread by "floormod" or by "farmhash"."""
+    """Maps each integer to its index in a vocabulary, as `string_lookup` does for strings.
+
+    `oov_method`, "floormod" or "farmhash", assigns unknown integers to out-of-vocabulary indices.
+    """
     if oov_method != "farmhash" and (oov_method != "floormod" or salt is not None):
         raise GraphError("oov_method must be 'farmhash' or, without a salt, 'floormod'.")
     special = (mask_token, oov_token, num_oov_indices)

@@ -38,9 +38,10 @@ def text_vectorization(
     idf_weights: Sequence[float] | None = None,
     ragged: bool = False,
 ) -> Tensor:
-    """The ids of each text's tokens, padded with 0, or its "multi_hot", "count" or "tf_idf" vector.
+    """Splits each text into tokens, and returns their ids or a bag-of-words vector.
 
-    Unknown tokens have the id 1. With `ragged`, a mask tells the tokens from the padding.
+    With `output_mode="int"`, rows are padded with 0 and unknown tokens have the id 1. `ragged` adds
+    a mask that marks the padding. The other modes are "multi_hot", "count" and "tf_idf".
     """
     for key, given, known in [
         ("standardize", standardize, _STANDARDIZATIONS),

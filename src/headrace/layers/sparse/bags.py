@@ -37,10 +37,27 @@ def embedding_bag(
     weights: Ragged | Sparse | Tensor | None = None,
     combiner: Combiner = "mean",
 ) -> Tensor:
-    """One vector for each row of ids, from their embeddings. An empty row gives zeros.
+    """Looks up the embeddings of each row's ids, and combines them into one vector.
 
-    `weights` has the ids' layout. The weighted sum is divided by the sum of the weights for "mean",
-    by the root of the sum of their squares for "sqrtn", and by nothing for "sum".
+    The weight is `embeddings`. An empty row gives zeros.
+
+    Args:
+        ids: Rows of ids, as an `hr.Ragged`, an `hr.Sparse` or a matrix.
+        input_dim: The size of the vocabulary.
+        output_dim: The size of each vector.
+        weights: A weight for each id, with the same type and layout as `ids`. By default 1.
+        combiner: "sum" returns the weighted sum. "mean" divides it by the sum of the weights, and
+            "sqrtn" by the square root of the sum of their squares.
+
+    Returns:
+        A tensor of shape [rows, output_dim].
+
+    Example:
+        >>> g = hr.Graph()
+        >>> ids = g.placeholder("ids", "int32", [None, 2])
+        >>> y = hr.layers.embedding_bag(ids, 3, 3, embeddings_initializer=np.eye(3))
+        >>> g.run({"ids": [[0, 2]]}, y).tolist()
+        [[0.5, 0.0, 0.5]]
     """
     require_choice(combiner, Combiner)
     if is_tensor(ids) and ids.ndim != 2:

@@ -17,7 +17,7 @@ from headrace.layers.site import Site
 def adaptive_average_pooling(
     site: Site, x: Tensor, output_size: PerAxis, *, data_format: str = "channels_last"
 ) -> Tensor:
-    """The mean of each of `output_size` windows that cover an axis, and may overlap."""
+    """Applies average pooling with windows chosen to give `output_size`. They may overlap."""
 
     def pooled(x: Tensor) -> Tensor:
         for axis, count in enumerate(per_axis("output_size", output_size, x), 1):
@@ -33,7 +33,7 @@ def adaptive_average_pooling(
 def adaptive_max_pooling(
     site: Site, x: Tensor, output_size: PerAxis, *, data_format: str = "channels_last"
 ) -> Tensor:
-    """The largest value in each of `output_size` windows that cover an axis, and may overlap."""
+    """Applies max pooling with windows chosen to give `output_size`. They may overlap."""
 
     def pooled(x: Tensor) -> Tensor:
         for axis, count in enumerate(per_axis("output_size", output_size, x), 1):

@@ -1,7 +1,8 @@
-"""`hr.constraints`: bounds that a fit brings a layer's weight within after each step.
+"""`hr.constraints`: limits on a layer's weights, which `hr.fit` applies after each step.
 
-A norm is taken along `axis`. The default suits a dense kernel, and `[0, 1, 2]` that of a 2-D
-convolution, as in `hr.layers.dense(x, 10, kernel_constraint=hr.constraints.max_norm(3))`.
+Pass one to a layer, as in `hr.layers.dense(x, 10, kernel_constraint=hr.constraints.max_norm(3))`.
+Norms are taken along `axis`. The default suits a dense kernel; use `[0, 1, 2]` for the kernel of a
+2-D convolution.
 """
 
 from __future__ import annotations
@@ -26,17 +27,17 @@ class Constraint:
 
 
 def non_neg() -> Constraint:
-    """Negative elements become 0."""
+    """Returns a constraint that sets negative weights to 0."""
     return Constraint({"class": "NonNeg", "config": {}})
 
 
 def unit_norm(*, axis: int | Sequence[int] = 0) -> Constraint:
-    """Each norm becomes 1."""
+    """Returns a constraint that rescales the weights to an L2 norm of 1 along `axis`."""
     return _of_norms("UnitNorm", axis)
 
 
 def max_norm(max_value: float = 2.0, *, axis: int | Sequence[int] = 0) -> Constraint:
-    """A larger norm becomes `max_value`."""
+    """Returns a constraint that limits the weights' L2 norm along `axis` to `max_value`."""
     return _of_norms("MaxNorm", axis, max_value=max_value)
 
 
@@ -47,7 +48,10 @@ def min_max_norm(
     rate: float = 1.0,
     axis: int | Sequence[int] = 0,
 ) -> Constraint:
-    """A norm outside the range goes the share `rate` of the way to it."""
+    """Returns a constraint that keeps the weights' L2 norm along `axis` within a range.
+
+    Each step moves a norm that is outside the range the fraction `rate` of the way towards it.
+    """
     constraint = _of_norms("MinMaxNorm", axis, min_value=min_value, max_value=max_value, rate=rate)
     if min_value > max_value:
         raise GraphError(f"min_value is {min_value}, and so above the max_value of {max_value}.")

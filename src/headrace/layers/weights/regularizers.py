@@ -1,6 +1,6 @@
-"""`hr.regularizers`: penalties on a layer's weights or outputs, which a fit adds to its loss.
+"""`hr.regularizers`: penalties on a layer's weights or outputs, which `hr.fit` adds to the loss.
 
-A layer takes one as in `hr.layers.dense(x, 10, kernel_regularizer=hr.regularizers.l2(1e-4))`.
+Pass one to a layer, as in `hr.layers.dense(x, 10, kernel_regularizer=hr.regularizers.l2(1e-4))`.
 """
 
 from __future__ import annotations
@@ -25,23 +25,26 @@ class Regularizer:
 
 
 def l1(l1: float = 0.01) -> Regularizer:
-    """l1 * sum(|x|)."""
+    """Returns a regulariser with the penalty `l1 * sum(abs(x))`."""
     return l1_l2(l1, 0)
 
 
 def l2(l2: float = 0.01) -> Regularizer:
-    """l2 * sum(x ** 2)."""
+    """Returns a regulariser with the penalty `l2 * sum(x ** 2)`."""
     return l1_l2(0, l2)
 
 
 def l1_l2(l1: float = 0.0, l2: float = 0.0) -> Regularizer:
-    """The sum of both."""
+    """Returns a regulariser with the penalty `l1 * sum(abs(x)) + l2 * sum(x ** 2)`."""
     config = {"l1": require_amount("l1", l1), "l2": require_amount("l2", l2)}
     return Regularizer({"class": "L1L2", "config": config})
 
 
 def orthogonal(factor: float = 0.01, *, mode: Literal["rows", "columns"] = "rows") -> Regularizer:
-    """`factor` times the mean size of the cosines between a matrix's rows, or its columns."""
+    """Returns a regulariser that encourages a matrix's rows, or its columns, to be orthogonal.
+
+    The penalty is `factor` times the mean absolute cosine between different rows or columns.
+    """
     if mode not in ("rows", "columns"):
         raise GraphError(f"mode is 'rows' or 'columns', not {mode!r}.")
     config = {"factor": require_amount("factor", factor), "mode": mode}
