@@ -40,33 +40,36 @@ def update(
 
 
 def assign(variable: Tensor, value: Operand, /, *, name: str | None = None) -> Tensor:
-    """Sets the variable when the result is fetched or depended on. Gives the new value."""
+    """Sets a variable and returns its new value. It runs only if fetched or depended on."""
     return update(variable, "assign", value, None, name)
 
 
 def assign_add(variable: Tensor, value: Operand, /, *, name: str | None = None) -> Tensor:
-    """Adds to the variable, in one step that other threads cannot split. Gives the new value."""
+    """Adds to a variable atomically, and returns its new value."""
     return update(variable, "add", value, None, name)
 
 
 def scatter_assign(
     variable: Tensor, rows: Operand, values: Operand, /, *, name: str | None = None
 ) -> Tensor:
-    """Sets some rows of the variable. Of two values for one row, the later one stays."""
+    """Sets some rows of a variable. If a row is listed twice, the later value wins."""
     return update(variable, "assign", values, rows, name)
 
 
 def scatter_add(
     variable: Tensor, rows: Operand, values: Operand, /, *, name: str | None = None
 ) -> Tensor:
-    """Adds to some rows of the variable. A row that is named twice gets both values."""
+    """Adds to some rows of a variable. A row that is listed twice receives both values."""
     return update(variable, "add", values, rows, name)
 
 
 def assert_that(
     condition: Operand, message: str = "", /, *shown: Tensor, name: str | None = None
 ) -> Node:
-    """A node that fails the run, showing `message` and some tensors, unless all is true."""
+    """Returns a node that fails the run unless every element of the condition is true.
+
+    The error shows `message` and the values of the `shown` tensors.
+    """
     graph = first_tensor(condition, *shown).graph
     op = Assert(f"the assertion failed: {message}".rstrip())
     return graph.ir.add(op, [as_tensor(graph, condition, BOOL), *shown], name)

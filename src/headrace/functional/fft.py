@@ -45,7 +45,7 @@ def _along_axis(op: Transform, summary: str) -> AlongAxis:
     return function
 
 
-fft = _along_axis(Fft(), "The spectrum of a signal.")
-ifft = _along_axis(Ifft(), "The signal of a spectrum.")
-rfft = _along_axis(Rfft(), "The first n // 2 + 1 terms of a real signal's spectrum.")
-irfft = _along_axis(Irfft(), "The real signal of which `rfft` gives these terms.")
+fft = _along_axis(Fft(), "Computes the discrete Fourier transform along an axis.")
+ifft = _along_axis(Ifft(), "Computes the inverse discrete Fourier transform along an axis.")
+rfft = _along_axis(Rfft(), "Computes the first `n // 2 + 1` Fourier terms of a real signal.")
+irfft = _along_axis(Irfft(), "Computes the inverse of `rfft`, a real signal of length `n`.")

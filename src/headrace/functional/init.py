@@ -40,7 +40,7 @@ _TRUNCATED_STDDEV = 0.87962566103423978
 
 
 def constant(value: ArrayLike) -> Initialiser:
-    """One value, or an array that broadcasts to the variable's shape."""
+    """Initialises a variable with one value, or with an array that broadcasts to its shape."""
 
     def fill(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         try:
@@ -53,60 +53,67 @@ def constant(value: ArrayLike) -> Initialiser:
 
 
 def zeros() -> Initialiser:
+    """Initialises a variable with zeros."""
     return constant(False)
 
 
 def ones() -> Initialiser:
+    """Initialises a variable with ones."""
     return constant(True)
 
 
 def uniform(low: float = -0.05, high: float = 0.05, *, seed: int | None = None) -> Initialiser:
+    """Draws initial values uniformly between `low` and `high`."""
     return _seeded(seed, lambda shape, rng: rng.uniform(low, high, shape))
 
 
 def normal(mean: float = 0.0, stddev: float = 0.05, *, seed: int | None = None) -> Initialiser:
+    """Draws initial values from a normal distribution."""
     return _seeded(seed, lambda shape, rng: rng.normal(mean, stddev, shape))
 
 
 def truncated_normal(
     mean: float = 0.0, stddev: float = 0.05, *, seed: int | None = None
 ) -> Initialiser:
-    """Normal, with values beyond two standard deviations drawn again."""
+    """Draws initial values from a normal distribution, truncated at two standard deviations."""
     return _seeded(seed, lambda shape, rng: mean + stddev * _truncated(shape, rng))
 
 
 def glorot_uniform(*, seed: int | None = None) -> Initialiser:
-    """Uniform, with variance 2 / (fan_in + fan_out)."""
+    """Draws initial values uniformly, with variance `2 / (fan_in + fan_out)`."""
     return _scaled(lambda fan_in, fan_out: 2 / (fan_in + fan_out), "uniform", seed)
 
 
 def glorot_normal(*, seed: int | None = None) -> Initialiser:
-    """Truncated normal, with variance 2 / (fan_in + fan_out)."""
+    """Draws initial values from a truncated normal, with variance `2 / (fan_in + fan_out)`."""
     return _scaled(lambda fan_in, fan_out: 2 / (fan_in + fan_out), "normal", seed)
 
 
 def he_uniform(*, seed: int | None = None) -> Initialiser:
-    """Uniform, with variance 2 / fan_in."""
+    """Draws initial values uniformly, with variance `2 / fan_in`."""
     return _scaled(lambda fan_in, _: 2 / fan_in, "uniform", seed)
 
 
 def he_normal(*, seed: int | None = None) -> Initialiser:
-    """Truncated normal, with variance 2 / fan_in."""
+    """Draws initial values from a truncated normal, with variance `2 / fan_in`."""
     return _scaled(lambda fan_in, _: 2 / fan_in, "normal", seed)
 
 
 def lecun_uniform(*, seed: int | None = None) -> Initialiser:
-    """Uniform, with variance 1 / fan_in."""
+    """Draws initial values uniformly, with variance `1 / fan_in`."""
     return _scaled(lambda fan_in, _: 1 / fan_in, "uniform", seed)
 
 
 def lecun_normal(*, seed: int | None = None) -> Initialiser:
-    """Truncated normal, with variance 1 / fan_in."""
+    """Draws initial values from a truncated normal, with variance `1 / fan_in`."""
     return _scaled(lambda fan_in, _: 1 / fan_in, "normal", seed)
 
 
 def orthogonal(gain: float = 1.0, *, seed: int | None = None) -> Initialiser:
-    """Orthonormal rows or columns, whichever are fewer. Leading axes count as rows."""
+    """Initialises a variable with a random orthogonal matrix, multiplied by `gain`.
+
+    The leading axes count as rows. The rows or the columns are orthonormal, whichever are fewer.
+    """
 
     def draw(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         if len(shape) < 2:

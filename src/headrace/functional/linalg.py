@@ -39,14 +39,14 @@ __dir__ = __all__.copy
 
 
 def solve(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
-    """The x with a @ x = b. Batches broadcast, and a vector b counts as a column."""
+    """Solves `a @ x = b` for x. Batches broadcast, and a vector b acts as a column."""
     return _solved(lapack.Solve(), a, b, name)
 
 
 def solve_triangular(
     a: Operand, b: Operand, /, *, upper: bool = False, name: str | None = None
 ) -> Tensor:
-    """`solve` with only the lower triangle of a, or only the upper one."""
+    """Solves `a @ x = b`, reading only the lower triangle of a, or only the `upper` one."""
     return _solved(lapack.SolveTriangular(upper), a, b, name)
 
 
@@ -58,11 +58,12 @@ def _solved(op: lapack.Solve, a: Operand, b: Operand, name: str | None) -> Tenso
 
 
 def inv(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """Computes the inverse of each matrix. A singular matrix fails the run."""
     return apply(lapack.Solve(), x, eye_like(x), name=name)
 
 
 def pinv(x: Tensor, /, *, rtol: float | None = None, name: str | None = None) -> Tensor:
-    """The pseudo-inverse. Singular values up to `rtol` times the largest count as 0."""
+    """Computes the pseudo-inverse. Singular values up to `rtol` times the largest count as 0."""
     u, s, vh = svd(x, full_matrices=False)
     longer = reductions.max(creation.shape(x)[-2:]).astype(s.dtype)
     share = longer * math.ldexp(2, -significant_bits(s.dtype)) if rtol is None else rtol
@@ -72,11 +73,12 @@ def pinv(x: Tensor, /, *, rtol: float | None = None, name: str | None = None) ->
 
 
 def slogdet(x: Tensor, /, *, name: str | None = None) -> tuple[Tensor, ...]:
-    """(sign, logarithm of the size) of the determinant."""
+    """Returns the sign of each determinant, and the logarithm of its absolute value."""
     return apply_many(lapack.SlogDet(), x, name=name)
 
 
 def det(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """Computes the determinant of each matrix."""
     # The exponential magnifies the rounding of the logarithm, so both are taken in 64 bits.
     wide = {"c": complex_dtype(FLOAT64), "f": FLOAT64, "V": FLOAT64}.get(first_tensor(x).dtype.kind)
     sign, size = slogdet(x if wide is None else x.astype(wide))
@@ -84,55 +86,58 @@ def det(x: Tensor, /, *, name: str | None = None) -> Tensor:
 
 
 def cholesky(x: Tensor, /, *, upper: bool = False, name: str | None = None) -> Tensor:
-    """The lower triangular l with l @ l.mT = x, or its adjoint."""
+    """Computes the lower triangular Cholesky factor, or with `upper` its conjugate transpose."""
     lower = apply(lapack.Cholesky(), x, name=None if upper else name)
     return identity(adjoint(lower), name=name) if upper else lower
 
 
 def eigh(x: Tensor, /, *, name: str | None = None) -> tuple[Tensor, ...]:
-    """(values, vectors) of a symmetric matrix. The values rise, and the vectors are columns."""
+    """Returns the ascending eigenvalues of a symmetric matrix, and the eigenvectors as columns."""
     return apply_many(lapack.Eigh(), x, name=name)
 
 
 def eigvalsh(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """Computes the eigenvalues of a symmetric matrix, in ascending order."""
     return identity(eigh(x)[0], name=name)
 
 
 def eig(x: Tensor, /, *, name: str | None = None) -> tuple[Tensor, ...]:
-    """(values, vectors) of any square matrix. Both are complex, and in no particular order."""
+    """Returns the complex eigenvalues and eigenvectors of a square matrix, unordered."""
     return apply_many(lapack.Eig(), x, name=name)
 
 
 def svd(x: Tensor, /, *, full_matrices: bool = True, name: str | None = None) -> tuple[Tensor, ...]:
-    """(u, s, vh), with the singular values falling."""
+    """Computes the singular value decomposition `(u, s, vh)`, with s in descending order."""
     return apply_many(lapack.Svd(full_matrices), x, name=name)
 
 
 def svdvals(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """Computes the singular values of each matrix, in descending order."""
     return identity(svd(x, full_matrices=False)[1], name=name)
 
 
 def qr(
     x: Tensor, /, *, mode: Literal["reduced", "complete"] = "reduced", name: str | None = None
 ) -> tuple[Tensor, ...]:
-    """(q, r), with orthonormal columns in q and an upper triangle in r."""
+    """Computes the QR decomposition: q has orthonormal columns, and r is upper triangular."""
     if mode not in ("reduced", "complete"):
         raise GraphError(f"mode must be 'reduced' or 'complete', not {mode!r}.")
     return apply_many(lapack.Qr(mode == "complete"), x, name=name)
 
 
 def trace(x: Tensor, /, *, offset: int = 0, name: str | None = None) -> Tensor:
+    """Sums the main diagonal of each matrix, or the diagonal `offset` places above it."""
     return reductions.sum(diagonal(x, offset=offset), -1, name=name)
 
 
 def outer(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
-    """The product of each element of one vector with each of another."""
+    """Computes the outer product of two vectors."""
     a, b = alike(a, b)
     return maths.multiply(a[..., None], b[..., None, :], name=name)
 
 
 def cross(a: Operand, b: Operand, /, *, axis: int = -1, name: str | None = None) -> Tensor:
-    """The cross product of the vectors of three elements along an axis."""
+    """Computes the cross product of vectors of three elements, which lie along `axis`."""
     (a0, a1, a2), (b0, b1, b2) = (apply_many(Unstack(axis, 3), x) for x in alike(a, b))
     return stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axis=axis, name=name)
 
@@ -146,7 +151,7 @@ def vector_norm(
     ord: float = 2,
     name: str | None = None,
 ) -> Tensor:
-    """The `ord`-norm over some axes, by default all. 0 counts the elements that are not zero."""
+    """Computes the `ord`-norm over the given axes, or over all. `ord=0` counts non-zeros."""
     size = maths.abs(x)
     if math.isinf(ord):
         extreme = reductions.max if ord > 0 else reductions.min

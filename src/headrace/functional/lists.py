@@ -36,28 +36,28 @@ def _index(items: Tensor, index: Operand) -> Tensor:
 
 
 def size(items: Tensor, *, name: str | None = None) -> Tensor:
-    """The number of elements, written or not."""
+    """Returns the number of elements in a list, including unwritten ones."""
     return apply(access.ListSize(), items, name=name)
 
 
 def resize(items: Tensor, size: Operand, *, name: str | None = None) -> Tensor:
-    """The list cut to `size`, or extended by unwritten elements."""
+    """Returns the list truncated to `size`, or extended to it with unwritten elements."""
     return apply(access.ListResize(), items, _index(items, size), name=name)
 
 
 def read(items: Tensor, index: Operand, *, name: str | None = None) -> Tensor:
-    """An element. An unwritten one is zeros, where its shape is known from the others."""
+    """Returns the element at `index`. An unwritten one reads as zeros if its shape is known."""
     return apply(access.ListRead(), items, _index(items, index), name=name)
 
 
 def write(items: Tensor, index: Operand, element: Operand, *, name: str | None = None) -> Tensor:
-    """The list with `element` at `index`."""
+    """Returns the list with `element` stored at `index`."""
     _, element = alike(items, element)
     return apply(access.ListWrite(), items, _index(items, index), element, name=name)
 
 
 def append(items: Tensor, element: Operand, *, name: str | None = None) -> Tensor:
-    """The list with one more element at its end."""
+    """Returns the list with `element` added at the end."""
     count = size(items)
     return write(resize(items, count + 1), count, element, name=name)
 
@@ -69,7 +69,7 @@ def gather(
     element_shape: Sequence[int | Tensor | None] | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """The elements at some indices, stacked. `element_shape` serves where none is written."""
+    """Stacks the elements at the given indices. `element_shape` is used if none is written."""
     known = items.type.items.element if items.type.items else None
     if element_shape is None and known is not None:
         element_shape = [size if isinstance(size, int) else None for size in known]
@@ -80,7 +80,7 @@ def gather(
 
 
 def scatter(items: Tensor, indices: Operand, rows: Operand, *, name: str | None = None) -> Tensor:
-    """The list with each row of a tensor written at its index."""
+    """Returns the list with each row of a tensor stored at the corresponding index."""
     _, rows = alike(items, rows)
     return apply(access.ListScatter(), items, _index(items, indices), rows, name=name)
 
@@ -91,23 +91,23 @@ def stack(
     element_shape: Sequence[int | Tensor | None] | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """All elements, along a new first axis."""
+    """Stacks all elements of a list along a new first axis."""
     return gather(items, arange(size(items)), element_shape=element_shape, name=name)
 
 
 def unstack(rows: Tensor, *, name: str | None = None) -> Tensor:
-    """A list of the rows of a tensor."""
+    """Returns a list of the rows of a tensor."""
     count = shape(rows)[0]
     return scatter(rows.graph.tensor_list(rows.dtype, count), arange(count), rows, name=name)
 
 
 def concat(items: Tensor, *, name: str | None = None) -> Tensor:
-    """All elements, end to end along their first axis."""
+    """Concatenates all elements of a list along their first axis."""
     return identity(apply_many(access.ListConcat(), items)[0], name=name)
 
 
 def split(whole: Tensor, lengths: Operand, *, name: str | None = None) -> Tensor:
-    """A list of consecutive parts of a tensor, with these lengths along the first axis."""
+    """Splits a tensor along its first axis into a list of parts with the given lengths."""
     lengths = _index(whole, lengths)
     blank = whole.graph.tensor_list(whole.dtype, shape(lengths)[0])
     return apply(access.ListSplit(), blank, lengths, whole, name=name)

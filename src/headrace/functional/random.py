@@ -50,7 +50,7 @@ def uniform(
     graph: Builder | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Floats from `low` up to `high`. `graph` is needed only where no argument is a tensor."""
+    """Draws floats uniformly from `low` up to `high`. Give `graph` if no argument is a tensor."""
     graph = graph or first_tensor(shape, low, high).graph
     unit = _unit(_bits(graph, shape, seed, 0), as_dtype(dtype))
     start, end = (as_tensor(graph, bound, unit.dtype) for bound in (low, high))
@@ -67,7 +67,7 @@ def integers(
     graph: Builder | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Integers from `low` up to, and without, `high`."""
+    """Draws integers uniformly from `low` up to, but excluding, `high`."""
     graph = graph or first_tensor(shape, low, high).graph
     start, end = (as_tensor(graph, bound, INT64).astype(INT64) for bound in (low, high))
     for first, last in zip(start.type.integers or (), end.type.integers or (), strict=False):
@@ -87,7 +87,7 @@ def normal(
     graph: Builder | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Normally distributed floats."""
+    """Draws floats from a normal distribution."""
     graph = graph or first_tensor(shape, mean, stddev).graph
     unit = _box_muller(graph, shape, seed, as_dtype(dtype))
     return maths.add(unit.astype(dtype) * stddev, mean, name=name)
@@ -103,7 +103,7 @@ def truncated_normal(
     graph: Builder | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Normally distributed floats within two standard deviations of the mean."""
+    """Draws floats from a normal distribution, truncated at two standard deviations."""
     graph = graph or first_tensor(shape, mean, stddev).graph
     wide = FLOAT64 if as_dtype(dtype) == FLOAT64 else FLOAT32
     target = (_unit(_bits(graph, shape, seed, 0), wide) * 2 - 1) * math.erf(math.sqrt(2))
@@ -124,7 +124,7 @@ def categorical(
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`count` positions along the last axis for each row, with the chances of its softmax."""
+    """Draws `count` class indices for each row, from the softmax of its logits."""
     draws = uniform(shape_of_draws(logits, count), dtype=FLOAT64, seed=seed)
     return maths.astype(chosen_classes(logits, draws), dtype, name=name)
 
@@ -141,13 +141,13 @@ def chosen_classes(logits: Tensor, draws: Tensor) -> Tensor:
 
 
 def shuffle(x: Tensor, /, *, seed: int | None = None, name: str | None = None) -> Tensor:
-    """x with its rows in a random order."""
+    """Shuffles the rows of x."""
     keys = _bits(first_tensor(x).graph, [creation.shape(x, dtype=INT64)[0]], seed, 0)
     return take(x, argsort(keys), name=name)
 
 
 def dropout(x: Tensor, rate: float, *, seed: int | None = None, name: str | None = None) -> Tensor:
-    """In training, x with a share `rate` of its elements zeroed and the rest scaled up."""
+    """Zeroes a fraction `rate` of the elements and scales up the others, in training mode only."""
     if not 0 <= rate < 1:
         raise GraphError(f"The rate of dropout must be at least 0 and below 1, not {rate}.")
 

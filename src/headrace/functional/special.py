@@ -23,54 +23,55 @@ __dir__ = __all__.copy
 
 
 def gammaln(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """The logarithm of the gamma function's size."""
+    """Computes the logarithm of the absolute value of the gamma function."""
     return LGAMMA(x, name=name)
 
 
 def digamma(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """The derivative of `gammaln`."""
+    """Computes the digamma function, which is the derivative of `gammaln`."""
     return special("polygamma", 0, x, name=name)
 
 
 def polygamma(n: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
-    """The n-th derivative of `digamma`."""
+    """Computes the n-th derivative of `digamma`."""
     return special("polygamma", n, x, name=name)
 
 
 def zeta(s: Operand, q: Operand = 1, /, *, name: str | None = None) -> Tensor:
-    """The sum of (k + q) ** -s over k from 0."""
+    """Computes the Hurwitz zeta function, the sum of `(k + q) ** -s` over all k from 0."""
     return special("zeta", s, q, name=name)
 
 
 def gammainc(a: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
-    """The regularised lower incomplete gamma function."""
+    """Computes the regularised lower incomplete gamma function."""
     return special("gammainc", a, x, name=name)
 
 
 def gammaincc(a: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
-    """1 - `gammainc`, without the loss of digits."""
+    """Computes `1 - gammainc(a, x)` without losing precision."""
     return special("gammaincc", a, x, name=name)
 
 
 def betainc(a: Operand, b: Operand, x: Operand, /, *, name: str | None = None) -> Tensor:
-    """The regularised incomplete beta function."""
+    """Computes the regularised incomplete beta function."""
     return special("betainc", a, b, x, name=name)
 
 
 def erfinv(x: Tensor, /, *, name: str | None = None) -> Tensor:
+    """Computes the inverse of the error function."""
     return special("erfinv", x, name=name)
 
 
 def ndtri(p: Tensor, /, *, name: str | None = None) -> Tensor:
-    """The quantile of the standard normal distribution."""
+    """Computes the quantile function of the standard normal distribution."""
     return special("ndtri", p, name=name)
 
 
 def i0e(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """The modified Bessel function of order 0, times exp(-abs(x))."""
+    """Computes the modified Bessel function of order 0, scaled by `exp(-abs(x))`."""
     return special("i0e", x, name=name)
 
 
 def i1e(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """The same of order 1."""
+    """Computes the modified Bessel function of order 1, scaled by `exp(-abs(x))`."""
     return special("i1e", x, name=name)

@@ -17,14 +17,17 @@ if TYPE_CHECKING:
 
 
 def shape(x: Tensor, /, *, dtype: DTypeLike = INT32, name: str | None = None) -> Tensor:
-    """The sizes of x in a run, as a vector."""
+    """Returns the shape that x has at run time, as a vector."""
     return apply(ShapeOf(as_dtype(dtype)), x, name=name)
 
 
 def arange(
     start: Operand, /, stop: Operand | None = None, step: Operand = 1, *, name: str | None = None
 ) -> Tensor:
-    """Python's range, for floats too. At least one bound is a tensor, and gives the dtype."""
+    """Returns evenly spaced integers or floats from `start` up to, but excluding, `stop`.
+
+    At least one argument must be a tensor, which determines the graph and the dtype.
+    """
     start, stop, step = alike(*((0, start) if stop is None else (start, stop)), step)
     if start.dtype.kind in INTEGERS:
         steps = apply(Iota(), -((start - stop) // step))
@@ -37,7 +40,7 @@ def arange(
 def linspace(
     start: Operand, stop: Operand, /, num: int | Tensor, *, name: str | None = None
 ) -> Tensor:
-    """So many evenly spaced floats, from `start` to `stop`. Some argument is a tensor."""
+    """Returns `num` evenly spaced floats from `start` to `stop`. One argument must be a tensor."""
     graph = first_tensor(start, stop, num).graph
     start, stop, _ = alike(start, stop, 0.0, graph=graph)
     count = as_tensor(graph, num)
@@ -49,7 +52,7 @@ def linspace(
 def full(
     shape: SizesLike, value: Operand, /, *, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
-    """A tensor that holds one value. The value or some size is a tensor, and gives the graph."""
+    """Returns a tensor filled with one value. The value or part of the shape must be a tensor."""
     graph = first_tensor(value, shape).graph
     scalar = as_tensor(graph, value, None if dtype is None else as_dtype(dtype))
     if dtype is not None and scalar.dtype != as_dtype(dtype):
@@ -60,13 +63,16 @@ def full(
 def full_like(
     x: Tensor, /, value: Operand, *, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
+    """Returns a tensor with the shape of x, filled with one value."""
     return full(shape(x, dtype=INT64), value, dtype=x.dtype if dtype is None else dtype, name=name)
 
 
 def zeros_like(x: Tensor, /, *, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Returns a tensor with the shape of x, filled with zeros or empty strings."""
     strings = (x.dtype if dtype is None else as_dtype(dtype)) == STRING
     return full_like(x, b"" if strings else False, dtype=dtype, name=name)
 
 
 def ones_like(x: Tensor, /, *, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """Returns a tensor with the shape of x, filled with ones."""
     return full_like(x, True, dtype=dtype, name=name)

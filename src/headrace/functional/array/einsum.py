@@ -25,7 +25,7 @@ _TERM = re.compile(r"[^\W\d_]*(\.\.\.)?[^\W\d_]*")
 
 
 def einsum(equation: str, /, *operands: Tensor, name: str | None = None) -> Tensor:
-    """NumPy's einsum. The operands are multiplied from the first to the last."""
+    """Evaluates an Einstein summation as in NumPy, multiplying the operands from left to right."""
     given, arrow, wanted = equation.replace(" ", "").partition("->")
     parts = given.split(",")
     if len(parts) != len(operands) or not all(map(_TERM.fullmatch, [*parts, wanted])):

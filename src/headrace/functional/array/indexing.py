@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 
 def take(x: Operand, indices: Operand, /, *, axis: int = 0, name: str | None = None) -> Tensor:
-    """The slices of x at these indices along an axis. Negative ones count from the end."""
+    """Gathers slices of x by index along an axis. A negative index counts from the end."""
     graph = first_tensor(x, indices).graph
     op = Gather(axis, from_end=True)
     return apply(op, as_tensor(graph, x), as_tensor(graph, indices, INT64), name=name)
 
 
 def gather_nd(x: Operand, indices: Operand, /, *, name: str | None = None) -> Tensor:
-    """x at each position that the last axis of `indices` holds."""
+    """Gathers elements or slices of x. The last axis of `indices` holds the coordinates of each."""
     graph = first_tensor(x, indices).graph
     return apply(GatherNd(), as_tensor(graph, x), as_tensor(graph, indices, INT64), name=name)
 
@@ -42,9 +42,9 @@ def scatter_nd(
     mode: Mode = "assign",
     name: str | None = None,
 ) -> Tensor:
-    """x with the updates at the positions that the last axis of `indices` holds.
+    """Returns a copy of x that is updated at the coordinates in the last axis of `indices`.
 
-    A position that is named twice gets both updates, or with "assign" the later one.
+    A position that occurs twice receives both updates. In the mode "assign", the later one wins.
     """
     if mode not in get_args(Mode):
         raise GraphError(f"mode must be one of {list(get_args(Mode))}, not {mode!r}.")
@@ -122,7 +122,24 @@ def one_hot(
     axis: int = -1,
     name: str | None = None,
 ) -> Tensor:
-    """`on` at each index along a new axis, `off` elsewhere. An index out of range has no `on`."""
+    """Encodes integer indices as one-hot vectors.
+
+    Args:
+        indices: A tensor of indices. An index out of range gives a vector of only `off`.
+        depth: The length of each vector.
+        on: The value at the index.
+        off: The value everywhere else.
+        axis: The position of the new axis in the result.
+        name: A name for the result's node.
+
+    Returns:
+        A tensor with one more dimension than `indices`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> g.run({}, hr.nn.one_hot(g.constant([2, 0]), 3)).tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
     _, count = alike(indices := maths.astype(indices, INT64), depth)
     hit = maths.equal(expand_dims(indices, -1), maths.astype(creation.arange(count), INT64))
     return maths.where(hit if axis == -1 else moveaxis(hit, -1, axis), on, off, name=name)

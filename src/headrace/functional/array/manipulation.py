@@ -38,54 +38,54 @@ if TYPE_CHECKING:
 
 
 def identity(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """x under another name, or behind control dependencies."""
+    """Returns x unchanged, as a new tensor that can have its own name or control dependencies."""
     return apply(Identity(), x, name=name)
 
 
 def ensure_shape(x: Tensor, shape: Sequence[int | None], /, *, name: str | None = None) -> Tensor:
-    """x, with a shape that each run checks. None leaves a size open."""
+    """Returns x with a declared shape, which each run checks. `None` allows any size."""
     return apply(EnsureShape(tuple(shape)), x, name=name)
 
 
 def reshape(x: Tensor, /, shape: SizesLike, *, name: str | None = None) -> Tensor:
-    """x under another shape. Sizes may be tensors, and one may be -1."""
+    """Returns the elements of x in another shape. Dimensions may be tensors, and one may be -1."""
     return apply(Reshape(), x, size_operand(first_tensor(x).graph, shape), name=name)
 
 
 def expand_dims(x: Tensor, /, axis: Axes = 0, *, name: str | None = None) -> Tensor:
-    """x with axes of size 1, at the given places in the result."""
+    """Inserts axes of size 1 at the given positions of the result."""
     return apply(ExpandDims(as_axes(axis)), x, name=name)
 
 
 def squeeze(x: Tensor, /, axis: Axes | None = None, *, name: str | None = None) -> Tensor:
-    """x without the given axes, which have size 1; by default without all such axes."""
+    """Removes the given axes of size 1, or by default all axes of size 1."""
     return apply(Squeeze(None if axis is None else as_axes(axis)), x, name=name)
 
 
 def concat(parts: Sequence[Operand], /, *, axis: int = 0, name: str | None = None) -> Tensor:
-    """The tensors, end to end along an axis that they have."""
+    """Concatenates tensors along an existing axis."""
     return apply(Concat(axis), *alike(*parts), name=name)
 
 
 def stack(parts: Sequence[Operand], /, *, axis: int = 0, name: str | None = None) -> Tensor:
-    """Tensors of one shape, side by side along a new axis."""
+    """Stacks tensors of the same shape along a new axis."""
     return apply(Stack(axis), *alike(*parts), name=name)
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int], *, name: str | None = None) -> Tensor:
-    """x with its axes in the given order."""
+    """Transposes x, so that its axes are in the given order."""
     order = as_axes(axes)
     positive = tuple(axis + len(order) if -len(order) <= axis < 0 else axis for axis in order)
     return apply(Transpose(positive), x, name=name)
 
 
 def matrix_transpose(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """x with its last two axes swapped."""
+    """Swaps the last two axes of x."""
     return apply(SwapLast(), x, name=name)
 
 
 def moveaxis(x: Tensor, source: Axes, destination: Axes, /, *, name: str | None = None) -> Tensor:
-    """x with some axes moved, and the others in their order."""
+    """Moves some axes to new positions. The other axes keep their order."""
     check, rank = Checker(), rank_of(x, "moveaxis")
     moved, places = (check.axes(as_axes(axes), rank) for axes in (source, destination))
     check.equal(len(moved), len(places), lambda: "Each axis that moves needs one destination.")
@@ -106,11 +106,12 @@ def channels_first(x: Tensor, space: int | None = None) -> Tensor:
 
 
 def broadcast_to(x: Tensor, /, shape: SizesLike, *, name: str | None = None) -> Tensor:
+    """Broadcasts x to a shape, whose dimensions may be tensors."""
     return apply(BroadcastTo(), x, size_operand(first_tensor(x).graph, shape), name=name)
 
 
 def tile(x: Tensor, repetitions: SizesLike, /, *, name: str | None = None) -> Tensor:
-    """x repeated along each axis."""
+    """Repeats the whole of x the given number of times along each axis."""
     return apply(Tile(), x, size_operand(first_tensor(x).graph, repetitions), name=name)
 
 
@@ -123,7 +124,7 @@ def pad(
     value: Operand | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """x with a border. `widths` holds (before, after) for each axis; the modes are NumPy's."""
+    """Pads x by a `(before, after)` pair of widths for each axis. The modes are as in NumPy."""
     if mode not in ("constant", "reflect", "symmetric"):
         raise GraphError(f"mode must be 'constant', 'reflect' or 'symmetric', not {mode!r}.")
     if value is None:
@@ -133,7 +134,7 @@ def pad(
 
 
 def flip(x: Tensor, /, *, axis: Axes | None = None, name: str | None = None) -> Tensor:
-    """x in reverse order along some axes, by default all."""
+    """Reverses the order of the elements along the given axes, or along all."""
     axes = tuple(range(rank_of(x, "flip"))) if axis is None else as_axes(axis)
     starts, stops = (size_operand(x.graph, [bound] * len(axes)) for bound in (FAR, -FAR))
     return apply(Slice(axes, (-1,) * len(axes)), x, starts, stops, name=name)
@@ -142,7 +143,7 @@ def flip(x: Tensor, /, *, axis: Axes | None = None, name: str | None = None) -> 
 def split(
     x: Tensor, parts: SizesLike, /, *, axis: int = 0, name: str | None = None
 ) -> tuple[Tensor, ...]:
-    """x in so many equal parts, or in parts of the listed sizes, of which one may be -1."""
+    """Splits x into a number of equal parts, or by a list of sizes, one of which may be -1."""
     if isinstance(parts, int | np.integer):
         if parts < 1:
             raise GraphError(f"Cannot split '{x.name}' into {parts} parts.")
@@ -154,7 +155,7 @@ def split(
 
 
 def unstack(x: Tensor, /, *, axis: int = 0, name: str | None = None) -> tuple[Tensor, ...]:
-    """The parts of x along an axis of known size, without that axis."""
+    """Splits x into its slices along an axis of known size, and removes that axis."""
     shape: Sequence[int | None] = x.shape or ()
     count = shape[Checker().axis(axis, rank_of(x, "unstack"))]
     if count is None:

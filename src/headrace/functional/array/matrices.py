@@ -43,12 +43,12 @@ def _offset(x: Tensor, k: int | Tensor) -> Tensor:
 
 
 def tril(x: Tensor, /, *, k: int | Tensor = 0, name: str | None = None) -> Tensor:
-    """x with zeros above its k-th diagonal."""
+    """Keeps the lower triangle of each matrix, with zeros above the k-th diagonal."""
     return zero_unless(diagonals_of(x) <= _offset(x, k), x, name)
 
 
 def triu(x: Tensor, /, *, k: int | Tensor = 0, name: str | None = None) -> Tensor:
-    """x with zeros below its k-th diagonal."""
+    """Keeps the upper triangle of each matrix, with zeros below the k-th diagonal."""
     return zero_unless(diagonals_of(x) >= _offset(x, k), x, name)
 
 
@@ -62,7 +62,7 @@ def eye(
     graph: Builder | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Ones on the k-th diagonal. `graph` is needed only where no argument is a tensor."""
+    """Returns a matrix with ones on the k-th diagonal. Give `graph` if no argument is a tensor."""
     graph = graph or first_tensor(rows, columns, k).graph
     sides = (size_operand(graph, n) for n in (rows, rows if columns is None else columns))
     numbers = diagonal_numbers(*sides)
@@ -81,7 +81,7 @@ def flattened(x: Tensor) -> Tensor:
 
 
 def diagonal(x: Tensor, /, *, offset: int | Tensor = 0, name: str | None = None) -> Tensor:
-    """The main diagonal of each matrix, or one so far above it."""
+    """Returns the main diagonal of each matrix, or the diagonal `offset` places above it."""
     sizes, k = creation.shape(x, dtype=INT64), _offset(x, offset)
     row, column = maths.maximum(-k, 0), maths.maximum(k, 0)
     steps = creation.arange(maths.minimum(sizes[-2] - row, sizes[-1] - column))
@@ -98,7 +98,7 @@ def adjoint(x: Tensor) -> Tensor:
 
 
 def matmul(a: Operand, b: Operand, /, *, name: str | None = None) -> Tensor:
-    """NumPy's matmul: batches broadcast, and a vector counts as a row or a column."""
+    """Multiplies matrices as in NumPy. Batches broadcast, and a vector acts as a row or column."""
     left, right = alike(a, b)
     return apply_matmul(MatMul(), left, right, name=name)
 
@@ -118,5 +118,5 @@ def apply_matmul(
 def linear(
     x: Tensor, weights: Operand, bias: Operand | None = None, *, name: str | None = None
 ) -> Tensor:
-    """x @ weights + bias."""
+    """Computes `x @ weights + bias`."""
     return maths.add(x @ weights, 0 if bias is None else bias, name=name)

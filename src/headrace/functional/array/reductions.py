@@ -30,30 +30,30 @@ class Reduction(Protocol):
     ) -> Tensor: ...
 
 
-def _reduction(kind: str) -> Reduction:
+def _reduction(kind: str, word: str) -> Reduction:
     def function(
         x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
     ) -> Tensor:
         return apply(Reduce(kind, None if axis is None else as_axes(axis), keepdims), x, name=name)
 
     function.__name__ = function.__qualname__ = kind
-    function.__doc__ = f"`{kind}` over some axes, by default all. The dtype stays."
+    function.__doc__ = f"Computes the {word} over the given axes, or over all, in the dtype of x."
     return function
 
 
-sum = _reduction("sum")
-mean = _reduction("mean")
-prod = _reduction("prod")
-max = _reduction("max")
-min = _reduction("min")
-any = _reduction("any")
-all = _reduction("all")
+sum = _reduction("sum", "sum")
+mean = _reduction("mean", "mean")
+prod = _reduction("prod", "product")
+max = _reduction("max", "maximum")
+min = _reduction("min", "minimum")
+any = _reduction("any", "logical OR")
+all = _reduction("all", "logical AND")
 
 
 def var(
     x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
-    """The mean squared distance from the mean."""
+    """Computes the variance over the given axes, or over all. It divides by n."""
     distance = x - mean(x, axis, keepdims=True)
     return mean(distance * distance, axis, keepdims=keepdims, name=name)
 
@@ -61,6 +61,7 @@ def var(
 def std(
     x: Tensor, /, axis: Axes | None = None, *, keepdims: bool = False, name: str | None = None
 ) -> Tensor:
+    """Computes the standard deviation over the given axes, or over all. It divides by n."""
     return maths.sqrt(var(x, axis, keepdims=keepdims), name=name)
 
 
@@ -73,7 +74,7 @@ def argmax(
     dtype: DTypeLike = INT64,
     name: str | None = None,
 ) -> Tensor:
-    """The first position of the largest element along an axis, by default in the flattened x."""
+    """Returns the index of the first maximum along an axis, or in the flattened tensor."""
     return _position_of("argmax", x, axis, keepdims, dtype, name)
 
 
@@ -86,7 +87,7 @@ def argmin(
     dtype: DTypeLike = INT64,
     name: str | None = None,
 ) -> Tensor:
-    """The first position of the smallest element along an axis, by default in the flattened x."""
+    """Returns the index of the first minimum along an axis, or in the flattened tensor."""
     return _position_of("argmin", x, axis, keepdims, dtype, name)
 
 
@@ -102,14 +103,14 @@ def _position_of(
 def cumulative_sum(
     x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
 ) -> Tensor:
-    """The running sum along an axis. `include_initial` puts a 0 in front. The dtype stays."""
+    """Computes running sums along an axis, in x's dtype. `include_initial` prepends a 0."""
     return _cumulative("sum", x, axis, include_initial, name)
 
 
 def cumulative_prod(
     x: Tensor, /, *, axis: int | None = None, include_initial: bool = False, name: str | None = None
 ) -> Tensor:
-    """The running product along an axis. `include_initial` puts a 1 in front. The dtype stays."""
+    """Computes running products along an axis, in x's dtype. `include_initial` prepends a 1."""
     return _cumulative("prod", x, axis, include_initial, name)
 
 

@@ -34,7 +34,7 @@ def along_last(x: Tensor, axis: int, build: Callable[[Tensor], Tensor]) -> Tenso
 def take_along_axis(
     x: Tensor, indices: Operand, /, *, axis: int = -1, name: str | None = None
 ) -> Tensor:
-    """An element of x for each index, along one axis. The other axes broadcast."""
+    """Gathers one element of x for each index along an axis. The other axes broadcast."""
     rank = rank_of(x, "take_along_axis")
     axis = Checker().axis(axis, rank)
     indices = ensure_shape(as_tensor(x.graph, indices, INT64), [None] * rank)
@@ -61,7 +61,7 @@ def roll(
     axis: Axes | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """x moved along some axes, with what leaves coming in again. By default x counts as flat."""
+    """Shifts the elements cyclically along the given axes, or through the flattened tensor."""
     sizes = creation.shape(x, dtype=INT64)
     if axis is None:
         return reshape(roll(reshape(x, [-1]), shift, axis=0), sizes, name=name)
@@ -78,7 +78,7 @@ def roll(
 def repeat(
     x: Tensor, repeats: Operand, /, *, axis: int | None = None, name: str | None = None
 ) -> Tensor:
-    """Each slice along an axis so many times, or as often as a vector says for it."""
+    """Repeats each slice along an axis. `repeats` is one count, or a count for each slice."""
     if axis is None:
         x, axis = reshape(x, [-1]), 0
     length = creation.shape(x, dtype=INT64)[axis]

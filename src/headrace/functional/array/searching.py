@@ -31,18 +31,18 @@ from headrace.ops.operands import (
 
 
 def argwhere(x: Tensor, /, *, name: str | None = None) -> Tensor:
-    """The positions of the elements that are true or not zero, as a matrix with a row for each."""
+    """Returns the indices of the non-zero elements, as a matrix with one row for each element."""
     return apply(ArgWhere(), x, name=name)
 
 
 def nonzero(x: Tensor, /, *, name: str | None = None) -> tuple[Tensor, ...]:
-    """The same positions, as one vector for each axis."""
+    """Returns the indices of the non-zero elements, as one vector for each axis."""
     rank_of(first_tensor(x), "nonzero")
     return unstack(argwhere(x), axis=1, name=name)
 
 
 def boolean_mask(x: Operand, mask: Operand, /, *, name: str | None = None) -> Tensor:
-    """NumPy's x[mask], for a boolean mask over the first axes."""
+    """Selects with a boolean mask over the leading axes, like NumPy's `x[mask]`."""
     graph = first_tensor(x, mask).graph
     return apply(Mask(), as_tensor(graph, x), as_tensor(graph, mask), name=name)
 
@@ -50,28 +50,28 @@ def boolean_mask(x: Operand, mask: Operand, /, *, name: str | None = None) -> Te
 def unique(
     x: Tensor, /, *, dtype: DTypeLike = INT64, name: str | None = None
 ) -> tuple[Tensor, ...]:
-    """(values, inverse, counts) of a vector, with the values in the order of first occurrence."""
+    """Returns `(values, inverse, counts)` for a vector, in the order of first occurrence."""
     return apply_many(Unique(as_dtype(dtype)), x, name=name)
 
 
 def top_k(
     x: Tensor, /, k: int | Tensor, *, dtype: DTypeLike = INT64, name: str | None = None
 ) -> tuple[Tensor, ...]:
-    """(values, positions) of the k largest along the last axis. The earlier of equals leads."""
+    """Returns `(values, indices)` of the k largest along the last axis. Ties keep their order."""
     return apply_many(TopK(as_dtype(dtype)), x, size_operand(first_tensor(x).graph, k), name=name)
 
 
 def searchsorted(
     rows: Operand, values: Operand, /, *, side: Side = "left", name: str | None = None
 ) -> Tensor:
-    """Where each value belongs in a sorted vector, or in its own row of a batch of them."""
+    """Finds each value's insertion point in a sorted vector, or in its own row of a batch."""
     if side not in ("left", "right"):
         raise GraphError(f"side must be 'left' or 'right', not {side!r}.")
     return apply(SearchSorted(side), *alike(rows, values), name=name)
 
 
 def isin(x: Tensor, members: Operand, /, *, name: str | None = None) -> Tensor:
-    """For each element, whether it equals one of the members."""
+    """Tests whether each element of x is one of the members."""
     x, members = alike(x, members)
     values, count = reshape(x, [-1]), reductions.prod(creation.shape(members, dtype=INT64))
     # Values are numbered as they first occur, and the members come first.
@@ -83,14 +83,14 @@ def isin(x: Tensor, members: Operand, /, *, name: str | None = None) -> Tensor:
 def sort(
     x: Tensor, /, *, axis: int = -1, descending: bool = False, name: str | None = None
 ) -> Tensor:
-    """x in order along an axis."""
+    """Sorts x along an axis. NaN counts as the largest value."""
     return identity(along_last(x, axis, lambda rows: _sorted(rows, descending)[0]), name=name)
 
 
 def argsort(
     x: Tensor, /, *, axis: int = -1, descending: bool = False, name: str | None = None
 ) -> Tensor:
-    """The positions that put x in order along an axis. Equal elements keep their order."""
+    """Returns the indices that sort x along an axis. The sort is stable."""
     return identity(along_last(x, axis, lambda rows: _sorted(rows, descending)[1]), name=name)
 
 

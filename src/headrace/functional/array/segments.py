@@ -85,7 +85,9 @@ def _segment_reduction(kind: str) -> SegmentReduction:
         return maths.astype(totals, x.dtype if kind_of(x.dtype) == "f" else totals.dtype, name=name)
 
     function.__name__ = function.__qualname__ = f"segment_{kind}"
-    function.__doc__ = f"`{kind}` over the rows of x that share an id, for each id below `count`."
+    function.__doc__ = (
+        f"Applies `hr.{kind}` to the rows that share an id, for each id below `count`."
+    )
     return function
 
 
@@ -104,7 +106,7 @@ def bincount(
     minlength: int | Tensor = 0,
     name: str | None = None,
 ) -> Tensor:
-    """How often each number from 0 up occurs in a vector, or the sum of its weights."""
+    """Counts how often each non-negative integer occurs in a vector, or sums its weights."""
     x = ensure_shape(x, [None])
     terms = creation.ones_like(x, dtype=INT64) if weights is None else as_tensor(x.graph, weights)
     count = maths.maximum(segment_count(x), size_operand(x.graph, minlength).astype(INT64))
