@@ -173,7 +173,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
         cases = dict([*tensorflow_cases(), *keras_cases(folder), *other_cases(folder)])
-        sources = {"wheel": build(folder / "dist"), "git": f"headrace @ git+{ROOT.as_uri()}"}
+        sources = {"wheel": build(folder / "dist"), "git": f"git+{ROOT.as_uri()}"}
         for kind, requirement in sources.items():
             installation = Installation(folder / kind, requirement)
             for title, case in cases.items():
