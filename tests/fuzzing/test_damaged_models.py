@@ -1,9 +1,11 @@
 """The quick form of benchmarks/fuzz.py, and the faults that it found."""
 
 import io
+import json
 import random
 
 import pytest
+from onnx import TensorProto, helper
 
 import headrace as hr
 from fuzzing.seeds import SEEDS
@@ -32,3 +34,20 @@ def test_heaps_on_which_the_hdf5_library_would_loop_for_ever():
     for damaged in (empty_object, with_number(data, base + free, free)):
         with pytest.raises(hr.FormatError, match="heap"):
             hr.load(io.BytesIO(damaged))
+
+
+def test_an_onnx_attribute_whose_name_is_not_text():
+    node = helper.make_node("Softmax", ["x"], ["y"], axis=0)
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xy")
+    data = helper.make_model(helper.make_graph([node], "g", [x], [y])).SerializeToString()
+    with pytest.raises(hr.FormatError, match="not UTF-8"):
+        hr.load(io.BytesIO(data.replace(b"axis", b"ax\xffs")))
+
+
+def test_an_initialiser_whose_settings_are_a_number(tmp_path):
+    initializer = {"class_name": "Zeros", "config": 7}
+    config = {"batch_input_shape": [None, 2], "name": "n", "moving_mean_initializer": initializer}
+    layers = [{"class_name": "BatchNormalization", "config": config}]
+    model = {"class_name": "Sequential", "config": layers, "keras_version": "2.2.4-tf"}
+    (path := tmp_path / "model.json").write_text(json.dumps(model))
+    assert outcome(path) in ("refused", "loaded")

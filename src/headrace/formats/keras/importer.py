@@ -106,7 +106,8 @@ def _is_of_tensorflow_1(dialect: Dialect, layers: Sequence[Address]) -> bool:
     entries = (entry for address in layers if (entry := address[-1].entry))
     keys = ("moving_mean_initializer", "recurrent_initializer")
     initializers = (entry.config.get(key) for entry in entries for key in keys)
-    return any("dtype" in configs.plain_object(given)["config"] for given in initializers)
+    settings = (configs.plain_object(given)["config"] for given in initializers)
+    return any(isinstance(x, dict) and "dtype" in x for x in settings)
 
 
 def _placeholders(graph: Builder, network: Network) -> list[Tensor]:

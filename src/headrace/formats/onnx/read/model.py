@@ -78,6 +78,7 @@ def _names_in(model: ModelProto) -> Iterator[object]:
     yield from (opset.domain for opset in model.opset_import)
     for node in _nodes_in(model):
         yield from (node.name, node.domain, node.op_type, *node.input, *node.output)
+        yield from (attribute.name for attribute in node.attribute)
 
 
 def _result(value: Value) -> Tensor:
