@@ -13,9 +13,12 @@ from headrace.ir import nodes
 from headrace.ir.graph import next_position
 from headrace.ops.elementwise.family import Elementwise
 from headrace.ops.shape.family import Move
+from headrace.ops.sources import Constant, Placeholder
 from headrace.ops.state.storage import VariableStorage, at_one_moment
 
 G = TypeVar("G", bound=Builder)
+
+_WITHOUT_VARIABLES = (Elementwise, Move, Constant, Placeholder)  # most nodes, which need no search
 
 
 def copy(graph: G) -> G:
@@ -78,7 +81,7 @@ def copy_nodes(
 
     for node in source.nodes:
         op = node.op
-        if not (share_variables or isinstance(op, Elementwise | Move)):  # which hold none
+        if not (share_variables or isinstance(op, _WITHOUT_VARIABLES)):
             op = mapped(
                 op, lambda item: own_cell(item) if isinstance(item, VariableStorage) else item
             )

@@ -95,7 +95,7 @@ def extract(graph: G, inputs: Keys | None = None, outputs: Keys | None = None) -
     part.ir.outputs = {key: values[x.name] for key, x in wanted.items()}
     starts = {key: values[x.name] for key, x in given.items()}
     cuts = dict.fromkeys(x for x in starts.values() if not isinstance(x.producer.op, Placeholder))
-    with editing(part):
+    with editing(part, keeps_types=not cuts):
         for node in (reader for x in cuts for reader in x.readers if isinstance(reader.op, IfFed)):
             x, if_fed, _ = node.inputs
             if x in cuts:

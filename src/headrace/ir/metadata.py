@@ -249,7 +249,7 @@ class Metadata(Generic[V, S]):
             columns={column: x for column, x in columns if x is not None},
             losses=[loss for loss in losses if loss is not _LOST],
         )
-        tables: dict[str, Any] = {name: table(x) for name, x in self.tables().items()}
+        tables: dict[str, Any] = {name: table(x) if x else {} for name, x in self.tables().items()}
         return replace(self, setup=setup, **tables)
 
     def copied(self, copies: Mapping[V, V]) -> Self:

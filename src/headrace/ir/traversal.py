@@ -52,6 +52,10 @@ def in_dependency_order(nodes: Sequence[Node[V]]) -> list[Node[V]]:
 
     ordered: dict[Node[V], None] = {}
     for first in nodes:
+        is_plain = not (first.bodies or first.control_inputs)
+        if is_plain and ordered.keys() >= {value.producer for value in first.inputs}:
+            ordered[first] = None  # nearly all nodes are in order already
+            continue
         path = {first: before(first)}
         while path:
             node = next(reversed(path))

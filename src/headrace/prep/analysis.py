@@ -79,7 +79,7 @@ def phases(function: Function, data: Any) -> list[Phase]:
 
 def _for_analysis(graph: Graph) -> Graph:
     graph = hoisted(graph)
-    follow_missing(graph)
+    follow_missing(graph, keeps_types=True)
     return graph
 
 

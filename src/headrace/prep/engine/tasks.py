@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace.compiler.plan import Request
 from headrace.edits.pruning import extract
+from headrace.edits.retyping import retype
 from headrace.errors import DataError, Error, GraphError, prefixing, quoted
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, convert
@@ -149,7 +150,9 @@ class AnalysisTask:
             for node in nodes
             if isinstance(node.op, Analysis)
         )
-        return AnalysisTask(ChunkEvaluator.of(graph, inputs), tuple(jobs))
+        evaluation = ChunkEvaluator.of(graph, inputs)
+        retype(evaluation.graph.ir.nodes)  # earlier phases' results have made sizes known
+        return AnalysisTask(evaluation, tuple(jobs))
 
     def summarising(self, chunk: Chunk, threads: int) -> Generator[int | ChunkSummary, None, None]:
         """The number of rows of each batch as it is done, and then the chunk's summary."""

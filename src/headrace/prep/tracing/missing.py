@@ -45,8 +45,8 @@ class _Gaps(NamedTuple):
     columns: frozenset[str]
 
 
-def follow_missing(graph: Builder) -> None:
-    with editing(graph):
+def follow_missing(graph: Builder, *, keeps_types: bool = False) -> None:
+    with editing(graph, keeps_types=keeps_types):
         follower = _Follower(graph)
         outputs = {x.producer for x in graph.outputs.values()}
         for node in graph.nodes:
