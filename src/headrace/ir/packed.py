@@ -25,7 +25,7 @@ class Packed:
     offsets: Array  # int64
     data: Array  # uint8
     shape: tuple[int, ...]
-    codes: Array | None  # int64, in `shape`
+    codes: Array | None  # in `shape`: int64, or int32 as Arrow has them
     size: int
     dtype: ClassVar[DType] = STRING
 
@@ -50,8 +50,7 @@ class Packed:
         if array.null_count:
             raise ValueError("a tensor of strings holds no nulls")
         if hasattr(array, "dictionary"):
-            codes = array.indices.to_numpy().astype(INT64, copy=False)
-            return Packed.from_arrow(array.dictionary).at(codes)
+            return Packed.from_arrow(array.dictionary).at(array.indices.to_numpy())
         if not len(array):
             return Packed.of(np.empty(0, STRING))
         width = INT64 if str(array.type).startswith("large_") else INT32
@@ -78,7 +77,13 @@ class Packed:
 
     def at(self, codes: Array) -> Packed:
         """The tensor of the entries with these numbers. No string is copied."""
-        return Packed(self.offsets, self.data, codes.shape, np.asarray(codes, INT64, order="C"))
+        codes = np.asarray(codes, INT32 if codes.dtype == INT32 else INT64, order="C")
+        return Packed(self.offsets, self.data, codes.shape, codes)
+
+    @functools.cached_property
+    def wide_codes(self) -> Array | None:
+        """The codes as int64."""
+        return None if self.codes is None else self.codes.astype(INT64, copy=False)
 
     @functools.cached_property
     def objects(self) -> Array:

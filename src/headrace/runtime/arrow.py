@@ -131,7 +131,10 @@ def _strings(array: pa.Array, op: Column) -> Packed:
         if codes.null_count:
             codes = codes.cast(pa.int64()).fill_null(len(entries))
             entries = pa.concat_arrays([entries, pa.array([op.missing], entries.type)])
-        return Packed.from_arrow(entries).at(codes.to_numpy())
+        numbers = codes.to_numpy()  # generated code trusts them, and Arrow may not have looked
+        if len(numbers) and not 0 <= numbers.min() <= numbers.max() < len(entries):
+            raise ValueError("an index of its dictionary is out of range")
+        return Packed.from_arrow(entries).at(numbers)
     return Packed.from_arrow(_filled(array, op))
 
 

@@ -12,7 +12,15 @@ from headrace.functional.numpy_function import Declared
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT64, INT64, Array, DType
 from headrace.prep.summaries.analyzer import Analyzer
-from headrace.prep.summaries.keys import Keys, as_array, distinct, grouped, taken, text_order
+from headrace.prep.summaries.keys import (
+    Keys,
+    as_array,
+    counts_of,
+    distinct,
+    grouped,
+    taken,
+    text_order,
+)
 from headrace.prep.summaries.moments import (
     Arrays,
     require_no_overflow,
@@ -51,7 +59,7 @@ class Keyed(Analyzer):
     def add(self, summary: list[Piece], /, *batch: Any) -> list[Piece]:
         keys, groups = grouped(batch[0])
         statistics = self.of_groups(groups, keys.size, *self.of_rows(*batch[1:]))
-        return self.merge(summary, [(keys, np.bincount(groups, minlength=keys.size), *statistics)])
+        return self.merge(summary, [(keys, counts_of(groups, keys.size), *statistics)])
 
     def merge(self, earlier: list[Piece], later: list[Piece], /) -> list[Piece]:
         pieces = earlier + later

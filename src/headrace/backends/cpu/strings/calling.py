@@ -95,7 +95,7 @@ class Generated:
         """Arrays must be contiguous, and in the stated dtype. None is the address 0."""
         words: list[Any] = []
         for x in arguments:
-            words += (x.offsets, x.data, x.codes, x.size) if isinstance(x, Packed) else (x,)
+            words += (x.offsets, x.data, x.wide_codes, x.size) if isinstance(x, Packed) else (x,)
         _, function = _linked(self, current_target())
         return int(function(*[id(x) if type(x) is np.ndarray else x or 0 for x in words]))
 

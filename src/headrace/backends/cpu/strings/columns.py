@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -11,11 +12,13 @@ import numpy as np
 
 from headrace.backends.cpu.strings import routines
 from headrace.backends.cpu.vm.memory import BYTE
-from headrace.ir.dtypes import INT64, STRING, Array
+from headrace.ir.dtypes import INT32, INT64, STRING, Array
 from headrace.ir.packed import Packed
 
 Strings: TypeAlias = Array | Packed
 T = TypeVar("T")
+
+_GROWTH = 8
 
 
 def kept_with_its_argument(function: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -60,7 +63,8 @@ def single(text: bytes) -> Packed:
 
 
 def codes_of(x: Packed) -> Array:
-    return np.arange(x.size, dtype=INT64).reshape(x.shape) if x.codes is None else x.codes
+    codes = x.wide_codes
+    return np.arange(x.size, dtype=INT64).reshape(x.shape) if codes is None else codes
 
 
 def entries_of(x: Packed) -> Packed:
@@ -101,8 +105,25 @@ def for_each(x: Packed, function: Callable[[Packed], Array]) -> Array:
     if x.codes is not None and x.entries < x.size:
         found = function(entries_of(x))
         is_never = found.dtype == bool and not found.any()  # as for missing cells, mostly
-        return np.zeros(x.shape, bool) if is_never else found.take(x.codes)
+        return np.zeros(x.shape, bool) if is_never else decoded(found, x.codes)
     return function(x).reshape(x.shape)
+
+
+def decoded(rows: Array, codes: Array) -> Array:
+    """The row of each code. NumPy would widen int32 codes first, which doubles the time."""
+    if codes.dtype != INT32 or rows.dtype != INT64 or rows.ndim != 1:
+        return rows.take(codes, 0)
+    result = np.empty(codes.shape, INT64)
+    routines.gather(np.ascontiguousarray(rows), codes, codes.size, result)
+    return result
+
+
+def tallied(codes: Array, entries: int) -> Array:
+    """How often each of so many entries occurs among the codes."""
+    if codes.dtype != INT32:
+        return np.bincount(codes, minlength=entries)
+    routines.tally(codes, codes.size, counts := np.zeros(entries, INT64))
+    return counts
 
 
 def pooled(parts: Sequence[Packed]) -> tuple[Packed, list[Array]]:
@@ -111,6 +132,11 @@ def pooled(parts: Sequence[Packed]) -> tuple[Packed, list[Array]]:
         return parts[0], [codes_of(parts[0])]
     pool, shifted = _pool_of(parts)
     return pool, [np.asarray(codes + shift) if shift else codes for codes, shift in shifted]
+
+
+def concatenated(parts: Sequence[Packed]) -> Packed:
+    """Vectors, one after another."""
+    return _joined_entries([without_codes(x) for x in parts])
 
 
 def stacked(parts: Sequence[Packed]) -> Packed:
@@ -126,14 +152,18 @@ def _pool_of(parts: Sequence[Packed]) -> tuple[Packed, list[tuple[Array, int]]]:
     """The dictionary, and for each tensor its own codes with what must be added to them."""
     if all(x.offsets is parts[0].offsets and x.data is parts[0].data for x in parts):
         return parts[0], [(codes_of(x), 0) for x in parts]
-    offsets, data, shifted = [np.zeros(1, INT64)], [], []
-    size = entries = 0
-    for x in map(lean, parts):
+    parts = [lean(x) for x in parts]
+    shifts = itertools.accumulate((x.entries for x in parts), initial=0)
+    return _joined_entries(parts), list(zip(map(codes_of, parts), shifts, strict=False))
+
+
+def _joined_entries(parts: Sequence[Packed]) -> Packed:
+    offsets, data, size = [np.zeros(1, INT64)], [], 0
+    for x in parts:
         offsets.append(x.offsets[1:] + (size - x.offsets[0]))
         data.append(x.data[x.offsets[0] : x.offsets[-1]])
-        shifted.append((codes_of(x), entries))
-        size, entries = size + len(data[-1]), entries + x.entries
-    return Packed(np.concatenate(offsets), np.concatenate(data), (entries,)), shifted
+        size += len(data[-1])
+    return Packed(np.concatenate(offsets), np.concatenate(data), (sum(x.entries for x in parts),))
 
 
 def fingerprints(x: Packed) -> Array:
@@ -145,16 +175,28 @@ def fingerprints(x: Packed) -> Array:
 
 
 class Index:
-    """A hash table over some keys, at most half full. It numbers the groups of equal ones."""
+    """A hash table over some keys, at most half full. It numbers the groups of equal ones.
 
-    def __init__(self, keys: Packed) -> None:
-        self._keys = Packed(keys.offsets, keys.data, keys.shape, keys.codes)  # holds no argument
-        self._slots = np.zeros(2 << keys.size.bit_length(), INT64)
-        self.groups, firsts = np.empty(keys.size, INT64), np.empty(keys.size, INT64)
-        table = self._slots, len(self._slots) - 1
-        self.firsts = firsts[
-            : routines.index(keys, fingerprints(keys), *table, self.groups, firsts)
-        ]
+    `expected` is a guess at the number of groups. With more, it starts again on a larger table.
+    """
+
+    def __init__(self, keys: Packed, expected: int = 1 << 13) -> None:
+        # A copy, so that the index does not keep its argument alive.
+        self._keys = Packed(keys.offsets, keys.data, keys.shape, keys.wide_codes)
+        self.groups, hashes, count = np.empty(keys.size, INT64), fingerprints(keys), -1
+        # Keys mostly repeat, and a table that is sized for the distinct ones stays in the cache.
+        room = max(expected, 1)
+        while count < 0:
+            self._slots = np.zeros(size := 2 << min(room, keys.size).bit_length(), INT64)
+            firsts, room = np.empty(size // 2, INT64), room * _GROWTH
+            count = routines.index(keys, hashes, self._slots, size - 1, self.groups, firsts)
+        self.firsts = firsts[:count]
+
+    @property
+    def distinct(self) -> Packed:
+        """The first key of each group."""
+        codes = self._keys.codes
+        return self._keys.at(self.firsts if codes is None else codes.ravel()[self.firsts])
 
     def positions(self, x: Packed) -> Array:
         """Of the first key that equals each string, or -1."""
@@ -165,4 +207,4 @@ class Index:
 
 @kept_with_its_argument
 def index_of(keys: Strings) -> Index:
-    return Index(packed(keys))
+    return Index(packed(keys), expected=keys.size)

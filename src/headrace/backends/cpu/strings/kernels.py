@@ -153,7 +153,7 @@ _places_of = columns.kept_with_its_argument(places_of)
 def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Array:
     """Strings that are objects already are found sooner in a dict than they are packed."""
     if isinstance(x, Packed) and x.codes is not None and x.entries < x.size and not default.ndim:
-        return _lookup(keys, values, columns.entries_of(x), default).take(x.codes, 0)
+        return columns.decoded(_lookup(keys, values, columns.entries_of(x), default), x.codes)
     if isinstance(x, Packed) or isinstance(keys, Packed) or not (x.dtype == STRING or _is_few(x)):
         places = columns.for_each(packed(x), columns.index_of(keys).positions)
     else:
@@ -163,11 +163,9 @@ def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Arr
 
 @_runs(Unique)
 def _unique(op: Unique, x: Strings) -> tuple[Any, ...]:
-    column = packed(x)
-    index = columns.Index(column)
-    distinct = column.at(index.firsts if column.codes is None else column.codes[index.firsts])
-    counts = np.bincount(index.groups)
-    return distinct, index.groups.astype(op.dtype, copy=False), counts.astype(op.dtype, copy=False)
+    index = columns.Index(packed(x))
+    counts = np.bincount(index.groups).astype(op.dtype, copy=False)
+    return index.distinct, index.groups.astype(op.dtype, copy=False), counts
 
 
 @_runs(editing.Length, only=lambda op: op.unit == "byte")

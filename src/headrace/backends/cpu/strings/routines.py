@@ -11,7 +11,7 @@ from headrace.backends.cpu.llvm.values import Index, Value
 from headrace.backends.cpu.strings.calling import Column, Span, generated
 from headrace.backends.cpu.strings.farmhash import fingerprint
 from headrace.backends.cpu.vm.memory import BYTE
-from headrace.ir.dtypes import BOOL, INT64
+from headrace.ir.dtypes import BOOL, INT32, INT64
 
 _HASH = np.dtype(np.uint64)
 _LETTERS = 26
@@ -35,6 +35,18 @@ def fingerprints(code: Code, x: Column, hashes: Pointer) -> None:
 def compare(code: Code, a: Column, b: Column, same: Pointer) -> None:
     for i in code.range(0, a.count):
         same[i] = a[i].equals(b[i])
+
+
+@generated(INT64, INT32, int, INT64)
+def gather(code: Code, values: Pointer, codes: Pointer, count: Value, result: Pointer) -> None:
+    for i in code.range(0, count):
+        result[i] = values[codes[i].cast(INT64)]
+
+
+@generated(INT32, int, INT64)
+def tally(code: Code, codes: Pointer, count: Value, counts: Pointer) -> None:
+    for i in code.range(0, count):
+        counts[codes[i].cast(INT64)] += 1
 
 
 def _search(
@@ -64,11 +76,17 @@ def index(
     groups: Pointer,
     firsts: Pointer,
 ) -> None:
-    """Enters the first of each group of equal keys, numbers the groups, and gives their count."""
+    """Enters the first of each group of equal keys, numbers the groups, and gives their count.
+
+    It gives -1 instead once the groups would fill more than half of the slots.
+    """
     count = code.variable(0)
     for i in code.range(0, keys.count):
+        (slots + (hashes[(keys.count - 1).minimum(i + _SLOTS_AHEAD)] & mask)).prefetch()
         found, slot = _search(code, keys, slots, mask, keys[i], hashes[i])
         with code.when(found < 0):
+            with code.when(count.value * 2 > mask):
+                code.give(code.constant(-1))
             slot[0] = hashes[i] & ~_POSITION | i + 1
             firsts[count.value], groups[i] = i, count.value
             count.value += 1

@@ -1,0 +1,50 @@
+"""Vocabularies of many strings, however their columns are encoded, against plain Python."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import headrace as hr
+
+
+def ids(row):
+    return {"id": hr.prep.compute_and_apply_vocabulary(row["word"])}
+
+
+def words_of(count):
+    """Short and long ones, of which many share their first bytes or differ only by a zero."""
+    rng = random.Random(0)
+    starts = ["", "a", "a\0", "é", "https://example.org/", "1234567", "12345678"]
+    return [
+        rng.choice(starts) + "".join(rng.choices("\0bcdeÿ", k=rng.randrange(9)))
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize("stored", ["list", "arrow", "parquet"])
+def test_tokens_are_ranked_by_count_and_then_by_their_bytes(stored, tmp_path):
+    words = words_of(40_000)
+    data = {"word": words} if stored == "list" else pa.table({"word": words})
+    if stored == "parquet":
+        pq.write_table(data, data := tmp_path / "words.parquet", row_group_size=9_000)
+    counts = Counter(word.encode() for word in words)
+    ranked = sorted(counts, key=lambda word: (counts[word], word), reverse=True)
+    assert len(ranked) > 1 << 14  # more than a hash table has room for at first
+
+    g = hr.prep.analyze(ids, data)
+    assert hr.prep.vocabularies(g)["word"].tokens.tolist() == ranked
+    hr.prep.apply(g, data, tmp_path / "ids.parquet")
+    found = pq.read_table(tmp_path / "ids.parquet")["id"].to_pylist()
+    assert [ranked[id] for id in found] == [word.encode() for word in words]
+
+
+@pytest.mark.parametrize("index", [2, -1])
+def test_a_dictionary_with_an_index_out_of_range_is_refused(index):
+    g = hr.prep.analyze(ids, {"word": ["a", "b"]})
+    words = pa.DictionaryArray.from_arrays(np.int32([0, 1, 0, index]), ["a", "b"], safe=False)
+    with pytest.raises(hr.FeedError, match="out of range"):
+        g.run({"word": words})
