@@ -56,7 +56,7 @@ def completed(
     graph: Graph, given: Mapping[Tensor, Any], shapes: Iterable[str]
 ) -> dict[Tensor, Any]:
     """A feed for each input, in its own dtype so that no conversion is timed."""
-    feeds = {x: value if x.type.items else fitted(x, value) for x, value in given.items()}
+    feeds: dict[Tensor, Any] = {x: v if x.type.items else fitted(x, v) for x, v in given.items()}
     stated = dict(read_shape(graph, argument) for argument in shapes)
     for tensor in stated.keys() & feeds.keys():
         raise FeedError(f"'{tensor.name}' has both a value and a --shape. Give one of them.")

@@ -120,7 +120,21 @@ def require_listeners(listeners: Iterable[object]) -> None:
 
 
 class MemoryProbe(Listener):
-    """A listener that records the most and the fewest live tensors, and their peak bytes."""
+    """A listener that measures the tensors that a run holds after each node.
+
+    Attributes:
+        most_tensors: The largest number of live tensors.
+        fewest_tensors: The smallest number of live tensors.
+        peak_bytes: The largest total size of the live tensors. Weights do not count.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [None])
+        >>> probe = hr.listeners.MemoryProbe()
+        >>> _ = g.run({x: np.zeros(100)}, hr.exp(x), listeners=[probe])
+        >>> probe.most_tensors, probe.peak_bytes
+        (2, 800)
+    """
 
     def __init__(self) -> None:
         self.most_tensors = 0
@@ -136,7 +150,18 @@ class MemoryProbe(Listener):
 
 
 class Tracer(Listener):
-    """A listener that prints each node's operator, the range of its results, and its time."""
+    """A listener that prints each node's operator, the range of its results, and its time.
+
+    Args:
+        file: The text file to print to. The default is standard output.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "float32", [None])
+        >>> tracer = hr.listeners.Tracer()
+        >>> _ = g.run({x: [4, 9]}, hr.sqrt(x, name="y"), listeners=[tracer])  # doctest: +ELLIPSIS
+        y = sqrt: float32[2] [2 3] (... ms)
+    """
 
     def __init__(self, file: TextIO | None = None) -> None:
         self._file = file
@@ -159,6 +184,18 @@ class Recorder(Listener):
 
     `recorder[tensor]` lists the values in order. `recorder.records[name]` pairs each value with its
     `NodeEvent.loops`.
+
+    Args:
+        tensors: A tensor, or a list of tensors. Look up a name with `g[name]`.
+
+    Example:
+        >>> g = hr.Graph()
+        >>> x = g.placeholder("x", "int32", [])
+        >>> y = hr.while_loop(lambda x: x < 8, lambda x: hr.multiply(x, 2, name="doubled"), x)
+        >>> recorder = hr.listeners.Recorder(g["doubled"])
+        >>> _ = g.run({x: 1}, y, listeners=[recorder])
+        >>> [int(value) for value in recorder["doubled"]]
+        [2, 4, 8]
     """
 
     def __init__(self, tensors: Tensor | Iterable[Tensor]) -> None:
