@@ -78,12 +78,13 @@ def long_fit():
 
 
 def in_new_process(measure, *arguments):
-    with multiprocessing.get_context("spawn").Pool(1) as process:
-        return process.apply(measure, arguments)
+    """The second of two, which finds its code in the cache. To compile takes some 35 MiB more."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as processes:
+        processes.apply(measure, arguments)
+        return processes.apply(measure, arguments)
 
 
 def main():
-    loop(2)  # so that both loops find their code in the cache
     rows = [
         *in_new_process(many_runs, Workload("mobilenet_v2")),
         *in_new_process(unfusable_chain),
