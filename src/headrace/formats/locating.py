@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from headrace.errors import FormatError, quoted
+from headrace.formats.common.swapping import require_no_unfinished_swap
 
 _ARCHIVE = re.compile(rb"PK\x03\x04|\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ\0|.{257}ustar[\0 ]", re.S)
 _START_BYTES = 265
@@ -53,6 +54,7 @@ def _archive(source: Path | bytes, stack: contextlib.ExitStack) -> IO[bytes] | N
 
 def _model_at(path: Path) -> Path:
     """`path` may also be the prefix of a checkpoint."""
+    require_no_unfinished_swap(path)
     if os.path.isdir(path):
         return _model_in(path, "folder")
     meta = Path(f"{path}.meta")

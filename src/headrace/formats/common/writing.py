@@ -37,9 +37,7 @@ def replace_file(path: Path, pieces: Pieces) -> None:
 @contextlib.contextmanager
 def replacement(path: str | os.PathLike[str]) -> Iterator[tuple[Path, int]]:
     """The name and the permissions for a file that takes the place of `path` if all goes well."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise OSError("something other than a file is in its place")
+    target = file_at(path)
     mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
     temporary = target.with_name(f".headrace-{os.urandom(8).hex()}.tmp")
     try:
@@ -51,6 +49,14 @@ def replacement(path: str | os.PathLike[str]) -> Iterator[tuple[Path, int]]:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
+
+
+def file_at(path: str | os.PathLike[str]) -> Path:
+    """The file that a save to `path` replaces or makes. Links are followed."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError("something other than a file is in its place")
+    return target
 
 
 def _write_named(path: Path, pieces: Pieces, mode: int) -> None:

@@ -6,21 +6,21 @@ import contextlib
 import filecmp
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from headrace import _system
 from headrace.errors import FormatError
 from headrace.formats.common.files import file_beside
+from headrace.formats.common.swapping import Stage, stage_for
 
 
 class Copy:
     """`main` starts as a copy of the model's own file, `source`. A writer changes it in place."""
 
-    def __init__(self, source: Path, target: Path, scratch: Path) -> None:
-        self.source, self._target, self._scratch = source, target, scratch
-        self.main = scratch / "new" / target.name
+    def __init__(self, source: Path, target: Path, stage: Stage) -> None:
+        self.source, self._target, self._stage = source, target, stage
+        self.main = stage.new / target.name
         self._originals: dict[Path, Path] = {}  # of the copied files
         self._copy(source, self.main)
 
@@ -63,7 +63,7 @@ class Copy:
         return self.main
 
     def commit(self) -> None:
-        """Moves the files into place, the model's own last. If one fails, the old ones return."""
+        """Moves the files into place. If one fails, the old ones return."""
         new, home = self.main.parent, self._target.parent
         for path in filter(Path.exists, self._originals):
             _system.sync(path)
@@ -74,23 +74,15 @@ class Copy:
         moves = list(self._moves())
         for folder, _, _ in os.walk(new):
             (home / Path(folder).relative_to(new)).mkdir(exist_ok=True)
-        with contextlib.ExitStack() as undo:
-            for number, (path, target) in enumerate(moves):
-                if target.exists() and path.exists():
-                    shutil.copymode(target, path)
-                if target.exists() and len(moves) > 1:
-                    _system.replace(target, old := self._scratch / str(number))
-                    undo.callback(os.replace, old, target)
-                elif len(moves) > 1:
-                    undo.callback(target.unlink, missing_ok=True)
-                if path.exists():  # else the writer has dropped it
-                    _system.replace(path, target)
-            undo.pop_all()
+        main = self.main, Path(os.path.realpath(self._target))
+        if len(moves) > 1 and main not in moves:  # it must be away meanwhile, changed or not
+            moves.insert(0, main)
+        self._stage.swap(moves)
 
     def _moves(self) -> Iterator[tuple[Path, Path]]:
         in_place = _is_same(self.source, self._target)
         own = {os.path.realpath(x) for x in self._originals.values()}
-        for path in reversed(self._originals):
+        for path in self._originals:
             named = self._target.parent / path.relative_to(self.main.parent)
             target = Path(os.path.realpath(named))
             if target.exists() and not target.is_file():
@@ -112,10 +104,8 @@ class Copy:
 @contextlib.contextmanager
 def staged(source: Path, target: Path | None) -> Iterator[Copy]:
     """`target` is where the model's own file will lie. Nothing is left of a copy not committed."""
-    folders = Path(os.path.realpath(target)).parents if target else ()
-    near = next(filter(Path.exists, folders), None)
-    with tempfile.TemporaryDirectory(prefix=".headrace-", suffix=".tmp", dir=near) as scratch:
-        yield Copy(source, target or Path(source.name), Path(scratch))
+    with stage_for(target) as stage:
+        yield Copy(source, target or Path(source.name), stage)
 
 
 def _is_same(a: Path, b: Path) -> bool:

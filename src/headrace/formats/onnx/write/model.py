@@ -9,6 +9,7 @@ from pathlib import Path
 
 from headrace.analysis.constants import constant_value
 from headrace.errors import UnsupportedError, quoted
+from headrace.formats.common.swapping import replace_files
 from headrace.formats.common.writing import replace_file, saving
 from headrace.formats.onnx.write.network import Body, Network, Wire
 from headrace.formats.onnx.write.patterns import use_standard_ops
@@ -35,8 +36,9 @@ def export(graph: Builder, path: Path) -> None:
         raise UnsupportedError(f"Cannot save '{path}' as ONNX: {error}.") from None
     with saving(path):
         if external:
-            replace_file(data, external)
-        replace_file(path, content)
+            replace_files({path: content, data: external})
+        else:
+            replace_file(path, content)
 
 
 def _network_of(graph: Builder) -> Body:

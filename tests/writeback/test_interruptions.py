@@ -1,0 +1,84 @@
+"""What a kill leaves of a model that has several files."""
+
+import os
+import shutil
+
+import numpy as np
+import onnx
+import pytest
+
+import headrace as hr
+from headrace.formats.onnx.write import protos
+
+X = {"x": np.ones((1, 30), "f")}
+
+
+def two_layers(value):
+    g = hr.Graph()
+    x, w = g.placeholder("x", "float32", [None, 30]), np.arange(900, dtype="f").reshape(30, 30)
+    g.outputs = {"y": x @ g.variable("a", w * value) @ g.variable("b", -w * value)}
+    return g
+
+
+def answer(path):
+    return hr.load(path).run(X, backend="numpy")["y"][0, 0]
+
+
+@pytest.fixture(params=["like", "export"])
+def save(request, tmp_path, monkeypatch):
+    """Saves new weights over the model in `home`."""
+    (tmp_path / "home").mkdir()
+    path = tmp_path / "home/m.onnx"
+    if request.param == "export":
+        monkeypatch.setattr(protos, "_MAX_MESSAGE", 3000)
+        two_layers(1).save(path)
+        return lambda: two_layers(2).save(path)
+    two_layers(1).save(path)
+    onnx.save(onnx.load(path), path, save_as_external_data=True, all_tensors_to_one_file=False)
+    g = hr.load(path)
+    for x in hr.edit.unfreeze(g).values():
+        g.set_value(x, x.value * 2)
+    return lambda: g.save(path, like=path)
+
+
+def test_a_kill_between_any_two_moves_leaves_no_mixture_and_loses_nothing(
+    save, tmp_path, monkeypatch
+):
+    home, replace, moments = tmp_path / "home", os.replace, []
+    old = answer(home)
+
+    def watched(source, target):
+        replace(source, target)
+        moments.append(shutil.copytree(home, tmp_path / str(len(moments))))
+
+    monkeypatch.setattr(os, "replace", watched)
+    save()
+    assert answer(home) == 4 * old and not list(home.glob(".*"))
+    broken = [x for x in moments if not (x / "m.onnx").exists()]
+    assert len(broken) >= 3
+    assert {answer(x) for x in moments if x not in broken} <= {old, 4 * old}
+    for left in broken:
+        for path in (left, left / "m.onnx"):
+            with pytest.raises(hr.FormatError, match=r"a save of 'm\.onnx' was interrupted"):
+                hr.load(path)
+        (stage,) = left.glob(".*")
+        for version, expected in [("old", old), ("new", 4 * old)]:
+            mended = shutil.copytree(left, f"{left}{version}")
+            shutil.copytree(stage / version, mended, dirs_exist_ok=True)
+            assert answer(mended) == expected
+
+
+def test_the_old_files_are_kept_if_they_cannot_be_put_back(save, tmp_path, monkeypatch):
+    home, replace = tmp_path / "home", os.replace
+    old = answer(home)
+
+    def failing(source, target):
+        if target.parent == home:
+            raise OSError(5, "Input/output error")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", failing)
+    with pytest.raises(hr.FormatError, match="Input/output error"):
+        save()
+    (stage,) = home.glob(".*")
+    assert answer(stage / "old") == old
