@@ -96,7 +96,7 @@ def step_reports(plan: Plan, shapes: Shapes, backend: str = "native") -> dict[St
     shape_of = _shapes_in(plan, shapes)
     kernels: Mapping[Step, tuple[str, ...]] = {}
     if backend == "native":
-        from headrace.backends.cpu.lowering.launches import kernels_of  # LLVM takes long to import
+        from headrace.backends.cpu.launches import kernels_of  # LLVM takes long to import
 
         kernels = kernels_of(plan)
 

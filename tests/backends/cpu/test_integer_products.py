@@ -11,7 +11,6 @@ from headrace.backends.cpu import backend as native
 from headrace.backends.cpu.kernels.conv import winograd_choice
 from headrace.backends.cpu.kernels.gemm import integers
 from headrace.backends.cpu.llvm.target import current_target, target_named
-from headrace.backends.cpu.lowering import launches
 from headrace.ir.dtypes import INT32
 from headrace.ops.conv.convolution import Conv, DepthwiseConv
 from headrace.ops.conv.window import WindowAttributes
@@ -197,8 +196,7 @@ def run_and_explain_for(monkeypatch, cpu):
     """A generation without VNNI, whatever this CPU has."""
     if not current_target().supports("avx2"):
         pytest.skip("it takes the instructions of AVX2")
-    for module in (native, launches):
-        monkeypatch.setattr(module, "current_target", lambda: target_named(cpu))
+    monkeypatch.setattr(native, "current_target", lambda: target_named(cpu))
 
 
 def mostly_small(largest, *shape):

@@ -122,3 +122,19 @@ def test_warming_that_would_not_help_is_refused(monkeypatch):
     monkeypatch.setenv("HEADRACE_CACHE", "/dev/null/nowhere")
     with pytest.raises(hr.RunError, match="Cannot write the code cache"):
         dense().warm()
+
+
+def test_explain_and_profile_show_the_kernels_of_the_warmed_code(cpus):
+    if not target.current_target().supports("avx2"):
+        pytest.skip("needs AVX2")
+    g = hr.Graph()
+    x = g.placeholder("x", "float32", [64, 64])
+    g.outputs = {"y": x @ g.variable("w", floats(64, 64) + 100 * np.eye(64, dtype="f"))}
+    hr.edit.quantize(g)
+    own = [step.kernels for step in g.explain().steps]
+    g.warm(cpu="x86-64")
+    warmed = [step.kernels for step in g.explain().steps]
+    assert warmed != own
+    cpus.clear()
+    assert [step.kernels for step in g.profile({x: floats(64, 64)}, runs=1).steps] == warmed
+    assert not cpus

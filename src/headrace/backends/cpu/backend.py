@@ -29,14 +29,14 @@ class NativeBackend:
 
     def prepare(self, plan: Plan) -> NativeExecutable:
         if (report := self._report) is None:
-            return NativeExecutable(_lowered(plan))
+            return NativeExecutable(lowered(plan))
         meters = Meters()
-        return NativeExecutable(_lowered(plan, meters), lambda frame: report(meters.take(frame)))
+        return NativeExecutable(lowered(plan, meters), lambda frame: report(meters.take(frame)))
 
 
-def _lowered(plan: Plan, meters: Meters | None = None) -> Program:
+def lowered(plan: Plan, meters: Meters | None = None) -> Program:
     """For a target that this plan's code was warmed for, or else for this very CPU."""
     for target in warmed_targets():
-        if is_cached(routines_for(program := lower(plan, target, meters)), target):
-            return program
+        if is_cached(routines_for(program := lower(plan, target)), target):
+            return program if meters is None else lower(plan, target, meters)
     return lower(plan, current_target(), meters)

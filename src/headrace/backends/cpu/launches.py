@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from headrace.backends.cpu.llvm.target import current_target
-from headrace.backends.cpu.lowering.lower import lower
+from headrace.backends.cpu.backend import lowered
 from headrace.backends.cpu.lowering.metering import Meters
 from headrace.backends.cpu.vm.builder import ProgramBuilder
 from headrace.compiler.plan import Plan, Step
@@ -26,6 +25,6 @@ class _Launches(Meters):
 
 
 def kernels_of(plan: Plan) -> dict[Step, tuple[str, ...]]:
-    """The summary of each step's kernels on this CPU. Nothing is compiled or packed."""
-    lower(plan, current_target(), launches := _Launches())
+    """The summary of each step's kernels, as a run has them. Nothing is compiled or packed."""
+    lowered(plan, launches := _Launches())
     return launches.kernels
