@@ -110,3 +110,52 @@ def test_a_gradient_through_levels_names_the_edit():
     g.losses = {"loss": hr.sum(g.outputs["y"])}
     with pytest.raises(hr.Error, match=r"hr\.edit\.dequantize"):
         hr.fit(g, IMAGES, optimizer=hr.optim.SGD(), backend="numpy")
+
+
+def calibrated_line(slope, scale, zero, **options):
+    """y = slope * x, through levels."""
+    g = hr.Graph()
+    y = g.placeholder("x", "float32", [None]) * g.variable("slope", np.float32(slope))
+    g.outputs = {"y": dequantize(quantize(y, scale, zero), scale, zero)}
+    hr.edit.dequantize(g, **options)
+    return g
+
+
+def fitted_slope(g, wanted):
+    g.losses = {"loss": hr.mean((g.outputs["y"] - wanted * g["x"]) ** 2)}
+    options = {"optimizer": hr.optim.SGD(0.2), "progress": False, "backend": "numpy"}
+    hr.fit(g, {"x": np.float32([0.9, 1])}, epochs=40, **options)
+    return g["slope"].value
+
+
+@pytest.mark.parametrize("slope", [-3, 3])
+def test_a_fit_brings_back_what_has_left_its_range(slope, tmp_path):
+    calibrated_line(slope, 0.01, np.int8(0)).save(tmp_path / "line.hr")
+    g = hr.load(tmp_path / "line.hr")
+    assert g.run({"x": [1]}, hr.grad(g.outputs["y"], g["slope"]), backend="numpy") == 0
+    np.testing.assert_allclose(fitted_slope(g, 0.5), 0.5, 1e-3)
+
+
+def test_a_fit_leaves_a_range_only_if_that_is_dropped():
+    assert 1.27 / 0.9 < fitted_slope(calibrated_line(1, 0.01, np.int8(0)), 3) < 2
+    free = calibrated_line(1, 0.01, np.int8(0), keep_ranges=False)
+    np.testing.assert_allclose(fitted_slope(free, 3), 3, 1e-3)
+
+
+def test_a_fit_gets_no_gradient_through_a_relu_that_is_off():
+    assert fitted_slope(calibrated_line(-1, 0.01, np.uint8(0)), 0.5) == -1
+
+
+@pytest.mark.parametrize(
+    ("scale", "zero", "bounds"),
+    [
+        (6 / 255, 0, (0, 6)),
+        (4.3 / 255, 0, (0, 6)),
+        (9.3 / 255, 0, (0, 50)),
+        (2 / 255, 128, (-1, 1)),
+        (2.3 / 255, 128, (-50, 50)),
+    ],
+)
+def test_a_bound_that_may_be_an_activation_outlives_the_ranges(scale, zero, bounds):
+    g = calibrated_line(1, scale, np.uint8(zero), keep_ranges=False)
+    np.testing.assert_allclose(result(g, {"x": np.float32([-50, 50])}), bounds, atol=scale)

@@ -199,6 +199,8 @@ class Metadata(Generic[V, S]):
     """The constants that a reader made of a file's settings, and which are thus no weights."""
     quantization: dict[V, Quantization[V]] = field(default_factory=dict)
     """Where the node that makes a tensor does not tell it, as for an input."""
+    calibrated_bounds: dict[V, None] = field(default_factory=dict)
+    """The results of the maxima and minima that only hold a dequantised tensor to its range."""
     pixels: dict[V, Normalization] = field(default_factory=dict)
     """The real numbers that an input takes for an image, where its file tells."""
     classes: tuple[str, ...] = ()

@@ -25,19 +25,26 @@ from headrace.ops.shape.views import behind_views
 from headrace.ops.sources import Constant, Placeholder
 
 
-def dequantize(graph: Builder) -> None:
+def dequantize(graph: Builder, *, keep_ranges: bool = True) -> None:
     """Turns a quantised graph into floats, so that it has gradients and can be trained.
 
     Weights become float constants, which `hr.edit.unfreeze` makes trainable. Quantised tensors,
-    inputs and outputs among them, keep their names and hold the real numbers that they stood for.
-    Nothing is rounded any more. But a calibrated tensor is still clipped to its range, since a
-    quantiser drops each ReLU that this clip makes needless.
+    including inputs and outputs, keep their names and hold the real numbers that they stood for.
 
-        g = hr.load("model.tflite")
-        hr.edit.dequantize(g)
-        hr.edit.unfreeze(g)
+    Args:
+        graph: The quantised graph, which is changed in place.
+        keep_ranges: Whether each tensor is still clipped to its calibrated range, as it will be
+            if the weights are saved into the quantised file again. Pass False to train towards
+            values outside those ranges. A clip that may be a ReLU or a ReLU6 always stays.
+
+    Example:
+        >>> g = hr.load("examples/digits/digits.pb")
+        >>> errors = hr.edit.quantize(g)
+        >>> hr.edit.dequantize(g)
+        >>> {str(weight.dtype) for weight in hr.edit.unfreeze(g).values()}
+        {'float32'}
     """
-    _rewrite(Reals(graph))
+    _rewrite(Reals(graph, keeps_ranges=keep_ranges))
 
 
 def dequantize_activations(graph: Builder) -> None:

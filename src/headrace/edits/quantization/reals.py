@@ -11,8 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from headrace.analysis.constants import constant_value
+from headrace.edits.quantization.ranges import held_in_range
 from headrace.edits.quantization.scaling import Scale, floats
-from headrace.functional.array import maths
 from headrace.functional.array.manipulation import identity
 from headrace.functional.builder import Builder
 from headrace.functional.quantization import dequantize
@@ -46,8 +46,10 @@ class Reals:
     If it `keeps_levels`, the twin of a weight in bytes is computed from those, and is no constant.
     """
 
-    def __init__(self, graph: Builder, *, keeps_levels: bool = False) -> None:
-        self.graph, self.keeps_levels = graph, keeps_levels
+    def __init__(
+        self, graph: Builder, *, keeps_levels: bool = False, keeps_ranges: bool = True
+    ) -> None:
+        self.graph, self.keeps_levels, self._keeps_ranges = graph, keeps_levels, keeps_ranges
         self.twins: dict[Tensor, Tensor] = {}
         self.meanings: dict[Tensor, Quantization[Tensor]] = dict(graph.ir.metadata.quantization)
         self._rounded: set[Tensor] = set()
@@ -94,7 +96,8 @@ class Reals:
             ends = [(level - offset.astype(FLOAT32)) * step for level in node.op.limits(x.dtype)]
             # A clip would only hide the logits from a loss, and stop the gradient near 1.
             if not (is_bounded and np.all(ends[1] + 2 * step > 1)):
-                y = maths.clip(y, np.minimum(*ends), np.maximum(*ends))
+                low, high = np.minimum(*ends), np.maximum(*ends)
+                y = held_in_range(y, low, high, keeps_calibrated=self._keeps_ranges)
         self.twins[x] = identity(y)
         self._rounded.add(x)
 

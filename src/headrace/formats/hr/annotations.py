@@ -63,6 +63,7 @@ def read_annotations(graph: Builder, record: Any, find: Find) -> None:
         "adapters": of_tensors(metadata.Adapter),
         "literals": lambda entry: None,
         "quantization": of_tensors(metadata.Quantization),
+        "calibrated_bounds": lambda entry: None,
         "pixels": _normalization,
     }
     for key, table in graph.ir.metadata.tables().items():

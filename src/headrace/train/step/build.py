@@ -40,6 +40,7 @@ from headrace.train.step import gradients
 from headrace.train.step.gradients import Gradient, total_of, widened
 from headrace.train.step.objective import objective_of
 from headrace.train.step.rates import Clock, Counters, groups_in
+from headrace.train.step.saturation import pass_inward_gradients
 from headrace.train.step.updates import (
     Updates,
     accumulated,
@@ -85,6 +86,7 @@ class TrainStep:
         private.session.plans.runs = graph.session.plans.runs
         own = copy_nodes(graph, private, "", share_variables=True)
         self._originals = dict(zip(private.ir.nodes, graph.ir.nodes, strict=True))
+        pass_inward_gradients(private, [own[x] for x in graph.ir.metadata.calibrated_bounds])
         weigh_classes(dict(recipe.class_weights), own)
         if state.seed is not None:
             _reseed(private, state.seed)
