@@ -23,18 +23,22 @@ workload.require_right(results)
 REPORT = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0], flush=True)"
 
 
-def start(script, *arguments, cache):
+def first_report(command, subject, **options):
     """The seconds until a new process reports, and its peak of memory in MiB."""
-    command = [sys.executable, "-c", script.format(report=REPORT), *map(str, arguments)]
-    environment = {**os.environ, "HEADRACE_CACHE": cache, "TF_CPP_MIN_LOG_LEVEL": "3"}
-    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # installed packages have their bytecode
     began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=HERE, env=environment) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as process:
         peak = process.stdout.readline()
         seconds = time.perf_counter() - began
     if process.returncode:
-        raise SystemExit(f"The process for {arguments or script} failed.")
+        raise SystemExit(f"The process for {subject} failed.")
     return seconds, int(peak) / 1024
+
+
+def start(script, *arguments, cache):
+    command = [sys.executable, "-c", script.format(report=REPORT), *map(str, arguments)]
+    environment = {**os.environ, "HEADRACE_CACHE": cache, "TF_CPP_MIN_LOG_LEVEL": "3"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # installed packages have their bytecode
+    return first_report(command, arguments or script, cwd=HERE, env=environment)
 
 
 def one_round(model, threads, cache):

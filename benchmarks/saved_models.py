@@ -9,10 +9,8 @@ import contextlib
 import functools
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +18,7 @@ import numpy as np
 import compare
 import first_answer
 import headrace as hr
+from cold_start import first_report
 from first_answer import ENGINES, Model
 from reporting import print_table
 from workloads import TOLERANCE
@@ -59,13 +58,7 @@ class Workload(Model):
 def start(engine, given, folder, threads, results_file):
     """The seconds until a new process has the first answer, and its peak of memory in MiB."""
     arguments = [first_answer.__file__, engine, given, folder, str(threads), results_file]
-    began = time.perf_counter()
-    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
-        peak = process.stdout.readline()
-        seconds = time.perf_counter() - began
-    if process.returncode:
-        raise SystemExit(f"{engine} failed on {given}.")
-    return seconds, int(peak) / 1024
+    return first_report([sys.executable, *arguments], f"{engine} on {given}")
 
 
 def prepare(given, folder, threads):

@@ -19,7 +19,7 @@ from headrace.functional.array.creation import full, shape
 from headrace.functional.array.manipulation import broadcast_to, moveaxis, reshape
 from headrace.functional.builder import Builder
 from headrace.functional.custom_gradient import custom_gradient
-from headrace.functional.loss_building import Form, Reduction, built
+from headrace.functional.loss.building import Form, Reduction, built
 from headrace.functional.tensor import Tensor
 from headrace.functional.training_setup import OutputLoss
 from headrace.ir.dtypes import FLOAT32, INT32

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Literal, get_args
+from typing import Literal, TypedDict, get_args
 
 from headrace.errors import GraphError, ShapeError
 from headrace.functional.array import maths, reductions
@@ -17,7 +17,7 @@ from headrace.functional.array.manipulation import (
 from headrace.functional.custom_gradient import custom_gradient
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import BOOL, FLOAT32, INT64, kind_of
-from headrace.ir.metadata import Judgement, LossParts
+from headrace.ir.metadata import Bounds, Judgement, LossParts
 from headrace.ir.types import format_dims
 from headrace.ops.elementwise.family import Cast
 from headrace.ops.operands import (
@@ -33,6 +33,13 @@ Reduction = Literal["mean", "weighted_mean", "sum", "none"]
 Form = Literal["values", "numbers", "sequences"]
 """Labels in the predictions' shape, a class for each row of scores, or any number of classes."""
 Terms = Callable[["Tensor", "Tensor"], "Tensor"]
+
+
+class Options(TypedDict, total=False):
+    weights: Operand | None
+    mask: Operand | None
+    reduction: Reduction
+    name: str | None
 
 
 def built(
@@ -160,3 +167,15 @@ def _reduced(
     divisor = reductions.sum(counted, name="mean_divisor")
     mean = reductions.sum(terms) / maths.where(maths.equal(divisor, 0), 1, divisor)
     return mean, LossParts(terms, divisor, counted if by_weights else None)
+
+
+def bounded(labels: Tensor, low: int, high: int) -> Tensor:
+    """The labels, with a range that a fit checks in its data."""
+    y = identity(labels)
+    y.graph.ir.metadata.bounds[y] = Bounds(low, high)
+    return y
+
+
+def class_count(logits: Tensor) -> Tensor:
+    known = logits.shape[-1] if logits.shape else None
+    return shape(logits)[-1] if known is None else logits.graph.constant(known)
