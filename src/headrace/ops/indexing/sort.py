@@ -13,7 +13,6 @@ from headrace.ir.dtypes import FLOAT32, INT32, INT64, REALS, Array, DType
 from headrace.ir.op import Checker, Op, Rows
 from headrace.ir.types import TensorType
 from headrace.ops.linalg.matmul import widened
-from headrace.ops.operands import rank_of
 
 if TYPE_CHECKING:
     from headrace.functional.backward import Backward
@@ -80,8 +79,12 @@ class TopK(Op):
     def vjp(
         self, b: Backward, dys: Sequence[Tensor | None], ys: Sequence[Tensor], x: Tensor, k: Tensor
     ) -> Tensor:
-        last = rank_of(x, "a gradient") - 1
-        return b.scatter_add(b.so_far(), ys[1], b.filled(dys[:1], ys[:1])[0], last, last)
+        (dy,) = b.filled(dys[:1], ys[:1])
+        if x.ndim is not None:
+            return b.scatter_add(b.so_far(), ys[1], dy, x.ndim - 1, x.ndim - 1)
+        rows = b.prod(b.shape(x)[:-1])
+        total, places, dy = (b.reshape(y, [rows, b.shape(y)[-1]]) for y in (b.so_far(), ys[1], dy))
+        return b.reshape(b.scatter_add(total, places, dy, 1, 1), b.shape(x))
 
 
 def descending(x: Array) -> Array:

@@ -11,7 +11,7 @@ from headrace.ir import sizes
 from headrace.ir.dtypes import INT64, Array
 from headrace.ir.op import Checker, Rows
 from headrace.ir.types import Dims, TensorType, format_dims
-from headrace.ops.operands import rank_of
+from headrace.ops.operands import apply
 from headrace.ops.shape.family import Move
 
 if TYPE_CHECKING:
@@ -58,7 +58,9 @@ class Pad(Move):
     def vjp(
         self, b: Backward, dy: Tensor, y: Tensor, x: Tensor, widths: Tensor, fill: Tensor
     ) -> Tensor | None:
-        pairs, rank = widths.astype(INT64), rank_of(y, "a gradient")
+        pairs, rank = widths.astype(INT64), y.ndim if x.ndim is None else x.ndim
+        if rank is None:
+            return self._vjp_by_places(b, dy, x, pairs)
         if self.mode == "constant":
             inside = dy[tuple(slice(pairs[i, 0], pairs[i, 0] + b.size(x, i)) for i in range(rank))]
             return inside if b.index == 0 else b.sum(dy) - b.sum(inside)
@@ -69,6 +71,15 @@ class Pad(Move):
             shape = b.concat([b.shape(x)[: axis + 1], b.shape(y)[axis + 1 :]])
             dy = b.scatter_add(b.zeros(shape, dy.dtype), sources, dy, axis)
         return dy
+
+    def _vjp_by_places(self, b: Backward, dy: Tensor, x: Tensor, pairs: Tensor) -> Tensor:
+        """For any rank: padding the elements' numbers tells where each result came from."""
+        count = b.prod(b.shape(x))  # which is the number of the fill
+        numbers = b.reshape(b.arange(count), b.shape(x))
+        sources = apply(self, numbers, pairs, count)
+        zeros = b.zeros(b.stack([count + 1]), dy.dtype)
+        sums = b.scatter_add(zeros, b.reshape(sources, [-1]), b.reshape(dy, [-1]), 0)
+        return b.reshape(sums[:-1], b.shape(x)) if b.index == 0 else sums[-1]
 
     def keeps_rows_apart(self, rows: Rows) -> bool:
         return rows.keep_their_size
