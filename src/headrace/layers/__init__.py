@@ -22,6 +22,7 @@ from headrace.layers.attention import (
     group_query_attention,
     multi_head_attention,
 )
+from headrace.layers.augmentation.random_colours import random_brightness, random_contrast
 from headrace.layers.convolution import conv, conv_transpose, depthwise_conv, separable_conv
 from headrace.layers.core import dense, einsum_dense, embedding, identity, masking
 from headrace.layers.images import (
@@ -67,7 +68,6 @@ from headrace.layers.pooling import (
     max_pooling,
 )
 from headrace.layers.preprocessing.audio import mel_spectrogram
-from headrace.layers.preprocessing.augmentation import random_brightness, random_contrast
 from headrace.layers.preprocessing.contrast import auto_contrast
 from headrace.layers.preprocessing.encoding import category_encoding, discretization
 from headrace.layers.preprocessing.features import feature_space

@@ -178,7 +178,7 @@ def random_rotation(
         cos, sin = maths.cos(angle), maths.sin(angle)
         return sin * columns + cos * rows, cos * columns - sin * rows
 
-    return _distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
+    return distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
 
 
 @layer("RandomZoom", ignoring=_RANDOM)
@@ -205,7 +205,7 @@ def random_zoom(
         across = down if width_factor is None else _within(width_factor, second)
         return rows * (down + 1), columns * (across + 1)
 
-    return _distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
+    return distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
 
 
 @layer("RandomTranslation", ignoring=_RANDOM)
@@ -228,7 +228,7 @@ def random_translation(
         down, across = _within(height_factor, first), _within(width_factor, second)
         return rows - down * height, columns - across * width
 
-    return _distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
+    return distorted(site, x, source, fill_mode, interpolation, fill_value, data_format)
 
 
 def _on_images(x: Tensor, data_format: str, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -291,7 +291,7 @@ def _within(factor: Factor, draw: Tensor) -> Tensor:
     return draw * float(high - low) + float(low)
 
 
-def _distorted(
+def distorted(
     site: Site,
     x: Tensor,
     source: Callable[[Tensor, Tensor, Tensor], Pair],

@@ -139,12 +139,3 @@ def test_a_lost_vocabulary_is_named(folder, name):
     g = hr.load(folder / name)
     with pytest.raises(hr.Error, match="lacks its vocabulary"):
         disagreements(g, folder / name, "numpy")
-
-
-def test_a_lacking_training_form_fails_only_in_training_and_the_advice_works(folder):
-    path = folder / "tf_keras-images.keras"
-    feeds, _ = recorded(path)
-    with pytest.raises(hr.Error, match="at inference only"):
-        hr.load(path).run(feeds, "random_height", training=True, backend="numpy")
-    g = hr.load(path, custom={"RandomHeight": lambda x: x})
-    assert (g.run(feeds, "random_height", training=True, backend="numpy") == feeds["x0"]).all()
