@@ -1,10 +1,11 @@
 """The site's API reference: an index, and a page of whole docstrings for each namespace."""
 
+import inspect
 import re
 import textwrap
 
 from make_api import PROMISE
-from public_names import namespaces
+from public_names import modules, namespaces
 
 INDEX = "docs/reference/api.md"
 NOT_SEARCHED = "---\nsearch:\n  exclude: true\n---\n"
@@ -23,7 +24,7 @@ def anchor(entry):
 
 
 def nav():
-    return [{"All names": INDEX}, *({title: uri_of(title)} for title in namespaces())]
+    return [{"All names": INDEX}, *({title: uri_of(title)} for title in modules())]
 
 
 def pages():
@@ -42,7 +43,7 @@ def index(found):
 
 
 def page(title, entries):
-    parts = [f"# {title}"]
+    parts = [f"# {title}", markdown(inspect.getdoc(modules()[title]))]
     for entry in entries:
         is_member = "." in entry.name
         name = entry.name if is_member else f"{title}.{entry.name}"

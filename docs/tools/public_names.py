@@ -52,11 +52,15 @@ def _plain(parameter):
     return parameter.replace(annotation=parameter.empty, default=shown)
 
 
-def namespaces():
-    """The entries of `hr` and of each module within it."""
+def modules():
+    """`hr` and each module within it, by the name that users write."""
     members = ((name, getattr(hr, name)) for name in hr.__all__)
-    modules = {"hr": hr, **{f"hr.{name}": x for name, x in members if inspect.ismodule(x)}}
-    return {title: list(_entries(module)) for title, module in modules.items()}
+    return {"hr": hr, **{f"hr.{name}": x for name, x in members if inspect.ismodule(x)}}
+
+
+def namespaces():
+    """The entries of each of those modules."""
+    return {title: list(_entries(module)) for title, module in modules().items()}
 
 
 def _entries(module):
