@@ -154,6 +154,14 @@ def test_a_copy_outlives_its_original(backend, duplicate):
     assert_same(duplicate(network([])).run({"x": X}, "y", backend=backend), Y)
 
 
+@pytest.mark.parametrize("duplicate", [hr.edit.copy, hr.edit.extract, copy.deepcopy])
+def test_a_copy_is_freed_when_it_is_dropped(duplicate):
+    g = duplicate(network([]))
+    gone = weakref.ref(g)
+    del g
+    assert gone() is None
+
+
 def test_a_graph_within_a_cycle_of_the_users_leaves_its_tensors_whole():
     cycle = [network([])]
     cycle.append(cycle)

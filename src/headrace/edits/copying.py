@@ -72,13 +72,8 @@ def copy_nodes(
     tensors: dict[Tensor, Tensor] = {}
     made: dict[Node, Node] = {}
     own_cell = functools.cache(shallow.copy)
-
-    @functools.cache
-    def block_for(block: Block) -> Block:
-        if block.parent is None:
-            return target.ir.block
-        return nodes.Block(target.ir, block_for(block.parent), block.repeats)
-
+    # A closure that called itself would be a cycle, and keep the copy alive after it is dropped.
+    block_for = functools.partial(_block_for, {source.ir.root: target.ir.block})
     for node in source.nodes:
         op = node.op
         if not (share_variables or isinstance(op, _WITHOUT_VARIABLES)):
@@ -104,3 +99,11 @@ def copy_nodes(
     for node, new in made.items():  # a baked tensor is no input, and so may come later
         new.baked = tuple(tensors[x] for x in node.baked if x in tensors)
     return tensors
+
+
+def _block_for(copies: dict[Block, Block], block: Block) -> Block:
+    if block not in copies:
+        assert block.parent is not None
+        parent = _block_for(copies, block.parent)
+        copies[block] = nodes.Block(parent.graph, parent, block.repeats)
+    return copies[block]
