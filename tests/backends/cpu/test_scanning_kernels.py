@@ -31,8 +31,9 @@ def test_segments(reduce):
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
-def test_binary_search_with_ties_and_nan(side):
-    rows, values = (np.where(x > 7, np.nan, x) for x in (integers(2, 30), integers(2, 300)))
+@pytest.mark.parametrize("length", [30, 70])  # a short row is searched by comparing with all of it
+def test_binary_search_with_ties_and_nan(side, length):
+    rows, values = (np.where(x > 7, np.nan, x) for x in (integers(2, length), integers(2, 300)))
 
     def build(rows, values):
         return hr.searchsorted(rows, values, side=side)

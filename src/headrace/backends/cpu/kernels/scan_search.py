@@ -8,7 +8,7 @@ from headrace._immutable import immutable
 from headrace.backends.cpu.kernels.kernel import Kernel, Scope, UnaryKernel
 from headrace.backends.cpu.llvm.code import Pointer
 from headrace.backends.cpu.llvm.values import Index, Value
-from headrace.ir.dtypes import FLOAT64, INT64, DType
+from headrace.ir.dtypes import FLOAT64, INT32, INT64, DType
 from headrace.ir.sizes import Dim, ceil_divide
 from headrace.ir.types import Dims
 from headrace.ops.reduce.cumulative import Cumulative
@@ -16,6 +16,7 @@ from headrace.ops.reduce.cumulative import Cumulative
 _TASK_COLUMNS = 64
 _TASK_VALUES = 256
 _SEARCHES = 8  # that go in step, since each waits for its loads
+_SHORT_ROW = 32  # comparing with so many edges is still faster than gathering a few of them
 _LANES = 16  # of float32, they fill a line of the cache
 
 
@@ -78,21 +79,34 @@ class BinarySearch(Kernel):
         rows, values, places = scope.pointers
         row, first = rows + batch * scope(self.length), batch * scope(self.count)
         start, count = scope.block(block, _TASK_VALUES, self.count)
+        is_short = isinstance(self.length, int) and self.length <= _SHORT_ROW
+        search = self._counted if is_short else self._halved
         for item, lanes in scope.tiles(start, count, _SEARCHES, self.count):
-            found = self._places(scope, row, (values + first + item).load(lanes))
+            found = search(scope, row, (values + first + item).load(lanes))
             (places + first + item).store(found)
 
-    def _places(self, scope: Scope, row: Pointer, values: Value) -> Value:
+    def _counted(self, scope: Scope, row: Pointer, values: Value) -> Value:
+        """Each place is the number of edges that its value lies beyond."""
+        count = scope.code.variable(scope.code.constant(0, INT32, values.lanes))
+        for at in scope.code.range(0, scope(self.length)):
+            count.value += self._is_beyond(values, Value.packed([row[at]] * values.lanes)).cast(
+                INT32
+            )
+        return count.value.cast(INT64)
+
+    def _halved(self, scope: Scope, row: Pointer, values: Value) -> Value:
         """Each place is among the `left` ones from its `low`. No branch depends on the data."""
         low = scope.code.variable(scope.code.constant(0, INT64, values.lanes))
         left = scope.code.variable(scope(self.length) + 1)
         for _ in scope.code.repeat_while(lambda: left.value > 1):
             half = left.value >> 1
             edges = Value.packed([row[at + half - 1] for at in low.value.scalars()])
-            beyond = ~is_before(values, edges) if self.right else is_before(edges, values)
-            low.value = beyond.select(low.value + half, low.value)
+            low.value = self._is_beyond(values, edges).select(low.value + half, low.value)
             left.value -= half
         return low.value
+
+    def _is_beyond(self, values: Value, edges: Value) -> Value:
+        return ~is_before(values, edges) if self.right else is_before(edges, values)
 
 
 def is_before(a: Value, b: Value) -> Value:

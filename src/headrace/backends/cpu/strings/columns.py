@@ -6,19 +6,22 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from headrace.backends.cpu.strings import routines
 from headrace.backends.cpu.vm.memory import BYTE
+from headrace.concurrency.locks import Lock
 from headrace.ir.dtypes import INT32, INT64, STRING, Array
 from headrace.ir.packed import Packed
 
 Strings: TypeAlias = Array | Packed
 T = TypeVar("T")
 
-_GROWTH = 8
+_GROWTH = 8  # of a hash table that proves too small
+_LARGE = 1 << 12  # elements, beside whose packing a lock costs nothing
 
 
 def kept_with_its_argument(function: Callable[[Any], T]) -> Callable[[Any], T]:
@@ -31,10 +34,15 @@ def kept_with_its_argument(function: Callable[[Any], T]) -> Callable[[Any], T]:
 
     @functools.wraps(function)
     def remembering(array: Any) -> T:
-        if id(array) not in results:
-            results[id(array)] = function(array)
-            weakref.finalize(array, results.pop, id(array), None)
-        return results[id(array)]
+        if (key := id(array)) not in results:
+            # Threads that start together would each do the work, and take turns at the GIL for it.
+            with (
+                Lock(writes=frozenset([(function, key)])) if array.size > _LARGE else nullcontext()
+            ):
+                if key not in results:
+                    results[key] = function(array)
+                    weakref.finalize(array, results.pop, key, None)
+        return results[key]
 
     return remembering
 
