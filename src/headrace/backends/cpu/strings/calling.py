@@ -20,6 +20,8 @@ from headrace.backends.cpu.vm.memory import BYTE
 from headrace.ir.dtypes import INT32, INT64, DType
 from headrace.ir.packed import Packed
 
+_WORD = 8
+
 
 class Span(NamedTuple):
     """One string, in generated code."""
@@ -31,10 +33,20 @@ class Span(NamedTuple):
         code = self.length.code
         same = code.variable(self.length.equals(other.length))
         with code.when(same.value):
-            operands = [x.ir for x in (self.start.address, other.start.address, self.length)]
-            order = code.call_named("memcmp", ir.IntType(32), operands)
-            same.value = Value(code, order, INT32).equals(0)
+            is_two_words = (self.length >= _WORD) & (self.length <= 2 * _WORD)
+            with code.when(is_two_words):  # as many keys are, and a call would take twice as long
+                (a, b), (c, d) = self.outer_words(), other.outer_words()
+                same.value = ((a ^ c) | (b ^ d)).equals(0)
+            with code.when(~is_two_words):
+                operands = [x.ir for x in (self.start.address, other.start.address, self.length)]
+                order = code.call_named("memcmp", ir.IntType(32), operands)
+                same.value = Value(code, order, INT32).equals(0)
         return same.value
+
+    def outer_words(self) -> list[Value]:
+        """The first eight bytes and the last eight, which may overlap."""
+        starts = self.start, self.start + (self.length - _WORD)
+        return [self.length.code.pointer(x.address)[0] for x in starts]
 
 
 def _elements(code: Code, array: Value, dtype: DType = INT64) -> Pointer:
@@ -57,12 +69,15 @@ class Column:
         self.offsets, self.data = _elements(code, next(words)), _elements(code, next(words), BYTE)
         self._codes, self.count = _elements(code, next(words)), next(words)
 
-    def __getitem__(self, position: Index) -> Span:
+    def entry(self, position: Index) -> Value:
         entry = self._code.variable(position)
         with self._code.when(~self._codes.address.equals(0)):
             entry.value = self._codes[position]
-        start = self.offsets[entry.value]
-        return Span(self.data + start, self.offsets[entry.value + 1] - start)
+        return entry.value
+
+    def __getitem__(self, position: Index) -> Span:
+        start = self.offsets[entry := self.entry(position)]
+        return Span(self.data + start, self.offsets[entry + 1] - start)
 
 
 Parameter = type[Column] | type[int] | DType

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from headrace.backends.cpu.strings import routines
-from headrace.backends.cpu.vm.memory import BYTE
+from headrace.backends.cpu.vm.memory import BYTE, Unwritten
 from headrace.concurrency.locks import Lock
 from headrace.ir.dtypes import INT32, INT64, STRING, Array
 from headrace.ir.packed import Packed
@@ -113,17 +113,16 @@ def for_each(x: Packed, function: Callable[[Packed], Array]) -> Array:
     if x.codes is not None and x.entries < x.size:
         found = function(entries_of(x))
         is_never = found.dtype == bool and not found.any()  # as for missing cells, mostly
-        return np.zeros(x.shape, bool) if is_never else decoded(found, x.codes)
+        return np.zeros(x.shape, bool) if is_never else found.take(x.codes)
     return function(x).reshape(x.shape)
 
 
-def decoded(rows: Array, codes: Array) -> Array:
+def decoded(rows: Array, codes: Array) -> Array | Unwritten:
     """The row of each code. NumPy would widen int32 codes first, which doubles the time."""
     if codes.dtype != INT32 or rows.dtype != INT64 or rows.ndim != 1:
         return rows.take(codes, 0)
-    result = np.empty(codes.shape, INT64)
-    routines.gather(np.ascontiguousarray(rows), codes, codes.size, result)
-    return result
+    gather = functools.partial(routines.gather, np.ascontiguousarray(rows), codes, codes.size)
+    return Unwritten(codes.shape, INT64, gather)
 
 
 def tallied(codes: Array, entries: int) -> Array:

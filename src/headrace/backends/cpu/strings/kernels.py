@@ -11,6 +11,7 @@ import numpy as np
 from headrace.analysis.constants import outputs_of
 from headrace.backends.cpu.strings import columns, routines
 from headrace.backends.cpu.strings.columns import Strings, lean, packed
+from headrace.backends.cpu.vm.memory import Unwritten
 from headrace.ir.dtypes import BOOL, INT32, INT64, STRING, Array
 from headrace.ir.op import Op
 from headrace.ir.packed import Packed, unpacked
@@ -133,12 +134,15 @@ def _equal(op: Function, *inputs: Strings) -> Array:
     return _compared(few, many)
 
 
-def _compared(*inputs: Packed) -> Array:
-    shape = np.broadcast_shapes(*(x.shape for x in inputs))
-    a, b = (
-        x if x.shape == shape else x.at(np.broadcast_to(columns.codes_of(x), shape)) for x in inputs
+def _compared(few: Packed, many: Packed) -> Array:
+    shape = np.broadcast_shapes(few.shape, many.shape)
+
+    def broadcast(x: Packed) -> Packed:
+        return x if x.shape == shape else x.at(np.broadcast_to(columns.codes_of(x), shape))
+
+    routines.compare(
+        few if few.size == 1 else broadcast(few), broadcast(many), same := np.empty(shape, BOOL)
     )
-    routines.compare(a, b, same := np.empty(shape, BOOL))
     return same
 
 
@@ -150,10 +154,14 @@ def _fingerprint(op: Op, x: Strings) -> Array:
 _places_of = columns.kept_with_its_argument(places_of)
 
 
-def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Array:
-    """Strings that are objects already are found sooner in a dict than they are packed."""
+def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Array | Unwritten:
     if isinstance(x, Packed) and x.codes is not None and x.entries < x.size and not default.ndim:
-        return columns.decoded(_lookup(keys, values, columns.entries_of(x), default), x.codes)
+        return columns.decoded(_found(keys, values, columns.entries_of(x), default), x.codes)
+    return _found(keys, values, x, default)
+
+
+def _found(keys: Strings, values: Strings, x: Strings, default: Strings) -> Array:
+    """Strings that are objects already are found sooner in a dict than they are packed."""
     if isinstance(x, Packed) or isinstance(keys, Packed) or not (x.dtype == STRING or _is_few(x)):
         places = columns.for_each(packed(x), columns.index_of(keys).positions)
     else:

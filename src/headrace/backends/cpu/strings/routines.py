@@ -17,7 +17,8 @@ _HASH = np.dtype(np.uint64)
 _LETTERS = 26
 _CASE_BIT = 0x20
 _LANES = 32
-_SLOTS_AHEAD = 16  # a large table's slots are fetched so many searches before their own
+_CACHED_SLOTS = 1 << 13  # a smaller table and its keys stay in the cache
+_AHEAD = 8  # searches between the fetching of a slot, of its key's offset, and of that key
 
 # A slot of a hash table is 0 if it is free. Otherwise its low bits are one more than the position
 # of a key, and the rest are those of the key's hash, which spare most comparisons.
@@ -33,8 +34,9 @@ def fingerprints(code: Code, x: Column, hashes: Pointer) -> None:
 
 @generated(Column, Column, BOOL)
 def compare(code: Code, a: Column, b: Column, same: Pointer) -> None:
-    for i in code.range(0, a.count):
-        same[i] = a[i].equals(b[i])
+    """A single string in `a` is compared with each of `b`."""
+    for i in code.range(0, b.count):
+        same[i] = a[(a.count - 1).minimum(i)].equals(b[i])
 
 
 @generated(INT64, INT32, int, INT64)
@@ -66,6 +68,19 @@ def _search(
     return found.value, slots + slot.value
 
 
+def _fetch_ahead(
+    keys: Column, slots: Pointer, mask: Value, hashes: Pointer, i: Index, count: Value
+) -> None:
+    """A search in a large table waits for three loads in turn, so earlier searches start them."""
+    last, middle, first = (
+        slots + (hashes[(count - 1).minimum(i + steps * _AHEAD)] & mask) for steps in (1, 2, 3)
+    )
+    first.prefetch()
+    with mask.code.when(mask > _CACHED_SLOTS):
+        (keys.offsets + keys.entry(((middle[0] & _POSITION) - 1).maximum(0))).prefetch()
+        keys[((last[0] & _POSITION) - 1).maximum(0)].start.prefetch()
+
+
 @generated(Column, INT64, INT64, int, INT64, INT64)
 def index(
     code: Code,
@@ -82,7 +97,7 @@ def index(
     """
     count = code.variable(0)
     for i in code.range(0, keys.count):
-        (slots + (hashes[(keys.count - 1).minimum(i + _SLOTS_AHEAD)] & mask)).prefetch()
+        _fetch_ahead(keys, slots, mask, hashes, i, keys.count)
         found, slot = _search(code, keys, slots, mask, keys[i], hashes[i])
         with code.when(found < 0):
             with code.when(count.value * 2 > mask):
@@ -100,7 +115,7 @@ def find(
     code: Code, keys: Column, slots: Pointer, mask: Value, x: Column, hashes: Pointer, at: Pointer
 ) -> None:
     for i in code.range(0, x.count):
-        (slots + (hashes[(x.count - 1).minimum(i + _SLOTS_AHEAD)] & mask)).prefetch()
+        _fetch_ahead(keys, slots, mask, hashes, i, x.count)
         at[i], _ = _search(code, keys, slots, mask, x[i], hashes[i])
 
 

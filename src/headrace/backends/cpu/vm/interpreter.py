@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,13 @@ import numpy as np
 
 from headrace.backends.cpu.strings.choosing import packed_kernel
 from headrace.backends.cpu.vm import list_layout, program as records
-from headrace.backends.cpu.vm.memory import HANDED_OVER_BYTES, Frame, aligned_empty, array_at
+from headrace.backends.cpu.vm.memory import (
+    HANDED_OVER_BYTES,
+    Frame,
+    Unwritten,
+    aligned_empty,
+    array_at,
+)
 from headrace.backends.cpu.vm.program import (
     BorrowArray,
     DenseValue,
@@ -89,6 +96,14 @@ class HostInterpreter:
         type = sink.type
         if not fits:
             raise RunError(f"Node {sink.label}: it gave {format_dims(value.shape)} for {type}.")
+        if isinstance(value, Unwritten):
+            if not isinstance(sink.target, HeldValue):
+                memory = frame.reserve(
+                    sink.target[0], math.prod(value.shape) * value.dtype.itemsize
+                )
+                value.write(np.ndarray(value.shape, value.dtype, memory))
+                return
+            value = value.array()
         if isinstance(sink.target, HeldValue):
             borrowed = isinstance(value, np.ndarray) and not value.flags.owndata
             frame.held[sink.target.slot] = value.copy() if borrowed else value

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from headrace._immutable import immutable
 from headrace.ir.dtypes import INT64, Array, DType
 
 BYTE: DType = np.dtype(np.uint8)
@@ -39,6 +40,19 @@ def array_at(address: int, shape: Sequence[int], dtype: DType) -> Array:
     if 0 in shape:
         return np.empty(shape, dtype)
     return np.ndarray(shape, dtype, _ALL_MEMORY, address - _START)
+
+
+@immutable
+class Unwritten:
+    """A host kernel's result that is computed straight into its buffer, which saves a copy."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    write: Callable[[Array], object]
+
+    def array(self) -> Array:
+        self.write(result := np.empty(self.shape, self.dtype))
+        return result
 
 
 class _Loan(NamedTuple):
