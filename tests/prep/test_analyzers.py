@@ -213,3 +213,17 @@ def test_a_result_unlike_its_declaration_is_refused():
 def test_what_cannot_be_analysed_is_refused(function, x, message):
     with pytest.raises(hr.Error, match=message):
         fitted(function, x=x)
+
+
+@pytest.mark.parametrize("first", [[NAN], [INF], []])
+@pytest.mark.parametrize("value", [0.1, 1e9 + 0.3, -1e-200])
+def test_a_constant_column_has_its_own_mean_and_no_variance(first, value):
+    x = np.array(first + [value] * 999)
+    mean, variance = result(lambda x: (prep.mean(x), prep.var(x)), x=x)
+    assert (mean, variance) == (value, 0)
+
+
+def test_moments_keep_their_digits_behind_an_outlier_and_overflow_to_infinity():
+    x = np.append(1e7, 1e9 + RANDOM.normal(size=5000))
+    assert_allclose(result(prep.var, x=x), np.var(x), rtol=1e-12)
+    assert result(prep.var, x=np.array([1e200, -3e200, 7e199])) == INF

@@ -48,3 +48,21 @@ def test_a_dictionary_with_an_index_out_of_range_is_refused(index):
     words = pa.DictionaryArray.from_arrays(np.int32([0, 1, 0, index]), ["a", "b"], safe=False)
     with pytest.raises(hr.FeedError, match="out of range"):
         g.run({"word": words})
+
+
+def test_a_long_row_group_gives_columns_of_every_kind(tmp_path):
+    count = 20_000
+    columns = {
+        "word": [None if n % 7 == 0 else f"w{n % 5}" for n in range(count)],
+        "a.b": np.arange(count, dtype="float32"),
+        "a": [{"b": n} for n in range(count)],
+        "items": [[n] * (n % 3) for n in range(count)],
+    }
+    pq.write_table(table := pa.table(columns), source := tmp_path / "in.parquet")
+    g = hr.prep.analyze(lambda row: {**ids(row), "twice": 2 * row["a.b"]}, source)
+    hr.prep.apply(g, source, tmp_path / "out.parquet", keep=["a", "items"])
+    written = pq.read_table(tmp_path / "out.parquet")
+    assert written.select(["a", "items"]).to_pydict() == table.select(["a", "items"]).to_pydict()
+    assert written["twice"].to_pylist() == [2 * n for n in range(count)]
+    tokens = [*(x.decode() for x in hr.prep.vocabularies(g)["word"].tokens), None]
+    assert [tokens[id] for id in written["id"].to_pylist()] == columns["word"]

@@ -31,7 +31,8 @@ class Batch:
     size: sizes.Size
 
     def is_in(self, dims: Iterable[Dim | None] | None) -> bool:
-        return sizes.as_atom(self.size) in sizes.atoms_in(n for n in dims or () if n is not None)
+        symbols = [n for n in dims or () if isinstance(n, sizes.Size)]
+        return bool(symbols) and sizes.as_atom(self.size) in sizes.atoms_in(symbols)
 
     def axis_in(self, dims: Iterable[Dim | None] | None) -> int | None:
         return next((axis for axis, size in enumerate(dims or ()) if self.is_in([size])), None)

@@ -74,13 +74,7 @@ def analyze(
 
 def phases(function: Function, data: Any) -> list[Phase]:
     """Lists the passes over the data that `analyze` would make, reading only the column types."""
-    return phases_of(_for_analysis(traced_with_types(function, rows_of(data))[0]))
-
-
-def _for_analysis(graph: Graph) -> Graph:
-    graph = hoisted(graph)
-    follow_missing(graph, keeps_types=True)
-    return graph
+    return phases_of(hoisted(traced_with_types(function, rows_of(data))[0]))
 
 
 def _fitted(
@@ -92,9 +86,11 @@ def _fitted(
 ) -> Graph:
     from concurrent.futures import Future
 
-    analysed = _for_analysis(graph)
-    passes = phases_of(analysed)
+    passes = phases_of(analysed := hoisted(graph))
     rows.require_passes(len(passes))
+    analysed.outputs = {}
+    prune(analysed, keep=[name for phase in passes for name in phase.analyzers])
+    follow_missing(analysed, keeps_types=True)
     awaited, results = awaited_in(analysed), dict[str, Future[list[Array]]]()
     with thread_pool() as pool:
         workers = engine_for(engine, pool)

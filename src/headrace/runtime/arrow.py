@@ -130,9 +130,10 @@ def _strings(array: pa.Array, op: Column) -> Packed:
         entries, codes = _filled(array.dictionary, op), array.indices
         if codes.null_count:
             codes = codes.cast(pa.int64()).fill_null(len(entries))
+            entries = entries.cast(pa.large_binary())
             entries = pa.concat_arrays([entries, pa.array([op.missing], entries.type)])
         numbers = codes.to_numpy()  # generated code trusts them, and Arrow may not have looked
-        if len(numbers) and not 0 <= numbers.min() <= numbers.max() < len(entries):
+        if len(numbers) and numbers.view(f"u{numbers.itemsize}").max() >= len(entries):
             raise ValueError("an index of its dictionary is out of range")
         return Packed.from_arrow(entries).at(numbers)
     return Packed.from_arrow(_filled(array, op))
@@ -143,5 +144,7 @@ def _filled(strings: pa.Array, op: Column) -> pa.Array:
         strings = cast(strings, pa.string())
     if op.format == TRIMMED:
         strings = cleaned(strings.cast(pa.string()), [], text=True)
+    if strings.type in (pa.string(), pa.binary()) and not strings.null_count:
+        return strings
     binary = strings.cast(pa.large_binary())
     return binary.fill_null(op.missing) if binary.null_count else binary

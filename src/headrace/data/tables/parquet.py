@@ -21,6 +21,8 @@ from headrace.data.tables.table import (
     plain_type,
 )
 
+_LONG = 1 << 14  # rows, beside which a call for each column costs nothing
+
 
 @dataclass(frozen=True)
 class RowGroup:
@@ -37,15 +39,27 @@ class RowGroup:
             state = os.stat(self.path)
             times = state.st_mtime_ns, state.st_ctime_ns  # on Windows, ctime is that of creation
             metadata, stored = _footer(self.path, state.st_ino, state.st_size, *times)
-            fields = [stored.field(column_named(stored.names, x, source)) for x in schema.names]
+            header = stored.names
+            fields = [stored.field(column_named(header, x, source)) for x in schema.names]
             encoded = [field.name for field in fields if is_text(plain_type(field.type))]
             names = list(dict.fromkeys(field.name for field in fields))
             # Buffering ahead would hand each read to another thread, and all cores are busy.
             options = {"metadata": metadata, "read_dictionary": encoded, "pre_buffer": False}
-            with pq.ParquetFile(self.path, page_checksum_verification=True, **options) as file:
-                for batch in file.iter_batches(rows, [self.index], names, use_threads=False):
+            with pa.OSFile(self.path) as stream:
+                file = pq.ParquetFile(stream, page_checksum_verification=True, **options)
+                for batch in self._batches(file, names, rows):
                     yield conformed(batch, schema, source, before)
                     before += len(batch)
+
+    def _batches(
+        self, file: pq.ParquetFile, names: list[str], rows: int
+    ) -> Iterator[pa.RecordBatch]:
+        if names and _LONG <= self.rows <= rows:
+            # Each column's decoder takes over the last one's memory, which is still in the cache.
+            columns = [file.read_row_group(self.index, [x], use_threads=False)[x] for x in names]
+            yield from pa.table(columns, names).to_batches()
+        else:
+            yield from file.iter_batches(rows, [self.index], names, use_threads=False)
 
 
 @functools.lru_cache(4)

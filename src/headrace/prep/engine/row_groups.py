@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from typing import IO, Any, TypeAlias
 
 Struct: TypeAlias = dict[int, tuple[int, Any]]  # the type and the value, by the field's number
+Way: TypeAlias = dict[int, "Way"]  # the numbers of the fields that lead somewhere
 
 _MAGIC = b"PAR1"
 _I16, _I32, _I64, _BINARY, _LIST, _STRUCT = 4, 5, 6, 8, 9, 12
@@ -23,6 +24,7 @@ _FILE_ROWS, _FILE_GROUPS = 3, 4
 _GROUP_COLUMNS, _GROUP_OFFSETS, _GROUP_ORDINAL = 1, (5,), 7
 _COLUMN_OFFSETS, _COLUMN_PAGES = (2,), 3
 _PAGE_OFFSETS = 9, 10, 11
+_WAY_TO_OFFSETS: Way = {_FILE_GROUPS: {_GROUP_COLUMNS: {_COLUMN_PAGES: {}}}}
 
 
 def join(files: Iterable[memoryview], target: IO[bytes]) -> None:
@@ -31,7 +33,7 @@ def join(files: Iterable[memoryview], target: IO[bytes]) -> None:
     footer, groups, rows = Struct(), list[bytes](), 0
     for file in files:
         end = len(file) - 8 - int.from_bytes(file[-8:-4], "little")
-        footer = _read(io.BytesIO(file[end:]), _STRUCT)
+        footer = _read(io.BytesIO(bytes(file[end:])), _STRUCT, _WAY_TO_OFFSETS)
         shift = target.tell() - len(_MAGIC)
         groups += (_moved(group, shift) for group in _elements(footer, _FILE_GROUPS))
         rows += footer[_FILE_ROWS][1]
@@ -60,27 +62,30 @@ def _elements(struct: Struct, number: int) -> Any:
     return elements
 
 
-def _read(stream: IO[bytes], type: int) -> Any:
-    """A list is its elements' type and the elements."""
+def _read(stream: io.BytesIO, type: int, way: Way) -> Any:
+    """A list is its elements' type and the elements. Lists and structs off the way stay bytes."""
     if type in (_I16, _I32, _I64):
         zigzag = _read_varint(stream)
         return zigzag >> 1 ^ -(zigzag & 1)
     if type == _LIST:
         count, inner = divmod(stream.read(1)[0], 16)
         count = _read_varint(stream) if count == _LONG_LIST else count
-        return inner, [_read(stream, inner) for _ in range(count)]
+        return inner, [_read(stream, inner, way) for _ in range(count)]
     if type == _STRUCT:
         struct, number = Struct(), 0
         while header := stream.read(1)[0]:
             step, inner = divmod(header, 16)
-            number = number + step if step else _read(stream, _I16)
-            struct[number] = inner, _read(stream, inner)
+            number, start = number + step if step else _read(stream, _I16, way), stream.tell()
+            value = _read(stream, inner, way.get(number, {}))
+            if inner in (_LIST, _STRUCT) and number not in way:
+                value = stream.getvalue()[start : stream.tell()]
+            struct[number] = inner, value
         return struct
     return stream.read(_read_varint(stream) if type == _BINARY else _WIDTHS[type])
 
 
 def _encoded(type: int, value: Any) -> bytes:
-    """A struct may have been encoded already."""
+    """A list or a struct may be encoded already."""
     if isinstance(value, bytes):
         return _varint(len(value)) + value if type == _BINARY else value
     if type == _LIST:

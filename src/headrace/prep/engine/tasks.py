@@ -15,7 +15,7 @@ from headrace.edits.retyping import retype
 from headrace.errors import DataError, Error, GraphError, prefixing, quoted
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import Array, convert
-from headrace.ir.packed import unpacked
+from headrace.ir.packed import Packed, unpacked
 from headrace.ir.types import TensorType
 from headrace.model import Graph
 from headrace.ops.columns import Column
@@ -23,7 +23,7 @@ from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Placeholder
 from headrace.prep.engine.chunks import Chunk, ColumnType, batch_rows
 from headrace.prep.summaries.analyzer import Analysis
-from headrace.prep.summaries.keys import taken
+from headrace.prep.summaries.keys import as_array, taken
 from headrace.runtime.feeds import fitted
 from headrace.runtime.plans import limits_for
 from headrace.runtime.records import column_feeds, columns_of
@@ -108,7 +108,10 @@ class Job(NamedTuple):
         values = result if isinstance(result, tuple) else (result,)
         declared = [declared_type(*result) for result in self.op.results]
         try:
-            arrays = [convert(x, type.dtype) for x, type in zip(values, declared, strict=True)]
+            arrays = [
+                as_array(x) if isinstance(x, Packed) else convert(x, type.dtype)
+                for x, type in zip(values, declared, strict=True)
+            ]
             if all(map(TensorType.may_equal, declared, map(TensorType.of, arrays))):
                 return [np.array(array, order="C") for array in arrays]
         except ValueError:

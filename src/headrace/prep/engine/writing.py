@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import math
 import os
@@ -30,6 +31,7 @@ _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 _GROUP_ROWS, _GROUP_BYTES = BATCH_ROWS // 2, 1 << 25
 _ENCODED_AT_ONCE = 1 << 14  # values of a column
+_WRITTEN_AT_ONCE = 1 << 18  # bytes, for which a worker takes the GIL
 
 
 class _EncodedRows(NamedTuple):
@@ -37,7 +39,7 @@ class _EncodedRows(NamedTuple):
 
     schema: pa.Schema
     num_rows: int
-    data: pa.Buffer
+    data: bytes
 
 
 Piece: TypeAlias = pa.RecordBatch | _EncodedRows
@@ -45,6 +47,8 @@ Piece: TypeAlias = pa.RecordBatch | _EncodedRows
 
 @dataclass(frozen=True)
 class _ParquetEncoder:
+    replaces: bool  # an older file
+
     def encode(self, batches: Sequence[pa.RecordBatch], sink: pa.NativeFile) -> None:
         table = pa.Table.from_batches(batches)
         # Dictionaries of numbers would take most of the time, and save no more than deltas.
@@ -60,11 +64,12 @@ class _ParquetEncoder:
             write_batch_size=_ENCODED_AT_ONCE,
         )
 
-    def join(self, schema: pa.Schema, groups: Iterable[pa.Buffer], path: Path) -> None:
+    def join(self, schema: pa.Schema, groups: Iterable[bytes], path: Path) -> None:
         def each(file: IO[bytes]) -> Iterator[memoryview]:
             for group in groups:
                 yield memoryview(group)
-                _system.start_writing_out(file)  # while the workers are busy
+                if self.replaces:
+                    _system.start_writing_out(file)  # while the workers are busy
 
         with path.open("r+b") as file:
             row_groups.join(each(file), file)
@@ -82,7 +87,7 @@ class _CsvEncoder:
         except pa.ArrowException as error:  # such as for a kept column of bytes
             raise DataError(f"CSV cannot hold all the columns: {error}. Write Parquet.") from None
 
-    def join(self, schema: pa.Schema, groups: Iterable[pa.Buffer], path: Path) -> None:
+    def join(self, schema: pa.Schema, groups: Iterable[bytes], path: Path) -> None:
         header = _flat(pa.RecordBatch.from_pylist([], schema))
         with pa.output_stream(path, self.compression) as file:
             csv.write_csv(header, file, csv.WriteOptions(delimiter=self.delimiter))
@@ -120,8 +125,12 @@ class Writer:
                 yield from map(self._encoded, _gathered(run))
 
     def _encoded(self, batches: Sequence[pa.RecordBatch]) -> _EncodedRows:
-        self._format.encode(batches, sink := pa.BufferOutputStream())
-        return _EncodedRows(batches[0].schema, sum(map(len, batches)), sink.getvalue())
+        # This grows in place. Arrow's own buffer moves at each doubling, to pages that are new.
+        encoded = io.BytesIO()
+        with pa.output_stream(encoded, buffer_size=_WRITTEN_AT_ONCE) as sink:
+            self._format.encode(batches, sink)
+            sink.flush()
+            return _EncodedRows(batches[0].schema, sum(map(len, batches)), encoded.getvalue())
 
 
 @dataclass(frozen=True)
@@ -144,7 +153,7 @@ def _format(path: str | os.PathLike[str], layout: OutputSchema) -> _ParquetEncod
     compression = _COMPRESSIONS.get(suffixes[-1]) if suffixes else None
     suffix = "".join(suffixes[-2:-1] if compression else suffixes[-1:])
     if suffix in (".parquet", ".pq") and not compression:
-        return _ParquetEncoder()
+        return _ParquetEncoder(os.path.exists(path))
     if suffix not in _DELIMITERS:
         raise DataError(
             f"Cannot tell what to write as '{path}'. End the name in .parquet, or in .csv or .tsv, "

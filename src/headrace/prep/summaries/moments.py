@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from headrace.errors import DataError
+from headrace.functional.array import maths
 from headrace.functional.numpy_function import Declared
 from headrace.functional.tensor import Tensor
-from headrace.ir.dtypes import FLOAT64, INT64, Array, DType, kind_of
+from headrace.ir.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, kind_of
+from headrace.model import Graph
 from headrace.prep.summaries.analyzer import Fold
 
 Arrays = tuple[Any, ...]
@@ -77,6 +81,22 @@ class Range(Fold):
         return summary
 
 
+@functools.cache
+def _sums_about(dtype: DType, rank: int) -> Callable[[Array, Array], Any]:
+    """A function that counts the finite values, and sums their deviations and the squares of those.
+
+    As a graph it is one pass, where NumPy makes several copies in float64.
+    """
+    g = Graph()
+    x, origin = (
+        g.placeholder("x", dtype, [None] * rank),
+        g.placeholder("o", FLOAT64, [None] * (rank - 1)),
+    )
+    deviations = maths.where(maths.isfinite(x), x.astype(FLOAT64) - origin, 0)
+    terms = maths.isfinite(x).astype(FLOAT64), deviations, deviations * deviations
+    return g.function([x, origin], [term.sum(0) for term in terms], threads=1)
+
+
 @dataclass(frozen=True)
 class Moments(Fold):
     """The mean and the variance of the finite values, or 0 where there are none.
@@ -89,22 +109,16 @@ class Moments(Fold):
         return [(FLOAT64, row_shape(inputs[0]))] * 2
 
     def summary_of(self, *batch: Array) -> Arrays:
-        # From the first row, so that a constant column has its own value and no variance at all.
-        origin = np.nan_to_num(batch[0][:1].sum(0, FLOAT64), posinf=0, neginf=0)
-        x = np.subtract(batch[0], origin, dtype=FLOAT64)
-        total = x.sum(0)
-        if np.isfinite(total).all():
-            count: Any = np.full(total.shape, len(x))
-            mean = total / max(len(x), 1)
-            x -= mean
-        else:
-            x = batch[0].astype(FLOAT64)
-            finite = np.isfinite(x)
-            origin = np.take_along_axis(np.where(finite, x, 0), finite.argmax(0)[None], 0)[0]
-            x, count = np.where(finite, x - origin, 0), finite.sum(0)
-            mean = x.sum(0) / np.maximum(count, 1)
-            x = np.where(finite, x - mean, 0)
-        return count, origin + mean, np.einsum("i...,i...->...", x, x)
+        x = batch[0] if batch[0].dtype == FLOAT32 else batch[0].astype(FLOAT64, copy=False)
+        sums = _sums_about(x.dtype, x.ndim)
+        mean = x[:1].sum(0, FLOAT64)  # a start near the values keeps their sum from overflowing
+        mean = np.where(np.isfinite(mean), mean, 0)
+        # The second pass corrects the first, so a constant column has no variance at all.
+        for _ in range(2):
+            count, total, squares = sums(x, mean)
+            mean = np.asarray(mean + (step := total / np.maximum(count, 1)))
+        excess = np.where(np.isinf(squares), 0, total * step)
+        return count, mean, np.maximum(squares - excess, 0)
 
     def combined(self, earlier: Arrays, later: Arrays) -> Arrays:
         (m, mean, squares), (n, other_mean, other_squares) = earlier, later

@@ -8,6 +8,7 @@ under 40 and the rank error under 20 / size of the total weight.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -54,8 +55,8 @@ class Sketched(Fold):
         x = x[: np.searchsorted(x, np.nan)] if kind_of(x.dtype) == "f" else x
         if len(x) <= self.size:
             return {0: (x, np.ones(len(x)))}
-        step = len(x) / self.size
-        return {1: (x[((np.arange(self.size) + 0.5) * step).astype(int)], np.full(self.size, step))}
+        places, weights = _evenly(len(x), self.size)
+        return {1: (x[places], weights)}
 
     def _merged(self, sketch: Sketch, other: Sketch) -> Sketch:
         sketch = dict(sketch)
@@ -74,6 +75,13 @@ class Sketched(Fold):
         step = ranks[-1] / self.size
         kept = np.searchsorted(ranks, (np.arange(self.size) + 0.5) * step, "right")
         return values[kept], np.full(self.size, step)
+
+
+@functools.lru_cache(4)
+def _evenly(count: int, size: int) -> Run:
+    """The places and weights of so many values that stand for `count` sorted ones."""
+    step = count / size
+    return ((np.arange(size) + 0.5) * step).astype(int), np.full(size, step)
 
 
 def column_count(x: Tensor) -> int | None:

@@ -49,7 +49,7 @@ def follow_missing(graph: Builder, *, keeps_types: bool = False) -> None:
     with editing(graph, keeps_types=keeps_types):
         follower = _Follower(graph)
         outputs = {x.producer for x in graph.outputs.values()}
-        for node in graph.nodes:
+        for node in filter(follower.may_change, graph.nodes):
             with graph.ir.inside(node.block), graph.ir.names.under(f"{node.name}/"):
                 if node in outputs:
                     follower.end_at(node)
@@ -75,6 +75,10 @@ class _Follower:
     def __init__(self, graph: Builder) -> None:
         self._graph = graph
         self._gaps: dict[Tensor, _Gaps] = {}
+
+    def may_change(self, node: Node) -> bool:
+        is_start = isinstance(node.op, Column | Cast)
+        return is_start or bool(node.bodies) or not self._gaps.keys().isdisjoint(node.inputs)
 
     def visit(self, node: Node) -> None:
         op, inputs = node.op, node.inputs
