@@ -118,8 +118,8 @@ def _numbers(op: Column, array: pa.Array) -> Array:
         array = pc.divide(counts, _PER_SECOND[array.type.unit])
     elif pa.types.is_floating(array.type) and op.type.dtype.kind != "f":
         array = pc.if_else(pc.is_nan(array), None, array)
-    # Only a float may round.
-    array = array.cast(pa.from_numpy_dtype(op.type.dtype), safe=op.type.dtype.kind != "f")
+    if array.type != (type := pa.from_numpy_dtype(op.type.dtype)):
+        array = array.cast(type, safe=op.type.dtype.kind != "f")  # only a float may round
     if array.null_count and not math.isnan(op.missing):
         array = array.fill_null(op.missing)
     return np.asarray(array.to_numpy(zero_copy_only=False))

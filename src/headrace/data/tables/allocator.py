@@ -13,7 +13,7 @@ import time
 from headrace import _system
 
 _POOL = "ARROW_DEFAULT_MEMORY_POOL"
-_BATCH_BYTES = 20 << 20
+_BATCH_BYTES = 31 << 20  # just under the largest block that moves glibc's thresholds
 _RELEASE_SECONDS = 2  # between releases, after each of which the pages in use must be mapped again
 _released = time.monotonic()
 
@@ -32,6 +32,12 @@ def load_pyarrow() -> None:
     finally:
         if is_open:
             del os.environ[_POOL]
+
+
+def start_pass() -> None:
+    """A short pass leaves no holes behind it, and so needs no release."""
+    global _released
+    _released = time.monotonic()
 
 
 def release_now_and_then() -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.data.source import Kept, Times
-from headrace.data.tables.allocator import release_now_and_then
+from headrace.data.tables.allocator import release_now_and_then, start_pass
 from headrace.data.tables.opening import open_table  # first, as it names a missing PyArrow
 from headrace.data.tables.options import stated_field
 from headrace.data.tables.table import (
@@ -101,6 +101,7 @@ class TableRows:
     def chunks(
         self, kinds: Mapping[str, ColumnType], rows: int, kept: Sequence[Kept] = ()
     ) -> list[_Chunk]:
+        start_pass()
         table = self._table
         fields = (table.with_gaps(table.field(x), kind.gaps) for x, kind in kinds.items())
         schema = pa.schema([*fields, *(column.field for column in kept)])

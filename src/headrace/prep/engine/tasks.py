@@ -21,9 +21,10 @@ from headrace.model import Graph
 from headrace.ops.columns import Column
 from headrace.ops.foreign import declared_type
 from headrace.ops.sources import Placeholder
+from headrace.ops.state.storage import frozen
 from headrace.prep.engine.chunks import Chunk, ColumnType, batch_rows
 from headrace.prep.summaries.analyzer import Analysis
-from headrace.prep.summaries.keys import as_array, taken
+from headrace.prep.summaries.keys import as_constant, taken
 from headrace.runtime.feeds import fitted
 from headrace.runtime.plans import limits_for
 from headrace.runtime.records import column_feeds, columns_of
@@ -109,11 +110,13 @@ class Job(NamedTuple):
         declared = [declared_type(*result) for result in self.op.results]
         try:
             arrays = [
-                as_array(x) if isinstance(x, Packed) else convert(x, type.dtype)
+                as_constant(x)
+                if isinstance(x, Packed)
+                else frozen(np.array(convert(x, type.dtype), order="C"))
                 for x, type in zip(values, declared, strict=True)
             ]
             if all(map(TensorType.may_equal, declared, map(TensorType.of, arrays))):
-                return [np.array(array, order="C") for array in arrays]
+                return arrays
         except ValueError:
             pass
         raise GraphError(

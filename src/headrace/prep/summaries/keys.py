@@ -14,6 +14,7 @@ import numpy as np
 
 from headrace.ir.dtypes import INT64, STRING, Array
 from headrace.ir.packed import Packed
+from headrace.ops.state.storage import frozen
 
 Keys: TypeAlias = Array | Packed
 
@@ -91,6 +92,14 @@ def _string_order(keys: Keys) -> Array:
 
         return np.asarray(pc.sort_indices(Packed.of(keys).to_arrow()), INT64)
     return np.argsort(as_array(keys))
+
+
+def as_constant(keys: Packed) -> Array:
+    """The strings as an array that cannot be written, and that a lookup need not pack again."""
+    from headrace.backends.cpu.strings import columns
+
+    columns.note_packed(constant := frozen(as_array(keys)), keys)
+    return constant
 
 
 def as_array(keys: Keys) -> Array:

@@ -113,11 +113,13 @@ class Moments(Fold):
         sums = _sums_about(x.dtype, x.ndim)
         mean = x[:1].sum(0, FLOAT64)  # a start near the values keeps their sum from overflowing
         mean = np.where(np.isfinite(mean), mean, 0)
-        # The second pass corrects the first, so a constant column has no variance at all.
         for _ in range(2):
             count, total, squares = sums(x, mean)
             mean = np.asarray(mean + (step := total / np.maximum(count, 1)))
-        excess = np.where(np.isinf(squares), 0, total * step)
+            excess = np.where(np.isinf(squares), 0, total * step)
+            # From a start that is far off the two cancel, so a second pass starts at the mean.
+            if ((excess < 0.9 * squares) | (step == 0)).all():
+                break
         return count, mean, np.maximum(squares - excess, 0)
 
     def combined(self, earlier: Arrays, later: Arrays) -> Arrays:

@@ -19,7 +19,6 @@ from headrace.model import Graph
 from headrace.ops.control.flow import Loop, Parameter, unchanged_state
 from headrace.ops.indexing.lookup import Lookup
 from headrace.ops.sources import Constant, Placeholder
-from headrace.ops.state.storage import frozen
 from headrace.prep.summaries.analyzer import Analysis
 
 
@@ -151,13 +150,13 @@ def _filled_from_row(table: Node) -> GraphError:
 def resolve(
     graph: Graph, results: Mapping[str, Sequence[Array]], *, keeps_types: bool = False
 ) -> None:
-    """Puts constants in place of the analyzers of these names. The tensors keep their names."""
+    """Puts read-only arrays in place of the analyzers of these names, under the same names."""
     with editing(graph, keeps_types=keeps_types):
         constants = {}
         for name, arrays in results.items():
             remove(graph, node := graph.node(name))
             for x, array in zip(node.outputs, arrays, strict=True):
-                constants[x] = graph.ir.source(Constant(frozen(array)), x.name)
+                constants[x] = graph.ir.source(Constant(array), x.name)
         graph.ir.nodes[:] = [node for node in graph.ir.nodes if not node.removed]
         redirect(graph.ir.nodes, constants)
         for node in graph.ir.nodes:

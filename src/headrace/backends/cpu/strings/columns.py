@@ -7,7 +7,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -24,35 +24,41 @@ _GROWTH = 8  # of a hash table that proves too small
 _LARGE = 1 << 12  # elements, beside whose packing a lock costs nothing
 
 
-def kept_with_its_argument(function: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Computes once for each array, for as long as that lives.
+class KeptWithItsArgument(Generic[T]):
+    """A function that computes once for each array, for as long as that lives.
 
     A run's own values are new objects, and no array that outlives a run is ever written. So this
     is what packs a constant once, and indexes a table once, for all plans.
     """
-    results: dict[int, T] = {}
 
-    @functools.wraps(function)
-    def remembering(array: Any) -> T:
-        if (key := id(array)) not in results:
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self._function = function
+        self._results: dict[int, T] = {}
+
+    def __call__(self, array: Any) -> T:
+        if (key := id(array)) not in self._results:
             # Threads that start together would each do the work, and take turns at the GIL for it.
-            with (
-                Lock(writes=frozenset([(function, key)])) if array.size > _LARGE else nullcontext()
-            ):
-                if key not in results:
-                    results[key] = function(array)
-                    weakref.finalize(array, results.pop, key, None)
-        return results[key]
+            with Lock(writes=frozenset([(self, key)])) if array.size > _LARGE else nullcontext():
+                if key not in self._results:
+                    self.keep(array, self._function(array))
+        return self._results[key]
 
-    return remembering
+    def keep(self, array: Any, result: T) -> None:
+        self._results[id(array)] = result
+        weakref.finalize(array, self._results.pop, id(array), None)
 
 
-@kept_with_its_argument
+@KeptWithItsArgument
 def _from_objects(x: Array) -> Packed:
     """Padding, in which all strings are the same, becomes a dictionary of one."""
     if x.size > 1 and x.flat[0] is x.flat[-1] and len(set(x.flat)) == 1:
         return Packed.of(x.ravel()[:1]).at(np.zeros(x.shape, INT64))
     return Packed.of(x)
+
+
+def note_packed(constant: Array, x: Packed) -> None:
+    """Spares packing a constant's strings, where they have just been unpacked from `x`."""
+    _from_objects.keep(constant, without_codes(x))
 
 
 def packed(x: Strings) -> Packed:
@@ -212,6 +218,6 @@ class Index:
         return found
 
 
-@kept_with_its_argument
+@KeptWithItsArgument
 def index_of(keys: Strings) -> Index:
     return Index(packed(keys), expected=keys.size)

@@ -151,7 +151,7 @@ def _fingerprint(op: Op, x: Strings) -> Array:
     return columns.fingerprints(packed(x))
 
 
-_places_of = columns.kept_with_its_argument(places_of)
+_places_of = columns.KeptWithItsArgument(places_of)
 
 
 def _lookup(keys: Strings, values: Strings, x: Strings, default: Strings) -> Array | Unwritten:
