@@ -85,6 +85,7 @@ nav:
       - CHANGELOG.md
       - SECURITY.md
       - docs/architecture.md
+      - docs/kernels.md
       - docs/extending.md
       - CONTRIBUTING.md
       - benchmarks/README.md
