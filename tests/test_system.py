@@ -100,7 +100,7 @@ def test_the_command_takes_and_prints_any_letters(tmp_path):
     g = hr.Graph()
     hr.negative(g.placeholder("温度", "float32", []))
     g.save(path := tmp_path / "модель 1.hr")
-    command = [sys.executable, "-c", "from headrace.cli.main import main; main()", "inspect", path]
+    command = [sys.executable, "-m", "headrace", "inspect", path]
     assert "温度" in subprocess.run(command, capture_output=True, check=True).stdout.decode()
 
 
