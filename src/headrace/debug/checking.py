@@ -32,22 +32,31 @@ from headrace.viz.statistics import Statistics
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fault:
-    """The first occurrence of a NaN or an infinity that was not in the inputs of its node."""
+    """The first occurrence of a NaN or an infinity that was not in the inputs of its node.
+
+    Attributes:
+        tensor: The name of the tensor that contains it.
+        op: The node's op.
+        node: The node as error messages name it, which is by its name in the model file. A fault
+            in a gradient is named after the forward node.
+        backward: Whether the fault is in the backward pass.
+        loops: A (name, iteration) pair for each loop around the node, outermost first. Iterations
+            are counted as in the forward pass.
+        inputs: A (name, value) pair for each of the node's inputs.
+        value: The tensor's value.
+        index: The position of the first NaN or infinity in `value`.
+        operands: For an elementwise op, the input elements that produced that element.
+    """
 
     tensor: str
     op: str
     node: str
-    """As errors name it: by the file's node, and for a gradient by the forward node."""
     backward: bool
     loops: tuple[tuple[str, int], ...]
-    """The loops around it, outermost first, each with its iteration as the forward pass counts."""
     inputs: tuple[tuple[str, Any], ...]
-    """The name and the value of each."""
     value: Array
     index: tuple[int, ...]
-    """Of the first such element."""
     operands: tuple[Any, ...]
-    """For an elementwise op, the elements of the inputs that gave that one."""
 
     def __repr__(self) -> str:
         element = self.value[self.index]
@@ -68,18 +77,22 @@ class Fault:
 
 @dataclass(frozen=True, repr=False)
 class Check:
-    """The result of `check`. Printing it shows a report."""
+    """The result of `check`. Printing it shows a report.
+
+    Attributes:
+        first: The first `Fault` that reaches a result, or the earliest one if none does. It is
+            `None` if there are no faults.
+        faults: All faults, in the order of the run.
+        spoilt: The names of the results and gradients that contain NaN or infinity.
+        nodes: The number of nodes that ran.
+        error: The message of the error that ended the run after a fault, or `None`.
+    """
 
     first: Fault | None
-    """The first fault that leads to a spoilt result, or else the first of all."""
     faults: tuple[Fault, ...]
-    """All, in the order of the run."""
     spoilt: tuple[str, ...]
-    """The results and gradients that hold NaN or infinity."""
     nodes: int
-    """How many ran."""
     error: str | None
-    """What ended the run after a fault, if anything did."""
 
     def __repr__(self) -> str:
         if self.first is None:

@@ -27,14 +27,18 @@ class Phase:
     """One pass over the data, with the names of its analyzers and lookup tables.
 
     A table is named after the node that looks values up in it.
+
+    Attributes:
+        number: The position of the pass, counted from 1.
+        analyzers: The analyzers that the pass computes.
+        ready_tables: The tables whose contents are known when the pass begins.
+        new_tables: The tables that its results complete.
     """
 
     number: int
     analyzers: tuple[str, ...]
     ready_tables: tuple[str, ...]
-    """The tables whose contents are known when the pass begins."""
     new_tables: tuple[str, ...]
-    """Those that become ready with its results."""
 
     def __repr__(self) -> str:
         lists = {"analyzers": self.analyzers, "ready tables": self.ready_tables}
