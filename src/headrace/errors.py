@@ -125,8 +125,10 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> UnknownNameError
     names = list(dict.fromkeys(known))
     close = difflib.get_close_matches(name, names, n=3, cutoff=0.5)
     holding = sorted((other for other in names if name.lower() in other.lower()), key=len)
-    nearest = list(dict.fromkeys(close + holding))[:4] or names[:4]
-    hint = f" The nearest names are {quoted(nearest)}." if nearest else ""
+    if nearest := list(dict.fromkeys(close + holding))[:4]:
+        hint = f" The nearest names are {quoted(nearest)}."
+    else:
+        hint = f" Its names include {quoted(names[:4])}." if names else ""
     return UnknownNameError(f"The graph has no {what} named '{name}'.{hint}")
 
 

@@ -52,7 +52,7 @@ def test_ops_that_are_lacking_are_kept_and_named(headrace, echo_model):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["m.pb"], "writes no '.pb' files"),
+        (["m.pb"], "cannot create '.pb' files"),
         (["m.hr", "--outputs", "z"], "no tensor named 'z'"),
         (["m.hr", "--inputs", "minus"], "'b'"),
     ],

@@ -40,7 +40,7 @@ def test_drawn_inputs_are_announced(headrace):
 
 def test_diff_of_two_models(headrace):
     assert headrace.finding("diff", "sqrt.hr", "abs.hr", "[1,4]", "--backend=numpy") == [
-        "They part at 'inner', from 'inner' (sqrt)",
+        "The first difference is in 'inner', from 'inner' (sqrt)",
         "  1 of 2 values differ, such as 2 against 4 at [1]",
         "Tensors that agree before it: 1, exactly.",
         "Results that differ: 'y'.",

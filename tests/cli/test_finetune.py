@@ -278,7 +278,7 @@ def test_an_unreadable_image_is_named_and_the_old_file_stays(headrace, photos):
     Path("photos/rot/3.png").write_text("<html>")
     Path("out.hr").write_text("old")
     result = headrace.invoke(["finetune", convnet(), photos, *QUICK])
-    assert result.exit_code == 1 and "3.png' is no image" in result.stderr
+    assert result.exit_code == 1 and "3.png' is not an image" in result.stderr
     assert Path("out.hr").read_text() == "old"
 
 

@@ -87,7 +87,7 @@ def scaling_model(before):
 )
 def test_a_model_that_scales_its_input_tells_the_range(headrace, before, unit):
     note, *_ = headrace("run", scaling_model(before), "image.png", "-f", "x", "-o", "x.npy")
-    assert note.endswith("as the model tells")
+    assert note.endswith("(detected)")
     np.testing.assert_allclose(np.load("x.npy")[0], PIXELS / unit, rtol=1e-6)
 
 

@@ -67,9 +67,13 @@ def test_bench_prints_its_report(headrace, echo_model, monkeypatch):
 @pytest.mark.parametrize(
     ("dtype", "arguments", "message"),
     [
-        ("float", [], "'x:0' is float32[?, ?]. Give its sizes with --shape"),
+        (
+            "float",
+            [],
+            "'x:0' is float32[?, ?], so its shape is not fixed. Give its sizes with --shape",
+        ),
         ("float", ["--shape", "3"], "must be float32[?, ?], but has the shape [3]"),
-        ("float", ["--shape", "2x-3"], "A --shape lists sizes"),
+        ("float", ["--shape", "2x-3"], "--shape takes sizes"),
         ("float", ["--shape", f"{2**40},{2**40}"], "too large"),
         ("float", ["[[1]]", "--shape", "1,1"], "both a value and a --shape"),
         ("string", ["--shape", "1,1"], "Give it a value"),

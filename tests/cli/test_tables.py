@@ -95,7 +95,7 @@ def test_the_option_that_a_message_names_works(headrace, cells):
     [
         ("absent.py", "in.csv", "no Python file 'absent.py'"),
         ("script.py:other", "in.csv", "has no function 'other'"),
-        ("script.py", "*.tsv", "No file is named like '*.tsv'"),
+        ("script.py", "*.tsv", "No file or folder matches '*.tsv'"),
         ("script.py:words", "in.csv", "no column 'tags'"),
     ],
 )

@@ -55,7 +55,7 @@ def test_an_unusual_range_is_not_guessed(headrace, model):
 def test_quantised_scores_are_shown_as_real_numbers_with_their_labels(headrace, model):
     path = model("int8", 1 / 255, -128, stated=([0], [255]))
     lines = headrace("run", path, "photos/one/a.png", "--backend", "numpy")
-    assert lines[0].endswith("pixels in 0..1, as the model tells, quantised to int8")
+    assert lines[0].endswith("pixels in 0..1 (detected), quantised to int8")
     assert [line.split() for line in lines[2:4]] == [
         ["1", "[2]", "blue"],
         ["0.7843", "[1]", "green"],

@@ -1,6 +1,7 @@
 """Arrays and streams as batches: their order, resuming, splitting, and bad input."""
 
 import contextlib
+import sys
 import threading
 
 import numpy as np
@@ -172,7 +173,7 @@ def test_a_part_can_be_split_again(data):
         ([{"n": N}, {"x": X}], "Batch 1 has no column 'n'"),
         ([{"n": N}, {"n": N, "x": X[:5]}], "Batch 1 has columns with unequal"),
         ([(X, N, N, N)], "Batch 0 is a tuple, but a batch is a dict"),
-        (X, "Data is a dict of arrays.* not a ndarray"),
+        (X, "must be a dict of arrays.* not ndarray"),
     ],
 )
 def test_bad_data_is_named(data, message):
@@ -189,3 +190,9 @@ def test_bad_options_are_named():
         hr.data.split({"n": N[:2]}, 0.001)
     with pytest.raises(hr.DataError, match="only once"):
         hr.data.split(iter(Tens()), 0.5)
+
+
+def test_a_mistyped_path_is_reported_rather_than_the_missing_extra(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "headrace.data.tables.batching", None)  # it cannot be imported
+    with pytest.raises(hr.DataError, match=r"No file or folder matches .*fotos"):
+        hr.data.split(tmp_path / "fotos", 0.2)

@@ -100,7 +100,7 @@ def test_bad_folders_are_named(tmp_path, save):
     with pytest.raises(hr.DataError, match="subfolder 'cat', but the classes are 'dog'"):
         hr.data.images(tmp_path, classes=["dog"])
     (tmp_path / "cat/b.png").write_text("<html>")
-    with pytest.raises(hr.DataError, match=r"b\.png' is no image"):
+    with pytest.raises(hr.DataError, match=r"b\.png' is not an image"):
         column(tmp_path)
     save("loose.png")
     with pytest.raises(hr.DataError, match=r"'loose\.png' lies in none"):

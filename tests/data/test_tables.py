@@ -53,7 +53,7 @@ def test_further_axes_are_lists_of_fixed_size():
         (lambda: open_table(ROWS).select(["citi"]), "no column 'citi'.*'city'"),
         (lambda: open_table({"a": [1], "b": [1, 2]}), "'a' has 1, 'b' has 2"),
         (lambda: open_table({"a": [1, "x"]}).field("a"), "'a' must hold values of one type"),
-        (lambda: open_table("nothing-*.csv"), "No file is named like"),
+        (lambda: open_table("nothing-*.csv"), "No table file matches"),
         (
             lambda: columns_of(open_table({"a": [0.5]}, types=[pa.field("a", "int64")])),
             "does not fit",

@@ -82,7 +82,7 @@ def test_one_date_anywhere_settles_the_order_and_the_graph_keeps_it(tmp_path, mo
     assert scores(g, written(path, ["01/02/2024"])) == [FIRST_OF_FEBRUARY]
     # A file that shows the other order is read in its own.
     assert scores(g, written(path, ["01/02/2024", "03/14/2024"])) == [SECOND_OF_JANUARY, PI_DAY]
-    with pytest.raises(hr.FeedError, match="'3/14/2024' is no date like '%d/%m/%Y'"):
+    with pytest.raises(hr.FeedError, match="'3/14/2024' is not a date like '%d/%m/%Y'"):
         g.run({"t": "3/14/2024"})
 
 
@@ -130,7 +130,7 @@ def test_a_format_is_that_of_strptime():
 )
 def test_what_is_no_date_is_named(tmp_path, cells):
     path = written(tmp_path / "t.csv", [cells[0], *cells])
-    with pytest.raises(hr.DataError, match=f"line 4, column 't': '{cells[1]}' is no date"):
+    with pytest.raises(hr.DataError, match=f"line 4, column 't': '{cells[1]}' is not a date"):
         scores(fitted(path), path)
 
 

@@ -28,7 +28,9 @@ def test_it_names_the_first_tensor_and_the_results(backend):
     report = diff(network(), network(activation=hr.sin), FEEDS, backend=backend)
     assert (report.first.tensor, report.parted) == ("hidden", ("y",))
     np.testing.assert_allclose(report.first.b, np.sin(FEEDS["x"] / 4), rtol=1e-6)
-    assert str(report).splitlines()[0] == "They part at 'hidden', from 'hidden' (tanh)"
+    assert (
+        str(report).splitlines()[0] == "The first difference is in 'hidden', from 'hidden' (tanh)"
+    )
     assert "5 of 6 values differ, such as 0.63514" in str(report)
 
 
@@ -126,7 +128,7 @@ def test_what_counts_as_a_difference(value, saved, problem):
         ("native", "Both sides"),
         ("cuda", "no back end"),
         (3, "Expected a graph"),
-        (hr.Graph(), "stands for 'x'"),
+        (hr.Graph(), "matches 'x'"),
     ],
 )
 def test_nothing_to_compare_is_an_error(other, message):

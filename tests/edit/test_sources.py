@@ -74,7 +74,7 @@ def test_choices_that_are_refused():
     g = dense()
     with refused(g, "No weight has .* 'conv"):
         hr.edit.unfreeze(g, "conv*")
-    with refused(g, "'y' is no constant or variable"):
+    with refused(g, "'y' is not a constant or a variable"):
         hr.edit.unfreeze(g, "y")
 
 
@@ -104,7 +104,7 @@ def test_a_placeholder_gets_a_value(edit, backend):
     g.inputs = {"features": "x"}
     with refused(g, r"float32\[batch, 3\], but the value is float32\[3, 2\]"):
         edit(g, "x", W)
-    with refused(g, "no placeholder"):
+    with refused(g, "not a placeholder"):
         edit(g, "two", 3)
     edit(g, "features", X)
     assert not g.inputs and ("x" in g.variables) == (edit is hr.edit.make_variable)

@@ -74,7 +74,7 @@ print(hr.prep.analyze(tokens, {{"s": ["a", "c", None, "b", "a"]}}).run({{}}, "y"
         ({"agee": 3}, "key 'agee'.* lacks the column 'age'"),
         ({"age": 1.5}, "'age'.*1.5 does not fit int64"),
         ({"age": "old"}, "'age'.*old"),
-        ({"city": 7}, "'city'.*7 is no string"),
+        ({"city": 7}, "'city'.*7 is not a string"),
         ({"age": [1, 2], "city": ["a"]}, "'age' has 2, 'city' has 1"),
         ({"age": [1], "tags": [["a"], []]}, "'age' has 1, 'tags' has 2"),
         ({"age": 1, "tags": "a"}, "'tags' has a list in each row"),

@@ -182,7 +182,7 @@ def test_a_graph_thousands_deep(backend):
         ({"threads": 0}, "threads must be a positive integer"),
         ({"timeout": "1"}, "timeout must be a number of seconds"),
         ({"timeout": float("nan")}, "timeout must be a number of seconds"),
-        ({"listeners": [print]}, "is no listener"),
+        ({"listeners": [print]}, "is not a listener"),
     ],
 )
 def test_bad_arguments(g, backend, options, message):

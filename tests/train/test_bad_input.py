@@ -61,8 +61,8 @@ def test_an_iterator_serves_for_one_epoch_only():
         ({"variables": "nothing*"}, "No variable has the name"),
         ({"loss": "y"}, "depends on no variable"),
         ({"loss": []}, "no loss to fit"),
-        ({"listeners": [print]}, "is no listener"),
-        ({"listeners": print}, "is no listener"),
+        ({"listeners": [print]}, "is not a listener"),
+        ({"listeners": print}, "is not a listener"),
         ({"validation": 0.2}, r"hr\.data\.split\(data, 0\.2\)"),
     ],
 )

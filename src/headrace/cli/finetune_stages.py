@@ -29,7 +29,7 @@ def measured_range(
 ) -> Pixels:
     head = own.added_to(network, examples.task) if own else None
     scores = range_scores(network, examples.training, examples.task, pixels.channels, head)
-    _echo_scores("The model does not tell its range of pixels. On training images:", scores)
+    _echo_scores("The pixel range is unknown. Scores for each range, on training images:", scores)
     best = SCALINGS[next(iter(scores))]
     return pixels._replace(range=best, range_note="measured; see --pixel-range")
 

@@ -56,7 +56,7 @@ def read_arrays(source: str) -> dict[str, Array]:
         raise FormatError(f"The file '{source}' does not exist.")
     arrays = contents_of(source)
     if not isinstance(arrays, dict):
-        raise FormatError(f"The array in '{source}' has no name. Save it under its tensor's.")
+        raise FormatError(f"The array in '{source}' has no name. Name it after its tensor.")
     return arrays
 
 
@@ -68,7 +68,7 @@ def read_shape(
     sizes = [size.strip() for size in text.strip("[]()").split(",") if size.strip()]
     open_sizes = ("?", "-1", "None") if may_be_open else ()
     if not all(size.isdecimal() or size in open_sizes for size in sizes):
-        raise FeedError(f"A --shape lists sizes, as in 8,224,224,3, unlike '{text}'.")
+        raise FeedError(f"--shape takes sizes such as 8,224,224,3, not '{text}'.")
     tensor = tensor_for(graph, name or unnamed)
     require_shape(tensor, shape := tuple(None if n in open_sizes else int(n) for n in sizes))
     return tensor, shape
@@ -87,7 +87,8 @@ def tensor_for(graph: Graph, name: str | None) -> Tensor:
         return inputs[name] if name in inputs else graph[name]
     if len(inputs) != 1:
         declared = f"the inputs {quoted(inputs)}" if inputs else "no inputs"
-        raise FeedError(f"The model has {declared}, so name the tensor to feed, as in NAME=...")
+        example = f"{next(iter(inputs), 'NAME')}=..."
+        raise FeedError(f"The model has {declared}, so name the tensor to feed, as in {example}")
     return next(iter(inputs.values()))
 
 
@@ -122,7 +123,7 @@ def contents_of(source: str) -> Any:
     except OSError as error:
         raise FormatError(f"Cannot read '{path}': {error.strerror or error}.") from None
     except (ValueError, RecursionError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise FormatError(f"'{path}' is no valid {path.suffix} file: {error}.") from None
+        raise FormatError(f"'{path}' is not a valid {path.suffix} file: {error}.") from None
 
 
 def _arrays(path: Path) -> Array | dict[str, Array]:

@@ -33,7 +33,7 @@ def read_labels(path: Path) -> list[str]:
     except OSError as error:
         raise FormatError(f"Cannot read '{path}': {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise FormatError(f"'{path}' is no UTF-8 text.") from None
+        raise FormatError(f"'{path}' is not UTF-8 text.") from None
 
 
 def as_reals(graph: Builder, values: Mapping[str, Any]) -> dict[str, Any]:

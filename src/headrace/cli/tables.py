@@ -32,6 +32,7 @@ _ADVICE = {
     "hr.data.table a delimiter or a header_line": "--delimiter or --header-line",
     "hr.data.table a header_line": "--header-line",
     "Give by_batch=True": "Save it as Parquet, with --output",
+    "as like=SOURCE": "to `headrace convert`, as --like SOURCE",
     "with fetches=": "with --fetch",
     "with outputs=": "with --fetch",
 }

@@ -78,7 +78,8 @@ def _shape(tensor: Tensor, sizes: Mapping[Dim, int]) -> list[int]:
     shape = [dim if isinstance(dim, int) else sizes.get(dim) for dim in tensor.type.dims or ()]
     if tensor.shape is None or None in shape[1:]:
         raise FeedError(
-            f"'{tensor.name}' is {tensor.type}. Give its sizes with --shape, or give it a value."
+            f"The input '{tensor.name}' is {tensor.type}, so its shape is not fixed. "
+            f"Give its sizes with --shape {tensor.name}=SIZES, or give it a value."
         )
     return [1 if size is None else size for size in shape]
 

@@ -147,7 +147,7 @@ class _ImageDecoder:
         count = form.shape[0] if form.shape and form.shape[0] else 1
         _, *shape = layout.arranged(self.read(example, layout, None)[None]).shape
         if (found := form.own_range([count, *shape])) is None:
-            raise unknown_range("its input")
+            raise unknown_range("the input")
         return dataclasses.replace(real, pixel_range=Scaling(*found))
 
     def read(self, path: Path, layout: ImageLayout, random: np.random.Generator | None) -> Array:

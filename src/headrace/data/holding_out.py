@@ -74,6 +74,6 @@ def _seconds(texts: list[str], column: Kept) -> list[Any]:
     except times.UnreadableTime as error:
         format = next(iter(error.formats), "%d/%m/%Y")
         raise DataError(
-            f"In the column '{column.name}', {error}. Mend it, or give the format, as in "
+            f"In the column '{column.name}', {error}. Correct it, or give the format, as in "
             f"hr.data.table(..., types={{{column.name!r}: {format!r}}})."
         ) from None

@@ -13,7 +13,7 @@ from headrace.data.containers import is_table, stored_table
 from headrace.data.folders import images
 from headrace.data.holding_out import in_proportion, latest, split_by, whole_groups
 from headrace.data.pairs import columns_of_pair
-from headrace.data.paths import is_table_folder
+from headrace.data.paths import is_paths, is_table_folder, require_existing
 from headrace.data.source import Source
 from headrace.data.splitting import Share
 from headrace.data.streams import IterableSource
@@ -37,8 +37,8 @@ def as_source(data: Any, classes: Sequence[str] = (), *, with_lists: bool = Fals
     if isinstance(data, Iterable) and not isinstance(data, np.ndarray | bytes):
         return IterableSource(data, with_lists=with_lists)
     raise DataError(
-        "Data is a dict of arrays such as {'x': x, 'label': y}, a pair (x, y), an iterable of "
-        f"such, a table or a path, not a {type(data).__name__}."
+        "The data must be a dict of arrays such as {'x': x, 'label': y}, a pair (x, y), an "
+        f"iterable of batches, a table or a path, not {type(data).__name__}."
     )
 
 
@@ -88,6 +88,8 @@ def table(
         >>> hr.predict(g, birds)["mass"].tolist()
         [3.5, nan]
     """
+    if is_paths(data):  # before the imports, so that a mistyped path does not ask for the extra
+        require_existing(data)
     from headrace.data.tables.batching import TableSource
     from headrace.data.tables.opening import open_table
     from headrace.data.tables.options import ReadOptions, stated_field

@@ -46,6 +46,13 @@ def is_table_folder(path: str | os.PathLike[str]) -> bool:
     return not has_images and bool(_parts_in(os.fspath(path)))
 
 
+def require_existing(paths: Any) -> None:
+    """Checks that each path or glob matches something, without listing all that it matches."""
+    for pattern in map(os.fspath, paths if isinstance(paths, list | tuple) else [paths]):
+        if not os.path.exists(pattern) and not any(glob.iglob(pattern, recursive=True)):
+            raise DataError(f"No file or folder matches '{pattern}'.")
+
+
 def files_named(pattern: str) -> list[str]:
     """The files of a path or a glob, in natural order. A folder stands for the parts under it."""
     matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
@@ -58,7 +65,7 @@ def files_named(pattern: str) -> list[str]:
             files.add(path)
     if not files:
         hint = " It is a folder: name its files, as in 'folder/*.txt'." * os.path.isdir(pattern)
-        raise DataError(f"No file is named like '{pattern}'.{hint}")
+        raise DataError(f"No table file matches '{pattern}'.{hint}")
     return _in_natural_order(set(map(os.path.normpath, files)))
 
 

@@ -69,7 +69,7 @@ def upright(path: Path, *, for_floats: bool = False, if_no_image: str = "") -> I
         with PIL.Image.open(path) as stored:
             image = PIL.ImageOps.exif_transpose(stored)
     except PIL.UnidentifiedImageError:
-        raise DataError(f"'{path}' is no image{if_no_image}.") from None
+        raise DataError(f"'{path}' is not an image{if_no_image}.") from None
     except (OSError, SyntaxError, ValueError, PIL.Image.DecompressionBombError) as error:
         raise DataError(f"Cannot read '{path}': {error}.") from None
     if image.mode in ("I", "F"):

@@ -56,7 +56,7 @@ def as_levels(pixels: Array, scale: Array, zero: Array) -> Array:
 def unknown_range(tensor: str) -> DataError:
     """A guess would give wrong answers without a sign. The command rewords the advice."""
     return DataError(
-        f"The model does not tell which range of pixels {tensor} takes. Name the one that it was "
+        f"Cannot detect the pixel range that {tensor} expects. Give the range that the model was "
         "trained on, as in hr.data.images(..., pixel_range='0..1'). The usual ones are 0..1 "
         "(TF Hub, MNIST, YOLO), -1..1 (Keras's MobileNet, Inception and Xception), 0..255 "
         "(EfficientNet), imagenet (PyTorch's classifiers) and caffe (Keras's ResNet50 and VGG)."

@@ -86,7 +86,9 @@ def time_of(text: str, format: str | None) -> datetime:
     except UnreadableTime:
         raise
     except (ValueError, ArithmeticError):
-        raise UnreadableTime(text, f"is no date{f' like {format!r}' if format else ''}") from None
+        raise UnreadableTime(
+            text, f"is not a date{f' like {format!r}' if format else ''}"
+        ) from None
 
 
 def duration_of(text: str) -> timedelta:
@@ -98,7 +100,7 @@ def duration_of(text: str) -> timedelta:
     elif (found := re.fullmatch(_ISO_SPAN, text)) and any(found.groups()[1:]):
         sign, days, *clock = found.groups("0")
     else:
-        raise UnreadableTime(text, "is no duration such as '2 days 01:30:00' or '1:30:00'")
+        raise UnreadableTime(text, "is not a duration such as '2 days 01:30:00' or '1:30:00'")
     hours, minutes, seconds = map(float, clock)
     try:
         span = timedelta(int(days), seconds, minutes=minutes, hours=hours)

@@ -1,4 +1,4 @@
-"""`hr.debug.diff`: the first tensor at which two runs part."""
+"""`hr.debug.diff`: the first tensor at which two runs differ."""
 
 from __future__ import annotations
 
@@ -23,31 +23,44 @@ from headrace.runtime.session import ALL, Feeds
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Parting:
-    """A tensor whose values in the two runs differ by more than the tolerance."""
+    """A tensor whose values in the two runs differ by more than the tolerance.
+
+    Attributes:
+        tensor: The tensor's name in the first graph.
+        node: The node that computes it, with its op, as error messages name it.
+        problem: A description of how the values differ.
+        a: The value in the first run.
+        b: The value in the second run.
+        loops: A (name, iteration) pair for each loop around the node, outermost first.
+    """
 
     tensor: str
     node: str
-    """As errors name it."""
     problem: str
     a: Any
     b: Any
     loops: tuple[tuple[str, int], ...] = ()
-    """The loops around it, outermost first, each with its iteration."""
 
     def __repr__(self) -> str:
-        head = f"They part at '{self.tensor}', from {self.node}"
+        head = f"The first difference is in '{self.tensor}', from {self.node}"
         return printable_lines([head, *places(self.loops), f"  {self.problem}"])
 
 
 @dataclass(frozen=True, repr=False)
 class Diff:
-    """The result of `diff`. Printing it shows a report."""
+    """The result of `diff`. Printing it shows a report.
+
+    Attributes:
+        first: The first tensor that differs, as a `Parting`, or `None` if the models agree.
+        parted: The names of the results that differ.
+        differences: A dict with an entry for each compared tensor, in order. It holds the largest
+            difference, divided by the tensor's largest magnitude.
+        notes: Sentences that say what was not compared, and why.
+    """
 
     first: Parting | None
     parted: tuple[str, ...]
-    """The results that differ."""
     differences: Mapping[str, float]
-    """For each tensor compared, in order: the largest difference, over its largest magnitude."""
     notes: tuple[str, ...]
 
     def __repr__(self) -> str:
@@ -153,7 +166,7 @@ class _Side:
             self.twins = _in_same_layout(first, self.twins, feeds) | named
         self.twins |= _paired(first.inputs, graph.inputs) | _paired(first.outputs, graph.outputs)
         if strangers := [x.name for x in feeds if x not in self.twins]:
-            raise FeedError(f"Nothing in the second graph stands for {quoted(strangers)}.")
+            raise FeedError(f"The second graph has no tensor that matches {quoted(strangers)}.")
         self._feeds = {self.twins[x]: value for x, value in feeds.items()}
         self._results = [self.twins[x] for x in results.values() if x in self.twins]
         lacking = [name for name, x in results.items() if x not in self.twins]

@@ -34,7 +34,7 @@ def rename(graph: Builder, tensor: Key, name: str) -> None:
         raise GraphError(f"A name must be a string that is not empty, not {name!r}.")
     tables = graph.ir.inputs, graph.ir.outputs, graph.ir.losses, names.aliases
     if any(table and table.get(name, x) is not x for table in tables):
-        raise GraphError(f"The name '{name}' stands for another tensor. Choose another.")
+        raise GraphError(f"The name '{name}' belongs to another tensor. Choose a new one.")
     node, old = x.producer, {x.name, tensor}
 
     def rekeyed(table: dict[str, Tensor]) -> dict[str, Tensor]:

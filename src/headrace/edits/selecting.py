@@ -53,7 +53,7 @@ def _is_held(x: Tensor) -> bool:
 def _source_behind(x: Tensor) -> Tensor:
     if not _is_held(behind_identities(x)):
         raise GraphError(
-            f"'{x.name}' is no constant or variable, but comes from {x.producer.kind}."
+            f"'{x.name}' is not a constant or a variable. It comes from {x.producer.kind}."
         )
     return behind_identities(x)
 

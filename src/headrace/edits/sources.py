@@ -204,7 +204,7 @@ def _with_value(graph: Builder, placeholder: Key, value: ArrayLike) -> tuple[Ten
     x = graph.ir.find(placeholder, graph.ir.inputs)
     if not isinstance(x.producer.op, Placeholder | Default):
         raise GraphError(
-            f"'{x.name}' is no placeholder. Use g.set_value for a constant or a variable, "
+            f"'{x.name}' is not a placeholder. Use g.set_value for a constant or a variable, "
             "and hr.edit.replace for a computed tensor."
         )
     array = held(value, x.dtype, x.name)

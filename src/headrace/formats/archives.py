@@ -47,12 +47,15 @@ def reading(kind: str) -> Iterator[None]:
 
 def is_one_model(file: IO[bytes]) -> bool:
     """Whether it is a zip that is a format of its own, as those of Keras and Deeplearning4j are."""
-    if not _starts(file, b"PK"):
-        return False
-    with reading("zip"), zipfile.ZipFile(file) as archive:
-        names = set(archive.namelist())
+    names = _zipped_names(file)
     keras = {"config.json", "metadata.json"} <= names
     return keras or "coefficients.bin" in names or any(x.endswith(".sdnb") for x in names)
+
+
+def refuse_pytorch(file: IO[bytes]) -> None:
+    """Raises for the zip that `torch.save` and TorchScript write, before it is unpacked."""
+    if {"data.pkl", "version"} <= {name.partition("/")[2] for name in _zipped_names(file)}:
+        raise FormatError("it is a PyTorch file. Export the model with torch.onnx.export first.")
 
 
 def read_entry(archive: zipfile.ZipFile, name: str) -> bytes:
@@ -71,6 +74,13 @@ def unpacked(file: IO[bytes]) -> Iterator[Path]:
                 with _place_for(name, Path(folder)).open("wb") as target:
                     shutil.copyfileobj(stream, target, _CHUNK_BYTES)
         yield Path(folder)
+
+
+def _zipped_names(file: IO[bytes]) -> set[str]:
+    if not _starts(file, b"PK"):
+        return set()
+    with reading("zip"), zipfile.ZipFile(file) as archive:
+        return set(archive.namelist())
 
 
 def _starts(file: IO[bytes], magic: bytes) -> bool:

@@ -1,4 +1,4 @@
-"""Tells a file's format from its content, and has that format's reader read it.
+"""Detects a file's format from its content, and has that format's reader read it.
 
 Each reader is imported where it is chosen, since a process seldom needs two.
 """
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from headrace.formats.dataflow.definitions import GraphDef
 
 _READ = (
-    "headrace reads TensorFlow's SavedModels and GraphDefs, TF.js, Keras, SameDiff, ONNX and "
+    "headrace reads TensorFlow SavedModels and GraphDefs, TF.js, Keras, SameDiff, ONNX and "
     "TFLite models, and its own .hr files."
 )
 _ONNX_START = re.compile(rb'\x08[\x03-\x7f][\x12\x1a"(2:B]')  # its version, and a further field
@@ -110,7 +110,7 @@ def _graph_def(data: bytes, path: Path | None) -> Importer:
         return _nodes("TensorFlow GraphDef", read_graph(message))
     if _is_safetensors(data):
         raise FormatError(
-            "it is a safetensors file of weights, which g.save did not write. "
+            "it is a safetensors file, which holds weights but no graph. "
             "Build the model, and fill it with hr.edit.load_weights."
         )
     text = _text(data)
@@ -122,7 +122,12 @@ def _graph_def(data: bytes, path: Path | None) -> Importer:
         raise FormatError("the file starts as a GraphDef, but is cut off or damaged.")
     if re.match(rb"\n[\x80-\xff]*[\x00-\x7f]\x12[\x80-\xff]*[\x00-\x7f]\n", data):  # a list of ops
         raise FormatError("the file starts as a meta graph, but is cut off or damaged.")
-    raise FormatError(f"the file is not a model. {_READ}")
+    if re.match(rb"\x80[\x02-\x05]", data):
+        raise FormatError(
+            "it is a pickle, and loading one would run its code. "
+            "Export a PyTorch or scikit-learn model to ONNX first."
+        )
+    raise FormatError(f"the file is not a model in a supported format. {_READ}")
 
 
 def _nodes(format: str, definition: GraphDef) -> Importer:

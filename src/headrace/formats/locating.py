@@ -35,6 +35,7 @@ def located(source: Path | bytes) -> Iterator[Path | bytes]:
         if file := _archive(source, stack):
             from headrace.formats import archives
 
+            archives.refuse_pytorch(file)
             if not archives.is_one_model(file):
                 source = _model_in(stack.enter_context(archives.unpacked(file)), "archive")
         yield source
@@ -79,8 +80,8 @@ def _model_in(root: Path, what: str) -> Path:
     if len(files) == 1:
         return files[0]
     raise FormatError(
-        f"the {what} holds no model.json, saved_model.pb or other file that is named as a model. "
-        "Give the path of the model's own file."
+        f"the {what} holds no model.json, saved_model.pb or file with a model's extension, such "
+        "as .onnx. Give the path of the model file itself."
     )
 
 

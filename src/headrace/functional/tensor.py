@@ -137,7 +137,7 @@ class Tensor(nodes.Value):
     def value(self) -> Array:
         """The current value of a variable or a constant, as a read-only array."""
         if not isinstance(self.producer.op, Constant | Variable):
-            raise GraphError(f"'{self.name}' is no variable or constant. Fetch it with g.run.")
+            raise GraphError(f"'{self.name}' is not a variable or constant. Fetch it with g.run.")
         return self.producer.op.evaluate()
 
     @property

@@ -115,7 +115,7 @@ def convert(value: object, dtype: DType, *, whole_floats: bool = False) -> Array
         _require_range(array, dtype)
     elif source == "f" and target in INTEGERS and whole_floats:
         for item in array[~np.isfinite(array) | (array != np.trunc(array))][:1]:
-            raise ValueError(f"{item} is no whole number")
+            raise ValueError(f"{item} is not a whole number")
         _require_range(array, dtype)
     elif source not in {"b": "b", "f": "biuf", "c": "biufc"}.get(target, "b"):
         given = _KIND_NAMES.get(source, "string") if source != "O" else "missing or non-numeric"

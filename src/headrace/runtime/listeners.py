@@ -21,16 +21,22 @@ class NodeEvent:
     """What a listener receives when a node starts or ends.
 
     Its arrays are read-only, and you may keep them.
+
+    Attributes:
+        node: The node that starts or ends.
+        inputs: The values of its inputs.
+        outputs: The values of its outputs, which are empty at the start. A result of a branch or
+            a loop is None if the run does not need it.
+        loops: A (name, iteration) pair for each loop around the node, outermost first.
+        live_tensors: The number of fed and computed tensors that the run holds, without weights.
+        live_bytes: The size of those tensors.
     """
 
     node: Node
     inputs: tuple[Any, ...]
     outputs: tuple[Any, ...]
-    """Empty at the start. A result of a branch or loop that the run does not need is None."""
     loops: tuple[tuple[str, int], ...]
-    """The name and the iteration of each loop around the node, outermost first."""
     live_tensors: int
-    """How many fed and computed tensors the run holds now. Weights do not count."""
     live_bytes: int
 
     def stop(self, reason: str = "") -> NoReturn:
@@ -116,7 +122,7 @@ class Listener:
 def require_listeners(listeners: Iterable[object]) -> None:
     for listener in listeners:
         if not isinstance(listener, Listener):
-            raise GraphError(f"{listener!r} is no listener. Derive it from hr.listeners.Listener.")
+            raise GraphError(f"{listener!r} is not a listener. Subclass hr.listeners.Listener.")
 
 
 class MemoryProbe(Listener):

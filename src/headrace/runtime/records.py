@@ -168,7 +168,7 @@ def _text(op: Column, item: object) -> bytes:
     if isinstance(item, str | bytes):
         return item.encode() if isinstance(item, str) else bytes(item)
     if not is_null(item):
-        raise ValueError(f"{item!r} is no string")
+        raise ValueError(f"{item!r} is not a string")
     return bytes(_missing(op))
 
 
@@ -181,7 +181,7 @@ def _number(op: Column, item: Any) -> Any:
     if op.cell in TIME_CELLS and (seconds := _time(op, item)) is not None:
         return seconds
     if isinstance(item, _LISTS) or not hasattr(item, "__float__"):
-        raise ValueError(f"{item!r} is no number")
+        raise ValueError(f"{item!r} is not a number")
     if kind_of(op.type.dtype) == "f":
         return float(item)
     if not float(item).is_integer():

@@ -203,7 +203,7 @@ def _attributes(op: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(op, Variable):
         yield from {"trainable": op.storage.trainable, **op.storage.settings}.items()
     elif isinstance(op, Opaque):
-        yield "unsupported", op.reason or "headrace lacks this op"
+        yield "unsupported", op.reason or "this op is not supported"
         yield from () if op.is_consequence else op.attributes.items()
     elif dataclasses.is_dataclass(op) and not isinstance(op, Constant | Placeholder | Parameter):
         for attribute in dataclasses.fields(op):

@@ -64,7 +64,7 @@ def test_a_newer_version_asks_for_an_upgrade(data, monkeypatch):
 
 
 def test_plain_safetensors_are_no_model():
-    assert "safetensors file of weights" in problem(save({"w": LARGE}))
+    assert "safetensors file, which holds weights" in problem(save({"w": LARGE}))
 
 
 @pytest.mark.parametrize("kind", ["constant", "variable"])

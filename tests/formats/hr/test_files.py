@@ -98,7 +98,7 @@ def test_a_link_stays_a_link(path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("m.pb", r"writes no '\.pb' files\. End the name in '\.hr'"),
+        ("m.pb", r"cannot create '\.pb' files\. End the name in '\.hr'"),
         ("m", "has no extension"),
         ("missing/m.hr", "No such file or directory"),
         ("folder.hr", "other than a file"),

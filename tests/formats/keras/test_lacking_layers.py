@@ -115,7 +115,7 @@ def test_the_commands_name_it(tmp_path, command, chain):
     }
     arguments = [command, written(tmp_path, shape, steps), *rest[command]]
     result = CliRunner().invoke(main, list(map(str, arguments)))
-    assert result.exit_code and "Mine is no built-in layer" in " ".join(result.output.split())
+    assert result.exit_code and "Mine is not a built-in layer" in " ".join(result.output.split())
 
 
 def test_a_subclassed_model_points_to_its_export(tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tracemalloc
+import zipfile
 
 import numpy as np
 import pytest
@@ -102,6 +103,7 @@ def test_a_constant_stored_once_takes_no_memory(load):
         (b"", "is empty"),
         (b"name,age\nAda,36\n", "is not a model"),
         (b"\x89PNG\r\n\x1a\n\0\0", "is not a model"),
+        (b"\x80\x04}\x94.", "is a pickle"),
         (b'{"name": "package"}', "is not a model"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
         (b'{"modelTopology": {"node": [', "JSON is cut off or damaged"),
@@ -116,6 +118,13 @@ def test_a_constant_stored_once_takes_no_memory(load):
 def test_a_file_that_cannot_be_read_is_explained(content, problem, tmp_path):
     (tmp_path / "model").write_bytes(content)
     assert_refused(tmp_path / "model", problem)
+
+
+def test_a_pytorch_file_gets_the_advice_to_export_it(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.pt", "w") as archive:  # the entries of torch.save
+        for name in ("data.pkl", "byteorder", "data/0", "version"):
+            archive.writestr(f"model/{name}", "0")
+    assert_refused(tmp_path / "model.pt", "torch.onnx.export")
 
 
 def test_a_number_too_large_for_its_field_is_refused(tmp_path):

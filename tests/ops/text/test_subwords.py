@@ -61,7 +61,7 @@ def test_bad_files_and_options_are_named(tmp_path):
     with pytest.raises(hr.FormatError, match="Cannot read"):
         hr.strings.tokenizer(tmp_path)
     for model in (None, {"type": "Other"}):
-        with pytest.raises(hr.FormatError, match=r"is no tokenizer\.json"):
+        with pytest.raises(hr.FormatError, match=r"is not a valid Hugging Face tokenizer\.json"):
             hr.strings.tokenizer(written(tmp_path, model=model))
     for options in ({"padding": "max_length"}, {"max_length": 2}, {"max_length": 1}):
         with pytest.raises(hr.GraphError, match="max_length"):

@@ -68,7 +68,7 @@ def undecodable(path: str, encoding: str) -> DataError:
     with opened_as_text(path, encoding, "replace") as lines:
         line = next((n for n, text in enumerate(lines, 1) if "\ufffd" in text), 1)
     return DataError(
-        f"'{path}', line {line} is no {encoding} text. "
+        f"'{path}', line {line} is not {encoding} text. "
         "Name the file's encoding, as in hr.data.table(..., encoding='cp1252')."
     )
 

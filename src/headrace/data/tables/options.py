@@ -78,6 +78,6 @@ def _arrow_type(spec: Any) -> pa.DataType:
         return pa.string() if dtype.kind in "OU" else pa.from_numpy_dtype(dtype)
     except (TypeError, pa.ArrowException):
         raise DataError(
-            f"{spec!r} is no type of a column, such as 'float32', 'string' or ['int64'], "
+            f"{spec!r} is not a column type, such as 'float32', 'string' or ['int64'], "
             "and no format of a date, such as '%d/%m/%Y'."
         ) from None

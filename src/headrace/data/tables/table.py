@@ -185,11 +185,11 @@ class Misfit(Exception):
             )
         if is_fraction or (times.is_time(text) and not is_needed and not self.problem):
             other = "float64" if is_fraction else "timestamp"
-            return f"{problem}. Mend it, or give another type, as in {typed(other)}"
-        gap = f"list it in hr.data.table(..., missing=[{text[:100]!r}]) if it stands for no value"
+            return f"{problem}. Correct it, or give another type, as in {typed(other)}"
+        gap = f"list it in hr.data.table(..., missing=[{text[:100]!r}]) if it means missing"
         if is_needed:
-            return f"{problem}. Mend it, or {gap}"
-        return f"{problem}. Mend it, {gap}, or give another type, as in {typed('string')}"
+            return f"{problem}. Correct it, or {gap}"
+        return f"{problem}. Correct it, {gap}, or give another type, as in {typed('string')}"
 
 
 def noted(field: pa.Field, metadata: Mapping[bytes, bytes]) -> pa.Field:

@@ -106,7 +106,7 @@ def convert_alone(
 ) -> Converted:
     """Converts a node that is the whole of its body, as a deferred op needs it."""
     if op not in library.converters or not inputs:
-        raise UnsupportedError("headrace lacks this op.")
+        raise UnsupportedError("this op is not supported.")
     blank = replace(library, tables={}, reserved_keys={}, assertions=set())
     return convert_node(blank, inputs[0].graph, NodeDef("node", op, attributes=attributes), inputs)
 

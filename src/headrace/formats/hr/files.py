@@ -55,11 +55,16 @@ def require_target(file: object) -> None:
 def _require_extension(path: Path) -> None:
     if path.suffix.lower() != ".hr":
         given = (
-            f"headrace writes no '{path.suffix}' files" if path.suffix else "it has no extension"
+            f"headrace cannot create '{path.suffix}' files"
+            if path.suffix
+            else "it has no extension"
         )
-        raise FormatError(f"{given}. End the name in '.hr' or '.onnx'.")
+        raise FormatError(
+            f"{given}. End the name in '.hr' or '.onnx'. To write new weights into a copy of the "
+            "original model, give that model as like=SOURCE."
+        )
 
 
 def _require_binary(file: object) -> None:
     if isinstance(file, io.TextIOBase):
-        raise GraphError(f"Open {name_of_file(file)} in binary mode: a model is no text.")
+        raise GraphError(f"Open {name_of_file(file)} in binary mode.")

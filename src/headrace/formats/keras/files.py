@@ -65,7 +65,7 @@ def read_archive(data: bytes) -> Model:
     with archives.reading("zip"), zipfile.ZipFile(io.BytesIO(data)) as archive:
         names = ("config.json", "metadata.json", "model.weights.h5")
         if missing := [name for name in names if name not in archive.namelist()]:
-            raise FormatError(f"the zip is no .keras file, as it lacks {', '.join(missing)}.")
+            raise FormatError(f"the zip is not a .keras file: it has no {', '.join(missing)}.")
         listed = {x: found[1] for x in archive.namelist() if (found := _ASSET.fullmatch(x))}
         Allowance(len(data)).spend(sum(archive.getinfo(x).file_size for x in (*names, *listed)))
         assets = {path: archives.read_entry(archive, name) for name, path in listed.items()}

@@ -70,7 +70,7 @@ _PENALTY_KEYS = {
 
 def require_built_in(entry: Entry, known: Mapping[str, object], dialect: Dialect) -> None:
     if entry.kind not in known:
-        raise UnsupportedError(f"{entry.kind} is no built-in layer")
+        raise UnsupportedError(f"{entry.kind} is not a built-in layer")
     if not entry.is_built_in:
         raise UnsupportedError(f"its class {entry.kind} is the model's own, not that of Keras")
     # A config that lacks the keys of all layers was written by hand, and may lack any default.

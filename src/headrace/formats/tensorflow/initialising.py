@@ -99,6 +99,6 @@ def _steps(roots: Iterable[str], nodes: Nodes) -> list[str]:
 def _refusal(step: Node) -> str | None:
     for node in reachable([step], dependencies):
         if isinstance(node.op, Opaque):
-            reason = f": {node.op.reason}" if node.op.reason else ", which headrace lacks."
+            reason = f": {node.op.reason}" if node.op.reason else ", which is not supported."
             return f"its initialiser needs {node.op.foreign_op} at '{node.name}'{reason}"
     return None

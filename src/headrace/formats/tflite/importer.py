@@ -88,7 +88,7 @@ class Scope:
                 inner.add_argument(tensor, x)
             inner.add_operators()
             for op in (node.op for node in inner.writes if isinstance(node.op, Opaque)):
-                problem = op.reason or "headrace lacks it."
+                problem = op.reason or "it is not supported."
                 raise UnsupportedError(f"its subgraph needs {op.foreign_op}: {problem}")
             return list(map(inner.value, callee.outputs)), inner.writes
 

@@ -65,7 +65,7 @@ def _chosen(model: Model, choice: Choice) -> Signature:
         return signatures.get(_DEFAULT_SIGNATURE) or next(primary, Signature(first, {}, {}))
     if choice.signature not in signatures:
         held = f"only {quoted(signatures)}" if signatures else "none, so leave out `signature`"
-        raise FormatError(f"it lacks the signature '{choice.signature}'. It has {held}.")
+        raise FormatError(f"it has no signature '{choice.signature}'. It has {held}.")
     return signatures[choice.signature]
 
 

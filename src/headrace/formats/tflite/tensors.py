@@ -84,7 +84,7 @@ def read_tensor(
     shape = tuple(None if size < 0 else size for size in signature or sizes)
     affine, refusal = None, None
     if type.startswith(("float8", "code")):
-        refusal = f"the tensor '{name}' has the type {type}, which headrace lacks."
+        refusal = f"the tensor '{name}' has the type {type}, which is not supported."
     elif table.number(10, "I"):
         refusal = f"the values of '{name}' are in another file."
     elif (parameters := table.table(4)) and dtype_of(type).kind in INTEGERS:

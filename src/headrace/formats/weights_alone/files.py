@@ -47,7 +47,7 @@ def read_weights(path: Path, layers_of: LayersOf) -> list[Weight]:
         return [Weight(*item) for item in _safetensors(data)]
     if re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", data):
         return list(_manifest(data, path))
-    raise FormatError(f"it is no file of weights that headrace reads. Those are {_READ}.")
+    raise FormatError(f"it is not a weights file. headrace reads {_READ}.")
 
 
 def _npz(data: bytes) -> Iterator[Weight]:

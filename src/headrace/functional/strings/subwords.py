@@ -89,7 +89,7 @@ def tokenizer(
         raise FormatError(f"Cannot read '{path}': {error.strerror}.") from None
     except Exception as error:  # the library raises no narrower kind
         raise FormatError(
-            f"'{path}' is no tokenizer.json, as Hugging Face's tokenizers saves one: {error!r}."
+            f"'{path}' is not a valid Hugging Face tokenizer.json: {error!r}."
         ) from None
     if max_length is not None and max_length <= special:
         raise GraphError(f"max_length must leave room beside the {special} special tokens.")

@@ -156,7 +156,7 @@ def _format(path: str | os.PathLike[str], layout: OutputSchema) -> _ParquetEncod
         return _ParquetEncoder(os.path.exists(path))
     if suffix not in _DELIMITERS:
         raise DataError(
-            f"Cannot tell what to write as '{path}'. End the name in .parquet, or in .csv or .tsv, "
+            f"Cannot infer the format of '{path}'. End the name in .parquet, or in .csv or .tsv, "
             "which .gz, .bz2 or .zst may follow."
         )
     for name, places in layout.fields:

@@ -152,7 +152,7 @@ def _as_metric(graph: Graph, measure: object) -> Metric:
     if isinstance(measure, Tensor) or (isinstance(measure, str) and measure in graph):
         return m.Mean(measure)
     raise GraphError(
-        f"{measure!r} is no metric. Give an object such as hr.metrics.Accuracy(), a tensor, "
+        f"{measure!r} is not a metric. Give an object such as hr.metrics.Accuracy(), a tensor, "
         f"or one of {quoted(_BY_NAME, most=len(_BY_NAME))}."
     )
 
@@ -183,9 +183,9 @@ def _label_column(
     spare = dict.fromkeys(x for x in present if x not in others)
     if "label" in spare or len(spare) == 1:
         return "label" if "label" in spare else next(iter(spare))
-    choice = f"They could be {listed(spare)}" if spare else "Each column feeds the model"
+    choice = f"They could be {listed(spare)}" if spare else "All columns are inputs"
     raise DataError(
-        f"Where are the labels for '{metric.name}'? {choice}. "
+        f"Cannot find the labels for '{metric.name}'. {choice}. "
         f"Name them, as in hr.metrics.{type(metric).__name__}(labels=...)."
     )
 

@@ -70,7 +70,7 @@ class Stepper:
         self.interrupts.release()  # the search may read all the data
         trainer = self.trainer
         if cell := non_finite_cell(trainer.graph, trainer.losses, step.feeding, batch, self.source):
-            return f"{cell} Mend it, or fill it in, as hr.prep.fill_missing does for NaN."
+            return f"{cell} Correct it, or fill it in, as hr.prep.fill_missing does for NaN."
         return "Look for huge values in the data, or lower the learning rate."
 
 

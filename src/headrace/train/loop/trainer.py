@@ -111,7 +111,7 @@ def losses_of(graph: Graph, given: Losses) -> dict[str, Tensor]:
     losses = graph.ir.metadata.with_added_losses(losses)
     if not losses:
         raise GraphError(
-            "There is no loss to fit: the graph marks none, and its file named none. "
+            "There is no loss to fit: g.losses is empty, and the model file has no loss. "
             "Build one with hr.loss, or give a tensor as loss=."
         )
     for name, x in losses.items():

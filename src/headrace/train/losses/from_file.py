@@ -91,7 +91,7 @@ def _require_known(stated: OutputLoss) -> None:
         where = " summed over one axis" if summed_vector else " of an unknown number of axes"
         raise UnsupportedError(
             f"The model's loss for '{y.name}' is {stated.loss['class']}"
-            f"{where * known}, which headrace lacks. "
+            f"{where * known}, which is not supported. "
             "Build one with hr.loss, or give a tensor as loss=."
         )
 

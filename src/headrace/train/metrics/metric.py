@@ -106,7 +106,7 @@ def numbers(array: Array, what: str) -> Array:
 
 def require_numbers(array: Array, what: str) -> None:
     if np.isnan(array).any():
-        raise DataError(f"one of the {what} is NaN. Mend it, or leave it out with mask=.")
+        raise DataError(f"one of the {what} is NaN. Correct it, or leave it out with mask=.")
 
 
 def misfit(labels: Array, predictions: Array) -> DataError:

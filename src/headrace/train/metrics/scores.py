@@ -78,7 +78,7 @@ class ClassMetric(Metric):
         if not self.from_logits:
             if (outside := (scores < 0) | (scores > 1 + 1e-6)).any():
                 raise DataError(
-                    f"{scores[outside][0]:.4g} is no probability. "
+                    f"{scores[outside][0]:.4g} is not a probability. "
                     "For logits, give from_logits=True."
                 )
             return scores
@@ -107,7 +107,7 @@ def _from_one_hot(rows: Array) -> Array:
 def _classes(values: Array, what: str, count: int = 2**24) -> Array:
     if not (fit := (values >= 0) & (values < count) & (values == np.floor(values))).all():
         raise DataError(
-            f"the {what} {values[~fit][0]:g} is no class from 0 to {count - 1}. "
+            f"the {what} {values[~fit][0]:g} is not a class from 0 to {count - 1}. "
             "Hide padding with mask=."
         )
     return values.astype(np.intp)

@@ -41,7 +41,7 @@ def optimizer_from(record: Record) -> Optimizer:
 def _object_from(record: Record) -> object:
     if record["class"] not in dir(optim):
         raise UnsupportedError(
-            f"The model was trained with {record['class']}, which headrace lacks. "
+            f"The model was trained with {record['class']}, which is not supported. "
             "Choose an optimiser, as in optimizer=hr.optim.Adam()."
         )
     kind, config = getattr(optim, record["class"]), _options_from(record["config"])

@@ -79,6 +79,6 @@ def constrained(variable: Tensor, value: Tensor) -> Tensor:
 
 def _unknown(kind: str, record: Mapping[str, Any], x: Tensor) -> UnsupportedError:
     return UnsupportedError(
-        f"'{x.name}' has the {kind} {record['class']}, which headrace lacks. "
+        f"'{x.name}' has the {kind} {record['class']}, which is not supported. "
         "Leave its layer out of the fit with variables=."
     )

@@ -89,7 +89,7 @@ def _layout_of(x: Tensor, size: tuple[int, int] | None) -> ImageLayout:
                 if height * width * channels == count:
                     return ImageLayout("nf", x.shape[0], height, width, channels)
     raise ShapeError(
-        f"The data is images, but the input '{x.name}' is {x.type}, which is no batch of them. "
+        f"The data is images, but the input '{x.name}' is {x.type}, not a batch of images. "
         "If a later tensor is, name it with --input."
     )
 

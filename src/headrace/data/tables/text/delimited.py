@@ -268,7 +268,7 @@ class DelimitedFile:
                 raise DataError(
                     f"{self._place(line)} has {len(cells)} cells between "
                     f"{self.dialect.delimiter!r}, but the header in line {self.dialect.skipped} "
-                    f"has {width}. Mend it, or give hr.data.table a delimiter or a header_line."
+                    f"has {width}. Fix it, or give hr.data.table a delimiter or a header_line."
                 ) from None
 
 

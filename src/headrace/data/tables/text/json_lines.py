@@ -174,7 +174,7 @@ def _elements(file: TextIO, path: str, *, is_whole: bool) -> Iterator[list[str]]
         if lines:
             yield lines
     if is_whole and not re.fullmatch(r"\s*,?\s*\]\s*" if count else r"\s*\[\s*\]\s*", text):
-        raise DataError(f"'{path}', record {count + 1} is no JSON object ({fault or problem}).")
+        raise DataError(f"'{path}', record {count + 1} is not a JSON object ({fault or problem}).")
 
 
 def _objects(path: str, lines: Iterable[str], first: int) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -187,7 +187,7 @@ def _objects(path: str, lines: Iterable[str], first: int) -> Iterator[tuple[int,
             record = getattr(error, "msg", "it is nested too deeply")
         if not isinstance(record, dict):
             raise DataError(
-                f"'{path}', line {number} is no JSON object ({str(record)[:60]}). "
+                f"'{path}', line {number} is not a JSON object ({str(record)[:60]}). "
                 "Each line must hold one whole object, or the file one array of them."
             )
         yield number, record

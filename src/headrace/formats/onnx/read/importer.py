@@ -111,7 +111,7 @@ class Scope:
         """The outputs that a node names, without names of their own."""
         site = Site(self.graph, self, node, self._attributes(node))
         if (outputs := self._meaning(site, self._inputs(node))) is None:
-            raise UnsupportedError("headrace lacks this op.")
+            raise UnsupportedError("this op is not supported.")
         pairs = zip(node.output, _complete(node, outputs), strict=False)
         return Converted([plain(x) for name, x in pairs if name and x is not None], site.baked)
 

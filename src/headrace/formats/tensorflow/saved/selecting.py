@@ -29,7 +29,7 @@ def wanted(
     """
     if not outputs and meta_graph.object_graph_def.nodes:
         raise FormatError(
-            "it has no signature and no traced __call__, so nothing tells what to run. "
+            "it has no signature and no traced __call__, so there is nothing to run. "
             "Save it again with tf.saved_model.save(model, folder, signatures=function)."
         )
     results = _results(nodes)

@@ -55,7 +55,7 @@ def _node_options(data: bytes) -> Mapping[str, Any]:
 def flex(*inputs: Tensor, site: Site, node: NodeDef) -> Sequence[Tensor]:
     op, attributes = site.operator.op.removeprefix("Flex"), dict(node.attributes)
     if op not in site.scope.library.tensorflow.converters:
-        raise UnsupportedError(f"headrace lacks TensorFlow's op {op}.")
+        raise UnsupportedError(f"the TensorFlow op {op} is not supported.")
     require(op not in ("VarHandleOp", "VariableV2"), "a variable that TensorFlow holds")
     if "HashTable" in op:
         site.scope.library.resources.require_initialised()
