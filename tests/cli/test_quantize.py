@@ -29,7 +29,7 @@ def test_it_reports_the_distance_on_rows_that_it_held_out(headrace, model):
     assert re.search(r"size:.* MB.*\ntime:.* ms", report) and "% scores" in " ".join(report.split())
 
 
-@pytest.mark.parametrize(("rows", "held_out"), [(15, "3 rows"), (2, "on the 2 rows that calib")])
+@pytest.mark.parametrize(("rows", "held_out"), [(15, "3 rows"), (2, "on the 2 rows used for")])
 def test_few_rows_for_a_part_of_a_model_with_a_fixed_batch(headrace, rows, held_out):
     g = hr.Graph(seed=0)
     y = hr.layers.dense(g.placeholder("x", "float32", [8, 6]), 3, name="y")

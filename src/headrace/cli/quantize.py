@@ -81,7 +81,7 @@ def quantize(
     measures the ranges of its own tensors.
     """
     if output.suffix.lower() not in (".hr", ".onnx"):
-        raise click.UsageError(f"Name the output .hr or .onnx, unlike '{output.name}'.")
+        raise click.UsageError(f"The output must be a .hr or .onnx file, not '{output.name}'.")
     if output.exists() and model.exists() and output.samefile(model):
         raise click.UsageError("The output would replace the float model. Give it another name.")
     exact = part_of(hr.load(model, signature=signature, tags=tags), inputs, outputs)
@@ -109,15 +109,19 @@ def quantize(
         report.append(("time:", f"{before:.3g} ms a batch before, {now:.3g} ms now"))
     if data:
         count = f"{sum(rows for _, rows in samples)} rows"
-        too_few = f"none, so it is measured on the {count} that calibrated it"
+        too_few = f"none, so the error is measured on the {count} used for calibration"
         report.append(("held out:", too_few if held_out is calibration else count))
         report += _distances(exact, graph, samples)
     else:
-        report.append(("distance:", "not measured without DATA"))
-    of = "its result" if data else "its weights"
-    lines = [*table_lines(report, "<<"), "", f"The layers that lose most, each as a share of {of}:"]
+        report.append(("error:", "not measured without DATA"))
+    of = "output" if data else "weights"
+    lines = [
+        *table_lines(report, "<<"),
+        "",
+        f"The layers with the largest relative error in their {of}:",
+    ]
     worst = [(f"  {x:.2%}", name) for name, x in list(errors.items())[:_LAYERS_SHOWN]]
-    lines += [*table_lines(worst, "><"), "Leave one as it is with --keep-float NAME."]
+    lines += [*table_lines(worst, "><"), "To keep a layer in floats, pass --keep-float NAME."]
     click.echo(printable_lines([*lines, f"wrote {output}"]))
 
 
@@ -132,7 +136,7 @@ def _source(graph: hr.Graph, path: Path, pixel_range: str | None, reading: dict[
     if len(graph.inputs) != 1:
         raise FeedError(
             f"The model has the inputs {quoted(graph.inputs)}, so give an .npz file with an array "
-            f"for each, unlike '{path}'. Or choose --outputs that need only one."
+            f"for each, not '{path}'. Or choose --outputs that need only one."
         )
     return dict.fromkeys(graph.inputs, arrays)
 
@@ -183,5 +187,5 @@ def _distances(exact: hr.Graph, graph: hr.Graph, samples: list[Sample]) -> list[
     for name, (error, total), kept in zip(names, squares, same, strict=True):
         text = "differs in shape" if np.isnan(error) else f"{(error / (total or 1)) ** 0.5:.2%}"
         top = "" if np.isnan(kept + error) else f", the same largest element in {kept:.0f} rows"
-        lines.append(("distance:", f"'{name}' {text}{top}"))
+        lines.append(("error:", f"'{name}' {text}{top}"))
     return lines
