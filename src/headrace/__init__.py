@@ -7,7 +7,7 @@
     results = g.run({"image": pixels})
 
 `load` returns a `Graph`, in which you can feed or fetch any tensor. `predict`, `evaluate` and `fit`
-work on whole data sets, `grad` differentiates, and `compile` builds a standalone package. The array
+work on whole datasets, `grad` differentiates, and `compile` builds a standalone package. The array
 functions, such as `sum` and `matmul`, add nodes to a graph.
 
 The main namespaces are `edit` (changing a graph), `layers`, `nn`, `loss`, `optim`, `metrics`,

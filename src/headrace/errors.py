@@ -59,7 +59,7 @@ class FeedError(Error, ValueError):
 
 
 class DataError(Error, ValueError):
-    """Raised when a data set is missing or empty, or has a column or a value that is invalid."""
+    """Raised when a dataset is missing or empty, or has a column or a value that is invalid."""
 
 
 class FormatError(Error, ValueError):

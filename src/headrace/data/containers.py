@@ -27,7 +27,7 @@ def is_sparse(values: Any) -> bool:
 
 
 def gives_rows(data: Any) -> bool:
-    """Whether each item is one row, as in Hugging Face's data sets, even if all cells are lists."""
+    """Whether each item is one row, as in Hugging Face's datasets, even if all cells are lists."""
     return hasattr(data, "column_names")
 
 

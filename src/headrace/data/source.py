@@ -1,4 +1,4 @@
-"""The interface of all data sets: named columns, read in batches."""
+"""The interface of all datasets: named columns, read in batches."""
 
 from __future__ import annotations
 

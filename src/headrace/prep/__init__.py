@@ -1,4 +1,4 @@
-"""`hr.prep`: preprocessing that sees the whole data set, and travels with the model."""
+"""`hr.prep`: preprocessing that sees the whole dataset, and travels with the model."""
 
 import lazy_loader
 

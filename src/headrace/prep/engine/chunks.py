@@ -37,7 +37,7 @@ class Chunk(Protocol):
 
 
 class Rows(Protocol):
-    """A data set, as typed columns that are read in chunks."""
+    """A dataset, as typed columns that are read in chunks."""
 
     @property
     def header(self) -> Sequence[str]: ...

@@ -45,7 +45,7 @@ def quantiles(
     *,
     key: Feature | None = None,
 ) -> Any:
-    """Computes the boundaries that divide the whole data set into equally full buckets.
+    """Computes the boundaries that divide the whole dataset into equally full buckets.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.
@@ -90,7 +90,7 @@ def bucketize(
     elementwise: bool = False,
     name: str | None = None,
 ) -> F:
-    """Assigns each value to one of several buckets that are equally full over the whole data set.
+    """Assigns each value to one of several buckets that are equally full over the whole dataset.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.
@@ -170,7 +170,7 @@ def histogram(
     categorical: bool = False,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Counts the values of the whole data set in bins, and returns the counts and the boundaries.
+    """Counts the values of the whole dataset in bins, and returns the counts and the boundaries.
 
     The counts are int64, and k boundaries have the shape `[1, k]`. The outer bins include the
     values beyond them, and missing values are skipped. If `boundaries` is an integer, that many are

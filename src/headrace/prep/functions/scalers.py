@@ -38,7 +38,7 @@ _FINITE_RANGE = Range(finite=True), RangePerKey(finite=True)
 def scale_to_z_score(
     x: F, elementwise: bool = False, name: str | None = None, output_dtype: DTypeLike | None = None
 ) -> F:
-    """Standardises x with the mean and standard deviation of the whole data set.
+    """Standardises x with the mean and standard deviation of the whole dataset.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.
@@ -77,7 +77,7 @@ def scale_by_min_max(
     elementwise: bool = False,
     name: str | None = None,
 ) -> F:
-    """Scales x linearly, so that its range over the whole data set becomes the output range.
+    """Scales x linearly, so that its range over the whole dataset becomes the output range.
 
     The range is that of the finite values. If the column is constant, `sigmoid(x)` is scaled.
 
@@ -114,7 +114,7 @@ def scale_by_min_max_per_key(
 
 
 def scale_to_0_1(x: F, elementwise: bool = False, name: str | None = None) -> F:
-    """Scales x linearly, so that its range over the whole data set becomes 0 to 1.
+    """Scales x linearly, so that its range over the whole dataset becomes 0 to 1.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.

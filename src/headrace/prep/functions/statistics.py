@@ -43,7 +43,7 @@ SUM, RANGE, MOMENTS = (Sum(), SumPerKey()), (Range(), RangePerKey()), (Moments()
 def size(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """Counts the elements in the whole data set, including missing ones, as int64."""
+    """Counts the elements in the whole dataset, including missing ones, as int64."""
     with scope(x, "size", name) as named:
         ones = with_values(x, creation.ones_like(values_of(x), dtype=INT64))  # type: ignore[type-var]
         return _statistic(SUM, 0, ones, reduce_instance_dims, key, INT64, named)
@@ -52,7 +52,7 @@ def size(
 def sum(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """Sums x over the whole data set. Integers widen to 64 bits, and a NaN makes the sum NaN."""
+    """Sums x over the whole dataset. Integers widen to 64 bits, and a NaN makes the sum NaN."""
     dtype = values_of(x, NUMERIC).dtype
     with scope(x, "sum", name) as named:
         kept = dtype if kind_of(dtype) in FLOATS else None
@@ -62,7 +62,7 @@ def sum(
 def min(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """Computes the minimum of x over the whole data set, skipping missing values.
+    """Computes the minimum of x over the whole dataset, skipping missing values.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.
@@ -87,7 +87,7 @@ def min(
 def max(
     x: Feature, reduce_instance_dims: bool = True, name: str | None = None, *, key: Any = None
 ) -> Any:
-    """Computes the maximum of x over the whole data set, skipping missing values.
+    """Computes the maximum of x over the whole dataset, skipping missing values.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.
@@ -117,7 +117,7 @@ def mean(
     *,
     key: Any = None,
 ) -> Any:
-    """Computes the mean of the finite values of x over the whole data set.
+    """Computes the mean of the finite values of x over the whole dataset.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.
@@ -151,7 +151,7 @@ def var(
     *,
     key: Any = None,
 ) -> Any:
-    """Computes the variance of the finite values of x over the whole data set, dividing by n.
+    """Computes the variance of the finite values of x over the whole dataset, dividing by n.
 
     Args:
         x: A dense, ragged or sparse feature of numbers.
@@ -181,7 +181,7 @@ def count_per_key(key: Feature, name: str | None = None) -> tuple[Tensor, Tensor
 
 
 def covariance(x: Feature, dtype: DTypeLike = FLOAT32, name: str | None = None) -> Tensor:
-    """Computes the `[d, d]` covariance matrix of the columns of x over the whole data set.
+    """Computes the `[d, d]` covariance matrix of the columns of x over the whole dataset.
 
     It divides by n, and skips rows that have a missing value.
     """

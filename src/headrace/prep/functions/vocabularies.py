@@ -74,7 +74,7 @@ def vocabulary(
     weights: Feature | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Collects the distinct strings or integers of the whole data set, most frequent first.
+    """Collects the distinct strings or integers of the whole dataset, most frequent first.
 
     Args:
         x: A dense, ragged or sparse feature of strings, integers or booleans.
@@ -163,7 +163,7 @@ def compute_and_apply_vocabulary(
     reserved_tokens: Sequence[Any] | None = None,
     name: str | None = None,
 ) -> F:
-    """Builds a vocabulary from the whole data set, and maps each token to its id.
+    """Builds a vocabulary from the whole dataset, and maps each token to its id.
 
     The most frequent token gets the id 0, unless there are reserved tokens.
 

@@ -22,7 +22,7 @@ from headrace.prep.summaries.keys import as_array, distinct, text_order
 
 
 class Analyzer(abc.ABC):
-    """The base class for a statistic of the whole data set. Call an instance on tensors to use it.
+    """The base class for a statistic of the whole dataset. Call an instance on tensors to use it.
 
     Each part of the data gets its own summary from `start` and `add`, possibly on another thread or
     machine, so the analyzer itself must not keep state. Rows with a missing string or integer are
