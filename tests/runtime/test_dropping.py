@@ -162,6 +162,22 @@ def test_a_copy_is_freed_when_it_is_dropped(duplicate):
     assert gone() is None
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: hr.layers.dense(x, 2),
+        lambda x: hr.layers.multi_head_attention(x, x, num_heads=1, key_dim=2),
+        lambda x: hr.edit.free_batch(x.graph),
+    ],
+)
+def test_layers_and_edits_leave_no_cycle_that_holds_the_graph(use):
+    g = hr.Graph()
+    use(g.placeholder("x", shape=[1, 3, 4]))
+    gone = weakref.ref(g)
+    del g
+    assert gone() is None
+
+
 def test_a_graph_within_a_cycle_of_the_users_leaves_its_tensors_whole():
     cycle = [network([])]
     cycle.append(cycle)

@@ -22,38 +22,46 @@ def retype(nodes: Sequence[Node], repair: Callable[[Node], Iterable[Node]] = lam
     `repair` sees each node once the types of its inputs are known. It may give the node other
     inputs, and returns the nodes that it made for them.
     """
-    members: defaultdict[Block, list[Node]] = defaultdict(list)
-    for node in nodes:
-        members[node.block].append(node)
+    walker = _Walker(nodes, repair)
+    bodies = {body for node in nodes for body in node.bodies}
+    for block in [block for block in walker.members if block not in bodies]:
+        walker.walk(block)
 
-    def walk(block: Block) -> None:
+
+class _Walker:
+    """Closures that called each other would be a cycle, and keep what `repair` holds alive."""
+
+    def __init__(self, nodes: Sequence[Node], repair: Callable[[Node], Iterable[Node]]) -> None:
+        self._repair = repair
+        self.members: defaultdict[Block, list[Node]] = defaultdict(list)
+        for node in nodes:
+            self.members[node.block].append(node)
+
+    def walk(self, block: Block) -> None:
         walked = []
-        for node in members[block]:
-            walked += [*(made for made in repair(node) if made.block is block), node]
+        for node in self.members[block]:
+            walked += [*(made for made in self._repair(node) if made.block is block), node]
             if node.bodies:
-                settle(node)
+                self._settle(node)
             _infer(node)
-        members[block] = walked
+        self.members[block] = walked
 
-    def body_for(body: Block, state: Sequence[TensorType]) -> Block:
+    def _body_for(self, body: Block, state: Sequence[TensorType]) -> Block:
         for parameter, type in zip(body.parameters, state, strict=True):
             parameter.producer.op = Parameter(type)
-        walk(body)
+        self.walk(body)
         return body
 
-    def settle(node: Node) -> None:
+    def _settle(self, node: Node) -> None:
         if isinstance(node.op, Loop):
-            _, results = settled_loop(node.inputs, functools.partial(body_for, node.bodies[0]))
+            body_for = functools.partial(self._body_for, node.bodies[0])
+            _, results = settled_loop(node.inputs, body_for)
             node.op = dataclasses.replace(node.op, results=results)
         elif isinstance(node.op, Cond):
             outside = sizes.next_serial()
             for body in node.bodies:
-                walk(body)
+                self.walk(body)
             node.op = dataclasses.replace(node.op, results=branch_types(node.bodies, outside))
-
-    bodies = {body for node in nodes for body in node.bodies}
-    for block in [block for block in members if block not in bodies]:
-        walk(block)
 
 
 def _infer(node: Node) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -108,7 +109,8 @@ def _public(entry: Layer) -> Callable[..., Any]:
         dtype = first.dtype if kind_of(first.dtype) == "f" else FLOAT32
         asked = WeightOptions(options)
         site = Site(graph, NewWeights(graph, trainable, asked), dtype=dtype, trainable=trainable)
-        site.penalize_part = functools.partial(_penalized, site, asked)
+        # A copy of the site, since a cycle would keep the graph alive after it is dropped.
+        site.penalize_part = functools.partial(_penalized, copy.copy(site), asked)
         site.training, site.adjust_kernel = training, _adjust_kernel
         with graph.ir.all_or_nothing(), names.under(f"{whole}/"):
             result = entry(site, inputs, *args, **options)

@@ -72,7 +72,7 @@ def random_contrast(
     less, more = factor if isinstance(factor, Sequence) else (0 if keras3 else factor, factor)
 
     def changed(x: Tensor) -> Tensor:
-        shape = per_image(x) if keras3 else []  # Keras 2 drawn once for the batch
+        shape = per_image(x) if keras3 else []  # Keras 2 draws once for the batch
         drawn = random.uniform(shape, 1 - less, 1 + more, dtype=x.dtype, seed=seed, graph=x.graph)
         return maths.clip(adjust_contrast(x, drawn), *value_range)
 
