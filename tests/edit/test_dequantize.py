@@ -142,6 +142,16 @@ def test_a_fit_leaves_a_range_only_if_that_is_dropped():
     np.testing.assert_allclose(fitted_slope(free, 3), 3, 1e-3)
 
 
+def test_a_graph_that_is_cut_at_a_bound_can_be_fitted():
+    g = calibrated_line(1, 0.01, np.int8(0))
+    g.outputs = {"y": g.outputs["y"] * g.variable("gain", np.float32(1))}
+    part = hr.edit.extract(g, {"x": "maximum"})
+    part.losses = {"loss": hr.mean((part.outputs["y"] - 0.5 * part.inputs["x"]) ** 2)}
+    options = {"optimizer": hr.optim.SGD(0.2), "progress": False, "backend": "numpy"}
+    hr.fit(part, {"x": np.float32([0.9, 1])}, epochs=40, **options)
+    np.testing.assert_allclose(part["gain"].value, 0.5, 1e-3)
+
+
 def test_a_fit_gets_no_gradient_through_a_relu_that_is_off():
     assert fitted_slope(calibrated_line(-1, 0.01, np.uint8(0)), 0.5) == -1
 

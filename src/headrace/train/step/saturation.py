@@ -11,6 +11,7 @@ from headrace.functional.array.maths import sign, where
 from headrace.functional.builder import Builder
 from headrace.functional.custom_gradient import custom_gradient
 from headrace.functional.tensor import Tensor
+from headrace.ops.elementwise.functions import MAXIMUM, MINIMUM
 
 
 def pass_inward_gradients(graph: Builder, bounded: Sequence[Tensor]) -> None:
@@ -19,6 +20,8 @@ def pass_inward_gradients(graph: Builder, bounded: Sequence[Tensor]) -> None:
     The true gradient is zero beyond the bound, so one step too far would stall the fit for good.
     To pass all of it would let the weights grow without end, for a result that cannot change.
     """
+    # An edit may have put something else in a bound's place, such as a new input.
+    bounded = [y for y in bounded if y.producer.op in (MAXIMUM, MINIMUM)]
     if not bounded:
         return
     with editing(graph, keeps_types=True):
