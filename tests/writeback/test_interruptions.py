@@ -1,6 +1,7 @@
 """What a kill leaves of a model that has several files."""
 
 import os
+import re
 import shutil
 
 import numpy as np
@@ -68,17 +69,52 @@ def test_a_kill_between_any_two_moves_leaves_no_mixture_and_loses_nothing(
             assert answer(mended) == expected
 
 
-def test_the_old_files_are_kept_if_they_cannot_be_put_back(save, tmp_path, monkeypatch):
-    home, replace = tmp_path / "home", os.replace
-    old = answer(home)
+def interrupted(save, home, monkeypatch):
+    """Leaves a save as a kill does once the old files have left, and gives the error's text."""
+    replace = os.replace
 
     def failing(source, target):
-        if target.parent == home:
+        if ".headrace-" not in str(target):
             raise OSError(5, "Input/output error")
         replace(source, target)
 
-    monkeypatch.setattr(os, "replace", failing)
-    with pytest.raises(hr.FormatError, match="Input/output error"):
+    with monkeypatch.context() as patch, pytest.raises(hr.FormatError, match="Input/output error"):
+        patch.setattr(os, "replace", failing)
         save()
+    with pytest.raises(hr.FormatError, match="was interrupted") as error:
+        hr.load(home)
+    return str(error.value)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege there")
+def test_the_advice_follows_links_as_in_a_hubs_cache(save, tmp_path, monkeypatch):
+    home, blobs = tmp_path / "home", tmp_path / "blobs"
+    old = answer(home)
+    blobs.mkdir()
+    for number, path in enumerate(list(home.iterdir())):
+        path.symlink_to(path.rename(blobs / str(number)))
+    advice = interrupted(save, home, monkeypatch)
+    (stage,) = blobs.glob(".*")
+    for version, expected in [("old", old), ("new", 4 * old)]:
+        for name, place in re.findall(r"'([^']*)' belongs at '([^']*)'", advice):
+            shutil.copy(stage / version / name, place)
+        assert answer(home) == expected
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_the_advice_is_for_the_latest_save(save, tmp_path, monkeypatch, names):
+    home, (stale, latest) = tmp_path / "home", (f".headrace-{x}.tmp" for x in names)
+    interrupted(save, home, monkeypatch)
+    (stage,) = home.glob(".*")
+    shutil.copytree(stage.rename(home / latest), home / stale)
+    os.utime(home / stale / "unfinished", (0, 0))
+    with pytest.raises(hr.FormatError, match=f"delete '{latest}'"):
+        hr.load(home)
+
+
+def test_the_old_files_are_kept_if_they_cannot_be_put_back(save, tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    old = answer(home)
+    interrupted(save, home, monkeypatch)
     (stage,) = home.glob(".*")
     assert answer(stage / "old") == old

@@ -8,6 +8,7 @@ is no model for any program to load, and the folder holds what is missing of bot
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +19,7 @@ from headrace.errors import FormatError
 from headrace.formats.common.writing import Pieces, file_at, replace_file
 
 _PREFIX, _SUFFIX = ".headrace-", ".tmp"
-_NOTE = "unfinished"  # holds the name of the model's own file, while that is away
+_NOTE = "unfinished"  # lists the moves, while the model's own file is away
 
 
 class Stage:
@@ -45,7 +46,7 @@ class Stage:
         for _, place in departures:
             place.parent.mkdir(parents=True, exist_ok=True)
         try:
-            self._note.write_bytes(os.fsencode(moves[0][1].name))
+            self._note.write_text(json.dumps(self._places(moves)), "ascii")
             for phase in (departures, arrivals[:-1], arrivals[-1:]):
                 _move_all(phase)
         except BaseException:
@@ -54,6 +55,16 @@ class Stage:
             self._note.unlink(missing_ok=True)
             raise
         self._note.unlink()
+
+    def _places(self, moves: Sequence[tuple[Path, Path]]) -> dict[str, str]:
+        """The target of each file, which a link may have given another name and folder."""
+        home = self._note.parent.parent
+        return {
+            str(path.relative_to(self.new)): str(
+                target.relative_to(home) if target.is_relative_to(home) else target
+            )
+            for path, target in moves
+        }
 
 
 @contextlib.contextmanager
@@ -84,22 +95,34 @@ def require_no_unfinished_swap(path: Path) -> None:
     """`path` is a model's own file, or its folder."""
     if os.path.isfile(path):
         return
-    real = Path(os.path.realpath(path))
-    home = real if os.path.isdir(real) else real.parent
-    for stage, name in _unfinished_in(home):
-        is_meant = home is real or name in (real.name, f"{real.name}.meta")
-        if is_meant and not os.path.exists(home / name):
+    files = [path, Path(f"{path}.meta")]
+    if os.path.isdir(path):
+        _require_none_in(Path(os.path.realpath(path)))
+        files = list(filter(os.path.islink, path.glob("*")))
+    for real in (Path(os.path.realpath(x)) for x in files if not os.path.exists(x)):
+        _require_none_in(real.parent, real.name)
+
+
+def _require_none_in(home: Path, meant: str | None = None) -> None:
+    for stage, places in _unfinished_in(home):
+        name, place = next(iter(places.items()))
+        if meant in (None, place) and not os.path.exists(home / place):
+            linked = [f"'{x}' belongs at '{home / y}'" for x, y in places.items() if x != y]
+            exceptions = f"Where links lead, {', and '.join(linked)}. " if linked else ""
             raise FormatError(
                 f"a save of '{name}' was interrupted, or is still running. To finish it, copy the "
                 f"contents of '{stage / 'new'}' into '{home}'. To undo it, copy those of 'old' "
-                f"beside that instead. Then delete '{stage.name}'."
+                f"beside that instead. {exceptions}Then delete '{stage.name}'."
             )
 
 
-def _unfinished_in(folder: Path) -> Iterator[tuple[Path, str]]:
-    with contextlib.suppress(OSError):  # reading the model will report it
-        for note in folder.glob(f"{_PREFIX}*{_SUFFIX}/{_NOTE}"):
-            yield note.parent, os.fsdecode(note.read_bytes())
+def _unfinished_in(folder: Path) -> list[tuple[Path, dict[str, str]]]:
+    """The latest is first, since an earlier kill may have left a stage that is out of date."""
+    found = []
+    for note in folder.glob(f"{_PREFIX}*{_SUFFIX}/{_NOTE}"):
+        with contextlib.suppress(OSError, ValueError):  # its save had not begun, or has just ended
+            found.append((note.stat().st_mtime_ns, note.parent, json.loads(note.read_bytes())))
+    return [(stage, places) for _, stage, places in sorted(found, reverse=True)]
 
 
 def _move_all(moves: Iterable[tuple[Path, Path]]) -> None:
