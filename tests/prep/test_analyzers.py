@@ -1,6 +1,7 @@
 """Analyzers against NumPy and plain counting, on data in several parts."""
 
 import collections
+from statistics import mean as exact_mean, pvariance
 
 import numpy as np
 import pyarrow as pa
@@ -221,6 +222,15 @@ def test_a_constant_column_has_its_own_mean_and_no_variance(first, value):
     x = np.array(first + [value] * 999)
     mean, variance = result(lambda x: (prep.mean(x), prep.var(x)), x=x)
     assert (mean, variance) == (value, 0)
+
+
+@pytest.mark.parametrize(
+    "x", [[NAN, 1e200, 1e200], [INF, 1e160, 1.0000000001e160], [1e153] + [0] * 999]
+)
+def test_moments_of_huge_values_are_finite_where_they_can_be(x):
+    finite = [value for value in x if np.isfinite(value)]
+    found = result(lambda x: (prep.mean(x), prep.var(x)), x=np.array(x))
+    assert_allclose(found, [exact_mean(finite), pvariance(finite)], rtol=1e-9)
 
 
 def test_moments_keep_their_digits_behind_an_outlier_and_overflow_to_infinity():

@@ -48,6 +48,9 @@ def test_a_dictionary_with_an_index_out_of_range_is_refused(index):
     words = pa.DictionaryArray.from_arrays(np.int32([0, 1, 0, index]), ["a", "b"], safe=False)
     with pytest.raises(hr.FeedError, match="out of range"):
         g.run({"word": words})
+    narrow = pa.DictionaryArray.from_arrays(np.int8([0, -1]), list("ab" * 200), safe=False)
+    with pytest.raises(hr.FeedError, match="out of range"):
+        g.run({"word": narrow})
 
 
 def test_a_long_row_group_gives_columns_of_every_kind(tmp_path):

@@ -133,7 +133,8 @@ def _strings(array: pa.Array, op: Column) -> Packed:
             entries = entries.cast(pa.large_binary())
             entries = pa.concat_arrays([entries, pa.array([op.missing], entries.type)])
         numbers = codes.to_numpy()  # generated code trusts them, and Arrow may not have looked
-        if len(numbers) and numbers.view(f"u{numbers.itemsize}").max() >= len(entries):
+        limit = min(len(entries), np.iinfo(numbers.dtype).max + 1)  # a negative one wraps beyond it
+        if len(numbers) and int(numbers.view(f"u{numbers.itemsize}").max()) >= limit:
             raise ValueError("an index of its dictionary is out of range")
         return Packed.from_arrow(entries).at(numbers)
     return Packed.from_arrow(_filled(array, op))

@@ -112,13 +112,15 @@ class Moments(Fold):
         x = batch[0] if batch[0].dtype == FLOAT32 else batch[0].astype(FLOAT64, copy=False)
         sums = _sums_about(x.dtype, x.ndim)
         mean = x[:1].sum(0, FLOAT64)  # a start near the values keeps their sum from overflowing
-        mean = np.where(np.isfinite(mean), mean, 0)
+        if not np.isfinite(mean).all():
+            firsts = np.take_along_axis(x, np.isfinite(x).argmax(0)[None], 0)[0].astype(FLOAT64)
+            mean = np.where(np.isfinite(firsts), firsts, 0)
         for _ in range(2):
-            count, total, squares = sums(x, mean)
-            mean = np.asarray(mean + (step := total / np.maximum(count, 1)))
+            count, total, squares = sums(x, np.asarray(mean))
+            mean = mean + (step := total / np.maximum(count, 1))
             excess = np.where(np.isinf(squares), 0, total * step)
-            # From a start that is far off the two cancel, so a second pass starts at the mean.
-            if ((excess < 0.9 * squares) | (step == 0)).all():
+            # From a start that is far off they cancel or overflow, so a second pass starts nearer.
+            if (((excess < 0.9 * squares) & np.isfinite(squares)) | (step == 0)).all():
                 break
         return count, mean, np.maximum(squares - excess, 0)
 
