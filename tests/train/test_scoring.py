@@ -173,6 +173,18 @@ def test_a_slice_that_cannot_be_scored_is_nan():
     assert_equal([x["mae"] for x in slices.values()], [2, np.nan])
 
 
+def test_the_bins_and_periods_of_pandas_are_slices_and_kept_columns():
+    g, _, data = regression()
+    frame = pd.DataFrame(data).assign(bin=pd.cut(data["x"], [-1, 0, 1]))
+    frame["month"] = pd.period_range("2024-01", periods=300, freq="M")
+    slices = hr.evaluate(g, frame, hr.metrics.MAE("label"), by="bin", **NUMPY)
+    counts = {str(key): count for key, count in frame["bin"].value_counts().items()}
+    assert {key: x.rows for key, x in slices.items()} == counts | {None: frame["bin"].isna().sum()}
+    kept = hr.predict(g, frame, keep="month", **NUMPY)["month"]
+    assert (kept == np.datetime64("2024-01") + np.arange(300)).all()
+    assert frame["month"].dtype == "period[M]"
+
+
 @pytest.fixture
 def sizes(monkeypatch):
     chosen, size = [], InferenceLoop._size
@@ -198,6 +210,99 @@ def test_rows_that_are_apart_and_narrow_get_large_batches(sizes, capsys):
     assert sizes == [8192] * 3
 
 
+def test_a_recurrent_model_gets_large_batches(sizes):
+    g = hr.Graph(seed=0)
+    y = hr.layers.gru(g.placeholder("x", "float32", [None, 3, 2]), 2, return_sequences=True)
+    data = {"x": np.random.default_rng(0).normal(size=(130, 3, 2))}
+    assert_allclose(hr.predict(g, data, y, **NUMPY), g.run(data, y, **NUMPY), atol=1e-6)
+    assert sizes == [8192]
+
+
+@pytest.fixture
+def tagged():
+    """A graph with ragged ids from a column of lists and from one of text, and their weights."""
+    random = np.random.default_rng(0)
+    tags = [random.choice(list("abcde"), n).tolist() for n in random.integers(0, 5, 130)]
+    data = {"tags": tags, "text": list(map(" ".join, tags))}
+
+    def features(row):
+        words = prep.apply_vocabulary(hr.strings.split(row["text"]), list("abcde"))
+        ids, weights = prep.tfidf(words, 5)
+        return {
+            "tags": prep.apply_vocabulary(row["tags"], list("abcde")),
+            "ids": ids,
+            "weights": weights,
+        }
+
+    g = prep.analyze(features, data)
+    names = "tags", "ids", "weights"
+    return (
+        g,
+        data,
+        *(hr.Ragged(g.outputs[f"{x}/values"], g.outputs[f"{x}/row_splits"]) for x in names),
+    )
+
+
+def bag(ids, width=2, **options):
+    return hr.layers.embedding_bag(ids, 5, width, **options)
+
+
+def test_ragged_rows_get_large_batches(tagged, sizes):
+    g, data, tags, ids, weights = tagged
+    sparse = hr.layers.dense(weights.to_sparse(columns=ids, width=5), 2)
+    fetches = [bag(tags), bag(ids, weights=weights), sparse, "weights"]
+    *found, ragged = hr.predict(g, pa.table(data), fetches, **NUMPY)
+    *wanted, by_32 = hr.predict(g, data, fetches, batch_size=32, **NUMPY)
+    assert_allclose(found, wanted, atol=1e-6)
+    assert_equal(tuple(ragged), tuple(by_32))
+    assert sizes == [2048]
+
+
+@pytest.mark.parametrize("column", ["tags", "text"])
+def test_a_batch_of_long_ragged_rows_is_cut_up(tagged, column, monkeypatch):
+    g, _, tags, ids, _ = tagged
+    rows = [["b"]] * 100 + [["a"] * 2000] * 70
+    data = {"tags": rows, "text": list(map(" ".join, rows)), "n": np.arange(170)}
+    y = bag(tags if column == "tags" else ids, 256, embeddings_initializer=np.eye(5, 256))
+    batches, steps = [], InferenceLoop._steps
+
+    def counted(loop, *arguments):
+        for step in steps(loop, *arguments):
+            batches.append(loop.in_hand)
+            yield step
+
+    monkeypatch.setattr(InferenceLoop, "_steps", counted)
+    found = hr.predict(g, data, y, keep="n", **NUMPY)
+    assert_equal(found["n"], data["n"])
+    assert_equal(found[y.name], np.eye(5, 256)[[1] * 100 + [0] * 70])
+    assert 100 <= batches[0] < 132
+    assert batches[1] == 32
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: hr.mean(x.to_dense().astype("float32"), axis=1),
+        lambda x: bag(x)[::-1],
+        lambda x: bag(x) * hr.shape(x.values)[0].astype("float32"),
+        lambda x: bag(x._replace(values=x.values[::-1])),
+        lambda x: bag(x._replace(values=hr.unique(x.values)[1])),
+    ],
+)
+def test_ragged_rows_that_see_their_batch_keep_32_rows(tagged, function, sizes):
+    g, data, tags, *_ = tagged
+    for x in (tags, prep.apply_vocabulary(hr.strings.split(g["text"]), list("abcde"))):
+        hr.predict(g, data, function(x), **NUMPY)
+    assert sizes == [32, 32]
+
+
+def counting_loop(count):
+    def step(i, total):
+        return i + 1, total + hr.assign_add(count, 1)
+
+    return hr.while_loop(lambda i, total: i < 2, step, [count.graph.constant(0), 0.0])[1]
+
+
 @pytest.mark.parametrize(
     "function",
     [
@@ -206,6 +311,7 @@ def test_rows_that_are_apart_and_narrow_get_large_batches(sizes, capsys):
         lambda x: x + hr.random.uniform(hr.shape(x)),
         lambda x: x + hr.assign_add(x.graph.variable("count", 0.0), 1),
         lambda x: x * hr.shape(x)[0].astype("float32"),
+        lambda x: x + counting_loop(x.graph.variable("count", 0.0)),
         lambda x: hr.max(x[:, None] + np.zeros(200_000, "float32"), axis=1),
     ],
 )

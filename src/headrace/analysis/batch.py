@@ -61,9 +61,9 @@ def require_separate_rows(live: Liveness, batch: Batch) -> None:
             )
 
 
-def has_separate_rows(live: Liveness, batch: Batch) -> bool:
-    """Whether each row is shown to get the results that it would get alone."""
-    return not any(_problem(node, live, batch) for node in live.nodes)
+def treats_rows_alone(node: Node, live: Liveness, batch: Batch) -> bool:
+    """Whether a node is shown to give each row the results that it would get alone."""
+    return _problem(node, live, batch) is None
 
 
 def mixes_rows(node: Node, batch: Batch) -> bool:
@@ -115,7 +115,8 @@ def _takes_as_size(node: Node, index: int) -> bool:
     """Whether the batch size only sets a shape, or flows into sizes whose values propagate."""
     if index in node.op.batch_size_operands:
         return True
-    return all(x.type.contents is not None and None not in x.type.contents for x in node.outputs)
+    types = (x.type for x in node.outputs if x.type.static_count != 0)
+    return all(type.contents is not None and None not in type.contents for type in types)
 
 
 def _keeps_rows_apart(node: Node, batch: Batch) -> bool:

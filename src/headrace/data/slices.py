@@ -1,15 +1,18 @@
-"""The rows that share a value of some column."""
+"""Slices of a batch: the rows that share a value of some column, or that fit a budget."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 
 from headrace.data.source import (
     Array,
+    Batch,
     Batches,
     Column,
     Epoch,
@@ -18,6 +21,7 @@ from headrace.data.source import (
     Kept,
     Source,
     SourceWrapper,
+    rows_in,
     taken,
 )
 from headrace.errors import DataError
@@ -65,14 +69,44 @@ def _no_keys(column: Kept) -> DataError:
 
 def sliced(source: Source, column: Kept) -> Source:
     """With its batches cut up, so that the rows of each share their value of a column."""
-    return source.beneath(lambda inner: _Sliced(inner, column))
+    return source.beneath(lambda inner: _Recut(inner, partial(_by_value, column), [column]))
 
 
-class _Sliced(SourceWrapper):
-    """A source that gives a batch for each value in each batch of another."""
+def bounded(source: Source, limits: Mapping[Column, int], least: int) -> Source:
+    """With its batches cut up where the lists or texts in some columns are too long together.
 
-    def __init__(self, source: Source, column: Kept) -> None:
-        self._source, self._column = source, column
+    Each limit is the total length that a column may have alone. No cut leaves under `least` rows
+    before it.
+    """
+    return source.beneath(lambda inner: _Recut(inner, partial(_runs, limits, least)))
+
+
+def _by_value(column: Kept, batch: Batch) -> Iterable[Array]:
+    return rows_by_value(batch[column], column).values()
+
+
+def _runs(limits: Mapping[Column, int], least: int, batch: Batch) -> Iterator[slice]:
+    shares = np.zeros(rows := rows_in(batch))
+    for column, cells in batch.items():
+        if column in limits and cells.ndim:
+            shares += np.fromiter(map(length_hint, cells), float, rows) / max(1, limits[column])
+    totals, start = np.append(0, shares.cumsum()), 0
+    while start < rows:
+        stop = max(start + least, int(totals.searchsorted(totals[start] + 1, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
+
+
+class _Recut(SourceWrapper):
+    """A source that gives several batches for each of another's. `parts` chooses their rows."""
+
+    def __init__(
+        self,
+        source: Source,
+        parts: Callable[[Batch], Iterable[Array | slice]],
+        also: Sequence[Column] = (),
+    ) -> None:
+        self._source, self._parts, self._also = source, parts, also
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -88,11 +122,11 @@ class _Sliced(SourceWrapper):
         return None
 
     def _around(self, source: Source) -> Source:
-        return _Sliced(source, self._column)
+        return _Recut(source, self._parts, self._also)
 
     def _batches(self, forms: Forms, size: int, epoch: Epoch | None) -> Batches:
-        wanted = {**forms, self._column: Form()}
+        wanted = {**forms, **dict.fromkeys(self._also, Form())}
         with contextlib.closing(self._source.batches(wanted, size, epoch)) as batches:
             for batch in batches:
-                for rows in rows_by_value(batch[self._column], self._column).values():
+                for rows in self._parts(batch):
                     yield taken(batch, rows)

@@ -65,6 +65,8 @@ def arrow_table(data: Any) -> pa.Table:
     """A column that Arrow cannot hold is kept as an unreadable one."""
     if isinstance(data, Mapping):
         return _from_columns(list(data.items()))
+    if hasattr(data, "iloc") and data.ndim == 2:
+        data = _with_plain_dtypes(data)
     try:
         return pa.table(data)
     except _REFUSALS as error:
@@ -77,6 +79,20 @@ def arrow_table(data: Any) -> pa.Table:
             f"The {type(data).__name__} is no table whose columns each have one type: {error}. "
             "Give a single record as a dict."
         ) from None
+
+
+def _with_plain_dtypes(frame: Any) -> Any:
+    """A pandas period becomes its start, and an interval its text. Arrow has neither."""
+    for place, dtype in enumerate(frame.dtypes):
+        values = getattr(dtype, "categories", None)
+        name = (dtype if values is None else values.dtype).name
+        if name.startswith(("period", "interval")):
+            frame, cells = frame.copy(deep=False), frame.iloc[:, place]
+            if name.startswith("period"):
+                frame.isetitem(place, cells.astype(name).dt.start_time)
+            else:
+                frame.isetitem(place, cells.astype("category").cat.rename_categories(str))
+    return frame
 
 
 def with_fixed_sizes(table: pa.Table) -> pa.Table:

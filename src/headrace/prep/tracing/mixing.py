@@ -6,9 +6,10 @@ alone. Ragged and sparse features count and cut across rows on purpose, to keep 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from headrace.analysis.batch import Batch, mixes_rows
+from headrace.analysis.batch import Batch, mixes_rows, treats_rows_alone
+from headrace.analysis.liveness import Liveness
 from headrace.errors import GraphError
 from headrace.functional.builder import Builder
 from headrace.functional.tensor import Node, Tensor
@@ -46,7 +47,8 @@ _ANALYZERS = {
 
 def require_own_rows(graph: Builder, rows: sizes.Size) -> None:
     """Of a graph that still has its analyzers. `rows` is the size of its columns' first axis."""
-    mixers = _Mixers(graph, Batch(rows))
+    values = [x for x in graph.nodes if isinstance(x.op, Column) and x.op.part == "values"]
+    mixers = _Mixers(graph, Batch(rows), values)
     for name, output in graph.outputs.items():
         for node in mixers.before([output]):
             raise _refusal(f"The feature '{name}'", node, mixers.batch)
@@ -57,14 +59,48 @@ def require_own_rows(graph: Builder, rows: sizes.Size) -> None:
                 raise _refusal(f"What the analyzer '{analysis.name}' reads", node, mixers.batch)
 
 
-class _Mixers:
-    """Finds the nodes that mix the rows of a batch."""
+def has_separate_ragged_rows(
+    graph: Builder, results: Sequence[Tensor], batch: Batch, values: Sequence[Tensor]
+) -> bool:
+    """Whether results do not depend on the batching. `values` are the feeds of ragged columns.
 
-    def __init__(self, graph: Builder, batch: Batch) -> None:
+    A node must be shown to treat each row or ragged value alone, unless it reads their layout. It
+    must then pass the check that features do.
+    """
+    live = Liveness(results)
+    tensors = [x for node in live.nodes for x in node.outputs if not x.type.items]
+    ragged = [x for x in tensors if is_ragged(x, batch)]
+    if any(x.shape is None or None in x.shape[1:] for x in ragged):
+        return False
+    counts = {Batch(count) for x in ragged for count in _unknowns_in(x.type.known_dims[0])}
+    layout = {x for x in tensors if batch.axis_of(x) is not None and not batch.is_laid_out_in(x)}
+    sources = set(reachable((x.producer for x in results), _value_sources))
+    for node in live.nodes:
+        is_plain = not (node.bodies or node.block.owner or node.op.is_opaque)
+        if is_plain and not layout.isdisjoint((*node.inputs, *node.outputs)):
+            # A splitter's words are plain values, and what is computed from its splits is not.
+            if not layout.isdisjoint(node.inputs):
+                layout.update(y for y in node.outputs if is_ragged(y, batch))
+        elif node in sources:
+            known = [n for x in node.inputs for n in (x.type.dims or ()) + (x.type.contents or ())]
+            units = [batch, *(count for count in counts if count.is_in(known))]
+            if not all(treats_rows_alone(node, live, unit) for unit in units):
+                return False
+    return not _Mixers(graph, batch, [x.producer for x in values]).before(results)
+
+
+def is_ragged(x: Tensor, batch: Batch) -> bool:
+    """Whether the data decides a tensor's size, and the number of rows does not."""
+    return not x.type.items and x.type.static_count is None and batch.axis_of(x) is None
+
+
+class _Mixers:
+    """Finds the nodes that mix the rows of a batch. `values` give those of ragged columns."""
+
+    def __init__(self, graph: Builder, batch: Batch, values: Sequence[Node]) -> None:
         self.batch = batch
         ids = (node for node in graph.nodes if isinstance(node.op, RowIds))
         self._row_ids = set(reachable(ids, _rearrangers))
-        values = [x for x in graph.nodes if isinstance(x.op, Column) and x.op.part == "values"]
         splitters = (x for x in graph.nodes if len(x.outputs) > 1 and x.inputs)
         words = (
             y

@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from headrace.analysis.liveness import Liveness
+from headrace.data.slices import bounded
 from headrace.data.source import Batch, Column, Form, Forms, Source, rows_in
 from headrace.errors import FeedError, RunError
 from headrace.functional.builder import Key
 from headrace.functional.tensor import Tensor
 from headrace.model import Graph
+from headrace.ops.columns import Column as ColumnOp
 from headrace.terminal import counting_rows
 from headrace.train.hooks import Hooks
 from headrace.train.inference.batch_size import fast_size
@@ -69,21 +71,29 @@ class InferenceLoop:
         is_watched = self.hooks.wants_steps or self.hooks.watching
         if by_rows is None or is_small or is_watched:
             return usual
-        return fast_size(list(fed.values()), by_rows, usual)
+        size = fast_size(list(fed.values()), by_rows, usual)
+        if size.lengths:
+            limits = {
+                _stored(column, x): size.lengths[x]
+                for column, x in fed.items()
+                if x in size.lengths
+            }
+            self.source = bounded(self.source, limits, usual)
+        return size.rows
 
     def _steps(
         self, results: Results, count: int, size: int
     ) -> Generator[tuple[Batch, list[Any]], None, None]:
         self.hooks.call("on_start", step=0)
-        bar = counting_rows(
-            self.progress, self.source.count_batches(size), shown=bool(self.progress)
-        )
+        rows = self.source.rows  # which, unlike the batches, are as many if those are cut up
+        total = rows or self.source.count_batches(size)
+        bar = counting_rows(self.progress, total, shown=bool(self.progress))
         with contextlib.closing(results), bar as shown:
             while not self.hooks.stopped and (result := next(results, None)) is not None:
                 self.in_hand, batch, values = result
                 yield batch, values[:count]
                 self.steps, self.rows = self.steps + 1, self.rows + self.in_hand
-                shown.advance(rows=self.in_hand, chunks=1)
+                shown.advance(rows=self.in_hand, chunks=self.in_hand if rows else 1)
                 if self.hooks.wants_steps:
                     self.hooks.call("on_step", step=self.steps, values=values[count:])
 
@@ -118,3 +128,9 @@ class InferenceLoop:
 
     def end(self, scores: Mapping[str, Any] | None = None) -> None:
         self.hooks.call("on_end", step=self.steps, scores=scores)
+
+
+def _stored(column: Column, feed: Tensor) -> Column:
+    """The data's own column, from which the values of a ragged one are taken."""
+    op = feed.producer.op
+    return op.column if isinstance(op, ColumnOp) and op.part == "values" else column
