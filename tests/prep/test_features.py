@@ -68,6 +68,39 @@ def test_the_parts_of_a_missing_time_are_missing():
     assert_equal(result["day"], [np.eye(7)[local.day_of_week], np.zeros(7)])
 
 
+def test_one_function_splits_several_times():
+    def features(row):
+        return {name: prep.calendar(row[name]).hour for name in ("start", "end")}
+
+    data = {"start": ["2024-07-01 03:00"], "end": [1_719_810_000]}
+    assert_equal(prep.analyze(features, data).run(data, **NUMPY), {"start": [3], "end": [5]})
+
+
+@pytest.mark.parametrize(
+    ("number", "format", "year"),
+    [
+        (45474, "excel", 2024),
+        (20240701, "%Y%m%d", 2024),
+        (1.7198e12, "epoch_ms", 2024),
+        (9, "epoch_s", 1970),
+    ],
+)
+def test_times_that_are_unlikely_as_seconds_need_their_format(number, format, year):
+    def features(row):
+        return {"year": prep.calendar(row["at"]).year}
+
+    for data in ({"at": [number]}, pd.DataFrame({"at": [number]})):
+        with pytest.raises(hr.DataError, match=f"'at' is used as times.*'{format}'"):
+            prep.analyze(features, data)
+        g = prep.analyze(features, hr.data.table(data, types={"at": format}))
+        assert g.run(data, "year", **NUMPY).tolist() == [year]
+
+
+def test_text_that_is_used_as_numbers_is_shown():
+    with pytest.raises(hr.GraphError, match="column 'mass' holds text, such as '12 kg'"):
+        prep.analyze(lambda row: {"z": prep.scale_to_z_score(row["mass"])}, {"mass": ["12 kg"]})
+
+
 def test_an_unknown_zone_and_narrow_floats_are_refused():
     with pytest.raises(hr.GraphError, match="no time zone 'Chicago'"):
         calendar_graph("Chicago")

@@ -1,6 +1,7 @@
 """A cell that fails a fit is named, and so is our spelling of an option of Keras's."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import headrace as hr
@@ -24,6 +25,15 @@ def test_a_shuffled_fit_names_the_row_of_the_data(column, value):
         hr.fit(g, data, **OPTIONS)
     with pytest.raises(hr.RunError, match=r"batch 0 .* in row 37 of this batch"):
         hr.fit(g, iter([data]), **OPTIONS)
+
+
+def test_a_cell_of_a_matrix_is_named_by_its_index_or_by_the_column_of_its_frame():
+    g, data = regression()
+    data["x"][37, 1] = np.nan
+    with pytest.raises(hr.RunError, match=r"'x' has nan in row 37 of the data, at index \[1\]"):
+        hr.fit(g, data, **OPTIONS)
+    with pytest.raises(hr.RunError, match=r"'mass' has nan in row 37 of the data\."):
+        hr.fit(g, (pd.DataFrame(data["x"], columns=["age", "mass"]), data["label"]), **OPTIONS)
 
 
 def test_a_feature_is_traced_to_its_column_past_cells_that_are_filled(tmp_path):

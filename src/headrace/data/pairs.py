@@ -14,6 +14,8 @@ from headrace.errors import DataError
 class Positional(str):
     """The name of a column that was given by its place, and so may feed an input of any name."""
 
+    members: tuple[str, ...] = ()  # the columns of the frame that it holds as a matrix
+
 
 FEATURES, LABELS, _WEIGHTS = Positional("x"), Positional("label"), "sample_weight"
 
@@ -28,7 +30,9 @@ def columns_of_pair(data: Any) -> Any:
         names = getattr(features, "column_names", None) or features.columns
         columns = {str(name): np.asarray(features[name]) for name in names}
         if FEATURES not in columns and all(x.dtype.kind in "biuf" for x in columns.values()):
-            columns[FEATURES] = np.asarray(features)
+            matrix = Positional(FEATURES)
+            matrix.members = tuple(columns)
+            columns[matrix] = np.asarray(features)
     for name, values in zip((LABELS, _WEIGHTS), others, strict=False):
         if name in columns:
             raise DataError(f"The pair's X has a column '{name}' of its own. Drop or rename it.")

@@ -208,6 +208,8 @@ class Metadata(Generic[V, S]):
     """Whether inputs that name one size may yet be fed different ones, as in ONNX Runtime."""
     header: frozenset[str] = frozenset()
     """All columns of a table that was analysed."""
+    epoch_columns: frozenset[str] = frozenset()
+    """The columns of numbers that a function took for times. The analysis checks their values."""
     setup: TrainingSetup[V, S] = field(default_factory=TrainingSetup)
 
     def tables(self) -> dict[str, dict[V, Any]]:

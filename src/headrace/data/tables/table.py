@@ -242,9 +242,10 @@ def gaps_of(field: pa.Field, default: Sequence[str] | None = None) -> Sequence[s
 def column_named(names: Sequence[str], column: str, source: str, advice: str = "") -> int:
     found = matching(names, column)
     if not found:
-        near = difflib.get_close_matches(column, names, n=3, cutoff=0.5)
-        others = f"{quoted(near)}." if near else f"{quoted(names)}. {advice}".rstrip()
-        raise DataError(f"There is no column '{column}' in {source}, which has {others}")
+        near = difflib.get_close_matches(column, names, n=1, cutoff=0.5)
+        hint = f"Did you mean {quoted(near)}?" if near else advice
+        problem = f"There is no column '{column}' in {source}, which has {quoted(names)}."
+        raise DataError(f"{problem} {hint}".rstrip())
     if len(found) > 1:
         raise DataError(f"Several columns of {source} are named like '{column}'. Rename them.")
     return names.index(found[0])

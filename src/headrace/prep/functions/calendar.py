@@ -16,6 +16,7 @@ from headrace.functional.array.searching import searchsorted
 from headrace.functional.ragged import picked
 from headrace.functional.tensor import Tensor
 from headrace.ir.dtypes import FLOAT64, INT64, INTEGERS, Array, kind_of
+from headrace.ops.columns import TIME_CELLS, Column
 from headrace.prep.functions.structures import as_type, scope, values_of
 
 _DAY = 86_400
@@ -67,9 +68,11 @@ def calendar(x: Tensor, *, zone: str | None = None, name: str | None = None) -> 
         raise ShapeError(
             "Times are a tensor of float64 or integer seconds, as a column gives them."
         )
-    with scope(x, "calendar", name):
+    if isinstance(op := x.producer.op, Column) and op.cell not in TIME_CELLS:
+        x.graph.ir.metadata.epoch_columns |= {op.column}
+    with scope(x, "calendar", name) as named:
         # Floats hold these integers exactly, and carry a missing time as NaN.
-        seconds = maths.floor(as_type(x, FLOAT64))
+        seconds = named(maths.floor(as_type(x, FLOAT64)))
         if zone is not None:
             seconds += _offsets(seconds, zone)
         days, clock = _divmod(seconds, _DAY)

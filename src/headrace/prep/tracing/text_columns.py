@@ -10,6 +10,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 from headrace.data.times import DURATION_PATTERN, is_time
@@ -24,6 +25,7 @@ _TESTS: dict[str, Callable[[str], object]] = {
     "duration": re.compile(DURATION_PATTERN).match,
     "float64": re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?").fullmatch,
 }
+_LEAST_SECONDS, _MOST_SECONDS = 1e8, 1e10  # in 1973 and 2286
 
 
 class _Failure(NamedTuple):
@@ -43,8 +45,35 @@ def traced_with_types(function: Function, rows: Rows) -> tuple[Graph, Rows]:
                     outcome, rows = later, other
                     break
         else:
-            raise outcome.error
+            raise _with_cause(outcome, rows)
+    for column in sorted(outcome.ir.metadata.epoch_columns):
+        _require_seconds(rows, column)
     return outcome, rows
+
+
+def _with_cause(failure: _Failure, rows: Rows) -> GraphError:
+    """Shows the text of the column that the function read last, which may pass for numbers."""
+    for column in failure.columns[-1:]:
+        is_text = rows.kind(column)[:3] == ColumnType("string")[:3]
+        for text in (
+            [x for x in rows.sample(column) if x and isinstance(x, str)][:1] if is_text else ()
+        ):
+            message, *others = failure.error.args
+            cause = f"The column '{column}' holds text, such as {text[:40]!r}."
+            failure.error.args = f"{message} {cause}", *others
+    return failure.error
+
+
+def _require_seconds(rows: Rows, column: str) -> None:
+    """A spreadsheet's day numbers, say, would all be taken for times in 1970."""
+    numbers: list[Any] = [x for x in rows.sample(column) if isinstance(x, Real) and x == x]
+    if numbers and not any(_LEAST_SECONDS <= abs(x) < _MOST_SECONDS for x in numbers):
+        raise DataError(
+            f"The column '{column}' is used as times, but numbers such as {numbers[0]} are "
+            "unlikely to be seconds since 1970. Say what they are, as in "
+            f"hr.data.table(..., types={{'{column}': 'epoch_ms'}}). Other formats are 'epoch_s', "
+            "'epoch_us', 'epoch_ns', '%Y%m%d', and 'excel' for a spreadsheet's day numbers."
+        )
 
 
 def _attempt(function: Function, rows: Rows) -> Graph | _Failure:

@@ -40,7 +40,11 @@ def non_finite_cell(
             value, place = found[1], f"row {found[0]} of the data"
     cell = np.asarray(value[~np.isfinite(value)]).flat[0]
     if x in columns:
-        return f"The column '{name_of(columns[x])}' has {cell} in {place}."
+        name, within = name_of(columns[x]), np.argwhere(~np.isfinite(value))[0, 1:].tolist()
+        if within and (members := getattr(columns[x], "members", ())):
+            name, within = members[within[0]], []
+        index = f", at index {within}" if within else ""
+        return f"The column '{name}' has {cell} in {place}{index}."
     upstream = Liveness([x], columns)
     read = listed(column for tensor, column in columns.items() if tensor in upstream)
     return f"'{x.name}', which is computed from the column {read}, is {cell} in {place}."
