@@ -167,3 +167,40 @@ def test_durations_are_seconds(tmp_path):
     assert g.run([{"t": "26:00:00"}, {"t": 5}], "y", backend="numpy").tolist() == [93600, 5]
     clock = pa.table({"t": [datetime.time(1, 30)]})
     assert scores(fitted(clock), clock) == [5400]
+
+
+def seconds_of(row):
+    return {"at": row["at"] + 0.0}
+
+
+@pytest.mark.parametrize(
+    "format",
+    [
+        "%Y%m%dT%H%M%S",
+        "%Y%m%dT%H%M%SZ",
+        "%a %b %d %H:%M:%S %Y",
+        "%a %b %d %H:%M:%S +0000 %Y",
+        "%d/%b/%Y:%H:%M:%S +0000",
+        "%Y年%m月%d日",
+        "%Y-%m",
+        "%b %Y",
+        "%B %Y",
+    ],
+)
+def test_rarer_spellings_are_read_where_times_are_needed(format, tmp_path):
+    text = re.sub("%.", lambda code: datetime.date(2024, 3, 1).strftime(code[0]), format)
+    (path := tmp_path / "a.csv").write_text(f"n,at\n1,{text}\n", "utf-8")
+    for data in (path, {"at": [text]}):
+        g = hr.prep.analyze(seconds_of, data)
+        assert hr.predict(g, data, "at", backend="numpy").tolist() == [1_709_251_200]
+
+
+def test_an_unknown_spelling_asks_for_its_format(tmp_path):
+    (path := tmp_path / "a.csv").write_text("n,at\n1,2024 day 061\n")
+    with pytest.raises(hr.DataError, match="format in types=, with strptime"):
+        hr.prep.analyze(
+            lambda row: {"last": hr.prep.max(row["at"])},
+            hr.data.table(path, types={"at": "timestamp"}),
+        )
+    g = hr.prep.analyze(seconds_of, hr.data.table(path, types={"at": "%Y day %j"}))
+    assert hr.predict(g, path, "at", backend="numpy").tolist() == [1_709_251_200]

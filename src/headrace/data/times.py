@@ -46,6 +46,20 @@ TIME_PATTERN = rf"(?i)^{_WEEKDAY}({'|'.join(_DATES)}){_CLOCK}$"
 DURATION_PATTERN = rf"^(-?\d+ days?,? \+?{_SPAN}|-?P(\d+D)?T(\d+H)?(\d+M)?\d+(\.\d+)?S)$"
 ORDERED_PATTERN = rf"(?i)^{_WEEKDAY}(?:{_YEAR_LAST})"  # dates whose day or month may come first
 
+# Spellings that do not make a column one of times, but are read where times are needed.
+_HMS = r"\d\d:\d\d:\d\d"
+_RARER = {
+    r"\d{8}T\d{6}": "%Y%m%dT%H%M%S",
+    r"\d{8}T\d{6}(Z|[+-]\d{4})": "%Y%m%dT%H%M%S%z",
+    rf"\w{{3}} \w{{3}} +\d+ {_HMS} {_YEAR}": "%a %b %d %H:%M:%S %Y",  # C's ctime
+    rf"\w{{3}} \w{{3}} +\d+ {_HMS} [+-]\d{{4}} {_YEAR}": "%a %b %d %H:%M:%S %z %Y",
+    rf"\d\d/\w{{3}}/{_YEAR}:{_HMS} [+-]\d{{4}}": "%d/%b/%Y:%H:%M:%S %z",  # a web server's log
+    rf"{_YEAR}年\d+月\d+日": "%Y年%m月%d日",
+    rf"{_YEAR}-(0\d|1[0-2])": "%Y-%m",
+    rf"(?i)(?:{'|'.join(_MONTHS)}) {_YEAR}": "%b %Y",
+    rf"(?i){_MONTH} {_YEAR}": "%B %Y",
+}
+
 _time = re.compile(TIME_PATTERN.replace(r"\x{202f}", "\u202f")).match
 
 
@@ -59,6 +73,14 @@ class UnreadableTime(ValueError):
 
 def is_time(text: str) -> bool:
     return bool(_time(text))
+
+
+def may_be_time(text: str) -> bool:
+    return is_time(text) or _rarer_format(text) is not None
+
+
+def _rarer_format(text: str) -> str | None:
+    return next((format for x, format in _RARER.items() if re.fullmatch(x, text)), None)
 
 
 def is_format(spec: object) -> bool:
@@ -133,6 +155,8 @@ def _as_written(text: str, format: str | None) -> datetime:
         limits = {"excel": 1e6, "epoch_s": 1e11, "epoch_ms": 1e14, "epoch_us": 1e17}
         unit_name = next((name for name, limit in limits.items() if size < limit), "epoch_ns")
         raise UnreadableTime(text, "is a number, whose unit as a time is open", [unit_name])
+    if rarer := _rarer_format(text):
+        return datetime.strptime(text, rarer)
     return datetime.fromisoformat(text)  # its rarer forms, such as 20240131
 
 

@@ -187,6 +187,13 @@ class Misfit(Exception):
             other = "float64" if is_fraction else "timestamp"
             return f"{problem}. Correct it, or give another type, as in {typed(other)}"
         gap = f"list it in hr.data.table(..., missing=[{text[:100]!r}]) if it means missing"
+        if (
+            time_cell(field.type) == "timestamp"
+            and re.search(r"\d", text)
+            and not times.is_time(text)
+        ):
+            spelling = "give the column's format in types=, with strptime's codes such as %Y"
+            return f"{problem}. Correct it, {gap}, or {spelling}"
         if is_needed:
             return f"{problem}. Correct it, or {gap}"
         return f"{problem}. Correct it, {gap}, or give another type, as in {typed('string')}"

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
-from headrace.data.times import DURATION_PATTERN, is_time
+from headrace.data.times import DURATION_PATTERN, may_be_time
 from headrace.errors import DataError, GraphError
 from headrace.model import Graph
 from headrace.ops.columns import TIME_CELLS
@@ -21,7 +21,7 @@ from headrace.prep.engine.chunks import ColumnType, Rows
 from headrace.prep.tracing.row import Function, Row, traced
 
 _TESTS: dict[str, Callable[[str], object]] = {
-    "timestamp": is_time,
+    "timestamp": may_be_time,
     "duration": re.compile(DURATION_PATTERN).match,
     "float64": re.compile(r"\W*\d[\d\W]*(e[-+]?\d+)?").fullmatch,
 }
