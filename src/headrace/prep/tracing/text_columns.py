@@ -53,14 +53,12 @@ def traced_with_types(function: Function, rows: Rows) -> tuple[Graph, Rows]:
 
 def _with_cause(failure: _Failure, rows: Rows) -> GraphError:
     """Shows the text of the column that the function read last, which may pass for numbers."""
-    for column in failure.columns[-1:]:
-        is_text = rows.kind(column)[:3] == ColumnType("string")[:3]
-        for text in (
-            [x for x in rows.sample(column) if x and isinstance(x, str)][:1] if is_text else ()
-        ):
-            message, *others = failure.error.args
-            cause = f"The column '{column}' holds text, such as {text[:40]!r}."
-            failure.error.args = f"{message} {cause}", *others
+    if not (failure.columns and _is_text(rows, column := failure.columns[-1])):
+        return failure.error
+    if text := next((x for x in rows.sample(column) if x and isinstance(x, str)), None):
+        message, *others = failure.error.args
+        cause = f"The column '{column}' holds text, such as {text[:40]!r}."
+        failure.error.args = f"{message} {cause}", *others
     return failure.error
 
 
@@ -99,9 +97,14 @@ def _cell_in(rows: Rows, column: str) -> str | None:
     with contextlib.suppress(DataError):
         if rows.kind(column).cell in TIME_CELLS:
             return "string"
-        if rows.kind(column)[:3] == ColumnType("string")[:3]:
+        if _is_text(rows, column):
             texts = [x.strip() for x in rows.sample(column) if isinstance(x, str) and x]
             for cell, fits in _TESTS.items():
                 if 2 * sum(bool(fits(text)) for text in texts) > len(texts):
                     return cell
     return None
+
+
+def _is_text(rows: Rows, column: str) -> bool:
+    """Whether it has one string in each row."""
+    return rows.kind(column)[:3] == ColumnType("string")[:3]
