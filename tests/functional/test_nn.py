@@ -233,3 +233,10 @@ def test_an_axis_that_is_no_integer_is_refused():
     for axis in (None, "last"):
         with pytest.raises(hr.ShapeError, match="An axis is an integer"):
             hr.expand_dims(x, axis)
+
+
+@pytest.mark.parametrize(("pool", "reduce"), [(hr.nn.max_pool, np.max), (hr.nn.avg_pool, np.mean)])
+def test_a_window_far_larger_than_its_input_costs_no_more_than_the_input(pool, reduce):
+    x, g = np.arange(12, dtype="float32").reshape(1, 3, 4, 1), hr.Graph()
+    y = pool(g.constant(x), 1_000_000, strides=1, padding="same")
+    assert_same(g.run({}, y, backend="numpy"), np.full(x.shape, reduce(x)))

@@ -43,7 +43,7 @@ class Pool(Op):
             return np.asarray(self._sums(widened(x)) / self.counts(x.shape), x.dtype)
         lowest = Reduce("max", None).neutral(x.dtype)
         largest = np.array(lowest, x.dtype)
-        for _, part in self.sliding.taps(x, self.window, lowest):
+        for part in self._parts(x, lowest):
             largest = np.maximum(largest, part)
         return largest
 
@@ -55,7 +55,12 @@ class Pool(Op):
         return self._sums(np.ones((1, *shape[1:-1], 1), np.float32))
 
     def _sums(self, x: Array) -> Array:
-        return np.asarray(sum(part for _, part in self.sliding.taps(x, self.window)))
+        return np.asarray(sum(self._parts(x, 0)))
+
+    def _parts(self, x: Array, fill: float) -> Iterator[Array]:
+        """A window may be far larger than the input, and must then cost no more than that."""
+        sliding, window = self.sliding.trimmed(x.shape[1:-1], self.window)
+        return (part for _, part in sliding.taps(x, window, fill))
 
     def flops(self, result: TensorType, *inputs: TensorType) -> Dim:
         return result.count * math.prod(self.window)

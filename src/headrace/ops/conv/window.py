@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -84,3 +84,25 @@ class WindowAttributes:
             starts = np.multiply(place, self.dilations)
             cuts = map(slice, starts, starts + counts * self.strides, self.strides)
             yield place, padded[(slice(None), *cuts)]
+
+    def trimmed(
+        self, space: Sequence[int], window: Sequence[int]
+    ) -> tuple[WindowAttributes, tuple[int, ...]]:
+        """The attributes and the window without the places that meet nothing but padding."""
+        counts, padding, kept = self.output(Checker(), space, window), [], []
+        axes: tuple[Any, ...] = (
+            space,
+            window,
+            counts,
+            self.strides,
+            self.dilations,
+            self.widths(space, window),
+        )
+        for size, length, count, stride, dilation, (before, after) in zip(*axes, strict=True):
+            early = before - max(count - 1, 0) * stride  # of the last window, before the input
+            late = (length - 1) * dilation + 1 - before - size  # of the first one, behind it
+            head = min(max(early, 0) // dilation, length - 1)
+            tail = min(max(min(late, after), 0) // dilation, length - 1 - head)
+            padding.append((before - head * dilation, after - tail * dilation))
+            kept.append(length - head - tail)
+        return WindowAttributes(self.strides, self.dilations, tuple(padding)), tuple(kept)
