@@ -108,9 +108,8 @@ def fuzz(format, folder):
     env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
     while (worker := subprocess.run(command, env=env, capture_output=True)).returncode:
         if log.read_text()[-1:] != " ":
-            sys.exit(
-                f"The fuzzer itself failed:\n{(worker.stdout + worker.stderr).decode()[-3000:]}"
-            )
+            tails = (x[-3000:].decode(errors="replace") for x in (worker.stdout, worker.stderr))
+            sys.exit("\n".join(["The fuzzer itself failed:", *tails]))
         with log.open("a") as journal:
             print("hang" if worker.returncode == -signal.SIGPROF else "crash", file=journal)
     return dict(line.split(maxsplit=2)[1:] for line in log.read_text().splitlines())

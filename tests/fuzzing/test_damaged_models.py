@@ -4,6 +4,8 @@ import io
 import json
 import random
 
+import h5py
+import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
@@ -51,3 +53,32 @@ def test_an_initialiser_whose_settings_are_a_number(tmp_path):
     model = {"class_name": "Sequential", "config": layers, "keras_version": "2.2.4-tf"}
     (path := tmp_path / "model.json").write_text(json.dumps(model))
     assert outcome(path) in ("refused", "loaded")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda config: {"function": [config["function"][0], 3, None]},
+        lambda config: {"function": [config["function"][0], None, True]},
+        lambda config: {"arguments": 1.5},
+    ],
+)
+def test_a_lambda_whose_values_are_of_the_wrong_type(damage, tmp_path):
+    def damaged(item):
+        return item | damage(item) if isinstance(item.get("function"), list) else item
+
+    model = json.loads(seeds_of("keras-lambda")[0]["model.json"], object_hook=damaged)
+    (path := tmp_path / "model.json").write_text(json.dumps(model))
+    (tmp_path / "shard").touch()
+    g = hr.load(path)
+    with pytest.raises(hr.UnsupportedError, match="are damaged"):
+        g.run({x: np.ones([n or 1 for n in x.shape], x.dtype) for x in g.inputs.values()})
+
+
+def test_hdf5_strings_whose_type_is_damaged():
+    file = io.BytesIO(seeds_of("keras-h5")[0]["model.h5"])
+    with h5py.File(file, "r+") as model:
+        model.attrs["model_config"] = str(model.attrs["model_config"])  # of variable length
+    string, neither = b"\x19\x01\x01\0\x10\0\0\0", b"\x19\x07\x01\0\x10\0\0\0"
+    with pytest.raises(hr.FormatError, match="neither numbers nor text"):
+        hr.load(io.BytesIO(file.getvalue().replace(string, neither)))

@@ -354,7 +354,7 @@ def _operation(entry: Entry, args: list[Any], kwargs: dict[str, Any]) -> Any:
     if entry.is_operation:
         key = f"keras.ops.{entry.kind}"
         own = {name: x for name, x in entry.config.items() if name != "trainable"}
-        kwargs = configs.decoded(own) | kwargs
+        kwargs = {name: configs.decoded(x) for name, x in own.items()} | kwargs
     else:
         key = str(entry.config.get("function"))
     if key not in OPERATIONS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -36,7 +36,7 @@ def text_of(value: Any) -> str:
 
 def dtype_of(dataset: Any) -> DType:
     """HDF5 has no bfloat16, so Keras marks it."""
-    is_bfloat16 = text_of(dataset.attrs.get("dtype")) == "bfloat16"
+    is_bfloat16 = text_of(_Attributes(dataset.attrs).get("dtype")) == "bfloat16"
     return as_dtype("bfloat16") if is_bfloat16 else np.dtype(dataset.dtype)
 
 
@@ -45,7 +45,7 @@ class Group:
         if not isinstance(group, h5py.Group):
             raise FormatError(f"'{group.name}' in its HDF5 is no group.")
         self._group, self._allowance = group, allowance
-        self.attributes = group.attrs
+        self.attributes: Mapping[str, Any] = _Attributes(group.attrs)
         self.path = text_of(group.name)
 
     def __contains__(self, name: str) -> bool:
@@ -97,9 +97,36 @@ class Group:
         if not isinstance(dataset, h5py.Dataset) or dataset.external or dataset.is_virtual:
             raise FormatError(f"'{dataset.name}' is no array that lies in this file.")
         count = max(math.prod(dataset.shape or ()), math.prod(dataset.chunks or ()))
+        _require_plain(dataset.dtype)
         self._allowance.spend(count * dataset.dtype.itemsize)
         array = np.asarray(dataset[()])
         return array if (dtype := dtype_of(dataset)) == dataset.dtype else array.view(dtype)
+
+
+def _require_plain(dtype: DType) -> None:
+    """Keras stores no sequences or references, and the HDF5 library crashes on a damaged one."""
+    if dtype.hasobject and not h5py.check_string_dtype(dtype):
+        raise ValueError("a value is neither numbers nor text")
+
+
+class _Attributes(Mapping[str, Any]):
+    """Those of a group or an array. Each has its type checked before it is read."""
+
+    def __init__(self, attributes: Any) -> None:
+        self._attributes = attributes
+
+    def __getitem__(self, key: str) -> Any:
+        _require_plain(self._attributes.get_id(key).dtype)
+        return self._attributes[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._attributes
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._attributes
+
+    def __len__(self) -> int:
+        return len(self._attributes)
 
 
 class _Checked(io.BytesIO):

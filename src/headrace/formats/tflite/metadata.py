@@ -78,7 +78,7 @@ def _pixels(tensor: TensorDef, stated: Normalization | None) -> Normalization | 
     TFLite's libraries feed a uint8 input the bytes themselves, and so apply no metadata to it.
     """
     affine, channels = tensor.affine, tensor.sizes[-1] if len(tensor.sizes) == 4 else None
-    if affine is None or affine.scale.ndim or channels is None:
+    if affine is None or affine.scale.ndim or not channels:
         return stated
     limits, scale, zero = np.iinfo(tensor.dtype), float(affine.scale), int(affine.zero)
     covered = np.array([limits.min - zero, limits.max - zero]) * scale

@@ -87,6 +87,18 @@ def _split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -
     return tuple(x[along(axis, slice(start, stop))] for start, stop in bounds)
 
 
+def _concatenate(xs: Sequence[Operand], axis: int = 0) -> Tensor:
+    return concat(_promoted(*xs), axis=axis)
+
+
+def _stack(x: Sequence[Operand], axis: int = 0) -> Tensor:
+    return stack(_promoted(*x), axis=axis)
+
+
+def _round(x: Tensor, decimals: int = 0) -> Tensor:
+    return maths.round(x * 10.0**decimals) / 10.0**decimals if decimals else maths.round(x)
+
+
 def _swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
     (first,), (second,) = positive(x, axis1), positive(x, axis2)
     return permute_dims(x, [{first: second, second: first}.get(i, i) for i in range(rank(x))])
@@ -164,7 +176,7 @@ def keras_operations() -> dict[str, Operation]:
         "BroadcastTo": lambda x, shape: broadcast_to(x, shape),
         "Cast": lambda x, dtype: x.astype(as_dtype(dtype)),
         "Clip": lambda x, x_min=None, x_max=None: maths.clip(x, x_min, x_max),
-        "Concatenate": lambda xs, axis=0: concat(_promoted(*xs), axis=axis),
+        "Concatenate": _concatenate,
         "ConvertToTensor": lambda x, dtype=None, sparse=None, ragged=None: x.astype(
             dtype or x.dtype
         ),
@@ -186,14 +198,12 @@ def keras_operations() -> dict[str, Operation]:
         "Repeat": _repeat,
         "Reshape": lambda x, newshape: reshape(x, newshape),
         "Resize": _resize,
-        "Round": lambda x, decimals=0: (
-            maths.round(x * 10.0**decimals) / 10.0**decimals if decimals else maths.round(x)
-        ),
+        "Round": _round,
         "Softmax": lambda x, axis=-1: nn.softmax(x, axis),
         "Softsign": unary(nn.softsign),
         "Split": _split,
         "Squeeze": lambda x, axis=None: squeeze(x, axis),
-        "Stack": lambda x, axis=0: stack(_promoted(*x), axis=axis),
+        "Stack": _stack,
         "StopGradient": lambda variable: stop_gradient(variable),
         "Swapaxes": _swapaxes,
         "Take": _take,

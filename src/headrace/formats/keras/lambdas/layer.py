@@ -100,7 +100,8 @@ def call_lambda(
     inputs = _each(inputs, lambda x: _autocast(site, x))
     mask = _each(inputs, site.mask_of)
     mask = None if all(x is None for x in configs.leaves(mask)) and not dialect.keras3 else mask
-    options = _plain(config.get("arguments") or {})
+    if not isinstance(options := _plain(config.get("arguments") or {}), dict):
+        raise UnsupportedError("its arguments are damaged")
     if "mask" in function.positional:
         options["mask"] = mask
 
@@ -190,7 +191,10 @@ def _marshalled(code: str, defaults: Any, closure: Any) -> _Marshalled:
         data = code.encode("raw_unicode_escape") if is_raw else base64.b64decode(code)
     except ValueError:
         raise UnsupportedError("its code is damaged") from None
-    return _Marshalled(decompile(data), list(_plain(defaults or [])), list(_plain(closure or [])))
+    defaults, closure = _plain(defaults or []), _plain(closure or [])
+    if not all(isinstance(x, list | tuple) for x in (defaults, closure)):
+        raise UnsupportedError("its function's defaults or closure are damaged")
+    return _Marshalled(decompile(data), list(defaults), list(closure))
 
 
 def _plain(saved: Any) -> Any:

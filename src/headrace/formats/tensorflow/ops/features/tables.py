@@ -153,7 +153,7 @@ def _file_name(filename: Tensor) -> str:
     source = behind_identities(filename)
     op = source.producer.op
     value = op.evaluate() if isinstance(op, Variable) else constant_value(source)
-    if value is None:
+    if value is None or value.dtype != STRING:
         raise UnsupportedError(f"the file's name, '{filename.name}', is not that of an asset.")
     return str(value.item().decode(errors="surrogateescape"))
 
