@@ -5,6 +5,7 @@ A worker logs each trial before it starts, so that a crash or a hang costs only 
 """
 
 import argparse
+import gc
 import hashlib
 import os
 import random
@@ -62,7 +63,11 @@ def work(format, log, options):
             os._exit(0)
         if len(recipe) < 2 * trials.WORD:
             return
-        files, path = trials.write_model(format, recipe, folder)
+        try:
+            files, path = trials.write_model(format, recipe, folder)
+        except MemoryError:  # the cycles of earlier trials have filled what the cap allows
+            gc.collect()
+            files, path = trials.write_model(format, recipe, folder)
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
         if digest in done or files in trials.seeds_of(format):
             return

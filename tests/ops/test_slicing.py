@@ -75,3 +75,9 @@ def test_bad_keys_fail_on_their_line(key, message):
     x = hr.Graph().placeholder("x", shape=[2, 3])
     with pytest.raises(hr.GraphError, match=message):
         x[key]
+
+
+def test_a_column_of_integers_without_rows_and_of_unknown_width(backend):
+    g = hr.Graph()
+    column = g.placeholder("x", "int64", [0, None])[:, 0]
+    assert g.run({"x": np.zeros((0, 2), "int64")}, column, backend=backend).shape == (0,)

@@ -18,6 +18,8 @@ class Move(Op):
         return self.size_operands
 
     def infer_values(self, result: TensorType, *inputs: TensorType) -> Contents | None:
+        if result.static_count == 0:  # an empty input may have other sizes that are not known
+            return None
         arrays = []
         for index, x in enumerate(inputs):
             if x.static_count is None or x.static_count > MAX_CONTENTS:
