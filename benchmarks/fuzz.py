@@ -5,7 +5,6 @@ A worker logs each trial before it starts, so that a crash or a hang costs only 
 """
 
 import argparse
-import gc
 import hashlib
 import os
 import random
@@ -26,6 +25,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 MEMORY_BYTES = 2 << 30
 HANG_SECONDS = 10  # of CPU time, with the readers instrumented
 MOST_CHANGES = 4
+RETIRED = 75  # the status of a worker that has used up half its room, as it grows under atheris
 SOUND = ("refused", "loaded", "ran")
 READERS = {
     **dict.fromkeys(["graphdef", "graphdef-text"], "formats.tensorflow"),
@@ -51,6 +51,7 @@ def work(format, log, options):
         guard_pages.install("after")
     done = {line.split()[0] for line in log.read_text().splitlines()}
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_BYTES, MEMORY_BYTES))
+    most_bytes = (_mapped_bytes() + MEMORY_BYTES) // 2
 
     def mutated(recipe, _, seed):
         rng = random.Random(seed)
@@ -61,13 +62,11 @@ def work(format, log, options):
     def trial(recipe):
         if len(done) >= options.files:
             os._exit(0)
+        if _mapped_bytes() > most_bytes:
+            os._exit(RETIRED)
         if len(recipe) < 2 * trials.WORD:
             return
-        try:
-            files, path = trials.write_model(format, recipe, folder)
-        except MemoryError:  # the cycles of earlier trials have filled what the cap allows
-            gc.collect()
-            files, path = trials.write_model(format, recipe, folder)
+        files, path = trials.write_model(format, recipe, folder)
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
         if digest in done or files in trials.seeds_of(format):
             return
@@ -85,6 +84,10 @@ def work(format, log, options):
         [sys.argv[0], str(log.with_suffix(".corpus")), *flags], trial, custom_mutator=mutated
     )
     atheris.Fuzz()
+
+
+def _mapped_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
 
 
 def _uninstrumented(format):
@@ -112,6 +115,8 @@ def fuzz(format, folder):
     # Each thread of BLAS would reserve memory under the cap.
     env = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
     while (worker := subprocess.run(command, env=env, capture_output=True)).returncode:
+        if worker.returncode == RETIRED:
+            continue
         if log.read_text()[-1:] != " ":
             tails = (x[-3000:].decode(errors="replace") for x in (worker.stdout, worker.stderr))
             sys.exit("\n".join(["The fuzzer itself failed:", *tails]))
