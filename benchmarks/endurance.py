@@ -17,9 +17,9 @@ RANDOM_GRAPHS = """
 import sys
 from stress import guard_pages
 guard_pages.install(sys.argv[1])
-from control.test_random_nests import test_random_nests
+from compiler.test_random_graphs import test_both_back_ends_agree_or_both_refuse
+from ops.control.test_random_nests import test_random_nests
 from ops.test_random_graphs import test_random_graphs
-from planning.test_random_graphs import test_both_back_ends_agree_or_both_refuse
 for seed in range(*map(int, sys.argv[2:])):
     print(seed, end="\\r", file=sys.stderr)
     test_both_back_ends_agree_or_both_refuse(seed)

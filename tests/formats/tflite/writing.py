@@ -67,7 +67,7 @@ class File:
         self.buffers.append({0: np.frombuffer(flat_buffer({3: [about]}, b"M001"), np.uint8)})
         self.metadata.append({0: "TFLITE_METADATA", 1: I32(len(self.buffers) - 1)})
         with zipfile.ZipFile(tail := io.BytesIO(), "w") as archive:
-            archive.writestr("labels.txt", "\r\n".join(labels) + "\r\n")
+            archive.writestr(zipfile.ZipInfo("labels.txt"), "\r\n".join(labels) + "\r\n")
         self.tail = tail.getvalue()
 
     def bytes(self):
