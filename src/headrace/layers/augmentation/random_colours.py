@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from headrace.functional import random
@@ -24,6 +25,7 @@ from headrace.layers.augmentation.drawing import (
     images,
     per_image,
     rescaled,
+    span,
     within,
 )
 from headrace.layers.axes import in_format
@@ -43,7 +45,7 @@ def random_brightness(
     seed: int | None = None,
 ) -> Tensor:
     """In training, shifts each image's values by up to the fraction `factor` of `value_range`."""
-    low, high = sorted(factor if isinstance(factor, Sequence) else (-factor, factor))
+    low, high = span(factor, least=-math.inf)
     start, end = sorted(value_range)
 
     def changed() -> Tensor:

@@ -89,9 +89,7 @@ class BinarySearch(Kernel):
         """Each place is the number of edges that its value lies beyond."""
         count = scope.code.variable(scope.code.constant(0, INT32, values.lanes))
         for at in scope.code.range(0, scope(self.length)):
-            count.value += self._is_beyond(values, Value.packed([row[at]] * values.lanes)).cast(
-                INT32
-            )
+            count.value += self._is_beyond(values, row[at].splat(values.lanes)).cast(INT32)
         return count.value.cast(INT64)
 
     def _halved(self, scope: Scope, row: Pointer, values: Value) -> Value:
