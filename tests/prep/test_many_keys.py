@@ -69,3 +69,24 @@ def test_a_long_row_group_gives_columns_of_every_kind(tmp_path):
     assert written["twice"].to_pylist() == [2 * n for n in range(count)]
     tokens = [*(x.decode() for x in hr.prep.vocabularies(g)["word"].tokens), None]
     assert [tokens[id] for id in written["id"].to_pylist()] == columns["word"]
+
+
+def test_a_row_of_several_strings_stays_whole_when_other_rows_are_left_out():
+    class Seen(hr.prep.Analyzer):
+        def start(self):
+            return []
+
+        def add(self, summary, key, pairs):
+            return summary + pairs.tolist()
+
+        def merge(self, earlier, later):
+            return earlier + later
+
+        def finish(self, summary):
+            seen.extend(summary)
+            return 0.0
+
+    seen, pairs = [], [["a1", "a2"], ["b1", "b2"], ["c1", "c2"]]
+    data = pa.table({"key": ["a", None, "c"], "pair": pa.array(pairs, pa.list_(pa.string(), 2))})
+    hr.prep.analyze(lambda row: {"y": Seen()(row["key"], row["pair"])}, data)
+    assert seen == [[b"a1", b"a2"], [b"c1", b"c2"]]

@@ -80,6 +80,11 @@ class Packed:
         codes = np.asarray(codes, INT32 if codes.dtype == INT32 else INT64, order="C")
         return Packed(self.offsets, self.data, codes.shape, codes)
 
+    def take(self, places: Array) -> Packed:
+        """The tensor of the rows at these places along the first axis. No string is copied."""
+        codes = np.arange(self.size).reshape(self.shape) if self.codes is None else self.codes
+        return self.at(codes[places])
+
     @functools.cached_property
     def wide_codes(self) -> Array | None:
         """The codes as int64."""

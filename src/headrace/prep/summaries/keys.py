@@ -59,9 +59,7 @@ def counts_of(groups: Array, count: int) -> Array:
 
 
 def taken(keys: Keys, places: Array) -> Keys:
-    if not isinstance(keys, Packed):
-        return keys[places]
-    return keys.at(places if keys.codes is None else keys.codes[places])
+    return keys.take(places) if isinstance(keys, Packed) else keys[places]
 
 
 def text_order(keys: Keys) -> Array:

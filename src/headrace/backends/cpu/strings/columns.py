@@ -208,8 +208,7 @@ class Index:
     @property
     def distinct(self) -> Packed:
         """The first key of each group."""
-        codes = self._keys.codes
-        return self._keys.at(self.firsts if codes is None else codes.ravel()[self.firsts])
+        return self._keys.take(self.firsts)
 
     def positions(self, x: Packed) -> Array:
         """Of the first key that equals each string, or -1."""
